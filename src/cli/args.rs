@@ -1,0 +1,106 @@
+//! Every flag. The help is made from the comments here.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Parser;
+
+use super::values;
+use crate::collect::ClockChoice;
+use crate::ids::Pid;
+use crate::report::Format;
+use crate::topology::Level;
+
+/// Topology explorer and live monitor for AMD EPYC on Linux
+#[derive(Debug, Parser)]
+#[command(version, max_term_width = 100, args_override_self = true, after_help = AFTER_HELP)]
+pub struct Args {
+    #[command(flatten)]
+    pub sampling: Sampling,
+
+    /// Read another machine's /sys and /proc from a folder or a tar archive
+    #[arg(long, value_name = "DIR|ARCHIVE", conflicts_with_all = ["pid", "clock", "skip_cpus"])]
+    pub sysroot: Option<PathBuf>,
+
+    /// Turn re-pinning off
+    #[arg(long)]
+    pub read_only: bool,
+
+    /// Use ASCII only, as in a locale without UTF-8
+    #[arg(long)]
+    pub ascii: bool,
+
+    /// Replace host, user and process names
+    #[arg(long)]
+    pub redact: bool,
+
+    /// Print a report and exit, as happens by itself without a terminal
+    #[arg(long, help_heading = "Snapshot")]
+    pub snapshot: bool,
+
+    /// The form of the report [default: text]
+    #[arg(long, ignore_case = true, help_heading = "Snapshot")]
+    pub format: Option<Format>,
+
+    /// Report over so many intervals [default: 3]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Snapshot")]
+    pub intervals: Option<u32>,
+
+    /// List the tree down to socket, ccd, ccx, core or cpu [default: as deep as stays short]
+    #[arg(long, value_name = "LEVEL", value_parser = values::level, help_heading = "Snapshot")]
+    pub depth: Option<Level>,
+}
+
+/// How the live machine is read.
+#[derive(Debug, clap::Args)]
+pub struct Sampling {
+    /// Seconds between samples
+    #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
+    pub interval: Duration,
+
+    /// Open on this process, or report on it in full; may be repeated
+    #[arg(long, value_name = "PID", value_delimiter = ',', value_parser = values::pid)]
+    pub pid: Vec<Pid>,
+
+    /// Force a source for Busy%, MHz and IPC
+    #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
+    pub clock: ClockChoice,
+
+    /// CPUs that no counter read may interrupt, or none [default: the nohz_full CPUs]
+    #[arg(long, value_name = "SELECTOR")]
+    pub skip_cpus: Option<String>,
+}
+
+const AFTER_HELP: &str = "\
+Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff or isolated. \
+From left to right, + adds, ~ removes and & intersects.
+
+Press ? in the live view for its keys.";
+
+impl Args {
+    /// A flag that only a snapshot has asks for one.
+    pub fn wants_snapshot(&self) -> bool {
+        self.snapshot || self.format.is_some() || self.intervals.is_some() || self.depth.is_some()
+    }
+}
+
+/// clap's message and its tips, without the usage that follows them.
+pub fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines =
+        text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let message = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ").replace(" tip:", ";");
+    format!("{}; see epyctop --help", message.trim_start_matches("error: "))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Args::command().debug_assert();
+    }
+}

@@ -1,0 +1,73 @@
+//! The values that flags take, in the forms that people type.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+
+use crate::collect::ClockChoice;
+use crate::report::Format;
+use crate::topology::Level;
+
+/// `/proc/stat` counts in hundredths of a second, so shorter intervals are mostly noise.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+const LONGEST_INTERVAL: Duration = Duration::from_hours(24);
+
+/// Seconds, or numbers with units: `0.5`, `90s`, `500ms`, `1h 30m`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_lowercase();
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok()),
+    };
+    parsed.ok_or_else(|| "give seconds such as 0.5, or a time such as 90s or 5m".to_owned())
+}
+
+pub fn interval(text: &str) -> Result<Duration, String> {
+    let interval = duration(text)?;
+    let is_sensible = (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval);
+    is_sensible.then_some(interval).ok_or_else(|| "give between 0.01 seconds and 24 hours".to_owned())
+}
+
+pub fn level(text: &str) -> Result<Level, String> {
+    Level::from_word(text).ok_or_else(|| "give machine, socket, ccd, ccx, core or cpu".to_owned())
+}
+
+pub fn pid(text: &str) -> Result<crate::ids::Pid, String> {
+    text.trim().parse().map(crate::ids::Pid).map_err(|_| "give the number of a process".to_owned())
+}
+
+/// Names the variants of a type for clap, which the type's own module need not know about.
+macro_rules! choices {
+    ($type:ty { $($variant:ident: $name:literal $(| $alias:literal)*),* $(,)? }) => {
+        impl ValueEnum for $type {
+            fn value_variants<'a>() -> &'a [Self] {
+                &[$(Self::$variant),*]
+            }
+
+            fn to_possible_value(&self) -> Option<PossibleValue> {
+                Some(match self { $(Self::$variant => PossibleValue::new($name)$(.alias($alias))*),* })
+            }
+        }
+    };
+}
+
+choices!(ClockChoice { Auto: "auto", Perf: "perf", Msr: "msr", Proc: "proc" });
+choices!(Format { Text: "text" | "txt", Markdown: "markdown" | "md", Json: "json" });
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_with_and_without_units() {
+        for (text, millis) in
+            [("0.5", 500), (" 2 ", 2000), ("90S", 90_000), ("250ms", 250), ("1h 30m", 5_400_000), ("1.5s", 1500)]
+        {
+            assert_eq!(interval(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["0", "-1", "nan", "inf", "1e99", "soon", "", "-5s", "1,5"] {
+            assert!(interval(text).is_err(), "{text}");
+        }
+    }
+}

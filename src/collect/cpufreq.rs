@@ -1,0 +1,48 @@
+//! cpufreq's figure for the present clock: a stand-in where APERF and MPERF are out of reach.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::handle::{Budget, Handle};
+use crate::ids::{CpuId, CpuSet};
+use crate::sample::CpuSample;
+use crate::source::{CPU_DIR, Source};
+use crate::text::Text;
+
+/// Some kernels take 15 ms to answer for one CPU. There, each sweep goes on where the last one stopped.
+const SWEEP_TIME: Duration = Duration::from_millis(100);
+
+pub struct CpuFreq {
+    budget: Budget,
+    cpus: BTreeMap<CpuId, (Handle, Option<u64>)>,
+    resume_at: CpuId,
+}
+
+impl CpuFreq {
+    pub fn new(budget: &Budget) -> Self {
+        Self { budget: budget.clone(), cpus: BTreeMap::new(), resume_at: CpuId(0) }
+    }
+
+    /// Serves the CPUs that have no better clock.
+    pub fn fill(&mut self, samples: &mut [CpuSample]) {
+        let started = Instant::now();
+        let (done, due) = samples.split_at_mut(samples.partition_point(|sample| sample.cpu < self.resume_at));
+        for sample in due.iter_mut().chain(done).filter(|sample| sample.clock.is_none()) {
+            let cpu = sample.cpu;
+            let open = || (Handle::new(format!("/{CPU_DIR}/cpu{cpu}/cpufreq/scaling_cur_freq"), &self.budget), None);
+            let (file, khz) = self.cpus.entry(cpu).or_insert_with(open);
+            if started.elapsed() < SWEEP_TIME {
+                *khz = file.number().filter(|&khz| khz > 0);
+                self.resume_at = CpuId(cpu.0 + 1);
+            }
+            sample.khz = *khz;
+        }
+    }
+}
+
+/// The values that the CPUs have for a setting such as `scaling_governor`.
+pub fn setting(source: &Source, cpus: &CpuSet, name: &str) -> Option<Text> {
+    let values: BTreeSet<String> =
+        cpus.iter().filter_map(|cpu| source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"))).collect();
+    (!values.is_empty()).then(|| Vec::from_iter(values).join(", ").into())
+}

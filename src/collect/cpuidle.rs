@@ -1,0 +1,63 @@
+//! Time in each idle state, as cpuidle books it. AMD has no residency registers.
+
+use std::collections::HashMap;
+
+use super::handle::{Budget, Handle};
+use crate::ids::CpuId;
+use crate::sample::Idle;
+use crate::source::{CPU_DIR, Source};
+use crate::text::Text;
+
+/// The kernel's `CPUIDLE_STATE_MAX`.
+const MOST_STATES: usize = 10;
+
+fn state_file(cpu: CpuId, state: usize, name: &str) -> String {
+    format!("{CPU_DIR}/cpu{cpu}/cpuidle/state{state}/{name}")
+}
+
+pub fn state_names(source: &Source, cpu: CpuId) -> Vec<Text> {
+    (0..MOST_STATES).map_while(|state| source.text(&state_file(cpu, state, "name"))).map(Text::from).collect()
+}
+
+pub struct CpuIdle {
+    names: Vec<Text>,
+    budget: Budget,
+    cpus: HashMap<CpuId, States>,
+}
+
+struct States {
+    times: Vec<Handle>,
+    latest: Idle,
+}
+
+impl CpuIdle {
+    pub fn new(names: Vec<Text>, budget: &Budget) -> Self {
+        Self { names, budget: budget.clone(), cpus: HashMap::new() }
+    }
+
+    pub fn read(&mut self, source: &Source, cpu: CpuId) -> Option<Idle> {
+        if self.names.is_empty() {
+            return None;
+        }
+        if !self.cpus.contains_key(&cpu) {
+            self.cpus.insert(cpu, self.open(source, cpu)?);
+        }
+        let states = self.cpus.get_mut(&cpu)?;
+        let micros: Vec<u64> = states.times.iter_mut().map(Handle::number).collect::<Option<_>>()?;
+        let gains = micros.iter().zip(&states.latest.micros).map(|(now, before)| now.saturating_sub(*before));
+        let most_gained = gains.enumerate().filter(|&(_, gain)| gain > 0).max_by_key(|&(_, gain)| gain);
+        states.latest = Idle { resting: most_gained.map_or(states.latest.resting, |(state, _)| state), micros };
+        Some(states.latest.clone())
+    }
+
+    /// A CPU whose states differ from the host's gets no figures, rather than another state's.
+    fn open(&self, source: &Source, cpu: CpuId) -> Option<States> {
+        let states = 0..self.names.len();
+        let is_enabled = |&state: &usize| source.parse(&state_file(cpu, state, "disable")) != Some(1);
+        let time = |state| Handle::new(format!("/{}", state_file(cpu, state, "time")), &self.budget);
+        (state_names(source, cpu) == self.names).then(|| States {
+            times: states.clone().map(time).collect(),
+            latest: Idle { micros: Vec::new(), resting: states.clone().rfind(is_enabled).unwrap_or(0) },
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! The host's identity and settings.
+
+use sysinfo::{Product, System};
+
+use super::{cpufreq, cpuidle};
+use crate::ids::CpuSet;
+use crate::sample::Host;
+use crate::source::Source;
+use crate::text::Text;
+use crate::topology::Topology;
+
+fn text(value: Option<String>) -> Option<Text> {
+    value.as_deref().map(str::trim).filter(|value| !value.is_empty()).map(Text::from)
+}
+
+pub fn live(source: &Source, topology: &Topology) -> Host {
+    Host {
+        name: text(System::host_name().ok()),
+        kernel: text(System::kernel_version().ok()),
+        os: text(System::long_os_version().ok()),
+        product: text(Product::name().ok()),
+        ..settings(source, topology)
+    }
+}
+
+/// sysinfo only knows the machine that it runs on, so a capture is asked through its files.
+pub fn captured(source: &Source, topology: &Topology) -> Host {
+    let hwloc_notes = source.text("proc/hwloc-nofile-info").unwrap_or_default();
+    let noted = |key| hwloc_notes.lines().find_map(|line| line.strip_prefix(key)).map(String::from);
+    let from_version = || Some(source.text("proc/version")?.split(' ').nth(2)?.to_owned());
+    let name = source.text("proc/sys/kernel/hostname").or_else(|| source.text("etc/hostname"));
+    Host {
+        name: text(name.or_else(|| noted("HostName:"))),
+        kernel: text(source.text("proc/sys/kernel/osrelease").or_else(|| noted("OSRelease:")).or_else(from_version)),
+        product: text(source.text("sys/devices/virtual/dmi/id/product_name")),
+        ..settings(source, topology)
+    }
+}
+
+fn settings(source: &Source, topology: &Topology) -> Host {
+    let online = topology.online();
+    let mut caveats = Vec::new();
+    if topology.inventory().proc_renumbered {
+        caveats.push("lxcfs renumbers the CPUs in /proc, so /proc/stat is not used; run on the host".into());
+    }
+    if topology.inventory().cpus.iter().all(|facts| facts.package.is_none()) {
+        caveats.push("/sys shows no CPU topology, so the CPUs are not grouped".into());
+    }
+    Host {
+        governor: cpufreq::setting(source, online, "scaling_governor"),
+        cpufreq_driver: cpufreq::setting(source, &CpuSet::from_iter(online.first()), "scaling_driver"),
+        cstates: online.first().map(|cpu| cpuidle::state_names(source, cpu)).unwrap_or_default(),
+        caveats,
+        ..Host::default()
+    }
+}

@@ -1,0 +1,139 @@
+//! Fills a [`Sample`] from the kernel. Nothing here computes a rate, formats a figure or changes the machine.
+
+mod clock;
+mod counters;
+mod cpufreq;
+mod cpuidle;
+mod energy;
+mod handle;
+mod host;
+mod memory;
+mod msr;
+mod obstacle;
+mod perf;
+pub mod process;
+mod thermal;
+mod ticks;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use clock::ClockChoice;
+use counters::Counters;
+pub use obstacle::Obstacle;
+use process::Scanner;
+use thermal::Sensors;
+
+use crate::ids::{CpuSet, NodeSet, Pid};
+use crate::sample::{Host, Origin, Sample, Sources};
+use crate::source::{CPU_DIR, NODE_DIR, Source};
+use crate::sys;
+use crate::topology::{Inventory, Topology};
+
+pub fn live_topology() -> Topology {
+    Topology::new(Inventory::discover(&Source::live(), sys::cpuid::ccd_shift()))
+}
+
+/// All that another machine's files can tell. No counter is opened.
+pub fn sysroot_sample(source: &Source) -> Sample {
+    let topology = Arc::new(Topology::new(Inventory::discover(source, None)));
+    let sensors = Sensors::find(source);
+    let temperatures = sensors.read(source);
+    let no_rates = Origin::missing("a sysroot holds one instant", Some("run epyctop on that host"));
+    let sources = Sources {
+        clock: no_rates.clone(),
+        ipc: no_rates.clone(),
+        cstate: no_rates.clone(),
+        power: no_rates.clone(),
+        core_power: no_rates,
+        temperature: match temperatures[..] {
+            [] => Origin::missing("the sysroot holds no k10temp sensor", None),
+            _ => Origin::using("k10temp"),
+        },
+    };
+    let host = Arc::new(Host { sources, ..host::captured(source, &topology) });
+    Sample { memory: memory::read(source, &topology), temperatures, ..Sample::blank(host, topology) }
+}
+
+/// Samples the machine that it runs on.
+pub struct Collector {
+    source: Source,
+    topology: Arc<Topology>,
+    host: Arc<Host>,
+    counters: Counters,
+    sensors: Sensors,
+    scanner: Scanner,
+}
+
+impl Collector {
+    /// Fails only where `clock` forces a source that is out of reach. `skipped` CPUs are never interrupted.
+    pub fn open(topology: Topology, clock: ClockChoice, skipped: CpuSet) -> Result<Self, Obstacle> {
+        let source = Source::live();
+        let mut host = host::live(&source, &topology);
+        let counters = Counters::open(&source, &topology, &host, clock, skipped)?;
+        let (sensors, scanner) = (Sensors::find(&source), Scanner::new());
+        host.sources = counters.sources(sensors.origin(topology.processor()));
+        host.caveats.extend(process::foreign_proc().map(From::from));
+        Ok(Self { source, topology: Arc::new(topology), host: Arc::new(host), counters, sensors, scanner })
+    }
+
+    /// Opens every CPU's counters. That takes long enough to skew a sweep, so the first real one should not do it.
+    pub fn warm_up(&mut self) {
+        self.counters.read(&self.source, &self.topology);
+    }
+
+    /// The machine before anything is measured, for a first frame.
+    pub fn blank_sample(&self) -> Sample {
+        let blank = Sample::blank(Arc::clone(&self.host), Arc::clone(&self.topology));
+        Sample { time: Some(Timestamp::now()), at_ns: sys::clock::now_ns(), ..blank }
+    }
+
+    /// Threads are read for the busiest processes and for those `wanted`. Pages are not read here, as that can stall.
+    pub fn sample(&mut self, wanted: &BTreeSet<Pid>) -> Sample {
+        self.follow_hotplug();
+        let mut sample = self.blank_sample();
+        sample.cpus = self.counters.read(&self.source, &self.topology);
+        sample.memory = memory::read(&self.source, &self.topology);
+        sample.temperatures = self.sensors.read(&self.source);
+        sample.scanned_ns = sys::clock::now_ns();
+        sample.processes = self.scanner.scan(wanted);
+
+        let sources = self.counters.sources(self.host.sources.temperature.clone());
+        if sources != self.host.sources {
+            Arc::make_mut(&mut self.host).sources = sources;
+            sample.host = Arc::clone(&self.host);
+        }
+        sample
+    }
+
+    /// Adds the threads and present masks of `wanted` processes to the latest sample, without reading a counter.
+    pub fn amend(&mut self, sample: &mut Sample, wanted: &BTreeSet<Pid>) {
+        sample.processes = self.scanner.amend(wanted);
+    }
+
+    /// How often [`Self::watch_for_wraps`] must be called between samples.
+    pub fn longest_pause(&self) -> Option<Duration> {
+        self.counters.longest_pause()
+    }
+
+    pub fn watch_for_wraps(&mut self, interval: Duration) {
+        self.counters.watch_for_wraps(interval);
+    }
+
+    fn follow_hotplug(&mut self) {
+        let known = self.topology.inventory();
+        let cpus = self.source.parse::<CpuSet>(&format!("{CPU_DIR}/online")).filter(|_| !known.proc_renumbered);
+        let nodes = self.source.parse::<NodeSet>(&format!("{NODE_DIR}/online"));
+        let same_nodes = |nodes: NodeSet| nodes.iter().eq(known.nodes.iter().map(|node| node.id));
+        if cpus.is_none_or(|cpus| cpus == known.online) && nodes.is_none_or(same_nodes) {
+            return;
+        }
+        let mut inventory = known.clone();
+        inventory.refresh(&self.source);
+        self.topology = Arc::new(Topology::new(inventory));
+        self.counters.follow(&self.topology);
+    }
+}

@@ -1,0 +1,47 @@
+//! Why a source of counters is out of reach, in words for the operator.
+
+use std::fmt;
+
+use crate::sample::Origin;
+use crate::sys;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub reason: String,
+    pub remedy: Option<&'static str>,
+    /// The source exists, and only permission is missing.
+    pub is_denial: bool,
+}
+
+impl Obstacle {
+    pub fn new(reason: impl Into<String>, remedy: Option<&'static str>) -> Self {
+        Self { reason: reason.into(), remedy, is_denial: false }
+    }
+
+    /// `grant` is the remedy for a root that lacks a capability, as in a container.
+    pub fn denial(reason: impl Into<String>, grant: &'static str) -> Self {
+        let remedy = if sys::effective_uid() == 0 { grant } else { "run as root" };
+        Self { reason: reason.into(), remedy: Some(remedy), is_denial: true }
+    }
+
+    /// Explains the failure of two sources. Where one only lacks permission, the other does not matter.
+    pub fn and(self, other: Self) -> Self {
+        match (self.is_denial, other.is_denial) {
+            (true, _) => self,
+            (_, true) => other,
+            _ => Self::new(format!("{}, and {}", self.reason, other.reason), self.remedy.or(other.remedy)),
+        }
+    }
+
+    /// The origin of figures that come from a lesser source, or from none, because of this.
+    pub fn leaving(&self, used: Option<&str>) -> Origin {
+        Origin { used: used.map(From::from), ..Origin::missing(&self.reason, self.remedy) }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)?;
+        self.remedy.map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
+    }
+}

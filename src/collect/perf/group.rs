@@ -1,0 +1,81 @@
+//! One group of events on each CPU, read with one system call and one interrupt.
+
+use std::collections::HashMap;
+use std::io;
+
+use perf_event::events::Raw;
+use perf_event::{Builder, Counter, ReadFormat};
+
+use super::Event;
+use crate::ids::CpuId;
+use crate::sample::Stamp;
+use crate::sys::clock::now_ns;
+
+pub struct Counts {
+    pub stamp: Stamp,
+    /// In the order of the events.
+    pub values: Vec<u64>,
+}
+
+/// The groups in one descriptor table. Each opens when it is first read.
+pub struct Groups {
+    events: Vec<Event>,
+    open: HashMap<CpuId, Group>,
+}
+
+impl Groups {
+    pub fn new(events: Vec<Event>) -> Self {
+        Self { events, open: HashMap::new() }
+    }
+
+    pub fn read(&mut self, cpu: CpuId) -> io::Result<Counts> {
+        if let Some(Ok(counts)) = self.open.get_mut(&cpu).map(Group::read) {
+            return Ok(counts);
+        }
+        // Close before opening: the table may have room for no second copy.
+        self.open.remove(&cpu);
+        let mut group = Group::open(&self.events, cpu)?;
+        let counts = group.read()?;
+        self.open.insert(cpu, group);
+        Ok(counts)
+    }
+}
+
+struct Group {
+    leader: Counter,
+    /// A member leaves its group when it is closed.
+    members: Vec<Counter>,
+    opened_ns: u64,
+    last_running_ns: Option<u64>,
+}
+
+impl Group {
+    fn open(events: &[Event], cpu: CpuId) -> io::Result<Self> {
+        let builder = |event: &Event| {
+            let mut builder = Builder::new(Raw::new(event.config));
+            builder.attrs_mut().type_ = event.pmu_type;
+            // These PMUs refuse any exclusion, and the builder starts with two.
+            builder.exclude_kernel(false).exclude_hv(false).any_pid().one_cpu(cpu.0 as usize);
+            builder.read_format(ReadFormat::GROUP | ReadFormat::ID | ReadFormat::TOTAL_TIME_RUNNING);
+            builder
+        };
+        let (first, others) = events.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut leader = builder(first).build()?;
+        let members = others.iter().map(|event| builder(event).enabled(true).build_with_group(&mut leader));
+        let members = members.collect::<io::Result<_>>()?;
+        leader.enable()?;
+        Ok(Self { leader, members, opened_ns: now_ns(), last_running_ns: None })
+    }
+
+    /// The kernel takes the group's running time together with its counts, which no clock of ours could.
+    fn read(&mut self) -> io::Result<Counts> {
+        let data = self.leader.read_group()?;
+        let values: Vec<u64> = data.iter().map(|entry| entry.value()).collect();
+        let running_ns = data.time_running().and_then(|time| u64::try_from(time.as_nanos()).ok());
+        let advanced = running_ns > std::mem::replace(&mut self.last_running_ns, running_ns);
+        // Taking a CPU offline breaks up its group, and leaves the leader frozen even when the CPU returns.
+        let running_ns = running_ns.filter(|_| advanced && values.len() == 1 + self.members.len());
+        let running_ns = running_ns.ok_or_else(|| io::Error::other("the counters stand still"))?;
+        Ok(Counts { stamp: Stamp { at_ns: self.opened_ns + running_ns, epoch: self.opened_ns }, values })
+    }
+}

@@ -1,0 +1,98 @@
+//! An open `/proc/PID`. It keeps meaning the same process: once that has ended, every read fails.
+
+use std::fs::File;
+use std::io::Read;
+
+use procfs::ProcResult;
+use procfs::process::{Process, Stat};
+
+use super::{cgroup, numbers_in};
+use crate::ids::{CpuSet, Pid, ProcessId, Tid};
+use crate::sample::Cgroup;
+use crate::source::Source;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FindError {
+    #[error("there is no process {0}; ps -e lists those that you may see")]
+    Missing(Pid),
+    #[error("{0} is a thread of process {1}; give {1}")]
+    Thread(Pid, Pid),
+    #[error("process {0} has ended")]
+    Ended(Pid),
+}
+
+pub struct ProcessFolder {
+    pid: Pid,
+    folder: Process,
+    /// As it was when the folder was opened.
+    pub stat: Stat,
+}
+
+impl ProcessFolder {
+    /// Whichever process has the pid now.
+    pub fn open(pid: Pid) -> Option<Self> {
+        let folder = Process::new(pid.0.try_into().ok()?).ok()?;
+        Some(Self { pid, stat: folder.stat().ok()?, folder })
+    }
+
+    /// For a pid that somebody typed.
+    pub fn find(pid: Pid) -> Result<Self, FindError> {
+        let folder = Self::open(pid).ok_or(FindError::Missing(pid))?;
+        match folder.status_field("status", "Tgid:").and_then(|leader| leader.parse().ok()).map(Pid) {
+            Some(leader) if leader != pid => Err(FindError::Thread(pid, leader)),
+            _ => Ok(folder),
+        }
+    }
+
+    /// That very process, and not a later one with its pid.
+    pub fn reopen(id: ProcessId) -> Result<Self, FindError> {
+        Self::open(id.pid).filter(|folder| folder.id() == id).ok_or(FindError::Ended(id.pid))
+    }
+
+    pub fn id(&self) -> ProcessId {
+        ProcessId { pid: self.pid, started: self.stat.starttime }
+    }
+
+    pub fn uid(&self) -> Option<u32> {
+        self.folder.uid().ok()
+    }
+
+    pub fn is_kernel_thread(&self) -> bool {
+        const PF_KTHREAD: u32 = 0x0020_0000;
+        self.stat.flags & PF_KTHREAD != 0
+    }
+
+    /// Only candidates: [`Self::thread_stat`] tells whether one is a thread of this process now.
+    pub fn tids(&self) -> Vec<Tid> {
+        numbers_in(&format!("/proc/{}/task", self.pid)).into_iter().map(Tid).collect()
+    }
+
+    pub fn thread_stat(&self, tid: Tid) -> Option<Stat> {
+        self.folder.read(format!("task/{tid}/stat")).ok()
+    }
+
+    /// The whole mask. `sched_getaffinity` hides the CPUs in it that are offline.
+    pub fn thread_mask(&self, tid: Tid) -> Option<CpuSet> {
+        self.status_field(&format!("task/{tid}/status"), "Cpus_allowed_list:")?.parse().ok()
+    }
+
+    /// Threads of one process can be in different cgroups, as a guest's vCPUs are.
+    pub fn cgroup(&self, tid: Tid) -> Option<Cgroup> {
+        cgroup::describe(&self.text(&format!("task/{tid}/cgroup"))?, &Source::live())
+    }
+
+    pub fn file(&self, name: &str) -> ProcResult<File> {
+        self.folder.open_relative(name)
+    }
+
+    /// procfs's own readers give up on bytes that are not UTF-8, which any process can put into its name.
+    fn text(&self, name: &str) -> Option<String> {
+        let mut bytes = Vec::with_capacity(4096);
+        self.file(name).ok()?.read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn status_field(&self, file: &str, key: &str) -> Option<String> {
+        Some(self.text(file)?.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned())
+    }
+}

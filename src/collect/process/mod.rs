@@ -1,0 +1,29 @@
+//! Processes: all of them cheaply, and threads, cgroup and pages for a few.
+
+mod cgroup;
+mod folder;
+mod numa_maps;
+mod pages;
+mod scan;
+
+use std::fs;
+use std::path::Path;
+
+pub use folder::{FindError, ProcessFolder};
+pub use pages::locate_pages;
+pub use scan::Scanner;
+
+/// Says so where `/proc` belongs to another pid namespace, so that its pids name other processes in system calls.
+pub fn foreign_proc() -> Option<&'static str> {
+    let is_ours = fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&std::process::id().to_string()));
+    (!is_ours).then_some("/proc is not this pid namespace's, so masks are unknown and pinning is off")
+}
+
+/// The entries of a folder whose names are numbers, rising.
+fn numbers_in(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map_while(Result::ok);
+    let mut numbers: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers.dedup();
+    numbers
+}

@@ -1,0 +1,165 @@
+//! The parser of `/proc/PID/numa_maps`.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead};
+
+use crate::ids::NodeId;
+use crate::sample::Placement;
+
+/// What backs shared memory. Its pages have no `anon=`, and yet belong to the process.
+const SHARED_MEMORY: [&str; 5] = ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:", "[anon_shmem:"];
+
+pub fn parse(input: impl BufRead) -> io::Result<Placement> {
+    let mut placement = Placement::default();
+    let mut own_by_policy: BTreeMap<String, u64> = BTreeMap::new();
+    for line in input.split(b'\n') {
+        let line = line?;
+        let line = String::from_utf8_lossy(&line);
+        let mapping = Mapping::parse(&line);
+        let own = mapping.add_to(&mut placement);
+        if own > 0 {
+            let total = own_by_policy.entry(mapping.policy.join(" ")).or_default();
+            *total = total.saturating_add(own);
+        }
+    }
+    placement.policy = own_by_policy.into_iter().max_by_key(|&(_, own)| own).map(|(policy, _)| policy.into());
+    Ok(placement)
+}
+
+/// One line. Counts are in that line's own page size.
+#[derive(Default)]
+struct Mapping<'a> {
+    /// Two of the modes hold a space.
+    policy: Vec<&'a str>,
+    file: Option<&'a str>,
+    /// `huge`, `heap` or `stack`.
+    tag: &'a str,
+    anonymous: u64,
+    is_shared: bool,
+    pages: Vec<(NodeId, u64)>,
+    page_kib: u64,
+}
+
+impl<'a> Mapping<'a> {
+    fn parse(line: &'a str) -> Self {
+        // The kernel escapes spaces and `=` in a path, so neither can fake a field.
+        let mut fields = line.split(' ').skip(1).peekable();
+        let mut mapping = Self { policy: fields.next().into_iter().collect(), ..Self::default() };
+        mapping.policy.extend(fields.next_if(|field| field.starts_with("(many)") || field.starts_with("interleave")));
+        for field in fields {
+            let (key, value) = field.split_once('=').unwrap_or((field, ""));
+            let number = value.parse().unwrap_or(0);
+            match key {
+                "file" => mapping.file = Some(value),
+                "huge" | "heap" | "stack" => mapping.tag = key,
+                "anon" => mapping.anonymous = number,
+                "mapmax" => mapping.is_shared = true,
+                "kernelpagesize_kB" => mapping.page_kib = number,
+                _ => mapping
+                    .pages
+                    .extend(key.strip_prefix('N').and_then(|node| Some((NodeId(node.parse().ok()?), number)))),
+            }
+        }
+        mapping
+    }
+
+    /// Whether the pages of the file itself are the process's own. Its private copies always are.
+    fn owns_file_pages(&self) -> bool {
+        let Some(file) = self.file else { return true };
+        let name = file.trim_end_matches(r"\040(deleted)");
+        let is_library = name.ends_with(".so") || name.contains(".so.");
+        self.tag == "huge"
+            || SHARED_MEMORY.iter().any(|start| file.starts_with(start))
+            || !(is_library || self.is_shared)
+    }
+
+    /// Returns the own bytes that were added.
+    fn add_to(&self, placement: &mut Placement) -> u64 {
+        let resident = self.pages.iter().fold(0, |sum: u64, &(_, pages)| sum.saturating_add(pages));
+        let owned = if self.owns_file_pages() { resident } else { self.anonymous.min(resident) };
+        let mut all_own: u64 = 0;
+        for &(node, pages) in self.pages.iter().filter(|&&(_, pages)| pages > 0) {
+            let bytes = pages.saturating_mul(self.page_kib).saturating_mul(1024);
+            let on_node = placement.nodes.entry(node).or_default();
+            let kind = match self.tag {
+                "huge" => &mut on_node.huge,
+                "heap" => &mut on_node.heap,
+                "stack" => &mut on_node.stack,
+                _ => &mut on_node.private,
+            };
+            *kind = kind.saturating_add(bytes);
+            // `anon=` is not split by node, so a mixed line's private copies are taken to lie like the rest.
+            let own = (u128::from(bytes) * u128::from(owned) / u128::from(resident)) as u64;
+            on_node.own = on_node.own.saturating_add(own);
+            all_own = all_own.saturating_add(own);
+        }
+        all_own
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::sample::NodePages;
+    use crate::testing::seeded;
+
+    const KIB: u64 = 1 << 10;
+
+    fn node_0(line: &str) -> NodePages {
+        parse(line.as_bytes()).unwrap().nodes[&NodeId(0)]
+    }
+
+    #[test]
+    fn each_line_counts_in_its_own_page_size() {
+        let maps = b"7f00 bind=static:0-1 file=/dev/hugepages/a huge dirty=1 N1=1 kernelpagesize_kB=1048576\n\
+            7f40 default file=/anon_hugepage\\040(deleted) huge anon=10 dirty=10 N0=10 kernelpagesize_kB=2048\n\
+            5500 default heap anon=3 dirty=3 N0=2 N1=1 kernelpagesize_kB=4\n\
+            7ffc default stack anon=5 dirty=5 N0=5 kernelpagesize_kB=4\n\
+            7f80 default file=/tmp/\xff\\040heap\\040N0\\0759 mapped=7 N0=7 kernelpagesize_kB=4\n\
+            7fff default\n";
+        let placement = parse(&maps[..]).unwrap();
+        let expected =
+            NodePages { huge: 20 << 20, heap: 8 * KIB, stack: 20 * KIB, private: 28 * KIB, own: (20 << 20) + 56 * KIB };
+        assert_eq!(placement.nodes[&NodeId(0)], expected);
+        assert_eq!(placement.nodes[&NodeId(1)].total(), (1 << 30) + 4 * KIB);
+        assert_eq!(placement.policy.as_deref(), Some("bind=static:0-1"));
+    }
+
+    #[test]
+    fn shared_memory_is_own_and_libraries_are_not() {
+        for (fields, own_pages) in [
+            ("anon=8 dirty=8 mapmax=3", 8),
+            (r"file=/dev/zero\040(deleted) dirty=8 mapmax=40", 8),
+            (r"file=/SYSV0052e2c1\040(deleted) dirty=8 mapmax=40", 8),
+            (r"file=/memfd:ram\040(deleted) dirty=8 mapmax=2", 8),
+            ("file=/var/db/index mapped=8", 8),
+            ("file=/usr/bin/bash mapped=8 mapmax=9", 0),
+            ("file=/usr/lib/libonlymine.so.1 mapped=8", 0),
+            ("file=/usr/lib/libc.so.6 anon=2 dirty=2 mapped=8 mapmax=90", 2),
+        ] {
+            let pages = node_0(&format!("7f00 default {fields} N0=8 kernelpagesize_kB=4"));
+            assert_eq!((pages.private, pages.own), (32 * KIB, own_pages * 4 * KIB), "{fields}");
+        }
+    }
+
+    #[test]
+    fn policies_with_a_space_stay_whole() {
+        for policy in ["prefer (many):0-1", "weighted interleave=relative:0,2", "interleave:0-3"] {
+            let placement = parse(format!("7f00 {policy} anon=1 N0=1 kernelpagesize_kB=4").as_bytes()).unwrap();
+            assert_eq!(placement.policy.as_deref(), Some(policy));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn own_bytes_never_exceed_the_total(
+            maps in "(7f00 default( (file=/a.so|huge|heap|mapmax=2|(anon|N0|N7|kernelpagesize_kB)=[0-9]{0,20})){0,7}\n){0,4}"
+        ) {
+            prop_assert!(parse(maps.as_bytes()).unwrap().nodes.values().all(|node| node.own <= node.total()));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The sampler thread, and the thread that locates pages for it. Neither can hold up a key.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use super::pace::Pace;
+use super::pages::{Look, PageSchedule};
+use super::{Demand, attach_pages};
+use crate::collect::Collector;
+use crate::collect::process::locate_pages;
+use crate::ids::ProcessId;
+use crate::sample::Sample;
+
+/// The first figures should not take a whole long interval to appear.
+const FIRST_INTERVAL: Duration = Duration::from_millis(500);
+/// Gathers the answers to a held key, or a screenful of looks, into one amendment.
+const AMEND_DELAY: Duration = Duration::from_millis(60);
+
+pub enum Update {
+    Next(Arc<Sample>),
+    /// The latest sample again, with the same counters and more about the processes in demand.
+    Amended(Arc<Sample>),
+}
+
+impl Update {
+    pub fn map(self, change: impl FnOnce(Arc<Sample>) -> Arc<Sample>) -> Self {
+        match self {
+            Self::Next(sample) => Self::Next(change(sample)),
+            Self::Amended(sample) => Self::Amended(change(sample)),
+        }
+    }
+}
+
+enum Message {
+    Demand(Demand),
+    Amend,
+    Looked(Look),
+    Stop,
+}
+
+/// Sampling ends when this is dropped.
+pub struct Live {
+    messages: Sender<Message>,
+}
+
+impl Live {
+    pub fn start(
+        collector: Collector,
+        interval: Duration,
+        demand: Demand,
+        deliver: impl FnMut(Update) + Send + 'static,
+    ) -> io::Result<Self> {
+        let (messages, inbox) = mpsc::channel();
+        let sampler = Sampler {
+            latest: Arc::new(collector.blank_sample()),
+            collector,
+            demand,
+            schedule: PageSchedule::default(),
+            looks: start_looking(messages.clone())?,
+            is_looking: false,
+            amend_at: None,
+        };
+        thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(interval, &inbox, deliver))?;
+        Ok(Self { messages })
+    }
+
+    pub fn demand(&self, demand: Demand) {
+        self.send(Message::Demand(demand));
+    }
+
+    /// Reads the masks of the processes in demand again, as after a pin.
+    pub fn amend(&self) {
+        self.send(Message::Amend);
+    }
+
+    fn send(&self, message: Message) {
+        // The sampler outlives this handle, so there is always a receiver.
+        let _ = self.messages.send(message);
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.send(Message::Stop);
+    }
+}
+
+fn start_looking(answers: Sender<Message>) -> io::Result<Sender<ProcessId>> {
+    let (looks, wanted) = mpsc::channel();
+    let look = |process| {
+        let started = Instant::now();
+        let pages = Arc::new(locate_pages(process));
+        Message::Looked(Look { process, pages, ended: Instant::now(), took: started.elapsed() })
+    };
+    let work = move || drop(wanted.iter().try_for_each(|process| answers.send(look(process))));
+    thread::Builder::new().name("pages".into()).spawn(work)?;
+    Ok(looks)
+}
+
+struct Sampler {
+    collector: Collector,
+    demand: Demand,
+    latest: Arc<Sample>,
+    schedule: PageSchedule,
+    looks: Sender<ProcessId>,
+    is_looking: bool,
+    amend_at: Option<Instant>,
+}
+
+impl Sampler {
+    fn run(mut self, interval: Duration, inbox: &Receiver<Message>, mut deliver: impl FnMut(Update)) {
+        let mut pace = Pace::start(&mut self.collector, interval);
+        let mut step = interval.min(FIRST_INTERVAL);
+        loop {
+            let until_amend = self.amend_at.map(|at| at.saturating_duration_since(Instant::now()));
+            // Even when work is due the inbox gets a turn, or a slow machine would never hear of anything.
+            let idle = pace.idle_time(&mut self.collector);
+            let wait = idle.unwrap_or_default().min(until_amend.unwrap_or(Duration::MAX));
+            match inbox.recv_timeout(wait) {
+                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Ok(message) => self.receive(message),
+                Err(RecvTimeoutError::Timeout) if idle.is_none() => {
+                    let sample = self.collector.sample(&self.demand.all());
+                    pace.sampled(std::mem::replace(&mut step, interval));
+                    self.schedule.forget_ended(&sample);
+                    deliver(Update::Next(self.publish(sample)));
+                }
+                Err(RecvTimeoutError::Timeout) if until_amend.is_some_and(|left| left <= wait) => {
+                    let mut sample = Sample::clone(&self.latest);
+                    self.collector.amend(&mut sample, &self.demand.all());
+                    deliver(Update::Amended(self.publish(sample)));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if !self.is_looking
+                && let Some(process) = self.schedule.next(&self.demand, &self.latest, Instant::now())
+            {
+                self.is_looking = self.looks.send(process).is_ok();
+            }
+        }
+    }
+
+    fn receive(&mut self, message: Message) {
+        let is_news = match message {
+            Message::Demand(demand) => {
+                let has_newcomers = !demand.all().is_subset(&self.demand.all());
+                self.demand = demand;
+                has_newcomers
+            }
+            Message::Looked(look) => {
+                // A later look can wait for the next sample.
+                let is_first = self.schedule.pages_of(look.process).is_none();
+                self.schedule.note(look);
+                self.is_looking = false;
+                is_first
+            }
+            Message::Amend | Message::Stop => true,
+        };
+        if is_news {
+            self.amend_at.get_or_insert_with(|| Instant::now() + AMEND_DELAY);
+        }
+    }
+
+    fn publish(&mut self, mut sample: Sample) -> Arc<Sample> {
+        let wanted = self.demand.all();
+        attach_pages(&mut sample, |id| wanted.contains(&id.pid).then(|| self.schedule.pages_of(id)).flatten());
+        self.amend_at = None;
+        self.latest = Arc::new(sample);
+        Arc::clone(&self.latest)
+    }
+}

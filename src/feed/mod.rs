@@ -1,0 +1,40 @@
+//! Time: when samples are taken, and what is collected only on demand.
+
+mod live;
+mod pace;
+mod pages;
+mod player;
+mod survey;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use live::{Live, Update};
+pub use player::{Moment, Player};
+pub use survey::Survey;
+
+use crate::ids::{Pid, ProcessId};
+use crate::sample::{Pages, Sample};
+
+/// The processes whose threads and pages somebody wants to see.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    /// Selected or named, and so kept fresh.
+    pub focus: BTreeSet<Pid>,
+    /// Merely listed on the screen.
+    pub in_view: BTreeSet<Pid>,
+}
+
+impl Demand {
+    fn all(&self) -> BTreeSet<Pid> {
+        &self.focus | &self.in_view
+    }
+}
+
+fn attach_pages(sample: &mut Sample, mut pages_of: impl FnMut(ProcessId) -> Option<Arc<Pages>>) {
+    for process in &mut sample.processes {
+        if let Some(pages) = pages_of(process.id) {
+            Arc::make_mut(process).pages = Some(pages);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Decides when a process's pages are located again. Each look stalls the process, so the dearer, the rarer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Demand;
+use crate::ids::ProcessId;
+use crate::sample::{Pages, Sample};
+
+/// The pause after a look, as a multiple of the time that it took: a process is stalled for at most 1%.
+const BACK_OFF: u32 = 100;
+const FOCUS_PAUSE: Duration = Duration::from_secs(2);
+const IN_VIEW_PAUSE: Duration = Duration::from_secs(15);
+
+pub struct Look {
+    pub process: ProcessId,
+    pub pages: Arc<Pages>,
+    pub ended: Instant,
+    pub took: Duration,
+}
+
+impl Look {
+    fn is_stale(&self, pause: Duration, now: Instant) -> bool {
+        now.saturating_duration_since(self.ended) >= pause.max(self.took.saturating_mul(BACK_OFF))
+    }
+}
+
+/// Remembers a look for as long as its process lives, so that scrolling away and back does not repeat it.
+#[derive(Default)]
+pub struct PageSchedule {
+    looks: HashMap<ProcessId, Look>,
+}
+
+impl PageSchedule {
+    pub fn note(&mut self, look: Look) {
+        self.looks.insert(look.process, look);
+    }
+
+    pub fn forget_ended(&mut self, sample: &Sample) {
+        self.looks.retain(|id, _| sample.process(id.pid).is_some_and(|process| process.id == *id));
+    }
+
+    pub fn pages_of(&self, process: ProcessId) -> Option<Arc<Pages>> {
+        self.looks.get(&process).map(|look| Arc::clone(&look.pages))
+    }
+
+    /// The process to look at now, those in focus first.
+    pub fn next(&self, demand: &Demand, sample: &Sample, now: Instant) -> Option<ProcessId> {
+        let focus = demand.focus.iter().map(|pid| (pid, FOCUS_PAUSE));
+        focus.chain(demand.in_view.iter().map(|pid| (pid, IN_VIEW_PAUSE))).find_map(|(&pid, pause)| {
+            let id = sample.process(pid)?.id;
+            self.looks.get(&id).is_none_or(|look| look.is_stale(pause, now)).then_some(id)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::Pid;
+    use crate::sample::Process;
+    use crate::testing::Sketch;
+
+    #[test]
+    fn only_wanted_processes_are_looked_at_and_a_slow_one_rarely() {
+        let id = |pid| ProcessId { pid: Pid(pid), started: 0 };
+        let processes = [1, 2, 3].map(|pid| Arc::new(Process { id: id(pid), ..Process::default() })).into();
+        let sample = Sample { processes, ..Sample::blank(Arc::default(), Arc::new(Sketch::default().topology())) };
+        let demand = Demand { focus: [Pid(3)].into(), in_view: [Pid(2)].into() };
+        let (mut schedule, start) = (PageSchedule::default(), Instant::now());
+
+        for (pid, took) in [(3, Duration::from_secs(8)), (2, Duration::from_millis(1))] {
+            assert_eq!(schedule.next(&demand, &sample, start), Some(id(pid)));
+            schedule.note(Look { process: id(pid), pages: Arc::new(Pages::Unreadable("".into())), ended: start, took });
+        }
+        let after = |seconds| schedule.next(&demand, &sample, start + Duration::from_secs(seconds));
+        assert_eq!([14, 15, 799, 800].map(after), [None, Some(id(2)), Some(id(2)), Some(id(3))]);
+    }
+}

@@ -1,0 +1,60 @@
+//! A fixed number of samples for a report, with the threads and pages of the processes that it will name.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use super::attach_pages;
+use super::pace::Pace;
+use crate::collect::Collector;
+use crate::collect::process::locate_pages;
+use crate::ids::Pid;
+use crate::model::Span;
+use crate::sample::Sample;
+
+/// Yields one sample more than there are intervals, each when it is due.
+pub struct Survey {
+    collector: Collector,
+    pace: Pace,
+    interval: Duration,
+    samples_left: u64,
+    asked: BTreeSet<Pid>,
+    so_far: Option<Span>,
+}
+
+impl Survey {
+    pub fn new(mut collector: Collector, interval: Duration, intervals: u32, asked: BTreeSet<Pid>) -> Self {
+        let pace = Pace::start(&mut collector, interval);
+        Self { collector, pace, interval, samples_left: u64::from(intervals) + 1, asked, so_far: None }
+    }
+
+    /// Pages are located after the last sample, so that the stall is in no figure.
+    fn complete(&mut self, last: &Sample, span: Span) -> Sample {
+        let figures = span.figures();
+        let wanted: BTreeSet<Pid> = figures.reported(&self.asked).map(|figures| figures.process.id.pid).collect();
+        let mut sample = last.clone();
+        self.collector.amend(&mut sample, &wanted);
+        attach_pages(&mut sample, |id| wanted.contains(&id.pid).then(|| Arc::new(locate_pages(id))));
+        sample
+    }
+}
+
+impl Iterator for Survey {
+    type Item = Arc<Sample>;
+
+    fn next(&mut self) -> Option<Arc<Sample>> {
+        self.samples_left = self.samples_left.checked_sub(1)?;
+        while let Some(idle) = self.pace.idle_time(&mut self.collector) {
+            thread::sleep(idle);
+        }
+        let sample = Arc::new(self.collector.sample(&self.asked));
+        self.pace.sampled(self.interval);
+        let span = Span::with(self.so_far.take(), Arc::clone(&sample));
+        if self.samples_left == 0 {
+            return Some(Arc::new(self.complete(&sample, span)));
+        }
+        self.so_far = Some(span);
+        Some(sample)
+    }
+}

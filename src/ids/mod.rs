@@ -1,0 +1,84 @@
+//! A type for each kind of id, so that a node's number can never pass for a CPU's.
+
+mod set;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use set::{IdSet, ParseSetError};
+
+pub type CpuSet = IdSet<CpuId>;
+pub type NodeSet = IdSet<NodeId>;
+
+/// A number that names something. Ids have gaps: never use one as a position in a list.
+pub trait Id: Copy {
+    fn new(number: u32) -> Self;
+    fn number(self) -> u32;
+}
+
+impl Id for u32 {
+    fn new(number: u32) -> Self {
+        number
+    }
+
+    fn number(self) -> u32 {
+        self
+    }
+}
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub u32);
+
+        impl Id for $name {
+            fn new(number: u32) -> Self {
+                Self(number)
+            }
+
+            fn number(self) -> u32 {
+                self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// A hardware thread, by the kernel's number.
+    CpuId,
+    /// A NUMA node, by the kernel's number.
+    NodeId,
+    /// A core, numbered machine-wide.
+    CoreId,
+    /// The cores that share one L3, numbered machine-wide.
+    CcxId,
+    /// A compute die, numbered machine-wide.
+    CcdId,
+    /// A socket, numbered machine-wide.
+    SocketId,
+    Pid,
+    Tid,
+}
+
+impl Pid {
+    pub fn main_thread(self) -> Tid {
+        Tid(self.0)
+    }
+}
+
+/// Names one process for the length of a boot. A pid alone does not, as pids are reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: Pid,
+    /// Clock ticks from boot to the start of the process.
+    pub started: u64,
+}

@@ -1,0 +1,156 @@
+//! What one CPU's counters gained. Gains add up over intervals, so a gap costs only the interval that it is in.
+
+use crate::sample::{Clock, CpuSample, Energy, Idle, Stamp};
+
+#[derive(Clone, Debug, Default)]
+pub struct CpuDelta {
+    pub clock: ClockDelta,
+    pub ticks: TicksDelta,
+    /// Seconds in each C-state, out of `idle_seconds`.
+    pub states: Vec<f64>,
+    pub idle_seconds: f64,
+    pub idle_estimated: bool,
+    /// cpufreq's figures, weighted by the length of their intervals.
+    pub cpufreq: Rate,
+    pub core_joules: Rate,
+    pub socket_joules: Rate,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ClockDelta {
+    pub seconds: f64,
+    pub tsc: f64,
+    pub mperf: f64,
+    pub aperf: f64,
+    pub instructions: Option<f64>,
+}
+
+/// Covers only the intervals that had no clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TicksDelta {
+    pub seconds: f64,
+    pub busy: f64,
+    pub total: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rate {
+    amount: f64,
+    seconds: f64,
+}
+
+impl Rate {
+    pub fn add(&mut self, amount: f64, seconds: f64) {
+        self.amount += amount;
+        self.seconds += seconds;
+    }
+
+    pub fn per_second(self) -> Option<f64> {
+        (self.seconds > 0.0).then(|| self.amount / self.seconds)
+    }
+}
+
+/// None unless time has moved on.
+pub fn seconds_between(before_ns: u64, after_ns: u64) -> Option<f64> {
+    (after_ns > before_ns).then(|| (after_ns - before_ns) as f64 / 1e9)
+}
+
+fn seconds(before: Stamp, after: Stamp) -> Option<f64> {
+    seconds_between(before.at_ns, after.at_ns).filter(|_| before.epoch == after.epoch)
+}
+
+/// None for a counter that ran backwards.
+fn gain(before: u64, after: u64) -> Option<f64> {
+    Some(after.checked_sub(before)? as f64)
+}
+
+impl CpuDelta {
+    /// `interval` is the time between the two samples, for counters that have no stamp of their own.
+    pub fn add(&mut self, before: &CpuSample, after: &CpuSample, interval: f64) {
+        let idle = before.idle.as_ref().zip(after.idle.as_ref());
+        if let Some(clock) = before.clock.zip(after.clock).and_then(|(before, after)| clock_delta(&before, &after)) {
+            self.clock.add(clock);
+            if let Some(booked) = idle.and_then(booked_seconds) {
+                self.add_states(&booked, clock.seconds);
+            }
+        } else if let Some((earlier, later)) = before.ticks.zip(after.ticks) {
+            let busy = later.busy.saturating_sub(earlier.busy) as f64;
+            let total = busy + later.idle.saturating_sub(earlier.idle) as f64;
+            self.ticks.seconds += interval;
+            self.ticks.busy += busy;
+            self.ticks.total += total;
+            if let Some(khz) = after.khz {
+                self.cpufreq.add(khz as f64 * 1e3 * interval, interval);
+            }
+            if let Some(shares) = idle.filter(|_| total > 0.0).and_then(shares_of_sleep) {
+                let asleep = interval * (1.0 - busy / total);
+                self.add_states(&shares.iter().map(|share| share * asleep).collect::<Vec<_>>(), interval);
+                self.idle_estimated = true;
+            }
+        }
+        add_energy(&mut self.core_joules, before.core_energy, after.core_energy);
+        add_energy(&mut self.socket_joules, before.socket_energy, after.socket_energy);
+    }
+
+    fn add_states(&mut self, states: &[f64], seconds: f64) {
+        self.states.resize(states.len().max(self.states.len()), 0.0);
+        for (total, gained) in self.states.iter_mut().zip(states) {
+            *total += gained;
+        }
+        self.idle_seconds += seconds;
+    }
+
+    /// The seconds spent busy, and the seconds watched.
+    pub fn busy_seconds(&self) -> Option<(f64, f64)> {
+        let Self { clock, ticks, .. } = self;
+        let sources = [(clock.mperf, clock.tsc, clock.seconds), (ticks.busy, ticks.total, ticks.seconds)];
+        let measured = sources.into_iter().filter(|&(_, total, _)| total > 0.0);
+        let shares = measured.map(|(busy, total, seconds)| ((busy / total).min(1.0) * seconds, seconds));
+        shares.reduce(|sum, share| (sum.0 + share.0, sum.1 + share.1))
+    }
+}
+
+impl ClockDelta {
+    fn add(&mut self, other: Self) {
+        let is_first = self.seconds == 0.0;
+        let instructions = if is_first { Some(0.0) } else { self.instructions };
+        *self = Self {
+            seconds: self.seconds + other.seconds,
+            tsc: self.tsc + other.tsc,
+            mperf: self.mperf + other.mperf,
+            aperf: self.aperf + other.aperf,
+            instructions: instructions.zip(other.instructions).map(|(sum, more)| sum + more),
+        };
+    }
+}
+
+fn clock_delta(before: &Clock, after: &Clock) -> Option<ClockDelta> {
+    Some(ClockDelta {
+        seconds: seconds(before.stamp, after.stamp)?,
+        tsc: gain(before.tsc, after.tsc).filter(|&tsc| tsc > 0.0)?,
+        mperf: gain(before.mperf, after.mperf)?,
+        aperf: gain(before.aperf, after.aperf)?,
+        instructions: before.instructions.zip(after.instructions).and_then(|(before, after)| gain(before, after)),
+    })
+}
+
+fn booked_seconds((before, after): (&Idle, &Idle)) -> Option<Vec<f64>> {
+    before.micros.iter().zip(&after.micros).map(|(&before, &after)| Some(gain(before, after)? / 1e6)).collect()
+}
+
+/// How to share out idle time that is known only in total. A CPU that slept throughout has booked nothing.
+fn shares_of_sleep(idle: (&Idle, &Idle)) -> Option<Vec<f64>> {
+    let booked = booked_seconds(idle)?;
+    let total: f64 = booked.iter().sum();
+    let share = |(state, seconds)| if total > 0.0 { seconds / total } else { f64::from(state == idle.1.resting) };
+    Some(booked.into_iter().enumerate().map(share).collect())
+}
+
+fn add_energy(joules: &mut Rate, before: Option<Energy>, after: Option<Energy>) {
+    if let Some((before, after)) = before.zip(after)
+        && let Some((micros, seconds)) =
+            gain(before.microjoules, after.microjoules).zip(seconds(before.stamp, after.stamp))
+    {
+        joules.add(micros / 1e6, seconds);
+    }
+}

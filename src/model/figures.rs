@@ -1,0 +1,162 @@
+//! Everything that a screen or a report shows, for one span of time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::delta::{CpuDelta, Rate};
+use super::metric::Gauge;
+use super::process::ProcessFigures;
+use super::reading::Missing;
+use super::span::Span;
+use super::thermal;
+use super::usage::{Tally, Usage};
+use crate::ids::{CpuId, CpuSet, Pid, ProcessId};
+use crate::sample::{Host, Sample};
+use crate::topology::{Level, Part, Topology};
+
+/// How many processes a report lists beside those asked for.
+const REPORTED: usize = 10;
+
+pub struct Figures {
+    /// The last sample of the span.
+    pub sample: Arc<Sample>,
+    pub intervals: u32,
+    pub seconds: f64,
+    /// Busiest first, and among equals the largest.
+    pub processes: Vec<ProcessFigures>,
+    /// `Tccd` sensors that could not be tied to a CCD, as socket, label and degrees.
+    pub unassigned_sensors: Vec<(Part, String, f64)>,
+    parts: BTreeMap<Part, Usage>,
+    nothing: Usage,
+}
+
+/// A process that ran on some CPUs.
+pub struct Occupant<'a> {
+    pub figures: &'a ProcessFigures,
+    pub threads: usize,
+    pub cpu_pct: f64,
+}
+
+impl Figures {
+    /// Of one interval or, without an earlier sample, of one instant.
+    pub fn between(before: Option<&Arc<Sample>>, after: &Arc<Sample>) -> Self {
+        Span::with(before.map(|before| Span::with(None, Arc::clone(before))), Arc::clone(after)).figures()
+    }
+
+    /// Of consecutive samples. None if there are none.
+    pub fn over(samples: impl IntoIterator<Item = Arc<Sample>>) -> Option<Self> {
+        samples.into_iter().fold(None, |so_far, sample| Some(Span::with(so_far, sample))).map(Span::figures)
+    }
+
+    pub(super) fn from_span(span: Span) -> Self {
+        let Span { latest: sample, intervals, seconds, cpus, processes: mut deltas } = span;
+        let mut parts = roll_up(&sample, &cpus);
+        let temperatures = thermal::assign(&sample.temperatures, &sample.topology);
+        for (part, usage) in parts.iter_mut().filter(|(part, _)| part.level() <= Level::Ccd) {
+            usage.celsius = Some(temperatures.of_part.get(part).copied().ok_or(Missing::NotMeasured));
+        }
+        let unassigned_sensors = (temperatures.unassigned.iter())
+            .map(|(socket, sensor)| {
+                (*socket, format!("Tccd{}", sensor.ccd_slot.unwrap_or(0)), thermal::celsius(sensor))
+            })
+            .collect();
+
+        let mut processes: Vec<_> = (sample.processes.iter())
+            .map(|process| ProcessFigures::new(Arc::clone(process), deltas.remove(&process.id).unwrap_or_default()))
+            .collect();
+        processes.sort_by(|a, b| {
+            let busy = |figures: &ProcessFigures| figures.cpu_pct().unwrap_or(0.0);
+            busy(b).total_cmp(&busy(a)).then(b.process.resident_bytes.cmp(&a.process.resident_bytes))
+        });
+        Self { sample, intervals, seconds, processes, unassigned_sensors, parts, nothing: Usage::default() }
+    }
+
+    pub fn topology(&self) -> &Topology {
+        &self.sample.topology
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.sample.host
+    }
+
+    /// The mean length of an interval.
+    pub fn interval_seconds(&self) -> Option<f64> {
+        (self.intervals > 0).then(|| self.seconds / f64::from(self.intervals))
+    }
+
+    pub fn usage(&self, part: Part) -> &Usage {
+        self.parts.get(&part).unwrap_or(&self.nothing)
+    }
+
+    /// For a group that is no part of the tree, such as a node. It has no power or temperature.
+    pub fn usage_of(&self, cpus: &CpuSet) -> Usage {
+        let mut sum = Usage::default();
+        for cpu in cpus.iter() {
+            sum += self.usage(Part::Cpu(cpu));
+        }
+        sum
+    }
+
+    /// The gauges that have a figure somewhere. A column of dashes says less than its source's reason does.
+    pub fn gauges(&self) -> Vec<Gauge> {
+        let mut gauges = Gauge::all(self.host());
+        gauges.retain(|gauge| gauge.read(self.usage(Part::Machine)).is_ok());
+        gauges
+    }
+
+    pub fn process(&self, id: ProcessId) -> Option<&ProcessFigures> {
+        self.process_with_pid(id.pid).filter(|figures| figures.process.id == id)
+    }
+
+    pub fn process_with_pid(&self, pid: Pid) -> Option<&ProcessFigures> {
+        self.processes.iter().find(|figures| figures.process.id.pid == pid)
+    }
+
+    /// The processes that a report names: the busiest, and those asked for.
+    pub fn reported<'a>(&'a self, asked: &BTreeSet<Pid>) -> impl Iterator<Item = &'a ProcessFigures> {
+        let (busiest, others) = self.processes.split_at(REPORTED.min(self.processes.len()));
+        busiest.iter().chain(others.iter().filter(|figures| asked.contains(&figures.process.id.pid)))
+    }
+
+    /// The processes that ran on some CPUs, the one that used most of them first.
+    pub fn occupants(&self, cpus: &CpuSet) -> Vec<Occupant<'_>> {
+        let busy = self.processes.iter().take_while(|figures| figures.cpu_pct().is_some_and(|pct| pct > 0.0));
+        let occupant = |figures| {
+            let here = ProcessFigures::active_threads(figures).filter(|&(cpu, _)| cpus.contains(cpu));
+            let (threads, cpu_pct) = here.fold((0, 0.0), |(threads, sum), (_, pct)| (threads + 1, sum + pct));
+            (threads > 0).then_some(Occupant { figures, threads, cpu_pct })
+        };
+        let mut occupants: Vec<_> = busy.filter_map(occupant).collect();
+        occupants.sort_by(|a, b| b.cpu_pct.total_cmp(&a.cpu_pct));
+        occupants
+    }
+}
+
+/// Sums each part from its children, from the bottom up.
+fn roll_up(sample: &Sample, deltas: &BTreeMap<CpuId, CpuDelta>) -> BTreeMap<Part, Usage> {
+    let topology = &sample.topology;
+    let unmeasured = CpuDelta::default();
+    // Whichever of its CPUs was asked speaks for a core or a socket.
+    let watts = |part, pick: fn(&CpuDelta) -> Rate| {
+        Tally::of_amount(topology.cpus_of(part).iter().find_map(|cpu| pick(deltas.get(&cpu)?).per_second()))
+    };
+    let mut parts: BTreeMap<Part, Usage> = BTreeMap::new();
+    for part in Level::ALL.into_iter().rev().flat_map(|level| topology.parts(level)) {
+        let mut usage = match part {
+            Part::Cpu(cpu) if topology.online().contains(cpu) => {
+                Usage::of_cpu(deltas.get(&cpu).unwrap_or(&unmeasured), sample.host.cstates.len())
+            }
+            _ => Usage::default(),
+        };
+        for child in topology.children(part).iter().filter_map(|child| parts.get(child)) {
+            usage += child;
+        }
+        match part {
+            Part::Core(_) if usage.online > 0 => usage.core_watts = watts(part, |delta| delta.core_joules),
+            Part::Socket(_) => usage.socket_watts = Some(watts(part, |delta| delta.socket_joules)),
+            _ => {}
+        }
+        parts.insert(part, usage);
+    }
+    parts
+}

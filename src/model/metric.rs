@@ -1,0 +1,144 @@
+//! Each metric, described once. The screens, the reports and the help all walk this table.
+
+use super::reading::{Missing, Reading, Unit};
+use super::usage::Usage;
+use crate::sample::Host;
+
+#[derive(Debug)]
+pub struct Metric {
+    /// The field in JSON.
+    pub name: &'static str,
+    pub heading: &'static str,
+    pub help: &'static str,
+    pub unit: Unit,
+    /// The second argument picks the state, for the metric that has one figure for each.
+    derive: fn(&Usage, usize) -> Reading,
+}
+
+/// A metric, or one state of it: what one column of a table shows.
+#[derive(Clone, Copy, Debug)]
+pub struct Gauge {
+    pub metric: &'static Metric,
+    pub state: Option<usize>,
+}
+
+const fn gauge(metric: &'static Metric) -> Gauge {
+    Gauge { metric, state: None }
+}
+
+pub const BUSY: Gauge = gauge(&Metric {
+    name: "busy_pct",
+    heading: "Busy%",
+    help: "Share of time not idle",
+    unit: Unit::Percent,
+    derive: |usage, _| usage.busy.ratio(100.0),
+});
+
+pub const BUSY_MHZ: Gauge = gauge(&Metric {
+    name: "bzy_mhz",
+    heading: "MHz",
+    help: "Clock while busy: turbostat's Bzy_MHz",
+    unit: Unit::Megahertz,
+    derive: |usage, _| usage.busy_hz.ratio(1e-6),
+});
+
+pub const AVERAGE_MHZ: Gauge = gauge(&Metric {
+    name: "avg_mhz",
+    heading: "AvgMHz",
+    help: "Clock over all time, idle included: turbostat's Avg_MHz",
+    unit: Unit::Megahertz,
+    derive: |usage, _| usage.average_hz.ratio(1e-6),
+});
+
+pub const IPC: Gauge = gauge(&Metric {
+    name: "ipc",
+    heading: "IPC",
+    help: "Instructions per cycle of a thread",
+    unit: Unit::Ratio,
+    derive: |usage, _| usage.ipc.ratio(1.0),
+});
+
+const CSTATE: Metric = Metric {
+    name: "cstate_pct",
+    heading: "%",
+    help: "Share of time in this idle state",
+    unit: Unit::Percent,
+    derive: |usage, state| usage.cstates.get(state).ok_or(Missing::NotMeasured)?.ratio(100.0),
+};
+
+pub const WATTS: Gauge = gauge(&Metric {
+    name: "watts",
+    heading: "W",
+    help: "Power of the whole socket, or below it of the cores alone",
+    unit: Unit::Watts,
+    derive: |usage, _| usage.socket_watts.unwrap_or(usage.core_watts).sum(),
+});
+
+pub const CORE_WATTS: Gauge = gauge(&Metric {
+    name: "core_watts",
+    heading: "CoreW",
+    help: "Power of the cores alone",
+    unit: Unit::Watts,
+    derive: |usage, _| usage.core_watts.sum(),
+});
+
+pub const TEMPERATURE: Gauge = gauge(&Metric {
+    name: "celsius",
+    heading: "°C",
+    help: "Tctl of a socket, or Tccd of a CCD, paired by order and so marked ~",
+    unit: Unit::Celsius,
+    derive: |usage, _| usage.celsius.unwrap_or(Err(Missing::NotApplicable)),
+});
+
+impl Gauge {
+    /// Every gauge of a host, in the order in which tables show them.
+    pub fn all(host: &Host) -> Vec<Self> {
+        let cstates = (0..host.cstates.len()).map(Self::cstate);
+        [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC].into_iter().chain(cstates).chain([WATTS, CORE_WATTS, TEMPERATURE]).collect()
+    }
+
+    pub fn cstate(state: usize) -> Self {
+        Self { metric: &CSTATE, state: Some(state) }
+    }
+
+    pub fn deepest_cstate(host: &Host) -> Option<Self> {
+        host.cstates.len().checked_sub(1).map(Self::cstate)
+    }
+
+    pub fn state_name(self, host: &Host) -> Option<&str> {
+        Some(host.cstates.get(self.state?)?)
+    }
+
+    pub fn heading(self, host: &Host) -> String {
+        format!("{}{}", self.state_name(host).unwrap_or_default(), self.metric.heading)
+    }
+
+    pub fn read(self, usage: &Usage) -> Reading {
+        match (self.metric.derive)(usage, self.state.unwrap_or(0)) {
+            Err(Missing::NotMeasured) if usage.online == 0 => Err(Missing::Offline),
+            reading => reading,
+        }
+    }
+
+    pub fn value(self, usage: &Usage) -> Option<f64> {
+        self.read(usage).ok().map(|figure| figure.value)
+    }
+
+    pub fn format(self, usage: &Usage) -> String {
+        self.metric.unit.format(self.read(usage))
+    }
+
+    /// Gives up the decimals where they do not fit.
+    pub fn format_within(self, usage: &Usage, cells: usize) -> String {
+        match self.read(usage) {
+            Ok(figure) if self.format(usage).len() > cells => figure.with_decimals(0),
+            _ => self.format(usage),
+        }
+    }
+}
+
+impl PartialEq for Gauge {
+    fn eq(&self, other: &Self) -> bool {
+        (self.metric.name, self.state) == (other.metric.name, other.state)
+    }
+}

@@ -1,0 +1,168 @@
+//! What each process did, where it ran, and how near that was to its pages.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::delta::{Rate, seconds_between};
+use crate::ids::{CpuId, CpuSet, NodeId, NodeSet, ProcessId, Tid};
+use crate::sample::{NodePages, Process, Sample, Thread};
+use crate::topology::Topology;
+
+/// User and system time are each cut to whole ticks of 10 ms.
+const ROUNDING_SECONDS: f64 = 0.02;
+
+#[derive(Clone, Debug, Default)]
+pub struct ProcessDelta {
+    /// CPU seconds.
+    process: Rate,
+    threads: HashMap<Tid, Rate>,
+    /// A thread's time in an interval is booked to the CPU on which it ran last.
+    seconds_on: BTreeMap<CpuId, f64>,
+}
+
+/// Adds an interval, and forgets the processes that have ended.
+pub fn add_interval(deltas: &mut HashMap<ProcessId, ProcessDelta>, before: &Sample, after: &Sample) {
+    let mut earlier_deltas = std::mem::take(deltas);
+    let youngest = before.processes.iter().map(|process| process.id.started).max();
+    for process in &after.processes {
+        let newborn;
+        let earlier = match before.process(process.id.pid).filter(|earlier| earlier.id == process.id) {
+            Some(earlier) => &**earlier,
+            None if youngest.is_some_and(|youngest| process.id.started >= youngest) => {
+                newborn = Process { detail: Some(Arc::default()), ..Process::default() };
+                &newborn
+            }
+            // It was hidden rather than unborn, so its time so far belongs to no known interval.
+            None => continue,
+        };
+        let mut delta = earlier_deltas.remove(&process.id).unwrap_or_default();
+        delta.add((earlier, before.scanned_ns), (process, after.scanned_ns));
+        deltas.insert(process.id, delta);
+    }
+}
+
+impl ProcessDelta {
+    /// Each side is a process and the time of its scan, up to which an older reading still held.
+    fn add(&mut self, (before, before_ns): (&Process, u64), (after, after_ns): (&Process, u64)) {
+        let elapsed = |from: u64, to: u64| seconds_between(from.max(before_ns), to.max(after_ns));
+        let used = |from_ms: u64, to_ms: u64| to_ms.saturating_sub(from_ms) as f64 / 1e3;
+        let Some(seconds) = elapsed(before.read_ns, after.read_ns) else { return };
+        let (busy, capacity) = (used(before.cpu_ms, after.cpu_ms), seconds * f64::from(after.thread_count));
+        let busy = if busy <= capacity + ROUNDING_SECONDS { busy.min(capacity) } else { busy };
+        self.process.add(busy, seconds);
+
+        let details = before.detail.as_ref().zip(after.detail.as_ref());
+        // Threads that were first read late in the interval give no rate worth showing.
+        let thread_seconds =
+            details.and_then(|(from, to)| elapsed(from.read_ns, to.read_ns)).filter(|&own| own > seconds / 4.0);
+        match thread_seconds {
+            Some(seconds) => {
+                for thread in after.threads() {
+                    let earlier = before.threads().binary_search_by_key(&thread.tid, |thread| thread.tid);
+                    let from_ms = earlier.map_or(0, |index| before.threads()[index].cpu_ms);
+                    self.add_thread(thread.tid, thread.cpu, used(from_ms, thread.cpu_ms), seconds);
+                }
+            }
+            None if after.thread_count == 1 && (busy > 0.0 || after.detail.is_some()) => {
+                self.add_thread(after.id.pid.main_thread(), after.cpu, busy, seconds);
+            }
+            None => {}
+        }
+    }
+
+    fn add_thread(&mut self, tid: Tid, cpu: CpuId, busy: f64, seconds: f64) {
+        self.threads.entry(tid).or_default().add(busy.min(seconds), seconds);
+        if busy > 0.0 {
+            *self.seconds_on.entry(cpu).or_default() += busy;
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ProcessFigures {
+    pub process: Arc<Process>,
+    delta: ProcessDelta,
+}
+
+/// A process on one node: its share of run time beside its pages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NodeShare {
+    pub node: NodeId,
+    pub runs_pct: f64,
+    pub pages: NodePages,
+    /// Of the process's own pages.
+    pub own_pct: Option<f64>,
+}
+
+impl ProcessFigures {
+    pub fn new(process: Arc<Process>, delta: ProcessDelta) -> Self {
+        Self { process, delta }
+    }
+
+    /// 100 for each CPU kept busy.
+    pub fn cpu_pct(&self) -> Option<f64> {
+        Some(self.delta.process.per_second()? * 100.0)
+    }
+
+    pub fn thread_pct(&self, tid: Tid) -> Option<f64> {
+        Some(self.delta.threads.get(&tid)?.per_second()? * 100.0)
+    }
+
+    /// Busiest first.
+    pub fn threads_by_load(&self) -> Vec<&Thread> {
+        let load = |thread: &Thread| self.thread_pct(thread.tid).unwrap_or(0.0);
+        let mut threads: Vec<&Thread> = self.process.threads().iter().collect();
+        threads.sort_by(|a, b| load(b).total_cmp(&load(a)));
+        threads
+    }
+
+    /// The threads that used CPU time, each with its last CPU and its share of one.
+    pub fn active_threads(&self) -> impl Iterator<Item = (CpuId, f64)> + '_ {
+        let process = &self.process;
+        let lone = (process.detail.is_none() && process.thread_count == 1)
+            .then(|| (process.id.pid.main_thread(), process.cpu));
+        let threads = process.threads().iter().map(|thread| (thread.tid, thread.cpu)).chain(lone);
+        threads.filter_map(|(tid, cpu)| Some((cpu, self.thread_pct(tid).filter(|&pct| pct > 0.0)?)))
+    }
+
+    /// Where it runs: by run time or, while there is none to go by, by its threads' last CPUs.
+    fn weights(&self) -> Vec<(CpuId, f64)> {
+        let last_cpus = |keep: fn(&&Thread) -> bool| -> Vec<_> {
+            self.process.threads().iter().filter(keep).map(|thread| (thread.cpu, 1.0)).collect()
+        };
+        let by_time = self.delta.seconds_on.iter().map(|(&cpu, &seconds)| (cpu, seconds)).collect();
+        let choices = [by_time, last_cpus(|thread| thread.running), last_cpus(|_| true)];
+        choices.into_iter().find(|weights| !weights.is_empty()).unwrap_or_else(|| vec![(self.process.cpu, 1.0)])
+    }
+
+    pub fn runs_on(&self) -> CpuSet {
+        self.weights().into_iter().map(|(cpu, _)| cpu).collect()
+    }
+
+    /// Every node on which it runs or has pages.
+    pub fn node_shares(&self, topology: &Topology) -> Vec<NodeShare> {
+        let weights = self.weights();
+        let all_weight: f64 = weights.iter().map(|(_, weight)| weight).sum();
+        let mut runs: BTreeMap<NodeId, f64> = BTreeMap::new();
+        for (node, weight) in weights.into_iter().filter_map(|(cpu, weight)| Some((topology.node_of(cpu)?, weight))) {
+            *runs.entry(node).or_default() += weight / all_weight * 100.0;
+        }
+        let no_pages = BTreeMap::new();
+        let pages = self.process.placement().map_or(&no_pages, |placement| &placement.nodes);
+        let all_own: f64 = pages.values().map(|pages| pages.own as f64).sum();
+        let share = |node| {
+            let pages = pages.get(&node).copied().unwrap_or_default();
+            let own_pct = (all_own > 0.0).then(|| pages.own as f64 / all_own * 100.0);
+            NodeShare { node, runs_pct: runs.get(&node).copied().unwrap_or(0.0), pages, own_pct }
+        };
+        runs.keys().chain(pages.keys()).copied().collect::<NodeSet>().iter().map(share).collect()
+    }
+
+    /// The sum over nodes of its share of run time there times its share of own pages there.
+    pub fn local_pct(&self, topology: &Topology) -> Option<f64> {
+        self.process.placement()?;
+        let shares = self.node_shares(topology);
+        let products = shares.iter().map(|share| Some(share.runs_pct * share.own_pct? / 100.0));
+        products.sum::<Option<f64>>().filter(|_| shares.iter().any(|share| share.runs_pct > 0.0))
+    }
+}

@@ -1,0 +1,70 @@
+//! The short phrases that screens and reports share.
+
+use super::figures::Figures;
+use super::process::ProcessFigures;
+use super::reading::{ABSENT, size};
+use crate::ids::{NodeId, NodeSet};
+use crate::sample::Process;
+use crate::text::count;
+use crate::topology::{Level, Node, Part, Topology};
+
+/// `2× EPYC 9755`.
+pub fn processors(topology: &Topology) -> Option<String> {
+    let name = topology.processor().short_name()?;
+    Some(match topology.count(Level::Socket) {
+        0 | 1 => name,
+        sockets => format!("{sockets}× {name}"),
+    })
+}
+
+/// `512 CPUs`, or `510 of 512 CPUs` while some are offline.
+pub fn cpu_count(topology: &Topology) -> String {
+    let (online, present) = (topology.online().len(), topology.inventory().present.len());
+    if online == present { count(online, "CPU") } else { format!("{online} of {present} CPUs") }
+}
+
+pub fn smt(topology: &Topology) -> Option<String> {
+    topology.threads_per_core().map(|threads| match threads {
+        0 | 1 => "off".to_owned(),
+        _ => format!("on, {threads} threads per core"),
+    })
+}
+
+pub fn allowed(process: &Process, topology: &Topology) -> String {
+    process.allowed().map_or_else(|| ABSENT.to_owned(), |cpus| topology.describe(&cpus))
+}
+
+/// `12 to 1-3, 32 to 4-7`. Unlike a matrix, this fits a line however many nodes there are.
+pub fn distances(node: &Node) -> String {
+    let others = || node.distances.iter().filter(|&(&other, _)| other != node.id);
+    let values: std::collections::BTreeSet<u32> = others().map(|(_, &distance)| distance).collect();
+    let at = |value: u32| {
+        let nodes: NodeSet = others().filter(|&(_, &distance)| distance == value).map(|(&other, _)| other).collect();
+        format!("{value} to {nodes}")
+    };
+    values.into_iter().map(at).collect::<Vec<_>>().join(", ")
+}
+
+/// What a node without memory does instead.
+pub fn borrowed_memory(topology: &Topology, node: NodeId) -> Option<String> {
+    match topology.memory_node_for(node) {
+        Some(lender) if lender == node => None,
+        Some(lender) => Some(format!("no memory; the nearest is on node {lender}")),
+        None => Some("no memory".to_owned()),
+    }
+}
+
+/// The sensors of a socket's CCDs that could not be told apart: `Tccd1 55, Tccd3 61`.
+pub fn unassigned_sensors(figures: &Figures, socket: Part) -> Option<String> {
+    let own = figures.unassigned_sensors.iter().filter(|(owner, ..)| *owner == socket);
+    let sensors: Vec<_> = own.map(|(_, label, celsius)| format!("{label} {celsius:.0}")).collect();
+    (!sensors.is_empty()).then(|| sensors.join(", "))
+}
+
+/// `0: 12.4 GiB, 1: 27.6 GiB`, without the nodes that hold under 1%.
+pub fn pages_by_node(figures: &ProcessFigures) -> Option<String> {
+    let nodes = &figures.process.placement()?.nodes;
+    let all: f64 = nodes.values().map(|pages| pages.total() as f64).sum();
+    let notable = nodes.iter().filter(|(_, pages)| pages.total() as f64 >= all / 100.0);
+    Some(notable.map(|(node, pages)| format!("{node}: {}", size(pages.total()))).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,53 @@
+//! The recent history of every CPU's load, at one byte for each CPU and interval.
+
+use std::sync::Arc;
+
+use super::delta::{CpuDelta, seconds_between};
+use crate::ids::CpuSet;
+use crate::sample::Sample;
+
+const UNKNOWN: u8 = u8::MAX;
+
+/// Each CPU's Busy% in one interval. It is laid out by CPU number, gaps included, so that a run is a slice.
+#[derive(Debug, Default)]
+pub struct Load(Vec<u8>);
+
+impl Load {
+    pub fn between(before: &Sample, after: &Sample) -> Self {
+        let mut percents = Vec::new();
+        let Some(interval) = seconds_between(before.at_ns, after.at_ns) else { return Self(percents) };
+        for later in &after.cpus {
+            let Some(earlier) = before.cpu(later.cpu) else { continue };
+            let mut delta = CpuDelta::default();
+            delta.add(earlier, later, interval);
+            percents.resize(later.cpu.0 as usize, UNKNOWN);
+            percents
+                .push(delta.busy_seconds().map_or(UNKNOWN, |(busy, seconds)| (busy / seconds * 100.0).round() as u8));
+        }
+        Self(percents)
+    }
+
+    pub fn mean(&self, cpus: &CpuSet) -> Option<f64> {
+        let within = |number: u32| (number as usize).min(self.0.len());
+        let percents = cpus.runs().flat_map(|run| &self.0[within(run.start)..within(run.end)]);
+        let known = percents.filter(|&&percent| percent != UNKNOWN);
+        let (sum, count) =
+            known.fold((0, 0), |(sum, count): (u32, u32), &percent| (sum + u32::from(percent), count + 1));
+        (count > 0).then(|| f64::from(sum) / f64::from(count))
+    }
+}
+
+/// Oldest first.
+#[derive(Clone, Debug, Default)]
+pub struct Trend(pub Vec<Arc<Load>>);
+
+impl Trend {
+    /// More than any graph is wide.
+    pub const LENGTH: usize = 120;
+
+    /// The mean Busy% of some CPUs in each of the last intervals, with None for those before the first.
+    pub fn of(&self, cpus: &CpuSet, intervals: usize) -> Vec<Option<f64>> {
+        let known = self.0[self.0.len().saturating_sub(intervals)..].iter().map(|load| load.mean(cpus));
+        std::iter::repeat_n(None, intervals - known.len()).chain(known).collect()
+    }
+}

@@ -1,0 +1,46 @@
+//! What a report says, apart from how it is set. Text and Markdown are two settings of the same document.
+
+use crate::text::Align;
+
+pub enum Block {
+    Title(String),
+    Heading(String),
+    /// Labels and their values.
+    Facts(Vec<(&'static str, String)>),
+    Table(Table),
+    Note(String),
+}
+
+/// Built column by column, so that a heading stands beside the code for its cells.
+#[derive(Default)]
+pub struct Table {
+    pub columns: Vec<Column>,
+}
+
+pub struct Column {
+    pub heading: String,
+    pub align: Align,
+    pub cells: Vec<String>,
+}
+
+impl Table {
+    pub fn left<R>(self, heading: &str, rows: &[R], cell: impl Fn(&R) -> String) -> Self {
+        self.with(heading, Align::Left, rows.iter().map(cell).collect())
+    }
+
+    pub fn right<R>(self, heading: &str, rows: &[R], cell: impl Fn(&R) -> String) -> Self {
+        self.with(heading, Align::Right, rows.iter().map(cell).collect())
+    }
+
+    /// A column with nothing in it is left out.
+    fn with(mut self, heading: &str, align: Align, cells: Vec<String>) -> Self {
+        if cells.iter().any(|cell| !cell.is_empty()) {
+            self.columns.push(Column { heading: heading.to_owned(), align, cells });
+        }
+        self
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.columns.first().map_or(0, |column| column.cells.len())
+    }
+}

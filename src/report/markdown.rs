@@ -1,0 +1,57 @@
+//! Sets a document as GitHub-flavoured Markdown.
+
+use super::document::{Block, Table};
+use crate::text::Align;
+
+pub fn render(blocks: &[Block]) -> String {
+    let set = |block: &Block| match block {
+        Block::Title(text) => format!("# {}\n", escape(text)),
+        Block::Heading(text) => format!("## {}\n", escape(text)),
+        Block::Facts(facts) => {
+            facts.iter().map(|(label, value)| format!("- **{label}:** {}\n", escape(value))).collect()
+        }
+        Block::Table(table) => set_table(table),
+        Block::Note(text) => format!("{}\n", escape(text)),
+    };
+    blocks.iter().map(set).collect::<Vec<_>>().join("\n")
+}
+
+fn set_table(table: &Table) -> String {
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let columns = || table.columns.iter();
+    let rule = |align| if align == Align::Left { "---" } else { "--:" }.to_owned();
+    let rows = (0..table.row_count()).map(|row| line(columns().map(|column| indented(&column.cells[row])).collect()));
+    let head = [
+        columns().map(|column| escape(&column.heading)).collect(),
+        columns().map(|column| rule(column.align)).collect(),
+    ];
+    head.into_iter().map(line).chain(rows).collect()
+}
+
+/// Markdown drops the spaces that show the depth of a row in the tree.
+fn indented(cell: &str) -> String {
+    let text = cell.trim_start_matches(' ');
+    "&ensp;".repeat(cell.len() - text.len()) + &escape(text)
+}
+
+/// A process may be named like a link, a tag, a mention or the end of a cell.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if r"\`*_[]<>|&~#@$".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_become_markup() {
+        assert_eq!(indented(r" a|<b>[c](d)\"), r"&ensp;a\|\<b\>\[c\](d)\\");
+    }
+}

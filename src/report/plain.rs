@@ -1,0 +1,115 @@
+//! Sets a document as plain text that survives being pasted into a ticket.
+
+use unicode_width::UnicodeWidthStr;
+
+use super::document::{Block, Column, Table};
+use crate::text::{Align, fit, shorten, wrap};
+
+const WIDTH: usize = 100;
+const GAP: &str = "  ";
+/// A column of words is wrapped down to this width before the table is split.
+const NARROWEST: usize = 20;
+
+pub fn render(blocks: &[Block]) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    let mut under_heading = true;
+    for block in blocks {
+        if !std::mem::replace(&mut under_heading, matches!(block, Block::Heading(_))) {
+            lines.push(String::new());
+        }
+        match block {
+            Block::Title(text) | Block::Note(text) => lines.extend(wrap(text, WIDTH).into_iter().map(From::from)),
+            Block::Heading(text) => {
+                let start = format!("── {} ", shorten(text, WIDTH - 8));
+                lines.push(format!("{start}{}", "─".repeat(WIDTH.saturating_sub(start.width()))));
+            }
+            Block::Facts(facts) => set_facts(facts, &mut lines),
+            Block::Table(table) => set_table(table, &mut lines),
+        }
+    }
+    lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
+}
+
+fn set_facts(facts: &[(&str, String)], lines: &mut Vec<String>) {
+    let label_width = facts.iter().map(|(label, _)| label.width()).max().unwrap_or(0);
+    for (label, value) in facts {
+        lines.extend(set_row(&[
+            (label, label_width, Align::Left),
+            (value, WIDTH - label_width - GAP.len(), Align::Left),
+        ]));
+    }
+}
+
+/// A table that is too wide even when wrapped goes on in a further band, which repeats the first column.
+fn set_table(table: &Table, lines: &mut Vec<String>) {
+    let columns: Vec<(&Column, usize)> = table.columns.iter().zip(widths(&table.columns)).collect();
+    let Some((&first, mut rest)) = columns.split_first() else { return };
+    loop {
+        let ends = rest.iter().scan(first.1, |end, (_, width)| {
+            *end += GAP.len() + width;
+            Some(*end)
+        });
+        let (band, later) = rest.split_at(ends.take_while(|&end| end <= WIDTH).count().max(1).min(rest.len()));
+        let band = || [first].into_iter().chain(band.iter().copied());
+        lines.extend(set_row(
+            &band().map(|(column, width)| (&*column.heading, width, column.align)).collect::<Vec<_>>(),
+        ));
+        for row in 0..table.row_count() {
+            lines.extend(set_row(
+                &band().map(|(column, width)| (&*column.cells[row], width, column.align)).collect::<Vec<_>>(),
+            ));
+        }
+        if later.is_empty() {
+            return;
+        }
+        lines.push(String::new());
+        rest = later;
+    }
+}
+
+/// Takes from the widest column until the table fits, or none has more to give.
+fn widths(columns: &[Column]) -> Vec<usize> {
+    let natural = |column: &Column| column.cells.iter().chain([&column.heading]).map(|cell| cell.width()).max();
+    let mut widths: Vec<usize> =
+        columns.iter().map(|column| natural(column).unwrap_or(0).min(WIDTH / 2 + NARROWEST)).collect();
+    while widths.iter().map(|width| width + GAP.len()).sum::<usize>() > WIDTH + GAP.len() {
+        match widths.iter_mut().max().filter(|width| **width > NARROWEST) {
+            Some(widest) => *widest -= 1,
+            None => break,
+        }
+    }
+    widths
+}
+
+fn set_row(cells: &[(&str, usize, Align)]) -> Vec<String> {
+    let wrapped: Vec<Vec<&str>> = cells.iter().map(|&(text, width, _)| wrap(text, width)).collect();
+    let line = |index: usize| {
+        let parts = wrapped
+            .iter()
+            .zip(cells)
+            .map(|(lines, &(_, width, align))| fit(lines.get(index).unwrap_or(&""), width, align));
+        parts.collect::<Vec<_>>().join(GAP)
+    };
+    (0..wrapped.iter().map(Vec::len).max().unwrap_or(0)).map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, ..seeded() })]
+
+        #[test]
+        fn any_table_fits_the_width_and_loses_nothing(cells in prop::collection::vec("[x数, ]{1,90}", 1..14)) {
+            let first = Table::default().left("Part", &["Machine"], |&cell| cell.into());
+            let table = cells.iter().fold(first, |table, cell| table.left("H", &[cell], |&cell| cell.clone()));
+            let text = render(&[Block::Heading(cells.concat()), Block::Table(table)]);
+            prop_assert!(text.lines().all(|line| line.width() <= WIDTH));
+            prop_assert_eq!(text.split_once("Part").unwrap().1.matches('x').count(), cells.concat().matches('x').count());
+        }
+    }
+}

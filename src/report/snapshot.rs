@@ -1,0 +1,233 @@
+//! What a snapshot says, for text and Markdown alike.
+
+use super::Options;
+use super::document::{Block, Table};
+use crate::ids::Pid;
+use crate::model::{ABSENT, Figures, ProcessFigures, metric, percent, size, summary};
+use crate::text::{Text, count};
+use crate::topology::{Generation, Level, Part, Topology};
+
+/// The tree goes as deep as fits into so many rows, which keeps a snapshot of 768 CPUs near 100 lines.
+const TREE_ROWS: usize = 56;
+/// A process's busiest threads are listed up to this number, unless `--depth cpu` asks for everything.
+const THREAD_ROWS: usize = 24;
+
+pub fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
+    let mut blocks = vec![Block::Title(title(figures)), Block::Facts(host_facts(figures))];
+    blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
+    let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(TREE_ROWS));
+    blocks.extend([Block::Heading("Topology".into()), Block::Table(tree(figures, depth))]);
+    blocks.extend(tree_notes(figures).map(Block::Note));
+    if !figures.topology().nodes().is_empty() {
+        blocks.extend([Block::Heading("NUMA nodes".into()), Block::Table(nodes(figures))]);
+    }
+    let processes: Vec<_> = figures.reported(&options.asked).collect();
+    if !processes.is_empty() {
+        blocks.extend([
+            Block::Heading("Busiest processes".into()),
+            Block::Table(process_list(&processes, figures.topology())),
+        ]);
+        blocks.extend(unreadable_pages(&processes).map(Block::Note));
+    }
+    for &pid in &options.asked {
+        blocks.extend(process_in_full(
+            figures,
+            pid,
+            if options.depth == Some(Level::Cpu) { usize::MAX } else { THREAD_ROWS },
+        ));
+    }
+    blocks
+}
+
+fn title(figures: &Figures) -> String {
+    let mut title = format!("epyctop {} snapshot", env!("CARGO_PKG_VERSION"));
+    title.extend(figures.host().name.as_ref().map(|name| format!(" of {name}")));
+    title.extend(figures.sample.time.map(|time| format!(" at {}", time.strftime("%Y-%m-%d %H:%M:%S UTC"))));
+    title.extend((figures.intervals > 0).then(|| format!(", over {:.1} s", figures.seconds)));
+    title
+}
+
+fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
+    let (host, topology) = (figures.host(), figures.topology());
+    let (processor, inventory) = (topology.processor(), topology.inventory());
+    let owned = |text: &Option<Text>| text.as_deref().map(String::from);
+    let generation = Generation::of_epyc(processor);
+    let counts = [Level::Socket, Level::Ccd, Level::Ccx, Level::Core]
+        .map(|level| Some(topology.count(level)).filter(|&parts| parts > 0).map(|parts| count(parts, level.noun())));
+    let mode = topology.numa_mode().map(|mode| mode.to_string());
+    let mode = mode.or_else(|| processor.is_virtual().then(|| "NPS unknown in a guest".into()));
+    let listed = |cpus: &crate::ids::CpuSet| (!cpus.is_empty()).then(|| format!("CPU {cpus}"));
+    let always = [
+        ("Kernel", joined([owned(&host.kernel), owned(&host.os)])),
+        ("Processor", joined([owned(&processor.name), generation.map(|generation| generation.name.into())])),
+        ("Layout", joined(counts.into_iter().chain([Some(summary::cpu_count(topology))]))),
+        ("NUMA", joined([Some(count(topology.nodes().len(), "node")), mode])),
+        ("SMT", summary::smt(topology)),
+        (
+            "Governor",
+            joined([owned(&host.governor), host.cpufreq_driver.as_ref().map(|driver| format!("by {driver}"))]),
+        ),
+    ];
+    let sometimes = [
+        ("System", owned(&host.product)),
+        (
+            "Virtual",
+            processor.is_virtual().then(|| "a hypervisor made up this topology; it need not match the host's".into()),
+        ),
+        ("Offline", listed(&topology.offline())),
+        ("Isolated", listed(&inventory.isolated)),
+        ("nohz_full", listed(&inventory.nohz_full)),
+    ];
+    let always = always.into_iter().map(|(label, value)| (label, value.unwrap_or_else(|| ABSENT.into())));
+    let sometimes = sometimes.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    always.chain(sometimes).chain(host.caveats.iter().map(|caveat| ("Note", caveat.to_string()))).collect()
+}
+
+fn sources(figures: &Figures) -> Vec<(&'static str, String)> {
+    let mut facts: Vec<_> =
+        figures.host().sources.labelled().iter().map(|(label, origin)| (*label, origin.describe())).collect();
+    facts.push(("CCDs", figures.topology().ccd_source().unwrap_or("none: this machine reveals no CCDs").into()));
+    facts
+}
+
+fn tree(figures: &Figures, depth: Level) -> Table {
+    let topology = figures.topology();
+    let rows = topology.outline(depth);
+    let table = Table::default()
+        .left("Part", &rows, |&(indent, part)| format!("{}{}", " ".repeat(indent), topology.row_label(part)))
+        .left("CPUs", &rows, |&(_, part)| match topology.online_in(part) {
+            cpus if cpus.is_empty() => "offline".into(),
+            cpus => cpus.to_string(),
+        })
+        .left("Node", &rows, |&(_, part)| topology.nodes_of(topology.cpus_of(part)).to_string());
+    let mut gauges = figures.gauges();
+    if gauges.contains(&metric::WATTS) {
+        // Below the socket it would only repeat that column.
+        gauges.retain(|&gauge| gauge != metric::CORE_WATTS);
+    }
+    let table = match figures.intervals {
+        0 => table.right("L3", &rows, |&(_, part)| topology.l3_bytes(part).map(size).unwrap_or_default()),
+        _ => table,
+    };
+    gauges.into_iter().fold(table, |table, gauge| {
+        table.right(&gauge.heading(figures.host()), &rows, |&(_, part)| gauge.format(figures.usage(part)))
+    })
+}
+
+fn tree_notes(figures: &Figures) -> impl Iterator<Item = String> {
+    let gauges = figures.gauges();
+    let is_estimated =
+        |gauge: &metric::Gauge| gauge.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
+    let legend = [
+        gauges.contains(&metric::BUSY_MHZ).then_some("MHz is the clock while busy."),
+        gauges.contains(&metric::WATTS).then_some("W is the whole socket, or below it the cores."),
+        (gauges.iter().any(is_estimated) || gauges.contains(&metric::TEMPERATURE)).then_some("~ marks an estimate."),
+    ];
+    let legend = legend.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    let sensors = figures.topology().parts(Level::Socket).filter_map(|socket| {
+        Some(format!(
+            "{socket} has sensors that match no CCD for certain (°C): {}",
+            summary::unassigned_sensors(figures, socket)?
+        ))
+    });
+    (!legend.is_empty()).then_some(legend).into_iter().chain(sensors)
+}
+
+fn nodes(figures: &Figures) -> Table {
+    let topology = figures.topology();
+    let nodes = topology.nodes();
+    let bytes = |bytes: Option<u64>| bytes.map_or_else(|| ABSENT.into(), size);
+    Table::default()
+        .left("Node", nodes, |node| node.id.to_string())
+        .left("CPUs", nodes, |node| match &node.cpus & topology.online() {
+            cpus if cpus.is_empty() => "none".into(),
+            cpus => cpus.to_string(),
+        })
+        .right("Busy%", nodes, |node| match figures.intervals {
+            0 => String::new(),
+            _ => metric::BUSY.format(&figures.usage_of(&node.cpus)),
+        })
+        .right("Memory", nodes, |node| bytes(figures.sample.memory_of(node.id).map(|memory| memory.total_bytes)))
+        .right("Free", nodes, |node| bytes(figures.sample.memory_of(node.id).and_then(|memory| memory.free_bytes)))
+        .left("Distance", nodes, summary::distances)
+        .left("Note", nodes, |node| summary::borrowed_memory(topology, node.id).unwrap_or_default())
+}
+
+fn process_list(rows: &[&ProcessFigures], topology: &Topology) -> Table {
+    Table::default()
+        .right("PID", rows, |row| row.process.id.pid.to_string())
+        .left("User", rows, |row| row.process.user.to_string())
+        .left("Name", rows, |row| row.process.name.to_string())
+        .right("CPU%", rows, |row| percent(row.cpu_pct(), 1))
+        .right("Memory", rows, |row| size(row.process.resident_bytes))
+        .left("Allowed", rows, |row| summary::allowed(&row.process, topology))
+        .right("Local%", rows, |row| percent(row.local_pct(topology), 0))
+        .left("Pages by node", rows, |row| summary::pages_by_node(row).unwrap_or_else(|| ABSENT.into()))
+}
+
+fn unreadable_pages(rows: &[&ProcessFigures]) -> Option<String> {
+    let mut others = rows.iter().filter(|row| !row.process.is_kernel_thread);
+    others.find_map(|row| Some(format!("No pages for {}: {}.", row.process.id.pid, row.process.why_no_pages()?)))
+}
+
+fn process_in_full(figures: &Figures, pid: Pid, most_threads: usize) -> Vec<Block> {
+    let Some(subject) = figures.process_with_pid(pid) else {
+        return vec![Block::Heading(format!("Process {pid}")), Block::Note("It ended before the last sample.".into())];
+    };
+    let (process, topology) = (&subject.process, figures.topology());
+    let cgroup = process.cgroup();
+    let facts = [
+        ("Allowed", process.allowed().map(|cpus| format!("CPU {cpus}"))),
+        ("Cgroup", cgroup.map(|cgroup| cgroup.path.to_string())),
+        ("Cpuset", cgroup.and_then(|cgroup| Some(format!("CPU {}", cgroup.cpus.as_ref()?)))),
+        ("Policy", process.placement().and_then(|placement| Some(placement.policy.as_ref()?.to_string()))),
+        ("Local", subject.local_pct(topology).map(|pct| format!("{pct:.0}%"))),
+        ("Pages", process.why_no_pages().map(Text::to_string)),
+    ];
+    let mut blocks = vec![
+        Block::Heading(format!("Process {pid}: {}", process.name)),
+        Block::Facts(facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()),
+        Block::Table(process_nodes(subject, topology)),
+        Block::Table(threads(subject, topology, most_threads)),
+    ];
+    let unlisted = process.threads().len().saturating_sub(most_threads);
+    blocks.extend(
+        (unlisted > 0).then(|| Block::Note(format!("And {unlisted} less busy; --depth cpu lists all threads."))),
+    );
+    blocks
+}
+
+fn process_nodes(subject: &ProcessFigures, topology: &Topology) -> Table {
+    let rows = subject.node_shares(topology);
+    let bytes = |bytes| if subject.process.placement().is_some() { size(bytes) } else { String::new() };
+    Table::default()
+        .left("Node", &rows, |share| share.node.to_string())
+        .right("Runs%", &rows, |share| percent(Some(share.runs_pct), 0))
+        .right("Own pages%", &rows, |share| percent(share.own_pct, 0))
+        .right("Total", &rows, |share| bytes(share.pages.total()))
+        .right("Huge", &rows, |share| bytes(share.pages.huge))
+        .right("Heap", &rows, |share| bytes(share.pages.heap))
+        .right("Stack", &rows, |share| bytes(share.pages.stack))
+        .right("Private", &rows, |share| bytes(share.pages.private))
+        .right("Not own", &rows, |share| bytes(share.pages.total().saturating_sub(share.pages.own)))
+}
+
+fn threads(subject: &ProcessFigures, topology: &Topology, most: usize) -> Table {
+    let mut rows = subject.threads_by_load();
+    rows.truncate(most);
+    let number = |part: Option<Part>| part.map(|part| part.number().to_string()).unwrap_or_default();
+    Table::default()
+        .right("TID", &rows, |thread| thread.tid.to_string())
+        .left("Name", &rows, |thread| thread.name.to_string())
+        .right("CPU%", &rows, |thread| percent(subject.thread_pct(thread.tid), 1))
+        .right("CPU", &rows, |thread| thread.cpu.to_string())
+        .right("CCD", &rows, |thread| number(topology.containing(thread.cpu, Level::Ccd)))
+        .left("Allowed", &rows, |thread| {
+            thread.allowed.as_ref().map_or_else(|| ABSENT.into(), |cpus| topology.describe(cpus))
+        })
+}

@@ -1,0 +1,80 @@
+//! What is known of the host beside its topology, and where each kind of figure comes from.
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::Text;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub name: Option<Text>,
+    pub kernel: Option<Text>,
+    pub os: Option<Text>,
+    pub product: Option<Text>,
+    /// Several, joined by commas, where the CPUs differ.
+    pub governor: Option<Text>,
+    pub cpufreq_driver: Option<Text>,
+    /// The names of the idle states, from shallow to deep.
+    pub cstates: Vec<Text>,
+    pub sources: Sources,
+    /// Ways in which the view is partial, as in a container.
+    pub caveats: Vec<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sources {
+    pub clock: Origin,
+    pub ipc: Origin,
+    pub cstate: Origin,
+    pub power: Origin,
+    pub core_power: Origin,
+    pub temperature: Origin,
+}
+
+impl Sources {
+    /// Each with the words for what it measures.
+    pub fn labelled(&self) -> [(&'static str, &Origin); 6] {
+        [
+            ("Busy%, MHz", &self.clock),
+            ("IPC", &self.ipc),
+            ("C-states", &self.cstate),
+            ("Socket power", &self.power),
+            ("Core power", &self.core_power),
+            ("Temperature", &self.temperature),
+        ]
+    }
+}
+
+/// The source in use, and where it is not the best or there is none, why and what would help.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    pub used: Option<Text>,
+    pub reason: Option<Text>,
+    pub remedy: Option<Text>,
+}
+
+impl Origin {
+    pub fn using(source: &str) -> Self {
+        Self { used: Some(source.into()), ..Self::default() }
+    }
+
+    pub fn missing(reason: &str, remedy: Option<&str>) -> Self {
+        Self { used: None, reason: Some(reason.into()), remedy: remedy.map(Text::from) }
+    }
+
+    pub fn name(&self) -> &str {
+        self.used.as_deref().unwrap_or("none")
+    }
+
+    /// The reason and the remedy as one clause.
+    pub fn shortfall(&self) -> Option<String> {
+        let reason = self.reason.as_ref()?;
+        Some(self.remedy.as_ref().map_or_else(|| reason.to_string(), |remedy| format!("{reason}; {remedy}")))
+    }
+
+    pub fn describe(&self) -> String {
+        self.shortfall().map_or_else(|| self.name().to_owned(), |shortfall| format!("{}: {shortfall}", self.name()))
+    }
+}

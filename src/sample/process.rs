@@ -1,0 +1,170 @@
+//! A process as it was read: cheap facts for all, threads and pages for the few that matter.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{CpuId, CpuSet, NodeId, ProcessId, Tid};
+use crate::text::Text;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub id: ProcessId,
+    pub name: Text,
+    pub user: Text,
+    pub is_kernel_thread: bool,
+    /// When `cpu_ms` was last seen to change.
+    pub read_ns: u64,
+    pub cpu_ms: u64,
+    pub resident_bytes: u64,
+    pub thread_count: u32,
+    /// Where the main thread ran last.
+    pub cpu: CpuId,
+    /// Read for busy processes, and for those in view or asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Arc<Detail>>,
+    /// Read only for processes in view or asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pages: Option<Arc<Pages>>,
+}
+
+impl Process {
+    pub fn threads(&self) -> &[Thread] {
+        self.detail.as_ref().map_or(&[], |detail| &detail.threads)
+    }
+
+    pub fn cgroup(&self) -> Option<&Cgroup> {
+        self.detail.as_ref()?.cgroup.as_ref()
+    }
+
+    /// The union of the threads' masks.
+    pub fn allowed(&self) -> Option<CpuSet> {
+        let allowed = CpuSet::union_of(self.threads().iter().filter_map(|thread| thread.allowed.as_ref()));
+        (!allowed.is_empty()).then_some(allowed)
+    }
+
+    pub fn placement(&self) -> Option<&Placement> {
+        match self.pages.as_deref()? {
+            Pages::Located(placement) => Some(placement),
+            Pages::Unreadable(_) => None,
+        }
+    }
+
+    pub fn why_no_pages(&self) -> Option<&Text> {
+        match self.pages.as_deref()? {
+            Pages::Located(_) => None,
+            Pages::Unreadable(reason) => Some(reason),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Detail {
+    pub read_ns: u64,
+    /// By rising tid.
+    pub threads: Vec<Thread>,
+    pub cgroup: Option<Cgroup>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    pub tid: Tid,
+    pub name: Text,
+    pub cpu_ms: u64,
+    /// Where it ran last.
+    pub cpu: CpuId,
+    pub running: bool,
+    pub allowed: Option<CpuSet>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cgroup {
+    pub path: Text,
+    /// The effective cpuset, where the controller is in use.
+    pub cpus: Option<CpuSet>,
+}
+
+impl Cgroup {
+    /// What an operator calls it: the pod, the batch job or the systemd unit.
+    pub fn owner(&self) -> Option<String> {
+        let names = || self.path.split('/').filter(|name| !name.is_empty());
+        let pod = names().filter(|_| self.path.contains("kubepods")).find_map(|name| {
+            let uid = name.rsplit_once("-pod").map(|(_, uid)| uid).or(name.strip_prefix("pod"))?;
+            Some(format!("pod {}", uid.trim_end_matches(".slice").replace('_', "-")))
+        });
+        let job = || names().find_map(|name| Some(format!("job {}", name.strip_prefix("job_")?)));
+        let unit = || names().rfind(|name| name.ends_with(".service") || name.ends_with(".scope"));
+        pod.or_else(job).or_else(|| unit().or(names().next_back()).map(From::from))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pages {
+    Located(Placement),
+    /// With the reason and the remedy.
+    Unreadable(Text),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Placement {
+    pub read_ns: u64,
+    pub nodes: BTreeMap<NodeId, NodePages>,
+    /// The memory policy that covers most of the process's own pages.
+    pub policy: Option<Text>,
+}
+
+/// Resident bytes on one node. The first four are numastat's rows, and add up to the total.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodePages {
+    pub huge: u64,
+    pub heap: u64,
+    pub stack: u64,
+    pub private: u64,
+    /// All but libraries and shared file cache, which lie wherever they were first read.
+    pub own: u64,
+}
+
+impl NodePages {
+    pub fn plus(self, other: Self) -> Self {
+        let sum = |field: fn(&Self) -> u64| field(&self).saturating_add(field(&other));
+        Self {
+            huge: sum(|p| p.huge),
+            heap: sum(|p| p.heap),
+            stack: sum(|p| p.stack),
+            private: sum(|p| p.private),
+            own: sum(|p| p.own),
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        [self.huge, self.heap, self.stack, self.private].into_iter().fold(0, u64::saturating_add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cgroup_is_named_by_its_pod_job_or_unit() {
+        for (path, owner) in [
+            ("/system.slice/postgresql.service", Some("postgresql.service")),
+            ("/machine.slice/machine-qemu.scope/libvirt/vcpu0", Some("machine-qemu.scope")),
+            ("/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1a_2b.slice/cri.scope", Some("pod 1a-2b")),
+            ("/kubepods/burstable/pod1a-2b/0f3", Some("pod 1a-2b")),
+            ("/system.slice/slurmstepd.scope/job_4711/step_0", Some("job 4711")),
+            ("/batch/night", Some("night")),
+            ("/", None),
+        ] {
+            assert_eq!(Cgroup { path: path.into(), cpus: None }.owner().as_deref(), owner, "{path}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! A machine's files as a folder: `/` for the live host, or an unpacked capture.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use super::{CPU_DIR, Files, LARGEST_FILE, SysrootError, only_machine};
+
+pub struct Folder {
+    root: PathBuf,
+}
+
+impl Folder {
+    pub fn at(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    /// Takes `path` itself, or the one folder in it that holds a machine.
+    pub fn find_machine(path: &Path) -> Result<Self, SysrootError> {
+        let outer = Self::at(path.to_owned());
+        if path.join(CPU_DIR).is_dir() {
+            return Ok(outer);
+        }
+        if fs::read_dir(path).map_err(SysrootError::Unreadable)?.next().is_none() {
+            return Err(SysrootError::Empty);
+        }
+        let mut names = outer.list("");
+        names.retain(|name| path.join(name).join(CPU_DIR).is_dir());
+        Ok(Self::at(path.join(only_machine(names)?)))
+    }
+}
+
+impl Files for Folder {
+    fn read(&self, path: &str) -> Option<Vec<u8>> {
+        // Without the flag, a pipe in a file's place would block for ever.
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.root.join(path)).ok()?;
+        let mut bytes = Vec::with_capacity(512);
+        file.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
+        Some(bytes)
+    }
+
+    fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
+    fn link_target(&self, path: &str) -> Option<PathBuf> {
+        fs::read_link(self.root.join(path)).ok()
+    }
+}

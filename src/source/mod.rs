@@ -1,0 +1,109 @@
+//! The bytes of `/proc` and `/sys`: of the live host, of a folder or of an archive.
+//! Paths are relative to the machine's root. A file that cannot be read is simply absent.
+
+mod archive;
+mod decompress;
+mod folder;
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fs, io};
+
+use archive::Archive;
+use folder::Folder;
+
+use crate::ids::{Id, IdSet};
+
+pub const CPU_DIR: &str = "sys/devices/system/cpu";
+pub const NODE_DIR: &str = "sys/devices/system/node";
+
+/// `/proc/interrupts` of a large host, the longest file of interest, has about 17 MB.
+const LARGEST_FILE: u64 = 64 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SysrootError {
+    #[error("{0}; give a folder or a tar archive that holds sys/ and proc/")]
+    Unreadable(io::Error),
+    #[error("it is empty; give a folder or a tar archive that holds sys/ and proc/")]
+    Empty,
+    #[error("it is not a tar archive (plain, gzip, bzip2, xz or zstd); unpack it and give the folder")]
+    NotAnArchive,
+    #[error("the archive is cut short or damaged ({0}); copy it again")]
+    Damaged(io::Error),
+    #[error("the archive holds more than {0}; unpack it and give the folder")]
+    TooLarge(&'static str),
+    #[error("it holds no {CPU_DIR}; capture the machine with hwloc-gather-topology or sos report")]
+    NoMachine,
+    #[error("it holds several machines ({0} and {1}); give the folder of one")]
+    SeveralMachines(String, String),
+}
+
+trait Files: Send + Sync {
+    fn read(&self, path: &str) -> Option<Vec<u8>>;
+    fn list(&self, folder: &str) -> Vec<String>;
+    fn link_target(&self, path: &str) -> Option<PathBuf>;
+}
+
+pub struct Source(Box<dyn Files>);
+
+impl Source {
+    pub fn live() -> Self {
+        Self(Box::new(Folder::at("/".into())))
+    }
+
+    /// Opens another machine's files, which may lie within a top folder.
+    pub fn sysroot(path: &Path) -> Result<Self, SysrootError> {
+        if fs::metadata(path).map_err(SysrootError::Unreadable)?.is_dir() {
+            return Ok(Self(Box::new(Folder::find_machine(path)?)));
+        }
+        let file = fs::File::open(path).map_err(SysrootError::Unreadable)?;
+        Ok(Self(Box::new(Archive::read(file)?)))
+    }
+
+    /// A machine made of the given paths and contents.
+    #[cfg(test)]
+    pub fn of<P: Into<String>, C: Into<Vec<u8>>>(files: impl IntoIterator<Item = (P, C)>) -> Self {
+        Self(Box::new(Archive::of(files)))
+    }
+
+    /// The file without the white space around it, and without the NUL bytes that pad some captures.
+    pub fn text(&self, path: &str) -> Option<String> {
+        let bytes = self.0.read(path)?;
+        let content = bytes.split(|&byte| byte == 0).next()?;
+        Some(String::from_utf8_lossy(content).trim_start_matches('\u{feff}').trim().to_owned())
+    }
+
+    pub fn parse<T: FromStr>(&self, path: &str) -> Option<T> {
+        self.text(path)?.parse().ok()
+    }
+
+    /// A set from its list file or, on old kernels, from its mask file.
+    pub fn list_or_mask<T: Id>(&self, list: &str, mask: &str) -> Option<IdSet<T>> {
+        self.parse(list).or_else(|| IdSet::from_mask(&self.text(mask)?).ok())
+    }
+
+    /// The numbers of a folder's entries that are named like `cpu12`.
+    pub fn numbered<T: Id>(&self, folder: &str, prefix: &str) -> IdSet<T> {
+        self.list(folder).iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).map(T::new).collect()
+    }
+
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        self.0.list(folder)
+    }
+
+    /// The last component of what a symbolic link points to.
+    pub fn link_name(&self, path: &str) -> Option<String> {
+        Some(self.0.link_target(path)?.file_name()?.to_str()?.to_owned())
+    }
+}
+
+/// The one machine among the folders that hold one.
+fn only_machine(mut roots: Vec<String>) -> Result<String, SysrootError> {
+    roots.sort();
+    let mut roots = roots.into_iter();
+    match (roots.next(), roots.next()) {
+        (None, _) => Err(SysrootError::NoMachine),
+        (Some(only), None) => Ok(only),
+        (Some(one), Some(other)) => Err(SysrootError::SeveralMachines(one, other)),
+    }
+}

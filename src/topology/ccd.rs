@@ -1,0 +1,77 @@
+//! Finds each CPU's CCD by the first rule that applies. Where none does, the tree has no CCDs.
+
+use std::collections::{HashMap, HashSet};
+
+use super::generation::{CcdClue, Generation};
+use super::inventory::{CpuFacts, Inventory};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CcdRule {
+    Cpuid(u8),
+    Dies,
+    Generation(CcdClue),
+}
+
+impl CcdRule {
+    pub fn choose(inventory: &Inventory) -> Option<Self> {
+        let processor = &inventory.processor;
+        // The dies of an Opteron are no CCDs, but a guest's are, whichever model it was given.
+        if !(processor.is_zen() || processor.is_amd() && processor.is_virtual()) {
+            return None;
+        }
+        // A guest shows the host's model over a made-up topology, so its generation proves nothing.
+        let generation = Generation::of(processor).filter(|_| !processor.is_virtual());
+        let rules = [
+            inventory.ccd_shift.map(|shift| (Self::Cpuid(shift), usize::MAX)),
+            has_dies(&inventory.cpus).then_some((Self::Dies, usize::MAX)),
+            generation.map(|generation| (Self::Generation(generation.clue), generation.ccxs_per_ccd)),
+        ];
+        rules
+            .into_iter()
+            .flatten()
+            .find(|&(rule, most_ccxs)| rule.fits(&inventory.cpus, most_ccxs))
+            .map(|(rule, _)| rule)
+    }
+
+    /// A number that CPUs of one package share exactly when they are on one CCD.
+    pub fn key(self, facts: &CpuFacts) -> Option<u32> {
+        match self {
+            Self::Cpuid(shift) | Self::Generation(CcdClue::ApicId(shift)) => facts.apic_id?.checked_shr(shift.into()),
+            Self::Dies => Some(facts.die?.leader.0),
+            Self::Generation(CcdClue::L3) => Some(facts.l3?.leader.0),
+            Self::Generation(CcdClue::CoreId(shift)) => facts.core?.kernel_id?.checked_shr(shift.into()),
+        }
+    }
+
+    /// The input that the rule rests on, as reports name it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpuid(_) => "cpuid",
+            Self::Dies => "die_cpus_list",
+            Self::Generation(CcdClue::L3) => "l3",
+            Self::Generation(CcdClue::ApicId(_)) => "apicid",
+            Self::Generation(CcdClue::CoreId(_)) => "core_id",
+        }
+    }
+
+    /// Whether the rule places every CPU, splits no L3 and overfills no CCD.
+    fn fits(self, cpus: &[CpuFacts], most_ccxs: usize) -> bool {
+        let mut ccd_of_l3 = HashMap::new();
+        let mut l3s_of_ccd: HashMap<_, HashSet<_>> = HashMap::new();
+        cpus.iter().all(|facts| {
+            let Some(ccd) = self.key(facts) else { return false };
+            let Some(l3) = facts.l3.map(|l3| l3.leader) else { return true };
+            let package = facts.package.map(|package| package.leader);
+            let l3s = l3s_of_ccd.entry((package, ccd)).or_default();
+            l3s.insert(l3);
+            l3s.len() <= most_ccxs && *ccd_of_l3.entry((package, l3)).or_insert(ccd) == ccd
+        })
+    }
+}
+
+/// Kernels that do not know the CCDs report each package as one die.
+fn has_dies(cpus: &[CpuFacts]) -> bool {
+    let mut first_die = HashMap::new();
+    let mut dies = cpus.iter().filter_map(|facts| Some((facts.package?.leader, facts.die?.leader)));
+    dies.any(|(package, die)| *first_die.entry(package).or_insert(die) != die)
+}

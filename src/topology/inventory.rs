@@ -1,0 +1,177 @@
+//! The facts that the tree is built from, as the machine's files state them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::cpuinfo::{CpuInfo, Processor};
+use super::node::{self, Node};
+use crate::ids::{CpuId, CpuSet};
+use crate::source::{CPU_DIR, Source};
+
+/// Something that several CPUs share: a package, a die, an L3 or a core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shared {
+    /// The first of its CPUs that was seen, which names it. The kernel's ids repeat or are missing.
+    pub leader: CpuId,
+    pub kernel_id: Option<u32>,
+    /// The size of a cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CpuFacts {
+    pub cpu: CpuId,
+    pub apic_id: Option<u32>,
+    pub package: Option<Shared>,
+    pub die: Option<Shared>,
+    pub l3: Option<Shared>,
+    pub core: Option<Shared>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inventory {
+    pub processor: Processor,
+    /// From CPUID, so only known on the live machine.
+    pub ccd_shift: Option<u8>,
+    pub present: CpuSet,
+    pub online: CpuSet,
+    pub isolated: CpuSet,
+    pub nohz_full: CpuSet,
+    /// Every CPU that has been online, in the order of discovery. That order gives the parts their numbers,
+    /// so they keep them when CPUs come and go.
+    pub cpus: Vec<CpuFacts>,
+    pub nodes: Vec<Node>,
+    /// lxcfs renumbers the CPUs in `/proc`, so that nothing there can be matched to sysfs.
+    pub proc_renumbered: bool,
+}
+
+impl Inventory {
+    pub fn discover(source: &Source, ccd_shift: Option<u8>) -> Self {
+        let cpu_list = |name| source.parse::<CpuSet>(&format!("{CPU_DIR}/{name}"));
+        let mounts = source.text("proc/self/mountinfo").unwrap_or_default();
+        let mut inventory = Self {
+            ccd_shift,
+            isolated: cpu_list("isolated").unwrap_or_default(),
+            nohz_full: cpu_list("nohz_full").unwrap_or_default(),
+            proc_renumbered: mounts.lines().any(|line| line.contains("fuse.lxcfs") && line.contains(" /proc/")),
+            ..Self::default()
+        };
+        inventory.refresh(source);
+        inventory
+    }
+
+    /// Catches up with CPUs and nodes that came or went. An offline CPU has no files, so its facts are kept.
+    pub fn refresh(&mut self, source: &Source) {
+        let folders: CpuSet = source.numbered(CPU_DIR, "cpu");
+        let info = CpuInfo::parse(&source.text("proc/cpuinfo").unwrap_or_default());
+        if self.cpus.is_empty() {
+            self.processor = info.processor;
+        }
+        self.online = match source.parse::<CpuSet>(&format!("{CPU_DIR}/online")) {
+            Some(online) if !online.is_empty() && !self.proc_renumbered => online,
+            _ if folders.is_empty() => info.apic_ids.keys().copied().collect(),
+            _ => folders.iter().filter(|cpu| source.parse(&format!("{CPU_DIR}/cpu{cpu}/online")) != Some(0)).collect(),
+        };
+        self.present = &source.parse(&format!("{CPU_DIR}/present")).unwrap_or(folders) | &self.online;
+
+        let known: CpuSet = self.cpus.iter().map(|facts| facts.cpu).collect();
+        let mut reader = FactReader::new(source, self);
+        let mut newcomers: Vec<CpuFacts> = (&self.online - &known).iter().map(|cpu| reader.read(cpu)).collect();
+        if self.cpus.iter().any(|facts| facts.package.is_some()) {
+            // A CPU counts as online a moment before its files appear. The next refresh will find them.
+            let unready = newcomers.extract_if(.., |facts| facts.package.is_none() || facts.core.is_none());
+            self.online = &self.online - &unready.map(|facts| facts.cpu).collect();
+        }
+        for facts in newcomers.iter_mut().filter(|_| !self.proc_renumbered) {
+            facts.apic_id = info.apic_ids.get(&facts.cpu).copied().flatten();
+        }
+        self.cpus.extend(newcomers);
+        self.nodes = node::read_all(source, &(&self.present - &self.online));
+    }
+}
+
+/// The things of one kind that are known so far, by CPU. Each list is read once, not once for each CPU in it.
+struct Sharing(HashMap<CpuId, Shared>);
+
+impl Sharing {
+    fn known(cpus: &[CpuFacts], pick: fn(&CpuFacts) -> Option<Shared>) -> Self {
+        Self(cpus.iter().filter_map(|facts| Some((facts.cpu, pick(facts)?))).collect())
+    }
+
+    fn find(&mut self, cpu: CpuId, read: impl FnOnce() -> Option<(CpuSet, Shared)>) -> Option<Shared> {
+        if let Some(&shared) = self.0.get(&cpu) {
+            return Some(shared);
+        }
+        let (members, fresh) = read()?;
+        let shared = members.iter().find_map(|member| self.0.get(&member).copied()).unwrap_or(fresh);
+        for member in members.iter().chain([cpu]) {
+            self.0.entry(member).or_insert(shared);
+        }
+        Some(shared)
+    }
+}
+
+struct FactReader<'a> {
+    source: &'a Source,
+    online: CpuSet,
+    packages_by_id: BTreeMap<u32, Shared>,
+    packages: Sharing,
+    dies: Sharing,
+    l3s: Sharing,
+    cores: Sharing,
+}
+
+impl<'a> FactReader<'a> {
+    fn new(source: &'a Source, inventory: &Inventory) -> Self {
+        let cpus = &inventory.cpus;
+        let packages = cpus.iter().filter_map(|facts| facts.package);
+        Self {
+            source,
+            online: inventory.online.clone(),
+            packages_by_id: packages.filter_map(|package| Some((package.kernel_id?, package))).collect(),
+            packages: Sharing::known(cpus, |facts| facts.package),
+            dies: Sharing::known(cpus, |facts| facts.die),
+            l3s: Sharing::known(cpus, |facts| facts.l3),
+            cores: Sharing::known(cpus, |facts| facts.core),
+        }
+    }
+
+    fn read(&mut self, cpu: CpuId) -> CpuFacts {
+        let (source, online) = (self.source, &self.online);
+        let folder = format!("{CPU_DIR}/cpu{cpu}/topology");
+        // An id that the firmware did not give reads as -1, which parses as none.
+        let id = |name| source.parse::<u32>(&format!("{folder}/{name}"));
+        let group = |names: &[&str], id_name| {
+            let read = |name| source.list_or_mask(&format!("{folder}/{name}_list"), &format!("{folder}/{name}"));
+            let members = &names.iter().find_map(read)? & online;
+            Some((members, Shared { leader: cpu, kernel_id: id(id_name), bytes: None }))
+        };
+        let package = match id("physical_package_id") {
+            Some(id) => {
+                Some(*self.packages_by_id.entry(id).or_insert(Shared { leader: cpu, kernel_id: Some(id), bytes: None }))
+            }
+            None => self.packages.find(cpu, || group(&["package_cpus", "core_siblings"], "physical_package_id")),
+        };
+        CpuFacts {
+            cpu,
+            apic_id: None,
+            package,
+            die: self.dies.find(cpu, || group(&["die_cpus"], "die_id")),
+            l3: self.l3s.find(cpu, || read_l3(source, cpu).map(|(members, l3)| (&members & online, l3))),
+            core: self.cores.find(cpu, || group(&["thread_siblings", "core_cpus"], "core_id")),
+        }
+    }
+}
+
+fn read_l3(source: &Source, cpu: CpuId) -> Option<(CpuSet, Shared)> {
+    let mut folders = [3, 2, 4, 1, 0].into_iter().map(|index| format!("{CPU_DIR}/cpu{cpu}/cache/index{index}"));
+    let folder = folders.find(|folder| source.parse(&format!("{folder}/level")) == Some(3))?;
+    let members = source.list_or_mask(&format!("{folder}/shared_cpu_list"), &format!("{folder}/shared_cpu_map"))?;
+    let kib = source.text(&format!("{folder}/size")).and_then(|size| size.strip_suffix('K')?.parse::<u32>().ok());
+    let bytes = kib.map(|kib| u64::from(kib) << 10);
+    Some((members, Shared { leader: cpu, kernel_id: source.parse(&format!("{folder}/id")), bytes }))
+}

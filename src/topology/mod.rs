@@ -1,0 +1,220 @@
+//! The socket → CCD → CCX → core → thread tree. A level that the machine does not reveal is left out, not invented.
+
+mod ccd;
+mod cpuinfo;
+mod generation;
+mod inventory;
+mod node;
+mod outline;
+mod part;
+pub mod selector;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+
+use ccd::CcdRule;
+pub use cpuinfo::Processor;
+pub use generation::Generation;
+pub use inventory::Inventory;
+use inventory::Shared;
+pub use node::Node;
+pub use part::{Level, Part};
+
+use crate::ids::{CpuId, CpuSet, NodeId};
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Branch {
+    parent: Option<Part>,
+    children: Vec<Part>,
+    cpus: CpuSet,
+    kernel_id: Option<u32>,
+    l3_bytes: Option<u64>,
+    /// The lowest APIC id within, which orders parts as the hardware does.
+    apic_id: Option<u32>,
+}
+
+/// A pure function of its [`Inventory`]. It never changes; hotplug makes a new one.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Topology {
+    inventory: Inventory,
+    ccd_rule: Option<CcdRule>,
+    branches: BTreeMap<Part, Branch>,
+    node_of_cpu: HashMap<CpuId, NodeId>,
+    no_cpus: CpuSet,
+}
+
+impl Topology {
+    pub fn new(inventory: Inventory) -> Self {
+        let ccd_rule = CcdRule::choose(&inventory);
+        let mut branches = grow_branches(&inventory, ccd_rule);
+        roll_up(&mut branches);
+        branches.entry(Part::Machine).or_default().cpus = inventory.present.clone();
+        let node_of_cpu = inventory.nodes.iter().flat_map(|node| node.cpus.iter().map(|cpu| (cpu, node.id))).collect();
+        Self { inventory, ccd_rule, branches, node_of_cpu, no_cpus: CpuSet::default() }
+    }
+
+    pub fn inventory(&self) -> &Inventory {
+        &self.inventory
+    }
+
+    pub fn processor(&self) -> &Processor {
+        &self.inventory.processor
+    }
+
+    pub fn online(&self) -> &CpuSet {
+        &self.inventory.online
+    }
+
+    pub fn offline(&self) -> CpuSet {
+        &self.inventory.present - self.online()
+    }
+
+    /// The CPUs that have a place in the tree: those that have been online while epyctop watched.
+    pub fn placed(&self) -> CpuSet {
+        self.inventory.cpus.iter().map(|facts| facts.cpu).collect()
+    }
+
+    /// An offline CPU has no topology, so the parts after its own may be numbered otherwise than usual.
+    pub fn numbering_warning(&self) -> Option<String> {
+        let unplaced = &self.inventory.present - &self.placed();
+        (!unplaced.is_empty())
+            .then(|| format!("CPU {unplaced} is offline, which can shift the numbers of cores and CCDs"))
+    }
+
+    /// What told the CCDs apart, if anything did.
+    pub fn ccd_source(&self) -> Option<&'static str> {
+        self.ccd_rule.map(CcdRule::name)
+    }
+
+    /// The parts of one level, by rising number.
+    pub fn parts(&self, level: Level) -> impl DoubleEndedIterator<Item = Part> + '_ {
+        self.branches.range(level.part(0)..=level.part(u32::MAX)).map(|(&part, _)| part)
+    }
+
+    pub fn count(&self, level: Level) -> usize {
+        self.parts(level).count()
+    }
+
+    /// Offline CPUs included. Empty for a part that the machine does not have.
+    pub fn cpus_of(&self, part: Part) -> &CpuSet {
+        self.branches.get(&part).map_or(&self.no_cpus, |branch| &branch.cpus)
+    }
+
+    pub fn online_in(&self, part: Part) -> CpuSet {
+        self.cpus_of(part) & self.online()
+    }
+
+    pub fn children(&self, part: Part) -> &[Part] {
+        self.branches.get(&part).map_or(&[], |branch| &branch.children)
+    }
+
+    /// The part, its parent, and so on up to the machine.
+    pub fn lineage(&self, part: Part) -> impl Iterator<Item = Part> + '_ {
+        std::iter::successors(Some(part), |part| self.branches.get(part)?.parent)
+    }
+
+    pub fn containing(&self, cpu: CpuId, level: Level) -> Option<Part> {
+        self.lineage(Part::Cpu(cpu)).find(|part| part.level() == level)
+    }
+
+    pub fn node_of(&self, cpu: CpuId) -> Option<NodeId> {
+        self.node_of_cpu.get(&cpu).copied()
+    }
+
+    /// `physical_package_id`, `die_id`, the L3's `id` or `core_id`.
+    pub fn kernel_id(&self, part: Part) -> Option<u32> {
+        self.branches.get(&part)?.kernel_id
+    }
+
+    pub fn apic_id(&self, part: Part) -> Option<u32> {
+        self.branches.get(&part)?.apic_id
+    }
+
+    /// The sum of the L3 caches within the part.
+    pub fn l3_bytes(&self, part: Part) -> Option<u64> {
+        self.branches.get(&part)?.l3_bytes
+    }
+
+    /// The most online threads that any core has.
+    pub fn threads_per_core(&self) -> Option<usize> {
+        self.parts(Level::Core).map(|core| self.online_in(core).len()).max()
+    }
+
+    /// The shortest true name for a set of CPUs: `all`, `socket 1`, `CCD 2-3` or a plain list.
+    pub fn describe(&self, cpus: &CpuSet) -> String {
+        let cpus = cpus & self.online();
+        if cpus.is_empty() {
+            return "none".to_owned();
+        }
+        if &cpus == self.online() {
+            return "all".to_owned();
+        }
+        let exactly = |level: Level| {
+            let touched: Vec<Part> = self.parts(level).filter(|&part| self.cpus_of(part).intersects(&cpus)).collect();
+            let covered = &CpuSet::union_of(touched.iter().map(|&part| self.cpus_of(part))) & self.online();
+            let numbers: crate::ids::IdSet<u32> = touched.iter().map(|part| part.number()).collect();
+            // Some guests have a socket for each CPU, where the CPUs' own numbers say more.
+            (covered == cpus && touched.len() < cpus.len()).then(|| format!("{} {numbers}", level.noun()))
+        };
+        [Level::Socket, Level::Ccd, Level::Ccx].into_iter().find_map(exactly).unwrap_or_else(|| cpus.to_string())
+    }
+
+    /// The list, and its name if it has one: `12-15 (CCD 3)`.
+    pub fn describe_in_full(&self, cpus: &CpuSet) -> String {
+        let (list, name) = ((cpus & self.online()).to_string(), self.describe(cpus));
+        if list == name || list.is_empty() { name } else { format!("{list} ({name})") }
+    }
+}
+
+/// Hangs each CPU into the tree, and numbers each part when its first CPU arrives.
+fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<Part, Branch> {
+    let mut branches = BTreeMap::from([(Part::Machine, Branch::default())]);
+    // Keyed within the parent, so that even a made-up topology nests.
+    let mut parts: HashMap<(Part, Level, u32), Part> = HashMap::new();
+    let mut counts: HashMap<Level, u32> = HashMap::new();
+    for facts in &inventory.cpus {
+        if branches.contains_key(&Part::Cpu(facts.cpu)) {
+            continue;
+        }
+        let die = facts.die.filter(|_| ccd_rule == Some(CcdRule::Dies));
+        let leader = |shared: Option<Shared>| shared.map(|shared| shared.leader.0);
+        let path = [
+            (Level::Socket, leader(facts.package), facts.package),
+            (Level::Ccd, ccd_rule.and_then(|rule| rule.key(facts)), die),
+            (Level::Ccx, leader(facts.l3), facts.l3),
+            (Level::Core, leader(facts.core), facts.core),
+            (Level::Cpu, Some(facts.cpu.0), None),
+        ];
+        let mut parent = Part::Machine;
+        for (level, key, shared) in path {
+            let Some(key) = key else { continue };
+            parent = *parts.entry((parent, level, key)).or_insert_with(|| {
+                let count = counts.entry(level).or_default();
+                let part = level.part(if level == Level::Cpu { key } else { *count });
+                *count += 1;
+                let (kernel_id, l3_bytes) = shared.map_or((None, None), |shared| (shared.kernel_id, shared.bytes));
+                branches.insert(part, Branch { parent: Some(parent), kernel_id, l3_bytes, ..Branch::default() });
+                branches.entry(parent).or_default().children.push(part);
+                part
+            });
+        }
+        let leaf = branches.entry(parent).or_default();
+        (leaf.cpus, leaf.apic_id) = (CpuSet::single(facts.cpu), facts.apic_id);
+    }
+    branches
+}
+
+/// Gives each part the sums of its children, from the bottom up.
+fn roll_up(branches: &mut BTreeMap<Part, Branch>) {
+    let inner: Vec<Part> = branches.keys().rev().filter(|part| part.level() != Level::Cpu).copied().collect();
+    for part in inner {
+        let Some(mut branch) = branches.remove(&part) else { continue };
+        branch.children.sort_unstable();
+        let children = || branch.children.iter().filter_map(|child| branches.get(child));
+        branch.cpus = CpuSet::union_of(children().map(|child| &child.cpus));
+        branch.apic_id = children().filter_map(|child| child.apic_id).min();
+        branch.l3_bytes = branch.l3_bytes.or(children().filter_map(|child| child.l3_bytes).reduce(u64::saturating_add));
+        branches.insert(part, branch);
+    }
+}

@@ -1,0 +1,111 @@
+//! NUMA nodes, which lie over the tree, and the firmware setting that they reveal.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::generation::Generation;
+use super::{Level, Topology};
+use crate::ids::{CpuSet, NodeId, NodeSet};
+use crate::source::{CPU_DIR, NODE_DIR, Source};
+
+/// Firmware gives nodes of one socket 11 or 12, and those of another at least 20.
+const OTHER_SOCKET_DISTANCE: u32 = 20;
+/// The kernel's own limit.
+const MOST_NODES: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub id: NodeId,
+    /// Offline CPUs included. Empty for a node of memory alone, such as CXL.
+    pub cpus: CpuSet,
+    pub has_memory: bool,
+    pub distances: BTreeMap<NodeId, u32>,
+}
+
+pub fn read_all(source: &Source, offline: &CpuSet) -> Vec<Node> {
+    let ids: NodeSet = source.numbered(NODE_DIR, "node");
+    let with_memory = source.parse::<NodeSet>(&format!("{NODE_DIR}/has_memory"));
+    // An offline CPU leaves its node's list, but keeps a link to it.
+    let homes: Vec<_> =
+        offline.iter().map(|cpu| (cpu, source.numbered(&format!("{CPU_DIR}/cpu{cpu}"), "node").first())).collect();
+    let read = |id: NodeId| {
+        let folder = format!("{NODE_DIR}/node{id}");
+        let listed = source.list_or_mask(&format!("{folder}/cpulist"), &format!("{folder}/cpumap")).unwrap_or_default();
+        let linked = homes.iter().filter(|(_, home)| *home == Some(id)).map(|&(cpu, _)| cpu).collect();
+        let row = source.text(&format!("{folder}/distance")).unwrap_or_default();
+        let row: Vec<u32> = row.split_whitespace().map_while(|distance| distance.parse().ok()).collect();
+        // The row has no labels, so one of another length cannot be matched to the nodes.
+        let distances = if row.len() == ids.len() { ids.iter().zip(row).collect() } else { BTreeMap::new() };
+        let has_memory = with_memory.as_ref().is_none_or(|nodes| nodes.contains(id));
+        Node { id, cpus: &listed | &linked, has_memory, distances }
+    };
+    ids.iter().take(MOST_NODES).map(read).collect()
+}
+
+/// How an EPYC's firmware divides the machine. No file names it, so it is inferred from the nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NumaMode {
+    /// Nodes per socket; 0 means one node for both.
+    Nps(usize),
+    NodePerL3,
+    /// Naples, which has no NPS setting.
+    NodePerDie,
+}
+
+impl fmt::Display for NumaMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nps(nodes) => write!(f, "NPS{nodes}"),
+            Self::NodePerL3 => f.write_str("L3 as NUMA"),
+            Self::NodePerDie => f.write_str("node per die"),
+        }
+    }
+}
+
+impl Topology {
+    pub fn nodes(&self) -> &[Node] {
+        &self.inventory.nodes
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes().iter().find(|node| node.id == id)
+    }
+
+    pub fn nodes_of(&self, cpus: &CpuSet) -> NodeSet {
+        self.nodes().iter().filter(|node| node.cpus.intersects(cpus)).map(|node| node.id).collect()
+    }
+
+    /// Where the CPUs of a node get their memory: there, or on the nearest node that has some.
+    pub fn memory_node_for(&self, id: NodeId) -> Option<NodeId> {
+        let node = self.node(id)?;
+        if node.has_memory {
+            return Some(id);
+        }
+        let candidates = self.nodes().iter().filter(|other| other.has_memory);
+        candidates.filter_map(|other| Some((*node.distances.get(&other.id)?, other.id))).min().map(|(_, id)| id)
+    }
+
+    /// None on other processors, and in a guest, whose nodes say nothing about the host's firmware.
+    pub fn numa_mode(&self) -> Option<NumaMode> {
+        let processor = self.processor();
+        let generation = Generation::of_epyc(processor).filter(|_| !processor.is_virtual())?;
+        let socket = self.cpus_of(self.parts(Level::Socket).next()?);
+        let home = self.nodes().iter().find(|node| node.cpus.intersects(socket))?;
+        // A node whose CPUs are all offline is in no socket of the tree, but its distance gives it away.
+        let placed = self.placed();
+        let is_near = |node: &Node| home.distances.get(&node.id).is_some_and(|&far| far < OTHER_SOCKET_DISTANCE);
+        let is_dark = |node: &Node| !node.cpus.is_empty() && !node.cpus.intersects(&placed);
+        let in_socket = |node: &&Node| node.cpus.intersects(socket) || (is_dark(node) && is_near(node));
+        let spanned = |level| self.parts(level).filter(|&part| self.cpus_of(part).intersects(&home.cpus)).count();
+        match self.nodes().iter().filter(in_socket).count() {
+            _ if spanned(Level::Socket) > 1 => Some(NumaMode::Nps(0)),
+            4 if generation.is_naples() => Some(NumaMode::NodePerDie),
+            _ if generation.is_naples() => None,
+            nodes @ (1 | 2 | 4) => Some(NumaMode::Nps(nodes)),
+            _ => (spanned(Level::Ccx) == 1).then_some(NumaMode::NodePerL3),
+        }
+    }
+}

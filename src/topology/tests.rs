@@ -1,0 +1,113 @@
+//! The rules of the tree, on small machines. `tests/topology.rs` checks whole modelled EPYCs.
+
+use super::*;
+use crate::source::Source;
+use crate::testing::{Sketch, cpus};
+
+fn groups(topology: &Topology, level: Level) -> Vec<String> {
+    topology.parts(level).map(|part| topology.cpus_of(part).to_string()).collect()
+}
+
+const PER_L3: [&str; 4] = ["0-3,16-19", "4-7,20-23", "8-11,24-27", "12-15,28-31"];
+const PER_SOCKET: [&str; 2] = ["0-7,16-23", "8-15,24-31"];
+
+#[test]
+fn cpuid_comes_before_dies_and_dies_before_the_generation() {
+    let sketch = Sketch { l3s_per_die: 1, ..Sketch::default() };
+    let by_cpuid = Topology::new(Inventory::discover(&sketch.source(), Some(5)));
+    assert_eq!(
+        (by_cpuid.ccd_source(), groups(&by_cpuid, Level::Ccd)),
+        (Some("cpuid"), PER_SOCKET.map(From::from).into())
+    );
+    assert_eq!(sketch.topology().ccd_source(), Some("die_cpus_list"));
+    assert_eq!(Sketch::default().topology().ccd_source(), Some("l3"));
+}
+
+#[test]
+fn a_rule_that_splits_an_l3_is_passed_over() {
+    let topology = Topology::new(Inventory::discover(&Sketch::default().source(), Some(2)));
+    assert_eq!(topology.ccd_source(), Some("l3"));
+    assert_eq!(groups(&topology, Level::Ccd), PER_L3);
+}
+
+#[test]
+fn bergamo_pairs_its_ccxs_by_apic_id() {
+    let topology = Sketch { model: 0xa0, ..Sketch::default() }.topology();
+    assert_eq!(groups(&topology, Level::Ccd), PER_SOCKET);
+    assert_eq!(groups(&topology, Level::Ccx), PER_L3);
+    assert_eq!(topology.l3_bytes(Level::Ccd.part(0)), Some(64 << 20));
+}
+
+#[test]
+fn no_ccd_is_invented_for_guests_other_vendors_or_unknown_models() {
+    for sketch in [
+        Sketch { flags: "hypervisor", ..Sketch::default() },
+        Sketch { vendor: "GenuineIntel", l3s_per_die: 1, ..Sketch::default() },
+        Sketch { family: 0x15, l3s_per_die: 1, ..Sketch::default() },
+        Sketch { family: 0x1b, ..Sketch::default() },
+    ] {
+        let topology = sketch.topology();
+        assert_eq!((topology.count(Level::Ccd), topology.numa_mode()), (0, None));
+        assert_eq!(topology.children(Level::Socket.part(1)), [Level::Ccx.part(2), Level::Ccx.part(3)]);
+    }
+}
+
+#[test]
+fn an_amd_guests_dies_are_ccds() {
+    let topology = Sketch { flags: "hypervisor", l3s_per_die: 1, ..Sketch::default() }.topology();
+    assert_eq!(groups(&topology, Level::Ccd), PER_L3);
+}
+
+#[test]
+fn parts_keep_their_numbers_while_cpus_come_and_go() {
+    let with_offline = |offline| Sketch { offline, ..Sketch::default() }.source();
+    let mut inventory = Inventory::discover(&with_offline("4-7,20-23,16"), None);
+    inventory.refresh(&with_offline("8-11,24-27"));
+    let topology = Topology::new(inventory);
+    assert_eq!(groups(&topology, Level::Ccd), [PER_L3[0], PER_L3[2], PER_L3[3], PER_L3[1]]);
+    assert_eq!(topology.cpus_of(Level::Core.part(0)), &cpus("0,16"));
+    assert_eq!(topology.offline(), cpus("8-11,24-27"));
+}
+
+#[test]
+fn a_cpu_whose_files_have_not_appeared_yet_is_not_placed() {
+    let mut inventory = Inventory::discover(&Sketch { offline: "5", ..Sketch::default() }.source(), None);
+    let extra = &[("sys/devices/system/cpu/online", "0-31")];
+    inventory.refresh(&Sketch { offline: "5", extra, ..Sketch::default() }.source());
+    assert!(!inventory.online.contains(CpuId(5)));
+    inventory.refresh(&Sketch::default().source());
+    assert_eq!(Topology::new(inventory).containing(CpuId(5), Level::Ccd), Some(Level::Ccd.part(1)));
+}
+
+#[test]
+fn a_node_without_memory_names_the_nearest_with_some() {
+    let extra = &[("sys/devices/system/node/has_memory", "0,2")];
+    let topology = Sketch { extra, ..Sketch::default() }.topology();
+    assert_eq!(topology.memory_node_for(NodeId(1)), Some(NodeId(0)));
+    assert_eq!(topology.memory_node_for(NodeId(2)), Some(NodeId(2)));
+}
+
+#[test]
+fn under_lxcfs_nothing_is_taken_from_the_renumbered_files() {
+    let extra = &[
+        ("proc/self/mountinfo", "1 2 0:3 /proc/stat /proc/stat rw - fuse.lxcfs lxcfs rw"),
+        ("sys/devices/system/cpu/online", "0-1"),
+    ];
+    let topology = Sketch { extra, ..Sketch::default() }.topology();
+    assert_eq!((topology.online(), topology.apic_id(Part::Cpu(CpuId(1)))), (&cpus("0-31"), None));
+}
+
+#[test]
+fn without_sysfs_the_cpus_hang_directly_under_the_machine() {
+    let topology =
+        Topology::new(Inventory::discover(&Source::of([("proc/cpuinfo", "processor: 0\nprocessor: 2")]), None));
+    assert_eq!(topology.children(Part::Machine), [Part::Cpu(CpuId(0)), Part::Cpu(CpuId(2))]);
+}
+
+#[test]
+fn sets_are_described_by_the_largest_parts_that_match_exactly() {
+    let topology = Sketch::default().topology();
+    for (list, words) in [("0-31", "all"), ("8-15,24-31", "socket 1"), ("4-11,20-27", "CCD 1-2"), ("4-7", "4-7")] {
+        assert_eq!(topology.describe(&cpus(list)), words);
+    }
+}

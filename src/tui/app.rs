@@ -1,0 +1,183 @@
+//! The state of the screen. It does no input or output: what must happen outside, it asks for as an [`Effect`].
+
+use jiff::tz::TimeZone;
+use ratatui::layout::Size;
+
+use super::chrome;
+use super::theme::Theme;
+use super::views::map::MapView;
+use super::views::page::{Page, Section};
+use super::views::picker::Picker;
+use super::views::processes::ProcessView;
+use super::views::tree::TreeView;
+use super::views::{Scene, Tab, View};
+use crate::feed::{Demand, Moment};
+use crate::ids::ProcessId;
+use crate::place::{Done, Plan};
+use crate::text::Text;
+
+pub struct Settings {
+    pub theme: Theme,
+    pub zone: TimeZone,
+    /// Why nothing may be pinned, if that is so.
+    pub read_only: Option<&'static str>,
+    /// The process to open on.
+    pub process: Option<ProcessId>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Effect {
+    Quit,
+    Suspend,
+    Repaint,
+    Resume,
+    Pin(Plan),
+    Undo,
+}
+
+pub(super) struct Message {
+    pub text: Text,
+    pub is_warning: bool,
+    /// It tells what was done to the machine, and so outlasts the next key.
+    pub stays: bool,
+}
+
+pub(super) struct Views {
+    pub tab: Tab,
+    pub tree: TreeView,
+    pub map: MapView,
+    pub processes: ProcessView,
+    /// Covers the tab.
+    pub picker: Option<Picker>,
+    /// Covers all else.
+    pub page: Option<Page>,
+}
+
+impl Views {
+    pub fn front(&self) -> &dyn View {
+        match (&self.page, &self.picker, self.tab) {
+            (Some(page), ..) => page,
+            (_, Some(picker), _) => picker,
+            (.., Tab::Tree) => &self.tree,
+            (.., Tab::Map) => &self.map,
+            (.., Tab::Processes) => &self.processes,
+        }
+    }
+
+    fn front_mut(&mut self) -> &mut dyn View {
+        match (&mut self.page, &mut self.picker, self.tab) {
+            (Some(page), ..) => page,
+            (_, Some(picker), _) => picker,
+            (.., Tab::Tree) => &mut self.tree,
+            (.., Tab::Map) => &mut self.map,
+            (.., Tab::Processes) => &mut self.processes,
+        }
+    }
+}
+
+pub struct App {
+    pub(super) settings: Settings,
+    pub(super) moment: Moment,
+    pub(super) size: Size,
+    pub(super) views: Views,
+    /// What has been typed after `/`.
+    pub(super) prompt: Option<String>,
+    pub(super) message: Option<Message>,
+    pub(super) is_paused: bool,
+}
+
+impl App {
+    pub fn new(settings: Settings, moment: Moment, size: Size) -> Self {
+        let (tree, map, processes, picker, page) = Default::default();
+        let mut views = Views { tab: Tab::Tree, tree, map, processes, picker, page };
+        if let Some(process) = settings.process {
+            views.tab = Tab::Processes;
+            views.processes.choose(process);
+        }
+        let mut app = Self { settings, moment, size, views, prompt: None, message: None, is_paused: false };
+        app.settle();
+        app
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    pub fn show(&mut self, moment: Moment) {
+        let chosen = self.views.processes.chosen().and_then(|id| self.moment.figures.process(id));
+        let ended = chosen.map(|chosen| &chosen.process).filter(|process| moment.figures.process(process.id).is_none());
+        if let Some(process) = ended.filter(|_| self.views.tab == Tab::Processes) {
+            self.say(format!("{} {} has ended", process.name, process.id.pid));
+        }
+        self.moment = moment;
+        self.settle();
+    }
+
+    /// The processes whose threads and pages are on the screen.
+    pub fn demand(&self) -> Demand {
+        let Views { tab, processes, picker, .. } = &self.views;
+        let in_picker = picker.as_ref().map(|picker| picker.plan().target.process);
+        let chosen = processes.chosen().filter(|_| *tab != Tab::Tree);
+        let is_listing = *tab == Tab::Processes && picker.is_none();
+        match self.is_paused {
+            true => Demand::default(),
+            false => Demand {
+                focus: in_picker.into_iter().chain(chosen).map(|process| process.pid).collect(),
+                in_view: if is_listing { processes.in_view(self.scene()) } else { Default::default() },
+            },
+        }
+    }
+
+    /// Takes the result of an [`Effect::Pin`] or an [`Effect::Undo`].
+    pub fn report(&mut self, done: Done) {
+        let (process, result, verb, hint) = match done {
+            Done::Pinned(process, result) => (process, result, "Pinned", " · u undoes"),
+            Done::Undone(process, result) => (process, result, "Restored", ""),
+            Done::NothingToUndo => return self.say("There is no pin to undo".into()),
+        };
+        let name = self.moment.figures.process(process).map_or("process", |figures| &figures.process.name);
+        let subject = format!("{name} {}", process.pid);
+        let outcome = match result {
+            Ok(outcome) => outcome,
+            Err(error) => return self.warn(format!("Nothing changed: {error}")),
+        };
+        let (verb, hint) = if outcome.changed_anything() { (verb, hint) } else { ("Could not move", "") };
+        let text = format!("{verb} {subject}: {}{hint}", outcome.summary());
+        self.message = Some(Message { text: text.into(), is_warning: !outcome.is_complete(), stays: true });
+        if !outcome.is_complete() {
+            let entries =
+                outcome.threads.iter().map(|(tid, (name, verdict))| (format!("{tid} {name}"), verdict.describe()));
+            self.views.page = Some(Page::new(vec![Section {
+                title: format!("What the kernel did with {subject}"),
+                entries: entries.collect(),
+            }]));
+        }
+    }
+
+    pub(super) fn say(&mut self, text: String) {
+        self.message = Some(Message { text: text.into(), is_warning: false, stays: false });
+    }
+
+    pub(super) fn warn(&mut self, text: String) {
+        self.message = Some(Message { text: text.into(), is_warning: true, stays: false });
+    }
+
+    pub(super) fn scene(&self) -> Scene<'_> {
+        scene(&self.moment, &self.settings, self.size, &self.views)
+    }
+
+    /// Lets the view in front change itself.
+    pub(super) fn with_front(&mut self, change: impl FnOnce(&mut dyn View, Scene<'_>)) {
+        let scene = scene(&self.moment, &self.settings, self.size, &self.views);
+        change(self.views.front_mut(), scene);
+    }
+
+    pub(super) fn settle(&mut self) {
+        self.with_front(|view, scene| view.settle(scene));
+    }
+}
+
+fn scene<'a>(moment: &'a Moment, settings: &Settings, size: Size, views: &Views) -> Scene<'a> {
+    let Moment { figures, trend } = moment;
+    Scene { figures, trend, theme: settings.theme, room: chrome::room(size), chosen: views.processes.chosen() }
+}

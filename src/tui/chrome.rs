@@ -1,0 +1,198 @@
+//! Draws the frame around the view in front: header, tabs, status line and footer.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Position, Rect, Size};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Widget};
+use unicode_width::UnicodeWidthStr;
+
+use super::app::App;
+use super::keys::{self, Action, Scope};
+use super::views::Tab;
+use super::widgets::Room;
+use crate::model::summary;
+use crate::text::{self, count, shorten};
+use crate::topology::Level;
+
+struct Areas {
+    header: Rect,
+    tabs: Rect,
+    view: Rect,
+    status: Rect,
+    footer: Rect,
+}
+
+fn areas(size: Size) -> Areas {
+    let inner = Rect::from((Position::ORIGIN, size)).inner(Margin::new(1, 0));
+    let line = Constraint::Length(1);
+    let [header, tabs, view, status, footer] =
+        Layout::vertical([line, line, Constraint::Fill(1), line, line]).areas(inner);
+    Areas { header, tabs, view, status, footer }
+}
+
+pub fn room(size: Size) -> Room {
+    let view = areas(size).view;
+    Room { width: view.width.into(), height: view.height.into() }
+}
+
+pub enum Spot {
+    Tab(Tab),
+    View { x: usize, y: usize },
+}
+
+pub fn spot_at(x: u16, y: u16, size: Size) -> Option<Spot> {
+    let Areas { tabs, view, .. } = areas(size);
+    if view.contains(Position { x, y }) {
+        return Some(Spot::View { x: (x - view.x).into(), y: (y - view.y).into() });
+    }
+    let mut end = usize::from(tabs.x);
+    let mut labels = Tab::ALL.into_iter().enumerate().filter(|_| y == tabs.y);
+    let hit = labels.find(|&(index, tab)| {
+        end += tab_label(index, tab, false).width();
+        usize::from(x) < end
+    });
+    hit.map(|(_, tab)| Spot::Tab(tab))
+}
+
+fn tab_label(index: usize, tab: Tab, is_current: bool) -> String {
+    let (open, close) = if is_current { ('[', ']') } else { (' ', ' ') };
+    format!("{open}{} {}{close}", index + 1, tab.title())
+}
+
+/// Something for a line that may have to do without it. The highest rank is the first to go.
+struct Segment {
+    spans: Vec<Span<'static>>,
+    rank: u8,
+}
+
+fn segment(text: Option<String>, style: Style, rank: u8) -> Option<Segment> {
+    text.map(|text| Segment { spans: vec![Span::styled(text, style)], rank })
+}
+
+fn fitted(segments: impl IntoIterator<Item = Option<Segment>>, width: usize) -> Line<'static> {
+    let mut segments: Vec<Segment> = segments.into_iter().flatten().collect();
+    loop {
+        let gaps = std::iter::once("").chain(std::iter::repeat("  ")).map(Span::from);
+        let line: Line<'static> =
+            gaps.zip(&segments).flat_map(|(gap, segment)| [gap].into_iter().chain(segment.spans.clone())).collect();
+        match segments.iter().enumerate().max_by_key(|(_, segment)| segment.rank) {
+            Some((least, _)) if line.width() > width => segments.remove(least),
+            _ => return line,
+        };
+    }
+}
+
+/// `left`, and `right` against the far edge.
+fn spread(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
+    if let Some(gap) = width.checked_sub(left.width() + right.width()) {
+        left.push_span(" ".repeat(gap));
+        left.extend(right);
+    }
+    left
+}
+
+impl Widget for &App {
+    fn render(self, area: Rect, buffer: &mut Buffer) {
+        let Areas { header, tabs, view, status, footer } = areas(area.as_size());
+        let width = usize::from(view.width);
+        self.header(width).render(header, buffer);
+        self.tabs(width).render(tabs, buffer);
+        Paragraph::new(self.views.front().lines(self.scene())).render(view, buffer);
+        self.status(width).render(status, buffer);
+        self.footer(width).render(footer, buffer);
+        if self.settings.theme.ascii {
+            for cell in buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
+                let ascii = text::to_ascii(cell.symbol());
+                cell.set_char(ascii.chars().next().unwrap_or('?'));
+            }
+        }
+    }
+}
+
+impl App {
+    fn header(&self, width: usize) -> Line<'static> {
+        let (figures, theme) = (&self.moment.figures, self.settings.theme);
+        let (topology, sample) = (figures.topology(), &figures.sample);
+        let source = sample.time.map_or("sysroot", |_| sample.host.sources.clock.name());
+        let pace =
+            figures.interval_seconds().map(|seconds| format!(" {seconds:.0$}s", if seconds < 0.095 { 2 } else { 1 }));
+        let clock = sample.time.map(|time| self.settings.zone.to_datetime(time).strftime("%H:%M:%S").to_string());
+        let right = [
+            segment(Some(format!("{source}{}", pace.unwrap_or_default())), theme.plain(), 0),
+            segment(clock, theme.quiet(), 1),
+        ];
+        let right = fitted(right, width / 2);
+        let mode = match topology.processor().is_virtual() {
+            true => Some("virtual".to_owned()),
+            false => topology.numa_mode().map(|mode| mode.to_string()),
+        };
+        let left = [
+            segment(Some("epyctop".into()), theme.accent().patch(theme.strong()), 3),
+            segment(sample.host.name.as_deref().map(|name| shorten(name, 24)), theme.strong(), 0),
+            segment(summary::processors(topology), theme.plain(), 4),
+            segment(Some(count(topology.count(Level::Core), "core")), theme.quiet(), 6),
+            segment(Some(summary::cpu_count(topology)), theme.quiet(), 2),
+            segment(mode, theme.quiet(), 1),
+            segment(sample.host.governor.as_deref().map(String::from), theme.quiet(), 7),
+            segment(sample.host.kernel.as_ref().map(|kernel| format!("Linux {kernel}")), theme.quiet(), 8),
+        ];
+        spread(fitted(left, width.saturating_sub(right.width() + 2)), right, width)
+    }
+
+    fn tabs(&self, width: usize) -> Line<'static> {
+        let theme = self.settings.theme;
+        let label = |(index, tab)| {
+            let is_current = tab == self.views.tab;
+            Span::styled(tab_label(index, tab, is_current), if is_current { theme.selected() } else { theme.plain() })
+        };
+        let tabs: Line<'static> = Tab::ALL.into_iter().enumerate().map(label).collect();
+        let is_live = self.moment.figures.sample.time.is_some();
+        let remarks = [
+            segment(self.views.front().remark(self.scene()).filter(|remark| !remark.is_empty()), theme.quiet(), 2),
+            segment((is_live && self.settings.read_only.is_some()).then(|| "read-only".into()), theme.quiet(), 1),
+            segment(self.is_paused.then(|| "PAUSED".into()), theme.warning(), 0),
+        ];
+        let remarks = fitted(remarks, width.saturating_sub(tabs.width() + 1));
+        spread(tabs, remarks, width)
+    }
+
+    /// The latest message or else, for as long as it holds, why the figures are not the best.
+    fn status(&self, width: usize) -> Line<'static> {
+        let (theme, host) = (self.settings.theme, self.moment.figures.host());
+        let Some(message) = &self.message else {
+            let clock = &host.sources.clock;
+            let shortfall =
+                if clock.used.is_some() { clock.shortfall().map(|_| clock.describe()) } else { clock.shortfall() };
+            let notice = host.caveats.first().map(ToString::to_string).or(shortfall).unwrap_or_default();
+            return Line::styled(shorten(&notice, width), theme.quiet());
+        };
+        Line::styled(shorten(&message.text, width), if message.is_warning { theme.warning() } else { theme.accent() })
+    }
+
+    fn footer(&self, width: usize) -> Line<'static> {
+        let (theme, scope) = (self.settings.theme, self.views.front().scope());
+        if let Some(typed) = &self.prompt {
+            let label = if scope == Scope::Picker { "CPUs: " } else { "Find: " };
+            // The end is where the typing is.
+            let end = &typed[typed.floor_char_boundary(typed.len().saturating_sub(width.saturating_sub(8)))..];
+            let spans = [
+                Span::styled(label, theme.accent()),
+                text::Text::from(end).to_string().into(),
+                Span::styled(" ", theme.selected()),
+            ];
+            return spread(spans.into_iter().collect(), Line::styled("Enter ends  Esc cancels", theme.quiet()), width);
+        }
+        let hints = keys::in_scope(scope).filter_map(|binding| {
+            let rank = match binding.keys.first()?.1 {
+                Action::Pin if self.settings.read_only.is_some() => return None,
+                Action::Help | Action::Quit | Action::Apply | Action::Back => 0,
+                Action::Move(_) => 2,
+                _ => 1,
+            };
+            let word = Span::styled(format!(" {}", binding.hint?), theme.quiet());
+            Some(Segment { spans: vec![Span::styled(binding.short_label(), theme.strong()), word], rank })
+        });
+        fitted(hints.map(Some), width)
+    }
+}

@@ -1,0 +1,68 @@
+//! Everything that can wake the screen, gathered into one queue by threads that are never joined.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::Duration;
+
+use signal_hook::consts::{SIGCONT, SIGHUP, TERM_SIGNALS};
+use signal_hook::iterator::Signals;
+
+use crate::feed::Update;
+use crate::place::Done;
+use crate::sys;
+
+/// A terminal that takes no more output then holds up the sampler, rather than fill memory with its samples.
+const QUEUE_LENGTH: usize = 64;
+/// How long the screen gets to end in good order. It may be stuck in a write to a connection that has died.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub enum Event {
+    Input(crossterm::event::Event),
+    Sampled(Update),
+    Placed(Done),
+    /// After a stop, during which a shell may have had the terminal.
+    Continued,
+    End,
+}
+
+pub fn queue() -> (SyncSender<Event>, Receiver<Event>) {
+    mpsc::sync_channel(QUEUE_LENGTH)
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name(name.to_owned()).spawn(work).map(drop)
+}
+
+pub fn watch_signals(events: SyncSender<Event>) -> io::Result<()> {
+    let mut signals = Signals::new(TERM_SIGNALS.iter().chain(&[SIGHUP, SIGCONT]))?;
+    spawn("signals", move || {
+        for _ in signals.forever().take_while(|&signal| signal == SIGCONT) {
+            let _ = events.try_send(Event::Continued);
+        }
+        end(&events);
+    })
+}
+
+/// crossterm spins for ever on a dead terminal, so the hang-up is watched for apart from it.
+pub fn watch_terminal(events: &SyncSender<Event>) -> io::Result<()> {
+    let (keys, hangups) = (events.clone(), events.clone());
+    spawn("input", move || {
+        while crossterm::event::read().is_ok_and(|event| keys.send(Event::Input(event)).is_ok()) {}
+        let _ = keys.send(Event::End);
+    })?;
+    spawn("hang-up", move || {
+        let (stdin, stdout) = (io::stdin(), io::stdout());
+        if sys::terminal::wait_for_hangup(if stdin.is_terminal() { stdin.as_fd() } else { stdout.as_fd() }).is_ok() {
+            end(&hangups);
+        }
+    })
+}
+
+fn end(events: &SyncSender<Event>) {
+    let _ = events.try_send(Event::End);
+    thread::sleep(GRACE);
+    let _ = crossterm::terminal::disable_raw_mode();
+    signal_hook::low_level::exit(0);
+}

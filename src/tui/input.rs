@@ -1,0 +1,203 @@
+//! What keys and the mouse do to the state.
+
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use ratatui::layout::Size;
+
+use super::app::{App, Effect};
+use super::chrome::{self, Spot};
+use super::keys::{self, Action, Key, Scope};
+use super::views::picker::Picker;
+use super::views::{Tab, help, processes};
+use super::widgets::Motion;
+use crate::ids::{CpuSet, ProcessId};
+use crate::place::Target;
+use crate::topology::selector;
+
+/// A list of every second CPU out of 8,192 still fits.
+const LONGEST_PROMPT: usize = 32 << 10;
+
+impl App {
+    pub fn handle(&mut self, event: &Event) -> Option<Effect> {
+        let effect = match *event {
+            // A key that follows Esc closely, as over a slow link, arrives as Alt and that key.
+            Event::Key(key) if key.modifiers.contains(KeyModifiers::ALT) => {
+                self.press(Key::Plain(KeyCode::Esc));
+                self.settle();
+                self.press(KeyEvent::into(key))
+            }
+            Event::Key(key) => self.press(key.into()),
+            Event::Mouse(mouse) if self.prompt.is_none() => self.point(mouse),
+            Event::Resize(width, height) => {
+                self.size = Size { width, height };
+                None
+            }
+            _ => None,
+        };
+        self.settle();
+        effect
+    }
+
+    fn press(&mut self, key: Key) -> Option<Effect> {
+        self.message.take_if(|message| !message.stays || key == Key::Plain(KeyCode::Esc));
+        if self.prompt.is_some() && !matches!(key, Key::Control('c' | 'l' | 'z')) {
+            self.type_key(key);
+            return None;
+        }
+        self.act(keys::action_for(key, self.views.front().scope())?)
+    }
+
+    fn point(&mut self, mouse: MouseEvent) -> Option<Effect> {
+        match (mouse.kind, chrome::spot_at(mouse.column, mouse.row, self.size)) {
+            (MouseEventKind::ScrollUp, _) => return self.act(Action::Move(Motion::Up)),
+            (MouseEventKind::ScrollDown, _) => return self.act(Action::Move(Motion::Down)),
+            (MouseEventKind::Down(MouseButton::Left), Some(Spot::Tab(tab))) => {
+                (self.views.tab, self.views.picker, self.views.page) = (tab, None, None);
+            }
+            (MouseEventKind::Down(MouseButton::Left), Some(Spot::View { x, y })) => {
+                self.with_front(|view, scene| view.click(x, y, scene));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn act(&mut self, action: Action) -> Option<Effect> {
+        let scope = self.views.front().scope();
+        match (action, scope) {
+            (Action::Quit, _) => return Some(Effect::Quit),
+            (Action::Suspend, _) => return Some(Effect::Suspend),
+            (Action::Repaint, _) => return Some(Effect::Repaint),
+            (Action::Pause, _) if self.is_paused => return self.resume(),
+            (Action::Pin, _) => return self.open_picker(),
+            (Action::Apply, _) => return self.apply(),
+            (Action::Undo, _) => return self.undo(),
+            (Action::Pause, _) => self.is_paused = true,
+            (Action::Show(tab), _) => self.views.tab = tab,
+            (Action::NextTab, _) => self.views.tab = self.views.tab.step(1),
+            (Action::PreviousTab, _) => self.views.tab = self.views.tab.step(-1),
+            (Action::Find, _) => self.prompt = Some(String::new()),
+            (Action::Help | Action::Back, Scope::Page) => self.views.page = None,
+            (Action::Help, _) => self.views.page = Some(help::page(self.moment.figures.host())),
+            (Action::Back, Scope::Picker) => self.views.picker = None,
+            (Action::Open, Scope::Map) => self.go_to_occupant(),
+            (Action::Open, Scope::Tree) if self.views.tree.is_on_cpu() => self.go_to_occupant(),
+            _ => self.with_front(|view, scene| view.act(action, scene)),
+        }
+        None
+    }
+
+    fn resume(&mut self) -> Option<Effect> {
+        std::mem::take(&mut self.is_paused).then_some(Effect::Resume)
+    }
+
+    /// The busiest process under the cursor, other than epyctop itself.
+    fn occupant(&self) -> Option<ProcessId> {
+        let occupants = self.moment.figures.occupants(&self.views.front().cpus(self.scene()));
+        occupants.iter().map(|occupant| occupant.figures.process.id).find(|id| id.pid.0 != std::process::id())
+    }
+
+    fn go_to_occupant(&mut self) {
+        match self.occupant() {
+            Some(process) => {
+                self.views.processes.choose(process);
+                self.views.tab = Tab::Processes;
+            }
+            None => self.say("No process is busy there".into()),
+        }
+    }
+
+    /// Says why not, where not.
+    fn may_pin(&mut self) -> bool {
+        self.settings.read_only.inspect(|reason| self.warn(format!("Pinning is off: {reason}"))).is_none()
+    }
+
+    fn open_picker(&mut self) -> Option<Effect> {
+        if !self.may_pin() {
+            return None;
+        }
+        let (chosen, occupant) = (self.views.processes.chosen(), self.occupant());
+        let whole = |process: Option<ProcessId>| process.map(|process| Target { process, thread: None });
+        let target = match self.views.tab {
+            Tab::Tree => whole(occupant.or(chosen)),
+            Tab::Map => whole(chosen.or(occupant)),
+            Tab::Processes => self.views.processes.target(self.scene()),
+        };
+        let Some(target) = target else {
+            self.say("No process is busy there; choose one in tab 3".into());
+            return None;
+        };
+        self.views.picker = Some(Picker::new(target));
+        self.message = None;
+        // A preview must rest on the present.
+        self.resume()
+    }
+
+    fn apply(&mut self) -> Option<Effect> {
+        let Some(picker) = self.views.picker.take_if(|picker| !picker.plan().cpus.is_empty()) else {
+            self.warn("No CPU is ticked: tick rows with space, or type a selector after /".into());
+            return None;
+        };
+        self.say("Pinning…".into());
+        Some(Effect::Pin(picker.plan().clone()))
+    }
+
+    fn undo(&mut self) -> Option<Effect> {
+        self.views.page = None;
+        self.may_pin().then_some(Effect::Undo)
+    }
+
+    fn type_key(&mut self, key: Key) {
+        let Some(mut text) = self.prompt.take() else { return };
+        let is_filter = matches!(self.views.front().scope(), Scope::Processes | Scope::Threads);
+        match key {
+            Key::Plain(KeyCode::Char(character)) if text.len() < LONGEST_PROMPT && !character.is_control() => {
+                text.push(character)
+            }
+            Key::Plain(KeyCode::Backspace) => drop(text.pop()),
+            Key::Plain(KeyCode::Esc) | Key::Control('u') => text.clear(),
+            _ => {}
+        }
+        if is_filter {
+            self.views.processes.filter(&text);
+        }
+        match key {
+            Key::Plain(KeyCode::Esc) => {}
+            Key::Plain(KeyCode::Enter) if is_filter || text.trim().is_empty() => {}
+            Key::Plain(KeyCode::Enter) => {
+                if let Err(problem) = self.find(&text) {
+                    self.warn(problem);
+                    self.prompt = Some(text);
+                }
+            }
+            _ => self.prompt = Some(text),
+        }
+    }
+
+    /// Takes a selector or, outside the picker, a process.
+    fn find(&mut self, text: &str) -> Result<(), String> {
+        let figures = &self.moment.figures;
+        let topology = figures.topology();
+        let selected = selector::select(text, topology);
+        if let Some(picker) = &mut self.views.picker {
+            picker.choose(selected.map_err(|error| error.to_string())?);
+            return Ok(());
+        }
+        let cpus: CpuSet = selected.or_else(|error| {
+            let filter = text.trim().to_lowercase();
+            let found = figures.processes.iter().find(|found| processes::matches(&found.process, &filter));
+            let found = found.ok_or_else(|| match error {
+                selector::SelectorError::Unknown(_) => {
+                    format!("No process or part is called '{}'; try ccd:3 or a name", text.trim())
+                }
+                error => error.to_string(),
+            })?;
+            self.views.processes.choose(found.process.id);
+            Ok::<_, String>(found.runs_on())
+        })?;
+        match self.views.tab {
+            Tab::Map => self.views.map.find(&cpus),
+            _ => self.views.tree.find(&cpus, text, topology),
+        }
+        Ok(())
+    }
+}

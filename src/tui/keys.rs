@@ -1,0 +1,212 @@
+//! Each key, described once. Dispatch, the help and the footer all read this table.
+
+use std::fmt;
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::views::Tab;
+use super::widgets::Motion;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Move(Motion),
+    Open,
+    Back,
+    Show(Tab),
+    NextTab,
+    PreviousTab,
+    Deeper,
+    Shallower,
+    Find,
+    Sort,
+    Reverse,
+    Recolour,
+    Pin,
+    Tick,
+    Apply,
+    Undo,
+    Pause,
+    Help,
+    Repaint,
+    Suspend,
+    Quit,
+}
+
+/// What has the keyboard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Tree,
+    Map,
+    Processes,
+    Threads,
+    Picker,
+    /// The help, or a report.
+    Page,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    Plain(KeyCode),
+    Control(char),
+}
+
+pub struct Binding {
+    pub keys: &'static [(Key, Action)],
+    pub scopes: &'static [Scope],
+    pub help: &'static str,
+    /// Its word in the footer, if it has a place there.
+    pub hint: Option<&'static str>,
+}
+
+const fn letter(character: char) -> Key {
+    Key::Plain(KeyCode::Char(character))
+}
+
+const TABS: &[Scope] = &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads];
+const OUTLINES: &[Scope] = &[Scope::Tree, Scope::Picker];
+const EVERYWHERE: &[Scope] = &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads, Scope::Picker, Scope::Page];
+
+#[rustfmt::skip]
+pub const BINDINGS: &[Binding] = {
+    use {Action::*, Key::*, KeyCode as Code, Motion as To};
+    const SIDEWAYS: &[(Key, Action)] = &[
+        (Plain(Code::Left), Move(To::Left)), (Plain(Code::Right), Move(To::Right)),
+        (letter('h'), Move(To::Left)), (letter('l'), Move(To::Right)),
+    ];
+    &[
+        Binding {
+            keys: &[
+                (Plain(Code::Up), Move(To::Up)), (Plain(Code::Down), Move(To::Down)),
+                (letter('k'), Move(To::Up)), (letter('j'), Move(To::Down)),
+            ],
+            scopes: EVERYWHERE, help: "Move; the mouse and its wheel work too", hint: Some("move"),
+        },
+        Binding {
+            keys: &[
+                (Plain(Code::PageUp), Move(To::PageUp)), (Plain(Code::PageDown), Move(To::PageDown)),
+                (Plain(Code::Home), Move(To::First)), (Plain(Code::End), Move(To::Last)),
+            ],
+            scopes: EVERYWHERE, help: "Move by a page, or to either end", hint: None,
+        },
+        Binding { keys: SIDEWAYS, scopes: OUTLINES, help: "Fold and unfold a row of the tree", hint: Some("fold") },
+        Binding {
+            keys: SIDEWAYS, scopes: &[Scope::Map, Scope::Processes, Scope::Threads],
+            help: "Move sideways in the Map; leave and enter a process", hint: None,
+        },
+        Binding {
+            keys: &[(letter('+'), Deeper), (letter('-'), Shallower)],
+            scopes: OUTLINES, help: "Unfold or fold a whole level", hint: None,
+        },
+        Binding { keys: &[(Plain(Code::Enter), Open)], scopes: &[Scope::Processes], help: "List a process's threads", hint: Some("threads") },
+        Binding {
+            keys: &[(Plain(Code::Enter), Open)], scopes: &[Scope::Tree, Scope::Map, Scope::Picker],
+            help: "Unfold a row; on a CPU, go to its busiest process", hint: None,
+        },
+        Binding {
+            keys: &[(letter('1'), Show(Tab::Tree)), (letter('2'), Show(Tab::Map)), (letter('3'), Show(Tab::Processes))],
+            scopes: TABS, help: "Tree, Map, Processes", hint: None,
+        },
+        Binding {
+            keys: &[(Plain(Code::Tab), NextTab), (Plain(Code::BackTab), PreviousTab)],
+            scopes: TABS, help: "The next and the previous tab", hint: None,
+        },
+        Binding { keys: &[(letter('/'), Find)], scopes: TABS, help: "Find a selector's CPUs, or a process by name, user or pid", hint: Some("find") },
+        Binding {
+            keys: &[(letter('s'), Sort)], scopes: &[Scope::Tree, Scope::Processes],
+            help: "Sort by the next column; or click its heading", hint: Some("sort"),
+        },
+        Binding { keys: &[(letter('r'), Reverse)], scopes: &[Scope::Tree, Scope::Processes], help: "Reverse the order", hint: None },
+        Binding { keys: &[(letter('c'), Recolour)], scopes: &[Scope::Map], help: "Colour the Map by busy%, MHz or deep idle", hint: Some("colour") },
+        Binding {
+            keys: &[(letter('p'), Pin)], scopes: TABS,
+            help: "Pin the selected process or thread; in the Tree, the busiest there", hint: Some("pin"),
+        },
+        Binding { keys: &[(letter(' '), Tick)], scopes: &[Scope::Picker], help: "Picker: tick a row", hint: Some("tick") },
+        Binding { keys: &[(letter('/'), Find)], scopes: &[Scope::Picker], help: "Picker: type a selector, such as ccd:3", hint: Some("selector") },
+        Binding { keys: &[(letter('y'), Apply)], scopes: &[Scope::Picker], help: "Picker: apply what the preview shows", hint: Some("apply") },
+        Binding {
+            keys: &[(letter('u'), Undo)], scopes: &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads, Scope::Page],
+            help: "Undo the last pin", hint: None,
+        },
+        Binding { keys: &[(letter(' '), Pause)], scopes: TABS, help: "Pause and resume", hint: Some("pause") },
+        Binding {
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[Scope::Threads, Scope::Picker, Scope::Page],
+            help: "Leave the picker, a page or the threads", hint: Some("back"),
+        },
+        Binding {
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[Scope::Tree, Scope::Map, Scope::Processes],
+            help: "Clear the filter and the message", hint: None,
+        },
+        Binding { keys: &[(Control('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },
+        Binding { keys: &[(Control('z'), Suspend)], scopes: EVERYWHERE, help: "Suspend", hint: None },
+        Binding { keys: &[(letter('?'), Help), (Plain(Code::F(1)), Help)], scopes: EVERYWHERE, help: "This help", hint: Some("help") },
+        Binding { keys: &[(letter('q'), Quit), (Control('c'), Quit)], scopes: EVERYWHERE, help: "Quit", hint: Some("quit") },
+    ]
+};
+
+pub fn action_for(key: Key, scope: Scope) -> Option<Action> {
+    in_scope(scope).flat_map(|binding| binding.keys).find(|(bound, _)| *bound == key).map(|&(_, action)| action)
+}
+
+pub fn in_scope(scope: Scope) -> impl Iterator<Item = &'static Binding> {
+    BINDINGS.iter().filter(move |binding| binding.scopes.contains(&scope))
+}
+
+impl Binding {
+    /// Every key, for the help.
+    pub fn label(&self) -> String {
+        self.keys.iter().map(|(key, _)| key.to_string()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The first key for each of its actions, for the footer.
+    pub fn short_label(&self) -> String {
+        let is_first = |&(index, (_, action)): &(usize, &(Key, Action))| {
+            self.keys[..index].iter().all(|(_, other)| other != action)
+        };
+        self.keys.iter().enumerate().filter(is_first).map(|(_, (key, _))| key.to_string()).collect()
+    }
+}
+
+impl From<KeyEvent> for Key {
+    fn from(event: KeyEvent) -> Self {
+        match (event.code, event.modifiers.contains(KeyModifiers::CONTROL)) {
+            // What some terminals send for Enter and Backspace.
+            (KeyCode::Char('j'), true) => Self::Plain(KeyCode::Enter),
+            (KeyCode::Char('h'), true) => Self::Plain(KeyCode::Backspace),
+            (KeyCode::Char(character), true) => Self::Control(character),
+            (code, _) => Self::Plain(code),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Control(character) => return write!(f, "Ctrl-{}", character.to_ascii_uppercase()),
+            Self::Plain(KeyCode::Up) => "↑",
+            Self::Plain(KeyCode::Down) => "↓",
+            Self::Plain(KeyCode::Left) => "←",
+            Self::Plain(KeyCode::Right) => "→",
+            Self::Plain(KeyCode::PageUp) => "PgUp",
+            Self::Plain(KeyCode::PageDown) => "PgDn",
+            Self::Plain(KeyCode::BackTab) => "Shift-Tab",
+            Self::Plain(KeyCode::Char(' ')) => "space",
+            Self::Plain(code) => return code.fmt(f),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_key_is_bound_twice() {
+        for &scope in EVERYWHERE {
+            let keys: Vec<Key> = in_scope(scope).flat_map(|binding| binding.keys).map(|&(key, _)| key).collect();
+            for (index, key) in keys.iter().enumerate() {
+                assert!(!keys[..index].contains(key), "{key} in {scope:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The full-screen monitor. A key yields an action, an action changes state, and drawing only reads state.
+
+mod app;
+mod chrome;
+mod events;
+mod input;
+mod keys;
+mod session;
+mod terminal;
+mod theme;
+mod views;
+mod widgets;
+
+pub use app::Settings;
+pub use session::{Supply, run};
+pub use theme::{Theme, locale_is_utf8};
+#[cfg(feature = "internals")]
+pub use {
+    app::{App, Effect},
+    theme::Colours,
+};

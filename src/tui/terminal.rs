@@ -1,0 +1,96 @@
+//! Takes the terminal over and gives it back, on every way out. Nothing here may panic when the terminal is gone,
+//! which rules out ratatui's `Terminal`, `init` and `restore`: they report failure with `eprintln!`.
+
+use std::io::{self, Write};
+use std::{panic, process};
+
+use crossterm::{cursor, execute, style, terminal};
+use ratatui::backend::{Backend, CrosstermBackend};
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Size};
+use ratatui::widgets::Widget;
+
+use super::app::App;
+
+/// Clicks and the wheel only. crossterm's own command also reports every movement, which floods a slow link.
+const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
+const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
+/// For a terminal that does not know its size, such as a serial console.
+const USUAL_SIZE: Size = Size { width: 80, height: 24 };
+const LARGEST_SIDE: u16 = 1000;
+const PANIC_STATUS: i32 = 101;
+
+pub struct Screen {
+    /// What the terminal shows.
+    shown: Buffer,
+}
+
+impl Screen {
+    pub fn open() -> io::Result<Self> {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            leave();
+            report(info);
+            // A monitor whose sampler has died must not go on showing its last figures as live ones.
+            process::exit(PANIC_STATUS);
+        }));
+        let mut screen = Self { shown: Buffer::default() };
+        screen.repaint()?;
+        Ok(screen)
+    }
+
+    pub fn size(&self) -> Size {
+        self.shown.area.as_size()
+    }
+
+    /// Sends only the cells that changed, in one write.
+    pub fn draw(&mut self, app: &App) -> io::Result<()> {
+        let mut next = Buffer::empty(self.shown.area);
+        app.render(next.area, &mut next);
+        let (changes, mut bytes) = (self.shown.diff(&next), Vec::new());
+        if !changes.is_empty() {
+            CrosstermBackend::new(&mut bytes).draw(changes.into_iter())?;
+        }
+        self.shown = next;
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(&bytes).and_then(|()| stdout.flush())
+    }
+
+    /// Assumes nothing of the terminal's modes, size or content.
+    pub fn repaint(&mut self) -> io::Result<()> {
+        // crossterm does nothing if it believes that raw mode is on, though a shell may have turned it off.
+        terminal::disable_raw_mode()?;
+        terminal::enable_raw_mode()?;
+        execute!(io::stdout(), terminal::EnterAlternateScreen, cursor::Hide, style::Print(MOUSE_ON))?;
+        self.resize()
+    }
+
+    pub fn resize(&mut self) -> io::Result<()> {
+        let size = match terminal::window_size() {
+            Ok(size) if size.columns > 0 && size.rows > 0 => {
+                Size::new(size.columns.min(LARGEST_SIDE), size.rows.min(LARGEST_SIDE))
+            }
+            _ => USUAL_SIZE,
+        };
+        self.shown = Buffer::empty((Position::ORIGIN, size).into());
+        execute!(io::stdout(), terminal::Clear(terminal::ClearType::All))
+    }
+
+    pub fn suspend(&mut self) -> io::Result<()> {
+        leave();
+        crate::sys::terminal::suspend_job();
+        self.repaint()
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        leave();
+    }
+}
+
+/// Errors are ignored: they mean that there is no terminal left to restore.
+fn leave() {
+    let _ = terminal::disable_raw_mode();
+    let _ = execute!(io::stdout(), style::Print(MOUSE_OFF), terminal::LeaveAlternateScreen, cursor::Show);
+}

@@ -1,0 +1,115 @@
+//! Colours that read on light and dark backgrounds alike. The text and its background are always the terminal's own.
+
+use std::env;
+
+use ratatui::style::{Color, Modifier, Style};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Colours {
+    None,
+    Sixteen,
+    Many,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Theme {
+    pub colours: Colours,
+    pub ascii: bool,
+}
+
+/// A percentage in six steps, of which the first means next to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Heat(pub usize);
+
+impl Heat {
+    /// Where each step begins.
+    pub const STEPS: [f64; 6] = [0.0, 5.0, 25.0, 50.0, 75.0, 90.0];
+
+    pub fn of(percent: f64) -> Self {
+        Self(Self::STEPS.iter().rposition(|&start| percent >= start).unwrap_or(0))
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn locale_is_utf8() -> bool {
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable).unwrap_or_default();
+    locale.to_lowercase().replace('-', "").contains("utf8")
+}
+
+impl Theme {
+    pub fn from_environment(ascii: bool) -> Self {
+        let term = variable("TERM").unwrap_or_default();
+        let has_many =
+            ["256", "direct", "kitty", "alacritty", "foot", "ghostty"].iter().any(|sign| term.contains(sign));
+        let colours = match () {
+            () if variable("NO_COLOR").is_some() || term.starts_with("vt") => Colours::None,
+            () if has_many || variable("COLORTERM").is_some() => Colours::Many,
+            () => Colours::Sixteen,
+        };
+        Self { colours, ascii: ascii || !locale_is_utf8() }
+    }
+
+    fn colour(self, of_many: u8, of_sixteen: Color) -> Color {
+        match self.colours {
+            Colours::None => Color::Reset,
+            Colours::Sixteen => of_sixteen,
+            Colours::Many => Color::Indexed(of_many),
+        }
+    }
+
+    pub fn plain(self) -> Style {
+        Style::new()
+    }
+
+    pub fn strong(self) -> Style {
+        Style::new().add_modifier(Modifier::BOLD)
+    }
+
+    /// Among sixteen colours the only grey is the background of some themes, so there it is faint text instead.
+    pub fn quiet(self) -> Style {
+        match self.colours {
+            Colours::Many => Style::new().fg(Color::Indexed(244)),
+            _ => Style::new().add_modifier(Modifier::DIM),
+        }
+    }
+
+    pub fn accent(self) -> Style {
+        Style::new().fg(self.colour(32, Color::Cyan))
+    }
+
+    /// For pages, wherever they stand beside run time.
+    pub fn memory(self) -> Style {
+        Style::new().fg(self.colour(133, Color::Magenta))
+    }
+
+    pub fn warning(self) -> Style {
+        self.strong().fg(self.colour(166, Color::Red))
+    }
+
+    pub fn selected(self) -> Style {
+        self.accent().add_modifier(Modifier::REVERSED | Modifier::BOLD)
+    }
+
+    pub fn heat_colour(self, heat: Heat) -> Color {
+        match heat.0 {
+            0 => self.colour(244, Color::Reset),
+            1 => self.colour(67, Color::Cyan),
+            2 => self.colour(71, Color::Green),
+            3 => self.colour(178, Color::Yellow),
+            4 => self.colour(208, Color::Magenta),
+            _ => self.colour(167, Color::Red),
+        }
+    }
+
+    pub fn heat(self, heat: Heat) -> Style {
+        if heat.0 == 0 { self.quiet() } else { Style::new().fg(self.heat_colour(heat)) }
+    }
+
+    /// Whether one character can show two values, in its upper and its lower half.
+    pub fn has_half_blocks(self) -> bool {
+        self.colours != Colours::None && !self.ascii
+    }
+}

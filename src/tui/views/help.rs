@@ -1,0 +1,31 @@
+//! The help, made from the tables of keys and metrics and from the sources in use.
+
+use super::page::{Page, Section};
+use crate::model::{ABSENT, Gauge};
+use crate::sample::Host;
+use crate::tui::keys::BINDINGS;
+
+pub fn page(host: &Host) -> Page {
+    let section = |title: &str, entries: Vec<(String, String)>| Section { title: title.to_owned(), entries };
+    let owned = |(label, text): (&str, &str)| (label.to_owned(), text.to_owned());
+    let sources = host.sources.labelled().into_iter().map(|(label, origin)| (label.to_owned(), origin.describe()));
+    let caveats = host.caveats.iter().map(|caveat| owned(("Note", caveat)));
+    let metrics = Gauge::all(host).into_iter().map(|gauge| (gauge.heading(host), gauge.metric.help.to_owned()));
+    let others = [
+        ("Local%", "Over all nodes, its share of run time there times its share of own pages there"),
+        ("Pages", "Own pages: shared memory counts, libraries and shared file cache do not"),
+        ("~", "An estimate, or a total with parts missing"),
+        (ABSENT, "Not measured; the sources above say why"),
+    ];
+    let selectors = [
+        ("Parts", "all  socket:1  node:2-3  ccd:0,4  ccx:7  core:12  isolated"),
+        ("CPUs", "cpu:0-7  0-7,256-263  0xff"),
+        ("+ ~ &", "Add, remove and intersect, from left to right: node:1 ~ core:8"),
+    ];
+    Page::new(vec![
+        section("Keys", BINDINGS.iter().map(|binding| (binding.label(), binding.help.to_owned())).collect()),
+        section("Sources", sources.chain(caveats).collect()),
+        section("Figures", metrics.chain(others.map(owned)).collect()),
+        section("Selectors", selectors.map(owned).into()),
+    ])
+}

@@ -1,0 +1,148 @@
+//! Where each block and cell of the Map goes: the roomiest arrangement that shows every CPU at once.
+
+use crate::ids::CpuId;
+use crate::topology::{Level, Part, Topology};
+use crate::tui::widgets::Room;
+
+/// Some guests have a socket for each CPU. Beyond this many, sockets get no headings.
+const MOST_SECTIONS: usize = 8;
+/// Enough for `CCD 15 › CCX 15  3712`.
+const TITLE_WIDTH: usize = 21;
+/// A compact block has its number before it and its figure after it.
+pub const NUMBER_WIDTH: usize = 3;
+pub const FIGURE_WIDTH: usize = 5;
+const BLOCK_GAP: usize = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// Includes the gap to the next cell, which cells from three columns on have.
+    pub cell_width: usize,
+    /// Each thread has a row to itself, not half of one.
+    pub split: bool,
+    /// A block has a title above it, not a number beside it.
+    pub titled: bool,
+    /// A row below each block, for the marks and for air.
+    pub spaced: bool,
+}
+
+/// A core, or two threads of a core that has more.
+#[derive(Clone, Copy, Debug)]
+pub struct Cell {
+    pub x: usize,
+    pub y: usize,
+    pub upper: CpuId,
+    pub lower: Option<CpuId>,
+}
+
+impl Cell {
+    pub fn cpus(self) -> impl Iterator<Item = CpuId> {
+        [self.upper].into_iter().chain(self.lower)
+    }
+}
+
+pub struct Block {
+    pub part: Part,
+    pub x: usize,
+    pub y: usize,
+    pub width: usize,
+}
+
+pub struct Layout {
+    pub shape: Shape,
+    /// The rows that the cells of one core take.
+    pub cell_height: usize,
+    pub headings: Vec<(usize, Part)>,
+    pub blocks: Vec<Block>,
+    /// In reading order.
+    pub cells: Vec<Cell>,
+    pub height: usize,
+}
+
+type Threads = (CpuId, Option<CpuId>);
+type Section = (Part, Vec<(Part, Vec<Threads>)>);
+
+impl Layout {
+    pub fn choose(topology: &Topology, room: Room, has_half_blocks: bool) -> Self {
+        let sections = sections(topology);
+        let arrange = |(cell_width, split, titled, spaced): (usize, bool, bool, bool)| {
+            Self::arrange(&sections, Shape { cell_width, split: split || !has_half_blocks, titled, spaced }, room.width)
+        };
+        let roomier = [
+            (5, true, true, true),
+            (3, true, true, true),
+            (2, true, true, true),
+            (3, false, true, true),
+            (2, false, true, true),
+            (2, false, false, true),
+            (1, false, true, true),
+            (1, false, false, true),
+        ];
+        let fitting = roomier.into_iter().map(arrange).find(|layout| layout.height <= room.height);
+        fitting.unwrap_or_else(|| arrange((1, false, false, false)))
+    }
+
+    fn arrange(sections: &[Section], shape: Shape, width: usize) -> Self {
+        let all_blocks = || sections.iter().flat_map(|(_, blocks)| blocks);
+        let has_smt = all_blocks().flat_map(|(_, cores)| cores).any(|(_, lower)| lower.is_some());
+        let cell_height = if shape.split && has_smt { 2 } else { 1 };
+        let (lead, trail) = if shape.titled { (0, 0) } else { (NUMBER_WIDTH, FIGURE_WIDTH) };
+        // A block that is wider than the screen goes on in the next.
+        let widest = all_blocks().map(|(_, cores)| cores.len()).max().unwrap_or(1);
+        let most_cells = (width.saturating_sub(lead + trail) / shape.cell_width).clamp(1, widest.max(1));
+        let block_width =
+            (lead + most_cells * shape.cell_width + trail).max(if shape.titled { TITLE_WIDTH } else { 0 });
+        let block_height = usize::from(shape.titled) + cell_height + usize::from(shape.spaced);
+        let most_across = ((width + BLOCK_GAP) / (block_width + BLOCK_GAP)).max(1);
+
+        let mut layout =
+            Self { shape, cell_height, headings: Vec::new(), blocks: Vec::new(), cells: Vec::new(), height: 0 };
+        for (section, blocks) in sections {
+            layout.headings.push((layout.height, *section));
+            layout.height += 1;
+            let pieces: Vec<_> =
+                blocks.iter().flat_map(|(part, cores)| cores.chunks(most_cells).map(|chunk| (*part, chunk))).collect();
+            // Rows of equal length look calmer than full ones and a stub.
+            let across = pieces.len().div_ceil(pieces.len().div_ceil(most_across).max(1)).max(1);
+            for row in pieces.chunks(across) {
+                for (column, &(part, cores)) in row.iter().enumerate() {
+                    let (x, y) = (column * (block_width + BLOCK_GAP), layout.height);
+                    layout.blocks.push(Block { part, x, y, width: block_width });
+                    layout.cells.extend(cores.iter().enumerate().map(|(index, &(upper, lower))| Cell {
+                        x: x + lead + index * shape.cell_width,
+                        y: y + usize::from(shape.titled),
+                        upper,
+                        lower,
+                    }));
+                }
+                layout.height += block_height;
+            }
+        }
+        layout
+    }
+
+    pub fn index_of(&self, cpu: Option<CpuId>) -> usize {
+        self.cells.iter().position(|cell| cell.cpus().any(|own| Some(own) == cpu)).unwrap_or(0)
+    }
+}
+
+/// The sockets, their CCXs, and the threads of each core in those. A missing level is stood in for by the one above.
+fn sections(topology: &Topology) -> Vec<Section> {
+    let has_sections = (1..=MOST_SECTIONS).contains(&topology.count(Level::Socket));
+    let group = |cpu: CpuId, level: Level| {
+        let above = topology.lineage(Part::Cpu(cpu)).find(|part| part.level() <= level);
+        above.filter(|_| has_sections).map_or(Part::Machine, |part| topology.row_of(part))
+    };
+    let cpus: Vec<CpuId> = topology.outline(Level::Cpu).into_iter().filter_map(|(_, part)| part.as_cpu()).collect();
+    let cores = |cpus: &[CpuId]| {
+        let same_core = |&a: &CpuId, &b: &CpuId| {
+            topology.containing(a, Level::Core).is_some_and(|core| topology.cpus_of(core).contains(b))
+        };
+        cpus.chunk_by(same_core).flat_map(|core| core.chunks(2)).map(|pair| (pair[0], pair.get(1).copied())).collect()
+    };
+    let blocks = |cpus: &[CpuId]| {
+        let blocks = cpus.chunk_by(|&a, &b| group(a, Level::Ccx) == group(b, Level::Ccx));
+        blocks.map(|block| (group(block[0], Level::Ccx), cores(block))).collect()
+    };
+    let sections = cpus.chunk_by(|&a, &b| group(a, Level::Socket) == group(b, Level::Socket));
+    sections.map(|section| (group(section[0], Level::Socket), blocks(section))).collect()
+}

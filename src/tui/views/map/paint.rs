@@ -1,0 +1,215 @@
+//! Turns a layout and figures into characters. Shape carries the load as well as colour does.
+
+use ratatui::style::{Color, Modifier, Style};
+use ratatui::text::{Line, Span};
+
+use super::layout::{Block, Cell, FIGURE_WIDTH, Layout, NUMBER_WIDTH};
+use crate::ids::{CpuId, CpuSet};
+use crate::model::{Gauge, metric};
+use crate::text::{Align, fit};
+use crate::topology::{Level, Part};
+use crate::tui::theme::{Colours, Heat};
+use crate::tui::views::Scene;
+
+const RAMP: [&str; 6] = ["·", "▂", "▃", "▅", "▆", "█"];
+const OFFLINE: &str = "×";
+const UNKNOWN: &str = "–";
+const MAY_RUN: &str = "▔";
+const RUNS: &str = "▲";
+
+/// Where the chosen process may run, unless that is everywhere, and where it does.
+#[derive(Default)]
+pub struct Marks {
+    pub allowed: CpuSet,
+    pub running: CpuSet,
+}
+
+pub struct Painter<'a> {
+    scene: Scene<'a>,
+    layout: &'a Layout,
+    gauge: Gauge,
+    /// The values that the coldest and the hottest colour stand for.
+    range: (f64, f64),
+    rows: Vec<Line<'static>>,
+}
+
+impl<'a> Painter<'a> {
+    pub fn new(scene: Scene<'a>, layout: &'a Layout, gauge: Gauge) -> Self {
+        let mut range = (0.0, 100.0);
+        if gauge == metric::BUSY_MHZ {
+            let clocks =
+                || scene.figures.topology().parts(Level::Cpu).filter_map(|cpu| gauge.value(scene.figures.usage(cpu)));
+            // Whole steps keep the legend from changing with every sample.
+            let lowest = (clocks().reduce(f64::min).unwrap_or(0.0) / 500.0).floor() * 500.0;
+            range = (lowest, ((clocks().fold(0.0, f64::max) / 500.0).ceil() * 500.0).max(lowest + 500.0));
+        }
+        Self { scene, layout, gauge, range, rows: vec![Line::default(); layout.height] }
+    }
+
+    pub fn legend(&self) -> Vec<Span<'static>> {
+        let Scene { theme, figures, .. } = self.scene;
+        let (lowest, highest) = self.range;
+        let mut spans = vec![Span::styled(format!("{} ", self.gauge.heading(figures.host())), theme.strong())];
+        for (step, start) in Heat::STEPS.into_iter().enumerate() {
+            let swatch = if self.layout.shape.split || step == 0 { self.glyph(Heat(step)) } else { "█" };
+            spans.push(Span::styled(swatch, theme.heat(Heat(step))));
+            spans.push(Span::styled(format!("{:.0} ", lowest + start / 100.0 * (highest - lowest)), theme.quiet()));
+        }
+        spans
+    }
+
+    pub fn mark_legend(&self, marks: &Marks) -> String {
+        match (self.layout.shape.spaced, marks.allowed.is_empty()) {
+            (true, true) => format!("{RUNS} runs"),
+            (true, false) => format!("{RUNS} runs {MAY_RUN} allowed"),
+            (false, _) => "* runs".to_owned(),
+        }
+    }
+
+    /// The rows of the whole map. Everything is put from left to right.
+    pub fn paint(mut self, selected: usize, marks: &Marks) -> Vec<Line<'static>> {
+        let layout = self.layout;
+        for &(y, part) in &layout.headings {
+            self.heading(y, part);
+        }
+        let mut cells = layout.cells.iter().enumerate().peekable();
+        for block in &layout.blocks {
+            self.block_label(block, marks);
+            let is_inside = |(_, cell): &(usize, &Cell)| {
+                cell.y == block.y + usize::from(layout.shape.titled)
+                    && (block.x..block.x + block.width).contains(&cell.x)
+            };
+            while let Some((index, &cell)) = cells.next_if(is_inside) {
+                self.cell(cell, index == selected, marks);
+            }
+            if !layout.shape.titled {
+                let figure = Span::styled(
+                    fit(&format!(" {}", self.figure(block.part)), FIGURE_WIDTH, Align::Left),
+                    self.scene.theme.plain(),
+                );
+                self.put(block.x + block.width - FIGURE_WIDTH, block.y, figure);
+            }
+        }
+        self.rows
+    }
+
+    fn put(&mut self, x: usize, y: usize, span: Span<'static>) {
+        if let Some(row) = self.rows.get_mut(y) {
+            let gap = x.saturating_sub(row.width());
+            row.extend((gap > 0).then(|| Span::from(" ".repeat(gap))).into_iter().chain([span]));
+        }
+    }
+
+    fn figure(&self, part: Part) -> String {
+        let percent = if self.gauge == metric::BUSY_MHZ { "" } else { "%" };
+        self.gauge.value(self.scene.figures.usage(part)).map(|value| format!("{value:.0}{percent}")).unwrap_or_default()
+    }
+
+    fn heading(&mut self, y: usize, part: Part) {
+        let Scene { theme, figures, room, .. } = self.scene;
+        self.put(0, y, Span::styled(format!("{part}  "), theme.strong()));
+        let nodes = figures.topology().nodes_of(figures.topology().cpus_of(part));
+        let shown = figures
+            .gauges()
+            .into_iter()
+            .filter(|gauge| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(gauge));
+        let values = shown.map(|gauge| (gauge.heading(figures.host()), gauge.format(figures.usage(part))));
+        let facts = (!nodes.is_empty()).then(|| ("Node".to_owned(), nodes.to_string())).into_iter().chain(values);
+        let facts = crate::tui::widgets::facts(facts, room.width.saturating_sub(10), theme);
+        self.rows[y].extend(facts);
+    }
+
+    fn block_label(&mut self, block: &Block, marks: &Marks) {
+        let Scene { theme, figures, .. } = self.scene;
+        let topology = figures.topology();
+        if self.layout.shape.titled {
+            let parent = topology.lineage(block.part).nth(1).filter(|parent| parent.level() == Level::Ccd);
+            let title = parent.map_or_else(|| topology.row_label(block.part), |ccd| format!("{ccd} › {}", block.part));
+            self.put(block.x, block.y, Span::styled(title, theme.quiet()));
+            self.put(0, block.y, format!(" {}", self.figure(block.part)).into());
+        } else {
+            let is_marked = !self.layout.shape.spaced && topology.cpus_of(block.part).intersects(&marks.running);
+            let number =
+                if block.part.level() > Level::Socket { block.part.number().to_string() } else { String::new() };
+            let label = fit(&format!("{number}{}", if is_marked { '*' } else { ' ' }), NUMBER_WIDTH, Align::Right);
+            self.put(block.x, block.y, Span::styled(label, if is_marked { theme.accent() } else { theme.quiet() }));
+        }
+    }
+
+    fn glyph(&self, heat: Heat) -> &'static str {
+        if self.layout.shape.split || heat.0 > 0 { RAMP[heat.0] } else { "░" }
+    }
+
+    /// The value and its heat, or the glyph that stands for having none.
+    fn reading(&self, cpu: CpuId) -> Result<(f64, Heat), &'static str> {
+        let figures = self.scene.figures;
+        let absence = if figures.topology().online().contains(cpu) { UNKNOWN } else { OFFLINE };
+        let value = self.gauge.value(figures.usage(Part::Cpu(cpu))).ok_or(absence)?;
+        Ok((value, Heat::of((value - self.range.0) / (self.range.1 - self.range.0) * 100.0)))
+    }
+
+    fn cell(&mut self, cell: Cell, is_selected: bool, marks: &Marks) {
+        let (shape, theme) = (self.layout.shape, self.scene.theme);
+        let width = if shape.cell_width > 2 { shape.cell_width - 1 } else { shape.cell_width };
+        let mut spans: Vec<Span<'static>> = match shape.split {
+            true => cell.cpus().map(|cpu| self.thread(cpu, width)).collect(),
+            false => vec![self.core(cell, width)],
+        };
+        if is_selected && !shape.spaced {
+            spans.iter_mut().for_each(|span| span.style = theme.selected());
+        }
+        for (row, span) in spans.into_iter().enumerate() {
+            self.put(cell.x, cell.y + row, span);
+        }
+        let is_in = |cpus: &CpuSet| cell.cpus().any(|cpu| cpus.contains(cpu));
+        let mark = match () {
+            () if is_in(&marks.running) => RUNS,
+            () if is_in(&marks.allowed) => MAY_RUN,
+            () if is_selected => "↑",
+            () => return,
+        };
+        if shape.spaced {
+            let mark = if mark == MAY_RUN { mark.repeat(width) } else { format!("{mark:^width$}") };
+            self.put(
+                cell.x,
+                cell.y + self.layout.cell_height,
+                Span::styled(mark, if is_selected { theme.selected() } else { theme.accent() }),
+            );
+        }
+    }
+
+    /// One thread in a row of its own: its figure where that fits, else a bar of its height.
+    fn thread(&self, cpu: CpuId, width: usize) -> Span<'static> {
+        let theme = self.scene.theme;
+        match self.reading(cpu) {
+            Err(glyph) => Span::styled(format!("{glyph:^width$}"), theme.quiet()),
+            Ok((value, heat)) if width >= 4 => {
+                let style = match (heat, theme.colours) {
+                    (Heat(0), _) => theme.quiet(),
+                    (_, Colours::None) => theme.strong().add_modifier(Modifier::REVERSED),
+                    (_, Colours::Sixteen) => Style::new().fg(Color::Black).bg(theme.heat_colour(heat)),
+                    (_, Colours::Many) => Style::new().fg(Color::Indexed(16)).bg(theme.heat_colour(heat)),
+                };
+                Span::styled(format!("{:<width$}", format!("{value:3.0}")), style)
+            }
+            Ok((_, heat)) => Span::styled(self.glyph(heat).repeat(width), theme.heat(heat)),
+        }
+    }
+
+    /// Two threads in one character. The busier half is the drawn one, and an idle half stays blank.
+    fn core(&self, cell: Cell, width: usize) -> Span<'static> {
+        let theme = self.scene.theme;
+        let heat = |cpu| self.reading(cpu).map(|(_, heat)| heat);
+        let (upper, lower) = match (heat(cell.upper), heat(cell.lower.unwrap_or(cell.upper))) {
+            (Err(glyph), Err(_)) => return Span::styled(glyph.repeat(width), theme.quiet()),
+            (upper, lower) => (upper.unwrap_or(Heat(0)), lower.unwrap_or(Heat(0))),
+        };
+        let (glyph, drawn, behind) = match upper.cmp(&lower) {
+            std::cmp::Ordering::Equal => (if upper.0 == 0 { self.glyph(upper) } else { "█" }, upper, Heat(0)),
+            std::cmp::Ordering::Greater => ("▀", upper, lower),
+            std::cmp::Ordering::Less => ("▄", lower, upper),
+        };
+        let background = if behind.0 == 0 { Color::Reset } else { theme.heat_colour(behind) };
+        Span::styled(glyph.repeat(width), theme.heat(drawn).bg(background))
+    }
+}

@@ -1,0 +1,77 @@
+//! One file or folder for each view. A view holds its own state, and lays itself out from that and a [`Scene`].
+
+pub mod help;
+pub mod map;
+mod outline;
+pub mod page;
+mod panel;
+pub mod picker;
+pub mod processes;
+pub mod tree;
+
+use ratatui::text::Line;
+
+use super::keys::{Action, Scope};
+use super::theme::Theme;
+use super::widgets::Room;
+use crate::ids::{CpuSet, ProcessId};
+use crate::model::{Figures, Trend};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tab {
+    Tree,
+    Map,
+    Processes,
+}
+
+impl Tab {
+    pub const ALL: [Self; 3] = [Self::Tree, Self::Map, Self::Processes];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Tree => "Tree",
+            Self::Map => "Map",
+            Self::Processes => "Processes",
+        }
+    }
+
+    pub fn step(self, by: isize) -> Self {
+        let index = Self::ALL.iter().position(|&tab| tab == self).unwrap_or(0);
+        Self::ALL[(index.cast_signed() + by).rem_euclid(Self::ALL.len().cast_signed()).cast_unsigned()]
+    }
+}
+
+/// Everything outside a view that decides how it looks.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub figures: &'a Figures,
+    pub trend: &'a Trend,
+    pub theme: Theme,
+    pub room: Room,
+    /// The process chosen in the list of processes.
+    pub chosen: Option<ProcessId>,
+}
+
+pub trait View {
+    fn scope(&self) -> Scope;
+
+    /// Ignores the actions that are not its own.
+    fn act(&mut self, action: Action, scene: Scene<'_>);
+
+    fn click(&mut self, _x: usize, _y: usize, _scene: Scene<'_>) {}
+
+    /// Brings the state into line with new figures, a new size or a change of its own.
+    fn settle(&mut self, scene: Scene<'_>);
+
+    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>>;
+
+    /// A few words for the end of the tab bar.
+    fn remark(&self, _scene: Scene<'_>) -> Option<String> {
+        None
+    }
+
+    /// The CPUs under the cursor.
+    fn cpus(&self, _scene: Scene<'_>) -> CpuSet {
+        CpuSet::default()
+    }
+}

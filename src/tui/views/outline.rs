@@ -1,0 +1,262 @@
+//! The foldable tree, with the NUMA nodes below it. The Tree tab and the picker each have one.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use unicode_width::UnicodeWidthStr;
+
+use crate::ids::{CpuSet, NodeId};
+use crate::model::{Figures, Gauge, Usage};
+use crate::topology::{Level, Part, Topology};
+use crate::tui::keys::Action;
+use crate::tui::widgets::table::Order;
+use crate::tui::widgets::{Motion, Scroll};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Item {
+    Part(Part),
+    /// The CPUs that have not been online, and so have no known place.
+    Unplaced,
+    Nodes,
+    Node(NodeId),
+}
+
+impl Item {
+    pub fn label(self, topology: &Topology) -> String {
+        match self {
+            Self::Part(part) => topology.row_label(part),
+            Self::Unplaced => "Offline".to_owned(),
+            Self::Nodes => "NUMA nodes".to_owned(),
+            Self::Node(node) => format!("Node {node}"),
+        }
+    }
+
+    /// Offline CPUs included.
+    pub fn cpus(self, topology: &Topology) -> CpuSet {
+        match self {
+            Self::Part(part) => topology.cpus_of(part).clone(),
+            Self::Unplaced => &topology.inventory().present - &topology.placed(),
+            Self::Nodes => CpuSet::default(),
+            Self::Node(node) => topology.node(node).map(|node| node.cpus.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub fn online(self, topology: &Topology) -> CpuSet {
+        &self.cpus(topology) & topology.online()
+    }
+
+    /// The words for its CPUs.
+    pub fn cpu_list(self, topology: &Topology) -> String {
+        match (self, self.online(topology)) {
+            (Self::Unplaced | Self::Nodes, _) => self.cpus(topology).to_string(),
+            (_, online) if !online.is_empty() => online.to_string(),
+            _ if self.cpus(topology).is_empty() => "no CPUs".to_owned(),
+            _ => "offline".to_owned(),
+        }
+    }
+
+    pub fn node_list(self, topology: &Topology) -> String {
+        match self {
+            Self::Part(part) => topology.nodes_of(topology.cpus_of(part)).to_string(),
+            Self::Node(node) => node.to_string(),
+            Self::Unplaced | Self::Nodes => String::new(),
+        }
+    }
+
+    pub fn usage(self, figures: &Figures) -> Option<Cow<'_, Usage>> {
+        match self {
+            Self::Part(part) => Some(Cow::Borrowed(figures.usage(part))),
+            Self::Node(_) => Some(Cow::Owned(figures.usage_of(&self.cpus(figures.topology())))),
+            Self::Unplaced | Self::Nodes => None,
+        }
+    }
+
+    fn children(self, topology: &Topology) -> Vec<Self> {
+        match self {
+            Self::Part(part) => topology.rows_below(part).iter().copied().map(Self::Part).collect(),
+            Self::Nodes => topology.nodes().iter().map(|node| Self::Node(node.id)).collect(),
+            Self::Unplaced | Self::Node(_) => Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub item: Item,
+    pub indent: usize,
+    /// None for a row with nothing below it.
+    pub is_open: Option<bool>,
+}
+
+impl Row {
+    /// The indentation and the fold mark.
+    pub fn lead(self) -> String {
+        " ".repeat(self.indent) + self.is_open.map_or("  ", |is_open| if is_open { "▾ " } else { "▸ " })
+    }
+}
+
+pub struct Outline {
+    pub selected: Item,
+    /// Orders siblings. None leaves them by number.
+    pub order: Option<Order<Gauge>>,
+    open: BTreeSet<Item>,
+    scroll: Scroll,
+    /// The height that the folds were chosen for, until the user makes their own.
+    fitted_to: Option<usize>,
+    is_hand_folded: bool,
+}
+
+impl Default for Outline {
+    fn default() -> Self {
+        let (order, open, scroll, fitted_to, is_hand_folded) = Default::default();
+        Self { selected: Item::Part(Part::Machine), order, open, scroll, fitted_to, is_hand_folded }
+    }
+}
+
+impl Outline {
+    /// The width of the longest label with its lead, at any depth, so that unfolding moves no column.
+    pub fn label_width(topology: &Topology) -> usize {
+        let last = Level::ALL
+            .into_iter()
+            .filter_map(|level| topology.parts(level).next_back())
+            .map(|part| topology.row_of(part));
+        let indent = |part| topology.lineage(part).skip(1).filter(|&above| topology.row_of(above) == above).count();
+        let widest = last.map(|part| indent(part) + topology.row_label(part).width()).max().unwrap_or(0);
+        2 + widest.max(Item::Nodes.label(topology).width())
+    }
+
+    pub fn rows(&self, figures: &Figures) -> Vec<Row> {
+        let topology = figures.topology();
+        let mut pending = Vec::new();
+        pending.extend((topology.nodes().len() > 1).then_some((0, Item::Nodes)));
+        pending.extend((!Item::Unplaced.cpus(topology).is_empty()).then_some((1, Item::Unplaced)));
+        pending.push((0, Item::Part(Part::Machine)));
+        let mut rows = Vec::new();
+        while let Some((indent, item)) = pending.pop() {
+            let mut children = item.children(topology);
+            let is_open = (!children.is_empty()).then(|| self.open.contains(&item));
+            rows.push(Row { item, indent, is_open });
+            if is_open == Some(true) {
+                self.sort(&mut children, figures);
+                pending.extend(children.into_iter().rev().map(|child| (indent + 1, child)));
+            }
+        }
+        rows
+    }
+
+    fn sort(&self, siblings: &mut [Item], figures: &Figures) {
+        let Some(Order { kind: gauge, descending }) = self.order else { return };
+        let key = |item: &Item| {
+            let value = item.usage(figures).and_then(|usage| gauge.value(&usage));
+            value.map_or(f64::INFINITY, |value| if descending { -value } else { value })
+        };
+        siblings.sort_by(|a, b| key(a).total_cmp(&key(b)));
+    }
+
+    pub fn visible(&self, figures: &Figures, page: usize) -> Vec<Row> {
+        self.scroll.visible(&self.rows(figures), page).to_vec()
+    }
+
+    pub fn position(&self, figures: &Figures, page: usize) -> Option<String> {
+        self.scroll.position(self.rows(figures).len(), page)
+    }
+
+    pub fn settle(&mut self, figures: &Figures, page: usize) {
+        if !self.is_hand_folded && self.fitted_to.replace(page) != Some(page) {
+            self.fit(figures, page);
+        }
+        let rows = self.rows(figures);
+        // A row that was folded away hands the cursor to the nearest one above it in the tree.
+        let heirs: Vec<Item> = match self.selected {
+            Item::Part(part) => figures.topology().lineage(part).map(Item::Part).collect(),
+            other => vec![other, Item::Nodes],
+        };
+        let index = heirs.iter().find_map(|&heir| rows.iter().position(|row| row.item == heir)).unwrap_or(0);
+        self.selected = rows[index].item;
+        self.scroll.follow(index, rows.len(), page);
+    }
+
+    /// Opens the deepest level that fits. Where that shows only sockets, the room left over opens what it can.
+    fn fit(&mut self, figures: &Figures, page: usize) {
+        let topology = figures.topology();
+        self.open.clear();
+        let other_rows = self.rows(figures).len() - 1;
+        let level = topology.deepest_level_within(page.saturating_sub(other_rows)).max(Level::Socket);
+        let has_rows_below = |part| topology.rows_below(part).iter().any(|child| child.level() <= level);
+        self.open = topology
+            .outline(level)
+            .into_iter()
+            .filter(|&(_, part)| has_rows_below(part))
+            .map(|(_, part)| Item::Part(part))
+            .collect();
+        let first_socket = topology.parts(Level::Socket).next().map(Item::Part);
+        for item in first_socket.into_iter().chain([Item::Nodes]) {
+            if self.open.insert(item) && self.rows(figures).len() > page {
+                self.open.remove(&item);
+            }
+        }
+    }
+
+    /// Selects an item, and unfolds what hides it.
+    pub fn reveal(&mut self, item: Item, topology: &Topology) {
+        self.is_hand_folded = true;
+        self.selected = item;
+        match item {
+            Item::Part(part) => {
+                let row = topology.row_of(part);
+                self.selected = Item::Part(row);
+                self.open.extend(topology.lineage(row).skip(1).map(Item::Part));
+            }
+            Item::Node(_) => self.open.extend([Item::Nodes]),
+            Item::Unplaced | Item::Nodes => {}
+        }
+    }
+
+    pub fn act(&mut self, action: Action, figures: &Figures, page: usize) {
+        let rows = self.rows(figures);
+        let index = rows.iter().position(|row| row.item == self.selected).unwrap_or(0);
+        let row = rows[index];
+        let of_tree =
+            |is_open| rows.iter().filter(move |row| matches!(row.item, Item::Part(_)) && row.is_open == Some(is_open));
+        match (action, row.is_open) {
+            (Action::Open, Some(is_open)) => self.set_open([row], !is_open),
+            (Action::Move(Motion::Left), Some(true)) => self.set_open([row], false),
+            (Action::Move(Motion::Right), Some(false)) => self.set_open([row], true),
+            (Action::Move(Motion::Right), Some(true)) => self.selected = rows[index + 1].item,
+            (Action::Move(Motion::Left), _) => {
+                self.selected = rows[..index].iter().rfind(|above| above.indent < row.indent).unwrap_or(&row).item;
+            }
+            (Action::Move(motion), _) => self.selected = rows[motion.apply(index, rows.len(), page)].item,
+            (Action::Deeper, _) => {
+                let shallowest = of_tree(false).map(|row| row.indent).min();
+                self.set_open(of_tree(false).filter(|row| Some(row.indent) == shallowest).copied(), true);
+            }
+            (Action::Shallower, _) => {
+                let deepest = of_tree(true).map(|row| row.indent).max();
+                self.set_open(of_tree(true).filter(|row| Some(row.indent) == deepest).copied(), false);
+            }
+            _ => {}
+        }
+    }
+
+    /// Selects the row at `y`. A click on its fold mark, which starts at `x` = its indentation, folds it too.
+    pub fn click(&mut self, x: Option<usize>, y: usize, figures: &Figures, page: usize) -> bool {
+        let Some(&row) = self.visible(figures, page).get(y) else { return false };
+        self.selected = row.item;
+        if x.is_some_and(|x| x <= row.indent + 1) {
+            self.act(Action::Open, figures, page);
+        }
+        true
+    }
+
+    fn set_open(&mut self, rows: impl IntoIterator<Item = Row>, is_open: bool) {
+        self.is_hand_folded = true;
+        for row in rows {
+            if is_open {
+                self.open.insert(row.item)
+            } else {
+                self.open.remove(&row.item)
+            };
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The lines below the Tree and the Map that describe what is selected.
+
+use ratatui::text::{Line, Span};
+
+use super::Scene;
+use super::outline::Item;
+use crate::ids::{CpuSet, NodeId};
+use crate::model::{Figures, Gauge, size, summary};
+use crate::text::count;
+use crate::topology::{Level, Part, Topology};
+use crate::tui::widgets::{self, graph};
+
+const SPARKLINE: usize = 16;
+
+pub fn title(item: Item, scene: Scene<'_>) -> Line<'static> {
+    let topology = scene.figures.topology();
+    let facts = match item {
+        Item::Part(part) => part_facts(part, topology),
+        Item::Node(node) => node_facts(node, scene.figures),
+        Item::Unplaced => vec![topology.numbering_warning()],
+        Item::Nodes => {
+            vec![Some(count(topology.nodes().len(), "node")), topology.numa_mode().map(|mode| mode.to_string())]
+        }
+    };
+    widgets::rule([Some(item.label(topology))].into_iter().chain(facts), scene.room.width, scene.theme)
+}
+
+fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
+    let l3 = topology.l3_bytes(part).map(|bytes| format!("L3 {}", size(bytes)));
+    let nodes = topology.nodes_of(topology.cpus_of(part));
+    let nodes = (!nodes.is_empty()).then(|| format!("node {nodes}"));
+    let kernel_id = |part: Part| {
+        let name = match part.level() {
+            Level::Socket => "package id",
+            Level::Ccd => "die id",
+            Level::Ccx => "L3 id",
+            _ => "core id",
+        };
+        Some(format!("{name} {}", topology.kernel_id(part)?))
+    };
+    match part {
+        Part::Machine if topology.processor().is_virtual() => vec![l3, Some("a hypervisor made up this tree".into())],
+        Part::Machine => {
+            let ccds =
+                topology.ccd_source().map(|source| format!("{} by {source}", count(topology.count(Level::Ccd), "CCD")));
+            vec![ccds, l3, summary::smt(topology).map(|smt| format!("SMT {smt}"))]
+        }
+        Part::Cpu(cpu) => {
+            let above = topology
+                .lineage(part)
+                .skip(1)
+                .filter(|&above| above != Part::Machine && topology.row_of(above) == above);
+            let isolated = topology.inventory().isolated.contains(cpu).then(|| "isolated".into());
+            let own = [nodes, topology.apic_id(part).map(|id| format!("APIC id {id}")), isolated];
+            above.map(|above| Some(above.to_string())).chain(own).collect()
+        }
+        _ => {
+            let merged = topology.children(part).iter().filter(|&&child| topology.row_of(child) == part);
+            [l3, nodes, kernel_id(part)].into_iter().chain(merged.map(|&child| kernel_id(child))).collect()
+        }
+    }
+}
+
+fn node_facts(node: NodeId, figures: &Figures) -> Vec<Option<String>> {
+    let memory = figures.sample.memory_of(node).map(|memory| match memory.free_bytes {
+        Some(free) => format!("{} free of {}", size(free), size(memory.total_bytes)),
+        None => size(memory.total_bytes),
+    });
+    let distances = figures.topology().node(node).map(summary::distances).filter(|distances| !distances.is_empty());
+    vec![
+        summary::borrowed_memory(figures.topology(), node).or(memory),
+        distances.map(|distances| format!("distance {distances}")),
+    ]
+}
+
+/// The figures of an item for some gauges, as one line.
+pub fn gauges(item: Item, gauges: impl IntoIterator<Item = Gauge>, scene: Scene<'_>) -> Line<'static> {
+    let Some(usage) = item.usage(scene.figures) else { return Line::default() };
+    let values = gauges.into_iter().map(|gauge| (gauge.heading(scene.figures.host()), gauge.format(&usage)));
+    let sensors = match item {
+        Item::Part(part) => {
+            summary::unassigned_sensors(scene.figures, part).map(|sensors| ("Unassigned °C".into(), sensors))
+        }
+        _ => None,
+    };
+    widgets::facts(values.filter(|(_, value)| !value.is_empty()).chain(sensors), scene.room.width, scene.theme)
+}
+
+/// The recent load of some CPUs, and who runs there now.
+pub fn activity(cpus: &CpuSet, scene: Scene<'_>) -> Line<'static> {
+    let Scene { theme, room, .. } = scene;
+    if cpus.is_empty() || scene.figures.intervals == 0 {
+        return Line::default();
+    }
+    let mut line = Line::from(Span::styled("Busy ", theme.quiet()));
+    line.extend(graph::sparkline(&scene.trend.of(cpus, SPARKLINE), theme));
+    let occupants = scene.figures.occupants(cpus);
+    let names = occupants.iter().take(12).map(|occupant| {
+        let process = &occupant.figures.process;
+        format!("{} {} ({})", process.name, process.id.pid, count(occupant.threads, "thread"))
+    });
+    let names = if occupants.is_empty() { "nothing".to_owned() } else { names.collect::<Vec<_>>().join(", ") };
+    let left = room.width.saturating_sub(line.width());
+    line.extend(widgets::facts([("  Here now".to_owned(), names)], left, theme));
+    line
+}
+
+/// A taller graph of the load of some CPUs, with its scale.
+pub fn history(cpus: &CpuSet, rows: usize, scene: Scene<'_>) -> impl Iterator<Item = Line<'static>> {
+    let percents = scene.trend.of(cpus, scene.room.width.saturating_sub(5).min(crate::model::Trend::LENGTH));
+    let is_known = percents.iter().any(Option::is_some);
+    (0..rows).filter(move |_| is_known).map(move |row| {
+        let scale = match row {
+            0 => "100% ",
+            _ if row + 1 == rows => "  0% ",
+            _ => "     ",
+        };
+        [Span::styled(scale, scene.theme.quiet())]
+            .into_iter()
+            .chain(graph::history_row(&percents, row, rows, scene.theme))
+            .collect()
+    })
+}

@@ -1,0 +1,205 @@
+//! The picker: the tree with check boxes, and a preview that stays in view.
+
+use ratatui::text::{Line, Span};
+
+use super::outline::{Item, Outline, Row};
+use super::{Scene, View, tree};
+use crate::ids::CpuSet;
+use crate::model::{ABSENT, ProcessFigures, metric, percent, size};
+use crate::place::{Plan, Preview, Target};
+use crate::text::{count, shorten};
+use crate::tui::keys::{Action, Scope};
+use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
+use crate::tui::widgets::{self, Room, graph};
+
+const PREVIEW_ROWS: usize = 6;
+const BOX_WIDTH: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Box,
+    Name,
+    Cpus,
+    Node,
+    Busy,
+    Bar,
+    Threads,
+    Pages,
+}
+
+pub struct Picker {
+    plan: Plan,
+    outline: Outline,
+}
+
+fn page(room: Room) -> usize {
+    room.height.saturating_sub(1 + PREVIEW_ROWS).max(1)
+}
+
+impl Picker {
+    pub fn new(target: Target) -> Self {
+        Self { plan: Plan { target, cpus: CpuSet::default() }, outline: Outline::default() }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Replaces the ticks.
+    pub fn choose(&mut self, cpus: CpuSet) {
+        self.plan.cpus = cpus;
+    }
+
+    fn tick(&mut self, scene: Scene<'_>) {
+        let (ticked, cpus) = (&self.plan.cpus, self.cpus(scene));
+        self.plan.cpus = if cpus.is_subset(ticked) { ticked - &cpus } else { ticked | &cpus };
+    }
+
+    fn table(scene: Scene<'_>) -> Table<Kind> {
+        let topology = scene.figures.topology();
+        let columns = vec![
+            Column::left(Kind::Box, "", BOX_WIDTH),
+            Column::left(Kind::Name, "", Outline::label_width(topology)),
+            Column::left(Kind::Cpus, "CPUs", tree::cpus_width(topology)).up_to(22).rank(3),
+            Column::left(Kind::Node, "Node", 4).rank(4),
+            Column::right(Kind::Busy, "Busy%", 5).rank(1),
+            Column::left(Kind::Bar, "", 7).up_to(20).rank(5),
+            Column::right(Kind::Threads, "Its thr", 7).rank(6),
+            Column::right(Kind::Pages, "Its pages", 9).rank(2),
+        ];
+        Table::fit(columns, scene.room.width)
+    }
+
+    fn row(&self, row: Row, subject: Option<&ProcessFigures>, table: &Table<Kind>, scene: Scene<'_>) -> Line<'static> {
+        let Scene { figures, theme, .. } = scene;
+        let topology = figures.topology();
+        let cpus = row.item.online(topology);
+        let busy = row.item.usage(figures).and_then(|usage| metric::BUSY.value(&usage));
+        let is_selected = row.item == self.outline.selected;
+        table.row(if is_selected { theme.strong() } else { theme.plain() }, |column| match column.kind {
+            Kind::Box if cpus.is_empty() => text(""),
+            Kind::Box if cpus.is_subset(&self.plan.cpus) => styled("[x]", theme.accent()),
+            Kind::Box if cpus.intersects(&self.plan.cpus) => styled("[-]", theme.accent()),
+            Kind::Box => styled("[ ]", theme.quiet()),
+            Kind::Name => styled(
+                row.lead() + &row.item.label(topology),
+                if is_selected { theme.selected() } else { theme.plain() },
+            ),
+            Kind::Cpus => styled(shorten_list(&row.item.cpu_list(topology), column.width), theme.quiet()),
+            Kind::Node => styled(row.item.node_list(topology), theme.quiet()),
+            Kind::Busy => text(if cpus.is_empty() { String::new() } else { percent(busy, 1) }),
+            Kind::Bar => vec![graph::load_bar(busy, column.width, theme)],
+            Kind::Threads => {
+                let threads = subject.into_iter().flat_map(|subject| subject.process.threads());
+                let here = threads.filter(|thread| cpus.contains(thread.cpu)).count();
+                styled(if here == 0 { String::new() } else { here.to_string() }, theme.accent())
+            }
+            Kind::Pages => styled(
+                subject.and_then(|subject| pages_near(row.item, subject, scene)).unwrap_or_default(),
+                theme.memory(),
+            ),
+        })
+    }
+
+    fn preview(&self, subject: Option<&ProcessFigures>, scene: Scene<'_>) -> Vec<Line<'static>> {
+        let Scene { figures, theme, room, .. } = scene;
+        let Some(subject) = subject else {
+            let words = if figures.processes.is_empty() { "is being read" } else { "has ended" };
+            return vec![widgets::rule(
+                [Some(format!("Process {} {words}", self.plan.target.process.pid))],
+                room.width,
+                theme,
+            )];
+        };
+        let (preview, topology) = (Preview::of(&self.plan, subject, figures), figures.topology());
+        let threads = match self.plan.target.thread {
+            Some(tid) => format!("only thread {tid}"),
+            None => count(preview.threads, "thread"),
+        };
+        let fact = |label: &str, value: String| widgets::facts([(format!("{label:6}"), value)], room.width, theme);
+        let new = match () {
+            () if self.plan.cpus.is_empty() => "tick rows with space, or type a selector after /".to_owned(),
+            () => format!("{}, {}", topology.describe_in_full(&preview.new), count(preview.new.len(), "CPU")),
+        };
+        let memory = preview.remote_bytes.map(|(remote, all)| match remote {
+            0 => format!("all {} would be on the new CPUs' nodes", size(all)),
+            _ => format!("{} of {} would be remote", size(remote), size(all)),
+        });
+        let mut lines = vec![
+            widgets::rule(
+                [Some(format!("Pin {} {}", subject.process.name, subject.process.id.pid)), Some(threads)],
+                room.width,
+                theme,
+            ),
+            fact("Now", preview.old.as_ref().map_or_else(|| ABSENT.into(), |old| topology.describe_in_full(old))),
+            fact("New", new),
+            fact(
+                "Memory",
+                memory.or(subject.process.why_no_pages().map(ToString::to_string)).unwrap_or_else(|| ABSENT.into()),
+            ),
+        ];
+        let warnings = format!("! {}", preview.warnings.join("; "));
+        if !self.plan.cpus.is_empty() && !preview.warnings.is_empty() {
+            let wrapped = crate::text::wrap(&warnings, room.width);
+            let rest = shorten(&wrapped[1..].join(" "), room.width);
+            lines.extend([wrapped[0].to_owned(), rest].map(|line| Line::from(Span::styled(line, theme.warning()))));
+        }
+        lines
+    }
+}
+
+/// The share of the process's own pages that is on the nodes of a row.
+fn pages_near(item: Item, subject: &ProcessFigures, scene: Scene<'_>) -> Option<String> {
+    let topology = scene.figures.topology();
+    let nodes = match item {
+        Item::Node(node) => crate::ids::NodeSet::single(node),
+        _ => topology.nodes_of(&item.online(topology)),
+    };
+    let shares = subject.node_shares(topology);
+    let near: f64 = shares.iter().filter(|share| nodes.contains(share.node)).filter_map(|share| share.own_pct).sum();
+    (near >= 0.5).then(|| format!("{near:.0}%"))
+}
+
+impl View for Picker {
+    fn scope(&self) -> Scope {
+        Scope::Picker
+    }
+
+    fn act(&mut self, action: Action, scene: Scene<'_>) {
+        match action {
+            Action::Tick => self.tick(scene),
+            _ => self.outline.act(action, scene.figures, page(scene.room)),
+        }
+    }
+
+    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
+        let in_name = x.checked_sub(BOX_WIDTH + 1);
+        let is_on_row =
+            y.checked_sub(1).is_some_and(|y| self.outline.click(in_name, y, scene.figures, page(scene.room)));
+        if is_on_row && in_name.is_none() {
+            self.tick(scene);
+        }
+    }
+
+    fn settle(&mut self, scene: Scene<'_>) {
+        self.outline.settle(scene.figures, page(scene.room));
+    }
+
+    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
+        let (table, page) = (Self::table(scene), page(scene.room));
+        let subject = scene.figures.process(self.plan.target.process);
+        let rows =
+            self.outline.visible(scene.figures, page).into_iter().map(|row| self.row(row, subject, &table, scene));
+        let mut lines = widgets::padded([table.header(None, scene.theme)].into_iter().chain(rows).collect(), 1 + page);
+        lines.extend(self.preview(subject, scene));
+        lines
+    }
+
+    fn remark(&self, scene: Scene<'_>) -> Option<String> {
+        self.outline.position(scene.figures, page(scene.room))
+    }
+
+    fn cpus(&self, scene: Scene<'_>) -> CpuSet {
+        self.outline.selected.online(scene.figures.topology())
+    }
+}

@@ -1,0 +1,194 @@
+//! The list of processes. The cursor stays on its process, not on its row.
+
+use ratatui::text::Line;
+
+use crate::ids::ProcessId;
+use crate::model::{ProcessFigures, percent, size, summary};
+use crate::sample::Process;
+use crate::tui::keys::Action;
+use crate::tui::views::Scene;
+use crate::tui::widgets::table::{Column, Order, Table, shorten_list, styled, text};
+use crate::tui::widgets::{Motion, Scroll};
+
+/// Below this, Local% stands out.
+const MOSTLY_REMOTE_PCT: f64 = 50.0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Pid,
+    User,
+    Name,
+    Cpu,
+    Memory,
+    Threads,
+    Allowed,
+    Local,
+    Pages,
+    Cgroup,
+}
+
+/// The other columns are known only for the rows in view, so there is no order by them.
+const SORTABLE: [Kind; 6] = [Kind::Cpu, Kind::Memory, Kind::Threads, Kind::Pid, Kind::User, Kind::Name];
+
+pub struct ProcessList {
+    /// None until there is something to choose by, while the cursor rests on the first row.
+    pub selected: Option<ProcessId>,
+    /// In lower case.
+    pub filter: String,
+    order: Order<Kind>,
+    scroll: Scroll,
+}
+
+impl Default for ProcessList {
+    fn default() -> Self {
+        let order = Order { kind: Kind::Cpu, descending: true };
+        Self { selected: None, filter: String::new(), order, scroll: Scroll::default() }
+    }
+}
+
+/// `filter` is in lower case.
+pub fn matches(process: &Process, filter: &str) -> bool {
+    let has = |text: &str| text.to_lowercase().contains(filter);
+    filter.is_empty() || has(&process.name) || has(&process.user) || process.id.pid.to_string().starts_with(filter)
+}
+
+fn table(width: usize) -> Table<Kind> {
+    let columns = vec![
+        Column::right(Kind::Pid, "PID", 7),
+        Column::left(Kind::User, "User", 8).up_to(12).rank(4),
+        Column::left(Kind::Name, "Name", 15).up_to(28),
+        Column::right(Kind::Cpu, "CPU%", 7),
+        Column::right(Kind::Memory, "Memory", 8).rank(3),
+        Column::right(Kind::Threads, "Thr", 5).rank(5),
+        Column::left(Kind::Allowed, "Allowed", 14).up_to(24).rank(1),
+        Column::right(Kind::Local, "Local%", 6).rank(2),
+        Column::left(Kind::Pages, "Pages by node", 24).up_to(40).rank(6),
+        Column::left(Kind::Cgroup, "Unit", 18).up_to(40).rank(7),
+    ];
+    Table::fit(columns, width)
+}
+
+impl ProcessList {
+    fn rows<'a>(&self, scene: Scene<'a>) -> Vec<&'a ProcessFigures> {
+        let mut rows: Vec<_> =
+            scene.figures.processes.iter().filter(|row| matches(&row.process, &self.filter)).collect();
+        // They come busiest first.
+        rows.reverse();
+        match self.order.kind {
+            Kind::Pid => rows.sort_by_key(|row| row.process.id.pid),
+            Kind::User => rows.sort_by(|a, b| a.process.user.cmp(&b.process.user)),
+            Kind::Name => rows.sort_by_cached_key(|row| row.process.name.to_lowercase()),
+            Kind::Memory => rows.sort_by_key(|row| row.process.resident_bytes),
+            Kind::Threads => rows.sort_by_key(|row| row.process.thread_count),
+            _ => {}
+        }
+        if self.order.descending {
+            rows.reverse();
+        }
+        rows
+    }
+
+    fn index(&self, rows: &[&ProcessFigures]) -> Option<usize> {
+        rows.iter().position(|row| Some(row.process.id) == self.selected)
+    }
+
+    pub fn target(&self, scene: Scene<'_>) -> Option<ProcessId> {
+        self.selected.or_else(|| self.rows(scene).first().map(|row| row.process.id))
+    }
+
+    pub fn visible<'a>(&self, scene: Scene<'a>, page: usize) -> Vec<&'a ProcessFigures> {
+        self.scroll.visible(&self.rows(scene), page).to_vec()
+    }
+
+    pub fn position(&self, scene: Scene<'_>, page: usize) -> Option<String> {
+        self.scroll.position(self.rows(scene).len(), page)
+    }
+
+    pub fn settle(&mut self, scene: Scene<'_>, page: usize) {
+        if scene.figures.processes.is_empty() {
+            return;
+        }
+        let rows = self.rows(scene);
+        if self.index(&rows).is_none() {
+            self.selected = rows.first().filter(|_| scene.figures.intervals > 0).map(|row| row.process.id);
+        }
+        self.scroll.follow(self.index(&rows).unwrap_or(0), rows.len(), page);
+    }
+
+    pub fn act(&mut self, action: Action, scene: Scene<'_>, page: usize) {
+        match action {
+            Action::Move(motion) => self.step(motion, scene, page),
+            Action::Sort => {
+                let next = SORTABLE.into_iter().skip_while(|&kind| kind != self.order.kind).nth(1);
+                self.sort_by(next.unwrap_or(Kind::Cpu), scene);
+            }
+            Action::Reverse => self.sort_by(self.order.kind, scene),
+            Action::Back => self.filter.clear(),
+            _ => {}
+        }
+    }
+
+    pub fn click(&mut self, x: usize, y: usize, scene: Scene<'_>, page: usize) {
+        match (y.checked_sub(1), table(scene.room.width).kind_at(x)) {
+            (Some(y), _) => {
+                self.selected = self.visible(scene, page).get(y).map(|row| row.process.id).or(self.selected)
+            }
+            (None, Some(kind)) if SORTABLE.contains(kind) => self.sort_by(*kind, scene),
+            (None, _) => {}
+        }
+    }
+
+    fn step(&mut self, motion: Motion, scene: Scene<'_>, page: usize) {
+        let rows = self.rows(scene);
+        let index = motion.apply(self.index(&rows).unwrap_or(0), rows.len(), page);
+        self.selected = rows.get(index).map(|row| row.process.id).or(self.selected);
+    }
+
+    /// Whoever sorts wants to see the top of the new order.
+    fn sort_by(&mut self, kind: Kind, scene: Scene<'_>) {
+        let is_quantity = matches!(kind, Kind::Cpu | Kind::Memory | Kind::Threads);
+        self.order =
+            Order { kind, descending: if kind == self.order.kind { !self.order.descending } else { is_quantity } };
+        self.step(Motion::First, scene, 0);
+    }
+
+    pub fn lines(&self, scene: Scene<'_>, page: usize) -> Vec<Line<'static>> {
+        let (table, target, theme) = (table(scene.room.width), self.target(scene), scene.theme);
+        let rows = self.visible(scene, page);
+        let mut lines = vec![table.header(Some(&self.order), theme)];
+        lines.extend(rows.iter().map(|row| {
+            let style = if Some(row.process.id) == target { theme.selected() } else { theme.plain() };
+            table.row(style, |column| cell(column, row, style == theme.plain(), scene))
+        }));
+        if rows.is_empty() && !self.filter.is_empty() {
+            lines.push(Line::styled("No process has that name, user or pid. Esc shows all again.", theme.quiet()));
+        }
+        lines
+    }
+}
+
+fn cell(
+    column: &Column<Kind>,
+    row: &ProcessFigures,
+    may_colour: bool,
+    scene: Scene<'_>,
+) -> Vec<ratatui::text::Span<'static>> {
+    let (process, topology, theme) = (&row.process, scene.figures.topology(), scene.theme);
+    let quiet = if may_colour { theme.quiet() } else { theme.plain() };
+    match column.kind {
+        Kind::Pid => text(process.id.pid),
+        Kind::User => styled(&process.user, quiet),
+        Kind::Name if process.is_kernel_thread => styled(&process.name, quiet),
+        Kind::Name => text(&process.name),
+        Kind::Cpu => text(percent(row.cpu_pct(), 1)),
+        Kind::Memory => text(size(process.resident_bytes)),
+        Kind::Threads => styled(process.thread_count, quiet),
+        Kind::Allowed => text(shorten_list(&summary::allowed(process, topology), column.width)),
+        Kind::Local => match row.local_pct(topology) {
+            local @ Some(..MOSTLY_REMOTE_PCT) if may_colour => styled(percent(local, 0), theme.warning()),
+            local => text(percent(local, 0)),
+        },
+        Kind::Pages => text(shorten_list(&summary::pages_by_node(row).unwrap_or_default(), column.width)),
+        Kind::Cgroup => styled(process.cgroup().and_then(|cgroup| cgroup.owner()).unwrap_or_default(), quiet),
+    }
+}

@@ -1,0 +1,135 @@
+//! The panel that joins where a process runs with where its pages lie.
+
+use ratatui::text::{Line, Span};
+
+use crate::model::{NodeShare, ProcessFigures, percent, size, summary};
+use crate::sample::NodePages;
+use crate::text::{count, shorten};
+use crate::tui::views::Scene;
+use crate::tui::widgets::table::{Column, Table, styled, text};
+use crate::tui::widgets::{self, graph};
+
+/// The title, the line of facts and the headings.
+const OTHER_ROWS: usize = 3;
+/// Pages that were located longer ago than this are shown with their age.
+const STALE_SECONDS: u64 = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Node,
+    Runs,
+    RunsBar,
+    Own,
+    OwnBar,
+    Total,
+    /// One of numastat's four.
+    Category(usize),
+    NotOwn,
+}
+
+const CATEGORIES: [&str; 4] = ["Huge", "Heap", "Stack", "Private"];
+
+/// It depends on the machine and not on the process, so that the list above it keeps still.
+fn node_rows(scene: Scene<'_>) -> usize {
+    scene.figures.topology().nodes().len().clamp(1, (scene.room.height / 5).max(2))
+}
+
+pub fn height(scene: Scene<'_>) -> usize {
+    OTHER_ROWS + node_rows(scene)
+}
+
+pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
+    let Scene { figures, theme, room, .. } = scene;
+    let (process, topology) = (&subject.process, figures.topology());
+    let title = [
+        Some(format!("{} {}", process.name, process.id.pid)),
+        Some(count(process.thread_count as usize, "thread")),
+        subject.local_pct(topology).map(|local| format!("{local:.0}% local")),
+        Some(format!("allowed: {}", summary::allowed(process, topology))),
+        process.cgroup().and_then(|cgroup| cgroup.owner()),
+    ];
+    let table = table(room.width);
+    let mut lines = vec![widgets::rule(title, room.width, theme), table.header(None, theme)];
+    let shares = most_telling(subject.node_shares(topology), node_rows(scene));
+    lines.extend(shares.iter().map(|(label, share)| row(label, share, process.placement().is_some(), &table, scene)));
+    let mut lines = widgets::padded(lines, height(scene) - 1);
+    lines.push(facts(subject, scene));
+    lines
+}
+
+fn facts(subject: &ProcessFigures, scene: Scene<'_>) -> Line<'static> {
+    let (process, topology) = (&subject.process, scene.figures.topology());
+    let placement = process.placement();
+    let age = placement.map(|placement| scene.figures.sample.at_ns.saturating_sub(placement.read_ns) / 1_000_000_000);
+    let facts = [
+        ("No pages:", process.why_no_pages().map(ToString::to_string)),
+        ("Pages as of", age.filter(|&seconds| seconds >= STALE_SECONDS).map(|seconds| format!("{seconds} s ago"))),
+        ("Policy", placement.and_then(|placement| Some(shorten(placement.policy.as_ref()?, 24)))),
+        ("Cpuset", process.cgroup().and_then(|cgroup| Some(shorten(&topology.describe(cgroup.cpus.as_ref()?), 24)))),
+        ("Cgroup", process.cgroup().map(|cgroup| cgroup.path.to_string())),
+    ];
+    widgets::facts(
+        facts.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?))),
+        scene.room.width,
+        scene.theme,
+    )
+}
+
+fn table(width: usize) -> Table<Kind> {
+    let mut columns = vec![
+        Column::left(Kind::Node, "Node", 4),
+        Column::right(Kind::Runs, "Runs", 4),
+        Column::left(Kind::RunsBar, "here", 7).up_to(24).rank(2),
+        Column::right(Kind::Own, "Pages", 5),
+        Column::left(Kind::OwnBar, "", 7).up_to(24).rank(2),
+        Column::right(Kind::Total, "Total", 8).rank(1),
+    ];
+    columns.extend(
+        CATEGORIES.iter().enumerate().map(|(index, heading)| Column::right(Kind::Category(index), heading, 8).rank(3)),
+    );
+    columns.push(Column::right(Kind::NotOwn, "Libraries, cache", 8).rank(4));
+    Table::fit(columns, width)
+}
+
+/// At most so many rows, with their labels. The nodes that matter least are added up in the last.
+fn most_telling(mut shares: Vec<NodeShare>, rows: usize) -> Vec<(String, NodeShare)> {
+    let mut rest = None;
+    if shares.len() > rows {
+        let weight = |share: &NodeShare| share.runs_pct.max(share.own_pct.unwrap_or(0.0));
+        shares.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        rest = shares.drain(rows - 1..).reduce(|sum, share| NodeShare {
+            runs_pct: sum.runs_pct + share.runs_pct,
+            own_pct: sum.own_pct.zip(share.own_pct).map(|(sum, more)| sum + more),
+            pages: sum.pages.plus(share.pages),
+            ..sum
+        });
+        shares.sort_by_key(|share| share.node);
+    }
+    shares
+        .into_iter()
+        .map(|share| (share.node.to_string(), share))
+        .chain(rest.map(|rest| ("rest".into(), rest)))
+        .collect()
+}
+
+fn row(label: &str, share: &NodeShare, has_pages: bool, table: &Table<Kind>, scene: Scene<'_>) -> Line<'static> {
+    let theme = scene.theme;
+    let NodePages { huge, heap, stack, private, own } = share.pages;
+    let with_sign = |value: Option<f64>| text(percent(value, 0) + if value.is_some() { "%" } else { "" });
+    let bytes = |bytes| {
+        styled(
+            if has_pages { size(bytes) } else { String::new() },
+            if bytes == 0 { theme.quiet() } else { theme.plain() },
+        )
+    };
+    table.row(theme.plain(), |column| match column.kind {
+        Kind::Node => text(label),
+        Kind::Runs => with_sign(Some(share.runs_pct)),
+        Kind::RunsBar => vec![Span::styled(graph::bar(share.runs_pct, column.width), theme.accent())],
+        Kind::Own => with_sign(share.own_pct),
+        Kind::OwnBar => vec![Span::styled(graph::bar(share.own_pct.unwrap_or(0.0), column.width), theme.memory())],
+        Kind::Total => bytes(share.pages.total()),
+        Kind::Category(index) => bytes([huge, heap, stack, private][index]),
+        Kind::NotOwn => bytes(share.pages.total().saturating_sub(own)),
+    })
+}

@@ -1,0 +1,98 @@
+//! One process's threads, each with its CPU, CCD and mask.
+
+use ratatui::text::Line;
+
+use crate::ids::Tid;
+use crate::model::{ABSENT, ProcessFigures, percent};
+use crate::sample::Thread;
+use crate::topology::Level;
+use crate::tui::views::Scene;
+use crate::tui::widgets::table::{Column, Table, shorten_list, text};
+use crate::tui::widgets::{Motion, Scroll};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Tid,
+    Name,
+    Load,
+    Cpu,
+    Within(Level),
+    Node,
+    Allowed,
+}
+
+#[derive(Default)]
+pub struct ThreadList {
+    pub selected: Option<Tid>,
+    /// In lower case.
+    pub filter: String,
+    scroll: Scroll,
+}
+
+impl ThreadList {
+    /// By tid: an order by load would shuffle a pool of like workers with every sample.
+    fn rows<'a>(&self, subject: Option<&'a ProcessFigures>) -> Vec<&'a Thread> {
+        let matches = |thread: &&Thread| {
+            thread.name.to_lowercase().contains(&self.filter) || thread.tid.to_string().starts_with(&self.filter)
+        };
+        subject.into_iter().flat_map(|subject| subject.process.threads()).filter(matches).collect()
+    }
+
+    pub fn step(&mut self, motion: Motion, subject: Option<&ProcessFigures>, page: usize) {
+        let rows = self.rows(subject);
+        let index = rows.iter().position(|thread| Some(thread.tid) == self.selected).unwrap_or(0);
+        let index = motion.apply(index, rows.len(), page);
+        self.selected = rows.get(index).map(|thread| thread.tid);
+        self.scroll.follow(index, rows.len(), page);
+    }
+
+    pub fn settle(&mut self, subject: Option<&ProcessFigures>, page: usize) {
+        self.step(Motion::Right, subject, page);
+    }
+
+    pub fn click(&mut self, y: usize, subject: Option<&ProcessFigures>, page: usize) {
+        let rows = self.rows(subject);
+        let clicked = y.checked_sub(1).and_then(|y| self.scroll.visible(&rows, page).get(y));
+        self.selected = clicked.map(|thread| thread.tid).or(self.selected);
+    }
+
+    pub fn position(&self, subject: Option<&ProcessFigures>, page: usize) -> Option<String> {
+        self.scroll.position(self.rows(subject).len(), page)
+    }
+
+    pub fn lines(&self, subject: &ProcessFigures, scene: Scene<'_>, page: usize) -> Vec<Line<'static>> {
+        let (topology, theme) = (scene.figures.topology(), scene.theme);
+        let group = if topology.count(Level::Ccd) > 0 { Level::Ccd } else { Level::Ccx };
+        let columns = vec![
+            Column::right(Kind::Tid, "TID", 7),
+            Column::left(Kind::Name, "Thread", 15).up_to(24),
+            Column::right(Kind::Load, "CPU%", 6),
+            Column::right(Kind::Cpu, "CPU", 5),
+            Column::right(Kind::Within(group), group.title(), 4).rank(2),
+            Column::right(Kind::Node, "Node", 5).rank(3),
+            Column::left(Kind::Allowed, " Allowed", 16).up_to(scene.room.width).rank(1),
+        ];
+        let table = Table::fit(columns, scene.room.width);
+        let or_absent = |value: Option<String>| value.unwrap_or_else(|| ABSENT.into());
+        let row = |thread: &&Thread| {
+            table.row(if Some(thread.tid) == self.selected { theme.selected() } else { theme.plain() }, |column| {
+                text(match column.kind {
+                    Kind::Tid => thread.tid.to_string(),
+                    Kind::Name => thread.name.to_string(),
+                    Kind::Load => percent(subject.thread_pct(thread.tid), 1),
+                    Kind::Cpu => thread.cpu.to_string(),
+                    Kind::Within(level) => {
+                        or_absent(topology.containing(thread.cpu, level).map(|part| part.number().to_string()))
+                    }
+                    Kind::Node => or_absent(topology.node_of(thread.cpu).map(|node| node.to_string())),
+                    Kind::Allowed => {
+                        let mask = or_absent(thread.allowed.as_ref().map(|cpus| topology.describe_in_full(cpus)));
+                        shorten_list(&format!(" {mask}"), column.width)
+                    }
+                })
+            })
+        };
+        let rows = self.rows(Some(subject));
+        [table.header(None, theme)].into_iter().chain(self.scroll.visible(&rows, page).iter().map(row)).collect()
+    }
+}

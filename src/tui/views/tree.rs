@@ -1,0 +1,208 @@
+//! The Tree tab: every level's figures, rolled up.
+
+use ratatui::text::{Line, Span};
+
+use super::outline::{Item, Outline, Row};
+use super::{Scene, View, panel};
+use crate::ids::CpuSet;
+use crate::model::{Gauge, metric, size};
+use crate::topology::{Level, Part, Topology};
+use crate::tui::keys::{Action, Scope};
+use crate::tui::widgets::table::{Column, Order, Table, shorten_list, styled, text};
+use crate::tui::widgets::{self, Room, graph};
+
+const PANEL_ROWS: usize = 3;
+const GRAPH_ROWS: usize = 6;
+/// From this height on, the panel has a graph too.
+const TALL: usize = 44;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Name,
+    Cpus,
+    Node,
+    L3,
+    Gauge(Gauge),
+    Bar,
+    History,
+}
+
+#[derive(Default)]
+pub struct TreeView {
+    outline: Outline,
+}
+
+fn graph_rows(room: Room) -> usize {
+    if room.height >= TALL { GRAPH_ROWS } else { 0 }
+}
+
+fn page(room: Room) -> usize {
+    room.height.saturating_sub(1 + PANEL_ROWS + graph_rows(room)).max(1)
+}
+
+/// The width of the CPU lists, of which a socket's is nearly always the longest.
+pub(super) fn cpus_width(topology: &Topology) -> usize {
+    let upper = [Level::Socket, Level::Ccx].into_iter().flat_map(|level| topology.parts(level).next_back());
+    upper.map(|part| topology.cpus_of(part).to_string().len()).max().unwrap_or(0).clamp(12, 15)
+}
+
+fn table(scene: Scene<'_>) -> Table<Kind> {
+    let (figures, topology) = (scene.figures, scene.figures.topology());
+    let mut columns = vec![
+        Column::left(Kind::Name, "", Outline::label_width(topology)),
+        Column::left(Kind::Cpus, "CPUs", cpus_width(topology)).up_to(22).rank(3),
+        Column::left(Kind::Node, "Node", 4).rank(4),
+    ];
+    // Until there are two samples, the columns that every live machine has keep their place.
+    let is_live = figures.sample.time.is_some();
+    let mut gauges = figures.gauges();
+    if is_live && !gauges.contains(&metric::BUSY) {
+        gauges.insert(0, metric::BUSY);
+    }
+    columns.extend((!is_live).then(|| Column::right(Kind::L3, "L3", 8)));
+    for gauge in gauges {
+        let is_estimated = gauge.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
+        let width = gauge.metric.unit.width() + usize::from(is_estimated);
+        columns.push(Column::right(Kind::Gauge(gauge), &gauge.heading(figures.host()), width).rank(rank(gauge, scene)));
+        columns.extend((gauge == metric::BUSY).then(|| Column::left(Kind::Bar, "", 7).up_to(20).rank(2)));
+    }
+    columns.extend(is_live.then(|| Column::left(Kind::History, "History", 16).up_to(60).rank(10)));
+    Table::fit(columns, scene.room.width)
+}
+
+fn rank(gauge: Gauge, scene: Scene<'_>) -> u8 {
+    let host = scene.figures.host();
+    match gauge.state {
+        _ if gauge == metric::BUSY => 0,
+        _ if gauge == metric::BUSY_MHZ => 1,
+        _ if gauge == metric::WATTS => 5,
+        Some(_) if Some(gauge) == Gauge::deepest_cstate(host) => 6,
+        Some(_) if gauge.state_name(host) != Some("POLL") => 7,
+        _ if gauge == metric::IPC => 8,
+        _ if gauge == metric::TEMPERATURE => 9,
+        _ => 11,
+    }
+}
+
+impl TreeView {
+    /// Goes to the part or node that has exactly these CPUs, or else to the first of them.
+    pub fn find(&mut self, cpus: &CpuSet, hint: &str, topology: &Topology) {
+        let Some(first) = cpus.first() else { return };
+        let named = |keyword: &str| hint.to_lowercase().trim_start().starts_with(keyword);
+        let node = topology.node_of(first).map(Item::Node).filter(|_| named("n") && topology.nodes().len() > 1);
+        let within: Vec<Part> =
+            topology.lineage(Part::Cpu(first)).filter(|&part| topology.online_in(part).is_subset(cpus)).collect();
+        let by_name = within.iter().find(|part| named(part.level().keyword()));
+        let part = by_name.or(if cpus.len() == 1 { within.first() } else { within.last() });
+        if let Some(item) = node.or(part.copied().map(Item::Part)) {
+            self.outline.reveal(item, topology);
+        }
+    }
+
+    /// Whether there is nothing to unfold under the cursor.
+    pub fn is_on_cpu(&self) -> bool {
+        matches!(self.outline.selected, Item::Part(Part::Cpu(_)))
+    }
+
+    fn sort_by(&mut self, gauge: Option<Gauge>) {
+        let order = self.outline.order;
+        let descending = order.is_none_or(|order| Some(order.kind) != gauge || !order.descending);
+        self.outline.order = gauge.map(|kind| Order { kind, descending });
+    }
+
+    fn row(&self, row: Row, table: &Table<Kind>, scene: Scene<'_>) -> Line<'static> {
+        let Scene { figures, theme, .. } = scene;
+        let (topology, usage) = (figures.topology(), row.item.usage(figures));
+        let is_selected = row.item == self.outline.selected;
+        let is_major = matches!(row.item, Item::Part(part) if part.level() <= Level::Socket);
+        table.row(if is_selected || is_major { theme.strong() } else { theme.plain() }, |column| {
+            match (column.kind, row.item) {
+                (Kind::Name, item) => styled(
+                    row.lead() + &item.label(topology),
+                    if is_selected { theme.selected() } else { theme.plain() },
+                ),
+                (Kind::Cpus, Item::Part(Part::Cpu(cpu))) if topology.online().contains(cpu) => {
+                    vec![occupant(&CpuSet::single(cpu), column.width, scene)]
+                }
+                (Kind::Cpus, item) => styled(shorten_list(&item.cpu_list(topology), column.width), theme.quiet()),
+                (Kind::Node, item) => styled(item.node_list(topology), theme.quiet()),
+                (Kind::L3, Item::Part(part)) => text(topology.l3_bytes(part).map(size).unwrap_or_default()),
+                (Kind::L3, _) => text(""),
+                (Kind::Gauge(gauge), _) => {
+                    text(usage.as_ref().map(|usage| gauge.format_within(usage, column.width)).unwrap_or_default())
+                }
+                (Kind::Bar, _) => vec![graph::load_bar(
+                    usage.as_ref().and_then(|usage| metric::BUSY.value(usage)),
+                    column.width,
+                    theme,
+                )],
+                (Kind::History, item) => graph::sparkline(&scene.trend.of(&item.cpus(topology), column.width), theme),
+            }
+        })
+    }
+}
+
+/// The name gives way before the pid does.
+fn occupant(cpus: &CpuSet, width: usize, scene: Scene<'_>) -> Span<'static> {
+    let Some(process) = scene.figures.occupants(cpus).first().map(|occupant| &occupant.figures.process) else {
+        return Span::default();
+    };
+    let pid = format!(" {}", process.id.pid);
+    Span::styled(crate::text::shorten(&process.name, width.saturating_sub(pid.len())) + &pid, scene.theme.accent())
+}
+
+impl View for TreeView {
+    fn scope(&self) -> Scope {
+        Scope::Tree
+    }
+
+    fn act(&mut self, action: Action, scene: Scene<'_>) {
+        let sorted_by = self.outline.order.map(|order| order.kind);
+        match action {
+            Action::Sort => {
+                let shown = table(scene).columns.into_iter().filter_map(|column| match column.kind {
+                    Kind::Gauge(gauge) => Some(Some(gauge)),
+                    _ => None,
+                });
+                self.sort_by([None].into_iter().chain(shown).skip_while(|&gauge| gauge != sorted_by).nth(1).flatten());
+            }
+            Action::Reverse => self.sort_by(sorted_by),
+            _ => self.outline.act(action, scene.figures, page(scene.room)),
+        }
+    }
+
+    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
+        match (y.checked_sub(1), table(scene).kind_at(x)) {
+            (Some(y), _) => drop(self.outline.click(Some(x), y, scene.figures, page(scene.room))),
+            (None, Some(&Kind::Gauge(gauge))) => self.sort_by(Some(gauge)),
+            (None, _) => self.sort_by(None),
+        }
+    }
+
+    fn settle(&mut self, scene: Scene<'_>) {
+        self.outline.settle(scene.figures, page(scene.room));
+    }
+
+    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
+        let (table, page, selected) = (table(scene), page(scene.room), self.outline.selected);
+        let order = self.outline.order.map(|Order { kind, descending }| Order { kind: Kind::Gauge(kind), descending });
+        let rows = self.outline.visible(scene.figures, page).into_iter().map(|row| self.row(row, &table, scene));
+        let mut lines =
+            widgets::padded([table.header(order.as_ref(), scene.theme)].into_iter().chain(rows).collect(), 1 + page);
+        let unshown = scene.figures.gauges().into_iter().filter(|&gauge| !table.has(&Kind::Gauge(gauge)));
+        let cpus = self.cpus(scene);
+        lines.push(panel::title(selected, scene));
+        lines.push(panel::activity(&cpus, scene));
+        lines.push(panel::gauges(selected, unshown, scene));
+        lines.extend(panel::history(&cpus, graph_rows(scene.room), scene));
+        lines
+    }
+
+    fn remark(&self, scene: Scene<'_>) -> Option<String> {
+        self.outline.position(scene.figures, page(scene.room))
+    }
+
+    fn cpus(&self, scene: Scene<'_>) -> CpuSet {
+        self.outline.selected.online(scene.figures.topology())
+    }
+}

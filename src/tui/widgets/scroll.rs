@@ -1,0 +1,57 @@
+//! Moving within a list, and keeping the selected row in view.
+
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motion {
+    Up,
+    Down,
+    Left,
+    Right,
+    PageUp,
+    PageDown,
+    First,
+    Last,
+}
+
+impl Motion {
+    /// Where it leads from `index`, in a list of `length` rows of which `page` are in view.
+    pub fn apply(self, index: usize, length: usize, page: usize) -> usize {
+        let target = match self {
+            Self::Up => index.saturating_sub(1),
+            Self::Down => index + 1,
+            Self::PageUp => index.saturating_sub(page),
+            Self::PageDown => index + page,
+            Self::First => 0,
+            Self::Last => length,
+            Self::Left | Self::Right => index,
+        };
+        target.min(length.saturating_sub(1))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scroll {
+    top: usize,
+}
+
+impl Scroll {
+    /// Scrolls as little as will show `index`, and leaves no blank rows that the list could fill.
+    pub fn follow(&mut self, index: usize, length: usize, page: usize) {
+        self.top = self.top.max((index + 1).saturating_sub(page)).min(index).min(length.saturating_sub(page));
+    }
+
+    pub fn visible<T>(self, rows: &[T], page: usize) -> &[T] {
+        &rows[self.range(rows.len(), page)]
+    }
+
+    fn range(self, length: usize, page: usize) -> Range<usize> {
+        self.top.min(length)..(self.top + page).min(length)
+    }
+
+    /// `17-32 of 410`, where some rows are out of view.
+    pub fn position(self, length: usize, page: usize) -> Option<String> {
+        let range = self.range(length, page);
+        (range.len() < length && !range.is_empty()).then(|| format!("{}-{} of {length}", range.start + 1, range.end))
+    }
+}

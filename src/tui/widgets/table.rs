@@ -1,0 +1,127 @@
+//! Columns that give way in order of importance as the terminal narrows.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use crate::text::{Align, fit, shorten};
+use crate::tui::theme::Theme;
+
+pub struct Column<K> {
+    pub kind: K,
+    pub width: usize,
+    heading: String,
+    align: Align,
+    /// The width that it grows to if there is room.
+    widest: usize,
+    /// The highest rank is the first to go.
+    rank: u8,
+}
+
+impl<K> Column<K> {
+    pub fn left(kind: K, heading: &str, width: usize) -> Self {
+        let width = width.max(heading.width());
+        Self { kind, heading: heading.to_owned(), width, align: Align::Left, widest: width, rank: 0 }
+    }
+
+    pub fn right(kind: K, heading: &str, width: usize) -> Self {
+        Self { align: Align::Right, ..Self::left(kind, heading, width) }
+    }
+
+    pub fn up_to(self, widest: usize) -> Self {
+        Self { widest, ..self }
+    }
+
+    pub fn rank(self, rank: u8) -> Self {
+        Self { rank, ..self }
+    }
+}
+
+/// The column that rows are sorted by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Order<K> {
+    pub kind: K,
+    pub descending: bool,
+}
+
+pub struct Table<K> {
+    pub columns: Vec<Column<K>>,
+    gap: usize,
+}
+
+impl<K: PartialEq> Table<K> {
+    pub fn fit(mut columns: Vec<Column<K>>, width: usize) -> Self {
+        let gap = if width >= 110 { 2 } else { 1 };
+        let used =
+            |columns: &[Column<K>]| columns.iter().map(|column| column.width + gap).sum::<usize>().saturating_sub(gap);
+        while used(&columns) > width && columns.len() > 1 {
+            let least = columns.iter().enumerate().max_by_key(|(_, column)| column.rank).map_or(0, |(index, _)| index);
+            columns.remove(least);
+        }
+        let mut spare = width.saturating_sub(used(&columns));
+        while spare > 0 && columns.iter().any(|column| column.width < column.widest) {
+            for column in columns.iter_mut().filter(|column| column.width < column.widest).take(spare) {
+                column.width += 1;
+                spare -= 1;
+            }
+        }
+        Self { columns, gap }
+    }
+
+    pub fn has(&self, kind: &K) -> bool {
+        self.columns.iter().any(|column| column.kind == *kind)
+    }
+
+    pub fn kind_at(&self, x: usize) -> Option<&K> {
+        let mut end = 0;
+        let reaches = |column: &&Column<K>| {
+            end += column.width + self.gap;
+            x < end
+        };
+        self.columns.iter().find(reaches).map(|column| &column.kind)
+    }
+
+    /// The mark of the order takes the gap after its heading, so that no column moves.
+    pub fn header(&self, order: Option<&Order<K>>, theme: Theme) -> Line<'static> {
+        let heading = |column: &Column<K>| {
+            let order = order.filter(|order| order.kind == column.kind);
+            let mark = order.map_or(" ", |order| if order.descending { "▼" } else { "▲" });
+            let text =
+                fit(&format!("{}{mark}", column.heading), column.width + 1, column.align) + &" ".repeat(self.gap - 1);
+            Span::styled(text, if order.is_some() { theme.accent() } else { theme.quiet() })
+        };
+        self.columns.iter().map(heading).collect()
+    }
+
+    /// A cell of one span is cut and padded to its column. A cell of several must fill it.
+    pub fn row(&self, style: Style, cell: impl Fn(&Column<K>) -> Vec<Span<'static>>) -> Line<'static> {
+        let mut line = Line::default().style(style);
+        for column in &self.columns {
+            let mut spans = cell(column);
+            if let [only] = &mut spans[..] {
+                only.content = fit(&only.content, column.width, column.align).into();
+            }
+            line.extend(spans);
+            line.push_span(" ".repeat(self.gap));
+        }
+        line
+    }
+}
+
+/// A cell of plain text.
+pub fn text(text: impl ToString) -> Vec<Span<'static>> {
+    vec![text.to_string().into()]
+}
+
+pub fn styled(text: impl ToString, style: Style) -> Vec<Span<'static>> {
+    vec![Span::styled(text.to_string(), style)]
+}
+
+/// A list of numbers, cut after a comma: `8-15,26…` would name CPUs that are not in it.
+pub fn shorten_list(list: &str, cells: usize) -> String {
+    let short = shorten(list, cells);
+    match short.strip_suffix('…').and_then(|kept| kept.rsplit_once(',')) {
+        Some((whole, _)) => format!("{whole},…"),
+        None => short,
+    }
+}

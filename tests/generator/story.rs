@@ -1,0 +1,220 @@
+//! A minute in the life of a modelled machine. A database is confined to one overloaded CCD, far from its memory.
+//! Halfway through it is re-pinned to the node that holds its pages. Every number here is made up.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use epyctop::internals::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId, Tid};
+use epyctop::internals::sample::{
+    Cgroup, Clock, CpuSample, Detail, Energy, Host, Idle, NodePages, Origin, Pages, Placement, Process, Sample,
+    Sources, Stamp, Temperature, Thread, Ticks,
+};
+use epyctop::internals::topology::{Level, Part, Topology};
+
+const SECONDS: u64 = 60;
+const CURE_AT: u64 = 30;
+const START: &str = "2026-01-05T14:02:00Z";
+const TSC_MHZ: u64 = 2500;
+const NANOS: u64 = 1_000_000_000;
+const MIB: u64 = 1 << 20;
+const DATABASE: u32 = 4121;
+
+struct Actor {
+    pid: u32,
+    name: &'static str,
+    user: &'static str,
+    threads: usize,
+    /// Its threads take these in turn.
+    cpus: Vec<CpuId>,
+    allowed: CpuSet,
+    /// The percentage of a CPU that a thread wants, lowest and highest.
+    appetite: (u64, u64),
+    /// Instructions in a hundred cycles.
+    ipc: u64,
+    mib_by_node: Vec<(NodeId, u64)>,
+}
+
+/// The same for the same arguments, and otherwise unrelated.
+fn noise(a: u64, b: u64, range: u64) -> u64 {
+    let mixed = (a.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ b).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    ((mixed ^ mixed >> 31).wrapping_mul(0x94d0_49bb_1331_11eb) >> 33) % range
+}
+
+fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
+    let ccds: Vec<Part> = topology.parts(Level::Ccd).collect();
+    let of = |ccds: &[Part]| CpuSet::union_of(ccds.iter().map(|&ccd| topology.cpus_of(ccd)));
+    let node_of = |cpus: &CpuSet| topology.nodes_of(cpus).first().unwrap_or_default();
+    let actor = |pid, name, user, threads, allowed: CpuSet, appetite, ipc, mib| Actor {
+        cpus: allowed.iter().collect(),
+        mib_by_node: vec![(node_of(&allowed), mib)],
+        pid,
+        name,
+        user,
+        threads,
+        allowed,
+        appetite,
+        ipc,
+    };
+    let (cramped, far) = (of(&ccds[1..2]), node_of(&of(&ccds[ccds.len() - 1..])));
+    let roomy = topology.node(far).map(|node| node.cpus.clone()).unwrap_or_default();
+    let (home, ipc) = if second <= CURE_AT { (cramped.clone(), 58) } else { (roomy, 142) };
+    let database = Actor {
+        mib_by_node: vec![(node_of(&cramped), 3_200), (far, 37_700)],
+        ..actor(DATABASE, "mysqld", "mysql", cramped.len() * 2, home, (70, 95), ipc, 0)
+    };
+    let (batch, guest) = (of(&ccds[2..ccds.len() * 3 / 8]), of(&ccds[ccds.len() * 3 / 8..][..1]));
+    let idler = |pid, name| actor(pid, name, "root", 1, topology.online().clone(), (0, 0), 100, 12);
+    vec![
+        idler(1, "systemd"),
+        idler(712, "sshd"),
+        actor(980, "nginx", "www-data", 6, of(&ccds[..1]), (8, 40), 110, 420),
+        actor(2210, "java", "etl", batch.len() / 2, batch, (35, 85), 165, 18_300),
+        actor(3305, "qemu-system-x86", "libvirt-qemu", guest.len(), guest, (2, 45), 120, 32_900),
+        database,
+    ]
+}
+
+#[derive(Default)]
+struct Stage {
+    cpus: BTreeMap<CpuId, CpuSample>,
+    thread_ms: HashMap<Tid, u64>,
+    microjoules: HashMap<Part, u64>,
+}
+
+/// What ran on one CPU in one second.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    wanted_pct: u64,
+    ipc: u64,
+}
+
+impl Actor {
+    fn threads(&self, second: u64) -> impl Iterator<Item = (Tid, CpuId, u64)> {
+        (0..self.threads).map(move |index| {
+            let (tid, (least, most)) = (self.pid + index as u32, self.appetite);
+            // A slow tide common to all its threads, and a share of their own.
+            let tide = (second + u64::from(self.pid)) % 24;
+            let level = tide.min(24 - tide) * 4 + noise(tid.into(), second / 3, 53);
+            (Tid(tid), self.cpus[index % self.cpus.len()], least + (most - least) * level / 100)
+        })
+    }
+
+    fn placement(&self, second: u64) -> Placement {
+        let pages = |mib: u64| {
+            let (heap, stack) = (mib * MIB / 64, 132 << 10);
+            NodePages { huge: 0, heap, stack, private: mib * MIB - heap - stack, own: mib * MIB - 6 * MIB }
+        };
+        let nodes = self.mib_by_node.iter().map(|&(node, mib)| (node, pages(mib))).collect();
+        Placement { read_ns: second / 10 * 10 * NANOS, nodes, policy: Some("default".into()) }
+    }
+}
+
+impl Stage {
+    fn process(&mut self, actor: &Actor, work: &HashMap<CpuId, Work>, second: u64) -> Arc<Process> {
+        let thread = |(tid, cpu, wanted_pct): (Tid, CpuId, u64)| {
+            let cpu_ms = self.thread_ms.entry(tid).or_default();
+            *cpu_ms += wanted_pct * 100 / work[&cpu].wanted_pct.max(100) * 10;
+            let allowed = Some(actor.allowed.clone());
+            Thread { tid, name: actor.name.into(), cpu_ms: *cpu_ms, cpu, running: wanted_pct > 50, allowed }
+        };
+        let threads: Vec<Thread> = actor.threads(second).map(thread).collect();
+        let read_ns = if actor.appetite.1 > 0 { second * NANOS } else { 0 };
+        let cgroup = Some(Cgroup { path: format!("/system.slice/{}.service", actor.name).into(), cpus: None });
+        Arc::new(Process {
+            id: ProcessId { pid: Pid(actor.pid), started: actor.pid.into() },
+            name: actor.name.into(),
+            user: actor.user.into(),
+            is_kernel_thread: false,
+            read_ns,
+            cpu_ms: threads.iter().map(|thread| thread.cpu_ms).sum(),
+            resident_bytes: actor.mib_by_node.iter().map(|(_, mib)| mib * MIB).sum(),
+            thread_count: threads.len() as u32,
+            cpu: threads[0].cpu,
+            pages: Some(Arc::new(Pages::Located(actor.placement(second)))),
+            detail: Some(Arc::new(Detail { read_ns, threads, cgroup })),
+        })
+    }
+
+    /// Advances one CPU's counters by a second, and returns its share of the core's power in milliwatts.
+    fn run(&mut self, cpu: CpuId, work: Work, mhz: u64, second: u64) -> u64 {
+        let busy_permille = (work.wanted_pct * 10).clamp(1 + u64::from(cpu.0) % 3, 1000);
+        let idle_micros = (1000 - busy_permille) * 1000;
+        let shallow_micros = if work.wanted_pct > 0 { idle_micros / 4 } else { 2000 };
+        let sample = self.cpus.entry(cpu).or_default();
+        let (clock, ticks) = (sample.clock.unwrap_or_default(), sample.ticks.unwrap_or_default());
+        let booked = sample.idle.take().map_or(vec![0; 3], |idle| idle.micros);
+        let cycles = mhz * 1000 * busy_permille;
+        *sample = CpuSample {
+            cpu,
+            clock: Some(Clock {
+                stamp: Stamp { at_ns: second * NANOS, epoch: 0 },
+                tsc: clock.tsc + TSC_MHZ * 1_000_000,
+                mperf: clock.mperf + TSC_MHZ * 1000 * busy_permille,
+                aperf: clock.aperf + cycles,
+                instructions: Some(clock.instructions.unwrap_or(0) + cycles / 100 * work.ipc.max(45)),
+            }),
+            ticks: Some(Ticks { busy: ticks.busy + busy_permille / 10, idle: ticks.idle + 100 - busy_permille / 10 }),
+            idle: Some(Idle {
+                micros: vec![0, booked[1] + shallow_micros, booked[2] + idle_micros - shallow_micros],
+                resting: 2,
+            }),
+            ..CpuSample::default()
+        };
+        20 + busy_permille * 17 / 10
+    }
+
+    fn meter(&mut self, part: Part, milliwatts: u64, second: u64) -> Option<Energy> {
+        let microjoules = self.microjoules.entry(part).or_default();
+        *microjoules += milliwatts * 1000;
+        Some(Energy { stamp: Stamp { at_ns: second * NANOS, epoch: 0 }, microjoules: *microjoules })
+    }
+
+    fn second(&mut self, setting: &Sample, second: u64) -> Sample {
+        let topology = &setting.topology;
+        let actors = cast(topology, second);
+        let mut work: HashMap<CpuId, Work> = HashMap::new();
+        for actor in &actors {
+            for (_, cpu, wanted_pct) in actor.threads(second) {
+                let work = work.entry(cpu).or_default();
+                *work = Work { wanted_pct: work.wanted_pct + wanted_pct, ipc: actor.ipc };
+            }
+        }
+        let work_on = |cpu| work.get(&cpu).copied().unwrap_or_default();
+        let mut temperatures = Vec::new();
+        for socket in topology.parts(Level::Socket) {
+            let mut socket_milliwatts = 118_000;
+            for core in topology.parts(Level::Core).filter(|&core| topology.lineage(core).any(|part| part == socket)) {
+                let cpus = topology.cpus_of(core);
+                let mhz = 4100 - 2 * cpus.iter().map(|cpu| work_on(cpu).wanted_pct.min(100)).sum::<u64>();
+                let milliwatts = cpus.iter().map(|cpu| self.run(cpu, work_on(cpu), mhz, second)).sum();
+                socket_milliwatts += milliwatts;
+                let energy = self.meter(core, milliwatts, second);
+                self.cpus.entry(cpus.first().unwrap_or_default()).or_default().core_energy = energy;
+            }
+            let energy = self.meter(socket, socket_milliwatts, second);
+            self.cpus.entry(topology.cpus_of(socket).first().unwrap_or_default()).or_default().socket_energy = energy;
+            let millidegrees = 30_000 + socket_milliwatts as i32 / 7;
+            temperatures.push(Temperature { chip: socket.number(), ccd_slot: None, millidegrees });
+        }
+        Sample {
+            time: START.parse::<jiff::Timestamp>().ok().map(|start| start + std::time::Duration::from_secs(second)),
+            at_ns: second * NANOS,
+            scanned_ns: second * NANOS,
+            cpus: self.cpus.values().cloned().collect(),
+            processes: actors.iter().map(|actor| self.process(actor, &work, second)).collect(),
+            temperatures,
+            ..setting.clone()
+        }
+    }
+}
+
+/// The samples of the story, on the machine of a sysroot.
+pub fn tell(sysroot: &Sample) -> Vec<Sample> {
+    let modelled = Origin::using("modelled");
+    let [clock, ipc, cstate, power, core_power, temperature] = std::array::from_fn(|_| modelled.clone());
+    let host =
+        Host { sources: Sources { clock, ipc, cstate, power, core_power, temperature }, ..Host::clone(&sysroot.host) };
+    let setting = Sample { host: Arc::new(host), ..sysroot.clone() };
+    let mut stage = Stage::default();
+    (0..=SECONDS).map(|second| stage.second(&setting, second)).collect()
+}

@@ -1,0 +1,13 @@
+//! Tests of epyctop from the outside. They need no root, no network and no EPYC.
+// Clippy allows these in `#[test]` functions only, and their helpers are test code too.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
+
+mod errors;
+mod live;
+mod pinning;
+mod screens;
+mod snapshot;
+#[path = "../generator/story.rs"]
+mod story;
+mod support;
+mod sysroot;

@@ -1,0 +1,149 @@
+//! What the screens show of modelled machines, and how they answer keys.
+
+use std::sync::Arc;
+
+use epyctop::internals::feed::Player;
+use epyctop::internals::ids::{Pid, Tid};
+use epyctop::internals::tui::{Colours, Effect, Theme};
+use insta::assert_snapshot;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use ratatui::style::Color;
+
+use crate::support::screen::{self, COLOURFUL, Screen};
+
+const PLAIN: Theme = Theme { colours: Colours::None, ascii: true };
+
+#[test]
+fn tree() {
+    assert_snapshot!("tree_768_cpus", Screen::of("2x9965", 80, 24).text());
+    assert_snapshot!("tree_found_cpu", Screen::of("2x9755", 80, 24).press("/cpu 9\r").text());
+    assert_snapshot!("tree_two_ccxs_sorted", Screen::of("9754", 80, 24).press("sjjl").text());
+    assert_snapshot!("tree_wide", Screen::of("2x9755", 160, 50).press("jjj").text());
+    assert_snapshot!("tree_tiny", Screen::of("2x9965", 36, 12).text());
+}
+
+#[test]
+fn tree_of_a_sysroot_with_offline_cpus_and_a_node_without_any() {
+    let of = |machine| Screen::new(Player::new(Arc::new(screen::sysroot(machine))).moment(), COLOURFUL, 80, 24);
+    assert_snapshot!("tree_offline", of("7302p-l3-offline").text());
+    assert_snapshot!("tree_cxl", of("9555-cxl-nosmt").press(&"j".repeat(20)).text());
+}
+
+#[test]
+fn map() {
+    assert_snapshot!("map_768_cpus", Screen::of("2x9965", 80, 24).press("32").text());
+    assert_snapshot!("map_rome_by_mhz", Screen::of("2x7742-nps4", 80, 24).press("2c").text());
+    assert_snapshot!("map_wide", Screen::of("2x9755", 160, 50).press("32").text());
+    assert_snapshot!("map_ascii", Screen::new(screen::moment("2x9965", 20), PLAIN, 80, 24).press("32").text());
+}
+
+#[test]
+fn the_map_shows_all_768_cpus_at_80_by_24() {
+    let cells = |theme, glyphs: &str| {
+        let text = Screen::new(screen::moment("2x9965", 20), theme, 80, 24).press("2").text();
+        let rows = text.lines().skip(2).take_while(|line| !line.contains("Busy% ") || line.contains("Socket"));
+        rows.filter(|line| !line.contains("Socket"))
+            .flat_map(str::chars)
+            .filter(|&glyph| glyphs.contains(glyph))
+            .count()
+    };
+    assert_eq!(cells(COLOURFUL, "░▀▄█"), 384, "a cell for each core");
+    assert_eq!(cells(Theme { ascii: false, ..PLAIN }, "·▂▃▅▆█"), 768, "a cell for each thread");
+}
+
+#[test]
+fn the_halves_of_a_cell_are_the_threads_of_a_core() {
+    // The batch job of the story runs on first threads only, and the database fills both.
+    let text = Screen::of("2x9965", 80, 24).press("2").text();
+    assert!(
+        text.contains(&format!(" 1 {}", "█".repeat(16))) && text.contains(&format!(" 2 {}", "▀".repeat(16))),
+        "{text}"
+    );
+}
+
+#[test]
+fn processes() {
+    assert_snapshot!("processes", Screen::of("2x9755", 80, 24).press("3/mysql\r\x1b").text());
+    assert_snapshot!("processes_wide", Screen::of("2x7742-nps4", 160, 30).press("3s").text());
+    assert_snapshot!("threads", Screen::of("2x9755", 80, 24).press("3/mysql\r\rj").text());
+}
+
+#[test]
+fn picker() {
+    assert_snapshot!("picker_empty", Screen::of("2x9965", 80, 24).press("3/mysql\rp").text());
+    assert_snapshot!("picker_warnings", Screen::of("2x9755", 80, 24).press("3/mysql\rp/core:0\r").text());
+    assert_snapshot!("picker_bad_selector", Screen::of("2x7742-nps4", 80, 24).press("3p/ccd:99\r").text());
+}
+
+#[test]
+fn help() {
+    assert_snapshot!("help", Screen::of("9754", 80, 62).press("?").text());
+}
+
+fn pinned(screen: &Screen) -> (Pid, Option<Tid>, String) {
+    let [Effect::Pin(plan)] = &screen.effects[..] else { panic!("{:?}", screen.effects) };
+    (plan.target.process.pid, plan.target.thread, plan.cpus.to_string())
+}
+
+#[test]
+fn ticks_selectors_and_clicks_all_make_a_plan() {
+    let start = || Screen::of("2x9755", 80, 40);
+    assert_eq!(pinned(start().press("3/mysql\rp/CCD 3\ry")), (Pid(4121), None, "24-31,280-287".into()));
+    assert_eq!(
+        pinned(start().press("3/mysql\r\rjpj jj y")),
+        (Pid(4121), Some(Tid(4122)), "0-7,16-127,256-263,272-383".into())
+    );
+    assert_eq!(pinned(start().press("/ccd:0\rp").click(2, 5).press("y")), (Pid(980), None, "0-7,256-263".into()));
+}
+
+#[test]
+fn nothing_is_pinned_without_cpus_or_after_esc() {
+    assert_eq!(Screen::of("2x9755", 80, 24).press("3py/ccd:99\r\x1by \x1by").effects, []);
+}
+
+#[test]
+fn pages_are_wanted_only_for_processes_on_the_screen() {
+    let mut screen = Screen::of("2x9755", 80, 24);
+    assert_eq!(screen.app.demand(), Default::default());
+    assert_eq!(screen.press("3/nginx\r").app.demand().in_view, [Pid(980)].into());
+    assert_eq!(screen.press("1").app.demand(), Default::default());
+}
+
+#[test]
+fn the_mouse_switches_tabs_folds_rows_and_sorts() {
+    let mut screen = Screen::of("2x9965", 80, 24);
+    assert!(!screen.click(2, 4).text().contains("CCD 0"));
+    assert!(screen.click(20, 1).click(5, 2).text().lines().nth(3).unwrap().contains("systemd"));
+}
+
+#[test]
+fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
+    let mut screen = Screen::new(screen::moment("9754", 20), PLAIN, 120, 50);
+    for keys in ["", "2", "3", "p/0\r", "?"] {
+        for cell in screen.press(keys).buffer().content {
+            assert_eq!((cell.fg, cell.bg), (Color::Reset, Color::Reset));
+            assert!(
+                cell.symbol().is_ascii() && (cell.symbol() != "?" || screen.text().matches('?').count() <= 2),
+                "{}",
+                screen.text()
+            );
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(9755), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_keys_at_any_size_leave_a_screen_that_fills_its_area(
+        steps in prop::collection::vec(("[123hjkl+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
+    ) {
+        let mut screen = Screen::of("2x7742-nps4", 80, 24);
+        for (keys, width, height, is_tiny) in steps {
+            let (width, height) = if is_tiny { (1 + width % 12, 1 + height % 8) } else { (width, height) };
+            let text = screen.press(&keys).resize(width, height).click(width / 3, height / 2).text();
+            prop_assert_eq!(text.lines().count(), usize::from(height));
+        }
+    }
+}

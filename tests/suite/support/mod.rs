@@ -1,0 +1,48 @@
+//! Ways to run epyctop, and things for it to look at.
+
+pub mod child;
+pub mod pty;
+pub mod screen;
+
+use std::path::{Path, PathBuf};
+
+use assert_cmd::Command;
+use serde_json::Value;
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+pub fn machine(name: &str) -> String {
+    fixture(&format!("machines/{name}.tar.zst")).display().to_string()
+}
+
+pub fn epyctop(arguments: &[&str]) -> Command {
+    let mut command = assert_cmd::cargo_bin_cmd!("epyctop");
+    command.env("LC_ALL", "C.UTF-8").env("TZ", "UTC").args(arguments);
+    command
+}
+
+/// The output of a run that must succeed.
+pub fn stdout(arguments: &[&str]) -> String {
+    String::from_utf8(epyctop(arguments).assert().success().get_output().stdout.clone()).unwrap()
+}
+
+pub fn json(arguments: &[&str]) -> Value {
+    serde_json::from_str(&stdout(&[arguments, &["--format", "json"]].concat())).unwrap()
+}
+
+/// Asserts status 2, no output, and one line on stderr that holds `words`.
+#[track_caller]
+pub fn assert_error(arguments: &[&str], words: &str) {
+    let output = epyctop(arguments).assert().code(2).stdout("").get_output().clone();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(message.starts_with("epyctop: ") && message.contains(words), "{arguments:?}: {message}");
+    assert_eq!(message.lines().count(), 1, "{message}");
+}
+
+/// Says so on the real stderr, which the test harness does not capture.
+pub fn skip(reason: &str) {
+    use std::io::Write;
+    writeln!(std::io::stderr(), "skipped {}: {reason}", std::thread::current().name().unwrap_or("a test")).unwrap();
+}
