@@ -62,16 +62,22 @@ fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
         mib_by_node: vec![(node_of(&cramped), 3_200), (far, 37_700)],
         ..actor(DATABASE, "mysqld", "mysql", cramped.len() * 2, home, (70, 95), ipc, 0)
     };
-    let (batch, guest) = (of(&ccds[2..ccds.len() * 3 / 8]), of(&ccds[ccds.len() * 3 / 8..][..1]));
     let idler = |pid, name| actor(pid, name, "root", 1, topology.online().clone(), (0, 0), 100, 12);
-    vec![
+    let mut cast = vec![
         idler(1, "systemd"),
         idler(712, "sshd"),
         actor(980, "nginx", "www-data", 6, of(&ccds[..1]), (8, 40), 110, 420),
-        actor(2210, "java", "etl", batch.len() / 2, batch, (35, 85), 165, 18_300),
-        actor(3305, "qemu-system-x86", "libvirt-qemu", guest.len(), guest, (2, 45), 120, 32_900),
-        database,
-    ]
+    ];
+    // The first CCDs after the database's take turns at batch jobs, on one thread of each core, and guests.
+    for (pid, (index, &ccd)) in (2210..).step_by(101).zip(ccds[..ccds.len() * 7 / 16].iter().enumerate().skip(2)) {
+        let cpus = of(&[ccd]);
+        cast.push(match index % 3 {
+            0 => actor(pid, "qemu-system-x86", "libvirt-qemu", cpus.len(), cpus, (0, 40), 120, 32_900),
+            _ => actor(pid, "java", "etl", cpus.len() / 2, cpus, (20, 95), 165, 18_300),
+        });
+    }
+    cast.push(database);
+    cast
 }
 
 #[derive(Default)]

@@ -9,7 +9,7 @@ use crate::ids::{CpuSet, NodeId};
 use crate::model::{Figures, Gauge, Usage};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::keys::Action;
-use crate::tui::widgets::table::Order;
+use crate::tui::widgets::table::{Order, shorten_list};
 use crate::tui::widgets::{Motion, Scroll};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,9 +55,9 @@ impl Item {
         }
     }
 
-    pub fn node_list(self, topology: &Topology) -> String {
+    pub fn node_list(self, topology: &Topology, cells: usize) -> String {
         match self {
-            Self::Part(part) => topology.nodes_of(topology.cpus_of(part)).to_string(),
+            Self::Part(part) => shorten_list(&topology.nodes_of(topology.cpus_of(part)).to_string(), cells),
             Self::Node(node) => node.to_string(),
             Self::Unplaced | Self::Nodes => String::new(),
         }
@@ -104,22 +104,26 @@ pub struct Outline {
     /// The height that the folds were chosen for, until the user makes their own.
     fitted_to: Option<usize>,
     is_hand_folded: bool,
+    /// How many rows it may open beyond those that fit.
+    overflow: usize,
 }
 
 impl Default for Outline {
     fn default() -> Self {
-        let (order, open, scroll, fitted_to, is_hand_folded) = Default::default();
-        Self { selected: Item::Part(Part::Machine), order, open, scroll, fitted_to, is_hand_folded }
+        Self::overflowing_by(0)
     }
 }
 
 impl Outline {
+    pub fn overflowing_by(overflow: usize) -> Self {
+        let (order, open, scroll, fitted_to, is_hand_folded) = Default::default();
+        Self { selected: Item::Part(Part::Machine), order, open, scroll, fitted_to, is_hand_folded, overflow }
+    }
+
     /// The width of the longest label with its lead, at any depth, so that unfolding moves no column.
     pub fn label_width(topology: &Topology) -> usize {
-        let last = Level::ALL
-            .into_iter()
-            .filter_map(|level| topology.parts(level).next_back())
-            .map(|part| topology.row_of(part));
+        let last = Level::ALL.into_iter().filter_map(|level| topology.parts(level).next_back());
+        let last = last.chain(topology.parts(Level::Ccd)).map(|part| topology.row_of(part));
         let indent = |part| topology.lineage(part).skip(1).filter(|&above| topology.row_of(above) == above).count();
         let widest = last.map(|part| indent(part) + topology.row_label(part).width()).max().unwrap_or(0);
         2 + widest.max(Item::Nodes.label(topology).width())
@@ -163,7 +167,7 @@ impl Outline {
 
     pub fn settle(&mut self, figures: &Figures, page: usize) {
         if !self.is_hand_folded && self.fitted_to.replace(page) != Some(page) {
-            self.fit(figures, page);
+            self.fit(figures, page + self.overflow);
         }
         let rows = self.rows(figures);
         // A row that was folded away hands the cursor to the nearest one above it in the tree.

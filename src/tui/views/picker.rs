@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use super::outline::{Item, Outline, Row};
 use super::{Scene, View, tree};
 use crate::ids::CpuSet;
-use crate::model::{ABSENT, ProcessFigures, metric, percent, size};
+use crate::model::{ABSENT, ProcessFigures, metric, percent, size, summary};
 use crate::place::{Plan, Preview, Target};
 use crate::text::{count, shorten};
 use crate::tui::keys::{Action, Scope};
@@ -13,6 +13,8 @@ use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, Room, graph};
 
 const PREVIEW_ROWS: usize = 6;
+/// CCDs are what people pin to, so a socket's are shown even if that takes some scrolling.
+const OVERFLOW: usize = 7;
 const BOX_WIDTH: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +40,7 @@ fn page(room: Room) -> usize {
 
 impl Picker {
     pub fn new(target: Target) -> Self {
-        Self { plan: Plan { target, cpus: CpuSet::default() }, outline: Outline::default() }
+        Self { plan: Plan { target, cpus: CpuSet::default() }, outline: Outline::overflowing_by(OVERFLOW) }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -61,7 +63,7 @@ impl Picker {
             Column::left(Kind::Box, "", BOX_WIDTH),
             Column::left(Kind::Name, "", Outline::label_width(topology)),
             Column::left(Kind::Cpus, "CPUs", tree::cpus_width(topology)).up_to(22).rank(3),
-            Column::left(Kind::Node, "Node", 4).rank(4),
+            Column::left(Kind::Node, "Node", if topology.nodes().len() > 10 { 5 } else { 4 }).rank(4),
             Column::right(Kind::Busy, "Busy%", 5).rank(1),
             Column::left(Kind::Bar, "", 7).up_to(20).rank(5),
             Column::right(Kind::Threads, "Its thr", 7).rank(6),
@@ -86,7 +88,7 @@ impl Picker {
                 if is_selected { theme.selected() } else { theme.plain() },
             ),
             Kind::Cpus => styled(shorten_list(&row.item.cpu_list(topology), column.width), theme.quiet()),
-            Kind::Node => styled(row.item.node_list(topology), theme.quiet()),
+            Kind::Node => styled(row.item.node_list(topology, column.width), theme.quiet()),
             Kind::Busy => text(if cpus.is_empty() { String::new() } else { percent(busy, 1) }),
             Kind::Bar => vec![graph::load_bar(busy, column.width, theme)],
             Kind::Threads => {
@@ -119,12 +121,13 @@ impl Picker {
         let fact = |label: &str, value: String| widgets::facts([(format!("{label:6}"), value)], room.width, theme);
         let new = match () {
             () if self.plan.cpus.is_empty() => "tick rows with space, or type a selector after /".to_owned(),
-            () => format!("{}, {}", topology.describe_in_full(&preview.new), count(preview.new.len(), "CPU")),
+            () => format!("{} · {}", topology.describe_in_full(&preview.new), count(preview.new.len(), "CPU")),
         };
         let memory = preview.remote_bytes.map(|(remote, all)| match remote {
             0 => format!("all {} would be on the new CPUs' nodes", size(all)),
             _ => format!("{} of {} would be remote", size(remote), size(all)),
         });
+        let memory = memory.or_else(|| summary::pages_by_node(subject).map(|pages| format!("on node {pages}")));
         let mut lines = vec![
             widgets::rule(
                 [Some(format!("Pin {} {}", subject.process.name, subject.process.id.pid)), Some(threads)],

@@ -51,7 +51,7 @@ fn table(scene: Scene<'_>) -> Table<Kind> {
     let mut columns = vec![
         Column::left(Kind::Name, "", Outline::label_width(topology)),
         Column::left(Kind::Cpus, "CPUs", cpus_width(topology)).up_to(22).rank(3),
-        Column::left(Kind::Node, "Node", 4).rank(4),
+        Column::left(Kind::Node, "Node", if topology.nodes().len() > 10 { 5 } else { 4 }).rank(4),
     ];
     // Until there are two samples, the columns that every live machine has keep their place.
     let is_live = figures.sample.time.is_some();
@@ -125,7 +125,7 @@ impl TreeView {
                     vec![occupant(&CpuSet::single(cpu), column.width, scene)]
                 }
                 (Kind::Cpus, item) => styled(shorten_list(&item.cpu_list(topology), column.width), theme.quiet()),
-                (Kind::Node, item) => styled(item.node_list(topology), theme.quiet()),
+                (Kind::Node, item) => styled(item.node_list(topology, column.width), theme.quiet()),
                 (Kind::L3, Item::Part(part)) => text(topology.l3_bytes(part).map(size).unwrap_or_default()),
                 (Kind::L3, _) => text(""),
                 (Kind::Gauge(gauge), _) => {

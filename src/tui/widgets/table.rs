@@ -120,8 +120,6 @@ pub fn styled(text: impl ToString, style: Style) -> Vec<Span<'static>> {
 /// A list of numbers, cut after a comma: `8-15,26…` would name CPUs that are not in it.
 pub fn shorten_list(list: &str, cells: usize) -> String {
     let short = shorten(list, cells);
-    match short.strip_suffix('…').and_then(|kept| kept.rsplit_once(',')) {
-        Some((whole, _)) => format!("{whole},…"),
-        None => short,
-    }
+    let Some(kept) = short.strip_suffix('…') else { return short };
+    kept.rsplit_once(',').map_or_else(|| "…".to_owned(), |(whole, _)| format!("{whole},…"))
 }

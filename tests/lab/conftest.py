@@ -1,0 +1,48 @@
+"""Boots the lab for a scenario, and hands the tests the files that it left."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+
+
+class Results:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def text(self, name):
+        return (self.folder / name).read_text()
+
+    def json(self, name):
+        return json.loads(self.text(name))
+
+    def masks(self, name):
+        """Each thread's mask, in the order of their tids."""
+        rows = (line.split() for line in self.text(name).splitlines())
+        return [mask for _, mask in sorted(rows, key=lambda row: int(row[0]))]
+
+
+@pytest.fixture(scope="session")
+def boot(tmp_path_factory):
+    # Under /tmp itself and readable by all, so that an ordinary user in the guest can run the programs too.
+    programs = Path(subprocess.check_output(["mktemp", "-d", "/tmp/epyctop-lab.XXXXXX"], text=True).strip())
+    programs.chmod(0o755)
+    shutil.copy(os.environ.get("EPYCTOP", HERE.parents[1] / "target/release/epyctop"), programs / "epyctop")
+    subprocess.run(["cc", "-O1", "-Wall", "-Werror", "-pthread", "-o", programs / "workload", HERE / "workload.c"], check=True)
+
+    def run(scenario, *arguments, machine=""):
+        out = tmp_path_factory.mktemp(scenario)
+        command = [HERE / "epyc-vm", *machine.split(), "--timeout", "420", "--out", out]
+        command += ["--", "bash", HERE / "scenarios" / f"{scenario}.sh", *arguments]
+        environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
+        guest = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert guest.returncode == 0, guest.stdout + guest.stderr
+        return Results(out)
+
+    yield run
+    shutil.rmtree(programs)

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# What the scenarios share. They run in the guest, and leave what they see in $OUT for the tests on the host.
+set -eu
+cd "$OUT"
+
+as_nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups "$@"; }
+
+# wait_for COMMAND...: until it succeeds.
+wait_for() {
+    local deadline=$((SECONDS + 90))
+    until "$@"; do
+        ((SECONDS < deadline)) || { echo "never saw: $*" >&2; screen >&2; exit 1; }
+        sleep 0.3
+    done
+}
+
+# launch COMMAND...: a command that ends in `workload /tmp/ready OPTIONS`. Sets $pid.
+launch() {
+    rm -f /tmp/ready
+    "$@" &
+    pid=$!
+    wait_for test -e /tmp/ready
+}
+
+finish() { kill "$pid"; wait "$pid" || true; }
+
+# masks PID: each thread's tid and mask.
+masks() { grep -sH Cpus_allowed_list /proc/"$1"/task/*/status | sed 's|.*/task/||; s|/status.*:\s*| |'; }
+
+set_online() { echo "$2" >"/sys/devices/system/cpu/cpu$1/online"; }
+
+# The live view, in tmux at 80x24.
+open_screen() { tmux -u new-session -d -x 80 -y 24 "$*"; }
+screen() { tmux capture-pane -p; }
+shows() { screen | grep -qE -- "$1"; }
+see() { wait_for shows "$1"; }
+press() { tmux send-keys "$@"; }
+close_screen() { press q; wait_for eval '! tmux has-session 2>/dev/null'; }
