@@ -8,6 +8,7 @@ mod feed;
 mod ids;
 mod model;
 mod place;
+mod record;
 mod report;
 mod sample;
 mod source;
@@ -27,5 +28,5 @@ pub mod internals {
     macro_rules! expose {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(collect, feed, ids, model, place, report, sample, source, text, topology, tui);
+    expose!(collect, feed, ids, model, place, record, report, sample, source, text, topology, tui);
 }

@@ -3,10 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
+use super::record::Record;
 use super::values;
 use crate::collect::ClockChoice;
+use crate::feed::When;
 use crate::ids::Pid;
 use crate::report::Format;
 use crate::topology::Level;
@@ -15,12 +19,23 @@ use crate::topology::Level;
 #[derive(Debug, Parser)]
 #[command(version, max_term_width = 100, args_override_self = true, after_help = AFTER_HELP)]
 pub struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
     #[command(flatten)]
     pub sampling: Sampling,
 
     /// Read another machine's /sys and /proc from a folder or a tar archive
-    #[arg(long, value_name = "DIR|ARCHIVE", conflicts_with_all = ["pid", "clock", "skip_cpus"])]
+    #[arg(long, global = true, value_name = "DIR|ARCHIVE")]
     pub sysroot: Option<PathBuf>,
+
+    /// Open a recording, or - for standard input
+    #[arg(long, global = true, value_name = "FILE")]
+    pub replay: Option<PathBuf>,
+
+    /// The point in the recording: an offset (90s, 5m, -30s from the end) or a clock time (14:02:11)
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true)]
+    pub at: Option<When>,
 
     /// Turn re-pinning off
     #[arg(long)]
@@ -43,12 +58,25 @@ pub struct Args {
     pub format: Option<Format>,
 
     /// Report over so many intervals [default: 3]
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Snapshot")]
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::count, help_heading = "Snapshot")]
     pub intervals: Option<u32>,
 
     /// List the tree down to socket, ccd, ccx, core or cpu [default: as deep as stays short]
     #[arg(long, value_name = "LEVEL", value_parser = values::level, help_heading = "Snapshot")]
     pub depth: Option<Level>,
+
+    /// Keep the samples behind the report as a recording
+    #[arg(long, value_name = "FILE", help_heading = "Snapshot")]
+    pub save: Option<PathBuf>,
+
+    /// Let --save replace a file
+    #[arg(long, requires = "save", help_heading = "Snapshot")]
+    pub force: bool,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    Record(Record),
 }
 
 /// How the live machine is read.
@@ -80,7 +108,38 @@ Press ? in the live view for its keys.";
 impl Args {
     /// A flag that only a snapshot has asks for one.
     pub fn wants_snapshot(&self) -> bool {
-        self.snapshot || self.format.is_some() || self.intervals.is_some() || self.depth.is_some()
+        self.snapshot
+            || self.format.is_some()
+            || self.intervals.is_some()
+            || self.depth.is_some()
+            || self.save.is_some()
+    }
+
+    /// Refuses flags that would be ignored. clap cannot, as some may stand on either side of a subcommand.
+    pub fn parse_checked() -> Result<Self, clap::Error> {
+        let matches = Self::command().try_get_matches()?;
+        let args = Self::from_arg_matches(&matches)?;
+        let given = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
+        let flag = |id: &str| format!("--{}", id.replace('_', "-"));
+        let clash = |with: &str, ids: &[&str]| {
+            ids.iter().copied().find(given).map(|id| format!("{} cannot be used with {with}", flag(id)))
+        };
+        let problem = match &args {
+            Self { at: Some(_), replay: None, .. } => Some("--at needs --replay".to_owned()),
+            Self { sysroot: Some(_), .. } => clash("--sysroot", &["replay", "pid", "clock", "skip_cpus"]),
+            Self { replay: Some(_), .. } => clash("--replay", &["clock", "skip_cpus"]),
+            _ => None,
+        };
+        let misplaced = || {
+            let (name, _) = matches.subcommand()?;
+            let command = Self::command();
+            let mut own = command.get_arguments().filter(|arg| !arg.is_global_set()).map(|arg| arg.get_id().as_str());
+            own.find(given).map(|id| format!("{} stands before {name}; put that command's flags after it", flag(id)))
+        };
+        match problem.or_else(misplaced) {
+            Some(problem) => Err(clap::Error::raw(ErrorKind::ArgumentConflict, problem)),
+            None => Ok(args),
+        }
     }
 }
 
@@ -95,8 +154,6 @@ pub fn one_line(error: &clap::Error) -> String {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -3,6 +3,7 @@
 mod args;
 mod machine;
 mod monitor;
+mod record;
 mod snapshot;
 mod values;
 
@@ -11,16 +12,15 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
 
 use crate::text::Text;
-use args::Args;
+use args::{Args, Command};
 
 const ERROR_STATUS: u8 = 2;
 
 /// Runs epyctop with the arguments of this process, and returns its exit status.
 pub fn run() -> ExitCode {
-    let result = match Args::try_parse() {
+    let result = match Args::parse_checked() {
         Ok(args) => dispatch(&args),
         Err(help) if !help.use_stderr() => print(&help.to_string()),
         Err(error) => Err(anyhow::Error::msg(args::one_line(&error))),
@@ -37,7 +37,11 @@ pub fn run() -> ExitCode {
 
 fn dispatch(args: &Args) -> Result<()> {
     let can_draw = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
-    if can_draw && !args.wants_snapshot() { monitor::run(args) } else { snapshot::run(args) }
+    match &args.command {
+        Some(Command::Record(record)) => machine::ensure_live(args, "record").and_then(|()| record::run(record)),
+        None if can_draw && !args.wants_snapshot() => monitor::run(args),
+        None => snapshot::run(args),
+    }
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -1,26 +1,60 @@
-//! `epyctop`, on a terminal.
+//! `epyctop` on a terminal: live, replaying, or on a sysroot.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use jiff::tz::TimeZone;
 
 use super::args::Args;
 use super::machine;
-use crate::collect::process::foreign_proc;
-use crate::sample::Redactor;
-use crate::tui::{self, Settings, Supply, Theme};
+use crate::collect::process::{ProcessFolder, foreign_proc};
+use crate::feed::{Player, Reel, Seek};
+use crate::ids::ProcessId;
+use crate::record::Notes;
+use crate::sample::{Redactor, Sample};
+use crate::tui::{self, Sampler, Settings, Theme};
 
 pub fn run(args: &Args) -> Result<()> {
-    let process = machine::find_processes(&args.sampling)?.first().copied();
-    let (supply, read_only) = match &args.sysroot {
-        Some(path) => (Supply::Still(machine::open_sysroot(path)?), Some("a sysroot is another machine's files")),
-        None => {
-            let collector = Box::new(machine::open_collector(&args.sampling)?);
-            let read_only = args.read_only.then_some("epyctop was started with --read-only").or_else(foreign_proc);
-            (Supply::Live { collector, interval: args.sampling.interval }, read_only)
+    let standing =
+        |sample: Sample| Player::live(Redactor::apply(args.redact.then(Redactor::default).as_mut(), Arc::new(sample)));
+    let (player, sampler, process, read_only) = match (&args.replay, &args.sysroot) {
+        (Some(path), _) => {
+            let (player, process) = replay(path, args)?;
+            (player, None, process, Some("this is a recording, and its processes are not here"))
+        }
+        (None, Some(path)) => {
+            (standing(machine::open_sysroot(path)?), None, None, Some("a sysroot is another machine's files"))
+        }
+        (None, None) => {
+            let notes = Notes::here(machine::find_pids(&args.sampling)?);
+            let process =
+                args.sampling.pid.first().map(|&pid| ProcessFolder::find(pid)).transpose()?.map(|folder| folder.id());
+            let collector = machine::open_collector(&args.sampling)?;
+            let player = standing(collector.blank_sample());
+            let sampler = Sampler { collector, interval: args.sampling.interval, reel: Reel::new(notes, args.redact) };
+            (
+                player,
+                Some(sampler),
+                process,
+                args.read_only.then_some("epyctop was started with --read-only").or_else(foreign_proc),
+            )
         }
     };
     let settings =
-        Settings { theme: Theme::from_environment(args.ascii), zone: TimeZone::system(), read_only, process };
-    tui::run(supply, settings, args.redact.then(Redactor::default))
-        .context("cannot run the live view; --snapshot needs no terminal")
+        Settings { theme: Theme::from_environment(args.ascii), zone: player.zone().clone(), read_only, process };
+    let player =
+        tui::run(player, sampler, settings).context("cannot run the live view; --snapshot needs no terminal")?;
+    if let Some(path) = &args.replay {
+        machine::tell_losses(path, player.tape().losses());
+    }
+    Ok(())
+}
+
+/// It plays from the start, or waits at `--at`.
+fn replay(path: &Path, args: &Args) -> Result<(Player, Option<ProcessId>)> {
+    let mut player = Player::replay(machine::open_recording(path)?, args.redact).context("no sample is whole")?;
+    player.seek(args.at.map_or(Seek::Resume, Seek::To), Instant::now()).map_err(anyhow::Error::msg).context("--at")?;
+    let process = args.sampling.pid.first().map(|&pid| machine::find_recorded(pid, &player.moment().figures.sample));
+    Ok((player, process.transpose()?))
 }

@@ -1,35 +1,91 @@
 //! `epyctop --snapshot`
 
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::args::Args;
 use super::machine;
-use crate::feed::Survey;
-use crate::model::Figures;
+use crate::feed::{Reel, Survey};
+use crate::model::{Figures, Span};
+use crate::record::{Notes, Output};
 use crate::report;
 use crate::sample::{Redactor, Sample};
+use crate::topology::Level;
 use crate::tui;
 
 const DEFAULT_INTERVALS: u32 = 3;
 
 pub fn run(args: &Args) -> Result<()> {
-    let options = report::Options {
-        format: args.format.unwrap_or_default(),
-        depth: args.depth,
-        asked: machine::find_processes(&args.sampling)?.iter().map(|process| process.pid).collect(),
-        ascii: args.ascii || !tui::locale_is_utf8(),
-    };
-    let samples: Box<dyn Iterator<Item = Arc<Sample>>> = match &args.sysroot {
-        Some(path) => Box::new([Arc::new(machine::open_sysroot(path)?)].into_iter()),
-        None => {
+    let (figures, notes) = match (&args.replay, &args.sysroot) {
+        (Some(path), _) => of_recording(path, args)?,
+        (None, Some(path)) => {
+            gather([Arc::new(machine::open_sysroot(path)?)], with_flags(Notes::here([].into()), args), args)?
+        }
+        (None, None) => {
+            let notes = with_flags(Notes::here(machine::find_pids(&args.sampling)?), args);
             let (collector, intervals) =
-                (machine::open_collector(&args.sampling)?, args.intervals.unwrap_or(DEFAULT_INTERVALS));
-            Box::new(Survey::new(collector, args.sampling.interval, intervals, options.asked.clone()))
+                (machine::open_collector(&args.sampling)?, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
+            gather(Survey::new(collector, args.sampling.interval, intervals, notes.asked.clone()), notes, args)?
         }
     };
-    let mut redactor = args.redact.then(Redactor::default);
-    let figures = Figures::over(samples.map(|sample| Redactor::apply(redactor.as_mut(), sample)));
-    super::print(&report::snapshot(&figures.context("no sample was taken")?, &options)?)
+    let options = report::Options {
+        format: args.format.unwrap_or_default(),
+        depth: notes.depth.as_deref().and_then(Level::from_word),
+        asked: notes.asked,
+        ascii: args.ascii || !tui::locale_is_utf8(),
+    };
+    super::print(&report::snapshot(&figures, &options)?)
+}
+
+/// What is given now wins over what a recording was made with.
+fn with_flags(notes: Notes, args: &Args) -> Notes {
+    Notes {
+        asked: if args.sampling.pid.is_empty() { notes.asked } else { args.sampling.pid.iter().copied().collect() },
+        intervals: args.intervals.or(notes.intervals),
+        depth: args.depth.map(|level| level.keyword().into()).or(notes.depth),
+        ..notes
+    }
+}
+
+fn of_recording(path: &Path, args: &Args) -> Result<(Figures, Notes)> {
+    let mut tape = machine::open_recording(path)?;
+    let end = args
+        .at
+        .map(|at| at.find_in(&tape, &tape.notes().zone()))
+        .transpose()
+        .map_err(anyhow::Error::msg)
+        .context("--at")?;
+    let (end, last) = tape.read_near(tape.with_a_rate(end.unwrap_or(u32::MAX))).context("no sample is whole")?;
+    let notes = with_flags(tape.notes(), args);
+    for &pid in args.sampling.pid.iter().filter(|pid| !tape.notes().asked.contains(pid)) {
+        machine::find_recorded(pid, &last)?;
+    }
+    let samples = (notes.intervals.unwrap_or(DEFAULT_INTERVALS) as usize).saturating_add(1);
+    let sequences: Vec<u32> = tape.up_to(end).rev().take(samples).map(|header| header.sequence).collect();
+    let gathered = gather(sequences.into_iter().rev().filter_map(|sequence| tape.read(sequence)), notes, args);
+    machine::tell_losses(path, tape.losses());
+    gathered
+}
+
+/// Folds the samples into figures, redacting and saving them on the way as the flags say.
+fn gather(samples: impl IntoIterator<Item = Arc<Sample>>, notes: Notes, args: &Args) -> Result<(Figures, Notes)> {
+    let name = || format!("--save {}", args.save.as_deref().unwrap_or(Path::new("")).display());
+    ensure!(
+        args.save.as_ref().is_none_or(|path| path.as_os_str() != "-"),
+        "--save: the report goes to standard output; name a file"
+    );
+    let mut output = args.save.as_ref().map(|path| Output::create(path, args.force)).transpose().with_context(name)?;
+    let (mut redactor, mut reel) = (args.redact.then(Redactor::default), Reel::new(notes.clone(), false));
+    let mut span = None;
+    for sample in samples {
+        let sample = Redactor::apply(redactor.as_mut(), sample);
+        if let Some(output) = &mut output {
+            output.write(&reel.take(Arc::clone(&sample))?.frame).with_context(name)?;
+        }
+        span = Some(Span::with(span, sample));
+    }
+    output.iter().try_for_each(Output::finish).with_context(name)?;
+    Ok((span.context("no sample is whole")?.figures(), notes))
 }

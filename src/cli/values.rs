@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use crate::collect::ClockChoice;
+use crate::feed::parse_duration;
 use crate::report::Format;
 use crate::topology::Level;
 
@@ -13,20 +14,19 @@ use crate::topology::Level;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST_INTERVAL: Duration = Duration::from_hours(24);
 
-/// Seconds, or numbers with units: `0.5`, `90s`, `500ms`, `1h 30m`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_lowercase();
-    let parsed = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok()),
-    };
-    parsed.ok_or_else(|| "give seconds such as 0.5, or a time such as 90s or 5m".to_owned())
+    let duration = parse_duration(text).ok_or("give seconds such as 0.5, or a time such as 90s or 5m")?;
+    (duration >= SHORTEST_INTERVAL).then_some(duration).ok_or_else(|| "give at least 0.01 seconds".to_owned())
+}
+
+pub fn count(text: &str) -> Result<u32, String> {
+    text.trim().parse().ok().filter(|&count| count > 0).ok_or_else(|| "give a whole number from 1 on".to_owned())
 }
 
 pub fn interval(text: &str) -> Result<Duration, String> {
-    let interval = duration(text)?;
-    let is_sensible = (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval);
-    is_sensible.then_some(interval).ok_or_else(|| "give between 0.01 seconds and 24 hours".to_owned())
+    Some(duration(text)?)
+        .filter(|&interval| interval <= LONGEST_INTERVAL)
+        .ok_or_else(|| "give at most 24 hours".to_owned())
 }
 
 pub fn level(text: &str) -> Result<Level, String> {

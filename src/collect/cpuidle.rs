@@ -4,19 +4,16 @@ use std::collections::HashMap;
 
 use super::handle::{Budget, Handle};
 use crate::ids::CpuId;
-use crate::sample::Idle;
+use crate::sample::{Idle, MOST_CSTATES};
 use crate::source::{CPU_DIR, Source};
 use crate::text::Text;
-
-/// The kernel's `CPUIDLE_STATE_MAX`.
-const MOST_STATES: usize = 10;
 
 fn state_file(cpu: CpuId, state: usize, name: &str) -> String {
     format!("{CPU_DIR}/cpu{cpu}/cpuidle/state{state}/{name}")
 }
 
 pub fn state_names(source: &Source, cpu: CpuId) -> Vec<Text> {
-    (0..MOST_STATES).map_while(|state| source.text(&state_file(cpu, state, "name"))).map(Text::from).collect()
+    (0..MOST_CSTATES).map_while(|state| source.text(&state_file(cpu, state, "name"))).map(Text::from).collect()
 }
 
 pub struct CpuIdle {

@@ -11,10 +11,9 @@ use super::{Demand, attach_pages};
 use crate::collect::Collector;
 use crate::collect::process::locate_pages;
 use crate::ids::ProcessId;
+use crate::model::Figures;
 use crate::sample::Sample;
 
-/// The first figures should not take a whole long interval to appear.
-const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 /// Gathers the answers to a held key, or a screenful of looks, into one amendment.
 const AMEND_DELAY: Duration = Duration::from_millis(60);
 
@@ -24,13 +23,11 @@ pub enum Update {
     Amended(Arc<Sample>),
 }
 
-impl Update {
-    pub fn map(self, change: impl FnOnce(Arc<Sample>) -> Arc<Sample>) -> Self {
-        match self {
-            Self::Next(sample) => Self::Next(change(sample)),
-            Self::Amended(sample) => Self::Amended(change(sample)),
-        }
-    }
+#[derive(Clone, Copy)]
+pub struct Beat {
+    pub interval: Duration,
+    /// Between the first two samples.
+    pub first: Duration,
 }
 
 enum Message {
@@ -48,7 +45,7 @@ pub struct Live {
 impl Live {
     pub fn start(
         collector: Collector,
-        interval: Duration,
+        beat: Beat,
         demand: Demand,
         deliver: impl FnMut(Update) + Send + 'static,
     ) -> io::Result<Self> {
@@ -62,7 +59,7 @@ impl Live {
             is_looking: false,
             amend_at: None,
         };
-        thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(interval, &inbox, deliver))?;
+        thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(beat, &inbox, deliver))?;
         Ok(Self { messages })
     }
 
@@ -110,9 +107,9 @@ struct Sampler {
 }
 
 impl Sampler {
-    fn run(mut self, interval: Duration, inbox: &Receiver<Message>, mut deliver: impl FnMut(Update)) {
+    fn run(mut self, beat: Beat, inbox: &Receiver<Message>, mut deliver: impl FnMut(Update)) {
+        let Beat { interval, first: mut step } = beat;
         let mut pace = Pace::start(&mut self.collector, interval);
-        let mut step = interval.min(FIRST_INTERVAL);
         loop {
             let until_amend = self.amend_at.map(|at| at.saturating_duration_since(Instant::now()));
             // Even when work is due the inbox gets a turn, or a slow machine would never hear of anything.
@@ -122,7 +119,7 @@ impl Sampler {
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
                 Ok(message) => self.receive(message),
                 Err(RecvTimeoutError::Timeout) if idle.is_none() => {
-                    let sample = self.collector.sample(&self.demand.all());
+                    let sample = self.sample();
                     pace.sampled(std::mem::replace(&mut step, interval));
                     self.schedule.forget_ended(&sample);
                     deliver(Update::Next(self.publish(sample)));
@@ -142,6 +139,24 @@ impl Sampler {
         }
     }
 
+    fn sample(&mut self) -> Sample {
+        let mut sample = self.collector.sample(&self.demand.all());
+        if self.demand.busiest {
+            let figures = Figures::between(Some(&self.latest), &Arc::new(sample.clone()));
+            let reported = figures.reported(&self.demand.focus).map(|figures| &figures.process);
+            // The first sample has no rates, but the scan has read the threads of those that used most so far.
+            let likely =
+                sample.processes.iter().filter(|process| self.latest.cpus.is_empty() && process.detail.is_some());
+            self.demand.in_view = reported
+                .chain(likely)
+                .filter(|process| !process.is_kernel_thread)
+                .map(|process| process.id.pid)
+                .collect();
+            self.collector.amend(&mut sample, &self.demand.in_view);
+        }
+        sample
+    }
+
     fn receive(&mut self, message: Message) {
         let is_news = match message {
             Message::Demand(demand) => {
@@ -158,7 +173,7 @@ impl Sampler {
             }
             Message::Amend | Message::Stop => true,
         };
-        if is_news {
+        if is_news && !self.latest.cpus.is_empty() {
             self.amend_at.get_or_insert_with(|| Instant::now() + AMEND_DELAY);
         }
     }

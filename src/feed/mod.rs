@@ -1,17 +1,23 @@
-//! Time: when samples are taken, and what is collected only on demand.
+//! Time: when samples are taken, what is collected only on demand, history and seeking.
 
 mod live;
 mod pace;
 mod pages;
 mod player;
+mod reel;
+mod sieve;
 mod survey;
+mod when;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use live::{Live, Update};
-pub use player::{Moment, Player};
+pub use live::{Beat, Live, Update};
+pub use player::{Moment, Player, Seek, Timeline};
+pub use reel::{Reel, Take};
+pub use sieve::Sieve;
 pub use survey::Survey;
+pub use when::{When, format_duration, parse_duration};
 
 use crate::ids::{Pid, ProcessId};
 use crate::sample::{Pages, Sample};
@@ -23,6 +29,8 @@ pub struct Demand {
     pub focus: BTreeSet<Pid>,
     /// Merely listed on the screen.
     pub in_view: BTreeSet<Pid>,
+    /// For a recording, which nobody is watching: the processes that a report would name count as in view.
+    pub busiest: bool,
 }
 
 impl Demand {

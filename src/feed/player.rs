@@ -1,40 +1,243 @@
-//! Turns the stream of samples into the moment that is on the screen.
+//! Decides which moment is on the screen: the newest, one that was stepped back to, or one of a replay.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::Update;
+use jiff::tz::TimeZone;
+
+use super::{Take, When};
 use crate::model::{Figures, Load, Trend};
-use crate::sample::Sample;
+use crate::record::Tape;
+use crate::sample::{Redactor, Sample};
+
+const HISTORY_SPAN: Duration = Duration::from_mins(10);
+/// Ten minutes of 768 CPUs take about 17 MiB at one sample a second.
+const HISTORY_BYTES: usize = 32 << 20;
+const SPEEDS: [f64; 9] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 256.0];
+const NORMAL_SPEED: usize = 2;
+/// At high speed, samples are skipped rather than drawn faster than this.
+const SHORTEST_FRAME: Duration = Duration::from_millis(100);
+/// More than any timeline is wide.
+const STRIP_LENGTH: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Seek {
+    /// Pauses what runs, and resumes what is paused.
+    Toggle,
+    /// Live, goes back to the present.
+    Resume,
+    /// By so many samples.
+    Step(isize),
+    To(When),
+    /// To a fraction of the timeline.
+    Along(f64),
+    Faster,
+    Slower,
+}
 
 pub struct Moment {
     pub figures: Figures,
     pub trend: Trend,
+    /// None while the screen follows the present.
+    pub timeline: Option<Timeline>,
+}
+
+pub struct Timeline {
+    pub is_replay: bool,
+    /// None while paused.
+    pub speed: Option<f64>,
+    pub elapsed: Duration,
+    pub length: Duration,
+    /// The machine's Busy% from start to end, in equal steps of time.
+    pub strip: Vec<Option<f64>>,
 }
 
 pub struct Player {
+    tape: Tape,
+    is_replay: bool,
+    zone: TimeZone,
+    /// The sample on the screen, its number, and the one before it.
+    shown: Arc<Sample>,
+    sequence: u32,
     before: Option<Arc<Sample>>,
-    latest: Arc<Sample>,
-    trend: Trend,
+    /// While running: since when, and from which time of the tape.
+    running: Option<(Instant, u64)>,
+    speed: usize,
+    loads: BTreeMap<u32, Arc<Load>>,
+    redactor: Option<Redactor>,
 }
 
 impl Player {
-    pub fn new(first: Arc<Sample>) -> Self {
-        Self { before: None, latest: first, trend: Trend::default() }
-    }
-
-    pub fn receive(&mut self, update: Update) {
-        match update {
-            Update::Amended(sample) => self.latest = sample,
-            Update::Next(sample) => {
-                let before = std::mem::replace(&mut self.latest, sample);
-                self.before = Some(before).filter(|before| !before.cpus.is_empty());
-                self.trend.0.extend(self.before.iter().map(|before| Arc::new(Load::between(before, &self.latest))));
-                self.trend.0.drain(..self.trend.0.len().saturating_sub(Trend::LENGTH));
-            }
+    /// Shows `first` until there is something to [`Self::receive`].
+    pub fn live(first: Arc<Sample>) -> Self {
+        Self {
+            tape: Tape::default(),
+            is_replay: false,
+            zone: TimeZone::system(),
+            shown: first,
+            sequence: 0,
+            before: None,
+            running: Some((Instant::now(), 0)),
+            speed: NORMAL_SPEED,
+            loads: BTreeMap::new(),
+            redactor: None,
         }
     }
 
-    pub fn moment(&self) -> Moment {
-        Moment { figures: Figures::between(self.before.as_ref(), &self.latest), trend: self.trend.clone() }
+    /// Paused at the start. None for a tape without a whole sample.
+    pub fn replay(mut tape: Tape, redact: bool) -> Option<Self> {
+        let (first, zone) = (tape.read_near(0)?.1, tape.notes().zone());
+        let redactor = redact.then(Redactor::default);
+        let mut player = Self { tape, is_replay: true, zone, running: None, redactor, ..Self::live(first) };
+        player.go_to(0);
+        Some(player)
+    }
+
+    pub fn tape(&self) -> &Tape {
+        &self.tape
+    }
+
+    pub fn zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
+    /// Adds to the history, and returns whether the screen follows.
+    pub fn receive(&mut self, take: Take) -> bool {
+        let sequence = take.frame.header.sequence;
+        self.tape.push(take.frame);
+        self.tape.keep_within(HISTORY_SPAN, HISTORY_BYTES);
+        if self.running.is_some() {
+            let replaced = std::mem::replace(&mut self.shown, take.sample);
+            if std::mem::replace(&mut self.sequence, sequence) != sequence {
+                self.loads.insert(sequence, Arc::new(Load::between(&replaced, &self.shown)));
+                self.before = Some(replaced);
+            }
+        }
+        self.running.is_some()
+    }
+
+    /// An error says what the timeline covers.
+    pub fn seek(&mut self, seek: Seek, now: Instant) -> Result<(), String> {
+        let (first, last) = self.ends_ms();
+        let runs = match seek {
+            Seek::Toggle => self.running.is_none(),
+            Seek::Resume => true,
+            Seek::Step(_) => false,
+            _ => self.is_replay && self.running.is_some(),
+        };
+        match seek {
+            Seek::Faster | Seek::Slower if !self.is_replay => return Err("only a replay has a speed".into()),
+            Seek::Faster => self.speed = (self.speed + 1).min(SPEEDS.len() - 1),
+            Seek::Slower => self.speed = self.speed.saturating_sub(1),
+            Seek::Toggle | Seek::Resume if runs && !self.is_replay => self.go_to(u32::MAX),
+            Seek::Toggle | Seek::Resume if runs && self.next_ms().is_none() => self.go_to(0),
+            Seek::Toggle | Seek::Resume => {}
+            Seek::Step(samples) => {
+                let index = self.tape.up_to(self.sequence).len().saturating_sub(1).saturating_add_signed(samples);
+                let target = self.tape.headers().nth(index).map_or(u32::MAX, |header| header.sequence);
+                self.go_to(target);
+            }
+            Seek::To(when) => self.go_to(when.find_in(&self.tape, &self.zone)?),
+            Seek::Along(fraction) => self.go_to_ms(first + ((last - first) as f64 * fraction.clamp(0.0, 1.0)) as u64),
+        }
+        self.running = runs.then(|| (now, self.shown_ms()));
+        Ok(())
+    }
+
+    /// How long until a running replay has its next sample to show.
+    pub fn next_due(&self, now: Instant) -> Option<Duration> {
+        let (since, from_ms) = self.running.filter(|_| self.is_replay)?;
+        let due = Duration::from_millis(self.next_ms().unwrap_or(from_ms).saturating_sub(from_ms))
+            .min(Duration::from_hours(48));
+        Some(due.div_f64(SPEEDS[self.speed]).saturating_sub(now.saturating_duration_since(since)).max(SHORTEST_FRAME))
+    }
+
+    /// Moves a running replay on to where it should be by now, and returns whether that changed anything.
+    pub fn advance(&mut self, now: Instant) -> bool {
+        let Some((since, from_ms)) = self.running.filter(|_| self.is_replay) else { return false };
+        let played_ms = now.saturating_duration_since(since).mul_f64(SPEEDS[self.speed]).as_millis() as u64;
+        let target_ms = from_ms.saturating_add(played_ms);
+        if self.next_ms().is_some_and(|next_ms| target_ms < next_ms) {
+            return false;
+        }
+        self.go_to_ms(target_ms);
+        self.running = self.running.filter(|_| self.next_ms().is_some());
+        true
+    }
+
+    pub fn moment(&mut self) -> Moment {
+        let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
+        let timeline = (self.is_replay || self.running.is_none()).then(|| self.timeline());
+        Moment { figures: Figures::between(self.before.as_ref(), &shown), trend: self.trend(), timeline }
+    }
+
+    fn ends_ms(&self) -> (u64, u64) {
+        let ends = self.tape.headers().next().zip(self.tape.headers().next_back());
+        ends.map_or((0, 0), |(first, last)| (first.monotonic_ms, last.monotonic_ms))
+    }
+
+    fn shown_ms(&self) -> u64 {
+        self.tape.up_to(self.sequence).next_back().map_or(0, |header| header.monotonic_ms)
+    }
+
+    fn next_ms(&self) -> Option<u64> {
+        self.tape.headers().nth(self.tape.up_to(self.sequence).len()).map(|header| header.monotonic_ms)
+    }
+
+    fn go_to_ms(&mut self, monotonic_ms: u64) {
+        let reached = self.tape.headers().take_while(|header| header.monotonic_ms <= monotonic_ms).last();
+        self.go_to(reached.map_or(0, |header| header.sequence));
+    }
+
+    fn go_to(&mut self, sequence: u32) {
+        let Some((sequence, sample)) = self.tape.read_near(self.tape.with_a_rate(sequence)) else { return };
+        let before = sequence.checked_sub(1).and_then(|earlier| self.tape.read_near(earlier));
+        self.before = before.filter(|&(earlier, _)| earlier < sequence).map(|(_, sample)| sample);
+        (self.sequence, self.shown) = (sequence, sample);
+    }
+
+    /// Decodes only the intervals that are not yet known.
+    fn trend(&mut self) -> Trend {
+        let mut sequences: Vec<u32> =
+            self.tape.up_to(self.sequence).rev().take(Trend::LENGTH + 1).map(|header| header.sequence).collect();
+        sequences.reverse();
+        let mut known = std::mem::take(&mut self.loads);
+        let mut decoded: Option<(u32, Arc<Sample>)> = None;
+        for &[earlier, later] in sequences.array_windows() {
+            let load = known.remove(&later).or_else(|| {
+                let reused = decoded.take().filter(|&(sequence, _)| sequence == earlier).map(|(_, sample)| sample);
+                let (before, after) =
+                    (reused.or_else(|| self.tape.read_counters(earlier))?, self.tape.read_counters(later)?);
+                let load = Load::between(&before, &after);
+                decoded = Some((later, after));
+                Some(Arc::new(load))
+            });
+            self.loads.insert(later, load.unwrap_or_default());
+        }
+        Trend(self.loads.values().cloned().collect())
+    }
+
+    fn timeline(&self) -> Timeline {
+        let (first, last) = self.ends_ms();
+        let steps = self.tape.headers().len().saturating_sub(1).min(STRIP_LENGTH);
+        let step_of = |monotonic_ms: u64| {
+            ((monotonic_ms - first) as f64 / (last - first).max(1) as f64 * steps as f64).round() as usize
+        };
+        // A step shows its busiest interval, so that a short spike in a long recording can be found.
+        let mut strip: Vec<Option<f64>> = vec![None; steps];
+        for (before, header) in self.tape.headers().zip(self.tape.headers().skip(1)) {
+            let start = step_of(before.monotonic_ms).min(steps - 1);
+            for step in &mut strip[start..step_of(header.monotonic_ms).clamp(start + 1, steps)] {
+                *step = step.iter().copied().chain(header.busy_pct.map(f64::from)).reduce(f64::max);
+            }
+        }
+        Timeline {
+            is_replay: self.is_replay,
+            speed: self.running.map(|_| SPEEDS[self.speed]),
+            elapsed: Duration::from_millis(self.shown_ms().saturating_sub(first)),
+            length: Duration::from_millis(last - first),
+            strip,
+        }
     }
 }

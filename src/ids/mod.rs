@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use set::{IdSet, ParseSetError};
+pub use set::{HIGHEST_ID, IdSet, ParseSetError};
 
 pub type CpuSet = IdSet<CpuId>;
 pub type NodeSet = IdSet<NodeId>;

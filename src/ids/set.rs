@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::Id;
 
 /// Eight times what the largest kernel configuration allows.
-const HIGHEST_ID: u32 = 65_535;
+pub const HIGHEST_ID: u32 = 65_535;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParseSetError {

@@ -18,6 +18,9 @@ pub use redact::Redactor;
 use crate::ids::{CpuId, NodeId, Pid};
 use crate::topology::Topology;
 
+/// The kernel's `CPUIDLE_STATE_MAX`.
+pub const MOST_CSTATES: usize = 10;
+
 /// The machine at one moment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {

@@ -9,7 +9,6 @@ use crate::ids::{CpuId, CpuSet, NodeId, ProcessId, Tid};
 use crate::text::Text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Process {
     pub id: ProcessId,
     pub name: Text,
@@ -70,7 +69,6 @@ pub struct Detail {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Thread {
     pub tid: Tid,
     pub name: Text,
@@ -122,7 +120,6 @@ pub struct Placement {
 
 /// Resident bytes on one node. The first four are numastat's rows, and add up to the total.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct NodePages {
     pub huge: u64,
     pub heap: u64,

@@ -2,7 +2,7 @@
 //! Paths are relative to the machine's root. A file that cannot be read is simply absent.
 
 mod archive;
-mod decompress;
+pub mod decompress;
 mod folder;
 
 use std::path::{Path, PathBuf};

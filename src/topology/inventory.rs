@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cpuinfo::{CpuInfo, Processor};
 use super::node::{self, Node};
-use crate::ids::{CpuId, CpuSet};
+use crate::ids::{CpuId, CpuSet, HIGHEST_ID};
 use crate::source::{CPU_DIR, Source};
 
 /// Something that several CPUs share: a package, a die, an L3 or a core.
@@ -21,7 +21,6 @@ pub struct Shared {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct CpuFacts {
     pub cpu: CpuId,
     pub apic_id: Option<u32>,
@@ -62,6 +61,15 @@ impl Inventory {
         };
         inventory.refresh(source);
         inventory
+    }
+
+    /// Whether it could be a real machine's. One from a file is asked before a tree is built from it.
+    pub fn is_plausible(&self) -> bool {
+        let most_cpus = HIGHEST_ID as usize + 1;
+        let in_nodes: usize = self.nodes.iter().map(|node| node.cpus.len()).sum();
+        let are_present =
+            self.cpus.iter().all(|facts| facts.cpu.0 <= HIGHEST_ID) && self.online.is_subset(&self.present);
+        are_present && self.cpus.len() <= most_cpus && self.nodes.len() <= node::MOST_NODES && in_nodes <= most_cpus
     }
 
     /// Catches up with CPUs and nodes that came or went. An offline CPU has no files, so its facts are kept.

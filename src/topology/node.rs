@@ -13,10 +13,9 @@ use crate::source::{CPU_DIR, NODE_DIR, Source};
 /// Firmware gives nodes of one socket 11 or 12, and those of another at least 20.
 const OTHER_SOCKET_DISTANCE: u32 = 20;
 /// The kernel's own limit.
-const MOST_NODES: usize = 1024;
+pub const MOST_NODES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Node {
     pub id: NodeId,
     /// Offline CPUs included. Empty for a node of memory alone, such as CXL.

@@ -4,6 +4,7 @@ use jiff::tz::TimeZone;
 use ratatui::layout::Size;
 
 use super::chrome;
+use super::keys::Action;
 use super::theme::Theme;
 use super::views::map::MapView;
 use super::views::page::{Page, Section};
@@ -11,7 +12,7 @@ use super::views::picker::Picker;
 use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
 use super::views::{Scene, Tab, View};
-use crate::feed::{Demand, Moment};
+use crate::feed::{Demand, Moment, Seek};
 use crate::ids::ProcessId;
 use crate::place::{Done, Plan};
 use crate::text::Text;
@@ -25,14 +26,24 @@ pub struct Settings {
     pub process: Option<ProcessId>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub enum Effect {
     Quit,
     Suspend,
     Repaint,
-    Resume,
+    Seek(Seek),
+    Save,
     Pin(Plan),
     Undo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    Live,
+    /// Live, and showing the past.
+    Paused,
+    Replay,
+    Sysroot,
 }
 
 pub(super) struct Message {
@@ -80,10 +91,9 @@ pub struct App {
     pub(super) moment: Moment,
     pub(super) size: Size,
     pub(super) views: Views,
-    /// What has been typed after `/`.
-    pub(super) prompt: Option<String>,
+    /// What is being typed, and for what: [`Action::Find`] or [`Action::GoToTime`].
+    pub(super) prompt: Option<(Action, String)>,
     pub(super) message: Option<Message>,
-    pub(super) is_paused: bool,
 }
 
 impl App {
@@ -94,20 +104,26 @@ impl App {
             views.tab = Tab::Processes;
             views.processes.choose(process);
         }
-        let mut app = Self { settings, moment, size, views, prompt: None, message: None, is_paused: false };
+        let mut app = Self { settings, moment, size, views, prompt: None, message: None };
         app.settle();
         app
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.is_paused
+    pub(super) fn mode(&self) -> Mode {
+        match &self.moment.timeline {
+            Some(timeline) if timeline.is_replay => Mode::Replay,
+            Some(_) => Mode::Paused,
+            None if self.moment.figures.sample.time.is_some() => Mode::Live,
+            None => Mode::Sysroot,
+        }
     }
 
     pub fn show(&mut self, moment: Moment) {
         let chosen = self.views.processes.chosen().and_then(|id| self.moment.figures.process(id));
         let ended = chosen.map(|chosen| &chosen.process).filter(|process| moment.figures.process(process.id).is_none());
         if let Some(process) = ended.filter(|_| self.views.tab == Tab::Processes) {
-            self.say(format!("{} {} has ended", process.name, process.id.pid));
+            let fate = if moment.timeline.is_some() { "is not there at this point" } else { "has ended" };
+            self.say(format!("{} {} {fate}", process.name, process.id.pid));
         }
         self.moment = moment;
         self.settle();
@@ -119,12 +135,16 @@ impl App {
         let in_picker = picker.as_ref().map(|picker| picker.plan().target.process);
         let chosen = processes.chosen().filter(|_| *tab != Tab::Tree);
         let is_listing = *tab == Tab::Processes && picker.is_none();
-        match self.is_paused {
-            true => Demand::default(),
-            false => Demand {
-                focus: in_picker.into_iter().chain(chosen).map(|process| process.pid).collect(),
-                in_view: if is_listing { processes.in_view(self.scene()) } else { Default::default() },
-            },
+        // It holds during a pause too, so that the history has no hole where somebody was looking.
+        Demand {
+            focus: in_picker
+                .into_iter()
+                .chain(chosen)
+                .chain(self.settings.process)
+                .map(|process| process.pid)
+                .collect(),
+            in_view: if is_listing { processes.in_view(self.scene()) } else { Default::default() },
+            busiest: false,
         }
     }
 
@@ -178,6 +198,6 @@ impl App {
 }
 
 fn scene<'a>(moment: &'a Moment, settings: &Settings, size: Size, views: &Views) -> Scene<'a> {
-    let Moment { figures, trend } = moment;
+    let Moment { figures, trend, .. } = moment;
     Scene { figures, trend, theme: settings.theme, room: chrome::room(size), chosen: views.processes.chosen() }
 }

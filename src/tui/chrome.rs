@@ -7,8 +7,9 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget};
 use unicode_width::UnicodeWidthStr;
 
-use super::app::App;
+use super::app::{App, Mode};
 use super::keys::{self, Action, Scope};
+use super::timeline;
 use super::views::Tab;
 use super::widgets::Room;
 use crate::model::summary;
@@ -39,10 +40,14 @@ pub fn room(size: Size) -> Room {
 pub enum Spot {
     Tab(Tab),
     View { x: usize, y: usize },
+    Status { x: usize },
 }
 
 pub fn spot_at(x: u16, y: u16, size: Size) -> Option<Spot> {
-    let Areas { tabs, view, .. } = areas(size);
+    let Areas { tabs, view, status, .. } = areas(size);
+    if status.contains(Position { x, y }) {
+        return Some(Spot::Status { x: (x - status.x).into() });
+    }
     if view.contains(Position { x, y }) {
         return Some(Spot::View { x: (x - view.x).into(), y: (y - view.y).into() });
     }
@@ -147,20 +152,32 @@ impl App {
             Span::styled(tab_label(index, tab, is_current), if is_current { theme.selected() } else { theme.plain() })
         };
         let tabs: Line<'static> = Tab::ALL.into_iter().enumerate().map(label).collect();
-        let is_live = self.moment.figures.sample.time.is_some();
+        let day = self
+            .moment
+            .figures
+            .sample
+            .time
+            .map(|time| time.to_zoned_datetime(self.settings.zone.clone()).strftime("%F UTC%:z"));
+        let state = match self.mode() {
+            Mode::Replay => day.map(|day| format!("replay of {day}").replace("+00:00", "")),
+            Mode::Live | Mode::Paused => self.settings.read_only.map(|_| "read-only".into()),
+            Mode::Sysroot => None,
+        };
         let remarks = [
             segment(self.views.front().remark(self.scene()).filter(|remark| !remark.is_empty()), theme.quiet(), 2),
-            segment((is_live && self.settings.read_only.is_some()).then(|| "read-only".into()), theme.quiet(), 1),
-            segment(self.is_paused.then(|| "PAUSED".into()), theme.warning(), 0),
+            segment(state, theme.quiet(), 1),
         ];
         let remarks = fitted(remarks, width.saturating_sub(tabs.width() + 1));
         spread(tabs, remarks, width)
     }
 
-    /// The latest message or else, for as long as it holds, why the figures are not the best.
+    /// The latest message, or else the timeline, or else why the figures are not the best.
     fn status(&self, width: usize) -> Line<'static> {
         let (theme, host) = (self.settings.theme, self.moment.figures.host());
         let Some(message) = &self.message else {
+            if let Some(timeline) = &self.moment.timeline {
+                return timeline::line(timeline, width, theme);
+            }
             let clock = &host.sources.clock;
             let shortfall =
                 if clock.used.is_some() { clock.shortfall().map(|_| clock.describe()) } else { clock.shortfall() };
@@ -172,8 +189,12 @@ impl App {
 
     fn footer(&self, width: usize) -> Line<'static> {
         let (theme, scope) = (self.settings.theme, self.views.front().scope());
-        if let Some(typed) = &self.prompt {
-            let label = if scope == Scope::Picker { "CPUs: " } else { "Find: " };
+        if let Some((purpose, typed)) = &self.prompt {
+            let label = match (purpose, scope) {
+                (Action::GoToTime, _) => "Time: ",
+                (_, Scope::Picker) => "CPUs: ",
+                _ => "Find: ",
+            };
             // The end is where the typing is.
             let end = &typed[typed.floor_char_boundary(typed.len().saturating_sub(width.saturating_sub(8)))..];
             let spans = [
@@ -184,13 +205,22 @@ impl App {
             return spread(spans.into_iter().collect(), Line::styled("Enter ends  Esc cancels", theme.quiet()), width);
         }
         let hints = keys::in_scope(scope).filter_map(|binding| {
-            let rank = match binding.keys.first()?.1 {
-                Action::Pin if self.settings.read_only.is_some() => return None,
-                Action::Help | Action::Quit | Action::Apply | Action::Back => 0,
-                Action::Move(_) => 2,
+            let is_playing = self.moment.timeline.as_ref().is_none_or(|timeline| timeline.speed.is_some());
+            let action = binding.keys.first()?.1;
+            let rank = match (action, self.mode()) {
+                (Action::Pin, _) if self.settings.read_only.is_some() => return None,
+                (Action::Pause | Action::Step(_) | Action::GoToTime, Mode::Sysroot)
+                | (Action::GoToTime, Mode::Live) => return None,
+                (Action::Slower, mode) if mode != Mode::Replay => return None,
+                (Action::Save, Mode::Replay | Mode::Sysroot) => return None,
+                (Action::Help | Action::Quit | Action::Apply | Action::Back, _) => 0,
+                (Action::Step(_) | Action::Save, Mode::Live) => 4,
+                (Action::Sort, _) => 3,
+                (Action::Move(_), _) => 2,
                 _ => 1,
             };
-            let word = Span::styled(format!(" {}", binding.hint?), theme.quiet());
+            let hint = if action == Action::Pause && !is_playing { "play" } else { binding.hint? };
+            let word = Span::styled(format!(" {hint}"), theme.quiet());
             Some(Segment { spans: vec![Span::styled(binding.short_label(), theme.strong()), word], rank })
         });
         fitted(hints.map(Some), width)

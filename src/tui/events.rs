@@ -9,7 +9,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCONT, SIGHUP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
-use crate::feed::Update;
+use crate::feed::Take;
 use crate::place::Done;
 use crate::sys;
 
@@ -20,7 +20,9 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub enum Event {
     Input(crossterm::event::Event),
-    Sampled(Update),
+    Sampled(io::Result<Take>),
+    /// Words for how saving the history went.
+    Saved(Result<String, String>),
     Placed(Done),
     /// After a stop, during which a shell may have had the terminal.
     Continued,

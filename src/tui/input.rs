@@ -1,14 +1,18 @@
 //! What keys and the mouse do to the state.
 
+use std::time::Duration;
+
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Size;
 
-use super::app::{App, Effect};
+use super::app::{App, Effect, Mode};
 use super::chrome::{self, Spot};
 use super::keys::{self, Action, Key, Scope};
+use super::timeline;
 use super::views::picker::Picker;
 use super::views::{Tab, help, processes};
 use super::widgets::Motion;
+use crate::feed::{Seek, When};
 use crate::ids::{CpuSet, ProcessId};
 use crate::place::Target;
 use crate::topology::selector;
@@ -40,8 +44,7 @@ impl App {
     fn press(&mut self, key: Key) -> Option<Effect> {
         self.message.take_if(|message| !message.stays || key == Key::Plain(KeyCode::Esc));
         if self.prompt.is_some() && !matches!(key, Key::Control('c' | 'l' | 'z')) {
-            self.type_key(key);
-            return None;
+            return self.type_key(key);
         }
         self.act(keys::action_for(key, self.views.front().scope())?)
     }
@@ -52,6 +55,10 @@ impl App {
             (MouseEventKind::ScrollDown, _) => return self.act(Action::Move(Motion::Down)),
             (MouseEventKind::Down(MouseButton::Left), Some(Spot::Tab(tab))) => {
                 (self.views.tab, self.views.picker, self.views.page) = (tab, None, None);
+            }
+            (MouseEventKind::Down(MouseButton::Left), Some(Spot::Status { x })) => {
+                let fraction = timeline::fraction_at(self.moment.timeline.as_ref()?, x, self.scene().room.width)?;
+                return self.message.take().is_none().then_some(Effect::Seek(Seek::Along(fraction)));
             }
             (MouseEventKind::Down(MouseButton::Left), Some(Spot::View { x, y })) => {
                 self.with_front(|view, scene| view.click(x, y, scene));
@@ -67,15 +74,21 @@ impl App {
             (Action::Quit, _) => return Some(Effect::Quit),
             (Action::Suspend, _) => return Some(Effect::Suspend),
             (Action::Repaint, _) => return Some(Effect::Repaint),
-            (Action::Pause, _) if self.is_paused => return self.resume(),
+            (Action::Pause, _) => return self.seek(Seek::Toggle),
+            (Action::Step(samples), _) => return self.seek(Seek::Step(samples)),
+            (Action::Faster, _) => return self.seek(Seek::Faster),
+            (Action::Slower, _) => return self.seek(Seek::Slower),
+            (Action::ToStart, _) => return self.seek(Seek::To(When::AfterStart(Duration::ZERO))),
+            (Action::ToEnd, _) => return self.seek(Seek::To(When::BeforeEnd(Duration::ZERO))),
+            (Action::Save, _) if matches!(self.mode(), Mode::Live | Mode::Paused) => return Some(Effect::Save),
+            (Action::Save, _) => self.say("Only the live view has a history to save".into()),
             (Action::Pin, _) => return self.open_picker(),
             (Action::Apply, _) => return self.apply(),
             (Action::Undo, _) => return self.undo(),
-            (Action::Pause, _) => self.is_paused = true,
             (Action::Show(tab), _) => self.views.tab = tab,
             (Action::NextTab, _) => self.views.tab = self.views.tab.step(1),
             (Action::PreviousTab, _) => self.views.tab = self.views.tab.step(-1),
-            (Action::Find, _) => self.prompt = Some(String::new()),
+            (Action::Find | Action::GoToTime, _) => self.prompt = Some((action, String::new())),
             (Action::Help | Action::Back, Scope::Page) => self.views.page = None,
             (Action::Help, _) => self.views.page = Some(help::page(self.moment.figures.host())),
             (Action::Back, Scope::Picker) => self.views.picker = None,
@@ -86,8 +99,14 @@ impl App {
         None
     }
 
-    fn resume(&mut self) -> Option<Effect> {
-        std::mem::take(&mut self.is_paused).then_some(Effect::Resume)
+    fn seek(&mut self, seek: Seek) -> Option<Effect> {
+        if self.mode() == Mode::Sysroot {
+            self.say("A sysroot holds one instant".into());
+            return None;
+        }
+        // The timeline needs the status line.
+        self.message = None;
+        Some(Effect::Seek(seek))
     }
 
     /// The busiest process under the cursor, other than epyctop itself.
@@ -129,7 +148,7 @@ impl App {
         self.views.picker = Some(Picker::new(target));
         self.message = None;
         // A preview must rest on the present.
-        self.resume()
+        (self.mode() == Mode::Paused).then_some(Effect::Seek(Seek::Resume))
     }
 
     fn apply(&mut self) -> Option<Effect> {
@@ -146,9 +165,10 @@ impl App {
         self.may_pin().then_some(Effect::Undo)
     }
 
-    fn type_key(&mut self, key: Key) {
-        let Some(mut text) = self.prompt.take() else { return };
-        let is_filter = matches!(self.views.front().scope(), Scope::Processes | Scope::Threads);
+    fn type_key(&mut self, key: Key) -> Option<Effect> {
+        let (purpose, mut text) = self.prompt.take()?;
+        let is_filter =
+            purpose == Action::Find && matches!(self.views.front().scope(), Scope::Processes | Scope::Threads);
         match key {
             Key::Plain(KeyCode::Char(character)) if text.len() < LONGEST_PROMPT && !character.is_control() => {
                 text.push(character)
@@ -160,17 +180,23 @@ impl App {
         if is_filter {
             self.views.processes.filter(&text);
         }
-        match key {
-            Key::Plain(KeyCode::Esc) => {}
-            Key::Plain(KeyCode::Enter) if is_filter || text.trim().is_empty() => {}
-            Key::Plain(KeyCode::Enter) => {
-                if let Err(problem) = self.find(&text) {
-                    self.warn(problem);
-                    self.prompt = Some(text);
-                }
+        let result = match (key, purpose) {
+            (Key::Plain(KeyCode::Esc), _) => return None,
+            (Key::Plain(KeyCode::Enter), _) if is_filter || text.trim().is_empty() => return None,
+            (Key::Plain(KeyCode::Enter), Action::GoToTime) => {
+                text.parse().map(|when| self.seek(Seek::To(when))).map_err(From::from)
             }
-            _ => self.prompt = Some(text),
-        }
+            (Key::Plain(KeyCode::Enter), _) => self.find(&text).map(|()| None),
+            _ => {
+                self.prompt = Some((purpose, text));
+                return None;
+            }
+        };
+        result.unwrap_or_else(|problem| {
+            self.warn(problem);
+            self.prompt = Some((purpose, text));
+            None
+        })
     }
 
     /// Takes a selector or, outside the picker, a process.

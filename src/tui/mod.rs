@@ -5,14 +5,16 @@ mod chrome;
 mod events;
 mod input;
 mod keys;
+mod save;
 mod session;
 mod terminal;
 mod theme;
+mod timeline;
 mod views;
 mod widgets;
 
 pub use app::Settings;
-pub use session::{Supply, run};
+pub use session::{Sampler, run};
 pub use theme::{Theme, locale_is_utf8};
 #[cfg(feature = "internals")]
 pub use {

@@ -1,56 +1,73 @@
-//! The loop that joins the screen's state to the terminal, the sampler and the worker that pins.
+//! The loop that joins the screen's state to the terminal, the player, the sampler and the worker that pins.
 
-use std::io;
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::sync::mpsc::Receiver;
-use std::time::Duration;
+use std::sync::mpsc::{Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{io, iter};
 
 use crossterm::event::Event as Input;
 
 use super::app::{App, Effect, Settings};
 use super::events::{self, Event};
+use super::save;
 use super::terminal::Screen;
 use crate::collect::Collector;
-use crate::feed::{Demand, Live, Player, Update};
+use crate::feed::{Beat, Demand, Live, Player, Reel, Update};
 use crate::place::Worker;
-use crate::sample::{Redactor, Sample};
 
-/// Where the samples come from.
-pub enum Supply {
-    Live {
-        collector: Box<Collector>,
-        interval: Duration,
-    },
-    /// One instant, from a sysroot.
-    Still(Sample),
+/// The first figures should not take a whole long interval to appear.
+const FIRST_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What feeds the player of the live view.
+pub struct Sampler {
+    pub collector: Collector,
+    pub interval: Duration,
+    pub reel: Reel,
 }
 
-pub fn run(supply: Supply, settings: Settings, mut redactor: Option<Redactor>) -> io::Result<()> {
-    let (sender, inbox) = events::queue();
-    events::watch_signals(sender.clone())?;
-    let (first, live) = match supply {
-        Supply::Still(sample) => (Redactor::apply(redactor.as_mut(), Arc::new(sample)), None),
-        Supply::Live { collector, interval } => {
-            let first = Redactor::apply(redactor.as_mut(), Arc::new(collector.blank_sample()));
-            let sender = sender.clone();
-            let deliver = move |update: Update| {
-                let _ = sender.send(Event::Sampled(update.map(|sample| Redactor::apply(redactor.as_mut(), sample))));
-            };
-            (first, Some(Live::start(*collector, interval, Demand::default(), deliver)?))
-        }
-    };
+impl Sampler {
+    fn start(self, events: SyncSender<Event>) -> io::Result<Live> {
+        let Self { collector, interval, mut reel } = self;
+        let deliver = move |(Update::Next(sample) | Update::Amended(sample))| {
+            drop(events.send(Event::Sampled(reel.take(sample))))
+        };
+        Live::start(collector, Beat { interval, first: interval.min(FIRST_INTERVAL) }, Demand::default(), deliver)
+    }
+}
+
+/// Runs until the user or a signal ends it, and gives the player back.
+pub fn run(mut player: Player, sampler: Option<Sampler>, settings: Settings) -> io::Result<Player> {
+    let (events, inbox) = events::queue();
+    events::watch_signals(events.clone())?;
+    let live = sampler.map(|sampler| sampler.start(events.clone())).transpose()?;
     let screen = Screen::open()?;
-    events::watch_terminal(&sender)?;
-    let worker = Worker::start(move |done| drop(sender.send(Event::Placed(done))))?;
-    let player = Player::new(first);
+    events::watch_terminal(&events)?;
+    let placed = events.clone();
+    let worker = Worker::start(move |done| drop(placed.send(Event::Placed(done))))?;
     let app = App::new(settings, player.moment(), screen.size());
-    let mut session = Session { app, screen, player, live, worker, demand: Demand::default() };
+    let mut session = Session {
+        app,
+        screen,
+        player,
+        live,
+        worker,
+        events,
+        demand: Demand::default(),
+        losses: None,
+        saves: Vec::new(),
+    };
+    session.tell_new_losses();
     let result = session.serve(&inbox);
+
     drop((inbox, session.screen, session.live));
     session.worker.finish();
-    // Once the terminal is gone, a failure to write to it is the normal end.
-    result.or_else(|error| if error.raw_os_error() == Some(libc::EIO) { Ok(()) } else { Err(error) })
+    session.saves.into_iter().for_each(|save| drop(save.join()));
+    match result {
+        // Once the terminal is gone, a failure to write to it is the normal end.
+        Err(error) if error.raw_os_error() != Some(libc::EIO) => Err(error),
+        _ => Ok(session.player),
+    }
 }
 
 struct Session {
@@ -59,7 +76,11 @@ struct Session {
     player: Player,
     live: Option<Live>,
     worker: Worker,
+    events: SyncSender<Event>,
     demand: Demand,
+    /// As last told.
+    losses: Option<String>,
+    saves: Vec<JoinHandle<()>>,
 }
 
 impl Session {
@@ -72,44 +93,76 @@ impl Session {
                 live.demand(demand);
             }
             // All that is waiting is handled before the next frame, so that a held key builds up no lag.
-            for event in [inbox.recv().unwrap_or(Event::End)].into_iter().chain(inbox.try_iter().take(256)) {
+            let first = inbox.recv_timeout(self.player.next_due(Instant::now()).unwrap_or(Duration::MAX)).ok();
+            for event in first.into_iter().chain(iter::from_fn(|| inbox.try_recv().ok()).take(256)) {
                 if self.handle(event)?.is_break() {
                     return Ok(());
                 }
+            }
+            if self.player.advance(Instant::now()) {
+                self.show();
             }
         }
     }
 
     fn handle(&mut self, event: Event) -> io::Result<ControlFlow<()>> {
-        let effect = match event {
-            Event::End => Some(Effect::Quit),
-            Event::Continued => Some(Effect::Repaint),
-            Event::Input(Input::Resize(..)) => {
-                self.screen.resize()?;
-                self.tell_size();
-                None
+        match event {
+            Event::End => return Ok(ControlFlow::Break(())),
+            Event::Continued => return self.carry_out(Effect::Repaint),
+            Event::Input(Input::Resize(..)) => self.screen.resize().map(|()| self.tell_size())?,
+            Event::Input(input) => {
+                return self.app.handle(&input).map_or(Ok(ControlFlow::Continue(())), |effect| self.carry_out(effect));
             }
-            Event::Input(input) => self.app.handle(&input),
-            Event::Sampled(update) => {
-                self.player.receive(update);
-                (!self.app.is_paused()).then_some(Effect::Resume)
+            Event::Sampled(take) => {
+                if self.player.receive(take?) {
+                    self.show();
+                }
             }
             Event::Placed(done) => {
                 self.app.report(done);
                 self.live.iter().for_each(Live::amend);
-                None
             }
-        };
-        match effect {
-            None => {}
-            Some(Effect::Quit) => return Ok(ControlFlow::Break(())),
-            Some(Effect::Suspend) => self.screen.suspend().map(|()| self.tell_size())?,
-            Some(Effect::Repaint) => self.screen.repaint().map(|()| self.tell_size())?,
-            Some(Effect::Resume) => self.app.show(self.player.moment()),
-            Some(Effect::Pin(plan)) => self.worker.pin(plan),
-            Some(Effect::Undo) => self.worker.undo(),
+            Event::Saved(Ok(text)) => self.app.say(text),
+            Event::Saved(Err(text)) => self.app.warn(text),
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn carry_out(&mut self, effect: Effect) -> io::Result<ControlFlow<()>> {
+        match effect {
+            Effect::Quit => return Ok(ControlFlow::Break(())),
+            Effect::Suspend => self.screen.suspend().map(|()| self.tell_size())?,
+            Effect::Repaint => self.screen.repaint().map(|()| self.tell_size())?,
+            Effect::Seek(seek) => match self.player.seek(seek, Instant::now()) {
+                Ok(()) => self.show(),
+                Err(problem) => self.app.warn(problem),
+            },
+            Effect::Save => self.save()?,
+            Effect::Pin(plan) => self.worker.pin(plan),
+            Effect::Undo => self.worker.undo(),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn show(&mut self) {
+        self.app.show(self.player.moment());
+        self.tell_new_losses();
+    }
+
+    fn tell_new_losses(&mut self) {
+        let losses = self.live.is_none().then(|| self.player.tape().losses()).flatten();
+        if let Some(words) = losses.filter(|words| Some(words) != self.losses.as_ref()) {
+            self.app.warn(format!("This recording is damaged: {words}"));
+            self.losses = Some(words);
+        }
+    }
+
+    fn save(&mut self) -> io::Result<()> {
+        let (frames, host, events) =
+            (self.player.tape().held_frames(), self.app.moment.figures.host().name.clone(), self.events.clone());
+        let write = move || drop(events.send(Event::Saved(save::save(&frames, host.as_deref()))));
+        self.saves.push(thread::Builder::new().name("save".into()).spawn(write)?);
+        Ok(())
     }
 
     fn tell_size(&mut self) {

@@ -47,7 +47,7 @@ fn a_pid_that_is_none() {
 fn a_bad_flag() {
     assert_error(&["--snapshto"], "a similar argument exists: '--snapshot'");
     assert_error(&["--format", "yaml"], "text, markdown, json");
-    assert_error(&["-i", "0"], "between 0.01 seconds and 24 hours");
+    assert_error(&["-i", "0"], "at least 0.01 seconds");
     assert_error(&["-i", "-1"], "give seconds");
     assert_error(&["-n", "0"], "invalid value '0'");
     assert_error(&["--depth", "rack"], "socket, ccd, ccx, core or cpu");

@@ -1,0 +1,43 @@
+//! Takes samples as they come, redacts them if asked, and makes a frame of each.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::model::Load;
+use crate::record::{Encoder, Frame, Notes};
+use crate::sample::{Redactor, Sample};
+
+/// A sample and its frame.
+pub struct Take {
+    pub sample: Arc<Sample>,
+    pub frame: Frame,
+}
+
+pub struct Reel {
+    encoder: Encoder,
+    redactor: Option<Redactor>,
+    /// The latest sample, its number, and the machine's Busy% up to it.
+    latest: Option<(Arc<Sample>, u32, Option<u8>)>,
+}
+
+impl Reel {
+    pub fn new(notes: Notes, redact: bool) -> Self {
+        Self { encoder: Encoder::new(notes), redactor: redact.then(Redactor::default), latest: None }
+    }
+
+    /// A sample of the same instant as the last is an amendment, and its frame replaces the last one.
+    pub fn take(&mut self, sample: Arc<Sample>) -> io::Result<Take> {
+        let sample = Redactor::apply(self.redactor.as_mut(), sample);
+        let (sequence, busy_pct) = match &self.latest {
+            None => (0, None),
+            Some((last, sequence, busy_pct)) if last.at_ns == sample.at_ns => (*sequence, *busy_pct),
+            Some((last, sequence, _)) => {
+                let busy_pct = Load::between(last, &sample).mean(sample.topology.online());
+                (sequence.saturating_add(1), busy_pct.map(|percent| percent.round() as u8))
+            }
+        };
+        let frame = self.encoder.encode(sequence, &sample, busy_pct)?;
+        self.latest = Some((Arc::clone(&sample), sequence, busy_pct));
+        Ok(Take { sample, frame })
+    }
+}

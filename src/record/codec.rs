@@ -1,0 +1,202 @@
+//! A frame's payload: tagged sections. Readers skip the tags and the CBOR fields that they do not know.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::counters::{self, Row};
+use super::frame::{self, Frame, Header};
+use super::{Damage, Notes, varint};
+use crate::ids::Pid;
+use crate::sample::{Host, MOST_CSTATES, NodeMemory, Process, Sample, Temperature};
+use crate::topology::{Inventory, Topology};
+
+/// The most samples that one damaged key frame can cost.
+const KEY_PERIOD: u32 = 20;
+/// The second key frame comes early, so that a short recording does not hang on one.
+const SECOND_KEY: u32 = 2;
+
+#[derive(Clone, Copy)]
+enum Tag {
+    /// In key frames only.
+    Setting = 1,
+    Instant = 2,
+    Counters = 3,
+    Processes = 4,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Setting {
+    host: Arc<Host>,
+    inventory: Inventory,
+    notes: Notes,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Instant {
+    time: Option<Timestamp>,
+    at_ns: u64,
+    scanned_ns: u64,
+    memory: Vec<NodeMemory>,
+    temperatures: Vec<Temperature>,
+}
+
+/// How the processes differ from the key frame's.
+#[derive(Serialize, Deserialize)]
+struct Changes {
+    changed: Vec<Arc<Process>>,
+    ended: Vec<Pid>,
+}
+
+pub struct Encoder {
+    notes: Notes,
+    key: Option<(u32, Arc<Sample>, Vec<Row>)>,
+}
+
+impl Encoder {
+    pub fn new(notes: Notes) -> Self {
+        Self { notes, key: None }
+    }
+
+    /// `sequence` rises from call to call, or stays to make the last frame anew.
+    pub fn encode(&mut self, sequence: u32, sample: &Arc<Sample>, busy_pct: Option<u8>) -> io::Result<Frame> {
+        let rows: Vec<Row> = sample.cpus.iter().map(Row::from).collect();
+        self.key.take_if(|(number, key, _)| {
+            let is_due = sequence == *number || sequence == SECOND_KEY || sequence - *number >= KEY_PERIOD;
+            is_due || key.host != sample.host || key.topology != sample.topology
+        });
+        let (key_number, key, key_rows) = match &self.key {
+            Some((number, key, rows)) => (*number, Some(&**key), &rows[..]),
+            None => (sequence, None, &[][..]),
+        };
+        let Sample { host, topology, time, at_ns, cpus: _, memory, temperatures, scanned_ns, processes } = &**sample;
+        let mut payload = Vec::new();
+        if key.is_none() {
+            let setting =
+                Setting { host: Arc::clone(host), inventory: topology.inventory().clone(), notes: self.notes.clone() };
+            put_cbor(&mut payload, Tag::Setting, &setting)?;
+        }
+        let (memory, temperatures) = (memory.clone(), temperatures.clone());
+        put_cbor(
+            &mut payload,
+            Tag::Instant,
+            &Instant { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures },
+        )?;
+        put(&mut payload, Tag::Counters, &counters::encode(&rows, key_rows));
+        let changed =
+            processes.iter().filter(|&process| key.and_then(|key| key.process(process.id.pid)) != Some(process));
+        let pids = key.iter().flat_map(|key| &key.processes).map(|process| process.id.pid);
+        let changes = Changes {
+            changed: changed.cloned().collect(),
+            ended: pids.filter(|&pid| sample.process(pid).is_none()).collect(),
+        };
+        put_cbor(&mut payload, Tag::Processes, &changes)?;
+
+        let (unix_ms, monotonic_ms) = (time.map_or(0, Timestamp::as_millisecond), at_ns / 1_000_000);
+        let header = Header {
+            kind: frame::SAMPLE,
+            busy_pct,
+            sequence,
+            key: key_number,
+            unix_ms,
+            monotonic_ms,
+            ..Header::default()
+        };
+        let frame = Frame::pack(header, &payload)?;
+        self.key.get_or_insert_with(|| (sequence, Arc::clone(sample), rows));
+        Ok(frame)
+    }
+}
+
+fn put(payload: &mut Vec<u8>, tag: Tag, content: &[u8]) {
+    payload.push(tag as u8);
+    varint::put(payload, content.len() as u64);
+    payload.extend(content);
+}
+
+fn put_cbor(payload: &mut Vec<u8>, tag: Tag, value: &impl Serialize) -> io::Result<()> {
+    let mut content = Vec::new();
+    ciborium::into_writer(value, &mut content).map_err(io::Error::other)?;
+    put(payload, tag, &content);
+    Ok(())
+}
+
+fn section(mut payload: &[u8], wanted: Tag) -> Result<&[u8], Damage> {
+    loop {
+        let tag = *payload.split_off_first().ok_or(Damage::Garbled)?;
+        let length = usize::try_from(varint::take(&mut payload)?).map_err(|_| Damage::Garbled)?;
+        let content = payload.split_off(..length).ok_or(Damage::Garbled)?;
+        if tag == wanted as u8 {
+            return Ok(content);
+        }
+    }
+}
+
+fn cbor<T: DeserializeOwned>(payload: &[u8], tag: Tag) -> Result<T, Damage> {
+    ciborium::from_reader(section(payload, tag)?).map_err(|_| Damage::Garbled)
+}
+
+/// How much of a sample is wanted. A graph of past load has no use for processes, which are dear to decode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Counters,
+    Whole,
+}
+
+/// A decoded key frame, against which the frames after it are read.
+pub struct Key {
+    pub sequence: u32,
+    pub notes: Notes,
+    payload: Vec<u8>,
+    blank: Sample,
+    rows: Vec<Row>,
+    processes: OnceCell<Result<BTreeMap<Pid, Arc<Process>>, Damage>>,
+}
+
+impl Key {
+    /// Shares the tree with an `earlier` key frame where it is the same.
+    pub fn decode(sequence: u32, payload: Vec<u8>, earlier: Option<&Self>) -> Result<Self, Damage> {
+        let (blank, notes) =
+            match earlier.filter(|key| section(&key.payload, Tag::Setting) == section(&payload, Tag::Setting)) {
+                Some(key) => (key.blank.clone(), key.notes.clone()),
+                None => {
+                    let Setting { host, inventory, notes } = cbor(&payload, Tag::Setting)?;
+                    if host.cstates.len() > MOST_CSTATES || !inventory.is_plausible() {
+                        return Err(Damage::Garbled);
+                    }
+                    (Sample::blank(host, Arc::new(Topology::new(inventory))), notes)
+                }
+            };
+        let rows = counters::decode(section(&payload, Tag::Counters)?, &[])?;
+        Ok(Self { sequence, notes, payload, blank, rows, processes: OnceCell::new() })
+    }
+
+    /// The sample in a later frame's payload or, without one, in this frame's own.
+    pub fn sample(&self, later: Option<&[u8]>, extent: Extent) -> Result<Sample, Damage> {
+        let Instant { time, at_ns, scanned_ns, memory, temperatures } =
+            cbor(later.unwrap_or(&self.payload), Tag::Instant)?;
+        let rows = later.map(|payload| counters::decode(section(payload, Tag::Counters)?, &self.rows)).transpose()?;
+        let cpus = rows.as_ref().unwrap_or(&self.rows).iter().map(From::from).collect();
+        let mut processes = BTreeMap::new();
+        if extent == Extent::Whole {
+            processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
+            processes = later.into_iter().try_fold(processes, changed)?;
+        }
+        let processes = processes.into_values().collect();
+        Ok(Sample { time, at_ns, scanned_ns, memory, temperatures, cpus, processes, ..self.blank.clone() })
+    }
+}
+
+fn changed(mut processes: BTreeMap<Pid, Arc<Process>>, payload: &[u8]) -> Result<BTreeMap<Pid, Arc<Process>>, Damage> {
+    let Changes { changed, ended } = cbor(payload, Tag::Processes)?;
+    for pid in ended {
+        processes.remove(&pid);
+    }
+    processes.extend(changed.into_iter().map(|process| (process.id.pid, process)));
+    Ok(processes)
+}

@@ -1,0 +1,125 @@
+//! A frame's fixed header, which is all that an index needs, and its compressed payload.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use super::Damage;
+
+pub const MARKER: [u8; 4] = *b"\xe9frm";
+pub const HEADER_LENGTH: usize = 46;
+/// The kind of frame that holds a sample. Readers skip the kinds that they do not know.
+pub const SAMPLE: u8 = 1;
+
+/// A key frame of 768 CPUs and 10,000 processes has about 1.5 MiB.
+const LONGEST_PAYLOAD: u32 = 64 << 20;
+/// Real frames compress by 2 to 30. Small ones are exempt, as they cannot take much memory.
+const HIGHEST_RATIO: u32 = 1000;
+const SMALL_PAYLOAD: u32 = 1 << 20;
+const UNKNOWN_LOAD: u8 = u8::MAX;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    pub kind: u8,
+    /// The machine's Busy% in the interval that ends here, for the timeline.
+    pub busy_pct: Option<u8>,
+    /// Counts the samples, so that a gap shows how many were lost.
+    pub sequence: u32,
+    /// The sequence number of its key frame, which for a key frame is its own.
+    pub key: u32,
+    pub unix_ms: i64,
+    pub monotonic_ms: u64,
+    pub(super) stored_length: u32,
+    pub(super) raw_length: u32,
+    pub(super) checksum: u32,
+}
+
+impl Header {
+    pub fn is_key(&self) -> bool {
+        self.key == self.sequence
+    }
+
+    pub(super) fn to_bytes(self) -> Vec<u8> {
+        let mut bytes = [
+            &MARKER[..],
+            &[self.kind, self.busy_pct.unwrap_or(UNKNOWN_LOAD)],
+            &self.sequence.to_le_bytes(),
+            &self.key.to_le_bytes(),
+            &self.unix_ms.to_le_bytes(),
+            &self.monotonic_ms.to_le_bytes(),
+            &self.stored_length.to_le_bytes(),
+            &self.raw_length.to_le_bytes(),
+            &self.checksum.to_le_bytes(),
+        ]
+        .concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// None unless `bytes` start with a marker and a header that matches its own checksum.
+    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
+        fn field<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
+            rest.split_off(..N)?.try_into().ok()
+        }
+        let (covered, checksum) = bytes.get(..HEADER_LENGTH)?.split_last_chunk()?;
+        let rest =
+            &mut covered.strip_prefix(&MARKER).filter(|_| crc32fast::hash(covered) == u32::from_le_bytes(*checksum))?;
+        let [kind, busy_pct] = field(rest)?;
+        Some(Self {
+            kind,
+            busy_pct: (busy_pct <= 100).then_some(busy_pct),
+            sequence: u32::from_le_bytes(field(rest)?),
+            key: u32::from_le_bytes(field(rest)?),
+            unix_ms: i64::from_le_bytes(field(rest)?),
+            monotonic_ms: u64::from_le_bytes(field(rest)?),
+            stored_length: u32::from_le_bytes(field(rest)?),
+            raw_length: u32::from_le_bytes(field(rest)?),
+            checksum: u32::from_le_bytes(field(rest)?),
+        })
+    }
+
+    /// To be asked before any memory is taken for the payload.
+    pub(super) fn check_limits(&self) -> Result<(), Damage> {
+        match (self.stored_length, self.raw_length) {
+            (stored, raw) if stored.max(raw) > LONGEST_PAYLOAD => Err(Damage::TooLong),
+            (stored, raw) if raw > SMALL_PAYLOAD.max(stored.saturating_mul(HIGHEST_RATIO)) => Err(Damage::TooDense),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn verify(&self, stored: &[u8]) -> Result<(), Damage> {
+        if crc32fast::hash(stored) == self.checksum { Ok(()) } else { Err(Damage::Garbled) }
+    }
+
+    pub(super) fn unpack(&self, stored: &[u8]) -> Result<Vec<u8>, Damage> {
+        self.verify(stored)?;
+        zstd::bulk::decompress(stored, self.raw_length as usize).map_err(|_| Damage::Garbled)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub header: Header,
+    pub(super) stored: Arc<[u8]>,
+}
+
+impl Frame {
+    /// Fills in the lengths and the checksum. It refuses to make a frame that a reader would refuse.
+    pub(super) fn pack(header: Header, raw: &[u8]) -> io::Result<Self> {
+        let stored = zstd::bulk::compress(raw, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+        let length = |bytes: &[u8]| u32::try_from(bytes.len()).unwrap_or(u32::MAX);
+        let header = Header {
+            stored_length: length(&stored),
+            raw_length: length(raw),
+            checksum: crc32fast::hash(&stored),
+            ..header
+        };
+        header.check_limits().map_err(|damage| io::Error::other(format!("a sample is {damage}")))?;
+        Ok(Self { header, stored: stored.into() })
+    }
+
+    /// In one write, so that an interruption leaves at most one partial frame. Returns its length.
+    pub fn write_to(&self, output: &mut impl Write) -> io::Result<usize> {
+        let bytes = [&self.header.to_bytes()[..], &self.stored].concat();
+        output.write_all(&bytes).map(|()| bytes.len())
+    }
+}

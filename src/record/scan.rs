@@ -1,0 +1,179 @@
+//! Finds the frames of a file by hopping from header to header, and by searching where that trail is broken.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileExt;
+
+use super::frame::{self, HEADER_LENGTH, Header, MARKER};
+use super::{Damage, MAGIC, OpenError, VERSION};
+use crate::source::decompress::{decompress, is_compressed};
+
+/// A login banner may come before a recording that was piped through ssh.
+const LONGEST_PREAMBLE: usize = 16 << 10;
+const MOST_IN_MEMORY: u64 = 512 << 20;
+/// A file up to this size is checked whole when it is opened. In a larger one, damage shows when it is reached.
+const CHECKED_AT_ONCE: u64 = 64 << 20;
+/// 48 days at one sample a second. The index of so many takes about 300 MB.
+const MOST_FRAMES: usize = 4 << 20;
+const SEARCH_STEP: usize = 16 << 10;
+
+/// The bytes of a recording, with random access.
+pub enum Store {
+    File(File, u64),
+    Memory(Vec<u8>),
+}
+
+impl Store {
+    /// A pipe or a compressed file cannot be jumped about in, and so is read into memory.
+    pub fn open(mut file: File) -> Result<Self, OpenError> {
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
+            let mut head = Vec::new();
+            (&file).take(16).read_to_end(&mut head)?;
+            file.rewind()?;
+            if !is_compressed(&head) {
+                return Ok(Self::File(file, metadata.len()));
+            }
+        }
+        let (mut stream, mut bytes) = (decompress(file)?, Vec::new());
+        // What came before an error is a recording that was cut, and the scan will say so.
+        let _ = stream.by_ref().take(LONGEST_PREAMBLE as u64).read_to_end(&mut bytes);
+        first_frame(&bytes)?;
+        let _ = stream.take(MOST_IN_MEMORY - LONGEST_PREAMBLE as u64).read_to_end(&mut bytes);
+        match bytes.len() as u64 {
+            MOST_IN_MEMORY => Err(OpenError::TooLargeForMemory(MOST_IN_MEMORY >> 20)),
+            _ => Ok(Self::Memory(bytes)),
+        }
+    }
+
+    fn length(&self) -> u64 {
+        match self {
+            Self::File(_, length) => *length,
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    /// Fewer than `length` bytes only at the end.
+    pub fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let start = offset.min(self.length());
+        let length = (self.length() - start).min(length as u64) as usize;
+        match self {
+            Self::Memory(bytes) => Ok(bytes[start as usize..][..length].to_vec()),
+            Self::File(file, _) => {
+                let mut bytes = vec![0; length];
+                file.read_exact_at(&mut bytes, start).map(|()| bytes)
+            }
+        }
+    }
+
+    /// The offset of the next valid header, or of the end.
+    fn search(&self, mut offset: u64) -> io::Result<u64> {
+        while offset < self.length() {
+            let chunk = self.read(offset, SEARCH_STEP + HEADER_LENGTH)?;
+            let is_header = |&at: &usize| chunk[at] == MARKER[0] && Header::parse(&chunk[at..]).is_some();
+            if let Some(at) = (0..chunk.len().min(SEARCH_STEP)).find(is_header) {
+                return Ok(offset + at as u64);
+            }
+            offset += SEARCH_STEP as u64;
+        }
+        Ok(self.length())
+    }
+}
+
+/// Checks the magic number and the version in the first bytes of a file, and returns the offset after them.
+fn first_frame(head: &[u8]) -> Result<u64, OpenError> {
+    let find = |needle: &[u8]| head.windows(needle.len()).position(|window| window == needle);
+    let cut = || OpenError::NothingWhole("it ends within its first bytes".into());
+    let Some(start) = find(MAGIC) else {
+        return Err(match head {
+            [] => OpenError::Empty,
+            _ if MAGIC.starts_with(head) => cut(),
+            _ if find(b"EPYCTOP\r").or(find(b"EPYCTOP\n")).is_some() => OpenError::Mangled,
+            _ => OpenError::Foreign,
+        });
+    };
+    let end = start + MAGIC.len();
+    // Within a tar archive, the padding and the other members would all pass for damage.
+    if find(b"ustar").is_some_and(|at| at < start) {
+        return Err(OpenError::Archived);
+    }
+    match u16::from_le_bytes(*head[end..].first_chunk().ok_or_else(cut)?) {
+        0 => Err(OpenError::Foreign),
+        ..=VERSION => Ok(end as u64 + 2),
+        newer => Err(OpenError::Newer(newer)),
+    }
+}
+
+#[derive(Default)]
+pub struct Index {
+    /// Each frame's header and the offset of its payload, by rising sequence number and time.
+    pub frames: Vec<(Header, u64)>,
+    /// The samples that are known to be lost.
+    pub lost: Vec<(u32, Damage)>,
+    /// Losses that cannot be counted in samples.
+    pub remarks: Vec<String>,
+}
+
+pub fn scan(store: &Store) -> Result<Index, OpenError> {
+    let mut offset = first_frame(&store.read(0, LONGEST_PREAMBLE)?)?;
+    let mut index = Index::default();
+    let mut unreadable = 0;
+    while offset < store.length() {
+        let bytes = store.read(offset, HEADER_LENGTH)?;
+        let payload_offset = offset + HEADER_LENGTH as u64;
+        let Some(header) = Header::parse(&bytes) else {
+            let next = store.search(offset + 1)?;
+            match bytes.len() {
+                HEADER_LENGTH => unreadable += next - offset,
+                _ => index.remarks.push("the last frame is cut short".into()),
+            }
+            offset = next;
+            continue;
+        };
+        if let Some(reason) = index.reason_to_stop(&header) {
+            index.remarks.push(format!("{reason}, so the last {} bytes are left out", store.length() - offset));
+            break;
+        }
+        let verdict = check(store, &header, payload_offset);
+        // Bytes may be missing from a bad frame, so its length does not say where the next one starts.
+        offset = if verdict.is_ok() {
+            payload_offset + u64::from(header.stored_length)
+        } else {
+            store.search(payload_offset)?
+        };
+        match verdict {
+            _ if header.kind != frame::SAMPLE => {}
+            Ok(()) => index.frames.push((header, payload_offset)),
+            Err(damage) => index.lost.push((header.sequence, damage)),
+        }
+    }
+    index.remarks.extend((unreadable > 0).then(|| format!("{unreadable} bytes are damaged or belong to no frame")));
+    Ok(index)
+}
+
+impl Index {
+    fn reason_to_stop(&self, next: &Header) -> Option<String> {
+        let runs_back =
+            |(last, _): &(Header, u64)| next.sequence <= last.sequence || next.monotonic_ms < last.monotonic_ms;
+        match () {
+            () if self.frames.len() + self.lost.len() >= MOST_FRAMES => {
+                Some(format!("at most {MOST_FRAMES} samples are read"))
+            }
+            () if next.kind == frame::SAMPLE && self.frames.last().is_some_and(runs_back) => {
+                Some("another recording follows".into())
+            }
+            () => None,
+        }
+    }
+}
+
+fn check(store: &Store, header: &Header, payload_offset: u64) -> Result<(), Damage> {
+    header.check_limits()?;
+    match store.length() {
+        length if payload_offset + u64::from(header.stored_length) > length => Err(Damage::Cut),
+        ..=CHECKED_AT_ONCE => {
+            header.verify(&store.read(payload_offset, header.stored_length as usize).map_err(|_| Damage::Garbled)?)
+        }
+        _ => Ok(()),
+    }
+}

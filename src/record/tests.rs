@@ -1,0 +1,219 @@
+//! Round trips, and files that are cut, damaged, oversized or from the future.
+
+use std::sync::Arc;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::frame::HEADER_LENGTH;
+use super::scan::Store;
+use super::*;
+use crate::ids::{CpuId, ProcessId};
+use crate::sample::{Clock, CpuSample, Energy, Idle, Process, Sample, Stamp, Ticks};
+use crate::testing::{Sketch, seeded};
+
+const START: usize = MAGIC.len() + 2;
+
+/// Thirty samples, in which processes come and go and CPU 5 is offline from the 25th on.
+static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
+    let topologies = ["", "5"].map(|offline| Arc::new(Sketch { offline, ..Sketch::default() }.topology()));
+    let sample = |second: u64| {
+        let topology = Arc::clone(&topologies[usize::from(second >= 25)]);
+        let cpu = |cpu: CpuId| CpuSample {
+            cpu,
+            ticks: Some(Ticks { busy: second * u64::from(cpu.0), idle: second }),
+            ..CpuSample::default()
+        };
+        let process = |pid| {
+            Arc::new(Process { id: ProcessId { pid: Pid(pid), started: 1 }, cpu_ms: second / 4, ..Process::default() })
+        };
+        Arc::new(Sample {
+            at_ns: second * 1_000_000_000,
+            cpus: topology.online().iter().map(cpu).collect(),
+            processes: [1, 100 + second as u32 / 3].map(process).into(),
+            ..Sample::blank(Arc::default(), topology)
+        })
+    };
+    (0..30).map(sample).collect()
+});
+
+static FRAMES: LazyLock<Vec<Frame>> = LazyLock::new(|| encode(&SAMPLES));
+
+fn encode(samples: &[Arc<Sample>]) -> Vec<Frame> {
+    let mut encoder = Encoder::new(Notes::default());
+    (0..).zip(samples).map(|(sequence, sample)| encoder.encode(sequence, sample, None).unwrap()).collect()
+}
+
+/// The file, and where each frame ends in it.
+fn file(frames: &[Frame]) -> (Vec<u8>, Vec<usize>) {
+    let mut bytes = [&MAGIC[..], &[1, 0]].concat();
+    let ends = frames.iter().map(|frame| frame.write_to(&mut bytes).map(|_| bytes.len()).unwrap()).collect();
+    (bytes, ends)
+}
+
+fn open(bytes: &[u8]) -> Result<Tape, OpenError> {
+    Tape::from_store(Store::Memory(bytes.to_vec()))
+}
+
+/// The numbers of the samples that can be read, each of which must be exactly what was written.
+fn whole(tape: &mut Tape) -> Vec<usize> {
+    let read = |number: usize| tape.read(number as u32).map(|sample| (number, sample));
+    (0..SAMPLES.len())
+        .filter_map(read)
+        .inspect(|(number, sample)| assert_eq!(sample, &SAMPLES[*number]))
+        .map(|(number, _)| number)
+        .collect()
+}
+
+#[test]
+fn key_frames_come_early_then_periodically_and_with_each_new_topology() {
+    let keys: Vec<u32> =
+        FRAMES.iter().filter(|frame| frame.header.is_key()).map(|frame| frame.header.sequence).collect();
+    assert_eq!(keys, [0, 2, 22, 25]);
+    let mut tape = open(&file(&FRAMES).0).unwrap();
+    assert_eq!((whole(&mut tape).len(), tape.losses()), (30, None));
+}
+
+#[test]
+fn unknown_frames_sections_and_fields_are_skipped() {
+    let mut frames = FRAMES[..2].to_vec();
+    let mut payload = [&[99, 3][..], b"new", &frames[1].header.unpack(&frames[1].stored).unwrap()].concat();
+    // The map of the first known section gains a sixth field.
+    assert_eq!((payload[5], payload[7]), (2, 0xa5));
+    (payload[6], payload[7]) = (payload[6] + 3, 0xa6);
+    payload.splice(8..8, *b"\x61x\x07");
+    frames[1] = Frame::pack(frames[1].header, &payload).unwrap();
+    frames.insert(1, Frame::pack(Header { kind: 7, ..Header::default() }, b"from the future").unwrap());
+    let mut tape = open(&file(&frames).0).unwrap();
+    assert_eq!((whole(&mut tape), tape.losses()), (vec![0, 1], None));
+}
+
+#[test]
+fn lengths_and_ratios_past_the_limits_are_refused_by_the_header_alone() {
+    for (stored_length, raw_length, words) in
+        [(u32::MAX, 9, "64 MiB"), (9, u32::MAX, "64 MiB"), (2000, 2_000_001, "1000 to 1")]
+    {
+        let header = Header { stored_length, raw_length, ..FRAMES[0].header };
+        let error = open(&[file(&[]).0, header.to_bytes()].concat()).err().unwrap().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_payload_longer_than_its_header_admits_is_not_unpacked() {
+    let bomb = Frame::pack(Header::default(), &vec![0; 1 << 20]).unwrap();
+    assert_eq!(Header { raw_length: 100, ..bomb.header }.unpack(&bomb.stored), Err(Damage::Garbled));
+}
+
+#[test]
+fn other_files_are_told_apart() {
+    let bytes = file(&FRAMES).0;
+    let through_a_terminal: Vec<u8> =
+        bytes.iter().flat_map(|&byte| if byte == b'\n' { vec![b'\r', byte] } else { vec![byte] }).collect();
+    assert!(matches!(open(&through_a_terminal), Err(OpenError::Mangled)));
+    assert!(matches!(open(&[&MAGIC[..], &[2, 0]].concat()), Err(OpenError::Newer(2))));
+    assert!(matches!(open(b"Core\tCPU\tBusy%\n"), Err(OpenError::Foreign)));
+    assert_eq!(open(&[b"Welcome to db-07\n", &bytes[..]].concat()).unwrap().losses(), None);
+    assert!(open(&bytes.repeat(2)).unwrap().losses().unwrap().contains("another recording follows"));
+}
+
+#[test]
+fn history_keeps_its_span_in_whole_groups_and_within_its_bytes() {
+    let first_kept = |seconds, bytes| {
+        let mut tape = Tape::default();
+        FRAMES.iter().for_each(|frame| tape.push(frame.clone()));
+        tape.keep_within(Duration::from_secs(seconds), bytes);
+        whole(&mut tape)[0]
+    };
+    assert_eq!(
+        [first_kept(29, usize::MAX), first_kept(8, usize::MAX), first_kept(7, usize::MAX), first_kept(29, 1)],
+        [0, 2, 22, 25]
+    );
+}
+
+fn any_cpu() -> impl Strategy<Value = CpuSample> {
+    let energy = || {
+        any::<Option<[u64; 3]>>().prop_map(|values| {
+            values.map(|[at_ns, epoch, microjoules]| Energy { stamp: Stamp { at_ns, epoch }, microjoules })
+        })
+    };
+    let idle = prop::option::of((prop::collection::vec(any::<u64>(), 0..=10), 0..10usize));
+    let groups = (
+        any::<Option<([u64; 5], Option<u64>)>>(),
+        any::<Option<[u64; 2]>>(),
+        idle,
+        any::<Option<u64>>(),
+        energy(),
+        energy(),
+    );
+    groups.prop_map(|(clock, ticks, idle, khz, core_energy, socket_energy)| CpuSample {
+        cpu: CpuId(0),
+        clock: clock.map(|([at_ns, epoch, tsc, mperf, aperf], instructions)| Clock {
+            stamp: Stamp { at_ns, epoch },
+            tsc,
+            mperf,
+            aperf,
+            instructions,
+        }),
+        ticks: ticks.map(|[busy, idle]| Ticks { busy, idle }),
+        idle: idle.map(|(micros, resting)| Idle { micros, resting }),
+        khz,
+        core_energy,
+        socket_energy,
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, ..seeded() })]
+
+    #[test]
+    fn any_counters_read_back(cpus in prop::array::uniform2(prop::collection::btree_map(prop_oneof![0..6u32, 65_530..=65_535u32], any_cpu(), 0..8))) {
+        let numbered = |(cpu, sample)| CpuSample { cpu: CpuId(cpu), ..sample };
+        let samples = cpus.map(|cpus| Arc::new(Sample { cpus: cpus.into_iter().map(numbered).collect(), ..Sample::clone(&SAMPLES[0]) }));
+        let mut tape = open(&file(&encode(&samples)).0).unwrap();
+        prop_assert_eq!([tape.read(0), tape.read(1)], samples.map(Some));
+    }
+
+    #[test]
+    fn a_file_cut_anywhere_keeps_every_whole_frame_and_says_so(cut: prop::sample::Index, near_the_start: bool) {
+        let (bytes, ends) = file(&FRAMES);
+        let cut = cut.index(if near_the_start { ends[1] } else { bytes.len() });
+        let complete = ends.iter().filter(|&&end| end <= cut).count();
+        match open(&bytes[..cut]) {
+            Ok(mut tape) => {
+                prop_assert_eq!(whole(&mut tape), Vec::from_iter(0..complete));
+                prop_assert_eq!(tape.losses().is_some_and(|words| words.contains("cut short")), !ends.contains(&cut));
+            }
+            Err(_) => prop_assert_eq!(complete, 0),
+        }
+    }
+
+    #[test]
+    fn a_flipped_or_dropped_byte_costs_its_frame_and_those_that_need_it(at: prop::sample::Index, flip in 0..=255u8) {
+        let (mut bytes, ends) = file(&FRAMES);
+        let at = START + at.index(bytes.len() - START - HEADER_LENGTH);
+        if flip == 0 { bytes.remove(at); } else { bytes[at] ^= flip; }
+        let hit = ends.iter().filter(|&&end| end <= at).count() as u32;
+        let survivors = FRAMES.iter().map(|frame| frame.header).filter(|header| header.sequence != hit && header.key != hit);
+        let mut tape = open(&bytes).unwrap();
+        prop_assert!(tape.losses().is_some());
+        prop_assert_eq!(whole(&mut tape), Vec::from_iter(survivors.map(|header| header.sequence as usize)));
+    }
+
+    #[test]
+    fn a_garbled_payload_with_a_right_checksum_gives_figures_or_a_loss(which in 0..2usize, edits: [(prop::sample::Index, u8); 2]) {
+        let mut frames = FRAMES[..2].to_vec();
+        let mut payload = frames[which].header.unpack(&frames[which].stored).unwrap();
+        for (at, byte) in edits {
+            *at.get_mut(&mut payload) = byte;
+        }
+        frames[which] = Frame::pack(frames[which].header, &payload).unwrap();
+        if let Ok(mut tape) = open(&file(&frames).0) {
+            let samples: Vec<_> = [0, 1].into_iter().filter_map(|number| tape.read(number)).collect();
+            prop_assert_eq!(samples.len() == 2, tape.losses().is_none());
+            let figures = crate::model::Figures::over(samples).unwrap();
+            prop_assert!(crate::report::snapshot(&figures, &crate::report::Options::default()).is_ok());
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Writes the recent history to a file, so that an incident can be kept after it happened.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use jiff::ZonedDateTime;
+
+use crate::record::{Frame, Output, OutputError};
+use crate::text::count;
+
+/// Into the current folder or, where that cannot be written, the temporary one. Either way it says what happened.
+pub fn save(frames: &[Frame], host: Option<&str>) -> Result<String, String> {
+    if frames.is_empty() {
+        return Err("There is no sample to save yet".to_owned());
+    }
+    let is_safe = |character: &char| character.is_ascii_alphanumeric() || matches!(character, '-' | '.');
+    let host: String = host.unwrap_or("host").chars().filter(is_safe).take(32).collect();
+    let stem = format!("epyctop-{host}-{}", ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+    let path = write(Path::new(""), &stem, frames).or_else(|_| write(&env::temp_dir(), &stem, frames));
+    let path = path.map_err(|error| {
+        format!("Not saved here or in {}: {:#}", env::temp_dir().display(), anyhow::Error::new(error))
+    })?;
+    Ok(format!("Saved {} to {}", count(frames.len(), "sample"), path.display()))
+}
+
+fn write(folder: &Path, stem: &str, frames: &[Frame]) -> Result<PathBuf, OutputError> {
+    let mut names = [format!("{stem}.etop")].into_iter().chain((2..100).map(|number| format!("{stem}-{number}.etop")));
+    let (path, mut output) = loop {
+        let path = folder.join(names.next().ok_or(OutputError::Exists)?);
+        match Output::create(&path, false) {
+            Err(OutputError::Exists) => {}
+            created => break (path, created?),
+        }
+    };
+    frames.iter().try_for_each(|frame| output.write(frame))?;
+    output.finish().map(|()| path)
+}

@@ -1,0 +1,62 @@
+//! The line that shows where in a recording, or in the recent past, the screen is.
+
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::theme::Theme;
+use super::widgets::graph;
+use crate::feed::{Timeline, format_duration};
+use crate::text::{Align, fit};
+
+const STATE_WIDTH: usize = 8;
+
+/// As wide at the start as at the end, so that the strip keeps still.
+fn position(timeline: &Timeline) -> String {
+    let length = format_duration(timeline.length);
+    match timeline.is_replay {
+        true => format!(" {:>width$} of {length}", format_duration(timeline.elapsed), width = length.len()),
+        false => format!(
+            " {:>width$} ago",
+            format_duration(timeline.length.saturating_sub(timeline.elapsed)),
+            width = length.len()
+        ),
+    }
+}
+
+fn strip_width(timeline: &Timeline, width: usize) -> usize {
+    width.saturating_sub(STATE_WIDTH + position(timeline).width())
+}
+
+pub fn line(timeline: &Timeline, width: usize, theme: Theme) -> Line<'static> {
+    let (cells, steps) = (strip_width(timeline, width), timeline.strip.len());
+    let peak = |cell: usize| {
+        let start = cell * steps / cells;
+        timeline
+            .strip
+            .get(start..((cell + 1) * steps / cells).max(start + 1))?
+            .iter()
+            .flatten()
+            .copied()
+            .reduce(f64::max)
+    };
+    let mut strip = graph::relief(&(0..cells).map(peak).collect::<Vec<_>>(), theme);
+    let along = timeline.elapsed.as_secs_f64() / timeline.length.as_secs_f64().max(f64::MIN_POSITIVE);
+    if let Some(cursor) = strip.get_mut((along.min(1.0) * cells.saturating_sub(1) as f64).round() as usize) {
+        *cursor = Span::styled("│", theme.selected());
+    }
+    let (state, style) = match timeline.speed {
+        Some(speed) => (format!("▶ {speed}×"), theme.accent()),
+        None => ("PAUSED".to_owned(), theme.warning()),
+    };
+    [Span::styled(fit(&state, STATE_WIDTH, Align::Left), style)]
+        .into_iter()
+        .chain(strip)
+        .chain([position(timeline).into()])
+        .collect()
+}
+
+/// How far along the strip a click is.
+pub fn fraction_at(timeline: &Timeline, x: usize, width: usize) -> Option<f64> {
+    let cells = strip_width(timeline, width);
+    x.checked_sub(STATE_WIDTH).filter(|&cell| cell < cells).map(|cell| cell as f64 / (cells - 1).max(1) as f64)
+}
