@@ -98,15 +98,14 @@ pub fn fit(text: &str, cells: usize, align: Align) -> String {
     }
 }
 
-/// Breaks `text` into lines of at most `cells`, after a space or a comma where there is one.
+/// Breaks `text` into lines of at most `cells`, after a comma near the end or else at a space.
 pub fn wrap(mut text: &str, cells: usize) -> Vec<&str> {
     let mut lines = Vec::new();
     while text.width() > cells {
         let limit = fitting(text, cells).max(text.ceil_char_boundary(1));
-        let end = match text[..limit].rfind([' ', ',']) {
-            Some(gap) if !text[limit..].starts_with(' ') => gap + 1,
-            _ => limit,
-        };
+        let late_comma = text[..limit].rfind(',').filter(|&comma| comma >= limit / 2 && limit - comma <= 14);
+        let space = text[..limit].rfind([' ', ',']).filter(|_| !text[limit..].starts_with(' '));
+        let end = late_comma.or(space).map_or(limit, |gap| gap + 1);
         lines.push(text[..end].trim_end());
         text = text[end..].trim_start();
     }

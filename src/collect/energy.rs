@@ -7,9 +7,9 @@ use super::clock::Probe;
 use super::msr::{self, Msrs, Register};
 use super::obstacle::Obstacle;
 use super::perf::{self, Event, Pool};
-use crate::ids::{CpuId, CpuSet};
+use crate::ids::{CpuId, CpuSet, IdSet};
 use crate::sample::{Energy, Origin, Stamp};
-use crate::topology::{Level, Topology};
+use crate::topology::{Level, Part, Topology};
 
 pub struct Domain {
     level: Level,
@@ -45,6 +45,8 @@ pub struct Meter {
     reader: Result<Reader, Obstacle>,
     /// One for each socket or core. A PMU's own `cpumask` will not do: Linux 6.10 lists every CCD there.
     delegates: Vec<CpuId>,
+    /// The sockets or cores that are online and have no CPU that may be asked.
+    left_out: IdSet<u32>,
 }
 
 impl Meter {
@@ -62,15 +64,20 @@ impl Meter {
                 () => Err(no_perf),
             }
         });
-        Self { domain, reader, delegates: Vec::new() }
+        Self { domain, reader, delegates: Vec::new(), left_out: IdSet::default() }
     }
 
     pub fn origin(&self) -> Origin {
-        match &self.reader {
-            Ok(Reader::Perf { .. }) => Origin::using("perf"),
-            Ok(Reader::Msr { .. }) => Origin::using("msr"),
-            Err(obstacle) => obstacle.leaving(None),
+        let name = match &self.reader {
+            Ok(Reader::Perf { .. }) => "perf",
+            Ok(Reader::Msr { .. }) => "msr",
+            Err(obstacle) => return obstacle.leaving(None),
+        };
+        if self.left_out.is_empty() {
+            return Origin::using(name);
         }
+        let reason = format!("every CPU of {} {} is left undisturbed", self.domain.level.noun(), self.left_out);
+        Obstacle::new(reason, Some("add --skip-cpus none")).leaving(Some(name))
     }
 
     /// Chooses the CPUs to ask. One that is still usable stays, as a new one would lose an interval.
@@ -81,6 +88,8 @@ impl Meter {
             candidates.iter().find(|&cpu| previous.contains(cpu)).or(candidates.first())
         };
         self.delegates = topology.parts(self.domain.level).filter_map(choose).collect();
+        let is_left_out = |&part: &Part| choose(part).is_none() && !topology.online_in(part).is_empty();
+        self.left_out = topology.parts(self.domain.level).filter(is_left_out).map(Part::number).collect();
     }
 
     /// How often [`Self::read`] must be called for no wrap to go unseen. perf sees to that itself.

@@ -74,7 +74,7 @@ impl Collector {
         let source = Source::live();
         let mut host = host::live(&source, &topology);
         let counters = Counters::open(&source, &topology, &host, clock, skipped)?;
-        let (sensors, scanner) = (Sensors::find(&source), Scanner::new());
+        let (sensors, scanner) = (Sensors::find(&source), Scanner::new(topology.online().len()));
         host.sources = counters.sources(sensors.origin(topology.processor()));
         host.caveats.extend(process::foreign_proc().map(From::from));
         Ok(Self { source, topology: Arc::new(topology), host: Arc::new(host), counters, sensors, scanner })

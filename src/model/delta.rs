@@ -45,6 +45,10 @@ impl Rate {
         self.seconds += seconds;
     }
 
+    pub fn amount(self) -> f64 {
+        self.amount
+    }
+
     pub fn per_second(self) -> Option<f64> {
         (self.seconds > 0.0).then(|| self.amount / self.seconds)
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::delta::{Rate, seconds_between};
+use super::reading::Figure;
 use crate::ids::{CpuId, CpuSet, NodeId, NodeSet, ProcessId, Tid};
 use crate::sample::{NodePages, Process, Sample, Thread};
 use crate::topology::Topology;
@@ -135,6 +136,12 @@ impl ProcessFigures {
         choices.into_iter().find(|weights| !weights.is_empty()).unwrap_or_else(|| vec![(self.process.cpu, 1.0)])
     }
 
+    /// Most of its time went to threads that were not seen at both ends of an interval, such as short-lived ones.
+    pub fn is_place_uncertain(&self) -> bool {
+        let (placed, used) = (self.delta.seconds_on.values().sum::<f64>(), self.delta.process.amount());
+        used > 5.0 * ROUNDING_SECONDS && placed < used / 2.0
+    }
+
     pub fn runs_on(&self) -> CpuSet {
         self.weights().into_iter().map(|(cpu, _)| cpu).collect()
     }
@@ -159,10 +166,11 @@ impl ProcessFigures {
     }
 
     /// The sum over nodes of its share of run time there times its share of own pages there.
-    pub fn local_pct(&self, topology: &Topology) -> Option<f64> {
-        self.process.placement()?;
+    pub fn local_pct(&self, topology: &Topology) -> Option<Figure> {
+        let placement = self.process.placement()?;
         let shares = self.node_shares(topology);
         let products = shares.iter().map(|share| Some(share.runs_pct * share.own_pct? / 100.0));
-        products.sum::<Option<f64>>().filter(|_| shares.iter().any(|share| share.runs_pct > 0.0))
+        let value = products.sum::<Option<f64>>().filter(|_| shares.iter().any(|share| share.runs_pct > 0.0))?;
+        Some(Figure { value, estimated: placement.is_sampled || self.is_place_uncertain() })
     }
 }

@@ -34,6 +34,10 @@ pub fn allowed(process: &Process, topology: &Topology) -> String {
     process.allowed().map_or_else(|| ABSENT.to_owned(), |cpus| topology.describe(&cpus))
 }
 
+pub fn local(figures: &ProcessFigures, topology: &Topology) -> String {
+    figures.local_pct(topology).map_or_else(|| ABSENT.to_owned(), |local| local.with_decimals(0))
+}
+
 /// `12 to 1-3, 32 to 4-7`. Unlike a matrix, this fits a line however many nodes there are.
 pub fn distances(node: &Node) -> String {
     let others = || node.distances.iter().filter(|&(&other, _)| other != node.id);

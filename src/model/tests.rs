@@ -139,14 +139,21 @@ fn local_percent_joins_run_time_with_own_pages() {
     let figures = of_database(database(5, [0, 0]), database(5, [900, 100]));
     let process = &figures.processes[0];
     assert_eq!(percent(process.cpu_pct(), 1), "100.0");
-    assert_eq!(percent(process.local_pct(figures.topology()), 1), "30.0", "0.9 × 0.25 + 0.1 × 0.75");
+    assert_eq!(summary::local(process, figures.topology()), "30", "0.9 × 0.25 + 0.1 × 0.75");
     assert_eq!(figures.occupants(&cpus("8-15"))[0].cpu_pct, 10.0);
 }
 
 #[test]
 fn a_sleeping_process_counts_its_threads_last_cpus() {
     let figures = of_database(database(5, [40, 0]), database(5, [40, 0]));
-    assert_eq!(figures.processes[0].local_pct(figures.topology()), Some(50.0));
+    assert_eq!(summary::local(&figures.processes[0], figures.topology()), "50");
+}
+
+#[test]
+fn time_that_no_known_thread_used_makes_local_percent_an_estimate() {
+    let with_helpers = Arc::new(Process { cpu_ms: 900, ..Process::clone(&database(5, [10, 0])) });
+    let figures = of_database(database(5, [0, 0]), with_helpers);
+    assert_eq!(summary::local(&figures.processes[0], figures.topology()), "~25");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What a plan would do, worked out from figures alone.
 
+use std::collections::BTreeSet;
+
 use super::Plan;
 use crate::ids::{CpuSet, NodeSet};
 use crate::model::{Figures, ProcessFigures, size, summary};
@@ -28,6 +30,9 @@ impl Preview {
         let threads: Vec<&Thread> = process.process.threads().iter().filter(is_affected).collect();
         let old = CpuSet::union_of(threads.iter().filter_map(|thread| thread.allowed.as_ref()));
         let cpuset = process.process.cgroup().and_then(|cgroup| cgroup.cpus.as_ref());
+        // That is the main thread's. Threads outside it have cpusets of their own, as a guest's vCPUs do.
+        let cpuset = cpuset.filter(|cpuset| old.is_subset(cpuset));
+        let masks: BTreeSet<_> = threads.iter().filter_map(|thread| thread.allowed.as_ref()).collect();
         let new = cpuset.map_or_else(|| plan.cpus.clone(), |cpuset| cpuset & &plan.cpus);
         let remote_bytes = remote_bytes(process, &new, topology);
 
@@ -36,9 +41,11 @@ impl Preview {
         };
         let warnings = [
             cpuset.and_then(|cpuset| cpuset_warning(&plan.cpus, cpuset, topology)),
+            (masks.len() > 1).then(|| format!("its threads have {} different masks, which this replaces", masks.len())),
             remote_bytes.and_then(remote_warning),
             crowding_warning(threads.iter().filter(is_busy).count(), new.len()),
             isolation_warning(&new, topology),
+            topology.numbering_warning(),
             topology
                 .nodes_of(&new)
                 .iter()

@@ -99,7 +99,7 @@ fn first_frame(head: &[u8]) -> Result<u64, OpenError> {
     }
     match u16::from_le_bytes(*head[end..].first_chunk().ok_or_else(cut)?) {
         0 => Err(OpenError::Foreign),
-        ..=VERSION => Ok(end as u64 + 2),
+        known if known <= VERSION => Ok(end as u64 + 2),
         newer => Err(OpenError::Newer(newer)),
     }
 }

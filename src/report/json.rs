@@ -130,6 +130,7 @@ struct Process<'a> {
     policy: Option<&'a Text>,
     placement: Option<&'static str>,
     placement_reason: Option<&'a Text>,
+    estimated: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -254,7 +255,14 @@ fn node<'a>(figures: &Figures, node: &'a crate::topology::Node) -> Node<'a> {
 
 fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTreeSet<Pid>) -> Process<'a> {
     let (process, topology) = (&subject.process, figures.topology());
-    let placement = process.placement();
+    let (placement, local) = (process.placement(), subject.local_pct(topology));
+    let is_sampled = placement.is_some_and(|placement| placement.is_sampled);
+    let estimates = [
+        ("bytes_by_node", is_sampled),
+        ("kinds_by_node", is_sampled),
+        ("local_pct", local.is_some_and(|local| local.estimated)),
+        ("run_pct_by_node", subject.is_place_uncertain()),
+    ];
     let thread = |thread: &'a sample::Thread| Thread {
         tid: thread.tid,
         name: &thread.name,
@@ -281,9 +289,10 @@ fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTreeSet<
             .iter()
             .map(|share| (share.node, rounded(share.runs_pct)))
             .collect(),
-        local_pct: subject.local_pct(topology).map(rounded),
+        local_pct: local.map(|local| rounded(local.value)),
         policy: placement.and_then(|placement| placement.policy.as_ref()),
-        placement: placement.map(|_| "exact"),
+        placement: placement.map(|_| if is_sampled { "sampled" } else { "exact" }),
+        estimated: estimates.into_iter().filter_map(|(field, is_estimate)| is_estimate.then_some(field)).collect(),
         placement_reason: process.why_no_pages(),
     }
 }

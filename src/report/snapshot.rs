@@ -166,7 +166,7 @@ fn process_list(rows: &[&ProcessFigures], topology: &Topology) -> Table {
         .right("CPU%", rows, |row| percent(row.cpu_pct(), 1))
         .right("Memory", rows, |row| size(row.process.resident_bytes))
         .left("Allowed", rows, |row| summary::allowed(&row.process, topology))
-        .right("Local%", rows, |row| percent(row.local_pct(topology), 0))
+        .right("Local%", rows, |row| summary::local(row, topology))
         .left("Pages by node", rows, |row| summary::pages_by_node(row).unwrap_or_else(|| ABSENT.into()))
 }
 
@@ -186,7 +186,7 @@ fn process_in_full(figures: &Figures, pid: Pid, most_threads: usize) -> Vec<Bloc
         ("Cgroup", cgroup.map(|cgroup| cgroup.path.to_string())),
         ("Cpuset", cgroup.and_then(|cgroup| Some(format!("CPU {}", cgroup.cpus.as_ref()?)))),
         ("Policy", process.placement().and_then(|placement| Some(placement.policy.as_ref()?.to_string()))),
-        ("Local", subject.local_pct(topology).map(|pct| format!("{pct:.0}%"))),
+        ("Local", subject.local_pct(topology).map(|local| local.with_decimals(0) + "%")),
         ("Pages", process.why_no_pages().map(Text::to_string)),
     ];
     let mut blocks = vec![

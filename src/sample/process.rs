@@ -114,6 +114,8 @@ pub enum Pages {
 pub struct Placement {
     pub read_ns: u64,
     pub nodes: BTreeMap<NodeId, NodePages>,
+    /// Estimated from a sample of addresses, not counted.
+    pub is_sampled: bool,
     /// The memory policy that covers most of the process's own pages.
     pub policy: Option<Text>,
 }

@@ -26,7 +26,9 @@ pub enum SysrootError {
     Unreadable(io::Error),
     #[error("it is empty; give a folder or a tar archive that holds sys/ and proc/")]
     Empty,
-    #[error("it is not a tar archive (plain, gzip, bzip2, xz or zstd); unpack it and give the folder")]
+    #[error(
+        "it is not a tar archive (plain, gzip, bzip2, xz or zstd); unpack it and give the folder, or for a recording use --replay"
+    )]
     NotAnArchive,
     #[error("the archive is cut short or damaged ({0}); copy it again")]
     Damaged(io::Error),

@@ -46,17 +46,21 @@ pub struct Inventory {
     pub nodes: Vec<Node>,
     /// lxcfs renumbers the CPUs in `/proc`, so that nothing there can be matched to sysfs.
     pub proc_renumbered: bool,
+    /// The boot line has `numa=off` or `numa=fake`, so the nodes are not the firmware's.
+    pub numa_overridden: bool,
 }
 
 impl Inventory {
     pub fn discover(source: &Source, ccd_shift: Option<u8>) -> Self {
         let cpu_list = |name| source.parse::<CpuSet>(&format!("{CPU_DIR}/{name}"));
         let mounts = source.text("proc/self/mountinfo").unwrap_or_default();
+        let boot_line = source.text("proc/cmdline").unwrap_or_default();
         let mut inventory = Self {
             ccd_shift,
             isolated: cpu_list("isolated").unwrap_or_default(),
             nohz_full: cpu_list("nohz_full").unwrap_or_default(),
             proc_renumbered: mounts.lines().any(|line| line.contains("fuse.lxcfs") && line.contains(" /proc/")),
+            numa_overridden: boot_line.split(' ').any(|word| word == "numa=off" || word.starts_with("numa=fake")),
             ..Self::default()
         };
         inventory.refresh(source);

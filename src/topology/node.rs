@@ -12,6 +12,8 @@ use crate::source::{CPU_DIR, NODE_DIR, Source};
 
 /// Firmware gives nodes of one socket 11 or 12, and those of another at least 20.
 const OTHER_SOCKET_DISTANCE: u32 = 20;
+/// Between two L3s that are nodes only because of the L3-as-NUMA setting. On a part with four, nothing else tells.
+const SAME_DOMAIN_DISTANCE: u32 = 11;
 /// The kernel's own limit.
 pub const MOST_NODES: usize = 1024;
 
@@ -90,7 +92,8 @@ impl Topology {
     /// None on other processors, and in a guest, whose nodes say nothing about the host's firmware.
     pub fn numa_mode(&self) -> Option<NumaMode> {
         let processor = self.processor();
-        let generation = Generation::of_epyc(processor).filter(|_| !processor.is_virtual())?;
+        let generation =
+            Generation::of_epyc(processor).filter(|_| !processor.is_virtual() && !self.inventory.numa_overridden)?;
         let socket = self.cpus_of(self.parts(Level::Socket).next()?);
         let home = self.nodes().iter().find(|node| node.cpus.intersects(socket))?;
         // A node whose CPUs are all offline is in no socket of the tree, but its distance gives it away.
@@ -103,6 +106,9 @@ impl Topology {
             _ if spanned(Level::Socket) > 1 => Some(NumaMode::Nps(0)),
             4 if generation.is_naples() => Some(NumaMode::NodePerDie),
             _ if generation.is_naples() => None,
+            _ if spanned(Level::Ccx) == 1 && home.distances.values().any(|&far| far == SAME_DOMAIN_DISTANCE) => {
+                Some(NumaMode::NodePerL3)
+            }
             nodes @ (1 | 2 | 4) => Some(NumaMode::Nps(nodes)),
             _ => (spanned(Level::Ccx) == 1).then_some(NumaMode::NodePerL3),
         }

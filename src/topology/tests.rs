@@ -111,3 +111,17 @@ fn sets_are_described_by_the_largest_parts_that_match_exactly() {
         assert_eq!(topology.describe(&cpus(list)), words);
     }
 }
+
+#[test]
+fn the_numa_mode_is_claimed_only_where_the_nodes_prove_it() {
+    let mode = |extra| Sketch { extra, ..Sketch::default() }.topology().numa_mode().map(|mode| mode.to_string());
+    assert_eq!(mode(&[]).unwrap(), "NPS1");
+    assert_eq!(mode(&[("proc/cmdline", "ro numa=off")]), None);
+    const SPLIT: [(&str, &str); 2] =
+        [("sys/devices/system/node/node0/cpulist", PER_L3[0]), ("sys/devices/system/node/node2/cpulist", PER_L3[1])];
+    assert_eq!(mode(&[SPLIT[0], SPLIT[1], ("sys/devices/system/node/node0/distance", "10 32 12")]).unwrap(), "NPS2");
+    assert_eq!(
+        mode(&[SPLIT[0], SPLIT[1], ("sys/devices/system/node/node0/distance", "10 32 11")]).unwrap(),
+        "L3 as NUMA"
+    );
+}

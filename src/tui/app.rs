@@ -93,6 +93,8 @@ pub struct App {
     pub(super) views: Views,
     /// What is being typed, and for what: [`Action::Find`] or [`Action::GoToTime`].
     pub(super) prompt: Option<(Action, String)>,
+    /// The process that `/` found in the Tree, until the cursor moves on.
+    pub(super) found: Option<ProcessId>,
     pub(super) message: Option<Message>,
 }
 
@@ -104,7 +106,7 @@ impl App {
             views.tab = Tab::Processes;
             views.processes.choose(process);
         }
-        let mut app = Self { settings, moment, size, views, prompt: None, message: None };
+        let mut app = Self { settings, moment, size, views, prompt: None, found: None, message: None };
         app.settle();
         app
     }
@@ -119,12 +121,6 @@ impl App {
     }
 
     pub fn show(&mut self, moment: Moment) {
-        let chosen = self.views.processes.chosen().and_then(|id| self.moment.figures.process(id));
-        let ended = chosen.map(|chosen| &chosen.process).filter(|process| moment.figures.process(process.id).is_none());
-        if let Some(process) = ended.filter(|_| self.views.tab == Tab::Processes) {
-            let fate = if moment.timeline.is_some() { "is not there at this point" } else { "has ended" };
-            self.say(format!("{} {} {fate}", process.name, process.id.pid));
-        }
         self.moment = moment;
         self.settle();
     }

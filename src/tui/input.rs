@@ -1,5 +1,6 @@
 //! What keys and the mouse do to the state.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
@@ -13,9 +14,9 @@ use super::views::picker::Picker;
 use super::views::{Tab, help, processes};
 use super::widgets::Motion;
 use crate::feed::{Seek, When};
-use crate::ids::{CpuSet, ProcessId};
+use crate::ids::ProcessId;
 use crate::place::Target;
-use crate::topology::selector;
+use crate::topology::selector::{self, SelectorError};
 
 /// A list of every second CPU out of 8,192 still fits.
 const LONGEST_PROMPT: usize = 32 << 10;
@@ -30,6 +31,15 @@ impl App {
                 self.press(KeyEvent::into(key))
             }
             Event::Key(key) => self.press(key.into()),
+            Event::Paste(ref text) if self.prompt.is_some() => {
+                let characters = text
+                    .trim()
+                    .chars()
+                    .take(LONGEST_PROMPT)
+                    .map(|pasted| if pasted.is_whitespace() { ' ' } else { pasted });
+                characters.for_each(|character| drop(self.type_key(Key::Plain(KeyCode::Char(character)))));
+                None
+            }
             Event::Mouse(mouse) if self.prompt.is_none() => self.point(mouse),
             Event::Resize(width, height) => {
                 self.size = Size { width, height };
@@ -61,6 +71,7 @@ impl App {
                 return self.message.take().is_none().then_some(Effect::Seek(Seek::Along(fraction)));
             }
             (MouseEventKind::Down(MouseButton::Left), Some(Spot::View { x, y })) => {
+                self.found = None;
                 self.with_front(|view, scene| view.click(x, y, scene));
             }
             _ => {}
@@ -94,7 +105,10 @@ impl App {
             (Action::Back, Scope::Picker) => self.views.picker = None,
             (Action::Open, Scope::Map) => self.go_to_occupant(),
             (Action::Open, Scope::Tree) if self.views.tree.is_on_cpu() => self.go_to_occupant(),
-            _ => self.with_front(|view, scene| view.act(action, scene)),
+            _ => {
+                self.found = None;
+                self.with_front(|view, scene| view.act(action, scene));
+            }
         }
         None
     }
@@ -137,7 +151,7 @@ impl App {
         let (chosen, occupant) = (self.views.processes.chosen(), self.occupant());
         let whole = |process: Option<ProcessId>| process.map(|process| Target { process, thread: None });
         let target = match self.views.tab {
-            Tab::Tree => whole(occupant.or(chosen)),
+            Tab::Tree => whole(self.found.or(occupant).or(chosen)),
             Tab::Map => whole(chosen.or(occupant)),
             Tab::Processes => self.views.processes.target(self.scene()),
         };
@@ -178,7 +192,7 @@ impl App {
             _ => {}
         }
         if is_filter {
-            self.views.processes.filter(&text);
+            self.with_front(|view, scene| view.filter(&text, scene));
         }
         let result = match (key, purpose) {
             (Key::Plain(KeyCode::Esc), _) => return None,
@@ -208,21 +222,22 @@ impl App {
             picker.choose(selected.map_err(|error| error.to_string())?);
             return Ok(());
         }
-        let cpus: CpuSet = selected.or_else(|error| {
-            let filter = text.trim().to_lowercase();
-            let found = figures.processes.iter().find(|found| processes::matches(&found.process, &filter));
-            let found = found.ok_or_else(|| match error {
-                selector::SelectorError::Unknown(_) => {
-                    format!("No process or part is called '{}'; try ccd:3 or a name", text.trim())
-                }
-                error => error.to_string(),
-            })?;
-            self.views.processes.choose(found.process.id);
-            Ok::<_, String>(found.runs_on())
-        })?;
+        let (cpus, found) = match (selected, processes::best_match(figures, text)) {
+            (Ok(cpus), _) => (cpus, None),
+            (Err(_), Some(found)) => (found.runs_on(), Some(Arc::clone(&found.process))),
+            (Err(SelectorError::Unknown(_)), None) => {
+                return Err(format!("No process or part is called '{}'; try ccd:3, pid:4121 or a name", text.trim()));
+            }
+            (Err(error), None) => return Err(error.to_string()),
+        };
         match self.views.tab {
             Tab::Map => self.views.map.find(&cpus),
             _ => self.views.tree.find(&cpus, text, topology),
+        }
+        self.found = found.as_ref().map(|process| process.id);
+        if let Some(process) = found {
+            self.views.processes.choose(process.id);
+            self.say(format!("{} {} runs on CPU {cpus}", process.name, process.id.pid));
         }
         Ok(())
     }

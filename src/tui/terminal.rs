@@ -4,7 +4,7 @@
 use std::io::{self, Write};
 use std::{panic, process};
 
-use crossterm::{cursor, execute, style, terminal};
+use crossterm::{cursor, event, execute, style, terminal};
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Size};
@@ -62,6 +62,8 @@ impl Screen {
         terminal::disable_raw_mode()?;
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), terminal::EnterAlternateScreen, cursor::Hide, style::Print(MOUSE_ON))?;
+        // Pasted text must never pass for keys: "cp a b; sync" would pin a process.
+        execute!(io::stdout(), event::EnableBracketedPaste)?;
         self.resize()
     }
 
@@ -92,5 +94,11 @@ impl Drop for Screen {
 /// Errors are ignored: they mean that there is no terminal left to restore.
 fn leave() {
     let _ = terminal::disable_raw_mode();
-    let _ = execute!(io::stdout(), style::Print(MOUSE_OFF), terminal::LeaveAlternateScreen, cursor::Show);
+    let _ = execute!(
+        io::stdout(),
+        event::DisableBracketedPaste,
+        style::Print(MOUSE_OFF),
+        terminal::LeaveAlternateScreen,
+        cursor::Show
+    );
 }

@@ -11,7 +11,7 @@ use epyctop::internals::sample::{
 };
 use epyctop::internals::topology::{Level, Part, Topology};
 
-const SECONDS: u64 = 60;
+pub const SECONDS: usize = 60;
 const CURE_AT: u64 = 30;
 const START: &str = "2026-01-05T14:02:00Z";
 const TSC_MHZ: u64 = 2500;
@@ -35,7 +35,7 @@ struct Actor {
 }
 
 /// The same for the same arguments, and otherwise unrelated.
-fn noise(a: u64, b: u64, range: u64) -> u64 {
+pub fn noise(a: u64, b: u64, range: u64) -> u64 {
     let mixed = (a.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ b).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     ((mixed ^ mixed >> 31).wrapping_mul(0x94d0_49bb_1331_11eb) >> 33) % range
 }
@@ -57,7 +57,8 @@ fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
     };
     let (cramped, far) = (of(&ccds[1..2]), node_of(&of(&ccds[ccds.len() - 1..])));
     let roomy = topology.node(far).map(|node| node.cpus.clone()).unwrap_or_default();
-    let (home, ipc) = if second <= CURE_AT { (cramped.clone(), 58) } else { (roomy, 142) };
+    let (home, ipc) =
+        if second.saturating_sub(1) % (SECONDS as u64) < CURE_AT { (cramped.clone(), 58) } else { (roomy, 142) };
     let database = Actor {
         mib_by_node: vec![(node_of(&cramped), 3_200), (far, 37_700)],
         ..actor(DATABASE, "mysqld", "mysql", cramped.len() * 2, home, (70, 95), ipc, 0)
@@ -111,7 +112,7 @@ impl Actor {
             NodePages { huge: 0, heap, stack, private: mib * MIB - heap - stack, own: mib * MIB - 6 * MIB }
         };
         let nodes = self.mib_by_node.iter().map(|&(node, mib)| (node, pages(mib))).collect();
-        Placement { read_ns: second / 10 * 10 * NANOS, nodes, policy: Some("default".into()) }
+        Placement { read_ns: second / 10 * 10 * NANOS, nodes, is_sampled: false, policy: Some("default".into()) }
     }
 }
 
@@ -214,13 +215,13 @@ impl Stage {
     }
 }
 
-/// The samples of the story, on the machine of a sysroot.
-pub fn tell(sysroot: &Sample) -> Vec<Sample> {
+/// The samples of the story, on the machine of a sysroot. It repeats without end.
+pub fn tell(sysroot: &Sample) -> impl Iterator<Item = Sample> + use<> {
     let modelled = Origin::using("modelled");
     let [clock, ipc, cstate, power, core_power, temperature] = std::array::from_fn(|_| modelled.clone());
     let host =
         Host { sources: Sources { clock, ipc, cstate, power, core_power, temperature }, ..Host::clone(&sysroot.host) };
     let setting = Sample { host: Arc::new(host), ..sysroot.clone() };
     let mut stage = Stage::default();
-    (0..=SECONDS).map(|second| stage.second(&setting, second)).collect()
+    (0..).map(move |second| stage.second(&setting, second))
 }

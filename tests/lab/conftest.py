@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).resolve().parent
+EPYCTOP = os.environ.get("EPYCTOP", HERE.parents[1] / "target/release/epyctop")
 
 
 class Results:
@@ -21,6 +22,11 @@ class Results:
     def json(self, name):
         return json.loads(self.text(name))
 
+    def replay(self, name, *arguments):
+        """On the host."""
+        command = [EPYCTOP, "--replay", self.folder / name, "--snapshot", *arguments]
+        return subprocess.run(command, env={"LANG": "C.UTF-8"}, capture_output=True, text=True, check=True)
+
     def masks(self, name):
         """Each thread's mask, in the order of their tids."""
         rows = (line.split() for line in self.text(name).splitlines())
@@ -32,15 +38,17 @@ def boot(tmp_path_factory):
     # Under /tmp itself and readable by all, so that an ordinary user in the guest can run the programs too.
     programs = Path(subprocess.check_output(["mktemp", "-d", "/tmp/epyctop-lab.XXXXXX"], text=True).strip())
     programs.chmod(0o755)
-    shutil.copy(os.environ.get("EPYCTOP", HERE.parents[1] / "target/release/epyctop"), programs / "epyctop")
-    subprocess.run(["cc", "-O1", "-Wall", "-Werror", "-pthread", "-o", programs / "workload", HERE / "workload.c"], check=True)
+    shutil.copy(EPYCTOP, programs / "epyctop")
+    subprocess.run(
+        ["cc", "-O1", "-Wall", "-Werror", "-pthread", "-o", programs / "workload", HERE / "workload.c"], check=True
+    )
 
     def run(scenario, *arguments, machine=""):
         out = tmp_path_factory.mktemp(scenario)
         command = [HERE / "epyc-vm", *machine.split(), "--timeout", "420", "--out", out]
         command += ["--", "bash", HERE / "scenarios" / f"{scenario}.sh", *arguments]
         environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
-        guest = subprocess.run(command, env=environment, capture_output=True, text=True)
+        guest = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         assert guest.returncode == 0, guest.stdout + guest.stderr
         return Results(out)
 

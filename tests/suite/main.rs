@@ -5,9 +5,8 @@
 mod errors;
 mod live;
 mod pinning;
+mod recording;
 mod screens;
 mod snapshot;
-#[path = "../generator/story.rs"]
-mod story;
 mod support;
 mod sysroot;

@@ -1,8 +1,10 @@
 //! What the screens show of modelled machines, and how they answer keys.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use epyctop::internals::feed::Player;
+use crossterm::event::Event;
+use epyctop::internals::feed::{Player, Seek};
 use epyctop::internals::ids::{Pid, Tid};
 use epyctop::internals::tui::{Colours, Effect, Theme};
 use insta::assert_snapshot;
@@ -25,7 +27,7 @@ fn tree() {
 
 #[test]
 fn tree_of_a_sysroot_with_offline_cpus_and_a_node_without_any() {
-    let of = |machine| Screen::new(Player::new(Arc::new(screen::sysroot(machine))).moment(), COLOURFUL, 80, 24);
+    let of = |machine| Screen::new(Player::live(Arc::new(screen::sysroot(machine))).moment(), COLOURFUL, 80, 24);
     assert_snapshot!("tree_offline", of("7302p-l3-offline").text());
     assert_snapshot!("tree_cxl", of("9555-cxl-nosmt").press(&"j".repeat(20)).text());
 }
@@ -35,13 +37,13 @@ fn map() {
     assert_snapshot!("map_768_cpus", Screen::of("2x9965", 80, 24).press("32").text());
     assert_snapshot!("map_rome_by_mhz", Screen::of("2x7742-nps4", 80, 24).press("2c").text());
     assert_snapshot!("map_wide", Screen::of("2x9755", 160, 50).press("32").text());
-    assert_snapshot!("map_ascii", Screen::new(screen::moment("2x9965", 20), PLAIN, 80, 24).press("32").text());
+    assert_snapshot!("map_ascii", Screen::new(screen::moment("2x9965"), PLAIN, 80, 24).press("32").text());
 }
 
 #[test]
 fn the_map_shows_all_768_cpus_at_80_by_24() {
     let cells = |theme, glyphs: &str| {
-        let text = Screen::new(screen::moment("2x9965", 20), theme, 80, 24).press("2").text();
+        let text = Screen::new(screen::moment("2x9965"), theme, 80, 24).press("2").text();
         let rows = text.lines().skip(2).take_while(|line| !line.contains("Busy% ") || line.contains("Socket"));
         rows.filter(|line| !line.contains("Socket"))
             .flat_map(str::chars)
@@ -77,8 +79,17 @@ fn picker() {
 }
 
 #[test]
+fn replay() {
+    let mut player = screen::player("2x9755");
+    assert_snapshot!("replay_paused", Screen::new(player.moment(), COLOURFUL, 80, 24).text());
+    player.seek(Seek::To("14:02:45".parse().unwrap()), Instant::now()).unwrap();
+    [Seek::Faster, Seek::Toggle].into_iter().for_each(|seek| player.seek(seek, Instant::now()).unwrap());
+    assert_snapshot!("replay_after_the_cure", Screen::new(player.moment(), COLOURFUL, 80, 24).press("3").text());
+}
+
+#[test]
 fn help() {
-    assert_snapshot!("help", Screen::of("9754", 80, 62).press("?").text());
+    assert_snapshot!("help", Screen::of("9754", 80, 76).press("?").text());
 }
 
 fn pinned(screen: &Screen) -> (Pid, Option<Tid>, String) {
@@ -103,6 +114,25 @@ fn nothing_is_pinned_without_cpus_or_after_esc() {
 }
 
 #[test]
+fn pasted_text_is_never_taken_for_keys() {
+    let mut screen = Screen::of("2x9755", 80, 24);
+    assert_eq!(screen.press("3").send(&Event::Paste("cp a b; sync; q".into())).effects, []);
+    assert_eq!(pinned(screen.press("/mysql\rp/").send(&Event::Paste("0-3,\r\n8\n".into())).press("\ry")).2, "0-3,8");
+}
+
+#[test]
+fn p_takes_the_process_that_was_found_and_never_a_bystander() {
+    assert_eq!(pinned(Screen::of("2x9755", 80, 24).press("/pid:712\rp/0\ry")).0, Pid(712));
+
+    let mut screen = Screen::of("2x9755", 80, 24);
+    let mut later = screen::moment("2x9755");
+    later.figures.processes.retain(|figures| figures.process.id.pid != Pid(980));
+    screen.press("3/nginx\r\x1b").app.show(later);
+    assert!(screen.text().contains("Process 980 is not running"));
+    assert_eq!(pinned(screen.press("p/0\ry")).0, Pid(980));
+}
+
+#[test]
 fn pages_are_wanted_only_for_processes_on_the_screen() {
     let mut screen = Screen::of("2x9755", 80, 24);
     assert_eq!(screen.app.demand(), Default::default());
@@ -119,7 +149,7 @@ fn the_mouse_switches_tabs_folds_rows_and_sorts() {
 
 #[test]
 fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
-    let mut screen = Screen::new(screen::moment("9754", 20), PLAIN, 120, 50);
+    let mut screen = Screen::new(screen::moment("9754"), PLAIN, 120, 50);
     for keys in ["", "2", "3", "p/0\r", "?"] {
         for cell in screen.press(keys).buffer().content {
             assert_eq!((cell.fg, cell.bg), (Color::Reset, Color::Reset));
@@ -137,7 +167,7 @@ proptest! {
 
     #[test]
     fn any_keys_at_any_size_leave_a_screen_that_fills_its_area(
-        steps in prop::collection::vec(("[123hjkl+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
+        steps in prop::collection::vec(("[123hjkltw,.+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
     ) {
         let mut screen = Screen::of("2x7742-nps4", 80, 24);
         for (keys, width, height, is_tiny) in steps {

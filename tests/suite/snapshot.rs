@@ -2,9 +2,6 @@
 
 use std::process::Stdio;
 
-use epyctop::internals::ids::Pid;
-use epyctop::internals::model::Figures;
-use epyctop::internals::report::{self, Format, Options};
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
@@ -12,26 +9,25 @@ use unicode_width::UnicodeWidthStr;
 use crate::support::child::Child;
 use crate::support::{epyctop, json, machine, screen, stdout};
 
-fn modelled(machine: &'static str, format: Format) -> String {
-    let figures = Figures::over(screen::story(machine)[17..=20].iter().cloned()).unwrap();
-    report::snapshot(&figures, &Options { format, asked: [Pid(980)].into(), ..Options::default() }).unwrap()
+fn modelled(machine: &str, format: &str) -> String {
+    stdout(&["--replay", &screen::recording(machine), "--at", "20s", "--pid", "980", "--format", format])
 }
 
 #[test]
 fn text_of_768_cpus_is_fit_for_a_ticket() {
-    let text = modelled("2x9965", Format::Text);
+    let text = modelled("2x9965", "text");
     assert!(text.lines().count() <= 100 && text.lines().all(|line| line.width() <= 100), "{text}");
     assert_snapshot!("text_768_cpus", text);
 }
 
 #[test]
 fn markdown() {
-    assert_snapshot!("markdown_bergamo", modelled("9754", Format::Markdown));
+    assert_snapshot!("markdown_bergamo", modelled("9754", "markdown"));
 }
 
 #[test]
 fn json_keeps_its_fields() {
-    let mut document: Value = serde_json::from_str(&modelled("9754", Format::Json)).unwrap();
+    let mut document: Value = serde_json::from_str(&modelled("9754", "json")).unwrap();
     fn first_of_each(value: &mut Value) {
         match value {
             Value::Array(items) => {

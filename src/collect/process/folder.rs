@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::Read;
 
-use procfs::ProcResult;
-use procfs::process::{Process, Stat};
+use procfs::process::{MountInfos, Process, Stat};
+use procfs::{FromBufRead, ProcResult};
 
+use super::ownership::Files;
 use super::{cgroup, numbers_in};
 use crate::ids::{CpuSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
@@ -60,6 +61,20 @@ impl ProcessFolder {
     pub fn is_kernel_thread(&self) -> bool {
         const PF_KTHREAD: u32 = 0x0020_0000;
         self.stat.flags & PF_KTHREAD != 0
+    }
+
+    pub fn hugetlb_bytes(&self) -> Option<u64> {
+        self.status_field("status", "HugetlbPages:")?.trim_end_matches(" kB").parse::<u64>().ok()?.checked_mul(1024)
+    }
+
+    pub fn files(&self) -> Files {
+        let mounts =
+            MountInfos::from_buf_read(self.text("mountinfo").unwrap_or_default().as_bytes()).into_iter().flatten();
+        let in_memory = mounts.filter(|mount| mount.fs_type == "tmpfs" && mount.mount_point.parent().is_some());
+        Files {
+            executable: self.folder.exe().ok().map(|path| path.to_string_lossy().into_owned()),
+            memory_folders: in_memory.map(|mount| format!("{}/", mount.mount_point.display())).collect(),
+        }
     }
 
     /// Only candidates: [`Self::thread_stat`] tells whether one is a thread of this process now.

@@ -3,6 +3,7 @@
 mod cgroup;
 mod folder;
 mod numa_maps;
+mod ownership;
 mod pages;
 mod scan;
 

@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
+use super::ownership::{FileKind, Files};
 use crate::ids::NodeId;
 use crate::sample::Placement;
 
-/// What backs shared memory. Its pages have no `anon=`, and yet belong to the process.
-const SHARED_MEMORY: [&str; 5] = ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:", "[anon_shmem:"];
-
-pub fn parse(input: impl BufRead) -> io::Result<Placement> {
+pub fn parse(input: impl BufRead, files: &Files) -> io::Result<Placement> {
     let mut placement = Placement::default();
     let mut own_by_policy: BTreeMap<String, u64> = BTreeMap::new();
     for line in input.split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(&line);
         let mapping = Mapping::parse(&line);
-        let own = mapping.add_to(&mut placement);
+        let own = mapping.add_to(&mut placement, files);
         if own > 0 {
             let total = own_by_policy.entry(mapping.policy.join(" ")).or_default();
             *total = total.saturating_add(own);
@@ -64,19 +62,22 @@ impl<'a> Mapping<'a> {
     }
 
     /// Whether the pages of the file itself are the process's own. Its private copies always are.
-    fn owns_file_pages(&self) -> bool {
-        let Some(file) = self.file else { return true };
-        let name = file.trim_end_matches(r"\040(deleted)");
-        let is_library = name.ends_with(".so") || name.contains(".so.");
-        self.tag == "huge"
-            || SHARED_MEMORY.iter().any(|start| file.starts_with(start))
-            || !(is_library || self.is_shared)
+    fn owns_file_pages(&self, files: &Files) -> bool {
+        let Some(file) = self.file.filter(|_| self.tag != "huge") else { return true };
+        // A backslash itself is not escaped, so only these four may be decoded.
+        let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\075", "=")];
+        match files.kind_of(&escapes.iter().fold(file.to_owned(), |path, (escape, plain)| path.replace(escape, plain)))
+        {
+            FileKind::SharedMemory => true,
+            FileKind::Code => false,
+            FileKind::Data => !self.is_shared,
+        }
     }
 
     /// Returns the own bytes that were added.
-    fn add_to(&self, placement: &mut Placement) -> u64 {
+    fn add_to(&self, placement: &mut Placement, files: &Files) -> u64 {
         let resident = self.pages.iter().fold(0, |sum: u64, &(_, pages)| sum.saturating_add(pages));
-        let owned = if self.owns_file_pages() { resident } else { self.anonymous.min(resident) };
+        let owned = if self.owns_file_pages(files) { resident } else { self.anonymous.min(resident) };
         let mut all_own: u64 = 0;
         for &(node, pages) in self.pages.iter().filter(|&&(_, pages)| pages > 0) {
             let bytes = pages.saturating_mul(self.page_kib).saturating_mul(1024);
@@ -107,6 +108,10 @@ mod tests {
 
     const KIB: u64 = 1 << 10;
 
+    fn parse(maps: &[u8]) -> io::Result<Placement> {
+        super::parse(maps, &Files { executable: Some("/opt/my db".into()), memory_folders: vec!["/run/".into()] })
+    }
+
     fn node_0(line: &str) -> NodePages {
         parse(line.as_bytes()).unwrap().nodes[&NodeId(0)]
     }
@@ -135,6 +140,8 @@ mod tests {
             (r"file=/SYSV0052e2c1\040(deleted) dirty=8 mapmax=40", 8),
             (r"file=/memfd:ram\040(deleted) dirty=8 mapmax=2", 8),
             ("file=/var/db/index mapped=8", 8),
+            ("file=/run/guest/ram dirty=8 mapmax=2", 8),
+            (r"file=/opt/my\040db mapped=8", 0),
             ("file=/usr/bin/bash mapped=8 mapmax=9", 0),
             ("file=/usr/lib/libonlymine.so.1 mapped=8", 0),
             ("file=/usr/lib/libc.so.6 anon=2 dirty=2 mapped=8 mapmax=90", 2),

@@ -36,7 +36,7 @@ fn read(id: ProcessId) -> Result<Placement, String> {
         ProcError::NotFound(_) if ProcessFolder::reopen(id).is_ok() => "this kernel has no NUMA support".to_owned(),
         _ => format!("numa_maps cannot be opened: {error}"),
     })?;
-    let placement = numa_maps::parse(BufReader::new(file)).map_err(|_| ended())?;
+    let placement = numa_maps::parse(BufReader::new(file), &folder.files()).map_err(|_| ended())?;
     // An exit in the middle of the read cuts the file short without an error.
     let after = ProcessFolder::reopen(id).map_err(|_| ended())?;
     if after.stat.vsize == 0 && folder.stat.vsize != 0 { Err(ended()) } else { Ok(placement) }

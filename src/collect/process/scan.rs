@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use procfs::process::Stat;
+use procfs::{Current, Meminfo};
 
 use super::{ProcessFolder, foreign_proc, numbers_in};
 use crate::ids::{CpuId, CpuSet, Pid, Tid};
@@ -14,16 +15,19 @@ use crate::text::Text;
 
 /// A sleeping process can still lose pages or change its cgroup, so each is read once in so many scans.
 const REFRESH_SCANS: u32 = 16;
+const WANTED_REFRESH_SCANS: u32 = 4;
 /// So many of the busiest processes get their threads read.
 const BUSIEST: usize = 16;
-/// So do further busy ones with several threads, up to this many threads in all.
-const MOST_THREADS: u32 = 2048;
+/// So do further busy ones with several threads, up to this many threads for each CPU of the machine.
+const THREADS_PER_CPU: usize = 8;
 
 pub struct Scanner {
     known: BTreeMap<Pid, Known>,
     users: HashMap<u32, Text>,
     /// Whether a pid in `/proc` means the same process in a system call.
     pids_are_ours: bool,
+    uses_hugetlb: bool,
+    most_threads: u32,
     scans: u32,
 }
 
@@ -37,13 +41,25 @@ struct Known {
 }
 
 impl Scanner {
-    pub fn new() -> Self {
+    pub fn new(cpus: usize) -> Self {
+        let most_threads = (THREADS_PER_CPU * cpus).max(2048) as u32;
         let users = sysinfo::Users::new_with_refreshed_list().ok();
         let users = users.iter().flat_map(|users| users.iter()).map(|user| (**user.id(), user.name().into())).collect();
-        Self { known: BTreeMap::new(), users, pids_are_ours: foreign_proc().is_none(), scans: 0 }
+        Self {
+            known: BTreeMap::new(),
+            users,
+            pids_are_ours: foreign_proc().is_none(),
+            uses_hugetlb: false,
+            most_threads,
+            scans: 0,
+        }
     }
 
     pub fn scan(&mut self, wanted: &BTreeSet<Pid>) -> Vec<Arc<Process>> {
+        if self.scans.is_multiple_of(REFRESH_SCANS) {
+            self.uses_hugetlb =
+                Meminfo::current().is_ok_and(|memory| memory.hugetlb.or(memory.hugepages_total) > Some(0));
+        }
         self.scans = self.scans.wrapping_add(1);
         let mut earlier = std::mem::take(&mut self.known);
         let pids = numbers_in("/proc").into_iter().map(Pid);
@@ -53,7 +69,7 @@ impl Scanner {
         let (scans, pids_are_ours) = (self.scans, self.pids_are_ours);
         for (pid, known) in &mut self.known {
             let process = &known.process;
-            let is_due = is_due(*pid, scans);
+            let is_due = is_due(*pid, scans, if wanted.contains(pid) { WANTED_REFRESH_SCANS } else { REFRESH_SCANS });
             let detail = match &process.detail {
                 _ if !detailed.contains(pid) => None,
                 Some(detail) if !known.stirred && !is_due => Some(with_present_masks(detail, pids_are_ours)),
@@ -86,13 +102,16 @@ impl Scanner {
         let cpu_clock_ns = self.pids_are_ours.then(|| sys::clock::process_cpu_ns(pid)).flatten();
         let stirred = cpu_clock_ns.is_none() || earlier.as_ref().is_none_or(|known| known.cpu_clock_ns != cpu_clock_ns);
         let earlier = earlier.map(|known| known.process);
-        if !stirred && !is_due(pid, self.scans) {
+        if !stirred && !is_due(pid, self.scans, REFRESH_SCANS) {
             return Some(Known { process: earlier?, cpu_clock_ns, gained_ms: 0, stirred });
         }
         let folder = ProcessFolder::open(pid)?;
         let (stat, uid) = (&folder.stat, folder.uid()?);
         let earlier = earlier.filter(|process| process.id == folder.id());
         let cpu_ms = cpu_ms(stat);
+        // The kernel counts hugetlb pages apart, in a file that is dear enough to skip on hosts that use none.
+        let huge_bytes =
+            (self.uses_hugetlb && !folder.is_kernel_thread()).then(|| folder.hugetlb_bytes()).flatten().unwrap_or(0);
         let process = Process {
             id: folder.id(),
             name: Text::from(&stat.comm),
@@ -103,7 +122,7 @@ impl Scanner {
                 .filter(|before| before.cpu_ms == cpu_ms)
                 .map_or_else(now_ns, |before| before.read_ns),
             cpu_ms,
-            resident_bytes: stat.rss.saturating_mul(procfs::page_size()),
+            resident_bytes: stat.rss.saturating_mul(procfs::page_size()).saturating_add(huge_bytes),
             thread_count: stat.num_threads.try_into().unwrap_or(1),
             cpu: last_cpu(stat),
             detail: earlier.as_ref().and_then(|before| before.detail.clone()),
@@ -121,7 +140,8 @@ impl Scanner {
         let mut threads = 0;
         let chosen = busy.iter().map(|known| &known.process).enumerate().filter(|&(rank, process)| {
             // The place of a process with one thread is known without reading any.
-            let fits = self.scans > 1 && process.thread_count > 1 && threads + process.thread_count <= MOST_THREADS;
+            let fits =
+                self.scans > 1 && process.thread_count > 1 && threads + process.thread_count <= self.most_threads;
             let is_chosen = rank < BUSIEST || fits;
             threads += if is_chosen { process.thread_count } else { 0 };
             is_chosen
@@ -139,8 +159,8 @@ impl Known {
 }
 
 /// Spreads the refreshes over the scans.
-fn is_due(pid: Pid, scans: u32) -> bool {
-    pid.0.wrapping_add(scans).is_multiple_of(REFRESH_SCANS)
+fn is_due(pid: Pid, scans: u32, period: u32) -> bool {
+    pid.0.wrapping_add(scans).is_multiple_of(period)
 }
 
 /// Guest time is already within `utime`.

@@ -13,7 +13,7 @@ use ratatui::text::Line;
 
 use super::keys::{Action, Scope};
 use super::theme::Theme;
-use super::widgets::Room;
+use super::widgets::{self, Room};
 use crate::ids::{CpuSet, ProcessId};
 use crate::model::{Figures, Trend};
 
@@ -60,6 +60,9 @@ pub trait View {
 
     fn click(&mut self, _x: usize, _y: usize, _scene: Scene<'_>) {}
 
+    /// Narrows a list to what is being typed.
+    fn filter(&mut self, _text: &str, _scene: Scene<'_>) {}
+
     /// Brings the state into line with new figures, a new size or a change of its own.
     fn settle(&mut self, scene: Scene<'_>);
 
@@ -74,4 +77,10 @@ pub trait View {
     fn cpus(&self, _scene: Scene<'_>) -> CpuSet {
         CpuSet::default()
     }
+}
+
+/// Stands in for the details of a process that is not in the sample.
+fn absent(process: ProcessId, scene: Scene<'_>) -> Line<'static> {
+    let fate = if scene.figures.processes.is_empty() { "is being read" } else { "is not running" };
+    widgets::rule([Some(format!("Process {} {fate}", process.pid))], scene.room.width, scene.theme)
 }

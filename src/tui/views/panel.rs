@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use super::Scene;
 use super::outline::Item;
 use crate::ids::{CpuSet, NodeId};
-use crate::model::{Figures, Gauge, size, summary};
+use crate::model::{Figures, Gauge, metric, size, summary};
 use crate::text::count;
 use crate::topology::{Level, Part, Topology};
 use crate::tui::widgets::{self, graph};
@@ -99,7 +99,11 @@ pub fn activity(cpus: &CpuSet, scene: Scene<'_>) -> Line<'static> {
         let process = &occupant.figures.process;
         format!("{} {} ({})", process.name, process.id.pid, count(occupant.threads, "thread"))
     });
-    let names = if occupants.is_empty() { "nothing".to_owned() } else { names.collect::<Vec<_>>().join(", ") };
+    let names = match metric::BUSY.value(&scene.figures.usage_of(cpus)) {
+        _ if !occupants.is_empty() => names.collect::<Vec<_>>().join(", "),
+        Some(..5.0) => "nothing".to_owned(),
+        _ => "interrupts, or threads that were not seen".to_owned(),
+    };
     let left = room.width.saturating_sub(line.width());
     line.extend(widgets::facts([("  Here now".to_owned(), names)], left, theme));
     line

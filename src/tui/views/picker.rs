@@ -3,7 +3,7 @@
 use ratatui::text::{Line, Span};
 
 use super::outline::{Item, Outline, Row};
-use super::{Scene, View, tree};
+use super::{Scene, View, absent, tree};
 use crate::ids::CpuSet;
 use crate::model::{ABSENT, ProcessFigures, metric, percent, size, summary};
 use crate::place::{Plan, Preview, Target};
@@ -105,14 +105,7 @@ impl Picker {
 
     fn preview(&self, subject: Option<&ProcessFigures>, scene: Scene<'_>) -> Vec<Line<'static>> {
         let Scene { figures, theme, room, .. } = scene;
-        let Some(subject) = subject else {
-            let words = if figures.processes.is_empty() { "is being read" } else { "has ended" };
-            return vec![widgets::rule(
-                [Some(format!("Process {} {words}", self.plan.target.process.pid))],
-                room.width,
-                theme,
-            )];
-        };
+        let Some(subject) = subject else { return vec![absent(self.plan.target.process, scene)] };
         let (preview, topology) = (Preview::of(&self.plan, subject, figures), figures.topology());
         let threads = match self.plan.target.thread {
             Some(tid) => format!("only thread {tid}"),

@@ -12,8 +12,8 @@ use crate::tui::widgets::table::{Column, Order, Table, shorten_list, styled, tex
 use crate::tui::widgets::{self, Room, graph};
 
 const PANEL_ROWS: usize = 3;
-const GRAPH_ROWS: usize = 6;
-/// From this height on, the panel has a graph too.
+const GRAPH_ROWS: usize = 7;
+/// From this height on, rows are set aside for a graph.
 const TALL: usize = 44;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -186,15 +186,20 @@ impl View for TreeView {
     fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
         let (table, page, selected) = (table(scene), page(scene.room), self.outline.selected);
         let order = self.outline.order.map(|Order { kind, descending }| Order { kind: Kind::Gauge(kind), descending });
-        let rows = self.outline.visible(scene.figures, page).into_iter().map(|row| self.row(row, &table, scene));
-        let mut lines =
-            widgets::padded([table.header(order.as_ref(), scene.theme)].into_iter().chain(rows).collect(), 1 + page);
-        let unshown = scene.figures.gauges().into_iter().filter(|&gauge| !table.has(&Kind::Gauge(gauge)));
+        let rows = self.outline.visible(scene.figures, page);
+        let mut lines = vec![table.header(order.as_ref(), scene.theme)];
+        lines.extend(rows.iter().map(|&row| self.row(row, &table, scene)));
+        // The graph has its own rows on a tall screen, and elsewhere takes those that the tree leaves.
+        let height = 1 + page + graph_rows(scene.room);
+        let graph_height = Some((height - lines.len()).saturating_sub(1).min(GRAPH_ROWS - 1)).filter(|&rows| rows >= 3);
         let cpus = self.cpus(scene);
+        let graph: Vec<_> = panel::history(&cpus, graph_height.unwrap_or(0), scene).collect();
+        let mut lines = widgets::padded(lines, height - graph.len());
+        lines.extend(graph);
+        let unshown = scene.figures.gauges().into_iter().filter(|&gauge| !table.has(&Kind::Gauge(gauge)));
         lines.push(panel::title(selected, scene));
         lines.push(panel::activity(&cpus, scene));
         lines.push(panel::gauges(selected, unshown, scene));
-        lines.extend(panel::history(&cpus, graph_rows(scene.room), scene));
         lines
     }
 

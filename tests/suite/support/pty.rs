@@ -84,6 +84,11 @@ impl Pty {
         self.wait(text, |pty| pty.text().contains(text))
     }
 
+    #[track_caller]
+    pub fn see_no(&mut self, text: &str) -> &mut Self {
+        self.wait(&format!("the end of {text}"), |pty| !pty.text().contains(text))
+    }
+
     pub fn press(&mut self, keys: &str) -> &mut Self {
         self.master.as_mut().unwrap().1.write_all(keys.as_bytes()).unwrap();
         self

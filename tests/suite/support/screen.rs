@@ -1,10 +1,11 @@
 //! The screen's state, driven without a terminal.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::fs::File;
+use std::time::Instant;
 
 use crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
-use epyctop::internals::feed::{Moment, Player, Update};
+use epyctop::internals::feed::{Moment, Player, Seek};
+use epyctop::internals::record::Tape;
 use epyctop::internals::sample::Sample;
 use epyctop::internals::source::Source;
 use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
@@ -18,20 +19,20 @@ pub fn sysroot(machine: &str) -> Sample {
     epyctop::internals::collect::sysroot_sample(&Source::sysroot(super::machine(machine).as_ref()).unwrap())
 }
 
-pub fn story(machine: &'static str) -> Vec<Arc<Sample>> {
-    static TOLD: LazyLock<Mutex<HashMap<&str, Vec<Arc<Sample>>>>> = LazyLock::new(Mutex::default);
-    TOLD.lock()
-        .unwrap()
-        .entry(machine)
-        .or_insert_with(|| crate::story::tell(&sysroot(machine)).into_iter().map(Arc::new).collect())
-        .clone()
+pub fn recording(machine: &str) -> String {
+    super::fixture(&format!("{machine}-modelled.etop")).display().to_string()
 }
 
-pub fn moment(machine: &'static str, second: usize) -> Moment {
-    let samples = story(machine);
-    let mut player = Player::new(Arc::clone(&samples[0]));
-    samples[1..=second].iter().for_each(|sample| player.receive(Update::Next(Arc::clone(sample))));
-    player.moment()
+/// A modelled recording, paused twenty seconds in.
+pub fn player(machine: &str) -> Player {
+    let mut player = Player::replay(Tape::open(File::open(recording(machine)).unwrap()).unwrap(), false).unwrap();
+    player.seek(Seek::To("20s".parse().unwrap()), Instant::now()).unwrap();
+    player
+}
+
+/// The same moment, as if it were live.
+pub fn moment(machine: &str) -> Moment {
+    Moment { timeline: None, ..player(machine).moment() }
 }
 
 pub struct Screen {
@@ -42,8 +43,8 @@ pub struct Screen {
 
 impl Screen {
     /// A modelled machine, twenty seconds into its story, as if it were live.
-    pub fn of(machine: &'static str, width: u16, height: u16) -> Self {
-        Self::new(moment(machine, 20), COLOURFUL, width, height)
+    pub fn of(machine: &str, width: u16, height: u16) -> Self {
+        Self::new(moment(machine), COLOURFUL, width, height)
     }
 
     pub fn new(moment: Moment, theme: Theme, width: u16, height: u16) -> Self {
@@ -76,7 +77,7 @@ impl Screen {
         self.send(&Event::Resize(width, height))
     }
 
-    fn send(&mut self, event: &Event) -> &mut Self {
+    pub fn send(&mut self, event: &Event) -> &mut Self {
         self.effects.extend(self.app.handle(event));
         self
     }

@@ -2,8 +2,8 @@
 
 use ratatui::text::Line;
 
-use crate::ids::ProcessId;
-use crate::model::{ProcessFigures, percent, size, summary};
+use crate::ids::{Pid, ProcessId};
+use crate::model::{Figures, ProcessFigures, percent, size, summary};
 use crate::sample::Process;
 use crate::tui::keys::Action;
 use crate::tui::views::Scene;
@@ -46,10 +46,26 @@ impl Default for ProcessList {
     }
 }
 
-/// `filter` is in lower case.
-pub fn matches(process: &Process, filter: &str) -> bool {
+/// Lower case, and without the `pid:` that tells a process's number from a CPU's.
+pub fn tidy_filter(text: &str) -> String {
+    let text = text.trim().to_lowercase();
+    let number = text.strip_prefix("pid").map(|rest| rest.trim_start_matches([':', '=', ' ']));
+    number.filter(|digits| digits.parse::<u32>().is_ok()).unwrap_or(&text).to_owned()
+}
+
+fn matches(process: &Process, filter: &str) -> bool {
     let has = |text: &str| text.to_lowercase().contains(filter);
     filter.is_empty() || has(&process.name) || has(&process.user) || process.id.pid.to_string().starts_with(filter)
+}
+
+fn with_pid<'a>(figures: &'a Figures, filter: &str) -> Option<&'a ProcessFigures> {
+    figures.process_with_pid(Pid(filter.parse().ok()?))
+}
+
+/// The process with that very pid, or else the busiest that matches.
+pub fn best_match<'a>(figures: &'a Figures, text: &str) -> Option<&'a ProcessFigures> {
+    let filter = tidy_filter(text);
+    with_pid(figures, &filter).or_else(|| figures.processes.iter().find(|found| matches(&found.process, &filter)))
 }
 
 fn table(width: usize) -> Table<Kind> {
@@ -104,13 +120,17 @@ impl ProcessList {
         self.scroll.position(self.rows(scene).len(), page)
     }
 
+    pub fn set_filter(&mut self, filter: String, scene: Scene<'_>) {
+        self.filter = filter;
+        let exact = with_pid(scene.figures, &self.filter).map(|row| row.process.id);
+        self.selected = exact.or(self.index(&self.rows(scene)).and(self.selected));
+    }
+
+    /// A process that has ended keeps the cursor until the user moves it: `p` must not fall on a bystander.
     pub fn settle(&mut self, scene: Scene<'_>, page: usize) {
-        if scene.figures.processes.is_empty() {
-            return;
-        }
         let rows = self.rows(scene);
-        if self.index(&rows).is_none() {
-            self.selected = rows.first().filter(|_| scene.figures.intervals > 0).map(|row| row.process.id);
+        if self.selected.is_none() && scene.figures.intervals > 0 {
+            self.selected = rows.first().map(|row| row.process.id);
         }
         self.scroll.follow(self.index(&rows).unwrap_or(0), rows.len(), page);
     }
@@ -140,7 +160,7 @@ impl ProcessList {
 
     fn step(&mut self, motion: Motion, scene: Scene<'_>, page: usize) {
         let rows = self.rows(scene);
-        let index = motion.apply(self.index(&rows).unwrap_or(0), rows.len(), page);
+        let index = self.index(&rows).map_or(0, |index| motion.apply(index, rows.len(), page));
         self.selected = rows.get(index).map(|row| row.process.id).or(self.selected);
     }
 
@@ -184,10 +204,10 @@ fn cell(
         Kind::Memory => text(size(process.resident_bytes)),
         Kind::Threads => styled(process.thread_count, quiet),
         Kind::Allowed => text(shorten_list(&summary::allowed(process, topology), column.width)),
-        Kind::Local => match row.local_pct(topology) {
-            local @ Some(..MOSTLY_REMOTE_PCT) if may_colour => styled(percent(local, 0), theme.warning()),
-            local => text(percent(local, 0)),
-        },
+        Kind::Local => {
+            let is_remote = row.local_pct(topology).is_some_and(|local| local.value < MOSTLY_REMOTE_PCT);
+            styled(summary::local(row, topology), if is_remote && may_colour { theme.warning() } else { theme.plain() })
+        }
         Kind::Pages => text(shorten_list(&summary::pages_by_node(row).unwrap_or_default(), column.width)),
         Kind::Cgroup => styled(process.cgroup().and_then(|cgroup| cgroup.owner()).unwrap_or_default(), quiet),
     }

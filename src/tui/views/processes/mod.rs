@@ -9,9 +9,9 @@ use std::collections::BTreeSet;
 use ratatui::text::Line;
 
 use self::list::ProcessList;
-pub use self::list::matches;
+pub use self::list::best_match;
 use self::threads::ThreadList;
-use super::{Scene, View};
+use super::{Scene, View, absent};
 use crate::ids::{Pid, ProcessId};
 use crate::model::ProcessFigures;
 use crate::place::Target;
@@ -38,11 +38,6 @@ impl ProcessView {
         self.list.filter.clear();
         self.list.selected = Some(process);
         self.threads = None;
-    }
-
-    pub fn filter(&mut self, text: &str) {
-        let filter = self.threads.as_mut().map_or(&mut self.list.filter, |threads| &mut threads.filter);
-        *filter = text.trim().to_lowercase();
     }
 
     /// What a pin from here would apply to.
@@ -91,13 +86,17 @@ impl View for ProcessView {
         }
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        let chosen = self.chosen();
-        self.list.settle(scene, page(scene));
-        if self.chosen() != chosen {
-            self.threads = None;
+    fn filter(&mut self, text: &str, scene: Scene<'_>) {
+        match &mut self.threads {
+            Some(threads) => (threads.filter, threads.selected) = (list::tidy_filter(text), None),
+            None => self.list.set_filter(list::tidy_filter(text), scene),
         }
+    }
+
+    fn settle(&mut self, scene: Scene<'_>) {
+        self.list.settle(scene, page(scene));
         let subject = self.subject(scene);
+        self.threads.take_if(|_| subject.is_none());
         if let Some(threads) = &mut self.threads {
             threads.settle(subject, page(scene));
         }
@@ -113,7 +112,10 @@ impl View for ProcessView {
             None => self.list.lines(scene, page),
         };
         let mut lines = widgets::padded(rows, 1 + page);
-        lines.extend(subject.into_iter().flat_map(|subject| placement::lines(subject, scene)));
+        match (subject, self.chosen()) {
+            (Some(subject), _) => lines.extend(placement::lines(subject, scene)),
+            (None, chosen) => lines.extend(chosen.map(|process| absent(process, scene))),
+        }
         lines
     }
 

@@ -44,7 +44,7 @@ pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
     let title = [
         Some(format!("{} {}", process.name, process.id.pid)),
         Some(count(process.thread_count as usize, "thread")),
-        subject.local_pct(topology).map(|local| format!("{local:.0}% local")),
+        subject.local_pct(topology).map(|local| format!("{}% local", local.with_decimals(0))),
         Some(format!("allowed: {}", summary::allowed(process, topology))),
         process.cgroup().and_then(|cgroup| cgroup.owner()),
     ];

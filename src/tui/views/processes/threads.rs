@@ -38,16 +38,21 @@ impl ThreadList {
         subject.into_iter().flat_map(|subject| subject.process.threads()).filter(matches).collect()
     }
 
-    pub fn step(&mut self, motion: Motion, subject: Option<&ProcessFigures>, page: usize) {
-        let rows = self.rows(subject);
-        let index = rows.iter().position(|thread| Some(thread.tid) == self.selected).unwrap_or(0);
-        let index = motion.apply(index, rows.len(), page);
-        self.selected = rows.get(index).map(|thread| thread.tid);
-        self.scroll.follow(index, rows.len(), page);
+    fn index(&self, rows: &[&Thread]) -> Option<usize> {
+        rows.iter().position(|thread| Some(thread.tid) == self.selected)
     }
 
+    pub fn step(&mut self, motion: Motion, subject: Option<&ProcessFigures>, page: usize) {
+        let rows = self.rows(subject);
+        let index = self.index(&rows).map_or(0, |index| motion.apply(index, rows.len(), page));
+        self.selected = rows.get(index).map(|thread| thread.tid);
+    }
+
+    /// A thread that has ended keeps the cursor until the user moves it, as a process does.
     pub fn settle(&mut self, subject: Option<&ProcessFigures>, page: usize) {
-        self.step(Motion::Right, subject, page);
+        let rows = self.rows(subject);
+        self.selected = self.selected.or(rows.first().map(|thread| thread.tid));
+        self.scroll.follow(self.index(&rows).unwrap_or(0), rows.len(), page);
     }
 
     pub fn click(&mut self, y: usize, subject: Option<&ProcessFigures>, page: usize) {
