@@ -7,9 +7,13 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use super::cpus::Cpus;
+use super::pin::Pin;
 use super::record::Record;
+use super::run::Run;
 use super::values;
 use crate::collect::ClockChoice;
+use crate::collect::process::PlacementChoice;
 use crate::feed::When;
 use crate::ids::Pid;
 use crate::report::Format;
@@ -38,7 +42,7 @@ pub struct Args {
     pub at: Option<When>,
 
     /// Turn re-pinning off
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub read_only: bool,
 
     /// Use ASCII only, as in a locale without UTF-8
@@ -77,6 +81,20 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     Record(Record),
+    Cpus(Cpus),
+    Pin(Pin),
+    Run(Run),
+}
+
+/// The CPUs that a command is given.
+#[derive(Debug, clap::Args)]
+pub struct Selection {
+    /// The CPUs, such as ccd:3, node:1 or 0-7
+    pub selector: String,
+
+    /// Only one thread of each core
+    #[arg(long)]
+    pub no_smt: bool,
 }
 
 /// How the live machine is read.
@@ -94,13 +112,18 @@ pub struct Sampling {
     #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
     pub clock: ClockChoice,
 
+    /// Locate pages by numa_maps, by a sample of them, or by sample only above 8 GiB resident
+    #[arg(long, value_name = "METHOD", ignore_case = true, default_value = "auto")]
+    pub placement: PlacementChoice,
+
     /// CPUs that no counter read may interrupt, or none [default: the nohz_full CPUs]
     #[arg(long, value_name = "SELECTOR")]
     pub skip_cpus: Option<String>,
 }
 
 const AFTER_HELP: &str = "\
-Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff or isolated. \
+Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff, isolated, \
+dev:eth0 or cgroup:PATH. \
 From left to right, + adds, ~ removes and & intersects.
 
 Press ? in the live view for its keys.";
@@ -113,6 +136,11 @@ impl Args {
             || self.intervals.is_some()
             || self.depth.is_some()
             || self.save.is_some()
+    }
+
+    /// The command that was meant, even where its arguments are wrong.
+    pub fn intended_command() -> Option<String> {
+        Self::command().ignore_errors(true).try_get_matches().ok()?.subcommand_name().map(From::from)
     }
 
     /// Refuses flags that would be ignored. clap cannot, as some may stand on either side of a subcommand.

@@ -5,24 +5,27 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::args::{Args, Sampling};
+use super::args::{Args, Sampling, Selection};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
+use crate::feed::When;
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::record::Tape;
 use crate::sample::Sample;
 use crate::source::{CPU_DIR, Source};
 use crate::topology::{Topology, selector};
 
-pub fn open_sysroot(path: &Path) -> Result<Sample> {
+pub fn open_sysroot(path: &Path) -> Result<(Sample, Source)> {
     let open = || {
-        let sample = collect::sysroot_sample(&Source::sysroot(path)?);
+        let source = Source::sysroot(path)?;
+        let sample = collect::sysroot_sample(&source);
         let has_topology = sample.topology.inventory().cpus.iter().any(|facts| facts.package.is_some());
         ensure!(has_topology, "it has no {CPU_DIR}/cpuN/topology; capture the machine with hwloc-gather-topology");
-        Ok(sample)
+        Ok((sample, source))
     };
     open().with_context(|| format!("--sysroot {}", path.display()))
 }
@@ -32,16 +35,24 @@ pub fn open_collector(sampling: &Sampling) -> Result<Collector> {
     let skipped = match sampling.skip_cpus.as_deref() {
         None => topology.inventory().nohz_full.clone(),
         Some(none) if none.trim().eq_ignore_ascii_case("none") => CpuSet::default(),
-        Some(selector) => select(selector, &topology).context("--skip-cpus")?,
+        Some(selector) => select(selector, &topology, Some(&Source::live())).context("--skip-cpus")?,
     };
-    Collector::open(topology, sampling.clock, skipped)
-        .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))
+    let mut collector = Collector::open(topology, sampling.clock, skipped)
+        .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))?;
+    collector.placement = sampling.placement;
+    Ok(collector)
+}
+
+impl Selection {
+    pub fn resolve(&self, topology: &Topology, files: Option<&Source>) -> Result<CpuSet> {
+        select(&self.selector, topology, files).map(|cpus| if self.no_smt { topology.without_smt(&cpus) } else { cpus })
+    }
 }
 
 /// The online CPUs that a selector names.
-pub fn select(selector: &str, topology: &Topology) -> Result<CpuSet> {
-    let cpus =
-        selector::select(selector, topology).with_context(|| format!("'{}'", crate::text::shorten(selector, 60)))?;
+fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Result<CpuSet> {
+    let cpus = selector::select(selector, topology, files)
+        .with_context(|| format!("'{}'", crate::text::shorten(selector, 60)))?;
     if let Some(warning) = topology.numbering_warning() {
         super::tell(&format!("warning: {warning}"));
     }
@@ -69,6 +80,13 @@ pub fn open_recording(path: &Path) -> Result<Tape> {
     );
     let file = if is_stdin { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) };
     file.map_err(From::from).and_then(Tape::open).with_context(|| format!("--replay {}", path.display()))
+}
+
+/// The sample of `--at`, or else the last, and its number.
+pub fn sample_at(tape: &mut Tape, at: Option<When>) -> Result<(u32, Arc<Sample>)> {
+    let wanted =
+        at.map(|at| at.find_in(tape, &tape.notes().zone())).transpose().map_err(anyhow::Error::msg).context("--at")?;
+    tape.read_near(tape.with_a_rate(wanted.unwrap_or(u32::MAX))).context("no sample is whole")
 }
 
 pub fn find_recorded(pid: Pid, sample: &Sample) -> Result<ProcessId> {

@@ -1,9 +1,12 @@
 //! The command line: arguments, and one small file for each command that wires the other modules together.
 
 mod args;
+mod cpus;
 mod machine;
 mod monitor;
+mod pin;
 mod record;
+mod run;
 mod snapshot;
 mod values;
 
@@ -11,7 +14,7 @@ use std::env;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::text::Text;
 use args::{Args, Command};
@@ -22,26 +25,34 @@ const ERROR_STATUS: u8 = 2;
 pub fn run() -> ExitCode {
     let result = match Args::parse_checked() {
         Ok(args) => dispatch(&args),
-        Err(help) if !help.use_stderr() => print(&help.to_string()),
+        Err(help) if !help.use_stderr() => print(&help.to_string()).map(|()| 0),
         Err(error) => Err(anyhow::Error::msg(args::one_line(&error))),
     };
     match result {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status.into(),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             tell(&format!("{error:#}"));
-            ExitCode::from(ERROR_STATUS)
+            if Args::intended_command().as_deref() == Some("run") { run::FAILED } else { ERROR_STATUS }.into()
         }
     }
 }
 
-fn dispatch(args: &Args) -> Result<()> {
+/// Returns the exit status.
+fn dispatch(args: &Args) -> Result<u8> {
     let can_draw = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
     match &args.command {
-        Some(Command::Record(record)) => machine::ensure_live(args, "record").and_then(|()| record::run(record)),
-        None if can_draw && !args.wants_snapshot() => monitor::run(args),
-        None => snapshot::run(args),
+        Some(Command::Pin(pin)) => {
+            ensure!(!args.read_only || pin.dry_run, "--read-only turns pinning off; --dry-run shows the plan");
+            return machine::ensure_live(args, "pin").and_then(|()| pin::run(pin));
+        }
+        Some(Command::Run(run)) => return machine::ensure_live(args, "run").and_then(|()| run::run(run)),
+        Some(Command::Record(record)) => machine::ensure_live(args, "record").and_then(|()| record::run(record))?,
+        Some(Command::Cpus(cpus)) => cpus::run(cpus, args)?,
+        None if can_draw && !args.wants_snapshot() => monitor::run(args)?,
+        None => snapshot::run(args)?,
     }
+    Ok(0)
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

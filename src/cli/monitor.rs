@@ -24,7 +24,7 @@ pub fn run(args: &Args) -> Result<()> {
             (player, None, process, Some("this is a recording, and its processes are not here"))
         }
         (None, Some(path)) => {
-            (standing(machine::open_sysroot(path)?), None, None, Some("a sysroot is another machine's files"))
+            (standing(machine::open_sysroot(path)?.0), None, None, Some("a sysroot is another machine's files"))
         }
         (None, None) => {
             let notes = Notes::here(machine::find_pids(&args.sampling)?);

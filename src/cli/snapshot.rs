@@ -21,7 +21,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (figures, notes) = match (&args.replay, &args.sysroot) {
         (Some(path), _) => of_recording(path, args)?,
         (None, Some(path)) => {
-            gather([Arc::new(machine::open_sysroot(path)?)], with_flags(Notes::here([].into()), args), args)?
+            gather([Arc::new(machine::open_sysroot(path)?.0)], with_flags(Notes::here([].into()), args), args)?
         }
         (None, None) => {
             let notes = with_flags(Notes::here(machine::find_pids(&args.sampling)?), args);
@@ -51,13 +51,7 @@ fn with_flags(notes: Notes, args: &Args) -> Notes {
 
 fn of_recording(path: &Path, args: &Args) -> Result<(Figures, Notes)> {
     let mut tape = machine::open_recording(path)?;
-    let end = args
-        .at
-        .map(|at| at.find_in(&tape, &tape.notes().zone()))
-        .transpose()
-        .map_err(anyhow::Error::msg)
-        .context("--at")?;
-    let (end, last) = tape.read_near(tape.with_a_rate(end.unwrap_or(u32::MAX))).context("no sample is whole")?;
+    let (end, last) = machine::sample_at(&mut tape, args.at)?;
     let notes = with_flags(tape.notes(), args);
     for &pid in args.sampling.pid.iter().filter(|pid| !tape.notes().asked.contains(pid)) {
         machine::find_recorded(pid, &last)?;

@@ -1,13 +1,17 @@
 //! The values that flags take, in the forms that people type.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use crate::collect::ClockChoice;
+use crate::collect::process::PlacementChoice;
 use crate::feed::parse_duration;
-use crate::report::Format;
+use crate::ids::Pid;
+use crate::report::{Format, Notation};
+use crate::sys::memory::Policy;
 use crate::topology::Level;
 
 /// `/proc/stat` counts in hundredths of a second, so shorter intervals are mostly noise.
@@ -33,8 +37,15 @@ pub fn level(text: &str) -> Result<Level, String> {
     Level::from_word(text).ok_or_else(|| "give machine, socket, ccd, ccx, core or cpu".to_owned())
 }
 
-pub fn pid(text: &str) -> Result<crate::ids::Pid, String> {
-    text.trim().parse().map(crate::ids::Pid).map_err(|_| "give the number of a process".to_owned())
+pub fn pid(text: &str) -> Result<Pid, String> {
+    text.trim().parse().map(Pid).map_err(|_| "give the number of a process".to_owned())
+}
+
+/// Parted by commas, or by the spaces and newlines that pidof and pgrep print.
+pub fn pids(text: &str) -> Result<BTreeSet<Pid>, String> {
+    let pids: BTreeSet<Pid> =
+        text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty()).map(pid).collect::<Result<_, _>>()?;
+    if pids.is_empty() { pid(text).map(|pid| [pid].into()) } else { Ok(pids) }
 }
 
 /// Names the variants of a type for clap, which the type's own module need not know about.
@@ -53,6 +64,9 @@ macro_rules! choices {
 }
 
 choices!(ClockChoice { Auto: "auto", Perf: "perf", Msr: "msr", Proc: "proc" });
+choices!(PlacementChoice { Auto: "auto", Exact: "exact", Sampled: "sampled" });
+choices!(Notation { List: "list", Mask: "mask", KernelMask: "kernel-mask" | "kernel_mask", Omp: "omp" });
+choices!(Policy { Local: "local", Preferred: "preferred", Bind: "bind", Interleave: "interleave" });
 choices!(Format { Text: "text" | "txt", Markdown: "markdown" | "md", Json: "json" });
 
 #[cfg(test)]

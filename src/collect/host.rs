@@ -50,6 +50,7 @@ fn settings(source: &Source, topology: &Topology) -> Host {
         governor: cpufreq::setting(source, online, "scaling_governor"),
         cpufreq_driver: cpufreq::setting(source, &CpuSet::from_iter(online.first()), "scaling_driver"),
         cstates: online.first().map(|cpu| cpuidle::state_names(source, cpu)).unwrap_or_default(),
+        numa_balancing: source.parse::<u32>("proc/sys/kernel/numa_balancing").is_some_and(|modes| modes & 1 == 1),
         caveats,
         ..Host::default()
     }

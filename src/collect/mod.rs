@@ -23,12 +23,13 @@ use jiff::Timestamp;
 
 pub use clock::ClockChoice;
 use counters::Counters;
+pub use memory::node_memory;
 pub use obstacle::Obstacle;
-use process::Scanner;
+use process::{PlacementChoice, Scanner};
 use thermal::Sensors;
 
-use crate::ids::{CpuSet, NodeSet, Pid};
-use crate::sample::{Host, Origin, Sample, Sources};
+use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
+use crate::sample::{Host, Origin, Pages, Sample, Sources};
 use crate::source::{CPU_DIR, NODE_DIR, Source};
 use crate::sys;
 use crate::topology::{Inventory, Topology};
@@ -66,6 +67,7 @@ pub struct Collector {
     counters: Counters,
     sensors: Sensors,
     scanner: Scanner,
+    pub placement: PlacementChoice,
 }
 
 impl Collector {
@@ -77,7 +79,26 @@ impl Collector {
         let (sensors, scanner) = (Sensors::find(&source), Scanner::new(topology.online().len()));
         host.sources = counters.sources(sensors.origin(topology.processor()));
         host.caveats.extend(process::foreign_proc().map(From::from));
-        Ok(Self { source, topology: Arc::new(topology), host: Arc::new(host), counters, sensors, scanner })
+        Ok(Self {
+            source,
+            topology: Arc::new(topology),
+            host: Arc::new(host),
+            counters,
+            sensors,
+            scanner,
+            placement: PlacementChoice::Auto,
+        })
+    }
+
+    /// For a look at processes alone, which interrupts no CPU.
+    pub fn without_counters(topology: Topology) -> Result<Self, Obstacle> {
+        let every_cpu = topology.inventory().present.clone();
+        Self::open(topology, ClockChoice::Proc, every_cpu)
+    }
+
+    /// This can stall the process, and the caller, for seconds.
+    pub fn locate_pages(&self, process: ProcessId) -> Pages {
+        process::locate_pages(process, self.placement)
     }
 
     /// Opens every CPU's counters. That takes long enough to skew a sweep, so the first real one should not do it.

@@ -45,3 +45,5 @@ impl fmt::Display for Obstacle {
         self.remedy.map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
     }
 }
+
+impl std::error::Error for Obstacle {}

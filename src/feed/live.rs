@@ -9,7 +9,7 @@ use super::pace::Pace;
 use super::pages::{Look, PageSchedule};
 use super::{Demand, attach_pages};
 use crate::collect::Collector;
-use crate::collect::process::locate_pages;
+use crate::collect::process::{PlacementChoice, locate_pages};
 use crate::ids::ProcessId;
 use crate::model::Figures;
 use crate::sample::Sample;
@@ -33,6 +33,7 @@ pub struct Beat {
 enum Message {
     Demand(Demand),
     Amend,
+    CountExactly(ProcessId),
     Looked(Look),
     Stop,
 }
@@ -72,6 +73,11 @@ impl Live {
         self.send(Message::Amend);
     }
 
+    /// Has a process's pages counted once, whatever its size.
+    pub fn count_exactly(&self, process: ProcessId) {
+        self.send(Message::CountExactly(process));
+    }
+
     fn send(&self, message: Message) {
         // The sampler outlives this handle, so there is always a receiver.
         let _ = self.messages.send(message);
@@ -84,14 +90,14 @@ impl Drop for Live {
     }
 }
 
-fn start_looking(answers: Sender<Message>) -> io::Result<Sender<ProcessId>> {
+fn start_looking(answers: Sender<Message>) -> io::Result<Sender<(ProcessId, PlacementChoice)>> {
     let (looks, wanted) = mpsc::channel();
-    let look = |process| {
+    let look = |(process, choice)| {
         let started = Instant::now();
-        let pages = Arc::new(locate_pages(process));
+        let pages = Arc::new(locate_pages(process, choice));
         Message::Looked(Look { process, pages, ended: Instant::now(), took: started.elapsed() })
     };
-    let work = move || drop(wanted.iter().try_for_each(|process| answers.send(look(process))));
+    let work = move || drop(wanted.iter().try_for_each(|wish| answers.send(look(wish))));
     thread::Builder::new().name("pages".into()).spawn(work)?;
     Ok(looks)
 }
@@ -101,7 +107,7 @@ struct Sampler {
     demand: Demand,
     latest: Arc<Sample>,
     schedule: PageSchedule,
-    looks: Sender<ProcessId>,
+    looks: Sender<(ProcessId, PlacementChoice)>,
     is_looking: bool,
     amend_at: Option<Instant>,
 }
@@ -134,7 +140,7 @@ impl Sampler {
             if !self.is_looking
                 && let Some(process) = self.schedule.next(&self.demand, &self.latest, Instant::now())
             {
-                self.is_looking = self.looks.send(process).is_ok();
+                self.is_looking = self.looks.send((process, self.collector.placement)).is_ok();
             }
         }
     }
@@ -165,11 +171,14 @@ impl Sampler {
                 has_newcomers
             }
             Message::Looked(look) => {
-                // A later look can wait for the next sample.
-                let is_first = self.schedule.pages_of(look.process).is_none();
-                self.schedule.note(look);
                 self.is_looking = false;
-                is_first
+                self.schedule.note(look)
+            }
+            Message::CountExactly(process) => {
+                if self.schedule.begin_count(process) {
+                    self.is_looking = self.looks.send((process, PlacementChoice::Exact)).is_ok();
+                }
+                false
             }
             Message::Amend | Message::Stop => true,
         };

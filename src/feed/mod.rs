@@ -1,5 +1,6 @@
 //! Time: when samples are taken, what is collected only on demand, history and seeking.
 
+mod inspect;
 mod live;
 mod pace;
 mod pages;
@@ -12,6 +13,7 @@ mod when;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use inspect::inspect;
 pub use live::{Beat, Live, Update};
 pub use player::{Moment, Player, Seek, Timeline};
 pub use reel::{Reel, Take};

@@ -1,6 +1,6 @@
 //! Decides when a process's pages are located again. Each look stalls the process, so the dearer, the rarer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,8 @@ use crate::sample::{Pages, Sample};
 /// The pause after a look, as a multiple of the time that it took: a process is stalled for at most 1%.
 const BACK_OFF: u32 = 100;
 const FOCUS_PAUSE: Duration = Duration::from_secs(2);
+/// A count that was asked for stays at least this long before an estimate replaces it.
+const EXACT_PAUSE: Duration = Duration::from_secs(30);
 const IN_VIEW_PAUSE: Duration = Duration::from_secs(15);
 
 pub struct Look {
@@ -30,11 +32,24 @@ impl Look {
 #[derive(Default)]
 pub struct PageSchedule {
     looks: HashMap<ProcessId, Look>,
+    /// The processes whose exact count was asked for by hand, and is under way.
+    counting: HashSet<ProcessId>,
 }
 
 impl PageSchedule {
-    pub fn note(&mut self, look: Look) {
-        self.looks.insert(look.process, look);
+    /// Returns whether somebody is waiting for it. A mere refresh can wait for the next sample.
+    pub fn note(&mut self, mut look: Look) -> bool {
+        let is_exact = !matches!(&*look.pages, Pages::Located(placement) if placement.is_sampled);
+        let was_asked_for = is_exact && self.counting.remove(&look.process);
+        if was_asked_for {
+            look.took = look.took.max(EXACT_PAUSE / BACK_OFF);
+        }
+        self.looks.insert(look.process, look).is_none() || was_asked_for
+    }
+
+    /// False if one is under way already, so that a held key stalls the process once.
+    pub fn begin_count(&mut self, process: ProcessId) -> bool {
+        self.counting.insert(process)
     }
 
     pub fn forget_ended(&mut self, sample: &Sample) {

@@ -8,7 +8,6 @@ use std::time::Duration;
 use super::attach_pages;
 use super::pace::Pace;
 use crate::collect::Collector;
-use crate::collect::process::locate_pages;
 use crate::ids::Pid;
 use crate::model::Span;
 use crate::sample::Sample;
@@ -35,7 +34,7 @@ impl Survey {
         let wanted: BTreeSet<Pid> = figures.reported(&self.asked).map(|figures| figures.process.id.pid).collect();
         let mut sample = last.clone();
         self.collector.amend(&mut sample, &wanted);
-        attach_pages(&mut sample, |id| wanted.contains(&id.pid).then(|| Arc::new(locate_pages(id))));
+        attach_pages(&mut sample, |id| wanted.contains(&id.pid).then(|| Arc::new(self.collector.locate_pages(id))));
         sample
     }
 }

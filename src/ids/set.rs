@@ -94,6 +94,12 @@ impl<T: Id> IdSet<T> {
         words
     }
 
+    /// Hexadecimal digits, without leading zeros.
+    pub fn to_mask(&self) -> String {
+        let digits: String = self.to_words().iter().rev().map(|word| format!("{word:016x}")).collect();
+        format!("{:0>1}", digits.trim_start_matches('0'))
+    }
+
     /// Reads hexadecimal digits. Commas, where present, part them into groups of 32 bits.
     pub fn from_mask(text: &str) -> Result<Self, ParseSetError> {
         let invalid = || ParseSetError::NotAMask(text.chars().take(40).collect());
@@ -311,6 +317,7 @@ mod tests {
         fn every_notation_reads_back(numbers in numbers()) {
             let set: Set = numbers.into_iter().collect();
             prop_assert_eq!(&set.to_string().parse::<Set>().unwrap(), &set);
+            prop_assert_eq!(&Set::from_mask(&set.to_mask()).unwrap(), &set);
             prop_assert_eq!(&Set::from_words(&set.to_words()), &set);
         }
 

@@ -1,6 +1,6 @@
 //! What each process did, where it ran, and how near that was to its pages.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::delta::{Rate, seconds_between};
@@ -17,6 +17,8 @@ pub struct ProcessDelta {
     /// CPU seconds.
     process: Rate,
     threads: HashMap<Tid, Rate>,
+    /// The threads that ran or waited to run at both ends of the latest interval.
+    runnable: HashSet<Tid>,
     /// A thread's time in an interval is booked to the CPU on which it ran last.
     seconds_on: BTreeMap<CpuId, f64>,
 }
@@ -56,11 +58,15 @@ impl ProcessDelta {
         // Threads that were first read late in the interval give no rate worth showing.
         let thread_seconds =
             details.and_then(|(from, to)| elapsed(from.read_ns, to.read_ns)).filter(|&own| own > seconds / 4.0);
+        self.runnable.clear();
         match thread_seconds {
             Some(seconds) => {
                 for thread in after.threads() {
                     let earlier = before.threads().binary_search_by_key(&thread.tid, |thread| thread.tid);
-                    let from_ms = earlier.map_or(0, |index| before.threads()[index].cpu_ms);
+                    let earlier = earlier.ok().map(|index| &before.threads()[index]);
+                    self.runnable
+                        .extend(earlier.filter(|earlier| earlier.running && thread.running).map(|earlier| earlier.tid));
+                    let from_ms = earlier.map_or(0, |earlier| earlier.cpu_ms);
                     self.add_thread(thread.tid, thread.cpu, used(from_ms, thread.cpu_ms), seconds);
                 }
             }
@@ -107,6 +113,11 @@ impl ProcessFigures {
 
     pub fn thread_pct(&self, tid: Tid) -> Option<f64> {
         Some(self.delta.threads.get(&tid)?.per_second()? * 100.0)
+    }
+
+    /// Whether it runs or waits to run half of the time: four threads on one CPU get only a quarter each.
+    pub fn is_busy(&self, tid: Tid) -> bool {
+        self.thread_pct(tid).is_some_and(|pct| pct >= 50.0) || self.delta.runnable.contains(&tid)
     }
 
     /// Busiest first.

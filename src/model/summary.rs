@@ -4,7 +4,7 @@ use super::figures::Figures;
 use super::process::ProcessFigures;
 use super::reading::{ABSENT, size};
 use crate::ids::{NodeId, NodeSet};
-use crate::sample::Process;
+use crate::sample::{Placement, Process};
 use crate::text::count;
 use crate::topology::{Level, Node, Part, Topology};
 
@@ -67,8 +67,19 @@ pub fn unassigned_sensors(figures: &Figures, socket: Part) -> Option<String> {
 
 /// `0: 12.4 GiB, 1: 27.6 GiB`, without the nodes that hold under 1%.
 pub fn pages_by_node(figures: &ProcessFigures) -> Option<String> {
-    let nodes = &figures.process.placement()?.nodes;
-    let all: f64 = nodes.values().map(|pages| pages.total() as f64).sum();
-    let notable = nodes.iter().filter(|(_, pages)| pages.total() as f64 >= all / 100.0);
-    Some(notable.map(|(node, pages)| format!("{node}: {}", size(pages.total()))).collect::<Vec<_>>().join(", "))
+    let placement = figures.process.placement()?;
+    let all = placement.sum(|_| true).total();
+    let notable = placement.nodes.iter().filter(|(_, pages)| pages.total() >= all / 100);
+    Some(
+        notable
+            .map(|(node, pages)| format!("{node}: {}", pages_size(figures, pages.total())))
+            .collect::<Vec<_>>()
+            .join(", "),
+    )
+}
+
+/// Bytes of a process's placement: marked if that is an estimate, and blank if there is none.
+pub fn pages_size(figures: &ProcessFigures, bytes: u64) -> String {
+    let mark = |placement: &Placement| if placement.is_sampled && bytes > 0 { "~" } else { "" };
+    figures.process.placement().map(|placement| format!("{}{}", mark(placement), size(bytes))).unwrap_or_default()
 }

@@ -1,28 +1,45 @@
-//! Re-pinning: a plan and its preview, which are pure, then apply, read back and undo.
-//! This is the only code that changes the machine.
+//! Placement: a plan, which is pure, then apply, read back and undo. This is the only code that changes the machine.
 
+mod advice;
+mod execute;
+mod fit;
+mod journal;
+mod migrate;
 mod outcome;
+mod owner;
 mod pin;
-mod preview;
+mod plan;
+mod suggest;
+#[cfg(test)]
+mod tests;
+mod undo;
 mod worker;
 
-pub use outcome::Outcome;
-pub use pin::{PinError, Pinning, Undo};
-pub use preview::Preview;
+pub use advice::{Advice, Wording};
+pub use execute::{Control, PlaceError, Progress, apply, check};
+pub use outcome::{Migration, ProcessReport, Report, Verdict};
+pub use plan::{Member, Plan};
+pub use suggest::suggest;
+pub use undo::undo;
 pub use worker::{Done, Worker};
 
 use crate::ids::{CpuSet, ProcessId, Tid};
 
-/// What to pin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Target {
-    pub process: ProcessId,
+/// What somebody asked for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    pub processes: Vec<ProcessId>,
     /// One thread, or else all of them, those born meanwhile included.
     pub thread: Option<Tid>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Plan {
-    pub target: Target,
     pub cpus: CpuSet,
+    /// Their descendants too.
+    pub children: bool,
+    /// A CPU of its own for each busy thread.
+    pub spread: bool,
+    /// Move their own pages to the CPUs' nodes.
+    pub migrate: bool,
+    /// Move even the pages that other processes map too.
+    pub shared: bool,
+    /// Allow pid 1 and kernel threads.
+    pub force: bool,
 }

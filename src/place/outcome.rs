@@ -1,9 +1,11 @@
-//! What the kernel really did, thread by thread.
+//! What the kernel really did, thread by thread and page by page.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use crate::ids::{CpuSet, Tid};
+use crate::ids::{CpuSet, NodeSet, ProcessId, Tid};
+use crate::model::size;
+use crate::sample::Placement;
 use crate::sys;
 use crate::text::{Text, count};
 
@@ -32,6 +34,13 @@ impl Verdict {
         Self::Refused(reason.to_owned())
     }
 
+    pub fn cpus(&self) -> Option<&CpuSet> {
+        match self {
+            Self::Set(cpus) | Self::Narrowed(cpus) => Some(cpus),
+            Self::Refused(_) => None,
+        }
+    }
+
     pub fn describe(&self) -> String {
         match self {
             Self::Set(cpus) => format!("on CPU {cpus}"),
@@ -50,32 +59,188 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn is_complete(&self) -> bool {
-        !self.unsettled && self.verdicts().all(|verdict| matches!(verdict, Verdict::Set(_)))
+        let is_set = |verdict: &Verdict| matches!(verdict, Verdict::Set(_));
+        !self.unsettled && !self.threads.is_empty() && self.verdicts().all(is_set)
     }
 
     pub fn changed_anything(&self) -> bool {
-        self.verdicts().any(|verdict| !matches!(verdict, Verdict::Refused(_)))
+        self.verdicts().any(|verdict| verdict.cpus().is_some())
+    }
+
+    /// The union of the masks that were read back.
+    pub fn cpus(&self) -> CpuSet {
+        CpuSet::union_of(self.verdicts().filter_map(Verdict::cpus))
     }
 
     fn verdicts(&self) -> impl Iterator<Item = &Verdict> {
         self.threads.values().map(|(_, verdict)| verdict)
     }
 
-    /// `4 threads on CPU 12-15`, and a further clause for each other result.
     pub fn summary(&self) -> String {
-        let mut counts: BTreeMap<&Verdict, usize> = BTreeMap::new();
-        for verdict in self.verdicts() {
-            *counts.entry(verdict).or_default() += 1;
+        summarise([self])
+    }
+}
+
+/// `4 threads on CPU 12-15`, and a further clause for each other result.
+fn summarise<'a>(outcomes: impl IntoIterator<Item = &'a Outcome> + Clone) -> String {
+    let mut counts: BTreeMap<&Verdict, usize> = BTreeMap::new();
+    for verdict in outcomes.clone().into_iter().flat_map(Outcome::verdicts) {
+        *counts.entry(verdict).or_default() += 1;
+    }
+    let mut clauses = Vec::new();
+    if counts.keys().filter(|verdict| matches!(verdict, Verdict::Set(_))).count() > 2 {
+        let set: Vec<_> = counts.extract_if(.., |verdict, _| matches!(verdict, Verdict::Set(_))).collect();
+        let (threads, cpus) = (
+            set.iter().map(|(_, threads)| threads).sum(),
+            CpuSet::union_of(set.iter().filter_map(|(verdict, _)| verdict.cpus())),
+        );
+        clauses.push(format!("{} on {} masks within CPU {cpus}", count(threads, "thread"), set.len()));
+    }
+    clauses.extend(
+        counts.iter().map(|(verdict, &threads)| format!("{} {}", count(threads, "thread"), verdict.describe())),
+    );
+    clauses.extend(
+        outcomes
+            .into_iter()
+            .any(|outcome| outcome.unsettled)
+            .then(|| "it keeps giving new threads other masks".to_owned()),
+    );
+    if clauses.is_empty() { "it has ended".to_owned() } else { clauses.join("; ") }
+}
+
+/// Why pages stayed where they were.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stay {
+    Shared,
+    Busy,
+    NoHugePage,
+    Full,
+    Cancelled,
+    Ended,
+    Failed(String),
+}
+
+impl Stay {
+    /// A stable name for scripts, and words for people.
+    pub fn name_and_words(&self) -> (&'static str, &str) {
+        match self {
+            Self::Shared => ("shared", "other processes map them too, and shared pages were not asked for"),
+            Self::Busy => ("busy", "the kernel holds them, as for I/O, RDMA or a passed-through device"),
+            Self::NoHugePage => ("no-huge-page", "the target has no free huge page for them"),
+            Self::Full => ("full", "the target ran out of free memory"),
+            Self::Cancelled => ("cancelled", "it was cancelled"),
+            Self::Ended => ("ended", "the process ended"),
+            Self::Failed(reason) => ("failed", reason),
         }
-        let mut clauses: Vec<String> = if self.is_complete() && counts.len() > 2 {
-            vec![format!("{} on {} different masks", count(self.threads.len(), "thread"), counts.len())]
-        } else {
-            counts
-                .iter()
-                .map(|(verdict, &threads)| format!("{} {}", count(threads, "thread"), verdict.describe()))
-                .collect()
-        };
-        clauses.extend(self.unsettled.then(|| "it keeps giving new threads other masks".to_owned()));
-        clauses.join("; ")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Migration {
+    pub nodes: NodeSet,
+    pub moved_bytes: u64,
+    /// Bytes that were tried and did not move.
+    pub stayed: BTreeMap<Stay, u64>,
+    /// Why the rest was not tried.
+    pub stopped: Option<Stay>,
+    /// Measured afterwards.
+    pub after: Option<After>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct After {
+    pub own_bytes: u64,
+    pub remote_bytes: u64,
+    pub is_sampled: bool,
+}
+
+impl Migration {
+    pub(super) fn measure(&mut self, placement: Option<&Placement>) {
+        self.after = placement.map(|placement| After {
+            own_bytes: placement.sum(|_| true).own,
+            remote_bytes: placement.sum(|node| !self.nodes.contains(node)).own,
+            is_sampled: placement.is_sampled,
+        });
+        if placement.is_none() {
+            self.stopped.get_or_insert(Stay::Ended);
+        }
+    }
+
+    /// A few pages always stay: those that a process still shares with its parent, or has just allocated.
+    pub fn is_complete(&self) -> bool {
+        self.stopped.is_none()
+            && self.after.is_some_and(|after| after.remote_bytes <= (after.own_bytes / 100).max(1 << 20))
+    }
+
+    /// What moved, what is where now, and why anything stayed: a sentence each.
+    pub fn sentences(&self) -> Vec<String> {
+        let mut sentences = vec![format!("moved {} to node {}", size(self.moved_bytes), self.nodes)];
+        sentences
+            .extend(self.stopped.iter().map(|stay| format!("the move stopped early: {}", stay.name_and_words().1)));
+        sentences.extend(
+            self.stayed.iter().map(|(stay, &bytes)| format!("{} stayed: {}", size(bytes), stay.name_and_words().1)),
+        );
+        if let Some(After { own_bytes, remote_bytes, is_sampled }) = self.after.filter(|after| after.own_bytes > 0) {
+            let (mark, there) =
+                (if is_sampled { "~" } else { "" }, (own_bytes - remote_bytes) as f64 / own_bytes as f64 * 100.0);
+            sentences.push(format!(
+                "{mark}{:.1}% of its own {} is there now",
+                (there * 10.0).floor() / 10.0,
+                size(own_bytes)
+            ));
+        }
+        if !self.is_complete() && self.stopped.is_none() && self.stayed.is_empty() {
+            sentences.push("the rest was allocated elsewhere, or moved back, during the move".to_owned());
+        }
+        sentences
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProcessReport {
+    pub id: ProcessId,
+    pub name: Text,
+    pub outcome: Outcome,
+    pub migration: Option<Migration>,
+}
+
+/// The result of a pin or of an undo.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// Names the pin, for an undo of that very one.
+    pub batch: i64,
+    pub processes: Vec<ProcessReport>,
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    pub fn extend(&mut self, other: Self) {
+        self.processes.extend(other.processes);
+        self.notes.extend(other.notes);
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.processes.iter().all(|process| {
+            process.outcome.is_complete() && process.migration.as_ref().is_none_or(Migration::is_complete)
+        })
+    }
+
+    pub fn changed_anything(&self) -> bool {
+        self.processes.iter().any(|process| process.outcome.changed_anything())
+    }
+
+    /// All of it in one line: `postgres 4121 and 3 more: 9 threads on CPU 0-3; moved 300 MiB`.
+    pub fn summary(&self) -> String {
+        let mut line =
+            self.processes.first().map(|first| format!("{} {}", first.name, first.id.pid)).unwrap_or_default();
+        line.extend((self.processes.len() > 1).then(|| format!(" and {} more", self.processes.len() - 1)));
+        line += &format!(": {}", summarise(self.processes.iter().map(|process| &process.outcome)));
+        let moved = self
+            .processes
+            .iter()
+            .filter_map(|process| Some(process.migration.as_ref()?.moved_bytes))
+            .reduce(u64::saturating_add);
+        line.extend(moved.map(|bytes| format!("; moved {}", size(bytes))));
+        line
     }
 }

@@ -3,10 +3,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::outcome::{Outcome, Verdict};
-use super::{Plan, Target};
-use crate::collect::process::{FindError, ProcessFolder, foreign_proc};
-use crate::ids::{CpuSet, Tid};
+use crate::collect::process::ProcessFolder;
+use crate::ids::{CpuId, CpuSet, Tid};
 use crate::source::{CPU_DIR, Source};
 use crate::sys::affinity;
 
@@ -14,24 +15,17 @@ use crate::sys::affinity;
 const CLEAN_PASSES: u32 = 3;
 const MOST_PASSES: u32 = 100;
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PinError {
-    #[error(transparent)]
-    Process(#[from] FindError),
-    #[error("thread {0} has ended, or is not of this process")]
-    NoThread(Tid),
-    #[error("{0}")]
-    ForeignProc(&'static str),
-}
-
 /// Each thread's own mask before a pin.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Undo {
-    pub target: Target,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Masks {
+    /// The one thread that was pinned, if it was only one.
+    only: Option<Tid>,
     threads: BTreeMap<Tid, Earlier>,
+    /// For threads that are born later: the main thread's.
+    heirs: Option<Earlier>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Earlier {
     started: u64,
     mask: CpuSet,
@@ -41,30 +35,18 @@ struct Earlier {
 }
 
 /// What to ask for, and what to expect when reading back.
-struct Request<'a> {
-    ask: &'a CpuSet,
-    expect: &'a CpuSet,
-}
-
-/// A pin that knows how to be undone, and has changed nothing yet.
-pub struct Pinning {
-    folder: ProcessFolder,
-    cpus: CpuSet,
-    pub undo: Undo,
-}
-
-fn open(target: Target) -> Result<ProcessFolder, PinError> {
-    foreign_proc().map_or(Ok(()), |reason| Err(PinError::ForeignProc(reason)))?;
-    Ok(ProcessFolder::reopen(target.process)?)
+struct Wish {
+    ask: CpuSet,
+    expect: CpuSet,
 }
 
 fn cpu_list(name: &str) -> Option<CpuSet> {
     Source::live().parse(&format!("{CPU_DIR}/{name}"))
 }
 
-impl Pinning {
-    pub fn prepare(plan: &Plan) -> Result<Self, PinError> {
-        let folder = open(plan.target)?;
+impl Masks {
+    /// None if there is no such thread, or none left at all.
+    pub fn read(folder: &ProcessFolder, only: Option<Tid>) -> Option<Self> {
         let online = cpu_list("online");
         let remember = |tid| {
             let (started, mask) = (folder.thread_stat(tid)?.starttime, folder.thread_mask(tid)?);
@@ -72,63 +54,63 @@ impl Pinning {
             let was_unpinned = room.is_some_and(|room| room.is_subset(&mask));
             Some((tid, Earlier { started, mask, was_unpinned }))
         };
-        let threads: BTreeMap<_, _> = tids(&folder, plan.target).into_iter().filter_map(remember).collect();
-        if threads.is_empty() {
-            return Err(gone(plan.target));
-        }
-        Ok(Self { folder, cpus: plan.cpus.clone(), undo: Undo { target: plan.target, threads } })
+        let threads: BTreeMap<_, _> = tids(folder, only).into_iter().filter_map(remember).collect();
+        let heirs = threads.get(&folder.id().pid.main_thread()).filter(|_| only.is_none()).cloned();
+        (!threads.is_empty()).then_some(Self { only, threads, heirs })
     }
 
-    pub fn apply(&self) -> Result<Outcome, PinError> {
-        walk(&self.folder, self.undo.target, |_, _| Some(Request { ask: &self.cpus, expect: &self.cpus }))
+    /// For a process that was born under the pin, and so never had masks of its own.
+    pub fn inherited(&self) -> Self {
+        Self { heirs: self.heirs.clone(), ..Self::default() }
     }
-}
 
-impl Undo {
-    /// A thread that was born since the pin gets the main thread's earlier mask.
-    pub fn apply(&self) -> Result<Outcome, PinError> {
-        let folder = open(self.target)?;
+    pub fn restore(&self, folder: &ProcessFolder) -> Outcome {
         let possible = cpu_list("possible");
-        let main = self.threads.get(&self.target.process.pid.main_thread()).filter(|_| self.target.thread.is_none());
-        walk(&folder, self.target, |tid, started| {
-            let earlier = self.threads.get(&tid).filter(|earlier| earlier.started == started).or(main)?;
+        walk(folder, self.only, |tid, started| {
+            let earlier =
+                self.threads.get(&tid).filter(|earlier| earlier.started == started).or(self.heirs.as_ref())?;
             let ask = possible.as_ref().filter(|_| earlier.was_unpinned).unwrap_or(&earlier.mask);
-            Some(Request { ask, expect: &earlier.mask })
+            Some(Wish { ask: ask.clone(), expect: earlier.mask.clone() })
         })
     }
 }
 
-fn tids(folder: &ProcessFolder, target: Target) -> Vec<Tid> {
-    target.thread.map_or_else(|| folder.tids(), |tid| vec![tid])
+pub fn pin(folder: &ProcessFolder, only: Option<Tid>, cpus: &CpuSet, spread: &BTreeMap<Tid, CpuId>) -> Outcome {
+    walk(folder, only, |tid, _| {
+        let mask = spread.get(&tid).map_or_else(|| cpus.clone(), |&cpu| CpuSet::single(cpu));
+        Some(Wish { ask: mask.clone(), expect: mask })
+    })
 }
 
-fn gone(target: Target) -> PinError {
-    target.thread.map_or(FindError::Ended(target.process.pid).into(), PinError::NoThread)
+fn tids(folder: &ProcessFolder, only: Option<Tid>) -> Vec<Tid> {
+    only.map_or_else(|| folder.tids(), |tid| vec![tid])
 }
 
 /// Goes over the threads until no new one needs a change, as a new thread inherits its creator's mask.
-fn walk<'a>(
-    folder: &ProcessFolder,
-    target: Target,
-    request: impl Fn(Tid, u64) -> Option<Request<'a>>,
-) -> Result<Outcome, PinError> {
+fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Option<Wish>) -> Outcome {
     let online = cpu_list("online");
     let mut outcome = Outcome::default();
     let mut seen = HashSet::new();
     let mut clean_passes = 0;
-    for _ in 0..MOST_PASSES {
+    let mut last_change = 0;
+    for pass in 0..MOST_PASSES {
         clean_passes += 1;
-        for tid in tids(folder, target).into_iter().filter(|&tid| seen.insert(tid)) {
-            // A thread that ends during the walk is normal.
-            let Some(stat) = folder.thread_stat(tid) else { continue };
-            let Some(Request { ask, expect }) = request(tid, stat.starttime) else { continue };
-            let before = affinity::get(tid).ok();
-            let verdict = match affinity::set(tid, ask).and_then(|()| affinity::get(tid)) {
+        // The newest first: they are the likeliest to start another, or to end unseen.
+        for tid in tids(folder, only).into_iter().rev().filter(|&tid| seen.insert(tid)) {
+            let stat = folder.thread_stat(tid);
+            let before = stat.as_ref().and_then(|_| affinity::get(tid).ok());
+            let (Some(stat), Some(before)) = (stat, before) else {
+                // It has ended, which is normal. It may have handed its old mask on first.
+                clean_passes = 0;
+                continue;
+            };
+            let Some(Wish { ask, expect }) = wish(tid, stat.starttime) else { continue };
+            let verdict = match affinity::set(tid, &ask).and_then(|()| affinity::get(tid)) {
                 Ok(got) => {
-                    if before.as_ref() != Some(&got) {
-                        clean_passes = 0;
+                    if before != got {
+                        (clean_passes, last_change) = (0, pass);
                     }
-                    let missing = expect - &got;
+                    let missing = &expect - &got;
                     let is_narrowed = online.as_ref().map_or(!missing.is_empty(), |online| missing.intersects(online));
                     if is_narrowed { Verdict::Narrowed(got) } else { Verdict::Set(got) }
                 }
@@ -142,6 +124,6 @@ fn walk<'a>(
         }
         std::thread::yield_now();
     }
-    outcome.unsettled = clean_passes < CLEAN_PASSES;
-    if outcome.threads.is_empty() { Err(gone(target)) } else { Ok(outcome) }
+    outcome.unsettled = last_change + CLEAN_PASSES >= MOST_PASSES;
+    outcome
 }

@@ -1,56 +1,78 @@
-//! Pins and undoes on a thread of its own, in the order asked, so that ten thousand threads hold up no key.
+//! Pins, moves and undoes on a thread of its own, in the order asked, so that none of it holds up a key.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
-use super::{Outcome, PinError, Pinning, Plan, Undo};
+use super::{Control, PlaceError, Plan, Progress, Report, apply, undo};
 use crate::ids::ProcessId;
+use crate::topology::Topology;
 
 pub enum Done {
-    Pinned(ProcessId, Result<Outcome, PinError>),
-    Undone(ProcessId, Result<Outcome, PinError>),
+    Moving(Progress),
+    Pinned(Result<Report, PlaceError>),
+    /// With the pin that a further undo would take back.
+    Undone(Result<Report, PlaceError>, Option<ProcessId>),
     NothingToUndo,
 }
 
 enum Job {
-    Pin(Plan),
+    Pin(Box<Plan>, Arc<Topology>, Arc<AtomicBool>),
     Undo,
 }
 
 pub struct Worker {
     jobs: Sender<Job>,
     thread: JoinHandle<()>,
+    /// Shared by all moves that have been asked for since the last cancellation.
+    cancel: Arc<AtomicBool>,
 }
 
 impl Worker {
     pub fn start(deliver: impl Fn(Done) + Send + 'static) -> io::Result<Self> {
         let (jobs, inbox) = mpsc::channel();
-        let thread = thread::Builder::new().name("pin".into()).spawn(move || {
-            let mut undos = Vec::new();
+        let thread = thread::Builder::new().name("place".into()).spawn(move || {
+            let mut pins = Vec::new();
             for job in inbox {
                 deliver(match job {
-                    Job::Pin(plan) => Done::Pinned(plan.target.process, pin(&plan, &mut undos)),
-                    Job::Undo => {
-                        undos.pop().map_or(Done::NothingToUndo, |undo| Done::Undone(undo.target.process, undo.apply()))
+                    Job::Pin(plan, topology, cancel) => {
+                        let progress = &mut |progress| deliver(Done::Moving(progress));
+                        let result = apply(&plan, &topology, &mut Control { cancel: &cancel, progress });
+                        let changed = result.as_ref().ok().filter(|report| report.changed_anything());
+                        pins.extend(
+                            changed
+                                .into_iter()
+                                .flat_map(|report| plan.request.processes.iter().map(|&id| (id, report.batch))),
+                        );
+                        Done::Pinned(result)
                     }
+                    Job::Undo => undo_last(&mut pins),
                 });
             }
         })?;
-        Ok(Self { jobs, thread })
+        Ok(Self { jobs, thread, cancel: Arc::default() })
     }
 
-    pub fn pin(&self, plan: Plan) {
-        self.send(Job::Pin(plan));
+    pub fn pin(&self, plan: Box<Plan>, topology: Arc<Topology>) {
+        self.send(Job::Pin(plan, topology, Arc::clone(&self.cancel)));
     }
 
-    /// Takes back the latest pin that has not been taken back.
-    pub fn undo(&self) {
+    /// Takes back the latest pin that has not been taken back, and first stops moving its pages.
+    pub fn undo(&mut self) {
+        self.cancel();
         self.send(Job::Undo);
     }
 
-    /// Waits for the jobs in hand, so that quitting leaves no process half pinned.
-    pub fn finish(self) {
+    /// Stops moving pages after the batch in hand.
+    pub fn cancel(&mut self) {
+        std::mem::take(&mut self.cancel).store(true, Ordering::Relaxed);
+    }
+
+    /// Waits for the pins in hand, so that quitting leaves no process half pinned.
+    pub fn finish(mut self) {
+        self.cancel();
         drop(self.jobs);
         let _ = self.thread.join();
     }
@@ -61,9 +83,12 @@ impl Worker {
     }
 }
 
-fn pin(plan: &Plan, undos: &mut Vec<Undo>) -> Result<Outcome, PinError> {
-    let pinning = Pinning::prepare(plan)?;
-    let outcome = pinning.apply()?;
-    undos.extend(outcome.changed_anything().then_some(pinning.undo));
-    Ok(outcome)
+fn undo_last(pins: &mut Vec<(ProcessId, i64)>) -> Done {
+    let Some(&(process, batch)) = pins.last() else { return Done::NothingToUndo };
+    let result = undo(process, Some(batch));
+    let is_refused = |report: &Report| {
+        !report.changed_anything() && report.processes.iter().any(|own| !own.outcome.threads.is_empty())
+    };
+    pins.pop_if(|_| !result.as_ref().is_ok_and(is_refused));
+    Done::Undone(result, pins.last().map(|&(process, _)| process))
 }

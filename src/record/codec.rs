@@ -55,7 +55,14 @@ struct Changes {
 
 pub struct Encoder {
     notes: Notes,
-    key: Option<(u32, Arc<Sample>, Vec<Row>)>,
+    key: Option<WrittenKey>,
+}
+
+struct WrittenKey {
+    number: u32,
+    sample: Arc<Sample>,
+    rows: Vec<Row>,
+    payload: Vec<u8>,
 }
 
 impl Encoder {
@@ -66,13 +73,13 @@ impl Encoder {
     /// `sequence` rises from call to call, or stays to make the last frame anew.
     pub fn encode(&mut self, sequence: u32, sample: &Arc<Sample>, busy_pct: Option<u8>) -> io::Result<Frame> {
         let rows: Vec<Row> = sample.cpus.iter().map(Row::from).collect();
-        self.key.take_if(|(number, key, _)| {
+        self.key.take_if(|WrittenKey { number, sample: key, .. }| {
             let is_due = sequence == *number || sequence == SECOND_KEY || sequence - *number >= KEY_PERIOD;
             is_due || key.host != sample.host || key.topology != sample.topology
         });
-        let (key_number, key, key_rows) = match &self.key {
-            Some((number, key, rows)) => (*number, Some(&**key), &rows[..]),
-            None => (sequence, None, &[][..]),
+        let (key_number, key, key_rows, key_payload) = match &self.key {
+            Some(key) => (key.number, Some(&*key.sample), &key.rows[..], &key.payload[..]),
+            None => (sequence, None, &[][..], &[][..]),
         };
         let Sample { host, topology, time, at_ns, cpus: _, memory, temperatures, scanned_ns, processes } = &**sample;
         let mut payload = Vec::new();
@@ -107,8 +114,8 @@ impl Encoder {
             monotonic_ms,
             ..Header::default()
         };
-        let frame = Frame::pack(header, &payload)?;
-        self.key.get_or_insert_with(|| (sequence, Arc::clone(sample), rows));
+        let frame = Frame::pack(header, &payload, key_payload)?;
+        self.key.get_or_insert_with(|| WrittenKey { number: sequence, sample: Arc::clone(sample), rows, payload });
         Ok(frame)
     }
 }
@@ -152,7 +159,7 @@ pub enum Extent {
 pub struct Key {
     pub sequence: u32,
     pub notes: Notes,
-    payload: Vec<u8>,
+    pub payload: Vec<u8>,
     blank: Sample,
     rows: Vec<Row>,
     processes: OnceCell<Result<BTreeMap<Pid, Arc<Process>>, Damage>>,

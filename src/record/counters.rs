@@ -4,20 +4,64 @@ use super::{Damage, varint};
 use crate::ids::{CpuId, HIGHEST_ID};
 use crate::sample::{Clock, CpuSample, Energy, Idle, MOST_CSTATES, Stamp, Ticks};
 
-// Where each group of columns starts. This order is the file format's.
+// The columns, or where a group of them starts. This order is the file format's.
 const CLOCK: usize = 0;
+const CLOCK_EPOCH: usize = 1;
+const TSC: usize = 2;
+const APERF: usize = 4;
 const INSTRUCTIONS: usize = 5;
 const TICKS: usize = 6;
 const KHZ: usize = 8;
 const CORE_ENERGY: usize = 9;
+const CORE_ENERGY_EPOCH: usize = 10;
 const SOCKET_ENERGY: usize = 12;
 const RESTING: usize = 15;
 const STATES: usize = 16;
 const COLUMNS: usize = STATES + MOST_CSTATES;
 
-/// Times, epochs and the TSC gain nearly the same on every CPU, so they are taken relative to the CPU before too.
-fn moves_in_step(column: usize) -> bool {
-    [CLOCK..CLOCK + 3, CORE_ENERGY..CORE_ENERGY + 2].iter().any(|columns| columns.contains(&column))
+/// Guesses each gain in a column from the CPU before, so that only the surprise is stored.
+struct Predictor {
+    rule: Rule,
+    /// The previous CPU's gain in this column, and in the guiding one.
+    previous: (u64, u64),
+}
+
+#[derive(Clone, Copy)]
+enum Rule {
+    Nothing,
+    /// The same as on the CPU before: times and epochs.
+    InStep,
+    /// The same ratio to another column as on the CPU before: TSC to time, APERF to MPERF, instructions to APERF.
+    Guided(usize),
+}
+
+impl Predictor {
+    fn of(column: usize) -> Self {
+        let rule = match column {
+            CLOCK | CLOCK_EPOCH | CORE_ENERGY | CORE_ENERGY_EPOCH => Rule::InStep,
+            TSC => Rule::Guided(CLOCK),
+            APERF | INSTRUCTIONS => Rule::Guided(column - 1),
+            _ => Rule::Nothing,
+        };
+        Self { rule, previous: (0, 0) }
+    }
+
+    fn guide(&self, row: &Row, base: &[u64; COLUMNS]) -> u64 {
+        match self.rule {
+            Rule::Nothing => 0,
+            Rule::InStep => 1,
+            Rule::Guided(column) => row.values[column].wrapping_sub(base[column]),
+        }
+    }
+
+    fn guess(&self, row: &Row, base: &[u64; COLUMNS]) -> u64 {
+        let (gain, guide) = self.previous;
+        (u128::from(gain) * u128::from(self.guide(row, base))).checked_div(guide.into()).unwrap_or(0) as u64
+    }
+
+    fn learn(&mut self, row: &Row, base: &[u64; COLUMNS], gain: u64) {
+        self.previous = (gain, self.guide(row, base));
+    }
 }
 
 /// A CPU's sample as plain numbers.
@@ -114,11 +158,11 @@ pub fn encode(rows: &[Row], key: &[Row]) -> Vec<u8> {
     }
     let bases = bases(rows, key);
     for column in 0..COLUMNS {
-        let (in_step, mut expected) = (moves_in_step(column), 0);
+        let mut predictor = Predictor::of(column);
         for (row, base) in rows.iter().zip(&bases).filter(|(row, _)| row.has(column)) {
             let gain = row.values[column].wrapping_sub(base[column]);
-            varint::put_difference(&mut bytes, gain.wrapping_sub(expected));
-            expected = if in_step { gain } else { 0 };
+            varint::put_difference(&mut bytes, gain.wrapping_sub(predictor.guess(row, base)));
+            predictor.learn(row, base, gain);
         }
     }
     bytes
@@ -136,11 +180,11 @@ pub fn decode(mut bytes: &[u8], key: &[Row]) -> Result<Vec<Row>, Damage> {
     }
     let bases = bases(&rows, key);
     for column in 0..COLUMNS {
-        let (in_step, mut expected) = (moves_in_step(column), 0u64);
+        let mut predictor = Predictor::of(column);
         for (row, base) in rows.iter_mut().zip(&bases).filter(|(row, _)| row.has(column)) {
-            let gain = varint::take_difference(&mut bytes)?.wrapping_add(expected);
+            let gain = varint::take_difference(&mut bytes)?.wrapping_add(predictor.guess(row, base));
+            predictor.learn(row, base, gain);
             row.values[column] = base[column].wrapping_add(gain);
-            expected = if in_step { gain } else { 0 };
         }
     }
     Ok(rows)

@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use zstd::zstd_safe::{self, CCtx, DCtx};
+
 use super::Damage;
 
 pub const MARKER: [u8; 4] = *b"\xe9frm";
@@ -16,6 +18,13 @@ const LONGEST_PAYLOAD: u32 = 64 << 20;
 const HIGHEST_RATIO: u32 = 1000;
 const SMALL_PAYLOAD: u32 = 1 << 20;
 const UNKNOWN_LOAD: u8 = u8::MAX;
+
+/// A frame may quote from this much of the end of its key frame, where the processes' names and masks are.
+const QUOTABLE: usize = 128 << 10;
+
+fn prefix(key: &[u8]) -> &[u8] {
+    &key[key.len().saturating_sub(QUOTABLE)..]
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Header {
@@ -90,9 +99,15 @@ impl Header {
         if crc32fast::hash(stored) == self.checksum { Ok(()) } else { Err(Damage::Garbled) }
     }
 
-    pub(super) fn unpack(&self, stored: &[u8]) -> Result<Vec<u8>, Damage> {
+    /// `key` is the key frame's payload, or empty for a key frame itself.
+    pub(super) fn unpack(&self, stored: &[u8], key: &[u8]) -> Result<Vec<u8>, Damage> {
         self.verify(stored)?;
-        zstd::bulk::decompress(stored, self.raw_length as usize).map_err(|_| Damage::Garbled)
+        let (mut context, mut raw) = (DCtx::create(), Vec::with_capacity(self.raw_length as usize));
+        context
+            .ref_prefix(prefix(key))
+            .and_then(|_| context.decompress(&mut raw, stored))
+            .map_err(|_| Damage::Garbled)?;
+        Ok(raw)
     }
 }
 
@@ -104,8 +119,10 @@ pub struct Frame {
 
 impl Frame {
     /// Fills in the lengths and the checksum. It refuses to make a frame that a reader would refuse.
-    pub(super) fn pack(header: Header, raw: &[u8]) -> io::Result<Self> {
-        let stored = zstd::bulk::compress(raw, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    pub(super) fn pack(header: Header, raw: &[u8], key: &[u8]) -> io::Result<Self> {
+        let (mut context, mut stored) = (CCtx::create(), Vec::with_capacity(zstd_safe::compress_bound(raw.len())));
+        let compressed = context.ref_prefix(prefix(key)).and_then(|_| context.compress2(&mut stored, raw));
+        compressed.map_err(|code| io::Error::other(zstd_safe::get_error_name(code)))?;
         let length = |bytes: &[u8]| u32::try_from(bytes.len()).unwrap_or(u32::MAX);
         let header = Header {
             stored_length: length(&stored),

@@ -170,27 +170,28 @@ impl Tape {
 
     fn decode(&mut self, index: usize, extent: Extent) -> Result<Sample, Damage> {
         let header = self.frames[index].0;
-        let later = (!header.is_key()).then(|| self.payload(index)).transpose()?;
         let key = match self.keys.iter().position(|key| key.sequence == header.key) {
             Some(cached) => self.keys.remove(cached),
             None => {
-                let payload = self.index_of(header.key).ok_or(Damage::Orphaned).and_then(|index| self.payload(index));
+                let payload =
+                    self.index_of(header.key).ok_or(Damage::Orphaned).and_then(|index| self.payload(index, &[]));
                 let key = payload.and_then(|payload| Key::decode(header.key, payload, self.keys.last()));
                 key.map_err(|damage| if header.is_key() { damage } else { Damage::Orphaned })?
             }
         };
-        let sample = key.sample(later.as_deref(), extent);
+        let later = (!header.is_key()).then(|| self.payload(index, &key.payload)).transpose();
+        let sample = later.and_then(|later| key.sample(later.as_deref(), extent));
         self.keys.push(key);
         self.keys.drain(..self.keys.len().saturating_sub(CACHED_KEYS));
         sample
     }
 
-    fn payload(&self, index: usize) -> Result<Vec<u8>, Damage> {
+    fn payload(&self, index: usize, key: &[u8]) -> Result<Vec<u8>, Damage> {
         match (&self.frames[index], &self.store) {
-            ((header, Payload::Held(stored)), _) => header.unpack(stored),
+            ((header, Payload::Held(stored)), _) => header.unpack(stored, key),
             ((header, Payload::AtOffset(offset)), store) => {
                 let stored = store.as_ref().and_then(|store| store.read(*offset, header.stored_length as usize).ok());
-                header.unpack(&stored.ok_or(Damage::Cut)?)
+                header.unpack(&stored.ok_or(Damage::Cut)?, key)
             }
         }
     }

@@ -66,6 +66,19 @@ fn whole(tape: &mut Tape) -> Vec<usize> {
         .collect()
 }
 
+/// Of one of the first two frames.
+fn payload(frame: usize) -> Vec<u8> {
+    FRAMES[frame].header.unpack(&FRAMES[frame].stored, &if frame == 0 { Vec::new() } else { payload(0) }).unwrap()
+}
+
+/// The first two frames, with other payloads and checksums that match.
+fn repacked(payloads: &[Vec<u8>; 2]) -> Vec<Frame> {
+    vec![
+        Frame::pack(FRAMES[0].header, &payloads[0], &[]).unwrap(),
+        Frame::pack(FRAMES[1].header, &payloads[1], &payloads[0]).unwrap(),
+    ]
+}
+
 #[test]
 fn key_frames_come_early_then_periodically_and_with_each_new_topology() {
     let keys: Vec<u32> =
@@ -77,14 +90,13 @@ fn key_frames_come_early_then_periodically_and_with_each_new_topology() {
 
 #[test]
 fn unknown_frames_sections_and_fields_are_skipped() {
-    let mut frames = FRAMES[..2].to_vec();
-    let mut payload = [&[99, 3][..], b"new", &frames[1].header.unpack(&frames[1].stored).unwrap()].concat();
+    let (key, mut payload) = (payload(0), [&[99, 3][..], b"new", &payload(1)].concat());
     // The map of the first known section gains a sixth field.
     assert_eq!((payload[5], payload[7]), (2, 0xa5));
     (payload[6], payload[7]) = (payload[6] + 3, 0xa6);
     payload.splice(8..8, *b"\x61x\x07");
-    frames[1] = Frame::pack(frames[1].header, &payload).unwrap();
-    frames.insert(1, Frame::pack(Header { kind: 7, ..Header::default() }, b"from the future").unwrap());
+    let mut frames = repacked(&[key, payload]);
+    frames.insert(1, Frame::pack(Header { kind: 7, ..Header::default() }, b"from the future", &[]).unwrap());
     let mut tape = open(&file(&frames).0).unwrap();
     assert_eq!((whole(&mut tape), tape.losses()), (vec![0, 1], None));
 }
@@ -102,8 +114,8 @@ fn lengths_and_ratios_past_the_limits_are_refused_by_the_header_alone() {
 
 #[test]
 fn a_payload_longer_than_its_header_admits_is_not_unpacked() {
-    let bomb = Frame::pack(Header::default(), &vec![0; 1 << 20]).unwrap();
-    assert_eq!(Header { raw_length: 100, ..bomb.header }.unpack(&bomb.stored), Err(Damage::Garbled));
+    let bomb = Frame::pack(Header::default(), &vec![0; 1 << 20], &[]).unwrap();
+    assert_eq!(Header { raw_length: 100, ..bomb.header }.unpack(&bomb.stored, &[]), Err(Damage::Garbled));
 }
 
 #[test]
@@ -203,13 +215,11 @@ proptest! {
 
     #[test]
     fn a_garbled_payload_with_a_right_checksum_gives_figures_or_a_loss(which in 0..2usize, edits: [(prop::sample::Index, u8); 2]) {
-        let mut frames = FRAMES[..2].to_vec();
-        let mut payload = frames[which].header.unpack(&frames[which].stored).unwrap();
+        let mut payloads = [0, 1].map(payload);
         for (at, byte) in edits {
-            *at.get_mut(&mut payload) = byte;
+            *at.get_mut(&mut payloads[which]) = byte;
         }
-        frames[which] = Frame::pack(frames[which].header, &payload).unwrap();
-        if let Ok(mut tape) = open(&file(&frames).0) {
+        if let Ok(mut tape) = open(&file(&repacked(&payloads)).0) {
             let samples: Vec<_> = [0, 1].into_iter().filter_map(|number| tape.read(number)).collect();
             prop_assert_eq!(samples.len() == 2, tape.losses().is_none());
             let figures = crate::model::Figures::over(samples).unwrap();

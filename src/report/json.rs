@@ -11,7 +11,7 @@ use crate::sample::{self, NodePages, Sources};
 use crate::text::Text;
 use crate::topology::{Generation, Level, Part};
 
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
 struct Snapshot<'a> {

@@ -1,12 +1,16 @@
-//! Snapshots, as text, Markdown or JSON.
+//! Output for people and programs: snapshots, lists of CPUs, and what a pin did.
 
+mod cpus;
 mod document;
 mod json;
 mod markdown;
+pub mod pin;
 mod plain;
 mod snapshot;
 
 use std::collections::BTreeSet;
+
+pub use cpus::{Notation, cpus};
 
 use crate::ids::Pid;
 use crate::model::Figures;

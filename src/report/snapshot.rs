@@ -204,7 +204,7 @@ fn process_in_full(figures: &Figures, pid: Pid, most_threads: usize) -> Vec<Bloc
 
 fn process_nodes(subject: &ProcessFigures, topology: &Topology) -> Table {
     let rows = subject.node_shares(topology);
-    let bytes = |bytes| if subject.process.placement().is_some() { size(bytes) } else { String::new() };
+    let bytes = |bytes| summary::pages_size(subject, bytes);
     Table::default()
         .left("Node", &rows, |share| share.node.to_string())
         .right("Runs%", &rows, |share| percent(Some(share.runs_pct), 0))

@@ -14,6 +14,7 @@ pub struct Host {
     /// Several, joined by commas, where the CPUs differ.
     pub governor: Option<Text>,
     pub cpufreq_driver: Option<Text>,
+    pub numa_balancing: bool,
     /// The names of the idle states, from shallow to deep.
     pub cstates: Vec<Text>,
     pub sources: Sources,

@@ -12,10 +12,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use host::{Host, Origin, Sources};
-pub use process::{Cgroup, Detail, NodePages, Pages, Placement, Process, Thread};
+pub use process::{Cgroup, Detail, NodePages, Pages, Placement, Process, Thread, family_tree};
 pub use redact::Redactor;
 
-use crate::ids::{CpuId, NodeId, Pid};
+use crate::ids::{CpuId, NodeId, Pid, ProcessId};
 use crate::topology::Topology;
 
 /// The kernel's `CPUIDLE_STATE_MAX`.
@@ -52,6 +52,10 @@ impl Sample {
 
     pub fn process(&self, pid: Pid) -> Option<&Arc<Process>> {
         self.processes.get(self.processes.binary_search_by_key(&pid, |process| process.id.pid).ok()?)
+    }
+
+    pub fn descendants(&self, root: ProcessId) -> Vec<&Arc<Process>> {
+        family_tree(root, self.processes.iter().map(|process| (process.id, process.parent, process)))
     }
 
     pub fn memory_of(&self, node: NodeId) -> Option<&NodeMemory> {
@@ -119,6 +123,10 @@ pub struct NodeMemory {
     pub node: NodeId,
     pub total_bytes: u64,
     pub free_bytes: Option<u64>,
+    /// Cold file cache, which the kernel gives up first.
+    pub inactive_file_bytes: u64,
+    /// Unused pages of the hugetlb pools.
+    pub free_huge_bytes: u64,
 }
 
 /// One of k10temp's sensors.

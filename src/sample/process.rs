@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{CpuId, CpuSet, NodeId, ProcessId, Tid};
+use crate::ids::{CpuId, CpuSet, NodeId, NodeSet, Pid, ProcessId, Tid};
 use crate::text::Text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub id: ProcessId,
+    pub parent: Pid,
     pub name: Text,
     pub user: Text,
     pub is_kernel_thread: bool,
     /// When `cpu_ms` was last seen to change.
     pub read_ns: u64,
     pub cpu_ms: u64,
+    /// hugetlb pages included.
     pub resident_bytes: u64,
     pub thread_count: u32,
     /// Where the main thread ran last.
@@ -66,6 +68,8 @@ pub struct Detail {
     /// By rising tid.
     pub threads: Vec<Thread>,
     pub cgroup: Option<Cgroup>,
+    /// The nodes that its cpuset lets it take memory from.
+    pub memory_nodes: Option<NodeSet>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +124,12 @@ pub struct Placement {
     pub policy: Option<Text>,
 }
 
+impl Placement {
+    pub fn sum(&self, on: impl Fn(NodeId) -> bool) -> NodePages {
+        self.nodes.iter().filter(|&(&node, _)| on(node)).fold(NodePages::default(), |sum, (_, &pages)| sum.plus(pages))
+    }
+}
+
 /// Resident bytes on one node. The first four are numastat's rows, and add up to the total.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodePages {
@@ -129,6 +139,8 @@ pub struct NodePages {
     pub private: u64,
     /// All but libraries and shared file cache, which lie wherever they were first read.
     pub own: u64,
+    /// The own bytes in mappings that other processes have pages of too.
+    pub shared: u64,
 }
 
 impl NodePages {
@@ -140,12 +152,29 @@ impl NodePages {
             stack: sum(|p| p.stack),
             private: sum(|p| p.private),
             own: sum(|p| p.own),
+            shared: sum(|p| p.shared),
         }
     }
 
     pub fn total(&self) -> u64 {
         [self.huge, self.heap, self.stack, self.private].into_iter().fold(0, u64::saturating_add)
     }
+}
+
+/// The descendants of `root`, parents first, out of all processes, each given with its id and its parent.
+pub fn family_tree<T>(root: ProcessId, all: impl Iterator<Item = (ProcessId, Pid, T)>) -> Vec<T> {
+    let mut by_parent: BTreeMap<Pid, Vec<(ProcessId, T)>> = BTreeMap::new();
+    all.for_each(|(id, parent, item)| by_parent.entry(parent).or_default().push((id, item)));
+    let (mut family, mut pending) = (Vec::new(), vec![root]);
+    while let Some(parent) = pending.pop() {
+        // A process that is older than its parent was the child of an earlier one with that pid.
+        let children = by_parent.remove(&parent.pid).into_iter().flatten();
+        for (child, item) in children.filter(|(child, _)| child.started >= parent.started && child.pid != root.pid) {
+            pending.push(child);
+            family.push(item);
+        }
+    }
+    family
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ pub mod affinity;
 pub mod clock;
 pub mod cpuid;
 pub mod descriptors;
+pub mod memory;
 pub mod terminal;
 
 use std::io;

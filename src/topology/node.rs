@@ -89,6 +89,10 @@ impl Topology {
         candidates.filter_map(|other| Some((*node.distances.get(&other.id)?, other.id))).min().map(|(_, id)| id)
     }
 
+    pub fn memory_nodes_for(&self, cpus: &CpuSet) -> NodeSet {
+        self.nodes_of(cpus).iter().filter_map(|node| self.memory_node_for(node)).collect()
+    }
+
     /// None on other processors, and in a guest, whose nodes say nothing about the host's firmware.
     pub fn numa_mode(&self) -> Option<NumaMode> {
         let processor = self.processor();

@@ -1,9 +1,12 @@
 //! Selectors, which name CPUs everywhere: `ccd:0,4`, `node:1 ~ core:12`, `0-7,256-263`, `0xff`.
 
+use super::locality::{self, LocalityError};
 use super::{Level, Topology};
 use crate::ids::{CpuSet, Id, IdSet, NodeSet, ParseSetError};
+use crate::source::Source;
 
-const EXAMPLES: &str = "all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0xff or isolated";
+const EXAMPLES: &str =
+    "all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0xff, isolated, dev:eth0 or cgroup:PATH";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectorError {
@@ -23,17 +26,20 @@ pub enum SelectorError {
     Offline(CpuSet, CpuSet),
     #[error("it leaves no CPU; + adds, ~ removes and & intersects, from left to right")]
     NothingLeft,
+    #[error("dev: and cgroup: need the machine's files, which are not at hand here; name the CPUs")]
+    NoFiles,
+    #[error(transparent)]
+    Locality(#[from] LocalityError),
     #[error(transparent)]
     Numbers(#[from] ParseSetError),
 }
 
 /// The online CPUs that a selector names, which are never none.
-pub fn select(selector: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
-    let selector = tidy(selector);
+pub fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Result<CpuSet, SelectorError> {
     let operators = std::iter::once("+").chain(selector.matches(['+', '~', '&']));
     let mut cpus = CpuSet::default();
     for (operator, operand) in operators.zip(selector.split(['+', '~', '&'])) {
-        let operand = union_of_terms(operand, topology)?;
+        let operand = by_name(operand, files).unwrap_or_else(|| union_of_terms(&tidy(operand), topology))?;
         cpus = match operator {
             "+" => &cpus | &operand,
             "~" => &cpus - &operand,
@@ -44,7 +50,7 @@ pub fn select(selector: &str, topology: &Topology) -> Result<CpuSet, SelectorErr
     if !online.is_empty() {
         return Ok(online);
     }
-    let idle_nodes = nodes_without_cpus(&selector, topology);
+    let idle_nodes = nodes_without_cpus(&tidy(selector), topology);
     Err(match () {
         () if !cpus.is_empty() => SelectorError::Offline(cpus, topology.online().clone()),
         () if !idle_nodes.is_empty() => {
@@ -52,6 +58,22 @@ pub fn select(selector: &str, topology: &Topology) -> Result<CpuSet, SelectorErr
         }
         () => SelectorError::NothingLeft,
     })
+}
+
+/// `dev:` and `cgroup:`, whose names keep their letter case and their spaces.
+fn by_name(operand: &str, files: Option<&Source>) -> Option<Result<CpuSet, SelectorError>> {
+    let (word, names) = operand.trim().split_once([':', '=', ' '])?;
+    let names = names.trim_start_matches([':', '=', ' ']);
+    let cpus = match word.to_lowercase().as_str() {
+        "dev" | "device" => files.map(|files| {
+            names
+                .split(',')
+                .try_fold(CpuSet::default(), |cpus, name| Ok(&cpus | &locality::device_cpus(files, name.trim())?))
+        }),
+        "cgroup" => files.map(|files| locality::cgroup_cpus(files, names)),
+        _ => return None,
+    };
+    Some(cpus.ok_or(SelectorError::NoFiles).and_then(|cpus| Ok(cpus?)))
 }
 
 /// Lowers the case and drops spaces, but keeps `0 1 2`, as numactl prints it, from turning into twelve.
@@ -91,7 +113,7 @@ fn split_term(term: &str) -> (&str, &str) {
     (word, numbers.strip_prefix([':', '=']).unwrap_or(numbers))
 }
 
-fn is_node_word(word: &str) -> bool {
+pub fn is_node_word(word: &str) -> bool {
     matches!(word, "node" | "nodes" | "numa")
 }
 
@@ -148,8 +170,19 @@ mod tests {
 
     /// Sixteen cores in four CCDs, siblings 16 apart, a node for each socket and node 2 without CPUs.
     fn select_text(selector: &str) -> String {
-        let topology = Sketch { offline: "31", ..Sketch::default() }.topology();
-        select(selector, &topology).map_or_else(|error| error.to_string(), |cpus| cpus.to_string())
+        let extra = &[
+            ("sys/class/net/enP4s0", "-> ../../devices/pci0/0000:41:00.0/net/enP4s0"),
+            ("sys/class/net/lo", "-> ../../devices/virtual/net/lo"),
+            ("sys/class/block/nvme1n2", "-> ../../devices/virtual/nvme-subsystem/nvme1n2"),
+            ("sys/class/nvme/nvme1", "-> ../../devices/pci0/0000:41:00.0/nvme/nvme1"),
+            ("sys/bus/pci/devices/0000:41:00.0", "-> ../../../devices/pci0/0000:41:00.0"),
+            ("sys/devices/pci0/0000:41:00.0/local_cpulist", "8-11"),
+            ("sys/fs/cgroup/system.slice/cpuset.cpus.effective", "4-7"),
+            ("sys/fs/cgroup/system.slice/My DB.service/cgroup.procs", ""),
+        ];
+        let sketch = Sketch { offline: "31", extra, ..Sketch::default() };
+        select(selector, &sketch.topology(), Some(&sketch.source()))
+            .map_or_else(|error| error.to_string(), |cpus| cpus.to_string())
     }
 
     #[test]
@@ -168,6 +201,12 @@ mod tests {
             ("cpu:0-2", "0-2"),
             ("0 1 2", "0-2"),
             ("0xF0", "4-7"),
+            ("dev:enP4s0 ~ 9", "8,10-11"),
+            ("DEV : enp4s0", "8-11"),
+            ("dev:41:00.0", "8-11"),
+            ("dev:/dev/nvme1n2", "8-11"),
+            ("cgroup:/sys/fs/cgroup/system.slice/", "4-7"),
+            ("0 + cgroup:My DB.service", "0,4-7"),
             ("ccd:0 + ccd:1 ~ core:0 & 0-15", "1-7"),
             ("socket:0 ~ core:0,core:1", "2-7,18-23"),
             ("core 0 core 1", "0-1,16-17"),
@@ -186,6 +225,9 @@ mod tests {
             ("31", "CPU 31 is offline; choose among 0-30"),
             ("0-4294967295", "ids end at 65535"),
             ("ccd:0&ccd:1", "it leaves no CPU"),
+            ("dev:eth9", "there is no device 'eth9'"),
+            ("dev:lo", "'lo' sits on no PCI bus"),
+            ("cgroup:/system.slice/typo", "there is no cgroup '/system.slice/typo'"),
             ("ccd:0+", "name some CPUs"),
             ("chiplet:1", "'chiplet:1' is no selector"),
         ] {
@@ -199,7 +241,7 @@ mod tests {
         #[test]
         fn any_text_gives_online_cpus_or_an_error(selector in "(ccd|l3|node|all|0x|é|[0-9,:+~& -]){0,8}") {
             let topology = Sketch { offline: "3", ..Sketch::default() }.topology();
-            if let Ok(cpus) = select(&selector, &topology) {
+            if let Ok(cpus) = select(&selector, &topology, None) {
                 prop_assert!(!cpus.is_empty() && cpus.is_subset(topology.online()));
             }
         }
@@ -209,7 +251,7 @@ mod tests {
             let topology = Sketch::default().topology();
             let whole = cores.iter().flat_map(|&ccd| topology.cpus_of(Level::Ccd.part(ccd)).iter());
             let cpus: CpuSet = whole.filter(|cpu| cpu.0 != odd).collect();
-            prop_assert_eq!(select(&topology.describe(&cpus), &topology), Ok(cpus));
+            prop_assert_eq!(select(&topology.describe(&cpus), &topology, None), Ok(cpus));
         }
     }
 }

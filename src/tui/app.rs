@@ -14,7 +14,7 @@ use super::views::tree::TreeView;
 use super::views::{Scene, Tab, View};
 use crate::feed::{Demand, Moment, Seek};
 use crate::ids::ProcessId;
-use crate::place::{Done, Plan};
+use crate::place::{Done, Migration, Plan, ProcessReport, Progress};
 use crate::text::Text;
 
 pub struct Settings {
@@ -33,7 +33,10 @@ pub enum Effect {
     Repaint,
     Seek(Seek),
     Save,
-    Pin(Plan),
+    CountExactly(ProcessId),
+    Pin(Box<Plan>),
+    /// Stop moving pages.
+    Cancel,
     Undo,
 }
 
@@ -95,6 +98,8 @@ pub struct App {
     pub(super) prompt: Option<(Action, String)>,
     /// The process that `/` found in the Tree, until the cursor moves on.
     pub(super) found: Option<ProcessId>,
+    /// While pages are on their way.
+    pub(super) moving: Option<Progress>,
     pub(super) message: Option<Message>,
 }
 
@@ -106,7 +111,7 @@ impl App {
             views.tab = Tab::Processes;
             views.processes.choose(process);
         }
-        let mut app = Self { settings, moment, size, views, prompt: None, found: None, message: None };
+        let mut app = Self { settings, moment, size, views, prompt: None, found: None, moving: None, message: None };
         app.settle();
         app
     }
@@ -128,7 +133,10 @@ impl App {
     /// The processes whose threads and pages are on the screen.
     pub fn demand(&self) -> Demand {
         let Views { tab, processes, picker, .. } = &self.views;
-        let in_picker = picker.as_ref().map(|picker| picker.plan().target.process);
+        let request = picker.as_ref().map(Picker::request);
+        let in_picker = request.and_then(|request| request.processes.first().copied());
+        let tree = in_picker.filter(|_| request.is_some_and(|request| request.children));
+        let children = tree.into_iter().flat_map(|root| self.moment.figures.sample.descendants(root));
         let chosen = processes.chosen().filter(|_| *tab != Tab::Tree);
         let is_listing = *tab == Tab::Processes && picker.is_none();
         // It holds during a pause too, so that the history has no hole where somebody was looking.
@@ -139,34 +147,46 @@ impl App {
                 .chain(self.settings.process)
                 .map(|process| process.pid)
                 .collect(),
-            in_view: if is_listing { processes.in_view(self.scene()) } else { Default::default() },
+            in_view: if is_listing {
+                processes.in_view(self.scene())
+            } else {
+                children.map(|child| child.id.pid).collect()
+            },
             busiest: false,
         }
     }
 
-    /// Takes the result of an [`Effect::Pin`] or an [`Effect::Undo`].
+    /// Takes the news of an [`Effect::Pin`] or an [`Effect::Undo`].
     pub fn report(&mut self, done: Done) {
-        let (process, result, verb, hint) = match done {
-            Done::Pinned(process, result) => (process, result, "Pinned", " · u undoes"),
-            Done::Undone(process, result) => (process, result, "Restored", ""),
+        self.moving = None;
+        let (result, verb, hint) = match done {
+            Done::Moving(progress) => {
+                (self.moving, self.message) = (Some(progress), None);
+                return;
+            }
+            Done::Pinned(result) => (result, "Pinned", " · u undoes".to_owned()),
+            Done::Undone(result, next) => {
+                (result, "Restored", next.map(|next| format!(" · u again: {}", next.pid)).unwrap_or_default())
+            }
             Done::NothingToUndo => return self.say("There is no pin to undo".into()),
         };
-        let name = self.moment.figures.process(process).map_or("process", |figures| &figures.process.name);
-        let subject = format!("{name} {}", process.pid);
-        let outcome = match result {
-            Ok(outcome) => outcome,
+        let report = match result {
+            Ok(report) => report,
             Err(error) => return self.warn(format!("Nothing changed: {error}")),
         };
-        let (verb, hint) = if outcome.changed_anything() { (verb, hint) } else { ("Could not move", "") };
-        let text = format!("{verb} {subject}: {}{hint}", outcome.summary());
-        self.message = Some(Message { text: text.into(), is_warning: !outcome.is_complete(), stays: true });
-        if !outcome.is_complete() {
-            let entries =
-                outcome.threads.iter().map(|(tid, (name, verdict))| (format!("{tid} {name}"), verdict.describe()));
-            self.views.page = Some(Page::new(vec![Section {
-                title: format!("What the kernel did with {subject}"),
-                entries: entries.collect(),
-            }]));
+        let text = match report.changed_anything() {
+            true => format!("{verb} {}{hint}", report.summary()),
+            false => format!("Could not move {}", report.summary()),
+        };
+        self.message = Some(Message { text: text.into(), is_warning: !report.is_complete(), stays: true });
+        if !report.is_complete() || !report.notes.is_empty() {
+            let mut sections: Vec<Section> = report.processes.iter().map(account).collect();
+            let notes: Vec<_> = report.notes.into_iter().map(|note| ("!".to_owned(), note)).collect();
+            sections.splice(
+                ..0,
+                (!notes.is_empty()).then(|| Section { title: "Left as it was".to_owned(), entries: notes }),
+            );
+            self.views.page = Some(Page::new(sections));
         }
     }
 
@@ -196,4 +216,15 @@ impl App {
 fn scene<'a>(moment: &'a Moment, settings: &Settings, size: Size, views: &Views) -> Scene<'a> {
     let Moment { figures, trend, .. } = moment;
     Scene { figures, trend, theme: settings.theme, room: chrome::room(size), chosen: views.processes.chosen() }
+}
+
+/// What happened to a process's pages, and to each of its threads.
+fn account(process: &ProcessReport) -> Section {
+    let pages = process.migration.iter().flat_map(Migration::sentences).map(|sentence| ("Pages".to_owned(), sentence));
+    let threads =
+        process.outcome.threads.iter().map(|(tid, (name, verdict))| (format!("{tid} {name}"), verdict.describe()));
+    Section {
+        title: format!("What the kernel did with {} {}", process.name, process.id.pid),
+        entries: pages.chain(threads).collect(),
+    }
 }

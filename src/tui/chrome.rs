@@ -11,9 +11,10 @@ use super::app::{App, Mode};
 use super::keys::{self, Action, Scope};
 use super::timeline;
 use super::views::Tab;
-use super::widgets::Room;
-use crate::model::summary;
-use crate::text::{self, count, shorten};
+use super::widgets::{Room, graph};
+use crate::model::{size, summary};
+use crate::place::Progress;
+use crate::text::{self, Align, count, fit, shorten};
 use crate::topology::Level;
 
 struct Areas {
@@ -171,10 +172,15 @@ impl App {
         spread(tabs, remarks, width)
     }
 
-    /// The latest message, or else the timeline, or else why the figures are not the best.
+    /// The first there is of: a message, the progress of a move, the timeline, and why the figures are not the best.
     fn status(&self, width: usize) -> Line<'static> {
         let (theme, host) = (self.settings.theme, self.moment.figures.host());
         let Some(message) = &self.message else {
+            if let Some(Progress { bytes, total_bytes }) = self.moving {
+                let bar = fit(&graph::bar(bytes as f64 / total_bytes.max(1) as f64 * 100.0, 24), 24, Align::Left);
+                let words = format!("│ {} of {} · Esc stops", size(bytes), size(total_bytes));
+                return Line::from(vec!["Moving pages │".into(), Span::styled(bar, theme.memory()), words.into()]);
+            }
             if let Some(timeline) = &self.moment.timeline {
                 return timeline::line(timeline, width, theme);
             }

@@ -10,12 +10,13 @@ use super::app::{App, Effect, Mode};
 use super::chrome::{self, Spot};
 use super::keys::{self, Action, Key, Scope};
 use super::timeline;
-use super::views::picker::Picker;
+use super::views::picker::{self, Picker};
 use super::views::{Tab, help, processes};
 use super::widgets::Motion;
 use crate::feed::{Seek, When};
 use crate::ids::ProcessId;
-use crate::place::Target;
+use crate::place::{self, Plan, Request};
+use crate::source::Source;
 use crate::topology::selector::{self, SelectorError};
 
 /// A list of every second CPU out of 8,192 still fits.
@@ -95,6 +96,12 @@ impl App {
             (Action::Save, _) => self.say("Only the live view has a history to save".into()),
             (Action::Pin, _) => return self.open_picker(),
             (Action::Apply, _) => return self.apply(),
+            (Action::CountExactly, _) => return self.count_exactly(),
+            (Action::Suggest, _) => self.suggest(),
+            (Action::ListWarnings, _) => {
+                self.views.page =
+                    Some(picker::warnings_page(self.views.picker.as_ref()?.request(), &self.moment.figures));
+            }
             (Action::Undo, _) => return self.undo(),
             (Action::Show(tab), _) => self.views.tab = tab,
             (Action::NextTab, _) => self.views.tab = self.views.tab.step(1),
@@ -103,6 +110,7 @@ impl App {
             (Action::Help | Action::Back, Scope::Page) => self.views.page = None,
             (Action::Help, _) => self.views.page = Some(help::page(self.moment.figures.host())),
             (Action::Back, Scope::Picker) => self.views.picker = None,
+            (Action::Back, _) if self.moving.is_some() => return Some(Effect::Cancel),
             (Action::Open, Scope::Map) => self.go_to_occupant(),
             (Action::Open, Scope::Tree) if self.views.tree.is_on_cpu() => self.go_to_occupant(),
             _ => {
@@ -149,7 +157,9 @@ impl App {
             return None;
         }
         let (chosen, occupant) = (self.views.processes.chosen(), self.occupant());
-        let whole = |process: Option<ProcessId>| process.map(|process| Target { process, thread: None });
+        let whole = |process: Option<ProcessId>| {
+            process.map(|process| Request { processes: vec![process], ..Request::default() })
+        };
         let target = match self.views.tab {
             Tab::Tree => whole(self.found.or(occupant).or(chosen)),
             Tab::Map => whole(chosen.or(occupant)),
@@ -166,12 +176,29 @@ impl App {
     }
 
     fn apply(&mut self) -> Option<Effect> {
-        let Some(picker) = self.views.picker.take_if(|picker| !picker.plan().cpus.is_empty()) else {
-            self.warn("No CPU is ticked: tick rows with space, or type a selector after /".into());
+        let plan = Plan::make(self.views.picker.as_ref()?.request(), &self.moment.figures);
+        let no_cpus = plan.request.cpus.is_empty().then(|| "no CPU is ticked".to_owned());
+        if let Some(reason) = no_cpus.or(plan.refusal.clone()) {
+            self.warn(format!("Not applied: {reason}"));
             return None;
-        };
+        }
+        self.views.picker = None;
         self.say("Pinning…".into());
-        Some(Effect::Pin(picker.plan().clone()))
+        Some(Effect::Pin(Box::new(plan)))
+    }
+
+    fn suggest(&mut self) {
+        let Some(picker) = &mut self.views.picker else { return };
+        match place::suggest(picker.request(), &self.moment.figures) {
+            Some(cpus) => picker.choose(cpus),
+            None => self.say("There is no best place without knowing where its pages are".into()),
+        }
+    }
+
+    fn count_exactly(&mut self) -> Option<Effect> {
+        let is_live = self.mode() == Mode::Live;
+        self.say(if is_live { "Counting its pages…" } else { "Pages can be counted only in the present" }.into());
+        self.views.processes.chosen().filter(|_| is_live).map(Effect::CountExactly)
     }
 
     fn undo(&mut self) -> Option<Effect> {
@@ -217,7 +244,7 @@ impl App {
     fn find(&mut self, text: &str) -> Result<(), String> {
         let figures = &self.moment.figures;
         let topology = figures.topology();
-        let selected = selector::select(text, topology);
+        let selected = selector::select(text, topology, (self.mode() == Mode::Live).then(Source::live).as_ref());
         if let Some(picker) = &mut self.views.picker {
             picker.choose(selected.map_err(|error| error.to_string())?);
             return Ok(());

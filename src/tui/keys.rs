@@ -23,7 +23,11 @@ pub enum Action {
     Recolour,
     Pin,
     Tick,
+    Toggle(Switch),
+    Suggest,
+    ListWarnings,
     Apply,
+    CountExactly,
     Undo,
     Pause,
     /// Through time, by so many samples.
@@ -38,6 +42,15 @@ pub enum Action {
     Repaint,
     Suspend,
     Quit,
+}
+
+/// An option of the picker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switch {
+    Migrate,
+    Shared,
+    Children,
+    Spread,
 }
 
 /// What has the keyboard.
@@ -126,11 +139,26 @@ pub const BINDINGS: &[Binding] = {
         Binding { keys: &[(letter('r'), Reverse)], scopes: &[Scope::Tree, Scope::Processes], help: "Reverse the order", hint: None },
         Binding { keys: &[(letter('c'), Recolour)], scopes: &[Scope::Map], help: "Colour the Map by busy%, MHz or deep idle", hint: Some("colour") },
         Binding {
+            keys: &[(letter('x'), CountExactly)], scopes: &[Scope::Processes, Scope::Threads],
+            help: "Count a huge process's pages exactly, which stalls it", hint: None,
+        },
+        Binding {
             keys: &[(letter('p'), Pin)], scopes: TABS,
             help: "Pin the selected process or thread; in the Tree, the busiest there", hint: Some("pin"),
         },
         Binding { keys: &[(letter(' '), Tick)], scopes: &[Scope::Picker], help: "Picker: tick a row", hint: Some("tick") },
         Binding { keys: &[(letter('/'), Find)], scopes: &[Scope::Picker], help: "Picker: type a selector, such as ccd:3", hint: Some("selector") },
+        Binding {
+            keys: &[(letter('b'), Suggest)], scopes: &[Scope::Picker],
+            help: "Picker: tick the quietest CCDs beside its pages", hint: Some("best"),
+        },
+        Binding {
+            keys: &[(letter('m'), Toggle(Switch::Migrate)), (letter('M'), Toggle(Switch::Shared))], scopes: &[Scope::Picker],
+            help: "Picker: move its own pages too; and its shared ones", hint: None,
+        },
+        Binding { keys: &[(letter('c'), Toggle(Switch::Children))], scopes: &[Scope::Picker], help: "Picker: take its descendants along", hint: None },
+        Binding { keys: &[(letter('s'), Toggle(Switch::Spread))], scopes: &[Scope::Picker], help: "Picker: a core for each busy thread", hint: None },
+        Binding { keys: &[(letter('!'), ListWarnings)], scopes: &[Scope::Picker], help: "Picker: every warning in full", hint: None },
         Binding { keys: &[(letter('y'), Apply)], scopes: &[Scope::Picker], help: "Picker: apply what the preview shows", hint: Some("apply") },
         Binding {
             keys: &[(letter('u'), Undo)], scopes: &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads, Scope::Page],
@@ -155,7 +183,7 @@ pub const BINDINGS: &[Binding] = {
         },
         Binding {
             keys: &[(Plain(Code::Esc), Back)], scopes: &[Scope::Tree, Scope::Map, Scope::Processes],
-            help: "Clear the filter and the message", hint: None,
+            help: "Stop moving pages; clear the filter and the message", hint: None,
         },
         Binding { keys: &[(Control('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },
         Binding { keys: &[(Control('z'), Suspend)], scopes: EVERYWHERE, help: "Suspend", hint: None },

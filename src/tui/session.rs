@@ -1,6 +1,7 @@
 //! The loop that joins the screen's state to the terminal, the player, the sampler and the worker that pins.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -138,7 +139,9 @@ impl Session {
                 Err(problem) => self.app.warn(problem),
             },
             Effect::Save => self.save()?,
-            Effect::Pin(plan) => self.worker.pin(plan),
+            Effect::CountExactly(process) => self.live.iter().for_each(|live| live.count_exactly(process)),
+            Effect::Pin(plan) => self.worker.pin(plan, Arc::clone(&self.app.moment.figures.sample.topology)),
+            Effect::Cancel => self.worker.cancel(),
             Effect::Undo => self.worker.undo(),
         }
         Ok(ControlFlow::Continue(()))

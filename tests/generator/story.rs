@@ -109,7 +109,7 @@ impl Actor {
     fn placement(&self, second: u64) -> Placement {
         let pages = |mib: u64| {
             let (heap, stack) = (mib * MIB / 64, 132 << 10);
-            NodePages { huge: 0, heap, stack, private: mib * MIB - heap - stack, own: mib * MIB - 6 * MIB }
+            NodePages { huge: 0, heap, stack, private: mib * MIB - heap - stack, own: mib * MIB - 6 * MIB, shared: 0 }
         };
         let nodes = self.mib_by_node.iter().map(|&(node, mib)| (node, pages(mib))).collect();
         Placement { read_ns: second / 10 * 10 * NANOS, nodes, is_sampled: false, policy: Some("default".into()) }
@@ -129,6 +129,7 @@ impl Stage {
         let cgroup = Some(Cgroup { path: format!("/system.slice/{}.service", actor.name).into(), cpus: None });
         Arc::new(Process {
             id: ProcessId { pid: Pid(actor.pid), started: actor.pid.into() },
+            parent: Pid(u32::from(actor.pid != 1)),
             name: actor.name.into(),
             user: actor.user.into(),
             is_kernel_thread: false,
@@ -138,7 +139,7 @@ impl Stage {
             thread_count: threads.len() as u32,
             cpu: threads[0].cpu,
             pages: Some(Arc::new(Pages::Located(actor.placement(second)))),
-            detail: Some(Arc::new(Detail { read_ns, threads, cgroup })),
+            detail: Some(Arc::new(Detail { read_ns, threads, cgroup, memory_nodes: None })),
         })
     }
 

@@ -22,6 +22,19 @@ class Results:
     def json(self, name):
         return json.loads(self.text(name))
 
+    def status(self, name):
+        return int(self.text(f"{name}.status"))
+
+    def asked_process(self, name):
+        """The process of --pid in a snapshot."""
+        return next(process for process in self.json(name)["processes"] if "threads" in process)
+
+    def numastat(self, name):
+        """MiB on each node, by row."""
+        rows = (line.split() for line in self.text(name).splitlines())
+        kinds = ("Huge", "Heap", "Stack", "Private", "Total")
+        return {row[0]: [float(mib) for mib in row[1:]] for row in rows if row and row[0] in kinds}
+
     def replay(self, name, *arguments):
         """On the host."""
         command = [EPYCTOP, "--replay", self.folder / name, "--snapshot", *arguments]
@@ -39,9 +52,8 @@ def boot(tmp_path_factory):
     programs = Path(subprocess.check_output(["mktemp", "-d", "/tmp/epyctop-lab.XXXXXX"], text=True).strip())
     programs.chmod(0o755)
     shutil.copy(EPYCTOP, programs / "epyctop")
-    subprocess.run(
-        ["cc", "-O1", "-Wall", "-Werror", "-pthread", "-o", programs / "workload", HERE / "workload.c"], check=True
-    )
+    for name in ("workload", "openmp"):
+        subprocess.run(["cc", "-O1", "-Wall", "-fopenmp", "-o", programs / name, HERE / f"{name}.c"], check=True)
 
     def run(scenario, *arguments, machine=""):
         out = tmp_path_factory.mktemp(scenario)

@@ -12,15 +12,12 @@ def lab(boot):
 
 
 def test_pages_agree_with_numastat_and_are_remote(lab):
-    process = next(process for process in lab.json("remote.json")["processes"] if "threads" in process)
-    rows = {words[0]: words[1:] for words in map(str.split, lab.text("numastat.txt").splitlines()) if words}
+    process, rows = lab.asked_process("remote.json"), lab.numastat("numastat.txt")
     for node in range(4):
         kinds = process["kinds_by_node"].get(str(node), {})
-        assert process["bytes_by_node"].get(str(node), 0) / MIB == approx(
-            float(rows["Total"][node]), rel=0.01, abs=0.01
-        )
+        assert process["bytes_by_node"].get(str(node), 0) / MIB == approx(rows["Total"][node], rel=0.01, abs=0.01)
         for kind in ("Huge", "Heap", "Stack", "Private"):
-            assert kinds.get(kind.lower(), 0) / MIB == approx(float(rows[kind][node]), rel=0.01, abs=0.01)
+            assert kinds.get(kind.lower(), 0) / MIB == approx(rows[kind][node], rel=0.01, abs=0.01)
     assert process["kinds_by_node"]["3"]["huge"] == 16 * MIB
     assert process["local_pct"] < 1 and process["policy"] == "bind:3"
 

@@ -1,27 +1,46 @@
 /*
- * A process with a known shape, for the lab's scenarios. It creates the file READY once it has that shape.
+ * A process with a known shape, for the lab's scenarios and the benchmarks. It creates READY once it has that shape.
  *
- *   workload READY [memory=MIB] [huge=MIB] [busy=THREADS] [idle=THREADS] [churn=THREADS]
+ *   workload READY [OPTION=NUMBER]...
  *
- * Churning threads each start a successor and exit, without end. SIGUSR1 starts one more idle thread.
+ *   memory, small, huge, shared   MiB of ordinary memory, of 4 KiB pages only, of hugetlb pages, of shared memory
+ *   node0 ... node3               MiB bound to that node
+ *   reserve                       GiB of address space that is never touched, but for
+ *   scatter                       so many MiB in single pages spread all over it
+ *   children                      processes that map the shared memory too
+ *   busy, idle, churn             threads that spin, that sleep, and that each start a successor and exit
+ *
+ * SIGUSR1 starts one more idle thread. SIGUSR2 checks the memory, and writes to READY.verdict whether it is intact
+ * and the longest time in milliseconds that a busy thread has stood still since the last SIGUSR2.
  */
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
+#define MIB (1UL << 20)
+#define PAGE 4096
+
 static char **arguments;
+static struct area { volatile char *start; size_t length; } areas[16];
+static size_t area_count;
+static volatile long longest_pause_ms;
 
 static size_t option(const char *name)
 {
 	for (char **argument = arguments; *argument; argument++)
-		if (!strncmp(*argument, name, strlen(name)))
-			return strtoul(*argument + strlen(name), NULL, 10);
+		if (!strncmp(*argument, name, strlen(name)) && (*argument)[strlen(name)] == '=')
+			return strtoul(*argument + strlen(name) + 1, NULL, 10);
 	return 0;
 }
 
@@ -34,10 +53,31 @@ static void start(void *(*body)(void *), size_t threads)
 			errx(1, "cannot start a thread");
 }
 
+static char pattern(size_t offset)
+{
+	return offset / PAGE % 251 + 1;
+}
+
+static long now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* It keeps writing to the first area, so that a move of those pages can hold it up. */
 static void *spin(void *unused)
 {
-	for (;;)
-		;
+	for (size_t offset = 0, before = now_ms();; offset += 67 * PAGE) {
+		long pause = now_ms() - before;
+
+		before += pause;
+		if (pause > longest_pause_ms)
+			longest_pause_ms = pause;
+		if (area_count)
+			areas[0].start[offset % areas[0].length] = pattern(offset % areas[0].length);
+	}
 	return unused;
 }
 
@@ -56,10 +96,78 @@ static void *churn(void *unused)
 	return unused;
 }
 
-static void fill(size_t mib, int flags)
+static char *map(size_t length, int flags)
 {
-	if (mib && mmap(NULL, mib << 20, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED)
+	char *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+
+	if (memory == MAP_FAILED)
 		err(1, "mmap");
+	return memory;
+}
+
+static void fill(const char *name, int flags, int advice, unsigned long nodes)
+{
+	size_t length = option(name) * MIB;
+	char *memory;
+
+	if (!length)
+		return;
+	memory = map(length, flags);
+	madvise(memory, length, advice);
+	if (nodes && syscall(SYS_mbind, memory, length, MPOL_BIND, &nodes, 65, 0))
+		err(1, "mbind");
+	for (size_t offset = 0; offset < length; offset += PAGE)
+		memory[offset] = pattern(offset);
+	areas[area_count++] = (struct area){ memory, length };
+}
+
+static void reserve(size_t length, size_t pages)
+{
+	char *memory = map(length, MAP_PRIVATE | MAP_NORESERVE);
+
+	madvise(memory, length, MADV_NOHUGEPAGE);
+	for (size_t page = 0; page < pages; page++)
+		memory[length / pages * page] = 1;
+}
+
+static int is_intact(void)
+{
+	for (size_t area = 0; area < area_count; area++)
+		for (size_t offset = 0; offset < areas[area].length; offset += PAGE)
+			if (areas[area].start[offset] != pattern(offset))
+				return 0;
+	return 1;
+}
+
+static void give_verdict(const char *ready)
+{
+	long pause = longest_pause_ms;
+	char name[4096];
+	int intact = is_intact();
+
+	snprintf(name, sizeof(name), "%s.verdict", ready);
+	dprintf(creat(name, 0644), "%s %ld\n", intact ? "intact" : "corrupt", pause);
+	longest_pause_ms = 0;
+}
+
+/* Each child reads all the shared memory, and so maps it, before the parent goes on. */
+static void fork_children(size_t children)
+{
+	int ends[2];
+	char done;
+
+	while (children--) {
+		if (pipe(ends))
+			err(1, "pipe");
+		if (!fork()) {
+			prctl(PR_SET_PDEATHSIG, SIGKILL);
+			done = is_intact();
+			if (write(ends[1], &done, 1) == 1)
+				rest(NULL);
+		}
+		if (read(ends[0], &done, 1) != 1)
+			err(1, "read");
+	}
 }
 
 int main(int count, char **values)
@@ -72,14 +180,25 @@ int main(int count, char **values)
 	arguments = values + 2;
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGUSR1);
+	sigaddset(&signals, SIGUSR2);
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 
-	fill(option("memory="), MAP_PRIVATE);
-	fill(option("huge="), MAP_PRIVATE | MAP_HUGETLB);
-	start(spin, option("busy="));
-	start(rest, option("idle="));
-	start(churn, option("churn="));
+	fill("shared", MAP_SHARED, MADV_NORMAL, 0);
+	fork_children(option("children"));
+	fill("memory", MAP_PRIVATE, MADV_HUGEPAGE, 0);
+	fill("small", MAP_PRIVATE, MADV_NOHUGEPAGE, 0);
+	fill("huge", MAP_PRIVATE | MAP_HUGETLB, MADV_NORMAL, 0);
+	for (char name[] = "node0"; name[4] < '4'; name[4]++)
+		fill(name, MAP_PRIVATE, MADV_NORMAL, 1UL << (name[4] - '0'));
+	if (option("reserve"))
+		reserve(option("reserve") << 30, option("scatter") * MIB / PAGE);
+	start(spin, option("busy"));
+	start(rest, option("idle"));
+	start(churn, option("churn"));
 	close(creat(values[1], 0644));
 	while (!sigwait(&signals, &received))
-		start(rest, 1);
+		if (received == SIGUSR1)
+			start(rest, 1);
+		else
+			give_verdict(values[1]);
 }

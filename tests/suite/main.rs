@@ -2,10 +2,12 @@
 // Clippy allows these in `#[test]` functions only, and their helpers are test code too.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
 
+mod cpus;
 mod errors;
 mod live;
 mod pinning;
 mod recording;
+mod run;
 mod screens;
 mod snapshot;
 mod support;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use crossterm::event::Event;
 use epyctop::internals::feed::{Player, Seek};
 use epyctop::internals::ids::{Pid, Tid};
+use epyctop::internals::place::{Done, Progress};
 use epyctop::internals::tui::{Colours, Effect, Theme};
 use insta::assert_snapshot;
 use proptest::prelude::*;
@@ -75,6 +76,7 @@ fn processes() {
 fn picker() {
     assert_snapshot!("picker_empty", Screen::of("2x9965", 80, 24).press("3/mysql\rp").text());
     assert_snapshot!("picker_warnings", Screen::of("2x9755", 80, 24).press("3/mysql\rp/core:0\r").text());
+    assert_snapshot!("picker_best_and_spread", Screen::of("2x7742-nps4", 80, 24).press("3/mysql\rpbsm").text());
     assert_snapshot!("picker_bad_selector", Screen::of("2x7742-nps4", 80, 24).press("3p/ccd:99\r").text());
 }
 
@@ -89,12 +91,12 @@ fn replay() {
 
 #[test]
 fn help() {
-    assert_snapshot!("help", Screen::of("9754", 80, 76).press("?").text());
+    assert_snapshot!("help", Screen::of("9754", 80, 86).press("?").text());
 }
 
 fn pinned(screen: &Screen) -> (Pid, Option<Tid>, String) {
     let [Effect::Pin(plan)] = &screen.effects[..] else { panic!("{:?}", screen.effects) };
-    (plan.target.process.pid, plan.target.thread, plan.cpus.to_string())
+    (plan.request.processes[0].pid, plan.request.thread, plan.request.cpus.to_string())
 }
 
 #[test]
@@ -111,6 +113,20 @@ fn ticks_selectors_and_clicks_all_make_a_plan() {
 #[test]
 fn nothing_is_pinned_without_cpus_or_after_esc() {
     assert_eq!(Screen::of("2x9755", 80, 24).press("3py/ccd:99\r\x1by \x1by").effects, []);
+}
+
+#[test]
+fn pid_1_is_refused_on_the_screen() {
+    let mut screen = Screen::of("2x9755", 80, 24);
+    assert!(screen.press("3/pid:1\rp/0\ry").text().contains("Not applied: systemd 1") && screen.effects.is_empty());
+}
+
+#[test]
+fn a_move_shows_its_progress_and_esc_stops_it() {
+    let mut screen = Screen::of("2x9755", 80, 24);
+    screen.app.report(Done::Moving(Progress { bytes: 3 << 30, total_bytes: 12 << 30 }));
+    assert!(screen.text().contains("│██████                  │ 3 GiB of 12 GiB"), "{}", screen.text());
+    assert_eq!(screen.press("\x1b").effects, [Effect::Cancel]);
 }
 
 #[test]
@@ -167,7 +183,7 @@ proptest! {
 
     #[test]
     fn any_keys_at_any_size_leave_a_screen_that_fills_its_area(
-        steps in prop::collection::vec(("[123hjkltw,.+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
+        steps in prop::collection::vec(("[123hjkltwbmM!x,.+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
     ) {
         let mut screen = Screen::of("2x7742-nps4", 80, 24);
         for (keys, width, height, is_tiny) in steps {

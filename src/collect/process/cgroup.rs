@@ -2,9 +2,9 @@
 
 use procfs::{FromBufRead, ProcessCGroups};
 
-use crate::ids::CpuSet;
 use crate::sample::Cgroup;
 use crate::source::Source;
+use crate::topology::locality::{CGROUP_V1, CGROUP_V2, nearest_cpuset};
 
 /// From the content of `/proc/PID/cgroup`.
 pub fn describe(memberships: &str, source: &Source) -> Option<Cgroup> {
@@ -12,22 +12,10 @@ pub fn describe(memberships: &str, source: &Source) -> Option<Cgroup> {
     let in_v1 = |controller: &str| groups.iter().find(|group| group.controllers.iter().any(|name| name == controller));
     let in_v2 = groups.iter().find(|group| group.hierarchy == 0);
     let cpus = match in_v1("cpuset") {
-        Some(group) => nearest_cpuset(source, "sys/fs/cgroup/cpuset", &group.pathname, "cpuset.effective_cpus"),
-        None => {
-            in_v2.and_then(|group| nearest_cpuset(source, "sys/fs/cgroup", &group.pathname, "cpuset.cpus.effective"))
-        }
+        Some(group) => nearest_cpuset(source, CGROUP_V1, &group.pathname),
+        None => in_v2.and_then(|group| nearest_cpuset(source, CGROUP_V2, &group.pathname)),
     };
     Some(Cgroup { path: (&in_v1("name=systemd").or(in_v2).or(groups.first())?.pathname).into(), cpus })
-}
-
-/// A cgroup without the controller is confined by its nearest ancestor that has it.
-fn nearest_cpuset(source: &Source, mount: &str, path: &str, file: &str) -> Option<CpuSet> {
-    // Such a cgroup lies outside our cgroup namespace.
-    if path.starts_with("/..") {
-        return None;
-    }
-    let mut ancestors = std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0));
-    ancestors.find_map(|path| source.parse(&format!("{mount}{path}/{file}")))
 }
 
 #[cfg(test)]

@@ -6,9 +6,10 @@ use std::io::Read;
 use procfs::process::{MountInfos, Process, Stat};
 use procfs::{FromBufRead, ProcResult};
 
+use super::maps::{self, Region};
 use super::ownership::Files;
 use super::{cgroup, numbers_in};
-use crate::ids::{CpuSet, Pid, ProcessId, Tid};
+use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
 use crate::source::Source;
 
@@ -63,17 +64,47 @@ impl ProcessFolder {
         self.stat.flags & PF_KTHREAD != 0
     }
 
-    pub fn hugetlb_bytes(&self) -> Option<u64> {
-        self.status_field("status", "HugetlbPages:")?.trim_end_matches(" kB").parse::<u64>().ok()?.checked_mul(1024)
+    pub fn parent(&self) -> Pid {
+        Pid(self.stat.ppid.unsigned_abs())
     }
 
-    pub fn files(&self) -> Files {
-        let mounts =
-            MountInfos::from_buf_read(self.text("mountinfo").unwrap_or_default().as_bytes()).into_iter().flatten();
-        let in_memory = mounts.filter(|mount| mount.fs_type == "tmpfs" && mount.mount_point.parent().is_some());
+    /// A thread through which the memory can be reached. A main thread that has exited no longer sees it.
+    pub fn live_thread(&self) -> Option<Tid> {
+        let is_alive = |&tid: &Tid| self.thread_stat(tid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'));
+        Some(self.pid.main_thread()).filter(is_alive).or_else(|| self.tids().into_iter().find(is_alive))
+    }
+
+    pub fn hugetlb_bytes(&self, tid: Tid) -> Option<u64> {
+        self.status_bytes(tid, "HugetlbPages:")
+    }
+
+    /// From `status`, whose count is more exact than that in `stat` on recent kernels.
+    pub fn resident_bytes(&self, tid: Tid) -> Option<u64> {
+        self.status_bytes(tid, "VmRSS:")?.checked_add(self.hugetlb_bytes(tid).unwrap_or(0))
+    }
+
+    pub fn memory_nodes(&self) -> Option<NodeSet> {
+        self.status_field("status", "Mems_allowed_list:")?.parse().ok()
+    }
+
+    pub fn regions(&self, tid: Tid) -> Option<Vec<Region>> {
+        Some(maps::parse(&self.text(&format!("task/{tid}/maps"))?, &self.files(tid)))
+    }
+
+    pub(super) fn files(&self, tid: Tid) -> Files {
+        let mounts = self
+            .text(&format!("task/{tid}/mountinfo"))
+            .and_then(|text| MountInfos::from_buf_read(text.as_bytes()).ok());
+        let folders = |kind: &str| {
+            let of_kind =
+                mounts.iter().flatten().filter(|mount| mount.fs_type == kind && mount.mount_point.parent().is_some());
+            of_kind.map(|mount| format!("{}/", mount.mount_point.display())).collect()
+        };
         Files {
             executable: self.folder.exe().ok().map(|path| path.to_string_lossy().into_owned()),
-            memory_folders: in_memory.map(|mount| format!("{}/", mount.mount_point.display())).collect(),
+            memory_folders: folders("tmpfs"),
+            huge_folders: folders("hugetlbfs"),
+            has_hugetlb: self.hugetlb_bytes(tid) > Some(0),
         }
     }
 
@@ -105,6 +136,14 @@ impl ProcessFolder {
         let mut bytes = Vec::with_capacity(4096);
         self.file(name).ok()?.read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn status_bytes(&self, tid: Tid, key: &str) -> Option<u64> {
+        self.status_field(&format!("task/{tid}/status"), key)?
+            .trim_end_matches(" kB")
+            .parse::<u64>()
+            .ok()?
+            .checked_mul(1024)
     }
 
     fn status_field(&self, file: &str, key: &str) -> Option<String> {

@@ -1,7 +1,9 @@
 //! Processes: all of them cheaply, and threads, cgroup and pages for a few.
 
 mod cgroup;
+mod estimate;
 mod folder;
+mod maps;
 mod numa_maps;
 mod ownership;
 mod pages;
@@ -11,8 +13,23 @@ use std::fs;
 use std::path::Path;
 
 pub use folder::{FindError, ProcessFolder};
-pub use pages::locate_pages;
+pub use maps::{Category, Region};
+pub use ownership::FileKind;
+pub use pages::{PlacementChoice, locate_pages};
 pub use scan::Scanner;
+
+use crate::ids::{Pid, ProcessId};
+use crate::sample::family_tree;
+use crate::text::Text;
+
+/// As they are now, with their names.
+pub fn descendants(root: ProcessId) -> Vec<(ProcessId, Text)> {
+    let folders = numbers_in("/proc").into_iter().filter_map(|pid| ProcessFolder::open(Pid(pid)));
+    family_tree(
+        root,
+        folders.map(|folder| (folder.id(), folder.parent(), (folder.id(), Text::from(&folder.stat.comm)))),
+    )
+}
 
 /// Says so where `/proc` belongs to another pid namespace, so that its pids name other processes in system calls.
 pub fn foreign_proc() -> Option<&'static str> {

@@ -6,6 +6,7 @@ use std::io::{self, BufRead};
 use super::ownership::{FileKind, Files};
 use crate::ids::NodeId;
 use crate::sample::Placement;
+use crate::text::Text;
 
 pub fn parse(input: impl BufRead, files: &Files) -> io::Result<Placement> {
     let mut placement = Placement::default();
@@ -22,6 +23,10 @@ pub fn parse(input: impl BufRead, files: &Files) -> io::Result<Placement> {
     }
     placement.policy = own_by_policy.into_iter().max_by_key(|&(_, own)| own).map(|(policy, _)| policy.into());
     Ok(placement)
+}
+
+pub fn policy_of(line: &str) -> Option<Text> {
+    Some(Mapping::parse(line).policy.join(" ")).filter(|policy| !policy.is_empty()).map(Text::from)
 }
 
 /// One line. Counts are in that line's own page size.
@@ -92,6 +97,7 @@ impl<'a> Mapping<'a> {
             // `anon=` is not split by node, so a mixed line's private copies are taken to lie like the rest.
             let own = (u128::from(bytes) * u128::from(owned) / u128::from(resident)) as u64;
             on_node.own = on_node.own.saturating_add(own);
+            on_node.shared = on_node.shared.saturating_add(if self.is_shared && owned == resident { own } else { 0 });
             all_own = all_own.saturating_add(own);
         }
         all_own
@@ -109,7 +115,10 @@ mod tests {
     const KIB: u64 = 1 << 10;
 
     fn parse(maps: &[u8]) -> io::Result<Placement> {
-        super::parse(maps, &Files { executable: Some("/opt/my db".into()), memory_folders: vec!["/run/".into()] })
+        super::parse(
+            maps,
+            &Files { executable: Some("/opt/my db".into()), memory_folders: vec!["/run/".into()], ..Files::default() },
+        )
     }
 
     fn node_0(line: &str) -> NodePages {
@@ -125,8 +134,14 @@ mod tests {
             7f80 default file=/tmp/\xff\\040heap\\040N0\\0759 mapped=7 N0=7 kernelpagesize_kB=4\n\
             7fff default\n";
         let placement = parse(&maps[..]).unwrap();
-        let expected =
-            NodePages { huge: 20 << 20, heap: 8 * KIB, stack: 20 * KIB, private: 28 * KIB, own: (20 << 20) + 56 * KIB };
+        let expected = NodePages {
+            huge: 20 << 20,
+            heap: 8 * KIB,
+            stack: 20 * KIB,
+            private: 28 * KIB,
+            own: (20 << 20) + 56 * KIB,
+            shared: 0,
+        };
         assert_eq!(placement.nodes[&NodeId(0)], expected);
         assert_eq!(placement.nodes[&NodeId(1)].total(), (1 << 30) + 4 * KIB);
         assert_eq!(placement.policy.as_deref(), Some("bind=static:0-1"));

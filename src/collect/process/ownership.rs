@@ -18,6 +18,9 @@ pub struct Files {
     pub executable: Option<String>,
     /// Where tmpfs is mounted, each with a final slash.
     pub memory_folders: Vec<String>,
+    /// The same for hugetlbfs.
+    pub huge_folders: Vec<String>,
+    pub has_hugetlb: bool,
 }
 
 impl Files {

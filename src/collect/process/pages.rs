@@ -1,43 +1,82 @@
-//! Finds where a process's pages lie. The kernel walks its page tables for this, and may stall it meanwhile.
+//! Finds where a process's pages lie. For `numa_maps` the kernel walks all its page tables, which takes 8 to 16 s
+//! for each TiB and may stall it meanwhile, so a huge process is asked about a sample of its pages instead.
 
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 
 use procfs::ProcError;
 
-use super::{ProcessFolder, numa_maps};
-use crate::ids::ProcessId;
+use super::{ProcessFolder, estimate, foreign_proc, numa_maps};
+use crate::ids::{ProcessId, Tid};
 use crate::sample::{Pages, Placement};
 use crate::sys;
+use crate::text::Text;
 
-pub fn locate_pages(id: ProcessId) -> Pages {
-    match read(id) {
+const LARGEST_COUNTED: u64 = 8 << 30;
+/// Reading a line of `numa_maps` walks its mapping, which is harmless up to this size.
+const SMALL_REGION: usize = 256 << 20;
+const ENDED: &str = "the process has ended";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PlacementChoice {
+    /// Exact up to 8 GiB resident, and sampled above.
+    #[default]
+    Auto,
+    Exact,
+    /// Exact only where sampling is denied or inconclusive.
+    Sampled,
+}
+
+pub fn locate_pages(id: ProcessId, choice: PlacementChoice) -> Pages {
+    match locate(id, choice) {
         Ok(placement) => Pages::Located(Placement { read_ns: sys::clock::now_ns(), ..placement }),
         Err(reason) => Pages::Unreadable(reason.into()),
     }
 }
 
-fn read(id: ProcessId) -> Result<Placement, String> {
-    let ended = || "the process has ended".to_owned();
-    let folder = ProcessFolder::reopen(id).map_err(|_| ended())?;
+fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, String> {
+    let folder = ProcessFolder::reopen(id).map_err(|_| ENDED)?;
     if folder.is_kernel_thread() {
         return Err("a kernel thread has no pages of its own".to_owned());
     }
-    // A main thread that has exited no longer sees the memory that the others still use.
-    let survivor = || folder.tids().into_iter().find(|&tid| tid != id.pid.main_thread());
-    let name = match folder.stat.state {
-        'Z' => format!("task/{}/numa_maps", survivor().ok_or_else(ended)?),
-        _ => "numa_maps".to_owned(),
-    };
-    let file = folder.file(&name).map_err(|error| match error {
+    let tid = folder.live_thread().ok_or(ENDED)?;
+    let resident = folder.resident_bytes(tid).filter(|&bytes| match choice {
+        PlacementChoice::Auto => bytes > LARGEST_COUNTED,
+        PlacementChoice::Exact => false,
+        PlacementChoice::Sampled => true,
+    });
+    let placement =
+        resident.and_then(|bytes| sampled(&folder, tid, bytes)).map_or_else(|| counted(&folder, tid), Ok)?;
+    // An exit in the middle of a read cuts the file short without an error.
+    folder.thread_stat(tid).filter(|stat| stat.vsize > 0).map(|_| placement).ok_or_else(|| ENDED.to_owned())
+}
+
+fn counted(folder: &ProcessFolder, tid: Tid) -> Result<Placement, String> {
+    let file = folder.file(&format!("task/{tid}/numa_maps")).map_err(|error| match error {
         ProcError::PermissionDenied(_) if sys::effective_uid() == 0 => {
             "numa_maps is denied; grant CAP_SYS_PTRACE".to_owned()
         }
         ProcError::PermissionDenied(_) => "numa_maps is denied; run as root".to_owned(),
-        ProcError::NotFound(_) if ProcessFolder::reopen(id).is_ok() => "this kernel has no NUMA support".to_owned(),
+        ProcError::NotFound(_) if folder.thread_stat(tid).is_some() => "this kernel has no NUMA support".to_owned(),
+        ProcError::NotFound(_) => ENDED.to_owned(),
         _ => format!("numa_maps cannot be opened: {error}"),
     })?;
-    let placement = numa_maps::parse(BufReader::new(file), &folder.files()).map_err(|_| ended())?;
-    // An exit in the middle of the read cuts the file short without an error.
-    let after = ProcessFolder::reopen(id).map_err(|_| ended())?;
-    if after.stat.vsize == 0 && folder.stat.vsize != 0 { Err(ended()) } else { Ok(placement) }
+    numa_maps::parse(BufReader::new(file), &folder.files(tid)).map_err(|_| ENDED.to_owned())
+}
+
+fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Placement> {
+    let regions = folder.regions(tid).filter(|_| foreign_proc().is_none())?;
+    let nodes_of =
+        |addresses: &[usize]| Some(sys::memory::nodes_of(tid, addresses).ok()?.into_iter().map(Result::ok).collect());
+    let nodes = estimate::estimate(&regions, resident_bytes, nodes_of)?;
+    let policy =
+        regions.first().filter(|first| first.range.len() <= SMALL_REGION).and_then(|_| task_policy(folder, tid));
+    Some(Placement { read_ns: 0, nodes, is_sampled: true, policy })
+}
+
+/// From the first line of `numa_maps`, which is the program's own. The kernel makes only as many lines as a read
+/// has room for, so this one is read byte by byte.
+fn task_policy(folder: &ProcessFolder, tid: Tid) -> Option<Text> {
+    let bytes = BufReader::with_capacity(1, folder.file(&format!("task/{tid}/numa_maps")).ok()?).bytes();
+    let line: Vec<u8> = bytes.map_while(Result::ok).take_while(|&byte| byte != b'\n').take(128).collect();
+    numa_maps::policy_of(&String::from_utf8_lossy(&line))
 }

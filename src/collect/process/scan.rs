@@ -18,8 +18,9 @@ const REFRESH_SCANS: u32 = 16;
 const WANTED_REFRESH_SCANS: u32 = 4;
 /// So many of the busiest processes get their threads read.
 const BUSIEST: usize = 16;
-/// So do further busy ones with several threads, up to this many threads for each CPU of the machine.
+/// So do further busy ones, up to this many threads for each CPU of the machine.
 const THREADS_PER_CPU: usize = 8;
+const NOTABLE_MS: u64 = 100;
 
 pub struct Scanner {
     known: BTreeMap<Pid, Known>,
@@ -110,10 +111,13 @@ impl Scanner {
         let earlier = earlier.filter(|process| process.id == folder.id());
         let cpu_ms = cpu_ms(stat);
         // The kernel counts hugetlb pages apart, in a file that is dear enough to skip on hosts that use none.
-        let huge_bytes =
-            (self.uses_hugetlb && !folder.is_kernel_thread()).then(|| folder.hugetlb_bytes()).flatten().unwrap_or(0);
+        let huge_bytes = (self.uses_hugetlb && !folder.is_kernel_thread())
+            .then(|| folder.hugetlb_bytes(pid.main_thread()))
+            .flatten()
+            .unwrap_or(0);
         let process = Process {
             id: folder.id(),
+            parent: folder.parent(),
             name: Text::from(&stat.comm),
             user: self.users.entry(uid).or_insert_with(|| uid.to_string().into()).clone(),
             is_kernel_thread: folder.is_kernel_thread(),
@@ -135,14 +139,14 @@ impl Scanner {
     }
 
     fn busiest(&self) -> BTreeSet<Pid> {
-        let mut busy: Vec<&Known> = self.known.values().filter(|known| known.gained_ms > 0).collect();
+        // The place of a process with one thread is known without reading it, so only its mask makes that worthwhile.
+        let is_notable =
+            |known: &&Known| known.gained_ms >= if known.process.thread_count > 1 { 1 } else { NOTABLE_MS };
+        let mut busy: Vec<&Known> = self.known.values().filter(is_notable).collect();
         busy.sort_by_key(|known| Reverse(known.gained_ms));
         let mut threads = 0;
         let chosen = busy.iter().map(|known| &known.process).enumerate().filter(|&(rank, process)| {
-            // The place of a process with one thread is known without reading any.
-            let fits =
-                self.scans > 1 && process.thread_count > 1 && threads + process.thread_count <= self.most_threads;
-            let is_chosen = rank < BUSIEST || fits;
+            let is_chosen = rank < BUSIEST || (self.scans > 1 && threads + process.thread_count <= self.most_threads);
             threads += if is_chosen { process.thread_count } else { 0 };
             is_chosen
         });
@@ -176,7 +180,7 @@ fn mask(tid: Tid, pids_are_ours: bool) -> Option<CpuSet> {
     pids_are_ours.then(|| sys::affinity::get(tid).ok()).flatten()
 }
 
-/// The cgroup is taken from `earlier` where that is given.
+/// The cgroup and its nodes are taken from `earlier` where that is given.
 fn read_detail(process: &Process, earlier: Option<&Detail>, pids_are_ours: bool) -> Option<Arc<Detail>> {
     let folder = ProcessFolder::reopen(process.id).ok()?;
     let thread = |tid, stat: &Stat| Thread {
@@ -191,7 +195,8 @@ fn read_detail(process: &Process, earlier: Option<&Detail>, pids_are_ours: bool)
     let tids = if folder.stat.num_threads == 1 { vec![process.id.pid.main_thread()] } else { folder.tids() };
     let threads = tids.into_iter().filter_map(|tid| Some(thread(tid, &folder.thread_stat(tid)?))).collect();
     let cgroup = earlier.map_or_else(|| folder.cgroup(process.id.pid.main_thread()), |detail| detail.cgroup.clone());
-    Some(Arc::new(Detail { read_ns, threads, cgroup }))
+    let memory_nodes = earlier.map_or_else(|| folder.memory_nodes(), |detail| detail.memory_nodes.clone());
+    Some(Arc::new(Detail { read_ns, threads, cgroup, memory_nodes }))
 }
 
 /// Somebody else can change the mask of a thread that sleeps.

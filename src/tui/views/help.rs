@@ -19,6 +19,7 @@ pub fn page(host: &Host) -> Page {
     ];
     let selectors = [
         ("Parts", "all  socket:1  node:2-3  ccd:0,4  ccx:7  core:12  isolated"),
+        ("Near", "dev:eth0  dev:nvme0n1  dev:41:00.0  cgroup:/system.slice/db.service"),
         ("CPUs", "cpu:0-7  0-7,256-263  0xff"),
         ("+ ~ &", "Add, remove and intersect, from left to right: node:1 ~ core:8"),
     ];

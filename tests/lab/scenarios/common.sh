@@ -36,3 +36,19 @@ shows() { screen | grep -qE -- "$1"; }
 see() { wait_for shows "$1"; }
 press() { tmux send-keys "$@"; }
 close_screen() { press q; wait_for eval '! tmux has-session 2>/dev/null'; }
+
+# try NAME COMMAND...: keeps its output in NAME.out, its errors in NAME.err and its exit status in NAME.status.
+try() {
+    local name=$1 status=0
+    shift
+    "$@" >"$name.out" 2>"$name.err" || status=$?
+    echo $status >"$name.status"
+}
+
+# verdict: what the workload says of its memory and of its busy threads.
+verdict() {
+    rm -f /tmp/ready.verdict
+    kill -USR2 "$pid"
+    wait_for test -s /tmp/ready.verdict
+    cat /tmp/ready.verdict
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -33,6 +34,24 @@ impl Child {
         Self::named(name, "read line")
     }
 
+    /// It has one child from the start, and gets another with each call of [`Self::fork`].
+    pub fn parent() -> Self {
+        let parent = Self::named(b"parent", "while sleep 600 & read line; do :; done");
+        wait_until("its child", || parent.children().len() == 1);
+        parent
+    }
+
+    pub fn fork(&mut self) {
+        let before = self.children().len();
+        writeln!(self.0.stdin.as_mut().unwrap()).unwrap();
+        wait_until("another child", || self.children().len() > before);
+    }
+
+    pub fn children(&self) -> Vec<u32> {
+        let stats = procfs::process::all_processes().unwrap().flatten().filter_map(|process| process.stat().ok());
+        stats.filter(|stat| stat.ppid.unsigned_abs() == self.pid()).map(|stat| stat.pid.unsigned_abs()).collect()
+    }
+
     fn named(name: &[u8], script: &str) -> Self {
         let script = format!("printf %s \"$1\" >/proc/self/comm; {script}");
         let mut command = Command::new("sh");
@@ -50,6 +69,9 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
+        for child in self.children() {
+            Command::new("sh").args(["-c", &format!("kill {child}")]).status().unwrap();
+        }
         self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
 }

@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 use assert_cmd::Command;
 use serde_json::Value;
 
+/// Keeps the tests' undo files apart from the user's own.
+pub const STATE_DIR: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/undo");
+
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
 }
@@ -19,7 +22,7 @@ pub fn machine(name: &str) -> String {
 
 pub fn epyctop(arguments: &[&str]) -> Command {
     let mut command = assert_cmd::cargo_bin_cmd!("epyctop");
-    command.env("LC_ALL", "C.UTF-8").env("TZ", "UTC").args(arguments);
+    command.env("LC_ALL", "C.UTF-8").env("TZ", "UTC").env("EPYCTOP_STATE_DIR", STATE_DIR).args(arguments);
     command
 }
 

@@ -36,6 +36,7 @@ impl Pty {
         for (name, value) in [("TERM", "xterm-256color"), ("LC_ALL", "C.UTF-8"), ("NO_COLOR", ""), ("TZ", "UTC")] {
             command.env(name, value);
         }
+        command.env("EPYCTOP_STATE_DIR", super::STATE_DIR);
         let child = pair.slave.spawn_command(command).unwrap();
         // SAFETY: `pair.master` keeps the descriptor open for as long as it is borrowed.
         let file = File::from(

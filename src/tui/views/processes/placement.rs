@@ -2,7 +2,7 @@
 
 use ratatui::text::{Line, Span};
 
-use crate::model::{NodeShare, ProcessFigures, percent, size, summary};
+use crate::model::{NodeShare, ProcessFigures, percent, summary};
 use crate::sample::NodePages;
 use crate::text::{count, shorten};
 use crate::tui::views::Scene;
@@ -48,10 +48,10 @@ pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
         Some(format!("allowed: {}", summary::allowed(process, topology))),
         process.cgroup().and_then(|cgroup| cgroup.owner()),
     ];
-    let table = table(room.width);
+    let table = table(room.width, process.placement().is_some_and(|placement| placement.is_sampled));
     let mut lines = vec![widgets::rule(title, room.width, theme), table.header(None, theme)];
     let shares = most_telling(subject.node_shares(topology), node_rows(scene));
-    lines.extend(shares.iter().map(|(label, share)| row(label, share, process.placement().is_some(), &table, scene)));
+    lines.extend(shares.iter().map(|(label, share)| row(label, share, subject, &table, scene)));
     let mut lines = widgets::padded(lines, height(scene) - 1);
     lines.push(facts(subject, scene));
     lines
@@ -64,6 +64,7 @@ fn facts(subject: &ProcessFigures, scene: Scene<'_>) -> Line<'static> {
     let facts = [
         ("No pages:", process.why_no_pages().map(ToString::to_string)),
         ("Pages as of", age.filter(|&seconds| seconds >= STALE_SECONDS).map(|seconds| format!("{seconds} s ago"))),
+        ("~ sampled;", placement.filter(|placement| placement.is_sampled).map(|_| "x counts exactly".to_owned())),
         ("Policy", placement.and_then(|placement| Some(shorten(placement.policy.as_ref()?, 24)))),
         ("Cpuset", process.cgroup().and_then(|cgroup| Some(shorten(&topology.describe(cgroup.cpus.as_ref()?), 24)))),
         ("Cgroup", process.cgroup().map(|cgroup| cgroup.path.to_string())),
@@ -75,17 +76,21 @@ fn facts(subject: &ProcessFigures, scene: Scene<'_>) -> Line<'static> {
     )
 }
 
-fn table(width: usize) -> Table<Kind> {
+fn table(width: usize, is_sampled: bool) -> Table<Kind> {
+    let size_width = 8 + usize::from(is_sampled);
     let mut columns = vec![
         Column::left(Kind::Node, "Node", 4),
         Column::right(Kind::Runs, "Runs", 4),
-        Column::left(Kind::RunsBar, "here", 7).up_to(24).rank(2),
+        Column::left(Kind::RunsBar, "here", 5).up_to(24).rank(2),
         Column::right(Kind::Own, "Pages", 5),
-        Column::left(Kind::OwnBar, "", 7).up_to(24).rank(2),
-        Column::right(Kind::Total, "Total", 8).rank(1),
+        Column::left(Kind::OwnBar, "", 5).up_to(24).rank(2),
+        Column::right(Kind::Total, "Total", size_width).rank(1),
     ];
     columns.extend(
-        CATEGORIES.iter().enumerate().map(|(index, heading)| Column::right(Kind::Category(index), heading, 8).rank(3)),
+        CATEGORIES
+            .iter()
+            .enumerate()
+            .map(|(index, heading)| Column::right(Kind::Category(index), heading, size_width).rank(3)),
     );
     columns.push(Column::right(Kind::NotOwn, "Libraries, cache", 8).rank(4));
     Table::fit(columns, width)
@@ -112,16 +117,18 @@ fn most_telling(mut shares: Vec<NodeShare>, rows: usize) -> Vec<(String, NodeSha
         .collect()
 }
 
-fn row(label: &str, share: &NodeShare, has_pages: bool, table: &Table<Kind>, scene: Scene<'_>) -> Line<'static> {
+fn row(
+    label: &str,
+    share: &NodeShare,
+    subject: &ProcessFigures,
+    table: &Table<Kind>,
+    scene: Scene<'_>,
+) -> Line<'static> {
     let theme = scene.theme;
-    let NodePages { huge, heap, stack, private, own } = share.pages;
+    let NodePages { huge, heap, stack, private, own, .. } = share.pages;
     let with_sign = |value: Option<f64>| text(percent(value, 0) + if value.is_some() { "%" } else { "" });
-    let bytes = |bytes| {
-        styled(
-            if has_pages { size(bytes) } else { String::new() },
-            if bytes == 0 { theme.quiet() } else { theme.plain() },
-        )
-    };
+    let bytes =
+        |bytes| styled(summary::pages_size(subject, bytes), if bytes == 0 { theme.quiet() } else { theme.plain() });
     table.row(theme.plain(), |column| match column.kind {
         Kind::Node => text(label),
         Kind::Runs => with_sign(Some(share.runs_pct)),

@@ -1,20 +1,21 @@
 //! The picker: the tree with check boxes, and a preview that stays in view.
 
-use ratatui::text::{Line, Span};
+mod preview;
 
+use ratatui::text::Line;
+
+pub use self::preview::warnings_page;
 use super::outline::{Item, Outline, Row};
-use super::{Scene, View, absent, tree};
+use super::{Scene, View, tree};
 use crate::ids::CpuSet;
-use crate::model::{ABSENT, ProcessFigures, metric, percent, size, summary};
-use crate::place::{Plan, Preview, Target};
-use crate::text::{count, shorten};
-use crate::tui::keys::{Action, Scope};
+use crate::model::{ProcessFigures, metric, percent};
+use crate::place::Request;
+use crate::tui::keys::{Action, Scope, Switch};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, Room, graph};
 
-const PREVIEW_ROWS: usize = 6;
 /// CCDs are what people pin to, so a socket's are shown even if that takes some scrolling.
-const OVERFLOW: usize = 7;
+const OVERFLOW: usize = 9;
 const BOX_WIDTH: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,31 +31,41 @@ enum Kind {
 }
 
 pub struct Picker {
-    plan: Plan,
+    request: Request,
     outline: Outline,
 }
 
 fn page(room: Room) -> usize {
-    room.height.saturating_sub(1 + PREVIEW_ROWS).max(1)
+    room.height.saturating_sub(1 + preview::ROWS).max(1)
 }
 
 impl Picker {
-    pub fn new(target: Target) -> Self {
-        Self { plan: Plan { target, cpus: CpuSet::default() }, outline: Outline::overflowing_by(OVERFLOW) }
+    pub fn new(request: Request) -> Self {
+        Self { request, outline: Outline::overflowing_by(OVERFLOW) }
     }
 
-    pub fn plan(&self) -> &Plan {
-        &self.plan
+    pub fn request(&self) -> &Request {
+        &self.request
     }
 
     /// Replaces the ticks.
     pub fn choose(&mut self, cpus: CpuSet) {
-        self.plan.cpus = cpus;
+        self.request.cpus = cpus;
+    }
+
+    fn toggle(&mut self, switch: Switch) {
+        let request = &mut self.request;
+        match switch {
+            Switch::Migrate => (request.migrate, request.shared) = (!request.migrate, false),
+            Switch::Shared => (request.migrate, request.shared) = (true, !request.shared),
+            Switch::Children => request.children = !request.children && request.thread.is_none(),
+            Switch::Spread => request.spread = !request.spread,
+        }
     }
 
     fn tick(&mut self, scene: Scene<'_>) {
-        let (ticked, cpus) = (&self.plan.cpus, self.cpus(scene));
-        self.plan.cpus = if cpus.is_subset(ticked) { ticked - &cpus } else { ticked | &cpus };
+        let (ticked, cpus) = (&self.request.cpus, self.cpus(scene));
+        self.request.cpus = if cpus.is_subset(ticked) { ticked - &cpus } else { ticked | &cpus };
     }
 
     fn table(scene: Scene<'_>) -> Table<Kind> {
@@ -80,8 +91,8 @@ impl Picker {
         let is_selected = row.item == self.outline.selected;
         table.row(if is_selected { theme.strong() } else { theme.plain() }, |column| match column.kind {
             Kind::Box if cpus.is_empty() => text(""),
-            Kind::Box if cpus.is_subset(&self.plan.cpus) => styled("[x]", theme.accent()),
-            Kind::Box if cpus.intersects(&self.plan.cpus) => styled("[-]", theme.accent()),
+            Kind::Box if cpus.is_subset(&self.request.cpus) => styled("[x]", theme.accent()),
+            Kind::Box if cpus.intersects(&self.request.cpus) => styled("[-]", theme.accent()),
             Kind::Box => styled("[ ]", theme.quiet()),
             Kind::Name => styled(
                 row.lead() + &row.item.label(topology),
@@ -101,46 +112,6 @@ impl Picker {
                 theme.memory(),
             ),
         })
-    }
-
-    fn preview(&self, subject: Option<&ProcessFigures>, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let Scene { figures, theme, room, .. } = scene;
-        let Some(subject) = subject else { return vec![absent(self.plan.target.process, scene)] };
-        let (preview, topology) = (Preview::of(&self.plan, subject, figures), figures.topology());
-        let threads = match self.plan.target.thread {
-            Some(tid) => format!("only thread {tid}"),
-            None => count(preview.threads, "thread"),
-        };
-        let fact = |label: &str, value: String| widgets::facts([(format!("{label:6}"), value)], room.width, theme);
-        let new = match () {
-            () if self.plan.cpus.is_empty() => "tick rows with space, or type a selector after /".to_owned(),
-            () => format!("{} · {}", topology.describe_in_full(&preview.new), count(preview.new.len(), "CPU")),
-        };
-        let memory = preview.remote_bytes.map(|(remote, all)| match remote {
-            0 => format!("all {} would be on the new CPUs' nodes", size(all)),
-            _ => format!("{} of {} would be remote", size(remote), size(all)),
-        });
-        let memory = memory.or_else(|| summary::pages_by_node(subject).map(|pages| format!("on node {pages}")));
-        let mut lines = vec![
-            widgets::rule(
-                [Some(format!("Pin {} {}", subject.process.name, subject.process.id.pid)), Some(threads)],
-                room.width,
-                theme,
-            ),
-            fact("Now", preview.old.as_ref().map_or_else(|| ABSENT.into(), |old| topology.describe_in_full(old))),
-            fact("New", new),
-            fact(
-                "Memory",
-                memory.or(subject.process.why_no_pages().map(ToString::to_string)).unwrap_or_else(|| ABSENT.into()),
-            ),
-        ];
-        let warnings = format!("! {}", preview.warnings.join("; "));
-        if !self.plan.cpus.is_empty() && !preview.warnings.is_empty() {
-            let wrapped = crate::text::wrap(&warnings, room.width);
-            let rest = shorten(&wrapped[1..].join(" "), room.width);
-            lines.extend([wrapped[0].to_owned(), rest].map(|line| Line::from(Span::styled(line, theme.warning()))));
-        }
-        lines
     }
 }
 
@@ -164,6 +135,7 @@ impl View for Picker {
     fn act(&mut self, action: Action, scene: Scene<'_>) {
         match action {
             Action::Tick => self.tick(scene),
+            Action::Toggle(switch) => self.toggle(switch),
             _ => self.outline.act(action, scene.figures, page(scene.room)),
         }
     }
@@ -183,11 +155,11 @@ impl View for Picker {
 
     fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
         let (table, page) = (Self::table(scene), page(scene.room));
-        let subject = scene.figures.process(self.plan.target.process);
+        let subject = self.request.processes.first().and_then(|&id| scene.figures.process(id));
         let rows =
             self.outline.visible(scene.figures, page).into_iter().map(|row| self.row(row, subject, &table, scene));
         let mut lines = widgets::padded([table.header(None, scene.theme)].into_iter().chain(rows).collect(), 1 + page);
-        lines.extend(self.preview(subject, scene));
+        lines.extend(preview::lines(&self.request, scene));
         lines
     }
 

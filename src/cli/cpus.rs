@@ -1,0 +1,80 @@
+//! `epyctop cpus`
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::args::{Args, Selection};
+use super::{machine, values};
+use crate::ids::CpuSet;
+use crate::report::{self, Notation};
+use crate::source::Source;
+use crate::topology::{Level, Topology};
+
+/// Print the CPUs of a selector, for taskset, OpenMP or an interrupt
+#[derive(Debug, clap::Args)]
+pub struct Cpus {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// Group them by socket, node, ccd, ccx, core or cpu: a line or an OpenMP place for each
+    #[arg(long, value_name = "LEVEL", value_parser = grouping)]
+    per: Option<Grouping>,
+
+    /// Take only so many, from each group with --per, cores before SMT siblings, and print them as one set
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    take: Option<u32>,
+
+    /// mask is taskset's form, kernel-mask that of smp_affinity, and omp that of OMP_PLACES
+    #[arg(long, ignore_case = true, default_value = "list")]
+    format: Notation,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Grouping {
+    Level(Level),
+    Node,
+}
+
+fn grouping(text: &str) -> Result<Grouping, &'static str> {
+    let node = crate::topology::selector::is_node_word(&text.trim().to_lowercase()).then_some(Grouping::Node);
+    node.or(Level::from_word(text).map(Grouping::Level)).ok_or("give socket, node, ccd, ccx, core or cpu")
+}
+
+pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
+    let (topology, source): (Arc<Topology>, _) = match (&args.sysroot, &args.replay) {
+        (Some(path), _) => machine::open_sysroot(path).map(|(sample, source)| (sample.topology, Some(source)))?,
+        (_, Some(path)) => {
+            (Arc::clone(&machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1.topology), None)
+        }
+        _ => (crate::collect::live_topology().into(), Some(Source::live())),
+    };
+    let selected = cpus.selection.resolve(&topology, source.as_ref())?;
+    let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per, &topology))?;
+    if let Some(take) = cpus.take.map(|take| take as usize) {
+        for set in &mut sets {
+            ensure!(set.len() >= take, "--take {take}: CPU {set} is only {}; take fewer", set.len());
+            *set = topology.cores_first(set).into_iter().take(take).collect();
+        }
+    }
+    let sets = match (cpus.format, cpus.per, cpus.take) {
+        // As with OMP_PLACES=cores. One place for all would bind nothing.
+        (Notation::Omp, None, _) => groups(&CpuSet::union_of(&sets), Grouping::Level(Level::Core), &topology)?,
+        (Notation::Omp, ..) | (.., None) => sets,
+        (.., Some(_)) => vec![CpuSet::union_of(&sets)],
+    };
+    super::print(&report::cpus(&sets, cpus.format, &topology.inventory().present))
+}
+
+fn groups(selected: &CpuSet, per: Grouping, topology: &Topology) -> Result<Vec<CpuSet>> {
+    let (noun, mut groups): (_, Vec<CpuSet>) = match per {
+        Grouping::Level(level) => {
+            (level.noun(), topology.parts(level).map(|part| topology.cpus_of(part) & selected).collect())
+        }
+        Grouping::Node => ("node", topology.nodes().iter().map(|node| &node.cpus & selected).collect()),
+    };
+    groups.retain(|group| !group.is_empty());
+    let strays = selected - &CpuSet::union_of(&groups);
+    ensure!(strays.is_empty(), "this machine reveals no {noun} for CPU {strays}; group by another level");
+    Ok(groups)
+}

@@ -1,0 +1,166 @@
+//! `epyctop pin`
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::args::Selection;
+use super::values;
+use crate::collect::process::ProcessFolder;
+use crate::collect::{self, Collector};
+use crate::feed;
+use crate::ids::{Pid, ProcessId, Tid};
+use crate::place::{self, Control, Plan, Progress, Report, Request, Wording};
+use crate::report::pin as render;
+use crate::source::Source;
+use crate::topology::Topology;
+
+const IN_PART: u8 = 1;
+
+/// Pin running processes to the CPUs of a selector, move their pages there, or undo a pin
+#[derive(Debug, clap::Args)]
+pub struct Pin {
+    /// One process or several
+    #[arg(value_name = "PID[,PID]...", value_parser = values::pids)]
+    pids: BTreeSet<Pid>,
+
+    /// The CPUs, such as ccd:3, node:1 or 0-7
+    #[arg(required_unless_present = "undo")]
+    selector: Option<String>,
+
+    /// Only one thread of each core
+    #[arg(long)]
+    no_smt: bool,
+
+    /// Their descendants too
+    #[arg(long)]
+    children: bool,
+
+    /// Only this thread
+    #[arg(long, value_parser = values::count, conflicts_with = "children")]
+    tid: Option<u32>,
+
+    /// Then move their own pages to the nodes of those CPUs
+    #[arg(long)]
+    migrate: bool,
+
+    /// Move even the pages that other processes map too
+    #[arg(long, requires = "migrate")]
+    shared: bool,
+
+    /// Give each busy thread a core of its own, one CCX after another
+    #[arg(long)]
+    spread: bool,
+
+    /// Show the plan and its warnings, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Allow pid 1 and kernel threads
+    #[arg(long)]
+    force: bool,
+
+    /// Give each thread the mask that it had before the latest pin; pages stay where they are
+    #[arg(long, conflicts_with_all = ["selector", "no_smt", "tid", "migrate", "spread", "dry_run"])]
+    undo: bool,
+
+    /// The form of the report
+    #[arg(long, ignore_case = true, default_value = "text", value_parser = ["text", "json"])]
+    format: String,
+}
+
+impl Pin {
+    fn wants_json(&self) -> bool {
+        self.format.eq_ignore_ascii_case("json")
+    }
+}
+
+pub fn run(args: &Pin) -> Result<u8> {
+    let processes: Vec<ProcessId> =
+        args.pids.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
+    let Some(selector) = args.selector.clone() else { return undo(&processes, args) };
+    ensure!(args.tid.is_none() || processes.len() == 1, "--tid names a thread of one process; give one pid");
+    let topology = collect::live_topology();
+    let cpus = Selection { selector, no_smt: args.no_smt }.resolve(&topology, Some(&Source::live()))?;
+    let Pin { children, spread, migrate, shared, force, .. } = *args;
+    let request = Request { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
+
+    let figures = feed::inspect(Collector::without_counters(topology)?, &request.processes, children);
+    let plan = Plan::make(&request, &figures);
+    let advice = plan.advice(&figures, Wording::Flags);
+    let preview = render::plan_text(&plan, &advice, figures.topology());
+    let report = match args.dry_run {
+        true => place::check(&plan).map(|_| None)?,
+        false => Some(apply(&plan, figures.topology())?),
+    };
+    let pids = args.pids.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
+    let text = match &report {
+        _ if args.wants_json() => format!("{}\n", render::plan_json(&plan, &advice, &figures, report.as_ref())),
+        None => format!("{preview}\nNothing was changed: this is a dry run.\n"),
+        Some(report) if report.changed_anything() => {
+            format!("{preview}\n{}\nTo undo: epyctop pin {pids} --undo\n", render::report_text(report))
+        }
+        Some(report) => format!("{preview}\n{}", render::report_text(report)),
+    };
+    finish(&text, report.as_ref())
+}
+
+fn apply(plan: &Plan, topology: &Topology) -> Result<Report> {
+    // A signal ends a move between two batches, and never a pin halfway through the threads.
+    let cancel = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&cancel))?;
+    }
+    signal_hook::flag::register(SIGHUP, Arc::default())?;
+    let style = ProgressStyle::with_template("Moving [{bar:30}] {binary_bytes} of {binary_total_bytes}; Ctrl-C stops")?;
+    let bar = ProgressBar::no_length().with_style(style.progress_chars("=> "));
+    let progress = &mut |Progress { bytes, total_bytes }| {
+        bar.update(|state| state.set_len(total_bytes));
+        bar.set_position(bytes);
+    };
+    let report = place::apply(plan, topology, &mut Control { cancel: &cancel, progress });
+    bar.finish_and_clear();
+    report.context("nothing was changed")
+}
+
+fn undo(processes: &[ProcessId], args: &Pin) -> Result<u8> {
+    let (mut report, mut errors) = (Report::default(), Vec::new());
+    for &process in processes {
+        // It may have been restored just now, as a child of an earlier one.
+        if report.processes.iter().all(|restored| restored.id != process) {
+            match place::undo(process, None) {
+                Ok(undone) => report.extend(undone),
+                Err(error) => errors.push(error.to_string()),
+            }
+        }
+    }
+    ensure!(!report.processes.is_empty(), "{}", errors.join("; "));
+    let is_whole = errors.is_empty();
+    report.notes.extend(errors.into_iter().chain(["Pages stay where they are.".to_owned()]));
+    let text =
+        if args.wants_json() { format!("{}\n", render::report_json(&report)) } else { render::report_text(&report) };
+    finish(&text, Some(&report)).map(|status| if is_whole { status } else { IN_PART })
+}
+
+/// The status tells what happened to the machine, even if nobody reads the report.
+fn finish(text: &str, report: Option<&Report>) -> Result<u8> {
+    let text = if crate::tui::locale_is_utf8() || text.starts_with('{') {
+        text.to_owned()
+    } else {
+        crate::text::to_ascii(text)
+    };
+    if let Err(error) =
+        super::print(&text).or_else(|error| if super::is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+    {
+        super::tell(&format!("{error:#}"));
+    }
+    match report {
+        Some(report) if !report.changed_anything() => bail!("nothing was changed: {}", report.summary()),
+        Some(report) if !report.is_complete() => Ok(IN_PART),
+        _ => Ok(0),
+    }
+}

@@ -1,0 +1,219 @@
+//! Estimates where a huge process's pages lie from a sample of its addresses, and knows when it cannot.
+//!
+//! Each round spreads its addresses over the regions by the resident bytes expected there, so that a reservation
+//! of terabytes soon gets next to none. A round counts only if its own scatter is small and its total matches the
+//! resident size, which shows that no pages hide where it did not look.
+
+use std::collections::BTreeMap;
+
+use super::maps::{Category, Region};
+use super::ownership::FileKind;
+use crate::ids::NodeId;
+use crate::sample::NodePages;
+
+/// The addresses in each round, until one is good enough.
+const ROUNDS: [usize; 3] = [4096, 8192, 32_768];
+/// The largest standard error of a node's share or of the total: a quarter of the 3 points that are promised.
+const MOST_ERROR: f64 = 0.0075;
+/// How far the total may lie from the resident size.
+const MOST_UNEXPLAINED: f64 = 0.02;
+
+/// What the rounds so far have shown of a region.
+#[derive(Clone, Copy, Default)]
+struct Evidence {
+    tries: f64,
+    hits: f64,
+}
+
+struct Probe {
+    region: usize,
+    address: usize,
+    /// The bytes that it stands for.
+    weight: f64,
+}
+
+/// `nodes_of` gives each address's node, if it is resident. None where no round is good enough, or that call fails.
+pub fn estimate(
+    regions: &[Region],
+    resident_bytes: u64,
+    mut nodes_of: impl FnMut(&[usize]) -> Option<Vec<Option<NodeId>>>,
+) -> Option<BTreeMap<NodeId, NodePages>> {
+    let resident = resident_bytes as f64;
+    let mut evidence = vec![Evidence::default(); regions.len()];
+    for count in ROUNDS {
+        let probes = draw(regions, &evidence, resident, count);
+        let nodes = nodes_of(&probes.iter().map(|probe| probe.address).collect::<Vec<_>>())?;
+        let mut pages: BTreeMap<NodeId, NodePages> = BTreeMap::new();
+        for (probe, node) in probes.iter().zip(&nodes) {
+            evidence[probe.region].tries += 1.0;
+            if let Some(node) = node {
+                evidence[probe.region].hits += 1.0;
+                let sum = pages.entry(*node).or_default();
+                *sum = sum.plus(pages_of(&regions[probe.region], probe.weight as u64));
+            }
+        }
+        let total: f64 = pages.values().map(|pages| pages.total() as f64).sum();
+        let is_steady =
+            |counts: &dyn Fn(NodeId) -> bool| standard_error(&probes, &nodes, counts) <= MOST_ERROR * resident;
+        let is_explained = (total - resident).abs() < MOST_UNEXPLAINED * resident;
+        if is_explained && is_steady(&|_| true) && pages.keys().all(|&node| is_steady(&|other| other == node)) {
+            return Some(pages);
+        }
+    }
+    None
+}
+
+/// Lays the regions end to end, each as long as its expected bytes, and takes one address from each of `count`
+/// equal stretches.
+fn draw(regions: &[Region], evidence: &[Evidence], resident: f64, count: usize) -> Vec<Probe> {
+    let expected = |(region, evidence): (&Region, &Evidence)| {
+        let size = region.range.len() as f64;
+        let prior = (resident / size).min(1.0) * if region.is_accessible { 1.0 } else { 0.01 };
+        (size * (evidence.hits + prior) / (evidence.tries + 1.0)).min(resident)
+    };
+    let lengths: Vec<f64> = regions.iter().zip(evidence).map(expected).collect();
+    let stretch = lengths.iter().sum::<f64>() / count as f64;
+    let (mut region, mut start) = (0, 0.0);
+    let probe = |index: usize| {
+        let point = (index as f64 + jitter(index + count)) * stretch;
+        while start + lengths.get(region)? <= point {
+            start += lengths[region];
+            region += 1;
+        }
+        let (range, length) = (&regions[region].range, lengths[region]);
+        let offset = ((point - start) / length * range.len() as f64) as usize;
+        Some(Probe {
+            region,
+            address: range.start + offset.min(range.len() - 1),
+            weight: stretch * range.len() as f64 / length,
+        })
+    };
+    (0..count).map_while(probe).collect()
+}
+
+/// Between 0 and 1, by SplitMix64. Evenly spaced addresses would fall in step with interleaved pages.
+fn jitter(index: usize) -> f64 {
+    let mut bits = (index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    (bits >> 11) as f64 / (1u64 << 53) as f64
+}
+
+/// Of the bytes on the nodes that count. Neighbours differ little where pages lie in long runs, and then so does
+/// the estimate from the truth.
+fn standard_error(probes: &[Probe], nodes: &[Option<NodeId>], counts: &dyn Fn(NodeId) -> bool) -> f64 {
+    let values: Vec<f64> = probes
+        .iter()
+        .zip(nodes)
+        .map(|(probe, node)| if node.is_some_and(counts) { probe.weight } else { 0.0 })
+        .collect();
+    (values.array_windows().map(|[left, right]| (left - right).powi(2)).sum::<f64>() / 2.0).sqrt()
+}
+
+fn pages_of(region: &Region, bytes: u64) -> NodePages {
+    let own = if region.file == Some(FileKind::Code) { 0 } else { bytes };
+    let of = |category| if region.category == category { bytes } else { 0 };
+    let shared = if region.is_shared && region.file == Some(FileKind::SharedMemory) { bytes } else { 0 };
+    NodePages {
+        huge: of(Category::Huge),
+        heap: of(Category::Heap),
+        stack: of(Category::Stack),
+        private: of(Category::Private),
+        own,
+        shared,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    const GIB: usize = 1 << 30;
+    const TIB: usize = 1 << 40;
+
+    /// Of a region's pages, every `stride`th is resident up to `touched` bytes, on `nodes` in turns of `run` pages.
+    #[derive(Clone, Debug)]
+    struct Filling {
+        size: usize,
+        touched: usize,
+        stride: usize,
+        nodes: Vec<u32>,
+        run: usize,
+    }
+
+    fn dense(size: usize, touched: usize, node: u32) -> Filling {
+        Filling { size, touched, stride: 1, nodes: vec![node], run: 1 }
+    }
+
+    /// The largest miss on any node in points, and the number of addresses asked.
+    fn miss(fillings: &[Filling]) -> (Option<f64>, usize) {
+        let region = |(index, filling): (usize, &Filling)| {
+            let start = index * 2 * TIB;
+            Region {
+                range: start..start + filling.size,
+                is_accessible: true,
+                is_shared: false,
+                category: Category::Private,
+                file: None,
+            }
+        };
+        let mut truth = [0.0; 4];
+        for Filling { touched, stride, nodes, .. } in fillings {
+            nodes.iter().for_each(|&node| truth[node as usize] += (touched / stride / nodes.len()) as f64);
+        }
+        let node_of = |&address: &usize| {
+            let (Filling { touched, stride, nodes, run, .. }, page) =
+                (&fillings[address / (2 * TIB)], address % (2 * TIB) / 4096);
+            (page * 4096 < *touched && page % stride == 0).then(|| NodeId(nodes[page / stride / run % nodes.len()]))
+        };
+        let (resident, mut asked) = (truth.iter().sum::<f64>(), 0);
+        let pages =
+            estimate(&fillings.iter().enumerate().map(region).collect::<Vec<_>>(), resident as u64, |addresses| {
+                asked += addresses.len();
+                Some(addresses.iter().map(node_of).collect())
+            });
+        let worst = |pages: BTreeMap<NodeId, NodePages>| {
+            let on = |node: usize| pages.get(&NodeId(node as u32)).map_or(0.0, |pages| pages.total() as f64);
+            (0..4).map(|node| (on(node) - truth[node]).abs() / resident * 100.0).fold(0.0, f64::max)
+        };
+        (pages.map(worst), asked)
+    }
+
+    #[test]
+    fn an_untouched_terabyte_and_a_half_used_heap_cost_one_round() {
+        let (points, asked) = miss(&[dense(TIB, 0, 0), dense(9 * GIB, 9 * GIB, 0), dense(8 * GIB, 3 * GIB, 3)]);
+        assert!(points.unwrap() < 0.5 && asked == 4096, "{points:?} {asked}");
+    }
+
+    #[test]
+    fn pages_scattered_thinly_in_a_reservation_make_it_give_up() {
+        let scattered = Filling { stride: 1024, ..dense(TIB, TIB, 1) };
+        assert_eq!(miss(&[dense(9 * GIB, 9 * GIB, 0), scattered]).0, None);
+    }
+
+    #[test]
+    fn interleaved_pages_do_not_fool_it() {
+        let (points, _) = miss(&[Filling { nodes: vec![0, 1, 2, 3], ..dense(16 * GIB, 16 * GIB, 0) }]);
+        assert!(points.unwrap() < 3.0);
+    }
+
+    fn any_filling() -> impl Strategy<Value = Filling> {
+        let (size, stride) =
+            (prop::sample::select(vec![GIB, 7 * GIB, 60 * GIB, TIB]), prop::sample::select(vec![1, 1, 2, 9, 700]));
+        (size, 0..=8usize, stride, prop::collection::vec(0..4u32, 1..4), prop::sample::select(vec![1, 8])).prop_map(
+            |(size, eighths, stride, nodes, run)| Filling { size, touched: size / 8 * eighths, stride, nodes, run },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
+
+        #[test]
+        fn whatever_it_answers_is_within_3_points(fillings in prop::collection::vec(any_filling(), 1..5)) {
+            prop_assert!(miss(&fillings).0.is_none_or(|points| points <= 3.0));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The parser of `/proc/PID/maps`, which unlike `numa_maps` costs the kernel no walk of page tables.
+
+use std::ops::Range;
+
+use super::ownership::{FileKind, Files};
+
+const SMALLEST_HUGE_PAGE: usize = 2 << 20;
+
+/// numastat's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Category {
+    Huge,
+    Heap,
+    Stack,
+    Private,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub range: Range<usize>,
+    /// False for a mere reservation, which seldom has a page.
+    pub is_accessible: bool,
+    pub is_shared: bool,
+    pub category: Category,
+    /// None for anonymous memory.
+    pub file: Option<FileKind>,
+}
+
+/// Leaves out the kernel's own pages, such as the vDSO.
+pub fn parse(maps: &str, files: &Files) -> Vec<Region> {
+    maps.lines().filter_map(|line| parse_line(line, files)).collect()
+}
+
+fn parse_line(line: &str, files: &Files) -> Option<Region> {
+    let mut fields = line.splitn(6, ' ');
+    let (start, end) = fields.next()?.split_once('-')?;
+    let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+    let (permissions, device, path) = (fields.next()?, fields.nth(1)?, fields.nth(1).unwrap_or_default().trim_start());
+    // Nothing here marks hugetlb. Its unnamed files are told from shared memory's by their device and alignment.
+    let is_unnamed = ["/SYSV", "/memfd:"].iter().any(|start| path.starts_with(start));
+    let is_aligned = (range.start | range.end).is_multiple_of(SMALLEST_HUGE_PAGE);
+    let is_huge = path.starts_with("/anon_hugepage")
+        || files.huge_folders.iter().any(|folder| path.starts_with(folder))
+        || (files.has_hugetlb && is_unnamed && is_aligned && device != "00:01");
+    let (category, file) = match path {
+        _ if range.is_empty() || path.starts_with("[v") => return None,
+        _ if is_huge => (Category::Huge, Some(FileKind::SharedMemory)),
+        "[heap]" => (Category::Heap, None),
+        "[stack]" => (Category::Stack, None),
+        _ if path.is_empty() || path.starts_with("[anon:") => (Category::Private, None),
+        _ => (Category::Private, Some(files.kind_of(path))),
+    };
+    Some(Region {
+        range,
+        is_accessible: !permissions.starts_with("---"),
+        is_shared: permissions.ends_with('s'),
+        category,
+        file,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_line_is_told_by_its_name_and_device() {
+        let maps = "1000-3000 r-xp 00000000 fe:00 12                         /usr/lib/lib c.so.6\n\
+            3000-4000 rw-p 00000000 00:00 0                          [heap]\n\
+            4000-9000 ---p 00000000 00:00 0 \n\
+            200000-600000 rw-s 00000000 00:01 7                      /SYSV0052e2c1 (deleted)\n\
+            600000-800000 rw-s 00000000 00:10 8                      /SYSV0052e2c2 (deleted)\n\
+            ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0  [vsyscall]\n";
+        let regions = parse(maps, &Files { has_hugetlb: true, ..Files::default() });
+        let told: Vec<_> = regions
+            .iter()
+            .map(|region| (region.category, region.file, region.is_accessible, region.is_shared))
+            .collect();
+        let expected = [
+            (Category::Private, Some(FileKind::Code), true, false),
+            (Category::Heap, None, true, false),
+            (Category::Private, None, false, false),
+            (Category::Private, Some(FileKind::SharedMemory), true, true),
+            (Category::Huge, Some(FileKind::SharedMemory), true, true),
+        ];
+        assert_eq!((&told[..], &regions[2].range), (&expected[..], &(0x4000..0x9000)));
+    }
+}

@@ -1,0 +1,33 @@
+//! A short look at a few processes, for a plan.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use super::attach_pages;
+use crate::collect::Collector;
+use crate::ids::{Pid, ProcessId};
+use crate::model::Figures;
+use crate::sample::Sample;
+
+/// Long enough to tell a busy thread from an idle one, at a hundred ticks a second.
+const WATCH: Duration = Duration::from_millis(300);
+
+/// Figures with the threads and pages of the processes and, if asked, of their descendants.
+pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool) -> Figures {
+    let family = |sample: &Sample| -> BTreeSet<Pid> {
+        let descendants = processes.iter().filter(|_| children).flat_map(|&root| sample.descendants(root));
+        processes.iter().copied().chain(descendants.map(|child| child.id)).map(|id| id.pid).collect()
+    };
+    let mut before = collector.sample(&BTreeSet::new());
+    let wanted = family(&before);
+    collector.amend(&mut before, &wanted);
+    // A scan that took long must not make the threads' interval look too short to count.
+    thread::sleep(WATCH.max(Duration::from_nanos(crate::sys::clock::now_ns() - before.scanned_ns)));
+    let mut after = collector.sample(&wanted);
+    let wanted = family(&after);
+    collector.amend(&mut after, &wanted);
+    attach_pages(&mut after, |id| wanted.contains(&id.pid).then(|| Arc::new(collector.locate_pages(id))));
+    Figures::between(Some(&Arc::new(before)), &Arc::new(after))
+}

@@ -1,0 +1,218 @@
+//! The guard rails: what an operator should know before a plan is applied.
+
+use std::collections::BTreeSet;
+
+use super::plan::{self, Plan};
+use super::{Request, owner};
+use crate::ids::{CpuSet, NodeSet};
+use crate::model::{Figures, ProcessFigures, size, summary};
+use crate::text::count;
+
+/// How options are named in a remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wording {
+    Flags,
+    Keys,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Advice {
+    /// Stable, for scripts.
+    pub id: &'static str,
+    pub message: String,
+}
+
+struct Case<'a> {
+    plan: &'a Plan,
+    request: &'a Request,
+    figures: &'a Figures,
+    subjects: Vec<&'a ProcessFigures>,
+    wording: Wording,
+}
+
+type Rule = fn(&Case<'_>) -> Option<String>;
+
+/// The gravest first.
+const RULES: [(&str, Rule); 14] = [
+    ("cpuset", cpuset),
+    ("single-cpu-binding", single_cpu),
+    ("oversubscribed-cpus", oversubscribed),
+    ("remote-memory", remote_memory),
+    ("shared-memory", shared_memory),
+    ("memory-policy", memory_policy),
+    ("numa-balancing", numa_balancing),
+    ("pinned-neighbour", pinned_neighbour),
+    ("isolated-cpus", isolated),
+    ("thread-masks", thread_masks),
+    ("node-without-memory", node_without_memory),
+    ("children", children),
+    ("nothing-to-spread", nothing_to_spread),
+    ("managed", managed),
+];
+
+impl Plan {
+    pub fn advice(&self, figures: &Figures, wording: Wording) -> Vec<Advice> {
+        let subjects = self.members.iter().filter_map(|member| figures.process(member.id)).collect();
+        let case = Case { plan: self, request: &self.request, figures, subjects, wording };
+        let rules = RULES.into_iter().filter(|_| !self.request.cpus.is_empty());
+        rules.filter_map(|(id, rule)| Some(Advice { id, message: rule(&case)? })).collect()
+    }
+}
+
+impl Case<'_> {
+    /// `add --children --shared`, or `press c M`, for those of the options that are not yet on.
+    fn propose(&self, migrate: bool, children: bool, shared: bool) -> String {
+        let request = self.request;
+        let options = [
+            (migrate && !request.migrate, "--migrate", "m"),
+            (children && !request.children, "--children", "c"),
+            (shared && !request.shared, "--shared", "M"),
+        ];
+        let wanted = options.into_iter().filter(|&(is_wanted, ..)| is_wanted);
+        match self.wording {
+            Wording::Flags => wanted.fold("add".to_owned(), |words, (_, flag, _)| format!("{words} {flag}")),
+            Wording::Keys => wanted.fold("press".to_owned(), |words, (.., key)| format!("{words} {key}")),
+        }
+    }
+
+    fn children_left_out(&self) -> usize {
+        let roots = self.request.processes.iter().filter(|_| !self.request.children && self.request.thread.is_none());
+        let children = roots.flat_map(|&root| self.figures.sample.descendants(root));
+        children.filter(|child| !self.request.processes.contains(&child.id)).count()
+    }
+
+    /// Whether a tenth or more of the own memory is remote and shared.
+    fn has_shared_remote(&self) -> bool {
+        self.plan.bytes.is_some_and(|bytes| bytes.remote_shared > bytes.own / 10)
+    }
+}
+
+fn cpuset(case: &Case<'_>) -> Option<String> {
+    let wanted = &case.request.cpus;
+    let mut cpusets = case.subjects.iter().filter_map(|subject| plan::cpuset(case.request, subject));
+    let cpuset = cpusets.find(|cpuset| !wanted.is_subset(cpuset))?;
+    let result = if wanted.intersects(cpuset) {
+        format!("CPU {} will be left out", wanted - cpuset)
+    } else {
+        "the kernel will refuse".into()
+    };
+    Some(format!("its cpuset allows only {}, so {result}", case.figures.topology().describe(cpuset)))
+}
+
+fn single_cpu(case: &Case<'_>) -> Option<String> {
+    let Plan { new, busy_threads, .. } = case.plan;
+    (new.len() == 1 && *busy_threads > 1)
+        .then(|| format!("{busy_threads} busy threads would take turns on one CPU; choose its whole CCX"))
+}
+
+fn oversubscribed(case: &Case<'_>) -> Option<String> {
+    let (cpus, busy) = (case.plan.new.len(), case.plan.busy_threads);
+    (cpus > 1 && busy > cpus).then(|| format!("{busy} busy threads would queue on {cpus} CPUs; choose more CPUs"))
+}
+
+fn remote_memory(case: &Case<'_>) -> Option<String> {
+    let bytes = case.plan.bytes.filter(|bytes| !case.request.migrate && bytes.remote > bytes.own / 2)?;
+    let shares = case.has_shared_remote();
+    let remedy = case.propose(true, shares && case.children_left_out() > 0, shares);
+    Some(format!("{} of its memory would be left remote; {remedy}", size(bytes.remote)))
+}
+
+fn shared_memory(case: &Case<'_>) -> Option<String> {
+    let shared = size(case.plan.bytes.filter(|_| case.request.migrate && case.has_shared_remote())?.remote_shared);
+    let has_children = case.children_left_out() > 0;
+    // A worker of a database shares its memory with its parent and its siblings, not with children.
+    let parent = case.subjects.first().and_then(|subject| {
+        let parent = case.figures.sample.process(subject.process.parent)?;
+        (parent.name == subject.process.name && !case.request.processes.contains(&parent.id)).then_some(parent.id.pid)
+    });
+    match (case.request.shared, parent) {
+        (_, Some(parent)) => {
+            Some(format!("it shares {shared} with others; pin its parent {parent} with children and shared pages"))
+        }
+        (false, None) => Some(format!(
+            "{shared} is shared with other processes and would stay; {}",
+            case.propose(false, has_children, true)
+        )),
+        (true, None) => has_children
+            .then(|| format!("its children would be left far from {shared}; {}", case.propose(false, true, false))),
+    }
+}
+
+fn memory_policy(case: &Case<'_>) -> Option<String> {
+    let mut policies = case.subjects.iter().filter_map(|subject| subject.process.placement()?.policy.as_ref());
+    policies.find_map(|policy| {
+        let named: NodeSet = policy.rsplit_once(':')?.1.trim_end_matches('-').parse().ok()?;
+        let elsewhere = &named - &case.plan.nodes;
+        (case.request.migrate && !elsewhere.is_empty()).then(|| {
+            format!("its policy {policy} will put new pages on node {elsewhere} again; only a restart changes that")
+        })
+    })
+}
+
+/// Balancing pulls a page toward whoever uses it, so it works against a move only while some user stays behind.
+fn numa_balancing(case: &Case<'_>) -> Option<String> {
+    let request = case.request;
+    let stay_behind = (request.thread.is_some()
+        && case.subjects.iter().any(|subject| subject.process.thread_count > 1))
+        || (request.shared && !request.children && case.has_shared_remote());
+    (request.migrate && case.figures.host().numa_balancing && stay_behind)
+        .then(|| "NUMA balancing will pull pages back toward the threads that are not pinned along".to_owned())
+}
+
+fn pinned_neighbour(case: &Case<'_>) -> Option<String> {
+    let (new, online) = (&case.plan.new, case.figures.topology().online());
+    let is_stranger =
+        |figures: &&ProcessFigures| case.plan.members.iter().all(|member| member.id != figures.process.id);
+    let neighbours = case.figures.occupants(new).into_iter().map(|occupant| occupant.figures).filter(is_stranger);
+    // Whoever may use over half of the machine can get out of the way.
+    let is_pinned = |mask: &CpuSet| mask.len() * 2 <= online.len();
+    let mut in_the_way = neighbours.filter_map(|other| {
+        let threads =
+            other.process.threads().iter().filter(|thread| other.is_busy(thread.tid) && new.contains(thread.cpu));
+        let cpus: CpuSet =
+            threads.filter(|thread| thread.allowed.as_ref().is_some_and(is_pinned)).map(|thread| thread.cpu).collect();
+        (!cpus.is_empty()).then_some((&other.process, cpus))
+    });
+    let (first, cpus) = in_the_way.next()?;
+    let others = Some(in_the_way.count())
+        .filter(|&others| others > 0)
+        .map(|others| format!(", as are {others} more elsewhere in the set"));
+    Some(format!("{} {} is pinned and busy on CPU {cpus}{}", first.name, first.id.pid, others.unwrap_or_default()))
+}
+
+fn isolated(case: &Case<'_>) -> Option<String> {
+    let isolated = &case.plan.new & &case.figures.topology().inventory().isolated;
+    (!isolated.is_empty()).then(|| format!("CPU {isolated} is isolated: the scheduler will not balance threads there"))
+}
+
+fn thread_masks(case: &Case<'_>) -> Option<String> {
+    let masks_of = |subject| {
+        case.request.threads_of(subject).filter_map(|thread| thread.allowed.as_ref()).collect::<BTreeSet<_>>().len()
+    };
+    let masks = case.subjects.iter().map(|&subject| masks_of(subject)).max().filter(|&masks| masks > 1)?;
+    Some(format!("its threads have {masks} different masks, which this replaces"))
+}
+
+fn node_without_memory(case: &Case<'_>) -> Option<String> {
+    let topology = case.figures.topology();
+    topology
+        .nodes_of(&case.plan.new)
+        .iter()
+        .find_map(|node| Some(format!("node {node} has {}", summary::borrowed_memory(topology, node)?)))
+}
+
+fn children(case: &Case<'_>) -> Option<String> {
+    let children = Some(case.children_left_out()).filter(|&children| children > 0 && !case.has_shared_remote())?;
+    Some(format!("{} would stay behind; {}", count(children, "child process"), case.propose(false, true, false)))
+}
+
+fn nothing_to_spread(case: &Case<'_>) -> Option<String> {
+    (case.request.spread && case.plan.busy_threads == 0)
+        .then(|| "no thread is busy, so none gets a core of its own".to_owned())
+}
+
+fn managed(case: &Case<'_>) -> Option<String> {
+    let subject = case.subjects.first()?;
+    let thread = case.request.thread.and_then(|_| case.request.threads_of(subject).next());
+    owner::warning(subject.process.cgroup()?, thread.map(|thread| &*thread.name), &case.request.cpus)
+}

@@ -1,0 +1,74 @@
+//! The managers that may override a pin, and how to ask each for a lasting one.
+
+use crate::ids::CpuSet;
+use crate::sample::Cgroup;
+
+/// `thread` is the name of the one thread that is pinned, if it is only one.
+pub fn warning(cgroup: &Cgroup, thread: Option<&str>, cpus: &CpuSet) -> Option<String> {
+    let names = || cgroup.path.split('/');
+    let (manager, lasting) = if let Some(guest) = names().find_map(libvirt_guest) {
+        let vcpu =
+            thread.and_then(|name| name.strip_prefix("CPU ")?.split_once('/')).map_or("VCPU", |(number, _)| number);
+        ("libvirt", format!("virsh vcpupin {} {} {cpus} --live --config", quoted(&guest), quoted(vcpu)))
+    } else if cgroup.path.contains("kubepods") {
+        ("kubelet", "a Guaranteed pod with whole CPUs, under cpuManagerPolicy: static".to_owned())
+    } else if names().any(|name| name.starts_with("job_")) {
+        ("Slurm", format!("srun --cpu-bind=mask_cpu:0x{}", cpus.to_mask()))
+    } else {
+        // A login session or a terminal's scope is never restarted, and nobody sets its CPUs.
+        let unit = names().rfind(|name| name.ends_with(".service") || name.ends_with(".scope"))?;
+        let is_users = names().any(|name| name.starts_with("user@"));
+        let is_managed =
+            unit.ends_with(".service") || !(cgroup.path.starts_with("/user.slice") || unit == "init.scope");
+        let scope = if is_users { " --user" } else { "" };
+        is_managed.then(|| ("systemd", format!("systemctl{scope} set-property {} AllowedCPUs={cpus}", quoted(unit))))?
+    };
+    Some(format!("{manager} may override this; to last: {lasting}"))
+}
+
+/// From `machine-qemu\x2d3\x2dweb.scope` or, without systemd, `qemu-3-web.libvirt-qemu`.
+fn libvirt_guest(folder: &str) -> Option<String> {
+    let folder = folder.replace(r"\x2d", "-");
+    let scope = folder.strip_prefix("machine-").and_then(|rest| rest.strip_suffix(".scope"));
+    let (_number, name) = scope.or(folder.strip_suffix(".libvirt-qemu"))?.strip_prefix("qemu-")?.split_once('-')?;
+    Some(name.to_owned())
+}
+
+/// The command is meant to be pasted into a root shell, and whoever made the cgroup chose the name.
+fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|character| character.is_ascii_alphanumeric() || "-_.@:".contains(character));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::cpus;
+
+    #[test]
+    fn each_manager_gets_its_own_lasting_form() {
+        for (path, lasting) in [
+            (
+                "/system.slice/postgresql@15-main.service",
+                Some("systemctl set-property postgresql@15-main.service AllowedCPUs=4-7"),
+            ),
+            ("/system.slice/a;b'.service", Some(r"systemctl set-property 'a;b'\''.service' AllowedCPUs=4-7")),
+            (
+                r"/machine.slice/machine-qemu\x2d3\x2dweb\x2d1.scope/libvirt/emulator",
+                Some("virsh vcpupin web-1 2 4-7 --live --config"),
+            ),
+            ("/machine/qemu-3-web.libvirt-qemu/vcpu2", Some("virsh vcpupin web 2 4-7 --live --config")),
+            ("/kubepods/pod1a/0f3", Some("a Guaranteed pod with whole CPUs, under cpuManagerPolicy: static")),
+            ("/system.slice/slurmstepd.scope/job_4711/step_0", Some("srun --cpu-bind=mask_cpu:0xf0")),
+            ("/user.slice/user-1000.slice/session-3.scope", None),
+            ("/batch", None),
+        ] {
+            let warning = warning(&Cgroup { path: path.into(), cpus: None }, Some("CPU 2/KVM"), &cpus("4-7"));
+            assert_eq!(
+                warning.as_deref().and_then(|words| words.split_once("to last: ")).map(|(_, command)| command),
+                lasting,
+                "{path}"
+            );
+        }
+    }
+}

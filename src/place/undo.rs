@@ -1,0 +1,66 @@
+//! Takes a pin back, from this run or an earlier one.
+
+use super::execute::{PlaceError, open};
+use super::journal::Journal;
+use super::outcome::{ProcessReport, Report};
+use super::pin::Masks;
+use crate::collect::process::{ProcessFolder, descendants};
+use crate::ids::ProcessId;
+use crate::text::count;
+
+/// Takes back a process's latest pin, which must be of `batch` where that is given. Pages stay where they are.
+pub fn undo(process: ProcessId, batch: Option<i64>) -> Result<Report, PlaceError> {
+    let (folder, journal) = (open(process)?, Journal::open().map_err(PlaceError::Journal)?);
+    let latest = |id| journal.entries(id).map(|mut entries| entries.pop()).map_err(PlaceError::Journal);
+    let entry = match latest(process)? {
+        entry if batch.is_some() && entry.as_ref().map(|entry| entry.batch) != batch => {
+            return Err(PlaceError::Superseded(process.pid));
+        }
+        Some(entry) => entry,
+        None if journal.knows_namesake(process) => return Err(PlaceError::Reused(process.pid)),
+        None => return Err(PlaceError::NothingToUndo(process.pid)),
+    };
+    let mut report = Report { batch: entry.batch, ..Report::default() };
+    let mut restore = |folder: &ProcessFolder, masks: &Masks, is_journalled: bool| {
+        let outcome = masks.restore(folder);
+        // An undo that the kernel refused can be tried again.
+        if is_journalled && (outcome.changed_anything() || outcome.threads.is_empty()) {
+            let _ = journal.pop(folder.id());
+        }
+        report.processes.push(ProcessReport {
+            id: folder.id(),
+            name: (&folder.stat.comm).into(),
+            outcome,
+            migration: None,
+        });
+    };
+    restore(&folder, &entry.masks, true);
+
+    let mut repinned = 0;
+    for member in entry.descendants.iter().filter(|_| entry.children).filter_map(|&id| open(id).ok()) {
+        match latest(member.id()).ok().flatten() {
+            Some(own) if own.batch == entry.batch => restore(&member, &own.masks, true),
+            later => repinned += usize::from(later.is_some_and(|later| later.batch > entry.batch)),
+        }
+    }
+    let born_since = descendants(process).into_iter().filter(|(id, _)| !entry.descendants.contains(id));
+    let has_inherited = |child: &ProcessFolder| {
+        let mask = child.thread_mask(child.id().pid.main_thread());
+        mask.is_some_and(|mask| mask.is_subset(&entry.cpus)) && latest(child.id()).is_ok_and(|own| own.is_none())
+    };
+    let heirs: Vec<ProcessFolder> = born_since.filter_map(|(id, _)| open(id).ok()).filter(has_inherited).collect();
+    heirs.iter().filter(|_| entry.children).for_each(|heir| restore(heir, &entry.masks.inherited(), false));
+
+    report.processes.retain(|restored| restored.id == process || !restored.outcome.threads.is_empty());
+    report.notes.extend(
+        (repinned > 0).then(|| format!("{} pinned again since, and left so", count(repinned, "child process"))),
+    );
+    report.notes.extend((!entry.children && !heirs.is_empty()).then(|| {
+        format!(
+            "{} born since the pin inherited it, and stayed on CPU {}",
+            count(heirs.len(), "child process"),
+            entry.cpus
+        )
+    }));
+    Ok(report)
+}

@@ -1,0 +1,71 @@
+//! The CPUs that belong to something outside the tree: a device, or a cgroup.
+
+use crate::ids::CpuSet;
+use crate::source::Source;
+
+const DEVICE_FOLDERS: [&str; 7] =
+    ["class/net", "class/block", "class/nvme", "class/infiniband", "class/drm", "class/accel", "bus/pci/devices"];
+/// A partition of an NVMe namespace lies five folders below its PCI function, and a SCSI disk's eight.
+const DEEPEST_DEVICE: usize = 12;
+
+/// Where a version of cgroups is mounted, and its file with the effective CPUs.
+pub type Hierarchy = (&'static str, &'static str);
+pub const CGROUP_V2: Hierarchy = ("sys/fs/cgroup", "cpuset.cpus.effective");
+pub const CGROUP_V1: Hierarchy = ("sys/fs/cgroup/cpuset", "cpuset.effective_cpus");
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LocalityError {
+    #[error("there is no device '{0}'; give a network interface, a disk or a PCI address")]
+    NoDevice(String),
+    #[error("'{0}' sits on no PCI bus, so no CPU is near it; name the physical device behind it")]
+    Virtual(String),
+    #[error("there is no cgroup '{0}' with a cpuset; give its path as in /proc/PID/cgroup")]
+    NoCgroup(String),
+}
+
+pub fn device_cpus(source: &Source, name: &str) -> Result<CpuSet, LocalityError> {
+    let name = name.strip_prefix("/dev/").unwrap_or(name);
+    // With multipath, an NVMe namespace hangs under a virtual subsystem, and only its controller under PCI.
+    let controller =
+        name.strip_prefix("nvme").and_then(|rest| rest.split_once('n')).map(|(number, _)| format!("nvme{number}"));
+    let spellings: Vec<String> = [name.to_owned(), format!("0000:{name}")].into_iter().chain(controller).collect();
+    let entries: Vec<_> = DEVICE_FOLDERS.iter().map(|folder| (folder, source.list(&format!("sys/{folder}")))).collect();
+    let folders: Vec<String> = (spellings.iter())
+        .flat_map(|spelling| entries.iter().map(move |(folder, names)| (spelling, folder, names)))
+        .filter_map(|(spelling, folder, names)| {
+            let exact = names.iter().find(|&entry| entry == spelling);
+            Some(format!(
+                "sys/{folder}/{}",
+                exact.or_else(|| names.iter().find(|entry| entry.eq_ignore_ascii_case(spelling)))?
+            ))
+        })
+        .collect();
+    let above = |folder: &String| {
+        let mut ancestors = (0..DEEPEST_DEVICE).map(|up| format!("{folder}{}", "/..".repeat(up)));
+        ancestors
+            .find_map(|folder| source.list_or_mask(&format!("{folder}/local_cpulist"), &format!("{folder}/local_cpus")))
+    };
+    let error = if folders.is_empty() { LocalityError::NoDevice } else { LocalityError::Virtual };
+    folders.iter().find_map(above).ok_or_else(|| error(name.to_owned()))
+}
+
+/// Takes a path from the root of the hierarchy, one under `/sys/fs/cgroup`, or the name of a system service.
+pub fn cgroup_cpus(source: &Source, path: &str) -> Result<CpuSet, LocalityError> {
+    let relative = path.strip_prefix("/sys/fs/cgroup").unwrap_or(path).trim_matches('/');
+    let in_hierarchy = |hierarchy: Hierarchy| {
+        let mut spellings = [format!("/{relative}"), format!("/system.slice/{relative}")].into_iter();
+        let found = spellings.find(|path| !source.list(&format!("{}{path}", hierarchy.0)).is_empty())?;
+        nearest_cpuset(source, hierarchy, &found)
+    };
+    [CGROUP_V2, CGROUP_V1].into_iter().find_map(in_hierarchy).ok_or_else(|| LocalityError::NoCgroup(path.to_owned()))
+}
+
+/// A cgroup without the controller is confined by its nearest ancestor that has it.
+pub fn nearest_cpuset(source: &Source, (mount, file): Hierarchy, path: &str) -> Option<CpuSet> {
+    // Such a cgroup lies outside our cgroup namespace.
+    if path.split('/').any(|name| name == "..") {
+        return None;
+    }
+    let mut ancestors = std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0));
+    ancestors.find_map(|path| source.parse(&format!("{mount}{path}/{file}")))
+}

@@ -1,0 +1,40 @@
+//! Orders in which to hand CPUs out.
+
+use std::collections::HashMap;
+
+use super::{Level, Part, Topology};
+use crate::ids::{CpuId, CpuSet};
+
+impl Topology {
+    /// Each CPU with its place among those of the set that share its core: 0 for the first.
+    fn with_thread_rank<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = (usize, CpuId)> + 'a {
+        cpus.iter().map(|cpu| {
+            let siblings = self.containing(cpu, Level::Core).into_iter().flat_map(|core| self.cpus_of(core).iter());
+            (siblings.filter(|&sibling| sibling < cpu && cpus.contains(sibling)).count(), cpu)
+        })
+    }
+
+    /// One thread of each core.
+    pub fn without_smt(&self, cpus: &CpuSet) -> CpuSet {
+        self.with_thread_rank(cpus).filter(|&(rank, _)| rank == 0).map(|(_, cpu)| cpu).collect()
+    }
+
+    /// A thread of every core before any sibling.
+    pub fn cores_first(&self, cpus: &CpuSet) -> Vec<CpuId> {
+        let mut ranked: Vec<_> = self.with_thread_rank(cpus).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(_, cpu)| cpu).collect()
+    }
+
+    /// The same, and from one CCX after another in turn, so that few threads get much cache and many links.
+    pub fn ccxs_in_turn(&self, cpus: &CpuSet) -> Vec<CpuId> {
+        let mut turns: HashMap<(usize, Option<Part>), usize> = HashMap::new();
+        let key = |(rank, cpu)| {
+            let ccx = self.containing(cpu, Level::Ccx);
+            (rank, *turns.entry((rank, ccx)).and_modify(|turn| *turn += 1).or_default(), ccx, cpu)
+        };
+        let mut keys: Vec<_> = self.with_thread_rank(cpus).map(key).collect();
+        keys.sort_unstable();
+        keys.into_iter().map(|(.., cpu)| cpu).collect()
+    }
+}
