@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use super::Scene;
 use super::outline::Item;
 use crate::ids::{CpuSet, NodeId};
-use crate::model::{Figures, Gauge, metric, size, summary};
+use crate::model::{Figures, Gauge, Trend, metric, size, summary};
 use crate::text::count;
 use crate::topology::{Level, Part, Topology};
 use crate::tui::widgets::{self, graph};
@@ -111,13 +111,13 @@ pub fn activity(cpus: &CpuSet, scene: Scene<'_>) -> Line<'static> {
 
 /// A taller graph of the load of some CPUs, with its scale.
 pub fn history(cpus: &CpuSet, rows: usize, scene: Scene<'_>) -> impl Iterator<Item = Line<'static>> {
-    let percents = scene.trend.of(cpus, scene.room.width.saturating_sub(5).min(crate::model::Trend::LENGTH));
+    let percents = scene.trend.of(cpus, scene.room.width.saturating_sub(6).min(Trend::LENGTH));
     let is_known = percents.iter().any(Option::is_some);
     (0..rows).filter(move |_| is_known).map(move |row| {
         let scale = match row {
-            0 => "100% ",
-            _ if row + 1 == rows => "  0% ",
-            _ => "     ",
+            0 => "100% │",
+            _ if row + 1 == rows => "  0% │",
+            _ => "     │",
         };
         [Span::styled(scale, scene.theme.quiet())]
             .into_iter()

@@ -66,7 +66,7 @@ fn table(scene: Scene<'_>) -> Table<Kind> {
         columns.push(Column::right(Kind::Gauge(gauge), &gauge.heading(figures.host()), width).rank(rank(gauge, scene)));
         columns.extend((gauge == metric::BUSY).then(|| Column::left(Kind::Bar, "", 7).up_to(20).rank(2)));
     }
-    columns.extend(is_live.then(|| Column::left(Kind::History, "History", 16).up_to(60).rank(10)));
+    columns.extend(is_live.then(|| Column::right(Kind::History, "History", 16).up_to(60).rank(10)));
     Table::fit(columns, scene.room.width)
 }
 

@@ -37,7 +37,7 @@ pub fn sparkline(percents: &[Option<f64>], theme: Theme) -> Vec<Span<'static>> {
 /// A sparkline whose height is scaled to its own peak, so that changes show on a mostly idle machine too.
 /// Its colours keep their usual meaning.
 pub fn relief(percents: &[Option<f64>], theme: Theme) -> Vec<Span<'static>> {
-    let peak = percents.iter().flatten().copied().fold(10.0, f64::max);
+    let peak = (percents.iter().flatten().copied().fold(5.0, f64::max) * 1.5).min(100.0);
     let column =
         |percent: f64| Span::styled(HEIGHTS[eighths(percent / peak * 100.0, 1).max(1)], theme.heat(Heat::of(percent)));
     percents.iter().map(|percent| percent.map_or_else(|| " ".into(), column)).collect()

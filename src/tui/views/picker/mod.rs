@@ -77,8 +77,8 @@ impl Picker {
             Column::left(Kind::Node, "Node", if topology.nodes().len() > 10 { 5 } else { 4 }).rank(4),
             Column::right(Kind::Busy, "Busy%", 5).rank(1),
             Column::left(Kind::Bar, "", 7).up_to(20).rank(5),
-            Column::right(Kind::Threads, "Its thr", 7).rank(6),
-            Column::right(Kind::Pages, "Its pages", 9).rank(2),
+            Column::right(Kind::Threads, "Threads", 7).rank(6),
+            Column::right(Kind::Pages, "Pages", 6).rank(2),
         ];
         Table::fit(columns, scene.room.width)
     }
