@@ -177,7 +177,14 @@ pub fn one_line(error: &clap::Error) -> String {
     let lines =
         text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
     let message = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ").replace(" tip:", ";");
-    format!("{}; see epyctop --help", message.trim_start_matches("error: "))
+    let hint = match error.kind() {
+        ErrorKind::InvalidSubcommand if message.contains(['.', '/']) => "; open a file with --replay or --sysroot",
+        ErrorKind::UnknownArgument if !message.contains("'-") => {
+            "; join pids by commas, and quote a selector with spaces"
+        }
+        _ => "",
+    };
+    format!("{}{hint}; see epyctop --help", message.trim_start_matches("error: "))
 }
 
 #[cfg(test)]

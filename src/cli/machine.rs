@@ -96,6 +96,6 @@ pub fn find_recorded(pid: Pid, sample: &Sample) -> Result<ProcessId> {
 
 pub fn tell_losses(path: &Path, losses: Option<String>) {
     if let Some(losses) = losses {
-        super::tell(&format!("warning: {} is damaged: {losses}; the rest is whole", path.display()));
+        super::tell(&format!("warning: {} is not whole: {losses}", path.display()));
     }
 }

@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::args::Selection;
 use super::values;
-use crate::collect::process::ProcessFolder;
+use crate::collect::process::{PlacementChoice, ProcessFolder};
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::ids::{Pid, ProcessId, Tid};
@@ -68,6 +68,10 @@ pub struct Pin {
     #[arg(long, conflicts_with_all = ["selector", "no_smt", "tid", "migrate", "spread", "dry_run"])]
     undo: bool,
 
+    /// Locate pages by numa_maps, by a sample of them, or by sample only above 8 GiB resident
+    #[arg(long, value_name = "METHOD", ignore_case = true, default_value = "auto")]
+    placement: PlacementChoice,
+
     /// The form of the report
     #[arg(long, ignore_case = true, default_value = "text", value_parser = ["text", "json"])]
     format: String,
@@ -80,16 +84,18 @@ impl Pin {
 }
 
 pub fn run(args: &Pin) -> Result<u8> {
+    let Some(selector) = args.selector.clone() else { return undo(args) };
     let processes: Vec<ProcessId> =
         args.pids.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
-    let Some(selector) = args.selector.clone() else { return undo(&processes, args) };
     ensure!(args.tid.is_none() || processes.len() == 1, "--tid names a thread of one process; give one pid");
     let topology = collect::live_topology();
     let cpus = Selection { selector, no_smt: args.no_smt }.resolve(&topology, Some(&Source::live()))?;
     let Pin { children, spread, migrate, shared, force, .. } = *args;
     let request = Request { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
 
-    let figures = feed::inspect(Collector::without_counters(topology)?, &request.processes, children);
+    let mut collector = Collector::without_counters(topology)?;
+    collector.placement = args.placement;
+    let figures = feed::inspect(collector, &request.processes, children);
     let plan = Plan::make(&request, &figures);
     let advice = plan.advice(&figures, Wording::Flags);
     let preview = render::plan_text(&plan, &advice, figures.topology());
@@ -127,12 +133,15 @@ fn apply(plan: &Plan, topology: &Topology) -> Result<Report> {
     report.context("nothing was changed")
 }
 
-fn undo(processes: &[ProcessId], args: &Pin) -> Result<u8> {
+fn undo(args: &Pin) -> Result<u8> {
     let (mut report, mut errors) = (Report::default(), Vec::new());
-    for &process in processes {
+    for &pid in &args.pids {
         // It may have been restored just now, as a child of an earlier one.
-        if report.processes.iter().all(|restored| restored.id != process) {
-            match place::undo(process, None) {
+        if report.processes.iter().all(|restored| restored.id.pid != pid) {
+            match ProcessFolder::find(pid)
+                .map_err(From::from)
+                .and_then(|folder| place::undo(folder.id(), None, args.children))
+            {
                 Ok(undone) => report.extend(undone),
                 Err(error) => errors.push(error.to_string()),
             }

@@ -1,5 +1,7 @@
 //! `epyctop --snapshot`
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -50,6 +52,9 @@ fn with_flags(notes: Notes, args: &Args) -> Notes {
 }
 
 fn of_recording(path: &Path, args: &Args) -> Result<(Figures, Notes)> {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let is_same_file = args.save.as_deref().and_then(identity).is_some_and(|saved| identity(path) == Some(saved));
+    ensure!(!is_same_file, "--save would replace the recording by a few of its samples; name another file");
     let mut tape = machine::open_recording(path)?;
     let (end, last) = machine::sample_at(&mut tape, args.at)?;
     let notes = with_flags(tape.notes(), args);
@@ -80,6 +85,6 @@ fn gather(samples: impl IntoIterator<Item = Arc<Sample>>, notes: Notes, args: &A
         }
         span = Some(Span::with(span, sample));
     }
-    output.iter().try_for_each(Output::finish).with_context(name)?;
+    output.iter_mut().try_for_each(Output::finish).with_context(name)?;
     Ok((span.context("no sample is whole")?.figures(), notes))
 }

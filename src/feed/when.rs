@@ -13,10 +13,11 @@ use crate::record::{Header, Tape};
 pub enum When {
     AfterStart(Duration),
     BeforeEnd(Duration),
-    /// On whichever day of the recording it first occurs.
+    /// On whichever day of the recording it first occurs. If it does not, it may be an offset as the timeline shows it.
     Clock {
         time: Time,
         is_utc: bool,
+        as_offset: Option<Duration>,
     },
     Date {
         time: DateTime,
@@ -50,6 +51,9 @@ impl FromStr for When {
         let local = text.strip_suffix("UTC").or(text.strip_suffix('Z')).unwrap_or(&text).trim();
         let is_utc = local.len() < text.len();
         let with_hour_padded = if local.find(':') == Some(1) { format!("0{local}") } else { local.to_owned() };
+        let in_seconds =
+            text.split(':').try_fold(0u32, |sum, part| sum.checked_mul(60)?.checked_add(part.parse().ok()?));
+        let as_offset = in_seconds.map(|seconds| Duration::from_secs(seconds.into()));
         let when = match (text.as_str(), text.strip_prefix('-')) {
             ("START", _) => Some(Self::AfterStart(Duration::ZERO)),
             ("END", _) => Some(Self::BeforeEnd(Duration::ZERO)),
@@ -60,7 +64,8 @@ impl FromStr for When {
                 .ok()
                 .map(|time| Self::Date { time: TimeZone::UTC.to_datetime(time), is_utc: true }))
             .or_else(|| local.parse().ok().map(|time| Self::Date { time, is_utc }))
-            .or_else(|| with_hour_padded.parse().ok().map(|time| Self::Clock { time, is_utc })),
+            .or_else(|| with_hour_padded.parse().ok().map(|time| Self::Clock { time, is_utc, as_offset }))
+            .or(as_offset.map(Self::AfterStart)),
         };
         when.ok_or("give an offset such as 90s, 5m or -30s, or a clock time such as 14:02:11")
     }
@@ -96,10 +101,13 @@ impl When {
                 (length + Duration::from_secs(1)).checked_sub(offset).and(at_offset(length.saturating_sub(offset)))
             }
             Self::Date { time, is_utc } => zones(is_utc).iter().find_map(|zone| at_time(time, zone)),
-            Self::Clock { time, is_utc } => zones(is_utc).iter().find_map(|zone| {
-                let day = clock(first, zone).date();
-                [Ok(day), day.tomorrow()].into_iter().flatten().find_map(|day| at_time(day.to_datetime(time), zone))
-            }),
+            Self::Clock { time, is_utc, as_offset } => zones(is_utc)
+                .iter()
+                .find_map(|zone| {
+                    let day = clock(first, zone).date();
+                    [Ok(day), day.tomorrow()].into_iter().flatten().find_map(|day| at_time(day.to_datetime(time), zone))
+                })
+                .or_else(|| at_offset(as_offset?)),
         };
         found.map(|header| header.sequence).ok_or_else(|| {
             let [from, to] = [first, last].map(|header| clock(header, zone).strftime("%H:%M:%S"));
@@ -143,6 +151,7 @@ mod tests {
             ("23:59:00", 0),
             ("23:59:25", 2),
             ("0:00", 6),
+            ("1:30", 9),
             ("00:01:00", 12),
             ("21:59:30", 3),
             ("22:00:10z", 7),
@@ -152,7 +161,7 @@ mod tests {
         ] {
             assert_eq!(find(text), Ok(sample), "{text}");
         }
-        for text in ["3m", "-3m", "23:58:59", "00:01:02", "23:59:30Z"] {
+        for text in ["3m", "-3m", "23:58:59", "00:03:00", "23:59:30Z"] {
             assert_eq!(
                 find(text).unwrap_err(),
                 "that is outside the recording, which runs for 2:00 from 23:59:00 to 00:01:00"

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::plan::{self, Plan};
 use super::{Request, owner};
-use crate::ids::{CpuSet, NodeSet};
+use crate::ids::NodeSet;
 use crate::model::{Figures, ProcessFigures, size, summary};
 use crate::text::count;
 
@@ -33,7 +33,7 @@ struct Case<'a> {
 type Rule = fn(&Case<'_>) -> Option<String>;
 
 /// The gravest first.
-const RULES: [(&str, Rule); 14] = [
+const RULES: [(&str, Rule); 15] = [
     ("cpuset", cpuset),
     ("single-cpu-binding", single_cpu),
     ("oversubscribed-cpus", oversubscribed),
@@ -47,6 +47,7 @@ const RULES: [(&str, Rule); 14] = [
     ("node-without-memory", node_without_memory),
     ("children", children),
     ("nothing-to-spread", nothing_to_spread),
+    ("spread-inherited", spread_inherited),
     ("managed", managed),
 ];
 
@@ -111,7 +112,7 @@ fn oversubscribed(case: &Case<'_>) -> Option<String> {
 }
 
 fn remote_memory(case: &Case<'_>) -> Option<String> {
-    let bytes = case.plan.bytes.filter(|bytes| !case.request.migrate && bytes.remote > bytes.own / 2)?;
+    let bytes = case.plan.bytes.filter(|bytes| !case.request.migrate && bytes.remote > (bytes.own / 2).max(1 << 20))?;
     let shares = case.has_shared_remote();
     let remedy = case.propose(true, shares && case.children_left_out() > 0, shares);
     Some(format!("{} of its memory would be left remote; {remedy}", size(bytes.remote)))
@@ -140,13 +141,19 @@ fn shared_memory(case: &Case<'_>) -> Option<String> {
 
 fn memory_policy(case: &Case<'_>) -> Option<String> {
     let mut policies = case.subjects.iter().filter_map(|subject| subject.process.placement()?.policy.as_ref());
-    policies.find_map(|policy| {
-        let named: NodeSet = policy.rsplit_once(':')?.1.trim_end_matches('-').parse().ok()?;
-        let elsewhere = &named - &case.plan.nodes;
-        (case.request.migrate && !elsewhere.is_empty()).then(|| {
-            format!("its policy {policy} will put new pages on node {elsewhere} again; only a restart changes that")
+    let is_sampled =
+        case.subjects.iter().filter_map(|subject| subject.process.placement()).any(|placement| placement.is_sampled);
+    let unseen = (case.request.migrate && is_sampled)
+        .then(|| "a bind policy on a single mapping would not show in sampled pages".to_owned());
+    policies
+        .find_map(|policy| {
+            let named: NodeSet = policy.rsplit_once(':')?.1.trim_end_matches('-').parse().ok()?;
+            let elsewhere = &named - &case.plan.nodes;
+            (case.request.migrate && !elsewhere.is_empty()).then(|| {
+                format!("its policy {policy} will put new pages on node {elsewhere} again; only a restart changes that")
+            })
         })
-    })
+        .or(unseen)
 }
 
 /// Balancing pulls a page toward whoever uses it, so it works against a move only while some user stays behind.
@@ -160,19 +167,7 @@ fn numa_balancing(case: &Case<'_>) -> Option<String> {
 }
 
 fn pinned_neighbour(case: &Case<'_>) -> Option<String> {
-    let (new, online) = (&case.plan.new, case.figures.topology().online());
-    let is_stranger =
-        |figures: &&ProcessFigures| case.plan.members.iter().all(|member| member.id != figures.process.id);
-    let neighbours = case.figures.occupants(new).into_iter().map(|occupant| occupant.figures).filter(is_stranger);
-    // Whoever may use over half of the machine can get out of the way.
-    let is_pinned = |mask: &CpuSet| mask.len() * 2 <= online.len();
-    let mut in_the_way = neighbours.filter_map(|other| {
-        let threads =
-            other.process.threads().iter().filter(|thread| other.is_busy(thread.tid) && new.contains(thread.cpu));
-        let cpus: CpuSet =
-            threads.filter(|thread| thread.allowed.as_ref().is_some_and(is_pinned)).map(|thread| thread.cpu).collect();
-        (!cpus.is_empty()).then_some((&other.process, cpus))
-    });
+    let mut in_the_way = plan::neighbours(&case.plan.new, &case.plan.members, case.figures).into_iter();
     let (first, cpus) = in_the_way.next()?;
     let others = Some(in_the_way.count())
         .filter(|&others| others > 0)
@@ -209,6 +204,11 @@ fn children(case: &Case<'_>) -> Option<String> {
 fn nothing_to_spread(case: &Case<'_>) -> Option<String> {
     (case.request.spread && case.plan.busy_threads == 0)
         .then(|| "no thread is busy, so none gets a core of its own".to_owned())
+}
+
+fn spread_inherited(case: &Case<'_>) -> Option<String> {
+    let cpu = case.plan.members.iter().find_map(|member| case.plan.spread.get(&member.id.pid.main_thread()))?;
+    Some(format!("threads that its main thread starts later will share its one CPU, {cpu}"))
 }
 
 fn managed(case: &Case<'_>) -> Option<String> {

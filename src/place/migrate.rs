@@ -1,15 +1,13 @@
 //! Moves one process's own pages, a batch at a time. `migrate_pages` would do it in one call, which cannot be
 //! cancelled, reports no progress, and as root takes shared pages along whether they are wanted or not.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use super::fit;
 use super::outcome::{Migration, Stay};
 use crate::collect::node_memory;
-use crate::collect::process::{Category, FileKind, ProcessFolder, Region};
+use crate::collect::process::{Category, FileKind, Pagemap, ProcessFolder, Region};
 use crate::ids::{NodeId, NodeSet, Tid};
 use crate::source::Source;
 use crate::sys::memory::{self, PageStatus, Reach};
@@ -19,8 +17,9 @@ use crate::sys::memory::{self, PageStatus, Reach};
 const BATCH_BYTES: usize = 16 << 20;
 /// A page that is busy now, as under I/O, is often free a moment later.
 const TRIES: usize = 3;
-const PAGEMAP_PRESENT: u64 = 1 << 63;
-const PAGEMAP_OF_FILE: u64 = 1 << 61;
+/// hugetlb memory is named by the start of each 2 MiB, in batches that hold even a 1 GiB page whole.
+const HUGE_STEP: usize = 2 << 20;
+const HUGE_BATCH_BYTES: usize = 1 << 30;
 
 pub struct Mover<'a> {
     pub folder: &'a ProcessFolder,
@@ -45,10 +44,10 @@ impl Mover<'_> {
     fn move_all(&mut self, migration: &mut Migration) -> Result<(), Stay> {
         let tid = self.folder.live_thread().ok_or(Stay::Ended)?;
         let regions = self.folder.regions(tid).ok_or(Stay::Ended)?;
-        let pagemap = self.folder.file(&format!("task/{tid}/pagemap")).ok();
+        let pagemap = self.folder.pagemap(tid);
         for region in &regions {
             let mut rest = region.range.clone();
-            while let Some(batch) = next_batch(pagemap.as_ref(), &mut rest) {
+            while let Some(batch) = next_batch(pagemap.as_ref(), &mut rest, region) {
                 let addresses = candidates(pagemap.as_ref(), batch, region)?;
                 let dealt_with = self.move_batch(tid, addresses, region, migration)?;
                 (self.proceed)(dealt_with).then_some(()).ok_or(Stay::Cancelled)?;
@@ -70,16 +69,21 @@ impl Mover<'_> {
         region: &Region,
         migration: &mut Migration,
     ) -> Result<u64, Stay> {
-        let bytes = |pages: usize| pages as u64 * procfs::page_size();
+        let bytes = |pages: usize| (pages * step(region)) as u64;
         // The cache of a file that others map is not the process's own, and stays even when shared pages go.
         let is_own_if_shared = matches!(region.file, None | Some(FileKind::SharedMemory));
         let reach = if self.shared && is_own_if_shared { Reach::All } else { Reach::Exclusive };
         let mut remote = self.still_remote(tid, addresses.into_iter().map(|address| (address, Err(0))).collect())?;
         let before = bytes(remote.len());
-        for _ in 0..TRIES {
-            if remote.iter().all(|&(_, status)| status == Err(libc::EACCES)) {
+        let mut refused = Vec::new();
+        for attempt in 0..TRIES {
+            refused.extend(remote.extract_if(.., |&mut (_, status)| status == Err(libc::EACCES)));
+            if remote.is_empty() {
                 break;
             }
+            // The kernel gives up on the rest of a call after a page that will not move, so each try starts elsewhere.
+            let turn = if attempt == 0 { 0 } else { remote.len() / 2 };
+            remote.rotate_left(turn);
             let addresses: Vec<usize> = remote.iter().map(|&(address, _)| address).collect();
             let node = self.roomiest(bytes(addresses.len()), region.category == Category::Huge)?;
             self.ensure_alive(tid)?;
@@ -90,11 +94,11 @@ impl Mover<'_> {
             remote = self.still_remote(tid, addresses.iter().copied().zip(statuses).collect())?;
             migration.moved_bytes += bytes(addresses.len() - remote.len());
         }
-        for (_, status) in remote {
+        for (_, status) in remote.into_iter().chain(refused) {
             let reason = match status {
                 Err(libc::EACCES) if !is_own_if_shared => continue,
                 Err(libc::EACCES) => Stay::Shared,
-                _ if region.category == Category::Huge => Stay::NoHugePage,
+                Err(libc::ENOMEM) if region.category == Category::Huge => Stay::NoHugePage,
                 Err(libc::ENOMEM) => Stay::Full,
                 _ => Stay::Busy,
             };
@@ -132,26 +136,29 @@ impl Mover<'_> {
     }
 }
 
-/// Takes the next stretch off `rest`. Stretches end at multiples of their size, so that none splits a THP.
-fn next_batch(pagemap: Option<&File>, rest: &mut Range<usize>) -> Option<Range<usize>> {
-    let hint = pagemap.filter(|_| rest.start < rest.end).map(|pagemap| memory::first_resident(pagemap, rest));
-    let start = match hint {
-        Some(Ok(first)) => first?,
-        _ => rest.start,
-    };
-    rest.start = (start / BATCH_BYTES + 1).saturating_mul(BATCH_BYTES).min(rest.end);
+/// The bytes that one address stands for.
+fn step(region: &Region) -> usize {
+    if region.category == Category::Huge { HUGE_STEP } else { procfs::page_size() as usize }
+}
+
+/// Takes the next stretch off `rest`. Stretches end at multiples of their size, so that none splits a huge page.
+fn next_batch(pagemap: Option<&Pagemap>, rest: &mut Range<usize>, region: &Region) -> Option<Range<usize>> {
+    let size = if region.category == Category::Huge { HUGE_BATCH_BYTES } else { BATCH_BYTES };
+    let start =
+        pagemap.filter(|_| rest.start < rest.end).map_or(Some(rest.start), |pagemap| pagemap.skip_hole(rest))?;
+    rest.start = (start / size + 1).saturating_mul(size).min(rest.end);
     (start < rest.start).then_some(start..rest.start)
 }
 
 /// The resident pages of a stretch. Of a program or a library, only the private copies are the process's own.
-fn candidates(pagemap: Option<&File>, batch: Range<usize>, region: &Region) -> Result<Vec<usize>, Stay> {
-    let page = procfs::page_size() as usize;
-    let (addresses, is_code) = (batch.clone().step_by(page), region.file == Some(FileKind::Code));
-    let Some(pagemap) = pagemap else { return Ok(addresses.filter(|_| !is_code).collect()) };
-    let mut entries = vec![0; addresses.len() * 8];
-    // The file reads as empty once its process has ended or has become another program.
-    pagemap.read_exact_at(&mut entries, (batch.start / page * 8) as u64).map_err(|_| Stay::Ended)?;
-    let flags = entries.as_chunks().0.iter().map(|&entry| u64::from_ne_bytes(entry));
-    let is_wanted = |flags: u64| flags & PAGEMAP_PRESENT != 0 && !(is_code && flags & PAGEMAP_OF_FILE != 0);
-    Ok(addresses.zip(flags).filter(|&(_, flags)| is_wanted(flags)).map(|(address, _)| address).collect())
+fn candidates(pagemap: Option<&Pagemap>, batch: Range<usize>, region: &Region) -> Result<Vec<usize>, Stay> {
+    let (addresses, is_code) = (batch.clone().step_by(step(region)), region.file == Some(FileKind::Code));
+    let Some(pagemap) = pagemap.filter(|_| region.category != Category::Huge) else {
+        return Ok(addresses.filter(|_| !is_code).collect());
+    };
+    let pages = addresses.clone().zip(pagemap.read(batch.start, addresses.len()).map_err(|_| Stay::Ended)?);
+    Ok(pages
+        .filter(|(_, page)| page.is_resident() && !(is_code && page.is_of_file()))
+        .map(|(address, _)| address)
+        .collect())
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::{Request, fit};
 use crate::ids::{CpuId, CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::model::{Figures, ProcessFigures, size};
-use crate::sample::{Placement, Thread};
+use crate::sample::{Placement, Process, Thread};
 use crate::text::{Text, count};
-use crate::topology::Topology;
+use crate::topology::{Level, Topology};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
@@ -89,7 +89,7 @@ impl Plan {
 
         let mut busy: Vec<_> = threads().filter(|(subject, thread)| subject.is_busy(thread.tid)).collect();
         busy.sort_by_key(|(_, thread)| thread.tid);
-        let turns = if request.spread { topology.ccxs_in_turn(&new) } else { Vec::new() };
+        let turns = if request.spread { turns(&new, &members, figures) } else { Vec::new() };
         let placements = subjects.iter().filter_map(|subject| subject.process.placement());
         let mut plan = Self {
             request: request.clone(),
@@ -170,6 +170,31 @@ pub(super) fn cpuset<'a>(request: &Request, subject: &'a ProcessFigures) -> Opti
         .filter_map(|thread| thread.allowed.as_ref())
         .all(|mask| mask.is_subset(cpuset))
         .then_some(cpuset)
+}
+
+/// The other processes that are pinned and busy on some of the CPUs, each with those CPUs.
+pub(super) fn neighbours<'a>(cpus: &CpuSet, members: &[Member], figures: &'a Figures) -> Vec<(&'a Process, CpuSet)> {
+    // Whoever may use over half of the machine can get out of the way.
+    let is_pinned = |mask: &CpuSet| mask.len() * 2 <= figures.topology().online().len();
+    let others = figures.occupants(cpus).into_iter().map(|occupant| occupant.figures);
+    let in_the_way = others.filter(|other| members.iter().all(|member| member.id != other.process.id)).map(|other| {
+        let threads =
+            other.process.threads().iter().filter(|thread| other.is_busy(thread.tid) && cpus.contains(thread.cpu));
+        let taken: CpuSet =
+            threads.filter(|thread| thread.allowed.as_ref().is_some_and(is_pinned)).map(|thread| thread.cpu).collect();
+        (&*other.process, taken)
+    });
+    in_the_way.filter(|(_, taken)| !taken.is_empty()).collect()
+}
+
+/// The order in which busy threads get CPUs. The cores of pinned neighbours come last.
+fn turns(cpus: &CpuSet, members: &[Member], figures: &Figures) -> Vec<CpuId> {
+    let (topology, neighbours) = (figures.topology(), neighbours(cpus, members, figures));
+    let taken = CpuSet::union_of(neighbours.iter().map(|(_, taken)| taken));
+    let cores =
+        CpuSet::union_of(taken.iter().filter_map(|cpu| Some(topology.cpus_of(topology.containing(cpu, Level::Core)?))));
+    let tiers = [&(cpus - &cores) - &taken, &(cpus & &cores) - &taken, taken];
+    tiers.iter().flat_map(|tier| topology.ccxs_in_turn(tier)).collect()
 }
 
 fn room(request: &Request, subject: &ProcessFigures) -> CpuSet {

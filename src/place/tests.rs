@@ -197,6 +197,9 @@ fn spreading_takes_the_ccxs_in_turn_and_siblings_last() {
         [0, 4, 1, 5, 16, 20],
         "the seventh keeps all six"
     );
+    let beside = [DATABASE, Actor { pid: 200, runs_on: &[16], allowed: "16", ..DATABASE }];
+    let plan = Plan::make(&Request { spread: true, ..to("0-1,16-17") }, &figures(&beside));
+    assert_eq!(plan.spread.values().map(|cpu| cpu.0).collect::<Vec<_>>(), [1, 17, 0]);
 }
 
 #[test]

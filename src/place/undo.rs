@@ -9,7 +9,8 @@ use crate::ids::ProcessId;
 use crate::text::count;
 
 /// Takes back a process's latest pin, which must be of `batch` where that is given. Pages stay where they are.
-pub fn undo(process: ProcessId, batch: Option<i64>) -> Result<Report, PlaceError> {
+/// `children` frees the descendants that have inherited it, as happens by itself after a pin of a whole tree.
+pub fn undo(process: ProcessId, batch: Option<i64>, children: bool) -> Result<Report, PlaceError> {
     let (folder, journal) = (open(process)?, Journal::open().map_err(PlaceError::Journal)?);
     let latest = |id| journal.entries(id).map(|mut entries| entries.pop()).map_err(PlaceError::Journal);
     let entry = match latest(process)? {
@@ -20,6 +21,7 @@ pub fn undo(process: ProcessId, batch: Option<i64>) -> Result<Report, PlaceError
         None if journal.knows_namesake(process) => return Err(PlaceError::Reused(process.pid)),
         None => return Err(PlaceError::NothingToUndo(process.pid)),
     };
+    let (frees_heirs, pinned_mask) = (children || entry.children, folder.thread_mask(process.pid.main_thread()));
     let mut report = Report { batch: entry.batch, ..Report::default() };
     let mut restore = |folder: &ProcessFolder, masks: &Masks, is_journalled: bool| {
         let outcome = masks.restore(folder);
@@ -46,21 +48,25 @@ pub fn undo(process: ProcessId, batch: Option<i64>) -> Result<Report, PlaceError
     let born_since = descendants(process).into_iter().filter(|(id, _)| !entry.descendants.contains(id));
     let has_inherited = |child: &ProcessFolder| {
         let mask = child.thread_mask(child.id().pid.main_thread());
-        mask.is_some_and(|mask| mask.is_subset(&entry.cpus)) && latest(child.id()).is_ok_and(|own| own.is_none())
+        (mask == pinned_mask || mask.as_ref() == Some(&entry.cpus)) && latest(child.id()).is_ok_and(|own| own.is_none())
     };
     let heirs: Vec<ProcessFolder> = born_since.filter_map(|(id, _)| open(id).ok()).filter(has_inherited).collect();
-    heirs.iter().filter(|_| entry.children).for_each(|heir| restore(heir, &entry.masks.inherited(), false));
+    heirs.iter().filter(|_| frees_heirs).for_each(|heir| restore(heir, &entry.masks.inherited(), false));
 
     report.processes.retain(|restored| restored.id == process || !restored.outcome.threads.is_empty());
     report.notes.extend(
         (repinned > 0).then(|| format!("{} pinned again since, and left so", count(repinned, "child process"))),
     );
-    report.notes.extend((!entry.children && !heirs.is_empty()).then(|| {
+    report.notes.extend((!frees_heirs && !heirs.is_empty()).then(|| {
         format!(
             "{} born since the pin inherited it, and stayed on CPU {}",
             count(heirs.len(), "child process"),
             entry.cpus
         )
     }));
+    let earlier = journal.entries(process).map_or(0, |entries| entries.len());
+    let remains = (earlier > 0 && batch.is_none())
+        .then(|| format!("{} left to undo for {}", count(earlier, "earlier pin"), process.pid));
+    report.notes.extend(remains);
     Ok(report)
 }

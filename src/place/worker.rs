@@ -85,7 +85,7 @@ impl Worker {
 
 fn undo_last(pins: &mut Vec<(ProcessId, i64)>) -> Done {
     let Some(&(process, batch)) = pins.last() else { return Done::NothingToUndo };
-    let result = undo(process, Some(batch));
+    let result = undo(process, Some(batch), false);
     let is_refused = |report: &Report| {
         !report.changed_anything() && report.processes.iter().any(|own| !own.outcome.threads.is_empty())
     };

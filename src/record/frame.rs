@@ -11,6 +11,8 @@ pub const MARKER: [u8; 4] = *b"\xe9frm";
 pub const HEADER_LENGTH: usize = 46;
 /// The kind of frame that holds a sample. Readers skip the kinds that they do not know.
 pub const SAMPLE: u8 = 1;
+/// The kind of the empty frame that closes a file. Without it, a cut between two frames could not be seen.
+pub const END: u8 = 2;
 
 /// A key frame of 768 CPUs and 10,000 processes has about 1.5 MiB.
 const LONGEST_PAYLOAD: u32 = 64 << 20;
@@ -132,6 +134,10 @@ impl Frame {
         };
         header.check_limits().map_err(|damage| io::Error::other(format!("a sample is {damage}")))?;
         Ok(Self { header, stored: stored.into() })
+    }
+
+    pub(super) fn end() -> Self {
+        Self { header: Header { kind: END, ..Header::default() }, stored: Arc::default() }
     }
 
     /// In one write, so that an interruption leaves at most one partial frame. Returns its length.

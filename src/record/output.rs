@@ -52,7 +52,8 @@ impl Output {
     }
 
     /// A network file system may report a full disk only now.
-    pub fn finish(&self) -> Result<(), OutputError> {
+    pub fn finish(&mut self) -> Result<(), OutputError> {
+        Frame::end().write_to(&mut self.file).map_err(|error| OutputError::Write(self.samples, error))?;
         let is_file = self.file.metadata().is_ok_and(|metadata| metadata.is_file());
         if is_file { self.file.sync_data().map_err(|error| OutputError::Write(self.samples, error)) } else { Ok(()) }
     }

@@ -117,7 +117,7 @@ pub struct Index {
 pub fn scan(store: &Store) -> Result<Index, OpenError> {
     let mut offset = first_frame(&store.read(0, LONGEST_PREAMBLE)?)?;
     let mut index = Index::default();
-    let mut unreadable = 0;
+    let (mut unreadable, mut is_closed) = (0, false);
     while offset < store.length() {
         let bytes = store.read(offset, HEADER_LENGTH)?;
         let payload_offset = offset + HEADER_LENGTH as u64;
@@ -134,6 +134,7 @@ pub fn scan(store: &Store) -> Result<Index, OpenError> {
             index.remarks.push(format!("{reason}, so the last {} bytes are left out", store.length() - offset));
             break;
         }
+        is_closed = header.kind == frame::END;
         let verdict = check(store, &header, payload_offset);
         // Bytes may be missing from a bad frame, so its length does not say where the next one starts.
         offset = if verdict.is_ok() {
@@ -148,6 +149,10 @@ pub fn scan(store: &Store) -> Result<Index, OpenError> {
         }
     }
     index.remarks.extend((unreadable > 0).then(|| format!("{unreadable} bytes are damaged or belong to no frame")));
+    let is_explained = !index.remarks.is_empty() || index.lost.last().is_some_and(|&(_, damage)| damage == Damage::Cut);
+    index.remarks.extend(
+        (!is_closed && !is_explained).then(|| "it is cut short after a whole frame, or still being written".into()),
+    );
     Ok(index)
 }
 

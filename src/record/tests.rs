@@ -49,6 +49,7 @@ fn encode(samples: &[Arc<Sample>]) -> Vec<Frame> {
 fn file(frames: &[Frame]) -> (Vec<u8>, Vec<usize>) {
     let mut bytes = [&MAGIC[..], &[1, 0]].concat();
     let ends = frames.iter().map(|frame| frame.write_to(&mut bytes).map(|_| bytes.len()).unwrap()).collect();
+    Frame::end().write_to(&mut bytes).unwrap();
     (bytes, ends)
 }
 
@@ -107,7 +108,7 @@ fn lengths_and_ratios_past_the_limits_are_refused_by_the_header_alone() {
         [(u32::MAX, 9, "64 MiB"), (9, u32::MAX, "64 MiB"), (2000, 2_000_001, "1000 to 1")]
     {
         let header = Header { stored_length, raw_length, ..FRAMES[0].header };
-        let error = open(&[file(&[]).0, header.to_bytes()].concat()).err().unwrap().to_string();
+        let error = open(&[&file(&[]).0[..START], &header.to_bytes()].concat()).err().unwrap().to_string();
         assert!(error.contains(words), "{error}");
     }
 }
@@ -188,14 +189,14 @@ proptest! {
     }
 
     #[test]
-    fn a_file_cut_anywhere_keeps_every_whole_frame_and_says_so(cut: prop::sample::Index, near_the_start: bool) {
+    fn a_file_cut_anywhere_keeps_every_whole_frame_and_says_so(cut: prop::sample::Index, place in 0..3) {
         let (bytes, ends) = file(&FRAMES);
-        let cut = cut.index(if near_the_start { ends[1] } else { bytes.len() });
+        let cut = [cut.index(ends[1]), cut.index(bytes.len()), *cut.get(&ends)][place as usize];
         let complete = ends.iter().filter(|&&end| end <= cut).count();
         match open(&bytes[..cut]) {
             Ok(mut tape) => {
                 prop_assert_eq!(whole(&mut tape), Vec::from_iter(0..complete));
-                prop_assert_eq!(tape.losses().is_some_and(|words| words.contains("cut short")), !ends.contains(&cut));
+                prop_assert!(tape.losses().unwrap().contains("cut short"));
             }
             Err(_) => prop_assert_eq!(complete, 0),
         }

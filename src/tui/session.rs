@@ -155,7 +155,7 @@ impl Session {
     fn tell_new_losses(&mut self) {
         let losses = self.live.is_none().then(|| self.player.tape().losses()).flatten();
         if let Some(words) = losses.filter(|words| Some(words) != self.losses.as_ref()) {
-            self.app.warn(format!("This recording is damaged: {words}"));
+            self.app.warn(format!("Not whole: {words}"));
             self.losses = Some(words);
         }
     }

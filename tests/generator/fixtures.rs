@@ -22,6 +22,7 @@ fn main() -> Result<()> {
         for sample in story::tell(&sysroot).take(story::SECONDS + 1) {
             output.write(&reel.take(Arc::new(sample))?.frame)?;
         }
+        output.finish()?;
     }
     Ok(())
 }

@@ -67,5 +67,5 @@ def test_an_exit_midway_and_a_cancellation_are_told_as_they_were(lab):
     assert lab.status("stop-workload") == lab.status("stop-epyctop") == 1
     assert migration(lab, "stop-workload")["stopped"]["reason"] == "ended"
     cancelled = migration(lab, "stop-epyctop")
-    assert cancelled["stopped"]["reason"] == "cancelled" and 0 < cancelled["moved_bytes"] < 590 * MIB
+    assert cancelled["stopped"]["reason"] == "cancelled" and 0 < cancelled["moved_bytes"] < 390 * MIB
     assert cancelled["moved_bytes"] / MIB == approx(lab.numastat("cancelled.txt")["Total"][0], abs=2)

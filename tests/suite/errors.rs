@@ -46,6 +46,8 @@ fn a_pid_that_is_none() {
 #[test]
 fn a_bad_flag() {
     assert_error(&["--snapshto"], "a similar argument exists: '--snapshot'");
+    assert_error(&["host.etop"], "--replay");
+    assert_error(&["pin", "100", "200", "ccd:0"], "join pids by commas");
     assert_error(&["--format", "yaml"], "text, markdown, json");
     assert_error(&["-i", "0"], "at least 0.01 seconds");
     assert_error(&["-i", "-1"], "give seconds");

@@ -1,6 +1,6 @@
 //! Tests of epyctop from the outside. They need no root, no network and no EPYC.
 // Clippy allows these in `#[test]` functions only, and their helpers are test code too.
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod cpus;
 mod errors;

@@ -78,7 +78,10 @@ fn a_reused_pid_and_a_strangers_tid_are_never_touched() {
     let before = (masks(child.pid()), masks(stranger.pid()));
 
     let heir = ProcessFolder::find(Pid(child.pid())).unwrap().id();
-    assert!(matches!(place::undo(ProcessId { started: heir.started - 1, ..heir }, None), Err(PlaceError::Process(_))));
+    assert!(matches!(
+        place::undo(ProcessId { started: heir.started - 1, ..heir }, None, false),
+        Err(PlaceError::Process(_))
+    ));
     assert_error(
         &["pin", &child.pid().to_string(), &first.to_string(), "--tid", &stranger.pid().to_string()],
         "has no thread",
@@ -148,4 +151,8 @@ fn a_tree_is_pinned_whole_and_restored_with_the_children_born_since() {
     assert!(pin(pid, first, &[]).contains("2 child processes would stay behind; add --children"));
     parent.fork();
     assert!(undo(pid).contains("1 child process born since"));
+
+    pin(pid, first, &[]);
+    epyctop(&["pin", &format!("{pid},4194305"), "--undo"]).assert().code(1);
+    assert_ne!(mask(pid), first.to_string(), "one process that has ended does not hold up the others");
 }

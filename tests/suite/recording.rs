@@ -120,6 +120,7 @@ fn a_file_is_replaced_only_by_force_and_then_made_private() {
     assert_error(&["record", &file, "--force", "--pid", "4194305"], "no process");
     assert_eq!(fs::read_to_string(&file).unwrap(), "precious");
     stdout(&["record", &file, "--force", "-i", "0.01", "-n", "1"]);
+    assert_error(&["--replay", &file, "--save", &file, "--force"], "name another file");
     assert_eq!((samples_in(&file), mode_of(&file)), (2, 0o600));
 }
 
@@ -194,7 +195,7 @@ fn a_damaged_file_replays_what_is_whole_and_says_what_was_lost() {
     assert_eq!(String::from_utf8(output.stdout).unwrap(), stdout(&["--replay", &recording("9754"), "--at", "49s"]));
     let warning = String::from_utf8(output.stderr).unwrap();
     assert!(warning.contains("lost sample 10, which is damaged; lost sample 50, which is cut short"), "{warning}");
-    Pty::start(&["--replay", &scratch.path("hurt.etop")]).see("This recording is damaged: lost sample 10");
+    Pty::start(&["--replay", &scratch.path("hurt.etop")]).see("Not whole: lost sample 10");
 }
 
 #[test]

@@ -18,6 +18,9 @@ const MOST_ERROR: f64 = 0.0075;
 /// How far the total may lie from the resident size.
 const MOST_UNEXPLAINED: f64 = 0.02;
 
+/// Whether others map a page too costs a system call to learn, so one answer stands for this many neighbours.
+const SHARING_STRIDE: usize = 16;
+
 /// What the rounds so far have shown of a region.
 #[derive(Clone, Copy, Default)]
 struct Evidence {
@@ -37,6 +40,7 @@ pub fn estimate(
     regions: &[Region],
     resident_bytes: u64,
     mut nodes_of: impl FnMut(&[usize]) -> Option<Vec<Option<NodeId>>>,
+    is_shared: impl Fn(usize) -> bool,
 ) -> Option<BTreeMap<NodeId, NodePages>> {
     let resident = resident_bytes as f64;
     let mut evidence = vec![Evidence::default(); regions.len()];
@@ -44,12 +48,16 @@ pub fn estimate(
         let probes = draw(regions, &evidence, resident, count);
         let nodes = nodes_of(&probes.iter().map(|probe| probe.address).collect::<Vec<_>>())?;
         let mut pages: BTreeMap<NodeId, NodePages> = BTreeMap::new();
-        for (probe, node) in probes.iter().zip(&nodes) {
+        let mut sharing = (usize::MAX, false);
+        for (index, (probe, node)) in probes.iter().zip(&nodes).enumerate() {
             evidence[probe.region].tries += 1.0;
             if let Some(node) = node {
                 evidence[probe.region].hits += 1.0;
+                if sharing.0 != probe.region || index % SHARING_STRIDE == 0 {
+                    sharing = (probe.region, is_shared(probe.address));
+                }
                 let sum = pages.entry(*node).or_default();
-                *sum = sum.plus(pages_of(&regions[probe.region], probe.weight as u64));
+                *sum = sum.plus(pages_of(&regions[probe.region], probe.weight as u64, sharing.1));
             }
         }
         let total: f64 = pages.values().map(|pages| pages.total() as f64).sum();
@@ -110,10 +118,14 @@ fn standard_error(probes: &[Probe], nodes: &[Option<NodeId>], counts: &dyn Fn(No
     (values.array_windows().map(|[left, right]| (left - right).powi(2)).sum::<f64>() / 2.0).sqrt()
 }
 
-fn pages_of(region: &Region, bytes: u64) -> NodePages {
-    let own = if region.file == Some(FileKind::Code) { 0 } else { bytes };
+fn pages_of(region: &Region, bytes: u64, is_shared: bool) -> NodePages {
+    let own = match region.file {
+        Some(FileKind::Code) => 0,
+        Some(FileKind::Data) if is_shared => 0,
+        _ => bytes,
+    };
     let of = |category| if region.category == category { bytes } else { 0 };
-    let shared = if region.is_shared && region.file == Some(FileKind::SharedMemory) { bytes } else { 0 };
+    let shared = if is_shared { own } else { 0 };
     NodePages {
         huge: of(Category::Huge),
         heap: of(Category::Heap),
@@ -152,13 +164,7 @@ mod tests {
     fn miss(fillings: &[Filling]) -> (Option<f64>, usize) {
         let region = |(index, filling): (usize, &Filling)| {
             let start = index * 2 * TIB;
-            Region {
-                range: start..start + filling.size,
-                is_accessible: true,
-                is_shared: false,
-                category: Category::Private,
-                file: None,
-            }
+            Region { range: start..start + filling.size, is_accessible: true, category: Category::Private, file: None }
         };
         let mut truth = [0.0; 4];
         for Filling { touched, stride, nodes, .. } in fillings {
@@ -170,11 +176,15 @@ mod tests {
             (page * 4096 < *touched && page % stride == 0).then(|| NodeId(nodes[page / stride / run % nodes.len()]))
         };
         let (resident, mut asked) = (truth.iter().sum::<f64>(), 0);
-        let pages =
-            estimate(&fillings.iter().enumerate().map(region).collect::<Vec<_>>(), resident as u64, |addresses| {
+        let pages = estimate(
+            &fillings.iter().enumerate().map(region).collect::<Vec<_>>(),
+            resident as u64,
+            |addresses| {
                 asked += addresses.len();
                 Some(addresses.iter().map(node_of).collect())
-            });
+            },
+            |_| false,
+        );
         let worst = |pages: BTreeMap<NodeId, NodePages>| {
             let on = |node: usize| pages.get(&NodeId(node as u32)).map_or(0.0, |pages| pages.total() as f64);
             (0..4).map(|node| (on(node) - truth[node]).abs() / resident * 100.0).fold(0.0, f64::max)

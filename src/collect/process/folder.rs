@@ -8,7 +8,7 @@ use procfs::{FromBufRead, ProcResult};
 
 use super::maps::{self, Region};
 use super::ownership::Files;
-use super::{cgroup, numbers_in};
+use super::{Pagemap, cgroup, numbers_in};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
 use crate::source::Source;
@@ -91,6 +91,10 @@ impl ProcessFolder {
         Some(maps::parse(&self.text(&format!("task/{tid}/maps"))?, &self.files(tid)))
     }
 
+    pub fn pagemap(&self, tid: Tid) -> Option<Pagemap> {
+        self.file(&format!("task/{tid}/pagemap")).ok().map(Pagemap)
+    }
+
     pub(super) fn files(&self, tid: Tid) -> Files {
         let mounts = self
             .text(&format!("task/{tid}/mountinfo"))
@@ -127,7 +131,7 @@ impl ProcessFolder {
         cgroup::describe(&self.text(&format!("task/{tid}/cgroup"))?, &Source::live())
     }
 
-    pub fn file(&self, name: &str) -> ProcResult<File> {
+    pub(super) fn file(&self, name: &str) -> ProcResult<File> {
         self.folder.open_relative(name)
     }
 

@@ -20,7 +20,6 @@ pub struct Region {
     pub range: Range<usize>,
     /// False for a mere reservation, which seldom has a page.
     pub is_accessible: bool,
-    pub is_shared: bool,
     pub category: Category,
     /// None for anonymous memory.
     pub file: Option<FileKind>,
@@ -50,13 +49,7 @@ fn parse_line(line: &str, files: &Files) -> Option<Region> {
         _ if path.is_empty() || path.starts_with("[anon:") => (Category::Private, None),
         _ => (Category::Private, Some(files.kind_of(path))),
     };
-    Some(Region {
-        range,
-        is_accessible: !permissions.starts_with("---"),
-        is_shared: permissions.ends_with('s'),
-        category,
-        file,
-    })
+    Some(Region { range, is_accessible: !permissions.starts_with("---"), category, file })
 }
 
 #[cfg(test)]
@@ -72,16 +65,13 @@ mod tests {
             600000-800000 rw-s 00000000 00:10 8                      /SYSV0052e2c2 (deleted)\n\
             ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0  [vsyscall]\n";
         let regions = parse(maps, &Files { has_hugetlb: true, ..Files::default() });
-        let told: Vec<_> = regions
-            .iter()
-            .map(|region| (region.category, region.file, region.is_accessible, region.is_shared))
-            .collect();
+        let told: Vec<_> = regions.iter().map(|region| (region.category, region.file, region.is_accessible)).collect();
         let expected = [
-            (Category::Private, Some(FileKind::Code), true, false),
-            (Category::Heap, None, true, false),
-            (Category::Private, None, false, false),
-            (Category::Private, Some(FileKind::SharedMemory), true, true),
-            (Category::Huge, Some(FileKind::SharedMemory), true, true),
+            (Category::Private, Some(FileKind::Code), true),
+            (Category::Heap, None, true),
+            (Category::Private, None, false),
+            (Category::Private, Some(FileKind::SharedMemory), true),
+            (Category::Huge, Some(FileKind::SharedMemory), true),
         ];
         assert_eq!((&told[..], &regions[2].range), (&expected[..], &(0x4000..0x9000)));
     }

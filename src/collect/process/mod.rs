@@ -6,6 +6,7 @@ mod folder;
 mod maps;
 mod numa_maps;
 mod ownership;
+mod pagemap;
 mod pages;
 mod scan;
 
@@ -15,6 +16,7 @@ use std::path::Path;
 pub use folder::{FindError, ProcessFolder};
 pub use maps::{Category, Region};
 pub use ownership::FileKind;
+pub use pagemap::Pagemap;
 pub use pages::{PlacementChoice, locate_pages};
 pub use scan::Scanner;
 

@@ -67,7 +67,10 @@ fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Plac
     let regions = folder.regions(tid).filter(|_| foreign_proc().is_none())?;
     let nodes_of =
         |addresses: &[usize]| Some(sys::memory::nodes_of(tid, addresses).ok()?.into_iter().map(Result::ok).collect());
-    let nodes = estimate::estimate(&regions, resident_bytes, nodes_of)?;
+    let pagemap = folder.pagemap(tid);
+    let is_shared =
+        |address| pagemap.iter().flat_map(|pagemap| pagemap.read(address, 1)).flatten().any(|page| page.is_shared());
+    let nodes = estimate::estimate(&regions, resident_bytes, nodes_of, is_shared)?;
     let policy =
         regions.first().filter(|first| first.range.len() <= SMALL_REGION).and_then(|_| task_policy(folder, tid));
     Some(Placement { read_ns: 0, nodes, is_sampled: true, policy })
@@ -78,5 +81,6 @@ fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Plac
 fn task_policy(folder: &ProcessFolder, tid: Tid) -> Option<Text> {
     let bytes = BufReader::with_capacity(1, folder.file(&format!("task/{tid}/numa_maps")).ok()?).bytes();
     let line: Vec<u8> = bytes.map_while(Result::ok).take_while(|&byte| byte != b'\n').take(128).collect();
-    numa_maps::policy_of(&String::from_utf8_lossy(&line))
+    // Its large mappings may each have a policy of their own, so the default here proves nothing.
+    numa_maps::policy_of(&String::from_utf8_lossy(&line)).filter(|policy| &**policy != "default")
 }

@@ -59,11 +59,11 @@ finish
 
 # Each is interrupted once node 0 has begun to fill.
 for victim in workload epyctop; do
-    on_node_3 workload /tmp/ready small=600
+    on_node_3 workload /tmp/ready small=400
     before=$(free_kib 0)
     epyctop pin "$pid" node:0 --migrate --format json >"stop-$victim.out" &
     pinner=$!
-    until has_less_free 0 $((before - 60000)); do :; done
+    until has_less_free 0 $((before - 40000)); do sleep 0.02; done
     if [[ $victim == workload ]]; then kill -KILL "$pid"; else kill -TERM $pinner; fi
     wait $pinner || echo $? >"stop-$victim.status"
     [[ $victim == workload ]] || { numastat -p "$pid" >cancelled.txt; finish; }

@@ -46,6 +46,6 @@ pub fn assert_error(arguments: &[&str], words: &str) {
 
 /// Says so on the real stderr, which the test harness does not capture.
 pub fn skip(reason: &str) {
-    use std::io::Write;
-    writeln!(std::io::stderr(), "skipped {}: {reason}", std::thread::current().name().unwrap_or("a test")).unwrap();
+    let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
 }

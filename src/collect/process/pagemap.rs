@@ -1,0 +1,43 @@
+//! `/proc/PID/pagemap`, which tells of each page whether it is resident, and whose.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use crate::sys;
+
+pub struct Pagemap(pub(super) File);
+
+#[derive(Clone, Copy)]
+pub struct PageFlags(u64);
+
+impl PageFlags {
+    pub fn is_resident(self) -> bool {
+        self.0 >> 63 == 1
+    }
+
+    /// As against a private copy.
+    pub fn is_of_file(self) -> bool {
+        self.0 >> 61 & 1 == 1
+    }
+
+    /// Whether another process maps it too.
+    pub fn is_shared(self) -> bool {
+        self.is_resident() && self.0 >> 56 & 1 == 0
+    }
+}
+
+impl Pagemap {
+    /// Of so many pages from an address on. It fails once the process has ended or has become another program.
+    pub fn read(&self, address: usize, pages: usize) -> io::Result<Vec<PageFlags>> {
+        let mut entries = vec![0; pages * 8];
+        self.0.read_exact_at(&mut entries, address as u64 / procfs::page_size() * 8)?;
+        Ok(entries.as_chunks().0.iter().map(|&entry| PageFlags(u64::from_ne_bytes(entry))).collect())
+    }
+
+    /// None if nothing in the range is resident. Kernels before 6.7 cannot tell, and give its start.
+    pub fn skip_hole(&self, range: &Range<usize>) -> Option<usize> {
+        sys::memory::first_resident(&self.0, range).unwrap_or(Some(range.start))
+    }
+}
