@@ -140,20 +140,20 @@ fn shared_memory(case: &Case<'_>) -> Option<String> {
 }
 
 fn memory_policy(case: &Case<'_>) -> Option<String> {
-    let mut policies = case.subjects.iter().filter_map(|subject| subject.process.placement()?.policy.as_ref());
-    let is_sampled =
-        case.subjects.iter().filter_map(|subject| subject.process.placement()).any(|placement| placement.is_sampled);
-    let unseen = (case.request.migrate && is_sampled)
-        .then(|| "a bind policy on a single mapping would not show in sampled pages".to_owned());
-    policies
-        .find_map(|policy| {
-            let named: NodeSet = policy.rsplit_once(':')?.1.trim_end_matches('-').parse().ok()?;
-            let elsewhere = &named - &case.plan.nodes;
-            (case.request.migrate && !elsewhere.is_empty()).then(|| {
-                format!("its policy {policy} will put new pages on node {elsewhere} again; only a restart changes that")
-            })
-        })
-        .or(unseen)
+    if !case.request.migrate {
+        return None;
+    }
+    let placements = || case.subjects.iter().filter_map(|subject| subject.process.placement());
+    let seen = placements().filter_map(|placement| placement.policy.as_ref()).find_map(|policy| {
+        let named: NodeSet = policy.rsplit_once(':')?.1.trim_end_matches('-').parse().ok()?;
+        let elsewhere = Some(&named - &case.plan.nodes).filter(|elsewhere| !elsewhere.is_empty())?;
+        Some(format!("its policy {policy} will put new pages on node {elsewhere} again; only a restart changes that"))
+    });
+    seen.or_else(|| {
+        placements()
+            .any(|placement| placement.is_sampled)
+            .then(|| "a bind policy on a single mapping would not show in sampled pages".to_owned())
+    })
 }
 
 /// Balancing pulls a page toward whoever uses it, so it works against a move only while some user stays behind.
