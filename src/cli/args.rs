@@ -7,8 +7,10 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use super::check::Check;
 use super::cpus::Cpus;
 use super::pin::Pin;
+use super::plan::Plan;
 use super::record::Record;
 use super::run::Run;
 use super::values;
@@ -49,7 +51,7 @@ pub struct Args {
     #[arg(long)]
     pub ascii: bool,
 
-    /// Replace host, user and process names
+    /// Replace host, user, process and guest names
     #[arg(long)]
     pub redact: bool,
 
@@ -84,6 +86,9 @@ pub enum Command {
     Cpus(Cpus),
     Pin(Pin),
     Run(Run),
+    Check(Check),
+    #[command(subcommand, arg_required_else_help = false)]
+    Plan(Plan),
 }
 
 /// The CPUs that a command is given.
@@ -98,7 +103,7 @@ pub struct Selection {
 }
 
 /// How the live machine is read.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Sampling {
     /// Seconds between samples
     #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]

@@ -19,6 +19,9 @@ use crate::sample::Sample;
 use crate::source::{CPU_DIR, Source};
 use crate::topology::{Topology, selector};
 
+/// Of a snapshot and of `check`.
+pub const DEFAULT_INTERVALS: u32 = 3;
+
 pub fn open_sysroot(path: &Path) -> Result<(Sample, Source)> {
     let open = || {
         let source = Source::sysroot(path)?;
@@ -87,6 +90,13 @@ pub fn sample_at(tape: &mut Tape, at: Option<When>) -> Result<(u32, Arc<Sample>)
     let wanted =
         at.map(|at| at.find_in(tape, &tape.notes().zone())).transpose().map_err(anyhow::Error::msg).context("--at")?;
     tape.read_near(tape.with_a_rate(wanted.unwrap_or(u32::MAX))).context("no sample is whole")
+}
+
+/// The whole samples of so many intervals, of which sample `end` is the last.
+pub fn samples_up_to(tape: &mut Tape, end: u32, intervals: u32) -> impl Iterator<Item = Arc<Sample>> {
+    let samples = (intervals as usize).saturating_add(1);
+    let sequences: Vec<u32> = tape.up_to(end).rev().take(samples).map(|header| header.sequence).collect();
+    sequences.into_iter().rev().filter_map(|sequence| tape.read(sequence))
 }
 
 pub fn find_recorded(pid: Pid, sample: &Sample) -> Result<ProcessId> {

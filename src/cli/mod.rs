@@ -1,10 +1,12 @@
 //! The command line: arguments, and one small file for each command that wires the other modules together.
 
 mod args;
+mod check;
 mod cpus;
 mod machine;
 mod monitor;
 mod pin;
+mod plan;
 mod record;
 mod run;
 mod snapshot;
@@ -48,6 +50,8 @@ fn dispatch(args: &Args) -> Result<u8> {
         }
         Some(Command::Run(run)) => return machine::ensure_live(args, "run").and_then(|()| run::run(run)),
         Some(Command::Record(record)) => machine::ensure_live(args, "record").and_then(|()| record::run(record))?,
+        Some(Command::Check(check)) => return check::run(check, args),
+        Some(Command::Plan(plan)) => plan::run(plan, args)?,
         Some(Command::Cpus(cpus)) => cpus::run(cpus, args)?,
         None if can_draw && !args.wants_snapshot() => monitor::run(args)?,
         None => snapshot::run(args)?,

@@ -36,7 +36,7 @@ pub struct Record {
     #[arg(long, value_name = "TIME", value_parser = values::duration, allow_hyphen_values = true)]
     duration: Option<Duration>,
 
-    /// Replace host, user and process names
+    /// Replace host, user, process and guest names
     #[arg(long)]
     redact: bool,
 
@@ -55,7 +55,7 @@ pub fn run(args: &Record) -> Result<()> {
     let mut output = Output::create(&args.file, args.force).with_context(name)?;
 
     let interval = args.sampling.interval.min(args.duration.unwrap_or(Duration::MAX));
-    let demand = Demand { focus: asked.clone(), busiest: true, ..Demand::default() };
+    let demand = Demand { focus: asked.clone(), ..Demand::of_rules() };
     let _live = Live::start(collector, Beat { interval, first: interval }, demand, move |update| {
         if let Update::Next(sample) = update {
             let _ = sender.send(Some(sample));

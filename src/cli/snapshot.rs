@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::args::Args;
-use super::machine;
+use super::machine::{self, DEFAULT_INTERVALS};
 use crate::feed::{Reel, Survey};
 use crate::model::{Figures, Span};
 use crate::record::{Notes, Output};
@@ -16,8 +16,6 @@ use crate::report;
 use crate::sample::{Redactor, Sample};
 use crate::topology::Level;
 use crate::tui;
-
-const DEFAULT_INTERVALS: u32 = 3;
 
 pub fn run(args: &Args) -> Result<()> {
     let (figures, notes) = match (&args.replay, &args.sysroot) {
@@ -61,9 +59,8 @@ fn of_recording(path: &Path, args: &Args) -> Result<(Figures, Notes)> {
     for &pid in args.sampling.pid.iter().filter(|pid| !tape.notes().asked.contains(pid)) {
         machine::find_recorded(pid, &last)?;
     }
-    let samples = (notes.intervals.unwrap_or(DEFAULT_INTERVALS) as usize).saturating_add(1);
-    let sequences: Vec<u32> = tape.up_to(end).rev().take(samples).map(|header| header.sequence).collect();
-    let gathered = gather(sequences.into_iter().rev().filter_map(|sequence| tape.read(sequence)), notes, args);
+    let samples = machine::samples_up_to(&mut tape, end, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
+    let gathered = gather(samples, notes, args);
     machine::tell_losses(path, tape.losses());
     gathered
 }

@@ -33,6 +33,33 @@ pub fn interval(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give at most 24 hours".to_owned())
 }
 
+/// `64G`, `64 GiB`, `64gb` and `1.5T`, all in powers of 1024, and up to the next whole MiB.
+pub fn bytes(text: &str) -> Result<u64, String> {
+    const MOST_MIB: f64 = (1u64 << 30) as f64;
+    let text = text.trim().to_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let mib_per_unit = match text[number.len()..].trim_end_matches('b').trim_end_matches('i') {
+        "k" => 1.0 / 1024.0,
+        "m" => 1.0,
+        "g" => 1024.0,
+        "t" => 1024.0 * 1024.0,
+        _ => return Err("give a size with its unit, such as 64G or 512M".to_owned()),
+    };
+    let mib = number
+        .trim()
+        .parse()
+        .map(|number: f64| number * mib_per_unit)
+        .ok()
+        .filter(|mib| (1.0..=MOST_MIB).contains(mib));
+    mib.map(|mib| (mib.ceil() as u64) << 20).ok_or_else(|| "give a size from 1M to 1024T".to_owned())
+}
+
+pub fn domain_name(text: &str) -> Result<String, String> {
+    let is_valid =
+        !text.trim().is_empty() && !text.contains(|character: char| character == '/' || character.is_control());
+    is_valid.then(|| text.trim().to_owned()).ok_or_else(|| "give a name without slashes".to_owned())
+}
+
 pub fn level(text: &str) -> Result<Level, String> {
     Level::from_word(text).ok_or_else(|| "give machine, socket, ccd, ccx, core or cpu".to_owned())
 }

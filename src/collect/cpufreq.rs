@@ -1,6 +1,6 @@
 //! cpufreq's figure for the present clock: a stand-in where APERF and MPERF are out of reach.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::handle::{Budget, Handle};
@@ -41,8 +41,18 @@ impl CpuFreq {
 }
 
 /// The values that the CPUs have for a setting such as `scaling_governor`.
+pub fn cpus_by_setting(source: &Source, cpus: &CpuSet, name: &str) -> BTreeMap<Text, CpuSet> {
+    let mut by_value: BTreeMap<String, Vec<CpuId>> = BTreeMap::new();
+    for cpu in cpus.iter() {
+        if let Some(value) = source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}")) {
+            by_value.entry(value).or_default().push(cpu);
+        }
+    }
+    by_value.into_iter().map(|(value, cpus)| (value.into(), CpuSet::from_iter(cpus))).collect()
+}
+
+/// The same values, joined by commas.
 pub fn setting(source: &Source, cpus: &CpuSet, name: &str) -> Option<Text> {
-    let values: BTreeSet<String> =
-        cpus.iter().filter_map(|cpu| source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"))).collect();
-    (!values.is_empty()).then(|| Vec::from_iter(values).join(", ").into())
+    let values: Vec<String> = cpus_by_setting(source, cpus, name).keys().map(Text::to_string).collect();
+    (!values.is_empty()).then(|| values.join(", ").into())
 }

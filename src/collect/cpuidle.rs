@@ -16,6 +16,10 @@ pub fn state_names(source: &Source, cpu: CpuId) -> Vec<Text> {
     (0..MOST_CSTATES).map_while(|state| source.text(&state_file(cpu, state, "name"))).map(Text::from).collect()
 }
 
+pub fn is_disabled(source: &Source, cpu: CpuId, state: usize) -> Option<bool> {
+    source.parse::<u32>(&state_file(cpu, state, "disable")).map(|disable| disable != 0)
+}
+
 pub struct CpuIdle {
     names: Vec<Text>,
     budget: Budget,
@@ -50,7 +54,7 @@ impl CpuIdle {
     /// A CPU whose states differ from the host's gets no figures, rather than another state's.
     fn open(&self, source: &Source, cpu: CpuId) -> Option<States> {
         let states = 0..self.names.len();
-        let is_enabled = |&state: &usize| source.parse(&state_file(cpu, state, "disable")) != Some(1);
+        let is_enabled = |&state: &usize| is_disabled(source, cpu, state) != Some(true);
         let time = |state| Handle::new(format!("/{}", state_file(cpu, state, "time")), &self.budget);
         (state_names(source, cpu) == self.names).then(|| States {
             times: states.clone().map(time).collect(),

@@ -1,5 +1,6 @@
 //! Fills a [`Sample`] from the kernel. Nothing here computes a rate, formats a figure or changes the machine.
 
+mod activity;
 mod clock;
 mod counters;
 mod cpufreq;
@@ -7,13 +8,16 @@ mod cpuidle;
 mod energy;
 mod handle;
 mod host;
+pub mod interrupts;
 mod memory;
 mod msr;
 mod obstacle;
 mod perf;
 pub mod process;
+mod rested;
 mod thermal;
 mod ticks;
+mod tuning;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,13 +27,15 @@ use jiff::Timestamp;
 
 pub use clock::ClockChoice;
 use counters::Counters;
+use interrupts::IrqReader;
 pub use memory::node_memory;
 pub use obstacle::Obstacle;
 use process::{PlacementChoice, Scanner};
+use rested::Rested;
 use thermal::Sensors;
 
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
-use crate::sample::{Host, Origin, Pages, Sample, Sources};
+use crate::sample::{Host, Origin, Pages, Sample, Sources, System, Tuning};
 use crate::source::{CPU_DIR, NODE_DIR, Source};
 use crate::sys;
 use crate::topology::{Inventory, Topology};
@@ -56,7 +62,25 @@ pub fn sysroot_sample(source: &Source) -> Sample {
         },
     };
     let host = Arc::new(Host { sources, ..host::captured(source, &topology) });
-    Sample { memory: memory::read(source, &topology), temperatures, ..Sample::blank(host, topology) }
+    let system = System {
+        activity: Some(Arc::new(activity::read(source, &topology))),
+        tuning: Some(Arc::new(tuning::read(source, &topology, host.cstates.len()))),
+        interrupts: interrupts::captured(source),
+        knows_guests: false,
+    };
+    Sample { memory: memory::read(source, &topology), temperatures, system, ..Sample::blank(host, topology) }
+}
+
+/// What is too dear to collect while nobody needs it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extras {
+    pub guests: bool,
+    pub interrupts: bool,
+    pub tuning: bool,
+}
+
+impl Extras {
+    pub const ALL: Self = Self { guests: true, interrupts: true, tuning: true };
 }
 
 /// Samples the machine that it runs on.
@@ -67,7 +91,10 @@ pub struct Collector {
     counters: Counters,
     sensors: Sensors,
     scanner: Scanner,
+    irqs: IrqReader,
+    tuning: Rested<Tuning>,
     pub placement: PlacementChoice,
+    pub extras: Extras,
 }
 
 impl Collector {
@@ -86,7 +113,10 @@ impl Collector {
             counters,
             sensors,
             scanner,
+            irqs: IrqReader::default(),
+            tuning: Rested::default(),
             placement: PlacementChoice::Auto,
+            extras: Extras::default(),
         })
     }
 
@@ -119,8 +149,11 @@ impl Collector {
         sample.cpus = self.counters.read(&self.source, &self.topology);
         sample.memory = memory::read(&self.source, &self.topology);
         sample.temperatures = self.sensors.read(&self.source);
+        sample.system.activity = Some(Arc::new(activity::read(&self.source, &self.topology)));
         sample.scanned_ns = sys::clock::now_ns();
-        sample.processes = self.scanner.scan(wanted);
+        sample.processes = self.scanner.scan(wanted, self.extras.guests);
+        sample.system.knows_guests = self.extras.guests;
+        self.add_extras(&mut sample);
 
         let sources = self.counters.sources(self.host.sources.temperature.clone());
         if sources != self.host.sources {
@@ -130,9 +163,33 @@ impl Collector {
         sample
     }
 
-    /// Adds the threads and present masks of `wanted` processes to the latest sample, without reading a counter.
+    /// Adds the extras, and the threads and present masks of `wanted` processes, to the latest sample. No counter that
+    /// it has is read again.
     pub fn amend(&mut self, sample: &mut Sample, wanted: &BTreeSet<Pid>) {
-        sample.processes = self.scanner.amend(wanted);
+        let guests = if self.extras.guests { self.scanner.find_guests() } else { BTreeSet::new() };
+        sample.processes = self.scanner.amend(&(wanted | &guests));
+        sample.system.knows_guests |= self.extras.guests;
+        self.add_extras(sample);
+    }
+
+    /// Reads the masks of the latest sample's interrupts again, as after a move.
+    pub fn refresh_interrupts(&mut self, sample: &mut Sample) {
+        if let Some(interrupts) = &mut sample.system.interrupts {
+            self.irqs.refresh_masks(&self.source, interrupts);
+        }
+    }
+
+    /// Those that are wanted and that the sample lacks.
+    fn add_extras(&mut self, sample: &mut Sample) {
+        let system = &mut sample.system;
+        if self.extras.interrupts && system.interrupts.is_none() {
+            let irqbalance_runs = sample.processes.iter().any(|process| &*process.name == "irqbalance");
+            system.interrupts = self.irqs.read(&self.source, irqbalance_runs);
+        }
+        if self.extras.tuning && system.tuning.is_none() {
+            let read = || tuning::read(&self.source, &self.topology, self.host.cstates.len());
+            system.tuning = Some(Arc::clone(self.tuning.get(read)));
+        }
     }
 
     /// How often [`Self::watch_for_wraps`] must be called between samples.
@@ -156,5 +213,7 @@ impl Collector {
         inventory.refresh(&self.source);
         self.topology = Arc::new(Topology::new(inventory));
         self.counters.follow(&self.topology);
+        self.irqs.forget();
+        self.tuning.forget();
     }
 }

@@ -7,6 +7,13 @@ pub fn parse(stat: &str) -> impl Iterator<Item = (CpuId, Ticks)> {
     stat.lines().take_while(|line| line.starts_with("cpu")).filter_map(parse_row)
 }
 
+/// Of all CPUs' time since boot, from the first row.
+pub fn steal_permille(stat: &str) -> Option<u64> {
+    let fields = stat.lines().next()?.split_ascii_whitespace().skip(1).take(8);
+    let columns: Vec<u64> = fields.map_while(|field| field.parse().ok()).collect();
+    columns.get(7)?.saturating_mul(1000).checked_div(columns.iter().copied().fold(0, u64::saturating_add))
+}
+
 fn parse_row(line: &str) -> Option<(CpuId, Ticks)> {
     let mut fields = line.split_ascii_whitespace();
     let cpu = CpuId(fields.next()?.strip_prefix("cpu")?.parse().ok()?);

@@ -31,3 +31,9 @@ pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool
     attach_pages(&mut after, |id| wanted.contains(&id.pid).then(|| Arc::new(collector.locate_pages(id))));
     Figures::between(Some(&Arc::new(before)), &Arc::new(after))
 }
+
+/// One instant, with the threads of every guest.
+pub fn guests_now(mut collector: Collector) -> Figures {
+    collector.extras.guests = true;
+    Figures::between(None, &Arc::new(collector.sample(&BTreeSet::new())))
+}

@@ -45,12 +45,13 @@ pub struct Live {
 
 impl Live {
     pub fn start(
-        collector: Collector,
+        mut collector: Collector,
         beat: Beat,
         demand: Demand,
         deliver: impl FnMut(Update) + Send + 'static,
     ) -> io::Result<Self> {
         let (messages, inbox) = mpsc::channel();
+        collector.extras = demand.extras;
         let sampler = Sampler {
             latest: Arc::new(collector.blank_sample()),
             collector,
@@ -59,6 +60,7 @@ impl Live {
             looks: start_looking(messages.clone())?,
             is_looking: false,
             amend_at: None,
+            are_masks_stale: false,
         };
         thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(beat, &inbox, deliver))?;
         Ok(Self { messages })
@@ -68,7 +70,7 @@ impl Live {
         self.send(Message::Demand(demand));
     }
 
-    /// Reads the masks of the processes in demand again, as after a pin.
+    /// Reads the masks of the interrupts, and of the processes in demand, again: as after a pin.
     pub fn amend(&self) {
         self.send(Message::Amend);
     }
@@ -110,6 +112,7 @@ struct Sampler {
     looks: Sender<(ProcessId, PlacementChoice)>,
     is_looking: bool,
     amend_at: Option<Instant>,
+    are_masks_stale: bool,
 }
 
 impl Sampler {
@@ -132,6 +135,9 @@ impl Sampler {
                 }
                 Err(RecvTimeoutError::Timeout) if until_amend.is_some_and(|left| left <= wait) => {
                     let mut sample = Sample::clone(&self.latest);
+                    if std::mem::take(&mut self.are_masks_stale) {
+                        self.collector.refresh_interrupts(&mut sample);
+                    }
                     self.collector.amend(&mut sample, &self.demand.all());
                     deliver(Update::Amended(self.publish(sample)));
                 }
@@ -149,11 +155,12 @@ impl Sampler {
         let mut sample = self.collector.sample(&self.demand.all());
         if self.demand.busiest {
             let figures = Figures::between(Some(&self.latest), &Arc::new(sample.clone()));
-            let reported = figures.reported(&self.demand.focus).map(|figures| &figures.process);
+            let needed = figures.worth_locating(&self.demand.focus);
+            let needed = needed.iter().filter_map(|&pid| sample.process(pid));
             // The first sample has no rates, but the scan has read the threads of those that used most so far.
             let likely =
                 sample.processes.iter().filter(|process| self.latest.cpus.is_empty() && process.detail.is_some());
-            self.demand.in_view = reported
+            self.demand.in_view = needed
                 .chain(likely)
                 .filter(|process| !process.is_kernel_thread)
                 .map(|process| process.id.pid)
@@ -165,8 +172,12 @@ impl Sampler {
 
     fn receive(&mut self, message: Message) {
         let is_news = match message {
-            Message::Demand(demand) => {
-                let has_newcomers = !demand.all().is_subset(&self.demand.all());
+            Message::Demand(mut demand) => {
+                if demand.busiest && self.demand.busiest {
+                    demand.in_view.clone_from(&self.demand.in_view);
+                }
+                let has_newcomers = !demand.all().is_subset(&self.demand.all()) || demand.extras != self.demand.extras;
+                self.collector.extras = demand.extras;
                 self.demand = demand;
                 has_newcomers
             }
@@ -180,7 +191,11 @@ impl Sampler {
                 }
                 false
             }
-            Message::Amend | Message::Stop => true,
+            Message::Amend => {
+                self.are_masks_stale = true;
+                true
+            }
+            Message::Stop => false,
         };
         if is_news && !self.latest.cpus.is_empty() {
             self.amend_at.get_or_insert_with(|| Instant::now() + AMEND_DELAY);

@@ -1,6 +1,7 @@
 //! Time: when samples are taken, what is collected only on demand, history and seeking.
 
 mod inspect;
+mod judge;
 mod live;
 mod pace;
 mod pages;
@@ -13,7 +14,8 @@ mod when;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use inspect::inspect;
+pub use inspect::{guests_now, inspect};
+pub use judge::Findings;
 pub use live::{Beat, Live, Update};
 pub use player::{Moment, Player, Seek, Timeline};
 pub use reel::{Reel, Take};
@@ -21,6 +23,7 @@ pub use sieve::Sieve;
 pub use survey::Survey;
 pub use when::{When, format_duration, parse_duration};
 
+use crate::collect::Extras;
 use crate::ids::{Pid, ProcessId};
 use crate::sample::{Pages, Sample};
 
@@ -31,11 +34,17 @@ pub struct Demand {
     pub focus: BTreeSet<Pid>,
     /// Merely listed on the screen.
     pub in_view: BTreeSet<Pid>,
-    /// For a recording, which nobody is watching: the processes that a report would name count as in view.
+    /// For a recording, or for findings: the processes that a report needs count as in view.
     pub busiest: bool,
+    pub extras: Extras,
 }
 
 impl Demand {
+    /// All that the rules need.
+    pub fn of_rules() -> Self {
+        Self { busiest: true, extras: Extras::ALL, ..Self::default() }
+    }
+
     fn all(&self) -> BTreeSet<Pid> {
         &self.focus | &self.in_view
     }

@@ -82,7 +82,7 @@ mod tests {
         let id = |pid| ProcessId { pid: Pid(pid), started: 0 };
         let processes = [1, 2, 3].map(|pid| Arc::new(Process { id: id(pid), ..Process::default() })).into();
         let sample = Sample { processes, ..Sample::blank(Arc::default(), Arc::new(Sketch::default().topology())) };
-        let demand = Demand { focus: [Pid(3)].into(), in_view: [Pid(2)].into(), busiest: false };
+        let demand = Demand { focus: [Pid(3)].into(), in_view: [Pid(2)].into(), ..Demand::default() };
         let (mut schedule, start) = (PageSchedule::default(), Instant::now());
 
         for (pid, took) in [(3, Duration::from_secs(8)), (2, Duration::from_millis(1))] {

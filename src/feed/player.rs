@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
 
+use super::judge::{Findings, Judge};
 use super::{Take, When};
+use crate::model::findings::Verdict;
 use crate::model::{Figures, Load, Trend};
 use crate::record::Tape;
 use crate::sample::{Redactor, Sample};
@@ -39,6 +41,7 @@ pub enum Seek {
 pub struct Moment {
     pub figures: Figures,
     pub trend: Trend,
+    pub findings: Findings,
     /// None while the screen follows the present.
     pub timeline: Option<Timeline>,
 }
@@ -65,6 +68,7 @@ pub struct Player {
     running: Option<(Instant, u64)>,
     speed: usize,
     loads: BTreeMap<u32, Arc<Load>>,
+    judge: Judge,
     redactor: Option<Redactor>,
 }
 
@@ -81,6 +85,7 @@ impl Player {
             running: Some((Instant::now(), 0)),
             speed: NORMAL_SPEED,
             loads: BTreeMap::new(),
+            judge: Judge::default(),
             redactor: None,
         }
     }
@@ -169,7 +174,12 @@ impl Player {
     pub fn moment(&mut self) -> Moment {
         let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
         let timeline = (self.is_replay || self.running.is_none()).then(|| self.timeline());
-        Moment { figures: Figures::between(self.before.as_ref(), &shown), trend: self.trend(), timeline }
+        let verdict = Verdict::of(&self.judge.figures(&mut self.tape, self.sequence, self.before.as_ref(), &shown));
+        let findings = match timeline.is_none() && shown.time.is_some() {
+            true => self.judge.confirm(verdict, self.sequence),
+            false => Findings { verdict, unconfirmed: 0 },
+        };
+        Moment { figures: Figures::between(self.before.as_ref(), &shown), trend: self.trend(), findings, timeline }
     }
 
     fn ends_ms(&self) -> (u64, u64) {

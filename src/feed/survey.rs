@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::attach_pages;
 use super::pace::Pace;
-use crate::collect::Collector;
+use crate::collect::{Collector, Extras};
 use crate::ids::Pid;
 use crate::model::Span;
 use crate::sample::Sample;
@@ -24,14 +24,14 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(mut collector: Collector, interval: Duration, intervals: u32, asked: BTreeSet<Pid>) -> Self {
+        collector.extras = Extras::ALL;
         let pace = Pace::start(&mut collector, interval);
         Self { collector, pace, interval, samples_left: u64::from(intervals) + 1, asked, so_far: None }
     }
 
     /// Pages are located after the last sample, so that the stall is in no figure.
     fn complete(&mut self, last: &Sample, span: Span) -> Sample {
-        let figures = span.figures();
-        let wanted: BTreeSet<Pid> = figures.reported(&self.asked).map(|figures| figures.process.id.pid).collect();
+        let wanted = span.figures().worth_locating(&self.asked);
         let mut sample = last.clone();
         self.collector.amend(&mut sample, &wanted);
         attach_pages(&mut sample, |id| wanted.contains(&id.pid).then(|| Arc::new(self.collector.locate_pages(id))));

@@ -65,6 +65,8 @@ ids! {
     CcdId,
     /// A socket, numbered machine-wide.
     SocketId,
+    /// An interrupt, by the kernel's number.
+    IrqId,
     Pid,
     Tid,
 }

@@ -69,11 +69,17 @@ impl<T: Id> IdSet<T> {
     }
 
     pub fn is_subset(&self, other: &Self) -> bool {
-        (self - other).is_empty()
+        self.runs().all(|run| other.edge_after(run.start).is_some_and(|(edge, is_inside)| is_inside && run.end <= edge))
     }
 
     pub fn intersects(&self, other: &Self) -> bool {
-        !(self & other).is_empty()
+        self.runs().any(|run| other.edge_after(run.start).is_some_and(|(edge, is_inside)| is_inside || edge < run.end))
+    }
+
+    /// The next edge above a number, and whether the number is in the set.
+    fn edge_after(&self, number: u32) -> Option<(u32, bool)> {
+        let index = self.edges.partition_point(|&edge| edge <= number);
+        Some((*self.edges.get(index)?, index % 2 == 1))
     }
 
     /// Reads a bit mask whose first word holds ids 0 to 63.
@@ -310,6 +316,10 @@ mod tests {
             prop_assert_eq!(Set::union_of([&set(&a), &set(&b)]), set(&(&a | &b)));
             prop_assert_eq!(set(&a).contains(probe), a.contains(&probe));
             prop_assert_eq!(set(&a).len(), a.len());
+            for (inner, outer) in [(&a, &b), (&(&a & &b), &b), (&(&a - &b), &b)] {
+                prop_assert_eq!(set(inner).is_subset(&set(outer)), inner.is_subset(outer));
+                prop_assert_eq!(set(inner).intersects(&set(outer)), !inner.is_disjoint(outer));
+            }
             prop_assert!(set(&a).iter().eq(a));
         }
 

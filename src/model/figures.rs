@@ -1,5 +1,6 @@
 //! Everything that a screen or a report shows, for one span of time.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -8,14 +9,17 @@ use super::metric::Gauge;
 use super::process::ProcessFigures;
 use super::reading::Missing;
 use super::span::Span;
+use super::system::SystemDelta;
 use super::thermal;
 use super::usage::{Tally, Usage};
-use crate::ids::{CpuId, CpuSet, Pid, ProcessId};
+use crate::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId};
 use crate::sample::{Host, Sample};
 use crate::topology::{Level, Part, Topology};
 
 /// How many processes a report lists beside those asked for.
 const REPORTED: usize = 10;
+/// How many of the largest it locates, so that each node's largest can be named.
+const LARGEST: usize = 8;
 
 pub struct Figures {
     /// The last sample of the span.
@@ -26,6 +30,7 @@ pub struct Figures {
     pub processes: Vec<ProcessFigures>,
     /// `Tccd` sensors that could not be tied to a CCD, as socket, label and degrees.
     pub unassigned_sensors: Vec<(Part, String, f64)>,
+    pub(super) system: SystemDelta,
     parts: BTreeMap<Part, Usage>,
     nothing: Usage,
 }
@@ -49,7 +54,7 @@ impl Figures {
     }
 
     pub(super) fn from_span(span: Span) -> Self {
-        let Span { latest: sample, intervals, seconds, cpus, processes: mut deltas } = span;
+        let Span { latest: sample, intervals, seconds, cpus, processes: mut deltas, system } = span;
         let mut parts = roll_up(&sample, &cpus);
         let temperatures = thermal::assign(&sample.temperatures, &sample.topology);
         for (part, usage) in parts.iter_mut().filter(|(part, _)| part.level() <= Level::Ccd) {
@@ -68,7 +73,7 @@ impl Figures {
             let busy = |figures: &ProcessFigures| figures.cpu_pct().unwrap_or(0.0);
             busy(b).total_cmp(&busy(a)).then(b.process.resident_bytes.cmp(&a.process.resident_bytes))
         });
-        Self { sample, intervals, seconds, processes, unassigned_sensors, parts, nothing: Usage::default() }
+        Self { sample, intervals, seconds, processes, unassigned_sensors, system, parts, nothing: Usage::default() }
     }
 
     pub fn topology(&self) -> &Topology {
@@ -116,6 +121,31 @@ impl Figures {
     pub fn reported<'a>(&'a self, asked: &BTreeSet<Pid>) -> impl Iterator<Item = &'a ProcessFigures> {
         let (busiest, others) = self.processes.split_at(REPORTED.min(self.processes.len()));
         busiest.iter().chain(others.iter().filter(|figures| asked.contains(&figures.process.id.pid)))
+    }
+
+    /// The processes whose pages a report or a recording needs: those it names, those that the rules look at, and
+    /// the largest.
+    pub fn worth_locating(&self, asked: &BTreeSet<Pid>) -> BTreeSet<Pid> {
+        let all_bytes = self.sample.memory.iter().fold(0, |sum: u64, node| sum.saturating_add(node.total_bytes));
+        let largest = self.largest(LARGEST).into_iter().filter(|large| large.process.resident_bytes >= all_bytes / 100);
+        let subjects = self.reported(asked).chain(largest).chain(super::findings::suspects(self));
+        subjects.map(|subject| subject.process.id.pid).collect()
+    }
+
+    pub fn largest(&self, most: usize) -> Vec<&ProcessFigures> {
+        let mut largest: Vec<_> = self.processes.iter().filter(|subject| subject.process.resident_bytes > 0).collect();
+        largest.sort_by_key(|subject| (Reverse(subject.process.resident_bytes), subject.process.id));
+        largest.truncate(most);
+        largest
+    }
+
+    /// The processes that are known to have pages on a node, each with its bytes there, the largest first.
+    pub fn residents(&self, node: NodeId) -> Vec<(&ProcessFigures, u64)> {
+        let bytes = |subject: &ProcessFigures| Some(subject.process.placement()?.nodes.get(&node)?.total());
+        let mut residents: Vec<_> =
+            self.processes.iter().filter_map(|subject| Some((subject, bytes(subject)?))).collect();
+        residents.sort_by_key(|&(subject, bytes)| (Reverse(bytes), subject.process.id));
+        residents
     }
 
     /// The processes that ran on some CPUs, the one that used most of them first.

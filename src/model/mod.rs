@@ -2,11 +2,14 @@
 
 mod delta;
 mod figures;
+pub mod findings;
+mod guest;
 pub mod metric;
 mod process;
 mod reading;
 mod span;
 pub mod summary;
+mod system;
 #[cfg(test)]
 mod tests;
 mod thermal;
@@ -14,9 +17,11 @@ mod trend;
 mod usage;
 
 pub use figures::Figures;
+pub use guest::GuestFigures;
 pub use metric::Gauge;
 pub use process::{NodeShare, ProcessFigures};
-pub use reading::{ABSENT, percent, size};
+pub use reading::{ABSENT, per_second, percent, size};
 pub use span::Span;
+pub use system::IrqGroup;
 pub use trend::{Load, Trend};
 pub use usage::Usage;

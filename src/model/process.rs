@@ -17,8 +17,10 @@ pub struct ProcessDelta {
     /// CPU seconds.
     process: Rate,
     threads: HashMap<Tid, Rate>,
-    /// The threads that ran or waited to run at both ends of the latest interval.
-    runnable: HashSet<Tid>,
+    /// Seconds on a run queue.
+    waits: HashMap<Tid, Rate>,
+    /// The threads that were found asleep in some sample.
+    slept: HashSet<Tid>,
     /// A thread's time in an interval is booked to the CPU on which it ran last.
     seconds_on: BTreeMap<CpuId, f64>,
 }
@@ -58,19 +60,23 @@ impl ProcessDelta {
         // Threads that were first read late in the interval give no rate worth showing.
         let thread_seconds =
             details.and_then(|(from, to)| elapsed(from.read_ns, to.read_ns)).filter(|&own| own > seconds / 4.0);
-        self.runnable.clear();
+
         match thread_seconds {
             Some(seconds) => {
                 for thread in after.threads() {
-                    let earlier = before.threads().binary_search_by_key(&thread.tid, |thread| thread.tid);
-                    let earlier = earlier.ok().map(|index| &before.threads()[index]);
-                    self.runnable
-                        .extend(earlier.filter(|earlier| earlier.running && thread.running).map(|earlier| earlier.tid));
+                    let earlier = before.thread(thread.tid);
+                    if !(thread.running && earlier.is_some_and(|earlier| earlier.running)) {
+                        self.slept.insert(thread.tid);
+                    }
+                    if let Some((from_ms, to_ms)) = earlier.and_then(|earlier| earlier.wait_ms).zip(thread.wait_ms) {
+                        self.waits.entry(thread.tid).or_default().add(used(from_ms, to_ms).min(seconds), seconds);
+                    }
                     let from_ms = earlier.map_or(0, |earlier| earlier.cpu_ms);
                     self.add_thread(thread.tid, thread.cpu, used(from_ms, thread.cpu_ms), seconds);
                 }
             }
             None if after.thread_count == 1 && (busy > 0.0 || after.detail.is_some()) => {
+                self.slept.insert(after.id.pid.main_thread());
                 self.add_thread(after.id.pid.main_thread(), after.cpu, busy, seconds);
             }
             None => {}
@@ -117,7 +123,20 @@ impl ProcessFigures {
 
     /// Whether it runs or waits to run half of the time: four threads on one CPU get only a quarter each.
     pub fn is_busy(&self, tid: Tid) -> bool {
-        self.thread_pct(tid).is_some_and(|pct| pct >= 50.0) || self.delta.runnable.contains(&tid)
+        let Some(runs) = self.thread_pct(tid) else { return false };
+        match self.wait_pct(tid) {
+            Some(waits) if runs + waits > 0.0 => runs + waits >= 50.0,
+            // A wait is booked only when it ends, so a thread that starves shows by its state alone.
+            _ => runs >= 50.0 || !self.delta.slept.contains(&tid),
+        }
+    }
+
+    pub fn wait_pct(&self, tid: Tid) -> Option<f64> {
+        Some(self.delta.waits.get(&tid)?.per_second()? * 100.0)
+    }
+
+    pub fn busy_threads(&self) -> impl Iterator<Item = &Thread> {
+        self.process.threads().iter().filter(|thread| self.is_busy(thread.tid))
     }
 
     /// Busiest first.

@@ -67,6 +67,19 @@ pub fn percent(value: Option<f64>, decimals: usize) -> String {
     value.map_or_else(|| ABSENT.to_owned(), |value| format!("{value:.decimals$}"))
 }
 
+/// `0`, `0.3`, `9870`, `41.2k` or `1.25M`: at most five cells.
+pub fn per_second(rate: Option<f64>) -> String {
+    match rate {
+        None => ABSENT.to_owned(),
+        Some(rate @ 0.05..0.95) => format!("{rate:.1}"),
+        Some(rate @ ..9_999.5) => format!("{rate:.0}"),
+        Some(rate @ ..99_950.0) => format!("{:.1}k", rate / 1e3),
+        Some(rate @ ..999_500.0) => format!("{:.0}k", rate / 1e3),
+        Some(rate @ ..9_995_000.0) => format!("{:.2}M", rate / 1e6),
+        Some(rate) => format!("{:.0}M", rate / 1e6),
+    }
+}
+
 /// `12.4 GiB`, `300 MiB`, `0`.
 pub fn size(bytes: u64) -> String {
     if bytes == 0 {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::delta::{CpuDelta, seconds_between};
 use super::figures::Figures;
 use super::process::{self, ProcessDelta};
+use super::system::SystemDelta;
 use crate::ids::{CpuId, ProcessId};
 use crate::sample::Sample;
 
@@ -15,6 +16,7 @@ pub struct Span {
     pub(super) seconds: f64,
     pub(super) cpus: BTreeMap<CpuId, CpuDelta>,
     pub(super) processes: HashMap<ProcessId, ProcessDelta>,
+    pub(super) system: SystemDelta,
 }
 
 impl Span {
@@ -27,6 +29,7 @@ impl Span {
                 seconds: 0.0,
                 cpus: BTreeMap::new(),
                 processes: HashMap::new(),
+                system: SystemDelta::default(),
             };
         };
         span.extend(sample);
@@ -44,6 +47,7 @@ impl Span {
                 self.cpus.entry(later.cpu).or_default().add(earlier, later, seconds);
             }
         }
+        self.system.add(&before.system, &after.system, seconds);
         process::add_interval(&mut self.processes, &before, after);
     }
 

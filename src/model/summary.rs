@@ -1,10 +1,11 @@
 //! The short phrases that screens and reports share.
 
 use super::figures::Figures;
+use super::guest::GuestFigures;
 use super::process::ProcessFigures;
-use super::reading::{ABSENT, size};
+use super::reading::{ABSENT, per_second, size};
 use crate::ids::{NodeId, NodeSet};
-use crate::sample::{Placement, Process};
+use crate::sample::{Placement, Process, VmEvent};
 use crate::text::count;
 use crate::topology::{Level, Node, Part, Topology};
 
@@ -82,4 +83,65 @@ pub fn pages_by_node(figures: &ProcessFigures) -> Option<String> {
 pub fn pages_size(figures: &ProcessFigures, bytes: u64) -> String {
     let mark = |placement: &Placement| if placement.is_sampled && bytes > 0 { "~" } else { "" };
     figures.process.placement().map(|placement| format!("{}{}", mark(placement), size(bytes))).unwrap_or_default()
+}
+
+/// What the memory manager does machine-wide: topics, each with its labelled figures.
+pub fn memory_activity(figures: &Figures) -> [(&'static str, Vec<(&'static str, String)>); 4] {
+    let activity = figures.sample.system.activity.as_deref();
+    let rate = |label, event| {
+        (label, figures.event_rate(event).map_or_else(|| ABSENT.to_owned(), |rate| per_second(Some(rate)) + "/s"))
+    };
+    let pressure = activity.and_then(|activity| activity.pressure);
+    let stall = |hundredths: Option<u32>| {
+        hundredths.map_or_else(|| ABSENT.to_owned(), |share| format!("{:.1}%", f64::from(share) / 100.0))
+    };
+    let thp = activity.and_then(|activity| activity.thp_bytes).map_or_else(|| ABSENT.to_owned(), size);
+    let reclaim = vec![
+        rate("kswapd scans", VmEvent::KswapdScans),
+        rate("direct scans", VmEvent::DirectScans),
+        rate("stalls", VmEvent::Stalls),
+        rate("swap-outs", VmEvent::SwapOuts),
+    ];
+    let balancing = vec![
+        rate("faults", VmEvent::HintFaults),
+        rate("local", VmEvent::LocalHintFaults),
+        rate("pages migrated", VmEvent::Migrations),
+    ];
+    let huge = vec![
+        ("in use", thp),
+        rate("faults", VmEvent::ThpFaults),
+        rate("collapses", VmEvent::ThpCollapses),
+        rate("splits", VmEvent::ThpSplits),
+    ];
+    let stalls = vec![
+        ("some", stall(pressure.map(|pressure| pressure.some))),
+        ("full", stall(pressure.map(|pressure| pressure.full))),
+        rate("major faults", VmEvent::MajorFaults),
+    ];
+    [("Reclaim", reclaim), ("Balancing", balancing), ("THP", huge), ("Pressure", stalls)]
+}
+
+/// Absent where QEMU does not name its threads.
+pub fn vcpu_count(guest: &GuestFigures<'_>) -> String {
+    if guest.vcpus.is_empty() { ABSENT.to_owned() } else { guest.vcpus.len().to_string() }
+}
+
+/// The closest that a guest gets to others: `core 8-9 with web`, or `L3 2 with db, web`.
+pub fn sharing(guest: &GuestFigures<'_>, all: &[GuestFigures<'_>], topology: &Topology) -> Option<String> {
+    [Level::Core, Level::Ccx].into_iter().find_map(|level| sharing_at(level, guest, all, topology))
+}
+
+pub fn sharing_at(
+    level: Level,
+    guest: &GuestFigures<'_>,
+    all: &[GuestFigures<'_>],
+    topology: &Topology,
+) -> Option<String> {
+    let (parts, others) = guest.shared(level, all, topology);
+    let others = match others[..] {
+        [first, _, _, _, ..] => format!("{first} and {} more", others.len() - 1),
+        _ => others.join(", "),
+    };
+    (!parts.is_empty())
+        .then(|| format!("{} {parts} with {others}", if level == Level::Ccx { "L3" } else { level.noun() }))
 }

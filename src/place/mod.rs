@@ -3,12 +3,14 @@
 mod advice;
 mod execute;
 mod fit;
+pub mod guest;
 mod journal;
 mod migrate;
 mod outcome;
 mod owner;
 mod pin;
 mod plan;
+mod route;
 mod suggest;
 #[cfg(test)]
 mod tests;
@@ -19,7 +21,8 @@ pub use advice::{Advice, Wording};
 pub use execute::{Control, PlaceError, Progress, apply, check};
 pub use outcome::{Migration, ProcessReport, Report, Verdict};
 pub use plan::{Member, Plan};
-pub use suggest::suggest;
+pub use route::{MANAGED, RoutePlan, RouteReport, RouteRequest};
+pub use suggest::{suggest, suggest_route};
 pub use undo::undo;
 pub use worker::{Done, Worker};
 

@@ -1,15 +1,15 @@
 //! The managers that may override a pin, and how to ask each for a lasting one.
 
 use crate::ids::CpuSet;
-use crate::sample::Cgroup;
+use crate::sample::{Cgroup, vcpu_number};
+use crate::text::shell_word;
 
 /// `thread` is the name of the one thread that is pinned, if it is only one.
 pub fn warning(cgroup: &Cgroup, thread: Option<&str>, cpus: &CpuSet) -> Option<String> {
     let names = || cgroup.path.split('/');
-    let (manager, lasting) = if let Some(guest) = names().find_map(libvirt_guest) {
-        let vcpu =
-            thread.and_then(|name| name.strip_prefix("CPU ")?.split_once('/')).map_or("VCPU", |(number, _)| number);
-        ("libvirt", format!("virsh vcpupin {} {} {cpus} --live --config", quoted(&guest), quoted(vcpu)))
+    let (manager, lasting) = if let Some(guest) = cgroup.libvirt_guest() {
+        let vcpu = thread.and_then(vcpu_number).map_or_else(|| "VCPU".to_owned(), |number| number.to_string());
+        ("libvirt", format!("virsh vcpupin {} {vcpu} {cpus} --live --config", shell_word(&guest)))
     } else if cgroup.path.contains("kubepods") {
         ("kubelet", "a Guaranteed pod with whole CPUs, under cpuManagerPolicy: static".to_owned())
     } else if names().any(|name| name.starts_with("job_")) {
@@ -21,23 +21,10 @@ pub fn warning(cgroup: &Cgroup, thread: Option<&str>, cpus: &CpuSet) -> Option<S
         let is_managed =
             unit.ends_with(".service") || !(cgroup.path.starts_with("/user.slice") || unit == "init.scope");
         let scope = if is_users { " --user" } else { "" };
-        is_managed.then(|| ("systemd", format!("systemctl{scope} set-property {} AllowedCPUs={cpus}", quoted(unit))))?
+        is_managed
+            .then(|| ("systemd", format!("systemctl{scope} set-property {} AllowedCPUs={cpus}", shell_word(unit))))?
     };
     Some(format!("{manager} may override this; to last: {lasting}"))
-}
-
-/// From `machine-qemu\x2d3\x2dweb.scope` or, without systemd, `qemu-3-web.libvirt-qemu`.
-fn libvirt_guest(folder: &str) -> Option<String> {
-    let folder = folder.replace(r"\x2d", "-");
-    let scope = folder.strip_prefix("machine-").and_then(|rest| rest.strip_suffix(".scope"));
-    let (_number, name) = scope.or(folder.strip_suffix(".libvirt-qemu"))?.strip_prefix("qemu-")?.split_once('-')?;
-    Some(name.to_owned())
-}
-
-/// The command is meant to be pasted into a root shell, and whoever made the cgroup chose the name.
-fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|character| character.is_ascii_alphanumeric() || "-_.@:".contains(character));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 #[cfg(test)]

@@ -191,8 +191,7 @@ pub(super) fn neighbours<'a>(cpus: &CpuSet, members: &[Member], figures: &'a Fig
 fn turns(cpus: &CpuSet, members: &[Member], figures: &Figures) -> Vec<CpuId> {
     let (topology, neighbours) = (figures.topology(), neighbours(cpus, members, figures));
     let taken = CpuSet::union_of(neighbours.iter().map(|(_, taken)| taken));
-    let cores =
-        CpuSet::union_of(taken.iter().filter_map(|cpu| Some(topology.cpus_of(topology.containing(cpu, Level::Core)?))));
+    let cores = topology.widened_to(Level::Core, &taken);
     let tiers = [&(cpus - &cores) - &taken, &(cpus & &cores) - &taken, taken];
     tiers.iter().flat_map(|tier| topology.ccxs_in_turn(tier)).collect()
 }

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Plan, Request, plan};
-use crate::ids::{CpuSet, NodeId};
+use super::{Plan, Request, RouteRequest, plan};
+use crate::ids::{CpuSet, NodeId, NodeSet};
 use crate::model::{Figures, ProcessFigures, metric};
-use crate::topology::Level;
 
 pub fn suggest(request: &Request, figures: &Figures) -> Option<CpuSet> {
     let (topology, plan) = (figures.topology(), Plan::make(request, figures));
@@ -33,7 +32,7 @@ pub fn suggest(request: &Request, figures: &Figures) -> Option<CpuSet> {
         metric::BUSY.value(&figures.usage_of(cpus)).unwrap_or(0.0)
             - own.map(|(_, pct)| pct).sum::<f64>() / cpus.len() as f64
     };
-    let level = if topology.count(Level::Ccd) > 0 { Level::Ccd } else { Level::Ccx };
+    let level = topology.die_level();
     let parts = topology.parts(level).map(|part| topology.cpus_of(part) & &room).filter(|cpus| !cpus.is_empty());
     let mut parts: Vec<(f64, CpuSet)> = parts.map(|cpus| (load_of_others(&cpus).max(0.0).round(), cpus)).collect();
     parts.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -42,4 +41,14 @@ pub fn suggest(request: &Request, figures: &Figures) -> Option<CpuSet> {
         Some(union.clone())
     });
     Some(unions.find(|cpus| topology.without_smt(cpus).len() >= plan.busy_threads).unwrap_or(room))
+}
+
+/// The CPUs of the device's node that are not set aside for something else.
+pub fn suggest_route(request: &RouteRequest, figures: &Figures) -> Option<CpuSet> {
+    let (topology, guests) = (figures.topology(), figures.guests());
+    let mut asked = figures.irqs().iter().filter(|line| request.irqs.contains(&line.id));
+    let local = topology.online_of_nodes(&NodeSet::single(asked.find_map(|line| line.device.as_ref()?.node)?));
+    let set_aside =
+        CpuSet::union_of(guests.iter().map(|guest| &guest.confined_to).chain([&topology.inventory().isolated]));
+    [&local - &set_aside, local].into_iter().find(|cpus| !cpus.is_empty())
 }

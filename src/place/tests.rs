@@ -89,7 +89,7 @@ fn figures(actors: &[Actor]) -> Figures {
             total_bytes: 3200 * MIB,
             free_bytes: Some(600 * MIB),
             inactive_file_bytes: 100 * MIB,
-            free_huge_bytes: 0,
+            ..NodeMemory::default()
         };
         let (at_ns, cpus) = (second * 1_000_000_000, blank.topology.online().iter().map(cpu).collect());
         Arc::new(Sample {

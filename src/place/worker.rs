@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
+use super::route::{self, Rerouted, RoutePlan, RouteReport};
 use super::{Control, PlaceError, Plan, Progress, Report, apply, undo};
 use crate::ids::ProcessId;
 use crate::topology::Topology;
@@ -15,11 +16,21 @@ pub enum Done {
     Pinned(Result<Report, PlaceError>),
     /// With the pin that a further undo would take back.
     Undone(Result<Report, PlaceError>, Option<ProcessId>),
+    Routed(RouteReport),
+    RoutesRestored(RouteReport),
     NothingToUndo,
+}
+
+/// A change that can be taken back.
+enum Change {
+    /// With its batch.
+    Pin(ProcessId, i64),
+    Route(Vec<Rerouted>),
 }
 
 enum Job {
     Pin(Box<Plan>, Arc<Topology>, Arc<AtomicBool>),
+    Route(RoutePlan),
     Undo,
 }
 
@@ -34,21 +45,24 @@ impl Worker {
     pub fn start(deliver: impl Fn(Done) + Send + 'static) -> io::Result<Self> {
         let (jobs, inbox) = mpsc::channel();
         let thread = thread::Builder::new().name("place".into()).spawn(move || {
-            let mut pins = Vec::new();
+            let mut changes = Vec::new();
             for job in inbox {
                 deliver(match job {
                     Job::Pin(plan, topology, cancel) => {
                         let progress = &mut |progress| deliver(Done::Moving(progress));
                         let result = apply(&plan, &topology, &mut Control { cancel: &cancel, progress });
                         let changed = result.as_ref().ok().filter(|report| report.changed_anything());
-                        pins.extend(
-                            changed
-                                .into_iter()
-                                .flat_map(|report| plan.request.processes.iter().map(|&id| (id, report.batch))),
-                        );
+                        if let Some(report) = changed {
+                            changes.extend(plan.request.processes.iter().map(|&id| Change::Pin(id, report.batch)));
+                        }
                         Done::Pinned(result)
                     }
-                    Job::Undo => undo_last(&mut pins),
+                    Job::Route(plan) => {
+                        let report = route::route(&plan);
+                        changes.extend((!report.moved.is_empty()).then(|| Change::Route(report.moved.clone())));
+                        Done::Routed(report)
+                    }
+                    Job::Undo => undo_last(&mut changes),
                 });
             }
         })?;
@@ -59,7 +73,11 @@ impl Worker {
         self.send(Job::Pin(plan, topology, Arc::clone(&self.cancel)));
     }
 
-    /// Takes back the latest pin that has not been taken back, and first stops moving its pages.
+    pub fn route(&self, plan: RoutePlan) {
+        self.send(Job::Route(plan));
+    }
+
+    /// Takes back the latest change that has not been taken back, and first stops moving its pages.
     pub fn undo(&mut self) {
         self.cancel();
         self.send(Job::Undo);
@@ -83,12 +101,17 @@ impl Worker {
     }
 }
 
-fn undo_last(pins: &mut Vec<(ProcessId, i64)>) -> Done {
-    let Some(&(process, batch)) = pins.last() else { return Done::NothingToUndo };
+fn undo_last(changes: &mut Vec<Change>) -> Done {
+    let (process, batch) = match changes.pop() {
+        None => return Done::NothingToUndo,
+        Some(Change::Route(moved)) => return Done::RoutesRestored(route::restore(&moved)),
+        Some(Change::Pin(process, batch)) => (process, batch),
+    };
     let result = undo(process, Some(batch), false);
     let is_refused = |report: &Report| {
         !report.changed_anything() && report.processes.iter().any(|own| !own.outcome.threads.is_empty())
     };
-    pins.pop_if(|_| !result.as_ref().is_ok_and(is_refused));
-    Done::Undone(result, pins.last().map(|&(process, _)| process))
+    changes.extend(result.as_ref().is_ok_and(is_refused).then_some(Change::Pin(process, batch)));
+    let next = if let Some(&Change::Pin(process, _)) = changes.last() { Some(process) } else { None };
+    Done::Undone(result, next)
 }

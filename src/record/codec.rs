@@ -13,7 +13,7 @@ use super::counters::{self, Row};
 use super::frame::{self, Frame, Header};
 use super::{Damage, Notes, varint};
 use crate::ids::Pid;
-use crate::sample::{Host, MOST_CSTATES, NodeMemory, Process, Sample, Temperature};
+use crate::sample::{Host, Interrupts, MOST_CSTATES, NodeMemory, Process, Sample, System, Temperature};
 use crate::topology::{Inventory, Topology};
 
 /// The most samples that one damaged key frame can cost.
@@ -28,6 +28,11 @@ enum Tag {
     Instant = 2,
     Counters = 3,
     Processes = 4,
+    // Each of the following is left out where it is as in the key frame or, in a key frame, where there is none.
+    Activity = 5,
+    Tuning = 6,
+    IrqLines = 7,
+    IrqCounts = 8,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +49,8 @@ struct Instant {
     scanned_ns: u64,
     memory: Vec<NodeMemory>,
     temperatures: Vec<Temperature>,
+    #[serde(default)]
+    knows_guests: bool,
 }
 
 /// How the processes differ from the key frame's.
@@ -81,18 +88,19 @@ impl Encoder {
             Some(key) => (key.number, Some(&*key.sample), &key.rows[..], &key.payload[..]),
             None => (sequence, None, &[][..], &[][..]),
         };
-        let Sample { host, topology, time, at_ns, cpus: _, memory, temperatures, scanned_ns, processes } = &**sample;
+        let Sample { host, topology, time, at_ns, cpus: _, memory, temperatures, system, scanned_ns, processes } =
+            &**sample;
         let mut payload = Vec::new();
         if key.is_none() {
             let setting =
                 Setting { host: Arc::clone(host), inventory: topology.inventory().clone(), notes: self.notes.clone() };
             put_cbor(&mut payload, Tag::Setting, &setting)?;
         }
-        let (memory, temperatures) = (memory.clone(), temperatures.clone());
+        let (memory, temperatures, knows_guests) = (memory.clone(), temperatures.clone(), system.knows_guests);
         put_cbor(
             &mut payload,
             Tag::Instant,
-            &Instant { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures },
+            &Instant { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures, knows_guests },
         )?;
         put(&mut payload, Tag::Counters, &counters::encode(&rows, key_rows));
         let changed =
@@ -103,6 +111,7 @@ impl Encoder {
             ended: pids.filter(|&pid| sample.process(pid).is_none()).collect(),
         };
         put_cbor(&mut payload, Tag::Processes, &changes)?;
+        put_system(&mut payload, system, key.map_or(&System::default(), |key| &key.system))?;
 
         let (unix_ms, monotonic_ms) = (time.map_or(0, Timestamp::as_millisecond), at_ns / 1_000_000);
         let header = Header {
@@ -133,15 +142,44 @@ fn put_cbor(payload: &mut Vec<u8>, tag: Tag, value: &impl Serialize) -> io::Resu
     Ok(())
 }
 
-fn section(mut payload: &[u8], wanted: Tag) -> Result<&[u8], Damage> {
-    loop {
-        let tag = *payload.split_off_first().ok_or(Damage::Garbled)?;
+fn put_system(payload: &mut Vec<u8>, system: &System, key: &System) -> io::Result<()> {
+    fn part<T: PartialEq + Serialize>(payload: &mut Vec<u8>, tag: Tag, [now, key]: [Option<T>; 2]) -> io::Result<()> {
+        if now == key { Ok(()) } else { put_cbor(payload, tag, &now) }
+    }
+    let interrupts = [system, key].map(|system| system.interrupts.as_ref());
+    part(payload, Tag::Tuning, [system, key].map(|system| system.tuning.as_ref()))?;
+    part(payload, Tag::IrqLines, interrupts.map(|interrupts| Some(&interrupts?.lines)))?;
+    part(payload, Tag::IrqCounts, interrupts.map(|interrupts| Some(&interrupts?.counts)))?;
+    part(payload, Tag::Activity, [system, key].map(|system| system.activity.as_ref()))
+}
+
+fn system(payload: &[u8], key: System) -> Result<System, Damage> {
+    fn part<T: DeserializeOwned>(payload: &[u8], tag: Tag, key: Option<T>) -> Result<Option<T>, Damage> {
+        if find_section(payload, tag)?.is_some() { cbor(payload, tag) } else { Ok(key) }
+    }
+    let (lines, counts) = key.interrupts.map(|Interrupts { lines, counts }| (lines, counts)).unzip();
+    let interrupts = part(payload, Tag::IrqLines, lines)?.zip(part(payload, Tag::IrqCounts, counts)?);
+    Ok(System {
+        activity: part(payload, Tag::Activity, key.activity)?,
+        tuning: part(payload, Tag::Tuning, key.tuning)?,
+        interrupts: interrupts.map(|(lines, counts)| Interrupts { lines, counts }),
+        ..key
+    })
+}
+
+fn find_section(mut payload: &[u8], wanted: Tag) -> Result<Option<&[u8]>, Damage> {
+    while let Some(&tag) = payload.split_off_first() {
         let length = usize::try_from(varint::take(&mut payload)?).map_err(|_| Damage::Garbled)?;
         let content = payload.split_off(..length).ok_or(Damage::Garbled)?;
         if tag == wanted as u8 {
-            return Ok(content);
+            return Ok(Some(content));
         }
     }
+    Ok(None)
+}
+
+fn section(payload: &[u8], wanted: Tag) -> Result<&[u8], Damage> {
+    find_section(payload, wanted)?.ok_or(Damage::Garbled)
 }
 
 fn cbor<T: DeserializeOwned>(payload: &[u8], tag: Tag) -> Result<T, Damage> {
@@ -163,6 +201,7 @@ pub struct Key {
     blank: Sample,
     rows: Vec<Row>,
     processes: OnceCell<Result<BTreeMap<Pid, Arc<Process>>, Damage>>,
+    system: OnceCell<Result<System, Damage>>,
 }
 
 impl Key {
@@ -180,22 +219,24 @@ impl Key {
                 }
             };
         let rows = counters::decode(section(&payload, Tag::Counters)?, &[])?;
-        Ok(Self { sequence, notes, payload, blank, rows, processes: OnceCell::new() })
+        Ok(Self { sequence, notes, payload, blank, rows, processes: OnceCell::new(), system: OnceCell::new() })
     }
 
     /// The sample in a later frame's payload or, without one, in this frame's own.
     pub fn sample(&self, later: Option<&[u8]>, extent: Extent) -> Result<Sample, Damage> {
-        let Instant { time, at_ns, scanned_ns, memory, temperatures } =
+        let Instant { time, at_ns, scanned_ns, memory, temperatures, knows_guests } =
             cbor(later.unwrap_or(&self.payload), Tag::Instant)?;
         let rows = later.map(|payload| counters::decode(section(payload, Tag::Counters)?, &self.rows)).transpose()?;
         let cpus = rows.as_ref().unwrap_or(&self.rows).iter().map(From::from).collect();
-        let mut processes = BTreeMap::new();
+        let (mut processes, mut rest) = Default::default();
         if extent == Extent::Whole {
+            rest = self.system.get_or_init(|| system(&self.payload, System::default())).clone()?;
+            rest = later.into_iter().try_fold(rest, |key, payload| system(payload, key))?;
             processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
             processes = later.into_iter().try_fold(processes, changed)?;
         }
-        let processes = processes.into_values().collect();
-        Ok(Sample { time, at_ns, scanned_ns, memory, temperatures, cpus, processes, ..self.blank.clone() })
+        let (processes, system) = (processes.into_values().collect(), System { knows_guests, ..rest });
+        Ok(Sample { time, at_ns, scanned_ns, memory, temperatures, cpus, system, processes, ..self.blank.clone() })
     }
 }
 

@@ -10,12 +10,14 @@ use super::frame::HEADER_LENGTH;
 use super::scan::Store;
 use super::*;
 use crate::ids::{CpuId, ProcessId};
-use crate::sample::{Clock, CpuSample, Energy, Idle, Process, Sample, Stamp, Ticks};
+use crate::sample::{
+    Activity, Clock, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, Process, Sample, Stamp, System, Ticks, Tuning,
+};
 use crate::testing::{Sketch, seeded};
 
 const START: usize = MAGIC.len() + 2;
 
-/// Thirty samples, in which processes come and go and CPU 5 is offline from the 25th on.
+/// Thirty samples, in which processes and the costly parts come and go, and CPU 5 is offline from the 25th on.
 static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
     let topologies = ["", "5"].map(|offline| Arc::new(Sketch { offline, ..Sketch::default() }.topology()));
     let sample = |second: u64| {
@@ -28,8 +30,17 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
         let process = |pid| {
             Arc::new(Process { id: ProcessId { pid: Pid(pid), started: 1 }, cpu_ms: second / 4, ..Process::default() })
         };
+        let line = Irq { lands_on: [CpuId(second as u32 / 7)].into_iter().collect(), ..Irq::default() };
+        let counts = IrqCounts { fired: vec![second as u32], ..IrqCounts::default() };
+        let system = System {
+            activity: Some(Arc::new(Activity { thp_bytes: Some(second / 2), ..Activity::default() })),
+            tuning: (second % 8 > 1).then(|| Arc::new(Tuning { top_khz: Some(second / 16), ..Tuning::default() })),
+            interrupts: (!second.is_multiple_of(5)).then(|| Interrupts { lines: Arc::new(vec![line]), counts }),
+            knows_guests: second.is_multiple_of(3),
+        };
         Arc::new(Sample {
             at_ns: second * 1_000_000_000,
+            system,
             cpus: topology.online().iter().map(cpu).collect(),
             processes: [1, 100 + second as u32 / 3].map(process).into(),
             ..Sample::blank(Arc::default(), topology)
@@ -92,9 +103,9 @@ fn key_frames_come_early_then_periodically_and_with_each_new_topology() {
 #[test]
 fn unknown_frames_sections_and_fields_are_skipped() {
     let (key, mut payload) = (payload(0), [&[99, 3][..], b"new", &payload(1)].concat());
-    // The map of the first known section gains a sixth field.
-    assert_eq!((payload[5], payload[7]), (2, 0xa5));
-    (payload[6], payload[7]) = (payload[6] + 3, 0xa6);
+    // The map of the first known section gains a seventh field.
+    assert_eq!((payload[5], payload[7]), (2, 0xa6));
+    (payload[6], payload[7]) = (payload[6] + 3, 0xa7);
     payload.splice(8..8, *b"\x61x\x07");
     let mut frames = repacked(&[key, payload]);
     frames.insert(1, Frame::pack(Header { kind: 7, ..Header::default() }, b"from the future", &[]).unwrap());

@@ -9,6 +9,12 @@ pub enum Block {
     Facts(Vec<(&'static str, String)>),
     Table(Table),
     Note(String),
+    /// Words under a short label, and a command to paste.
+    Advice {
+        label: &'static str,
+        paragraphs: Vec<String>,
+        command: String,
+    },
 }
 
 /// Built column by column, so that a heading stands beside the code for its cells.

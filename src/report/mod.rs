@@ -1,16 +1,20 @@
-//! Output for people and programs: snapshots, lists of CPUs, and what a pin did.
+//! Output for people and programs: snapshots, findings, lists of CPUs, libvirt domains, and what a pin did.
 
 mod cpus;
 mod document;
+mod findings;
 mod json;
+pub mod libvirt;
 mod markdown;
 pub mod pin;
 mod plain;
 mod snapshot;
+mod system;
 
 use std::collections::BTreeSet;
 
 pub use cpus::{Notation, cpus};
+pub use findings::{check_json, check_text};
 
 use crate::ids::Pid;
 use crate::model::Figures;

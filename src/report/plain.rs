@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::document::{Block, Column, Table};
-use crate::text::{Align, fit, shorten, wrap};
+use crate::text::{Align, fit, shorten, wrap, wrap_command};
 
 const WIDTH: usize = 100;
 const GAP: &str = "  ";
@@ -12,10 +12,11 @@ const NARROWEST: usize = 20;
 
 pub fn render(blocks: &[Block]) -> String {
     let mut lines: Vec<String> = Vec::new();
-    let mut under_heading = true;
-    for block in blocks {
-        if !std::mem::replace(&mut under_heading, matches!(block, Block::Heading(_))) {
-            lines.push(String::new());
+    for (before, block) in [None].into_iter().chain(blocks.iter().map(Some)).zip(blocks) {
+        match (before, block) {
+            (Some(Block::Heading(_)), Block::Heading(_)) => lines.push(String::new()),
+            (None | Some(Block::Heading(_)), _) | (Some(Block::Advice { .. }), Block::Advice { .. }) => {}
+            _ => lines.push(String::new()),
         }
         match block {
             Block::Title(text) | Block::Note(text) => lines.extend(wrap(text, WIDTH).into_iter().map(From::from)),
@@ -25,6 +26,13 @@ pub fn render(blocks: &[Block]) -> String {
             }
             Block::Facts(facts) => set_facts(facts, &mut lines),
             Block::Table(table) => set_table(table, &mut lines),
+            Block::Advice { label, paragraphs, command } => {
+                let width = WIDTH - label.len() - GAP.len();
+                let words = paragraphs.iter().flat_map(|paragraph| wrap(paragraph, width)).map(String::from);
+                let labels = [*label].into_iter().chain(std::iter::repeat(""));
+                let rows = labels.zip(words.chain(wrap_command(command, width)));
+                lines.extend(rows.map(|(lead, row)| format!("{}{GAP}{row}", fit(lead, label.len(), Align::Left))));
+            }
         }
     }
     lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()

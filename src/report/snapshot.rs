@@ -1,8 +1,9 @@
 //! What a snapshot says, for text and Markdown alike.
 
-use super::Options;
 use super::document::{Block, Table};
+use super::{Options, findings, system};
 use crate::ids::Pid;
+use crate::model::findings::Verdict;
 use crate::model::{ABSENT, Figures, ProcessFigures, metric, percent, size, summary};
 use crate::text::{Text, count};
 use crate::topology::{Generation, Level, Part, Topology};
@@ -13,14 +14,14 @@ const TREE_ROWS: usize = 56;
 const THREAD_ROWS: usize = 24;
 
 pub fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
-    let mut blocks = vec![Block::Title(title(figures)), Block::Facts(host_facts(figures))];
+    let mut blocks = vec![Block::Title(title(figures))];
+    blocks.extend(findings::in_brief(&Verdict::of(figures)));
+    blocks.extend([Block::Heading("Host".into()), Block::Facts(host_facts(figures))]);
     blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
     let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(TREE_ROWS));
     blocks.extend([Block::Heading("Topology".into()), Block::Table(tree(figures, depth))]);
     blocks.extend(tree_notes(figures).map(Block::Note));
-    if !figures.topology().nodes().is_empty() {
-        blocks.extend([Block::Heading("NUMA nodes".into()), Block::Table(nodes(figures))]);
-    }
+    blocks.extend(system::memory(figures));
     let processes: Vec<_> = figures.reported(&options.asked).collect();
     if !processes.is_empty() {
         blocks.extend([
@@ -29,6 +30,7 @@ pub fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
         ]);
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
     }
+    blocks.extend(system::guests(figures).into_iter().chain(system::interrupts(figures)));
     for &pid in &options.asked {
         blocks.extend(process_in_full(
             figures,
@@ -136,26 +138,6 @@ fn tree_notes(figures: &Figures) -> impl Iterator<Item = String> {
         ))
     });
     (!legend.is_empty()).then_some(legend).into_iter().chain(sensors)
-}
-
-fn nodes(figures: &Figures) -> Table {
-    let topology = figures.topology();
-    let nodes = topology.nodes();
-    let bytes = |bytes: Option<u64>| bytes.map_or_else(|| ABSENT.into(), size);
-    Table::default()
-        .left("Node", nodes, |node| node.id.to_string())
-        .left("CPUs", nodes, |node| match &node.cpus & topology.online() {
-            cpus if cpus.is_empty() => "none".into(),
-            cpus => cpus.to_string(),
-        })
-        .right("Busy%", nodes, |node| match figures.intervals {
-            0 => String::new(),
-            _ => metric::BUSY.format(&figures.usage_of(&node.cpus)),
-        })
-        .right("Memory", nodes, |node| bytes(figures.sample.memory_of(node.id).map(|memory| memory.total_bytes)))
-        .right("Free", nodes, |node| bytes(figures.sample.memory_of(node.id).and_then(|memory| memory.free_bytes)))
-        .left("Distance", nodes, summary::distances)
-        .left("Note", nodes, |node| summary::borrowed_memory(topology, node.id).unwrap_or_default())
 }
 
 fn process_list(rows: &[&ProcessFigures], topology: &Topology) -> Table {

@@ -5,6 +5,7 @@
 mod host;
 mod process;
 mod redact;
+mod system;
 
 use std::sync::Arc;
 
@@ -12,8 +13,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use host::{Host, Origin, Sources};
-pub use process::{Cgroup, Detail, NodePages, Pages, Placement, Process, Thread, family_tree};
+pub use process::{Cgroup, Detail, Guest, NodePages, Pages, Placement, Process, Thread, family_tree, vcpu_number};
 pub use redact::Redactor;
+pub use system::{Activity, Allocations, Device, Interrupts, Irq, IrqCounts, Pressure, System, Tuning, VmEvent};
 
 use crate::ids::{CpuId, NodeId, Pid, ProcessId};
 use crate::topology::Topology;
@@ -33,6 +35,7 @@ pub struct Sample {
     pub cpus: Vec<CpuSample>,
     pub memory: Vec<NodeMemory>,
     pub temperatures: Vec<Temperature>,
+    pub system: System,
     /// When the scan of processes began.
     pub scanned_ns: u64,
     /// By rising pid. A process that did not change is shared with the sample before.
@@ -42,8 +45,8 @@ pub struct Sample {
 impl Sample {
     /// A sample in which nothing is measured yet.
     pub fn blank(host: Arc<Host>, topology: Arc<Topology>) -> Self {
-        let (cpus, memory, temperatures, processes) = Default::default();
-        Self { host, topology, time: None, at_ns: 0, cpus, memory, temperatures, scanned_ns: 0, processes }
+        let (cpus, memory, temperatures, system, processes) = Default::default();
+        Self { host, topology, time: None, at_ns: 0, cpus, memory, temperatures, system, scanned_ns: 0, processes }
     }
 
     pub fn cpu(&self, cpu: CpuId) -> Option<&CpuSample> {
@@ -118,7 +121,8 @@ pub struct Energy {
     pub microjoules: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct NodeMemory {
     pub node: NodeId,
     pub total_bytes: u64,
@@ -127,6 +131,18 @@ pub struct NodeMemory {
     pub inactive_file_bytes: u64,
     /// Unused pages of the hugetlb pools.
     pub free_huge_bytes: u64,
+    /// The hugetlb pools, used or not.
+    pub huge_bytes: Option<u64>,
+    pub file_bytes: Option<u64>,
+    /// The part of the file pages that no disk backs.
+    pub shmem_bytes: Option<u64>,
+    pub anon_bytes: Option<u64>,
+}
+
+impl NodeMemory {
+    pub fn used_bytes(&self) -> Option<u64> {
+        Some(self.total_bytes.saturating_sub(self.free_bytes?))
+    }
 }
 
 /// One of k10temp's sensors.

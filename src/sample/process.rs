@@ -29,9 +29,25 @@ pub struct Process {
     /// Read only for processes in view or asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pages: Option<Arc<Pages>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guest: Option<Arc<Guest>>,
 }
 
 impl Process {
+    /// A guest goes by its own name, and not by QEMU's.
+    pub fn known_as(&self) -> &Text {
+        self.guest.as_ref().and_then(|guest| guest.name.as_ref()).unwrap_or(&self.name)
+    }
+
+    pub fn thread(&self, tid: Tid) -> Option<&Thread> {
+        self.threads().get(self.threads().binary_search_by_key(&tid, |thread| thread.tid).ok()?)
+    }
+
+    /// The threads that are a guest's CPUs, with their numbers there.
+    pub fn vcpus(&self) -> impl Iterator<Item = (u32, &Thread)> {
+        self.threads().iter().filter_map(|thread| Some((vcpu_number(&thread.name)?, thread)))
+    }
+
     pub fn threads(&self) -> &[Thread] {
         self.detail.as_ref().map_or(&[], |detail| &detail.threads)
     }
@@ -77,10 +93,30 @@ pub struct Thread {
     pub tid: Tid,
     pub name: Text,
     pub cpu_ms: u64,
+    /// Time spent ready to run, but not running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<u64>,
     /// Where it ran last.
     pub cpu: CpuId,
     pub running: bool,
     pub allowed: Option<CpuSet>,
+}
+
+/// From the name of a thread such as `CPU 3/KVM`.
+pub fn vcpu_number(thread_name: &str) -> Option<u32> {
+    let (number, accelerator) = thread_name.strip_prefix("CPU ")?.split_once('/')?;
+    number.parse().ok().filter(|_| matches!(accelerator, "KVM" | "TCG"))
+}
+
+/// What QEMU's command line says of its guest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Guest {
+    pub name: Option<Text>,
+    pub memory_bytes: Option<u64>,
+    pub threads_per_core: Option<u32>,
+    /// Its own NUMA nodes.
+    pub cells: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +128,16 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
+    /// From `machine-qemu\x2d3\x2dweb.scope` or, without systemd, `qemu-3-web.libvirt-qemu`.
+    pub fn libvirt_guest(&self) -> Option<String> {
+        self.path.replace(r"\x2d", "-").split('/').find_map(|folder| {
+            let scope = folder.strip_prefix("machine-").and_then(|rest| rest.strip_suffix(".scope"));
+            let (_number, name) =
+                scope.or(folder.strip_suffix(".libvirt-qemu"))?.strip_prefix("qemu-")?.split_once('-')?;
+            Some(name.to_owned())
+        })
+    }
+
     /// What an operator calls it: the pod, the batch job or the systemd unit.
     pub fn owner(&self) -> Option<String> {
         let names = || self.path.split('/').filter(|name| !name.is_empty());
@@ -141,6 +187,9 @@ pub struct NodePages {
     pub own: u64,
     /// The own bytes in mappings that other processes have pages of too.
     pub shared: u64,
+    /// The huge bytes in pages of 1 GiB.
+    #[serde(default)]
+    pub gigantic: u64,
 }
 
 impl NodePages {
@@ -153,6 +202,7 @@ impl NodePages {
             private: sum(|p| p.private),
             own: sum(|p| p.own),
             shared: sum(|p| p.shared),
+            gigantic: sum(|p| p.gigantic),
         }
     }
 

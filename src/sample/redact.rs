@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Host, Process, Sample};
+use super::{Host, Process, Sample, vcpu_number};
 use crate::text::Text;
 
 /// Gives one name the same stand-in every time. Stand-ins are counted, not hashed, so no guess can be tested.
@@ -28,8 +28,12 @@ impl Redactor {
         let mut process = original.clone();
         process.name = self.stand_in("process", &original.name);
         process.user = self.stand_in("user", &original.user);
+        if let Some(guest) = process.guest.as_mut().map(Arc::make_mut) {
+            guest.name = guest.name.as_ref().map(|name| self.stand_in("guest", name));
+        }
         if let Some(detail) = process.detail.as_mut().map(Arc::make_mut) {
-            for thread in &mut detail.threads {
+            // The name of a vCPU says nothing but its number.
+            for thread in detail.threads.iter_mut().filter(|thread| vcpu_number(&thread.name).is_none()) {
                 let is_namesake = thread.name == original.name;
                 thread.name = if is_namesake { process.name.clone() } else { self.stand_in("thread", &thread.name) };
             }

@@ -45,6 +45,11 @@ impl Files for Folder {
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 
+    fn is_read_only(&self, path: &str) -> bool {
+        let is_live = self.root == Path::new("/");
+        is_live && fs::metadata(self.root.join(path)).is_ok_and(|file| file.permissions().readonly())
+    }
+
     fn link_target(&self, path: &str) -> Option<PathBuf> {
         fs::read_link(self.root.join(path)).ok()
     }

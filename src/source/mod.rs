@@ -44,6 +44,11 @@ trait Files: Send + Sync {
     fn read(&self, path: &str) -> Option<Vec<u8>>;
     fn list(&self, folder: &str) -> Vec<String>;
     fn link_target(&self, path: &str) -> Option<PathBuf>;
+
+    /// Captures do not keep modes faithfully, so only the live host can tell.
+    fn is_read_only(&self, _path: &str) -> bool {
+        false
+    }
 }
 
 pub struct Source(Box<dyn Files>);
@@ -73,6 +78,15 @@ impl Source {
         let bytes = self.0.read(path)?;
         let content = bytes.split(|&byte| byte == 0).next()?;
         Some(String::from_utf8_lossy(content).trim_start_matches('\u{feff}').trim().to_owned())
+    }
+
+    pub fn bytes(&self, path: &str) -> Option<Vec<u8>> {
+        self.0.read(path)
+    }
+
+    /// Whether the kernel lets nobody write it, not even root.
+    pub fn is_read_only(&self, path: &str) -> bool {
+        self.0.is_read_only(path)
     }
 
     pub fn parse<T: FromStr>(&self, path: &str) -> Option<T> {

@@ -23,7 +23,7 @@ use inventory::Shared;
 pub use node::Node;
 pub use part::{Level, Part};
 
-use crate::ids::{CpuId, CpuSet, NodeId};
+use crate::ids::{CpuId, CpuSet, IdSet, NodeId};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Branch {
@@ -120,6 +120,22 @@ impl Topology {
         self.lineage(Part::Cpu(cpu)).find(|part| part.level() == level)
     }
 
+    /// The numbers of the parts of one level that some CPUs lie in.
+    pub fn numbers_of(&self, level: Level, cpus: &CpuSet) -> IdSet<u32> {
+        cpus.iter().filter_map(|cpu| self.containing(cpu, level)).map(Part::number).collect()
+    }
+
+    /// Some CPUs, and all others that share a part of this level with one of them.
+    pub fn widened_to(&self, level: Level, cpus: &CpuSet) -> CpuSet {
+        let parts = self.numbers_of(level, cpus);
+        CpuSet::union_of(parts.iter().map(|number| self.cpus_of(level.part(number))).chain([cpus]))
+    }
+
+    /// The CCD, or the CCX on a machine that reveals none.
+    pub fn die_level(&self) -> Level {
+        if self.parts(Level::Ccd).next().is_some() { Level::Ccd } else { Level::Ccx }
+    }
+
     pub fn node_of(&self, cpu: CpuId) -> Option<NodeId> {
         self.node_of_cpu.get(&cpu).copied()
     }
@@ -155,7 +171,7 @@ impl Topology {
         let exactly = |level: Level| {
             let touched: Vec<Part> = self.parts(level).filter(|&part| self.cpus_of(part).intersects(&cpus)).collect();
             let covered = &CpuSet::union_of(touched.iter().map(|&part| self.cpus_of(part))) & self.online();
-            let numbers: crate::ids::IdSet<u32> = touched.iter().map(|part| part.number()).collect();
+            let numbers: IdSet<u32> = touched.iter().map(|part| part.number()).collect();
             // Some guests have a socket for each CPU, where the CPUs' own numbers say more.
             (covered == cpus && touched.len() < cpus.len()).then(|| format!("{} {numbers}", level.noun()))
         };

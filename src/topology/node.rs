@@ -79,6 +79,10 @@ impl Topology {
         self.nodes().iter().filter(|node| node.cpus.intersects(cpus)).map(|node| node.id).collect()
     }
 
+    pub fn online_of_nodes(&self, nodes: &NodeSet) -> CpuSet {
+        &CpuSet::union_of(nodes.iter().filter_map(|id| Some(&self.node(id)?.cpus))) & self.online()
+    }
+
     /// Where the CPUs of a node get their memory: there, or on the nearest node that has some.
     pub fn memory_node_for(&self, id: NodeId) -> Option<NodeId> {
         let node = self.node(id)?;

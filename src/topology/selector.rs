@@ -60,6 +60,24 @@ pub fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Re
     })
 }
 
+/// The most telling selector for exactly these CPUs.
+pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
+    let nodes = topology.nodes_of(cpus);
+    if cpus == topology.online() {
+        return "all".to_owned();
+    }
+    if topology.online_of_nodes(&nodes) == *cpus {
+        return format!("node:{nodes}");
+    }
+    // With a CPU offline, another run may number the parts otherwise.
+    let is_exact = |&level: &Level| {
+        let parts = topology.numbers_of(level, cpus).len();
+        topology.offline().is_empty() && (1..cpus.len()).contains(&parts) && topology.widened_to(level, cpus) == *cpus
+    };
+    let level = [Level::Ccd, Level::Ccx].into_iter().find(is_exact);
+    level.map_or_else(|| cpus.to_string(), |level| format!("{}:{}", level.keyword(), topology.numbers_of(level, cpus)))
+}
+
 /// `dev:` and `cgroup:`, whose names keep their letter case and their spaces.
 fn by_name(operand: &str, files: Option<&Source>) -> Option<Result<CpuSet, SelectorError>> {
     let (word, names) = operand.trim().split_once([':', '=', ' '])?;

@@ -6,15 +6,20 @@ use ratatui::layout::Size;
 use super::chrome;
 use super::keys::Action;
 use super::theme::Theme;
+use super::views::findings::FindingView;
+use super::views::guests::GuestView;
+use super::views::irqs::IrqView;
 use super::views::map::MapView;
+use super::views::memory::{self, MemoryView};
 use super::views::page::{Page, Section};
 use super::views::picker::Picker;
 use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
 use super::views::{Scene, Tab, View};
+use crate::collect::Extras;
 use crate::feed::{Demand, Moment, Seek};
 use crate::ids::ProcessId;
-use crate::place::{Done, Migration, Plan, ProcessReport, Progress};
+use crate::place::{Done, Migration, Plan, ProcessReport, Progress, RoutePlan, RouteReport};
 use crate::text::Text;
 
 pub struct Settings {
@@ -35,6 +40,7 @@ pub enum Effect {
     Save,
     CountExactly(ProcessId),
     Pin(Box<Plan>),
+    Route(RoutePlan),
     /// Stop moving pages.
     Cancel,
     Undo,
@@ -56,11 +62,16 @@ pub(super) struct Message {
     pub stays: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Views {
     pub tab: Tab,
     pub tree: TreeView,
     pub map: MapView,
     pub processes: ProcessView,
+    pub memory: MemoryView,
+    pub guests: GuestView,
+    pub irqs: IrqView,
+    pub findings: FindingView,
     /// Covers the tab.
     pub picker: Option<Picker>,
     /// Covers all else.
@@ -75,6 +86,10 @@ impl Views {
             (.., Tab::Tree) => &self.tree,
             (.., Tab::Map) => &self.map,
             (.., Tab::Processes) => &self.processes,
+            (.., Tab::Memory) => &self.memory,
+            (.., Tab::Guests) => &self.guests,
+            (.., Tab::Irqs) => &self.irqs,
+            (.., Tab::Findings) => &self.findings,
         }
     }
 
@@ -85,6 +100,10 @@ impl Views {
             (.., Tab::Tree) => &mut self.tree,
             (.., Tab::Map) => &mut self.map,
             (.., Tab::Processes) => &mut self.processes,
+            (.., Tab::Memory) => &mut self.memory,
+            (.., Tab::Guests) => &mut self.guests,
+            (.., Tab::Irqs) => &mut self.irqs,
+            (.., Tab::Findings) => &mut self.findings,
         }
     }
 }
@@ -105,8 +124,7 @@ pub struct App {
 
 impl App {
     pub fn new(settings: Settings, moment: Moment, size: Size) -> Self {
-        let (tree, map, processes, picker, page) = Default::default();
-        let mut views = Views { tab: Tab::Tree, tree, map, processes, picker, page };
+        let mut views = Views::default();
         if let Some(process) = settings.process {
             views.tab = Tab::Processes;
             views.processes.choose(process);
@@ -130,33 +148,37 @@ impl App {
         self.settle();
     }
 
-    /// The processes whose threads and pages are on the screen.
+    /// What is on the screen, and dear to collect. It holds during a pause too, so that the history has no hole
+    /// where somebody was looking.
     pub fn demand(&self) -> Demand {
-        let Views { tab, processes, picker, .. } = &self.views;
-        let request = picker.as_ref().map(Picker::request);
-        let in_picker = request.and_then(|request| request.processes.first().copied());
-        let tree = in_picker.filter(|_| request.is_some_and(|request| request.children));
-        let children = tree.into_iter().flat_map(|root| self.moment.figures.sample.descendants(root));
-        let chosen = processes.chosen().filter(|_| *tab != Tab::Tree);
-        let is_listing = *tab == Tab::Processes && picker.is_none();
-        // It holds during a pause too, so that the history has no hole where somebody was looking.
-        Demand {
-            focus: in_picker
-                .into_iter()
-                .chain(chosen)
-                .chain(self.settings.process)
-                .map(|process| process.pid)
-                .collect(),
-            in_view: if is_listing {
-                processes.in_view(self.scene())
-            } else {
-                children.map(|child| child.id.pid).collect()
+        let (Views { tab, processes, guests, findings, picker, .. }, scene) = (&self.views, self.scene());
+        let only = |extras| Demand { extras, ..Demand::default() };
+        let mut demand = match tab {
+            Tab::Tree | Tab::Map => Demand::default(),
+            Tab::Processes => Demand { in_view: processes.in_view(scene), ..Demand::default() },
+            Tab::Memory => Demand { in_view: memory::in_view(scene), ..Demand::default() },
+            Tab::Guests => {
+                Demand { in_view: guests.in_view(scene), ..only(Extras { guests: true, ..Extras::default() }) }
+            }
+            Tab::Irqs => only(Extras { interrupts: true, guests: picker.is_some(), ..Extras::default() }),
+            Tab::Findings => Demand {
+                focus: findings.selected(scene).and_then(|found| found.evidence.pid).into_iter().collect(),
+                ..Demand::of_rules()
             },
-            busiest: false,
+        };
+        let chosen = processes.chosen().filter(|_| matches!(tab, Tab::Map | Tab::Processes | Tab::Guests));
+        demand.focus.extend(chosen.into_iter().chain(self.settings.process).map(|process| process.pid));
+        if let Some(request) = picker.as_ref().and_then(|picker| picker.target.request()) {
+            let roots = request.processes.iter().filter(|_| request.children);
+            demand.in_view =
+                roots.flat_map(|&root| scene.figures.sample.descendants(root)).map(|child| child.id.pid).collect();
+            demand.focus.extend(request.processes.iter().map(|process| process.pid));
+            demand.busiest &= !request.children;
         }
+        demand
     }
 
-    /// Takes the news of an [`Effect::Pin`] or an [`Effect::Undo`].
+    /// Takes the news of an [`Effect::Pin`], an [`Effect::Route`] or an [`Effect::Undo`].
     pub fn report(&mut self, done: Done) {
         self.moving = None;
         let (result, verb, hint) = match done {
@@ -168,6 +190,8 @@ impl App {
             Done::Undone(result, next) => {
                 (result, "Restored", next.map(|next| format!(" · u again: {}", next.pid)).unwrap_or_default())
             }
+            Done::Routed(report) => return self.report_routes(report, "Moved", " · u undoes"),
+            Done::RoutesRestored(report) => return self.report_routes(report, "Restored", ""),
             Done::NothingToUndo => return self.say("There is no pin to undo".into()),
         };
         let report = match result {
@@ -187,6 +211,19 @@ impl App {
                 (!notes.is_empty()).then(|| Section { title: "Left as it was".to_owned(), entries: notes }),
             );
             self.views.page = Some(Page::new(sections));
+        }
+    }
+
+    fn report_routes(&mut self, report: RouteReport, verb: &str, hint: &str) {
+        let text = if report.moved.is_empty() {
+            "No interrupt was moved".to_owned()
+        } else {
+            format!("{verb} {}{hint}", report.summary())
+        };
+        self.message = Some(Message { text: text.into(), is_warning: !report.refused.is_empty(), stays: true });
+        if !report.refused.is_empty() {
+            let entries = report.refused.into_iter().map(|(irq, reason)| (format!("IRQ {irq}"), reason)).collect();
+            self.views.page = Some(Page::new(vec![Section { title: "Left as it was".to_owned(), entries }]));
         }
     }
 
@@ -210,12 +247,24 @@ impl App {
 
     pub(super) fn settle(&mut self) {
         self.with_front(|view, scene| view.settle(scene));
+        // The Map marks the chosen process.
+        if let Some(guest) = self.views.guests.chosen().filter(|_| self.views.tab == Tab::Guests) {
+            self.views.processes.choose(guest);
+        }
     }
 }
 
 fn scene<'a>(moment: &'a Moment, settings: &Settings, size: Size, views: &Views) -> Scene<'a> {
-    let Moment { figures, trend, .. } = moment;
-    Scene { figures, trend, theme: settings.theme, room: chrome::room(size), chosen: views.processes.chosen() }
+    let Moment { figures, trend, findings, .. } = moment;
+    Scene {
+        figures,
+        trend,
+        findings,
+        may_pin: settings.read_only.is_none(),
+        theme: settings.theme,
+        room: chrome::room(size),
+        chosen: views.processes.chosen(),
+    }
 }
 
 /// What happened to a process's pages, and to each of its threads.

@@ -12,10 +12,14 @@ use super::keys::{self, Action, Scope};
 use super::timeline;
 use super::views::Tab;
 use super::widgets::{Room, graph};
+use crate::model::findings::Severity;
 use crate::model::{size, summary};
 use crate::place::Progress;
 use crate::text::{self, Align, count, fit, shorten};
 use crate::topology::Level;
+
+/// Below this, only the current tab has its title.
+const WIDTH_OF_TABS: usize = 68;
 
 struct Areas {
     header: Rect,
@@ -44,7 +48,7 @@ pub enum Spot {
     Status { x: usize },
 }
 
-pub fn spot_at(x: u16, y: u16, size: Size) -> Option<Spot> {
+pub fn spot_at(x: u16, y: u16, size: Size, current: Tab) -> Option<Spot> {
     let Areas { tabs, view, status, .. } = areas(size);
     if status.contains(Position { x, y }) {
         return Some(Spot::Status { x: (x - status.x).into() });
@@ -55,15 +59,18 @@ pub fn spot_at(x: u16, y: u16, size: Size) -> Option<Spot> {
     let mut end = usize::from(tabs.x);
     let mut labels = Tab::ALL.into_iter().enumerate().filter(|_| y == tabs.y);
     let hit = labels.find(|&(index, tab)| {
-        end += tab_label(index, tab, false).width();
+        end += tab_label(index, tab, "", tab == current, tabs.width.into()).width();
         usize::from(x) < end
     });
     hit.map(|(_, tab)| Spot::Tab(tab))
 }
 
-fn tab_label(index: usize, tab: Tab, is_current: bool) -> String {
+fn tab_label(index: usize, tab: Tab, count: &str, is_current: bool, width: usize) -> String {
+    if !is_current && width < WIDTH_OF_TABS {
+        return format!(" {}{count} ", index + 1);
+    }
     let (open, close) = if is_current { ('[', ']') } else { (' ', ' ') };
-    format!("{open}{} {}{close}", index + 1, tab.title())
+    format!("{open}{} {}{count}{close}", index + 1, tab.title())
 }
 
 /// Something for a line that may have to do without it. The highest rank is the first to go.
@@ -103,10 +110,15 @@ impl Widget for &App {
         let Areas { header, tabs, view, status, footer } = areas(area.as_size());
         let width = usize::from(view.width);
         self.header(width).render(header, buffer);
-        self.tabs(width).render(tabs, buffer);
+        let (tab_line, left_over) = self.tabs(width);
+        tab_line.render(tabs, buffer);
         Paragraph::new(self.views.front().lines(self.scene())).render(view, buffer);
         self.status(width).render(status, buffer);
-        self.footer(width).render(footer, buffer);
+        let room = width.saturating_sub(left_over.width() + usize::from(left_over.width() > 0) * 2);
+        match self.prompt {
+            Some(_) => self.footer(width).render(footer, buffer),
+            None => spread(self.footer(room), left_over, width).render(footer, buffer),
+        }
         if self.settings.theme.ascii {
             for cell in buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
                 let ascii = text::to_ascii(cell.symbol());
@@ -146,11 +158,31 @@ impl App {
         spread(fitted(left, width.saturating_sub(right.width() + 2)), right, width)
     }
 
-    fn tabs(&self, width: usize) -> Line<'static> {
+    /// `(2)`, or `(2+)` while what some rules need is not being collected.
+    fn finding_count(&self) -> String {
+        let is_partial = self.moment.figures.sample.system.tuning.is_none();
+        match self.moment.findings.verdict.findings.len() {
+            0 => String::new(),
+            findings => format!(" ({findings}{})", if is_partial { "+" } else { "" }),
+        }
+    }
+
+    /// With the short remarks that found no room beside the tabs, and so go into the footer.
+    fn tabs(&self, width: usize) -> (Line<'static>, Line<'static>) {
         let theme = self.settings.theme;
         let label = |(index, tab)| {
             let is_current = tab == self.views.tab;
-            Span::styled(tab_label(index, tab, is_current), if is_current { theme.selected() } else { theme.plain() })
+            let (count, style) = match tab {
+                Tab::Findings if self.moment.findings.verdict.count(Severity::Warn) > 0 => {
+                    (self.finding_count(), theme.warning())
+                }
+                Tab::Findings => (self.finding_count(), theme.plain()),
+                _ => (String::new(), theme.plain()),
+            };
+            Span::styled(
+                tab_label(index, tab, &count, is_current, width),
+                if is_current { theme.selected() } else { style },
+            )
         };
         let tabs: Line<'static> = Tab::ALL.into_iter().enumerate().map(label).collect();
         let day = self
@@ -164,12 +196,15 @@ impl App {
             Mode::Live | Mode::Paused => self.settings.read_only.map(|_| "read-only".into()),
             Mode::Sysroot => None,
         };
-        let remarks = [
-            segment(self.views.front().remark(self.scene()).filter(|remark| !remark.is_empty()), theme.quiet(), 2),
-            segment(state, theme.quiet(), 1),
-        ];
-        let remarks = fitted(remarks, width.saturating_sub(tabs.width() + 1));
-        spread(tabs, remarks, width)
+        let remark = self.views.front().remark(self.scene()).filter(|remark| !remark.is_empty());
+        let remarks =
+            |state: Option<String>| [segment(remark.clone(), theme.quiet(), 2), segment(state, theme.quiet(), 1)];
+        let beside = fitted(remarks(state.clone()), usize::MAX);
+        if tabs.width() + beside.width() < width {
+            return (spread(tabs, beside, width), Line::default());
+        }
+        // A replay shows by its timeline too.
+        (tabs, fitted(remarks(state.filter(|_| self.mode() != Mode::Replay)), width / 3))
     }
 
     /// The first there is of: a message, the progress of a move, the timeline, and why the figures are not the best.

@@ -10,12 +10,13 @@ use super::app::{App, Effect, Mode};
 use super::chrome::{self, Spot};
 use super::keys::{self, Action, Key, Scope};
 use super::timeline;
-use super::views::picker::{self, Picker};
+use super::views::page::{Page, Section};
+use super::views::picker::{self, Picker, Target};
 use super::views::{Tab, help, processes};
 use super::widgets::Motion;
 use crate::feed::{Seek, When};
 use crate::ids::ProcessId;
-use crate::place::{self, Plan, Request};
+use crate::place::{Plan, Request, RoutePlan};
 use crate::source::Source;
 use crate::topology::selector::{self, SelectorError};
 
@@ -61,7 +62,7 @@ impl App {
     }
 
     fn point(&mut self, mouse: MouseEvent) -> Option<Effect> {
-        match (mouse.kind, chrome::spot_at(mouse.column, mouse.row, self.size)) {
+        match (mouse.kind, chrome::spot_at(mouse.column, mouse.row, self.size, self.views.tab)) {
             (MouseEventKind::ScrollUp, _) => return self.act(Action::Move(Motion::Up)),
             (MouseEventKind::ScrollDown, _) => return self.act(Action::Move(Motion::Down)),
             (MouseEventKind::Down(MouseButton::Left), Some(Spot::Tab(tab))) => {
@@ -100,7 +101,7 @@ impl App {
             (Action::Suggest, _) => self.suggest(),
             (Action::ListWarnings, _) => {
                 self.views.page =
-                    Some(picker::warnings_page(self.views.picker.as_ref()?.request(), &self.moment.figures));
+                    Some(picker::warnings_page(&self.views.picker.as_ref()?.target, &self.moment.figures));
             }
             (Action::Undo, _) => return self.undo(),
             (Action::Show(tab), _) => self.views.tab = tab,
@@ -152,23 +153,39 @@ impl App {
         self.settings.read_only.inspect(|reason| self.warn(format!("Pinning is off: {reason}"))).is_none()
     }
 
+    /// What `p` applies to, or why there is nothing.
+    fn target(&self) -> Result<Target, &'static str> {
+        const NO_PROCESS: &str = "No process is busy there; choose one in tab 3";
+        let (views, scene, chosen) = (&self.views, self.scene(), self.views.processes.chosen());
+        let whole = |process: Option<ProcessId>| {
+            process.map(|process| Target::Threads(Request { processes: vec![process], ..Request::default() }))
+        };
+        match views.tab {
+            Tab::Tree => whole(self.found.or(self.occupant()).or(chosen)).ok_or(NO_PROCESS),
+            Tab::Map | Tab::Memory => whole(chosen.or(self.occupant())).ok_or(NO_PROCESS),
+            Tab::Processes => views.processes.target(scene).map(Target::Threads).ok_or(NO_PROCESS),
+            Tab::Guests => views.guests.target().map(Target::Threads).ok_or("There is no guest to pin"),
+            Tab::Irqs => views.irqs.target(scene).map(Target::Interrupts).ok_or("There is no interrupt to move"),
+            Tab::Findings => {
+                let cure = views.findings.selected(scene).ok_or("No finding is selected")?.evidence.cure.clone();
+                cure.map(Target::from).ok_or("The picker cannot do this remedy; run its command in a shell")
+            }
+        }
+    }
+
     fn open_picker(&mut self) -> Option<Effect> {
         if !self.may_pin() {
             return None;
         }
-        let (chosen, occupant) = (self.views.processes.chosen(), self.occupant());
-        let whole = |process: Option<ProcessId>| {
-            process.map(|process| Request { processes: vec![process], ..Request::default() })
-        };
-        let target = match self.views.tab {
-            Tab::Tree => whole(self.found.or(occupant).or(chosen)),
-            Tab::Map => whole(chosen.or(occupant)),
-            Tab::Processes => self.views.processes.target(self.scene()),
-        };
-        let Some(target) = target else {
-            self.say("No process is busy there; choose one in tab 3".into());
+        let target = self.target().inspect_err(|reason| self.say(reason.to_string())).ok()?;
+        if let Target::Interrupts(request) = &target
+            && let Some(reason) = RoutePlan::make(request, &self.moment.figures).refusal
+        {
+            let entries = vec![("!".to_owned(), reason)];
+            self.views.page =
+                Some(Page::new(vec![Section { title: "This interrupt cannot be moved".to_owned(), entries }]));
             return None;
-        };
+        }
         self.views.picker = Some(Picker::new(target));
         self.message = None;
         // A preview must rest on the present.
@@ -176,22 +193,31 @@ impl App {
     }
 
     fn apply(&mut self) -> Option<Effect> {
-        let plan = Plan::make(self.views.picker.as_ref()?.request(), &self.moment.figures);
-        let no_cpus = plan.request.cpus.is_empty().then(|| "no CPU is ticked".to_owned());
-        if let Some(reason) = no_cpus.or(plan.refusal.clone()) {
+        let (target, figures) = (&self.views.picker.as_ref()?.target, &self.moment.figures);
+        let (refusal, effect) = match target {
+            Target::Threads(request) => {
+                let plan = Plan::make(request, figures);
+                (plan.refusal.clone(), Effect::Pin(Box::new(plan)))
+            }
+            Target::Interrupts(request) => {
+                let plan = RoutePlan::make(request, figures);
+                (plan.refusal.clone(), Effect::Route(plan))
+            }
+        };
+        if let Some(reason) = target.cpus().is_empty().then(|| "no CPU is ticked".to_owned()).or(refusal) {
             self.warn(format!("Not applied: {reason}"));
             return None;
         }
         self.views.picker = None;
         self.say("Pinning…".into());
-        Some(Effect::Pin(Box::new(plan)))
+        Some(effect)
     }
 
     fn suggest(&mut self) {
         let Some(picker) = &mut self.views.picker else { return };
-        match place::suggest(picker.request(), &self.moment.figures) {
-            Some(cpus) => picker.choose(cpus),
-            None => self.say("There is no best place without knowing where its pages are".into()),
+        match picker.target.best(&self.moment.figures) {
+            Ok(cpus) => picker.target.choose(cpus),
+            Err(unknown) => self.say(format!("There is no best place without knowing {unknown}")),
         }
     }
 
@@ -246,7 +272,7 @@ impl App {
         let topology = figures.topology();
         let selected = selector::select(text, topology, (self.mode() == Mode::Live).then(Source::live).as_ref());
         if let Some(picker) = &mut self.views.picker {
-            picker.choose(selected.map_err(|error| error.to_string())?);
+            picker.target.choose(selected.map_err(|error| error.to_string())?);
             return Ok(());
         }
         let (cpus, found) = match (selected, processes::best_match(figures, text)) {

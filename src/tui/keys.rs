@@ -60,6 +60,10 @@ pub enum Scope {
     Map,
     Processes,
     Threads,
+    Memory,
+    Guests,
+    Irqs,
+    Findings,
     Picker,
     /// The help, or a report.
     Page,
@@ -83,9 +87,15 @@ const fn letter(character: char) -> Key {
     Key::Plain(KeyCode::Char(character))
 }
 
-const TABS: &[Scope] = &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads];
+const EVERYWHERE: &[Scope] = {
+    use Scope::*;
+    &[Picker, Page, Tree, Map, Processes, Threads, Guests, Irqs, Memory, Findings]
+};
+const TABS: &[Scope] = EVERYWHERE.split_at(2).1;
+const OUTSIDE_THE_PICKER: &[Scope] = EVERYWHERE.split_at(1).1;
+const OF_PROCESSES: &[Scope] = &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads];
 const OUTLINES: &[Scope] = &[Scope::Tree, Scope::Picker];
-const EVERYWHERE: &[Scope] = &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads, Scope::Picker, Scope::Page];
+const FOLDING: &[Scope] = &[Scope::Tree, Scope::Picker, Scope::Guests, Scope::Irqs];
 
 #[rustfmt::skip]
 pub const BINDINGS: &[Binding] = {
@@ -109,7 +119,7 @@ pub const BINDINGS: &[Binding] = {
             ],
             scopes: EVERYWHERE, help: "Move by a page, or to either end", hint: None,
         },
-        Binding { keys: SIDEWAYS, scopes: OUTLINES, help: "Fold and unfold a row of the tree", hint: Some("fold") },
+        Binding { keys: SIDEWAYS, scopes: FOLDING, help: "Fold and unfold a row", hint: Some("fold") },
         Binding {
             keys: SIDEWAYS, scopes: &[Scope::Map, Scope::Processes, Scope::Threads],
             help: "Move sideways in the Map; leave and enter a process", hint: None,
@@ -120,18 +130,29 @@ pub const BINDINGS: &[Binding] = {
         },
         Binding { keys: &[(Plain(Code::Enter), Open)], scopes: &[Scope::Processes], help: "List a process's threads", hint: Some("threads") },
         Binding {
-            keys: &[(Plain(Code::Enter), Open)], scopes: &[Scope::Tree, Scope::Map, Scope::Picker],
+            keys: &[(Plain(Code::Enter), Open)], scopes: &[Scope::Tree, Scope::Map, Scope::Picker, Scope::Guests, Scope::Irqs],
             help: "Unfold a row; on a CPU, go to its busiest process", hint: None,
+        },
+        Binding {
+            keys: &[(Plain(Code::Enter), Pin), (letter('p'), Pin)],
+            scopes: &[Scope::Findings], help: "Open the picker with a finding's remedy", hint: Some("remedy"),
         },
         Binding {
             keys: &[(letter('1'), Show(Tab::Tree)), (letter('2'), Show(Tab::Map)), (letter('3'), Show(Tab::Processes))],
             scopes: TABS, help: "Tree, Map, Processes", hint: None,
         },
         Binding {
+            keys: &[
+                (letter('4'), Show(Tab::Memory)), (letter('5'), Show(Tab::Guests)),
+                (letter('6'), Show(Tab::Irqs)), (letter('7'), Show(Tab::Findings)),
+            ],
+            scopes: TABS, help: "Memory, VMs, IRQs, Findings", hint: None,
+        },
+        Binding {
             keys: &[(Plain(Code::Tab), NextTab), (Plain(Code::BackTab), PreviousTab)],
             scopes: TABS, help: "The next and the previous tab", hint: None,
         },
-        Binding { keys: &[(letter('/'), Find)], scopes: TABS, help: "Find a selector's CPUs, or a process by name, user or pid", hint: Some("find") },
+        Binding { keys: &[(letter('/'), Find)], scopes: OF_PROCESSES, help: "Find a selector's CPUs, or a process by name, user or pid", hint: Some("find") },
         Binding {
             keys: &[(letter('s'), Sort)], scopes: &[Scope::Tree, Scope::Processes],
             help: "Sort by the next column; or click its heading", hint: Some("sort"),
@@ -143,14 +164,18 @@ pub const BINDINGS: &[Binding] = {
             help: "Count a huge process's pages exactly, which stalls it", hint: None,
         },
         Binding {
-            keys: &[(letter('p'), Pin)], scopes: TABS,
+            keys: &[(letter('p'), Pin)], scopes: OF_PROCESSES,
             help: "Pin the selected process or thread; in the Tree, the busiest there", hint: Some("pin"),
+        },
+        Binding {
+            keys: &[(letter('p'), Pin)], scopes: &[Scope::Guests, Scope::Irqs],
+            help: "Pin the selected guest, vCPU, device or interrupt", hint: Some("pin"),
         },
         Binding { keys: &[(letter(' '), Tick)], scopes: &[Scope::Picker], help: "Picker: tick a row", hint: Some("tick") },
         Binding { keys: &[(letter('/'), Find)], scopes: &[Scope::Picker], help: "Picker: type a selector, such as ccd:3", hint: Some("selector") },
         Binding {
             keys: &[(letter('b'), Suggest)], scopes: &[Scope::Picker],
-            help: "Picker: tick the quietest CCDs beside its pages", hint: Some("best"),
+            help: "Picker: tick the quietest CCDs beside its pages, or its device's node", hint: Some("best"),
         },
         Binding {
             keys: &[(letter('m'), Toggle(Switch::Migrate)), (letter('M'), Toggle(Switch::Shared))], scopes: &[Scope::Picker],
@@ -161,7 +186,7 @@ pub const BINDINGS: &[Binding] = {
         Binding { keys: &[(letter('!'), ListWarnings)], scopes: &[Scope::Picker], help: "Picker: every warning in full", hint: None },
         Binding { keys: &[(letter('y'), Apply)], scopes: &[Scope::Picker], help: "Picker: apply what the preview shows", hint: Some("apply") },
         Binding {
-            keys: &[(letter('u'), Undo)], scopes: &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads, Scope::Page],
+            keys: &[(letter('u'), Undo)], scopes: OUTSIDE_THE_PICKER,
             help: "Undo the last pin", hint: None,
         },
         Binding { keys: &[(letter(' '), Pause)], scopes: TABS, help: "Pause; resume, or play a replay", hint: Some("pause") },
@@ -182,7 +207,7 @@ pub const BINDINGS: &[Binding] = {
             help: "Leave the picker, a page or the threads", hint: Some("back"),
         },
         Binding {
-            keys: &[(Plain(Code::Esc), Back)], scopes: &[Scope::Tree, Scope::Map, Scope::Processes],
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Memory, Scope::Guests, Scope::Irqs, Scope::Findings],
             help: "Stop moving pages; clear the filter and the message", hint: None,
         },
         Binding { keys: &[(Control('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },

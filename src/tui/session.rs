@@ -141,6 +141,7 @@ impl Session {
             Effect::Save => self.save()?,
             Effect::CountExactly(process) => self.live.iter().for_each(|live| live.count_exactly(process)),
             Effect::Pin(plan) => self.worker.pin(plan, Arc::clone(&self.app.moment.figures.sample.topology)),
+            Effect::Route(plan) => self.worker.route(plan),
             Effect::Cancel => self.worker.cancel(),
             Effect::Undo => self.worker.undo(),
         }

@@ -1,7 +1,7 @@
 //! Opens a six-hour recording of 768 CPUs and jumps about in it: `cargo bench --bench seek`.
 //! Each jump runs in a fresh process, and is timed from opening the file to a drawn frame of 200×60.
 
-#[path = "../generator/story.rs"]
+#[path = "../generator/story/mod.rs"]
 mod story;
 
 use std::io::{Write, stdout};

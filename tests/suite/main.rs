@@ -2,13 +2,16 @@
 // Clippy allows these in `#[test]` functions only, and their helpers are test code too.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod check;
 mod cpus;
 mod errors;
 mod live;
 mod pinning;
+mod plan;
 mod recording;
 mod run;
 mod screens;
 mod snapshot;
 mod support;
 mod sysroot;
+mod tabs;

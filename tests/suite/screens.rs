@@ -91,7 +91,7 @@ fn replay() {
 
 #[test]
 fn help() {
-    assert_snapshot!("help", Screen::of("9754", 80, 86).press("?").text());
+    assert_snapshot!("help", Screen::of("9754", 80, 96).press("?").text());
 }
 
 fn pinned(screen: &Screen) -> (Pid, Option<Tid>, String) {
@@ -166,7 +166,7 @@ fn the_mouse_switches_tabs_folds_rows_and_sorts() {
 #[test]
 fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
     let mut screen = Screen::new(screen::moment("9754"), PLAIN, 120, 50);
-    for keys in ["", "2", "3", "p/0\r", "?"] {
+    for keys in ["", "2", "4", "5\r", "6\r", "7", "3", "p/0\r", "?"] {
         for cell in screen.press(keys).buffer().content {
             assert_eq!((cell.fg, cell.bg), (Color::Reset, Color::Reset));
             assert!(
@@ -183,7 +183,7 @@ proptest! {
 
     #[test]
     fn any_keys_at_any_size_leave_a_screen_that_fills_its_area(
-        steps in prop::collection::vec(("[123hjkltwbmM!x,.+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
+        steps in prop::collection::vec(("[1-7hjkltwbmM!x,.+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
     ) {
         let mut screen = Screen::of("2x7742-nps4", 80, 24);
         for (keys, width, height, is_tiny) in steps {

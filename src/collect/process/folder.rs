@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use procfs::process::{MountInfos, Process, Stat};
+use procfs::process::{MountInfos, Process, Schedstat, Stat};
 use procfs::{FromBufRead, ProcResult};
 
 use super::maps::{self, Region};
@@ -119,6 +119,21 @@ impl ProcessFolder {
 
     pub fn thread_stat(&self, tid: Tid) -> Option<Stat> {
         self.folder.read(format!("task/{tid}/stat")).ok()
+    }
+
+    pub fn thread_name(&self, tid: Tid) -> Option<String> {
+        Some(self.text(&format!("task/{tid}/comm"))?.trim_end().to_owned())
+    }
+
+    /// The time that the thread has spent on a run queue, where the kernel keeps count.
+    pub fn thread_wait_ms(&self, tid: Tid) -> Option<u64> {
+        let schedstat: Schedstat = self.folder.read(format!("task/{tid}/schedstat")).ok()?;
+        (schedstat.pcount > 0).then_some(schedstat.run_delay / 1_000_000)
+    }
+
+    /// This waits for the process's memory lock, so it is only for guests.
+    pub fn command_line(&self) -> Option<String> {
+        self.text("cmdline")
     }
 
     /// The whole mask. `sched_getaffinity` hides the CPUs in it that are offline.

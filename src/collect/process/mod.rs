@@ -8,6 +8,7 @@ mod numa_maps;
 mod ownership;
 mod pagemap;
 mod pages;
+mod qemu;
 mod scan;
 
 use std::fs;

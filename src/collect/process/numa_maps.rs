@@ -94,6 +94,9 @@ impl<'a> Mapping<'a> {
                 _ => &mut on_node.private,
             };
             *kind = kind.saturating_add(bytes);
+            if self.page_kib >= 1 << 20 {
+                on_node.gigantic = on_node.gigantic.saturating_add(bytes);
+            }
             // `anon=` is not split by node, so a mixed line's private copies are taken to lie like the rest.
             let own = (u128::from(bytes) * u128::from(owned) / u128::from(resident)) as u64;
             on_node.own = on_node.own.saturating_add(own);
@@ -141,7 +144,9 @@ mod tests {
             private: 28 * KIB,
             own: (20 << 20) + 56 * KIB,
             shared: 0,
+            gigantic: 0,
         };
+        assert_eq!(placement.nodes[&NodeId(1)].gigantic, 1 << 30);
         assert_eq!(placement.nodes[&NodeId(0)], expected);
         assert_eq!(placement.nodes[&NodeId(1)].total(), (1 << 30) + 4 * KIB);
         assert_eq!(placement.policy.as_deref(), Some("bind=static:0-1"));

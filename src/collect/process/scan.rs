@@ -7,7 +7,7 @@ use std::sync::Arc;
 use procfs::process::Stat;
 use procfs::{Current, Meminfo};
 
-use super::{ProcessFolder, foreign_proc, numbers_in};
+use super::{ProcessFolder, foreign_proc, numbers_in, qemu};
 use crate::ids::{CpuId, CpuSet, Pid, Tid};
 use crate::sample::{Detail, Process, Thread};
 use crate::sys::{self, clock::now_ns};
@@ -39,6 +39,8 @@ struct Known {
     gained_ms: u64,
     /// Whether it ran at all, even for less than a tick.
     stirred: bool,
+    /// Its number of threads when it was last searched for vCPUs.
+    searched_at: Option<u32>,
 }
 
 impl Scanner {
@@ -56,7 +58,8 @@ impl Scanner {
         }
     }
 
-    pub fn scan(&mut self, wanted: &BTreeSet<Pid>) -> Vec<Arc<Process>> {
+    /// With `guests`, those are sought and count as wanted.
+    pub fn scan(&mut self, wanted: &BTreeSet<Pid>, guests: bool) -> Vec<Arc<Process>> {
         if self.scans.is_multiple_of(REFRESH_SCANS) {
             self.uses_hugetlb =
                 Meminfo::current().is_ok_and(|memory| memory.hugetlb.or(memory.hugepages_total) > Some(0));
@@ -66,6 +69,7 @@ impl Scanner {
         let pids = numbers_in("/proc").into_iter().map(Pid);
         self.known = pids.filter_map(|pid| Some((pid, self.visit(pid, earlier.remove(&pid))?))).collect();
 
+        let wanted = &if guests { &self.find_guests() | wanted } else { wanted.clone() };
         let detailed = &self.busiest() | wanted;
         let (scans, pids_are_ours) = (self.scans, self.pids_are_ours);
         for (pid, known) in &mut self.known {
@@ -74,7 +78,7 @@ impl Scanner {
             let detail = match &process.detail {
                 _ if !detailed.contains(pid) => None,
                 Some(detail) if !known.stirred && !is_due => Some(with_present_masks(detail, pids_are_ours)),
-                earlier => read_detail(process, earlier.as_deref().filter(|_| !is_due), pids_are_ours),
+                _ => read_detail(process, is_due, pids_are_ours),
             };
             known.set_detail(detail);
         }
@@ -87,11 +91,34 @@ impl Scanner {
             let Some(known) = self.known.get_mut(pid) else { continue };
             let detail = match &known.process.detail {
                 Some(detail) => Some(with_present_masks(detail, self.pids_are_ours)),
-                None => read_detail(&known.process, None, self.pids_are_ours),
+                None => read_detail(&known.process, true, self.pids_are_ours),
             };
             known.set_detail(detail);
         }
         self.processes()
+    }
+
+    /// Each process is searched once, and again now and then if its threads have changed in number.
+    pub fn find_guests(&mut self) -> BTreeSet<Pid> {
+        for (&pid, known) in &mut self.known {
+            let Process { id, name, thread_count, guest, .. } = &*known.process;
+            let is_stale = |threads| threads != *thread_count && is_due(pid, self.scans, REFRESH_SCANS);
+            if guest.is_some() || *thread_count < 2 {
+                continue;
+            }
+            let is_certain = qemu::has_qemus_name(name) || known.process.vcpus().next().is_some();
+            if is_certain || known.searched_at.is_none_or(is_stale) {
+                known.searched_at = Some(*thread_count);
+                let folder = ProcessFolder::reopen(*id).ok().filter(|folder| is_certain || qemu::has_vcpus(folder));
+                // It is empty for a moment during an exec.
+                if let Some(command_line) =
+                    folder.and_then(|folder| folder.command_line()).filter(|line| !line.is_empty())
+                {
+                    Arc::make_mut(&mut known.process).guest = Some(Arc::new(qemu::parse(&command_line)));
+                }
+            }
+        }
+        self.known.iter().filter(|(_, known)| known.process.guest.is_some()).map(|(&pid, _)| pid).collect()
     }
 
     fn processes(&self) -> Vec<Arc<Process>> {
@@ -102,9 +129,10 @@ impl Scanner {
     fn visit(&mut self, pid: Pid, earlier: Option<Known>) -> Option<Known> {
         let cpu_clock_ns = self.pids_are_ours.then(|| sys::clock::process_cpu_ns(pid)).flatten();
         let stirred = cpu_clock_ns.is_none() || earlier.as_ref().is_none_or(|known| known.cpu_clock_ns != cpu_clock_ns);
+        let searched_at = earlier.as_ref().and_then(|known| known.searched_at);
         let earlier = earlier.map(|known| known.process);
         if !stirred && !is_due(pid, self.scans, REFRESH_SCANS) {
-            return Some(Known { process: earlier?, cpu_clock_ns, gained_ms: 0, stirred });
+            return Some(Known { process: earlier?, cpu_clock_ns, gained_ms: 0, stirred, searched_at });
         }
         let folder = ProcessFolder::open(pid)?;
         let (stat, uid) = (&folder.stat, folder.uid()?);
@@ -131,11 +159,13 @@ impl Scanner {
             cpu: last_cpu(stat),
             detail: earlier.as_ref().and_then(|before| before.detail.clone()),
             pages: None,
+            guest: earlier.as_ref().and_then(|before| before.guest.clone()),
         };
         // With nothing to compare yet, a process that has used much so far is the best guess at a busy one.
         let gained_ms = cpu_ms.saturating_sub(earlier.as_ref().map_or(0, |before| before.cpu_ms));
+        let searched_at = searched_at.filter(|_| earlier.is_some());
         let process = earlier.filter(|before| **before == process).unwrap_or_else(|| Arc::new(process));
-        Some(Known { process, cpu_clock_ns, gained_ms, stirred })
+        Some(Known { process, cpu_clock_ns, gained_ms, stirred, searched_at })
     }
 
     fn busiest(&self) -> BTreeSet<Pid> {
@@ -180,14 +210,21 @@ fn mask(tid: Tid, pids_are_ours: bool) -> Option<CpuSet> {
     pids_are_ours.then(|| sys::affinity::get(tid).ok()).flatten()
 }
 
-/// The cgroup and its nodes are taken from `earlier` where that is given.
-fn read_detail(process: &Process, earlier: Option<&Detail>, pids_are_ours: bool) -> Option<Arc<Detail>> {
+/// The cgroup and its nodes are read again only if that `is_due`.
+fn read_detail(process: &Process, is_due: bool, pids_are_ours: bool) -> Option<Arc<Detail>> {
     let folder = ProcessFolder::reopen(process.id).ok()?;
+    let earlier = process.detail.as_deref().filter(|_| !is_due);
+    // A thread that has slept throughout has not waited either, which saves a file for most.
+    let wait_ms = |tid, stat: &Stat| match process.thread(tid) {
+        Some(before) if stat.state != 'R' && !before.running && before.cpu_ms == cpu_ms(stat) => before.wait_ms,
+        _ => folder.thread_wait_ms(tid),
+    };
     let thread = |tid, stat: &Stat| Thread {
         tid,
         name: if stat.comm == *process.name { process.name.clone() } else { Text::from(&stat.comm) },
         cpu_ms: cpu_ms(stat),
         cpu: last_cpu(stat),
+        wait_ms: wait_ms(tid, stat),
         running: stat.state == 'R',
         allowed: mask(tid, pids_are_ours),
     };

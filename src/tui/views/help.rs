@@ -14,6 +14,10 @@ pub fn page(host: &Host) -> Page {
     let others = [
         ("Local%", "Over all nodes, its share of run time there times its share of own pages there"),
         ("Pages", "Own pages: shared memory counts, libraries and shared file cache do not"),
+        ("Hit, Miss", "Allocations made on a node that were meant for it, and meant for another"),
+        ("Frgn", "Foreign: allocations meant for a node that were made on another"),
+        ("Wait%", "Share of time in which a vCPU was ready to run, and had no CPU"),
+        ("(2+)", "Findings so far: the dearer rules are judged only while tab 7 is open"),
         ("~", "An estimate, or a total with parts missing"),
         (ABSENT, "Not measured; the sources above say why"),
     ];

@@ -1,7 +1,11 @@
 //! One file or folder for each view. A view holds its own state, and lays itself out from that and a [`Scene`].
 
+pub mod findings;
+pub mod guests;
 pub mod help;
+pub mod irqs;
 pub mod map;
+pub mod memory;
 mod outline;
 pub mod page;
 mod panel;
@@ -14,24 +18,35 @@ use ratatui::text::Line;
 use super::keys::{Action, Scope};
 use super::theme::Theme;
 use super::widgets::{self, Room};
+use crate::feed::Findings;
 use crate::ids::{CpuSet, ProcessId};
 use crate::model::{Figures, Trend};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tab {
+    #[default]
     Tree,
     Map,
     Processes,
+    Memory,
+    Guests,
+    Irqs,
+    Findings,
 }
 
 impl Tab {
-    pub const ALL: [Self; 3] = [Self::Tree, Self::Map, Self::Processes];
+    pub const ALL: [Self; 7] =
+        [Self::Tree, Self::Map, Self::Processes, Self::Memory, Self::Guests, Self::Irqs, Self::Findings];
 
     pub fn title(self) -> &'static str {
         match self {
             Self::Tree => "Tree",
             Self::Map => "Map",
             Self::Processes => "Processes",
+            Self::Memory => "Memory",
+            Self::Guests => "VMs",
+            Self::Irqs => "IRQs",
+            Self::Findings => "Findings",
         }
     }
 
@@ -46,6 +61,8 @@ impl Tab {
 pub struct Scene<'a> {
     pub figures: &'a Figures,
     pub trend: &'a Trend,
+    pub findings: &'a Findings,
+    pub may_pin: bool,
     pub theme: Theme,
     pub room: Room,
     /// The process chosen in the list of processes.

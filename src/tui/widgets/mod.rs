@@ -1,16 +1,18 @@
 //! The pieces that views are built from. Each yields lines of text, which are safe to draw at any size.
 
 pub mod graph;
+mod groups;
 mod scroll;
 pub mod table;
 
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-pub use scroll::{Motion, Scroll};
+pub use groups::{Groups, Place};
+pub use scroll::{Motion, Pager, Scroll};
 
 use super::theme::Theme;
-use crate::text::shorten;
+use crate::text::{Align, fit, shorten, wrap};
 
 /// The space that a view has, in cells.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +51,20 @@ pub fn facts(facts: impl IntoIterator<Item = (String, String)>, width: usize, th
         line.extend([Span::styled(label, theme.quiet()), shorten(&value, left).into()]);
     }
     line
+}
+
+/// Text that is wrapped beside its label.
+pub fn labelled(label: &str, label_width: usize, text: &str, width: usize, theme: Theme) -> Vec<Line<'static>> {
+    let labels = [label].into_iter().chain(std::iter::repeat(""));
+    let line = |(label, text): (&str, &str)| {
+        Line::from(vec![Span::styled(fit(label, label_width, Align::Left), theme.accent()), text.to_owned().into()])
+    };
+    labels.zip(wrap(text, width.saturating_sub(label_width))).map(line).collect()
+}
+
+/// In place of a view that has nothing to show.
+pub fn notice(text: &str, width: usize, theme: Theme) -> Vec<Line<'static>> {
+    [""].into_iter().chain(wrap(text, width)).map(|line| Line::styled(line.to_owned(), theme.quiet())).collect()
 }
 
 /// Makes `lines` exactly so many.

@@ -55,3 +55,27 @@ impl Scroll {
         (range.len() < length && !range.is_empty()).then(|| format!("{}-{} of {length}", range.start + 1, range.end))
     }
 }
+
+/// Scrolls through lines that have no cursor.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pager {
+    top: usize,
+}
+
+impl Pager {
+    pub fn step(&mut self, motion: Motion, length: usize, page: usize) {
+        self.top = motion.apply(self.top, length.saturating_sub(page) + 1, page);
+    }
+
+    pub fn settle(&mut self, length: usize, page: usize) {
+        self.top = self.top.min(length.saturating_sub(page));
+    }
+
+    pub fn visible<T>(self, mut lines: Vec<T>) -> Vec<T> {
+        lines.split_off(self.top.min(lines.len()))
+    }
+
+    pub fn remark(self, length: usize, page: usize) -> Option<String> {
+        (self.top + page < length).then(|| "↓ more".to_owned())
+    }
+}

@@ -72,7 +72,13 @@ impl MapView {
     fn marks(scene: Scene<'_>) -> Marks {
         let Some(process) = scene.chosen.and_then(|id| scene.figures.process(id)) else { return Marks::default() };
         let is_confined = |allowed: &CpuSet| !scene.figures.topology().online().is_subset(allowed);
-        Marks { allowed: process.process.allowed().filter(is_confined).unwrap_or_default(), running: process.runs_on() }
+        // A guest's other threads may run anywhere, which would hide where its vCPUs are.
+        let (allowed, running) =
+            match process.as_guest(scene.figures.topology()).filter(|guest| !guest.vcpus.is_empty()) {
+                Some(guest) => (guest.allowed(), guest.vcpus.iter().map(|(_, vcpu)| vcpu.cpu).collect()),
+                None => (process.process.allowed(), process.runs_on()),
+            };
+        Marks { allowed: allowed.filter(is_confined).unwrap_or_default(), running }
     }
 
     /// `Core 8 · CCD 1 · CPU 8: 99.9 · CPU 264: 0.5 · postgres 4121`
@@ -135,7 +141,8 @@ impl View for MapView {
         let painter = Painter::new(scene, &layout, self.gauge);
         let mut legend = Line::from(painter.legend());
         if let Some(chosen) = scene.chosen.and_then(|id| scene.figures.process(id)) {
-            let words = format!("  {}: {} {}", painter.mark_legend(&marks), chosen.process.name, chosen.process.id.pid);
+            let words =
+                format!("  {}: {} {}", painter.mark_legend(&marks), chosen.process.known_as(), chosen.process.id.pid);
             legend.push_span(Span::styled(
                 shorten(&words, scene.room.width.saturating_sub(legend.width())),
                 scene.theme.accent(),

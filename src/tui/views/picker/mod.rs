@@ -1,15 +1,17 @@
 //! The picker: the tree with check boxes, and a preview that stays in view.
 
 mod preview;
+mod target;
 
 use ratatui::text::Line;
 
 pub use self::preview::warnings_page;
+pub use self::target::Target;
 use super::outline::{Item, Outline, Row};
 use super::{Scene, View, tree};
 use crate::ids::CpuSet;
 use crate::model::{ProcessFigures, metric, percent};
-use crate::place::Request;
+
 use crate::tui::keys::{Action, Scope, Switch};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, Room, graph};
@@ -31,7 +33,7 @@ enum Kind {
 }
 
 pub struct Picker {
-    request: Request,
+    pub target: Target,
     outline: Outline,
 }
 
@@ -40,21 +42,12 @@ fn page(room: Room) -> usize {
 }
 
 impl Picker {
-    pub fn new(request: Request) -> Self {
-        Self { request, outline: Outline::overflowing_by(OVERFLOW) }
-    }
-
-    pub fn request(&self) -> &Request {
-        &self.request
-    }
-
-    /// Replaces the ticks.
-    pub fn choose(&mut self, cpus: CpuSet) {
-        self.request.cpus = cpus;
+    pub fn new(target: Target) -> Self {
+        Self { target, outline: Outline::overflowing_by(OVERFLOW) }
     }
 
     fn toggle(&mut self, switch: Switch) {
-        let request = &mut self.request;
+        let Target::Threads(request) = &mut self.target else { return };
         match switch {
             Switch::Migrate => (request.migrate, request.shared) = (!request.migrate, false),
             Switch::Shared => (request.migrate, request.shared) = (true, !request.shared),
@@ -64,13 +57,13 @@ impl Picker {
     }
 
     fn tick(&mut self, scene: Scene<'_>) {
-        let (ticked, cpus) = (&self.request.cpus, self.cpus(scene));
-        self.request.cpus = if cpus.is_subset(ticked) { ticked - &cpus } else { ticked | &cpus };
+        let (ticked, cpus) = (self.target.cpus(), self.cpus(scene));
+        self.target.choose(if cpus.is_subset(ticked) { ticked - &cpus } else { ticked | &cpus });
     }
 
-    fn table(scene: Scene<'_>) -> Table<Kind> {
+    fn table(&self, scene: Scene<'_>) -> Table<Kind> {
         let topology = scene.figures.topology();
-        let columns = vec![
+        let mut columns = vec![
             Column::left(Kind::Box, "", BOX_WIDTH),
             Column::left(Kind::Name, "", Outline::label_width(topology)),
             Column::left(Kind::Cpus, "CPUs", tree::cpus_width(topology)).up_to(22).rank(3),
@@ -80,6 +73,7 @@ impl Picker {
             Column::right(Kind::Threads, "Threads", 7).rank(6),
             Column::right(Kind::Pages, "Pages", 6).rank(2),
         ];
+        columns.retain(|column| self.target.request().is_some() || !matches!(column.kind, Kind::Threads | Kind::Pages));
         Table::fit(columns, scene.room.width)
     }
 
@@ -91,8 +85,8 @@ impl Picker {
         let is_selected = row.item == self.outline.selected;
         table.row(if is_selected { theme.strong() } else { theme.plain() }, |column| match column.kind {
             Kind::Box if cpus.is_empty() => text(""),
-            Kind::Box if cpus.is_subset(&self.request.cpus) => styled("[x]", theme.accent()),
-            Kind::Box if cpus.intersects(&self.request.cpus) => styled("[-]", theme.accent()),
+            Kind::Box if cpus.is_subset(self.target.cpus()) => styled("[x]", theme.accent()),
+            Kind::Box if cpus.intersects(self.target.cpus()) => styled("[-]", theme.accent()),
             Kind::Box => styled("[ ]", theme.quiet()),
             Kind::Name => styled(
                 row.lead() + &row.item.label(topology),
@@ -154,12 +148,12 @@ impl View for Picker {
     }
 
     fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let (table, page) = (Self::table(scene), page(scene.room));
-        let subject = self.request.processes.first().and_then(|&id| scene.figures.process(id));
+        let (table, page) = (self.table(scene), page(scene.room));
+        let subject = self.target.request().and_then(|request| scene.figures.process(*request.processes.first()?));
         let rows =
             self.outline.visible(scene.figures, page).into_iter().map(|row| self.row(row, subject, &table, scene));
         let mut lines = widgets::padded([table.header(None, scene.theme)].into_iter().chain(rows).collect(), 1 + page);
-        lines.extend(preview::lines(&self.request, scene));
+        lines.extend(preview::lines(&self.target, scene));
         lines
     }
 

@@ -2,8 +2,10 @@
 
 use ratatui::text::{Line, Span};
 
+use super::target::{Target, warnings_of};
+use crate::ids::{CpuSet, IdSet, IrqId};
 use crate::model::{ABSENT, Figures, summary};
-use crate::place::{Plan, Request, Wording};
+use crate::place::{Plan, Request, RoutePlan, RouteRequest};
 use crate::text::{count, shorten, wrap};
 use crate::tui::views::page::{Page, Section};
 use crate::tui::views::{Scene, absent};
@@ -12,25 +14,64 @@ use crate::tui::widgets;
 const WARNING_ROWS: usize = 3;
 pub const ROWS: usize = 5 + WARNING_ROWS;
 
-pub fn lines(request: &Request, scene: Scene<'_>) -> Vec<Line<'static>> {
+const HOW_TO_TICK: &str = "tick rows with space, type a selector after /, or let b choose";
+
+pub fn lines(target: &Target, scene: Scene<'_>) -> Vec<Line<'static>> {
+    match target {
+        Target::Threads(request) => of_threads(request, scene),
+        Target::Interrupts(request) => {
+            [of_interrupts(request, scene), warning_lines(&target.warnings(scene.figures), scene)].concat()
+        }
+    }
+}
+
+fn fact(label: &str, value: Option<String>, scene: Scene<'_>) -> Line<'static> {
+    widgets::facts([(format!("{label:6}"), value.unwrap_or_else(|| ABSENT.into()))], scene.room.width, scene.theme)
+}
+
+fn warning_lines(warnings: &[String], scene: Scene<'_>) -> Vec<Line<'static>> {
+    fitted(warnings, scene.room.width).into_iter().map(|line| Line::styled(line, scene.theme.warning())).collect()
+}
+
+fn of_interrupts(request: &RouteRequest, scene: Scene<'_>) -> Vec<Line<'static>> {
+    let (lines, topology) = (RoutePlan::make(request, scene.figures).lines, scene.figures.topology());
+    let irqs: IdSet<IrqId> = lines.iter().map(|line| line.id).collect();
+    let device = lines.first().and_then(|line| line.device.as_ref());
+    let title = [
+        Some(format!("Move IRQ {irqs}")),
+        lines.first().filter(|_| lines.len() == 1).map(|only| only.name.to_string()),
+        device.map(|device| device.name.to_string()),
+        device.and_then(|device| Some(format!("on node {}", device.node?))),
+    ];
+    let old = CpuSet::union_of(lines.iter().filter_map(|line| line.allowed.as_ref()));
+    let new = if request.cpus.is_empty() { HOW_TO_TICK.to_owned() } else { topology.describe_in_full(&request.cpus) };
+    vec![
+        widgets::rule(title, scene.room.width, scene.theme),
+        fact("Now", (!old.is_empty()).then(|| topology.describe_in_full(&old)), scene),
+        fact("New", Some(new), scene),
+        fact("Lands", Some(format!("on CPU {} now", CpuSet::union_of(lines.iter().map(|line| &line.lands_on)))), scene),
+        Line::styled("The kernel picks one CPU of the mask, by the next time that it fires.", scene.theme.quiet()),
+    ]
+}
+
+fn of_threads(request: &Request, scene: Scene<'_>) -> Vec<Line<'static>> {
     let Scene { figures, theme, room, .. } = scene;
     let Some(&id) = request.processes.first() else { return Vec::new() };
     let Some(subject) = figures.process(id) else { return vec![absent(id, scene)] };
     let (plan, topology) = (Plan::make(request, figures), figures.topology());
     let title = [
-        Some(format!("Pin {} {}", subject.process.name, id.pid)),
-        request.children.then(|| count(plan.members.len() - 1, "child process")),
+        Some(format!("Pin {} {}", subject.process.known_as(), id.pid)),
+        (request.processes.len() > 1).then(|| format!("and {} more", request.processes.len() - 1)),
+        request.children.then(|| count(plan.members.len() - request.processes.len(), "child process")),
         Some(plan.describe_threads()),
     ];
     let new = match request.cpus.is_empty() {
-        true => "tick rows with space, type a selector after /, or let b choose".to_owned(),
+        true => HOW_TO_TICK.to_owned(),
         false => plan.describe_new(topology),
     };
     let as_it_is = || summary::pages_by_node(subject).map(|pages| format!("on node {pages}"));
     let memory = plan.describe_memory().or_else(as_it_is).or(subject.process.why_no_pages().map(ToString::to_string));
-    let fact = |label: &str, value: Option<String>| {
-        widgets::facts([(format!("{label:6}"), value.unwrap_or_else(|| ABSENT.into()))], room.width, theme)
-    };
+    let fact = |label, value| fact(label, value, scene);
     let mut lines = vec![
         widgets::rule(title, room.width, theme),
         fact("Now", plan.old.as_ref().map(|old| topology.describe_in_full(old))),
@@ -38,9 +79,7 @@ pub fn lines(request: &Request, scene: Scene<'_>) -> Vec<Line<'static>> {
         fact("Memory", memory),
         switches(request, scene),
     ];
-    lines.extend(
-        fitted(&warnings(&plan, figures), room.width).into_iter().map(|line| Line::styled(line, theme.warning())),
-    );
+    lines.extend(warning_lines(&warnings_of(&plan, figures), scene));
     lines
 }
 
@@ -63,16 +102,6 @@ fn switches(request: &Request, scene: Scene<'_>) -> Line<'static> {
     all.into_iter().flat_map(switch).collect()
 }
 
-fn warnings(plan: &Plan, figures: &Figures) -> Vec<String> {
-    let advice = plan.advice(figures, Wording::Keys).into_iter().map(|advice| advice.message);
-    plan.refusal
-        .iter()
-        .map(|reason| format!("refused: {reason}"))
-        .chain(advice)
-        .chain(figures.topology().numbering_warning())
-        .collect()
-}
-
 /// No warning is dropped in silence.
 fn fitted(warnings: &[String], width: usize) -> Vec<String> {
     let wrapped = warnings.iter().flat_map(|warning| {
@@ -87,8 +116,8 @@ fn fitted(warnings: &[String], width: usize) -> Vec<String> {
     first.chain([format!("  press ! to read all {}", count(warnings.len(), "warning"))]).collect()
 }
 
-pub fn warnings_page(request: &Request, figures: &Figures) -> Page {
-    let warnings = warnings(&Plan::make(request, figures), figures);
+pub fn warnings_page(target: &Target, figures: &Figures) -> Page {
+    let warnings = target.warnings(figures);
     let title = format!("Before you pin: {}", count(warnings.len(), "warning"));
     Page::new(vec![Section { title, entries: warnings.into_iter().map(|warning| ("!".to_owned(), warning)).collect() }])
 }

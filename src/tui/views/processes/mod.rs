@@ -104,7 +104,7 @@ impl View for ProcessView {
 
     fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
         if scene.figures.sample.time.is_none() {
-            return vec![Line::default(), Line::styled("A sysroot holds no processes.", scene.theme.quiet())];
+            return widgets::notice("A sysroot holds no processes.", scene.room.width, scene.theme);
         }
         let (subject, page) = (self.subject(scene), page(scene));
         let rows = match self.threads.as_ref().zip(subject) {

@@ -67,7 +67,7 @@ impl ThreadList {
 
     pub fn lines(&self, subject: &ProcessFigures, scene: Scene<'_>, page: usize) -> Vec<Line<'static>> {
         let (topology, theme) = (scene.figures.topology(), scene.theme);
-        let group = if topology.count(Level::Ccd) > 0 { Level::Ccd } else { Level::Ccx };
+        let group = topology.die_level();
         let columns = vec![
             Column::right(Kind::Tid, "TID", 7),
             Column::left(Kind::Name, "Thread", 15).up_to(24),

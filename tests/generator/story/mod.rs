@@ -1,12 +1,14 @@
 //! A minute in the life of a modelled machine. A database is confined to one overloaded CCD, far from its memory.
 //! Halfway through it is re-pinned to the node that holds its pages. Every number here is made up.
 
+mod backdrop;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use epyctop::internals::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId, Tid};
 use epyctop::internals::sample::{
-    Cgroup, Clock, CpuSample, Detail, Energy, Host, Idle, NodePages, Origin, Pages, Placement, Process, Sample,
+    Cgroup, Clock, CpuSample, Detail, Energy, Guest, Host, Idle, NodePages, Origin, Pages, Placement, Process, Sample,
     Sources, Stamp, Temperature, Thread, Ticks,
 };
 use epyctop::internals::topology::{Level, Part, Topology};
@@ -32,6 +34,12 @@ struct Actor {
     /// Instructions in a hundred cycles.
     ipc: u64,
     mib_by_node: Vec<(NodeId, u64)>,
+    /// Its threads are then vCPUs, each pinned to its CPU.
+    guest: Option<String>,
+}
+
+fn is_cured(second: u64) -> bool {
+    second.saturating_sub(1) % (SECONDS as u64) >= CURE_AT
 }
 
 /// The same for the same arguments, and otherwise unrelated.
@@ -54,11 +62,17 @@ fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
         allowed,
         appetite,
         ipc,
+        guest: None,
+    };
+    let guest = |pid, name, vcpus, ccd: Part, appetite, mib| {
+        let cores = topology.numbers_of(Level::Core, topology.cpus_of(ccd));
+        let cpus = cores.iter().flat_map(|core| topology.cpus_of(Level::Core.part(core)).iter()).collect();
+        let process = actor(pid, "qemu-system-x86", "libvirt-qemu", vcpus, of(&[ccd]), appetite, 120, mib);
+        Actor { cpus, guest: Some(name), ..process }
     };
     let (cramped, far) = (of(&ccds[1..2]), node_of(&of(&ccds[ccds.len() - 1..])));
     let roomy = topology.node(far).map(|node| node.cpus.clone()).unwrap_or_default();
-    let (home, ipc) =
-        if second.saturating_sub(1) % (SECONDS as u64) < CURE_AT { (cramped.clone(), 58) } else { (roomy, 142) };
+    let (home, ipc) = if is_cured(second) { (roomy, 142) } else { (cramped.clone(), 58) };
     let database = Actor {
         mib_by_node: vec![(node_of(&cramped), 3_200), (far, 37_700)],
         ..actor(DATABASE, "mysqld", "mysql", cramped.len() * 2, home, (70, 95), ipc, 0)
@@ -73,10 +87,12 @@ fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
     for (pid, (index, &ccd)) in (2210..).step_by(101).zip(ccds[..ccds.len() * 7 / 16].iter().enumerate().skip(2)) {
         let cpus = of(&[ccd]);
         cast.push(match index % 3 {
-            0 => actor(pid, "qemu-system-x86", "libvirt-qemu", cpus.len(), cpus, (0, 40), 120, 32_900),
+            0 => guest(pid, format!("web-{}", index / 3), cpus.len(), ccd, (0, 40), 32_900),
             _ => actor(pid, "java", "etl", cpus.len() / 2, cpus, (20, 95), 165, 18_300),
         });
     }
+    // It was pinned without a look at the others.
+    cast.push(guest(3960, "build".into(), 4, ccds[3], (2, 12), 8_300));
     cast.push(database);
     cast
 }
@@ -84,7 +100,8 @@ fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
 #[derive(Default)]
 struct Stage {
     cpus: BTreeMap<CpuId, CpuSample>,
-    thread_ms: HashMap<Tid, u64>,
+    /// Running, and waiting.
+    thread_ms: HashMap<Tid, (u64, u64)>,
     microjoules: HashMap<Part, u64>,
 }
 
@@ -98,7 +115,7 @@ struct Work {
 impl Actor {
     fn threads(&self, second: u64) -> impl Iterator<Item = (Tid, CpuId, u64)> {
         (0..self.threads).map(move |index| {
-            let (tid, (least, most)) = (self.pid + index as u32, self.appetite);
+            let (tid, (least, most)) = (self.pid + index as u32 + u32::from(self.guest.is_some()), self.appetite);
             // A slow tide common to all its threads, and a share of their own.
             let tide = (second + u64::from(self.pid)) % 24;
             let level = tide.min(24 - tide) * 4 + noise(tid.into(), second / 3, 53);
@@ -109,7 +126,10 @@ impl Actor {
     fn placement(&self, second: u64) -> Placement {
         let pages = |mib: u64| {
             let (heap, stack) = (mib * MIB / 64, 132 << 10);
-            NodePages { huge: 0, heap, stack, private: mib * MIB - heap - stack, own: mib * MIB - 6 * MIB, shared: 0 }
+            let huge = if self.guest.is_some() { mib >> 10 << 30 } else { 0 };
+            let heap = if huge > 0 { heap / 16 } else { heap };
+            let (private, own) = (mib * MIB - huge - heap - stack, mib * MIB - 6 * MIB);
+            NodePages { huge, heap, stack, private, own, shared: 0, gigantic: huge }
         };
         let nodes = self.mib_by_node.iter().map(|&(node, mib)| (node, pages(mib))).collect();
         Placement { read_ns: second / 10 * 10 * NANOS, nodes, is_sampled: false, policy: Some("default".into()) }
@@ -119,14 +139,24 @@ impl Actor {
 impl Stage {
     fn process(&mut self, actor: &Actor, work: &HashMap<CpuId, Work>, second: u64) -> Arc<Process> {
         let thread = |(tid, cpu, wanted_pct): (Tid, CpuId, u64)| {
-            let cpu_ms = self.thread_ms.entry(tid).or_default();
-            *cpu_ms += wanted_pct * 100 / work[&cpu].wanted_pct.max(100) * 10;
-            let allowed = Some(actor.allowed.clone());
-            Thread { tid, name: actor.name.into(), cpu_ms: *cpu_ms, cpu, running: wanted_pct > 50, allowed }
+            let (cpu_ms, wait_ms) = self.thread_ms.entry(tid).or_default();
+            let got_pct = wanted_pct * 100 / work[&cpu].wanted_pct.max(100);
+            (*cpu_ms, *wait_ms) = (*cpu_ms + got_pct * 10, *wait_ms + (wanted_pct - got_pct) * 10);
+            let (name, allowed) = match actor.guest {
+                Some(_) => (format!("CPU {}/KVM", tid.0 - actor.pid - 1).into(), Some(CpuSet::single(cpu))),
+                None => (actor.name.into(), Some(actor.allowed.clone())),
+            };
+            Thread { tid, name, cpu_ms: *cpu_ms, wait_ms: Some(*wait_ms), cpu, running: wanted_pct > 50, allowed }
         };
         let threads: Vec<Thread> = actor.threads(second).map(thread).collect();
         let read_ns = if actor.appetite.1 > 0 { second * NANOS } else { 0 };
-        let cgroup = Some(Cgroup { path: format!("/system.slice/{}.service", actor.name).into(), cpus: None });
+        let path = match &actor.guest {
+            Some(name) => format!("/machine.slice/machine-qemu-{}-{name}.scope", actor.pid),
+            None => format!("/system.slice/{}.service", actor.name),
+        };
+        let cgroup = Some(Cgroup { path: path.into(), cpus: None });
+        let memory_bytes = Some(actor.mib_by_node[0].1 >> 10 << 30);
+        let guest = |name| Arc::new(Guest { name: Some(name), memory_bytes, threads_per_core: Some(2), cells: 0 });
         Arc::new(Process {
             id: ProcessId { pid: Pid(actor.pid), started: actor.pid.into() },
             parent: Pid(u32::from(actor.pid != 1)),
@@ -138,6 +168,7 @@ impl Stage {
             resident_bytes: actor.mib_by_node.iter().map(|(_, mib)| mib * MIB).sum(),
             thread_count: threads.len() as u32,
             cpu: threads[0].cpu,
+            guest: actor.guest.as_ref().map(From::from).map(guest),
             pages: Some(Arc::new(Pages::Located(actor.placement(second)))),
             detail: Some(Arc::new(Detail { read_ns, threads, cgroup, memory_nodes: None })),
         })
@@ -211,6 +242,7 @@ impl Stage {
             cpus: self.cpus.values().cloned().collect(),
             processes: actors.iter().map(|actor| self.process(actor, &work, second)).collect(),
             temperatures,
+            system: backdrop::system(setting, second),
             ..setting.clone()
         }
     }

@@ -1,13 +1,17 @@
 //! The JSON snapshot. Its field names are a promise to other programs: add to them, and never rename one.
 
+mod system;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::findings;
 use crate::ids::{CpuId, CpuSet, NodeId, Pid, Tid};
+use crate::model::findings::Verdict;
 use crate::model::{Figures, Gauge, ProcessFigures, Usage};
-use crate::sample::{self, NodePages, Sources};
+use crate::sample::{self, Allocations, NodeMemory, NodePages, Placement, Sources};
 use crate::text::Text;
 use crate::topology::{Generation, Level, Part};
 
@@ -31,6 +35,10 @@ struct Snapshot<'a> {
     nodes: Vec<Node<'a>>,
     unassigned_sensors: Vec<Sensor<'a>>,
     processes: Vec<Process<'a>>,
+    #[serde(flatten)]
+    system: system::Fields<'a>,
+    #[serde(flatten)]
+    findings: findings::Fields<'a>,
 }
 
 #[derive(Serialize)]
@@ -97,6 +105,11 @@ struct Node<'a> {
     cpus: Vec<CpuId>,
     total_bytes: Option<u64>,
     free_bytes: Option<u64>,
+    used_bytes: Option<u64>,
+    file_bytes: Option<u64>,
+    anon_bytes: Option<u64>,
+    huge_bytes: Option<u64>,
+    allocations_per_s: Option<Allocations<f64>>,
     memory_node: Option<NodeId>,
     distances: &'a BTreeMap<NodeId, u32>,
     #[serde(flatten)]
@@ -146,6 +159,7 @@ pub fn render(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<St
     let (sample, topology) = (&figures.sample, figures.topology());
     let groups = |level| topology.parts(level).map(|part| group(figures, part)).collect();
     let sensors = figures.unassigned_sensors.iter();
+    let verdict = Verdict::of(figures);
     let snapshot = Snapshot {
         schema: SCHEMA,
         time: sample.time.map(|time| format!("{time:.0}")),
@@ -172,6 +186,8 @@ pub fn render(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<St
             .map(|(socket, label, celsius)| Sensor { socket: socket.number(), label, celsius: *celsius })
             .collect(),
         processes: figures.reported(asked).map(|own| process(figures, own, asked)).collect(),
+        system: system::Fields::of(figures),
+        findings: findings::Fields::of(&verdict),
     };
     Ok(serde_json::to_string(&snapshot)? + "\n")
 }
@@ -183,6 +199,14 @@ fn list(cpus: &CpuSet) -> Vec<CpuId> {
 /// To three decimals, beyond which there is only noise.
 fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
+}
+
+fn bytes_by_node(placement: &Placement) -> BTreeMap<NodeId, u64> {
+    placement.nodes.iter().map(|(&node, pages)| (node, pages.total())).collect()
+}
+
+fn method(placement: &Placement) -> &'static str {
+    if placement.is_sampled { "sampled" } else { "exact" }
 }
 
 fn host(figures: &Figures) -> Host<'_> {
@@ -247,6 +271,15 @@ fn node<'a>(figures: &Figures, node: &'a crate::topology::Node) -> Node<'a> {
         cpus: list(&(&node.cpus & figures.topology().online())),
         total_bytes: memory.map(|memory| memory.total_bytes),
         free_bytes: memory.and_then(|memory| memory.free_bytes),
+        used_bytes: memory.and_then(NodeMemory::used_bytes),
+        file_bytes: memory.and_then(|memory| memory.file_bytes),
+        anon_bytes: memory.and_then(|memory| memory.anon_bytes),
+        huge_bytes: memory.and_then(|memory| memory.huge_bytes),
+        allocations_per_s: figures.allocation_rates(node.id).map(|Allocations { hit, miss, foreign }| Allocations {
+            hit: rounded(hit),
+            miss: rounded(miss),
+            foreign: rounded(foreign),
+        }),
         memory_node: figures.topology().memory_node_for(node.id),
         distances: &node.distances,
         gauges: gauges(&figures.usage_of(&node.cpus), figures.host()),
@@ -281,8 +314,7 @@ fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTreeSet<
         cgroup: process.cgroup().map(|cgroup| &cgroup.path),
         cpuset: process.cgroup().and_then(|cgroup| cgroup.cpus.as_ref()).map(list),
         threads: asked.contains(&process.id.pid).then(|| process.threads().iter().map(thread).collect()),
-        bytes_by_node: placement
-            .map(|placement| placement.nodes.iter().map(|(&node, pages)| (node, pages.total())).collect()),
+        bytes_by_node: placement.map(bytes_by_node),
         kinds_by_node: placement.map(|placement| &placement.nodes),
         run_pct_by_node: subject
             .node_shares(topology)
@@ -291,7 +323,7 @@ fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTreeSet<
             .collect(),
         local_pct: local.map(|local| rounded(local.value)),
         policy: placement.and_then(|placement| placement.policy.as_ref()),
-        placement: placement.map(|_| if is_sampled { "sampled" } else { "exact" }),
+        placement: placement.map(method),
         estimated: estimates.into_iter().filter_map(|(field, is_estimate)| is_estimate.then_some(field)).collect(),
         placement_reason: process.why_no_pages(),
     }

@@ -1,0 +1,65 @@
+//! `epyctop check`
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::args::{Args, Sampling};
+use super::{machine, values};
+use crate::feed::Survey;
+use crate::model::Figures;
+use crate::model::findings::{Severity, Verdict};
+use crate::report;
+
+const SOMETHING_TO_REPORT: u8 = 1;
+
+/// Check the host against the tuning rules, and name a remedy for each finding
+#[derive(Debug, clap::Args)]
+pub struct Check {
+    /// Seconds between samples
+    #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
+    interval: Duration,
+
+    /// Judge over so many intervals; rules on rates need 2 seconds [default: 3]
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::count)]
+    intervals: Option<u32>,
+
+    /// Exit with 1 also if a rule could not be judged
+    #[arg(long)]
+    strict: bool,
+
+    /// The form of the report
+    #[arg(long, ignore_case = true, default_value = "text", value_parser = ["text", "json"])]
+    format: String,
+}
+
+pub fn run(check: &Check, args: &Args) -> Result<u8> {
+    let verdict = Verdict::of(&figures(check, args)?);
+    let text = match check.format.eq_ignore_ascii_case("json") {
+        true => report::check_json(&verdict)?,
+        false => report::check_text(&verdict),
+    };
+    let has_news = verdict.count(Severity::Warn) > 0 || (check.strict && !verdict.unjudged.is_empty());
+    super::print(&text).map(|()| if has_news { SOMETHING_TO_REPORT } else { 0 })
+}
+
+fn figures(check: &Check, args: &Args) -> Result<Figures> {
+    let figures = match (&args.replay, &args.sysroot) {
+        (Some(path), _) => {
+            let mut tape = machine::open_recording(path)?;
+            let (end, _) = machine::sample_at(&mut tape, args.at)?;
+            let intervals = check.intervals.or(tape.notes().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
+            let figures = Figures::over(machine::samples_up_to(&mut tape, end, intervals));
+            machine::tell_losses(path, tape.losses());
+            figures
+        }
+        (None, Some(path)) => Figures::over([Arc::new(machine::open_sysroot(path)?.0)]),
+        (None, None) => {
+            let collector = machine::open_collector(&Sampling::default())?;
+            let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
+            Figures::over(Survey::new(collector, check.interval, intervals, [].into()))
+        }
+    };
+    figures.context("no sample is whole")
+}

@@ -1,0 +1,151 @@
+//! Rules on the supply of memory, and on the size of its pages.
+
+use super::case::{Case, SILENT, found, gathered, label, needs, pages};
+use super::remedy::room_of;
+use super::{Evidence, Gap, Judgement, Pin, Severity};
+use crate::ids::NodeSet;
+use crate::model::{per_second, size};
+use crate::sample::{NodeMemory, VmEvent};
+use crate::topology::{Generation, Level};
+
+const BRISK: f64 = 1000.0;
+
+fn free_pct(memory: &NodeMemory) -> Option<f64> {
+    (memory.total_bytes > 0).then_some(memory.free_bytes? as f64 / memory.total_bytes as f64 * 100.0)
+}
+
+/// The kernel fills free memory with cache on purpose, and gives it up cheaply.
+fn is_mostly_cache(memory: &NodeMemory) -> bool {
+    memory.file_bytes.unwrap_or(0).saturating_sub(memory.shmem_bytes.unwrap_or(0)) > memory.total_bytes / 2
+}
+
+fn nodes<'a>(case: &Case<'a>) -> Result<&'a [NodeMemory], Gap> {
+    needs(Some(&case.figures.sample.memory[..]).filter(|nodes| !nodes.is_empty()), "the nodes' meminfo")
+}
+
+pub fn node_pressure(case: &Case<'_>) -> Judgement {
+    if case.has_one_node() {
+        return SILENT;
+    }
+    let (direct, faults) = (case.rate(VmEvent::DirectScans)?, case.rate(VmEvent::MajorFaults)?);
+    let (scans, nodes) = (case.rate(VmEvent::KswapdScans)? + direct, nodes(case)?);
+    let roomy: Vec<(&NodeMemory, f64)> =
+        nodes.iter().filter_map(|node| Some((node, free_pct(node).filter(|&free| free >= 25.0)?))).collect();
+    let judge = |full: &NodeMemory| {
+        let free = free_pct(full).filter(|&free| free < 5.0 && !is_mostly_cache(full))?;
+        let home = case.topology.node(full.node)?;
+        let has_cpus = |node| case.topology.node(node).is_some_and(|node| !node.cpus.is_empty());
+        let (lender, room) =
+            roomy.iter().min_by_key(|(other, _)| (!has_cpus(other.node), home.distances.get(&other.node)))?;
+        let rates = case.figures.allocation_rates(full.node).unwrap_or_default();
+        if rates.foreign < BRISK && scans < BRISK {
+            return None;
+        }
+        let message = format!(
+            "node {} has {free:.1}% free while node {} has {room:.0}%: {} allocations/s spill over, and reclaim scans \
+             {} pages/s, {} of them directly",
+            full.node,
+            lender.node,
+            per_second(Some(rates.foreign)),
+            per_second(Some(scans)),
+            per_second(Some(direct)),
+        );
+        // Any host has a stray major fault now and then.
+        let level = Severity::warn_if(direct > 0.0 || faults >= 10.0);
+        let both = case.topology.online_of_nodes(&NodeSet::from_iter([full.node, lender.node]));
+        let mut residents = case.figures.residents(full.node).into_iter().map(|(subject, _)| subject);
+        let confined =
+            residents.next().filter(|top| top.process.allowed().is_some_and(|cpus| cpus.is_subset(&home.cpus)));
+        let pin =
+            confined.map(|top| Pin::of(top, &both & &room_of(top, case))).filter(|pin| !pin.cpus.is_subset(&home.cpus));
+        Some(match pin {
+            Some(pin) => pin.cures(level, message, case),
+            None => {
+                Evidence::new(level, message, format!("numactl --interleave={},{} COMMAND", full.node, lender.node))
+            }
+        })
+    };
+    Ok(nodes.iter().filter_map(judge).collect())
+}
+
+pub fn memory_stall(case: &Case<'_>) -> Judgement {
+    let (direct, stalls) = (case.rate(VmEvent::DirectScans)?, case.rate(VmEvent::Stalls)?);
+    if direct + stalls == 0.0 || node_pressure(case).is_ok_and(|covered| !covered.is_empty()) {
+        return SILENT;
+    }
+    let harm = match case.figures.sample.system.activity.as_ref().and_then(|activity| activity.pressure) {
+        Some(pressure) => (pressure.some >= 1000)
+            .then(|| format!("tasks stall on memory for {:.0}% of the time", f64::from(pressure.some) / 100.0)),
+        None => Some(case.rate(VmEvent::MajorFaults)?)
+            .filter(|&faults| faults >= 100.0)
+            .map(|faults| format!("there are {} major faults/s", per_second(Some(faults)))),
+    };
+    found(harm.map(|harm| {
+        let message = format!("direct reclaim scans {} pages/s, and {harm}", per_second(Some(direct)));
+        Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
+    }))
+}
+
+pub fn zone_reclaim(case: &Case<'_>) -> Judgement {
+    if case.has_one_node() {
+        return SILENT;
+    }
+    let mode = needs(case.tuning()?.zone_reclaim_mode, "/proc/sys/vm/zone_reclaim_mode")?;
+    let scans = case.rate(VmEvent::DirectScans).ok().filter(|&scans| scans > 0.0);
+    found((mode != 0).then(|| {
+        let harm = scans.map(|scans| format!(", and direct reclaim scans {} pages/s", per_second(Some(scans))));
+        let message = format!("vm.zone_reclaim_mode is {mode}{}", harm.unwrap_or_default());
+        Evidence::new(Severity::warn_if(scans.is_some()), message, "sysctl vm.zone_reclaim_mode=0")
+    }))
+}
+
+pub fn uneven_memory(case: &Case<'_>) -> Judgement {
+    let topology = case.topology;
+    if case.is_virtual() {
+        return SILENT;
+    }
+    let note = |message| Evidence::note(message, "dmidecode --type 17 | grep -E 'Size|Locator'");
+    if !case.has_one_node() {
+        let has_cpus = |memory: &&NodeMemory| topology.node(memory.node).is_some_and(|node| !node.cpus.is_empty());
+        let sizes = nodes(case)?.iter().filter(has_cpus).map(|memory| (memory.total_bytes, memory.node));
+        let ends = sizes.clone().min().zip(sizes.max());
+        if let Some(((least, poor), (most, rich))) = ends.filter(|((least, _), (most, _))| most - least > most / 10) {
+            let least = if least == 0 { "no memory".to_owned() } else { size(least) };
+            return Ok(vec![note(format!("node {poor} has {least}, and node {rich} has {}", size(most)))]);
+        }
+    }
+    let channels =
+        Generation::channels_per_socket(topology.processor()).map(|each| each * topology.count(Level::Socket));
+    let counts =
+        case.tuning()?.filled_channels.zip(channels).filter(|&(filled, channels)| (filled as usize) < channels);
+    found(counts.map(|(filled, channels)| note(format!("only {filled} of {channels} memory channels hold a DIMM"))))
+}
+
+pub fn thp_off(case: &Case<'_>) -> Judgement {
+    const SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
+    if &**needs(case.tuning()?.thp.as_ref(), SWITCH)? != "never"
+        || case.guests()?.iter().any(|guest| guest.has_huge_pages() == Some(true))
+    {
+        return SILENT;
+    }
+    let large = case.heavy_workers()?.filter(|subject| subject.process.resident_bytes >= 1 << 30);
+    let mut seen = gathered(large.map(|subject| {
+        let pages = pages(subject)?.sum(|_| true);
+        let anonymous = pages.own.saturating_sub(pages.shared.max(pages.huge));
+        Ok((anonymous >= 1 << 30).then(|| {
+            let message = format!("THP is off, while {} works on {} of small pages", label(subject), size(anonymous));
+            Evidence { pid: Some(subject.process.id.pid), ..Evidence::note(message, format!("echo always > {SWITCH}")) }
+        }))
+    }))?;
+    seen.truncate(1);
+    Ok(seen)
+}
+
+pub fn thp_churn(case: &Case<'_>) -> Judgement {
+    let (splits, collapses) = (case.rate(VmEvent::ThpSplits)?, case.rate(VmEvent::ThpCollapses)?);
+    found((splits.min(collapses) >= 100.0).then(|| {
+        let [splits, collapses] = [splits, collapses].map(|rate| per_second(Some(rate)));
+        let remedy = "echo 60000 > /sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs";
+        Evidence::note(format!("{splits} huge pages/s are split, and {collapses} are rebuilt"), remedy)
+    }))
+}

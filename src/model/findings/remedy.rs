@@ -1,0 +1,103 @@
+//! Works out remedies, and writes them as commands.
+
+use std::fmt::Display;
+
+use super::case::Case;
+use super::{Cure, Evidence, Pin, Severity};
+use crate::ids::{CpuId, CpuSet, Tid};
+use crate::model::{GuestFigures, ProcessFigures};
+use crate::text::shell_word;
+use crate::topology::{Level, selector};
+
+impl Pin {
+    pub(super) fn of(subject: &ProcessFigures, cpus: CpuSet) -> Self {
+        Self { processes: vec![subject.process.id], cpus, ..Self::default() }
+    }
+
+    /// Without its thread.
+    pub(super) fn command(&self, case: &Case<'_>) -> String {
+        let pids: Vec<String> = self.processes.iter().map(|process| process.pid.to_string()).collect();
+        let flags =
+            [(self.migrate, " --migrate"), (self.whole_family, " --shared --children"), (self.spread, " --spread")];
+        let flags: String = flags.into_iter().filter_map(|(is_on, flag)| is_on.then_some(flag)).collect();
+        format!("epyctop pin {} {}{flags}", pids.join(","), selector::naming(&self.cpus, case.topology))
+    }
+
+    pub(super) fn cures(self, level: Severity, message: String, case: &Case<'_>) -> Evidence {
+        let (pid, remedy) = (self.processes.first().map(|process| process.pid), self.command(case));
+        Evidence { level, pid, message, remedy, cure: Some(Cure::Pin(self)) }
+    }
+}
+
+/// The command for one item, or a loop over several.
+pub fn for_each<T: Display>(variable: &str, items: &[T], command: impl Fn(&dyn Display) -> String) -> String {
+    match items {
+        [only] => command(only),
+        _ => {
+            let items: Vec<String> = items.iter().map(T::to_string).collect();
+            format!("for {variable} in {}; do {}; done", items.join(" "), command(&format!("${variable}")))
+        }
+    }
+}
+
+/// The CPUs that a process could be given: those of its cpuset that the scheduler balances.
+pub fn room_of(subject: &ProcessFigures, case: &Case<'_>) -> CpuSet {
+    let usable = case.topology.online() - &case.topology.inventory().isolated;
+    subject
+        .process
+        .cgroup()
+        .and_then(|cgroup| cgroup.cpus.as_ref())
+        .map_or_else(|| usable.clone(), |cpuset| cpuset & &usable)
+}
+
+/// Adds whole L3s to a mask until it has gained so many idle CPUs: its own first, then the nearest and idlest.
+pub fn widened(mask: &CpuSet, more_idle: usize, room: &CpuSet, case: &Case<'_>) -> CpuSet {
+    let topology = case.topology;
+    let node_of = |cpus: &CpuSet| topology.node_of(cpus.first()?);
+    let home = node_of(mask).and_then(|node| topology.node(node));
+    let mut l3s: Vec<CpuSet> = topology.parts(Level::Ccx).map(|l3| topology.cpus_of(l3) & room).collect();
+    l3s.retain(|l3| l3.intersects(mask) || l3.intersects(&case.idle));
+    l3s.sort_by_cached_key(|l3| {
+        let distance = home.zip(node_of(l3)).and_then(|(home, node)| home.distances.get(&node).copied());
+        (!l3.intersects(mask), distance, (l3 - &case.idle).len())
+    });
+    let mut unions = l3s.iter().scan(mask.clone(), |union, l3| {
+        *union = &*union | l3;
+        Some(union.clone())
+    });
+    unions.find(|wider| (&(wider - mask) & &case.idle).len() >= more_idle).unwrap_or_else(|| mask | room)
+}
+
+pub fn plan_for(guest: &GuestFigures<'_>) -> String {
+    let mib = guest.memory_bytes().div_ceil(1 << 20).max(1);
+    let memory = if mib.is_multiple_of(1024) { format!("{}G", mib / 1024) } else { format!("{mib}M") };
+    format!("epyctop plan vm --vcpus {} --memory {memory}", guest.vcpus.len().max(1))
+}
+
+/// The guest as virsh takes it, if libvirt runs it.
+pub fn domain(guest: &GuestFigures<'_>) -> Option<String> {
+    let in_cgroup = guest.subject.process.cgroup()?.libvirt_guest()?;
+    Some(format!("--domain {}", shell_word(guest.shape.name.as_deref().unwrap_or(&in_cgroup))))
+}
+
+/// Gives some vCPUs a CPU each. Under libvirt each has a cpuset, which only virsh can change.
+pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], level: Severity, message: String) -> Evidence {
+    let domain = domain(guest);
+    let command = |vcpu: &dyn Display, cpu: &dyn Display| match &domain {
+        Some(domain) => format!("virsh vcpupin {domain} {vcpu} {cpu} --live --config"),
+        None => format!("epyctop pin {} {cpu} --tid {vcpu}", guest.pid()),
+    };
+    let named = |&(number, tid, cpu): &(u32, Tid, CpuId)| (if domain.is_some() { number } else { tid.0 }, cpu);
+    let remedy = match pins.iter().map(named).collect::<Vec<_>>()[..] {
+        [] => plan_for(guest),
+        [(vcpu, cpu)] => command(&vcpu, &cpu),
+        ref several => {
+            let pairs: Vec<String> = several.iter().map(|(vcpu, cpu)| format!("{vcpu}:{cpu}")).collect();
+            for_each("pin", &pairs, |_| command(&"${pin%:*}", &"${pin#*:}"))
+        }
+    };
+    let first_step =
+        |&(_, tid, cpu): &(u32, Tid, CpuId)| Pin { thread: Some(tid), ..Pin::of(guest.subject, CpuSet::single(cpu)) };
+    let cure = pins.first().filter(|_| domain.is_none()).map(first_step).map(Cure::Pin);
+    Evidence { level, pid: Some(guest.pid()), message, remedy, cure }
+}

@@ -1,0 +1,106 @@
+//! Each rule on a machine that breaks it, and on that machine changed in each way that must keep it silent.
+
+mod of_guests;
+mod of_hosts;
+mod world;
+
+use std::collections::BTreeSet;
+
+use self::world::{ALL, World};
+use super::{RULES, Verdict};
+
+type Change = fn(&mut World);
+
+struct Trial {
+    rule: &'static str,
+    spoil: Change,
+    /// The level, words of the message, and the whole remedy.
+    fires: [&'static str; 3],
+    /// Further changes, each with what it then gives.
+    variants: &'static [(Change, [&'static str; 3])],
+    silent_when: &'static [Change],
+}
+
+fn trials() -> impl Iterator<Item = &'static Trial> {
+    of_hosts::TRIALS.iter().chain(of_guests::TRIALS)
+}
+
+/// The rule must be judged, so that silence is a verdict.
+fn judged(trial: &Trial, change: Change) -> Vec<[String; 3]> {
+    let mut world = World::healthy();
+    (trial.spoil)(&mut world);
+    change(&mut world);
+    let Verdict { findings, unjudged } = Verdict::of(&world.figures());
+    assert!(!unjudged.iter().any(|(_, rules)| rules.contains(&trial.rule)), "{}: {unjudged:?}", trial.rule);
+    let own = findings.into_iter().filter(|finding| finding.rule.id == trial.rule).map(|finding| finding.evidence);
+    own.map(|evidence| [evidence.level.name().to_owned(), evidence.message, evidence.remedy]).collect()
+}
+
+#[test]
+fn every_rule_has_a_trial_that_fires_and_one_that_is_silent() {
+    let tried: BTreeSet<&str> =
+        trials().filter(|trial| !trial.silent_when.is_empty()).map(|trial| trial.rule).collect();
+    assert_eq!(tried, RULES.iter().map(|rule| rule.id).collect());
+}
+
+#[test]
+fn each_rule_fires_with_its_evidence_and_its_remedy() {
+    for trial in trials() {
+        for &(change, [level, words, remedy]) in [((|_| ()) as Change, trial.fires)].iter().chain(trial.variants) {
+            let seen = judged(trial, change);
+            let is_expected = |[own_level, message, own_remedy]: &[String; 3]| {
+                own_level == level && message.contains(words) && own_remedy == remedy
+            };
+            assert!(
+                seen.len() == 1 && is_expected(&seen[0]),
+                "{}: {seen:?} is not {:?}",
+                trial.rule,
+                [level, words, remedy]
+            );
+        }
+    }
+}
+
+#[test]
+fn each_rule_stays_silent_where_it_must() {
+    for trial in trials() {
+        for (index, &change) in trial.silent_when.iter().enumerate() {
+            assert_eq!(judged(trial, change), [[""; 3]; 0], "{}, case {index}", trial.rule);
+        }
+    }
+}
+
+#[test]
+fn a_healthy_machine_passes_every_rule() {
+    assert_eq!(Verdict::of(&World::healthy().figures()).summary(), "no warning, no note; 29 of 29 rules judged");
+}
+
+#[test]
+fn what_cannot_be_read_leaves_a_rule_unjudged() {
+    let gap = |rule, change: Change| {
+        let mut world = World::healthy();
+        change(&mut world);
+        let unjudged = Verdict::of(&world.figures()).unjudged;
+        unjudged.into_iter().find(|(_, rules)| rules.contains(&rule)).map(|(reason, _)| reason).unwrap_or_default()
+    };
+    assert_eq!(
+        gap("zone-reclaim", |world| world.tuning.zone_reclaim_mode = None),
+        "/proc/sys/vm/zone_reclaim_mode cannot be read"
+    );
+    assert_eq!(gap("node-pressure", |world| world.seconds = 1), "rates need at least 2 seconds");
+    let hide_pages: Change = |world| {
+        let actor = world.run(&[0], ALL);
+        (actor.pages, actor.is_unreadable) = (vec![(1, 400)], true);
+    };
+    assert_eq!(gap("remote-memory", hide_pages), "no pages for db 100: denied");
+    assert!(gap("vm-sibling-mismatch", |world| world.guest("web", &[]).pages.clear()).contains("debug-threads=on"));
+}
+
+#[test]
+fn a_guests_name_stays_one_word_in_a_remedy() {
+    let mut world = World::healthy();
+    world.guest("db", &["0"]);
+    world.guest("-x'; reboot; '", &["16"]).cgroup = r"/machine.slice/machine-qemu\x2d3\x2dx.scope";
+    let remedy = &Verdict::of(&world.figures()).findings[0].evidence.remedy;
+    assert_eq!(remedy, r"virsh vcpupin --domain '-x'\''; reboot; '\''' 0 1 --live --config");
+}

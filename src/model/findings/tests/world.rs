@@ -1,0 +1,235 @@
+//! A healthy, idle machine that a test can spoil. It is the sketch: node 0 has CPUs 0-7 and 16-23 in two L3s, node 1
+//! the others, and node 2 memory alone.
+
+use std::sync::Arc;
+
+use crate::ids::{CpuId, CpuSet, IrqId, NodeId, Pid, ProcessId, Tid};
+use crate::model::Figures;
+use crate::sample::{
+    Activity, Allocations, Cgroup, Clock, CpuSample, Detail, Device, Guest, Host, Idle, Interrupts, Irq, IrqCounts,
+    NodeMemory, NodePages, Pages, Placement, Pressure, Process, Sample, Stamp, System, Thread, Tuning, VmEvent,
+};
+use crate::testing::{Sketch, cpus};
+use crate::topology::{Inventory, Topology};
+
+pub const GIB: u64 = 1 << 30;
+pub const ALL: &str = "0-31";
+
+#[derive(Clone)]
+pub struct Worker {
+    pub cpu: u32,
+    pub mask: &'static str,
+    pub runs_pct: u64,
+    pub waits_pct: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Actor {
+    pub threads: Vec<Worker>,
+    /// Own MiB, by node.
+    pub pages: Vec<(u32, u64)>,
+    pub is_huge: bool,
+    pub is_unreadable: bool,
+    pub is_kernel_thread: bool,
+    pub policy: &'static str,
+    pub cgroup: &'static str,
+    pub cpuset: Option<&'static str>,
+    pub guest: Option<Guest>,
+}
+
+pub struct World {
+    pub inventory: Inventory,
+    pub host: Host,
+    pub tuning: Tuning,
+    pub memory: Vec<NodeMemory>,
+    /// Their pids are 100, 200 and so on.
+    pub actors: Vec<Actor>,
+    pub events: Vec<(VmEvent, u64)>,
+    /// Allocations a second that are meant for node 0 and made elsewhere.
+    pub spill: u64,
+    pub pressure: Option<Pressure>,
+    pub irqs: Vec<(Irq, u32)>,
+    pub irqbalance_runs: bool,
+    pub mhz: u64,
+    /// The state in which all idle time is spent.
+    pub idle_state: usize,
+    pub seconds: u64,
+}
+
+impl World {
+    pub fn healthy() -> Self {
+        let memory = |node| NodeMemory {
+            node: NodeId(node),
+            total_bytes: 64 * GIB,
+            free_bytes: Some(48 * GIB),
+            ..NodeMemory::default()
+        };
+        let device = Some(Device { name: "eth0".into(), node: Some(NodeId(1)), ..Device::default() });
+        let line = Irq { id: IrqId(40), name: "eth0-0".into(), device, lands_on: cpus("8"), ..Irq::default() };
+        Self {
+            inventory: Sketch::default().topology().inventory().clone(),
+            host: Host {
+                kernel: Some("6.12.0".into()),
+                cstates: ["POLL", "C1", "C2"].map(From::from).into(),
+                ..Host::default()
+            },
+            tuning: Tuning {
+                boot_options: Some(Vec::new()),
+                zone_reclaim_mode: Some(0),
+                numa_balancing: Some(true),
+                thp: Some("always".into()),
+                ksm_sharing: Some(0),
+                boost: Some(true),
+                top_khz: Some(4_000_000),
+                governors: [("performance".into(), cpus(ALL))].into(),
+                disabled_states: Some(vec![CpuSet::default(); 3]),
+                filled_channels: Some(16),
+                ..Tuning::default()
+            },
+            memory: [0, 1, 2].map(memory).into(),
+            actors: Vec::new(),
+            events: Vec::new(),
+            spill: 0,
+            pressure: Some(Pressure::default()),
+            irqs: vec![(line, 5000)],
+            irqbalance_runs: false,
+            mhz: 3500,
+            idle_state: 2,
+            seconds: 3,
+        }
+    }
+
+    /// A process with a thread on each of these CPUs. Those on one CPU share it.
+    pub fn run(&mut self, on: &[u32], mask: &'static str) -> &mut Actor {
+        let worker = |&cpu: &u32| {
+            let runs_pct = 100 / on.iter().filter(|&&other| other == cpu).count() as u64;
+            Worker { cpu, mask, runs_pct, waits_pct: 100 - runs_pct }
+        };
+        self.actors.push_mut(Actor {
+            threads: on.iter().map(worker).collect(),
+            policy: "default",
+            cgroup: "/",
+            ..Actor::default()
+        })
+    }
+
+    /// A busy guest of 2 GiB on node 0, with a vCPU pinned to each of these CPUs.
+    pub fn guest(&mut self, name: &str, pins: &[&'static str]) -> &mut Actor {
+        let guest = Guest { name: Some(name.into()), memory_bytes: Some(2 * GIB), threads_per_core: Some(2), cells: 0 };
+        let worker = |mask| Worker { cpu: cpus(mask).first().unwrap().0, mask, runs_pct: 100, waits_pct: 0 };
+        let actor = self.run(&[], ALL);
+        (actor.threads, actor.guest, actor.pages) =
+            (pins.iter().copied().map(worker).collect(), Some(guest), vec![(0, 2048)]);
+        actor
+    }
+
+    pub fn load(&mut self, runs_pct: u64) {
+        for worker in self.actors.iter_mut().flat_map(|actor| &mut actor.threads) {
+            (worker.runs_pct, worker.waits_pct) = (runs_pct, 0);
+        }
+    }
+
+    pub fn flags(&mut self, flags: &[&str]) {
+        self.inventory.processor.flags = flags.iter().map(From::from).collect();
+    }
+
+    pub fn one_node(&mut self) {
+        self.inventory.nodes.truncate(1);
+        self.inventory.nodes[0].cpus = cpus(ALL);
+        self.memory.truncate(1);
+    }
+
+    pub fn figures(&self) -> Figures {
+        let blank = Sample::blank(Arc::new(self.host.clone()), Arc::new(Topology::new(self.inventory.clone())));
+        let sample = |second: u64| Sample {
+            time: Some(jiff::Timestamp::UNIX_EPOCH),
+            at_ns: second * 1_000_000_000,
+            scanned_ns: second * 1_000_000_000,
+            cpus: self.inventory.online.iter().map(|cpu| self.cpu(cpu, second)).collect(),
+            memory: self.memory.clone(),
+            system: self.system(second),
+            processes: (100..).step_by(100).zip(&self.actors).map(|(pid, actor)| actor.at(pid, second)).collect(),
+            ..blank.clone()
+        };
+        Figures::over((1..=1 + self.seconds).map(sample).map(Arc::new)).unwrap()
+    }
+
+    fn cpu(&self, cpu: CpuId, second: u64) -> CpuSample {
+        let workers = self.actors.iter().flat_map(|actor| &actor.threads).filter(|worker| worker.cpu == cpu.0);
+        let busy_pct = workers.map(|worker| worker.runs_pct).sum::<u64>().min(100);
+        let (stamp, cycles) =
+            (Stamp { at_ns: second * 1_000_000_000, epoch: 0 }, |mhz, pct| second * mhz * 10_000 * pct);
+        let clock = Clock {
+            stamp,
+            tsc: cycles(2000, 100),
+            mperf: cycles(2000, busy_pct),
+            aperf: cycles(self.mhz, busy_pct),
+            instructions: None,
+        };
+        let micros =
+            (0..3).map(|state| u64::from(state == self.idle_state) * second * (100 - busy_pct) * 10_000).collect();
+        CpuSample { cpu, clock: Some(clock), idle: Some(Idle { micros, resting: 2 }), ..CpuSample::default() }
+    }
+
+    fn system(&self, second: u64) -> System {
+        let rate = |event| self.events.iter().rfind(|(own, _)| *own == event).map_or(0, |&(_, rate)| rate);
+        let activity = Activity {
+            // All counters are large from the start.
+            events: VmEvent::ALL.map(|event| (event.name().to_owned(), GIB + second * rate(event))).into(),
+            allocations: [(NodeId(0), Allocations { hit: GIB, miss: GIB, foreign: GIB + second * self.spill })].into(),
+            pressure: self.pressure,
+            thp_bytes: None,
+        };
+        // These wrap in the first interval.
+        let count = |(line, rate): &(Irq, u32)| (line.clone(), (second as u32 * rate).wrapping_sub(rate * 3 / 2));
+        let (lines, fired) = self.irqs.iter().map(count).unzip();
+        let counts = IrqCounts { read_ns: second * 1_000_000_000, fired, irqbalance_runs: self.irqbalance_runs };
+        System {
+            activity: Some(Arc::new(activity)),
+            tuning: Some(Arc::new(self.tuning.clone())),
+            interrupts: Some(Interrupts { lines: Arc::new(lines), counts }),
+            knows_guests: true,
+        }
+    }
+}
+
+impl Actor {
+    fn at(&self, pid: u32, second: u64) -> Arc<Process> {
+        let thread = |(number, worker): (u32, &Worker)| Thread {
+            tid: Tid(pid + number),
+            name: if self.guest.is_some() { format!("CPU {number}/KVM").into() } else { "db".into() },
+            cpu_ms: second * worker.runs_pct * 10,
+            wait_ms: Some(second * worker.waits_pct * 10),
+            cpu: CpuId(worker.cpu),
+            running: false,
+            allowed: Some(cpus(worker.mask)),
+        };
+        let threads: Vec<Thread> = (0..).zip(&self.threads).map(thread).collect();
+        let pages = |&(node, mib): &(u32, u64)| {
+            let (own, huge) = (mib << 20, if self.is_huge { mib << 20 } else { 0 });
+            (NodeId(node), NodePages { own, huge, private: own - huge, ..NodePages::default() })
+        };
+        let placement = Placement {
+            nodes: self.pages.iter().map(pages).collect(),
+            policy: Some(self.policy.into()),
+            ..Placement::default()
+        };
+        let cgroup = Some(Cgroup { path: self.cgroup.into(), cpus: self.cpuset.map(cpus) });
+        Arc::new(Process {
+            id: ProcessId { pid: Pid(pid), started: pid.into() },
+            name: "db".into(),
+            is_kernel_thread: self.is_kernel_thread,
+            cpu_ms: threads.iter().map(|thread| thread.cpu_ms).sum(),
+            resident_bytes: placement.sum(|_| true).total(),
+            thread_count: threads.len() as u32,
+            detail: Some(Arc::new(Detail { threads, cgroup, ..Detail::default() })),
+            pages: Some(Arc::new(if self.is_unreadable {
+                Pages::Unreadable("denied".into())
+            } else {
+                Pages::Located(placement)
+            })),
+            guest: self.guest.clone().map(Arc::new),
+            ..Process::default()
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! XML elements that know how to take their place in an existing document, whose other bytes stay as they are.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use roxmltree::Node;
+
+const INDENT: &str = "  ";
+
+#[derive(Clone, Debug, Default)]
+pub struct Element {
+    name: &'static str,
+    attributes: Vec<(&'static str, String)>,
+    text: Option<String>,
+    children: Vec<Self>,
+    /// Where it exists already, it is kept, loses the children of these names, and gets our attributes and children.
+    /// Without this it is replaced.
+    merges_without: Option<&'static [&'static str]>,
+    /// Where it is new, it goes before the sibling of this name, or else last.
+    before: Option<&'static str>,
+}
+
+pub fn element(name: &'static str) -> Element {
+    Element { name, ..Element::default() }
+}
+
+/// Bytes of the document, and what takes their place.
+type Edit = (Range<usize>, String);
+
+impl Element {
+    pub fn with(mut self, name: &'static str, value: impl Display) -> Self {
+        self.attributes.push((name, escape(&value.to_string())));
+        self
+    }
+
+    pub fn text(self, text: impl Display) -> Self {
+        Self { text: Some(escape(&text.to_string())), ..self }
+    }
+
+    pub fn children(mut self, children: impl IntoIterator<Item = Self>) -> Self {
+        self.children.extend(children);
+        self
+    }
+
+    pub fn merging_without(self, dropped: &'static [&'static str]) -> Self {
+        Self { merges_without: Some(dropped), ..self }
+    }
+
+    pub fn before(self, sibling: &'static str) -> Self {
+        Self { before: Some(sibling), ..self }
+    }
+
+    /// The text of the document, with this element merged into `node`.
+    pub fn merged_into(&self, node: Node<'_, '_>) -> String {
+        let (source, mut edits) = (node.document().input_text(), Vec::new());
+        self.merge(node, &mut edits);
+        edits.sort_by_key(|(range, _)| (range.start, range.end));
+        let (mut merged, mut done) = (String::new(), 0);
+        for (range, text) in edits {
+            merged.extend([source.get(done..range.start).unwrap_or_default(), &text]);
+            done = range.end.max(done);
+        }
+        merged + &source[done..]
+    }
+
+    fn merge(&self, node: Node<'_, '_>, edits: &mut Vec<Edit>) {
+        let (source, range, depth) = (node.document().input_text(), node.range(), node.ancestors().count() - 1);
+        let after_name = range.start + 1 + self.name.len();
+        let missing = self.attributes.iter().filter(|(name, _)| !node.has_attribute(*name));
+        edits.extend(missing.map(|(name, value)| (after_name..after_name, format!(" {name}='{value}'"))));
+
+        let dropped = self.merges_without.unwrap_or_default();
+        let (stale, kept): (Vec<Node<'_, '_>>, Vec<_>) =
+            own_children(node).partition(|child| dropped.contains(&child.tag_name().name()));
+        edits.extend(
+            stale.iter().map(|child| (line_start(source, child.range().start)..child.range().end, String::new())),
+        );
+        let mut appended = String::new();
+        for child in &self.children {
+            let sibling = kept.iter().find(|sibling| Some(sibling.tag_name().name()) == child.before);
+            let line = format!("\n{}{}", INDENT.repeat(depth), child.render(depth));
+            match (kept.iter().find(|old| child.stands_for(old)), sibling) {
+                (Some(&old), _) if child.merges_without.is_some() => child.merge(old, edits),
+                (Some(old), _) => edits.push((old.range(), child.render(depth))),
+                (None, Some(sibling)) => {
+                    let at = line_start(source, sibling.range().start);
+                    edits.push((at..at, line));
+                }
+                (None, None) => appended += &line,
+            }
+        }
+        let closing_line = format!("\n{}", INDENT.repeat(depth - 1));
+        match source[range.clone()].rfind("</").filter(|_| !source[range.clone()].ends_with("/>")) {
+            _ if appended.is_empty() => {}
+            None => edits.push((range.end - 2..range.end, format!(">{appended}{closing_line}</{}>", self.name))),
+            Some(end_tag) => {
+                edits.push((line_start(source, range.start + end_tag)..range.start + end_tag, appended + &closing_line))
+            }
+        }
+    }
+
+    /// Features of a CPU are told apart by their `name`.
+    fn stands_for(&self, old: &Node<'_, '_>) -> bool {
+        let name = self.attributes.iter().find(|(attribute, _)| *attribute == "name");
+        old.tag_name().name() == self.name && name.is_none_or(|(_, name)| old.attribute("name") == Some(name))
+    }
+
+    /// Its first line is not indented.
+    fn render(&self, depth: usize) -> String {
+        let Self { name, attributes, text, children, .. } = self;
+        let attributes: String = attributes.iter().map(|(name, value)| format!(" {name}='{value}'")).collect();
+        let lines = children.iter().map(|child| format!("\n{}{}", INDENT.repeat(depth + 1), child.render(depth + 1)));
+        match text {
+            Some(text) => format!("<{name}{attributes}>{text}</{name}>"),
+            None if children.is_empty() => format!("<{name}{attributes}/>"),
+            None => format!("<{name}{attributes}>{}\n{}</{name}>", lines.collect::<String>(), INDENT.repeat(depth)),
+        }
+    }
+}
+
+/// Without the elements of other namespaces, such as `qemu:commandline`.
+pub fn own_children<'a, 'input>(node: Node<'a, 'input>) -> impl Iterator<Item = Node<'a, 'input>> {
+    node.children().filter(|child| child.is_element() && child.tag_name().namespace().is_none())
+}
+
+/// The line break before `at`, if there is only indentation between them.
+fn line_start(source: &str, at: usize) -> usize {
+    source[..at].trim_end_matches([' ', '\t']).strip_suffix('\n').map_or(at, str::len)
+}
+
+pub fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('\'', "&apos;")
+}

@@ -1,0 +1,197 @@
+//! A guest's plan as a libvirt domain. A new domain is a plan merged into a bare one.
+
+mod element;
+
+use std::thread;
+
+use roxmltree::{Document, Node, ParsingOptions};
+
+use self::element::{Element, element, escape, own_children};
+use crate::place::guest::{Cell, GuestPlan, Layout};
+
+/// A domain of 768 vCPUs and a hundred devices has about 5,000.
+const MOST_NODES: u32 = 50_000;
+/// The parser recurses, and in the worst case every node lies within the one before.
+const PARSER_STACK: usize = MOST_NODES as usize * 4096;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DomainError {
+    #[error("it is not well-formed XML ({0}); give the output of virsh dumpxml --inactive")]
+    NotXml(String),
+    #[error("it holds <{0}> and not <domain>; give the output of virsh dumpxml --inactive")]
+    NotADomain(String),
+    #[error("so many vCPUs need a q35 machine, and its machine is {0}; convert it, or plan fewer")]
+    NotQ35(String),
+    #[error("an encrypted guest can have no virtual IOMMU, which so many vCPUs need; plan fewer")]
+    Encrypted,
+}
+
+/// The XML of a domain, which is known to be well-formed.
+pub struct Domain {
+    xml: String,
+    has_crlf: bool,
+    pub name: Option<String>,
+}
+
+pub struct Merged {
+    pub xml: String,
+    /// What was kept, and may not suit the plan.
+    pub cautions: Vec<&'static str>,
+}
+
+impl Domain {
+    /// With no disk and no network, which only its owner can choose.
+    pub fn bare(name: &str) -> Self {
+        let xml = format!(
+            "<domain type='kvm'>
+  <name>{}</name>
+  <os>
+    <type arch='x86_64' machine='q35'>hvm</type>
+  </os>
+  <features>
+    <acpi/>
+    <apic/>
+  </features>
+  <devices>
+    <memballoon model='none'/>
+  </devices>
+</domain>
+",
+            escape(name)
+        );
+        Self { xml, has_crlf: false, name: Some(name.to_owned()) }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, DomainError> {
+        let xml = text.trim_start_matches('\u{feff}').trim_start().replace("\r\n", "\n");
+        let name = with_root(&xml, |root| {
+            Ok(find(root, &["name"]).and_then(|name| name.text()).map(|name| name.trim().to_owned()))
+        })?;
+        Ok(Self { xml, has_crlf: text.contains("\r\n"), name })
+    }
+
+    pub fn with(&self, plan: &GuestPlan) -> Result<Merged, DomainError> {
+        with_root(&self.xml, |root| {
+            if plan.needs_iommu() {
+                check_iommu(root)?;
+            }
+            let xml = format!("{}\n", changes(plan, root).merged_into(root).trim_end());
+            Ok(Merged {
+                xml: if self.has_crlf { xml.replace('\n', "\r\n") } else { xml },
+                cautions: cautions(plan, root),
+            })
+        })
+    }
+}
+
+fn with_root<T: Send>(
+    xml: &str,
+    work: impl FnOnce(Node<'_, '_>) -> Result<T, DomainError> + Send,
+) -> Result<T, DomainError> {
+    let parse = || {
+        let options = ParsingOptions { nodes_limit: MOST_NODES, ..ParsingOptions::default() };
+        let document =
+            Document::parse_with_options(xml, options).map_err(|error| DomainError::NotXml(error.to_string()))?;
+        match document.root_element() {
+            root if xml[root.range()].starts_with("<domain") && root.has_tag_name("domain") => work(root),
+            root => Err(DomainError::NotADomain(root.tag_name().name().chars().take(40).collect())),
+        }
+    };
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse);
+        let parser = parser.map_err(|error| DomainError::NotXml(format!("the parser cannot start: {error}")))?;
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn find<'a, 'input>(root: Node<'a, 'input>, path: &[&str]) -> Option<Node<'a, 'input>> {
+    path.iter().try_fold(root, |node, name| own_children(node).find(|child| child.tag_name().name() == *name))
+}
+
+fn check_iommu(root: Node<'_, '_>) -> Result<(), DomainError> {
+    let machine = find(root, &["os", "type"]).and_then(|kind| kind.attribute("machine")).unwrap_or("the default, pc");
+    match machine.contains("q35") {
+        _ if find(root, &["launchSecurity"]).is_some() => Err(DomainError::Encrypted),
+        true => Ok(()),
+        false => Err(DomainError::NotQ35(machine.chars().take(40).collect())),
+    }
+}
+
+fn cautions(plan: &GuestPlan, root: Node<'_, '_>) -> Vec<&'static str> {
+    let has = |path| find(root, path).is_some();
+    let copies_caches =
+        find(root, &["cpu", "cache"]).is_some_and(|cache| cache.attribute("mode") == Some("passthrough"));
+    let has_hugepages = !plan.hugepages && has(&["memoryBacking", "hugepages"]);
+    let cautions = [
+        (has(&["cputune", "iothreadpin"]), "its <iothreadpin> was kept; give it the CPUs of <emulatorpin>"),
+        (has(&["cputune", "vcpusched"]), "its <vcpusched> was kept; check the vCPUs that it names"),
+        (has(&["cputune", "cachetune"]), "its <cachetune> was kept; check the vCPUs and the caches that it names"),
+        (has(&["maxMemory"]), "its <maxMemory> was kept; check it, and any memory device, against the new cells"),
+        (has_hugepages, "its <hugepages> was kept; --hugepages makes each cell a whole number of 1 GiB pages"),
+        (copies_caches, "its <cache mode='passthrough'/> was kept, which is right only for whole CCXs"),
+    ];
+    cautions.into_iter().filter_map(|(applies, caution)| applies.then_some(caution)).collect()
+}
+
+fn changes(plan: &GuestPlan, root: Node<'_, '_>) -> Element {
+    let kib = |name| element(name).with("unit", "KiB").text(plan.bytes() / 1024);
+    let page = element("page").with("size", 1).with("unit", "GiB");
+    let backing = [element("hugepages").children([page]), element("nosharepages"), element("locked")];
+    let pins =
+        plan.pins.iter().enumerate().map(|(vcpu, cpu)| element("vcpupin").with("vcpu", vcpu).with("cpuset", cpu));
+    let emulator = element("emulatorpin").with("cpuset", &plan.emulator);
+    let sizes = [
+        Some(kib("memory")),
+        Some(kib("currentMemory")),
+        plan.hugepages.then(|| element("memoryBacking").merging_without(&[]).children(backing)),
+        Some(element("vcpu").with("placement", "static").text(plan.pins.len())),
+        Some(element("cputune").merging_without(&["vcpupin", "emulatorpin"]).children(pins).children([emulator])),
+        Some(numatune(plan)),
+    ];
+    let remapping = element("driver").with("intremap", "on").with("eim", "on");
+    let features = element("features").merging_without(&[]).children([element("ioapic").with("driver", "qemu")]);
+    let devices = element("devices")
+        .merging_without(&[])
+        .children([element("iommu").with("model", "intel").children([remapping])]);
+    element("domain")
+        .merging_without(&["vcpus"])
+        .children(sizes.into_iter().flatten().map(|size| size.before("os")))
+        .children(plan.needs_iommu().then(|| features.before("devices")))
+        .children([cpu(plan, root).before("devices")])
+        .children(plan.needs_iommu().then_some(devices))
+}
+
+fn numatune(plan: &GuestPlan) -> Element {
+    let memnode = |(id, cell): (usize, &Cell)| {
+        element("memnode").with("cellid", id).with("mode", "strict").with("nodeset", cell.node)
+    };
+    let memory = element("memory").with("mode", "strict").with("nodeset", plan.nodes());
+    // A guest within one node has no cells for these to name.
+    element("numatune")
+        .children([memory])
+        .children(plan.cells.iter().enumerate().filter(|_| plan.cells.len() > 1).map(memnode))
+}
+
+fn cpu(plan: &GuestPlan, root: Node<'_, '_>) -> Element {
+    let Layout { sockets, dies, cores, threads } = plan.layout;
+    let topology =
+        element("topology").with("sockets", sockets).with("dies", dies).with("cores", cores).with("threads", threads);
+    let topoext = element("feature").with("policy", "require").with("name", "topoext");
+    // vhost-user and virtiofs need the guest's memory to be shared.
+    let access = find(root, &["cpu", "numa", "cell"]).and_then(|cell| cell.attribute("memAccess"));
+    let cell = |(id, cell): (usize, &Cell)| {
+        let siblings =
+            cell.distances.iter().enumerate().map(|(id, value)| element("sibling").with("id", id).with("value", value));
+        let bare = element("cell")
+            .with("id", id)
+            .with("cpus", &cell.vcpus)
+            .with("memory", cell.bytes / 1024)
+            .with("unit", "KiB");
+        let distances = (!cell.distances.is_empty()).then(|| element("distances").children(siblings));
+        access.into_iter().fold(bare, |cell, access| cell.with("memAccess", access)).children(distances)
+    };
+    let has_cells = plan.cells.len() > 1 || access.is_some() || find(root, &["maxMemory"]).is_some();
+    let numa = has_cells.then(|| element("numa").children(plan.cells.iter().enumerate().map(cell)));
+    let cpu = element("cpu").merging_without(&["numa", "topology"]).children([topology, topoext]).children(numa);
+    if find(root, &["cpu", "model"]).is_some() { cpu } else { cpu.with("mode", "host-model") }
+}

@@ -1,0 +1,185 @@
+//! The machine beyond its CPUs' counters: what the memory manager does, the settings, and the interrupts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{CpuSet, IrqId, NodeId};
+use crate::text::Text;
+
+/// Each part is missing where it was not collected, as in recordings that are older than it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct System {
+    pub activity: Option<Arc<Activity>>,
+    pub tuning: Option<Arc<Tuning>>,
+    pub interrupts: Option<Interrupts>,
+    /// Whether the processes were searched for guests.
+    pub knows_guests: bool,
+}
+
+/// A counter of `/proc/vmstat`, or the sum of its variants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum VmEvent {
+    KswapdScans,
+    DirectScans,
+    Stalls,
+    MajorFaults,
+    SwapOuts,
+    HintFaults,
+    LocalHintFaults,
+    Migrations,
+    ThpFaults,
+    ThpCollapses,
+    ThpSplits,
+}
+
+impl VmEvent {
+    pub const ALL: [Self; 11] = [
+        Self::KswapdScans,
+        Self::DirectScans,
+        Self::Stalls,
+        Self::MajorFaults,
+        Self::SwapOuts,
+        Self::HintFaults,
+        Self::LocalHintFaults,
+        Self::Migrations,
+        Self::ThpFaults,
+        Self::ThpCollapses,
+        Self::ThpSplits,
+    ];
+
+    /// The kernel's, which recordings and JSON use too.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::KswapdScans => "pgscan_kswapd",
+            Self::DirectScans => "pgscan_direct",
+            Self::Stalls => "allocstall",
+            Self::MajorFaults => "pgmajfault",
+            Self::SwapOuts => "pswpout",
+            Self::HintFaults => "numa_hint_faults",
+            Self::LocalHintFaults => "numa_hint_faults_local",
+            Self::Migrations => "numa_pages_migrated",
+            Self::ThpFaults => "thp_fault_alloc",
+            Self::ThpCollapses => "thp_collapse_alloc",
+            Self::ThpSplits => "thp_split_page",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Activity {
+    /// By name, so that a reader can pass over those that it does not know.
+    pub events: BTreeMap<String, u64>,
+    pub allocations: BTreeMap<NodeId, Allocations<u64>>,
+    /// None where PSI is off.
+    pub pressure: Option<Pressure>,
+    pub thp_bytes: Option<u64>,
+}
+
+impl Activity {
+    pub fn count(&self, event: VmEvent) -> Option<u64> {
+        self.events.get(event.name()).copied()
+    }
+}
+
+/// A node's `numastat`, as counts or as rates. It counts allocations, not accesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocations<T> {
+    /// Meant for this node, and made here.
+    pub hit: T,
+    /// Meant for another node, and made here.
+    pub miss: T,
+    /// Meant for this node, and made on another.
+    pub foreign: T,
+}
+
+/// The `avg10` figures of `/proc/pressure/memory`, in hundredths of a percent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pressure {
+    pub some: u32,
+    pub full: u32,
+}
+
+/// The settings that tuning guides ask about. One that cannot be read is missing, never zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    /// Only those that a rule reads: the rest of a boot line can name hosts and hold keys.
+    pub boot_options: Option<Vec<Text>>,
+    pub zone_reclaim_mode: Option<u32>,
+    pub numa_balancing: Option<bool>,
+    /// `always`, `madvise` or `never`.
+    pub thp: Option<Text>,
+    /// The pages that KSM saves, or 0 while it is stopped.
+    pub ksm_sharing: Option<u64>,
+    pub boost: Option<bool>,
+    pub top_khz: Option<u64>,
+    pub governors: BTreeMap<Text, CpuSet>,
+    /// By `energy_performance_preference`.
+    pub preferences: BTreeMap<Text, CpuSet>,
+    pub idle_driver: Option<Text>,
+    /// For each of the host's C-states, the CPUs on which it is disabled.
+    pub disabled_states: Option<Vec<CpuSet>>,
+    /// At most so many memory channels hold a DIMM.
+    pub filled_channels: Option<u32>,
+    /// Set in a KVM guest only: how many thousandths of its time since boot went to others.
+    pub kvm_steal_permille: Option<u64>,
+}
+
+impl Tuning {
+    /// The first of the boot options that starts in one of these ways.
+    pub fn boot_option(&self, starts: &[&str]) -> Option<&Text> {
+        self.boot_options.iter().flatten().find(|option| starts.iter().any(|start| option.starts_with(start)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Interrupts {
+    /// By rising number. They change seldom, and so are shared from sample to sample.
+    pub lines: Arc<Vec<Irq>>,
+    pub counts: IrqCounts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IrqCounts {
+    pub read_ns: u64,
+    /// One for each line. The kernel's counters have 32 bits, and wrap.
+    pub fired: Vec<u32>,
+    pub irqbalance_runs: bool,
+}
+
+impl Interrupts {
+    /// The line and its count.
+    pub fn get(&self, irq: IrqId) -> Option<(&Irq, u32)> {
+        let index = self.lines.binary_search_by_key(&irq, |line| line.id).ok()?;
+        Some((&self.lines[index], *self.counts.fired.get(index)?))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Irq {
+    pub id: IrqId,
+    /// Its handlers.
+    pub name: Text,
+    pub device: Option<Device>,
+    /// `smp_affinity_list`, the wish.
+    pub allowed: Option<CpuSet>,
+    /// `effective_affinity_list` or, without that, the CPUs on which it has fired.
+    pub lands_on: CpuSet,
+    /// The kernel places it, and refuses every mask. Before Linux 6.12 only a write tells.
+    pub is_managed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    /// Its interface or disk, or else its driver.
+    pub name: Text,
+    /// On the PCI bus.
+    pub address: Text,
+    pub node: Option<NodeId>,
+}

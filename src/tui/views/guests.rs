@@ -1,0 +1,230 @@
+//! The VMs tab: each guest and its vCPUs, above the selected one's memory and neighbours.
+
+use std::collections::BTreeSet;
+
+use ratatui::text::{Line, Span};
+
+use super::{Scene, View, absent};
+use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
+use crate::model::{ABSENT, GuestFigures, percent, size, summary};
+use crate::place::Request;
+use crate::sample::{NodePages, Thread};
+use crate::text::count;
+use crate::topology::Level;
+use crate::tui::keys::{Action, Scope};
+use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
+use crate::tui::widgets::{self, Groups, Place, graph};
+
+/// The panel's title and headings, and what the guest shares.
+const OTHER_ROWS: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Name,
+    Id,
+    Vcpus,
+    Load,
+    Bar,
+    Wait,
+    Cpu,
+    Die,
+    Allowed,
+    Memory,
+    Shares,
+}
+
+#[derive(Default)]
+pub struct GuestView {
+    list: Groups<ProcessId, Tid>,
+}
+
+fn node_rows(scene: Scene<'_>) -> usize {
+    scene.figures.topology().nodes().len().clamp(1, (scene.room.height / 5).max(2))
+}
+
+fn page(scene: Scene<'_>) -> usize {
+    scene.room.height.saturating_sub(1 + OTHER_ROWS + node_rows(scene)).max(1)
+}
+
+fn table(scene: Scene<'_>) -> Table<Kind> {
+    let columns = vec![
+        Column::left(Kind::Name, "Guest", 16).up_to(32),
+        Column::right(Kind::Id, "PID", 7).rank(5),
+        Column::right(Kind::Vcpus, "vCPUs", 5).rank(4),
+        Column::right(Kind::Load, "Load%", 5),
+        Column::left(Kind::Bar, "", 7).up_to(16).rank(9),
+        Column::right(Kind::Wait, "Wait%", 5).rank(7),
+        Column::left(Kind::Cpu, "On CPU", 9).up_to(20).rank(2),
+        Column::left(Kind::Die, scene.figures.topology().die_level().title(), 5).rank(3),
+        Column::left(Kind::Allowed, "Allowed", 11).up_to(20).rank(1),
+        Column::right(Kind::Memory, "Memory", 8).rank(6),
+        Column::left(Kind::Shares, "Shares", 22).up_to(40).rank(8),
+    ];
+    Table::fit(columns, scene.room.width)
+}
+
+impl GuestView {
+    pub fn chosen(&self) -> Option<ProcessId> {
+        self.list.selected.map(|(guest, _)| guest)
+    }
+
+    /// What a pin from here would apply to.
+    pub fn target(&self) -> Option<Request> {
+        self.list.selected.map(|(guest, thread)| Request { processes: vec![guest], thread, ..Request::default() })
+    }
+
+    pub fn in_view(&self, scene: Scene<'_>) -> BTreeSet<Pid> {
+        self.list.visible(&self.rows(&scene.figures.guests()), page(scene)).iter().map(|(guest, _)| guest.pid).collect()
+    }
+
+    fn rows(&self, guests: &[GuestFigures<'_>]) -> Vec<Place<ProcessId, Tid>> {
+        let tids = |guest: &GuestFigures<'_>| guest.vcpus.iter().map(|(_, vcpu)| vcpu.tid).collect();
+        self.list.rows(guests.iter().map(|guest| (guest.subject.process.id, tids(guest))))
+    }
+
+    fn row(
+        &self,
+        place: &Place<ProcessId, Tid>,
+        guests: &[GuestFigures<'_>],
+        table: &Table<Kind>,
+        scene: Scene<'_>,
+    ) -> Option<Line<'static>> {
+        let (theme, topology) = (scene.theme, scene.figures.topology());
+        let guest = guests.iter().find(|guest| guest.subject.process.id == place.0)?;
+        let vcpu = guest.vcpus.iter().find(|(_, vcpu)| Some(vcpu.tid) == place.1);
+        let threads: Vec<&Thread> =
+            vcpu.map_or(&guest.vcpus[..], std::slice::from_ref).iter().map(|&(_, vcpu)| vcpu).collect();
+        let cpus: CpuSet = threads.iter().map(|vcpu| vcpu.cpu).collect();
+        let waits = threads.iter().filter_map(|vcpu| guest.subject.wait_pct(vcpu.tid)).reduce(|sum, wait| sum + wait);
+        let (name, id, load, allowed) = match vcpu {
+            Some((number, vcpu)) => {
+                (format!("vCPU {number}"), vcpu.tid.0, guest.subject.thread_pct(vcpu.tid), vcpu.allowed.clone())
+            }
+            None => (guest.name().to_owned(), guest.pid().0, guest.load_pct(), guest.allowed()),
+        };
+        let is_selected = self.list.is_selected(place);
+        let list = |list: String, width| text(shorten_list(&list, width));
+        Some(table.row(if is_selected { theme.strong() } else { theme.plain() }, |column| match column.kind {
+            Kind::Name => styled(
+                format!("{}{name}", self.list.lead(place)),
+                if is_selected { theme.selected() } else { theme.plain() },
+            ),
+            Kind::Id => styled(id, theme.quiet()),
+            Kind::Load => text(percent(load, 1)),
+            Kind::Bar => vec![graph::load_bar(load, column.width, theme)],
+            Kind::Wait => text(percent(waits.map(|sum| sum / threads.len() as f64), 1)),
+            Kind::Cpu => list(cpus.to_string(), column.width),
+            Kind::Die => list(topology.numbers_of(topology.die_level(), &cpus).to_string(), column.width),
+            Kind::Allowed => {
+                list(allowed.as_ref().map_or_else(|| ABSENT.into(), |cpus| topology.describe(cpus)), column.width)
+            }
+            Kind::Vcpus | Kind::Memory | Kind::Shares if vcpu.is_some() => text(""),
+            Kind::Vcpus => text(summary::vcpu_count(guest)),
+            Kind::Memory => text(size(guest.memory_bytes())),
+            Kind::Shares => text(summary::sharing(guest, guests, topology).unwrap_or_default()),
+        }))
+    }
+}
+
+fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], scene: Scene<'_>) -> Vec<Line<'static>> {
+    let Scene { figures, theme, room, .. } = scene;
+    let shape = &guest.shape;
+    let title = [
+        Some(format!("{} {}", guest.name(), guest.pid())),
+        (!guest.vcpus.is_empty()).then(|| count(guest.vcpus.len(), "vCPU")),
+        shape.threads_per_core.map(|threads| format!("{} a core", count(threads as usize, "thread"))),
+        shape.memory_bytes.map(size),
+        (shape.cells > 1).then(|| count(shape.cells as usize, "cell")),
+    ];
+    let mut lines = vec![widgets::rule(title, room.width, theme)];
+    lines.extend(widgets::padded(memory(guest, scene), 1 + node_rows(scene)));
+    let shares = [Level::Core, Level::Ccx].map(|level| summary::sharing_at(level, guest, guests, figures.topology()));
+    let shares: Vec<String> = shares.into_iter().flatten().collect();
+    let fact = match shares[..] {
+        _ if guest.vcpus.is_empty() => {
+            ("No vCPUs:", "QEMU names its threads only with -name debug-threads=on".to_owned())
+        }
+        [] => ("Shares", "no core and no L3 with another guest".to_owned()),
+        _ => ("Shares", shares.join("; ")),
+    };
+    lines.push(widgets::facts([(fact.0.to_owned(), fact.1)], room.width, theme));
+    lines
+}
+
+/// By node and by size of page. Transparent huge pages cannot be told from small ones.
+fn memory(guest: &GuestFigures<'_>, scene: Scene<'_>) -> Vec<Line<'static>> {
+    let (theme, process) = (scene.theme, &guest.subject.process);
+    let Some(placement) = process.placement() else {
+        let reason = process.why_no_pages().map_or("they have not been located", |reason| reason);
+        return vec![widgets::facts([("No pages:".to_owned(), reason.to_owned())], scene.room.width, theme)];
+    };
+    let mut nodes: Vec<(&NodeId, &NodePages)> = placement.nodes.iter().collect();
+    nodes.sort_by_key(|(_, pages)| std::cmp::Reverse(pages.total()));
+    let rest = nodes.split_off(if nodes.len() > node_rows(scene) { node_rows(scene) - 1 } else { nodes.len() });
+    nodes.sort_by_key(|&(node, _)| node);
+    let rest =
+        rest.into_iter().map(|(_, &pages)| pages).reduce(NodePages::plus).map(|pages| ("rest".to_owned(), pages));
+    let sizes = ["Total", "4K or THP", "2M pages", "1G pages"].into_iter().enumerate();
+    let mut columns = vec![Column::left(None, "Node", 4)];
+    columns.extend(sizes.map(|(index, heading)| Column::right(Some(index), heading, 10)));
+    let (table, all) = (Table::fit(columns, scene.room.width), placement.sum(|_| true).total().max(1));
+    let row = |(label, pages): (String, NodePages)| {
+        let bytes = [
+            pages.total(),
+            pages.total().saturating_sub(pages.huge),
+            pages.huge.saturating_sub(pages.gigantic),
+            pages.gigantic,
+        ];
+        let mut line = table.row(theme.plain(), |column| {
+            text(column.kind.map_or_else(|| label.clone(), |index| summary::pages_size(guest.subject, bytes[index])))
+        });
+        line.push_span(Span::styled(graph::bar(bytes[0] as f64 / all as f64 * 100.0, 24), theme.memory()));
+        line
+    };
+    let rows = nodes.into_iter().map(|(node, &pages)| (node.to_string(), pages)).chain(rest);
+    [table.header(None, theme)].into_iter().chain(rows.map(row)).collect()
+}
+
+impl View for GuestView {
+    fn scope(&self) -> Scope {
+        Scope::Guests
+    }
+
+    fn act(&mut self, action: Action, scene: Scene<'_>) {
+        self.list.act(action, &self.rows(&scene.figures.guests()), page(scene));
+    }
+
+    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
+        self.list.click(x, y, &self.rows(&scene.figures.guests()), page(scene));
+    }
+
+    fn settle(&mut self, scene: Scene<'_>) {
+        self.list.settle(&self.rows(&scene.figures.guests()), page(scene));
+    }
+
+    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
+        let (guests, sample) = (scene.figures.guests(), &scene.figures.sample);
+        if guests.is_empty() {
+            let words = match sample.system.knows_guests {
+                true => "No QEMU guest runs here.",
+                false if sample.time.is_none() => "A sysroot holds no processes, and so no guests.",
+                false => "Guests have not been looked for at this moment.",
+            };
+            return widgets::notice(words, scene.room.width, scene.theme);
+        }
+        let (table, rows) = (table(scene), self.rows(&guests));
+        let rows =
+            self.list.visible(&rows, page(scene)).iter().filter_map(|place| self.row(place, &guests, &table, scene));
+        let mut lines =
+            widgets::padded([table.header(None, scene.theme)].into_iter().chain(rows).collect(), 1 + page(scene));
+        match guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen()) {
+            Some(guest) => lines.extend(panel(guest, &guests, scene)),
+            None => lines.extend(self.chosen().map(|process| absent(process, scene))),
+        }
+        lines
+    }
+
+    fn remark(&self, scene: Scene<'_>) -> Option<String> {
+        self.list.position(self.rows(&scene.figures.guests()).len(), page(scene))
+    }
+}

@@ -1,0 +1,223 @@
+//! The IRQs tab: each device's interrupts, where they land, and where the device is.
+
+use ratatui::text::Line;
+
+use super::{Scene, View};
+use crate::ids::{CpuSet, IrqId};
+use crate::model::{ABSENT, Figures, IrqGroup, per_second};
+use crate::place::{MANAGED, RouteRequest};
+use crate::sample::{Device, Irq};
+use crate::text::{count, wrap};
+use crate::tui::keys::{Action, Scope};
+use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
+use crate::tui::widgets::{self, Groups, Place};
+
+const PANEL_ROWS: usize = 4;
+
+type GroupKey = (String, Option<Device>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Name,
+    Address,
+    Home,
+    Lines,
+    Rate,
+    Cpus,
+    Die,
+    Nodes,
+    Allowed,
+    Remark,
+}
+
+#[derive(Default)]
+pub struct IrqView {
+    list: Groups<GroupKey, IrqId>,
+    /// Until then the cursor stays on the busiest device.
+    is_steered: bool,
+}
+
+fn page(scene: Scene<'_>) -> usize {
+    scene.room.height.saturating_sub(1 + PANEL_ROWS).max(1)
+}
+
+fn key(group: &IrqGroup<'_>) -> GroupKey {
+    (group.name.to_owned(), group.device.cloned())
+}
+
+/// What a row stands for.
+struct Subject<'a> {
+    group: &'a IrqGroup<'a>,
+    /// None for a whole device.
+    line: Option<&'a Irq>,
+    lines: Vec<&'a Irq>,
+}
+
+impl<'a> Subject<'a> {
+    fn at(((name, device), irq): &Place<GroupKey, IrqId>, groups: &'a [IrqGroup<'a>]) -> Option<Self> {
+        let group = groups.iter().find(|group| (group.name, group.device) == (name, device.as_ref()))?;
+        let lines: Vec<&Irq> =
+            group.lines.iter().copied().filter(|line| irq.is_none_or(|irq| irq == line.id)).collect();
+        let first = *lines.first()?;
+        Some(Self { group, line: irq.map(|_| first), lines })
+    }
+
+    fn lands_on(&self) -> &CpuSet {
+        self.line.map_or(&self.group.lands_on, |line| &line.lands_on)
+    }
+
+    fn rate(&self, figures: &Figures) -> Option<f64> {
+        self.line.map_or(self.group.per_second, |line| figures.irq_rate(line.id))
+    }
+
+    fn allowed(&self, figures: &Figures) -> String {
+        let allowed = CpuSet::union_of(self.lines.iter().filter_map(|line| line.allowed.as_ref()));
+        if allowed.is_empty() { ABSENT.to_owned() } else { figures.topology().describe(&allowed) }
+    }
+
+    fn managed(&self) -> usize {
+        self.lines.iter().filter(|line| line.is_managed).count()
+    }
+
+    /// Whether one that could be moved fires far from its device.
+    fn is_remote(&self, figures: &Figures) -> bool {
+        self.lines
+            .iter()
+            .any(|line| !line.is_managed && figures.is_remote(line) && figures.irq_rate(line.id) > Some(0.0))
+    }
+}
+
+fn table(scene: Scene<'_>) -> Table<Kind> {
+    let columns = vec![
+        Column::left(Kind::Name, "Device", 22).up_to(40),
+        Column::left(Kind::Address, "Address", 12).rank(8),
+        Column::left(Kind::Home, "Node", 4).rank(2),
+        Column::right(Kind::Lines, "IRQs", 4).rank(6),
+        Column::right(Kind::Rate, "Rate/s", 6),
+        Column::left(Kind::Cpus, "Lands on CPU", 12).up_to(30).rank(1),
+        Column::left(Kind::Die, scene.figures.topology().die_level().title(), 5).up_to(12).rank(4),
+        Column::left(Kind::Nodes, "On node", 7).rank(3),
+        Column::left(Kind::Allowed, "Allowed", 12).up_to(24).rank(7),
+        Column::left(Kind::Remark, "", 7).rank(5),
+    ];
+    Table::fit(columns, scene.room.width)
+}
+
+impl IrqView {
+    /// What a move from here would apply to.
+    pub fn target(&self, scene: Scene<'_>) -> Option<RouteRequest> {
+        let groups = scene.figures.irq_groups();
+        let irqs = Subject::at(self.list.selected.as_ref()?, &groups)?.lines.iter().map(|line| line.id).collect();
+        Some(RouteRequest { irqs, cpus: CpuSet::default() })
+    }
+
+    fn rows(&self, groups: &[IrqGroup<'_>]) -> Vec<Place<GroupKey, IrqId>> {
+        self.list.rows(groups.iter().map(|group| (key(group), group.lines.iter().map(|line| line.id).collect())))
+    }
+
+    fn row(
+        &self,
+        place: &Place<GroupKey, IrqId>,
+        subject: &Subject<'_>,
+        table: &Table<Kind>,
+        scene: Scene<'_>,
+    ) -> Line<'static> {
+        let Scene { figures, theme, .. } = scene;
+        let (topology, device, is_selected) = (figures.topology(), subject.group.device, self.list.is_selected(place));
+        let name =
+            subject.line.map_or_else(|| subject.group.name.to_owned(), |line| format!("{} {}", line.id, line.name));
+        let list = |list: String, width| text(shorten_list(&list, width));
+        table.row(if is_selected { theme.strong() } else { theme.plain() }, |column| match column.kind {
+            Kind::Name => styled(
+                format!("{}{name}", self.list.lead(place)),
+                if is_selected { theme.selected() } else { theme.plain() },
+            ),
+            Kind::Address | Kind::Home | Kind::Lines if subject.line.is_some() => text(""),
+            Kind::Address => styled(device.map_or("", |device| &device.address), theme.quiet()),
+            Kind::Home => {
+                text(device.and_then(|device| device.node).map_or_else(|| ABSENT.into(), |node| node.to_string()))
+            }
+            Kind::Lines => styled(subject.lines.len(), theme.quiet()),
+            Kind::Rate => text(per_second(subject.rate(figures))),
+            Kind::Cpus => list(subject.lands_on().to_string(), column.width),
+            Kind::Die => list(topology.numbers_of(topology.die_level(), subject.lands_on()).to_string(), column.width),
+            Kind::Nodes => list(topology.nodes_of(subject.lands_on()).to_string(), column.width),
+            Kind::Allowed => list(subject.allowed(figures), column.width),
+            Kind::Remark if subject.is_remote(figures) => styled("remote", theme.warning()),
+            Kind::Remark => {
+                styled(if subject.managed() * 2 > subject.lines.len() { "managed" } else { "" }, theme.quiet())
+            }
+        })
+    }
+}
+
+fn panel(subject: &Subject<'_>, scene: Scene<'_>) -> Vec<Line<'static>> {
+    let Scene { figures, theme, room, .. } = scene;
+    let device = subject.group.device;
+    let title = [
+        subject.line.map(|line| format!("IRQ {} {}", line.id, line.name)),
+        Some(subject.group.name.to_owned()),
+        device.map(|device| device.address.to_string()),
+        device.and_then(|device| Some(format!("on node {}", device.node?))),
+    ];
+    let facts = [("Allowed", subject.allowed(figures)), ("Lands on CPU", subject.lands_on().to_string())];
+    let is_balanced = figures.sample.system.interrupts.as_ref().is_some_and(|all| all.counts.irqbalance_runs);
+    let words = match (subject.managed(), subject.lines.len()) {
+        (managed, all) if managed == all => format!("It cannot be moved: {MANAGED}."),
+        _ if is_balanced => "irqbalance runs, and may move it again within 10 s.".to_owned(),
+        (0, _) => String::new(),
+        (managed, all) => {
+            format!("The kernel manages {managed} of its {}; the others can be moved.", count(all, "IRQ"))
+        }
+    };
+    let mut lines = vec![
+        widgets::rule(title, room.width, theme),
+        widgets::facts(facts.map(|(label, value)| (label.to_owned(), value)), room.width, theme),
+    ];
+    lines.extend(wrap(&words, room.width).into_iter().map(|line| Line::from(line.to_owned())));
+    lines
+}
+
+impl View for IrqView {
+    fn scope(&self) -> Scope {
+        Scope::Irqs
+    }
+
+    fn act(&mut self, action: Action, scene: Scene<'_>) {
+        self.is_steered = true;
+        self.list.act(action, &self.rows(&scene.figures.irq_groups()), page(scene));
+    }
+
+    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
+        self.is_steered = true;
+        self.list.click(x, y, &self.rows(&scene.figures.irq_groups()), page(scene));
+    }
+
+    fn settle(&mut self, scene: Scene<'_>) {
+        let groups = scene.figures.irq_groups();
+        self.list.selected.take_if(|_| !self.is_steered);
+        self.is_steered |= groups.iter().any(|group| group.per_second.is_some());
+        self.list.settle(&self.rows(&groups), page(scene));
+    }
+
+    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
+        let (groups, sample) = (scene.figures.irq_groups(), &scene.figures.sample);
+        if groups.is_empty() {
+            let words = "No interrupts are known at this moment: /proc/interrupts lists none, or it has not been read.";
+            let words = if sample.time.is_none() { "The sysroot holds no /proc/interrupts." } else { words };
+            return widgets::notice(words, scene.room.width, scene.theme);
+        }
+        let (table, rows) = (table(scene), self.rows(&groups));
+        let row = |place| Some(self.row(place, &Subject::at(place, &groups)?, &table, scene));
+        let rows = self.list.visible(&rows, page(scene)).iter().filter_map(row);
+        let mut lines =
+            widgets::padded([table.header(None, scene.theme)].into_iter().chain(rows).collect(), 1 + page(scene));
+        let selected = self.list.selected.as_ref().and_then(|place| Subject::at(place, &groups));
+        lines.extend(selected.iter().flat_map(|subject| panel(subject, scene)));
+        lines
+    }
+
+    fn remark(&self, scene: Scene<'_>) -> Option<String> {
+        self.list.position(self.rows(&scene.figures.irq_groups()).len(), page(scene))
+    }
+}

@@ -1,0 +1,188 @@
+//! The Memory tab: each node, what the memory manager does, who is largest where, and the distances.
+
+use std::collections::BTreeSet;
+
+use ratatui::text::{Line, Span};
+
+use super::{Scene, View};
+use crate::ids::Pid;
+use crate::model::{ABSENT, per_second, size, summary};
+use crate::sample::{Allocations, NodeMemory};
+use crate::text::{Align, fit};
+use crate::topology::Node;
+use crate::tui::keys::{Action, Scope};
+use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
+use crate::tui::widgets::{self, Pager, graph};
+
+/// So many of the largest processes have their pages located.
+const LOCATED: usize = 24;
+const LABEL_WIDTH: usize = 11;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Node,
+    Cpus,
+    Total,
+    Used,
+    Bar,
+    Free,
+    File,
+    Anon,
+    Huge,
+    Hit,
+    Miss,
+    Foreign,
+}
+
+#[derive(Default)]
+pub struct MemoryView {
+    pager: Pager,
+}
+
+pub fn in_view(scene: Scene<'_>) -> BTreeSet<Pid> {
+    scene.figures.largest(LOCATED).iter().map(|subject| subject.process.id.pid).collect()
+}
+
+fn all_lines(scene: Scene<'_>) -> Vec<Line<'static>> {
+    let Scene { figures, theme, room, .. } = scene;
+    if figures.topology().nodes().is_empty() {
+        return widgets::notice("This machine shows no NUMA node: its kernel has no NUMA support.", room.width, theme);
+    }
+    let titled = |title: &str, note: &str, lines: Vec<Line<'static>>| {
+        let rule = widgets::rule([Some(title.to_owned()), Some(note.to_owned())], room.width, theme);
+        if lines.is_empty() { lines } else { [rule].into_iter().chain(lines).collect() }
+    };
+    [
+        nodes(scene),
+        titled("Machine", "scans and migrations count pages", activity(scene)),
+        titled("Largest processes", "by node", residents(scene)),
+        titled("Distances", "10 is local", distances(scene)),
+    ]
+    .concat()
+}
+
+fn nodes(scene: Scene<'_>) -> Vec<Line<'static>> {
+    let Scene { figures, theme, room, .. } = scene;
+    let topology = figures.topology();
+    let mut columns = vec![
+        Column::left(Kind::Node, "Node", 4),
+        Column::left(Kind::Cpus, "CPUs", 15).up_to(22).rank(7),
+        Column::right(Kind::Total, "Total", 8).rank(5),
+        Column::right(Kind::Used, "Used", 8).rank(1),
+        Column::left(Kind::Bar, "", 6).up_to(24).rank(6),
+        Column::right(Kind::Free, "Free", 8),
+        Column::right(Kind::File, "File", 8).rank(3),
+        Column::right(Kind::Anon, "Anon", 8).rank(3),
+        Column::right(Kind::Huge, "Huge", 8).rank(3),
+    ];
+    let rates = [(Kind::Hit, "Hit/s", 4), (Kind::Miss, "Miss/s", 2), (Kind::Foreign, "Frgn/s", 4)];
+    let rates = rates.into_iter().filter(|_| figures.sample.time.is_some());
+    columns.extend(rates.map(|(kind, heading, rank)| Column::right(kind, heading, 5).rank(rank)));
+    let table = Table::fit(columns, room.width);
+    let row = |node: &Node| {
+        let memory = figures.sample.memory_of(node.id);
+        let bytes =
+            |pick: fn(&NodeMemory) -> Option<u64>| text(memory.and_then(pick).map_or_else(|| ABSENT.into(), size));
+        let rate = |pick: fn(Allocations<f64>) -> f64, is_bad: bool| {
+            let rate = figures.allocation_rates(node.id).map(pick);
+            styled(per_second(rate), if is_bad && rate > Some(0.0) { theme.warning() } else { theme.plain() })
+        };
+        let used_pct =
+            memory.and_then(|memory| Some(memory.used_bytes()? as f64 / memory.total_bytes.max(1) as f64 * 100.0));
+        table.row(theme.plain(), |column| match column.kind {
+            Kind::Node => styled(node.id, theme.strong()),
+            Kind::Cpus if node.cpus.is_empty() => styled("no CPUs", theme.quiet()),
+            Kind::Cpus => styled(shorten_list(&node.cpus.to_string(), column.width), theme.quiet()),
+            Kind::Total => bytes(|memory| Some(memory.total_bytes)),
+            Kind::Used => bytes(NodeMemory::used_bytes),
+            Kind::Bar => styled(graph::bar(used_pct.unwrap_or(0.0), column.width), theme.memory()),
+            Kind::Free => bytes(|memory| memory.free_bytes),
+            Kind::File => bytes(|memory| memory.file_bytes),
+            Kind::Anon => bytes(|memory| memory.anon_bytes),
+            Kind::Huge => bytes(|memory| memory.huge_bytes),
+            Kind::Hit => rate(|rates| rates.hit, false),
+            Kind::Miss => rate(|rates| rates.miss, true),
+            Kind::Foreign => rate(|rates| rates.foreign, true),
+        })
+    };
+    [table.header(None, theme)].into_iter().chain(topology.nodes().iter().map(row)).collect()
+}
+
+fn labelled(label: &str, facts: impl IntoIterator<Item = (String, String)>, scene: Scene<'_>) -> Line<'static> {
+    let mut line = Line::from(Span::styled(fit(label, LABEL_WIDTH, Align::Left), scene.theme.accent()));
+    line.extend(widgets::facts(facts, scene.room.width.saturating_sub(LABEL_WIDTH), scene.theme));
+    line
+}
+
+fn activity(scene: Scene<'_>) -> Vec<Line<'static>> {
+    let topics = summary::memory_activity(scene.figures).into_iter().filter(|_| scene.figures.sample.time.is_some());
+    let owned = |(label, value): (&str, String)| (label.to_owned(), value);
+    topics.map(|(topic, facts)| labelled(topic, facts.into_iter().map(owned), scene)).collect()
+}
+
+fn residents(scene: Scene<'_>) -> Vec<Line<'static>> {
+    let figures = scene.figures;
+    let line = |node: &Node| {
+        let residents = figures.residents(node.id);
+        let facts = residents.iter().map(|&(subject, bytes)| {
+            (format!("{} {}", subject.process.known_as(), subject.process.id.pid), summary::pages_size(subject, bytes))
+        });
+        (!residents.is_empty()).then(|| labelled(&format!("Node {}", node.id), facts, scene))
+    };
+    let mut lines: Vec<Line<'static>> = figures.topology().nodes().iter().filter_map(line).collect();
+    let unreadable = figures
+        .largest(LOCATED)
+        .into_iter()
+        .find_map(|subject| Some((subject.process.id.pid, subject.process.why_no_pages()?)));
+    lines.extend(
+        unreadable.map(|(pid, reason)| labelled("", [(format!("No pages for {pid}:"), reason.to_string())], scene)),
+    );
+    lines
+}
+
+/// In bands of as many columns as fit.
+fn distances(scene: Scene<'_>) -> Vec<Line<'static>> {
+    let (nodes, theme) = (scene.figures.topology().nodes(), scene.theme);
+    let mut lines = Vec::new();
+    for band in nodes.chunks((scene.room.width.saturating_sub(4) / 4).max(1)) {
+        let numbers: String = band.iter().map(|node| format!("{:4}", node.id)).collect();
+        lines.push(Line::styled(format!("Node{numbers}"), theme.quiet()));
+        for from in nodes {
+            let cell = |to: &Node| {
+                let distance = from.distances.get(&to.id).map_or_else(|| ABSENT.into(), u32::to_string);
+                Span::styled(format!("{distance:>4}"), if from.id == to.id { theme.quiet() } else { theme.plain() })
+            };
+            lines.push(
+                [Span::styled(format!("{:<4}", from.id), theme.strong())]
+                    .into_iter()
+                    .chain(band.iter().map(cell))
+                    .collect(),
+            );
+        }
+    }
+    lines
+}
+
+impl View for MemoryView {
+    fn scope(&self) -> Scope {
+        Scope::Memory
+    }
+
+    fn act(&mut self, action: Action, scene: Scene<'_>) {
+        if let Action::Move(motion) = action {
+            self.pager.step(motion, all_lines(scene).len(), scene.room.height);
+        }
+    }
+
+    fn settle(&mut self, scene: Scene<'_>) {
+        self.pager.settle(all_lines(scene).len(), scene.room.height);
+    }
+
+    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
+        self.pager.visible(all_lines(scene))
+    }
+
+    fn remark(&self, scene: Scene<'_>) -> Option<String> {
+        self.pager.remark(all_lines(scene).len(), scene.room.height)
+    }
+}

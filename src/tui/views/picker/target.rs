@@ -1,0 +1,69 @@
+//! What the picker chooses CPUs for.
+
+use crate::ids::CpuSet;
+use crate::model::Figures;
+use crate::model::findings::{Cure, Pin};
+use crate::place::{self, Plan, Request, RoutePlan, RouteRequest, Wording};
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Threads(Request),
+    Interrupts(RouteRequest),
+}
+
+impl From<Cure> for Target {
+    fn from(cure: Cure) -> Self {
+        match cure {
+            Cure::Route { irqs, cpus } => Self::Interrupts(RouteRequest { irqs, cpus }),
+            Cure::Pin(Pin { processes, thread, cpus, migrate, whole_family, spread }) => {
+                let (children, shared) = (whole_family, whole_family);
+                Self::Threads(Request { processes, thread, cpus, children, spread, migrate, shared, force: false })
+            }
+        }
+    }
+}
+
+impl Target {
+    pub fn request(&self) -> Option<&Request> {
+        if let Self::Threads(request) = self { Some(request) } else { None }
+    }
+
+    pub fn cpus(&self) -> &CpuSet {
+        let (Self::Threads(Request { cpus, .. }) | Self::Interrupts(RouteRequest { cpus, .. })) = self;
+        cpus
+    }
+
+    /// Replaces the ticks.
+    pub fn choose(&mut self, chosen: CpuSet) {
+        let (Self::Threads(Request { cpus, .. }) | Self::Interrupts(RouteRequest { cpus, .. })) = self;
+        *cpus = chosen;
+    }
+
+    /// An error says what is not known.
+    pub fn best(&self, figures: &Figures) -> Result<CpuSet, &'static str> {
+        match self {
+            Self::Threads(request) => place::suggest(request, figures).ok_or("where its pages are"),
+            Self::Interrupts(request) => place::suggest_route(request, figures).ok_or("its device's node"),
+        }
+    }
+
+    pub fn warnings(&self, figures: &Figures) -> Vec<String> {
+        match self {
+            Self::Threads(request) => warnings_of(&Plan::make(request, figures), figures),
+            Self::Interrupts(request) => {
+                let plan = RoutePlan::make(request, figures);
+                in_order(plan.refusal.as_deref(), plan.warnings, figures)
+            }
+        }
+    }
+}
+
+pub fn warnings_of(plan: &Plan, figures: &Figures) -> Vec<String> {
+    let advice = plan.advice(figures, Wording::Keys).into_iter().map(|advice| advice.message);
+    in_order(plan.refusal.as_deref(), advice, figures)
+}
+
+fn in_order(refusal: Option<&str>, warnings: impl IntoIterator<Item = String>, figures: &Figures) -> Vec<String> {
+    let refusal = refusal.map(|reason| format!("refused: {reason}"));
+    refusal.into_iter().chain(warnings).chain(figures.topology().numbering_warning()).collect()
+}

@@ -1,0 +1,94 @@
+//! A list of groups that unfold into their members. The cursor stays on its item, not on its row.
+
+use std::collections::BTreeSet;
+
+use super::{Motion, Scroll};
+use crate::tui::keys::Action;
+
+/// A group, or one member of it.
+pub type Place<G, M> = (G, Option<M>);
+
+pub struct Groups<G, M> {
+    pub selected: Option<Place<G, M>>,
+    open: BTreeSet<G>,
+    scroll: Scroll,
+}
+
+impl<G, M> Default for Groups<G, M> {
+    fn default() -> Self {
+        Self { selected: None, open: BTreeSet::new(), scroll: Scroll::default() }
+    }
+}
+
+impl<G: Clone + Ord, M: Clone + PartialEq> Groups<G, M> {
+    /// The places of the groups, and of the members of those that are open.
+    pub fn rows(&self, groups: impl IntoIterator<Item = (G, Vec<M>)>) -> Vec<Place<G, M>> {
+        let mut rows = Vec::new();
+        for (group, members) in groups {
+            rows.push((group.clone(), None));
+            if self.open.contains(&group) {
+                rows.extend(members.into_iter().map(|member| (group.clone(), Some(member))));
+            }
+        }
+        rows
+    }
+
+    /// The indentation and the fold mark of a row.
+    pub fn lead(&self, (group, member): &Place<G, M>) -> &'static str {
+        match member {
+            Some(_) => "   ",
+            None if self.open.contains(group) => "▾ ",
+            None => "▸ ",
+        }
+    }
+
+    pub fn is_selected(&self, place: &Place<G, M>) -> bool {
+        self.selected.as_ref() == Some(place)
+    }
+
+    fn index(&self, rows: &[Place<G, M>]) -> Option<usize> {
+        rows.iter().position(|row| self.is_selected(row))
+    }
+
+    /// An item that has gone keeps the cursor until the user moves it, so that a key cannot fall on a bystander.
+    pub fn settle(&mut self, rows: &[Place<G, M>], page: usize) {
+        self.selected = self.selected.take().or_else(|| rows.first().cloned());
+        self.scroll.follow(self.index(rows).unwrap_or(0), rows.len(), page);
+    }
+
+    pub fn act(&mut self, action: Action, rows: &[Place<G, M>], page: usize) {
+        let Some((group, member)) = self.selected.clone() else { return };
+        let is_open = self.open.contains(&group);
+        match action {
+            Action::Move(Motion::Right) | Action::Open if !is_open => drop(self.open.insert(group)),
+            Action::Open if member.is_some() => {}
+            Action::Move(Motion::Left) | Action::Open => {
+                self.open.remove(&group);
+                self.selected = Some((group, None));
+            }
+            Action::Move(motion) => {
+                let index = self.index(rows).map_or(0, |index| motion.apply(index, rows.len(), page));
+                self.selected = rows.get(index).cloned().or(Some((group, member)));
+            }
+            _ => {}
+        }
+    }
+
+    /// Selects the row at `y`, counted from the heading. A click on its fold mark folds it too.
+    pub fn click(&mut self, x: usize, y: usize, rows: &[Place<G, M>], page: usize) {
+        if let Some(row) = y.checked_sub(1).and_then(|y| self.visible(rows, page).get(y)) {
+            self.selected = Some(row.clone());
+            if x < 2 {
+                self.act(Action::Open, rows, page);
+            }
+        }
+    }
+
+    pub fn visible<'a>(&self, rows: &'a [Place<G, M>], page: usize) -> &'a [Place<G, M>] {
+        self.scroll.visible(rows, page)
+    }
+
+    pub fn position(&self, rows: usize, page: usize) -> Option<String> {
+        self.scroll.position(rows, page)
+    }
+}

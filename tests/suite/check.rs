@@ -1,0 +1,102 @@
+//! `epyctop check`, on recordings, on sysroots and on this machine. The lab checks it on real misplacement.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use epyctop::internals::model::findings::RULES;
+use insta::assert_snapshot;
+use serde_json::Value;
+
+use crate::support::{epyctop, fixture, json, machine, screen, stdout};
+
+fn check(arguments: &[&str]) -> (i32, String) {
+    let output = epyctop(&[&["check"], arguments].concat()).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+fn ids(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap().iter().map(|item| item["id"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn the_story_has_warnings_until_its_cure_and_the_snapshot_has_the_same() {
+    let file = screen::recording("2x9755");
+    let (status, text) = check(&["--replay", &file, "--at", "20s"]);
+    assert_eq!(status, 1);
+    assert_snapshot!("check_text", text);
+    let at =
+        |time| serde_json::from_str::<Value>(&check(&["--replay", &file, "--at", time, "--format", "JSON"]).1).unwrap();
+    assert_eq!(at("20s")["findings"], json(&["--replay", &file, "--at", "20s"])["findings"]);
+    assert_eq!(ids(&at("end")["findings"]), ["vm-shared-core"]);
+}
+
+#[test]
+fn every_modelled_recording_shows_guests_interrupts_and_findings() {
+    for machine in ["2x9755", "2x9965", "2x7742-nps4", "9754"] {
+        let document = json(&["--replay", &screen::recording(machine), "--at", "20s"]);
+        let card = document["irqs"].as_array().unwrap().iter().find(|irq| irq["name"] == "eth0-TxRx-0").unwrap();
+        assert!((card["per_s"].as_f64().unwrap() - 7400.0).abs() < 400.0, "{card}");
+        assert_eq!(
+            (&document["vms"][0]["name"], &document["vms"][0]["vcpus"][3]["tid"]),
+            (&"build".into(), &3964.into())
+        );
+        assert!(ids(&document["findings"]).contains(&"irq-remote"), "{machine}");
+    }
+}
+
+#[test]
+fn redaction_reaches_guests_and_their_remedies() {
+    let text = stdout(&["--replay", &screen::recording("2x9755"), "--at", "20s", "--redact", "--format", "json"]);
+    assert!(text.contains("vm-shared-core") && text.contains("guest-1"));
+    assert!(!["build", "web-1", "mysqld"].iter().any(|name| text.contains(name)), "{text}");
+}
+
+#[test]
+fn a_sysroot_is_judged_as_far_as_files_can_tell() {
+    let rome = machine("2x7742-nps4");
+    let document = json(&["check", "--sysroot", &rome]);
+    assert_eq!(ids(&document["findings"]), ["old-kernel"]);
+    let unjudged = ids(&document["not_judged"]);
+    assert!(unjudged.contains(&"remote-memory") && !unjudged.contains(&"cstate-siblings"));
+    assert_eq!((check(&["--sysroot", &rome]).0, check(&["--sysroot", &rome, "--strict"]).0), (0, 1));
+}
+
+#[test]
+fn a_recording_from_before_the_rules_says_what_it_lacks() {
+    let (_, text) = check(&["--replay", fixture("format-1-emulated.etop").to_str().unwrap()]);
+    assert!(text.contains("the settings were not collected"), "{text}");
+}
+
+#[test]
+fn too_short_a_look_is_no_verdict() {
+    let (status, text) = check(&["-i", "0.05", "-n", "1", "--strict"]);
+    assert!(status == 1 && text.contains("Not judged") && text.contains("2 seconds"), "{text}");
+}
+
+#[test]
+fn a_wrapped_remedy_is_the_same_command() {
+    let command = r"printf '%s\n' 'a  b' 'it'\''s  so' one two 'three four five six' seven";
+    let run = |script: &str| Command::new("sh").args(["-c", script]).output().unwrap().stdout;
+    for width in [0, 12, 30] {
+        let lines = epyctop::internals::text::wrap_command(command, width);
+        assert!(lines.len() > 2);
+        assert_eq!(run(&lines.join("\n")), run(command));
+    }
+}
+
+#[test]
+fn the_manual_lists_the_rules_of_the_table() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/rules.md");
+    let row = |rule: &epyctop::internals::model::findings::Rule| {
+        format!("| `{}` | {} | {} | {} |\n", rule.id, rule.fires_when, rule.why, rule.advice.replace('<', "&lt;"))
+    };
+    let manual = fs::read_to_string(&path).unwrap();
+    let (prose, _) = manual.split_once("| Rule |").unwrap();
+    let rows: String = RULES.iter().map(row).collect();
+    let expected = format!("{prose}| Rule | Fires when | Why it matters | Remedy |\n| --- | --- | --- | --- |\n{rows}");
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        return fs::write(path, expected).unwrap();
+    }
+    assert!(manual == expected, "docs/rules.md is out of date; INSTA_UPDATE=always cargo test rewrites it");
+}

@@ -1,0 +1,73 @@
+//! The Memory, VMs, IRQs and Findings tabs, on modelled machines.
+
+use std::sync::Arc;
+
+use epyctop::internals::collect::Extras;
+use epyctop::internals::feed::Player;
+use epyctop::internals::ids::{Pid, Tid};
+use epyctop::internals::tui::Effect;
+use insta::assert_snapshot;
+
+use crate::support::screen::{self, COLOURFUL, Screen};
+
+fn turin() -> Screen {
+    Screen::of("2x9755", 80, 24)
+}
+
+#[test]
+fn memory() {
+    assert_snapshot!("memory", turin().press("4").text());
+    assert_snapshot!("memory_wide", Screen::of("2x7742-nps4", 140, 36).press("4").text());
+    let sysroot = Player::live(Arc::new(screen::sysroot("9555-cxl-nosmt"))).moment();
+    assert_snapshot!("memory_of_a_sysroot", Screen::new(sysroot, COLOURFUL, 80, 12).press("4").text());
+}
+
+#[test]
+fn guests() {
+    assert_snapshot!("guests", turin().press("5\rj").text());
+    assert!(turin().press("5j2").text().contains("allowed: web-1 2311"));
+}
+
+#[test]
+fn a_guest_or_one_vcpu_goes_to_the_picker() {
+    for (keys, thread) in [("5p/ccd:20\ry", None), ("5\rjjp/ccd:20\ry", Some(Tid(3962)))] {
+        let mut screen = turin();
+        let [Effect::Pin(plan)] = &screen.press(keys).effects[..] else { panic!("{keys}") };
+        assert_eq!((plan.request.processes[0].pid, plan.request.thread), (Pid(3960), thread));
+    }
+}
+
+#[test]
+fn interrupts() {
+    assert_snapshot!("irqs", turin().press("6j\rjj").text());
+    assert_snapshot!("irq_picker", turin().press("6\rjp/ccd:3\r").text());
+    let mut screen = turin();
+    assert!(screen.press("6j\rjjp").text().contains("This interrupt cannot be moved"));
+    // Of a whole disk, only the queue for commands can move.
+    let [Effect::Route(plan)] = &screen.press("\x1bhpby").effects[..] else { panic!() };
+    assert_eq!(plan.lines.iter().map(|line| &*line.name).collect::<Vec<_>>(), ["nvme0q0"]);
+}
+
+#[test]
+fn the_picker_warns_of_irqbalance() {
+    let mut moment = screen::moment("2x9755");
+    Arc::make_mut(&mut moment.figures.sample).system.interrupts.as_mut().unwrap().counts.irqbalance_runs = true;
+    assert!(Screen::new(moment, COLOURFUL, 80, 24).press("6pb").text().contains("--banirq=200"));
+}
+
+#[test]
+fn enter_on_a_finding_fills_in_the_picker() {
+    assert_snapshot!("findings", turin().press("7").text());
+    let mut screen = turin();
+    let [Effect::Pin(pin), Effect::Route(route)] = &screen.press("7\ryjjjj\ry").effects[..] else { panic!() };
+    assert_eq!((pin.request.processes[0].pid, pin.request.cpus.to_string()), (Pid(4121), "128-255,384-511".into()));
+    assert_eq!((route.lines.len(), &route.cpus), (4, &pin.request.cpus));
+    assert!(turin().press("7jj\r").text().contains("run its command in a shell"));
+}
+
+#[test]
+fn costly_data_is_wanted_only_by_the_tab_that_shows_it() {
+    let (mut screen, none) = (turin(), Extras::default());
+    let expected = [none, Extras { guests: true, ..none }, Extras { interrupts: true, ..none }, Extras::ALL, none];
+    assert_eq!(["4", "5", "6", "7", "1"].map(|key| screen.press(key).app.demand().extras), expected);
+}
