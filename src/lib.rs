@@ -11,6 +11,7 @@ mod place;
 mod record;
 mod report;
 mod sample;
+mod serve;
 mod source;
 mod sys;
 #[cfg(test)]

@@ -13,6 +13,8 @@ use super::pin::Pin;
 use super::plan::Plan;
 use super::record::Record;
 use super::run::Run;
+use super::serve::Serve;
+use super::stat::Stat;
 use super::values;
 use crate::collect::ClockChoice;
 use crate::collect::process::PlacementChoice;
@@ -89,6 +91,8 @@ pub enum Command {
     Check(Check),
     #[command(subcommand, arg_required_else_help = false)]
     Plan(Plan),
+    Stat(Stat),
+    Serve(Serve),
 }
 
 /// The CPUs that a command is given.

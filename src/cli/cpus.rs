@@ -9,7 +9,7 @@ use super::{machine, values};
 use crate::ids::CpuSet;
 use crate::report::{self, Notation};
 use crate::source::Source;
-use crate::topology::{Level, Topology};
+use crate::topology::{Grouping, Level, Topology};
 
 /// Print the CPUs of a selector, for taskset, OpenMP or an interrupt
 #[derive(Debug, clap::Args)]
@@ -18,7 +18,7 @@ pub struct Cpus {
     selection: Selection,
 
     /// Group them by socket, node, ccd, ccx, core or cpu: a line or an OpenMP place for each
-    #[arg(long, value_name = "LEVEL", value_parser = grouping)]
+    #[arg(long, value_name = "LEVEL")]
     per: Option<Grouping>,
 
     /// Take only so many, from each group with --per, cores before SMT siblings, and print them as one set
@@ -28,17 +28,6 @@ pub struct Cpus {
     /// mask is taskset's form, kernel-mask that of smp_affinity, and omp that of OMP_PLACES
     #[arg(long, ignore_case = true, default_value = "list")]
     format: Notation,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Grouping {
-    Level(Level),
-    Node,
-}
-
-fn grouping(text: &str) -> Result<Grouping, &'static str> {
-    let node = crate::topology::selector::is_node_word(&text.trim().to_lowercase()).then_some(Grouping::Node);
-    node.or(Level::from_word(text).map(Grouping::Level)).ok_or("give socket, node, ccd, ccx, core or cpu")
 }
 
 pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {

@@ -9,7 +9,9 @@ mod pin;
 mod plan;
 mod record;
 mod run;
+mod serve;
 mod snapshot;
+mod stat;
 mod values;
 
 use std::env;
@@ -25,6 +27,9 @@ const ERROR_STATUS: u8 = 2;
 
 /// Runs epyctop with the arguments of this process, and returns its exit status.
 pub fn run() -> ExitCode {
+    if let Some(words) = stat::words() {
+        return stat::run(words).into();
+    }
     let result = match Args::parse_checked() {
         Ok(args) => dispatch(&args),
         Err(help) if !help.use_stderr() => print(&help.to_string()).map(|()| 0),
@@ -51,6 +56,8 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Run(run)) => return machine::ensure_live(args, "run").and_then(|()| run::run(run)),
         Some(Command::Record(record)) => machine::ensure_live(args, "record").and_then(|()| record::run(record))?,
         Some(Command::Check(check)) => return check::run(check, args),
+        Some(Command::Stat(stat)) => return machine::ensure_live(args, "stat").map(|()| stat::run(stat.words.clone())),
+        Some(Command::Serve(serve)) => machine::ensure_live(args, "serve").and_then(|()| serve::run(serve))?,
         Some(Command::Plan(plan)) => plan::run(plan, args)?,
         Some(Command::Cpus(cpus)) => cpus::run(cpus, args)?,
         None if can_draw && !args.wants_snapshot() => monitor::run(args)?,

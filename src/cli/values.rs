@@ -90,7 +90,7 @@ macro_rules! choices {
     };
 }
 
-choices!(ClockChoice { Auto: "auto", Perf: "perf", Msr: "msr", Proc: "proc" });
+choices!(ClockChoice { Auto: "auto", Perf: "perf", Msr: "msr", Rdpru: "rdpru", Proc: "proc" });
 choices!(PlacementChoice { Auto: "auto", Exact: "exact", Sampled: "sampled" });
 choices!(Notation { List: "list", Mask: "mask", KernelMask: "kernel-mask" | "kernel_mask", Omp: "omp" });
 choices!(Policy { Local: "local", Preferred: "preferred", Bind: "bind", Interleave: "interleave" });

@@ -2,13 +2,16 @@
 
 use std::io;
 
+use super::counters::Wants;
 use super::handle::Budget;
 use super::msr::{self, Device, Msrs, Register};
 use super::obstacle::Obstacle;
 use super::perf::{self, Counts, Event, Pool};
-use crate::ids::CpuId;
+use super::residents::{self, Residents};
+use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Clock, Origin, Stamp};
 use crate::source::Source;
+use crate::sys::rdpru::Rdpru;
 use crate::topology::Processor;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,12 +21,14 @@ pub enum ClockChoice {
     Auto,
     Perf,
     Msr,
+    Rdpru,
     Proc,
 }
 
 enum Reader {
     Perf(Pool),
     Msr(Msrs),
+    Rdpru(Residents),
     /// `/proc/stat` is read in any case, so there is nothing to add.
     Proc,
 }
@@ -39,6 +44,8 @@ pub struct Clocks {
 pub struct Probe<'a> {
     pub source: &'a Source,
     pub processor: &'a Processor,
+    pub isolated: &'a CpuSet,
+    pub wants: Wants,
     pub budget: &'a Budget,
     /// A CPU that may be interrupted, unless all are skipped.
     pub cpu: Option<CpuId>,
@@ -47,6 +54,14 @@ pub struct Probe<'a> {
 impl Probe<'_> {
     pub fn cpu(&self) -> Result<CpuId, Obstacle> {
         self.cpu.ok_or_else(|| Obstacle::new("every CPU is skipped", Some("add --skip-cpus none")))
+    }
+
+    pub fn may_use_perf(&self) -> Result<(), Obstacle> {
+        self.wants.by_perf.then_some(()).ok_or_else(|| Obstacle::new("--no-perf was given", None))
+    }
+
+    pub fn may_use_msrs(&self) -> Result<(), Obstacle> {
+        self.wants.by_msr.then_some(()).ok_or_else(|| Obstacle::new("--no-msr was given", None))
     }
 
     /// No privilege or module helps where the processor lacks a counter.
@@ -72,21 +87,33 @@ impl Clocks {
             (ClockChoice::Proc, _) => because(proc, Obstacle::new("chosen by --clock", None)),
             (ClockChoice::Perf, cpu) => Self::by_perf(probe, cpu?)?,
             (ClockChoice::Msr, cpu) => Self::by_msr(probe, cpu?)?,
-            (ClockChoice::Auto, Err(obstacle)) => because(proc, obstacle),
-            (ClockChoice::Auto, Ok(cpu)) => {
-                Self::by_perf(probe, cpu).unwrap_or_else(|no_perf| match Self::by_msr(probe, cpu) {
-                    Ok(msr) => because(msr, no_perf),
-                    Err(no_msr) => because(proc, no_perf.and(no_msr)),
-                })
+            (ClockChoice::Rdpru, _) => Self::by_rdpru(probe)?,
+            (ClockChoice::Auto, cpu) => {
+                let privileged = cpu.and_then(|cpu| {
+                    Self::by_perf(probe, cpu).or_else(|no_perf| match Self::by_msr(probe, cpu) {
+                        Ok(msr) => Ok(because(msr, no_perf)),
+                        Err(no_msr) => Err(no_perf.and(no_msr)),
+                    })
+                });
+                privileged.unwrap_or_else(|obstacle| because(Self::by_rdpru(probe).unwrap_or(proc), obstacle))
             }
         })
     }
 
+    fn by_rdpru(probe: &Probe<'_>) -> Result<Self, Obstacle> {
+        probe.cpu()?;
+        probe.processor.has_flag("rdpru").then_some(()).ok_or_else(|| probe.lacking("RDPRU"))?;
+        let proof = Rdpru::prove().ok_or_else(|| Obstacle::new("RDPRU faults, though the processor lists it", None))?;
+        let reader = Reader::Rdpru(Residents::new(proof, probe.isolated.clone()));
+        Ok(Self { reader, counts_instructions: false, obstacle: None })
+    }
+
     fn by_perf(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, Obstacle> {
+        probe.may_use_perf()?;
         let find = |name| Event::find(probe.source, "msr", name);
         let events: Option<Vec<Event>> = ["tsc", "mperf", "aperf"].into_iter().map(find).collect();
         let mut events = events.ok_or_else(|| Obstacle::new("perf has no msr/aperf event", None))?;
-        let instructions = find("irperf");
+        let instructions = find("irperf").filter(|_| probe.wants.instructions);
         events.extend(instructions);
         let mut pool = Pool::new(events, probe.budget);
         pool.probe(cpu).map_err(|error| perf::obstacle(&error, probe.source))?;
@@ -94,8 +121,9 @@ impl Clocks {
     }
 
     fn by_msr(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, Obstacle> {
+        probe.may_use_msrs()?;
         // Linux clears this flag on Zen 1, where the register is there but miscounts.
-        let counts_instructions = probe.processor.has_flag("irperf");
+        let counts_instructions = probe.processor.has_flag("irperf") && probe.wants.instructions;
         let mut msrs = Msrs::new(probe.budget);
         msrs.on(cpu, |device| read_registers(&device, counts_instructions)).map_err(|error| msr::obstacle(&error))?;
         Ok(Self { reader: Reader::Msr(msrs), counts_instructions, obstacle: None })
@@ -106,6 +134,17 @@ impl Clocks {
         !matches!(self.reader, Reader::Proc)
     }
 
+    /// Whether all CPUs are read at once, so that any one of them may fail to answer at any time.
+    pub fn is_broadcast(&self) -> bool {
+        matches!(self.reader, Reader::Rdpru(_))
+    }
+
+    pub fn follow(&mut self, online: &CpuSet) {
+        if let Reader::Rdpru(residents) = &mut self.reader {
+            residents.follow(online);
+        }
+    }
+
     /// One result for each CPU in order, or none at all on `proc`.
     pub fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<Clock>> {
         let instructions = self.counts_instructions;
@@ -114,18 +153,24 @@ impl Clocks {
             Reader::Msr(msrs) => {
                 cpus.iter().map(|&cpu| msrs.on(cpu, |device| read_registers(&device, instructions))).collect()
             }
+            Reader::Rdpru(residents) => residents.read(cpus),
             Reader::Proc => Vec::new(),
         }
     }
 
     pub fn explain(&self, error: &io::Error, source: &Source) -> Obstacle {
-        if matches!(self.reader, Reader::Perf(_)) { perf::obstacle(error, source) } else { msr::obstacle(error) }
+        match self.reader {
+            Reader::Perf(_) => perf::obstacle(error, source),
+            Reader::Msr(_) => msr::obstacle(error),
+            Reader::Rdpru(_) | Reader::Proc => residents::obstacle(error),
+        }
     }
 
     pub fn origin(&self) -> Origin {
         let name = match self.reader {
             Reader::Perf(_) => "perf",
             Reader::Msr(_) => "msr",
+            Reader::Rdpru(_) => "rdpru",
             Reader::Proc => "proc",
         };
         self.obstacle.as_ref().map_or_else(|| Origin::using(name), |obstacle| obstacle.leaving(Some(name)))
@@ -134,6 +179,7 @@ impl Clocks {
     pub fn ipc_origin(&self) -> Origin {
         match self.reader {
             Reader::Proc => Origin { used: None, ..self.origin() },
+            Reader::Rdpru(_) => Origin::missing("rdpru cannot count instructions", self.origin().remedy.as_deref()),
             _ if self.counts_instructions => Origin::using(self.origin().name()),
             _ => Origin::missing("this processor has no usable IRPERF", None),
         }

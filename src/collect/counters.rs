@@ -18,7 +18,35 @@ use crate::topology::Topology;
 /// are read after the next batch's clocks: late enough for the booking, and early enough to match the stamp.
 const BATCH: usize = 8;
 
+/// What to read, and how it may be read. A counter that is not wanted costs nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wants {
+    pub clocks: bool,
+    pub instructions: bool,
+    pub idle_times: bool,
+    pub socket_energy: bool,
+    pub core_energy: bool,
+    /// `/proc/stat` even while every CPU has a clock, and cpufreq's figure for those that have none.
+    pub stand_ins: bool,
+    pub by_perf: bool,
+    pub by_msr: bool,
+}
+
+impl Wants {
+    pub const ALL: Self = Self {
+        clocks: true,
+        instructions: true,
+        idle_times: true,
+        socket_energy: true,
+        core_energy: true,
+        stand_ins: true,
+        by_perf: true,
+        by_msr: true,
+    };
+}
+
 pub struct Counters {
+    wants: Wants,
     clocks: Clocks,
     idle: CpuIdle,
     frequency: Option<CpuFreq>,
@@ -39,16 +67,18 @@ impl Counters {
         host: &Host,
         choice: ClockChoice,
         skipped: CpuSet,
+        wants: Wants,
     ) -> Result<Self, Obstacle> {
         let budget = &Budget::of_this_process();
-        let probe =
-            Probe { source, processor: topology.processor(), budget, cpu: (topology.online() - &skipped).first() };
+        let (isolated, cpu) = (&topology.inventory().isolated, (topology.online() - &skipped).first());
+        let probe = Probe { source, processor: topology.processor(), isolated, wants, budget, cpu };
         let mut counters = Self {
+            wants,
             clocks: Clocks::open(choice, &probe)?,
             idle: CpuIdle::new(host.cstates.clone(), budget),
-            frequency: host.cpufreq_driver.is_some().then(|| CpuFreq::new(budget)),
-            socket_energy: Meter::open(&energy::SOCKET, &probe),
-            core_energy: Meter::open(&energy::CORE, &probe),
+            frequency: (host.cpufreq_driver.is_some() && wants.stand_ins).then(|| CpuFreq::new(budget)),
+            socket_energy: Meter::open(&energy::SOCKET, &probe, wants.socket_energy),
+            core_energy: Meter::open(&energy::CORE, &probe, wants.core_energy),
             skipped,
             has_cstates: !host.cstates.is_empty(),
             failure: None,
@@ -60,6 +90,7 @@ impl Counters {
 
     /// Adapts to CPUs that came or went.
     pub fn follow(&mut self, topology: &Topology) {
+        self.clocks.follow(topology.online());
         for meter in [&mut self.socket_energy, &mut self.core_energy] {
             meter.restart(&topology.offline());
             meter.delegate(topology, &(topology.online() - &self.skipped));
@@ -70,12 +101,16 @@ impl Counters {
         let mut samples: Vec<_> =
             topology.online().iter().map(|cpu| CpuSample { cpu, ..CpuSample::default() }).collect();
         self.failure = None;
+        let wants = self.wants;
         let mut woken: &mut [CpuSample] = &mut [];
-        for batch in samples.chunks_mut(BATCH) {
+        let batch = if self.clocks.is_broadcast() { usize::MAX } else { BATCH };
+        for batch in samples.chunks_mut(batch).filter(|_| wants.clocks) {
             self.read_clocks(source, batch);
             self.read_idle(source, std::mem::replace(&mut woken, batch));
         }
-        let stat = source.text("proc/stat").filter(|_| !topology.inventory().proc_renumbered).unwrap_or_default();
+        let lacks_clock = !self.clocks.wakes_cpus() || self.failure.is_some();
+        let needs_ticks = (wants.stand_ins || (wants.clocks && lacks_clock)) && !topology.inventory().proc_renumbered;
+        let stat = needs_ticks.then(|| source.text("proc/stat")).flatten().unwrap_or_default();
         self.read_idle(source, woken);
 
         scatter(&mut samples, ticks::parse(&stat), |sample| &mut sample.ticks);
@@ -104,9 +139,13 @@ impl Counters {
     }
 
     fn read_idle(&mut self, source: &Source, batch: &mut [CpuSample]) {
-        for sample in batch {
+        for sample in batch.iter_mut().filter(|_| self.wants.idle_times) {
             sample.idle = self.idle.read(source, sample.cpu);
         }
+    }
+
+    pub fn idle_entries(&mut self, source: &Source, cpu: CpuId) -> Option<Vec<u64>> {
+        self.idle.entries(source, cpu)
     }
 
     /// How long the energy registers may go unread.

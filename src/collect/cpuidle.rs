@@ -28,6 +28,7 @@ pub struct CpuIdle {
 
 struct States {
     times: Vec<Handle>,
+    entries: Vec<Handle>,
     latest: Idle,
 }
 
@@ -37,13 +38,7 @@ impl CpuIdle {
     }
 
     pub fn read(&mut self, source: &Source, cpu: CpuId) -> Option<Idle> {
-        if self.names.is_empty() {
-            return None;
-        }
-        if !self.cpus.contains_key(&cpu) {
-            self.cpus.insert(cpu, self.open(source, cpu)?);
-        }
-        let states = self.cpus.get_mut(&cpu)?;
+        let states = self.states(source, cpu)?;
         let micros: Vec<u64> = states.times.iter_mut().map(Handle::number).collect::<Option<_>>()?;
         let gains = micros.iter().zip(&states.latest.micros).map(|(now, before)| now.saturating_sub(*before));
         let most_gained = gains.enumerate().filter(|&(_, gain)| gain > 0).max_by_key(|&(_, gain)| gain);
@@ -51,13 +46,31 @@ impl CpuIdle {
         Some(states.latest.clone())
     }
 
+    /// How often each state has been entered.
+    pub fn entries(&mut self, source: &Source, cpu: CpuId) -> Option<Vec<u64>> {
+        self.states(source, cpu)?.entries.iter_mut().map(Handle::number).collect()
+    }
+
+    fn states(&mut self, source: &Source, cpu: CpuId) -> Option<&mut States> {
+        if !self.names.is_empty() && !self.cpus.contains_key(&cpu) {
+            self.cpus.insert(cpu, self.open(source, cpu)?);
+        }
+        self.cpus.get_mut(&cpu)
+    }
+
     /// A CPU whose states differ from the host's gets no figures, rather than another state's.
     fn open(&self, source: &Source, cpu: CpuId) -> Option<States> {
         let states = 0..self.names.len();
         let is_enabled = |&state: &usize| is_disabled(source, cpu, state) != Some(true);
-        let time = |state| Handle::new(format!("/{}", state_file(cpu, state, "time")), &self.budget);
+        let files = |name| {
+            states
+                .clone()
+                .map(|state| Handle::new(format!("/{}", state_file(cpu, state, name)), &self.budget))
+                .collect()
+        };
         (state_names(source, cpu) == self.names).then(|| States {
-            times: states.clone().map(time).collect(),
+            times: files("time"),
+            entries: files("usage"),
             latest: Idle { micros: Vec::new(), resting: states.clone().rfind(is_enabled).unwrap_or(0) },
         })
     }

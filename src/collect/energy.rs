@@ -50,8 +50,9 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn open(domain: &'static Domain, probe: &Probe<'_>) -> Self {
-        let reader = probe.cpu().and_then(|cpu| {
+    pub fn open(domain: &'static Domain, probe: &Probe<'_>, is_wanted: bool) -> Self {
+        let cpu = if is_wanted { probe.cpu() } else { Err(Obstacle::new("it was not asked for", None)) };
+        let reader = cpu.and_then(|cpu| {
             let no_perf = match by_perf(domain, probe, cpu) {
                 Ok(reader) => return Ok(reader),
                 Err(obstacle) => obstacle,
@@ -143,6 +144,7 @@ impl Domain {
 }
 
 fn by_perf(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obstacle> {
+    probe.may_use_perf()?;
     let missing = || Obstacle::new(format!("perf has no {}/{} event", domain.pmu, domain.event), None);
     let event = Event::find(probe.source, domain.pmu, domain.event).ok_or_else(missing)?;
     let mut pool = Pool::new(vec![event], probe.budget);
@@ -151,6 +153,7 @@ fn by_perf(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obs
 }
 
 fn by_msr(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obstacle> {
+    probe.may_use_msrs()?;
     let mut msrs = Msrs::new(probe.budget);
     let registers = msrs.on(cpu, |device| Ok((device.read(Register::EnergyUnit)?, device.read(domain.register)?)));
     let (unit, energy) = registers.map_err(|error| msr::obstacle(&error))?;

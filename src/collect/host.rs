@@ -37,7 +37,7 @@ pub fn captured(source: &Source, topology: &Topology) -> Host {
     }
 }
 
-fn settings(source: &Source, topology: &Topology) -> Host {
+pub fn settings(source: &Source, topology: &Topology) -> Host {
     let online = topology.online();
     let mut caveats = Vec::new();
     if topology.inventory().proc_renumbered {

@@ -14,7 +14,9 @@ mod msr;
 mod obstacle;
 mod perf;
 pub mod process;
+mod residents;
 mod rested;
+mod sweeper;
 mod thermal;
 mod ticks;
 mod tuning;
@@ -27,21 +29,29 @@ use jiff::Timestamp;
 
 pub use clock::ClockChoice;
 use counters::Counters;
+pub use counters::Wants;
 use interrupts::IrqReader;
 pub use memory::node_memory;
 pub use obstacle::Obstacle;
 use process::{PlacementChoice, Scanner};
 use rested::Rested;
+pub use sweeper::{SweepWants, Sweeper};
 use thermal::Sensors;
 
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
 use crate::sample::{Host, Origin, Pages, Sample, Sources, System, Tuning};
 use crate::source::{CPU_DIR, NODE_DIR, Source};
 use crate::sys;
+use crate::text::Text;
 use crate::topology::{Inventory, Topology};
 
 pub fn live_topology() -> Topology {
     Topology::new(Inventory::discover(&Source::live(), sys::cpuid::ccd_shift()))
+}
+
+/// The names of this machine's C-states.
+pub fn idle_states(topology: &Topology) -> Vec<Text> {
+    cpuidle::state_names(&Source::live(), topology.online().first().unwrap_or_default())
 }
 
 /// All that another machine's files can tell. No counter is opened.
@@ -102,7 +112,7 @@ impl Collector {
     pub fn open(topology: Topology, clock: ClockChoice, skipped: CpuSet) -> Result<Self, Obstacle> {
         let source = Source::live();
         let mut host = host::live(&source, &topology);
-        let counters = Counters::open(&source, &topology, &host, clock, skipped)?;
+        let counters = Counters::open(&source, &topology, &host, clock, skipped, Wants::ALL)?;
         let (sensors, scanner) = (Sensors::find(&source), Scanner::new(topology.online().len()));
         host.sources = counters.sources(sensors.origin(topology.processor()));
         host.caveats.extend(process::foreign_proc().map(From::from));
@@ -202,18 +212,25 @@ impl Collector {
     }
 
     fn follow_hotplug(&mut self) {
-        let known = self.topology.inventory();
-        let cpus = self.source.parse::<CpuSet>(&format!("{CPU_DIR}/online")).filter(|_| !known.proc_renumbered);
-        let nodes = self.source.parse::<NodeSet>(&format!("{NODE_DIR}/online"));
-        let same_nodes = |nodes: NodeSet| nodes.iter().eq(known.nodes.iter().map(|node| node.id));
-        if cpus.is_none_or(|cpus| cpus == known.online) && nodes.is_none_or(same_nodes) {
-            return;
+        if let Some(topology) = replugged(&self.source, &self.topology) {
+            self.counters.follow(&topology);
+            self.irqs.forget();
+            self.tuning.forget();
+            self.topology = Arc::new(topology);
         }
-        let mut inventory = known.clone();
-        inventory.refresh(&self.source);
-        self.topology = Arc::new(Topology::new(inventory));
-        self.counters.follow(&self.topology);
-        self.irqs.forget();
-        self.tuning.forget();
     }
+}
+
+/// The new topology, if CPUs or nodes have come or gone.
+fn replugged(source: &Source, topology: &Topology) -> Option<Topology> {
+    let known = topology.inventory();
+    let cpus = source.parse::<CpuSet>(&format!("{CPU_DIR}/online")).filter(|_| !known.proc_renumbered);
+    let nodes = source.parse::<NodeSet>(&format!("{NODE_DIR}/online"));
+    let same_nodes = |nodes: NodeSet| nodes.iter().eq(known.nodes.iter().map(|node| node.id));
+    if cpus.is_none_or(|cpus| cpus == known.online) && nodes.is_none_or(same_nodes) {
+        return None;
+    }
+    let mut inventory = known.clone();
+    inventory.refresh(source);
+    Some(Topology::new(inventory))
 }

@@ -8,9 +8,9 @@ use crate::model::findings::{FindingKey, SHORTEST_WATCH, Verdict};
 use crate::record::Tape;
 use crate::sample::Sample;
 
-const INTERVALS: usize = 3;
+pub const INTERVALS: usize = 3;
 /// Where samples come faster than this, some are passed over, so that the intervals cover enough time.
-const SHORTEST_STEP_MS: u64 = (SHORTEST_WATCH * 1000.0) as u64 / INTERVALS as u64 + 1;
+pub const SHORTEST_STEP_MS: u64 = (SHORTEST_WATCH * 1000.0) as u64 / INTERVALS as u64 + 1;
 /// Live, a finding shows once it has held for so many samples.
 const HOLD: u32 = 3;
 

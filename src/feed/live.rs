@@ -35,6 +35,8 @@ enum Message {
     Amend,
     CountExactly(ProcessId),
     Looked(Look),
+    /// With the time at which it was asked for.
+    SampleNow(Instant),
     Stop,
 }
 
@@ -78,6 +80,11 @@ impl Live {
     /// Has a process's pages counted once, whatever its size.
     pub fn count_exactly(&self, process: ProcessId) {
         self.send(Message::CountExactly(process));
+    }
+
+    /// The beat starts afresh from that sample.
+    pub fn sample_now(&self, asked: Instant) {
+        self.send(Message::SampleNow(asked));
     }
 
     fn send(&self, message: Message) {
@@ -126,6 +133,7 @@ impl Sampler {
             let wait = idle.unwrap_or_default().min(until_amend.unwrap_or(Duration::MAX));
             match inbox.recv_timeout(wait) {
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Ok(Message::SampleNow(asked)) => pace.hurry(asked),
                 Ok(message) => self.receive(message),
                 Err(RecvTimeoutError::Timeout) if idle.is_none() => {
                     let sample = self.sample();
@@ -195,7 +203,7 @@ impl Sampler {
                 self.are_masks_stale = true;
                 true
             }
-            Message::Stop => false,
+            Message::SampleNow(_) | Message::Stop => false,
         };
         if is_news && !self.latest.cpus.is_empty() {
             self.amend_at.get_or_insert_with(|| Instant::now() + AMEND_DELAY);

@@ -2,6 +2,7 @@
 
 mod inspect;
 mod judge;
+mod ledger;
 mod live;
 mod pace;
 mod pages;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use inspect::{guests_now, inspect};
 pub use judge::Findings;
+pub use ledger::{Ledger, Statement};
 pub use live::{Beat, Live, Update};
 pub use player::{Moment, Player, Seek, Timeline};
 pub use reel::{Reel, Take};

@@ -7,6 +7,7 @@ use crate::collect::Collector;
 pub struct Pace {
     interval: Duration,
     next_sample: Instant,
+    last_sample: Instant,
     last_watch: Instant,
 }
 
@@ -14,7 +15,8 @@ impl Pace {
     /// The first sample is due at once.
     pub fn start(collector: &mut Collector, interval: Duration) -> Self {
         collector.warm_up();
-        Self { interval, next_sample: Instant::now(), last_watch: Instant::now() }
+        let now = Instant::now();
+        Self { interval, next_sample: now, last_sample: now, last_watch: now }
     }
 
     /// How long there is nothing to do, or None when a sample is due.
@@ -30,9 +32,17 @@ impl Pace {
         Some(until_sample.min(pause.saturating_sub(self.last_watch.elapsed())))
     }
 
+    /// Makes a sample due at once, unless one has been taken since it was asked for.
+    pub fn hurry(&mut self, asked: Instant) {
+        if self.last_sample < asked {
+            self.next_sample = Instant::now();
+        }
+    }
+
     /// Moves on by `step`. After a stall it starts a new beat rather than catch up in a burst.
     pub fn sampled(&mut self, step: Duration) {
         self.last_watch = Instant::now();
+        self.last_sample = self.last_watch;
         self.next_sample += step;
         if self.next_sample < self.last_watch + step / 4 {
             self.next_sample = self.last_watch + step;

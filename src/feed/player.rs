@@ -92,9 +92,9 @@ impl Player {
 
     /// Paused at the start. None for a tape without a whole sample.
     pub fn replay(mut tape: Tape, redact: bool) -> Option<Self> {
-        let (first, zone) = (tape.read_near(0)?.1, tape.notes().zone());
+        let ((sequence, first), zone) = (tape.read_near(0)?, tape.notes().zone());
         let redactor = redact.then(Redactor::default);
-        let mut player = Self { tape, is_replay: true, zone, running: None, redactor, ..Self::live(first) };
+        let mut player = Self { tape, is_replay: true, sequence, zone, running: None, redactor, ..Self::live(first) };
         player.go_to(0);
         Some(player)
     }
@@ -172,14 +172,28 @@ impl Player {
     }
 
     pub fn moment(&mut self) -> Moment {
+        let findings = self.findings();
+        self.moment_with(findings)
+    }
+
+    /// Judging takes as long as all else together, so a key's frame may go ahead with the findings in hand.
+    pub fn moment_with(&mut self, findings: Findings) -> Moment {
         let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
-        let timeline = (self.is_replay || self.running.is_none()).then(|| self.timeline());
+        let timeline = (!self.is_following()).then(|| self.timeline());
+        Moment { figures: Figures::between(self.before.as_ref(), &shown), trend: self.trend(), findings, timeline }
+    }
+
+    pub fn findings(&mut self) -> Findings {
+        let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
         let verdict = Verdict::of(&self.judge.figures(&mut self.tape, self.sequence, self.before.as_ref(), &shown));
-        let findings = match timeline.is_none() && shown.time.is_some() {
+        match self.is_following() && shown.time.is_some() {
             true => self.judge.confirm(verdict, self.sequence),
             false => Findings { verdict, unconfirmed: 0 },
-        };
-        Moment { figures: Figures::between(self.before.as_ref(), &shown), trend: self.trend(), findings, timeline }
+        }
+    }
+
+    fn is_following(&self) -> bool {
+        !self.is_replay && self.running.is_some()
     }
 
     fn ends_ms(&self) -> (u64, u64) {
@@ -201,10 +215,23 @@ impl Player {
     }
 
     fn go_to(&mut self, sequence: u32) {
-        let Some((sequence, sample)) = self.tape.read_near(self.tape.with_a_rate(sequence)) else { return };
-        let before = sequence.checked_sub(1).and_then(|earlier| self.tape.read_near(earlier));
+        let Some((sequence, sample)) = self.read_near(self.tape.with_a_rate(sequence)) else { return };
+        let before = sequence.checked_sub(1).and_then(|earlier| self.read_near(earlier));
         self.before = before.filter(|&(earlier, _)| earlier < sequence).map(|(_, sample)| sample);
+        if let Some(before) = &self.before {
+            self.loads.entry(sequence).or_insert_with(|| Arc::new(Load::between(before, &sample)));
+        }
         (self.sequence, self.shown) = (sequence, sample);
+    }
+
+    /// A step has one of its two samples on the screen already. Live, those may have been amended on the tape since.
+    fn read_near(&mut self, sequence: u32) -> Option<(u32, Arc<Sample>)> {
+        let mut on_screen = self.tape.up_to(self.sequence).rev().zip([&self.shown].into_iter().chain(&self.before));
+        let known = on_screen
+            .find(|(header, _)| self.is_replay && header.sequence == sequence)
+            .map(|(_, sample)| Arc::clone(sample));
+        drop(on_screen);
+        known.map(|sample| (sequence, sample)).or_else(|| self.tape.read_near(sequence))
     }
 
     /// Decodes only the intervals that are not yet known.

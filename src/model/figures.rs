@@ -31,7 +31,7 @@ pub struct Figures {
     /// `Tccd` sensors that could not be tied to a CCD, as socket, label and degrees.
     pub unassigned_sensors: Vec<(Part, String, f64)>,
     pub(super) system: SystemDelta,
-    parts: BTreeMap<Part, Usage>,
+    parts: Parts,
     nothing: Usage,
 }
 
@@ -57,8 +57,10 @@ impl Figures {
         let Span { latest: sample, intervals, seconds, cpus, processes: mut deltas, system } = span;
         let mut parts = roll_up(&sample, &cpus);
         let temperatures = thermal::assign(&sample.temperatures, &sample.topology);
-        for (part, usage) in parts.iter_mut().filter(|(part, _)| part.level() <= Level::Ccd) {
-            usage.celsius = Some(temperatures.of_part.get(part).copied().ok_or(Missing::NotMeasured));
+        for part in
+            [Level::Machine, Level::Socket, Level::Ccd].into_iter().flat_map(|level| sample.topology.parts(level))
+        {
+            parts.slot(part).celsius = Some(temperatures.of_part.get(&part).copied().ok_or(Missing::NotMeasured));
         }
         let unassigned_sensors = (temperatures.unassigned.iter())
             .map(|(socket, sensor)| {
@@ -90,7 +92,7 @@ impl Figures {
     }
 
     pub fn usage(&self, part: Part) -> &Usage {
-        self.parts.get(&part).unwrap_or(&self.nothing)
+        self.parts.get(part).unwrap_or(&self.nothing)
     }
 
     /// For a group that is no part of the tree, such as a node. It has no power or temperature.
@@ -162,23 +164,39 @@ impl Figures {
     }
 }
 
+/// For each level, by number. Only the CPUs' numbers have gaps, and those end at 65,535.
+#[derive(Default)]
+struct Parts([Vec<Usage>; Level::ALL.len()]);
+
+impl Parts {
+    fn get(&self, part: Part) -> Option<&Usage> {
+        self.0[part.level() as usize].get(part.number() as usize)
+    }
+
+    fn slot(&mut self, part: Part) -> &mut Usage {
+        let (level, index) = (&mut self.0[part.level() as usize], part.number() as usize);
+        level.resize_with(level.len().max(index + 1), Usage::default);
+        &mut level[index]
+    }
+}
+
 /// Sums each part from its children, from the bottom up.
-fn roll_up(sample: &Sample, deltas: &BTreeMap<CpuId, CpuDelta>) -> BTreeMap<Part, Usage> {
+fn roll_up(sample: &Sample, deltas: &BTreeMap<CpuId, CpuDelta>) -> Parts {
     let topology = &sample.topology;
     let unmeasured = CpuDelta::default();
     // Whichever of its CPUs was asked speaks for a core or a socket.
     let watts = |part, pick: fn(&CpuDelta) -> Rate| {
         Tally::of_amount(topology.cpus_of(part).iter().find_map(|cpu| pick(deltas.get(&cpu)?).per_second()))
     };
-    let mut parts: BTreeMap<Part, Usage> = BTreeMap::new();
-    for part in Level::ALL.into_iter().rev().flat_map(|level| topology.parts(level)) {
+    let mut parts = Parts::default();
+    for part in Level::ALL.into_iter().rev().flat_map(|level| topology.parts(level).rev()) {
         let mut usage = match part {
             Part::Cpu(cpu) if topology.online().contains(cpu) => {
                 Usage::of_cpu(deltas.get(&cpu).unwrap_or(&unmeasured), sample.host.cstates.len())
             }
             _ => Usage::default(),
         };
-        for child in topology.children(part).iter().filter_map(|child| parts.get(child)) {
+        for child in topology.children(part).iter().filter_map(|&child| parts.get(child)) {
             usage += child;
         }
         match part {
@@ -186,7 +204,7 @@ fn roll_up(sample: &Sample, deltas: &BTreeMap<CpuId, CpuDelta>) -> BTreeMap<Part
             Part::Socket(_) => usage.socket_watts = Some(watts(part, |delta| delta.socket_joules)),
             _ => {}
         }
-        parts.insert(part, usage);
+        *parts.slot(part) = usage;
     }
     parts
 }

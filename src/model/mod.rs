@@ -9,10 +9,12 @@ mod process;
 mod reading;
 mod span;
 pub mod summary;
+mod sweep;
 mod system;
 #[cfg(test)]
 mod tests;
 mod thermal;
+mod totals;
 mod trend;
 mod usage;
 
@@ -22,6 +24,8 @@ pub use metric::Gauge;
 pub use process::{NodeShare, ProcessFigures};
 pub use reading::{ABSENT, per_second, percent, size};
 pub use span::Span;
+pub use sweep::{Draw, SweepFigures};
 pub use system::IrqGroup;
+pub use totals::{CpuTotals, Totals};
 pub use trend::{Load, Trend};
 pub use usage::Usage;

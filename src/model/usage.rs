@@ -19,7 +19,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn of(fraction: Option<(f64, f64)>, estimated: bool) -> Self {
+    pub(super) fn of(fraction: Option<(f64, f64)>, estimated: bool) -> Self {
         match fraction {
             Some((over, under)) => Self { over, under, counted: 1, missing: 0, estimated },
             None => Self { missing: 1, ..Self::default() },

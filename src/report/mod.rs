@@ -1,4 +1,5 @@
-//! Output for people and programs: snapshots, findings, lists of CPUs, libvirt domains, and what a pin did.
+//! Output for people and programs: snapshots, findings, lists of CPUs, turbostat's table, metrics,
+//! libvirt domains, and what a pin did.
 
 mod cpus;
 mod document;
@@ -8,8 +9,10 @@ pub mod libvirt;
 mod markdown;
 pub mod pin;
 mod plain;
+pub mod prometheus;
 mod snapshot;
 mod system;
+pub mod turbostat;
 
 use std::collections::BTreeSet;
 

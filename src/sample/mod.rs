@@ -5,6 +5,7 @@
 mod host;
 mod process;
 mod redact;
+mod sweep;
 mod system;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use host::{Host, Origin, Sources};
 pub use process::{Cgroup, Detail, Guest, NodePages, Pages, Placement, Process, Thread, family_tree, vcpu_number};
 pub use redact::Redactor;
+pub use sweep::{CpuEvents, Sweep};
 pub use system::{Activity, Allocations, Device, Interrupts, Irq, IrqCounts, Pressure, System, Tuning, VmEvent};
 
 use crate::ids::{CpuId, NodeId, Pid, ProcessId};

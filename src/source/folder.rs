@@ -35,8 +35,14 @@ impl Files for Folder {
     fn read(&self, path: &str) -> Option<Vec<u8>> {
         // Without the flag, a pipe in a file's place would block for ever.
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.root.join(path)).ok()?;
-        let mut bytes = Vec::with_capacity(512);
-        file.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
+        let mut head = [0; 1024];
+        let length = (&file).read(&mut head).ok()?;
+        let mut bytes = head[..length].to_vec();
+        // In sysfs a short read is the end, which spares thousands of files a second one. In procfs it need not be.
+        if length == head.len() || !path.starts_with("sys/") {
+            bytes.reserve(16 << 10);
+            file.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
+        }
         Some(bytes)
     }
 

@@ -3,9 +3,20 @@
 use std::io;
 
 use super::{check, task};
-use crate::ids::{CpuSet, Tid};
+use crate::ids::{CpuId, CpuSet, Tid};
 
 const MOST_WORDS: usize = 1024;
+
+pub fn this_thread() -> Tid {
+    // SAFETY: the call takes no argument and cannot fail.
+    Tid(unsafe { libc::gettid() }.unsigned_abs())
+}
+
+/// Where the caller runs at this instant.
+pub fn this_cpu() -> Option<CpuId> {
+    // SAFETY: the call takes no argument.
+    u32::try_from(unsafe { libc::sched_getcpu() }).ok().map(CpuId)
+}
 
 /// The online CPUs that the thread may run on.
 pub fn get(tid: Tid) -> io::Result<CpuSet> {

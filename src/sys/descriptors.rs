@@ -1,7 +1,9 @@
 //! The limit on open descriptors, and threads that each get that limit to themselves.
 
 use std::mem::MaybeUninit;
-use std::sync::mpsc;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::{LazyLock, mpsc};
 use std::{io, ptr, thread};
 
 use super::check;
@@ -9,11 +11,23 @@ use super::check;
 /// Standard input, output and error, which every table keeps.
 pub const STANDARD_STREAMS: usize = 3;
 
-/// Raises the soft limit to the hard one where that is allowed, and returns the limit in force.
-pub fn raise_limit() -> usize {
+static INHERITED: LazyLock<libc::rlimit> = LazyLock::new(|| {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is a valid place for the result.
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
+    limit
+});
+
+/// Has a command start with the limit that this process was given, and not with the raised one.
+pub fn pass_on_inherited_limit(command: &mut Command) -> &mut Command {
+    let limit = *INHERITED;
+    // SAFETY: between fork and exec the closure makes one system call, which only reads its own copy of the limit.
+    unsafe { command.pre_exec(move || check(libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit)).map(drop)) }
+}
+
+/// Raises the soft limit to the hard one where that is allowed, and returns the limit in force.
+pub fn raise_limit() -> usize {
+    let limit = *INHERITED;
     let raised = libc::rlimit { rlim_cur: limit.rlim_max, ..limit };
     // SAFETY: `raised` is a valid limit, and is only read.
     let refused = check(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const raised) }).is_err();

@@ -45,6 +45,16 @@ fn move_pages(tid: Tid, addresses: &[usize], target: Option<(NodeId, Reach)>) ->
         .collect())
 }
 
+/// glibc gives each thread that allocates an arena of 64 MiB, up to eight for each CPU. Hundreds of helper threads
+/// would reserve gigabytes for nothing.
+pub fn share_arenas() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointer, and only sets a limit.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
+}
+
 /// Changes nothing.
 pub fn nodes_of(tid: Tid, addresses: &[usize]) -> io::Result<Vec<PageStatus>> {
     move_pages(tid, addresses, None)

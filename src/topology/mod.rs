@@ -21,7 +21,7 @@ pub use generation::Generation;
 pub use inventory::Inventory;
 use inventory::Shared;
 pub use node::Node;
-pub use part::{Level, Part};
+pub use part::{Grouping, Level, Part};
 
 use crate::ids::{CpuId, CpuSet, IdSet, NodeId};
 
@@ -43,6 +43,7 @@ pub struct Topology {
     ccd_rule: Option<CcdRule>,
     branches: BTreeMap<Part, Branch>,
     node_of_cpu: HashMap<CpuId, NodeId>,
+    threads_per_core: Option<usize>,
     no_cpus: CpuSet,
 }
 
@@ -53,7 +54,9 @@ impl Topology {
         roll_up(&mut branches);
         branches.entry(Part::Machine).or_default().cpus = inventory.present.clone();
         let node_of_cpu = inventory.nodes.iter().flat_map(|node| node.cpus.iter().map(|cpu| (cpu, node.id))).collect();
-        Self { inventory, ccd_rule, branches, node_of_cpu, no_cpus: CpuSet::default() }
+        let cores = branches.iter().filter(|(part, _)| part.level() == Level::Core);
+        let threads_per_core = cores.map(|(_, core)| (&core.cpus & &inventory.online).len()).max();
+        Self { inventory, ccd_rule, branches, node_of_cpu, threads_per_core, no_cpus: CpuSet::default() }
     }
 
     pub fn inventory(&self) -> &Inventory {
@@ -156,7 +159,7 @@ impl Topology {
 
     /// The most online threads that any core has.
     pub fn threads_per_core(&self) -> Option<usize> {
-        self.parts(Level::Core).map(|core| self.online_in(core).len()).max()
+        self.threads_per_core
     }
 
     /// The shortest true name for a set of CPUs: `all`, `socket 1`, `CCD 2-3` or a plain list.

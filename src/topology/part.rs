@@ -75,6 +75,22 @@ impl Level {
     }
 }
 
+/// A way to divide the CPUs: by a level of the tree, or by the nodes that lie over it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    Level(Level),
+    Node,
+}
+
+impl std::str::FromStr for Grouping {
+    type Err = &'static str;
+
+    fn from_str(word: &str) -> Result<Self, Self::Err> {
+        let node = super::selector::is_node_word(&word.trim().to_lowercase()).then_some(Self::Node);
+        node.or(Level::from_word(word).map(Self::Level)).ok_or("give socket, node, ccd, ccx, core or cpu")
+    }
+}
+
 /// Parts sort by level, from the top down, and then by number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {

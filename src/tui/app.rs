@@ -17,7 +17,7 @@ use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
 use super::views::{Scene, Tab, View};
 use crate::collect::Extras;
-use crate::feed::{Demand, Moment, Seek};
+use crate::feed::{Demand, Findings, Moment, Seek};
 use crate::ids::ProcessId;
 use crate::place::{Done, Migration, Plan, ProcessReport, Progress, RoutePlan, RouteReport};
 use crate::text::Text;
@@ -145,6 +145,11 @@ impl App {
 
     pub fn show(&mut self, moment: Moment) {
         self.moment = moment;
+        self.settle();
+    }
+
+    pub fn show_findings(&mut self, findings: Findings) {
+        self.moment.findings = findings;
         self.settle();
     }
 

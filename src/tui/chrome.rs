@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Position, Rect, Size};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Paragraph, Widget};
+use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
 
 use super::app::{App, Mode};
@@ -105,6 +105,23 @@ fn spread(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'
     left
 }
 
+/// Nearly all text is ASCII, lines and blocks, of which each character is one cell. Finding graphemes and their
+/// widths, as ratatui does for any text, would take half the time of a frame.
+fn paint(line: &Line<'_>, row: Rect, buffer: &mut Buffer) {
+    let mut x = row.x;
+    for span in &line.spans {
+        let (style, room) = (line.style.patch(span.style), usize::from(row.right() - x));
+        if !span.content.chars().all(|character| matches!(character, ' '..='~' | '─'..='▟')) {
+            (x, _) = buffer.set_stringn(x, row.y, &span.content, room, style);
+            continue;
+        }
+        for character in span.content.chars().take(room) {
+            buffer[(x, row.y)].set_char(character).set_style(style);
+            x += 1;
+        }
+    }
+}
+
 impl Widget for &App {
     fn render(self, area: Rect, buffer: &mut Buffer) {
         let Areas { header, tabs, view, status, footer } = areas(area.as_size());
@@ -112,7 +129,9 @@ impl Widget for &App {
         self.header(width).render(header, buffer);
         let (tab_line, left_over) = self.tabs(width);
         tab_line.render(tabs, buffer);
-        Paragraph::new(self.views.front().lines(self.scene())).render(view, buffer);
+        for (line, row) in self.views.front().lines(self.scene()).iter().zip(view.rows()) {
+            paint(line, row, buffer);
+        }
         self.status(width).render(status, buffer);
         let room = width.saturating_sub(left_over.width() + usize::from(left_over.width() > 0) * 2);
         match self.prompt {

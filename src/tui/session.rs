@@ -55,6 +55,7 @@ pub fn run(mut player: Player, sampler: Option<Sampler>, settings: Settings) -> 
         worker,
         events,
         demand: Demand::default(),
+        is_unjudged: false,
         losses: None,
         saves: Vec::new(),
     };
@@ -79,6 +80,8 @@ struct Session {
     worker: Worker,
     events: SyncSender<Event>,
     demand: Demand,
+    /// The findings on the screen are still those from before a seek.
+    is_unjudged: bool,
     /// As last told.
     losses: Option<String>,
     saves: Vec<JoinHandle<()>>,
@@ -94,7 +97,11 @@ impl Session {
                 live.demand(demand);
             }
             // All that is waiting is handled before the next frame, so that a held key builds up no lag.
-            let first = inbox.recv_timeout(self.player.next_due(Instant::now()).unwrap_or(Duration::MAX)).ok();
+            let wait = if self.is_unjudged { Some(Duration::ZERO) } else { self.player.next_due(Instant::now()) };
+            let first = inbox.recv_timeout(wait.unwrap_or(Duration::MAX)).ok();
+            if first.is_none() && std::mem::take(&mut self.is_unjudged) {
+                self.app.show_findings(self.player.findings());
+            }
             for event in first.into_iter().chain(iter::from_fn(|| inbox.try_recv().ok()).take(256)) {
                 if self.handle(event)?.is_break() {
                     return Ok(());
@@ -135,7 +142,12 @@ impl Session {
             Effect::Suspend => self.screen.suspend().map(|()| self.tell_size())?,
             Effect::Repaint => self.screen.repaint().map(|()| self.tell_size())?,
             Effect::Seek(seek) => match self.player.seek(seek, Instant::now()) {
-                Ok(()) => self.show(),
+                Ok(()) => {
+                    let in_hand = std::mem::take(&mut self.app.moment.findings);
+                    self.app.show(self.player.moment_with(in_hand));
+                    self.is_unjudged = true;
+                    self.tell_new_losses();
+                }
                 Err(problem) => self.app.warn(problem),
             },
             Effect::Save => self.save()?,

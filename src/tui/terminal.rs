@@ -23,6 +23,8 @@ const PANIC_STATUS: i32 = 101;
 pub struct Screen {
     /// What the terminal shows.
     shown: Buffer,
+    /// The frame before, kept for its memory.
+    spare: Buffer,
 }
 
 impl Screen {
@@ -34,7 +36,7 @@ impl Screen {
             // A monitor whose sampler has died must not go on showing its last figures as live ones.
             process::exit(PANIC_STATUS);
         }));
-        let mut screen = Self { shown: Buffer::default() };
+        let mut screen = Self { shown: Buffer::default(), spare: Buffer::default() };
         screen.repaint()?;
         Ok(screen)
     }
@@ -45,13 +47,15 @@ impl Screen {
 
     /// Sends only the cells that changed, in one write.
     pub fn draw(&mut self, app: &App) -> io::Result<()> {
-        let mut next = Buffer::empty(self.shown.area);
+        let mut next = std::mem::take(&mut self.spare);
+        next.resize(self.shown.area);
+        next.reset();
         app.render(next.area, &mut next);
         let (changes, mut bytes) = (self.shown.diff(&next), Vec::new());
         if !changes.is_empty() {
             CrosstermBackend::new(&mut bytes).draw(changes.into_iter())?;
         }
-        self.shown = next;
+        self.spare = std::mem::replace(&mut self.shown, next);
         let mut stdout = io::stdout().lock();
         stdout.write_all(&bytes).and_then(|()| stdout.flush())
     }

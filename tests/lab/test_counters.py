@@ -75,6 +75,7 @@ def test_an_ordinary_user_runs_on_proc_and_is_told_why(lab):
     loaded = document["cpus"][2]
     assert loaded["busy_pct"] > 95 and loaded["bzy_mhz"] is None and loaded["estimated"] == ["cstate_pct"]
     assert document["sockets"][0]["watts"] is None
+    assert "has no RDPRU" in lab.text("no-rdpru.txt")
     assert "run as root" in lab.text("forced.txt") and lab.text("forced.txt").endswith("status 2\n")
 
 

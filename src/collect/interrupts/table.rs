@@ -3,7 +3,7 @@
 use crate::ids::{CpuId, IrqId};
 
 pub struct Table<'a> {
-    cpus: Vec<CpuId>,
+    pub cpus: Vec<CpuId>,
     body: &'a str,
 }
 

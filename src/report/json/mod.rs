@@ -95,6 +95,8 @@ struct Cpu {
     core: Option<u32>,
     node: Option<NodeId>,
     apic_id: Option<u32>,
+    /// The source of its Busy%, which is `proc` where it has fallen back.
+    clock: Option<String>,
     #[serde(flatten)]
     gauges: Gauges,
 }
@@ -260,6 +262,11 @@ fn cpu(figures: &Figures, cpu: CpuId) -> Cpu {
         core: number(Level::Core),
         node: topology.node_of(cpu),
         apic_id: topology.apic_id(Part::Cpu(cpu)),
+        clock: figures
+            .sample
+            .cpu(cpu)
+            .and_then(|own| own.clock.map(|_| figures.host().sources.clock.name()).or(own.ticks.map(|_| "proc")))
+            .map(String::from),
         gauges: gauges(figures.usage(Part::Cpu(cpu)), figures.host()),
     }
 }

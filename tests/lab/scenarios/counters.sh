@@ -17,6 +17,7 @@ wait $long
 "${limited[@]}" epyctop --format json >root.json
 "${limited[@]}" epyctop --format json -n 1 --skip-cpus ccd:0 >skipped.json
 as_nobody epyctop --format json -n 2 >user.json
+as_nobody epyctop --clock rdpru 2>no-rdpru.txt || true
 as_nobody epyctop --clock msr 2>forced.txt || echo "status $?" >>forced.txt
 if (($#)); then
     "${limited[@]}" turbostat --quiet -i 0.1 -n 1 >/dev/null 2>&1 || echo "status $?" >turbostat-limited.txt

@@ -1,0 +1,36 @@
+# Example rules for the metrics of `epyctop serve`. They assume a scrape job named epyctop.
+groups:
+  - name: epyctop
+    rules:
+      - record: ccx:epyctop_busy:ratio_rate5m
+        expr: rate(epyctop_cpu_busy_seconds_total[5m]) / rate(epyctop_cpu_seconds_total[5m])
+
+      - alert: EpyctopDown
+        expr: up{job="epyctop"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "epyctop on {{ $labels.instance }} does not answer"
+
+      - alert: EpycWarning
+        expr: epyctop_findings{level="warn"} > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} breaks the rule {{ $labels.rule }}; epyctop check names the remedy"
+
+      - alert: EpycCcxSaturated
+        expr: >
+          ccx:epyctop_busy:ratio_rate5m > 0.95
+          and on (instance) avg by (instance) (ccx:epyctop_busy:ratio_rate5m) < 0.5
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: "CCX {{ $labels.ccx }} of {{ $labels.instance }} is full, while the host is under half used"
+
+      - alert: EpycNodeSpilling
+        expr: rate(epyctop_node_allocations_total{kind="foreign"}[5m]) > 1000
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Allocations for node {{ $labels.node }} of {{ $labels.instance }} go to other nodes"

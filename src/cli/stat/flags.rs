@@ -1,0 +1,258 @@
+//! turbostat's flags, by the rules of `getopt_long_only`: one dash or two, any unambiguous prefix, and the first
+//! word that is no flag starts the command. clap has no such mode.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use super::Refusal;
+use crate::collect::ClockChoice;
+use crate::report::turbostat::{Choice, OFF_BY_DEFAULT, Rows, Verb};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+const LONGEST_INTERVAL: Duration = Duration::from_hours(24 * 366);
+
+pub const USAGE: &str = "\
+Usage: epyctop stat [FLAGS] [COMMAND...]
+
+Prints turbostat's table every 5 seconds, or once when COMMAND ends. Under the name turbostat, epyctop is this command.
+
+  -i, --interval SEC         Seconds between tables
+  -n, --num_iterations N     Stop after so many
+  -N, --header_iterations N  With -S, repeat the header after so many
+  -s, --show LIST            Only these columns or groups: all, topology, frequency, idle, power, other
+  -H, --hide LIST            Without these
+  -e, --enable LIST          With these too; CCD and CCX are shown only when named
+  -c, --cpu SET              Only the rows of core, package or CPUs such as 1,8..11,20-23
+  -S, --Summary              Only the summary row
+  -J, --Joules               Joules in place of watts
+  -o, --out FILE             Write to this file, which is truncated
+  -q, --quiet                Leave out the preamble
+  -d, --debug                Add the columns usec, Time_Of_Day_Seconds, APIC and X2APIC
+  -l, --list                 List the columns
+  -M, --no-msr               Use no MSR device
+  -P, --no-perf              Use no perf event
+      --clock SOURCE         Force perf, msr, rdpru or proc
+  -v, --version
+  -h, --help
+";
+
+/// Each with its letter, its name, and whether it takes a value.
+const FLAGS: [(char, &str, bool); 22] = [
+    ('a', "add", true),
+    ('c', "cpu", true),
+    ('D', "Dump", false),
+    ('d', "debug", false),
+    ('e', "enable", true),
+    ('f', "force", false),
+    ('H', "hide", true),
+    ('h', "help", false),
+    ('I', "IPC", false),
+    ('i', "interval", true),
+    ('J', "Joules", false),
+    ('l', "list", false),
+    ('M', "no-msr", false),
+    ('N', "header_iterations", true),
+    ('n', "num_iterations", true),
+    ('o', "out", true),
+    ('P', "no-perf", false),
+    ('q', "quiet", false),
+    ('S', "Summary", false),
+    ('s', "show", true),
+    ('T', "TCC", true),
+    ('v', "version", false),
+];
+/// Ours. It answers to its whole name only, so that turbostat's prefixes keep their meaning.
+const CLOCK: (char, &str, bool) = ('\0', "clock", true);
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Flags {
+    pub interval: Option<Duration>,
+    pub iterations: Option<u64>,
+    pub header_every: Option<u64>,
+    pub choice: Choice,
+    pub rows: Rows,
+    pub out: Option<PathBuf>,
+    pub clock: ClockChoice,
+    pub quiet: bool,
+    pub debug: bool,
+    pub list: bool,
+    pub no_msr: bool,
+    pub no_perf: bool,
+    pub help: bool,
+    pub version: bool,
+    pub command: Vec<OsString>,
+}
+
+impl Flags {
+    pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self, Refusal> {
+        let (mut flags, mut words) = (Self::default(), words.into_iter().peekable());
+        while let Some(word) = words.next_if(|word| word.len() > 1 && word.as_encoded_bytes().starts_with(b"-")) {
+            let word = word.to_string_lossy().into_owned();
+            if word == "--" {
+                break;
+            }
+            for (letter, takes_value, attached) in resolve(&word)? {
+                let value = attached.map(OsString::from).or_else(|| takes_value.then(|| words.next()).flatten());
+                match value {
+                    None if takes_value => return Err(misuse(format!("{word} needs a value"))),
+                    value => flags.set(letter, value.unwrap_or_default())?,
+                }
+            }
+        }
+        flags.command = words.collect();
+        Ok(flags)
+    }
+
+    fn set(&mut self, letter: char, value: OsString) -> Result<(), Refusal> {
+        let text = value.to_string_lossy().trim().to_owned();
+        let count = || {
+            text.parse()
+                .ok()
+                .filter(|&count| count > 0)
+                .ok_or_else(|| Refusal(2, format!("iterations '{text}': give a whole number from 1 on")))
+        };
+        let steps = &mut self.choice.steps;
+        match letter {
+            'i' => self.interval = Some(interval(&text)?),
+            'n' => self.iterations = Some(count()?),
+            'N' => self.header_every = Some(count()?),
+            's' => steps.push((Verb::Show, text)),
+            'H' => steps.push((Verb::Hide, text)),
+            'e' => steps.push((Verb::Enable, text)),
+            'd' | 'l' => {
+                steps.push((Verb::Enable, OFF_BY_DEFAULT.to_owned()));
+                *(if letter == 'd' { &mut self.debug } else { &mut self.list }) = true;
+            }
+            'c' => self.rows = rows(&text, &self.rows)?,
+            'o' => self.out = Some(value.into()),
+            'S' => self.choice.summary_only = true,
+            'J' => self.choice.joules = true,
+            'q' => self.quiet = true,
+            'M' => self.no_msr = true,
+            'P' => self.no_perf = true,
+            'h' => self.help = true,
+            'v' => self.version = true,
+            'a' | 'D' => return Err(Refusal(1, "--add and --Dump are not supported; leave them out".to_owned())),
+            // They change nothing on AMD.
+            'T' | 'I' | 'f' => {}
+            _ => {
+                self.clock = ClockChoice::from_str(&text, true)
+                    .map_err(|_| misuse("--clock takes auto, perf, msr, rdpru or proc".into()))?
+            }
+        }
+        Ok(())
+    }
+}
+
+fn misuse(problem: String) -> Refusal {
+    Refusal(1, format!("{problem}; see epyctop stat --help"))
+}
+
+/// A flag's letter, whether it takes a value, and the value if that is in the same word.
+type Found<'a> = (char, bool, Option<&'a str>);
+
+fn resolve(word: &str) -> Result<Vec<Found<'_>>, Refusal> {
+    let body = word.strip_prefix("--").unwrap_or(&word[1..]);
+    let (name, value) = body.split_once('=').map_or((body, None), |(name, value)| (name, Some(value)));
+    let short = |letter| FLAGS.into_iter().find(|&(own, ..)| own == letter && !word.starts_with("--"));
+    // It meant that before turbostat had --no-msr.
+    let name = if name == "n" { "num_iterations" } else { name };
+    let exact = FLAGS.into_iter().chain([CLOCK]).find(|&(_, own, _)| own == name);
+    let by_prefix: Vec<_> = FLAGS.into_iter().filter(|(_, own, _)| !name.is_empty() && own.starts_with(name)).collect();
+    let by_prefix = &by_prefix[..];
+    let is_one_letter = body.len() == 1 && body.chars().all(|letter| short(letter).is_some());
+    match (exact.as_slice(), by_prefix) {
+        _ if is_one_letter => {}
+        (&[(_, _, false)], _) | ([], &[(_, _, false)]) if value.is_some() => {
+            return Err(misuse(format!("--{name} takes no value")));
+        }
+        (&[(letter, _, takes_value)], _) | (_, &[(letter, _, takes_value)]) => {
+            return Ok(vec![(letter, takes_value, value)]);
+        }
+        (_, [(_, one, _), (_, other, _), ..]) => return Err(misuse(format!("{word} may be --{one} or --{other}"))),
+        _ => {}
+    }
+    let mut flags = Vec::new();
+    for (index, letter) in body.char_indices() {
+        let (_, _, takes_value) = short(letter).ok_or_else(|| misuse(format!("there is no flag {word}")))?;
+        flags.push((letter, takes_value, Some(&body[index + 1..]).filter(|rest| takes_value && !rest.is_empty())));
+        if takes_value {
+            break;
+        }
+    }
+    Ok(flags)
+}
+
+fn interval(text: &str) -> Result<Duration, Refusal> {
+    let interval =
+        crate::feed::parse_duration(text).filter(|interval| (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(interval));
+    interval.ok_or_else(|| {
+        Refusal(2, format!("interval '{text}' is too small or no time; give from 0.001 seconds to a year"))
+    })
+}
+
+/// Lists add up.
+fn rows(text: &str, so_far: &Rows) -> Result<Rows, Refusal> {
+    let cpus = text.replace("..", "-").parse::<crate::ids::CpuSet>().ok().filter(|cpus| !cpus.is_empty());
+    match (text.to_lowercase().as_str(), cpus, so_far) {
+        ("core", ..) => Ok(Rows::FirstOfCore),
+        ("package", ..) => Ok(Rows::FirstOfPackage),
+        (_, Some(cpus), Rows::Only(earlier)) => Ok(Rows::Only(&cpus | earlier)),
+        (_, Some(cpus), _) => Ok(Rows::Only(cpus)),
+        (_, None, _) => {
+            Err(Refusal(255, format!("--cpu {text} is malformed; give core, package or CPUs such as 1,8..11,20-23")))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(line: &str) -> Result<Flags, u8> {
+        Flags::parse(line.split(' ').map(OsString::from)).map_err(|refusal| refusal.0)
+    }
+
+    #[test]
+    fn every_spelling_means_the_same() {
+        let expected =
+            parse("--quiet --Summary --interval 0.5 --num_iterations 2 --header_iterations 3 --hide IRQ --cpu 1,8-9");
+        assert_eq!(
+            expected.as_ref().map(|flags| (flags.interval, flags.header_every)),
+            Ok((Some(Duration::from_millis(500)), Some(3)))
+        );
+        for line in [
+            "-q -S -i 0.5 -n 2 -N 3 -H IRQ -c 1,8..9",
+            "-qSi0.5 -n2 -N3 -HIRQ -c1 -c8-9",
+            "-quiet -Sum -int 0.5 --n 2 -hea=3 --hi=IRQ --c 1,8,9",
+        ] {
+            assert_eq!(parse(line), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn the_first_other_word_starts_the_command() {
+        assert_eq!(parse("-d sleep -q 1").map(|flags| (flags.quiet, flags.command.len())), Ok((false, 3)));
+        assert_eq!(parse("-- -q").unwrap().command, ["-q"]);
+    }
+
+    #[test]
+    fn mistakes_have_turbostats_statuses() {
+        let lines = ["--bogus", "--h", "--quiet=1", "-i", "-i 0", "-n 0", "-c 3-1", "-c 0-4294967295"];
+        assert_eq!(lines.map(|line| parse(line).unwrap_err()), [1, 1, 1, 1, 2, 2, 255, 255]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_words_are_flags_or_refused(line in "(-{0,2}[a-zHNSé=.0-9]{0,5} ){0,5}") {
+            prop_assert!(matches!(parse(&line), Ok(_) | Err(1 | 2 | 255)));
+        }
+    }
+}

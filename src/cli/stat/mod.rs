@@ -1,0 +1,208 @@
+//! `epyctop stat`, and epyctop under the name `turbostat`. Its flags, streams and exit statuses are turbostat's.
+
+mod cues;
+mod flags;
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::cues::{Cue, Cues};
+use self::flags::{Flags, USAGE};
+use crate::collect::{self, SweepWants, Sweeper, Wants};
+use crate::report::turbostat::{Column, Layout, Rows, VERSION, preamble};
+use crate::sample::Sweep;
+use crate::sys::descriptors;
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
+const NO_SUCH_COLUMN: u8 = 234;
+
+/// Print turbostat's table; it takes turbostat's flags
+#[derive(Debug, clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Stat {
+    /// turbostat's flags, and a command to measure; stat --help lists them
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    pub words: Vec<OsString>,
+}
+
+/// An exit status, and why.
+#[derive(Debug)]
+struct Refusal(u8, String);
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe { Self(0, String::new()) } else { Self(1, error.to_string()) }
+    }
+}
+
+/// The words for `stat`, if that is the command. They must not pass through clap, which would take some for its own.
+pub fn words() -> Option<Vec<OsString>> {
+    let mut words = env::args_os();
+    let is_turbostat = Path::new(&words.next()?).file_name()? == "turbostat";
+    (is_turbostat || words.next()? == "stat").then(|| words.collect())
+}
+
+pub fn run(words: Vec<OsString>) -> u8 {
+    Flags::parse(words).and_then(|flags| follow(&flags)).unwrap_or_else(|Refusal(status, reason)| {
+        if !reason.is_empty() {
+            super::tell(&reason);
+        }
+        status
+    })
+}
+
+fn follow(flags: &Flags) -> Result<u8, Refusal> {
+    if flags.help || flags.version {
+        io::stderr().write_all(if flags.help { USAGE.to_owned() } else { format!("{VERSION}\n") }.as_bytes())?;
+        return Ok(flags.help.into());
+    }
+    // A signal that comes while the counters are being opened must not be lost, or be fatal.
+    let cues = if flags.command.is_empty() { Cues::between_tables() } else { Cues::of_a_command() }?;
+    let (sweeper, layout) = open(flags)?;
+    let create =
+        |path| File::create(path).map_err(|error| Refusal(1, format!("--out {}: {error}", Path::display(path))));
+    let file = flags.out.as_deref().map(create).transpose()?;
+    let stream = |standard: &dyn AsFd| {
+        file.as_ref().map_or_else(|| standard.as_fd().try_clone_to_owned().map(File::from), File::try_clone)
+    };
+    if flags.list {
+        return Ok(stream(&io::stdout())?.write_all(layout.header(",").as_bytes()).map(|()| 0)?);
+    }
+    if !flags.quiet {
+        stream(&io::stderr())?.write_all(preamble(&sweeper.topology, &sweeper.host, flags.debug).as_bytes())?;
+    }
+    let output = if flags.command.is_empty() { stream(&io::stdout()) } else { stream(&io::stderr()) }?;
+    let mut session = Session { flags, cues, sweeper, layout, output };
+    match &flags.command[..] {
+        [] => session.repeat().map(|()| 0),
+        [program, arguments @ ..] => session.measure(Command::new(program).args(arguments)),
+    }
+}
+
+/// Only the counters that the columns need are opened.
+fn open(flags: &Flags) -> Result<(Sweeper, Layout), Refusal> {
+    let topology = collect::live_topology();
+    if let Rows::Only(cpus) = &flags.rows
+        && !cpus.is_subset(topology.online())
+    {
+        return Err(Refusal(
+            1,
+            format!("CPU {} is not present; choose among {}", cpus - topology.online(), topology.online()),
+        ));
+    }
+    let states = collect::idle_states(&topology);
+    let mut columns = flags.choice.columns(&states);
+    let any = |is_wanted: fn(&Column) -> bool| columns.iter().any(is_wanted);
+    let counters = Wants {
+        clocks: any(|column| {
+            (Column::AverageMhz..=Column::Ipc).contains(column)
+                || matches!(column, Column::Entries(_) | Column::Residency(_))
+        }),
+        instructions: columns.contains(&Column::Ipc),
+        idle_times: any(|column| matches!(column, Column::Residency(_))),
+        socket_energy: any(|column| matches!(column, Column::SocketWatts | Column::SocketJoules)),
+        core_energy: any(|column| matches!(column, Column::CoreWatts | Column::CoreJoules)),
+        stand_ins: false,
+        by_perf: !flags.no_perf,
+        by_msr: !flags.no_msr,
+    };
+    let wants = SweepWants {
+        counters,
+        irqs: columns.contains(&Column::Irq),
+        idle_entries: any(|column| matches!(column, Column::Entries(_))),
+    };
+    let sweeper = Sweeper::open(topology, flags.clock, wants)
+        .map_err(|obstacle| Refusal(1, format!("that --clock is out of reach: {obstacle}")))?;
+
+    columns.retain(|column| column.exists(&sweeper.topology, &sweeper.host));
+    let unmet = flags.choice.unmet(&columns, &states).join(", ");
+    if columns.is_empty() {
+        return Err(Refusal(
+            NO_SUCH_COLUMN,
+            "no column is left to show; --list names those that can be had here".to_owned(),
+        ));
+    }
+    if !unmet.is_empty() && !flags.quiet && !flags.list {
+        super::tell(&format!("warning: there is no column {unmet} here; --list names those that can be had"));
+    }
+    let rows = if flags.choice.summary_only { Rows::None } else { flags.rows.clone() };
+    let layout = Layout::new(columns, states, rows, &sweeper.topology);
+    Ok((sweeper, layout))
+}
+
+struct Session<'a> {
+    flags: &'a Flags,
+    cues: Cues,
+    sweeper: Sweeper,
+    layout: Layout,
+    output: File,
+}
+
+impl Session<'_> {
+    fn repeat(&mut self) -> Result<(), Refusal> {
+        let (flags, interval) = (self.flags, self.flags.interval.unwrap_or(DEFAULT_INTERVAL));
+        let (mut due, mut before) = (Instant::now(), self.sweeper.sweep());
+        for done in 0..flags.iterations.unwrap_or(u64::MAX) {
+            // After a stall the beat starts afresh, rather than catch up in a burst.
+            due = (due + interval).max(Instant::now() + interval / 2);
+            let cue = self.wait(due);
+            due = due.min(Instant::now());
+            let has_header =
+                !flags.choice.summary_only || flags.header_every.map_or(done == 0, |every| done.is_multiple_of(every));
+            before = self.print(if has_header { self.layout.header("\t") } else { String::new() }, &before)?;
+            if cue == Some(Cue::Last) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, due: Instant) -> Option<Cue> {
+        while let Some(left) = due.checked_duration_since(Instant::now()) {
+            if let Some(cue) = self.cues.wait(self.sweeper.watch_for_wraps(left)) {
+                return Some(cue);
+            }
+        }
+        None
+    }
+
+    /// The status is the command's, its raw wait status if it was killed, or errno if it could not be started.
+    fn measure(&mut self, command: &mut Command) -> Result<u8, Refusal> {
+        let (before, start) = (self.sweeper.sweep(), Instant::now());
+        let mut child = descriptors::pass_on_inherited_limit(command).spawn().map_err(|error| {
+            Refusal(
+                error.raw_os_error().unwrap_or(1) as u8,
+                format!("cannot run {}: {error}", command.get_program().display()),
+            )
+        })?;
+        let status = loop {
+            match child.try_wait()? {
+                Some(status) => break status,
+                None => self.wait(Instant::now() + Duration::from_hours(1)),
+            };
+        };
+        self.print(format!("{:.6} sec\n{}", start.elapsed().as_secs_f64(), self.layout.header("\t")), &before)?;
+        Ok(status.code().unwrap_or(status.into_raw()) as u8)
+    }
+
+    /// Ends an interval, and writes its rows after `text` in one piece.
+    fn print(&mut self, mut text: String, before: &Sweep) -> io::Result<Sweep> {
+        let after = self.sweeper.sweep();
+        if !Arc::ptr_eq(&before.topology, &after.topology) {
+            self.layout.follow(&after.topology);
+            if !self.flags.quiet {
+                super::tell(&format!("CPUs came or went; now online: {}", after.topology.online()));
+            }
+        }
+        self.layout.write_rows(&mut text, before, &after);
+        self.output.write_all(text.as_bytes()).map(|()| after)
+    }
+}

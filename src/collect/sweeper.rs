@@ -1,0 +1,79 @@
+//! The CPUs' counters alone, and only those that are asked for: what `stat` reads.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::counters::{Counters, Wants};
+use super::interrupts::table::Table;
+use super::{ClockChoice, Obstacle, host, replugged};
+use crate::ids::{CpuId, CpuSet};
+use crate::sample::{CpuEvents, CpuSample, Host, Origin, Sweep};
+use crate::source::Source;
+use crate::sys::clock::now_ns;
+use crate::topology::Topology;
+
+#[derive(Clone, Copy, Debug)]
+pub struct SweepWants {
+    pub counters: Wants,
+    pub irqs: bool,
+    pub idle_entries: bool,
+}
+
+pub struct Sweeper {
+    source: Source,
+    counters: Counters,
+    wants: SweepWants,
+    pub topology: Arc<Topology>,
+    pub host: Host,
+}
+
+impl Sweeper {
+    /// It makes a first sweep, which opens every counter and would be too slow to measure from.
+    pub fn open(topology: Topology, clock: ClockChoice, wants: SweepWants) -> Result<Self, Obstacle> {
+        let source = Source::live();
+        let host = host::settings(&source, &topology);
+        let counters = Counters::open(&source, &topology, &host, clock, CpuSet::default(), wants.counters)?;
+        let mut sweeper = Self { source, counters, wants, topology: Arc::new(topology), host };
+        sweeper.sweep();
+        sweeper.host.sources = sweeper.counters.sources(Origin::default());
+        Ok(sweeper)
+    }
+
+    pub fn sweep(&mut self) -> Sweep {
+        if let Some(topology) = replugged(&self.source, &self.topology) {
+            self.counters.follow(&topology);
+            self.topology = Arc::new(topology);
+        }
+        let at_ns = now_ns();
+        let irqs = if self.wants.irqs { self.irqs() } else { HashMap::new() };
+        let cpus = self.counters.read(&self.source, &self.topology);
+        let with_events = |sample: CpuSample| {
+            let idle_entries =
+                self.wants.idle_entries.then(|| self.counters.idle_entries(&self.source, sample.cpu)).flatten();
+            let events = CpuEvents { irqs: irqs.get(&sample.cpu).copied(), idle_entries };
+            (sample, events)
+        };
+        let cpus = cpus.into_iter().map(with_events).collect();
+        Sweep { topology: Arc::clone(&self.topology), at_ns, took_ns: now_ns() - at_ns, ended: Timestamp::now(), cpus }
+    }
+
+    /// Each CPU's column of `/proc/interrupts`, added up.
+    fn irqs(&self) -> HashMap<CpuId, u32> {
+        let text = self.source.text("proc/interrupts").unwrap_or_default();
+        let table = Table::new(&text);
+        let mut sums: HashMap<CpuId, u32> = table.cpus.iter().map(|&cpu| (cpu, 0)).collect();
+        for (cpu, count) in table.rows().flat_map(|row| row.counts) {
+            sums.entry(cpu).and_modify(|sum| *sum = sum.wrapping_add(count));
+        }
+        sums
+    }
+
+    /// Reads the energy registers that would wrap unseen within `wait`, and returns how long they can be left alone.
+    pub fn watch_for_wraps(&mut self, wait: Duration) -> Duration {
+        self.counters.watch_for_wraps(wait);
+        self.counters.longest_pause().unwrap_or(wait).min(wait)
+    }
+}

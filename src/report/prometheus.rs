@@ -1,0 +1,166 @@
+//! The text format of Prometheus. Names and labels are a promise to other programs, like the fields of the JSON.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use crate::ids::CpuId;
+use crate::model::findings::{RULES, Severity, Verdict};
+use crate::model::{CpuTotals, Figures, Totals, metric};
+use crate::sample::{NodeMemory, Sample, VmEvent};
+use crate::topology::{Grouping, Level, Topology};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+type Labels = Vec<(&'static str, u32)>;
+
+/// `verdict` is None where findings are turned off.
+pub fn render(figures: &Figures, totals: &Totals, verdict: Option<&Verdict>, per: Grouping) -> String {
+    let (mut page, sample) = (Page::default(), &figures.sample);
+    let model = sample.topology.processor().name.as_deref().unwrap_or_default();
+    let info = labels([
+        ("version", env!("CARGO_PKG_VERSION")),
+        ("cpu_model", model),
+        ("clock", sample.host.sources.clock.name()),
+    ]);
+    page.family("info", "The version, the processor, and the source of busy time and cycles", [(info, 1.0)]);
+    page.cpus(sample, totals, per);
+    let sensors = [Level::Socket, Level::Ccd].into_iter().flat_map(|level| sample.topology.parts(level));
+    let temperatures = sensors.filter_map(|part| {
+        let place = place(sample.topology.cpus_of(part).first()?, Grouping::Level(part.level()), &sample.topology);
+        Some((labels(place), metric::TEMPERATURE.value(figures.usage(part))?))
+    });
+    page.family("temperature_celsius", "Tctl of a socket, or Tccd of a CCD", temperatures);
+    page.memory(sample);
+    verdict.into_iter().for_each(|verdict| page.findings(verdict));
+    page.0
+}
+
+/// The labels of the group that a CPU belongs to.
+fn place(cpu: CpuId, per: Grouping, topology: &Topology) -> Labels {
+    let (deepest, has_node) = match per {
+        Grouping::Level(level) => (level, level > Level::Socket),
+        Grouping::Node => (Level::Socket, true),
+    };
+    let levels = Level::ALL.into_iter().filter(|level| (Level::Socket..=deepest).contains(level));
+    let parts = levels.filter_map(|level| Some((level.keyword(), topology.containing(cpu, level)?.number())));
+    parts.chain(topology.node_of(cpu).filter(|_| has_node).map(|node| ("node", node.0))).collect()
+}
+
+fn labels<V: Display>(pairs: impl IntoIterator<Item = (&'static str, V)>) -> String {
+    let pair = |(name, value): (&str, V)| {
+        format!("{name}=\"{}\"", value.to_string().replace('\\', r"\\").replace('"', "\\\""))
+    };
+    pairs.into_iter().map(pair).collect::<Vec<_>>().join(",")
+}
+
+fn joined(first: &str, second: &str) -> String {
+    if first.is_empty() { second.to_owned() } else { format!("{first},{second}") }
+}
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    /// One without a series is left out: what was not measured is absent, and never 0.
+    fn family(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (String, f64)>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        for (index, (labels, value)) in series.into_iter().enumerate() {
+            // Writing to a String cannot fail.
+            if index == 0 {
+                let _ = writeln!(self.0, "# HELP epyctop_{name} {help}.\n# TYPE epyctop_{name} {kind}");
+            }
+            let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
+            let _ = writeln!(self.0, "epyctop_{name}{open}{labels}{close} {value}");
+        }
+    }
+
+    fn cpus(&mut self, sample: &Sample, totals: &Totals, per: Grouping) {
+        let topology = &sample.topology;
+        let grouped = |per| -> Vec<(String, Vec<CpuId>)> {
+            let mut groups: BTreeMap<Labels, Vec<CpuId>> = BTreeMap::new();
+            topology.placed().iter().for_each(|cpu| groups.entry(place(cpu, per, topology)).or_default().push(cpu));
+            groups.into_iter().map(|(place, cpus)| (labels(place), cpus)).collect()
+        };
+        let sums = |groups: &[(String, Vec<CpuId>)], pick: &dyn Fn(&CpuTotals) -> Option<f64>| -> Vec<(String, f64)> {
+            let sum =
+                |cpus: &[CpuId]| cpus.iter().filter_map(|cpu| pick(totals.0.get(cpu)?)).reduce(|sum, more| sum + more);
+            groups.iter().filter_map(|(labels, cpus)| Some((labels.clone(), sum(cpus)?))).collect()
+        };
+        let groups = grouped(per);
+        let online = |cpus: &[CpuId]| cpus.iter().filter(|&&cpu| topology.online().contains(cpu)).count() as f64;
+        self.family(
+            "cpus_online",
+            "Hardware threads that are online",
+            groups.iter().map(|(labels, cpus)| (labels.clone(), online(cpus))),
+        );
+        self.family(
+            "cpu_seconds_total",
+            "Time measured, busy or idle, summed over CPUs",
+            sums(&groups, &|cpu| cpu.seconds),
+        );
+        self.family(
+            "cpu_busy_seconds_total",
+            "Time not idle, summed over CPUs",
+            sums(&groups, &|cpu| cpu.busy_seconds),
+        );
+        self.family(
+            "cpu_clocked_seconds_total",
+            "Busy time in which cycles were counted",
+            sums(&groups, &|cpu| cpu.clocked_seconds),
+        );
+        self.family("cpu_cycles_total", "Clock cycles while busy (APERF)", sums(&groups, &|cpu| cpu.cycles));
+        self.family("cpu_instructions_total", "Instructions retired (IRPERF)", sums(&groups, &|cpu| cpu.instructions));
+        let states = sample.host.cstates.iter().enumerate().flat_map(|(index, name)| {
+            let series = sums(&groups, &|cpu| cpu.state_seconds.get(index).copied());
+            series.into_iter().map(move |(place, seconds)| (joined(&place, &labels([("state", name)])), seconds))
+        });
+        self.family("cpu_idle_state_seconds_total", "Time in each idle state, summed over CPUs", states);
+        let cores =
+            if per == Grouping::Level(Level::Cpu) { grouped(Grouping::Level(Level::Core)) } else { groups.clone() };
+        self.family("core_energy_joules_total", "Energy used by the cores", sums(&cores, &|cpu| cpu.core_joules));
+        let sockets = grouped(Grouping::Level(Level::Socket));
+        self.family(
+            "socket_energy_joules_total",
+            "Energy used by the whole socket",
+            sums(&sockets, &|cpu| cpu.socket_joules),
+        );
+    }
+
+    fn memory(&mut self, sample: &Sample) {
+        let mut of_nodes = |name: &str, help, pick: fn(&NodeMemory) -> Option<u64>| {
+            let series =
+                sample.memory.iter().filter_map(|memory| Some((labels([("node", memory.node)]), pick(memory)? as f64)));
+            self.family(&format!("node_memory_{name}_bytes"), help, series);
+        };
+        of_nodes("size", "Memory of a NUMA node", |memory| Some(memory.total_bytes));
+        of_nodes("free", "Free memory of a NUMA node", |memory| memory.free_bytes);
+        of_nodes("file", "File cache and shared memory on a NUMA node", |memory| memory.file_bytes);
+        of_nodes("anon", "Anonymous memory on a NUMA node", |memory| memory.anon_bytes);
+        of_nodes("huge", "The hugetlb pools of a NUMA node", |memory| memory.huge_bytes);
+        let Some(activity) = &sample.system.activity else { return };
+        let allocations = activity.allocations.iter().flat_map(|(node, counts)| {
+            let kinds = [("hit", counts.hit), ("miss", counts.miss), ("foreign", counts.foreign)];
+            kinds.map(|(kind, count)| (joined(&labels([("node", node)]), &labels([("kind", kind)])), count as f64))
+        });
+        self.family("node_allocations_total", "Allocations by numastat's kinds", allocations);
+        let events = VmEvent::ALL
+            .into_iter()
+            .filter_map(|event| Some((labels([("event", event.name())]), activity.count(event)? as f64)));
+        self.family("memory_events_total", "Counters of /proc/vmstat", events);
+    }
+
+    /// No pid is a label, as each would start a new series.
+    fn findings(&mut self, verdict: &Verdict) {
+        let is_judged = |id| !verdict.unjudged.iter().any(|(_, rules)| rules.contains(&id));
+        let counts = RULES.iter().filter(|rule| is_judged(rule.id)).flat_map(|rule| {
+            [Severity::Warn, Severity::Note].map(|level| {
+                let own =
+                    verdict.findings.iter().filter(|found| (found.rule.id, found.evidence.level) == (rule.id, level));
+                (labels([("rule", rule.id), ("level", level.name())]), own.count() as f64)
+            })
+        });
+        self.family("findings", "Findings of epyctop check that have held for three samples", counts);
+        let judged = RULES.iter().map(|rule| (labels([("rule", rule.id)]), f64::from(u8::from(is_judged(rule.id)))));
+        self.family("rule_judged", "Whether a rule had the inputs that it needs", judged);
+    }
+}

@@ -1,0 +1,271 @@
+//! turbostat's table, in the layout of its version 2022.10.04.
+
+mod columns;
+mod preamble;
+
+use std::fmt::Write;
+
+pub use columns::{Choice, Column, OFF_BY_DEFAULT, Verb};
+pub use preamble::{VERSION, preamble};
+
+use crate::ids::{CpuId, CpuSet};
+use crate::model::{Draw, Gauge, SweepFigures, metric};
+use crate::sample::Sweep;
+use crate::text::Text;
+use crate::topology::{Level, Topology};
+
+/// A cell can never be empty, and consumers read this as a number that is missing.
+const UNKNOWN: &str = "nan";
+
+/// The rows below the summary.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Rows {
+    #[default]
+    All,
+    FirstOfCore,
+    FirstOfPackage,
+    Only(CpuSet),
+    None,
+}
+
+/// A CPU's place in the table.
+struct Seat {
+    cpu: CpuId,
+    /// Its cells from Package to X2APIC, which never change.
+    ids: String,
+    /// The CPUs of its core and of its socket, on the first row of each.
+    core: Option<CpuSet>,
+    socket: Option<CpuSet>,
+}
+
+pub struct Layout {
+    columns: Vec<Column>,
+    states: Vec<Text>,
+    rows: Rows,
+    seats: Vec<Seat>,
+}
+
+impl Layout {
+    pub fn new(columns: Vec<Column>, states: Vec<Text>, rows: Rows, topology: &Topology) -> Self {
+        let mut layout = Self { columns, states, rows, seats: Vec::new() };
+        layout.follow(topology);
+        layout
+    }
+
+    /// The rows change with the online CPUs, and the columns never do.
+    pub fn follow(&mut self, topology: &Topology) {
+        let mut cpus: Vec<_> =
+            topology.inventory().cpus.iter().filter(|facts| topology.online().contains(facts.cpu)).collect();
+        cpus.sort_by_key(|facts| {
+            let [package, core] =
+                [facts.package, facts.core].map(|part| part.map(|part| (part.kernel_id, part.leader)));
+            (package, topology.node_of(facts.cpu), core, facts.cpu)
+        });
+        let mut above: Option<CpuId> = None;
+        self.seats.clear();
+        for facts in cpus {
+            let part = |level| topology.containing(facts.cpu, level);
+            let id = |column: &Column| match column {
+                Column::Package => Some(facts.package.and_then(|package| package.kernel_id)),
+                Column::Die => Some(facts.die.and_then(|die| die.kernel_id)),
+                Column::Ccd => Some(part(Level::Ccd).map(|ccd| ccd.number())),
+                Column::Ccx => Some(part(Level::Ccx).map(|ccx| ccx.number())),
+                Column::Node => Some(topology.node_of(facts.cpu).map(|node| node.0)),
+                Column::Core => Some(facts.core.and_then(|core| core.kernel_id)),
+                Column::Cpu => Some(Some(facts.cpu.0)),
+                Column::Apic => Some(facts.apic_id.map(|id| id & 0xff)),
+                Column::X2apic => Some(facts.apic_id),
+                _ => None,
+            };
+            let ids = self
+                .columns
+                .iter()
+                .filter_map(id)
+                .map(|id| id.map_or_else(|| "-1\t".to_owned(), |id| format!("{id}\t")));
+            let leads = |level| {
+                let cpus = part(level).map_or_else(|| CpuSet::single(facts.cpu), |part| topology.online_in(part));
+                above.is_none_or(|above| !cpus.contains(above)).then_some(cpus)
+            };
+            self.seats.push(Seat {
+                cpu: facts.cpu,
+                ids: ids.collect(),
+                core: leads(Level::Core),
+                socket: leads(Level::Socket),
+            });
+            above = Some(facts.cpu);
+        }
+    }
+
+    /// A line.
+    pub fn header(&self, separator: &str) -> String {
+        self.columns.iter().map(|column| column.heading(&self.states)).collect::<Vec<_>>().join(separator) + "\n"
+    }
+
+    /// The summary, and the rows of the CPUs.
+    pub fn write_rows(&self, text: &mut String, before: &Sweep, after: &Sweep) {
+        let cpus = SweepFigures::between(before, after, self.states.len());
+        let of = |cpu| cpus.binary_search_by_key(&cpu, |&(cpu, _)| cpu).ok().map(|index| &cpus[index].1);
+        let mut all = SweepFigures::default();
+        cpus.iter().for_each(|(_, figures)| all += figures);
+        let dashes = "-\t".repeat(self.columns.iter().filter(|column| is_id(column)).count());
+        let time = format!("{:10}.{:06}", after.ended.as_second(), after.ended.subsec_microsecond());
+        let summary = Row {
+            ids: &dashes,
+            time: &time,
+            micros: after.took_ns / 1000,
+            figures: &all,
+            core: Some(all.core),
+            socket: Some(all.socket),
+        };
+        self.write_row(text, &summary);
+
+        let is_shown = |seat: &&Seat| match &self.rows {
+            Rows::All => true,
+            Rows::FirstOfCore => seat.core.is_some(),
+            Rows::FirstOfPackage => seat.socket.is_some(),
+            Rows::Only(cpus) => cpus.contains(seat.cpu),
+            Rows::None => false,
+        };
+        for (seat, figures) in self.seats.iter().filter(is_shown).filter_map(|seat| Some((seat, of(seat.cpu)?))) {
+            let draw =
+                |cpus: &CpuSet, pick: fn(&SweepFigures) -> Option<Draw>| cpus.iter().find_map(|cpu| pick(of(cpu)?));
+            let row = Row {
+                ids: &seat.ids,
+                micros: summary.micros / cpus.len() as u64,
+                figures,
+                core: seat.core.as_ref().map(|cpus| draw(cpus, |figures| figures.core)),
+                socket: seat.socket.as_ref().map(|cpus| draw(cpus, |figures| figures.socket)),
+                ..summary
+            };
+            self.write_row(text, &row);
+        }
+    }
+
+    /// A row ends early where it does not speak for its core or its socket, and one without a cell is left out.
+    fn write_row(&self, text: &mut String, row: &Row<'_>) {
+        let (start, mut ids, figures) = (text.len(), row.ids, row.figures);
+        let gauge = |gauge: Gauge| gauge.value(&figures.usage);
+        for column in &self.columns {
+            let (value, decimals) = match *column {
+                Column::Usec => {
+                    // Writing to a String cannot fail.
+                    let _ = write!(text, "{:5}\t", row.micros);
+                    continue;
+                }
+                Column::TimeOfDay => {
+                    text.extend([row.time, "\t"]);
+                    continue;
+                }
+                Column::AverageMhz => (gauge(metric::AVERAGE_MHZ), 0),
+                Column::Busy => (gauge(metric::BUSY), 2),
+                Column::BusyMhz => (gauge(metric::BUSY_MHZ), 0),
+                Column::TscMhz => (figures.tsc_hz.ratio(1e-6).ok().map(|mhz| mhz.value), 0),
+                Column::Ipc => (gauge(metric::IPC), 2),
+                Column::Irq => (figures.irqs.map(|irqs| irqs as f64), 0),
+                Column::Entries(state) => (figures.idle_entries.get(state).map(|&entries| entries as f64), 0),
+                Column::Residency(state) => (gauge(Gauge::cstate(state)), 2),
+                Column::CoreWatts | Column::CoreJoules if row.core.is_none() => break,
+                Column::SocketWatts | Column::SocketJoules if row.socket.is_none() => break,
+                Column::CoreWatts => (row.core.flatten().map(|draw| draw.watts), 2),
+                Column::CoreJoules => (row.core.flatten().map(|draw| draw.joules), 2),
+                Column::SocketWatts => (row.socket.flatten().map(|draw| draw.watts), 2),
+                Column::SocketJoules => (row.socket.flatten().map(|draw| draw.joules), 2),
+                // The ids stand side by side, and the first brings all.
+                _ => {
+                    text.push_str(std::mem::take(&mut ids));
+                    continue;
+                }
+            };
+            write_cell(text, value, decimals);
+        }
+        if text.len() > start {
+            text.pop();
+            text.push('\n');
+        }
+    }
+}
+
+fn is_id(column: &Column) -> bool {
+    (Column::Package..=Column::X2apic).contains(column)
+}
+
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    ids: &'a str,
+    time: &'a str,
+    micros: u64,
+    figures: &'a SweepFigures,
+    /// The outer None ends the row, and the inner is a figure that is missing.
+    core: Option<Option<Draw>>,
+    socket: Option<Option<Draw>>,
+}
+
+/// With 0 or 2 decimals. Whole numbers are printed several times faster than fractions.
+fn write_cell(text: &mut String, value: Option<f64>, decimals: u8) {
+    // Writing to a String cannot fail.
+    let _ = match value {
+        None => write!(text, "{UNKNOWN}\t"),
+        Some(value) if decimals == 0 => write!(text, "{}\t", (value + 0.5) as u64),
+        Some(value) => {
+            let hundredths = (value * 100.0 + 0.5) as u64;
+            write!(text, "{}.{:02}\t", hundredths / 100, hundredths % 100)
+        }
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::sample::{Clock, CpuEvents, CpuSample, Energy, Stamp};
+    use crate::testing::{Sketch, cpus};
+
+    /// Two seconds in which CPU n is busy for n% at 3000 MHz. CPU 17 has no clock, and the second threads have the energy.
+    fn table(columns: Vec<Column>, rows: Rows) -> String {
+        let topology = Arc::new(Sketch::default().topology());
+        let sweep = |second: u64| {
+            let stamp = Stamp { at_ns: second * 1_000_000_000, epoch: 0 };
+            let energy = |watts: u64| Energy { stamp, microjoules: second * watts * 1_000_000 };
+            let cpu = |cpu: CpuId| {
+                let busy = second * u64::from(cpu.0) * 10_000_000;
+                let clock =
+                    Clock { stamp, tsc: second * 2_000_000_000, mperf: busy * 2, aperf: busy * 3, instructions: None };
+                let (core_energy, socket_energy) =
+                    ((cpu.0 >= 16).then(|| energy(2)), (cpu.0 == 18).then(|| energy(100)));
+                let sample = CpuSample {
+                    cpu,
+                    clock: (cpu.0 != 17).then_some(clock),
+                    core_energy,
+                    socket_energy,
+                    ..CpuSample::default()
+                };
+                (sample, CpuEvents { irqs: Some((second as u32 * 5).wrapping_sub(7)), idle_entries: None })
+            };
+            let cpus = topology.online().iter().map(cpu).collect();
+            Sweep {
+                topology: Arc::clone(&topology),
+                at_ns: stamp.at_ns,
+                took_ns: 64_000,
+                ended: jiff::Timestamp::UNIX_EPOCH,
+                cpus,
+            }
+        };
+        let layout = Layout::new(columns, Vec::new(), rows, &topology);
+        let mut text = layout.header("\t");
+        layout.write_rows(&mut text, &sweep(1), &sweep(3));
+        text.replace('\t', "|")
+    }
+
+    #[test]
+    fn siblings_follow_each_other_and_rows_are_ragged() {
+        use Column::*;
+        let columns = vec![Usec, Package, Core, Cpu, Busy, BusyMhz, Irq, CoreJoules, SocketWatts];
+        let expected = "usec|Package|Core|CPU|Busy%|Bzy_MHz|IRQ|Cor_J|PkgWatt\n   64|-|-|-|15.45|3000|320|64.00|100.00\n    \
+                        2|0|0|0|0.00|nan|10|4.00|100.00\n    2|0|0|16|16.00|3000|10\n    2|0|1|1|1.00|3000|10|4.00\n    \
+                        2|0|1|17|nan|nan|10\n    2|1|0|8|8.00|3000|10|4.00|nan\n";
+        assert_eq!(table(columns, Rows::Only(cpus("0-1,8,16-17"))), expected);
+        assert_eq!(table(vec![SocketJoules], Rows::All), "Pkg_J\n200.00\n200.00\nnan\n");
+        assert_eq!(table(vec![Cpu], Rows::FirstOfPackage), "CPU\n-\n0\n8\n");
+    }
+}

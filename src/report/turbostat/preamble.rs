@@ -1,0 +1,48 @@
+//! What `stat` says of the machine before its first table.
+
+use crate::model::summary;
+use crate::sample::Host;
+use crate::topology::{Level, Part, Topology};
+
+/// Scripts look for the words and the date, to know which layout they get.
+pub const VERSION: &str = concat!("turbostat version 2022.10.04 - its layout, by epyctop ", env!("CARGO_PKG_VERSION"));
+
+pub fn preamble(topology: &Topology, host: &Host, lists_cpus: bool) -> String {
+    let processor = topology.processor();
+    let mut lines = vec![VERSION.to_owned()];
+    if lists_cpus {
+        lines.extend(topology.inventory().cpus.iter().map(|facts| {
+            let number = |id: Option<u32>| id.map_or(-1, i64::from);
+            let [package, die, core] =
+                [facts.package, facts.die, facts.core].map(|part| number(part.and_then(|part| part.kernel_id)));
+            let part = |level| topology.containing(facts.cpu, level);
+            let within = |level| topology.cpus_of(part(level).unwrap_or(Part::Cpu(facts.cpu)));
+            let node = topology.node_of(facts.cpu);
+            let local_node =
+                topology.nodes_of(within(Level::Socket)).iter().take_while(|&other| Some(other) < node).count();
+            let thread = within(Level::Core).iter().take_while(|&sibling| sibling < facts.cpu).count();
+            let node = number(node.map(|node| node.0));
+            format!(
+                "cpu {} pkg {package} die {die} node {node} lnode {local_node} core {core} thread {thread}",
+                facts.cpu
+            )
+        }));
+    }
+    let name = processor.name.as_deref().unwrap_or(&processor.vendor);
+    lines.push(format!(
+        "{name}: family {:#x}, model {:#x}, {}",
+        processor.family,
+        processor.model,
+        summary::cpu_count(topology)
+    ));
+    lines.extend(
+        host.cpufreq_driver
+            .iter()
+            .zip(&host.governor)
+            .map(|(driver, governor)| format!("cpufreq: {driver}, {governor}")),
+    );
+    let measured =
+        host.sources.labelled().into_iter().filter(|(_, origin)| origin.used.is_some() || origin.reason.is_some());
+    lines.extend(measured.map(|(label, origin)| format!("{label}: {}", origin.describe())));
+    lines.iter().flat_map(|line| [line, "\n"]).collect()
+}

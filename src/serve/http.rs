@@ -1,0 +1,100 @@
+//! As much HTTP as a scrape needs: one request for each connection, bounded in size and in time.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::time::{Duration, Instant};
+
+/// Prometheus sends about 400 bytes.
+const LONGEST_HEAD: usize = 8 << 10;
+const MOST_HEADERS: usize = 64;
+/// For the whole request, however it trickles in.
+const REQUEST_TIME: Duration = Duration::from_secs(5);
+const RESPONSE_TIME: Duration = Duration::from_secs(15);
+const LINGER_TIME: Duration = Duration::from_millis(500);
+
+pub struct Response {
+    pub status: &'static str,
+    pub content_type: &'static str,
+    pub body: String,
+}
+
+impl Response {
+    pub fn text(status: &'static str, words: &str) -> Self {
+        Self { status, content_type: "text/plain; charset=utf-8", body: format!("{words}\n") }
+    }
+}
+
+/// A socket's own timeout starts anew with every byte.
+struct Deadline<'a>(&'a TcpStream, Instant);
+
+impl Deadline<'_> {
+    fn left(&self) -> io::Result<Option<Duration>> {
+        let left = self.1.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
+        left.map(Some).ok_or_else(|| io::ErrorKind::TimedOut.into())
+    }
+}
+
+impl Read for Deadline<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.set_read_timeout(self.left()?).and_then(|()| self.0.read(buffer))
+    }
+}
+
+impl Write for Deadline<'_> {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        self.0.set_write_timeout(self.left()?).and_then(|()| self.0.write(buffer))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// `answer` gets the target of a GET or a HEAD.
+pub fn converse(stream: &TcpStream, answer: impl FnOnce(&str) -> Response) -> io::Result<()> {
+    let (Response { status, content_type, body }, has_body) =
+        match request(Deadline(stream, Instant::now() + REQUEST_TIME)) {
+            Ok((method, target)) if matches!(&*method, "GET" | "HEAD") => (answer(&target), method == "GET"),
+            Ok(_) => (Response::text("405 Method Not Allowed", "Nothing here can be changed; use GET."), true),
+            Err(refusal) => (refusal, true),
+        };
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n\
+         X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
+        body.len()
+    );
+    Deadline(stream, Instant::now() + RESPONSE_TIME)
+        .write_all((head + if has_body { &body } else { "" }).as_bytes())?;
+    // Closing with input unread would reset the connection, and the client could lose the answer.
+    stream.shutdown(Shutdown::Write)?;
+    io::copy(&mut Deadline(stream, Instant::now() + LINGER_TIME).take(1 << 20), &mut io::sink()).map(drop)
+}
+
+/// The method and the target.
+fn request(mut input: impl Read) -> Result<(String, String), Response> {
+    let too_large =
+        || Response::text("431 Request Header Fields Too Large", "A request may have 8 KiB and 64 headers.");
+    let (mut head, mut length) = ([0; LONGEST_HEAD], 0);
+    while length < LONGEST_HEAD {
+        length += match input.read(&mut head[length..]) {
+            Ok(0) => return Err(Response::text("400 Bad Request", "The request is cut short.")),
+            Ok(more) => more,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Err(_) => return Err(Response::text("408 Request Timeout", "A request may take 5 seconds.")),
+        };
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        match request.parse(&head[..length]) {
+            Ok(httparse::Status::Partial) => {}
+            Ok(_) => {
+                return Ok((
+                    request.method.unwrap_or_default().to_owned(),
+                    request.path.unwrap_or_default().to_owned(),
+                ));
+            }
+            Err(httparse::Error::TooManyHeaders) => break,
+            Err(_) => return Err(Response::text("400 Bad Request", "That is not HTTP/1; this port has no TLS.")),
+        }
+    }
+    Err(too_large())
+}

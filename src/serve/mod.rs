@@ -1,0 +1,66 @@
+//! The `/metrics` listener. It only reads, and no client can make it hold more than a few threads.
+
+mod http;
+
+use std::collections::VecDeque;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::Duration;
+
+use self::http::Response;
+use crate::feed::{Ledger, Statement};
+use crate::report::prometheus;
+use crate::topology::Grouping;
+
+/// Past this the oldest is cut off, so that idle connections cannot keep a scrape out.
+const MOST_CONNECTIONS: usize = 16;
+/// While descriptors or threads are short.
+const PAUSE: Duration = Duration::from_millis(20);
+
+pub fn serve(listener: &TcpListener, ledger: &Ledger, per: Grouping) -> ! {
+    let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
+    thread::scope(|scope| {
+        loop {
+            let Ok(stream) = listener.accept().map(|(stream, _)| Arc::new(stream)) else {
+                make_room(&mut open, 1);
+                thread::sleep(PAUSE);
+                continue;
+            };
+            make_room(&mut open, MOST_CONNECTIONS);
+            open.push_back(Arc::downgrade(&stream));
+            // A client that goes away, or that gets no thread, concerns nobody else.
+            let converse = move || drop(http::converse(&stream, |target| answer(target, ledger, per)));
+            drop(thread::Builder::new().name("scrape".into()).stack_size(256 << 10).spawn_scoped(scope, converse));
+        }
+    })
+}
+
+/// Returns once fewer than `most` connections are open.
+fn make_room(open: &mut VecDeque<Weak<TcpStream>>, most: usize) {
+    loop {
+        open.retain(|stream| stream.strong_count() > 0);
+        match open.front().and_then(Weak::upgrade).filter(|_| open.len() >= most) {
+            Some(oldest) => drop(oldest.shutdown(Shutdown::Both)),
+            None => return,
+        }
+        thread::sleep(PAUSE / 10);
+    }
+}
+
+fn answer(target: &str, ledger: &Ledger, per: Grouping) -> Response {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let per = query.split('&').find_map(|pair| pair.strip_prefix("per=")).map_or(Ok(per), str::parse);
+    match (path.trim_end_matches('/'), per) {
+        ("/metrics", Ok(per)) => match ledger.statement().as_deref() {
+            Some(Statement { figures, totals, verdict, .. }) => {
+                let body = prometheus::render(figures, totals, verdict.as_ref(), per);
+                Response { status: "200 OK", content_type: prometheus::CONTENT_TYPE, body }
+            }
+            None => Response::text("503 Service Unavailable", "No sample could be taken in time."),
+        },
+        ("/metrics", Err(problem)) => Response::text("400 Bad Request", &format!("per: {problem}.")),
+        ("", _) => Response::text("200 OK", "epyctop serves /metrics, and /metrics?per=cpu."),
+        _ => Response::text("404 Not Found", "There is only /metrics."),
+    }
+}

@@ -1,0 +1,60 @@
+//! What the benchmarks share: the story with a real machine's noise, and a screen of 200×60.
+
+#[path = "../generator/story/mod.rs"]
+mod story;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use epyctop::internals::collect::sysroot_sample;
+use epyctop::internals::feed::Player;
+use epyctop::internals::sample::Sample;
+use epyctop::internals::source::Source;
+use epyctop::internals::tui::{App, Colours, Settings, Theme};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::widgets::Widget;
+
+pub const MACHINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/machines/2x9965.tar.zst");
+const AREA: Rect = Rect::new(0, 0, 200, 60);
+
+/// A sample for each second of so many minutes.
+pub fn samples(machine: &Path, minutes: usize) -> Result<impl Iterator<Item = Sample> + use<>> {
+    Ok(story::tell(&sysroot_sample(&Source::sysroot(machine)?)).take(minutes * story::SECONDS + 1).map(roughened))
+}
+
+/// The story's round numbers would compress far better than a real machine's.
+fn roughened(mut sample: Sample) -> Sample {
+    let second = sample.at_ns / 1_000_000_000;
+    for cpu in &mut sample.cpus {
+        let mut salt = u64::from(cpu.cpu.0) << 8;
+        let mut jitter = |value: &mut u64, range| {
+            salt += 1;
+            *value += story::noise(second, salt, range);
+        };
+        if let Some(clock) = &mut cpu.clock {
+            let counters = [&mut clock.stamp.at_ns, &mut clock.tsc, &mut clock.mperf, &mut clock.aperf];
+            counters.into_iter().chain(&mut clock.instructions).for_each(|value| jitter(value, 1 << 19));
+        }
+        cpu.idle.iter_mut().flat_map(|idle| &mut idle.micros[1..]).for_each(|micros| jitter(micros, 1 << 9));
+        if let Some(energy) = &mut cpu.core_energy {
+            jitter(&mut energy.stamp.at_ns, 1 << 19);
+            jitter(&mut energy.microjoules, 1 << 14);
+        }
+    }
+    sample
+}
+
+pub fn open_screen(player: &mut Player) -> App {
+    let theme = Theme { colours: Colours::Many, ascii: false };
+    let settings = Settings { theme, zone: player.zone().clone(), read_only: None, process: None };
+    App::new(settings, player.moment(), AREA.as_size())
+}
+
+pub fn draw(app: &App) {
+    app.render(AREA, &mut Buffer::empty(AREA));
+}
+
+pub fn peak_megabytes() -> Result<f64> {
+    Ok(procfs::process::Process::myself()?.status()?.vmhwm.context("no VmHWM")? as f64 * 1024.0 / 1e6)
+}
