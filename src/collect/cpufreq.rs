@@ -50,9 +50,3 @@ pub fn cpus_by_setting(source: &Source, cpus: &CpuSet, name: &str) -> BTreeMap<T
     }
     by_value.into_iter().map(|(value, cpus)| (value.into(), CpuSet::from_iter(cpus))).collect()
 }
-
-/// The same values, joined by commas.
-pub fn setting(source: &Source, cpus: &CpuSet, name: &str) -> Option<Text> {
-    let values: Vec<String> = cpus_by_setting(source, cpus, name).keys().map(Text::to_string).collect();
-    (!values.is_empty()).then(|| values.join(", ").into())
-}

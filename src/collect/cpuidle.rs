@@ -39,11 +39,16 @@ impl CpuIdle {
 
     pub fn read(&mut self, source: &Source, cpu: CpuId) -> Option<Idle> {
         let states = self.states(source, cpu)?;
-        let micros: Vec<u64> = states.times.iter_mut().map(Handle::number).collect::<Option<_>>()?;
-        let gains = micros.iter().zip(&states.latest.micros).map(|(now, before)| now.saturating_sub(*before));
+        let mut micros = Vec::with_capacity(states.times.len());
+        for time in &mut states.times {
+            micros.push(time.number()?);
+        }
+        let latest = &mut states.latest;
+        let gains = micros.iter().zip(&latest.micros).map(|(now, before)| now.saturating_sub(*before));
         let most_gained = gains.enumerate().filter(|&(_, gain)| gain > 0).max_by_key(|&(_, gain)| gain);
-        states.latest = Idle { resting: most_gained.map_or(states.latest.resting, |(state, _)| state), micros };
-        Some(states.latest.clone())
+        latest.resting = most_gained.map_or(latest.resting, |(state, _)| state);
+        latest.micros.clone_from(&micros);
+        Some(Idle { micros, resting: latest.resting })
     }
 
     /// How often each state has been entered.

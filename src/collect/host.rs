@@ -1,5 +1,7 @@
 //! The host's identity and settings.
 
+use std::collections::BTreeMap;
+
 use sysinfo::{Product, System};
 
 use super::{cpufreq, cpuidle};
@@ -24,7 +26,7 @@ pub fn live(source: &Source, topology: &Topology) -> Host {
 }
 
 /// sysinfo only knows the machine that it runs on, so a capture is asked through its files.
-pub fn captured(source: &Source, topology: &Topology) -> Host {
+pub fn captured(source: &Source, topology: &Topology, governors: &BTreeMap<Text, CpuSet>) -> Host {
     let hwloc_notes = source.text("proc/hwloc-nofile-info").unwrap_or_default();
     let noted = |key| hwloc_notes.lines().find_map(|line| line.strip_prefix(key)).map(String::from);
     let from_version = || Some(source.text("proc/version")?.split(' ').nth(2)?.to_owned());
@@ -33,11 +35,18 @@ pub fn captured(source: &Source, topology: &Topology) -> Host {
         name: text(name.or_else(|| noted("HostName:"))),
         kernel: text(source.text("proc/sys/kernel/osrelease").or_else(|| noted("OSRelease:")).or_else(from_version)),
         product: text(source.text("sys/devices/virtual/dmi/id/product_name")),
-        ..settings(source, topology)
+        ..under(governors, source, topology)
     }
 }
 
 pub fn settings(source: &Source, topology: &Topology) -> Host {
+    under(&cpufreq::cpus_by_setting(source, topology.online(), "scaling_governor"), source, topology)
+}
+
+fn under(governors: &BTreeMap<Text, CpuSet>, source: &Source, topology: &Topology) -> Host {
+    let joined = |values: &BTreeMap<Text, CpuSet>| {
+        text(Some(values.keys().map(|value| &**value).collect::<Vec<_>>().join(", ")))
+    };
     let online = topology.online();
     let mut caveats = Vec::new();
     if topology.inventory().proc_renumbered {
@@ -47,8 +56,8 @@ pub fn settings(source: &Source, topology: &Topology) -> Host {
         caveats.push("/sys shows no CPU topology, so the CPUs are not grouped".into());
     }
     Host {
-        governor: cpufreq::setting(source, online, "scaling_governor"),
-        cpufreq_driver: cpufreq::setting(source, &CpuSet::from_iter(online.first()), "scaling_driver"),
+        governor: joined(governors),
+        cpufreq_driver: joined(&cpufreq::cpus_by_setting(source, &CpuSet::from_iter(online.first()), "scaling_driver")),
         cstates: online.first().map(|cpu| cpuidle::state_names(source, cpu)).unwrap_or_default(),
         numa_balancing: source.parse::<u32>("proc/sys/kernel/numa_balancing").is_some_and(|modes| modes & 1 == 1),
         caveats,

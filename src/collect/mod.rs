@@ -71,10 +71,11 @@ pub fn sysroot_sample(source: &Source) -> Sample {
             _ => Origin::using("k10temp"),
         },
     };
-    let host = Arc::new(Host { sources, ..host::captured(source, &topology) });
+    let tuning = tuning::read(source, &topology);
+    let host = Arc::new(Host { sources, ..host::captured(source, &topology, &tuning.governors) });
     let system = System {
         activity: Some(Arc::new(activity::read(source, &topology))),
-        tuning: Some(Arc::new(tuning::read(source, &topology, host.cstates.len()))),
+        tuning: Some(Arc::new(tuning)),
         interrupts: interrupts::captured(source),
         knows_guests: false,
     };
@@ -197,7 +198,7 @@ impl Collector {
             system.interrupts = self.irqs.read(&self.source, irqbalance_runs);
         }
         if self.extras.tuning && system.tuning.is_none() {
-            let read = || tuning::read(&self.source, &self.topology, self.host.cstates.len());
+            let read = || tuning::read(&self.source, &self.topology);
             system.tuning = Some(Arc::clone(self.tuning.get(read)));
         }
     }

@@ -1,6 +1,7 @@
 //! The settings that the rules of `check` read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
 
 use super::{cpufreq, cpuidle, ticks};
 use crate::ids::{CpuSet, IdSet};
@@ -13,8 +14,19 @@ const BOOT_OPTIONS: [&str; 3] = ["idle=", "mitigations=", "nospectre_v2"];
 const EDAC_DIR: &str = "sys/devices/system/edac/mc";
 const DMI_DIR: &str = "sys/firmware/dmi/entries";
 
-pub fn read(source: &Source, topology: &Topology, cstates: usize) -> Tuning {
+pub fn read(source: &Source, topology: &Topology) -> Tuning {
     let online = topology.online();
+    let states = 0..cpuidle::state_names(source, online.first().unwrap_or_default()).len();
+    let disabled = || states.clone().map(|state| disabled_on(source, online, state)).collect();
+    // These are over half of the thousands of files on a large host.
+    thread::scope(|scope| {
+        let helper = thread::Builder::new().spawn_scoped(scope, disabled);
+        let tuning = all_but_disabled_states(source, online);
+        Tuning { disabled_states: helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(disabled), ..tuning }
+    })
+}
+
+fn all_but_disabled_states(source: &Source, online: &CpuSet) -> Tuning {
     let first = online.first().unwrap_or_default();
     let has_cpufreq = source.text(&format!("{CPU_DIR}/cpu{first}/cpufreq/scaling_governor")).is_some();
     let setting = |name| if has_cpufreq { cpufreq::cpus_by_setting(source, online, name) } else { BTreeMap::new() };
@@ -31,7 +43,7 @@ pub fn read(source: &Source, topology: &Topology, cstates: usize) -> Tuning {
         governors: setting("scaling_governor"),
         preferences: setting("energy_performance_preference"),
         idle_driver: source.text(&format!("{CPU_DIR}/cpuidle/current_driver")).map(Text::from),
-        disabled_states: (0..cstates).map(|state| disabled_on(source, online, state)).collect(),
+        disabled_states: None,
         filled_channels: channels_by_edac(source).or_else(|| dimms_by_dmi(source)),
         kvm_steal_permille: kvm_steal_permille(source),
     }
@@ -97,9 +109,10 @@ mod tests {
             boot_options: Some(vec!["idle=poll".into(), "mitigations=off".into()]),
             thp: Some("madvise".into()),
             ksm_sharing: Some(0),
+            disabled_states: Some(Vec::new()),
             ..Tuning::default()
         };
-        assert_eq!(read(&sketch.source(), &sketch.topology(), 3), expected);
+        assert_eq!(read(&sketch.source(), &sketch.topology()), expected);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The limit on open descriptors, and threads that each get that limit to themselves.
 
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::{LazyLock, mpsc};
@@ -23,6 +24,13 @@ pub fn pass_on_inherited_limit(command: &mut Command) -> &mut Command {
     let limit = *INHERITED;
     // SAFETY: between fork and exec the closure makes one system call, which only reads its own copy of the limit.
     unsafe { command.pre_exec(move || check(libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit)).map(drop)) }
+}
+
+/// One read. Returns the whole words that it gave.
+pub fn read_words<'a>(file: &impl AsRawFd, words: &'a mut [u64]) -> io::Result<&'a [u64]> {
+    // SAFETY: the kernel writes at most the given number of bytes, which is the size of `words`.
+    let bytes = check(unsafe { libc::read(file.as_raw_fd(), words.as_mut_ptr().cast(), size_of_val(words)) } as i64)?;
+    Ok(&words[..bytes as usize / size_of::<u64>()])
 }
 
 /// Raises the soft limit to the hard one where that is allowed, and returns the limit in force.

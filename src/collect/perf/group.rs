@@ -10,6 +10,9 @@ use super::Event;
 use crate::ids::CpuId;
 use crate::sample::Stamp;
 use crate::sys::clock::now_ns;
+use crate::sys::descriptors;
+
+const MOST_EVENTS: usize = 4;
 
 pub struct Counts {
     pub stamp: Stamp,
@@ -69,9 +72,10 @@ impl Group {
 
     /// The kernel takes the group's running time together with its counts, which no clock of ours could.
     fn read(&mut self) -> io::Result<Counts> {
-        let data = self.leader.read_group()?;
-        let values: Vec<u64> = data.iter().map(|entry| entry.value()).collect();
-        let running_ns = data.time_running().and_then(|time| u64::try_from(time.as_nanos()).ok());
+        // The number of events, the running time, and a value and an id for each. perf-event2's own reader allocates.
+        let mut words = [0; 2 + 2 * MOST_EVENTS];
+        let (head, events) = descriptors::read_words(&self.leader, &mut words)?.split_at_checked(2).unwrap_or_default();
+        let (running_ns, values) = (head.get(1).copied(), Vec::from_iter(events.iter().copied().step_by(2)));
         let advanced = running_ns > std::mem::replace(&mut self.last_running_ns, running_ns);
         // Taking a CPU offline breaks up its group, and leaves the leader frozen even when the CPU returns.
         let running_ns = running_ns.filter(|_| advanced && values.len() == 1 + self.members.len());

@@ -200,17 +200,21 @@ struct Row<'a> {
     socket: Option<Option<Draw>>,
 }
 
-/// With 0 or 2 decimals. Whole numbers are printed several times faster than fractions.
-fn write_cell(text: &mut String, value: Option<f64>, decimals: u8) {
-    // Writing to a String cannot fail.
-    let _ = match value {
-        None => write!(text, "{UNKNOWN}\t"),
-        Some(value) if decimals == 0 => write!(text, "{}\t", (value + 0.5) as u64),
-        Some(value) => {
-            let hundredths = (value * 100.0 + 0.5) as u64;
-            write!(text, "{}.{:02}\t", hundredths / 100, hundredths % 100)
+/// With 0 or 2 decimals. The standard formatter is much of the cost of a sample.
+fn write_cell(text: &mut String, value: Option<f64>, decimals: usize) {
+    let Some(value) = value else { return text.extend([UNKNOWN, "\t"]) };
+    let mut rest = (value * if decimals == 0 { 1.0 } else { 100.0 } + 0.5) as u64;
+    let (mut digits, mut count) = ([0; 20], 0);
+    while rest > 0 || count <= decimals {
+        (digits[count], rest, count) = (b'0' + (rest % 10) as u8, rest / 10, count + 1);
+    }
+    for place in (0..count).rev() {
+        if place + 1 == decimals {
+            text.push('.');
         }
-    };
+        text.push(digits[place].into());
+    }
+    text.push('\t');
 }
 
 #[cfg(test)]
