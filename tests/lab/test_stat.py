@@ -1,6 +1,8 @@
 """`stat` beside turbostat, and its output under the rules of the programs that read turbostat's."""
 
 import re
+from collections import defaultdict
+from statistics import median
 
 import pytest
 from pytest import approx
@@ -41,18 +43,26 @@ def test_headers_rows_order_and_formats_are_the_same(lab, run):
     assert outline(ours) == outline(theirs)
 
 
-@pytest.mark.parametrize("run", LOADED_RUNS)
-def test_values_agree(lab, run):
-    """turbostat goes from CPU to CPU and waits on each loaded one, so its summary row is off in the emulator."""
-    for ours, theirs in zip(table(lab, run, "ours")[1], table(lab, run, "theirs")[1], strict=True):
-        if ours.get("CPU", "-") == "-" and ours["Busy%"] != "Busy%":
-            assert float(ours["Busy%"]) == approx(float(theirs["Busy%"]), abs=8)
-        elif ours.get("CPU") in LOADED:
-            for name in ("Avg_MHz", "Busy%", "Bzy_MHz", "TSC_MHz"):
-                assert float(ours[name]) == approx(float(theirs[name]), rel=0.03), name
-        for name, tolerance in (("CorWatt", 0.1), ("PkgWatt", 0.1), ("Cor_J", 0.3), ("Pkg_J", 0.3)):
-            if name in ours and ours.get("CPU", "-").isdigit():
-                assert float(ours[name]) == approx(float(theirs[name]), rel=tolerance), name
+def test_values_agree(lab):
+    """The emulator can stop a CPU for 0.1 s between turbostat's clock and its counter, which spoils a few cells."""
+    ratios = defaultdict(list)
+    for run in LOADED_RUNS:
+        for ours, theirs in zip(table(lab, run, "ours")[1], table(lab, run, "theirs")[1], strict=True):
+            if ours["Busy%"] == "Busy%":
+                continue
+            names = ["CorWatt", "PkgWatt", "Cor_J", "Pkg_J", "TSC_MHz"]
+            if ours.get("CPU", "-") in LOADED | {"-"}:
+                names += ["Avg_MHz", "Busy%", "Bzy_MHz"]
+            else:
+                names += ["C2%"]
+            for name in set(names) & set(ours):
+                ratios[run, name].append(float(ours[name]) / float(theirs[name]))
+    for (run, name), own in ratios.items():
+        # The two start and end at different moments, and each sees the other at work.
+        is_of_the_span = name in ("Cor_J", "Pkg_J") or run == "summary"
+        assert median(own) == approx(1, abs=0.35 if is_of_the_span else 0.1), (run, name)
+    for name in ("Avg_MHz", "Busy%", "Bzy_MHz", "TSC_MHz", "C2%", "CorWatt", "PkgWatt"):
+        assert median(ratio for run in LOADED_RUNS for ratio in ratios[run, name]) == approx(1, abs=0.02), name
 
 
 def test_counts_agree(lab):

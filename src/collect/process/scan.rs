@@ -9,7 +9,7 @@ use procfs::{Current, Meminfo};
 
 use super::{ProcessFolder, foreign_proc, numbers_in, qemu};
 use crate::ids::{CpuId, CpuSet, Pid, Tid};
-use crate::sample::{Detail, Process, Thread};
+use crate::sample::{Detail, Process, Thread, vcpu_number};
 use crate::sys::{self, clock::now_ns};
 use crate::text::Text;
 
@@ -214,9 +214,11 @@ fn mask(tid: Tid, pids_are_ours: bool) -> Option<CpuSet> {
 fn read_detail(process: &Process, is_due: bool, pids_are_ours: bool) -> Option<Arc<Detail>> {
     let folder = ProcessFolder::reopen(process.id).ok()?;
     let earlier = process.detail.as_deref().filter(|_| !is_due);
-    // A thread that has slept throughout has not waited either, which saves a file for most.
+    // A thread that has slept throughout has not waited either, which saves a file for most. One that is asleep
+    // when first seen needs a count only once it stirs, unless it is a vCPU.
     let wait_ms = |tid, stat: &Stat| match process.thread(tid) {
         Some(before) if stat.state != 'R' && !before.running && before.cpu_ms == cpu_ms(stat) => before.wait_ms,
+        None if stat.state != 'R' && vcpu_number(&stat.comm).is_none() => None,
         _ => folder.thread_wait_ms(tid),
     };
     let thread = |tid, stat: &Stat| Thread {

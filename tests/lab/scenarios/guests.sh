@@ -10,6 +10,22 @@ guest() {
     pid=$(cat /tmp/guest.pid) && rm /tmp/guest.pid
 }
 
+has_a_frame() { [[ $(stat -c %s "$1" 2>/dev/null) -gt 100 ]]; }
+
+# select_device NAME: goes round the list, whose order changes with the rates, one row at a time.
+select_device() {
+    local title tries
+    until shows "─ $1 "; do
+        title=$(screen | grep '^ ─ ')
+        press j
+        for ((tries = 10; tries > 0; tries--)); do
+            screen | grep -qF -- "$title" || break
+            sleep 0.5
+        done
+        ((tries > 0)) || press Home
+    done
+}
+
 irq_of() { awk -v name="$1" '$NF ~ name && $(NF - 2) ~ /41:00/ { print $1 + 0; exit }' /proc/interrupts; }
 
 echo 8 >/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages
@@ -29,7 +45,7 @@ echo 440 >/sys/devices/system/node/node2/hugepages/hugepages-2048kB/nr_hugepages
 numastat >before.txt
 epyctop record spill.etop -i 1 &
 recorder=$!
-wait_for eval '[[ $(stat -c %s spill.etop 2>/dev/null) -gt 100 ]]'
+wait_for has_a_frame spill.etop
 launch numactl --preferred=2 workload /tmp/ready small=150
 sleep 2
 kill $recorder && wait $recorder
@@ -58,11 +74,7 @@ masks "$pid" >db-pinned.txt
 
 press 6
 see 'vda'
-for _ in $(seq 20); do
-    shows '─ vda ' && break
-    press j
-    sleep 0.5
-done
+select_device vda
 press Enter j
 see "─ IRQ $config "
 screen >irqs.txt
