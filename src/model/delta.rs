@@ -138,6 +138,12 @@ fn clock_delta(before: &Clock, after: &Clock) -> Option<ClockDelta> {
     })
 }
 
+/// What a 32-bit count of interrupts gained. More than half a turn is no wrap but a fresh start, as after a driver's
+/// reset.
+pub fn wrapping_gain(before: u32, after: u32) -> Option<u32> {
+    Some(after.wrapping_sub(before)).filter(|&gain| gain < 1 << 31)
+}
+
 fn booked_seconds((before, after): (&Idle, &Idle)) -> Option<Vec<f64>> {
     before.micros.iter().zip(&after.micros).map(|(&before, &after)| Some(gain(before, after)? / 1e6)).collect()
 }

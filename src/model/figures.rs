@@ -128,7 +128,7 @@ impl Figures {
     /// The processes whose pages a report or a recording needs: those it names, those that the rules look at, and
     /// the largest.
     pub fn worth_locating(&self, asked: &BTreeSet<Pid>) -> BTreeSet<Pid> {
-        let all_bytes = self.sample.memory.iter().fold(0, |sum: u64, node| sum.saturating_add(node.total_bytes));
+        let all_bytes = self.sample.memory_bytes();
         let largest = self.largest(LARGEST).into_iter().filter(|large| large.process.resident_bytes >= all_bytes / 100);
         let subjects = self.reported(asked).chain(largest).chain(super::findings::suspects(self));
         subjects.map(|subject| subject.process.id.pid).collect()

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use super::delta::{CpuDelta, Rate, seconds_between};
+use super::delta::{CpuDelta, Rate, seconds_between, wrapping_gain};
 use super::usage::{Tally, Usage};
 use crate::ids::CpuId;
 use crate::sample::{CpuEvents, CpuSample, Sweep};
@@ -44,11 +44,7 @@ impl SweepFigures {
     fn of(delta: &CpuDelta, before: &CpuEvents, after: &CpuEvents, cstates: usize) -> Self {
         let draw = |joules: Rate| joules.per_second().map(|watts| Draw { watts, joules: joules.amount() });
         // The sum falls when a driver gives its interrupts up.
-        let irqs = before
-            .irqs
-            .zip(after.irqs)
-            .map(|(before, after)| after.wrapping_sub(before))
-            .filter(|&irqs| irqs < 1 << 31);
+        let irqs = before.irqs.zip(after.irqs).and_then(|(before, after)| wrapping_gain(before, after));
         let entries = before.idle_entries.iter().flatten().zip(after.idle_entries.iter().flatten());
         Self {
             usage: Usage::of_cpu(delta, cstates),

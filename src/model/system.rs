@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::delta::{Rate, seconds_between};
+use super::delta::{Rate, seconds_between, wrapping_gain};
 use super::figures::Figures;
 use crate::ids::{CpuSet, IrqId, NodeId};
 use crate::sample::{Activity, Allocations, Device, Interrupts, Irq, System, VmEvent};
@@ -48,8 +48,7 @@ impl SystemDelta {
         let Some(seconds) = seconds.filter(|&seconds| seconds > interval / 4.0) else { return };
         for (line, &count) in after.lines.iter().zip(&after.counts.fired) {
             let earlier = before.get(line.id).filter(|(earlier, _)| earlier.name == line.name);
-            // More than half a turn of the counter is no wrap but a fresh start, as after a driver's reset.
-            match earlier.map(|(_, earlier)| count.wrapping_sub(earlier)).filter(|&gain| gain < 1 << 31) {
+            match earlier.and_then(|(_, earlier)| wrapping_gain(earlier, count)) {
                 Some(gain) => self.irqs.entry(line.id).or_default().add(gain.into(), seconds),
                 None => drop(self.irqs.remove(&line.id)),
             }

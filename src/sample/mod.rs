@@ -55,6 +55,11 @@ impl Sample {
         self.cpus.get(self.cpus.binary_search_by_key(&cpu, |sample| sample.cpu).ok()?)
     }
 
+    /// The size of all nodes together, which is 0 if none was read.
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory.iter().map(|node| node.total_bytes).fold(0, u64::saturating_add)
+    }
+
     pub fn process(&self, pid: Pid) -> Option<&Arc<Process>> {
         self.processes.get(self.processes.binary_search_by_key(&pid, |process| process.id.pid).ok()?)
     }

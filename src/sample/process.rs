@@ -171,6 +171,11 @@ pub struct Placement {
 }
 
 impl Placement {
+    /// The node that holds the most of the process's own pages.
+    pub fn home(&self) -> Option<NodeId> {
+        self.nodes.iter().max_by_key(|(_, pages)| pages.own).map(|(&node, _)| node)
+    }
+
     pub fn sum(&self, on: impl Fn(NodeId) -> bool) -> NodePages {
         self.nodes.iter().filter(|&(&node, _)| on(node)).fold(NodePages::default(), |sum, (_, &pages)| sum.plus(pages))
     }

@@ -143,6 +143,10 @@ impl Topology {
         self.node_of_cpu.get(&cpu).copied()
     }
 
+    pub fn has_cpus(&self, node: NodeId) -> bool {
+        self.node(node).is_some_and(|node| !node.cpus.is_empty())
+    }
+
     /// `physical_package_id`, `die_id`, the L3's `id` or `core_id`.
     pub fn kernel_id(&self, part: Part) -> Option<u32> {
         self.branches.get(&part)?.kernel_id

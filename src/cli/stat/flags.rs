@@ -162,9 +162,8 @@ fn resolve(word: &str) -> Result<Vec<Found<'_>>, Refusal> {
     let name = if name == "n" { "num_iterations" } else { name };
     let exact = FLAGS.into_iter().chain([CLOCK]).find(|&(_, own, _)| own == name);
     let by_prefix: Vec<_> = FLAGS.into_iter().filter(|(_, own, _)| !name.is_empty() && own.starts_with(name)).collect();
-    let by_prefix = &by_prefix[..];
     let is_one_letter = body.len() == 1 && body.chars().all(|letter| short(letter).is_some());
-    match (exact.as_slice(), by_prefix) {
+    match (exact.as_slice(), by_prefix.as_slice()) {
         _ if is_one_letter => {}
         (&[(_, _, false)], _) | ([], &[(_, _, false)]) if value.is_some() => {
             return Err(misuse(format!("--{name} takes no value")));

@@ -12,7 +12,7 @@ fn total(bytes: impl Iterator<Item = u64>) -> u64 {
 }
 
 fn host_bytes(case: &Case<'_>) -> Result<u64, Gap> {
-    let bytes = total(case.figures.sample.memory.iter().map(|node| node.total_bytes));
+    let bytes = case.figures.sample.memory_bytes();
     needs(Some(bytes).filter(|&bytes| bytes > 0), "the nodes' meminfo")
 }
 
@@ -24,8 +24,7 @@ pub fn vm_split_memory(case: &Case<'_>) -> Judgement {
         let placement = pages(guest.subject)?;
         let own = placement.sum(|_| true).own;
         let near = case.topology.memory_nodes_for(&guest.allowed().unwrap_or_else(|| case.topology.online().clone()));
-        let home: NodeSet =
-            placement.nodes.iter().max_by_key(|(_, pages)| pages.own).map(|(&node, _)| node).into_iter().collect();
+        let home: NodeSet = placement.home().into_iter().collect();
         // QEMU's own pages lie anywhere, and are a few dozen MiB.
         let outside = |nodes: &NodeSet| {
             let bytes = placement.sum(|node| !nodes.contains(node)).own;

@@ -31,8 +31,7 @@ fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Ca
     };
     // On many nodes, a process that is spread evenly spends under a tenth of its time on each, and is well placed.
     let is_far = |share: &&NodeShare| {
-        let has_cpus = topology.node(share.node).is_some_and(|node| !node.cpus.is_empty());
-        has_cpus && runs_near(share.node) < (share.own_pct.unwrap_or(0.0) / 2.0).min(10.0)
+        topology.has_cpus(share.node) && runs_near(share.node) < (share.own_pct.unwrap_or(0.0) / 2.0).min(10.0)
     };
     let far: NodeSet = shares.iter().filter(is_far).map(|share| share.node).collect();
     let remote = placement.sum(|node| far.contains(node)).own;
@@ -57,9 +56,7 @@ fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Ca
 fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case: &Case<'_>) -> Pin {
     let (topology, room, own) = (case.topology, room_of(subject, case), placement.sum(|_| true).own);
     let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &room;
-    let home = cpus_of(
-        &placement.nodes.iter().max_by_key(|(_, pages)| pages.own).map(|(&node, _)| node).into_iter().collect(),
-    );
+    let home = cpus_of(&placement.home().into_iter().collect());
     // A policy would only put new pages there again.
     let has_room = (&home & &case.idle).len() >= subject.busy_threads().count() || has_policy(placement, "bind");
     let choices: [CpuSet; 2] = [if has_room { home } else { CpuSet::default() }, cpus_of(runs)];

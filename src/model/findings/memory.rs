@@ -34,9 +34,10 @@ pub fn node_pressure(case: &Case<'_>) -> Judgement {
     let judge = |full: &NodeMemory| {
         let free = free_pct(full).filter(|&free| free < 5.0 && !is_mostly_cache(full))?;
         let home = case.topology.node(full.node)?;
-        let has_cpus = |node| case.topology.node(node).is_some_and(|node| !node.cpus.is_empty());
-        let (lender, room) =
-            roomy.iter().min_by_key(|(other, _)| (!has_cpus(other.node), home.distances.get(&other.node)))?;
+
+        let (lender, room) = roomy
+            .iter()
+            .min_by_key(|(other, _)| (!case.topology.has_cpus(other.node), home.distances.get(&other.node)))?;
         let rates = case.figures.allocation_rates(full.node).unwrap_or_default();
         if rates.foreign < BRISK && scans < BRISK {
             return None;
@@ -106,7 +107,7 @@ pub fn uneven_memory(case: &Case<'_>) -> Judgement {
     }
     let note = |message| Evidence::note(message, "dmidecode --type 17 | grep -E 'Size|Locator'");
     if !case.has_one_node() {
-        let has_cpus = |memory: &&NodeMemory| topology.node(memory.node).is_some_and(|node| !node.cpus.is_empty());
+        let has_cpus = |memory: &&NodeMemory| topology.has_cpus(memory.node);
         let sizes = nodes(case)?.iter().filter(has_cpus).map(|memory| (memory.total_bytes, memory.node));
         let ends = sizes.clone().min().zip(sizes.max());
         if let Some(((least, poor), (most, rich))) = ends.filter(|((least, _), (most, _))| most - least > most / 10) {

@@ -44,7 +44,7 @@ pub fn guest_topology(case: &Case<'_>) -> Judgement {
         real.map(|real| format!("one L3 over {widest} of them, where this model has at most {real}")),
     ];
     let faults: Vec<String> = faults.into_iter().flatten().collect();
-    let bytes = case.figures.sample.memory.iter().fold(0, |sum: u64, node| sum.saturating_add(node.total_bytes));
+    let bytes = case.figures.sample.memory_bytes();
     found((!faults.is_empty()).then(|| {
         let remedy =
             format!("epyctop plan vm --vcpus {cpus} --memory {}G  # on the host", bytes.div_ceil(1 << 30).max(1));

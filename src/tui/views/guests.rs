@@ -38,12 +38,8 @@ pub struct GuestView {
     list: Groups<ProcessId, Tid>,
 }
 
-fn node_rows(scene: Scene<'_>) -> usize {
-    scene.figures.topology().nodes().len().clamp(1, (scene.room.height / 5).max(2))
-}
-
 fn page(scene: Scene<'_>) -> usize {
-    scene.room.height.saturating_sub(1 + OTHER_ROWS + node_rows(scene)).max(1)
+    scene.room.height.saturating_sub(1 + OTHER_ROWS + scene.node_rows()).max(1)
 }
 
 fn table(scene: Scene<'_>) -> Table<Kind> {
@@ -137,7 +133,7 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], scene: Scene<'_>
         (shape.cells > 1).then(|| count(shape.cells as usize, "cell")),
     ];
     let mut lines = vec![widgets::rule(title, room.width, theme)];
-    lines.extend(widgets::padded(memory(guest, scene), 1 + node_rows(scene)));
+    lines.extend(widgets::padded(memory(guest, scene), 1 + scene.node_rows()));
     let shares = [Level::Core, Level::Ccx].map(|level| summary::sharing_at(level, guest, guests, figures.topology()));
     let shares: Vec<String> = shares.into_iter().flatten().collect();
     let fact = match shares[..] {
@@ -160,7 +156,7 @@ fn memory(guest: &GuestFigures<'_>, scene: Scene<'_>) -> Vec<Line<'static>> {
     };
     let mut nodes: Vec<(&NodeId, &NodePages)> = placement.nodes.iter().collect();
     nodes.sort_by_key(|(_, pages)| std::cmp::Reverse(pages.total()));
-    let rest = nodes.split_off(if nodes.len() > node_rows(scene) { node_rows(scene) - 1 } else { nodes.len() });
+    let rest = nodes.split_off(if nodes.len() > scene.node_rows() { scene.node_rows() - 1 } else { nodes.len() });
     nodes.sort_by_key(|&(node, _)| node);
     let rest =
         rest.into_iter().map(|(_, &pages)| pages).reduce(NodePages::plus).map(|pages| ("rest".to_owned(), pages));

@@ -69,6 +69,14 @@ pub struct Scene<'a> {
     pub chosen: Option<ProcessId>,
 }
 
+impl Scene<'_> {
+    /// The rows that a panel gives to nodes. It depends on the machine and not on what is selected, so that the list
+    /// above the panel keeps still.
+    fn node_rows(self) -> usize {
+        self.figures.topology().nodes().len().clamp(1, (self.room.height / 5).max(2))
+    }
+}
+
 pub trait View {
     fn scope(&self) -> Scope;
 

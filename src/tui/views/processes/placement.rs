@@ -29,13 +29,8 @@ enum Kind {
 
 const CATEGORIES: [&str; 4] = ["Huge", "Heap", "Stack", "Private"];
 
-/// It depends on the machine and not on the process, so that the list above it keeps still.
-fn node_rows(scene: Scene<'_>) -> usize {
-    scene.figures.topology().nodes().len().clamp(1, (scene.room.height / 5).max(2))
-}
-
 pub fn height(scene: Scene<'_>) -> usize {
-    OTHER_ROWS + node_rows(scene)
+    OTHER_ROWS + scene.node_rows()
 }
 
 pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
@@ -50,7 +45,7 @@ pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
     ];
     let table = table(room.width, process.placement().is_some_and(|placement| placement.is_sampled));
     let mut lines = vec![widgets::rule(title, room.width, theme), table.header(None, theme)];
-    let shares = most_telling(subject.node_shares(topology), node_rows(scene));
+    let shares = most_telling(subject.node_shares(topology), scene.node_rows());
     lines.extend(shares.iter().map(|(label, share)| row(label, share, subject, &table, scene)));
     let mut lines = widgets::padded(lines, height(scene) - 1);
     lines.push(facts(subject, scene));
