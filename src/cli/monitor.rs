@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::args::Args;
 use super::machine;
 use crate::collect::process::{ProcessFolder, foreign_proc};
-use crate::feed::{Player, Reel, Seek};
+use crate::feed::{Player, Recorder, Seek};
 use crate::ids::ProcessId;
 use crate::record::Notes;
 use crate::sample::{Redactor, Sample};
@@ -32,7 +32,8 @@ pub fn run(args: &Args) -> Result<()> {
                 args.sampling.pid.first().map(|&pid| ProcessFolder::find(pid)).transpose()?.map(|folder| folder.id());
             let collector = machine::open_collector(&args.sampling)?;
             let player = standing(collector.blank_sample());
-            let sampler = Sampler { collector, interval: args.sampling.interval, reel: Reel::new(notes, args.redact) };
+            let sampler =
+                Sampler { collector, interval: args.sampling.interval, recorder: Recorder::new(notes, args.redact) };
             (
                 player,
                 Some(sampler),

@@ -14,7 +14,7 @@ use crate::collect::process::{PlacementChoice, ProcessFolder};
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::ids::{Pid, ProcessId, Tid};
-use crate::place::{self, Control, Plan, Progress, Report, Request, Wording};
+use crate::place::{self, Control, PinPlan, PinReport, PinRequest, Progress, Wording};
 use crate::report::pin as render;
 use crate::source::Source;
 use crate::topology::Topology;
@@ -91,12 +91,12 @@ pub fn run(args: &Pin) -> Result<u8> {
     let topology = collect::live_topology();
     let cpus = Selection { selector, no_smt: args.no_smt }.resolve(&topology, Some(&Source::live()))?;
     let Pin { children, spread, migrate, shared, force, .. } = *args;
-    let request = Request { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
+    let request = PinRequest { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
 
     let mut collector = Collector::without_counters(topology)?;
     collector.placement = args.placement;
     let figures = feed::inspect(collector, &request.processes, children);
-    let plan = Plan::make(&request, &figures);
+    let plan = PinPlan::make(&request, &figures);
     let advice = plan.advice(&figures, Wording::Flags);
     let preview = render::plan_text(&plan, &advice, figures.topology());
     let report = match args.dry_run {
@@ -115,7 +115,7 @@ pub fn run(args: &Pin) -> Result<u8> {
     finish(&text, report.as_ref())
 }
 
-fn apply(plan: &Plan, topology: &Topology) -> Result<Report> {
+fn apply(plan: &PinPlan, topology: &Topology) -> Result<PinReport> {
     // A signal ends a move between two batches, and never a pin halfway through the threads.
     let cancel = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -134,7 +134,7 @@ fn apply(plan: &Plan, topology: &Topology) -> Result<Report> {
 }
 
 fn undo(args: &Pin) -> Result<u8> {
-    let (mut report, mut errors) = (Report::default(), Vec::new());
+    let (mut report, mut errors) = (PinReport::default(), Vec::new());
     for &pid in &args.pids {
         // It may have been restored just now, as a child of an earlier one.
         if report.processes.iter().all(|restored| restored.id.pid != pid) {
@@ -156,7 +156,7 @@ fn undo(args: &Pin) -> Result<u8> {
 }
 
 /// The status tells what happened to the machine, even if nobody reads the report.
-fn finish(text: &str, report: Option<&Report>) -> Result<u8> {
+fn finish(text: &str, report: Option<&PinReport>) -> Result<u8> {
     let text = if crate::tui::locale_is_utf8() || text.starts_with('{') {
         text.to_owned()
     } else {

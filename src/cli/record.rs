@@ -13,7 +13,7 @@ use signal_hook::iterator::Signals;
 
 use super::args::Sampling;
 use super::{machine, values};
-use crate::feed::{Beat, Demand, Live, Reel, Sieve, Update, format_duration};
+use crate::feed::{Beat, Demand, DormantFilter, Live, Recorder, Update, format_duration};
 use crate::model::size;
 use crate::record::{Notes, Output};
 use crate::sample::Sample;
@@ -62,11 +62,12 @@ pub fn run(args: &Record) -> Result<()> {
         }
     })?;
 
-    let (mut sieve, mut reel) = (Sieve::default(), Reel::new(Notes::here(asked.clone()), args.redact));
+    let (mut dormant, mut recorder) =
+        (DormantFilter::default(), Recorder::new(Notes::here(asked.clone()), args.redact));
     let progress = progress_bar(args, interval)?;
     let (mut start_ns, mut elapsed) = (None, Duration::ZERO);
     for sample in samples.iter().map_while(|sample: Option<Arc<Sample>>| sample) {
-        output.write(&reel.take(sieve.sift(&sample, &asked))?.frame).with_context(name)?;
+        output.write(&recorder.record(dormant.apply(&sample, &asked))?.frame).with_context(name)?;
         elapsed = Duration::from_nanos(sample.at_ns - *start_ns.get_or_insert(sample.at_ns));
         progress.set_message(summary(&output, elapsed));
         progress.set_position(output.samples as u64 - 1);

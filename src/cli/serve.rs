@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::args::Sampling;
 use super::{machine, values};
 use crate::collect::ClockChoice;
-use crate::feed::Ledger;
+use crate::feed::Exporter;
 use crate::topology::Grouping;
 
 /// Serve /metrics for Prometheus
@@ -60,9 +60,9 @@ pub fn run(args: &Serve) -> Result<()> {
         skip_cpus: args.skip_cpus.clone(),
         ..Sampling::default()
     })?;
-    let ledger = Ledger::start(collector, args.interval, !args.no_findings)?;
+    let exporter = Exporter::start(collector, args.interval, !args.no_findings)?;
     super::tell(&format!("serving http://{}/metrics", listener.local_addr()?));
-    crate::serve::serve(&listener, &ledger, args.per)
+    crate::serve::serve(&listener, &exporter, args.per)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::args::Args;
 use super::machine::{self, DEFAULT_INTERVALS};
-use crate::feed::{Reel, Survey};
+use crate::feed::{Recorder, Survey};
 use crate::model::{Figures, Span};
 use crate::record::{Notes, Output};
 use crate::report;
@@ -73,12 +73,12 @@ fn gather(samples: impl IntoIterator<Item = Arc<Sample>>, notes: Notes, args: &A
         "--save: the report goes to standard output; name a file"
     );
     let mut output = args.save.as_ref().map(|path| Output::create(path, args.force)).transpose().with_context(name)?;
-    let (mut redactor, mut reel) = (args.redact.then(Redactor::default), Reel::new(notes.clone(), false));
+    let (mut redactor, mut recorder) = (args.redact.then(Redactor::default), Recorder::new(notes.clone(), false));
     let mut span = None;
     for sample in samples {
         let sample = Redactor::apply(redactor.as_mut(), sample);
         if let Some(output) = &mut output {
-            output.write(&reel.take(Arc::clone(&sample))?.frame).with_context(name)?;
+            output.write(&recorder.record(Arc::clone(&sample))?.frame).with_context(name)?;
         }
         span = Some(Span::with(span, sample));
     }

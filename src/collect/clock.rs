@@ -7,7 +7,7 @@ use super::handle::Budget;
 use super::msr::{self, Device, Msrs, Register};
 use super::obstacle::Obstacle;
 use super::perf::{self, Counts, Event, Pool};
-use super::residents::{self, Residents};
+use super::rdpru::{self, RdpruThreads};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Clock, Origin, Stamp};
 use crate::source::Source;
@@ -28,7 +28,7 @@ pub enum ClockChoice {
 enum Reader {
     Perf(Pool),
     Msr(Msrs),
-    Rdpru(Residents),
+    Rdpru(RdpruThreads),
     /// `/proc/stat` is read in any case, so there is nothing to add.
     Proc,
 }
@@ -104,7 +104,7 @@ impl Clocks {
         probe.cpu()?;
         probe.processor.has_flag("rdpru").then_some(()).ok_or_else(|| probe.lacking("RDPRU"))?;
         let proof = Rdpru::prove().ok_or_else(|| Obstacle::new("RDPRU faults, though the processor lists it", None))?;
-        let reader = Reader::Rdpru(Residents::new(proof, probe.isolated.clone()));
+        let reader = Reader::Rdpru(RdpruThreads::new(proof, probe.isolated.clone()));
         Ok(Self { reader, counts_instructions: false, obstacle: None })
     }
 
@@ -140,8 +140,8 @@ impl Clocks {
     }
 
     pub fn follow(&mut self, online: &CpuSet) {
-        if let Reader::Rdpru(residents) = &mut self.reader {
-            residents.follow(online);
+        if let Reader::Rdpru(threads) = &mut self.reader {
+            threads.follow(online);
         }
     }
 
@@ -153,7 +153,7 @@ impl Clocks {
             Reader::Msr(msrs) => {
                 cpus.iter().map(|&cpu| msrs.on(cpu, |device| read_registers(&device, instructions))).collect()
             }
-            Reader::Rdpru(residents) => residents.read(cpus),
+            Reader::Rdpru(threads) => threads.read(cpus),
             Reader::Proc => Vec::new(),
         }
     }
@@ -162,7 +162,7 @@ impl Clocks {
         match self.reader {
             Reader::Perf(_) => perf::obstacle(error, source),
             Reader::Msr(_) => msr::obstacle(error),
-            Reader::Rdpru(_) | Reader::Proc => residents::obstacle(error),
+            Reader::Rdpru(_) | Reader::Proc => rdpru::obstacle(error),
         }
     }
 

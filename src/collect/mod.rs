@@ -14,10 +14,10 @@ mod msr;
 mod obstacle;
 mod perf;
 pub mod process;
-mod residents;
-mod rested;
+mod rdpru;
 mod sweeper;
 mod thermal;
+mod throttled;
 mod ticks;
 mod tuning;
 
@@ -34,9 +34,9 @@ use interrupts::IrqReader;
 pub use memory::node_memory;
 pub use obstacle::Obstacle;
 use process::{PlacementChoice, Scanner};
-use rested::Rested;
 pub use sweeper::{SweepWants, Sweeper};
 use thermal::Sensors;
+use throttled::Throttled;
 
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
 use crate::sample::{Host, Origin, Pages, Sample, Sources, System, Tuning};
@@ -103,7 +103,7 @@ pub struct Collector {
     sensors: Sensors,
     scanner: Scanner,
     irqs: IrqReader,
-    tuning: Rested<Tuning>,
+    tuning: Throttled<Tuning>,
     pub placement: PlacementChoice,
     pub extras: Extras,
 }
@@ -125,7 +125,7 @@ impl Collector {
             sensors,
             scanner,
             irqs: IrqReader::default(),
-            tuning: Rested::default(),
+            tuning: Throttled::default(),
             placement: PlacementChoice::Auto,
             extras: Extras::default(),
         })

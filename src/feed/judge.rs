@@ -70,7 +70,7 @@ impl Judge {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::feed::Reel;
+    use crate::feed::Recorder;
     use crate::model::findings::{Evidence, Finding, RULES, Severity};
     use crate::record::Notes;
     use crate::testing::Sketch;
@@ -79,9 +79,9 @@ mod tests {
     fn the_window_has_three_intervals_and_two_seconds_at_any_pace() {
         let blank = Sample::blank(Arc::default(), Arc::new(Sketch::default().topology()));
         for (step_ms, seconds) in [(5000, 15.0), (1000, 3.0), (100, 2.1)] {
-            let (mut reel, mut tape) = (Reel::new(Notes::default(), false), Tape::default());
+            let (mut recorder, mut tape) = (Recorder::new(Notes::default(), false), Tape::default());
             let sample = |index: u64| Arc::new(Sample { at_ns: index * step_ms * 1_000_000, ..blank.clone() });
-            (0..=40).for_each(|index| tape.push(reel.take(sample(index)).unwrap().frame));
+            (0..=40).for_each(|index| tape.push(recorder.record(sample(index)).unwrap().frame));
             let figures = Judge::default().figures(&mut tape, 40, None, &sample(40));
             assert_eq!((figures.intervals, (figures.seconds * 10.0).round() / 10.0), (3, seconds));
         }

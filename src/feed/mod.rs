@@ -1,27 +1,27 @@
 //! Time: when samples are taken, what is collected only on demand, history and seeking.
 
+mod dormant;
+mod exporter;
 mod inspect;
 mod judge;
-mod ledger;
 mod live;
 mod pace;
 mod pages;
 mod player;
-mod reel;
-mod sieve;
+mod recorder;
 mod survey;
 mod when;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use dormant::DormantFilter;
+pub use exporter::{Exporter, Scrape};
 pub use inspect::{guests_now, inspect};
 pub use judge::Findings;
-pub use ledger::{Ledger, Statement};
 pub use live::{Beat, Live, Update};
 pub use player::{Moment, Player, Seek, Timeline};
-pub use reel::{Reel, Take};
-pub use sieve::Sieve;
+pub use recorder::{Recorded, Recorder};
 pub use survey::Survey;
 pub use when::{When, format_duration, parse_duration};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use jiff::tz::TimeZone;
 
 use super::judge::{Findings, Judge};
-use super::{Take, When};
+use super::{Recorded, When};
 use crate::model::findings::Verdict;
 use crate::model::{Figures, Load, Trend};
 use crate::record::Tape;
@@ -108,12 +108,12 @@ impl Player {
     }
 
     /// Adds to the history, and returns whether the screen follows.
-    pub fn receive(&mut self, take: Take) -> bool {
-        let sequence = take.frame.header.sequence;
-        self.tape.push(take.frame);
+    pub fn receive(&mut self, recorded: Recorded) -> bool {
+        let sequence = recorded.frame.header.sequence;
+        self.tape.push(recorded.frame);
         self.tape.keep_within(HISTORY_SPAN, HISTORY_BYTES);
         if self.running.is_some() {
-            let replaced = std::mem::replace(&mut self.shown, take.sample);
+            let replaced = std::mem::replace(&mut self.shown, recorded.sample);
             if std::mem::replace(&mut self.sequence, sequence) != sequence {
                 self.loads.insert(sequence, Arc::new(Load::between(&replaced, &self.shown)));
                 self.before = Some(replaced);

@@ -121,7 +121,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::feed::Reel;
+    use crate::feed::Recorder;
     use crate::record::Notes;
     use crate::sample::Sample;
     use crate::testing::Sketch;
@@ -132,14 +132,14 @@ mod tests {
         let (start, zone) =
             ("2026-01-05T21:59:00.4Z".parse::<Timestamp>().unwrap(), jiff::tz::offset(2).to_time_zone());
         let blank = Sample::blank(Arc::default(), Arc::new(Sketch::default().topology()));
-        let (mut reel, mut tape) = (Reel::new(Notes::default(), false), Tape::default());
+        let (mut recorder, mut tape) = (Recorder::new(Notes::default(), false), Tape::default());
         for seconds in (0..=120).step_by(10) {
             let sample = Sample {
                 time: Some(start + Duration::from_secs(seconds)),
                 at_ns: seconds * 1_000_000_000,
                 ..blank.clone()
             };
-            tape.push(reel.take(Arc::new(sample)).unwrap().frame);
+            tape.push(recorder.record(Arc::new(sample)).unwrap().frame);
         }
         let find = |text: &str| text.parse::<When>().map_err(String::from).and_then(|when| when.find_in(&tape, &zone));
         for (text, sample) in [

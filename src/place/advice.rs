@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::plan::{self, Plan};
-use super::{Request, owner};
+use super::plan::{self, PinPlan};
+use super::{PinRequest, owner};
 use crate::ids::NodeSet;
 use crate::model::{Figures, ProcessFigures, size, summary};
 use crate::text::count;
@@ -23,8 +23,8 @@ pub struct Advice {
 }
 
 struct Case<'a> {
-    plan: &'a Plan,
-    request: &'a Request,
+    plan: &'a PinPlan,
+    request: &'a PinRequest,
     figures: &'a Figures,
     subjects: Vec<&'a ProcessFigures>,
     wording: Wording,
@@ -51,7 +51,7 @@ const RULES: [(&str, Rule); 15] = [
     ("managed", managed),
 ];
 
-impl Plan {
+impl PinPlan {
     pub fn advice(&self, figures: &Figures, wording: Wording) -> Vec<Advice> {
         let subjects = self.members.iter().filter_map(|member| figures.process(member.id)).collect();
         let case = Case { plan: self, request: &self.request, figures, subjects, wording };
@@ -101,7 +101,7 @@ fn cpuset(case: &Case<'_>) -> Option<String> {
 }
 
 fn single_cpu(case: &Case<'_>) -> Option<String> {
-    let Plan { new, busy_threads, .. } = case.plan;
+    let PinPlan { new, busy_threads, .. } = case.plan;
     (new.len() == 1 && *busy_threads > 1)
         .then(|| format!("{busy_threads} busy threads would take turns on one CPU; choose its whole CCX"))
 }

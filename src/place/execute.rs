@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::fit;
 use super::journal::{Entry, Journal};
+use super::masks::{self, Masks};
 use super::migrate::{self, Mover};
-use super::outcome::{Migration, ProcessReport, Report, Stay};
-use super::pin::{self, Masks};
-use super::plan::{Bytes, Member, Plan};
+use super::outcome::{Migration, PinReport, ProcessReport, Stay};
+use super::plan::{Bytes, Member, PinPlan};
 use crate::collect::node_memory;
 use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, descendants, foreign_proc, locate_pages};
 use crate::ids::{Pid, ProcessId, Tid};
@@ -66,7 +66,7 @@ fn placement(process: ProcessId) -> Option<Placement> {
 }
 
 /// All that can be checked without changing anything. Returns the bytes that would be moved.
-pub fn check(plan: &Plan) -> Result<u64, PlaceError> {
+pub fn check(plan: &PinPlan) -> Result<u64, PlaceError> {
     let request = &plan.request;
     let refuse = |reason: Option<String>| reason.map_or(Ok(()), |reason| Err(PlaceError::Refused(reason)));
     refuse(plan.refusal.clone())?;
@@ -104,7 +104,7 @@ fn denial_words(error: &io::Error) -> String {
     }
 }
 
-pub fn apply(plan: &Plan, topology: &Topology, control: &mut Control<'_>) -> Result<Report, PlaceError> {
+pub fn apply(plan: &PinPlan, topology: &Topology, control: &mut Control<'_>) -> Result<PinReport, PlaceError> {
     let total_bytes = check(plan)?;
     let mut report = pin_all(plan)?;
     let mut progress = Progress { bytes: 0, total_bytes };
@@ -127,17 +127,17 @@ pub fn apply(plan: &Plan, topology: &Topology, control: &mut Control<'_>) -> Res
     Ok(report)
 }
 
-fn pin_all(plan: &Plan) -> Result<Report, PlaceError> {
+fn pin_all(plan: &PinPlan) -> Result<PinReport, PlaceError> {
     let (request, journal) = (&plan.request, Journal::open().map_err(PlaceError::Journal)?);
     journal.prune();
-    let mut report = Report { batch: jiff::Timestamp::now().as_microsecond(), ..Report::default() };
+    let mut report = PinReport { batch: jiff::Timestamp::now().as_microsecond(), ..PinReport::default() };
     let noted = note_masks(plan, &journal, report.batch)?;
     let mut seen: BTreeSet<ProcessId> = plan.members.iter().map(|member| member.id).collect();
     let mut due: Vec<(ProcessId, Text)> = plan.members.iter().map(|member| (member.id, member.name.clone())).collect();
     for _ in 0..MOST_GENERATIONS {
         for (id, name) in due {
             let outcome = open(id)
-                .map(|folder| pin::pin(&folder, request.thread, &request.cpus, &plan.spread))
+                .map(|folder| masks::pin(&folder, request.thread, &request.cpus, &plan.spread))
                 .unwrap_or_default();
             if !outcome.changed_anything() && noted.contains(&id) {
                 // Failing to forget a pin that never happened does no harm.
@@ -159,7 +159,7 @@ fn pin_all(plan: &Plan) -> Result<Report, PlaceError> {
 }
 
 /// Writes down the masks of all members or of none, and returns those that are still there.
-fn note_masks(plan: &Plan, journal: &Journal, batch: i64) -> Result<BTreeSet<ProcessId>, PlaceError> {
+fn note_masks(plan: &PinPlan, journal: &Journal, batch: i64) -> Result<BTreeSet<ProcessId>, PlaceError> {
     let request = &plan.request;
     let mut noted = BTreeSet::new();
     for &Member { id, root, .. } in &plan.members {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::pin::Masks;
+use super::masks::Masks;
 use crate::collect::process::ProcessFolder;
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::source::Source;

@@ -5,10 +5,10 @@ mod execute;
 mod fit;
 pub mod guest;
 mod journal;
+mod masks;
 mod migrate;
 mod outcome;
 mod owner;
-mod pin;
 mod plan;
 mod route;
 mod suggest;
@@ -19,8 +19,8 @@ mod worker;
 
 pub use advice::{Advice, Wording};
 pub use execute::{Control, PlaceError, Progress, apply, check};
-pub use outcome::{Migration, ProcessReport, Report, Verdict};
-pub use plan::{Member, Plan};
+pub use outcome::{MaskResult, Migration, PinReport, ProcessReport};
+pub use plan::{Member, PinPlan};
 pub use route::{MANAGED, RoutePlan, RouteReport, RouteRequest};
 pub use suggest::{suggest, suggest_route};
 pub use undo::undo;
@@ -30,7 +30,7 @@ use crate::ids::{CpuSet, ProcessId, Tid};
 
 /// What somebody asked for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Request {
+pub struct PinRequest {
     pub processes: Vec<ProcessId>,
     /// One thread, or else all of them, those born meanwhile included.
     pub thread: Option<Tid>,

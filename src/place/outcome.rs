@@ -12,7 +12,7 @@ use crate::text::{Text, count};
 const PF_NO_SETAFFINITY: u32 = 0x0400_0000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum MaskResult {
     /// With the mask as read back.
     Set(CpuSet),
     /// The kernel accepted the mask, and silently kept only this much of it.
@@ -20,7 +20,7 @@ pub enum Verdict {
     Refused(String),
 }
 
-impl Verdict {
+impl MaskResult {
     /// `flags` are the thread's, from its `stat`.
     pub(super) fn of_error(error: &io::Error, flags: u32) -> Self {
         let reason = match error.raw_os_error() {
@@ -52,28 +52,28 @@ impl Verdict {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
-    pub threads: BTreeMap<Tid, (Text, Verdict)>,
+    pub threads: BTreeMap<Tid, (Text, MaskResult)>,
     /// New threads were still turning up with other masks when the walk gave up.
     pub unsettled: bool,
 }
 
 impl Outcome {
     pub fn is_complete(&self) -> bool {
-        let is_set = |verdict: &Verdict| matches!(verdict, Verdict::Set(_));
-        !self.unsettled && !self.threads.is_empty() && self.verdicts().all(is_set)
+        let is_set = |result: &MaskResult| matches!(result, MaskResult::Set(_));
+        !self.unsettled && !self.threads.is_empty() && self.results().all(is_set)
     }
 
     pub fn changed_anything(&self) -> bool {
-        self.verdicts().any(|verdict| verdict.cpus().is_some())
+        self.results().any(|result| result.cpus().is_some())
     }
 
     /// The union of the masks that were read back.
     pub fn cpus(&self) -> CpuSet {
-        CpuSet::union_of(self.verdicts().filter_map(Verdict::cpus))
+        CpuSet::union_of(self.results().filter_map(MaskResult::cpus))
     }
 
-    fn verdicts(&self) -> impl Iterator<Item = &Verdict> {
-        self.threads.values().map(|(_, verdict)| verdict)
+    fn results(&self) -> impl Iterator<Item = &MaskResult> {
+        self.threads.values().map(|(_, result)| result)
     }
 
     pub fn summary(&self) -> String {
@@ -83,22 +83,21 @@ impl Outcome {
 
 /// `4 threads on CPU 12-15`, and a further clause for each other result.
 fn summarise<'a>(outcomes: impl IntoIterator<Item = &'a Outcome> + Clone) -> String {
-    let mut counts: BTreeMap<&Verdict, usize> = BTreeMap::new();
-    for verdict in outcomes.clone().into_iter().flat_map(Outcome::verdicts) {
-        *counts.entry(verdict).or_default() += 1;
+    let mut counts: BTreeMap<&MaskResult, usize> = BTreeMap::new();
+    for result in outcomes.clone().into_iter().flat_map(Outcome::results) {
+        *counts.entry(result).or_default() += 1;
     }
     let mut clauses = Vec::new();
-    if counts.keys().filter(|verdict| matches!(verdict, Verdict::Set(_))).count() > 2 {
-        let set: Vec<_> = counts.extract_if(.., |verdict, _| matches!(verdict, Verdict::Set(_))).collect();
+    if counts.keys().filter(|result| matches!(result, MaskResult::Set(_))).count() > 2 {
+        let set: Vec<_> = counts.extract_if(.., |result, _| matches!(result, MaskResult::Set(_))).collect();
         let (threads, cpus) = (
             set.iter().map(|(_, threads)| threads).sum(),
-            CpuSet::union_of(set.iter().filter_map(|(verdict, _)| verdict.cpus())),
+            CpuSet::union_of(set.iter().filter_map(|(result, _)| result.cpus())),
         );
         clauses.push(format!("{} on {} masks within CPU {cpus}", count(threads, "thread"), set.len()));
     }
-    clauses.extend(
-        counts.iter().map(|(verdict, &threads)| format!("{} {}", count(threads, "thread"), verdict.describe())),
-    );
+    clauses
+        .extend(counts.iter().map(|(result, &threads)| format!("{} {}", count(threads, "thread"), result.describe())));
     clauses.extend(
         outcomes
             .into_iter()
@@ -206,14 +205,14 @@ pub struct ProcessReport {
 
 /// The result of a pin or of an undo.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
+pub struct PinReport {
     /// Names the pin, for an undo of that very one.
     pub batch: i64,
     pub processes: Vec<ProcessReport>,
     pub notes: Vec<String>,
 }
 
-impl Report {
+impl PinReport {
     pub fn extend(&mut self, other: Self) {
         self.processes.extend(other.processes);
         self.notes.extend(other.notes);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Request, fit};
+use super::{PinRequest, fit};
 use crate::ids::{CpuId, CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::model::{Figures, ProcessFigures, size};
 use crate::sample::{Placement, Process, Thread};
@@ -10,8 +10,8 @@ use crate::text::{Text, count};
 use crate::topology::{Level, Topology};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Plan {
-    pub request: Request,
+pub struct PinPlan {
+    pub request: PinRequest,
     /// The processes asked for, then their descendants so far.
     pub members: Vec<Member>,
     /// The union of the masks as they are.
@@ -75,8 +75,8 @@ impl Bytes {
     }
 }
 
-impl Plan {
-    pub fn make(request: &Request, figures: &Figures) -> Self {
+impl PinPlan {
+    pub fn make(request: &PinRequest, figures: &Figures) -> Self {
         let topology = figures.topology();
         let members = members(request, figures);
         let subjects: Vec<&ProcessFigures> = members.iter().filter_map(|member| figures.process(member.id)).collect();
@@ -153,7 +153,7 @@ impl Plan {
     }
 }
 
-impl Request {
+impl PinRequest {
     /// The threads of a process that it applies to.
     pub fn threads_of<'a>(&self, subject: &'a ProcessFigures) -> impl Iterator<Item = &'a Thread> + use<'a> {
         let only = self.thread;
@@ -162,7 +162,7 @@ impl Request {
 }
 
 /// The cpuset that confines the affected threads, as far as is known.
-pub(super) fn cpuset<'a>(request: &Request, subject: &'a ProcessFigures) -> Option<&'a CpuSet> {
+pub(super) fn cpuset<'a>(request: &PinRequest, subject: &'a ProcessFigures) -> Option<&'a CpuSet> {
     let cpuset = subject.process.cgroup()?.cpus.as_ref()?;
     // That is the main thread's. Threads outside it have cpusets of their own, as a guest's vCPUs do.
     request
@@ -196,11 +196,11 @@ fn turns(cpus: &CpuSet, members: &[Member], figures: &Figures) -> Vec<CpuId> {
     tiers.iter().flat_map(|tier| topology.ccxs_in_turn(tier)).collect()
 }
 
-fn room(request: &Request, subject: &ProcessFigures) -> CpuSet {
+fn room(request: &PinRequest, subject: &ProcessFigures) -> CpuSet {
     cpuset(request, subject).map_or_else(|| request.cpus.clone(), |cpuset| cpuset & &request.cpus)
 }
 
-fn members(request: &Request, figures: &Figures) -> Vec<Member> {
+fn members(request: &PinRequest, figures: &Figures) -> Vec<Member> {
     let name = |id| figures.process(id).map_or_else(|| "process".into(), |subject| subject.process.name.clone());
     let mut members: Vec<Member> =
         request.processes.iter().map(|&id| Member { id, name: name(id), root: id }).collect();

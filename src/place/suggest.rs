@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Plan, Request, RouteRequest, plan};
+use super::{PinPlan, PinRequest, RouteRequest, plan};
 use crate::ids::{CpuSet, NodeId, NodeSet};
 use crate::model::{Figures, ProcessFigures, metric};
 
-pub fn suggest(request: &Request, figures: &Figures) -> Option<CpuSet> {
-    let (topology, plan) = (figures.topology(), Plan::make(request, figures));
+pub fn suggest(request: &PinRequest, figures: &Figures) -> Option<CpuSet> {
+    let (topology, plan) = (figures.topology(), PinPlan::make(request, figures));
     let subjects: Vec<&ProcessFigures> = plan.members.iter().filter_map(|member| figures.process(member.id)).collect();
     let mut usable = topology.online() - &topology.inventory().isolated;
     if let Some(cpuset) = plan::cpuset(request, subjects.first()?) {

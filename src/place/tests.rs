@@ -104,17 +104,17 @@ fn figures(actors: &[Actor]) -> Figures {
     Figures::between(Some(&sample(0)), &sample(1))
 }
 
-fn to(list: &str) -> Request {
-    Request { processes: vec![id(100)], cpus: cpus(list), ..Request::default() }
+fn to(list: &str) -> PinRequest {
+    PinRequest { processes: vec![id(100)], cpus: cpus(list), ..PinRequest::default() }
 }
 
-fn migrating(list: &str) -> Request {
-    Request { migrate: true, ..to(list) }
+fn migrating(list: &str) -> PinRequest {
+    PinRequest { migrate: true, ..to(list) }
 }
 
-fn advice(request: &Request, actors: &[Actor]) -> Vec<String> {
+fn advice(request: &PinRequest, actors: &[Actor]) -> Vec<String> {
     let figures = figures(actors);
-    Plan::make(request, &figures).advice(&figures, Wording::Flags).into_iter().map(|advice| advice.message).collect()
+    PinPlan::make(request, &figures).advice(&figures, Wording::Flags).into_iter().map(|advice| advice.message).collect()
 }
 
 #[test]
@@ -149,7 +149,8 @@ fn what_would_undo_a_move_is_named() {
     );
     assert_eq!(advice(&migrating("8-11"), &[bound]), [""; 0]);
     assert!(
-        advice(&Request { thread: Some(Tid(101)), ..migrating("0-3") }, &[DATABASE])[0].starts_with("NUMA balancing")
+        advice(&PinRequest { thread: Some(Tid(101)), ..migrating("0-3") }, &[DATABASE])[0]
+            .starts_with("NUMA balancing")
     );
 }
 
@@ -166,39 +167,41 @@ fn a_tree_around_shared_memory_is_proposed_whole_and_its_buffer_counted_once() {
         advice(&migrating("0-3"), &tree),
         ["390 MiB is shared with other processes and would stay; add --children --shared"]
     );
-    assert!(advice(&Request { processes: vec![id(300)], ..migrating("0-3") }, &tree)[0].contains("pin its parent 200"));
+    assert!(
+        advice(&PinRequest { processes: vec![id(300)], ..migrating("0-3") }, &tree)[0].contains("pin its parent 200")
+    );
 
-    let whole = Request { children: true, shared: true, ..migrating("0-3") };
-    let plan = Plan::make(&whole, &figures(&tree));
+    let whole = PinRequest { children: true, shared: true, ..migrating("0-3") };
+    let plan = PinPlan::make(&whole, &figures(&tree));
     assert_eq!((plan.members.len(), plan.bytes.unwrap().to_move(true), plan.refusal), (3, 420 * MIB, None));
     assert_eq!(advice(&whole, &tree), [""; 0]);
 }
 
 #[test]
 fn a_move_that_would_not_fit_and_pid_1_are_refused() {
-    let refusal = |request: &Request, actor| Plan::make(request, &figures(&[actor])).refusal;
+    let refusal = |request: &PinRequest, actor| PinPlan::make(request, &figures(&[actor])).refusal;
     assert_eq!(refusal(&migrating("0-3"), Actor { own_mib: 600, ..DATABASE }), None);
     assert!(
         refusal(&migrating("0-3"), Actor { own_mib: 601, ..DATABASE })
             .unwrap()
             .starts_with("601 MiB would not fit: node 0 has 600 MiB")
     );
-    let init = Request { processes: vec![id(1)], ..to("0-3") };
+    let init = PinRequest { processes: vec![id(1)], ..to("0-3") };
     assert!(refusal(&init, Actor { pid: 1, ..DATABASE }).unwrap().ends_with("--force"));
-    assert_eq!(refusal(&Request { force: true, ..init }, Actor { pid: 1, ..DATABASE }), None);
+    assert_eq!(refusal(&PinRequest { force: true, ..init }, Actor { pid: 1, ..DATABASE }), None);
 }
 
 #[test]
 fn spreading_takes_the_ccxs_in_turn_and_siblings_last() {
     let crowd = Actor { runs_on: &[0; 7], ..DATABASE };
-    let plan = Plan::make(&Request { spread: true, ..to("0-1,4-5,16,20") }, &figures(&[crowd]));
+    let plan = PinPlan::make(&PinRequest { spread: true, ..to("0-1,4-5,16,20") }, &figures(&[crowd]));
     assert_eq!(
         plan.spread.values().map(|cpu| cpu.0).collect::<Vec<_>>(),
         [0, 4, 1, 5, 16, 20],
         "the seventh keeps all six"
     );
     let beside = [DATABASE, Actor { pid: 200, runs_on: &[16], allowed: "16", ..DATABASE }];
-    let plan = Plan::make(&Request { spread: true, ..to("0-1,16-17") }, &figures(&beside));
+    let plan = PinPlan::make(&PinRequest { spread: true, ..to("0-1,16-17") }, &figures(&beside));
     assert_eq!(plan.spread.values().map(|cpu| cpu.0).collect::<Vec<_>>(), [1, 17, 0]);
 }
 

@@ -2,15 +2,15 @@
 
 use super::execute::{PlaceError, open};
 use super::journal::Journal;
-use super::outcome::{ProcessReport, Report};
-use super::pin::Masks;
+use super::masks::Masks;
+use super::outcome::{PinReport, ProcessReport};
 use crate::collect::process::{ProcessFolder, descendants};
 use crate::ids::ProcessId;
 use crate::text::count;
 
 /// Takes back a process's latest pin, which must be of `batch` where that is given. Pages stay where they are.
 /// `children` frees the descendants that have inherited it, as happens by itself after a pin of a whole tree.
-pub fn undo(process: ProcessId, batch: Option<i64>, children: bool) -> Result<Report, PlaceError> {
+pub fn undo(process: ProcessId, batch: Option<i64>, children: bool) -> Result<PinReport, PlaceError> {
     let (folder, journal) = (open(process)?, Journal::open().map_err(PlaceError::Journal)?);
     let latest = |id| journal.entries(id).map(|mut entries| entries.pop()).map_err(PlaceError::Journal);
     let entry = match latest(process)? {
@@ -22,7 +22,7 @@ pub fn undo(process: ProcessId, batch: Option<i64>, children: bool) -> Result<Re
         None => return Err(PlaceError::NothingToUndo(process.pid)),
     };
     let (frees_heirs, pinned_mask) = (children || entry.children, folder.thread_mask(process.pid.main_thread()));
-    let mut report = Report { batch: entry.batch, ..Report::default() };
+    let mut report = PinReport { batch: entry.batch, ..PinReport::default() };
     let mut restore = |folder: &ProcessFolder, masks: &Masks, is_journalled: bool| {
         let outcome = masks.restore(folder);
         // An undo that the kernel refused can be tried again.

@@ -7,15 +7,15 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
 use super::route::{self, Rerouted, RoutePlan, RouteReport};
-use super::{Control, PlaceError, Plan, Progress, Report, apply, undo};
+use super::{Control, PinPlan, PinReport, PlaceError, Progress, apply, undo};
 use crate::ids::ProcessId;
 use crate::topology::Topology;
 
 pub enum Done {
     Moving(Progress),
-    Pinned(Result<Report, PlaceError>),
+    Pinned(Result<PinReport, PlaceError>),
     /// With the pin that a further undo would take back.
-    Undone(Result<Report, PlaceError>, Option<ProcessId>),
+    Undone(Result<PinReport, PlaceError>, Option<ProcessId>),
     Routed(RouteReport),
     RoutesRestored(RouteReport),
     NothingToUndo,
@@ -29,7 +29,7 @@ enum Change {
 }
 
 enum Job {
-    Pin(Box<Plan>, Arc<Topology>, Arc<AtomicBool>),
+    Pin(Box<PinPlan>, Arc<Topology>, Arc<AtomicBool>),
     Route(RoutePlan),
     Undo,
 }
@@ -69,7 +69,7 @@ impl Worker {
         Ok(Self { jobs, thread, cancel: Arc::default() })
     }
 
-    pub fn pin(&self, plan: Box<Plan>, topology: Arc<Topology>) {
+    pub fn pin(&self, plan: Box<PinPlan>, topology: Arc<Topology>) {
         self.send(Job::Pin(plan, topology, Arc::clone(&self.cancel)));
     }
 
@@ -108,7 +108,7 @@ fn undo_last(changes: &mut Vec<Change>) -> Done {
         Some(Change::Pin(process, batch)) => (process, batch),
     };
     let result = undo(process, Some(batch), false);
-    let is_refused = |report: &Report| {
+    let is_refused = |report: &PinReport| {
         !report.changed_anything() && report.processes.iter().any(|own| !own.outcome.threads.is_empty())
     };
     changes.extend(result.as_ref().is_ok_and(is_refused).then_some(Change::Pin(process, batch)));

@@ -25,7 +25,7 @@ const SECOND_KEY: u32 = 2;
 enum Tag {
     /// In key frames only.
     Setting = 1,
-    Instant = 2,
+    Readings = 2,
     Counters = 3,
     Processes = 4,
     // Each of the following is left out where it is as in the key frame or, in a key frame, where there is none.
@@ -43,7 +43,7 @@ struct Setting {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Instant {
+struct Readings {
     time: Option<Timestamp>,
     at_ns: u64,
     scanned_ns: u64,
@@ -99,8 +99,8 @@ impl Encoder {
         let (memory, temperatures, knows_guests) = (memory.clone(), temperatures.clone(), system.knows_guests);
         put_cbor(
             &mut payload,
-            Tag::Instant,
-            &Instant { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures, knows_guests },
+            Tag::Readings,
+            &Readings { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures, knows_guests },
         )?;
         put(&mut payload, Tag::Counters, &counters::encode(&rows, key_rows));
         let changed =
@@ -224,8 +224,8 @@ impl Key {
 
     /// The sample in a later frame's payload or, without one, in this frame's own.
     pub fn sample(&self, later: Option<&[u8]>, extent: Extent) -> Result<Sample, Damage> {
-        let Instant { time, at_ns, scanned_ns, memory, temperatures, knows_guests } =
-            cbor(later.unwrap_or(&self.payload), Tag::Instant)?;
+        let Readings { time, at_ns, scanned_ns, memory, temperatures, knows_guests } =
+            cbor(later.unwrap_or(&self.payload), Tag::Readings)?;
         let rows = later.map(|payload| counters::decode(section(payload, Tag::Counters)?, &self.rows)).transpose()?;
         let cpus = rows.as_ref().unwrap_or(&self.rows).iter().map(From::from).collect();
         let (mut processes, mut rest) = Default::default();

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::json::SCHEMA;
 use crate::ids::CpuSet;
 use crate::model::{ABSENT, Figures};
-use crate::place::{Advice, Member, Migration, Plan, ProcessReport, Report, Verdict};
+use crate::place::{Advice, MaskResult, Member, Migration, PinPlan, PinReport, ProcessReport};
 use crate::text::{Text, count};
 use crate::topology::Topology;
 
-pub fn plan_text(plan: &Plan, advice: &[Advice], topology: &Topology) -> String {
+pub fn plan_text(plan: &PinPlan, advice: &[Advice], topology: &Topology) -> String {
     let names: Vec<String> = plan
         .members
         .iter()
@@ -37,12 +37,12 @@ pub fn plan_text(plan: &Plan, advice: &[Advice], topology: &Topology) -> String 
     })
 }
 
-pub fn report_text(report: &Report) -> String {
+pub fn report_text(report: &PinReport) -> String {
     let mut lines = Vec::new();
     for ProcessReport { id, name, outcome, migration } in &report.processes {
         lines.push(format!("{name} {}: {}", id.pid, outcome.summary()));
         let threads = outcome.threads.iter().filter(|_| !outcome.is_complete());
-        lines.extend(threads.map(|(tid, (name, verdict))| format!("  thread {tid} {name}: {}", verdict.describe())));
+        lines.extend(threads.map(|(tid, (name, result))| format!("  thread {tid} {name}: {}", result.describe())));
         lines.extend(migration.iter().flat_map(Migration::sentences).map(|sentence| format!("  {sentence}")));
     }
     lines.iter().chain(&report.notes).flat_map(|line| [line, "\n"]).collect()
@@ -53,7 +53,7 @@ fn list(cpus: &CpuSet) -> Value {
 }
 
 /// With no report it is a dry run, and each thread has the mask that it would get.
-pub fn plan_json(plan: &Plan, advice: &[Advice], figures: &Figures, report: Option<&Report>) -> Value {
+pub fn plan_json(plan: &PinPlan, advice: &[Advice], figures: &Figures, report: Option<&PinReport>) -> Value {
     let planned = |member: &Member| {
         let threads = figures.process(member.id).into_iter().flat_map(|subject| plan.request.threads_of(subject));
         let mask = |tid| plan.spread.get(tid).map_or_else(|| list(&plan.new), |cpu| json!([cpu]));
@@ -75,15 +75,15 @@ pub fn plan_json(plan: &Plan, advice: &[Advice], figures: &Figures, report: Opti
     document
 }
 
-pub fn report_json(report: &Report) -> Value {
+pub fn report_json(report: &PinReport) -> Value {
     let process = |ProcessReport { id, name, outcome, migration }: &ProcessReport| {
-        let threads = outcome.threads.iter().map(|(tid, (name, verdict))| {
-            let (status, reason) = match verdict {
-                Verdict::Set(_) => ("set", None),
-                Verdict::Narrowed(_) => ("narrowed", None),
-                Verdict::Refused(reason) => ("refused", Some(reason)),
+        let threads = outcome.threads.iter().map(|(tid, (name, result))| {
+            let (status, reason) = match result {
+                MaskResult::Set(_) => ("set", None),
+                MaskResult::Narrowed(_) => ("narrowed", None),
+                MaskResult::Refused(reason) => ("refused", Some(reason)),
             };
-            json!({"tid": tid, "name": name, "status": status, "allowed": verdict.cpus().map(list), "reason": reason})
+            json!({"tid": tid, "name": name, "status": status, "allowed": result.cpus().map(list), "reason": reason})
         });
         json!({"pid": id.pid, "name": name, "threads": threads.collect::<Vec<_>>(), "migration": migration.as_ref().map(migration_json)})
     };

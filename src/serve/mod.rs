@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use self::http::Response;
-use crate::feed::{Ledger, Statement};
+use crate::feed::{Exporter, Scrape};
 use crate::report::prometheus;
 use crate::topology::Grouping;
 
@@ -18,7 +18,7 @@ const MOST_CONNECTIONS: usize = 16;
 /// While descriptors or threads are short.
 const PAUSE: Duration = Duration::from_millis(20);
 
-pub fn serve(listener: &TcpListener, ledger: &Ledger, per: Grouping) -> ! {
+pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
     let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
     thread::scope(|scope| {
         loop {
@@ -30,7 +30,7 @@ pub fn serve(listener: &TcpListener, ledger: &Ledger, per: Grouping) -> ! {
             make_room(&mut open, MOST_CONNECTIONS);
             open.push_back(Arc::downgrade(&stream));
             // A client that goes away, or that gets no thread, concerns nobody else.
-            let converse = move || drop(http::converse(&stream, |target| answer(target, ledger, per)));
+            let converse = move || drop(http::converse(&stream, |target| answer(target, exporter, per)));
             drop(thread::Builder::new().name("scrape".into()).stack_size(256 << 10).spawn_scoped(scope, converse));
         }
     })
@@ -48,12 +48,12 @@ fn make_room(open: &mut VecDeque<Weak<TcpStream>>, most: usize) {
     }
 }
 
-fn answer(target: &str, ledger: &Ledger, per: Grouping) -> Response {
+fn answer(target: &str, exporter: &Exporter, per: Grouping) -> Response {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let per = query.split('&').find_map(|pair| pair.strip_prefix("per=")).map_or(Ok(per), str::parse);
     match (path.trim_end_matches('/'), per) {
-        ("/metrics", Ok(per)) => match ledger.statement().as_deref() {
-            Some(Statement { figures, totals, verdict, .. }) => {
+        ("/metrics", Ok(per)) => match exporter.scrape().as_deref() {
+            Some(Scrape { figures, totals, verdict, .. }) => {
                 let body = prometheus::render(figures, totals, verdict.as_ref(), per);
                 Response { status: "200 OK", content_type: prometheus::CONTENT_TYPE, body }
             }

@@ -1,4 +1,4 @@
-//! The rules of the tree, on small machines. `tests/topology.rs` checks whole modelled EPYCs.
+//! The rules of the tree, on small machines. `tests/suite/sysroot.rs` checks whole modelled EPYCs.
 
 use super::*;
 use crate::source::Source;

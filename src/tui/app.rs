@@ -19,7 +19,7 @@ use super::views::{Scene, Tab, View};
 use crate::collect::Extras;
 use crate::feed::{Demand, Findings, Moment, Seek};
 use crate::ids::ProcessId;
-use crate::place::{Done, Migration, Plan, ProcessReport, Progress, RoutePlan, RouteReport};
+use crate::place::{Done, Migration, PinPlan, ProcessReport, Progress, RoutePlan, RouteReport};
 use crate::text::Text;
 
 pub struct Settings {
@@ -39,7 +39,7 @@ pub enum Effect {
     Seek(Seek),
     Save,
     CountExactly(ProcessId),
-    Pin(Box<Plan>),
+    Pin(Box<PinPlan>),
     Route(RoutePlan),
     /// Stop moving pages.
     Cancel,
@@ -276,7 +276,7 @@ fn scene<'a>(moment: &'a Moment, settings: &Settings, size: Size, views: &Views)
 fn account(process: &ProcessReport) -> Section {
     let pages = process.migration.iter().flat_map(Migration::sentences).map(|sentence| ("Pages".to_owned(), sentence));
     let threads =
-        process.outcome.threads.iter().map(|(tid, (name, verdict))| (format!("{tid} {name}"), verdict.describe()));
+        process.outcome.threads.iter().map(|(tid, (name, result))| (format!("{tid} {name}"), result.describe()));
     Section {
         title: format!("What the kernel did with {} {}", process.name, process.id.pid),
         entries: pages.chain(threads).collect(),

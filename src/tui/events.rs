@@ -9,7 +9,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCONT, SIGHUP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
-use crate::feed::Take;
+use crate::feed::Recorded;
 use crate::place::Done;
 use crate::sys;
 
@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub enum Event {
     Input(crossterm::event::Event),
-    Sampled(io::Result<Take>),
+    Sampled(io::Result<Recorded>),
     /// Words for how saving the history went.
     Saved(Result<String, String>),
     Placed(Done),

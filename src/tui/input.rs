@@ -16,7 +16,7 @@ use super::views::{Tab, help, processes};
 use super::widgets::Motion;
 use crate::feed::{Seek, When};
 use crate::ids::ProcessId;
-use crate::place::{Plan, Request, RoutePlan};
+use crate::place::{PinPlan, PinRequest, RoutePlan};
 use crate::source::Source;
 use crate::topology::selector::{self, SelectorError};
 
@@ -158,7 +158,7 @@ impl App {
         const NO_PROCESS: &str = "No process is busy there; choose one in tab 3";
         let (views, scene, chosen) = (&self.views, self.scene(), self.views.processes.chosen());
         let whole = |process: Option<ProcessId>| {
-            process.map(|process| Target::Threads(Request { processes: vec![process], ..Request::default() }))
+            process.map(|process| Target::Threads(PinRequest { processes: vec![process], ..PinRequest::default() }))
         };
         match views.tab {
             Tab::Tree => whole(self.found.or(self.occupant()).or(chosen)).ok_or(NO_PROCESS),
@@ -196,7 +196,7 @@ impl App {
         let (target, figures) = (&self.views.picker.as_ref()?.target, &self.moment.figures);
         let (refusal, effect) = match target {
             Target::Threads(request) => {
-                let plan = Plan::make(request, figures);
+                let plan = PinPlan::make(request, figures);
                 (plan.refusal.clone(), Effect::Pin(Box::new(plan)))
             }
             Target::Interrupts(request) => {

@@ -14,7 +14,7 @@ use super::events::{self, Event};
 use super::save;
 use super::terminal::Screen;
 use crate::collect::Collector;
-use crate::feed::{Beat, Demand, Live, Player, Reel, Update};
+use crate::feed::{Beat, Demand, Live, Player, Recorder, Update};
 use crate::place::Worker;
 
 /// The first figures should not take a whole long interval to appear.
@@ -24,14 +24,14 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Sampler {
     pub collector: Collector,
     pub interval: Duration,
-    pub reel: Reel,
+    pub recorder: Recorder,
 }
 
 impl Sampler {
     fn start(self, events: SyncSender<Event>) -> io::Result<Live> {
-        let Self { collector, interval, mut reel } = self;
+        let Self { collector, interval, mut recorder } = self;
         let deliver = move |(Update::Next(sample) | Update::Amended(sample))| {
-            drop(events.send(Event::Sampled(reel.take(sample))))
+            drop(events.send(Event::Sampled(recorder.record(sample))))
         };
         Live::start(collector, Beat { interval, first: interval.min(FIRST_INTERVAL) }, Demand::default(), deliver)
     }
@@ -121,8 +121,8 @@ impl Session {
             Event::Input(input) => {
                 return self.app.handle(&input).map_or(Ok(ControlFlow::Continue(())), |effect| self.carry_out(effect));
             }
-            Event::Sampled(take) => {
-                if self.player.receive(take?) {
+            Event::Sampled(recorded) => {
+                if self.player.receive(recorded?) {
                     self.show();
                 }
             }

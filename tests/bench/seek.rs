@@ -12,16 +12,16 @@ use std::{env, fs};
 
 use anyhow::{Context, Error, Result, ensure};
 
-use epyctop::internals::feed::{Player, Reel, Seek};
+use epyctop::internals::feed::{Player, Recorder, Seek};
 use epyctop::internals::record::{Notes, Output, Tape};
 
 const HOURS: usize = 6;
 const STEPS: u32 = 100;
 
 fn record(path: &Path) -> Result<()> {
-    let (mut output, mut reel) = (Output::create(path, true)?, Reel::new(Notes::default(), false));
+    let (mut output, mut recorder) = (Output::create(path, true)?, Recorder::new(Notes::default(), false));
     for sample in modelled::samples(modelled::MACHINE.as_ref(), HOURS * 60)? {
-        output.write(&reel.take(Arc::new(sample))?.frame)?;
+        output.write(&recorder.record(Arc::new(sample))?.frame)?;
     }
     output.finish()?;
     Ok(writeln!(stdout(), "{} samples of 768 CPUs, {} MB", output.samples, output.bytes / 1_000_000)?)

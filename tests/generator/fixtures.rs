@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use epyctop::internals::collect::sysroot_sample;
-use epyctop::internals::feed::Reel;
+use epyctop::internals::feed::Recorder;
 use epyctop::internals::record::{Notes, Output};
 use epyctop::internals::source::Source;
 
@@ -18,9 +18,9 @@ fn main() -> Result<()> {
     for machine in MACHINES {
         let sysroot = sysroot_sample(&Source::sysroot(&fixtures.join(format!("machines/{machine}.tar.zst")))?);
         let mut output = Output::create(&fixtures.join(format!("{machine}-modelled.etop")), true)?;
-        let mut reel = Reel::new(Notes::default(), false);
+        let mut recorder = Recorder::new(Notes::default(), false);
         for sample in story::tell(&sysroot).take(story::SECONDS + 1) {
-            output.write(&reel.take(Arc::new(sample))?.frame)?;
+            output.write(&recorder.record(Arc::new(sample))?.frame)?;
         }
         output.finish()?;
     }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::table::Table;
-use super::rested::Rested;
+use super::throttled::Throttled;
 use crate::ids::{CpuSet, IrqId};
 use crate::sample::{Interrupts, Irq, IrqCounts};
 use crate::source::Source;
@@ -18,7 +18,7 @@ const FOLLOWED: usize = 128;
 
 #[derive(Default)]
 pub struct IrqReader {
-    lines: Rested<Vec<Irq>>,
+    lines: Throttled<Vec<Irq>>,
     /// By number, as last read.
     totals: Vec<u32>,
 }

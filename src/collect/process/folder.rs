@@ -7,7 +7,7 @@ use procfs::process::{MountInfos, Process, Schedstat, Stat};
 use procfs::{FromBufRead, ProcResult};
 
 use super::maps::{self, Region};
-use super::ownership::Files;
+use super::ownership::MappedFiles;
 use super::{Pagemap, cgroup, numbers_in};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
@@ -95,7 +95,7 @@ impl ProcessFolder {
         self.file(&format!("task/{tid}/pagemap")).ok().map(Pagemap)
     }
 
-    pub(super) fn files(&self, tid: Tid) -> Files {
+    pub(super) fn files(&self, tid: Tid) -> MappedFiles {
         let mounts = self
             .text(&format!("task/{tid}/mountinfo"))
             .and_then(|text| MountInfos::from_buf_read(text.as_bytes()).ok());
@@ -104,7 +104,7 @@ impl ProcessFolder {
                 mounts.iter().flatten().filter(|mount| mount.fs_type == kind && mount.mount_point.parent().is_some());
             of_kind.map(|mount| format!("{}/", mount.mount_point.display())).collect()
         };
-        Files {
+        MappedFiles {
             executable: self.folder.exe().ok().map(|path| path.to_string_lossy().into_owned()),
             memory_folders: folders("tmpfs"),
             huge_folders: folders("hugetlbfs"),

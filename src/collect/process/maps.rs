@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::ownership::{FileKind, Files};
+use super::ownership::{FileKind, MappedFiles};
 
 const SMALLEST_HUGE_PAGE: usize = 2 << 20;
 
@@ -26,11 +26,11 @@ pub struct Region {
 }
 
 /// Leaves out the kernel's own pages, such as the vDSO.
-pub fn parse(maps: &str, files: &Files) -> Vec<Region> {
+pub fn parse(maps: &str, files: &MappedFiles) -> Vec<Region> {
     maps.lines().filter_map(|line| parse_line(line, files)).collect()
 }
 
-fn parse_line(line: &str, files: &Files) -> Option<Region> {
+fn parse_line(line: &str, files: &MappedFiles) -> Option<Region> {
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
     let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
@@ -64,7 +64,7 @@ mod tests {
             200000-600000 rw-s 00000000 00:01 7                      /SYSV0052e2c1 (deleted)\n\
             600000-800000 rw-s 00000000 00:10 8                      /SYSV0052e2c2 (deleted)\n\
             ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0  [vsyscall]\n";
-        let regions = parse(maps, &Files { has_hugetlb: true, ..Files::default() });
+        let regions = parse(maps, &MappedFiles { has_hugetlb: true, ..MappedFiles::default() });
         let told: Vec<_> = regions.iter().map(|region| (region.category, region.file, region.is_accessible)).collect();
         let expected = [
             (Category::Private, Some(FileKind::Code), true),

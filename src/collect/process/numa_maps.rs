@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
-use super::ownership::{FileKind, Files};
+use super::ownership::{FileKind, MappedFiles};
 use crate::ids::NodeId;
 use crate::sample::Placement;
 use crate::text::Text;
 
-pub fn parse(input: impl BufRead, files: &Files) -> io::Result<Placement> {
+pub fn parse(input: impl BufRead, files: &MappedFiles) -> io::Result<Placement> {
     let mut placement = Placement::default();
     let mut own_by_policy: BTreeMap<String, u64> = BTreeMap::new();
     for line in input.split(b'\n') {
@@ -67,7 +67,7 @@ impl<'a> Mapping<'a> {
     }
 
     /// Whether the pages of the file itself are the process's own. Its private copies always are.
-    fn owns_file_pages(&self, files: &Files) -> bool {
+    fn owns_file_pages(&self, files: &MappedFiles) -> bool {
         let Some(file) = self.file.filter(|_| self.tag != "huge") else { return true };
         // A backslash itself is not escaped, so only these four may be decoded.
         let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\075", "=")];
@@ -80,7 +80,7 @@ impl<'a> Mapping<'a> {
     }
 
     /// Returns the own bytes that were added.
-    fn add_to(&self, placement: &mut Placement, files: &Files) -> u64 {
+    fn add_to(&self, placement: &mut Placement, files: &MappedFiles) -> u64 {
         let resident = self.pages.iter().fold(0, |sum: u64, &(_, pages)| sum.saturating_add(pages));
         let owned = if self.owns_file_pages(files) { resident } else { self.anonymous.min(resident) };
         let mut all_own: u64 = 0;
@@ -120,7 +120,11 @@ mod tests {
     fn parse(maps: &[u8]) -> io::Result<Placement> {
         super::parse(
             maps,
-            &Files { executable: Some("/opt/my db".into()), memory_folders: vec!["/run/".into()], ..Files::default() },
+            &MappedFiles {
+                executable: Some("/opt/my db".into()),
+                memory_folders: vec!["/run/".into()],
+                ..MappedFiles::default()
+            },
         )
     }
 

@@ -14,7 +14,7 @@ pub enum FileKind {
 }
 
 #[derive(Default)]
-pub struct Files {
+pub struct MappedFiles {
     pub executable: Option<String>,
     /// Where tmpfs is mounted, each with a final slash.
     pub memory_folders: Vec<String>,
@@ -23,7 +23,7 @@ pub struct Files {
     pub has_hugetlb: bool,
 }
 
-impl Files {
+impl MappedFiles {
     pub fn kind_of(&self, path: &str) -> FileKind {
         let name = path.trim_end_matches(" (deleted)");
         let mut memory = SHARED_MEMORY.into_iter().chain(self.memory_folders.iter().map(String::as_str));

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use super::{Scene, View, absent};
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
 use crate::model::{ABSENT, GuestFigures, percent, size, summary};
-use crate::place::Request;
+use crate::place::PinRequest;
 use crate::sample::{NodePages, Thread};
 use crate::text::count;
 use crate::topology::Level;
@@ -65,8 +65,8 @@ impl GuestView {
     }
 
     /// What a pin from here would apply to.
-    pub fn target(&self) -> Option<Request> {
-        self.list.selected.map(|(guest, thread)| Request { processes: vec![guest], thread, ..Request::default() })
+    pub fn target(&self) -> Option<PinRequest> {
+        self.list.selected.map(|(guest, thread)| PinRequest { processes: vec![guest], thread, ..PinRequest::default() })
     }
 
     pub fn in_view(&self, scene: Scene<'_>) -> BTreeSet<Pid> {

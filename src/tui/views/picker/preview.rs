@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use super::target::{Target, warnings_of};
 use crate::ids::{CpuSet, IdSet, IrqId};
 use crate::model::{ABSENT, Figures, summary};
-use crate::place::{Plan, Request, RoutePlan, RouteRequest};
+use crate::place::{PinPlan, PinRequest, RoutePlan, RouteRequest};
 use crate::text::{count, shorten, wrap};
 use crate::tui::views::page::{Page, Section};
 use crate::tui::views::{Scene, absent};
@@ -54,11 +54,11 @@ fn of_interrupts(request: &RouteRequest, scene: Scene<'_>) -> Vec<Line<'static>>
     ]
 }
 
-fn of_threads(request: &Request, scene: Scene<'_>) -> Vec<Line<'static>> {
+fn of_threads(request: &PinRequest, scene: Scene<'_>) -> Vec<Line<'static>> {
     let Scene { figures, theme, room, .. } = scene;
     let Some(&id) = request.processes.first() else { return Vec::new() };
     let Some(subject) = figures.process(id) else { return vec![absent(id, scene)] };
-    let (plan, topology) = (Plan::make(request, figures), figures.topology());
+    let (plan, topology) = (PinPlan::make(request, figures), figures.topology());
     let title = [
         Some(format!("Pin {} {}", subject.process.known_as(), id.pid)),
         (request.processes.len() > 1).then(|| format!("and {} more", request.processes.len() - 1)),
@@ -83,7 +83,7 @@ fn of_threads(request: &Request, scene: Scene<'_>) -> Vec<Line<'static>> {
     lines
 }
 
-fn switches(request: &Request, scene: Scene<'_>) -> Line<'static> {
+fn switches(request: &PinRequest, scene: Scene<'_>) -> Line<'static> {
     let theme = scene.theme;
     let all = [
         ("m", "move pages", request.migrate),

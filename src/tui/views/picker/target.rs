@@ -3,11 +3,11 @@
 use crate::ids::CpuSet;
 use crate::model::Figures;
 use crate::model::findings::{Cure, Pin};
-use crate::place::{self, Plan, Request, RoutePlan, RouteRequest, Wording};
+use crate::place::{self, PinPlan, PinRequest, RoutePlan, RouteRequest, Wording};
 
 #[derive(Clone, Debug)]
 pub enum Target {
-    Threads(Request),
+    Threads(PinRequest),
     Interrupts(RouteRequest),
 }
 
@@ -17,25 +17,25 @@ impl From<Cure> for Target {
             Cure::Route { irqs, cpus } => Self::Interrupts(RouteRequest { irqs, cpus }),
             Cure::Pin(Pin { processes, thread, cpus, migrate, whole_family, spread }) => {
                 let (children, shared) = (whole_family, whole_family);
-                Self::Threads(Request { processes, thread, cpus, children, spread, migrate, shared, force: false })
+                Self::Threads(PinRequest { processes, thread, cpus, children, spread, migrate, shared, force: false })
             }
         }
     }
 }
 
 impl Target {
-    pub fn request(&self) -> Option<&Request> {
+    pub fn request(&self) -> Option<&PinRequest> {
         if let Self::Threads(request) = self { Some(request) } else { None }
     }
 
     pub fn cpus(&self) -> &CpuSet {
-        let (Self::Threads(Request { cpus, .. }) | Self::Interrupts(RouteRequest { cpus, .. })) = self;
+        let (Self::Threads(PinRequest { cpus, .. }) | Self::Interrupts(RouteRequest { cpus, .. })) = self;
         cpus
     }
 
     /// Replaces the ticks.
     pub fn choose(&mut self, chosen: CpuSet) {
-        let (Self::Threads(Request { cpus, .. }) | Self::Interrupts(RouteRequest { cpus, .. })) = self;
+        let (Self::Threads(PinRequest { cpus, .. }) | Self::Interrupts(RouteRequest { cpus, .. })) = self;
         *cpus = chosen;
     }
 
@@ -49,7 +49,7 @@ impl Target {
 
     pub fn warnings(&self, figures: &Figures) -> Vec<String> {
         match self {
-            Self::Threads(request) => warnings_of(&Plan::make(request, figures), figures),
+            Self::Threads(request) => warnings_of(&PinPlan::make(request, figures), figures),
             Self::Interrupts(request) => {
                 let plan = RoutePlan::make(request, figures);
                 in_order(plan.refusal.as_deref(), plan.warnings, figures)
@@ -58,7 +58,7 @@ impl Target {
     }
 }
 
-pub fn warnings_of(plan: &Plan, figures: &Figures) -> Vec<String> {
+pub fn warnings_of(plan: &PinPlan, figures: &Figures) -> Vec<String> {
     let advice = plan.advice(figures, Wording::Keys).into_iter().map(|advice| advice.message);
     in_order(plan.refusal.as_deref(), advice, figures)
 }

@@ -14,7 +14,7 @@ use self::threads::ThreadList;
 use super::{Scene, View, absent};
 use crate::ids::{Pid, ProcessId};
 use crate::model::ProcessFigures;
-use crate::place::Request;
+use crate::place::PinRequest;
 use crate::tui::keys::{Action, Scope};
 use crate::tui::widgets::{self, Motion};
 
@@ -41,12 +41,12 @@ impl ProcessView {
     }
 
     /// What a pin from here would apply to.
-    pub fn target(&self, scene: Scene<'_>) -> Option<Request> {
+    pub fn target(&self, scene: Scene<'_>) -> Option<PinRequest> {
         let thread = match &self.threads {
             Some(threads) => Some(threads.selected?),
             None => None,
         };
-        Some(Request { processes: vec![self.list.target(scene)?], thread, ..Request::default() })
+        Some(PinRequest { processes: vec![self.list.target(scene)?], thread, ..PinRequest::default() })
     }
 
     pub fn in_view(&self, scene: Scene<'_>) -> BTreeSet<Pid> {

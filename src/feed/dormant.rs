@@ -9,13 +9,13 @@ use crate::sample::Sample;
 /// Leaves out the kernel threads that have not run since the first sample. A large host has thousands, and nobody
 /// is watching who could miss them.
 #[derive(Default)]
-pub struct Sieve {
+pub struct DormantFilter {
     /// Their CPU time in the first sample.
     dormant: Option<HashMap<ProcessId, u64>>,
 }
 
-impl Sieve {
-    pub fn sift(&mut self, sample: &Sample, asked: &BTreeSet<Pid>) -> Arc<Sample> {
+impl DormantFilter {
+    pub fn apply(&mut self, sample: &Sample, asked: &BTreeSet<Pid>) -> Arc<Sample> {
         let dormant = self.dormant.get_or_insert_with(|| {
             let kernel_threads = sample.processes.iter().filter(|process| process.is_kernel_thread);
             let unwanted = kernel_threads.filter(|process| !asked.contains(&process.id.pid));

@@ -34,7 +34,7 @@ const STACK: usize = 64 << 10;
 type Bell = Arc<AtomicU32>;
 
 #[derive(Default)]
-struct Desk {
+struct Mailbox {
     /// The last round that was answered. The values are of that round.
     answered: AtomicU32,
     /// Time, TSC, MPERF and APERF. The time is 0 where the thread found itself on another CPU.
@@ -43,21 +43,21 @@ struct Desk {
     is_dismissed: AtomicBool,
 }
 
-struct Resident {
-    desk: Arc<Desk>,
+struct CpuThread {
+    mailbox: Arc<Mailbox>,
     tid: Tid,
     /// Its counters may have been reset while it had no thread.
     epoch: u64,
     prompt_answers: u32,
 }
 
-pub struct Residents {
+pub struct RdpruThreads {
     proof: Rdpru,
     round: u32,
     bells: Vec<Bell>,
     /// Counts down the answers that are waited for.
     awaited: Arc<AtomicU32>,
-    residents: BTreeMap<CpuId, Resident>,
+    threads: BTreeMap<CpuId, CpuThread>,
     isolated: CpuSet,
     /// What the cpuset allows.
     reachable: CpuSet,
@@ -72,11 +72,11 @@ pub fn obstacle(error: &io::Error) -> Obstacle {
     Obstacle::new(error.to_string(), Some("run as root"))
 }
 
-impl Residents {
+impl RdpruThreads {
     pub fn new(proof: Rdpru, isolated: CpuSet) -> Self {
         memory::share_arenas();
-        let (round, bells, awaited, residents, reachable, rung_ns) = Default::default();
-        Self { proof, round, bells, awaited, residents, isolated, reachable, rung_ns }
+        let (round, bells, awaited, threads, reachable, rung_ns) = Default::default();
+        Self { proof, round, bells, awaited, threads, isolated, reachable, rung_ns }
     }
 
     /// One result for each CPU, in order.
@@ -92,13 +92,13 @@ impl Residents {
 
     /// Makes room for CPUs that came or went.
     pub fn follow(&mut self, online: &CpuSet) {
-        self.residents.retain(|&cpu, _| online.contains(cpu));
+        self.threads.retain(|&cpu, _| online.contains(cpu));
         self.reachable = reachable().unwrap_or_default();
     }
 
     fn admit(&mut self, cpu: CpuId) -> io::Result<()> {
         match () {
-            () if self.residents.contains_key(&cpu) => Ok(()),
+            () if self.threads.contains_key(&cpu) => Ok(()),
             () if self.isolated.contains(cpu) => Err(absent("it is isolated, and rdpru would have to run there")),
             () if !self.reachable.contains(cpu) => Err(absent("the cpuset keeps epyctop off it")),
             () => {
@@ -107,8 +107,8 @@ impl Residents {
                     self.bells.push(Arc::new(self.round.into()));
                 }
                 let bell = self.bells.last().cloned().unwrap_or_default();
-                let resident = Resident::start(cpu, self.proof, bell, Arc::clone(&self.awaited))?;
-                self.residents.insert(cpu, resident);
+                let cpu_thread = CpuThread::start(cpu, self.proof, bell, Arc::clone(&self.awaited))?;
+                self.threads.insert(cpu, cpu_thread);
                 Ok(())
             }
         }
@@ -116,13 +116,13 @@ impl Residents {
 
     fn ring(&mut self) {
         let mut awaited = 0;
-        for Resident { desk, prompt_answers, .. } in self.residents.values_mut() {
-            let delay = Duration::from_nanos(desk.values[0].load(SeqCst).saturating_sub(self.rung_ns));
+        for CpuThread { mailbox, prompt_answers, .. } in self.threads.values_mut() {
+            let delay = Duration::from_nanos(mailbox.values[0].load(SeqCst).saturating_sub(self.rung_ns));
             if *prompt_answers < TRUSTED_AFTER {
-                let was_prompt = desk.answered.load(SeqCst) == self.round && delay < PATIENCE / 2;
+                let was_prompt = mailbox.answered.load(SeqCst) == self.round && delay < PATIENCE / 2;
                 *prompt_answers = if was_prompt { *prompt_answers + 1 } else { 0 };
             }
-            desk.is_awaited.store(*prompt_answers >= TRUSTED_AFTER, SeqCst);
+            mailbox.is_awaited.store(*prompt_answers >= TRUSTED_AFTER, SeqCst);
             awaited += u32::from(*prompt_answers >= TRUSTED_AFTER);
         }
         (self.rung_ns, self.round) = (now_ns(), self.round.wrapping_add(1));
@@ -146,29 +146,29 @@ impl Residents {
     }
 
     fn answer(&mut self, cpu: CpuId) -> io::Result<Clock> {
-        let resident = self.residents.get_mut(&cpu).ok_or(io::ErrorKind::NotFound)?;
-        if resident.desk.answered.load(SeqCst) != self.round {
-            if resident.desk.is_awaited.swap(false, SeqCst) {
-                resident.prompt_answers = 0;
+        let cpu_thread = self.threads.get_mut(&cpu).ok_or(io::ErrorKind::NotFound)?;
+        if cpu_thread.mailbox.answered.load(SeqCst) != self.round {
+            if cpu_thread.mailbox.is_awaited.swap(false, SeqCst) {
+                cpu_thread.prompt_answers = 0;
             }
             return Err(absent("something, such as a real-time task, keeps epyctop from running there"));
         }
-        match resident.desk.values.each_ref().map(|value| value.load(SeqCst)) {
+        match cpu_thread.mailbox.values.each_ref().map(|value| value.load(SeqCst)) {
             [0, ..] => {
-                self.residents.remove(&cpu);
+                self.threads.remove(&cpu);
                 Err(absent("epyctop was moved off it"))
             }
             [at_ns, tsc, mperf, aperf] => {
-                Ok(Clock { stamp: Stamp { at_ns, epoch: resident.epoch }, tsc, mperf, aperf, instructions: None })
+                Ok(Clock { stamp: Stamp { at_ns, epoch: cpu_thread.epoch }, tsc, mperf, aperf, instructions: None })
             }
         }
     }
 }
 
-impl Resident {
+impl CpuThread {
     fn start(cpu: CpuId, proof: Rdpru, bell: Bell, awaited: Arc<AtomicU32>) -> io::Result<Self> {
-        let (desk, (report, started)) = (Arc::<Desk>::default(), mpsc::sync_channel(1));
-        let (own, round) = (Arc::clone(&desk), bell.load(SeqCst));
+        let (mailbox, (report, started)) = (Arc::<Mailbox>::default(), mpsc::sync_channel(1));
+        let (own, round) = (Arc::clone(&mailbox), bell.load(SeqCst));
         let thread = thread::Builder::new().name("rdpru".into()).stack_size(STACK);
         thread
             .spawn(move || {
@@ -179,36 +179,36 @@ impl Resident {
             .map_err(|_| absent("no more threads may be started"))?;
         // Only once the channel is closed, as the thread may not run again for long after it is pinned.
         let tid = started.iter().last().ok_or(io::ErrorKind::BrokenPipe)?;
-        let resident = Self { desk, tid, epoch: now_ns(), prompt_answers: TRUSTED_AFTER };
+        let cpu_thread = Self { mailbox, tid, epoch: now_ns(), prompt_answers: TRUSTED_AFTER };
         affinity::set(tid, &CpuSet::single(cpu)).map_err(|_| absent("the cpuset keeps epyctop off it"))?;
-        Ok(resident)
+        Ok(cpu_thread)
     }
 }
 
-impl Drop for Resident {
+impl Drop for CpuThread {
     /// A process cannot end before each of its threads has run once more, so none may be left behind a hog.
     fn drop(&mut self) {
         if let Some(here) = affinity::this_cpu() {
             let _ = affinity::set(self.tid, &CpuSet::single(here));
         }
-        self.desk.is_dismissed.store(true, SeqCst);
+        self.mailbox.is_dismissed.store(true, SeqCst);
     }
 }
 
-impl Drop for Residents {
+impl Drop for RdpruThreads {
     fn drop(&mut self) {
-        self.residents.clear();
+        self.threads.clear();
         self.ring();
     }
 }
 
-fn attend(cpu: CpuId, proof: Rdpru, bell: &AtomicU32, awaited: &AtomicU32, desk: &Desk, mut round: u32) {
+fn attend(cpu: CpuId, proof: Rdpru, bell: &AtomicU32, awaited: &AtomicU32, mailbox: &Mailbox, mut round: u32) {
     loop {
         while bell.load(SeqCst) == round {
             futex::wait(bell, round, None);
         }
         round = bell.load(SeqCst);
-        if desk.is_dismissed.load(SeqCst) {
+        if mailbox.is_dismissed.load(SeqCst) {
             return;
         }
         let reading = || {
@@ -219,10 +219,10 @@ fn attend(cpu: CpuId, proof: Rdpru, bell: &AtomicU32, awaited: &AtomicU32, desk:
         };
         let (_, values) =
             (0..3).map(|_| reading()).find(|&(took_ns, _)| took_ns <= LONGEST_READING_NS).unwrap_or_else(reading);
-        desk.values.iter().zip(values).for_each(|(place, value)| place.store(value, SeqCst));
-        desk.answered.store(round, SeqCst);
+        mailbox.values.iter().zip(values).for_each(|(place, value)| place.store(value, SeqCst));
+        mailbox.answered.store(round, SeqCst);
         // A late answer to an earlier round must not count for the present one.
-        let counts = bell.load(SeqCst) == round && desk.is_awaited.swap(false, SeqCst);
+        let counts = bell.load(SeqCst) == round && mailbox.is_awaited.swap(false, SeqCst);
         if counts && awaited.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1) {
             futex::wake_all(awaited);
         }

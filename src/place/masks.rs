@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::outcome::{Outcome, Verdict};
+use super::outcome::{MaskResult, Outcome};
 use crate::collect::process::ProcessFolder;
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::source::{CPU_DIR, Source};
@@ -105,19 +105,19 @@ fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Op
                 continue;
             };
             let Some(Wish { ask, expect }) = wish(tid, stat.starttime) else { continue };
-            let verdict = match affinity::set(tid, &ask).and_then(|()| affinity::get(tid)) {
+            let result = match affinity::set(tid, &ask).and_then(|()| affinity::get(tid)) {
                 Ok(got) => {
                     if before != got {
                         (clean_passes, last_change) = (0, pass);
                     }
                     let missing = &expect - &got;
                     let is_narrowed = online.as_ref().map_or(!missing.is_empty(), |online| missing.intersects(online));
-                    if is_narrowed { Verdict::Narrowed(got) } else { Verdict::Set(got) }
+                    if is_narrowed { MaskResult::Narrowed(got) } else { MaskResult::Set(got) }
                 }
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue,
-                Err(error) => Verdict::of_error(&error, stat.flags),
+                Err(error) => MaskResult::of_error(&error, stat.flags),
             };
-            outcome.threads.insert(tid, ((&stat.comm).into(), verdict));
+            outcome.threads.insert(tid, ((&stat.comm).into(), result));
         }
         if clean_passes == CLEAN_PASSES {
             break;

@@ -7,15 +7,15 @@ const SHORTEST_REST: Duration = Duration::from_secs(4);
 /// The rest as a multiple of the time that the reading took: it costs at most half a percent of a CPU.
 const BACK_OFF: u32 = 200;
 
-pub struct Rested<T>(Option<(Arc<T>, Instant)>);
+pub struct Throttled<T>(Option<(Arc<T>, Instant)>);
 
-impl<T> Default for Rested<T> {
+impl<T> Default for Throttled<T> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<T> Rested<T> {
+impl<T> Throttled<T> {
     /// The value in hand, which may be amended between readings.
     pub fn get(&mut self, read: impl FnOnce() -> T) -> &mut Arc<T> {
         let now = Instant::now();

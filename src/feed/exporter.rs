@@ -17,7 +17,7 @@ const FRESH: Duration = Duration::from_millis(250);
 /// Within Prometheus's default timeout of 10 s.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
-pub struct Statement {
+pub struct Scrape {
     pub figures: Figures,
     pub totals: Totals,
     /// None where findings are turned off.
@@ -26,18 +26,18 @@ pub struct Statement {
 }
 
 #[derive(Default)]
-struct Board {
-    latest: Mutex<Option<Arc<Statement>>>,
+struct Latest {
+    scrape: Mutex<Option<Arc<Scrape>>>,
     changed: Condvar,
 }
 
-pub struct Ledger {
+pub struct Exporter {
     live: Live,
-    board: Arc<Board>,
+    shared: Arc<Latest>,
 }
 
 #[derive(Default)]
-struct Books {
+struct Accumulator {
     totals: Totals,
     previous: Option<Arc<Sample>>,
     /// The samples that the rules see.
@@ -47,42 +47,42 @@ struct Books {
     verdict: Option<Verdict>,
 }
 
-impl Ledger {
+impl Exporter {
     /// Without scrapes it samples at `interval`.
     pub fn start(collector: Collector, interval: Duration, finds: bool) -> io::Result<Self> {
-        let (board, mut books) = (Arc::<Board>::default(), Books::default());
-        let shared = Arc::clone(&board);
+        let (shared, mut accumulator) = (Arc::<Latest>::default(), Accumulator::default());
+        let published = Arc::clone(&shared);
         let deliver = move |update| {
             if let Update::Next(sample) = update {
-                let statement = books.enter(sample, finds).map(Arc::new);
-                *shared.latest.lock().unwrap_or_else(PoisonError::into_inner) = statement;
-                shared.changed.notify_all();
+                let scrape = accumulator.add(sample, finds).map(Arc::new);
+                *published.scrape.lock().unwrap_or_else(PoisonError::into_inner) = scrape;
+                published.changed.notify_all();
             }
         };
         let demand = if finds { Demand::of_rules() } else { Demand::default() };
         Ok(Self {
             live: Live::start(collector, Beat { interval, first: interval.min(FRESH) }, demand, deliver)?,
-            board,
+            shared,
         })
     }
 
     /// None if the sampler is stuck: old counters under a new timestamp would be wrong rates.
-    pub fn statement(&self) -> Option<Arc<Statement>> {
+    pub fn scrape(&self) -> Option<Arc<Scrape>> {
         let asked = Instant::now();
         let is_stale =
-            |latest: &mut Option<Arc<Statement>>| latest.as_ref().is_none_or(|latest| latest.made + FRESH < asked);
-        let mut latest = self.board.latest.lock().unwrap_or_else(PoisonError::into_inner);
+            |latest: &mut Option<Arc<Scrape>>| latest.as_ref().is_none_or(|latest| latest.made + FRESH < asked);
+        let mut latest = self.shared.scrape.lock().unwrap_or_else(PoisonError::into_inner);
         if latest.is_some() && is_stale(&mut latest) {
             self.live.sample_now(asked);
         }
-        let (latest, wait) = self.board.changed.wait_timeout_while(latest, LONGEST_WAIT, is_stale).ok()?;
+        let (latest, wait) = self.shared.changed.wait_timeout_while(latest, LONGEST_WAIT, is_stale).ok()?;
         latest.clone().filter(|_| !wait.timed_out())
     }
 }
 
-impl Books {
+impl Accumulator {
     /// None for the first sample, which ends no interval.
-    fn enter(&mut self, sample: Arc<Sample>, finds: bool) -> Option<Statement> {
+    fn add(&mut self, sample: Arc<Sample>, finds: bool) -> Option<Scrape> {
         let is_a_step = |last: &Arc<Sample>| sample.at_ns.saturating_sub(last.at_ns) / 1_000_000 >= SHORTEST_STEP_MS;
         if finds && self.window.back().is_none_or(is_a_step) {
             self.window.push_back(Arc::clone(&sample));
@@ -94,6 +94,6 @@ impl Books {
         let before = self.previous.replace(Arc::clone(&sample))?;
         self.totals.add(&before, &sample);
         let figures = Figures::between(None, &sample);
-        Some(Statement { figures, totals: self.totals.clone(), verdict: self.verdict.clone(), made: Instant::now() })
+        Some(Scrape { figures, totals: self.totals.clone(), verdict: self.verdict.clone(), made: Instant::now() })
     }
 }

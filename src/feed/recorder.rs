@@ -8,25 +8,25 @@ use crate::record::{Encoder, Frame, Notes};
 use crate::sample::{Redactor, Sample};
 
 /// A sample and its frame.
-pub struct Take {
+pub struct Recorded {
     pub sample: Arc<Sample>,
     pub frame: Frame,
 }
 
-pub struct Reel {
+pub struct Recorder {
     encoder: Encoder,
     redactor: Option<Redactor>,
     /// The latest sample, its number, and the machine's Busy% up to it.
     latest: Option<(Arc<Sample>, u32, Option<u8>)>,
 }
 
-impl Reel {
+impl Recorder {
     pub fn new(notes: Notes, redact: bool) -> Self {
         Self { encoder: Encoder::new(notes), redactor: redact.then(Redactor::default), latest: None }
     }
 
     /// A sample of the same instant as the last is an amendment, and its frame replaces the last one.
-    pub fn take(&mut self, sample: Arc<Sample>) -> io::Result<Take> {
+    pub fn record(&mut self, sample: Arc<Sample>) -> io::Result<Recorded> {
         let sample = Redactor::apply(self.redactor.as_mut(), sample);
         let (sequence, busy_pct) = match &self.latest {
             None => (0, None),
@@ -38,6 +38,6 @@ impl Reel {
         };
         let frame = self.encoder.encode(sequence, &sample, busy_pct)?;
         self.latest = Some((Arc::clone(&sample), sequence, busy_pct));
-        Ok(Take { sample, frame })
+        Ok(Recorded { sample, frame })
     }
 }
