@@ -1,4 +1,7 @@
-//! What the unit tests share: a seed for property tests, and a small machine with adjustable quirks.
+//! What the unit tests share: a seed for property tests, a small machine with adjustable quirks, and the manual.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use proptest::test_runner::{Config, RngSeed};
 
@@ -75,4 +78,31 @@ impl Sketch {
     pub fn topology(&self) -> Topology {
         Topology::new(Inventory::discover(&self.source(), None))
     }
+}
+
+fn manual_path(page: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page)
+}
+
+pub fn manual(page: &str) -> String {
+    fs::read_to_string(manual_path(page)).unwrap_or_default()
+}
+
+/// Holds a part of the manual to what the code generates: from the first line of `text` to just before `end`, or to
+/// the end of the page if that is empty. Under `INSTA_UPDATE=always` it rewrites that part instead.
+#[track_caller]
+pub fn assert_generated(page: &str, end: &str, text: &str) {
+    let written = manual(page);
+    let (prose, rest) = written.split_at(written.find(text.lines().next().unwrap()).unwrap_or(written.len()));
+    let after = rest.find(end).filter(|_| !end.is_empty()).map_or("", |at| &rest[at..]);
+    let expected = [prose, text, after].concat();
+    if env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        return fs::write(manual_path(page), expected).unwrap();
+    }
+    assert!(written == expected, "docs/{page} is out of date; INSTA_UPDATE=always cargo test rewrites it");
+}
+
+pub fn markdown_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let line = |cells: [String; N]| format!("| {} |\n", cells.map(|cell| cell.replace('|', r"\|")).join(" | "));
+    [headings, ["---"; N]].map(|cells| cells.map(String::from)).into_iter().chain(rows).map(line).collect()
 }

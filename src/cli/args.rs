@@ -1,7 +1,6 @@
-//! Every flag. The help is made from the comments here.
+//! The flags of the monitor and the snapshot, and the list of commands. The help is made from the comments here.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
@@ -9,17 +8,18 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use super::check::Check;
 use super::cpus::Cpus;
+use super::flags::Sampling;
+use super::machine::Machine;
 use super::pin::Pin;
 use super::plan::Plan;
 use super::record::Record;
+use super::reference::{Completions, Man};
 use super::run::Run;
 use super::serve::Serve;
 use super::stat::Stat;
 use super::values;
-use crate::collect::ClockChoice;
-use crate::collect::process::PlacementChoice;
 use crate::feed::When;
-use crate::ids::Pid;
+
 use crate::report::Format;
 use crate::topology::Level;
 
@@ -34,19 +34,19 @@ pub struct Args {
     pub sampling: Sampling,
 
     /// Read another machine's /sys and /proc from a folder or a tar archive
-    #[arg(long, global = true, value_name = "DIR|ARCHIVE")]
+    #[arg(long, global = true, value_name = "DIR|ARCHIVE", help_heading = ANY_COMMAND)]
     pub sysroot: Option<PathBuf>,
 
     /// Open a recording, or - for standard input
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", help_heading = ANY_COMMAND)]
     pub replay: Option<PathBuf>,
 
     /// The point in the recording: an offset (90s, 5m, -30s from the end) or a clock time (14:02:11)
-    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true)]
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANY_COMMAND)]
     pub at: Option<When>,
 
     /// Turn re-pinning off
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = ANY_COMMAND)]
     pub read_only: bool,
 
     /// Use ASCII only, as in a locale without UTF-8
@@ -93,42 +93,11 @@ pub enum Command {
     Plan(Plan),
     Stat(Stat),
     Serve(Serve),
+    Completions(Completions),
+    Man(Man),
 }
 
-/// The CPUs that a command is given.
-#[derive(Debug, clap::Args)]
-pub struct Selection {
-    /// The CPUs, such as ccd:3, node:1 or 0-7
-    pub selector: String,
-
-    /// Only one thread of each core
-    #[arg(long)]
-    pub no_smt: bool,
-}
-
-/// How the live machine is read.
-#[derive(Debug, Default, clap::Args)]
-pub struct Sampling {
-    /// Seconds between samples
-    #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
-    pub interval: Duration,
-
-    /// Open on this process, or report on it in full; may be repeated
-    #[arg(long, value_name = "PID", value_delimiter = ',', value_parser = values::pid)]
-    pub pid: Vec<Pid>,
-
-    /// Force a source for Busy%, MHz and IPC
-    #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
-    pub clock: ClockChoice,
-
-    /// Locate pages by numa_maps, by a sample of them, or by sample only above 8 GiB resident
-    #[arg(long, value_name = "METHOD", ignore_case = true, default_value = "auto")]
-    pub placement: PlacementChoice,
-
-    /// CPUs that no counter read may interrupt, or none [default: the nohz_full CPUs]
-    #[arg(long, value_name = "SELECTOR")]
-    pub skip_cpus: Option<String>,
-}
+const ANY_COMMAND: &str = "Before or after a command";
 
 const AFTER_HELP: &str = "\
 Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff, isolated, \
@@ -138,6 +107,14 @@ From left to right, + adds, ~ removes and & intersects.
 Press ? in the live view for its keys.";
 
 impl Args {
+    pub fn machine(&self) -> Machine<'_> {
+        match (&self.replay, &self.sysroot) {
+            (Some(path), _) => Machine::Recording(path),
+            (None, Some(path)) => Machine::Sysroot(path),
+            (None, None) => Machine::Live,
+        }
+    }
+
     /// A flag that only a snapshot has asks for one.
     pub fn wants_snapshot(&self) -> bool {
         self.snapshot

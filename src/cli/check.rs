@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::args::{Args, Sampling};
+use super::args::Args;
+use super::flags::{Counting, TextOrJson};
+use super::machine::Machine;
 use super::{machine, values};
 use crate::feed::Survey;
 use crate::model::Figures;
@@ -30,23 +32,23 @@ pub struct Check {
     strict: bool,
 
     /// The form of the report
-    #[arg(long, ignore_case = true, default_value = "text", value_parser = ["text", "json"])]
-    format: String,
+    #[arg(long, ignore_case = true, default_value = "text")]
+    format: TextOrJson,
 }
 
 pub fn run(check: &Check, args: &Args) -> Result<u8> {
     let verdict = Verdict::of(&figures(check, args)?);
-    let text = match check.format.eq_ignore_ascii_case("json") {
-        true => report::check_json(&verdict)?,
-        false => report::check_text(&verdict),
+    let text = match check.format {
+        TextOrJson::Json => report::json::check(&verdict)?,
+        TextOrJson::Text => report::check_text(&verdict),
     };
     let has_news = verdict.count(Severity::Warn) > 0 || (check.strict && !verdict.unjudged.is_empty());
     super::print(&text).map(|()| if has_news { SOMETHING_TO_REPORT } else { 0 })
 }
 
 fn figures(check: &Check, args: &Args) -> Result<Figures> {
-    let figures = match (&args.replay, &args.sysroot) {
-        (Some(path), _) => {
+    let figures = match args.machine() {
+        Machine::Recording(path) => {
             let mut tape = machine::open_recording(path)?;
             let (end, _) = machine::sample_at(&mut tape, args.at)?;
             let intervals = check.intervals.or(tape.notes().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
@@ -54,9 +56,9 @@ fn figures(check: &Check, args: &Args) -> Result<Figures> {
             machine::tell_losses(path, tape.losses());
             figures
         }
-        (None, Some(path)) => Figures::over([Arc::new(machine::open_sysroot(path)?.0)]),
-        (None, None) => {
-            let collector = machine::open_collector(&Sampling::default())?;
+        Machine::Sysroot(path) => Figures::over([Arc::new(machine::open_sysroot(path)?.0)]),
+        Machine::Live => {
+            let collector = machine::open_collector(&Counting::default())?;
             let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
             Figures::over(Survey::new(collector, check.interval, intervals, [].into()))
         }

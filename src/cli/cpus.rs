@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::args::{Args, Selection};
+use super::args::Args;
+use super::flags::Selection;
+use super::machine::Machine;
 use super::{machine, values};
 use crate::ids::CpuSet;
 use crate::report::{self, Notation};
@@ -31,18 +33,24 @@ pub struct Cpus {
 }
 
 pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
-    let (topology, source): (Arc<Topology>, _) = match (&args.sysroot, &args.replay) {
-        (Some(path), _) => machine::open_sysroot(path).map(|(sample, source)| (sample.topology, Some(source)))?,
-        (_, Some(path)) => {
+    let (topology, source): (Arc<Topology>, _) = match args.machine() {
+        Machine::Sysroot(path) => {
+            machine::open_sysroot(path).map(|(sample, source)| (sample.topology, Some(source)))?
+        }
+        Machine::Recording(path) => {
             (Arc::clone(&machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1.topology), None)
         }
-        _ => (crate::collect::live_topology().into(), Some(Source::live())),
+        Machine::Live => (crate::collect::live_topology().into(), Some(Source::live())),
     };
     let selected = cpus.selection.resolve(&topology, source.as_ref())?;
     let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per, &topology))?;
     if let Some(take) = cpus.take.map(|take| take as usize) {
         for set in &mut sets {
-            ensure!(set.len() >= take, "--take {take}: CPU {set} is only {}; take fewer", set.len());
+            ensure!(
+                set.len() >= take,
+                "--take {take}: {set} has only {}; take fewer",
+                crate::text::count(set.len(), "CPU")
+            );
             *set = topology.cores_first(set).into_iter().take(take).collect();
         }
     }

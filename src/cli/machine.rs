@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::args::{Args, Sampling, Selection};
+use super::args::Args;
+use super::flags::{Counting, Sampling, Selection};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
 use crate::feed::When;
@@ -22,28 +23,48 @@ use crate::topology::{Topology, selector};
 /// Of a snapshot and of `check`.
 pub const DEFAULT_INTERVALS: u32 = 3;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Machine<'a> {
+    Live,
+    Sysroot(&'a Path),
+    Recording(&'a Path),
+}
+
 pub fn open_sysroot(path: &Path) -> Result<(Sample, Source)> {
     let open = || {
         let source = Source::sysroot(path)?;
         let sample = collect::sysroot_sample(&source);
-        let has_topology = sample.topology.inventory().cpus.iter().any(|facts| facts.package.is_some());
-        ensure!(has_topology, "it has no {CPU_DIR}/cpuN/topology; capture the machine with hwloc-gather-topology");
+        ensure!(
+            sample.topology.is_revealed(),
+            "it has no {CPU_DIR}/cpuN/topology; capture the machine with hwloc-gather-topology"
+        );
         Ok((sample, source))
     };
     open().with_context(|| format!("--sysroot {}", path.display()))
 }
 
-pub fn open_collector(sampling: &Sampling) -> Result<Collector> {
+impl Sampling {
+    pub fn open_collector(&self) -> Result<Collector> {
+        let mut collector = open_collector(&self.counting)?;
+        collector.placement = self.locating.placement;
+        Ok(collector)
+    }
+
+    /// The processes of `--pid`, each of which must exist.
+    pub fn find_pids(&self) -> Result<BTreeSet<Pid>> {
+        self.pids().map(|pid| Ok(ProcessFolder::find(pid)?.id().pid)).collect()
+    }
+}
+
+pub fn open_collector(counting: &Counting) -> Result<Collector> {
     let topology = collect::live_topology();
-    let skipped = match sampling.skip_cpus.as_deref() {
+    let skipped = match counting.skip_cpus.as_deref() {
         None => topology.inventory().nohz_full.clone(),
         Some(none) if none.trim().eq_ignore_ascii_case("none") => CpuSet::default(),
         Some(selector) => select(selector, &topology, Some(&Source::live())).context("--skip-cpus")?,
     };
-    let mut collector = Collector::open(topology, sampling.clock, skipped)
-        .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))?;
-    collector.placement = sampling.placement;
-    Ok(collector)
+    Collector::open(topology, counting.clock, skipped)
+        .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))
 }
 
 impl Selection {
@@ -62,16 +83,8 @@ fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Result
     Ok(cpus)
 }
 
-/// The processes of `--pid`, each of which must exist.
-pub fn find_pids(sampling: &Sampling) -> Result<BTreeSet<Pid>> {
-    sampling.pid.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id().pid)).collect()
-}
-
 pub fn ensure_live(args: &Args, command: &str) -> Result<()> {
-    ensure!(
-        args.sysroot.is_none() && args.replay.is_none(),
-        "{command} works on this machine only; leave out --sysroot and --replay"
-    );
+    ensure!(args.machine() == Machine::Live, "{command} works on this machine only; leave out --sysroot and --replay");
     Ok(())
 }
 

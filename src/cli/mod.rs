@@ -3,11 +3,13 @@
 mod args;
 mod check;
 mod cpus;
+mod flags;
 mod machine;
 mod monitor;
 mod pin;
 mod plan;
 mod record;
+mod reference;
 mod run;
 mod serve;
 mod snapshot;
@@ -60,6 +62,8 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Serve(serve)) => machine::ensure_live(args, "serve").and_then(|()| serve::run(serve))?,
         Some(Command::Plan(plan)) => plan::run(plan, args)?,
         Some(Command::Cpus(cpus)) => cpus::run(cpus, args)?,
+        Some(Command::Completions(completions)) => reference::completions(completions)?,
+        Some(Command::Man(man)) => reference::man(man)?,
         None if can_draw && !args.wants_snapshot() => monitor::run(args)?,
         None => snapshot::run(args)?,
     }

@@ -7,8 +7,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::args::Args;
-use super::machine;
-use crate::collect::process::{ProcessFolder, foreign_proc};
+use super::machine::{self, Machine};
+use crate::collect::process::{ProcessFolder, unusable_proc};
 use crate::feed::{Player, Recorder, Seek};
 use crate::ids::ProcessId;
 use crate::record::Notes;
@@ -18,19 +18,18 @@ use crate::tui::{self, Sampler, Settings, Theme};
 pub fn run(args: &Args) -> Result<()> {
     let standing =
         |sample: Sample| Player::live(Redactor::apply(args.redact.then(Redactor::default).as_mut(), Arc::new(sample)));
-    let (player, sampler, process, read_only) = match (&args.replay, &args.sysroot) {
-        (Some(path), _) => {
+    let (player, sampler, process, read_only) = match args.machine() {
+        Machine::Recording(path) => {
             let (player, process) = replay(path, args)?;
             (player, None, process, Some("this is a recording, and its processes are not here"))
         }
-        (None, Some(path)) => {
+        Machine::Sysroot(path) => {
             (standing(machine::open_sysroot(path)?.0), None, None, Some("a sysroot is another machine's files"))
         }
-        (None, None) => {
-            let notes = Notes::here(machine::find_pids(&args.sampling)?);
-            let process =
-                args.sampling.pid.first().map(|&pid| ProcessFolder::find(pid)).transpose()?.map(|folder| folder.id());
-            let collector = machine::open_collector(&args.sampling)?;
+        Machine::Live => {
+            let notes = Notes::here(args.sampling.find_pids()?);
+            let process = args.sampling.pids().next().map(ProcessFolder::find).transpose()?.map(|folder| folder.id());
+            let collector = args.sampling.open_collector()?;
             let player = standing(collector.blank_sample());
             let sampler =
                 Sampler { collector, interval: args.sampling.interval, recorder: Recorder::new(notes, args.redact) };
@@ -38,7 +37,7 @@ pub fn run(args: &Args) -> Result<()> {
                 player,
                 Some(sampler),
                 process,
-                args.read_only.then_some("epyctop was started with --read-only").or_else(foreign_proc),
+                args.read_only.then_some("epyctop was started with --read-only").or_else(unusable_proc),
             )
         }
     };
@@ -56,6 +55,6 @@ pub fn run(args: &Args) -> Result<()> {
 fn replay(path: &Path, args: &Args) -> Result<(Player, Option<ProcessId>)> {
     let mut player = Player::replay(machine::open_recording(path)?, args.redact).context("no sample is whole")?;
     player.seek(args.at.map_or(Seek::Resume, Seek::To), Instant::now()).map_err(anyhow::Error::msg).context("--at")?;
-    let process = args.sampling.pid.first().map(|&pid| machine::find_recorded(pid, &player.moment().figures.sample));
+    let process = args.sampling.pids().next().map(|pid| machine::find_recorded(pid, &player.moment().figures.sample));
     Ok((player, process.transpose()?))
 }

@@ -8,15 +8,16 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::args::Selection;
+use super::flags::{Locating, Selection, TextOrJson};
 use super::values;
-use crate::collect::process::{PlacementChoice, ProcessFolder};
+use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::ids::{Pid, ProcessId, Tid};
 use crate::place::{self, Control, PinPlan, PinReport, PinRequest, Progress, Wording};
-use crate::report::pin as render;
+use crate::report::{json, pin as render};
 use crate::source::Source;
+use crate::text::{locale_is_utf8, to_ascii};
 use crate::topology::Topology;
 
 const IN_PART: u8 = 1;
@@ -68,19 +69,12 @@ pub struct Pin {
     #[arg(long, conflicts_with_all = ["selector", "no_smt", "tid", "migrate", "spread", "dry_run"])]
     undo: bool,
 
-    /// Locate pages by numa_maps, by a sample of them, or by sample only above 8 GiB resident
-    #[arg(long, value_name = "METHOD", ignore_case = true, default_value = "auto")]
-    placement: PlacementChoice,
+    #[command(flatten)]
+    locating: Locating,
 
     /// The form of the report
-    #[arg(long, ignore_case = true, default_value = "text", value_parser = ["text", "json"])]
-    format: String,
-}
-
-impl Pin {
-    fn wants_json(&self) -> bool {
-        self.format.eq_ignore_ascii_case("json")
-    }
+    #[arg(long, ignore_case = true, default_value = "text")]
+    format: TextOrJson,
 }
 
 pub fn run(args: &Pin) -> Result<u8> {
@@ -94,7 +88,7 @@ pub fn run(args: &Pin) -> Result<u8> {
     let request = PinRequest { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
 
     let mut collector = Collector::without_counters(topology)?;
-    collector.placement = args.placement;
+    collector.placement = args.locating.placement;
     let figures = feed::inspect(collector, &request.processes, children);
     let plan = PinPlan::make(&request, &figures);
     let advice = plan.advice(&figures, Wording::Flags);
@@ -105,14 +99,14 @@ pub fn run(args: &Pin) -> Result<u8> {
     };
     let pids = args.pids.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
     let text = match &report {
-        _ if args.wants_json() => format!("{}\n", render::plan_json(&plan, &advice, &figures, report.as_ref())),
+        _ if args.format == TextOrJson::Json => json::pin(&plan, &advice, &figures, report.as_ref())?,
         None => format!("{preview}\nNothing was changed: this is a dry run.\n"),
         Some(report) if report.changed_anything() => {
             format!("{preview}\n{}\nTo undo: epyctop pin {pids} --undo\n", render::report_text(report))
         }
         Some(report) => format!("{preview}\n{}", render::report_text(report)),
     };
-    finish(&text, report.as_ref())
+    finish(&text, args.format, report.as_ref())
 }
 
 fn apply(plan: &PinPlan, topology: &Topology) -> Result<PinReport> {
@@ -150,18 +144,16 @@ fn undo(args: &Pin) -> Result<u8> {
     ensure!(!report.processes.is_empty(), "{}", errors.join("; "));
     let is_whole = errors.is_empty();
     report.notes.extend(errors.into_iter().chain(["Pages stay where they are.".to_owned()]));
-    let text =
-        if args.wants_json() { format!("{}\n", render::report_json(&report)) } else { render::report_text(&report) };
-    finish(&text, Some(&report)).map(|status| if is_whole { status } else { IN_PART })
+    let text = match args.format {
+        TextOrJson::Json => json::undo(&report)?,
+        TextOrJson::Text => render::report_text(&report),
+    };
+    finish(&text, args.format, Some(&report)).map(|status| if is_whole { status } else { IN_PART })
 }
 
 /// The status tells what happened to the machine, even if nobody reads the report.
-fn finish(text: &str, report: Option<&PinReport>) -> Result<u8> {
-    let text = if crate::tui::locale_is_utf8() || text.starts_with('{') {
-        text.to_owned()
-    } else {
-        crate::text::to_ascii(text)
-    };
+fn finish(text: &str, format: TextOrJson, report: Option<&PinReport>) -> Result<u8> {
+    let text = if locale_is_utf8() || format == TextOrJson::Json { text.to_owned() } else { to_ascii(text) };
     if let Err(error) =
         super::print(&text).or_else(|error| if super::is_closed_pipe(&error) { Ok(()) } else { Err(error) })
     {

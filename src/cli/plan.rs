@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::args::Args;
+use super::machine::Machine;
 use super::{machine, values};
 use crate::collect::{self, Collector};
 use crate::feed;
@@ -102,10 +103,12 @@ pub fn run(Plan::Vm(vm): &Plan, args: &Args) -> Result<()> {
 }
 
 fn host(args: &Args) -> Result<Figures> {
-    Ok(match (&args.replay, &args.sysroot) {
-        (Some(path), _) => Figures::between(None, &machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1),
-        (None, Some(path)) => Figures::between(None, &Arc::new(machine::open_sysroot(path)?.0)),
-        (None, None) => feed::guests_now(Collector::without_counters(collect::live_topology())?),
+    Ok(match args.machine() {
+        Machine::Recording(path) => {
+            Figures::between(None, &machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1)
+        }
+        Machine::Sysroot(path) => Figures::between(None, &Arc::new(machine::open_sysroot(path)?.0)),
+        Machine::Live => feed::guests_now(Collector::without_counters(collect::live_topology())?),
     })
 }
 

@@ -11,13 +11,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use super::args::Sampling;
-use super::{machine, values};
-use crate::feed::{Beat, Demand, DormantFilter, Live, Recorder, Update, format_duration};
-use crate::model::size;
+use super::flags::Sampling;
+use super::values;
+use crate::feed::{Beat, Demand, DormantFilter, Live, Recorder, Update};
 use crate::record::{Notes, Output};
 use crate::sample::Sample;
-use crate::text::count;
+use crate::text::{count, format_duration, size};
 
 /// Write raw samples to a file, for --replay
 #[derive(Debug, clap::Args)]
@@ -46,8 +45,8 @@ pub struct Record {
 }
 
 pub fn run(args: &Record) -> Result<()> {
-    let asked = machine::find_pids(&args.sampling)?;
-    let collector = machine::open_collector(&args.sampling)?;
+    let asked = args.sampling.find_pids()?;
+    let collector = args.sampling.open_collector()?;
     // A sample, or None for the end.
     let (sender, samples) = mpsc::sync_channel(16);
     stop_on_signal(sender.clone())?;

@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::args::Selection;
+use super::flags::Selection;
 use crate::collect;
 use crate::ids::Tid;
 use crate::source::Source;
@@ -46,6 +46,7 @@ pub fn run(args: &Run) -> Result<u8> {
     }
     if let Some(policy) = args.mem_policy {
         let nodes = topology.memory_nodes_for(&cpus);
+        ensure!(!nodes.is_empty(), "/sys shows no NUMA node for CPU {cpus}; leave out --mem-policy");
         memory::set_policy(policy, &nodes)
             .with_context(|| format!("cannot set that policy on node {nodes}; see cpuset.mems"))?;
     }

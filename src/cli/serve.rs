@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::args::Sampling;
+use super::flags::Counting;
 use super::{machine, values};
-use crate::collect::ClockChoice;
+
 use crate::feed::Exporter;
 use crate::topology::Grouping;
 
@@ -30,13 +30,8 @@ pub struct Serve {
     #[arg(long)]
     no_findings: bool,
 
-    /// Force a source for busy time and cycles
-    #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
-    clock: ClockChoice,
-
-    /// CPUs that no counter read may interrupt, or none [default: the nohz_full CPUs]
-    #[arg(long, value_name = "SELECTOR")]
-    skip_cpus: Option<String>,
+    #[command(flatten)]
+    counting: Counting,
 }
 
 /// A port alone is on loopback. No name is looked up.
@@ -55,11 +50,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn run(args: &Serve) -> Result<()> {
     let listener = TcpListener::bind(args.listen)
         .with_context(|| format!("cannot listen on {}; --listen chooses another address", args.listen))?;
-    let collector = machine::open_collector(&Sampling {
-        clock: args.clock,
-        skip_cpus: args.skip_cpus.clone(),
-        ..Sampling::default()
-    })?;
+    let collector = machine::open_collector(&args.counting)?;
     let exporter = Exporter::start(collector, args.interval, !args.no_findings)?;
     super::tell(&format!("serving http://{}/metrics", listener.local_addr()?));
     crate::serve::serve(&listener, &exporter, args.per)

@@ -8,25 +8,25 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::args::Args;
-use super::machine::{self, DEFAULT_INTERVALS};
+use super::machine::{self, DEFAULT_INTERVALS, Machine};
 use crate::feed::{Recorder, Survey};
 use crate::model::{Figures, Span};
 use crate::record::{Notes, Output};
 use crate::report;
 use crate::sample::{Redactor, Sample};
+use crate::text::locale_is_utf8;
 use crate::topology::Level;
-use crate::tui;
 
 pub fn run(args: &Args) -> Result<()> {
-    let (figures, notes) = match (&args.replay, &args.sysroot) {
-        (Some(path), _) => of_recording(path, args)?,
-        (None, Some(path)) => {
+    let (figures, notes) = match args.machine() {
+        Machine::Recording(path) => of_recording(path, args)?,
+        Machine::Sysroot(path) => {
             gather([Arc::new(machine::open_sysroot(path)?.0)], with_flags(Notes::here([].into()), args), args)?
         }
-        (None, None) => {
-            let notes = with_flags(Notes::here(machine::find_pids(&args.sampling)?), args);
+        Machine::Live => {
+            let notes = with_flags(Notes::here(args.sampling.find_pids()?), args);
             let (collector, intervals) =
-                (machine::open_collector(&args.sampling)?, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
+                (args.sampling.open_collector()?, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
             gather(Survey::new(collector, args.sampling.interval, intervals, notes.asked.clone()), notes, args)?
         }
     };
@@ -34,7 +34,7 @@ pub fn run(args: &Args) -> Result<()> {
         format: args.format.unwrap_or_default(),
         depth: notes.depth.as_deref().and_then(Level::from_word),
         asked: notes.asked,
-        ascii: args.ascii || !tui::locale_is_utf8(),
+        ascii: args.ascii || !locale_is_utf8(),
     };
     super::print(&report::snapshot(&figures, &options)?)
 }
@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
 /// What is given now wins over what a recording was made with.
 fn with_flags(notes: Notes, args: &Args) -> Notes {
     Notes {
-        asked: if args.sampling.pid.is_empty() { notes.asked } else { args.sampling.pid.iter().copied().collect() },
+        asked: if args.sampling.pids().next().is_some() { args.sampling.pids().collect() } else { notes.asked },
         intervals: args.intervals.or(notes.intervals),
         depth: args.depth.map(|level| level.keyword().into()).or(notes.depth),
         ..notes
@@ -56,7 +56,7 @@ fn of_recording(path: &Path, args: &Args) -> Result<(Figures, Notes)> {
     let mut tape = machine::open_recording(path)?;
     let (end, last) = machine::sample_at(&mut tape, args.at)?;
     let notes = with_flags(tape.notes(), args);
-    for &pid in args.sampling.pid.iter().filter(|pid| !tape.notes().asked.contains(pid)) {
+    for pid in args.sampling.pids().filter(|pid| !tape.notes().asked.contains(pid)) {
         machine::find_recorded(pid, &last)?;
     }
     let samples = machine::samples_up_to(&mut tape, end, notes.intervals.unwrap_or(DEFAULT_INTERVALS));

@@ -8,10 +8,10 @@ use clap::builder::PossibleValue;
 
 use crate::collect::ClockChoice;
 use crate::collect::process::PlacementChoice;
-use crate::feed::parse_duration;
 use crate::ids::Pid;
 use crate::report::{Format, Notation};
 use crate::sys::memory::Policy;
+use crate::text::parse_duration;
 use crate::topology::Level;
 
 /// `/proc/stat` counts in hundredths of a second, so shorter intervals are mostly noise.

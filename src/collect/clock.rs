@@ -66,7 +66,11 @@ impl Probe<'_> {
 
     /// No privilege or module helps where the processor lacks a counter.
     pub fn lacking(&self, counters: &str) -> Obstacle {
-        if self.processor.is_virtual() {
+        if *self.processor == Processor::default()
+            && self.source.text("proc/cpuinfo").is_none_or(|text| text.is_empty())
+        {
+            Obstacle::new("/proc/cpuinfo cannot be read", Some("mount the host's /proc"))
+        } else if self.processor.is_virtual() {
             Obstacle::new(format!("this guest has no {counters}"), Some("run on its host"))
         } else {
             Obstacle::new(format!("this processor has no {counters}"), None)

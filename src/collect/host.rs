@@ -52,8 +52,8 @@ fn under(governors: &BTreeMap<Text, CpuSet>, source: &Source, topology: &Topolog
     if topology.inventory().proc_renumbered {
         caveats.push("lxcfs renumbers the CPUs in /proc, so /proc/stat is not used; run on the host".into());
     }
-    if topology.inventory().cpus.iter().all(|facts| facts.package.is_none()) {
-        caveats.push("/sys shows no CPU topology, so the CPUs are not grouped".into());
+    if !topology.is_revealed() {
+        caveats.push("/sys shows no CPU topology, so the CPUs are not grouped; mount the host's /sys".into());
     }
     Host {
         governor: joined(governors),

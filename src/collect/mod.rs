@@ -18,7 +18,7 @@ mod rdpru;
 mod sweeper;
 mod thermal;
 mod throttled;
-mod ticks;
+pub mod ticks;
 mod tuning;
 
 use std::collections::BTreeSet;
@@ -46,7 +46,12 @@ use crate::text::Text;
 use crate::topology::{Inventory, Topology};
 
 pub fn live_topology() -> Topology {
-    Topology::new(Inventory::discover(&Source::live(), sys::cpuid::ccd_shift()))
+    let mut inventory = Inventory::discover(&Source::live(), sys::cpuid::ccd_shift());
+    if inventory.online.is_empty() {
+        // Neither /sys nor /proc is there, but a system call still knows some CPUs.
+        inventory.assume_online(sys::affinity::get(sys::affinity::this_thread()).unwrap_or_default());
+    }
+    Topology::new(inventory)
 }
 
 /// The names of this machine's C-states.
@@ -116,7 +121,8 @@ impl Collector {
         let counters = Counters::open(&source, &topology, &host, clock, skipped, Wants::ALL)?;
         let (sensors, scanner) = (Sensors::find(&source), Scanner::new(topology.online().len()));
         host.sources = counters.sources(sensors.origin(topology.processor()));
-        host.caveats.extend(process::foreign_proc().map(From::from));
+        host.hidden_processes = process::hidden_processes().map(From::from);
+        host.caveats.extend(host.hidden_processes.clone());
         Ok(Self {
             source,
             topology: Arc::new(topology),

@@ -23,7 +23,7 @@ pub use live::{Beat, Live, Update};
 pub use player::{Moment, Player, Seek, Timeline};
 pub use recorder::{Recorded, Recorder};
 pub use survey::Survey;
-pub use when::{When, format_duration, parse_duration};
+pub use when::When;
 
 use crate::collect::Extras;
 use crate::ids::{Pid, ProcessId};

@@ -3,11 +3,12 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
 
 use crate::record::{Header, Tape};
+use crate::text::{format_duration, parse_duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
@@ -23,24 +24,6 @@ pub enum When {
         time: DateTime,
         is_utc: bool,
     },
-}
-
-/// Seconds, or numbers with units: `0.5`, `90s`, `500ms`, `1h 30m`.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    let text = text.trim().to_lowercase();
-    match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<SignedDuration>().ok().filter(|_| !text.contains(':'))?.try_into().ok(),
-    }
-}
-
-/// `0:20`, `1:02:03`.
-pub fn format_duration(duration: Duration) -> String {
-    let seconds = duration.as_millis().saturating_add(500) / 1000;
-    match seconds / 3600 {
-        0 => format!("{}:{:02}", seconds / 60, seconds % 60),
-        hours => format!("{hours}:{:02}:{:02}", seconds / 60 % 60, seconds % 60),
-    }
 }
 
 impl FromStr for When {

@@ -10,6 +10,9 @@ pub struct Metric {
     pub name: &'static str,
     pub heading: &'static str,
     pub help: &'static str,
+    /// For the manual: where it comes from, and how it is worked out.
+    pub source: &'static str,
+    pub formula: &'static str,
     pub unit: Unit,
     /// The second argument picks the state, for the metric that has one figure for each.
     derive: fn(&Usage, usize) -> Reading,
@@ -30,6 +33,8 @@ pub const BUSY: Gauge = gauge(&Metric {
     name: "busy_pct",
     heading: "Busy%",
     help: "Share of time not idle",
+    source: "The clock; on `proc`, `/proc/stat`",
+    formula: "100 × ΔMPERF / ΔTSC; on `proc`, the share of ticks outside idle and iowait",
     unit: Unit::Percent,
     derive: |usage, _| usage.busy.ratio(100.0),
 });
@@ -38,6 +43,8 @@ pub const BUSY_MHZ: Gauge = gauge(&Metric {
     name: "bzy_mhz",
     heading: "MHz",
     help: "Clock while busy: turbostat's Bzy_MHz",
+    source: "The clock; on `proc`, cpufreq",
+    formula: "ΔTSC / t × ΔAPERF / ΔMPERF; on `proc`, `scaling_cur_freq` as an estimate",
     unit: Unit::Megahertz,
     derive: |usage, _| usage.busy_hz.ratio(1e-6),
 });
@@ -46,6 +53,8 @@ pub const AVERAGE_MHZ: Gauge = gauge(&Metric {
     name: "avg_mhz",
     heading: "AvgMHz",
     help: "Clock over all time, idle included: turbostat's Avg_MHz",
+    source: "The clock; on `proc`, cpufreq",
+    formula: "ΔAPERF / t; on `proc`, the busy share of MHz",
     unit: Unit::Megahertz,
     derive: |usage, _| usage.average_hz.ratio(1e-6),
 });
@@ -54,6 +63,8 @@ pub const IPC: Gauge = gauge(&Metric {
     name: "ipc",
     heading: "IPC",
     help: "Instructions per cycle of a thread",
+    source: "`perf` or `msr`; not on Zen 1, whose IRPERF miscounts",
+    formula: "ΔIRPERF / ΔAPERF",
     unit: Unit::Ratio,
     derive: |usage, _| usage.ipc.ratio(1.0),
 });
@@ -62,6 +73,8 @@ const CSTATE: Metric = Metric {
     name: "cstate_pct",
     heading: "%",
     help: "Share of time in this idle state",
+    source: "cpuidle",
+    formula: "100 × Δ`time` / t, scaled down if a CPU's states would pass 100",
     unit: Unit::Percent,
     derive: |usage, state| usage.cstates.get(state).ok_or(Missing::NotMeasured)?.ratio(100.0),
 };
@@ -70,6 +83,8 @@ pub const WATTS: Gauge = gauge(&Metric {
     name: "watts",
     heading: "W",
     help: "Power of the whole socket, or below it of the cores alone",
+    source: "perf's `power/energy-pkg`, or MSR C001_029B",
+    formula: "Δjoules / t",
     unit: Unit::Watts,
     derive: |usage, _| usage.socket_watts.unwrap_or(usage.core_watts).sum(),
 });
@@ -78,6 +93,8 @@ pub const CORE_WATTS: Gauge = gauge(&Metric {
     name: "core_watts",
     heading: "CoreW",
     help: "Power of the cores alone",
+    source: "perf's `power_core/energy-core`, or MSR C001_029A",
+    formula: "Δjoules / t",
     unit: Unit::Watts,
     derive: |usage, _| usage.core_watts.sum(),
 });
@@ -86,6 +103,8 @@ pub const TEMPERATURE: Gauge = gauge(&Metric {
     name: "celsius",
     heading: "°C",
     help: "Tctl of a socket, or Tccd of a CCD, paired by order and so marked ~",
+    source: "k10temp",
+    formula: "The latest reading; for the machine, its hottest socket",
     unit: Unit::Celsius,
     derive: |usage, _| usage.celsius.unwrap_or(Err(Missing::NotApplicable)),
 });
@@ -93,8 +112,12 @@ pub const TEMPERATURE: Gauge = gauge(&Metric {
 impl Gauge {
     /// Every gauge of a host, in the order in which tables show them.
     pub fn all(host: &Host) -> Vec<Self> {
-        let cstates = (0..host.cstates.len()).map(Self::cstate);
-        [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC].into_iter().chain(cstates).chain([WATTS, CORE_WATTS, TEMPERATURE]).collect()
+        Self::with_states(host.cstates.len()).collect()
+    }
+
+    pub fn with_states(states: usize) -> impl Iterator<Item = Self> {
+        let cstates = (0..states).map(Self::cstate);
+        [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC].into_iter().chain(cstates).chain([WATTS, CORE_WATTS, TEMPERATURE])
     }
 
     pub fn cstate(state: usize) -> Self {
@@ -140,5 +163,22 @@ impl Gauge {
 impl PartialEq for Gauge {
     fn eq(&self, other: &Self) -> bool {
         (self.metric.name, self.state) == (other.metric.name, other.state)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{assert_generated, markdown_table};
+
+    #[test]
+    fn the_manual_lists_the_metrics_of_the_table() {
+        let row = |gauge: Gauge| {
+            let Metric { name, heading, help, source, formula, .. } = *gauge.metric;
+            let heading = gauge.state.map_or(heading, |_| "POLL%, C1%, C2%");
+            [heading, &format!("`{name}`"), help, source, formula].map(String::from)
+        };
+        let table = markdown_table(["Heading", "JSON", "Meaning", "Source", "Formula"], Gauge::with_states(1).map(row));
+        assert_generated("metrics.md", "\nC-states are", &table);
     }
 }

@@ -3,10 +3,9 @@
 use super::figures::Figures;
 use super::guest::GuestFigures;
 use super::process::ProcessFigures;
-use super::reading::{ABSENT, per_second, size};
 use crate::ids::{NodeId, NodeSet};
 use crate::sample::{Placement, Process, VmEvent};
-use crate::text::count;
+use crate::text::{ABSENT, count, or_absent, per_second, size};
 use crate::topology::{Level, Node, Part, Topology};
 
 /// `2× EPYC 9755`.
@@ -32,11 +31,11 @@ pub fn smt(topology: &Topology) -> Option<String> {
 }
 
 pub fn allowed(process: &Process, topology: &Topology) -> String {
-    process.allowed().map_or_else(|| ABSENT.to_owned(), |cpus| topology.describe(&cpus))
+    or_absent(process.allowed().map(|cpus| topology.describe(&cpus)))
 }
 
 pub fn local(figures: &ProcessFigures, topology: &Topology) -> String {
-    figures.local_pct(topology).map_or_else(|| ABSENT.to_owned(), |local| local.with_decimals(0))
+    or_absent(figures.local_pct(topology).map(|local| local.with_decimals(0)))
 }
 
 /// `12 to 1-3, 32 to 4-7`. Unlike a matrix, this fits a line however many nodes there are.
@@ -88,14 +87,11 @@ pub fn pages_size(figures: &ProcessFigures, bytes: u64) -> String {
 /// What the memory manager does machine-wide: topics, each with its labelled figures.
 pub fn memory_activity(figures: &Figures) -> [(&'static str, Vec<(&'static str, String)>); 4] {
     let activity = figures.sample.system.activity.as_deref();
-    let rate = |label, event| {
-        (label, figures.event_rate(event).map_or_else(|| ABSENT.to_owned(), |rate| per_second(Some(rate)) + "/s"))
-    };
+    let rate = |label, event| (label, or_absent(figures.event_rate(event).map(|rate| per_second(Some(rate)) + "/s")));
     let pressure = activity.and_then(|activity| activity.pressure);
-    let stall = |hundredths: Option<u32>| {
-        hundredths.map_or_else(|| ABSENT.to_owned(), |share| format!("{:.1}%", f64::from(share) / 100.0))
-    };
-    let thp = activity.and_then(|activity| activity.thp_bytes).map_or_else(|| ABSENT.to_owned(), size);
+    let stall =
+        |hundredths: Option<u32>| or_absent(hundredths.map(|share| format!("{:.1}%", f64::from(share) / 100.0)));
+    let thp = or_absent(activity.and_then(|activity| activity.thp_bytes).map(size));
     let reclaim = vec![
         rate("kswapd scans", VmEvent::KswapdScans),
         rate("direct scans", VmEvent::DirectScans),

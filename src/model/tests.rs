@@ -9,6 +9,7 @@ use super::*;
 use crate::ids::{CpuId, NodeId, Pid, ProcessId, Tid};
 use crate::sample::*;
 use crate::testing::{Sketch, cpus, seeded};
+use crate::text::percent;
 use crate::topology::{Level, Part};
 
 const SECOND: u64 = 1_000_000_000;

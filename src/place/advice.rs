@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::plan::{self, PinPlan};
 use super::{PinRequest, owner};
 use crate::ids::NodeSet;
-use crate::model::{Figures, ProcessFigures, size, summary};
-use crate::text::count;
+use crate::model::{Figures, ProcessFigures, summary};
+use crate::text::{count, size};
 
 /// How options are named in a remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use super::migrate::{self, Mover};
 use super::outcome::{Migration, PinReport, ProcessReport, Stay};
 use super::plan::{Bytes, Member, PinPlan};
 use crate::collect::node_memory;
-use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, descendants, foreign_proc, locate_pages};
+use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, descendants, locate_pages, unusable_proc};
 use crate::ids::{Pid, ProcessId, Tid};
 use crate::sample::{Pages, Placement};
 use crate::source::Source;
@@ -54,7 +54,7 @@ pub struct Control<'a> {
 }
 
 pub(super) fn open(process: ProcessId) -> Result<ProcessFolder, PlaceError> {
-    foreign_proc().map_or(Ok(()), |reason| Err(PlaceError::Refused(reason.into())))?;
+    unusable_proc().map_or(Ok(()), |reason| Err(PlaceError::Refused(reason.into())))?;
     Ok(ProcessFolder::reopen(process)?)
 }
 

@@ -2,8 +2,8 @@
 
 use super::plan::Bytes;
 use crate::ids::{NodeSet, Pid};
-use crate::model::size;
 use crate::sample::NodeMemory;
+use crate::text::size;
 
 /// The share of a node that a move leaves alone, so that it never pushes the node into reclaim of live data.
 const RESERVE_DIVISOR: u64 = 32;

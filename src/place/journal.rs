@@ -1,5 +1,5 @@
 //! The masks from before each pin, on disk, so that a later run can undo it. There is one file for each process,
-//! named by boot, pid and start time, in a folder that only this user can enter.
+//! named by boot, pid namespace, pid and start time, in a folder that only this user can enter.
 
 use std::env;
 use std::fs::{self, DirBuilder, File};
@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::masks::Masks;
-use crate::collect::process::ProcessFolder;
+use crate::collect::process::{ProcessFolder, pid_namespace};
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::source::Source;
 use crate::sys;
@@ -35,6 +35,8 @@ pub struct Entry {
 pub struct Journal {
     folder: PathBuf,
     boot: String,
+    /// Another namespace may share the folder, and its pids mean other processes.
+    namespace: u64,
     _lock: File,
 }
 
@@ -72,11 +74,11 @@ impl Journal {
         let boot = Source::live()
             .text("proc/sys/kernel/random/boot_id")
             .ok_or_else(|| io::Error::other("there is no boot_id"))?;
-        Ok(Self { folder, boot, _lock: lock })
+        Ok(Self { folder, boot, namespace: pid_namespace(), _lock: lock })
     }
 
     fn path(&self, process: ProcessId) -> PathBuf {
-        self.folder.join(format!("{}_{}_{}.undo", self.boot, process.pid, process.started))
+        self.folder.join(format!("{}_{}_{}_{}.undo", self.boot, self.namespace, process.pid, process.started))
     }
 
     /// The latest last.
@@ -120,7 +122,7 @@ impl Journal {
         fs::rename(draft, self.path(process))
     }
 
-    /// Every file, with its process if that was of this boot.
+    /// Every file but those of other namespaces, with its process if that was of this boot.
     fn files(&self) -> impl Iterator<Item = (PathBuf, Option<ProcessId>)> + '_ {
         let names = fs::read_dir(&self.folder)
             .into_iter()
@@ -128,11 +130,12 @@ impl Journal {
             .flatten()
             .filter_map(|entry| entry.file_name().into_string().ok());
         names.filter_map(|name| {
-            let [boot, pid, started] = name.strip_suffix(".undo")?.split('_').collect::<Vec<_>>()[..] else {
+            let [boot, namespace, pid, started] = name.strip_suffix(".undo")?.split('_').collect::<Vec<_>>()[..] else {
                 return None;
             };
             let process = ProcessId { pid: Pid(pid.parse().ok()?), started: started.parse().ok()? };
-            Some((self.folder.join(&name), (boot == self.boot).then_some(process)))
+            let is_ours = boot != self.boot || namespace.parse() == Ok(self.namespace);
+            is_ours.then(|| (self.folder.join(&name), (boot == self.boot).then_some(process)))
         })
     }
 

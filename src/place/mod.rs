@@ -21,28 +21,9 @@ pub use advice::{Advice, Wording};
 pub use execute::{Control, PlaceError, Progress, apply, check};
 pub use outcome::{MaskResult, Migration, PinReport, ProcessReport};
 pub use plan::{Member, PinPlan};
-pub use route::{MANAGED, RoutePlan, RouteReport, RouteRequest};
+pub use route::{MANAGED, RoutePlan, RouteReport};
 pub use suggest::{suggest, suggest_route};
 pub use undo::undo;
 pub use worker::{Done, Worker};
 
-use crate::ids::{CpuSet, ProcessId, Tid};
-
-/// What somebody asked for.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PinRequest {
-    pub processes: Vec<ProcessId>,
-    /// One thread, or else all of them, those born meanwhile included.
-    pub thread: Option<Tid>,
-    pub cpus: CpuSet,
-    /// Their descendants too.
-    pub children: bool,
-    /// A CPU of its own for each busy thread.
-    pub spread: bool,
-    /// Move their own pages to the CPUs' nodes.
-    pub migrate: bool,
-    /// Move even the pages that other processes map too.
-    pub shared: bool,
-    /// Allow pid 1 and kernel threads.
-    pub force: bool,
-}
+pub use crate::model::{PinRequest, RouteRequest};

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 
 use crate::ids::{CpuSet, NodeSet, ProcessId, Tid};
-use crate::model::size;
 use crate::sample::Placement;
 use crate::sys;
-use crate::text::{Text, count};
+use crate::text::{Text, count, size};
 
 const PF_NO_SETAFFINITY: u32 = 0x0400_0000;
 

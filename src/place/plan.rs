@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{PinRequest, fit};
 use crate::ids::{CpuId, CpuSet, NodeSet, Pid, ProcessId, Tid};
-use crate::model::{Figures, ProcessFigures, size};
-use crate::sample::{Placement, Process, Thread};
-use crate::text::{Text, count};
+use crate::model::{Figures, ProcessFigures};
+use crate::sample::{Placement, Process};
+use crate::text::{Text, count, size};
 use crate::topology::{Level, Topology};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,7 +99,7 @@ impl PinPlan {
                 .map_or_else(|| subjects.iter().map(|subject| subject.process.thread_count as usize).sum(), |_| 1),
             busy_threads: busy.len(),
             spread: busy.iter().map(|(_, thread)| thread.tid).zip(turns).collect(),
-            bytes: Bytes::of(placements, &nodes).filter(|_| !new.is_empty()),
+            bytes: Bytes::of(placements, &nodes).filter(|_| !nodes.is_empty()),
             refusal: None,
             members,
             new,
@@ -142,6 +142,9 @@ impl PinPlan {
         if !self.request.migrate || self.new.is_empty() {
             return None;
         }
+        if self.nodes.is_empty() {
+            return Some("/sys shows no NUMA node to move pages to; pin without moving them".to_owned());
+        }
         let confined = |subject: &&ProcessFigures| {
             let allowed = subject.process.detail.as_ref()?.memory_nodes.as_ref()?;
             fit::outside_cpuset(&self.nodes, allowed, subject.process.id.pid)
@@ -153,17 +156,9 @@ impl PinPlan {
     }
 }
 
-impl PinRequest {
-    /// The threads of a process that it applies to.
-    pub fn threads_of<'a>(&self, subject: &'a ProcessFigures) -> impl Iterator<Item = &'a Thread> + use<'a> {
-        let only = self.thread;
-        subject.process.threads().iter().filter(move |thread| only.is_none_or(|tid| tid == thread.tid))
-    }
-}
-
 /// The cpuset that confines the affected threads, as far as is known.
 pub(super) fn cpuset<'a>(request: &PinRequest, subject: &'a ProcessFigures) -> Option<&'a CpuSet> {
-    let cpuset = subject.process.cgroup()?.cpus.as_ref()?;
+    let cpuset = subject.process.cpuset()?;
     // That is the main thread's. Threads outside it have cpusets of their own, as a guest's vCPUs do.
     request
         .threads_of(subject)

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use crate::collect::interrupts::mask_path;
 use crate::ids::{CpuSet, IrqId};
-use crate::model::Figures;
+use crate::model::{Figures, RouteRequest};
 use crate::sample::Irq;
 use crate::source::Source;
 use crate::text::count;
@@ -13,12 +13,6 @@ use crate::text::count;
 /// Why a managed interrupt stays where it is.
 pub const MANAGED: &str = "the kernel manages it, and fires each queue's interrupt on the CPUs that use that queue; \
                            move the workload instead";
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RouteRequest {
-    pub irqs: Vec<IrqId>,
-    pub cpus: CpuSet,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RoutePlan {
@@ -36,7 +30,7 @@ impl RoutePlan {
         let refusal =
             lines.is_empty().then(|| if managed.is_empty() { "the interrupt is gone" } else { MANAGED }.to_owned());
         let (topology, cpus) = (figures.topology(), &request.cpus);
-        let is_balanced = figures.sample.system.interrupts.as_ref().is_some_and(|all| all.counts.irqbalance_runs);
+        let is_balanced = figures.sample.system.irqbalance_runs();
         let home = lines.iter().find_map(|line| topology.node(line.device.as_ref()?.node?));
         let isolated = cpus & &topology.inventory().isolated;
         let guests = figures.guests();

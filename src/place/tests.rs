@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::ids::{CpuId, NodeId, Pid};
+use crate::ids::{CpuId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
 use crate::sample::{
     Cgroup, CpuSample, Detail, Host, NodeMemory, NodePages, Pages, Placement, Process, Sample, Thread, Ticks,

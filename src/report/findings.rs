@@ -1,11 +1,7 @@
-//! Findings, as `check` prints them, as they lead a snapshot, and in JSON.
-
-use serde::Serialize;
+//! Findings, as `check` prints them and as they lead a snapshot.
 
 use super::document::Block;
-use super::json::SCHEMA;
 use super::plain;
-use crate::ids::Pid;
 use crate::model::findings::{Finding, ON_NOTES, Severity, Verdict};
 
 /// A snapshot names so many, so that it stays short.
@@ -36,54 +32,4 @@ pub fn check_text(verdict: &Verdict) -> String {
     paragraphs.extend((!verdict.unjudged.is_empty()).then(|| vec![Block::Facts(gaps.collect())]));
     paragraphs.push(vec![Block::Note(format!("Result: {}.", verdict.summary()))]);
     paragraphs.iter().map(|blocks| plain::render(blocks)).collect::<Vec<_>>().join("\n")
-}
-
-#[derive(Serialize)]
-pub struct Fields<'a> {
-    findings: Vec<Found<'a>>,
-    not_judged: Vec<Unjudged<'a>>,
-}
-
-#[derive(Serialize)]
-struct Found<'a> {
-    id: &'a str,
-    level: &'a str,
-    pid: Option<Pid>,
-    message: &'a str,
-    why: &'a str,
-    advice: &'a str,
-    remedy: &'a str,
-}
-
-#[derive(Serialize)]
-struct Unjudged<'a> {
-    id: &'a str,
-    reason: &'a str,
-}
-
-impl<'a> Fields<'a> {
-    pub fn of(verdict: &'a Verdict) -> Self {
-        let found = |Finding { rule, evidence }: &'a Finding| Found {
-            id: rule.id,
-            level: evidence.level.name(),
-            pid: evidence.pid,
-            message: &evidence.message,
-            why: rule.why,
-            advice: rule.advice,
-            remedy: &evidence.remedy,
-        };
-        let gaps =
-            verdict.unjudged.iter().flat_map(|(reason, rules)| rules.iter().map(move |id| Unjudged { id, reason }));
-        Self { findings: verdict.findings.iter().map(found).collect(), not_judged: gaps.collect() }
-    }
-}
-
-pub fn check_json(verdict: &Verdict) -> serde_json::Result<String> {
-    #[derive(Serialize)]
-    struct Check<'a> {
-        schema: u32,
-        #[serde(flatten)]
-        fields: Fields<'a>,
-    }
-    Ok(serde_json::to_string(&Check { schema: SCHEMA, fields: Fields::of(verdict) })? + "\n")
 }

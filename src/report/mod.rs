@@ -4,7 +4,7 @@
 mod cpus;
 mod document;
 mod findings;
-mod json;
+pub mod json;
 pub mod libvirt;
 mod markdown;
 pub mod pin;
@@ -17,7 +17,7 @@ pub mod turbostat;
 use std::collections::BTreeSet;
 
 pub use cpus::{Notation, cpus};
-pub use findings::{check_json, check_text};
+pub use findings::check_text;
 
 use crate::ids::Pid;
 use crate::model::Figures;
@@ -44,7 +44,7 @@ pub struct Options {
 
 pub fn snapshot(figures: &Figures, options: &Options) -> serde_json::Result<String> {
     let text = match options.format {
-        Format::Json => return json::render(figures, &options.asked),
+        Format::Json => return json::snapshot(figures, &options.asked),
         Format::Text => plain::render(&snapshot::compose(figures, options)),
         Format::Markdown => markdown::render(&snapshot::compose(figures, options)),
     };

@@ -4,8 +4,8 @@ use super::document::{Block, Table};
 use super::{Options, findings, system};
 use crate::ids::Pid;
 use crate::model::findings::Verdict;
-use crate::model::{ABSENT, Figures, ProcessFigures, metric, percent, size, summary};
-use crate::text::{Text, count};
+use crate::model::{Figures, ProcessFigures, metric, summary};
+use crate::text::{Text, count, or_absent, percent, size};
 use crate::topology::{Generation, Level, Part, Topology};
 
 /// The tree goes as deep as fits into so many rows, which keeps a snapshot of 768 CPUs near 100 lines.
@@ -68,7 +68,7 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         ("Kernel", joined([owned(&host.kernel), owned(&host.os)])),
         ("Processor", joined([owned(&processor.name), generation.map(|generation| generation.name.into())])),
         ("Layout", joined(counts.into_iter().chain([Some(summary::cpu_count(topology))]))),
-        ("NUMA", joined([Some(count(topology.nodes().len(), "node")), mode])),
+        ("NUMA", joined([Some(count(topology.nodes().len(), "node")), mode]).filter(|_| !topology.nodes().is_empty())),
         ("SMT", summary::smt(topology)),
         (
             "Governor",
@@ -85,7 +85,7 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         ("Isolated", listed(&inventory.isolated)),
         ("nohz_full", listed(&inventory.nohz_full)),
     ];
-    let always = always.into_iter().map(|(label, value)| (label, value.unwrap_or_else(|| ABSENT.into())));
+    let always = always.into_iter().map(|(label, value)| (label, or_absent(value)));
     let sometimes = sometimes.into_iter().filter_map(|(label, value)| Some((label, value?)));
     always.chain(sometimes).chain(host.caveats.iter().map(|caveat| ("Note", caveat.to_string()))).collect()
 }
@@ -149,7 +149,7 @@ fn process_list(rows: &[&ProcessFigures], topology: &Topology) -> Table {
         .right("Memory", rows, |row| size(row.process.resident_bytes))
         .left("Allowed", rows, |row| summary::allowed(&row.process, topology))
         .right("Local%", rows, |row| summary::local(row, topology))
-        .left("Pages by node", rows, |row| summary::pages_by_node(row).unwrap_or_else(|| ABSENT.into()))
+        .left("Pages by node", rows, |row| or_absent(summary::pages_by_node(row)))
 }
 
 fn unreadable_pages(rows: &[&ProcessFigures]) -> Option<String> {
@@ -166,7 +166,7 @@ fn process_in_full(figures: &Figures, pid: Pid, most_threads: usize) -> Vec<Bloc
     let facts = [
         ("Allowed", process.allowed().map(|cpus| format!("CPU {cpus}"))),
         ("Cgroup", cgroup.map(|cgroup| cgroup.path.to_string())),
-        ("Cpuset", cgroup.and_then(|cgroup| Some(format!("CPU {}", cgroup.cpus.as_ref()?)))),
+        ("Cpuset", process.cpuset().map(|cpus| format!("CPU {cpus}"))),
         ("Policy", process.placement().and_then(|placement| Some(placement.policy.as_ref()?.to_string()))),
         ("Local", subject.local_pct(topology).map(|local| local.with_decimals(0) + "%")),
         ("Pages", process.why_no_pages().map(Text::to_string)),
@@ -209,7 +209,5 @@ fn threads(subject: &ProcessFigures, topology: &Topology, most: usize) -> Table 
         .right("CPU%", &rows, |thread| percent(subject.thread_pct(thread.tid), 1))
         .right("CPU", &rows, |thread| thread.cpu.to_string())
         .right("CCD", &rows, |thread| number(topology.containing(thread.cpu, Level::Ccd)))
-        .left("Allowed", &rows, |thread| {
-            thread.allowed.as_ref().map_or_else(|| ABSENT.into(), |cpus| topology.describe(cpus))
-        })
+        .left("Allowed", &rows, |thread| or_absent(thread.allowed.as_ref().map(|cpus| topology.describe(cpus))))
 }

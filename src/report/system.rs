@@ -1,8 +1,9 @@
 //! A snapshot's sections on memory, guests and interrupts.
 
 use super::document::{Block, Table};
-use crate::model::{ABSENT, Figures, IrqGroup, metric, per_second, percent, size, summary};
+use crate::model::{Figures, IrqGroup, metric, summary};
 use crate::sample::NodeMemory;
+use crate::text::{or_absent, per_second, percent, size};
 use crate::topology::{Level, Node};
 
 const DEVICE_ROWS: usize = 5;
@@ -12,7 +13,7 @@ pub fn memory(figures: &Figures) -> Vec<Block> {
     let topology = figures.topology();
     let nodes = topology.nodes();
     let bytes = |pick: fn(&NodeMemory) -> Option<u64>| {
-        move |node: &Node| figures.sample.memory_of(node.id).and_then(pick).map_or_else(|| ABSENT.into(), size)
+        move |node: &Node| or_absent(figures.sample.memory_of(node.id).and_then(pick).map(size))
     };
     let if_watched = |text: String| if figures.intervals == 0 { String::new() } else { text };
     let table = Table::default()
@@ -63,10 +64,8 @@ pub fn guests(figures: &Figures) -> Vec<Block> {
         .right("PID", &guests, |guest| guest.pid().to_string())
         .right("vCPUs", &guests, |guest| summary::vcpu_count(guest))
         .right("Load%", &guests, |guest| percent(guest.load_pct(), 1))
-        .left("Allowed", &guests, |guest| {
-            guest.allowed().map_or_else(|| ABSENT.into(), |cpus| topology.describe(&cpus))
-        })
-        .left("Pages by node", &guests, |guest| summary::pages_by_node(guest.subject).unwrap_or_else(|| ABSENT.into()))
+        .left("Allowed", &guests, |guest| or_absent(guest.allowed().map(|cpus| topology.describe(&cpus))))
+        .left("Pages by node", &guests, |guest| or_absent(summary::pages_by_node(guest.subject)))
         .left("Shares", &guests, |guest| summary::sharing(guest, &all, topology).unwrap_or_default());
     if guests.is_empty() { Vec::new() } else { vec![Block::Heading(heading), Block::Table(table)] }
 }
@@ -78,7 +77,7 @@ pub fn interrupts(figures: &Figures) -> Vec<Block> {
     let home = |group: &IrqGroup<'_>| group.device.and_then(|device| device.node);
     let table = Table::default()
         .left("Device", &groups, |group| group.name.to_owned())
-        .left("Node", &groups, |group| home(group).map_or_else(|| ABSENT.into(), |node| node.to_string()))
+        .left("Node", &groups, |group| or_absent(home(group)))
         .right("IRQs", &groups, |group| group.lines.len().to_string())
         .right("Rate/s", &groups, |group| per_second(group.per_second))
         .left("Lands on CPU", &groups, |group| group.lands_on.to_string())

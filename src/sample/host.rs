@@ -20,10 +20,13 @@ pub struct Host {
     pub sources: Sources,
     /// Ways in which the view is partial, as in a container.
     pub caveats: Vec<Text>,
+    /// The one of those that says why some processes cannot be seen.
+    pub hidden_processes: Option<Text>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Sources {
     pub clock: Origin,
     pub ipc: Origin,
@@ -50,6 +53,7 @@ impl Sources {
 /// The source in use, and where it is not the best or there is none, why and what would help.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Origin {
     pub used: Option<Text>,
     pub reason: Option<Text>,

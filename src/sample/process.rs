@@ -34,6 +34,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// `postgres 4121`.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.name, self.id.pid)
+    }
+
     /// A guest goes by its own name, and not by QEMU's.
     pub fn known_as(&self) -> &Text {
         self.guest.as_ref().and_then(|guest| guest.name.as_ref()).unwrap_or(&self.name)
@@ -54,6 +59,10 @@ impl Process {
 
     pub fn cgroup(&self) -> Option<&Cgroup> {
         self.detail.as_ref()?.cgroup.as_ref()
+    }
+
+    pub fn cpuset(&self) -> Option<&CpuSet> {
+        self.cgroup()?.cpus.as_ref()
     }
 
     /// The union of the threads' masks.
@@ -183,6 +192,7 @@ impl Placement {
 
 /// Resident bytes on one node. The first four are numastat's rows, and add up to the total.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NodePages {
     pub huge: u64,
     pub heap: u64,

@@ -18,6 +18,13 @@ pub struct System {
     pub knows_guests: bool,
 }
 
+impl System {
+    /// False where the interrupts were not collected.
+    pub fn irqbalance_runs(&self) -> bool {
+        self.interrupts.as_ref().is_some_and(|interrupts| interrupts.counts.irqbalance_runs)
+    }
+}
+
 /// A counter of `/proc/vmstat`, or the sum of its variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum VmEvent {
@@ -86,6 +93,7 @@ impl Activity {
 
 /// A node's `numastat`, as counts or as rates. It counts allocations, not accesses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Allocations<T> {
     /// Meant for this node, and made here.
     pub hit: T,
@@ -176,6 +184,7 @@ pub struct Irq {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Device {
     /// Its interface or disk, or else its driver.
     pub name: Text,

@@ -53,7 +53,7 @@ impl Archive {
         Ok(Self { entries, root })
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "internals"))]
     pub fn of<P: Into<String>, C: Into<Vec<u8>>>(files: impl IntoIterator<Item = (P, C)>) -> Self {
         let entry = |content: Vec<u8>| match content.strip_prefix(b"-> ") {
             Some(target) => Entry::Symlink(String::from_utf8_lossy(target).into()),

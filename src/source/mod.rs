@@ -68,7 +68,7 @@ impl Source {
     }
 
     /// A machine made of the given paths and contents.
-    #[cfg(test)]
+    #[cfg(any(test, feature = "internals"))]
     pub fn of<P: Into<String>, C: Into<Vec<u8>>>(files: impl IntoIterator<Item = (P, C)>) -> Self {
         Self(Box::new(Archive::of(files)))
     }

@@ -67,6 +67,12 @@ impl Inventory {
         inventory
     }
 
+    /// For CPUs of which nothing is known but their numbers.
+    pub fn assume_online(&mut self, cpus: CpuSet) {
+        self.cpus = cpus.iter().map(|cpu| CpuFacts { cpu, ..CpuFacts::default() }).collect();
+        (self.present, self.online) = (cpus.clone(), cpus);
+    }
+
     /// Whether it could be a real machine's. One from a file is asked before a tree is built from it.
     pub fn is_plausible(&self) -> bool {
         let most_cpus = HIGHEST_ID as usize + 1;

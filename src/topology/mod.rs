@@ -75,6 +75,16 @@ impl Topology {
         &self.inventory.present - self.online()
     }
 
+    /// The online CPUs over which the scheduler balances: all but the isolated ones.
+    pub fn balanced(&self) -> CpuSet {
+        self.online() - &self.inventory.isolated
+    }
+
+    /// False where sysfs is masked, or missing from a capture.
+    pub fn is_revealed(&self) -> bool {
+        self.parts(Level::Socket).next().is_some()
+    }
+
     /// The CPUs that have a place in the tree: those that have been online while epyctop watched.
     pub fn placed(&self) -> CpuSet {
         self.inventory.cpus.iter().map(|facts| facts.cpu).collect()

@@ -13,9 +13,9 @@ use super::timeline;
 use super::views::Tab;
 use super::widgets::{Room, graph};
 use crate::model::findings::Severity;
-use crate::model::{size, summary};
+use crate::model::summary;
 use crate::place::Progress;
-use crate::text::{self, Align, count, fit, shorten};
+use crate::text::{self, Align, count, fit, shorten, size};
 use crate::topology::Level;
 
 /// Below this, only the current tab has its title.
@@ -168,7 +168,7 @@ impl App {
             segment(Some("epyctop".into()), theme.accent().patch(theme.strong()), 3),
             segment(sample.host.name.as_deref().map(|name| shorten(name, 24)), theme.strong(), 0),
             segment(summary::processors(topology), theme.plain(), 4),
-            segment(Some(count(topology.count(Level::Core), "core")), theme.quiet(), 6),
+            segment(topology.is_revealed().then(|| count(topology.count(Level::Core), "core")), theme.quiet(), 6),
             segment(Some(summary::cpu_count(topology)), theme.quiet(), 2),
             segment(mode, theme.quiet(), 1),
             segment(sample.host.governor.as_deref().map(String::from), theme.quiet(), 7),

@@ -1,6 +1,5 @@
 //! What keys and the mouse do to the state.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
@@ -12,16 +11,11 @@ use super::keys::{self, Action, Key, Scope};
 use super::timeline;
 use super::views::page::{Page, Section};
 use super::views::picker::{self, Picker, Target};
-use super::views::{Tab, help, processes};
+use super::views::{Tab, help};
 use super::widgets::Motion;
 use crate::feed::{Seek, When};
 use crate::ids::ProcessId;
 use crate::place::{PinPlan, PinRequest, RoutePlan};
-use crate::source::Source;
-use crate::topology::selector::{self, SelectorError};
-
-/// A list of every second CPU out of 8,192 still fits.
-const LONGEST_PROMPT: usize = 32 << 10;
 
 impl App {
     pub fn handle(&mut self, event: &Event) -> Option<Effect> {
@@ -33,13 +27,8 @@ impl App {
                 self.press(KeyEvent::into(key))
             }
             Event::Key(key) => self.press(key.into()),
-            Event::Paste(ref text) if self.prompt.is_some() => {
-                let characters = text
-                    .trim()
-                    .chars()
-                    .take(LONGEST_PROMPT)
-                    .map(|pasted| if pasted.is_whitespace() { ' ' } else { pasted });
-                characters.for_each(|character| drop(self.type_key(Key::Plain(KeyCode::Char(character)))));
+            Event::Paste(ref text) => {
+                self.paste(text);
                 None
             }
             Event::Mouse(mouse) if self.prompt.is_none() => self.point(mouse),
@@ -122,7 +111,7 @@ impl App {
         None
     }
 
-    fn seek(&mut self, seek: Seek) -> Option<Effect> {
+    pub(super) fn seek(&mut self, seek: Seek) -> Option<Effect> {
         if self.mode() == Mode::Sysroot {
             self.say("A sysroot holds one instant".into());
             return None;
@@ -230,68 +219,5 @@ impl App {
     fn undo(&mut self) -> Option<Effect> {
         self.views.page = None;
         self.may_pin().then_some(Effect::Undo)
-    }
-
-    fn type_key(&mut self, key: Key) -> Option<Effect> {
-        let (purpose, mut text) = self.prompt.take()?;
-        let is_filter =
-            purpose == Action::Find && matches!(self.views.front().scope(), Scope::Processes | Scope::Threads);
-        match key {
-            Key::Plain(KeyCode::Char(character)) if text.len() < LONGEST_PROMPT && !character.is_control() => {
-                text.push(character)
-            }
-            Key::Plain(KeyCode::Backspace) => drop(text.pop()),
-            Key::Plain(KeyCode::Esc) | Key::Control('u') => text.clear(),
-            _ => {}
-        }
-        if is_filter {
-            self.with_front(|view, scene| view.filter(&text, scene));
-        }
-        let result = match (key, purpose) {
-            (Key::Plain(KeyCode::Esc), _) => return None,
-            (Key::Plain(KeyCode::Enter), _) if is_filter || text.trim().is_empty() => return None,
-            (Key::Plain(KeyCode::Enter), Action::GoToTime) => {
-                text.parse().map(|when| self.seek(Seek::To(when))).map_err(From::from)
-            }
-            (Key::Plain(KeyCode::Enter), _) => self.find(&text).map(|()| None),
-            _ => {
-                self.prompt = Some((purpose, text));
-                return None;
-            }
-        };
-        result.unwrap_or_else(|problem| {
-            self.warn(problem);
-            self.prompt = Some((purpose, text));
-            None
-        })
-    }
-
-    /// Takes a selector or, outside the picker, a process.
-    fn find(&mut self, text: &str) -> Result<(), String> {
-        let figures = &self.moment.figures;
-        let topology = figures.topology();
-        let selected = selector::select(text, topology, (self.mode() == Mode::Live).then(Source::live).as_ref());
-        if let Some(picker) = &mut self.views.picker {
-            picker.target.choose(selected.map_err(|error| error.to_string())?);
-            return Ok(());
-        }
-        let (cpus, found) = match (selected, processes::best_match(figures, text)) {
-            (Ok(cpus), _) => (cpus, None),
-            (Err(_), Some(found)) => (found.runs_on(), Some(Arc::clone(&found.process))),
-            (Err(SelectorError::Unknown(_)), None) => {
-                return Err(format!("No process or part is called '{}'; try ccd:3, pid:4121 or a name", text.trim()));
-            }
-            (Err(error), None) => return Err(error.to_string()),
-        };
-        match self.views.tab {
-            Tab::Map => self.views.map.find(&cpus),
-            _ => self.views.tree.find(&cpus, text, topology),
-        }
-        self.found = found.as_ref().map(|process| process.id);
-        if let Some(process) = found {
-            self.views.processes.choose(process.id);
-            self.say(format!("{} {} runs on CPU {cpus}", process.name, process.id.pid));
-        }
-        Ok(())
     }
 }

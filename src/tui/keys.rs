@@ -272,6 +272,22 @@ impl fmt::Display for Key {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::{assert_generated, markdown_table};
+
+    #[test]
+    fn the_manual_lists_the_keys_of_the_table() {
+        let row = |binding: &Binding| {
+            let keys: Vec<String> = binding.keys.iter().map(|(key, _)| format!("`{key}`")).collect();
+            let place = match binding.scopes {
+                EVERYWHERE => "Everywhere".to_owned(),
+                TABS => "Every tab".to_owned(),
+                OUTSIDE_THE_PICKER => "All but the picker".to_owned(),
+                scopes => Vec::from_iter(scopes.iter().map(|scope| format!("{scope:?}"))).join(", "),
+            };
+            [keys.join(" "), place.replace("Guests", "VMs").replace("Irqs", "IRQs"), binding.help.to_owned()]
+        };
+        assert_generated("keys.md", "", &markdown_table(["Keys", "Where", "Effect"], BINDINGS.iter().map(row)));
+    }
 
     #[test]
     fn no_key_is_bound_twice() {

@@ -5,6 +5,8 @@ mod chrome;
 mod events;
 mod input;
 mod keys;
+mod news;
+mod prompt;
 mod save;
 mod session;
 mod terminal;
@@ -15,7 +17,7 @@ mod widgets;
 
 pub use app::Settings;
 pub use session::{Sampler, run};
-pub use theme::{Theme, locale_is_utf8};
+pub use theme::Theme;
 #[cfg(feature = "internals")]
 pub use {
     app::{App, Effect},

@@ -5,8 +5,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::theme::Theme;
 use super::widgets::graph;
-use crate::feed::{Timeline, format_duration};
-use crate::text::{Align, fit};
+use crate::feed::Timeline;
+use crate::text::{Align, fit, format_duration};
 
 const STATE_WIDTH: usize = 8;
 

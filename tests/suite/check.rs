@@ -1,10 +1,7 @@
 //! `epyctop check`, on recordings, on sysroots and on this machine. The lab checks it on real misplacement.
 
-use std::fs;
-use std::path::Path;
 use std::process::Command;
 
-use epyctop::internals::model::findings::RULES;
 use insta::assert_snapshot;
 use serde_json::Value;
 
@@ -83,20 +80,4 @@ fn a_wrapped_remedy_is_the_same_command() {
         assert!(lines.len() > 2);
         assert_eq!(run(&lines.join("\n")), run(command));
     }
-}
-
-#[test]
-fn the_manual_lists_the_rules_of_the_table() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/rules.md");
-    let row = |rule: &epyctop::internals::model::findings::Rule| {
-        format!("| `{}` | {} | {} | {} |\n", rule.id, rule.fires_when, rule.why, rule.advice.replace('<', "&lt;"))
-    };
-    let manual = fs::read_to_string(&path).unwrap();
-    let (prose, _) = manual.split_once("| Rule |").unwrap();
-    let rows: String = RULES.iter().map(row).collect();
-    let expected = format!("{prose}| Rule | Fires when | Why it matters | Remedy |\n| --- | --- | --- | --- |\n{rows}");
-    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
-        return fs::write(path, expected).unwrap();
-    }
-    assert!(manual == expected, "docs/rules.md is out of date; INSTA_UPDATE=always cargo test rewrites it");
 }

@@ -5,6 +5,7 @@
 mod check;
 mod cpus;
 mod errors;
+mod fuzz;
 mod live;
 mod pinning;
 mod plan;

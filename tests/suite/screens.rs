@@ -10,7 +10,7 @@ use epyctop::internals::place::{Done, Progress};
 use epyctop::internals::tui::{Colours, Effect, Theme};
 use insta::assert_snapshot;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+
 use ratatui::style::Color;
 
 use crate::support::screen::{self, COLOURFUL, Screen};
@@ -179,7 +179,7 @@ fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(9755), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::support::seeded(40))]
 
     #[test]
     fn any_keys_at_any_size_leave_a_screen_that_fills_its_area(

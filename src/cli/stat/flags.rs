@@ -8,64 +8,12 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use super::Refusal;
+use super::table::{CLOCK, FLAGS, Flag};
 use crate::collect::ClockChoice;
 use crate::report::turbostat::{Choice, OFF_BY_DEFAULT, Rows, Verb};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_INTERVAL: Duration = Duration::from_hours(24 * 366);
-
-pub const USAGE: &str = "\
-Usage: epyctop stat [FLAGS] [COMMAND...]
-
-Prints turbostat's table every 5 seconds, or once when COMMAND ends. Under the name turbostat, epyctop is this command.
-
-  -i, --interval SEC         Seconds between tables
-  -n, --num_iterations N     Stop after so many
-  -N, --header_iterations N  With -S, repeat the header after so many
-  -s, --show LIST            Only these columns or groups: all, topology, frequency, idle, power, other
-  -H, --hide LIST            Without these
-  -e, --enable LIST          With these too; CCD and CCX are shown only when named
-  -c, --cpu SET              Only the rows of core, package or CPUs such as 1,8..11,20-23
-  -S, --Summary              Only the summary row
-  -J, --Joules               Joules in place of watts
-  -o, --out FILE             Write to this file, which is truncated
-  -q, --quiet                Leave out the preamble
-  -d, --debug                Add the columns usec, Time_Of_Day_Seconds, APIC and X2APIC
-  -l, --list                 List the columns
-  -M, --no-msr               Use no MSR device
-  -P, --no-perf              Use no perf event
-      --clock SOURCE         Force perf, msr, rdpru or proc
-  -v, --version
-  -h, --help
-";
-
-/// Each with its letter, its name, and whether it takes a value.
-const FLAGS: [(char, &str, bool); 22] = [
-    ('a', "add", true),
-    ('c', "cpu", true),
-    ('D', "Dump", false),
-    ('d', "debug", false),
-    ('e', "enable", true),
-    ('f', "force", false),
-    ('H', "hide", true),
-    ('h', "help", false),
-    ('I', "IPC", false),
-    ('i', "interval", true),
-    ('J', "Joules", false),
-    ('l', "list", false),
-    ('M', "no-msr", false),
-    ('N', "header_iterations", true),
-    ('n', "num_iterations", true),
-    ('o', "out", true),
-    ('P', "no-perf", false),
-    ('q', "quiet", false),
-    ('S', "Summary", false),
-    ('s', "show", true),
-    ('T', "TCC", true),
-    ('v', "version", false),
-];
-/// Ours. It answers to its whole name only, so that turbostat's prefixes keep their meaning.
-const CLOCK: (char, &str, bool) = ('\0', "clock", true);
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Flags {
@@ -94,7 +42,8 @@ impl Flags {
             if word == "--" {
                 break;
             }
-            for (letter, takes_value, attached) in resolve(&word)? {
+            for (Flag { letter, value, .. }, attached) in resolve(&word)? {
+                let takes_value = value.is_some();
                 let value = attached.map(OsString::from).or_else(|| takes_value.then(|| words.next()).flatten());
                 match value {
                     None if takes_value => return Err(misuse(format!("{word} needs a value"))),
@@ -151,34 +100,30 @@ fn misuse(problem: String) -> Refusal {
     Refusal(1, format!("{problem}; see epyctop stat --help"))
 }
 
-/// A flag's letter, whether it takes a value, and the value if that is in the same word.
-type Found<'a> = (char, bool, Option<&'a str>);
-
-fn resolve(word: &str) -> Result<Vec<Found<'_>>, Refusal> {
+/// The flags in a word, each with its value if that is in the same word.
+fn resolve(word: &str) -> Result<Vec<(Flag, Option<&str>)>, Refusal> {
     let body = word.strip_prefix("--").unwrap_or(&word[1..]);
     let (name, value) = body.split_once('=').map_or((body, None), |(name, value)| (name, Some(value)));
-    let short = |letter| FLAGS.into_iter().find(|&(own, ..)| own == letter && !word.starts_with("--"));
+    let short = |letter| FLAGS.into_iter().find(|flag| flag.letter == letter && !word.starts_with("--"));
     // It meant that before turbostat had --no-msr.
     let name = if name == "n" { "num_iterations" } else { name };
-    let exact = FLAGS.into_iter().chain([CLOCK]).find(|&(_, own, _)| own == name);
-    let by_prefix: Vec<_> = FLAGS.into_iter().filter(|(_, own, _)| !name.is_empty() && own.starts_with(name)).collect();
+    let exact = FLAGS.into_iter().chain([CLOCK]).find(|flag| flag.name == name);
+    let by_prefix: Vec<_> = FLAGS.into_iter().filter(|flag| !name.is_empty() && flag.name.starts_with(name)).collect();
     let is_one_letter = body.len() == 1 && body.chars().all(|letter| short(letter).is_some());
     match (exact.as_slice(), by_prefix.as_slice()) {
         _ if is_one_letter => {}
-        (&[(_, _, false)], _) | ([], &[(_, _, false)]) if value.is_some() => {
+        ([flag], _) | ([], [flag]) if flag.value.is_none() && value.is_some() => {
             return Err(misuse(format!("--{name} takes no value")));
         }
-        (&[(letter, _, takes_value)], _) | (_, &[(letter, _, takes_value)]) => {
-            return Ok(vec![(letter, takes_value, value)]);
-        }
-        (_, [(_, one, _), (_, other, _), ..]) => return Err(misuse(format!("{word} may be --{one} or --{other}"))),
+        ([flag], _) | (_, [flag]) => return Ok(vec![(*flag, value)]),
+        (_, [one, other, ..]) => return Err(misuse(format!("{word} may be --{} or --{}", one.name, other.name))),
         _ => {}
     }
     let mut flags = Vec::new();
     for (index, letter) in body.char_indices() {
-        let (_, _, takes_value) = short(letter).ok_or_else(|| misuse(format!("there is no flag {word}")))?;
-        flags.push((letter, takes_value, Some(&body[index + 1..]).filter(|rest| takes_value && !rest.is_empty())));
-        if takes_value {
+        let flag = short(letter).ok_or_else(|| misuse(format!("there is no flag {word}")))?;
+        flags.push((flag, Some(&body[index + 1..]).filter(|rest| flag.value.is_some() && !rest.is_empty())));
+        if flag.value.is_some() {
             break;
         }
     }
@@ -187,7 +132,7 @@ fn resolve(word: &str) -> Result<Vec<Found<'_>>, Refusal> {
 
 fn interval(text: &str) -> Result<Duration, Refusal> {
     let interval =
-        crate::feed::parse_duration(text).filter(|interval| (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(interval));
+        crate::text::parse_duration(text).filter(|interval| (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(interval));
     interval.ok_or_else(|| {
         Refusal(2, format!("interval '{text}' is too small or no time; give from 0.001 seconds to a year"))
     })

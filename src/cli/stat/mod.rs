@@ -2,6 +2,7 @@
 
 mod cues;
 mod flags;
+mod table;
 
 use std::env;
 use std::ffi::OsString;
@@ -15,7 +16,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::cues::{Cue, Cues};
-use self::flags::{Flags, USAGE};
+use self::flags::Flags;
+pub use self::table::described;
 use crate::collect::{self, SweepWants, Sweeper, Wants};
 use crate::report::turbostat::{Column, Layout, Rows, VERSION, preamble};
 use crate::sample::Sweep;
@@ -61,7 +63,8 @@ pub fn run(words: Vec<OsString>) -> u8 {
 
 fn follow(flags: &Flags) -> Result<u8, Refusal> {
     if flags.help || flags.version {
-        io::stderr().write_all(if flags.help { USAGE.to_owned() } else { format!("{VERSION}\n") }.as_bytes())?;
+        let text = if flags.help { described().render_help().to_string() } else { format!("{VERSION}\n") };
+        io::stderr().write_all(text.as_bytes())?;
         return Ok(flags.help.into());
     }
     // A signal that comes while the counters are being opened must not be lost, or be fatal.

@@ -32,9 +32,8 @@ impl<'a> Table<'a> {
             for &cpu in &self.cpus {
                 rest = rest.trim_ascii_start();
                 let (digits, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
-                if digits != "0" {
-                    counts.push((cpu, digits.parse().ok()?));
-                }
+                let count = if digits == "0" { 0 } else { digits.parse().ok()? };
+                counts.extend((count > 0).then_some((cpu, count)));
                 rest = after;
             }
             Some(Row { irq: label.trim().parse().ok().map(IrqId), counts, description: rest.trim() })

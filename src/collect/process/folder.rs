@@ -8,7 +8,7 @@ use procfs::{FromBufRead, ProcResult};
 
 use super::maps::{self, Region};
 use super::ownership::MappedFiles;
-use super::{Pagemap, cgroup, numbers_in};
+use super::{Pagemap, cgroup, hidden_processes, numbers_in};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
 use crate::source::Source;
@@ -21,6 +21,8 @@ pub enum FindError {
     Thread(Pid, Pid),
     #[error("process {0} has ended")]
     Ended(Pid),
+    #[error("there is no process {0} to be seen: {1}")]
+    Hidden(Pid, &'static str),
 }
 
 pub struct ProcessFolder {
@@ -39,7 +41,8 @@ impl ProcessFolder {
 
     /// For a pid that somebody typed.
     pub fn find(pid: Pid) -> Result<Self, FindError> {
-        let folder = Self::open(pid).ok_or(FindError::Missing(pid))?;
+        let missing = || hidden_processes().map_or(FindError::Missing(pid), |reason| FindError::Hidden(pid, reason));
+        let folder = Self::open(pid).ok_or_else(missing)?;
         match folder.status_field("status", "Tgid:").and_then(|leader| leader.parse().ok()).map(Pid) {
             Some(leader) if leader != pid => Err(FindError::Thread(pid, leader)),
             _ => Ok(folder),

@@ -3,23 +3,24 @@
 mod cgroup;
 mod estimate;
 mod folder;
-mod maps;
-mod numa_maps;
+pub mod maps;
+pub mod numa_maps;
 mod ownership;
 mod pagemap;
 mod pages;
-mod qemu;
+pub mod qemu;
 mod scan;
+mod visibility;
 
 use std::fs;
-use std::path::Path;
 
 pub use folder::{FindError, ProcessFolder};
 pub use maps::{Category, Region};
-pub use ownership::FileKind;
+pub use ownership::{FileKind, MappedFiles};
 pub use pagemap::Pagemap;
 pub use pages::{PlacementChoice, locate_pages};
 pub use scan::Scanner;
+pub use visibility::{hidden_processes, pid_namespace, unusable_proc};
 
 use crate::ids::{Pid, ProcessId};
 use crate::sample::family_tree;
@@ -32,12 +33,6 @@ pub fn descendants(root: ProcessId) -> Vec<(ProcessId, Text)> {
         root,
         folders.map(|folder| (folder.id(), folder.parent(), (folder.id(), Text::from(&folder.stat.comm)))),
     )
-}
-
-/// Says so where `/proc` belongs to another pid namespace, so that its pids name other processes in system calls.
-pub fn foreign_proc() -> Option<&'static str> {
-    let is_ours = fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&std::process::id().to_string()));
-    (!is_ours).then_some("/proc is not this pid namespace's, so masks are unknown and pinning is off")
 }
 
 /// The entries of a folder whose names are numbers, rising.

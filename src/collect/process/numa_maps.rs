@@ -94,7 +94,7 @@ impl<'a> Mapping<'a> {
                 _ => &mut on_node.private,
             };
             *kind = kind.saturating_add(bytes);
-            if self.page_kib >= 1 << 20 {
+            if self.tag == "huge" && self.page_kib >= 1 << 20 {
                 on_node.gigantic = on_node.gigantic.saturating_add(bytes);
             }
             // `anon=` is not split by node, so a mixed line's private copies are taken to lie like the rest.

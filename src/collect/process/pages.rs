@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 
 use procfs::ProcError;
 
-use super::{ProcessFolder, estimate, foreign_proc, numa_maps};
+use super::{ProcessFolder, estimate, numa_maps, unusable_proc};
 use crate::ids::{ProcessId, Tid};
 use crate::sample::{Pages, Placement};
 use crate::sys;
@@ -64,7 +64,7 @@ fn counted(folder: &ProcessFolder, tid: Tid) -> Result<Placement, String> {
 }
 
 fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Placement> {
-    let regions = folder.regions(tid).filter(|_| foreign_proc().is_none())?;
+    let regions = folder.regions(tid).filter(|_| unusable_proc().is_none())?;
     let nodes_of =
         |addresses: &[usize]| Some(sys::memory::nodes_of(tid, addresses).ok()?.into_iter().map(Result::ok).collect());
     let pagemap = folder.pagemap(tid);

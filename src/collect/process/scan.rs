@@ -7,7 +7,7 @@ use std::sync::Arc;
 use procfs::process::Stat;
 use procfs::{Current, Meminfo};
 
-use super::{ProcessFolder, foreign_proc, numbers_in, qemu};
+use super::{ProcessFolder, numbers_in, qemu, unusable_proc};
 use crate::ids::{CpuId, CpuSet, Pid, Tid};
 use crate::sample::{Detail, Process, Thread, vcpu_number};
 use crate::sys::{self, clock::now_ns};
@@ -51,7 +51,7 @@ impl Scanner {
         Self {
             known: BTreeMap::new(),
             users,
-            pids_are_ours: foreign_proc().is_none(),
+            pids_are_ours: unusable_proc().is_none(),
             uses_hugetlb: false,
             most_threads,
             scans: 0,

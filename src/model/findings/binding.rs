@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::case::{Case, SILENT, found, label};
+use super::case::{Case, SILENT, found};
 use super::remedy::{for_each, room_of, widened};
-use super::{Evidence, Judgement, Pin, Severity};
+use super::{Evidence, Judgement, Severity};
 use crate::ids::{CpuSet, NodeSet, Tid};
-use crate::model::{ProcessFigures, metric};
+use crate::model::{PinRequest, ProcessFigures, metric};
 use crate::sample::Thread;
 use crate::text::{count, shell_word};
 use crate::topology::{Level, selector};
@@ -19,12 +19,8 @@ fn by_mask<'a>(threads: &[&'a Thread]) -> BTreeMap<&'a CpuSet, Vec<Tid>> {
     groups
 }
 
-fn cpuset(subject: &ProcessFigures) -> Option<&CpuSet> {
-    subject.process.cgroup()?.cpus.as_ref()
-}
-
 fn is_single_cpu_binding(subject: &ProcessFigures, mask: &CpuSet, threads: usize, case: &Case<'_>) -> bool {
-    mask.len() == 1 && threads > 1 && cpuset(subject).unwrap_or(case.topology.online()).len() > 1
+    mask.len() == 1 && threads > 1 && subject.process.cpuset().unwrap_or(case.topology.online()).len() > 1
 }
 
 pub fn single_cpu_binding(case: &Case<'_>) -> Judgement {
@@ -37,16 +33,19 @@ pub fn single_cpu_binding(case: &Case<'_>) -> Judgement {
             tids.iter().filter_map(|&tid| subject.thread_pct(tid)).reduce(|sum, pct| sum + pct)? / tids.len() as f64;
         let message = format!(
             "{} has {} busy threads bound to CPU {cpus}, where each gets {share:.0}% of a CPU",
-            label(subject),
+            subject.process.label(),
             tids.len()
         );
-        let pin = Pin::of(subject, widened(&cpus, tids.len() - cpus.len(), &room_of(subject, case), case));
+        let pin = PinRequest::of(subject, widened(&cpus, tids.len() - cpus.len(), &room_of(subject, case), case));
         if tids.len() == busy.len() {
             return Some(pin.cures(Severity::Warn, message, case));
         }
         // Its other busy threads were placed with care, and keep their masks.
         let remedy = for_each("tid", &tids, |tid| format!("{} --tid {tid}", pin.command(case)));
-        Some(Evidence { remedy, ..Pin { thread: tids.first().copied(), ..pin }.cures(Severity::Warn, message, case) })
+        Some(Evidence {
+            remedy,
+            ..PinRequest { thread: tids.first().copied(), ..pin }.cures(Severity::Warn, message, case)
+        })
     };
     Ok(case.busy()?.iter().filter_map(judge).collect())
 }
@@ -91,15 +90,17 @@ pub fn oversubscribed_cpus(case: &Case<'_>) -> Judgement {
 
 fn names(crowd: &Crowd<'_>) -> String {
     let processes: BTreeSet<_> = crowd.iter().map(|(subject, _)| subject.process.id).collect();
-    let first = crowd.first().map(|(subject, _)| label(subject)).unwrap_or_default();
+    let first = crowd.first().map(|(subject, _)| subject.process.label()).unwrap_or_default();
     if processes.len() > 1 { format!("{first} and {} more", processes.len() - 1) } else { first }
 }
 
 /// More CPUs for the processes that have this very mask, or for their cgroup if that is the limit.
 fn relief(mask: &CpuSet, crowd: &Crowd<'_>, excess: usize, message: String, case: &Case<'_>) -> Option<Evidence> {
     let (first, _) = crowd.first()?;
-    if let Some(cgroup) = first.process.cgroup().filter(|_| cpuset(first).is_some_and(|cpus| cpus.is_subset(mask))) {
-        let wider = widened(mask, excess, &(case.topology.online() - &case.topology.inventory().isolated), case);
+    if let Some(cgroup) =
+        first.process.cgroup().filter(|_| first.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)))
+    {
+        let wider = widened(mask, excess, &case.topology.balanced(), case);
         let remedy = match cgroup.path.rsplit('/').next().filter(|name| name.ends_with(".service")) {
             Some(unit) => format!("systemctl set-property -- {} AllowedCPUs={wider}", shell_word(unit)),
             None => format!("echo {wider} > {}", shell_word(&format!("/sys/fs/cgroup{}/cpuset.cpus", cgroup.path))),
@@ -108,7 +109,8 @@ fn relief(mask: &CpuSet, crowd: &Crowd<'_>, excess: usize, message: String, case
         return Some(Evidence { pid: Some(first.process.id.pid), ..evidence });
     }
     let processes = crowd.iter().map(|(subject, _)| subject.process.id).collect();
-    let pin = Pin { processes, cpus: widened(mask, excess, &room_of(first, case), case), ..Pin::default() };
+    let pin =
+        PinRequest { processes, cpus: widened(mask, excess, &room_of(first, case), case), ..PinRequest::default() };
     Some(pin.cures(Severity::Warn, message, case))
 }
 
@@ -138,7 +140,7 @@ pub fn smt_contention(case: &Case<'_>) -> Judgement {
         );
         let occupants = case.figures.occupants(&cpus);
         let top = occupants.iter().map(|occupant| occupant.figures).find(|top| !top.process.is_kernel_thread);
-        let pin = top.map(|top| Pin { spread: true, ..Pin::of(top, &near & &room_of(top, case)) });
+        let pin = top.map(|top| PinRequest { spread: true, ..PinRequest::of(top, &near & &room_of(top, case)) });
         match pin.filter(|pin| !pin.cpus.is_empty()) {
             Some(pin) => pin.cures(Severity::Note, message, case),
             None => Evidence::note(

@@ -1,6 +1,8 @@
 //! What the rules get to see. Each input that may be missing comes with the reason, and is never taken as zero.
 
-use super::{Evidence, Gap, Judgement};
+use std::cell::Cell;
+
+use super::{Evidence, Gap, Judgement, Rule};
 use crate::ids::{CpuId, CpuSet};
 use crate::model::{Figures, GuestFigures, ProcessFigures, metric};
 use crate::sample::{Interrupts, Placement, Thread, Tuning, VmEvent};
@@ -36,6 +38,8 @@ pub struct Case<'a> {
     pub idle: CpuSet,
     busy: Vec<(&'a ProcessFigures, Vec<&'a Thread>)>,
     guests: Vec<GuestFigures<'a>>,
+    /// Whether the rule in hand has asked for the processes.
+    asked_for_processes: Cell<bool>,
 }
 
 impl<'a> Case<'a> {
@@ -44,9 +48,22 @@ impl<'a> Case<'a> {
         let of_users = figures.processes.iter().filter(|subject| !subject.process.is_kernel_thread);
         let busy = of_users.map(|subject| (subject, Vec::from_iter(subject.busy_threads())));
         let busy = busy.filter(|(_, threads)| !threads.is_empty()).collect();
-        let mut case = Self { figures, topology, idle: CpuSet::default(), busy, guests: figures.guests() };
+        let (idle, asked_for_processes) = Default::default();
+        let mut case = Self { figures, topology, idle, busy, guests: figures.guests(), asked_for_processes };
         case.idle = &case.cpus_used(..IDLE_PCT) - &topology.inventory().isolated;
         case
+    }
+
+    /// What a rule finds in a partial view stands, but to find nothing there is no clean bill.
+    pub fn judge(&self, rule: &Rule) -> Judgement {
+        self.asked_for_processes.set(false);
+        let found = (rule.judge)(self)?;
+        match &self.figures.host().hidden_processes {
+            _ if !found.is_empty() => Ok(found),
+            _ if !self.topology.is_revealed() => Err("/sys shows no CPU topology".into()),
+            Some(reason) if self.asked_for_processes.get() => Err(reason.to_string()),
+            _ => SILENT,
+        }
     }
 
     pub fn is_virtual(&self) -> bool {
@@ -104,16 +121,13 @@ impl<'a> Case<'a> {
 
     /// Each process that has busy threads, with those. Kernel threads are left out.
     pub fn busy(&self) -> Result<&[(&'a ProcessFigures, Vec<&'a Thread>)], Gap> {
-        self.watched()?;
-        let lacks_mask = self.busy.iter().flat_map(|(_, threads)| threads).any(|thread| thread.allowed.is_none());
-        if lacks_mask && !self.figures.host().caveats.is_empty() {
-            return Err("the threads' masks cannot be read".into());
-        }
-        Ok(&self.busy)
+        self.asked_for_processes.set(true);
+        self.watched().map(|()| &self.busy[..])
     }
 
     /// The busy processes of some size that are no guests.
     pub fn heavy_workers(&self) -> Result<impl Iterator<Item = &'a ProcessFigures>, Gap> {
+        self.asked_for_processes.set(true);
         self.watched().map(|()| heavy_workers(self.figures))
     }
 
@@ -121,6 +135,7 @@ impl<'a> Case<'a> {
         if self.is_sysroot() {
             self.watched()?;
         }
+        self.asked_for_processes.set(true);
         collected(self.figures.sample.system.knows_guests.then_some(&self.guests[..]), "the guests")
     }
 
@@ -145,13 +160,8 @@ pub fn pages(subject: &ProcessFigures) -> Result<&Placement, Gap> {
     let process = &subject.process;
     process.placement().ok_or_else(|| {
         let reason = process.why_no_pages().map_or("they were not located", |reason| reason);
-        format!("no pages for {}: {reason}", label(subject))
+        format!("no pages for {}: {reason}", subject.process.label())
     })
-}
-
-/// `postgres 4121`.
-pub fn label(subject: &ProcessFigures) -> String {
-    format!("{} {}", subject.process.name, subject.process.id.pid)
 }
 
 /// What was found stands even if some subject could not be judged. A clean bill needs all of them.

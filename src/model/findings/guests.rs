@@ -4,8 +4,9 @@ use super::case::{Case, NOTABLE_BYTES, SILENT, found, needs, pages};
 use super::remedy::{domain, plan_for};
 use super::{Evidence, Gap, Judgement, Severity};
 use crate::ids::NodeSet;
-use crate::model::{GuestFigures, per_second, size};
+use crate::model::GuestFigures;
 use crate::sample::VmEvent;
+use crate::text::{per_second, size};
 
 fn total(bytes: impl Iterator<Item = u64>) -> u64 {
     bytes.fold(0, u64::saturating_add)

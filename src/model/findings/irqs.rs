@@ -5,9 +5,9 @@ use super::remedy::for_each;
 use super::{Cure, Evidence, Judgement};
 use crate::ids::{CpuSet, IrqId, NodeSet};
 use crate::model::guest::pinned_core;
-use crate::model::{IrqGroup, per_second};
+use crate::model::{IrqGroup, RouteRequest};
 use crate::sample::Irq;
-use crate::text::count;
+use crate::text::{count, per_second};
 
 fn brisk_rate(line: &Irq, case: &Case<'_>) -> Option<f64> {
     case.figures.irq_rate(line.id).filter(|&rate| rate >= 1000.0)
@@ -37,8 +37,10 @@ pub fn irq_remote(case: &Case<'_>) -> Judgement {
             topology.nodes_of(&landing),
         );
         let remedy = for_each("irq", &irqs, |irq| format!("echo {cpus} > /proc/irq/{irq}/smp_affinity_list"));
-        (!cpus.is_empty())
-            .then(|| Evidence { cure: Some(Cure::Route { irqs, cpus }), ..Evidence::note(message, remedy) })
+        (!cpus.is_empty()).then(|| Evidence {
+            cure: Some(Cure::Route(RouteRequest { irqs, cpus })),
+            ..Evidence::note(message, remedy)
+        })
     };
     Ok(case.figures.irq_groups().iter().filter_map(judge).collect())
 }

@@ -1,11 +1,12 @@
 //! Rules on the distance between a process and its pages.
 
-use super::case::{Case, NOTABLE_BYTES, SILENT, found, gathered, label, needs, pages};
+use super::case::{Case, NOTABLE_BYTES, SILENT, found, gathered, needs, pages};
 use super::remedy::room_of;
-use super::{Evidence, Judgement, Pin, Severity};
+use super::{Evidence, Judgement, Severity};
 use crate::ids::{CpuSet, NodeSet};
-use crate::model::{NodeShare, ProcessFigures, per_second, size};
+use crate::model::{NodeShare, PinRequest, ProcessFigures};
 use crate::sample::{Placement, VmEvent};
+use crate::text::{per_second, size};
 use crate::topology::Level;
 
 pub fn remote_memory(case: &Case<'_>) -> Judgement {
@@ -43,7 +44,7 @@ fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Ca
         shares.iter().filter(|share| share.runs_pct >= most_pct.min(10.0)).map(|share| share.node).collect();
     let message = format!(
         "{} runs on node {runs}, but {}{:.0}% of its own {} lies on node {far}",
-        label(subject),
+        subject.process.label(),
         if placement.is_sampled { "~" } else { "" },
         remote as f64 / own as f64 * 100.0,
         size(own),
@@ -53,7 +54,7 @@ fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Ca
 }
 
 /// Threads move at once and pages slowly, so the threads go to the pages wherever there is room for them.
-fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case: &Case<'_>) -> Pin {
+fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case: &Case<'_>) -> PinRequest {
     let (topology, room, own) = (case.topology, room_of(subject, case), placement.sum(|_| true).own);
     let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &room;
     let home = cpus_of(&placement.home().into_iter().collect());
@@ -63,7 +64,9 @@ fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case
     let cpus = choices.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_else(|| subject.runs_on());
     let near = topology.memory_nodes_for(&cpus);
     let left = placement.sum(|node| !near.contains(node));
-    Pin { migrate: left.own > own / 10, whole_family: left.shared > own / 10, ..Pin::of(subject, cpus) }
+    // Shared pages move only together with the descendants that use them too.
+    let shared = left.shared > own / 10;
+    PinRequest { migrate: left.own > own / 10, shared, children: shared, ..PinRequest::of(subject, cpus) }
 }
 
 pub fn numa_balancing(case: &Case<'_>) -> Judgement {
@@ -75,7 +78,8 @@ pub fn numa_balancing(case: &Case<'_>) -> Judgement {
     if !needs(case.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
         let mut strays = remote_memory(case)?.into_iter().filter_map(|stray| case.figures.process_with_pid(stray.pid?));
         return found(strays.find(|stray| is_unbound(stray.process.allowed().as_ref())).map(|stray| {
-            let message = format!("NUMA balancing is off, while {} is unbound and far from its pages", label(stray));
+            let message =
+                format!("NUMA balancing is off, while {} is unbound and far from its pages", stray.process.label());
             Evidence { pid: Some(stray.process.id.pid), ..Evidence::note(message, "sysctl kernel.numa_balancing=1") }
         }));
     }

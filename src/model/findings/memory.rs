@@ -1,11 +1,12 @@
 //! Rules on the supply of memory, and on the size of its pages.
 
-use super::case::{Case, SILENT, found, gathered, label, needs, pages};
+use super::case::{Case, SILENT, found, gathered, needs, pages};
 use super::remedy::room_of;
-use super::{Evidence, Gap, Judgement, Pin, Severity};
+use super::{Evidence, Gap, Judgement, Severity};
 use crate::ids::NodeSet;
-use crate::model::{per_second, size};
+use crate::model::PinRequest;
 use crate::sample::{NodeMemory, VmEvent};
+use crate::text::{per_second, size};
 use crate::topology::{Generation, Level};
 
 const BRISK: f64 = 1000.0;
@@ -57,8 +58,9 @@ pub fn node_pressure(case: &Case<'_>) -> Judgement {
         let mut residents = case.figures.residents(full.node).into_iter().map(|(subject, _)| subject);
         let confined =
             residents.next().filter(|top| top.process.allowed().is_some_and(|cpus| cpus.is_subset(&home.cpus)));
-        let pin =
-            confined.map(|top| Pin::of(top, &both & &room_of(top, case))).filter(|pin| !pin.cpus.is_subset(&home.cpus));
+        let pin = confined
+            .map(|top| PinRequest::of(top, &both & &room_of(top, case)))
+            .filter(|pin| !pin.cpus.is_subset(&home.cpus));
         Some(match pin {
             Some(pin) => pin.cures(level, message, case),
             None => {
@@ -134,7 +136,8 @@ pub fn thp_off(case: &Case<'_>) -> Judgement {
         let pages = pages(subject)?.sum(|_| true);
         let anonymous = pages.own.saturating_sub(pages.shared.max(pages.huge));
         Ok((anonymous >= 1 << 30).then(|| {
-            let message = format!("THP is off, while {} works on {} of small pages", label(subject), size(anonymous));
+            let message =
+                format!("THP is off, while {} works on {} of small pages", subject.process.label(), size(anonymous));
             Evidence { pid: Some(subject.process.id.pid), ..Evidence::note(message, format!("echo always > {SWITCH}")) }
         }))
     }))?;

@@ -18,8 +18,8 @@ pub use case::{SHORTEST_WATCH, suspects};
 pub use table::RULES;
 
 use self::case::Case;
-use super::Figures;
-use crate::ids::{CpuSet, IrqId, Pid, ProcessId, Tid};
+use super::{Figures, PinRequest, RouteRequest};
+use crate::ids::Pid;
 
 /// Goes with every note.
 pub const ON_NOTES: &str =
@@ -85,19 +85,8 @@ impl Evidence {
 /// The remedy, or its first step, where the picker can do it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cure {
-    Pin(Pin),
-    Route { irqs: Vec<IrqId>, cpus: CpuSet },
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Pin {
-    pub processes: Vec<ProcessId>,
-    pub thread: Option<Tid>,
-    pub cpus: CpuSet,
-    pub migrate: bool,
-    /// Its shared pages move too, and its descendants go along.
-    pub whole_family: bool,
-    pub spread: bool,
+    Pin(PinRequest),
+    Route(RouteRequest),
 }
 
 #[derive(Clone, Debug)]
@@ -121,7 +110,7 @@ impl Verdict {
     pub fn of(figures: &Figures) -> Self {
         let (case, mut verdict) = (Case::new(figures), Self::default());
         for rule in RULES {
-            match (rule.judge)(&case) {
+            match case.judge(rule) {
                 Ok(seen) => verdict.findings.extend(seen.into_iter().map(|evidence| Finding { rule, evidence })),
                 Err(gap) => match verdict.unjudged.iter_mut().find(|(known, _)| *known == gap) {
                     Some((_, rules)) => rules.push(rule.id),

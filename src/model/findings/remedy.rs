@@ -3,13 +3,13 @@
 use std::fmt::Display;
 
 use super::case::Case;
-use super::{Cure, Evidence, Pin, Severity};
+use super::{Cure, Evidence, Severity};
 use crate::ids::{CpuId, CpuSet, Tid};
-use crate::model::{GuestFigures, ProcessFigures};
-use crate::text::shell_word;
+use crate::model::{GuestFigures, PinRequest, ProcessFigures};
+use crate::text::{shell_word, size_flag};
 use crate::topology::{Level, selector};
 
-impl Pin {
+impl PinRequest {
     pub(super) fn of(subject: &ProcessFigures, cpus: CpuSet) -> Self {
         Self { processes: vec![subject.process.id], cpus, ..Self::default() }
     }
@@ -17,8 +17,12 @@ impl Pin {
     /// Without its thread.
     pub(super) fn command(&self, case: &Case<'_>) -> String {
         let pids: Vec<String> = self.processes.iter().map(|process| process.pid.to_string()).collect();
-        let flags =
-            [(self.migrate, " --migrate"), (self.whole_family, " --shared --children"), (self.spread, " --spread")];
+        let flags = [
+            (self.migrate, " --migrate"),
+            (self.shared, " --shared"),
+            (self.children, " --children"),
+            (self.spread, " --spread"),
+        ];
         let flags: String = flags.into_iter().filter_map(|(is_on, flag)| is_on.then_some(flag)).collect();
         format!("epyctop pin {} {}{flags}", pids.join(","), selector::naming(&self.cpus, case.topology))
     }
@@ -42,12 +46,8 @@ pub fn for_each<T: Display>(variable: &str, items: &[T], command: impl Fn(&dyn D
 
 /// The CPUs that a process could be given: those of its cpuset that the scheduler balances.
 pub fn room_of(subject: &ProcessFigures, case: &Case<'_>) -> CpuSet {
-    let usable = case.topology.online() - &case.topology.inventory().isolated;
-    subject
-        .process
-        .cgroup()
-        .and_then(|cgroup| cgroup.cpus.as_ref())
-        .map_or_else(|| usable.clone(), |cpuset| cpuset & &usable)
+    let usable = case.topology.balanced();
+    subject.process.cpuset().map_or_else(|| usable.clone(), |cpuset| cpuset & &usable)
 }
 
 /// Adds whole L3s to a mask until it has gained so many idle CPUs: its own first, then the nearest and idlest.
@@ -69,8 +69,7 @@ pub fn widened(mask: &CpuSet, more_idle: usize, room: &CpuSet, case: &Case<'_>) 
 }
 
 pub fn plan_for(guest: &GuestFigures<'_>) -> String {
-    let mib = guest.memory_bytes().div_ceil(1 << 20).max(1);
-    let memory = if mib.is_multiple_of(1024) { format!("{}G", mib / 1024) } else { format!("{mib}M") };
+    let memory = size_flag(guest.memory_bytes());
     format!("epyctop plan vm --vcpus {} --memory {memory}", guest.vcpus.len().max(1))
 }
 
@@ -96,8 +95,10 @@ pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], level: Severi
             for_each("pin", &pairs, |_| command(&"${pin%:*}", &"${pin#*:}"))
         }
     };
-    let first_step =
-        |&(_, tid, cpu): &(u32, Tid, CpuId)| Pin { thread: Some(tid), ..Pin::of(guest.subject, CpuSet::single(cpu)) };
+    let first_step = |&(_, tid, cpu): &(u32, Tid, CpuId)| PinRequest {
+        thread: Some(tid),
+        ..PinRequest::of(guest.subject, CpuSet::single(cpu))
+    };
     let cure = pins.first().filter(|_| domain.is_none()).map(first_step).map(Cure::Pin);
     Evidence { level, pid: Some(guest.pid()), message, remedy, cure }
 }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use super::stock::Stock;
 use super::{GIB, GuestPlan, GuestRequest, Layout, Site, deal};
 use crate::ids::{CpuSet, NodeId};
-use crate::model::size;
-use crate::text::count;
+use crate::text::{count, size};
 use crate::topology::{Level, Topology};
 
 /// `names` go with `plans`.

@@ -11,9 +11,8 @@ pub use explain::explain;
 use self::shape::Shape;
 use self::stock::Stock;
 use crate::ids::{CpuId, CpuSet, IdSet, NodeId, NodeSet};
-use crate::model::size;
 use crate::sample::NodeMemory;
-use crate::text::count;
+use crate::text::{count, size, size_flag};
 use crate::topology::Topology;
 
 const MIB: u64 = 1 << 20;
@@ -141,7 +140,7 @@ fn refusal(request: GuestRequest, stock: &Stock, site: &Site<'_>) -> String {
         .map(|vcpus| (vcpus, request.bytes))
         .or_else(|| most_vcpus(least).and_then(|vcpus| Some((vcpus, most_bytes(vcpus)?))));
     let way_out = match largest {
-        Some((vcpus, bytes)) => format!("the largest that would is --vcpus {vcpus} --memory {}", as_flag(bytes)),
+        Some((vcpus, bytes)) => format!("the largest that would is --vcpus {vcpus} --memory {}", size_flag(bytes)),
         None if request.count > 1 => "give a lower --count".to_owned(),
         None => "no guest would".to_owned(),
     };
@@ -155,8 +154,4 @@ fn refusal(request: GuestRequest, stock: &Stock, site: &Site<'_>) -> String {
         size(stock.free_bytes()),
         if unreserved.is_some() { ", or add --reserve-cores 0" } else { "" },
     )
-}
-
-fn as_flag(bytes: u64) -> String {
-    if bytes.is_multiple_of(GIB) { format!("{}G", bytes / GIB) } else { format!("{}M", bytes / MIB) }
 }

@@ -1,197 +1,27 @@
-//! The JSON snapshot. Its field names are a promise to other programs: add to them, and never rename one.
+//! JSON. Its field names are a promise to other programs: add to them, and never rename one.
 
+mod findings;
+mod pin;
+#[cfg(test)]
+mod schema;
+mod snapshot;
 mod system;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
-use serde_json::{Map, Value};
 
-use super::findings;
-use crate::ids::{CpuId, CpuSet, NodeId, Pid, Tid};
-use crate::model::findings::Verdict;
-use crate::model::{Figures, Gauge, ProcessFigures, Usage};
-use crate::sample::{self, Allocations, NodeMemory, NodePages, Placement, Sources};
-use crate::text::Text;
-use crate::topology::{Generation, Level, Part};
+pub use findings::check;
+pub use pin::{pin, undo};
+pub use snapshot::snapshot;
 
-pub const SCHEMA: u32 = 1;
+use crate::ids::{CpuId, CpuSet, NodeId};
+use crate::sample::Placement;
 
-#[derive(Serialize)]
-struct Snapshot<'a> {
-    schema: u32,
-    time: Option<String>,
-    interval_s: Option<f64>,
-    intervals: u32,
-    host: Host<'a>,
-    sources: &'a Sources,
-    topology: Topology,
-    machine: Gauges,
-    sockets: Vec<Group>,
-    ccds: Vec<Group>,
-    ccxs: Vec<Group>,
-    cores: Vec<Group>,
-    cpus: Vec<Cpu>,
-    nodes: Vec<Node<'a>>,
-    unassigned_sensors: Vec<Sensor<'a>>,
-    processes: Vec<Process<'a>>,
-    #[serde(flatten)]
-    system: system::Fields<'a>,
-    #[serde(flatten)]
-    findings: findings::Fields<'a>,
-}
+const SCHEMA: u32 = 1;
 
-#[derive(Serialize)]
-struct Host<'a> {
-    name: &'a Option<Text>,
-    kernel: &'a Option<Text>,
-    os: &'a Option<Text>,
-    product: &'a Option<Text>,
-    cpu_model: &'a Option<Text>,
-    r#virtual: bool,
-    governor: &'a Option<Text>,
-    cpufreq_driver: &'a Option<Text>,
-    caveats: &'a [Text],
-}
-
-#[derive(Serialize)]
-struct Topology {
-    ccd_source: Option<&'static str>,
-    generation: Option<&'static str>,
-    numa_mode: Option<String>,
-    threads_per_core: Option<usize>,
-    isolated: Vec<CpuId>,
-    nohz_full: Vec<CpuId>,
-}
-
-/// One field for each row of the metric table.
-#[derive(Serialize)]
-struct Gauges {
-    #[serde(flatten)]
-    values: Map<String, Value>,
-    estimated: BTreeSet<&'static str>,
-}
-
-#[derive(Serialize)]
-struct Group {
-    /// Its own number, and those of the parts that it lies in.
-    #[serde(flatten)]
-    numbers: BTreeMap<&'static str, u32>,
-    kernel_id: Option<u32>,
-    cpus: Vec<CpuId>,
-    nodes: Vec<NodeId>,
-    l3_bytes: Option<u64>,
-    #[serde(flatten)]
-    gauges: Gauges,
-}
-
-#[derive(Serialize)]
-struct Cpu {
-    cpu: CpuId,
-    online: bool,
-    socket: Option<u32>,
-    ccd: Option<u32>,
-    ccx: Option<u32>,
-    core: Option<u32>,
-    node: Option<NodeId>,
-    apic_id: Option<u32>,
-    /// The source of its Busy%, which is `proc` where it has fallen back.
-    clock: Option<String>,
-    #[serde(flatten)]
-    gauges: Gauges,
-}
-
-#[derive(Serialize)]
-struct Node<'a> {
-    node: NodeId,
-    cpus: Vec<CpuId>,
-    total_bytes: Option<u64>,
-    free_bytes: Option<u64>,
-    used_bytes: Option<u64>,
-    file_bytes: Option<u64>,
-    anon_bytes: Option<u64>,
-    huge_bytes: Option<u64>,
-    allocations_per_s: Option<Allocations<f64>>,
-    memory_node: Option<NodeId>,
-    distances: &'a BTreeMap<NodeId, u32>,
-    #[serde(flatten)]
-    gauges: Gauges,
-}
-
-#[derive(Serialize)]
-struct Sensor<'a> {
-    socket: u32,
-    label: &'a str,
-    celsius: f64,
-}
-
-#[derive(Serialize)]
-struct Process<'a> {
-    pid: Pid,
-    name: &'a Text,
-    user: &'a Text,
-    cpu_pct: Option<f64>,
-    resident_bytes: u64,
-    thread_count: u32,
-    allowed: Option<Vec<CpuId>>,
-    cgroup: Option<&'a Text>,
-    cpuset: Option<Vec<CpuId>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    threads: Option<Vec<Thread<'a>>>,
-    bytes_by_node: Option<BTreeMap<NodeId, u64>>,
-    kinds_by_node: Option<&'a BTreeMap<NodeId, NodePages>>,
-    run_pct_by_node: BTreeMap<NodeId, f64>,
-    local_pct: Option<f64>,
-    policy: Option<&'a Text>,
-    placement: Option<&'static str>,
-    placement_reason: Option<&'a Text>,
-    estimated: Vec<&'static str>,
-}
-
-#[derive(Serialize)]
-struct Thread<'a> {
-    tid: Tid,
-    name: &'a Text,
-    cpu: CpuId,
-    cpu_pct: Option<f64>,
-    allowed: Option<Vec<CpuId>>,
-}
-
-pub fn render(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<String> {
-    let (sample, topology) = (&figures.sample, figures.topology());
-    let groups = |level| topology.parts(level).map(|part| group(figures, part)).collect();
-    let sensors = figures.unassigned_sensors.iter();
-    let verdict = Verdict::of(figures);
-    let snapshot = Snapshot {
-        schema: SCHEMA,
-        time: sample.time.map(|time| format!("{time:.0}")),
-        interval_s: figures.interval_seconds().map(rounded),
-        intervals: figures.intervals,
-        host: host(figures),
-        sources: &sample.host.sources,
-        topology: Topology {
-            ccd_source: topology.ccd_source(),
-            generation: Generation::of_epyc(topology.processor()).map(|generation| generation.name),
-            numa_mode: topology.numa_mode().map(|mode| mode.to_string()),
-            threads_per_core: topology.threads_per_core(),
-            isolated: list(&topology.inventory().isolated),
-            nohz_full: list(&topology.inventory().nohz_full),
-        },
-        machine: gauges(figures.usage(Part::Machine), &sample.host),
-        sockets: groups(Level::Socket),
-        ccds: groups(Level::Ccd),
-        ccxs: groups(Level::Ccx),
-        cores: groups(Level::Core),
-        cpus: topology.inventory().present.iter().map(|id| cpu(figures, id)).collect(),
-        nodes: topology.nodes().iter().map(|own| node(figures, own)).collect(),
-        unassigned_sensors: sensors
-            .map(|(socket, label, celsius)| Sensor { socket: socket.number(), label, celsius: *celsius })
-            .collect(),
-        processes: figures.reported(asked).map(|own| process(figures, own, asked)).collect(),
-        system: system::Fields::of(figures),
-        findings: findings::Fields::of(&verdict),
-    };
-    Ok(serde_json::to_string(&snapshot)? + "\n")
+fn line(document: &impl Serialize) -> serde_json::Result<String> {
+    Ok(serde_json::to_string(document)? + "\n")
 }
 
 fn list(cpus: &CpuSet) -> Vec<CpuId> {
@@ -207,131 +37,6 @@ fn bytes_by_node(placement: &Placement) -> BTreeMap<NodeId, u64> {
     placement.nodes.iter().map(|(&node, pages)| (node, pages.total())).collect()
 }
 
-fn method(placement: &Placement) -> &'static str {
-    if placement.is_sampled { "sampled" } else { "exact" }
-}
-
-fn host(figures: &Figures) -> Host<'_> {
-    let sample::Host { name, kernel, os, product, governor, cpufreq_driver, caveats, .. } = figures.host();
-    let processor = figures.topology().processor();
-    let (cpu_model, r#virtual) = (&processor.name, processor.is_virtual());
-    Host { name, kernel, os, product, cpu_model, r#virtual, governor, cpufreq_driver, caveats }
-}
-
-fn gauges(usage: &Usage, host: &sample::Host) -> Gauges {
-    let mut values = Map::from_iter([(Gauge::cstate(0).metric.name.to_owned(), Value::Null)]);
-    let mut estimated = BTreeSet::new();
-    for gauge in Gauge::all(host) {
-        let (name, figure) = (gauge.metric.name, gauge.read(usage).ok());
-        estimated.extend(figure.is_some_and(|figure| figure.estimated).then_some(name));
-        let field = values.entry(name).or_insert(Value::Null);
-        match (gauge.state_name(host), figure) {
-            // Rounded down, so that the states of a CPU never add up to more than 100.
-            (Some(state), Some(figure)) => {
-                field[state] = ((figure.value * 1000.0 - 1e-6).max(0.0).floor() / 1000.0).into()
-            }
-            (None, Some(figure)) => *field = rounded(figure.value).into(),
-            (_, None) => {}
-        }
-    }
-    Gauges { values, estimated }
-}
-
-fn group(figures: &Figures, part: Part) -> Group {
-    let topology = figures.topology();
-    let lineage = topology.lineage(part).filter(|&part| part != Part::Machine);
-    Group {
-        numbers: lineage.map(|part| (part.level().keyword(), part.number())).collect(),
-        kernel_id: topology.kernel_id(part),
-        cpus: list(&topology.online_in(part)),
-        nodes: topology.nodes_of(topology.cpus_of(part)).iter().collect(),
-        l3_bytes: topology.l3_bytes(part),
-        gauges: gauges(figures.usage(part), figures.host()),
-    }
-}
-
-fn cpu(figures: &Figures, cpu: CpuId) -> Cpu {
-    let topology = figures.topology();
-    let number = |level| topology.containing(cpu, level).map(Part::number);
-    Cpu {
-        cpu,
-        online: topology.online().contains(cpu),
-        socket: number(Level::Socket),
-        ccd: number(Level::Ccd),
-        ccx: number(Level::Ccx),
-        core: number(Level::Core),
-        node: topology.node_of(cpu),
-        apic_id: topology.apic_id(Part::Cpu(cpu)),
-        clock: figures
-            .sample
-            .cpu(cpu)
-            .and_then(|own| own.clock.map(|_| figures.host().sources.clock.name()).or(own.ticks.map(|_| "proc")))
-            .map(String::from),
-        gauges: gauges(figures.usage(Part::Cpu(cpu)), figures.host()),
-    }
-}
-
-fn node<'a>(figures: &Figures, node: &'a crate::topology::Node) -> Node<'a> {
-    let memory = figures.sample.memory_of(node.id);
-    Node {
-        node: node.id,
-        cpus: list(&(&node.cpus & figures.topology().online())),
-        total_bytes: memory.map(|memory| memory.total_bytes),
-        free_bytes: memory.and_then(|memory| memory.free_bytes),
-        used_bytes: memory.and_then(NodeMemory::used_bytes),
-        file_bytes: memory.and_then(|memory| memory.file_bytes),
-        anon_bytes: memory.and_then(|memory| memory.anon_bytes),
-        huge_bytes: memory.and_then(|memory| memory.huge_bytes),
-        allocations_per_s: figures.allocation_rates(node.id).map(|Allocations { hit, miss, foreign }| Allocations {
-            hit: rounded(hit),
-            miss: rounded(miss),
-            foreign: rounded(foreign),
-        }),
-        memory_node: figures.topology().memory_node_for(node.id),
-        distances: &node.distances,
-        gauges: gauges(&figures.usage_of(&node.cpus), figures.host()),
-    }
-}
-
-fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTreeSet<Pid>) -> Process<'a> {
-    let (process, topology) = (&subject.process, figures.topology());
-    let (placement, local) = (process.placement(), subject.local_pct(topology));
-    let is_sampled = placement.is_some_and(|placement| placement.is_sampled);
-    let estimates = [
-        ("bytes_by_node", is_sampled),
-        ("kinds_by_node", is_sampled),
-        ("local_pct", local.is_some_and(|local| local.estimated)),
-        ("run_pct_by_node", subject.is_place_uncertain()),
-    ];
-    let thread = |thread: &'a sample::Thread| Thread {
-        tid: thread.tid,
-        name: &thread.name,
-        cpu: thread.cpu,
-        cpu_pct: subject.thread_pct(thread.tid).map(rounded),
-        allowed: thread.allowed.as_ref().map(list),
-    };
-    Process {
-        pid: process.id.pid,
-        name: &process.name,
-        user: &process.user,
-        cpu_pct: subject.cpu_pct().map(rounded),
-        resident_bytes: process.resident_bytes,
-        thread_count: process.thread_count,
-        allowed: process.allowed().as_ref().map(list),
-        cgroup: process.cgroup().map(|cgroup| &cgroup.path),
-        cpuset: process.cgroup().and_then(|cgroup| cgroup.cpus.as_ref()).map(list),
-        threads: asked.contains(&process.id.pid).then(|| process.threads().iter().map(thread).collect()),
-        bytes_by_node: placement.map(bytes_by_node),
-        kinds_by_node: placement.map(|placement| &placement.nodes),
-        run_pct_by_node: subject
-            .node_shares(topology)
-            .iter()
-            .map(|share| (share.node, rounded(share.runs_pct)))
-            .collect(),
-        local_pct: local.map(|local| rounded(local.value)),
-        policy: placement.and_then(|placement| placement.policy.as_ref()),
-        placement: placement.map(method),
-        estimated: estimates.into_iter().filter_map(|(field, is_estimate)| is_estimate.then_some(field)).collect(),
-        placement_reason: process.why_no_pages(),
-    }
+fn method(is_sampled: bool) -> &'static str {
+    if is_sampled { "sampled" } else { "exact" }
 }

@@ -12,6 +12,7 @@ use crate::text::Text;
 use crate::topology::{Level, Part};
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Fields<'a> {
     memory: Memory,
     vms: Option<Vec<Vm<'a>>>,
@@ -19,6 +20,7 @@ pub struct Fields<'a> {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Memory {
     events_per_s: BTreeMap<&'static str, Option<f64>>,
     thp_bytes: Option<u64>,
@@ -27,6 +29,7 @@ struct Memory {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Vm<'a> {
     name: String,
     pid: Pid,
@@ -40,6 +43,7 @@ struct Vm<'a> {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Vcpu {
     vcpu: u32,
     tid: Tid,
@@ -51,6 +55,7 @@ struct Vcpu {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Irq<'a> {
     irq: IrqId,
     name: &'a Text,
@@ -108,7 +113,7 @@ fn vm<'a>(guest: &GuestFigures<'a>, all: &[GuestFigures<'a>], figures: &Figures)
         vcpus: guest.vcpus.iter().map(vcpu).collect(),
         bytes_by_node: placement.map(super::bytes_by_node),
         kinds_by_node: placement.map(|placement| &placement.nodes),
-        placement: placement.map(super::method),
+        placement: placement.map(|placement| super::method(placement.is_sampled)),
         shared_cores: guest.shared(Level::Core, all, topology).0.iter().collect(),
         shared_ccxs: guest.shared(Level::Ccx, all, topology).0.iter().collect(),
     }

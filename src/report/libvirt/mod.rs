@@ -192,6 +192,6 @@ fn cpu(plan: &GuestPlan, root: Node<'_, '_>) -> Element {
     };
     let has_cells = plan.cells.len() > 1 || access.is_some() || find(root, &["maxMemory"]).is_some();
     let numa = has_cells.then(|| element("numa").children(plan.cells.iter().enumerate().map(cell)));
-    let cpu = element("cpu").merging_without(&["numa", "topology"]).children([topology, topoext]).children(numa);
+    let cpu = element("cpu").merging_without(&["numa"]).children([topology, topoext]).children(numa);
     if find(root, &["cpu", "model"]).is_some() { cpu } else { cpu.with("mode", "host-model") }
 }

@@ -6,10 +6,10 @@ use ratatui::text::{Line, Span};
 
 use super::{Scene, View, absent};
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
-use crate::model::{ABSENT, GuestFigures, percent, size, summary};
+use crate::model::{GuestFigures, summary};
 use crate::place::PinRequest;
 use crate::sample::{NodePages, Thread};
-use crate::text::count;
+use crate::text::{count, or_absent, percent, size};
 use crate::topology::Level;
 use crate::tui::keys::{Action, Scope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
@@ -111,9 +111,7 @@ impl GuestView {
             Kind::Wait => text(percent(waits.map(|sum| sum / threads.len() as f64), 1)),
             Kind::Cpu => list(cpus.to_string(), column.width),
             Kind::Die => list(topology.numbers_of(topology.die_level(), &cpus).to_string(), column.width),
-            Kind::Allowed => {
-                list(allowed.as_ref().map_or_else(|| ABSENT.into(), |cpus| topology.describe(cpus)), column.width)
-            }
+            Kind::Allowed => list(or_absent(allowed.as_ref().map(|cpus| topology.describe(cpus))), column.width),
             Kind::Vcpus | Kind::Memory | Kind::Shares if vcpu.is_some() => text(""),
             Kind::Vcpus => text(summary::vcpu_count(guest)),
             Kind::Memory => text(size(guest.memory_bytes())),

@@ -1,8 +1,9 @@
 //! The help, made from the tables of keys and metrics and from the sources in use.
 
 use super::page::{Page, Section};
-use crate::model::{ABSENT, Gauge};
+use crate::model::Gauge;
 use crate::sample::Host;
+use crate::text::ABSENT;
 use crate::tui::keys::BINDINGS;
 
 pub fn page(host: &Host) -> Page {

@@ -4,10 +4,10 @@ use ratatui::text::Line;
 
 use super::{Scene, View};
 use crate::ids::{CpuSet, IrqId};
-use crate::model::{ABSENT, Figures, IrqGroup, per_second};
+use crate::model::{Figures, IrqGroup};
 use crate::place::{MANAGED, RouteRequest};
 use crate::sample::{Device, Irq};
-use crate::text::{count, wrap};
+use crate::text::{ABSENT, count, or_absent, per_second, wrap};
 use crate::tui::keys::{Action, Scope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, Groups, Place};
@@ -134,9 +134,7 @@ impl IrqView {
             ),
             Kind::Address | Kind::Home | Kind::Lines if subject.line.is_some() => text(""),
             Kind::Address => styled(device.map_or("", |device| &device.address), theme.quiet()),
-            Kind::Home => {
-                text(device.and_then(|device| device.node).map_or_else(|| ABSENT.into(), |node| node.to_string()))
-            }
+            Kind::Home => text(or_absent(device.and_then(|device| device.node))),
             Kind::Lines => styled(subject.lines.len(), theme.quiet()),
             Kind::Rate => text(per_second(subject.rate(figures))),
             Kind::Cpus => list(subject.lands_on().to_string(), column.width),
@@ -161,7 +159,7 @@ fn panel(subject: &Subject<'_>, scene: Scene<'_>) -> Vec<Line<'static>> {
         device.and_then(|device| Some(format!("on node {}", device.node?))),
     ];
     let facts = [("Allowed", subject.allowed(figures)), ("Lands on CPU", subject.lands_on().to_string())];
-    let is_balanced = figures.sample.system.interrupts.as_ref().is_some_and(|all| all.counts.irqbalance_runs);
+    let is_balanced = figures.sample.system.irqbalance_runs();
     let words = match (subject.managed(), subject.lines.len()) {
         (managed, all) if managed == all => format!("It cannot be moved: {MANAGED}."),
         _ if is_balanced => "irqbalance runs, and may move it again within 10 s.".to_owned(),

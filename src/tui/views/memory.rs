@@ -6,9 +6,9 @@ use ratatui::text::{Line, Span};
 
 use super::{Scene, View};
 use crate::ids::Pid;
-use crate::model::{ABSENT, per_second, size, summary};
+use crate::model::summary;
 use crate::sample::{Allocations, NodeMemory};
-use crate::text::{Align, fit};
+use crate::text::{Align, fit, or_absent, per_second, size};
 use crate::topology::Node;
 use crate::tui::keys::{Action, Scope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
@@ -46,7 +46,11 @@ pub fn in_view(scene: Scene<'_>) -> BTreeSet<Pid> {
 fn all_lines(scene: Scene<'_>) -> Vec<Line<'static>> {
     let Scene { figures, theme, room, .. } = scene;
     if figures.topology().nodes().is_empty() {
-        return widgets::notice("This machine shows no NUMA node: its kernel has no NUMA support.", room.width, theme);
+        return widgets::notice(
+            "/sys shows no NUMA node: it is masked, or the kernel has no NUMA support.",
+            room.width,
+            theme,
+        );
     }
     let titled = |title: &str, note: &str, lines: Vec<Line<'static>>| {
         let rule = widgets::rule([Some(title.to_owned()), Some(note.to_owned())], room.width, theme);
@@ -81,8 +85,7 @@ fn nodes(scene: Scene<'_>) -> Vec<Line<'static>> {
     let table = Table::fit(columns, room.width);
     let row = |node: &Node| {
         let memory = figures.sample.memory_of(node.id);
-        let bytes =
-            |pick: fn(&NodeMemory) -> Option<u64>| text(memory.and_then(pick).map_or_else(|| ABSENT.into(), size));
+        let bytes = |pick: fn(&NodeMemory) -> Option<u64>| text(or_absent(memory.and_then(pick).map(size)));
         let rate = |pick: fn(Allocations<f64>) -> f64, is_bad: bool| {
             let rate = figures.allocation_rates(node.id).map(pick);
             styled(per_second(rate), if is_bad && rate > Some(0.0) { theme.warning() } else { theme.plain() })
@@ -149,7 +152,7 @@ fn distances(scene: Scene<'_>) -> Vec<Line<'static>> {
         lines.push(Line::styled(format!("Node{numbers}"), theme.quiet()));
         for from in nodes {
             let cell = |to: &Node| {
-                let distance = from.distances.get(&to.id).map_or_else(|| ABSENT.into(), u32::to_string);
+                let distance = or_absent(from.distances.get(&to.id));
                 Span::styled(format!("{distance:>4}"), if from.id == to.id { theme.quiet() } else { theme.plain() })
             };
             lines.push(

@@ -5,8 +5,8 @@ use ratatui::text::{Line, Span};
 use super::Scene;
 use super::outline::Item;
 use crate::ids::{CpuSet, NodeId};
-use crate::model::{Figures, Gauge, Trend, metric, size, summary};
-use crate::text::count;
+use crate::model::{Figures, Gauge, Trend, metric, summary};
+use crate::text::{count, size};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::widgets::{self, graph};
 

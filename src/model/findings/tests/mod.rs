@@ -7,7 +7,8 @@ mod world;
 use std::collections::BTreeSet;
 
 use self::world::{ALL, World};
-use super::{RULES, Verdict};
+use super::{RULES, Rule, Verdict};
+use crate::testing::{assert_generated, markdown_table};
 
 type Change = fn(&mut World);
 
@@ -97,10 +98,30 @@ fn what_cannot_be_read_leaves_a_rule_unjudged() {
 }
 
 #[test]
+fn where_processes_are_hidden_a_finding_stands_and_a_clean_bill_does_not() {
+    let mut world = World::healthy();
+    world.host.hidden_processes = Some("hidepid".into());
+    world.run(&[1, 1], "1");
+    let Verdict { findings, unjudged } = Verdict::of(&world.figures());
+    let [(reason, rules)] = &unjudged[..] else { panic!("{unjudged:?}") };
+    assert_eq!((findings[0].rule.id, &**reason), ("single-cpu-binding", "hidepid"));
+    assert!(rules.contains(&"remote-memory") && rules.contains(&"vm-shared-core") && !rules.contains(&"zone-reclaim"));
+}
+
+#[test]
 fn a_guests_name_stays_one_word_in_a_remedy() {
     let mut world = World::healthy();
     world.guest("db", &["0"]);
     world.guest("-x'; reboot; '", &["16"]).cgroup = r"/machine.slice/machine-qemu\x2d3\x2dx.scope";
     let remedy = &Verdict::of(&world.figures()).findings[0].evidence.remedy;
     assert_eq!(remedy, r"virsh vcpupin --domain '-x'\''; reboot; '\''' 0 1 --live --config");
+}
+
+#[test]
+fn the_manual_lists_the_rules_of_the_table() {
+    let row = |rule: &Rule| {
+        [&format!("`{}`", rule.id), rule.fires_when, rule.why, &rule.advice.replace('<', "&lt;")].map(String::from)
+    };
+    let table = markdown_table(["Rule", "Fires when", "Why it matters", "Remedy"], RULES.iter().map(row));
+    assert_generated("rules.md", "", &table);
 }

@@ -88,8 +88,7 @@ impl MapView {
         let values =
             cpus.iter().map(|cpu| Some(format!("CPU {cpu}: {}", self.gauge.format(figures.usage(Part::Cpu(cpu))))));
         let occupants = figures.occupants(&cpus);
-        let occupant =
-            occupants.first().map(|top| format!("{} {}", top.figures.process.name, top.figures.process.id.pid));
+        let occupant = occupants.first().map(|top| top.figures.process.label());
         let facts = [place(Level::Core), place(Level::Ccd).or_else(|| place(Level::Ccx))]
             .into_iter()
             .chain(values)

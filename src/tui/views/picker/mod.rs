@@ -10,8 +10,9 @@ pub use self::target::Target;
 use super::outline::{Item, Outline, Row};
 use super::{Scene, View, tree};
 use crate::ids::CpuSet;
-use crate::model::{ProcessFigures, metric, percent};
+use crate::model::{ProcessFigures, metric};
 
+use crate::text::percent;
 use crate::tui::keys::{Action, Scope, Switch};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, Room, graph};

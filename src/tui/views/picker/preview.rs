@@ -4,9 +4,9 @@ use ratatui::text::{Line, Span};
 
 use super::target::{Target, warnings_of};
 use crate::ids::{CpuSet, IdSet, IrqId};
-use crate::model::{ABSENT, Figures, summary};
+use crate::model::{Figures, summary};
 use crate::place::{PinPlan, PinRequest, RoutePlan, RouteRequest};
-use crate::text::{count, shorten, wrap};
+use crate::text::{count, or_absent, shorten, wrap};
 use crate::tui::views::page::{Page, Section};
 use crate::tui::views::{Scene, absent};
 use crate::tui::widgets;
@@ -26,7 +26,7 @@ pub fn lines(target: &Target, scene: Scene<'_>) -> Vec<Line<'static>> {
 }
 
 fn fact(label: &str, value: Option<String>, scene: Scene<'_>) -> Line<'static> {
-    widgets::facts([(format!("{label:6}"), value.unwrap_or_else(|| ABSENT.into()))], scene.room.width, scene.theme)
+    widgets::facts([(format!("{label:6}"), or_absent(value))], scene.room.width, scene.theme)
 }
 
 fn warning_lines(warnings: &[String], scene: Scene<'_>) -> Vec<Line<'static>> {

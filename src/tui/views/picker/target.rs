@@ -2,7 +2,7 @@
 
 use crate::ids::CpuSet;
 use crate::model::Figures;
-use crate::model::findings::{Cure, Pin};
+use crate::model::findings::Cure;
 use crate::place::{self, PinPlan, PinRequest, RoutePlan, RouteRequest, Wording};
 
 #[derive(Clone, Debug)]
@@ -14,11 +14,8 @@ pub enum Target {
 impl From<Cure> for Target {
     fn from(cure: Cure) -> Self {
         match cure {
-            Cure::Route { irqs, cpus } => Self::Interrupts(RouteRequest { irqs, cpus }),
-            Cure::Pin(Pin { processes, thread, cpus, migrate, whole_family, spread }) => {
-                let (children, shared) = (whole_family, whole_family);
-                Self::Threads(PinRequest { processes, thread, cpus, children, spread, migrate, shared, force: false })
-            }
+            Cure::Pin(request) => Self::Threads(request),
+            Cure::Route(request) => Self::Interrupts(request),
         }
     }
 }

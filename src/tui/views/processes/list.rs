@@ -3,8 +3,9 @@
 use ratatui::text::Line;
 
 use crate::ids::{Pid, ProcessId};
-use crate::model::{Figures, ProcessFigures, percent, size, summary};
+use crate::model::{Figures, ProcessFigures, summary};
 use crate::sample::Process;
+use crate::text::{percent, size};
 use crate::tui::keys::Action;
 use crate::tui::views::Scene;
 use crate::tui::widgets::table::{Column, Order, Table, shorten_list, styled, text};

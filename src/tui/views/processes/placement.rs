@@ -2,9 +2,9 @@
 
 use ratatui::text::{Line, Span};
 
-use crate::model::{NodeShare, ProcessFigures, percent, summary};
+use crate::model::{NodeShare, ProcessFigures, summary};
 use crate::sample::NodePages;
-use crate::text::{count, shorten};
+use crate::text::{count, percent, shorten};
 use crate::tui::views::Scene;
 use crate::tui::widgets::table::{Column, Table, styled, text};
 use crate::tui::widgets::{self, graph};
@@ -37,7 +37,7 @@ pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
     let Scene { figures, theme, room, .. } = scene;
     let (process, topology) = (&subject.process, figures.topology());
     let title = [
-        Some(format!("{} {}", process.name, process.id.pid)),
+        Some(process.label()),
         Some(count(process.thread_count as usize, "thread")),
         subject.local_pct(topology).map(|local| format!("{}% local", local.with_decimals(0))),
         Some(format!("allowed: {}", summary::allowed(process, topology))),
@@ -61,7 +61,7 @@ fn facts(subject: &ProcessFigures, scene: Scene<'_>) -> Line<'static> {
         ("Pages as of", age.filter(|&seconds| seconds >= STALE_SECONDS).map(|seconds| format!("{seconds} s ago"))),
         ("~ sampled;", placement.filter(|placement| placement.is_sampled).map(|_| "x counts exactly".to_owned())),
         ("Policy", placement.and_then(|placement| Some(shorten(placement.policy.as_ref()?, 24)))),
-        ("Cpuset", process.cgroup().and_then(|cgroup| Some(shorten(&topology.describe(cgroup.cpus.as_ref()?), 24)))),
+        ("Cpuset", process.cpuset().map(|cpus| shorten(&topology.describe(cpus), 24))),
         ("Cgroup", process.cgroup().map(|cgroup| cgroup.path.to_string())),
     ];
     widgets::facts(

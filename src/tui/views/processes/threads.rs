@@ -3,8 +3,9 @@
 use ratatui::text::Line;
 
 use crate::ids::Tid;
-use crate::model::{ABSENT, ProcessFigures, percent};
+use crate::model::ProcessFigures;
 use crate::sample::Thread;
+use crate::text::{or_absent, percent};
 use crate::topology::Level;
 use crate::tui::views::Scene;
 use crate::tui::widgets::table::{Column, Table, shorten_list, text};
@@ -78,7 +79,7 @@ impl ThreadList {
             Column::left(Kind::Allowed, " Allowed", 16).up_to(scene.room.width).rank(1),
         ];
         let table = Table::fit(columns, scene.room.width);
-        let or_absent = |value: Option<String>| value.unwrap_or_else(|| ABSENT.into());
+
         let row = |thread: &&Thread| {
             table.row(if Some(thread.tid) == self.selected { theme.selected() } else { theme.plain() }, |column| {
                 text(match column.kind {

@@ -1,0 +1,69 @@
+//! The flags that several commands share.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::values;
+use crate::collect::ClockChoice;
+use crate::collect::process::PlacementChoice;
+use crate::ids::Pid;
+
+// No doc comments on these types: clap would take them for the description of each command that has one.
+
+#[derive(Debug, clap::Args)]
+pub struct Selection {
+    /// The CPUs, such as ccd:3, node:1 or 0-7
+    pub selector: String,
+
+    /// Only one thread of each core
+    #[arg(long)]
+    pub no_smt: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Sampling {
+    /// Seconds between samples
+    #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
+    pub interval: Duration,
+
+    /// Open on this process, or report on it in full; may be repeated
+    #[arg(long, value_name = "PID", value_parser = values::pids)]
+    pid: Vec<BTreeSet<Pid>>,
+
+    #[command(flatten)]
+    pub counting: Counting,
+
+    #[command(flatten)]
+    pub locating: Locating,
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Counting {
+    /// Force a source for Busy%, MHz and IPC
+    #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
+    pub clock: ClockChoice,
+
+    /// CPUs that no counter read may interrupt, or none [default: the nohz_full CPUs]
+    #[arg(long, value_name = "SELECTOR")]
+    pub skip_cpus: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Locating {
+    /// Locate pages by numa_maps, by a sample of them, or by sample only above 8 GiB resident
+    #[arg(long, value_name = "METHOD", ignore_case = true, default_value = "auto")]
+    pub placement: PlacementChoice,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum TextOrJson {
+    #[value(alias = "txt")]
+    Text,
+    Json,
+}
+
+impl Sampling {
+    pub fn pids(&self) -> impl Iterator<Item = Pid> {
+        self.pid.iter().flatten().copied()
+    }
+}

@@ -1,0 +1,62 @@
+//! The JSON of findings, in a snapshot and from `check`.
+
+use serde::Serialize;
+
+use super::SCHEMA;
+use crate::ids::Pid;
+use crate::model::findings::{Finding, Verdict};
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(super) struct Check<'a> {
+    schema: u32,
+    #[serde(flatten)]
+    fields: Fields<'a>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Fields<'a> {
+    findings: Vec<Found<'a>>,
+    not_judged: Vec<Unjudged<'a>>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Found<'a> {
+    id: &'a str,
+    level: &'a str,
+    pid: Option<Pid>,
+    message: &'a str,
+    why: &'a str,
+    advice: &'a str,
+    remedy: &'a str,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Unjudged<'a> {
+    id: &'a str,
+    reason: &'a str,
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(verdict: &'a Verdict) -> Self {
+        let found = |Finding { rule, evidence }: &'a Finding| Found {
+            id: rule.id,
+            level: evidence.level.name(),
+            pid: evidence.pid,
+            message: &evidence.message,
+            why: rule.why,
+            advice: rule.advice,
+            remedy: &evidence.remedy,
+        };
+        let gaps =
+            verdict.unjudged.iter().flat_map(|(reason, rules)| rules.iter().map(move |id| Unjudged { id, reason }));
+        Self { findings: verdict.findings.iter().map(found).collect(), not_judged: gaps.collect() }
+    }
+}
+
+pub fn check(verdict: &Verdict) -> serde_json::Result<String> {
+    super::line(&Check { schema: SCHEMA, fields: Fields::of(verdict) })
+}

@@ -1,0 +1,87 @@
+//! Derives `docs/schemas/` from the types that are printed, so that the two cannot drift apart.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_json::{Map, Value, json};
+
+use super::{findings, pin, snapshot};
+use crate::model::Gauge;
+use crate::testing::{assert_generated, manual};
+use crate::topology::Level;
+
+/// Stands for the fields that come from the table of metrics.
+pub struct Metrics;
+
+impl JsonSchema for Metrics {
+    fn schema_name() -> Cow<'static, str> {
+        "Metrics".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let field = |gauge: Gauge| match gauge.state {
+            Some(_) => json!({"type": ["object", "null"], "additionalProperties": {"type": "number"}}),
+            None => json!({"type": ["number", "null"]}),
+        };
+        let fields: Map<_, _> = Gauge::with_states(1).map(|gauge| (gauge.metric.name.into(), field(gauge))).collect();
+        json_schema!({"type": "object", "required": Vec::from_iter(fields.keys()), "properties": fields})
+    }
+}
+
+/// Stands for the numbers of a part and of those above it.
+pub struct Numbers;
+
+impl JsonSchema for Numbers {
+    fn schema_name() -> Cow<'static, str> {
+        "Numbers".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let levels = [Level::Socket, Level::Ccd, Level::Ccx, Level::Core];
+        let fields = Map::from_iter(levels.map(|level| (level.keyword().into(), json!({"type": "integer"}))));
+        json_schema!({"type": "object", "properties": fields})
+    }
+}
+
+/// Without Rust's comments and number types, which are no part of the promise.
+fn schema_of<T: JsonSchema>() -> Value {
+    let plain = RecursiveTransform(|schema: &mut Schema| {
+        ["description", "format", "default"].into_iter().for_each(|keyword| drop(schema.remove(keyword)));
+    });
+    let settings = SchemaSettings::draft2020_12().for_serialize().with_transform(plain);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+fn schemas() -> [(&'static str, Value); 4] {
+    [
+        ("snapshot", schema_of::<snapshot::Snapshot<'_>>()),
+        ("check", schema_of::<findings::Check<'_>>()),
+        ("pin", schema_of::<pin::Pin<'_>>()),
+        ("undo", schema_of::<pin::Undo<'_>>()),
+    ]
+}
+
+fn field_names(schema: &Value) -> BTreeSet<&str> {
+    let own = schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+    own.chain(schema["$defs"].as_object().into_iter().flat_map(Map::values).flat_map(field_names)).collect()
+}
+
+#[test]
+fn the_schemas_are_those_of_the_types() {
+    for (name, schema) in schemas() {
+        assert_generated(&format!("schemas/{name}.json"), "", &format!("{schema:#}\n"));
+    }
+}
+
+#[test]
+fn the_manual_names_every_field() {
+    let page = manual("json.md");
+    for (name, schema) in schemas() {
+        let mut missing = field_names(&schema);
+        missing.retain(|field| !page.contains(&format!("`{field}`")) && !page.contains(&format!(".{field}`")));
+        assert!(missing.is_empty(), "docs/json.md lacks {missing:?} of {name}");
+    }
+}

@@ -1,0 +1,84 @@
+//! Fits text into the cells of a terminal, of which a character may take two.
+
+use unicode_width::UnicodeWidthStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+/// The length in bytes of the longest start of `text` that fits into `cells`.
+fn fitting(text: &str, cells: usize) -> usize {
+    let ends = text.char_indices().map(|(index, character)| index + character.len_utf8());
+    ends.take_while(|&end| text[..end].width() <= cells).last().unwrap_or(0)
+}
+
+/// Cuts `text` to at most `cells`, with an ellipsis where something is lost.
+pub fn shorten(text: &str, cells: usize) -> String {
+    match cells {
+        _ if text.width() <= cells => text.to_owned(),
+        0 => String::new(),
+        _ => format!("{}…", &text[..fitting(text, cells - 1)]),
+    }
+}
+
+/// Makes `text` exactly `cells` wide.
+pub fn fit(text: &str, cells: usize, align: Align) -> String {
+    let text = shorten(text, cells);
+    let padding = " ".repeat(cells.saturating_sub(text.width()));
+    match align {
+        Align::Left => text + &padding,
+        Align::Right => padding + &text,
+    }
+}
+
+/// Breaks `text` into lines of at most `cells`, after a comma near the end or else at a space.
+pub fn wrap(mut text: &str, cells: usize) -> Vec<&str> {
+    let mut lines = Vec::new();
+    while text.width() > cells {
+        let limit = fitting(text, cells).max(text.ceil_char_boundary(1));
+        let late_comma = text[..limit].rfind(',').filter(|&comma| comma >= limit / 2 && limit - comma <= 14);
+        let space = text[..limit].rfind([' ', ',']).filter(|_| !text[limit..].starts_with(' '));
+        let end = late_comma.or(space).map_or(limit, |gap| gap + 1);
+        lines.push(text[..end].trim_end());
+        text = text[end..].trim_start();
+    }
+    if lines.is_empty() || !text.is_empty() {
+        lines.push(text);
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn wide_characters_count_as_two_cells() {
+        assert_eq!(fit("数据库", 5, Align::Left), "数据…");
+        assert_eq!(fit("数据库", 4, Align::Right), " 数…");
+        assert_eq!(crate::text::to_ascii("数 ▸ é"), "?? > ?");
+    }
+
+    #[test]
+    fn lists_wrap_after_commas_and_sentences_at_spaces() {
+        assert_eq!(wrap("0,2,4,6,8,10", 7), ["0,2,4,", "6,8,10"]);
+        assert_eq!(wrap("run it as root", 6), ["run it", "as", "root"]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn wrapping_loses_only_spaces(text in "[a-c数, ]{0,40}", cells in 2..12usize) {
+            let lines = wrap(&text, cells);
+            prop_assert!(lines.iter().all(|line| line.width() <= cells));
+            prop_assert_eq!(lines.concat().replace(' ', ""), text.replace(' ', ""));
+            prop_assert_eq!(fit(&text, cells, Align::Left).width(), cells);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Text from outside, made harmless once where it is read, and the helpers that word figures and fit text into cells.
+
+mod ascii;
+mod cells;
+mod shell;
+mod units;
+
+use std::fmt::{self, Write};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub use ascii::{locale_is_utf8, to_ascii};
+pub use cells::{Align, fit, shorten, wrap};
+pub use shell::{shell_word, wrap_command};
+pub use units::{ABSENT, count, format_duration, or_absent, parse_duration, per_second, percent, size, size_flag};
+
+/// One line that cannot steer a terminal or reorder its neighbours.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(transparent)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Text(Arc<str>);
+
+impl<S: AsRef<str> + ?Sized> From<&S> for Text {
+    fn from(raw: &S) -> Self {
+        let raw = raw.as_ref();
+        if !raw.contains(steers_display) {
+            return Self(raw.into());
+        }
+        let mut clean = String::new();
+        for character in raw.chars() {
+            // Writing to a String cannot fail.
+            let _ = match character {
+                '\n' | '\r' | '\t' => write!(clean, "{}", character.escape_default()),
+                _ if character.is_ascii_control() => write!(clean, "\\x{:02x}", u32::from(character)),
+                _ if steers_display(character) => write!(clean, "{}", character.escape_unicode()),
+                _ => clean.write_char(character),
+            };
+        }
+        Self(clean.into())
+    }
+}
+
+impl From<String> for Text {
+    fn from(raw: String) -> Self {
+        Self::from(&raw)
+    }
+}
+
+/// Control codes, line separators, and the invisible marks that change the direction of writing.
+fn steers_display(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
+        )
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self::from)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn escapes_and_newlines_become_visible_text() {
+        assert_eq!(&*Text::from("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\x1b[2J\n\u{9b}\u{202e}é");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn cleaning_leaves_no_control_code_and_is_final(raw in any::<Vec<char>>()) {
+            let clean = Text::from(String::from_iter(raw));
+            prop_assert!(!clean.contains(char::is_control));
+            prop_assert_eq!(Text::from(&*clean), clean);
+        }
+
+
+    }
+}

@@ -1,0 +1,87 @@
+//! The line at the bottom into which a selector, a name or a time is typed.
+
+use std::sync::Arc;
+
+use crossterm::event::KeyCode;
+
+use super::app::{App, Effect, Mode};
+use super::keys::{Action, Key, Scope};
+use super::views::{Tab, processes};
+use crate::feed::Seek;
+use crate::source::Source;
+use crate::topology::selector::{self, SelectorError};
+
+/// A list of every second CPU out of 8,192 still fits.
+const LONGEST_PROMPT: usize = 32 << 10;
+
+impl App {
+    /// Without a prompt it goes nowhere, and never passes for keys.
+    pub(super) fn paste(&mut self, text: &str) {
+        for character in text.trim().chars().take(LONGEST_PROMPT) {
+            self.type_key(Key::Plain(KeyCode::Char(if character.is_whitespace() { ' ' } else { character })));
+        }
+    }
+
+    pub(super) fn type_key(&mut self, key: Key) -> Option<Effect> {
+        let (purpose, mut text) = self.prompt.take()?;
+        let is_filter =
+            purpose == Action::Find && matches!(self.views.front().scope(), Scope::Processes | Scope::Threads);
+        match key {
+            Key::Plain(KeyCode::Char(character)) if text.len() < LONGEST_PROMPT && !character.is_control() => {
+                text.push(character)
+            }
+            Key::Plain(KeyCode::Backspace) => drop(text.pop()),
+            Key::Plain(KeyCode::Esc) | Key::Control('u') => text.clear(),
+            _ => {}
+        }
+        if is_filter {
+            self.with_front(|view, scene| view.filter(&text, scene));
+        }
+        let result = match (key, purpose) {
+            (Key::Plain(KeyCode::Esc), _) => return None,
+            (Key::Plain(KeyCode::Enter), _) if is_filter || text.trim().is_empty() => return None,
+            (Key::Plain(KeyCode::Enter), Action::GoToTime) => {
+                text.parse().map(|when| self.seek(Seek::To(when))).map_err(From::from)
+            }
+            (Key::Plain(KeyCode::Enter), _) => self.find(&text).map(|()| None),
+            _ => {
+                self.prompt = Some((purpose, text));
+                return None;
+            }
+        };
+        result.unwrap_or_else(|problem| {
+            self.warn(problem);
+            self.prompt = Some((purpose, text));
+            None
+        })
+    }
+
+    /// Takes a selector or, outside the picker, a process.
+    fn find(&mut self, text: &str) -> Result<(), String> {
+        let figures = &self.moment.figures;
+        let topology = figures.topology();
+        let selected = selector::select(text, topology, (self.mode() == Mode::Live).then(Source::live).as_ref());
+        if let Some(picker) = &mut self.views.picker {
+            picker.target.choose(selected.map_err(|error| error.to_string())?);
+            return Ok(());
+        }
+        let (cpus, found) = match (selected, processes::best_match(figures, text)) {
+            (Ok(cpus), _) => (cpus, None),
+            (Err(_), Some(found)) => (found.runs_on(), Some(Arc::clone(&found.process))),
+            (Err(SelectorError::Unknown(_)), None) => {
+                return Err(format!("No process or part is called '{}'; try ccd:3, pid:4121 or a name", text.trim()));
+            }
+            (Err(error), None) => return Err(error.to_string()),
+        };
+        match self.views.tab {
+            Tab::Map => self.views.map.find(&cpus),
+            _ => self.views.tree.find(&cpus, text, topology),
+        }
+        self.found = found.as_ref().map(|process| process.id);
+        if let Some(process) = found {
+            self.views.processes.choose(process.id);
+            self.say(format!("{} {} runs on CPU {cpus}", process.name, process.id.pid));
+        }
+        Ok(())
+    }
+}

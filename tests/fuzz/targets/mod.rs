@@ -1,0 +1,27 @@
+//! What each parser must survive, and what must hold of whatever it accepts. libFuzzer drives these for minutes, and
+//! `cargo test` with a few seeded mutations.
+
+mod archive;
+mod domain;
+mod outputs;
+mod proc_files;
+pub mod recording;
+mod typed;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Inputs that are accepted.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+    /// Returns whether the input was accepted, and panics on a fault.
+    pub run: fn(&[u8]) -> bool,
+}
+
+pub const TARGETS: [Target; 7] = [
+    Target { name: "recording", seeds: recording::seeds, run: recording::run },
+    Target { name: "archive", seeds: archive::seeds, run: archive::run },
+    Target { name: "numa_maps", seeds: proc_files::numa_maps_seeds, run: proc_files::numa_maps },
+    Target { name: "interrupts", seeds: proc_files::interrupts_seeds, run: proc_files::interrupts },
+    Target { name: "proc_stat", seeds: proc_files::stat_seeds, run: proc_files::stat },
+    Target { name: "selector", seeds: typed::seeds, run: typed::run },
+    Target { name: "domain", seeds: domain::seeds, run: domain::run },
+];

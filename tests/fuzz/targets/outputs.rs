@@ -1,0 +1,82 @@
+//! Puts a machine that was read from a file through the reports, the planners and the screens.
+
+use std::time::Instant;
+
+use crossterm::event::{Event, KeyCode};
+use epyctop::internals::feed::Player;
+use epyctop::internals::model::findings::Verdict;
+use epyctop::internals::model::{Figures, Gauge, Totals, metric};
+use epyctop::internals::place::guest::{self, GuestRequest, Site};
+use epyctop::internals::report::{self, Format, Options, prometheus};
+use epyctop::internals::topology::{Grouping, Level, Part};
+use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::widgets::Widget;
+
+/// A way through each tab. The picker's plans are made, and never carried out.
+const WALKS: [&str; 8] = ["1++jjs?", "2cjlc", "3jpbmcs!y", "3\rjp y", "4jG", "5ljpb", "6ljpb", "7j\r,g]"];
+
+/// All of them would take too long for one input, so its length chooses.
+pub fn exercise(mut player: Player, choice: usize) {
+    let figures = player.moment().figures;
+    assert_possible(&figures);
+    match choice % (4 + WALKS.len()) {
+        0 => snapshot(&figures, Format::Text),
+        1 => snapshot(&figures, Format::Markdown),
+        2 => snapshot(&figures, Format::Json),
+        3 => advise(&figures),
+        walk => draw(player, WALKS[walk - 4]),
+    }
+}
+
+pub fn assert_possible(figures: &Figures) {
+    for part in figures.topology().parts(Level::Cpu).chain([Part::Machine]) {
+        for gauge in Gauge::all(figures.host()).into_iter().filter(|&gauge| gauge != metric::TEMPERATURE) {
+            let most = if gauge.metric.name.ends_with("_pct") { 100.000_001 } else { f64::MAX };
+            let value = gauge.value(figures.usage(part));
+            assert!(value.is_none_or(|value| (0.0..=most).contains(&value)), "{part}: {gauge:?} is {value:?}");
+        }
+    }
+}
+
+fn assert_harmless(text: &str) {
+    assert!(!text.contains(|character: char| character.is_control() && character != '\n'), "{text:?}");
+}
+
+fn snapshot(figures: &Figures, format: Format) {
+    let asked = figures.processes.iter().take(2).map(|subject| subject.process.id.pid).collect();
+    assert_harmless(&report::snapshot(figures, &Options { format, asked, ..Options::default() }).unwrap());
+}
+
+fn advise(figures: &Figures) {
+    let verdict = Verdict::of(figures);
+    assert_harmless(&report::check_text(&verdict));
+    assert_harmless(&prometheus::render(figures, &Totals::default(), Some(&verdict), Grouping::Node));
+    let site = Site { topology: figures.topology(), memory: &figures.sample.memory, tenants: Vec::new() };
+    let request = GuestRequest { vcpus: 4, bytes: 1 << 29, count: 1, reserved_cores: 0, hugepages: false };
+    if let Ok(plans) = guest::plan(request, &site) {
+        assert_eq!((plans[0].pins.len(), plans[0].bytes()), (request.vcpus, request.bytes));
+        assert_harmless(&guest::explain(request, &site, &plans, &["guest".into()]).concat());
+    }
+}
+
+fn draw(mut player: Player, keys: &str) {
+    let theme = Theme { colours: Colours::Many, ascii: false };
+    let settings = Settings { theme, zone: player.zone().clone(), read_only: None, process: None };
+    let area = Rect::new(0, 0, 80, 24);
+    let mut app = App::new(settings, player.moment(), area.as_size());
+    for (index, key) in keys.chars().enumerate() {
+        let code = if key == '\r' { KeyCode::Enter } else { KeyCode::Char(key) };
+        if let Some(Effect::Seek(seek)) = app.handle(&Event::Key(code.into()))
+            && player.seek(seek, Instant::now()).is_ok()
+        {
+            app.show(player.moment());
+        }
+        if index % 3 == 1 || index + 1 == keys.len() {
+            let mut buffer = Buffer::empty(area);
+            app.render(area, &mut buffer);
+            buffer.content.iter().for_each(|cell| assert_harmless(cell.symbol()));
+        }
+    }
+}
