@@ -6,10 +6,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 HERE = Path(__file__).resolve().parent
 EPYCTOP = os.environ.get("EPYCTOP", HERE.parents[1] / "target/release/epyctop")
+# The first of these fields that a document has tells its kind.
+KINDS = {"host": "snapshot", "findings": "check", "dry_run": "pin", "schema": "undo"}
 
 
 class Results:
@@ -20,7 +23,11 @@ class Results:
         return (self.folder / name).read_text()
 
     def json(self, name):
-        return json.loads(self.text(name))
+        """Whatever epyctop printed in the lab must fit its published schema."""
+        document = json.loads(self.text(name))
+        kind = next(kind for field, kind in KINDS.items() if field in document)
+        jsonschema.validate(document, json.loads((HERE.parents[1] / f"docs/schemas/{kind}.json").read_text()))
+        return document
 
     def status(self, name):
         return int(self.text(f"{name}.status"))
@@ -55,9 +62,9 @@ def boot(tmp_path_factory):
     for name in ("workload", "openmp"):
         subprocess.run(["cc", "-O1", "-Wall", "-fopenmp", "-o", programs / name, HERE / f"{name}.c"], check=True)
 
-    def run(scenario, *arguments, machine=""):
+    def run(scenario, *arguments, machine="", timeout=420):
         out = tmp_path_factory.mktemp(scenario)
-        command = [HERE / "epyc-vm", *machine.split(), "--timeout", "420", "--out", out]
+        command = [HERE / "epyc-vm", *machine.split(), "--timeout", str(timeout), "--out", out]
         command += ["--", "bash", HERE / "scenarios" / f"{scenario}.sh", *arguments]
         environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
         guest = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

@@ -7,8 +7,8 @@ use procfs::process::{MountInfos, Process, Schedstat, Stat};
 use procfs::{FromBufRead, ProcResult};
 
 use super::maps::{self, Region};
-use super::ownership::MappedFiles;
-use super::{Pagemap, cgroup, hidden_processes, numbers_in};
+
+use super::{MappedFiles, Pagemap, cgroup, hidden_processes, numbers_in};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
 use crate::source::Source;

@@ -6,7 +6,7 @@ use super::{Evidence, Gap, Judgement, Rule};
 use crate::ids::{CpuId, CpuSet};
 use crate::model::{Figures, GuestFigures, ProcessFigures, metric};
 use crate::sample::{Interrupts, Placement, Thread, Tuning, VmEvent};
-use crate::topology::{Part, Topology};
+use crate::topology::{Level, Part, Topology};
 
 /// Two seconds, less the jitter of the samples at either end.
 pub const SHORTEST_WATCH: f64 = 1.9;
@@ -74,9 +74,13 @@ impl<'a> Case<'a> {
         self.figures.sample.time.is_none()
     }
 
-    pub fn has_one_node(&self) -> bool {
-        self.topology.nodes().len() <= 1
-    }
+    /// A kernel without NUMA support shows no node either, but on several sockets that proves nothing.
+pub fn has_one_node(&self) -> Result<bool, Gap> {
+match self.topology.nodes().len() {
+0 if self.topology.count(Level::Socket) != 1 => Err("/sys shows no NUMA node".into()),
+nodes => Ok(nodes <= 1),
+}
+}
 
     /// Whether there are rates to go by.
     pub fn watched(&self) -> Result<(), Gap> {

@@ -18,7 +18,7 @@ fn host_bytes(case: &Case<'_>) -> Result<u64, Gap> {
 }
 
 pub fn vm_split_memory(case: &Case<'_>) -> Judgement {
-    if case.has_one_node() {
+    if case.has_one_node()? {
         return SILENT;
     }
     case.each_guest(|guest| {

@@ -14,7 +14,7 @@ fn brisk_rate(line: &Irq, case: &Case<'_>) -> Option<f64> {
 }
 
 pub fn irq_remote(case: &Case<'_>) -> Judgement {
-    if case.has_one_node() {
+    if case.has_one_node()? {
         return SILENT;
     }
     case.interrupts()?;

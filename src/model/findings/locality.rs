@@ -10,7 +10,7 @@ use crate::text::{per_second, size};
 use crate::topology::Level;
 
 pub fn remote_memory(case: &Case<'_>) -> Judgement {
-    if case.has_one_node() {
+    if case.has_one_node()? {
         return SILENT;
     }
     gathered(case.heavy_workers()?.map(|subject| Ok(far_from_its_pages(subject, pages(subject)?, case))))
@@ -70,7 +70,7 @@ fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case
 }
 
 pub fn numa_balancing(case: &Case<'_>) -> Judgement {
-    if case.has_one_node() {
+    if case.has_one_node()? {
         return SILENT;
     }
     case.watched()?;

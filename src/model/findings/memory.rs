@@ -25,7 +25,7 @@ fn nodes<'a>(case: &Case<'a>) -> Result<&'a [NodeMemory], Gap> {
 }
 
 pub fn node_pressure(case: &Case<'_>) -> Judgement {
-    if case.has_one_node() {
+    if case.has_one_node()? {
         return SILENT;
     }
     let (direct, faults) = (case.rate(VmEvent::DirectScans)?, case.rate(VmEvent::MajorFaults)?);
@@ -90,7 +90,7 @@ pub fn memory_stall(case: &Case<'_>) -> Judgement {
 }
 
 pub fn zone_reclaim(case: &Case<'_>) -> Judgement {
-    if case.has_one_node() {
+    if case.has_one_node()? {
         return SILENT;
     }
     let mode = needs(case.tuning()?.zone_reclaim_mode, "/proc/sys/vm/zone_reclaim_mode")?;
@@ -108,7 +108,7 @@ pub fn uneven_memory(case: &Case<'_>) -> Judgement {
         return SILENT;
     }
     let note = |message| Evidence::note(message, "dmidecode --type 17 | grep -E 'Size|Locator'");
-    if !case.has_one_node() {
+    if !case.has_one_node()? {
         let has_cpus = |memory: &&NodeMemory| topology.has_cpus(memory.node);
         let sizes = nodes(case)?.iter().filter(has_cpus).map(|memory| (memory.total_bytes, memory.node));
         let ends = sizes.clone().min().zip(sizes.max());
