@@ -33,7 +33,7 @@ pub enum Machine<'a> {
 pub fn open_sysroot(path: &Path) -> Result<(Sample, Source)> {
     let open = || {
         let source = Source::sysroot(path)?;
-        let sample = collect::sysroot_sample(&source);
+        let sample = collect::sysroot_sample(&source)?;
         ensure!(
             sample.topology.is_revealed(),
             "it has no {CPU_DIR}/cpuN/topology; capture the machine with hwloc-gather-topology"

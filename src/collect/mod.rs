@@ -38,9 +38,9 @@ pub use sweeper::{SweepWants, Sweeper};
 use thermal::Sensors;
 use throttled::Throttled;
 
-use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
+use crate::ids::{CpuSet, NodeSet, ParseSetError, Pid, ProcessId};
 use crate::sample::{Host, Origin, Pages, Sample, Sources, System, Tuning};
-use crate::source::{CPU_DIR, NODE_DIR, Source};
+use crate::source::{CPU_DIR, NODE_DIR, Source, SysrootError};
 use crate::sys;
 use crate::text::Text;
 use crate::topology::{Inventory, Topology};
@@ -60,8 +60,16 @@ pub fn idle_states(topology: &Topology) -> Vec<Text> {
 }
 
 /// All that another machine's files can tell. No counter is opened.
-pub fn sysroot_sample(source: &Source) -> Sample {
-    let topology = Arc::new(Topology::new(Inventory::discover(source, None)));
+pub fn sysroot_sample(source: &Source) -> Result<Sample, SysrootError> {
+    let is_too_high = |name| {
+        let list = source.text(&format!("{CPU_DIR}/{name}")).unwrap_or_default();
+        list.parse::<CpuSet>() == Err(ParseSetError::TooHigh)
+    };
+    let inventory = Inventory::discover(source, None);
+    if !inventory.is_plausible() || ["online", "present"].into_iter().any(is_too_high) {
+        return Err(SysrootError::Implausible);
+    }
+    let topology = Arc::new(Topology::new(inventory));
     let sensors = Sensors::find(source);
     let temperatures = sensors.read(source);
     let no_rates = Origin::missing("a sysroot holds one instant", Some("run epyctop on that host"));
@@ -84,7 +92,7 @@ pub fn sysroot_sample(source: &Source) -> Sample {
         interrupts: interrupts::captured(source),
         knows_guests: false,
     };
-    Sample { memory: memory::read(source, &topology), temperatures, system, ..Sample::blank(host, topology) }
+    Ok(Sample { memory: memory::read(source, &topology), temperatures, system, ..Sample::blank(host, topology) })
 }
 
 /// What is too dear to collect while nobody needs it.

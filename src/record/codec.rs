@@ -20,6 +20,10 @@ use crate::topology::{Inventory, Topology};
 const KEY_PERIOD: u32 = 20;
 /// The second key frame comes early, so that a short recording does not hang on one.
 const SECOND_KEY: u32 = 2;
+/// Of all lists in a section together: processes and their threads, say.
+const MOST_ITEMS: usize = 1 << 19;
+/// A longer map is no structure, and counts as a list.
+const MOST_FIELDS: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Tag {
@@ -138,6 +142,7 @@ fn put(payload: &mut Vec<u8>, tag: Tag, content: &[u8]) {
 fn put_cbor(payload: &mut Vec<u8>, tag: Tag, value: &impl Serialize) -> io::Result<()> {
     let mut content = Vec::new();
     ciborium::into_writer(value, &mut content).map_err(io::Error::other)?;
+    check_items(&content).map_err(|damage| io::Error::other(format!("a sample is {damage}")))?;
     put(payload, tag, &content);
     Ok(())
 }
@@ -183,7 +188,24 @@ fn section(payload: &[u8], wanted: Tag) -> Result<&[u8], Damage> {
 }
 
 fn cbor<T: DeserializeOwned>(payload: &[u8], tag: Tag) -> Result<T, Damage> {
-    ciborium::from_reader(section(payload, tag)?).map_err(|_| Damage::Garbled)
+    let content = section(payload, tag)?;
+    check_items(content)?;
+    ciborium::from_reader(content).map_err(|_| Damage::Garbled)
+}
+
+/// One byte of CBOR can stand for a whole structure of defaults, so a section's length does not bound its memory.
+fn check_items(mut content: &[u8]) -> Result<(), Damage> {
+    use ciborium_ll::Header::{Array, Bytes, Map, Text};
+    let (mut items, is_short) = (0usize, content.len() <= MOST_ITEMS);
+    while !is_short && let Ok(header) = ciborium_ll::Decoder::from(&mut content).pull() {
+        match header {
+            Bytes(Some(length)) | Text(Some(length)) => content = content.get(length..).unwrap_or_default(),
+            Map(Some(..=MOST_FIELDS)) => {}
+            Array(length) | Map(length) => items = items.saturating_add(length.unwrap_or(usize::MAX)),
+            _ => {}
+        }
+    }
+    if items > MOST_ITEMS { Err(Damage::TooManyItems) } else { Ok(()) }
 }
 
 /// How much of a sample is wanted. A graph of past load has no use for processes, which are dear to decode.

@@ -90,6 +90,8 @@ pub enum Damage {
     TooLong,
     #[error("compressed by more than the limit of 1000 to 1")]
     TooDense,
+    #[error("past the limit of 524,288 processes, threads or other items")]
+    TooManyItems,
     #[error("cut short")]
     Cut,
     #[error("without its key frame")]

@@ -15,6 +15,8 @@ const MOST_IN_MEMORY: u64 = 512 << 20;
 const CHECKED_AT_ONCE: u64 = 64 << 20;
 /// 48 days at one sample a second. The index of so many takes about 300 MB.
 const MOST_FRAMES: usize = 4 << 20;
+/// Four of the longest frames. Past so much damage in one piece, the rest of a file is given up.
+const LONGEST_SEARCH: u64 = 256 << 20;
 const SEARCH_STEP: usize = 16 << 10;
 
 /// The bytes of a recording, with random access.
@@ -68,7 +70,8 @@ impl Store {
 
     /// The offset of the next valid header, or of the end.
     fn search(&self, mut offset: u64) -> io::Result<u64> {
-        while offset < self.length() {
+        let end = self.length().min(offset + LONGEST_SEARCH);
+        while offset < end {
             let chunk = self.read(offset, SEARCH_STEP + HEADER_LENGTH)?;
             let is_header = |&at: &usize| chunk[at] == MARKER[0] && Header::parse(&chunk[at..]).is_some();
             if let Some(at) = (0..chunk.len().min(SEARCH_STEP)).find(is_header) {

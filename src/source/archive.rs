@@ -8,17 +8,21 @@ use std::path::PathBuf;
 use tar::EntryType;
 
 use super::decompress::{decompress, peek};
-use super::{CPU_DIR, Files, LARGEST_FILE, SysrootError, only_machine};
+use super::{CPU_DIR, Files, LARGEST_IN_PROC, LARGEST_IN_SYS, SysrootError, only_machine};
 
 const BLOCK: u64 = 512;
 /// A sos report, logs included, rarely unpacks to more than 2 GiB.
 const MOST_UNPACKED: (u64, &str) = (8 << 30, "8 GiB");
 /// The files of 768 CPUs take about 15 MB.
 const MOST_KEPT: (u64, &str) = (384 << 20, "384 MiB under sys/ and proc/");
+/// Captures compress by up to 300 to 1. Past the first 128 MiB, more than this is a run of zeros that would take minutes.
+const HIGHEST_RATIO: (u64, &str) = (1000, "1000 times its own size");
+const ANY_RATIO_UP_TO: u64 = 128 << 20;
 /// What an entry costs in the map beside its path and content.
 const ENTRY_OVERHEAD: u64 = 128;
 /// The most that may lie between two entries: headers, long names and padding.
 const MOST_HEADERS: u64 = 1 << 20;
+const STEP: u64 = 1 << 20;
 const MOST_LINKS: usize = 40;
 
 enum Entry {
@@ -37,6 +41,8 @@ pub struct Archive {
 
 impl Archive {
     pub fn read(input: impl Read) -> Result<Self, SysrootError> {
+        let packed = Cell::new(0);
+        let input = Counted { input, total: &packed };
         let (head, stream) = decompress(input).and_then(|stream| peek(stream, BLOCK)).map_err(SysrootError::Damaged)?;
         if head.iter().all(|&byte| byte == 0) {
             return Err(SysrootError::Empty);
@@ -44,7 +50,7 @@ impl Archive {
         if !is_tar_header(&head) {
             return Err(SysrootError::NotAnArchive);
         }
-        let entries = read_entries(BufReader::with_capacity(1 << 16, stream))?;
+        let entries = read_entries(BufReader::with_capacity(1 << 16, stream), &packed)?;
         let roots: BTreeSet<&str> = entries.keys().filter_map(|path| machine_root(path)).collect();
         // A sos report may hold a container's copy of /sys further down.
         let depth = |root: &str| root.split_terminator('/').count();
@@ -148,12 +154,12 @@ fn normalise(path: &[u8]) -> String {
 }
 
 /// Leaves out the logs and the per-process files that make up most of a sos report.
-fn is_wanted(path: &str) -> bool {
+fn is_wanted(path: &str, size: u64) -> bool {
     let mut names = path.split('/').skip_while(|name| !matches!(*name, "sys" | "proc"));
     match (names.next(), names.next()) {
-        (Some("proc"), Some(name)) => name.parse::<u32>().is_err(),
-        (Some(_), _) => true,
-        (None, _) => path.ends_with("etc/hostname"),
+        (Some("proc"), Some(name)) => name.parse::<u32>().is_err() && size <= LARGEST_IN_PROC,
+        (Some(_), _) => size <= LARGEST_IN_SYS,
+        (None, _) => path.ends_with("etc/hostname") && size <= LARGEST_IN_SYS,
     }
 }
 
@@ -176,7 +182,19 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-fn read_entries(input: impl Read) -> Result<BTreeMap<String, Entry>, SysrootError> {
+struct Counted<'a, R> {
+    input: R,
+    total: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.input.read(buffer).inspect(|&length| self.total.update(|total| total + length as u64))
+    }
+}
+
+/// `packed` counts the bytes that `input` has been made from so far.
+fn read_entries(input: impl Read, packed: &Cell<u64>) -> Result<BTreeMap<String, Entry>, SysrootError> {
     let allowance = Cell::new(MOST_HEADERS);
     let mut archive = tar::Archive::new(Metered { input, allowance: &allowance });
     let mut entries = BTreeMap::new();
@@ -185,13 +203,21 @@ fn read_entries(input: impl Read) -> Result<BTreeMap<String, Entry>, SysrootErro
         let mut entry = entry.map_err(SysrootError::Damaged)?;
         let (path, size) = (normalise(&entry.path_bytes()), entry.size());
         charge(&mut unpacked, size.saturating_add(BLOCK + path.len() as u64), MOST_UNPACKED)?;
-        let wanted = size <= LARGEST_FILE && is_wanted(&path);
+        let wanted = is_wanted(&path, size);
         allowance.set(size + MOST_HEADERS);
         let mut content = Vec::new();
-        if wanted {
-            entry.read_to_end(&mut content).map_err(SysrootError::Damaged)?;
-        } else {
-            io::copy(&mut entry, &mut io::sink()).map_err(SysrootError::Damaged)?;
+        // In steps, so that the ratio is watched within a long entry too.
+        for left in (0..=size).rev().step_by(STEP as usize) {
+            if unpacked - left > ANY_RATIO_UP_TO.max(packed.get().saturating_mul(HIGHEST_RATIO.0)) {
+                return Err(SysrootError::TooLarge(HIGHEST_RATIO.1));
+            }
+            let mut step = entry.by_ref().take(STEP);
+            let read = if wanted {
+                step.read_to_end(&mut content).map(drop)
+            } else {
+                io::copy(&mut step, &mut io::sink()).map(drop)
+            };
+            read.map_err(SysrootError::Damaged)?;
         }
         allowance.set(MOST_HEADERS);
         if !wanted {

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{CPU_DIR, Files, LARGEST_FILE, SysrootError, only_machine};
+use super::{CPU_DIR, Files, LARGEST_IN_PROC, LARGEST_IN_SYS, SysrootError, only_machine};
 
 pub struct Folder {
     root: PathBuf,
@@ -39,11 +39,14 @@ impl Files for Folder {
         let length = (&file).read(&mut head).ok()?;
         let mut bytes = head[..length].to_vec();
         // In sysfs a short read is the end, which spares thousands of files a second one. In procfs it need not be.
-        if length == head.len() || !path.starts_with("sys/") {
+        let is_in_sys = path.starts_with("sys/");
+        let largest = if is_in_sys { LARGEST_IN_SYS } else { LARGEST_IN_PROC };
+        if length == head.len() || !is_in_sys {
             bytes.reserve(16 << 10);
-            file.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
+            file.take(largest).read_to_end(&mut bytes).ok()?;
         }
-        Some(bytes)
+        // Part of a list would pass for the whole.
+        (bytes.len() as u64 <= largest).then_some(bytes)
     }
 
     fn list(&self, folder: &str) -> Vec<String> {

@@ -12,13 +12,15 @@ use std::{fs, io};
 use archive::Archive;
 use folder::Folder;
 
-use crate::ids::{Id, IdSet};
+use crate::ids::{HIGHEST_ID, Id, IdSet};
 
 pub const CPU_DIR: &str = "sys/devices/system/cpu";
 pub const NODE_DIR: &str = "sys/devices/system/node";
 
 /// `/proc/interrupts` of a large host, the longest file of interest, has about 17 MB.
-const LARGEST_FILE: u64 = 64 << 20;
+const LARGEST_IN_PROC: u64 = 64 << 20;
+/// A list of every second CPU out of 8,192 has 20 kB.
+const LARGEST_IN_SYS: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SysrootError {
@@ -38,6 +40,8 @@ pub enum SysrootError {
     NoMachine,
     #[error("it holds several machines ({0} and {1}); give the folder of one")]
     SeveralMachines(String, String),
+    #[error("its lists of CPUs and nodes fit no machine, whose ids end at {HIGHEST_ID}; capture it again")]
+    Implausible,
 }
 
 trait Files: Send + Sync {

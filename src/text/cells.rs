@@ -36,8 +36,8 @@ pub fn fit(text: &str, cells: usize, align: Align) -> String {
 /// Breaks `text` into lines of at most `cells`, after a comma near the end or else at a space.
 pub fn wrap(mut text: &str, cells: usize) -> Vec<&str> {
     let mut lines = Vec::new();
-    while text.width() > cells {
-        let limit = fitting(text, cells).max(text.ceil_char_boundary(1));
+    while let Some(fits) = Some(fitting(text, cells)).filter(|&fits| fits < text.len()) {
+        let limit = fits.max(text.ceil_char_boundary(1));
         let late_comma = text[..limit].rfind(',').filter(|&comma| comma >= limit / 2 && limit - comma <= 14);
         let space = text[..limit].rfind([' ', ',']).filter(|_| !text[limit..].starts_with(' '));
         let end = late_comma.or(space).map_or(limit, |gap| gap + 1);

@@ -16,7 +16,10 @@ pub use cells::{Align, fit, shorten, wrap};
 pub use shell::{shell_word, wrap_command};
 pub use units::{ABSENT, count, format_duration, or_absent, parse_duration, per_second, percent, size, size_flag};
 
-/// One line that cannot steer a terminal or reorder its neighbours.
+/// In bytes. A list of every second CPU out of 8,192 fits, and so does any path.
+const LONGEST: usize = 32 << 10;
+
+/// One line that cannot steer a terminal or reorder its neighbours, and is cut where it has no sane length.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(transparent)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -25,11 +28,11 @@ pub struct Text(Arc<str>);
 impl<S: AsRef<str> + ?Sized> From<&S> for Text {
     fn from(raw: &S) -> Self {
         let raw = raw.as_ref();
-        if !raw.contains(steers_display) {
+        if raw.len() <= LONGEST && !raw.contains(steers_display) {
             return Self(raw.into());
         }
         let mut clean = String::new();
-        for character in raw.chars() {
+        for character in raw.chars().take(LONGEST + 1) {
             // Writing to a String cannot fail.
             let _ = match character {
                 '\n' | '\r' | '\t' => write!(clean, "{}", character.escape_default()),
@@ -37,6 +40,9 @@ impl<S: AsRef<str> + ?Sized> From<&S> for Text {
                 _ if steers_display(character) => write!(clean, "{}", character.escape_unicode()),
                 _ => clean.write_char(character),
             };
+        }
+        if clean.len() > LONGEST {
+            clean.replace_range(clean.floor_char_boundary(LONGEST - '…'.len_utf8()).., "…");
         }
         Self(clean.into())
     }
@@ -87,6 +93,12 @@ mod tests {
     #[test]
     fn escapes_and_newlines_become_visible_text() {
         assert_eq!(&*Text::from("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\x1b[2J\n\u{9b}\u{202e}é");
+    }
+
+    #[test]
+    fn an_endless_name_is_cut_once() {
+        let name = Text::from("\x01é".repeat(100_000));
+        assert!(name.len() <= 32_768 && name.ends_with('…') && Text::from(&*name) == name);
     }
 
     proptest! {

@@ -28,6 +28,10 @@ pub enum SelectorError {
     NothingLeft,
     #[error("dev: and cgroup: need the machine's files, which are not at hand here; name the CPUs")]
     NoFiles,
+    #[error("'{0}' could be a mask or a list; write 0x{0} for the mask, or leave out the zeros")]
+    Ambiguous(String),
+    #[error("'{0}' is no range with a stride, such as 0-15:2")]
+    Stride(String),
     #[error(transparent)]
     Locality(#[from] LocalityError),
     #[error(transparent)]
@@ -36,6 +40,8 @@ pub enum SelectorError {
 
 /// The online CPUs that a selector names, which are never none.
 pub fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Result<CpuSet, SelectorError> {
+    // As they come from a file saved on Windows, or through one shell too few.
+    let selector = selector.trim_matches(|end: char| end.is_whitespace() || "\u{feff}'\"‘’“”[]".contains(end));
     let operators = std::iter::once("+").chain(selector.matches(['+', '~', '&']));
     let mut cpus = CpuSet::default();
     for (operator, operand) in operators.zip(selector.split(['+', '~', '&'])) {
@@ -97,7 +103,7 @@ fn by_name(operand: &str, files: Option<&Source>) -> Option<Result<CpuSet, Selec
 /// Lowers the case and drops spaces, but keeps `0 1 2`, as numactl prints it, from turning into twelve.
 fn tidy(selector: &str) -> String {
     let mut tidy = String::new();
-    for word in selector.to_lowercase().replace(['–', '−'], "-").split_whitespace() {
+    for word in selector.to_lowercase().replace(['–', '−'], "-").replace("..", "-").split_whitespace() {
         let after_number = tidy.ends_with(|last: char| last.is_ascii_digit()) && !tidy.ends_with("l3");
         if after_number && word.starts_with(|first: char| first.is_ascii_alphanumeric()) {
             tidy.push(',');
@@ -109,8 +115,8 @@ fn tidy(selector: &str) -> String {
 
 /// A comma continues a list of numbers, unless a new term follows it: `ccd:0,4,node:1`.
 fn union_of_terms(mut operand: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
-    if let Some(mask) = operand.strip_prefix("0x") {
-        return numbered(Level::Cpu, &IdSet::from_mask(mask)?, topology);
+    if let Some(mask) = as_mask(operand)? {
+        return numbered(Level::Cpu, &mask, topology);
     }
     let mut cpus = CpuSet::default();
     loop {
@@ -124,6 +130,36 @@ fn union_of_terms(mut operand: &str, topology: &Topology) -> Result<CpuSet, Sele
     }
 }
 
+/// taskset's `0xff`, hwloc's `0x00000001,,0x000000ff`, or the kernel's `00000001,000000ff`.
+fn as_mask(operand: &str) -> Result<Option<IdSet<u32>>, SelectorError> {
+    let groups = || operand.split(',').map(|group| group.strip_prefix("0x").unwrap_or(group));
+    let is_hexadecimal = operand.chars().all(|digit| digit.is_ascii_hexdigit() || digit == ',');
+    if operand.starts_with("0x") || (is_hexadecimal && groups().any(|group| group.len() == 8)) {
+        let digits: Vec<&str> = groups().map(|group| if group.is_empty() { "0" } else { group }).collect();
+        return Ok(Some(IdSet::from_mask(&digits.join(","))?));
+    }
+    // On a machine of 16 CPUs, smp_affinity says 0010 for CPU 4.
+    match is_hexadecimal && groups().any(|group| group.len() > 3 && group.starts_with('0')) {
+        true => Err(SelectorError::Ambiguous(operand.chars().take(40).collect())),
+        false => Ok(None),
+    }
+}
+
+/// A list, with taskset's strides (`0-15:2`) and libvirt's exceptions (`0-7,^3`).
+fn parse_numbers(list: &str) -> Result<IdSet<u32>, SelectorError> {
+    if !list.contains([':', '^']) {
+        return Ok(list.parse()?);
+    }
+    list.split(',').try_fold(IdSet::default(), |so_far, item| {
+        let named = item.strip_prefix('^').unwrap_or(item);
+        let (range, stride) = named.split_once(':').unwrap_or((named, "1"));
+        let stride = stride.parse().ok().filter(|&stride| stride == 1 || (stride > 0 && range.contains('-')));
+        let stride = stride.ok_or_else(|| SelectorError::Stride(item.chars().take(40).collect()))?;
+        let numbers = range.parse::<IdSet<u32>>()?.iter().step_by(stride).collect();
+        Ok(if item.starts_with('^') { &so_far - &numbers } else { &so_far | &numbers })
+    })
+}
+
 /// `ccd:3`, `ccd=3` and `ccd3` all give `ccd` and `3`.
 fn split_term(term: &str) -> (&str, &str) {
     let letters = term.find(|character: char| !character.is_ascii_alphabetic()).unwrap_or(term.len());
@@ -132,7 +168,7 @@ fn split_term(term: &str) -> (&str, &str) {
 }
 
 pub fn is_node_word(word: &str) -> bool {
-    matches!(word, "node" | "nodes" | "numa")
+    matches!(word, "node" | "nodes" | "numa" | "numanode")
 }
 
 fn term(term: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
@@ -140,15 +176,15 @@ fn term(term: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
         ("", "") => Err(SelectorError::Missing),
         ("all" | "machine", "") => Ok(topology.inventory().present.clone()),
         ("isolated", "") => Ok(topology.inventory().isolated.clone()),
-        ("", numbers) => numbered(Level::Cpu, &numbers.parse()?, topology),
+        ("", numbers) => numbered(Level::Cpu, &parse_numbers(numbers)?, topology),
         (word, numbers) if is_node_word(word) => {
-            let wanted = numbers.parse()?;
+            let wanted = parse_numbers(numbers)?;
             check_numbers("node", &wanted, topology.nodes().iter().map(|node| node.id.number()).collect())?;
             let nodes = topology.nodes().iter().filter(|node| wanted.contains(node.id.number()));
             Ok(CpuSet::union_of(nodes.map(|node| &node.cpus)))
         }
         (word, numbers) => match Level::from_word(word) {
-            Some(level) => numbered(level, &numbers.parse()?, topology),
+            Some(level) => numbered(level, &parse_numbers(numbers)?, topology),
             None => Err(SelectorError::Unknown(term.chars().take(40).collect())),
         },
     }
@@ -219,6 +255,12 @@ mod tests {
             ("cpu:0-2", "0-2"),
             ("0 1 2", "0-2"),
             ("0xF0", "4-7"),
+            ("0x00000000,,0x000000f0", "4-7"),
+            ("00000000,00000010\n", "4"),
+            ("0-7:2,9", "0,2,4,6,9"),
+            ("0-7,^3,9", "0-2,4-7,9"),
+            ("8..11", "8-11"),
+            ("\u{feff}\"NUMANode:0 & 0-3\"\r\n", "0-3"),
             ("dev:enP4s0 ~ 9", "8,10-11"),
             ("DEV : enp4s0", "8-11"),
             ("dev:41:00.0", "8-11"),
@@ -247,6 +289,9 @@ mod tests {
             ("dev:lo", "'lo' sits on no PCI bus"),
             ("cgroup:/system.slice/typo", "there is no cgroup '/system.slice/typo'"),
             ("ccd:0+", "name some CPUs"),
+            ("0010", "'0010' could be a mask or a list"),
+            ("0-7:0", "'0-7:0' is no range with a stride"),
+            ("0:8", "'0:8' is no range with a stride"),
             ("chiplet:1", "'chiplet:1' is no selector"),
         ] {
             assert!(select_text(selector).starts_with(error), "{selector}: {}", select_text(selector));

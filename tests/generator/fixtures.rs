@@ -16,7 +16,7 @@ const MACHINES: [&str; 4] = ["2x9755", "2x9965", "2x7742-nps4", "9754"];
 fn main() -> Result<()> {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
     for machine in MACHINES {
-        let sysroot = sysroot_sample(&Source::sysroot(&fixtures.join(format!("machines/{machine}.tar.zst")))?);
+        let sysroot = sysroot_sample(&Source::sysroot(&fixtures.join(format!("machines/{machine}.tar.zst")))?)?;
         let mut output = Output::create(&fixtures.join(format!("{machine}-modelled.etop")), true)?;
         let mut recorder = Recorder::new(Notes::default(), false);
         for sample in story::tell(&sysroot).take(story::SECONDS + 1) {

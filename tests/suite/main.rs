@@ -6,6 +6,7 @@ mod check;
 mod cpus;
 mod errors;
 mod fuzz;
+mod limits;
 mod live;
 mod pinning;
 mod plan;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use self::table::Table;
 use super::throttled::Throttled;
-use crate::ids::{CpuSet, IrqId};
+use crate::ids::{CpuSet, HIGHEST_ID, IrqId};
 use crate::sample::{Interrupts, Irq, IrqCounts};
 use crate::source::Source;
 use crate::sys::clock::now_ns;
@@ -67,7 +67,7 @@ fn describe(source: &Source) -> Vec<(Irq, u32)> {
     let text = source.text("proc/interrupts").unwrap_or_default();
     let mut devices: HashMap<IrqId, _> = devices::by_irq(source);
     let table = Table::new(&text);
-    let lines = table.rows().filter(|row| !row.handlers().is_empty()).filter_map(|row| {
+    let lines = table.rows().take(HIGHEST_ID as usize).filter(|row| !row.handlers().is_empty()).filter_map(|row| {
         let id = row.irq?;
         let line = Irq {
             id,

@@ -75,12 +75,12 @@ impl<'a> Case<'a> {
     }
 
     /// A kernel without NUMA support shows no node either, but on several sockets that proves nothing.
-pub fn has_one_node(&self) -> Result<bool, Gap> {
-match self.topology.nodes().len() {
-0 if self.topology.count(Level::Socket) != 1 => Err("/sys shows no NUMA node".into()),
-nodes => Ok(nodes <= 1),
-}
-}
+    pub fn has_one_node(&self) -> Result<bool, Gap> {
+        match self.topology.nodes().len() {
+            0 if self.topology.count(Level::Socket) != 1 => Err("/sys shows no NUMA node".into()),
+            nodes => Ok(nodes <= 1),
+        }
+    }
 
     /// Whether there are rates to go by.
     pub fn watched(&self) -> Result<(), Gap> {

@@ -19,6 +19,7 @@ static MACHINES: LazyLock<[Sample; 7]> = LazyLock::new(|| {
     let path = |name| format!("{}/fixtures/machines/{name}.tar.zst", env!("CARGO_MANIFEST_DIR"));
     NAMES.map(|name| {
         sysroot_sample(&if name == NAMES[NAPLES] { naples() } else { Source::sysroot(path(name).as_ref()).unwrap() })
+            .unwrap()
     })
 });
 

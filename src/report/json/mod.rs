@@ -8,24 +8,57 @@ mod snapshot;
 mod system;
 
 use std::collections::BTreeMap;
+use std::io;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 pub use findings::check;
 pub use pin::{pin, undo};
 pub use snapshot::snapshot;
 
-use crate::ids::{CpuId, CpuSet, NodeId};
+use crate::ids::{CpuSet, NodeId};
 use crate::sample::Placement;
 
 const SCHEMA: u32 = 1;
 
-fn line(document: &impl Serialize) -> serde_json::Result<String> {
-    Ok(serde_json::to_string(document)? + "\n")
+/// A snapshot of 768 CPUs and 5,000 interrupts has 16 MB.
+const LONGEST: usize = 256 << 20;
+
+/// A few bytes of a file can name thousands of CPUs, and each becomes an element of an array.
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.0.len() + bytes.len() {
+            ..LONGEST => self.0.write(bytes),
+            _ => Err(io::Error::other("the JSON would be longer than 256 MiB; --format text is short")),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
-fn list(cpus: &CpuSet) -> Vec<CpuId> {
-    cpus.iter().collect()
+fn line(document: &impl Serialize) -> serde_json::Result<String> {
+    let mut json = Bounded(Vec::new());
+    serde_json::to_writer(&mut json, document)?;
+    json.0.push(b'\n');
+    String::from_utf8(json.0).map_err(serde::ser::Error::custom)
+}
+
+/// A set as an array, spelled out only as it is written.
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Cpus(#[cfg_attr(test, schemars(with = "Vec<crate::ids::CpuId>"))] CpuSet);
+
+impl Serialize for Cpus {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter())
+    }
+}
+
+fn list(cpus: &CpuSet) -> Cpus {
+    Cpus(cpus.clone())
 }
 
 /// To three decimals, beyond which there is only noise.

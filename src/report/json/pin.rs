@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::{SCHEMA, list, method};
-use crate::ids::{CpuId, NodeId, Pid, Tid};
+use super::{Cpus, SCHEMA, list, method};
+use crate::ids::{CpuSet, NodeId, Pid, Tid};
 use crate::model::Figures;
 use crate::place::{self, Advice, MaskResult, Member, PinPlan, PinReport, ProcessReport};
 use crate::text::Text;
@@ -14,7 +14,7 @@ pub(super) struct Pin<'a> {
     schema: u32,
     dry_run: bool,
     complete: Option<bool>,
-    cpus: Vec<CpuId>,
+    cpus: Cpus,
     nodes: Vec<NodeId>,
     own_bytes: Option<u64>,
     remote_bytes: Option<u64>,
@@ -54,7 +54,7 @@ struct Thread<'a> {
     tid: Tid,
     name: &'a Text,
     status: &'static str,
-    allowed: Option<Vec<CpuId>>,
+    allowed: Option<Cpus>,
     reason: Option<&'a str>,
 }
 
@@ -110,7 +110,7 @@ pub fn undo(report: &PinReport) -> serde_json::Result<String> {
 fn planned<'a>(member: &'a Member, plan: &PinPlan, figures: &'a Figures) -> Process<'a> {
     let threads = figures.process(member.id).into_iter().flat_map(|subject| plan.request.threads_of(subject));
     let threads = threads.map(|thread| {
-        let allowed = plan.spread.get(&thread.tid).map_or_else(|| list(&plan.new), |&cpu| vec![cpu]);
+        let allowed = plan.spread.get(&thread.tid).map_or_else(|| list(&plan.new), |&cpu| Cpus(CpuSet::single(cpu)));
         Thread { tid: thread.tid, name: &thread.name, status: "planned", allowed: Some(allowed), reason: None }
     });
     Process { pid: member.id.pid, name: &member.name, threads: threads.collect(), migration: None }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{SCHEMA, bytes_by_node, findings, list, method, rounded, system};
+use super::{Cpus, SCHEMA, bytes_by_node, findings, list, method, rounded, system};
 use crate::ids::{CpuId, NodeId, Pid, Tid};
 use crate::model::findings::Verdict;
 use crate::model::{Figures, Gauge, ProcessFigures, Usage};
@@ -59,8 +59,8 @@ struct Topology {
     generation: Option<&'static str>,
     numa_mode: Option<String>,
     threads_per_core: Option<usize>,
-    isolated: Vec<CpuId>,
-    nohz_full: Vec<CpuId>,
+    isolated: Cpus,
+    nohz_full: Cpus,
 }
 
 /// One field for each row of the metric table.
@@ -81,7 +81,7 @@ struct Group {
     #[cfg_attr(test, schemars(with = "super::schema::Numbers"))]
     numbers: BTreeMap<&'static str, u32>,
     kernel_id: Option<u32>,
-    cpus: Vec<CpuId>,
+    cpus: Cpus,
     nodes: Vec<NodeId>,
     l3_bytes: Option<u64>,
     #[serde(flatten)]
@@ -109,7 +109,7 @@ struct Cpu {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Node<'a> {
     node: NodeId,
-    cpus: Vec<CpuId>,
+    cpus: Cpus,
     total_bytes: Option<u64>,
     free_bytes: Option<u64>,
     used_bytes: Option<u64>,
@@ -140,9 +140,9 @@ struct Process<'a> {
     cpu_pct: Option<f64>,
     resident_bytes: u64,
     thread_count: u32,
-    allowed: Option<Vec<CpuId>>,
+    allowed: Option<Cpus>,
     cgroup: Option<&'a Text>,
-    cpuset: Option<Vec<CpuId>>,
+    cpuset: Option<Cpus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     threads: Option<Vec<Thread<'a>>>,
     bytes_by_node: Option<BTreeMap<NodeId, u64>>,
@@ -162,7 +162,7 @@ struct Thread<'a> {
     name: &'a Text,
     cpu: CpuId,
     cpu_pct: Option<f64>,
-    allowed: Option<Vec<CpuId>>,
+    allowed: Option<Cpus>,
 }
 
 pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<String> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{list, rounded};
+use super::{Cpus, list, rounded};
 use crate::ids::{CpuId, IrqId, NodeId, Pid, Tid};
 use crate::model::{Figures, GuestFigures};
 use crate::sample::{self, Device, NodePages, VmEvent};
@@ -47,7 +47,7 @@ struct Vm<'a> {
 struct Vcpu {
     vcpu: u32,
     tid: Tid,
-    allowed: Option<Vec<CpuId>>,
+    allowed: Option<Cpus>,
     cpu: CpuId,
     ccd: Option<u32>,
     cpu_pct: Option<f64>,
@@ -61,8 +61,8 @@ struct Irq<'a> {
     name: &'a Text,
     device: &'a Option<Device>,
     per_s: Option<f64>,
-    allowed: Option<Vec<CpuId>>,
-    cpus: Vec<CpuId>,
+    allowed: Option<Cpus>,
+    cpus: Cpus,
     managed: bool,
 }
 

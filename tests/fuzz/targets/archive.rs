@@ -24,8 +24,7 @@ pub fn run(input: &[u8]) -> bool {
     let Some(source) = open(&if input.starts_with(b"=") { packed(input) } else { input.to_vec() }) else {
         return false;
     };
-    let sample = sysroot_sample(&source);
-    assert!(sample.topology.inventory().is_plausible(), "--save would make a recording that does not open");
+    let Ok(sample) = sysroot_sample(&source) else { return false };
     if let Ok(cpus) = selector::select("dev:eth0 + cgroup:db.slice", &sample.topology, Some(&source)) {
         assert!(cpus.is_subset(sample.topology.online()));
     }
@@ -39,7 +38,7 @@ pub fn small_source() -> Source {
 }
 
 pub fn small_machine() -> Sample {
-    sysroot_sample(&small_source())
+    sysroot_sample(&small_source()).unwrap()
 }
 
 fn open(archive: &[u8]) -> Option<Source> {
@@ -48,7 +47,7 @@ fn open(archive: &[u8]) -> Option<Source> {
     Source::sysroot(file.path()).ok()
 }
 
-fn packed(listing: &[u8]) -> Vec<u8> {
+pub fn packed(listing: &[u8]) -> Vec<u8> {
     let (mut builder, listing) = (tar::Builder::new(Vec::new()), String::from_utf8_lossy(listing));
     for (path, content) in listing.lines().filter_map(|line| line.strip_prefix('=')?.split_once(' ')) {
         let (path, mut header) = (path.replace('~', "sys/devices/system/"), tar::Header::new_gnu());

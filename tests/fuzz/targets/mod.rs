@@ -1,7 +1,7 @@
 //! What each parser must survive, and what must hold of whatever it accepts. libFuzzer drives these for minutes, and
 //! `cargo test` with a few seeded mutations.
 
-mod archive;
+pub mod archive;
 mod domain;
 mod outputs;
 mod proc_files;

@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use epyctop::internals::collect::sysroot_sample;
 use epyctop::internals::feed::When;
 use epyctop::internals::sample::Sample;
 use epyctop::internals::source::Source;
@@ -11,10 +10,17 @@ use epyctop::internals::topology::selector;
 use super::archive;
 
 static FILES: LazyLock<Source> = LazyLock::new(archive::small_source);
-static MACHINE: LazyLock<Sample> = LazyLock::new(|| sysroot_sample(&FILES));
+static MACHINE: LazyLock<Sample> = LazyLock::new(archive::small_machine);
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let selectors = ["all ~ Socket:1", "node:0-1 & ccd 0,l3=1", "0 1,2–3", "0x0,00000005", "dev:eth0+cgroup:/db.slice"];
+    let selectors = [
+        "all ~ Socket:1",
+        "node:0-1 & ccd 0,l3=1",
+        "0 1,2–3",
+        "0x0,00000005",
+        "0..3:2,^0",
+        "dev:eth0+cgroup:/db.slice",
+    ];
     selectors.into_iter().chain(["-1h 30m", "2026-01-05T14:02:11+01:00", "4:02 UTC"]).map(Vec::from).collect()
 }
 

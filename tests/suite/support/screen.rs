@@ -16,7 +16,7 @@ use ratatui::widgets::Widget;
 pub const COLOURFUL: Theme = Theme { colours: Colours::Many, ascii: false };
 
 pub fn sysroot(machine: &str) -> Sample {
-    epyctop::internals::collect::sysroot_sample(&Source::sysroot(super::machine(machine).as_ref()).unwrap())
+    epyctop::internals::collect::sysroot_sample(&Source::sysroot(super::machine(machine).as_ref()).unwrap()).unwrap()
 }
 
 pub fn recording(machine: &str) -> String {
