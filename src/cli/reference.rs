@@ -26,13 +26,41 @@ pub struct Man {
     folder: PathBuf,
 }
 
-const EXIT_STATUSES: &str = "\
-    Exit status: 0 done; 1 done with something to report (check found a warning, or pin was applied in part); \
-    2 an error. run passes on its command's status, and stat has turbostat's.";
+const DESCRIPTION: &str = "\
+    epyctop shows the tree of sockets, CCDs, CCXs, cores and threads with live busy%, MHz and C-state residency, \
+    shows where each process's pages lie, and re-pins it. Watching loads no module and writes no setting.\n\n\
+    On a terminal it opens the live view, where ? lists the keys. Without one it prints a snapshot.";
+
+/// In roff, for the first page.
+const LAST_SECTIONS: &str = r#".SH "EXIT STATUS"
+0 done; 1 done with something to report (check found a warning, or pin was applied in part); 2 an error.
+run passes on its command's status, and stat has turbostat's.
+.SH ENVIRONMENT
+NO_COLOR turns colour off.
+EPYCTOP_STATE_DIR names the folder that keeps the masks for an undo, in place of /run/epyctop or /tmp/epyctop\-UID.
+.SH "SEE ALSO"
+turbostat(8), numastat(8), taskset(1), lstopo(1).
+The packages put the manual under /usr/share/doc/epyctop.
+"#;
+
+/// The commands that --sysroot and --replay serve. The others refuse them, and so do not list them.
+const OF_ANY_MACHINE: [&str; 3] = ["cpus", "check", "plan"];
 
 /// With the flags of `stat`, which clap does not parse.
 fn documented() -> Command {
-    Args::command().disable_help_subcommand(true).mut_subcommand("stat", |_| stat::described())
+    let with_flags = |command: Command| {
+        if command.get_name() == "stat" {
+            stat::described().display_order(command.get_display_order())
+        } else {
+            command
+        }
+    };
+    let mut root = Args::command().disable_help_subcommand(true).long_about(DESCRIPTION).mut_subcommands(with_flags);
+    root.build();
+    root.mut_subcommands(|command| match OF_ANY_MACHINE.contains(&command.get_name()) {
+        true => command,
+        false => command.mut_args(|flag| if flag.is_global_set() { flag.hide(true) } else { flag }),
+    })
 }
 
 pub fn completions(args: &Completions) -> Result<()> {
@@ -43,10 +71,7 @@ pub fn completions(args: &Completions) -> Result<()> {
 }
 
 pub fn man(args: &Man) -> Result<()> {
-    let mut command = documented();
-    let selectors = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-    command = command.after_long_help(format!("{selectors}\n\n{EXIT_STATUSES}"));
-    command.build();
+    let command = documented();
     let write = || {
         fs::create_dir_all(&args.folder)?;
         commands(&command).into_iter().try_for_each(|command| write_page(command, &args.folder))
@@ -56,7 +81,11 @@ pub fn man(args: &Man) -> Result<()> {
 
 fn write_page(command: &Command, folder: &Path) -> std::io::Result<()> {
     let page = clap_mangen::Man::new(command.clone()).source(concat!("epyctop ", env!("CARGO_PKG_VERSION")));
-    page.generate_to(folder).map(drop)
+    let mut roff = Vec::new();
+    page.render(&mut roff)?;
+    // The generator's title for the text after the help.
+    let roff = String::from_utf8_lossy(&roff).replace(".SH EXTRA", ".SH NOTES");
+    fs::write(folder.join(page.get_filename()), roff + if command.get_name() == "epyctop" { LAST_SECTIONS } else { "" })
 }
 
 /// Itself, and all below it.
@@ -86,8 +115,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_command_and_flag() {
-        let mut root = documented();
-        root.build();
+        let root = documented();
         let section = |command: &Command| {
             let is_own = |flag: &&clap::Arg| {
                 !["help", "version"].contains(&flag.get_id().as_str())

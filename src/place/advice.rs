@@ -216,3 +216,12 @@ fn managed(case: &Case<'_>) -> Option<String> {
     let thread = case.request.thread.and_then(|_| case.request.threads_of(subject).next());
     owner::warning(subject.process.cgroup()?, thread.map(|thread| &*thread.name), &case.request.cpus)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_names_every_warning() {
+        let page = crate::testing::manual("placement.md");
+        assert_eq!(super::RULES.iter().find(|(id, _)| !page.contains(&format!("`{id}`"))).map(|(id, _)| id), None);
+    }
+}

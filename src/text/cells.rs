@@ -14,12 +14,17 @@ fn fitting(text: &str, cells: usize) -> usize {
     ends.take_while(|&end| text[..end].width() <= cells).last().unwrap_or(0)
 }
 
-/// Cuts `text` to at most `cells`, with an ellipsis where something is lost.
+/// Cuts `text` to at most `cells`, with an ellipsis where something is lost. Part of a number would be another number,
+/// so that goes whole.
 pub fn shorten(text: &str, cells: usize) -> String {
     match cells {
         _ if text.width() <= cells => text.to_owned(),
         0 => String::new(),
-        _ => format!("{}…", &text[..fitting(text, cells - 1)]),
+        _ => {
+            let (kept, lost) = text.split_at(fitting(text, cells - 1));
+            let is_digit = |character: char| character.is_ascii_digit();
+            format!("{}…", if lost.starts_with(is_digit) { kept.trim_end_matches(is_digit) } else { kept })
+        }
     }
 }
 
@@ -62,6 +67,11 @@ mod tests {
         assert_eq!(fit("数据库", 5, Align::Left), "数据…");
         assert_eq!(fit("数据库", 4, Align::Right), " 数…");
         assert_eq!(crate::text::to_ascii("数 ▸ é"), "?? > ?");
+    }
+
+    #[test]
+    fn a_number_is_never_cut() {
+        assert_eq!([13, 14].map(|cells| shorten("CPU 16-31,400-415", cells)), ["CPU 16-31,…", "CPU 16-31,400…"]);
     }
 
     #[test]

@@ -98,7 +98,7 @@ impl App {
             (Action::PreviousTab, _) => self.views.tab = self.views.tab.step(-1),
             (Action::Find | Action::GoToTime, _) => self.prompt = Some((action, String::new())),
             (Action::Help | Action::Back, Scope::Page) => self.views.page = None,
-            (Action::Help, _) => self.views.page = Some(help::page(self.moment.figures.host())),
+            (Action::Help, _) => self.views.page = Some(help::page(self.moment.figures.host(), scope)),
             (Action::Back, Scope::Picker) => self.views.picker = None,
             (Action::Back, _) if self.moving.is_some() => return Some(Effect::Cancel),
             (Action::Open, Scope::Map) => self.go_to_occupant(),

@@ -69,6 +69,23 @@ pub enum Scope {
     Page,
 }
 
+impl Scope {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Tree => Tab::Tree.title(),
+            Self::Map => Tab::Map.title(),
+            Self::Processes => Tab::Processes.title(),
+            Self::Memory => Tab::Memory.title(),
+            Self::Guests => Tab::Guests.title(),
+            Self::Irqs => Tab::Irqs.title(),
+            Self::Findings => Tab::Findings.title(),
+            Self::Threads => "Threads",
+            Self::Picker => "Picker",
+            Self::Page => "Help",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Plain(KeyCode),
@@ -171,20 +188,20 @@ pub const BINDINGS: &[Binding] = {
             keys: &[(letter('p'), Pin)], scopes: &[Scope::Guests, Scope::Irqs],
             help: "Pin the selected guest, vCPU, device or interrupt", hint: Some("pin"),
         },
-        Binding { keys: &[(letter(' '), Tick)], scopes: &[Scope::Picker], help: "Picker: tick a row", hint: Some("tick") },
-        Binding { keys: &[(letter('/'), Find)], scopes: &[Scope::Picker], help: "Picker: type a selector, such as ccd:3", hint: Some("selector") },
+        Binding { keys: &[(letter(' '), Tick)], scopes: &[Scope::Picker], help: "Tick a row", hint: Some("tick") },
+        Binding { keys: &[(letter('/'), Find)], scopes: &[Scope::Picker], help: "Type a selector, such as ccd:3", hint: Some("selector") },
         Binding {
             keys: &[(letter('b'), Suggest)], scopes: &[Scope::Picker],
-            help: "Picker: tick the quietest CCDs beside its pages, or its device's node", hint: Some("best"),
+            help: "Tick the quietest CCDs beside its pages, or its device's node", hint: Some("best"),
         },
         Binding {
             keys: &[(letter('m'), Toggle(Switch::Migrate)), (letter('M'), Toggle(Switch::Shared))], scopes: &[Scope::Picker],
-            help: "Picker: move its own pages too; and its shared ones", hint: None,
+            help: "Move its own pages too; and its shared ones", hint: None,
         },
-        Binding { keys: &[(letter('c'), Toggle(Switch::Children))], scopes: &[Scope::Picker], help: "Picker: take its descendants along", hint: None },
-        Binding { keys: &[(letter('s'), Toggle(Switch::Spread))], scopes: &[Scope::Picker], help: "Picker: a core for each busy thread", hint: None },
-        Binding { keys: &[(letter('!'), ListWarnings)], scopes: &[Scope::Picker], help: "Picker: every warning in full", hint: None },
-        Binding { keys: &[(letter('y'), Apply)], scopes: &[Scope::Picker], help: "Picker: apply what the preview shows", hint: Some("apply") },
+        Binding { keys: &[(letter('c'), Toggle(Switch::Children))], scopes: &[Scope::Picker], help: "Take its descendants along", hint: None },
+        Binding { keys: &[(letter('s'), Toggle(Switch::Spread))], scopes: &[Scope::Picker], help: "A core for each busy thread", hint: None },
+        Binding { keys: &[(letter('!'), ListWarnings)], scopes: &[Scope::Picker], help: "Every warning in full", hint: None },
+        Binding { keys: &[(letter('y'), Apply)], scopes: &[Scope::Picker], help: "Apply what the preview shows", hint: Some("apply") },
         Binding {
             keys: &[(letter('u'), Undo)], scopes: OUTSIDE_THE_PICKER,
             help: "Undo the last pin", hint: None,
@@ -194,7 +211,7 @@ pub const BINDINGS: &[Binding] = {
             keys: &[(letter(','), Step(-1)), (letter('.'), Step(1))], scopes: TABS,
             help: "Step by a sample; live, through the last ten minutes", hint: Some("step"),
         },
-        Binding { keys: &[(letter('['), Step(-10)), (letter(']'), Step(10))], scopes: TABS, help: "The same by ten samples", hint: None },
+        Binding { keys: &[(letter('['), Step(-10)), (letter(']'), Step(10))], scopes: TABS, help: "Step by ten samples", hint: None },
         Binding { keys: &[(letter('<'), Slower), (letter('>'), Faster)], scopes: TABS, help: "Replay slower and faster", hint: Some("speed") },
         Binding { keys: &[(letter('g'), ToStart), (letter('G'), ToEnd)], scopes: TABS, help: "Go to the start and to the end", hint: None },
         Binding {
@@ -226,6 +243,19 @@ pub fn in_scope(scope: Scope) -> impl Iterator<Item = &'static Binding> {
 }
 
 impl Binding {
+    /// Whether it works in all seven tabs.
+    pub fn is_common(&self) -> bool {
+        TABS.iter().filter(|&&scope| scope != Scope::Threads).all(|scope| self.scopes.contains(scope))
+    }
+
+    pub fn places(&self) -> String {
+        match self.scopes {
+            EVERYWHERE => "Everywhere".to_owned(),
+            _ if self.is_common() => "Every tab".to_owned(),
+            scopes => Vec::from_iter(scopes.iter().map(|scope| scope.title())).join(", "),
+        }
+    }
+
     /// Every key, for the help.
     pub fn label(&self) -> String {
         self.keys.iter().map(|(key, _)| key.to_string()).collect::<Vec<_>>().join(" ")
@@ -278,13 +308,7 @@ mod tests {
     fn the_manual_lists_the_keys_of_the_table() {
         let row = |binding: &Binding| {
             let keys: Vec<String> = binding.keys.iter().map(|(key, _)| format!("`{key}`")).collect();
-            let place = match binding.scopes {
-                EVERYWHERE => "Everywhere".to_owned(),
-                TABS => "Every tab".to_owned(),
-                OUTSIDE_THE_PICKER => "All but the picker".to_owned(),
-                scopes => Vec::from_iter(scopes.iter().map(|scope| format!("{scope:?}"))).join(", "),
-            };
-            [keys.join(" "), place.replace("Guests", "VMs").replace("Irqs", "IRQs"), binding.help.to_owned()]
+            [keys.join(" "), binding.places(), binding.help.to_owned()]
         };
         assert_generated("keys.md", "", &markdown_table(["Keys", "Where", "Effect"], BINDINGS.iter().map(row)));
     }

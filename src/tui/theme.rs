@@ -86,8 +86,10 @@ impl Theme {
         self.strong().fg(self.colour(166, Color::Red))
     }
 
+    /// Of sixteen colours, none stands out from both a white and a black background.
     pub fn selected(self) -> Style {
-        self.accent().add_modifier(Modifier::REVERSED | Modifier::BOLD)
+        let base = if self.colours == Colours::Many { self.accent() } else { self.plain() };
+        base.add_modifier(Modifier::REVERSED | Modifier::BOLD)
     }
 
     pub fn heat_colour(self, heat: Heat) -> Color {

@@ -62,6 +62,15 @@ fn archives() {
 }
 
 #[test]
+fn json_that_a_few_masks_would_blow_up() {
+    let irqs = || 0..800;
+    let lines: String = irqs().map(|irq| format!("|{irq}: 1 1-edge eth0")).collect();
+    let masks: String = irqs().map(|irq| format!("=proc/irq/{irq}/smp_affinity_list 0-65535\n")).collect();
+    let listing = format!("=~cpu/cpu0/topology/physical_package_id 0\n=proc/interrupts CPU0{lines}\n{masks}");
+    assert_refused(&["--format", "json", "--sysroot"], &archive::packed(listing.as_bytes()), "longer than 256 MiB");
+}
+
+#[test]
 fn recordings() {
     let whole = fs::read(fixture("format-1-emulated.etop")).unwrap();
     let endless = [packed(&whole), packed(&[0; 1 << 20]).repeat(2 << 10)].concat();

@@ -8,6 +8,7 @@ mod errors;
 mod fuzz;
 mod limits;
 mod live;
+mod manual;
 mod pinning;
 mod plan;
 mod recording;

@@ -10,7 +10,6 @@ use epyctop::internals::place::{Done, Progress};
 use epyctop::internals::tui::{Colours, Effect, Theme};
 use insta::assert_snapshot;
 use proptest::prelude::*;
-
 use ratatui::style::Color;
 
 use crate::support::screen::{self, COLOURFUL, Screen};
@@ -174,6 +173,19 @@ fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
                 "{}",
                 screen.text()
             );
+        }
+    }
+}
+
+#[test]
+fn every_view_is_drawn_at_every_tiny_size() {
+    for keys in ["1", "2", "3", "3\r", "4", "5l", "6l", "7", "3pb", "6pb", "?", "/ccd"] {
+        let mut screen = Screen::new(screen::player("2x7742-nps4").moment(), COLOURFUL, 80, 24);
+        screen.press(keys);
+        for (width, height) in
+            [1, 2, 3, 4, 9, 20, 41].into_iter().flat_map(|width| (1..=7).map(move |height| (width, height)))
+        {
+            assert_eq!(screen.resize(width, height).text().lines().count(), usize::from(height), "{keys}");
         }
     }
 }

@@ -44,15 +44,15 @@ fn page(scene: Scene<'_>) -> usize {
 
 fn table(scene: Scene<'_>) -> Table<Kind> {
     let columns = vec![
-        Column::left(Kind::Name, "Guest", 16).up_to(32),
+        Column::left(Kind::Name, "Guest", 14).up_to(32),
         Column::right(Kind::Id, "PID", 7).rank(5),
         Column::right(Kind::Vcpus, "vCPUs", 5).rank(4),
         Column::right(Kind::Load, "Load%", 5),
         Column::left(Kind::Bar, "", 7).up_to(16).rank(9),
         Column::right(Kind::Wait, "Wait%", 5).rank(7),
-        Column::left(Kind::Cpu, "On CPU", 9).up_to(20).rank(2),
+        Column::left(Kind::Cpu, "On CPU", 9).indented().up_to(20).rank(2),
         Column::left(Kind::Die, scene.figures.topology().die_level().title(), 5).rank(3),
-        Column::left(Kind::Allowed, "Allowed", 11).up_to(20).rank(1),
+        Column::left(Kind::Allowed, "Allowed", 13).up_to(20).rank(1),
         Column::right(Kind::Memory, "Memory", 8).rank(6),
         Column::left(Kind::Shares, "Shares", 22).up_to(40).rank(8),
     ];
@@ -131,7 +131,7 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], scene: Scene<'_>
         (shape.cells > 1).then(|| count(shape.cells as usize, "cell")),
     ];
     let mut lines = vec![widgets::rule(title, room.width, theme)];
-    lines.extend(widgets::padded(memory(guest, scene), 1 + scene.node_rows()));
+
     let shares = [Level::Core, Level::Ccx].map(|level| summary::sharing_at(level, guest, guests, figures.topology()));
     let shares: Vec<String> = shares.into_iter().flatten().collect();
     let fact = match shares[..] {
@@ -142,6 +142,7 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], scene: Scene<'_>
         _ => ("Shares", shares.join("; ")),
     };
     lines.push(widgets::facts([(fact.0.to_owned(), fact.1)], room.width, theme));
+    lines.extend(memory(guest, scene));
     lines
 }
 

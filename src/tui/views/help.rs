@@ -4,9 +4,15 @@ use super::page::{Page, Section};
 use crate::model::Gauge;
 use crate::sample::Host;
 use crate::text::ABSENT;
-use crate::tui::keys::BINDINGS;
+use crate::tui::keys::{BINDINGS, Binding, Scope};
 
-pub fn page(host: &Host) -> Page {
+/// The keys of the view that it was opened from come first, as some mean other things elsewhere.
+pub fn page(host: &Host, scope: Scope) -> Page {
+    let (here, elsewhere): (Vec<&Binding>, _) = BINDINGS.iter().partition(|binding| binding.scopes.contains(&scope));
+    let (common, own): (Vec<&Binding>, _) = here.into_iter().partition(|binding| binding.is_common());
+    let entries =
+        |bindings: Vec<&Binding>| bindings.iter().map(|binding| (binding.label(), binding.help.to_owned())).collect();
+    let with_place = |binding: &Binding| (binding.label(), format!("{}: {}", binding.places(), binding.help));
     let section = |title: &str, entries: Vec<(String, String)>| Section { title: title.to_owned(), entries };
     let owned = |(label, text): (&str, &str)| (label.to_owned(), text.to_owned());
     let sources = host.sources.labelled().into_iter().map(|(label, origin)| (label.to_owned(), origin.describe()));
@@ -28,10 +34,14 @@ pub fn page(host: &Host) -> Page {
         ("CPUs", "cpu:0-7  0-7,256-263  0xff"),
         ("+ ~ &", "Add, remove and intersect, from left to right: node:1 ~ core:8"),
     ];
-    Page::new(vec![
-        section("Keys", BINDINGS.iter().map(|binding| (binding.label(), binding.help.to_owned())).collect()),
+    let mut sections = vec![
+        section(&format!("Keys here: {}", scope.title()), entries(own)),
+        section("Common keys", entries(common)),
         section("Sources", sources.chain(caveats).collect()),
         section("Figures", metrics.chain(others.map(owned)).collect()),
         section("Selectors", selectors.map(owned).into()),
-    ])
+        section("Keys elsewhere", elsewhere.into_iter().map(with_place).collect()),
+    ];
+    sections.retain(|section| !section.entries.is_empty());
+    Page::new(sections)
 }

@@ -89,12 +89,12 @@ impl<'a> Subject<'a> {
 
 fn table(scene: Scene<'_>) -> Table<Kind> {
     let columns = vec![
-        Column::left(Kind::Name, "Device", 22).up_to(40),
+        Column::left(Kind::Name, "Device", 21).up_to(40),
         Column::left(Kind::Address, "Address", 12).rank(8),
         Column::left(Kind::Home, "Node", 4).rank(2),
         Column::right(Kind::Lines, "IRQs", 4).rank(6),
         Column::right(Kind::Rate, "Rate/s", 6),
-        Column::left(Kind::Cpus, "Lands on CPU", 12).up_to(30).rank(1),
+        Column::left(Kind::Cpus, "Lands on CPU", 12).indented().up_to(30).rank(1),
         Column::left(Kind::Die, scene.figures.topology().die_level().title(), 5).up_to(12).rank(4),
         Column::left(Kind::Nodes, "On node", 7).rank(3),
         Column::left(Kind::Allowed, "Allowed", 12).up_to(24).rank(7),

@@ -56,13 +56,15 @@ fn all_lines(scene: Scene<'_>) -> Vec<Line<'static>> {
         let rule = widgets::rule([Some(title.to_owned()), Some(note.to_owned())], room.width, theme);
         if lines.is_empty() { lines } else { [rule].into_iter().chain(lines).collect() }
     };
-    [
+    let mut sections = vec![
         nodes(scene),
         titled("Machine", "scans and migrations count pages", activity(scene)),
         titled("Largest processes", "by node", residents(scene)),
         titled("Distances", "10 is local", distances(scene)),
-    ]
-    .concat()
+    ];
+    sections.retain(|lines| !lines.is_empty());
+    let has_room_for_air = sections.iter().map(|lines| lines.len() + 1).sum::<usize>() <= room.height + 1;
+    if has_room_for_air { sections.join(&Line::default()) } else { sections.concat() }
 }
 
 fn nodes(scene: Scene<'_>) -> Vec<Line<'static>> {

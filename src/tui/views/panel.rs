@@ -111,7 +111,11 @@ pub fn activity(cpus: &CpuSet, scene: Scene<'_>) -> Line<'static> {
 
 /// A taller graph of the load of some CPUs, with its scale.
 pub fn history(cpus: &CpuSet, rows: usize, scene: Scene<'_>) -> impl Iterator<Item = Line<'static>> {
-    let percents = scene.trend.of(cpus, scene.room.width.saturating_sub(6).min(Trend::LENGTH));
+    // The present is at the right edge, however wide the screen.
+    let width = scene.room.width.saturating_sub(6);
+    let cells = width.div_ceil(Trend::LENGTH).max(1);
+    let percents = scene.trend.of(cpus, width / cells);
+    let percents: Vec<_> = percents.into_iter().flat_map(|percent| std::iter::repeat_n(percent, cells)).collect();
     let is_known = percents.iter().any(Option::is_some);
     (0..rows).filter(move |_| is_known).map(move |row| {
         let scale = match row {

@@ -27,7 +27,9 @@ pub fn history_row(percents: &[Option<f64>], row: usize, rows: usize, theme: The
         let height = eighths(percent, rows).max(1).saturating_sub(below).min(8);
         Span::styled(HEIGHTS[height], theme.heat(Heat::of(percent)))
     };
-    percents.iter().map(|percent| percent.map_or_else(|| " ".into(), column)).collect()
+    // A tall graph has a floor, so that its first few columns do not hang in the air.
+    let nothing = || if rows > 1 && below == 0 { Span::styled("·", theme.quiet()) } else { " ".into() };
+    percents.iter().map(|percent| percent.map_or_else(nothing, column)).collect()
 }
 
 pub fn sparkline(percents: &[Option<f64>], theme: Theme) -> Vec<Span<'static>> {

@@ -16,12 +16,14 @@ pub struct Column<K> {
     widest: usize,
     /// The highest rank is the first to go.
     rank: u8,
+    /// Blank cells before its content, which its width does not count.
+    indent: usize,
 }
 
 impl<K> Column<K> {
     pub fn left(kind: K, heading: &str, width: usize) -> Self {
         let width = width.max(heading.width());
-        Self { kind, heading: heading.to_owned(), width, align: Align::Left, widest: width, rank: 0 }
+        Self { kind, heading: heading.to_owned(), width, align: Align::Left, widest: width, rank: 0, indent: 0 }
     }
 
     pub fn right(kind: K, heading: &str, width: usize) -> Self {
@@ -30,6 +32,11 @@ impl<K> Column<K> {
 
     pub fn up_to(self, widest: usize) -> Self {
         Self { widest, ..self }
+    }
+
+    /// For a list of numbers that follows a figure, and would run into it.
+    pub fn indented(self) -> Self {
+        Self { indent: 1, ..self }
     }
 
     pub fn rank(self, rank: u8) -> Self {
@@ -52,8 +59,9 @@ pub struct Table<K> {
 impl<K: PartialEq> Table<K> {
     pub fn fit(mut columns: Vec<Column<K>>, width: usize) -> Self {
         let gap = if width >= 110 { 2 } else { 1 };
-        let used =
-            |columns: &[Column<K>]| columns.iter().map(|column| column.width + gap).sum::<usize>().saturating_sub(gap);
+        let used = |columns: &[Column<K>]| {
+            columns.iter().map(|column| column.indent + column.width + gap).sum::<usize>().saturating_sub(gap)
+        };
         while used(&columns) > width && columns.len() > 1 {
             let least = columns.iter().enumerate().max_by_key(|(_, column)| column.rank).map_or(0, |(index, _)| index);
             columns.remove(least);
@@ -75,7 +83,7 @@ impl<K: PartialEq> Table<K> {
     pub fn kind_at(&self, x: usize) -> Option<&K> {
         let mut end = 0;
         let reaches = |column: &&Column<K>| {
-            end += column.width + self.gap;
+            end += column.indent + column.width + self.gap;
             x < end
         };
         self.columns.iter().find(reaches).map(|column| &column.kind)
@@ -86,8 +94,8 @@ impl<K: PartialEq> Table<K> {
         let heading = |column: &Column<K>| {
             let order = order.filter(|order| order.kind == column.kind);
             let mark = order.map_or(" ", |order| if order.descending { "▼" } else { "▲" });
-            let text =
-                fit(&format!("{}{mark}", column.heading), column.width + 1, column.align) + &" ".repeat(self.gap - 1);
+            let text = fit(&format!("{}{mark}", column.heading), column.width + 1, column.align);
+            let text = " ".repeat(column.indent) + &text + &" ".repeat(self.gap - 1);
             Span::styled(text, if order.is_some() { theme.accent() } else { theme.quiet() })
         };
         self.columns.iter().map(heading).collect()
@@ -101,7 +109,7 @@ impl<K: PartialEq> Table<K> {
             if let [only] = &mut spans[..] {
                 only.content = fit(&only.content, column.width, column.align).into();
             }
-            line.extend(spans);
+            line.extend((column.indent > 0).then(|| " ".repeat(column.indent).into()).into_iter().chain(spans));
             line.push_span(" ".repeat(self.gap));
         }
         line

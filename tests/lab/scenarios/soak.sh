@@ -11,6 +11,7 @@ declare -A pids
 keep() {
     local name=$1
     shift
+    # shellcheck disable=SC2016 # For the inner shell.
     (try "$OUT/$name" bash -c 'echo $$ >"$0.pid"; exec "$@"' "$name" "$@") &
     wait_for test -s "$name.pid"
     pids[$name]=$(<"$name.pid")

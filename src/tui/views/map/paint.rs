@@ -48,6 +48,12 @@ impl<'a> Painter<'a> {
 
     pub fn legend(&self) -> Vec<Span<'static>> {
         let Scene { theme, figures, .. } = self.scene;
+        if figures.sample.time.is_none() {
+            return vec![Span::styled(
+                "A sysroot has no load; where there is room, a cell shows its CPUs.",
+                theme.quiet(),
+            )];
+        }
         let (lowest, highest) = self.range;
         let mut spans = vec![Span::styled(format!("{} ", self.gauge.heading(figures.host())), theme.strong())];
         for (step, start) in Heat::STEPS.into_iter().enumerate() {
@@ -114,7 +120,11 @@ impl<'a> Painter<'a> {
             .into_iter()
             .filter(|gauge| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(gauge));
         let values = shown.map(|gauge| (gauge.heading(figures.host()), gauge.format(figures.usage(part))));
-        let facts = (!nodes.is_empty()).then(|| ("Node".to_owned(), nodes.to_string())).into_iter().chain(values);
+        // It says what the bare numbers beside compact blocks are.
+        let ccxs = figures.topology().numbers_of(Level::Ccx, figures.topology().cpus_of(part));
+        let ccxs = (!self.layout.shape.titled && !ccxs.is_empty()).then(|| ("CCX".to_owned(), ccxs.to_string()));
+        let facts =
+            ccxs.into_iter().chain((!nodes.is_empty()).then(|| ("Node".to_owned(), nodes.to_string()))).chain(values);
         let facts = crate::tui::widgets::facts(facts, room.width.saturating_sub(10), theme);
         self.rows[y].extend(facts);
     }
@@ -182,6 +192,7 @@ impl<'a> Painter<'a> {
     fn thread(&self, cpu: CpuId, width: usize) -> Span<'static> {
         let theme = self.scene.theme;
         match self.reading(cpu) {
+            Err(UNKNOWN) if self.scene.figures.sample.time.is_none() && width >= 4 => format!("{cpu:>3}").into(),
             Err(glyph) => Span::styled(format!("{glyph:^width$}"), theme.quiet()),
             Ok((value, heat)) if width >= 4 => {
                 let style = match (heat, theme.colours) {

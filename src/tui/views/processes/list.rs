@@ -77,9 +77,9 @@ fn table(width: usize) -> Table<Kind> {
         Column::right(Kind::Cpu, "CPU%", 7),
         Column::right(Kind::Memory, "Memory", 9).rank(3),
         Column::right(Kind::Threads, "Thr", 4).rank(5),
-        Column::left(Kind::Allowed, " Allowed", 14).up_to(24).rank(1),
+        Column::left(Kind::Allowed, "Allowed", 13).indented().up_to(23).rank(1),
         Column::right(Kind::Local, "Local%", 6).rank(2),
-        Column::left(Kind::Pages, "Pages by node", 24).up_to(40).rank(6),
+        Column::left(Kind::Pages, "Pages by node", 24).indented().up_to(40).rank(6),
         Column::left(Kind::Cgroup, "Unit", 18).up_to(40).rank(7),
     ];
     Table::fit(columns, width)
@@ -204,7 +204,7 @@ fn cell(
         Kind::Cpu => text(percent(row.cpu_pct(), 1)),
         Kind::Memory => text(size(process.resident_bytes)),
         Kind::Threads => styled(process.thread_count, quiet),
-        Kind::Allowed => text(format!(" {}", shorten_list(&summary::allowed(process, topology), column.width - 1))),
+        Kind::Allowed => text(shorten_list(&summary::allowed(process, topology), column.width)),
         Kind::Local => {
             let is_remote = row.local_pct(topology).is_some_and(|local| local.value < MOSTLY_REMOTE_PCT);
             styled(summary::local(row, topology), if is_remote && may_colour { theme.warning() } else { theme.plain() })

@@ -44,11 +44,10 @@ pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
         process.cgroup().and_then(|cgroup| cgroup.owner()),
     ];
     let table = table(room.width, process.placement().is_some_and(|placement| placement.is_sampled));
-    let mut lines = vec![widgets::rule(title, room.width, theme), table.header(None, theme)];
+    let mut lines = vec![widgets::rule(title, room.width, theme), facts(subject, scene), table.header(None, theme)];
     let shares = most_telling(subject.node_shares(topology), scene.node_rows());
     lines.extend(shares.iter().map(|(label, share)| row(label, share, subject, &table, scene)));
-    let mut lines = widgets::padded(lines, height(scene) - 1);
-    lines.push(facts(subject, scene));
+
     lines
 }
 

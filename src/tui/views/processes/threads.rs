@@ -76,7 +76,7 @@ impl ThreadList {
             Column::right(Kind::Cpu, "CPU", 5),
             Column::right(Kind::Within(group), group.title(), 4).rank(2),
             Column::right(Kind::Node, "Node", 5).rank(3),
-            Column::left(Kind::Allowed, " Allowed", 16).up_to(scene.room.width).rank(1),
+            Column::left(Kind::Allowed, "Allowed", 15).indented().up_to(scene.room.width).rank(1),
         ];
         let table = Table::fit(columns, scene.room.width);
 
@@ -93,7 +93,7 @@ impl ThreadList {
                     Kind::Node => or_absent(topology.node_of(thread.cpu).map(|node| node.to_string())),
                     Kind::Allowed => {
                         let mask = or_absent(thread.allowed.as_ref().map(|cpus| topology.describe_in_full(cpus)));
-                        shorten_list(&format!(" {mask}"), column.width)
+                        shorten_list(&mask, column.width)
                     }
                 })
             })
