@@ -34,19 +34,19 @@ pub struct Args {
     pub sampling: Sampling,
 
     /// Read another machine's /sys and /proc from a folder or a tar archive
-    #[arg(long, global = true, value_name = "DIR|ARCHIVE", help_heading = ANY_COMMAND)]
+    #[arg(long, global = true, value_name = "DIR|ARCHIVE", help_heading = ANOTHER_MACHINE)]
     pub sysroot: Option<PathBuf>,
 
     /// Open a recording, or - for standard input
-    #[arg(long, global = true, value_name = "FILE", help_heading = ANY_COMMAND)]
+    #[arg(long, global = true, value_name = "FILE", help_heading = ANOTHER_MACHINE)]
     pub replay: Option<PathBuf>,
 
     /// The point in the recording: an offset (90s, 5m, -30s from the end) or a clock time (14:02:11)
-    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANY_COMMAND)]
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANOTHER_MACHINE)]
     pub at: Option<When>,
 
     /// Turn re-pinning off
-    #[arg(long, global = true, help_heading = ANY_COMMAND)]
+    #[arg(long, global = true)]
     pub read_only: bool,
 
     /// Use ASCII only, as in a locale without UTF-8
@@ -97,7 +97,7 @@ pub enum Command {
     Man(Man),
 }
 
-const ANY_COMMAND: &str = "Before or after a command";
+const ANOTHER_MACHINE: &str = "Another machine (for the monitor, a snapshot, cpus, check and plan)";
 
 const AFTER_HELP: &str = "\
 Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff, isolated, \
@@ -148,7 +148,12 @@ impl Args {
             let (name, _) = matches.subcommand()?;
             let command = Self::command();
             let mut own = command.get_arguments().filter(|arg| !arg.is_global_set()).map(|arg| arg.get_id().as_str());
-            own.find(given).map(|id| format!("{} stands before {name}; put that command's flags after it", flag(id)))
+            let id = own.find(given)?;
+            let takes_it = command.find_subcommand(name)?.get_arguments().any(|arg| arg.get_id() == id);
+            Some(match takes_it {
+                true => format!("{} stands before {name}; put that command's flags after it", flag(id)),
+                false => format!("{name} takes no {}; leave it out", flag(id)),
+            })
         };
         match problem.or_else(misplaced) {
             Some(problem) => Err(clap::Error::raw(ErrorKind::ArgumentConflict, problem)),

@@ -1,6 +1,5 @@
 //! The flags that several commands share.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::values;
@@ -26,9 +25,9 @@ pub struct Sampling {
     #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
     pub interval: Duration,
 
-    /// Open on this process, or report on it in full; may be repeated
+    /// Follow this process in full, with its threads and pages; may be repeated
     #[arg(long, value_name = "PID", value_parser = values::pids)]
-    pid: Vec<BTreeSet<Pid>>,
+    pid: Vec<values::Pids>,
 
     #[command(flatten)]
     pub counting: Counting,
@@ -64,6 +63,6 @@ pub enum TextOrJson {
 
 impl Sampling {
     pub fn pids(&self) -> impl Iterator<Item = Pid> {
-        self.pid.iter().flatten().copied()
+        self.pid.iter().flat_map(|pids| &pids.0).copied()
     }
 }

@@ -1,6 +1,5 @@
 //! `epyctop pin`
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -27,7 +26,7 @@ const IN_PART: u8 = 1;
 pub struct Pin {
     /// One process or several
     #[arg(value_name = "PID[,PID]...", value_parser = values::pids)]
-    pids: BTreeSet<Pid>,
+    pids: values::Pids,
 
     /// The CPUs, such as ccd:3, node:1 or 0-7
     #[arg(required_unless_present = "undo")]
@@ -80,7 +79,7 @@ pub struct Pin {
 pub fn run(args: &Pin) -> Result<u8> {
     let Some(selector) = args.selector.clone() else { return undo(args) };
     let processes: Vec<ProcessId> =
-        args.pids.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
+        args.pids.0.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
     ensure!(args.tid.is_none() || processes.len() == 1, "--tid names a thread of one process; give one pid");
     let topology = collect::live_topology();
     let cpus = Selection { selector, no_smt: args.no_smt }.resolve(&topology, Some(&Source::live()))?;
@@ -97,7 +96,7 @@ pub fn run(args: &Pin) -> Result<u8> {
         true => place::check(&plan).map(|_| None)?,
         false => Some(apply(&plan, figures.topology())?),
     };
-    let pids = args.pids.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
+    let pids = args.pids.0.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
     let text = match &report {
         _ if args.format == TextOrJson::Json => json::pin(&plan, &advice, &figures, report.as_ref())?,
         None => format!("{preview}\nNothing was changed: this is a dry run.\n"),
@@ -129,7 +128,7 @@ fn apply(plan: &PinPlan, topology: &Topology) -> Result<PinReport> {
 
 fn undo(args: &Pin) -> Result<u8> {
     let (mut report, mut errors) = (PinReport::default(), Vec::new());
-    for &pid in &args.pids {
+    for &pid in &args.pids.0 {
         // It may have been restored just now, as a child of an earlier one.
         if report.processes.iter().all(|restored| restored.id.pid != pid) {
             match ProcessFolder::find(pid)

@@ -43,7 +43,9 @@ turbostat(8), numastat(8), taskset(1), lstopo(1).
 The packages put the manual under /usr/share/doc/epyctop.
 "#;
 
-/// The commands that --sysroot and --replay serve. The others refuse them, and so do not list them.
+const SEE_ALSO: &str = ".SH \"SEE ALSO\"\nepyctop(1), for selectors and exit statuses.\n";
+
+/// The commands that --sysroot and --replay serve. The others refuse them, and their man pages leave them out.
 const OF_ANY_MACHINE: [&str; 3] = ["cpus", "check", "plan"];
 
 /// With the flags of `stat`, which clap does not parse.
@@ -63,10 +65,18 @@ fn documented() -> Command {
     })
 }
 
+/// Shells offer the names of files for any value of which they are told nothing.
+fn without_guesses(command: Command) -> Command {
+    let is_untold = |flag: &clap::Arg| flag.get_action().takes_values() && flag.get_value_hint() == ValueHint::Unknown;
+    command
+        .mut_args(|flag| if is_untold(&flag) { flag.value_hint(ValueHint::Other) } else { flag })
+        .mut_subcommands(without_guesses)
+}
+
 pub fn completions(args: &Completions) -> Result<()> {
     // The generator panics where a write fails, as one into a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut documented(), "epyctop", &mut script);
+    clap_complete::generate(args.shell, &mut without_guesses(documented()), "epyctop", &mut script);
     super::print(&String::from_utf8_lossy(&script))
 }
 
@@ -85,7 +95,10 @@ fn write_page(command: &Command, folder: &Path) -> std::io::Result<()> {
     page.render(&mut roff)?;
     // The generator's title for the text after the help.
     let roff = String::from_utf8_lossy(&roff).replace(".SH EXTRA", ".SH NOTES");
-    fs::write(folder.join(page.get_filename()), roff + if command.get_name() == "epyctop" { LAST_SECTIONS } else { "" })
+    fs::write(
+        folder.join(page.get_filename()),
+        roff + if command.get_name() == "epyctop" { LAST_SECTIONS } else { SEE_ALSO },
+    )
 }
 
 /// Itself, and all below it.

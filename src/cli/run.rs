@@ -30,7 +30,7 @@ pub struct Run {
     mem_policy: Option<Policy>,
 
     /// The command and its arguments, after --
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 

@@ -64,15 +64,20 @@ pub fn level(text: &str) -> Result<Level, String> {
     Level::from_word(text).ok_or_else(|| "give machine, socket, ccd, ccx, core or cpu".to_owned())
 }
 
-pub fn pid(text: &str) -> Result<Pid, String> {
+fn pid(text: &str) -> Result<Pid, String> {
     text.trim().parse().map(Pid).map_err(|_| "give the number of a process".to_owned())
 }
 
+/// In the order given, and each once.
+#[derive(Clone, Debug)]
+pub struct Pids(pub Vec<Pid>);
+
 /// Parted by commas, or by the spaces and newlines that pidof and pgrep print.
-pub fn pids(text: &str) -> Result<BTreeSet<Pid>, String> {
-    let pids: BTreeSet<Pid> =
-        text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty()).map(pid).collect::<Result<_, _>>()?;
-    if pids.is_empty() { pid(text).map(|pid| [pid].into()) } else { Ok(pids) }
+pub fn pids(text: &str) -> Result<Pids, String> {
+    let words = text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty());
+    let (mut pids, mut seen) = (words.map(pid).collect::<Result<Vec<_>, _>>()?, BTreeSet::new());
+    pids.retain(|&pid| seen.insert(pid));
+    Ok(Pids(if pids.is_empty() { vec![pid(text)?] } else { pids }))
 }
 
 /// Names the variants of a type for clap, which the type's own module need not know about.

@@ -16,6 +16,7 @@ mod perf;
 pub mod process;
 mod rdpru;
 mod sweeper;
+mod sysroot;
 mod thermal;
 mod throttled;
 pub mod ticks;
@@ -35,12 +36,13 @@ pub use memory::node_memory;
 pub use obstacle::Obstacle;
 use process::{PlacementChoice, Scanner};
 pub use sweeper::{SweepWants, Sweeper};
+pub use sysroot::sysroot_sample;
 use thermal::Sensors;
 use throttled::Throttled;
 
-use crate::ids::{CpuSet, NodeSet, ParseSetError, Pid, ProcessId};
-use crate::sample::{Host, Origin, Pages, Sample, Sources, System, Tuning};
-use crate::source::{CPU_DIR, NODE_DIR, Source, SysrootError};
+use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
+use crate::sample::{Host, Pages, Sample, Tuning};
+use crate::source::{CPU_DIR, NODE_DIR, Source};
 use crate::sys;
 use crate::text::Text;
 use crate::topology::{Inventory, Topology};
@@ -57,42 +59,6 @@ pub fn live_topology() -> Topology {
 /// The names of this machine's C-states.
 pub fn idle_states(topology: &Topology) -> Vec<Text> {
     cpuidle::state_names(&Source::live(), topology.online().first().unwrap_or_default())
-}
-
-/// All that another machine's files can tell. No counter is opened.
-pub fn sysroot_sample(source: &Source) -> Result<Sample, SysrootError> {
-    let is_too_high = |name| {
-        let list = source.text(&format!("{CPU_DIR}/{name}")).unwrap_or_default();
-        list.parse::<CpuSet>() == Err(ParseSetError::TooHigh)
-    };
-    let inventory = Inventory::discover(source, None);
-    if !inventory.is_plausible() || ["online", "present"].into_iter().any(is_too_high) {
-        return Err(SysrootError::Implausible);
-    }
-    let topology = Arc::new(Topology::new(inventory));
-    let sensors = Sensors::find(source);
-    let temperatures = sensors.read(source);
-    let no_rates = Origin::missing("a sysroot holds one instant", Some("run epyctop on that host"));
-    let sources = Sources {
-        clock: no_rates.clone(),
-        ipc: no_rates.clone(),
-        cstate: no_rates.clone(),
-        power: no_rates.clone(),
-        core_power: no_rates,
-        temperature: match temperatures[..] {
-            [] => Origin::missing("the sysroot holds no k10temp sensor", None),
-            _ => Origin::using("k10temp"),
-        },
-    };
-    let tuning = tuning::read(source, &topology);
-    let host = Arc::new(Host { sources, ..host::captured(source, &topology, &tuning.governors) });
-    let system = System {
-        activity: Some(Arc::new(activity::read(source, &topology))),
-        tuning: Some(Arc::new(tuning)),
-        interrupts: interrupts::captured(source),
-        knows_guests: false,
-    };
-    Ok(Sample { memory: memory::read(source, &topology), temperatures, system, ..Sample::blank(host, topology) })
 }
 
 /// What is too dear to collect while nobody needs it.

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Id;
+use crate::text::excerpt;
 
 /// Eight times what the largest kernel configuration allows.
 pub const HIGHEST_ID: u32 = 65_535;
@@ -108,7 +109,7 @@ impl<T: Id> IdSet<T> {
 
     /// Reads hexadecimal digits. Commas, where present, part them into groups of 32 bits.
     pub fn from_mask(text: &str) -> Result<Self, ParseSetError> {
-        let invalid = || ParseSetError::NotAMask(text.chars().take(40).collect());
+        let invalid = || ParseSetError::NotAMask(excerpt(text));
         let mut numbers = Vec::new();
         let mut offset = 0u32;
         for group in text.trim().rsplit(',') {
@@ -215,7 +216,7 @@ fn parse_run(item: &str) -> Result<Range<u32>, ParseSetError> {
     let number = |digits: &str| {
         let digits = digits.trim();
         if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(ParseSetError::NotAList(item.chars().take(40).collect()));
+            return Err(ParseSetError::NotAList(excerpt(item)));
         }
         digits.parse().ok().filter(|&number| number <= HIGHEST_ID).ok_or(ParseSetError::TooHigh)
     };

@@ -1,4 +1,4 @@
-//! A frame's payload: tagged sections. Readers skip the tags and the CBOR fields that they do not know.
+//! A sample to and from a frame's payload. Readers skip the tags and the CBOR fields that they do not know.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::counters::{self, Row};
 use super::frame::{self, Frame, Header};
-use super::{Damage, Notes, varint};
+use super::section::{Tag, cbor, find_section, put, put_cbor, section};
+use super::{Damage, Notes};
 use crate::ids::Pid;
 use crate::sample::{Host, Interrupts, MOST_CSTATES, NodeMemory, Process, Sample, System, Temperature};
 use crate::topology::{Inventory, Topology};
@@ -20,25 +21,6 @@ use crate::topology::{Inventory, Topology};
 const KEY_PERIOD: u32 = 20;
 /// The second key frame comes early, so that a short recording does not hang on one.
 const SECOND_KEY: u32 = 2;
-/// Of all lists in a section together: processes and their threads, say.
-const MOST_ITEMS: usize = 1 << 19;
-/// A longer map is no structure, and counts as a list.
-const MOST_FIELDS: usize = 32;
-
-#[derive(Clone, Copy)]
-enum Tag {
-    /// In key frames only.
-    Setting = 1,
-    Readings = 2,
-    Counters = 3,
-    Processes = 4,
-    // Each of the following is left out where it is as in the key frame or, in a key frame, where there is none.
-    Activity = 5,
-    Tuning = 6,
-    IrqLines = 7,
-    IrqCounts = 8,
-}
-
 #[derive(Serialize, Deserialize)]
 struct Setting {
     host: Arc<Host>,
@@ -133,20 +115,6 @@ impl Encoder {
     }
 }
 
-fn put(payload: &mut Vec<u8>, tag: Tag, content: &[u8]) {
-    payload.push(tag as u8);
-    varint::put(payload, content.len() as u64);
-    payload.extend(content);
-}
-
-fn put_cbor(payload: &mut Vec<u8>, tag: Tag, value: &impl Serialize) -> io::Result<()> {
-    let mut content = Vec::new();
-    ciborium::into_writer(value, &mut content).map_err(io::Error::other)?;
-    check_items(&content).map_err(|damage| io::Error::other(format!("a sample is {damage}")))?;
-    put(payload, tag, &content);
-    Ok(())
-}
-
 fn put_system(payload: &mut Vec<u8>, system: &System, key: &System) -> io::Result<()> {
     fn part<T: PartialEq + Serialize>(payload: &mut Vec<u8>, tag: Tag, [now, key]: [Option<T>; 2]) -> io::Result<()> {
         if now == key { Ok(()) } else { put_cbor(payload, tag, &now) }
@@ -170,42 +138,6 @@ fn system(payload: &[u8], key: System) -> Result<System, Damage> {
         interrupts: interrupts.map(|(lines, counts)| Interrupts { lines, counts }),
         ..key
     })
-}
-
-fn find_section(mut payload: &[u8], wanted: Tag) -> Result<Option<&[u8]>, Damage> {
-    while let Some(&tag) = payload.split_off_first() {
-        let length = usize::try_from(varint::take(&mut payload)?).map_err(|_| Damage::Garbled)?;
-        let content = payload.split_off(..length).ok_or(Damage::Garbled)?;
-        if tag == wanted as u8 {
-            return Ok(Some(content));
-        }
-    }
-    Ok(None)
-}
-
-fn section(payload: &[u8], wanted: Tag) -> Result<&[u8], Damage> {
-    find_section(payload, wanted)?.ok_or(Damage::Garbled)
-}
-
-fn cbor<T: DeserializeOwned>(payload: &[u8], tag: Tag) -> Result<T, Damage> {
-    let content = section(payload, tag)?;
-    check_items(content)?;
-    ciborium::from_reader(content).map_err(|_| Damage::Garbled)
-}
-
-/// One byte of CBOR can stand for a whole structure of defaults, so a section's length does not bound its memory.
-fn check_items(mut content: &[u8]) -> Result<(), Damage> {
-    use ciborium_ll::Header::{Array, Bytes, Map, Text};
-    let (mut items, is_short) = (0usize, content.len() <= MOST_ITEMS);
-    while !is_short && let Ok(header) = ciborium_ll::Decoder::from(&mut content).pull() {
-        match header {
-            Bytes(Some(length)) | Text(Some(length)) => content = content.get(length..).unwrap_or_default(),
-            Map(Some(..=MOST_FIELDS)) => {}
-            Array(length) | Map(length) => items = items.saturating_add(length.unwrap_or(usize::MAX)),
-            _ => {}
-        }
-    }
-    if items > MOST_ITEMS { Err(Damage::TooManyItems) } else { Ok(()) }
 }
 
 /// How much of a sample is wanted. A graph of past load has no use for processes, which are dear to decode.

@@ -8,6 +8,7 @@ mod counters;
 mod frame;
 mod output;
 mod scan;
+mod section;
 mod tape;
 #[cfg(test)]
 mod tests;

@@ -28,6 +28,11 @@ pub fn shorten(text: &str, cells: usize) -> String {
     }
 }
 
+/// Enough of some input for an error to point at.
+pub fn excerpt(text: &str) -> String {
+    text.chars().take(40).collect()
+}
+
 /// Makes `text` exactly `cells` wide.
 pub fn fit(text: &str, cells: usize, align: Align) -> String {
     let text = shorten(text, cells);

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use ascii::{locale_is_utf8, to_ascii};
-pub use cells::{Align, fit, shorten, wrap};
+pub use cells::{Align, excerpt, fit, shorten, wrap};
 pub use shell::{shell_word, wrap_command};
 pub use units::{ABSENT, count, format_duration, or_absent, parse_duration, per_second, percent, size, size_flag};
 

@@ -47,6 +47,8 @@ fn a_pid_that_is_none() {
 fn a_bad_flag() {
     assert_error(&["--snapshto"], "a similar argument exists: '--snapshot'");
     assert_error(&["host.etop"], "--replay");
+    assert_error(&["--redact", "check"], "check takes no --redact");
+    assert_error(&["-n", "2", "check"], "put that command's flags after it");
     assert_error(&["pin", "100", "200", "ccd:0"], "join pids by commas");
     assert_error(&["--format", "yaml"], "text, markdown, json");
     assert_error(&["-i", "0"], "at least 0.01 seconds");

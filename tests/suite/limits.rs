@@ -57,6 +57,7 @@ fn archives() {
     assert_refused(&["--sysroot"], &member("var/log/zeros", 7 << 10), "1000 times its own size");
     let machine = |more: &str| archive::packed(format!("=~cpu/cpu0/topology/physical_package_id 0\n{more}").as_bytes());
     assert_refused(&["--sysroot"], &machine("=~cpu/online 0-4294967295"), "fit no machine");
+    assert_refused(&["--sysroot"], &machine("=~node/online 0,70000"), "fit no machine");
     let nodes: String = (0..1024).map(|node| format!("=~node/node{node}/cpulist 0-65535\n")).collect();
     assert_refused(&["--sysroot"], &machine(&nodes), "fit no machine");
 }

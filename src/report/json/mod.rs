@@ -2,6 +2,7 @@
 
 mod findings;
 mod pin;
+mod process;
 #[cfg(test)]
 mod schema;
 mod snapshot;

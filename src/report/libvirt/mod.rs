@@ -8,6 +8,7 @@ use roxmltree::{Document, Node, ParsingOptions};
 
 use self::element::{Element, element, escape, own_children};
 use crate::place::guest::{Cell, GuestPlan, Layout};
+use crate::text::excerpt;
 
 /// A domain of 768 vCPUs and a hundred devices has about 5,000.
 const MOST_NODES: u32 = 50_000;
@@ -94,7 +95,7 @@ fn with_root<T: Send>(
             Document::parse_with_options(xml, options).map_err(|error| DomainError::NotXml(error.to_string()))?;
         match document.root_element() {
             root if xml[root.range()].starts_with("<domain") && root.has_tag_name("domain") => work(root),
-            root => Err(DomainError::NotADomain(root.tag_name().name().chars().take(40).collect())),
+            root => Err(DomainError::NotADomain(excerpt(root.tag_name().name()))),
         }
     };
     thread::scope(|scope| {
@@ -113,7 +114,7 @@ fn check_iommu(root: Node<'_, '_>) -> Result<(), DomainError> {
     match machine.contains("q35") {
         _ if find(root, &["launchSecurity"]).is_some() => Err(DomainError::Encrypted),
         true => Ok(()),
-        false => Err(DomainError::NotQ35(machine.chars().take(40).collect())),
+        false => Err(DomainError::NotQ35(excerpt(machine))),
     }
 }
 

@@ -1,9 +1,15 @@
 //! Selectors, which name CPUs everywhere: `ccd:0,4`, `node:1 ~ core:12`, `0-7,256-263`, `0xff`.
 
+mod notation;
+#[cfg(test)]
+mod tests;
+
+use self::notation::{as_mask, parse_numbers, tidy};
 use super::locality::{self, LocalityError};
 use super::{Level, Topology};
 use crate::ids::{CpuSet, Id, IdSet, NodeSet, ParseSetError};
 use crate::source::Source;
+use crate::text::excerpt;
 
 const EXAMPLES: &str =
     "all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0xff, isolated, dev:eth0 or cgroup:PATH";
@@ -32,6 +38,10 @@ pub enum SelectorError {
     Ambiguous(String),
     #[error("'{0}' is no range with a stride, such as 0-15:2")]
     Stride(String),
+    #[error("'{0}' takes nothing out of the list before it; to remove CPUs from a part, write ccd:0 ~ 3")]
+    IdleException(String),
+    #[error("'{0}' names a second level; join levels by + to add, ~ to remove or & to intersect")]
+    Nested(String),
     #[error(transparent)]
     Locality(#[from] LocalityError),
     #[error(transparent)]
@@ -45,7 +55,7 @@ pub fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Re
     let operators = std::iter::once("+").chain(selector.matches(['+', '~', '&']));
     let mut cpus = CpuSet::default();
     for (operator, operand) in operators.zip(selector.split(['+', '~', '&'])) {
-        let operand = by_name(operand, files).unwrap_or_else(|| union_of_terms(&tidy(operand), topology))?;
+        let operand = by_name(operand, files).unwrap_or_else(|| by_number(operand, topology))?;
         cpus = match operator {
             "+" => &cpus | &operand,
             "~" => &cpus - &operand,
@@ -100,17 +110,14 @@ fn by_name(operand: &str, files: Option<&Source>) -> Option<Result<CpuSet, Selec
     Some(cpus.ok_or(SelectorError::NoFiles).and_then(|cpus| Ok(cpus?)))
 }
 
-/// Lowers the case and drops spaces, but keeps `0 1 2`, as numactl prints it, from turning into twelve.
-fn tidy(selector: &str) -> String {
-    let mut tidy = String::new();
-    for word in selector.to_lowercase().replace(['–', '−'], "-").replace("..", "-").split_whitespace() {
-        let after_number = tidy.ends_with(|last: char| last.is_ascii_digit()) && !tidy.ends_with("l3");
-        if after_number && word.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-            tidy.push(',');
-        }
-        tidy.push_str(word);
+/// Masks on lines of their own are so many sets, and not the groups of one wide mask.
+fn by_number(operand: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
+    let is_whole_mask = |word: &str| word.to_lowercase().starts_with("0x") && !word.ends_with(',');
+    let mut parts: Vec<&str> = operand.split_whitespace().collect();
+    if parts.is_empty() || !parts.iter().all(|word| is_whole_mask(word)) {
+        parts = vec![operand];
     }
-    tidy
+    parts.into_iter().try_fold(CpuSet::default(), |cpus, part| Ok(&cpus | &union_of_terms(&tidy(part), topology)?))
 }
 
 /// A comma continues a list of numbers, unless a new term follows it: `ccd:0,4,node:1`.
@@ -128,36 +135,6 @@ fn union_of_terms(mut operand: &str, topology: &Topology) -> Result<CpuSet, Sele
             None => return Ok(cpus),
         }
     }
-}
-
-/// taskset's `0xff`, hwloc's `0x00000001,,0x000000ff`, or the kernel's `00000001,000000ff`.
-fn as_mask(operand: &str) -> Result<Option<IdSet<u32>>, SelectorError> {
-    let groups = || operand.split(',').map(|group| group.strip_prefix("0x").unwrap_or(group));
-    let is_hexadecimal = operand.chars().all(|digit| digit.is_ascii_hexdigit() || digit == ',');
-    if operand.starts_with("0x") || (is_hexadecimal && groups().any(|group| group.len() == 8)) {
-        let digits: Vec<&str> = groups().map(|group| if group.is_empty() { "0" } else { group }).collect();
-        return Ok(Some(IdSet::from_mask(&digits.join(","))?));
-    }
-    // On a machine of 16 CPUs, smp_affinity says 0010 for CPU 4.
-    match is_hexadecimal && groups().any(|group| group.len() > 3 && group.starts_with('0')) {
-        true => Err(SelectorError::Ambiguous(operand.chars().take(40).collect())),
-        false => Ok(None),
-    }
-}
-
-/// A list, with taskset's strides (`0-15:2`) and libvirt's exceptions (`0-7,^3`).
-fn parse_numbers(list: &str) -> Result<IdSet<u32>, SelectorError> {
-    if !list.contains([':', '^']) {
-        return Ok(list.parse()?);
-    }
-    list.split(',').try_fold(IdSet::default(), |so_far, item| {
-        let named = item.strip_prefix('^').unwrap_or(item);
-        let (range, stride) = named.split_once(':').unwrap_or((named, "1"));
-        let stride = stride.parse().ok().filter(|&stride| stride == 1 || (stride > 0 && range.contains('-')));
-        let stride = stride.ok_or_else(|| SelectorError::Stride(item.chars().take(40).collect()))?;
-        let numbers = range.parse::<IdSet<u32>>()?.iter().step_by(stride).collect();
-        Ok(if item.starts_with('^') { &so_far - &numbers } else { &so_far | &numbers })
-    })
 }
 
 /// `ccd:3`, `ccd=3` and `ccd3` all give `ccd` and `3`.
@@ -185,7 +162,7 @@ fn term(term: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
         }
         (word, numbers) => match Level::from_word(word) {
             Some(level) => numbered(level, &parse_numbers(numbers)?, topology),
-            None => Err(SelectorError::Unknown(term.chars().take(40).collect())),
+            None => Err(SelectorError::Unknown(excerpt(term))),
         },
     }
 }
@@ -213,108 +190,4 @@ fn nodes_without_cpus(selector: &str, topology: &Topology) -> NodeSet {
     let (word, numbers) = split_term(selector);
     let named: NodeSet = numbers.parse().ok().filter(|_| is_node_word(word)).unwrap_or_default();
     &named - &topology.nodes_of(topology.online())
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::testing::{Sketch, seeded};
-
-    /// Sixteen cores in four CCDs, siblings 16 apart, a node for each socket and node 2 without CPUs.
-    fn select_text(selector: &str) -> String {
-        let extra = &[
-            ("sys/class/net/enP4s0", "-> ../../devices/pci0/0000:41:00.0/net/enP4s0"),
-            ("sys/class/net/lo", "-> ../../devices/virtual/net/lo"),
-            ("sys/class/block/nvme1n2", "-> ../../devices/virtual/nvme-subsystem/nvme1n2"),
-            ("sys/class/nvme/nvme1", "-> ../../devices/pci0/0000:41:00.0/nvme/nvme1"),
-            ("sys/bus/pci/devices/0000:41:00.0", "-> ../../../devices/pci0/0000:41:00.0"),
-            ("sys/devices/pci0/0000:41:00.0/local_cpulist", "8-11"),
-            ("sys/fs/cgroup/system.slice/cpuset.cpus.effective", "4-7"),
-            ("sys/fs/cgroup/system.slice/My DB.service/cgroup.procs", ""),
-        ];
-        let sketch = Sketch { offline: "31", extra, ..Sketch::default() };
-        select(selector, &sketch.topology(), Some(&sketch.source()))
-            .map_or_else(|error| error.to_string(), |cpus| cpus.to_string())
-    }
-
-    #[test]
-    fn every_form_names_its_cpus() {
-        for (selector, cpus) in [
-            ("all", "0-30"),
-            ("socket:0", "0-7,16-23"),
-            ("Package 1", "8-15,24-30"),
-            ("NUMA:0", "0-7,16-23"),
-            ("node:0,2", "0-7,16-23"),
-            ("ccd1", "4-7,20-23"),
-            (" Die : 0 , 2 ", "0-3,8-11,16-19,24-27"),
-            ("L3 1", "4-7,20-23"),
-            ("l3:1", "4-7,20-23"),
-            ("cores=2–3", "2-3,18-19"),
-            ("cpu:0-2", "0-2"),
-            ("0 1 2", "0-2"),
-            ("0xF0", "4-7"),
-            ("0x00000000,,0x000000f0", "4-7"),
-            ("00000000,00000010\n", "4"),
-            ("0-7:2,9", "0,2,4,6,9"),
-            ("0-7,^3,9", "0-2,4-7,9"),
-            ("8..11", "8-11"),
-            ("\u{feff}\"NUMANode:0 & 0-3\"\r\n", "0-3"),
-            ("dev:enP4s0 ~ 9", "8,10-11"),
-            ("DEV : enp4s0", "8-11"),
-            ("dev:41:00.0", "8-11"),
-            ("dev:/dev/nvme1n2", "8-11"),
-            ("cgroup:/sys/fs/cgroup/system.slice/", "4-7"),
-            ("0 + cgroup:My DB.service", "0,4-7"),
-            ("ccd:0 + ccd:1 ~ core:0 & 0-15", "1-7"),
-            ("socket:0 ~ core:0,core:1", "2-7,18-23"),
-            ("core 0 core 1", "0-1,16-17"),
-        ] {
-            assert_eq!(select_text(selector), cpus, "{selector}");
-        }
-    }
-
-    #[test]
-    fn errors_name_the_way_out() {
-        for (selector, error) in [
-            ("ccd:3-5", "there is no CCD 4-5; this machine has 0-3"),
-            ("0x100000000", "there is no CPU 32; this machine has 0-31"),
-            ("ccd", "say which CCD, from 0-3"),
-            ("node:2", "node 2 has no CPUs; the nodes with CPUs are 0-1"),
-            ("31", "CPU 31 is offline; choose among 0-30"),
-            ("0-4294967295", "ids end at 65535"),
-            ("ccd:0&ccd:1", "it leaves no CPU"),
-            ("dev:eth9", "there is no device 'eth9'"),
-            ("dev:lo", "'lo' sits on no PCI bus"),
-            ("cgroup:/system.slice/typo", "there is no cgroup '/system.slice/typo'"),
-            ("ccd:0+", "name some CPUs"),
-            ("0010", "'0010' could be a mask or a list"),
-            ("0-7:0", "'0-7:0' is no range with a stride"),
-            ("0:8", "'0:8' is no range with a stride"),
-            ("chiplet:1", "'chiplet:1' is no selector"),
-        ] {
-            assert!(select_text(selector).starts_with(error), "{selector}: {}", select_text(selector));
-        }
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn any_text_gives_online_cpus_or_an_error(selector in "(ccd|l3|node|all|0x|é|[0-9,:+~& -]){0,8}") {
-            let topology = Sketch { offline: "3", ..Sketch::default() }.topology();
-            if let Ok(cpus) = select(&selector, &topology, None) {
-                prop_assert!(!cpus.is_empty() && cpus.is_subset(topology.online()));
-            }
-        }
-
-        #[test]
-        fn a_description_selects_what_it_describes(cores in prop::collection::btree_set(0..4u32, 1..4), odd in 0..40u32) {
-            let topology = Sketch::default().topology();
-            let whole = cores.iter().flat_map(|&ccd| topology.cpus_of(Level::Ccd.part(ccd)).iter());
-            let cpus: CpuSet = whole.filter(|cpu| cpu.0 != odd).collect();
-            prop_assert_eq!(select(&topology.describe(&cpus), &topology, None), Ok(cpus));
-        }
-    }
 }

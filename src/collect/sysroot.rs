@@ -1,0 +1,48 @@
+//! The one sample that another machine's files hold.
+
+use std::sync::Arc;
+
+use super::thermal::Sensors;
+use super::{activity, host, interrupts, memory, tuning};
+use crate::ids::{CpuSet, ParseSetError};
+use crate::sample::{Host, Origin, Sample, Sources, System};
+use crate::source::{CPU_DIR, NODE_DIR, Source, SysrootError};
+use crate::topology::{Inventory, Topology};
+
+/// No counter is opened.
+pub fn sysroot_sample(source: &Source) -> Result<Sample, SysrootError> {
+    let is_too_high = |(folder, name)| {
+        let list = source.text(&format!("{folder}/{name}")).unwrap_or_default();
+        list.parse::<CpuSet>() == Err(ParseSetError::TooHigh)
+    };
+    let inventory = Inventory::discover(source, None);
+    if !inventory.is_plausible()
+        || [(CPU_DIR, "online"), (CPU_DIR, "present"), (NODE_DIR, "online")].into_iter().any(is_too_high)
+    {
+        return Err(SysrootError::Implausible);
+    }
+    let topology = Arc::new(Topology::new(inventory));
+    let sensors = Sensors::find(source);
+    let temperatures = sensors.read(source);
+    let no_rates = Origin::missing("a sysroot holds one instant", Some("run epyctop on that host"));
+    let sources = Sources {
+        clock: no_rates.clone(),
+        ipc: no_rates.clone(),
+        cstate: no_rates.clone(),
+        power: no_rates.clone(),
+        core_power: no_rates,
+        temperature: match temperatures[..] {
+            [] => Origin::missing("the sysroot holds no k10temp sensor", None),
+            _ => Origin::using("k10temp"),
+        },
+    };
+    let tuning = tuning::read(source, &topology);
+    let host = Arc::new(Host { sources, ..host::captured(source, &topology, &tuning.governors) });
+    let system = System {
+        activity: Some(Arc::new(activity::read(source, &topology))),
+        tuning: Some(Arc::new(tuning)),
+        interrupts: interrupts::captured(source),
+        knows_guests: false,
+    };
+    Ok(Sample { memory: memory::read(source, &topology), temperatures, system, ..Sample::blank(host, topology) })
+}

@@ -1,0 +1,58 @@
+//! The ways in which people and other tools write numbers: lists, strides, exceptions and masks.
+
+use super::SelectorError;
+use crate::ids::{IdSet, ParseSetError};
+use crate::text::excerpt;
+
+/// Lowers the case and drops spaces, but keeps `0 1 2`, as numactl prints it, from turning into twelve.
+pub fn tidy(selector: &str) -> String {
+    let mut tidy = String::new();
+    for word in selector.to_lowercase().replace(['–', '−'], "-").replace("..", "-").split_whitespace() {
+        let after_number = tidy.ends_with(|last: char| last.is_ascii_digit()) && !tidy.ends_with("l3");
+        if after_number && word.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+            tidy.push(',');
+        }
+        tidy.push_str(word);
+    }
+    tidy
+}
+
+/// taskset's `0xff`, hwloc's `0x00000001,,0x000000ff`, or the kernel's `00000001,000000ff`.
+pub fn as_mask(operand: &str) -> Result<Option<IdSet<u32>>, SelectorError> {
+    let groups = || operand.split(',').map(|group| group.strip_prefix("0x").unwrap_or(group));
+    let is_hexadecimal = operand.chars().all(|digit| digit.is_ascii_hexdigit() || digit == ',');
+    if operand.starts_with("0x") || (is_hexadecimal && groups().any(|group| group.len() == 8)) {
+        if groups().skip(1).any(|group| !matches!(group, "" | "0") && group.len() != 8) {
+            return Err(ParseSetError::NotAMask(excerpt(operand)).into());
+        }
+        let digits: Vec<&str> = groups().map(|group| if group.is_empty() { "0" } else { group }).collect();
+        return Ok(Some(IdSet::from_mask(&digits.join(","))?));
+    }
+    // On a machine of 16 CPUs, smp_affinity says 0010 for CPU 4.
+    match is_hexadecimal && groups().any(|group| group.len() > 1 && group.starts_with('0')) {
+        true => Err(SelectorError::Ambiguous(excerpt(operand))),
+        false => Ok(None),
+    }
+}
+
+/// A list, with taskset's strides (`0-15:2`) and libvirt's exceptions (`0-7,^3`).
+pub fn parse_numbers(list: &str) -> Result<IdSet<u32>, SelectorError> {
+    if list.contains(':') && list.contains(char::is_alphabetic) {
+        return Err(SelectorError::Nested(excerpt(list)));
+    }
+    if !list.contains([':', '^']) {
+        return Ok(list.parse()?);
+    }
+    list.split(',').try_fold(IdSet::default(), |so_far, item| {
+        let named = item.strip_prefix('^').unwrap_or(item);
+        let (range, stride) = named.split_once(':').unwrap_or((named, "1"));
+        let stride = stride.parse().ok().filter(|&stride| stride == 1 || (stride > 0 && range.contains('-')));
+        let stride = stride.ok_or_else(|| SelectorError::Stride(excerpt(item)))?;
+        let numbers = range.parse::<IdSet<u32>>()?.iter().step_by(stride).collect();
+        match item.starts_with('^') {
+            true if so_far.intersects(&numbers) => Ok(&so_far - &numbers),
+            true => Err(SelectorError::IdleException(excerpt(item))),
+            false => Ok(&so_far | &numbers),
+        }
+    })
+}
