@@ -138,9 +138,10 @@ pub const BINDINGS: &[Binding] = {
         },
         Binding { keys: SIDEWAYS, scopes: FOLDING, help: "Fold and unfold a row", hint: Some("fold") },
         Binding {
-            keys: SIDEWAYS, scopes: &[Scope::Map, Scope::Processes, Scope::Threads],
-            help: "Move sideways in the Map; leave and enter a process", hint: None,
+            keys: SIDEWAYS, scopes: &[Scope::Processes, Scope::Threads],
+            help: "Leave and enter a process's threads", hint: None,
         },
+        Binding { keys: SIDEWAYS, scopes: &[Scope::Map], help: "Move sideways", hint: None },
         Binding {
             keys: &[(letter('+'), Deeper), (letter('-'), Shallower)],
             scopes: OUTLINES, help: "Unfold or fold a whole level", hint: None,

@@ -50,7 +50,7 @@ impl<'a> Painter<'a> {
         let Scene { theme, figures, .. } = self.scene;
         if figures.sample.time.is_none() {
             return vec![Span::styled(
-                "A sysroot has no load; where there is room, a cell shows its CPUs.",
+                "A sysroot has no load. On a large screen, the cells show CPU numbers.",
                 theme.quiet(),
             )];
         }
