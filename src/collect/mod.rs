@@ -15,6 +15,7 @@ mod obstacle;
 mod perf;
 pub mod process;
 mod rdpru;
+mod retake;
 mod sweeper;
 mod sysroot;
 mod thermal;
@@ -35,6 +36,7 @@ use interrupts::IrqReader;
 pub use memory::node_memory;
 pub use obstacle::Obstacle;
 use process::{PlacementChoice, Scanner};
+use retake::Retake;
 pub use sweeper::{SweepWants, Sweeper};
 pub use sysroot::sysroot_sample;
 use thermal::Sensors;
@@ -79,6 +81,7 @@ pub struct Collector {
     topology: Arc<Topology>,
     host: Arc<Host>,
     counters: Counters,
+    retake: Retake,
     sensors: Sensors,
     scanner: Scanner,
     irqs: IrqReader,
@@ -102,6 +105,7 @@ impl Collector {
             topology: Arc::new(topology),
             host: Arc::new(host),
             counters,
+            retake: Retake::default(),
             sensors,
             scanner,
             irqs: IrqReader::default(),
@@ -136,11 +140,9 @@ impl Collector {
     /// Threads are read for the busiest processes and for those `wanted`. Pages are not read here, as that can stall.
     pub fn sample(&mut self, wanted: &BTreeSet<Pid>) -> Sample {
         self.follow_hotplug();
-        let mut sample = self.blank_sample();
-        sample.cpus = self.counters.read(&self.source, &self.topology);
-        sample.memory = memory::read(&self.source, &self.topology);
-        sample.temperatures = self.sensors.read(&self.source);
-        sample.system.activity = Some(Arc::new(activity::read(&self.source, &self.topology)));
+        let mut retake = self.retake;
+        let mut sample = retake.sweep(|| self.sweep());
+        self.retake = retake;
         sample.scanned_ns = sys::clock::now_ns();
         sample.processes = self.scanner.scan(wanted, self.extras.guests);
         sample.system.knows_guests = self.extras.guests;
@@ -151,6 +153,16 @@ impl Collector {
             Arc::make_mut(&mut self.host).sources = sources;
             sample.host = Arc::clone(&self.host);
         }
+        sample
+    }
+
+    /// All that shares the sample's own time. Processes and interrupts have theirs.
+    fn sweep(&mut self) -> Sample {
+        let mut sample = self.blank_sample();
+        sample.cpus = self.counters.read(&self.source, &self.topology);
+        sample.memory = memory::read(&self.source, &self.topology);
+        sample.temperatures = self.sensors.read(&self.source);
+        sample.system.activity = Some(Arc::new(activity::read(&self.source, &self.topology)));
         sample
     }
 

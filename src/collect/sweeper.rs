@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::counters::{Counters, Wants};
 use super::interrupts::table::Table;
+use super::retake::Retake;
 use super::{ClockChoice, Obstacle, host, replugged};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{CpuEvents, CpuSample, Host, Origin, Sweep};
@@ -25,6 +26,7 @@ pub struct SweepWants {
 pub struct Sweeper {
     source: Source,
     counters: Counters,
+    retake: Retake,
     wants: SweepWants,
     pub topology: Arc<Topology>,
     pub host: Host,
@@ -36,7 +38,8 @@ impl Sweeper {
         let source = Source::live();
         let host = host::settings(&source, &topology);
         let counters = Counters::open(&source, &topology, &host, clock, CpuSet::default(), wants.counters)?;
-        let mut sweeper = Self { source, counters, wants, topology: Arc::new(topology), host };
+        let mut sweeper =
+            Self { source, counters, retake: Retake::default(), wants, topology: Arc::new(topology), host };
         sweeper.sweep();
         sweeper.host.sources = sweeper.counters.sources(Origin::default());
         Ok(sweeper)
@@ -47,6 +50,13 @@ impl Sweeper {
             self.counters.follow(&topology);
             self.topology = Arc::new(topology);
         }
+        let mut retake = self.retake;
+        let sweep = retake.sweep(|| self.read());
+        self.retake = retake;
+        sweep
+    }
+
+    fn read(&mut self) -> Sweep {
         let at_ns = now_ns();
         let irqs = if self.wants.irqs { self.irqs() } else { HashMap::new() };
         let cpus = self.counters.read(&self.source, &self.topology);

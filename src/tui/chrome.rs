@@ -275,7 +275,7 @@ impl App {
                 (Action::Save, Mode::Replay | Mode::Sysroot) => return None,
                 (Action::Help | Action::Quit | Action::Apply | Action::Back, _) => 0,
                 (Action::Step(_) | Action::Save, Mode::Live) | (Action::Sort, _) => 4,
-(Action::Slower | Action::GoToTime, _) => 3,
+                (Action::Slower | Action::GoToTime, _) => 3,
                 (Action::Move(_), _) => 2,
                 _ => 1,
             };

@@ -138,3 +138,10 @@ fn what_cannot_be_planned_says_why() {
         refuse(&format!("--vcpus 256 --memory 8G --into {}", path.display()), words);
     }
 }
+
+#[test]
+fn a_domain_in_a_namespace_is_refused() {
+    let mut command = epyctop(&["--sysroot", &machine("9754"), "plan", "vm", "--vcpus=2", "--memory=1G", "--into=-"]);
+    let output = command.write_stdin("<domain xmlns='urn:other'/>").assert().code(2).get_output().clone();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("has an xmlns"));
+}

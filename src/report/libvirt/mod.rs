@@ -21,6 +21,8 @@ pub enum DomainError {
     NotXml(String),
     #[error("it holds <{0}> and not <domain>; give the output of virsh dumpxml --inactive")]
     NotADomain(String),
+    #[error("its root has an xmlns, which no domain has; give the output of virsh dumpxml --inactive")]
+    Namespaced,
     #[error("so many vCPUs need a q35 machine, and its machine is {0}; convert it, or plan fewer")]
     NotQ35(String),
     #[error("an encrypted guest can have no virtual IOMMU, which so many vCPUs need; plan fewer")]
@@ -94,6 +96,8 @@ fn with_root<T: Send>(
         let document =
             Document::parse_with_options(xml, options).map_err(|error| DomainError::NotXml(error.to_string()))?;
         match document.root_element() {
+            // What is merged in would fall into that namespace, and libvirt would pass it over.
+            root if root.default_namespace().is_some() => Err(DomainError::Namespaced),
             root if xml[root.range()].starts_with("<domain") && root.has_tag_name("domain") => work(root),
             root => Err(DomainError::NotADomain(excerpt(root.tag_name().name()))),
         }
