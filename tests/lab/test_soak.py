@@ -45,6 +45,7 @@ def test_nothing_crashed_or_complained(lab):
 @pytest.mark.parametrize("name", ["live.etop", "perf.etop", "msr.etop"])
 def test_no_recorded_figure_is_impossible(lab, name):
     online, loaded, lengths, times = set(), 0, [], []
+    clocks, strays = 0, []
     for second, snapshot in enumerate(intervals(lab, name), 1):
         online.add(sum(cpu["online"] for cpu in snapshot["cpus"]))
         lengths.append(snapshot["interval_s"])
@@ -57,13 +58,19 @@ def test_no_recorded_figure_is_impossible(lab, name):
             assert (cpu["avg_mhz"] or 0) <= known_mhz(cpu["cpu"]) * 1.1, where
             # MSRs are read one at a time, which tells on a CPU that is nearly idle.
             if cpu["bzy_mhz"] and (name != "msr.etop" or cpu["busy_pct"] > 50):
-                assert (cpu["bzy_mhz"], cpu["ipc"]) == approx((known_mhz(cpu["cpu"]), 1.5), rel=0.1), where
+                clocks += 1
+                if (cpu["bzy_mhz"], cpu["ipc"]) != approx((known_mhz(cpu["cpu"]), 1.5), rel=0.1):
+                    assert cpu["busy_pct"] <= 50, where
+                    strays.append(where)
                 loaded += cpu["cpu"] == 2
         for socket, watts in zip(snapshot["sockets"], SOCKET_WATTS, strict=True):
             assert socket["watts"] in (None, approx(watts, rel=0.1)), f"second {second}: {socket}"
         for process in snapshot["processes"]:
             assert 0 <= (process["cpu_pct"] or 0) <= 1600, f"second {second}: {process}"
     print(f"{name}: {len(lengths)} s, the loaded CPU measured in {loaded}, longest interval {max(lengths)} s")
+    # The emulator can pause between two counters of one group, too, but seldom does.
+    print(f"{len(strays)} of {clocks} clocks were over 10% off", *strays, sep="\n")
+    assert len(strays) <= 1 + clocks // 5000, strays
     assert {8, 12, 14, 16} <= online, "it must have seen the hotplug"
     assert 4 < max(lengths) < 60, "it must have seen the stop, and not taken the stepped clock for time"
     assert times != sorted(times) and loaded > 0.9 * len(lengths)

@@ -32,7 +32,8 @@ pub enum DomainError {
 /// The XML of a domain, which is known to be well-formed.
 pub struct Domain {
     xml: String,
-    has_crlf: bool,
+    /// That of the file. The XML is kept with `\n` alone.
+    line_end: &'static str,
     pub name: Option<String>,
 }
 
@@ -62,15 +63,17 @@ impl Domain {
 ",
             escape(name)
         );
-        Self { xml, has_crlf: false, name: Some(name.to_owned()) }
+        Self { xml, line_end: "\n", name: Some(name.to_owned()) }
     }
 
     pub fn parse(text: &str) -> Result<Self, DomainError> {
-        let xml = text.trim_start_matches('\u{feff}').trim_start().replace("\r\n", "\n");
+        let xml = text.trim_start_matches(|lead: char| lead == '\u{feff}' || lead.is_whitespace());
+        let xml = xml.replace("\r\n", "\n").replace('\r', "\n");
+        let line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| text.contains(end)).unwrap_or("\n");
         let name = with_root(&xml, |root| {
             Ok(find(root, &["name"]).and_then(|name| name.text()).map(|name| name.trim().to_owned()))
         })?;
-        Ok(Self { xml, has_crlf: text.contains("\r\n"), name })
+        Ok(Self { xml, line_end, name })
     }
 
     pub fn with(&self, plan: &GuestPlan) -> Result<Merged, DomainError> {
@@ -79,10 +82,7 @@ impl Domain {
                 check_iommu(root)?;
             }
             let xml = format!("{}\n", changes(plan, root).merged_into(root).trim_end());
-            Ok(Merged {
-                xml: if self.has_crlf { xml.replace('\n', "\r\n") } else { xml },
-                cautions: cautions(plan, root),
-            })
+            Ok(Merged { xml: xml.replace('\n', self.line_end), cautions: cautions(plan, root) })
         })
     }
 }

@@ -21,7 +21,8 @@ static PLANS: LazyLock<[GuestPlan; 3]> = LazyLock::new(|| {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let domain = include_str!("../seeds/domain.xml");
-    vec![domain.into(), domain.replace('\n', "\r\n").into(), "<domain/>".into()]
+    let odd = ["<domain/>", "<domain>\n\r</domain>", " \u{feff}<domain/>"];
+    [domain, &domain.replace('\n', "\r\n")].into_iter().chain(odd).map(Vec::from).collect()
 }
 
 pub fn run(input: &[u8]) -> bool {
