@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::{Command, CommandFactory, ValueHint};
+use clap::{Arg, Command, CommandFactory, ValueHint};
 use clap_complete::Shell;
 
 use super::args::Args;
@@ -45,7 +45,8 @@ The packages put the manual under /usr/share/doc/epyctop.
 
 const SEE_ALSO: &str = ".SH \"SEE ALSO\"\nepyctop(1), for selectors and exit statuses.\n";
 
-/// The commands that --sysroot and --replay serve. The others refuse them, and their man pages leave them out.
+/// The commands that --sysroot and --replay serve. The others refuse them, so neither their man pages
+/// nor their completions offer them.
 const OF_ANY_MACHINE: [&str; 3] = ["cpus", "check", "plan"];
 
 /// With the flags of `stat`, which clap does not parse.
@@ -57,17 +58,32 @@ fn documented() -> Command {
             command
         }
     };
-    let mut root = Args::command().disable_help_subcommand(true).long_about(DESCRIPTION).mut_subcommands(with_flags);
+    let shared = shared_flags();
+    let mut root = Args::command()
+        .disable_help_subcommand(true)
+        .long_about(DESCRIPTION)
+        .mut_args(|flag| flag.global(false))
+        .mut_subcommands(with_flags)
+        .mut_subcommands(|command| match OF_ANY_MACHINE.contains(&command.get_name()) {
+            true => with_throughout(command, &shared),
+            false => command,
+        });
     root.build();
-    root.mut_subcommands(|command| match OF_ANY_MACHINE.contains(&command.get_name()) {
-        true => command,
-        false => command.mut_args(|flag| if flag.is_global_set() { flag.hide(true) } else { flag }),
-    })
+    root
+}
+
+/// The global flags, as flags of one command.
+fn shared_flags() -> Vec<Arg> {
+    Args::command().get_arguments().filter(|flag| flag.is_global_set()).map(|flag| flag.clone().global(false)).collect()
+}
+
+fn with_throughout(command: Command, flags: &[Arg]) -> Command {
+    command.args(flags).mut_subcommands(|below| with_throughout(below, flags))
 }
 
 /// Shells offer the names of files for any value of which they are told nothing.
 fn without_guesses(command: Command) -> Command {
-    let is_untold = |flag: &clap::Arg| flag.get_action().takes_values() && flag.get_value_hint() == ValueHint::Unknown;
+    let is_untold = |flag: &Arg| flag.get_action().takes_values() && flag.get_value_hint() == ValueHint::Unknown;
     command
         .mut_args(|flag| if is_untold(&flag) { flag.value_hint(ValueHint::Other) } else { flag })
         .mut_subcommands(without_guesses)
@@ -111,7 +127,7 @@ mod tests {
     use super::*;
     use crate::testing::{assert_generated, markdown_table};
 
-    fn row(flag: &clap::Arg) -> [String; 2] {
+    fn row(flag: &Arg) -> [String; 2] {
         let takes_value = flag.get_action().takes_values();
         let choices = Vec::from_iter(flag.get_possible_values().iter().map(|value| value.get_name().to_owned()));
         let value = match flag.get_value_names() {
@@ -127,12 +143,21 @@ mod tests {
     }
 
     #[test]
-    fn the_manual_lists_every_command_and_flag() {
+    fn only_the_commands_that_take_another_machine_offer_it() {
         let root = documented();
+        let offers = |command: &&Command| command.get_arguments().any(|flag| flag.get_id() == "sysroot");
+        let mut names = Vec::from_iter(commands(&root).into_iter().filter(offers).map(Command::get_name));
+        names.sort_unstable();
+        assert_eq!(names, ["check", "cpus", "epyctop", "plan", "vm"]);
+    }
+
+    #[test]
+    fn the_manual_lists_every_command_and_flag() {
+        let (root, shared) = (documented(), shared_flags());
         let section = |command: &Command| {
-            let is_own = |flag: &&clap::Arg| {
+            let is_own = |flag: &&Arg| {
                 !["help", "version"].contains(&flag.get_id().as_str())
-                    && (!flag.is_global_set() || command.get_name() == "epyctop")
+                    && (!shared.contains(flag) || command.get_name() == "epyctop")
             };
             let table = markdown_table(["Argument", "Meaning"], command.get_arguments().filter(is_own).map(row));
             let name = command.get_bin_name().unwrap_or("epyctop");
