@@ -15,7 +15,7 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
 });
 
 fn sow_seeds() {
-        let Some(corpus) = env::var_os("FUZZ_CORPUS") else { return };
+    let Some(corpus) = env::var_os("FUZZ_CORPUS") else { return };
     for (number, seed) in (TARGET.seeds)().iter().enumerate() {
         fs::write(Path::new(&corpus).join(format!("seed-{number}")), seed).unwrap();
     }
