@@ -64,6 +64,12 @@ impl Masks {
         Self { heirs: self.heirs.clone(), ..Self::default() }
     }
 
+    /// The threads that something else has moved off the CPUs of the pin, and their masks.
+    pub fn strays(&self, folder: &ProcessFolder, pinned: &CpuSet) -> Vec<(Tid, CpuSet)> {
+        let masks = tids(folder, self.only).into_iter().filter_map(|tid| Some((tid, folder.thread_mask(tid)?)));
+        masks.filter(|(_, mask)| !mask.is_subset(pinned)).collect()
+    }
+
     pub fn restore(&self, folder: &ProcessFolder) -> Outcome {
         let possible = cpu_list("possible");
         walk(folder, self.only, |tid, started| {

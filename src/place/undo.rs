@@ -5,7 +5,7 @@ use super::journal::Journal;
 use super::masks::Masks;
 use super::outcome::{PinReport, ProcessReport};
 use crate::collect::process::{ProcessFolder, descendants};
-use crate::ids::ProcessId;
+use crate::ids::{CpuSet, ProcessId, Tid};
 use crate::text::count;
 
 /// Takes back a process's latest pin, which must be of `batch` where that is given. Pages stay where they are.
@@ -23,8 +23,14 @@ pub fn undo(process: ProcessId, batch: Option<i64>, children: bool) -> Result<Pi
     };
     let (frees_heirs, pinned_mask) = (children || entry.children, folder.thread_mask(process.pid.main_thread()));
     let mut report = PinReport { batch: entry.batch, ..PinReport::default() };
+    let mut strays = Vec::new();
     let mut restore = |folder: &ProcessFolder, masks: &Masks, is_journalled: bool| {
+        let present = masks.strays(folder, &entry.cpus);
         let outcome = masks.restore(folder);
+        let is_replaced = |(tid, mask): &(Tid, CpuSet)| {
+            outcome.threads.get(tid).and_then(|(_, result)| result.cpus()).is_some_and(|now| now != mask)
+        };
+        strays.extend(present.into_iter().filter(is_replaced).map(|(_, mask)| mask));
         // An undo that the kernel refused can be tried again.
         if is_journalled && (outcome.changed_anything() || outcome.threads.is_empty()) {
             let _ = journal.pop(folder.id());
@@ -54,6 +60,10 @@ pub fn undo(process: ProcessId, batch: Option<i64>, children: bool) -> Result<Pi
     heirs.iter().filter(|_| frees_heirs).for_each(|heir| restore(heir, &entry.masks.inherited(), false));
 
     report.processes.retain(|restored| restored.id == process || !restored.outcome.threads.is_empty());
+    report.notes.extend((!strays.is_empty()).then(|| {
+        let (threads, cpus) = (count(strays.len(), "thread"), CpuSet::union_of(&strays));
+        format!("{threads} had been moved to CPU {cpus} since the pin; the undo replaced that too")
+    }));
     report.notes.extend(
         (repinned > 0).then(|| format!("{} pinned again since, and left so", count(repinned, "child process"))),
     );

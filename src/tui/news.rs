@@ -32,10 +32,7 @@ impl App {
         if !report.is_complete() || !report.notes.is_empty() {
             let mut sections: Vec<Section> = report.processes.iter().map(account).collect();
             let notes: Vec<_> = report.notes.into_iter().map(|note| ("!".to_owned(), note)).collect();
-            sections.splice(
-                ..0,
-                (!notes.is_empty()).then(|| Section { title: "Left as it was".to_owned(), entries: notes }),
-            );
+            sections.splice(..0, (!notes.is_empty()).then(|| Section { title: "Note".to_owned(), entries: notes }));
             self.views.page = Some(Page::new(sections));
         }
     }

@@ -72,6 +72,18 @@ fn undo_gives_each_thread_its_own_mask_back() {
 }
 
 #[test]
+fn an_undo_names_a_mask_that_another_tool_has_set_since() {
+    let Some((first, last)) = two_cpus() else { return };
+    let child = Child::busy("moved-twice");
+    let pid = child.pid();
+    pin(pid, first, &[]);
+    assert!(!undo(pid).contains("had been moved"));
+    pin(pid, first, &[]);
+    assert_cmd::Command::new("taskset").args(["-pc", &last.to_string(), &pid.to_string()]).assert().success();
+    assert!(undo(pid).contains(&format!("1 thread had been moved to CPU {last} since the pin")));
+}
+
+#[test]
 fn a_reused_pid_and_a_strangers_tid_are_never_touched() {
     let Some((first, _)) = two_cpus() else { return };
     let (child, stranger) = (Child::asleep(b"heir"), Child::asleep(b"stranger"));
