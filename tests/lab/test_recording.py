@@ -38,6 +38,6 @@ def test_a_full_disk_keeps_every_complete_frame(lab):
 
 def test_a_replay_reads_nothing_of_the_machine_that_it_runs_on(lab):
     paths = set(re.findall(r'"(/(?:proc|sys|dev)/[^"]*)"', lab.text("files.txt")))
-    # Rust's runtime looks for its own stack there.
-    assert paths <= {"/proc/self/maps"} and "/tmp/hotplug.etop" in lab.text("files.txt")
+    # Before main, Rust's runtime looks for its own stack, and a static glibc for its own file.
+    assert paths <= {"/proc/self/maps", "/proc/self/exe"} and "/tmp/hotplug.etop" in lab.text("files.txt")
     assert lab.text("by-user.txt") == lab.replay("hotplug.etop").stdout
