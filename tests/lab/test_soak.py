@@ -76,11 +76,6 @@ def test_no_recorded_figure_is_impossible(lab, name):
     assert times != sorted(times) and loaded > 0.9 * len(lengths)
 
 
-def test_a_sweep_that_is_held_up_halfway_gives_the_true_clock(lab):
-    rows = [line.split("\t")[1:] for line in lab.text("held-up.txt").splitlines() if line.startswith("2\t")]
-    assert [int(busy) for _, busy in rows] == approx([known_mhz(2)] * 2, rel=0.1)
-
-
 def scrapes(text):
     """The uptime before and after each, and its counters by name and CPU or socket."""
     for page in text.split("# SCRAPED ")[1:]:

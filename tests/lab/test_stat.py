@@ -107,6 +107,11 @@ def test_perfspect(lab):
     assert [float(row["PkgWatt"]) for row in sockets] == approx([100, 150], rel=0.02)
 
 
+def test_a_sweep_that_is_held_up_halfway_gives_the_true_clock(lab):
+    rows = [line.split("\t")[1:] for line in lab.text("held-up.txt").splitlines() if line.startswith("2\t")]
+    assert [int(busy) for _, busy in rows] == approx([2020] * 2, rel=0.1)
+
+
 def test_mmtests(lab):
     lines = lab.text("mmtests-ours.out").splitlines()
     header = next(line for line in lines if re.search(r"Core\s+CPU|CPU\s+Avg_MHz", line)).split()

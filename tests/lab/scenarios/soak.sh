@@ -7,10 +7,6 @@ cd /tmp
 launch taskset -c 2 workload /tmp/ready busy=1 memory=80
 declare -A pids
 
-# A stop at the worst moment: just after the TSC of the loaded CPU is read, in the sweep that ends the first interval.
-strace -o /dev/null -P /dev/cpu/2/msr -e trace=pread64 -e inject=pread64:delay_exit=3s:when=7 \
-    epyctop stat --quiet --clock msr --show CPU,Avg_MHz,Bzy_MHz --cpu 2 -i 1 -n 2 >"$OUT/held-up.txt"
-
 # keep NAME COMMAND...: starts it, and notes its pid and in the end its status.
 keep() {
     local name=$1

@@ -27,6 +27,10 @@ wait $!
 set_online 5 1
 
 launch taskset -c 2 workload /tmp/ready busy=1
+# A stop at the worst moment: just after the TSC of the loaded CPU is read, in the sweep that ends the first interval.
+strace -o /dev/null -P /dev/cpu/2/msr -e trace=pread64 -e inject=pread64:delay_exit=3s:when=7 \
+    epyctop stat --quiet --clock msr --show CPU,Avg_MHz,Bzy_MHz --cpu 2 -i 1 -n 2 >held-up.txt
+
 launch taskset -c 13 workload /tmp/ready busy=1
 both telegraf --quiet --interval 4 --show all -n 2
 both perfspect -i 2 -n 2
