@@ -2,6 +2,7 @@
 //! which rules out ratatui's `Terminal`, `init` and `restore`: they report failure with `eprintln!`.
 
 use std::io::{self, Write};
+use std::time::Duration;
 use std::{panic, process};
 
 use crossterm::{cursor, event, execute, style, terminal};
@@ -36,6 +37,8 @@ impl Screen {
             // A monitor whose sampler has died must not go on showing its last figures as live ones.
             process::exit(PANIC_STATUS);
         }));
+        // crossterm hears of resizes only from its first poll on, which must thus come before the size is read.
+        event::poll(Duration::ZERO)?;
         let mut screen = Self { shown: Buffer::default(), spare: Buffer::default() };
         screen.repaint()?;
         Ok(screen)

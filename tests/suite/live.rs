@@ -56,6 +56,22 @@ fn it_follows_a_resize_down_to_one_cell_and_back() {
 }
 
 #[test]
+fn a_key_and_a_resize_that_come_together_both_count() {
+    let mut pty = Pty::start(&["--sysroot", &machine("9555-cxl-nosmt")]);
+    pty.see("CCD 7");
+    for (key, tab, rows) in [("2", "[2 Map]", 90), ("1", "[1 Tree]", 24)].repeat(20) {
+        let has_footer = |pty: &Pty| pty.text().rsplit('\n').next().is_some_and(|last| last.contains("q quit"));
+        pty.resize(120, rows).press(key).see(tab).wait("the footer on the last line", has_footer);
+    }
+}
+
+#[test]
+fn no_key_of_a_long_burst_waits_for_the_next() {
+    let mut pty = Pty::start(&["--sysroot", &machine("9555-cxl-nosmt")]);
+    pty.see("CCD 7").press(&format!("{}2", "k".repeat(4000))).see("[2 Map]");
+}
+
+#[test]
 fn only_changed_cells_are_sent_until_ctrl_l() {
     let mut pty = Pty::start(&["--sysroot", &machine("9555-cxl-nosmt")]);
     pty.see("q quit").received.clear();
