@@ -1,15 +1,10 @@
 """Every source of counters, against the values that zen_counters.c is built to give."""
 
 import pytest
+from known import CORE_WATTS, SOCKET_WATTS, known_mhz
 from pytest import approx
 
 LOADED = (2, 13)
-SOCKET_WATTS = [100, 150]
-CORE_WATTS = 2
-
-
-def known_mhz(cpu):
-    return 2000 + 10 * cpu
 
 
 @pytest.fixture(scope="module", params=["perf", "msr", "perf-rome64-limit32", "msr-rome64-limit32"])

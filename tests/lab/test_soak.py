@@ -8,19 +8,15 @@ from collections import defaultdict
 from itertools import count, pairwise
 
 import pytest
+from known import SOCKET_WATTS, known_mhz
 from pytest import approx
 
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", "2"))
-SOCKET_WATTS = (100, 150)
 
 
 @pytest.fixture(scope="module")
 def lab(boot):
     return boot("soak", str(ROUNDS), timeout=300 + 60 * ROUNDS)
-
-
-def known_mhz(cpu):
-    return 2000 + 10 * cpu
 
 
 def intervals(lab, name):
