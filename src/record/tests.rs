@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use ciborium::Value;
 use proptest::prelude::*;
 
 use super::frame::HEADER_LENGTH;
 use super::scan::Store;
+use super::section::{Tag, cbor, section};
 use super::*;
 use crate::ids::{CpuId, ProcessId};
 use crate::sample::{
@@ -98,6 +100,47 @@ fn key_frames_come_early_then_periodically_and_with_each_new_topology() {
     assert_eq!(keys, [0, 2, 22, 25]);
     let mut tape = open(&file(&FRAMES).0).unwrap();
     assert_eq!((whole(&mut tape).len(), tape.losses()), (30, None));
+}
+
+/// Maps may gain fields, but none may go or change.
+fn assert_contains(now: &Value, released: &Value) {
+    match (now, released) {
+        (Value::Map(now), Value::Map(released)) => {
+            for (name, value) in released {
+                let own = now.iter().find(|(own, _)| own == name).unwrap_or_else(|| panic!("{name:?} is lost"));
+                assert_contains(&own.1, value);
+            }
+        }
+        (Value::Array(now), Value::Array(released)) => {
+            assert_eq!(now.len(), released.len());
+            now.iter().zip(released).for_each(|(own, value)| assert_contains(own, value));
+        }
+        _ => assert_eq!(now, released),
+    }
+}
+
+/// A renamed field would be read as its default, without any error.
+#[test]
+fn every_field_of_a_released_key_frame_is_read() {
+    let bytes = include_bytes!("../../fixtures/format-1-all-sections.etop");
+    let mut tape = open(bytes).unwrap();
+    let mut offset = START;
+    for header in tape.headers().copied().collect::<Vec<_>>() {
+        let stored = &bytes[offset + HEADER_LENGTH..][..header.stored_length as usize];
+        offset += HEADER_LENGTH + stored.len();
+        if !header.is_key() {
+            continue;
+        }
+        let frame = Encoder::new(tape.notes()).encode(0, &tape.read(header.sequence).unwrap(), None).unwrap();
+        let [now, released] = [frame.header.unpack(&frame.stored, &[]), header.unpack(stored, &[])].map(Result::unwrap);
+        assert_eq!(section(&now, Tag::Counters), section(&released, Tag::Counters));
+        for tag in
+            [Tag::Setting, Tag::Readings, Tag::Processes, Tag::Activity, Tag::Tuning, Tag::IrqLines, Tag::IrqCounts]
+        {
+            assert_contains(&cbor(&now, tag).unwrap(), &cbor(&released, tag).unwrap());
+        }
+    }
+    assert_eq!(offset + HEADER_LENGTH, bytes.len(), "only the closing frame is left");
 }
 
 #[test]

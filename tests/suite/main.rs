@@ -12,6 +12,7 @@ mod manual;
 mod pinning;
 mod plan;
 mod recording;
+mod released;
 mod run;
 mod screens;
 mod serve;

@@ -1,0 +1,79 @@
+//! Files that a release made, which every later one must open whole. They are never regenerated.
+
+use std::fs;
+
+use epyctop::internals::collect::process::{ProcessFolder, pid_namespace};
+use epyctop::internals::ids::Pid;
+use serde_json::Value;
+
+use crate::support::child::{Child, masks, two_cpus};
+use crate::support::{epyctop, fixture, json, stdout};
+
+/// Fields may be added, but none may go or change.
+fn assert_contains(now: &Value, released: &Value, path: &str) {
+    match (now, released) {
+        (Value::Object(now), Value::Object(released)) => {
+            // The sentences of a finding may be reworded.
+            for (name, value) in released.iter().filter(|(name, _)| *name != "message") {
+                let own = now.get(name).unwrap_or_else(|| panic!("{path}.{name} is gone"));
+                assert_contains(own, value, &format!("{path}.{name}"));
+            }
+        }
+        (Value::Array(now), Value::Array(released)) => {
+            assert_eq!(now.len(), released.len(), "{path}");
+            for (index, (own, value)) in now.iter().zip(released).enumerate() {
+                assert_contains(own, value, &format!("{path}[{index}]"));
+            }
+        }
+        _ => assert_eq!(now, released, "{path}"),
+    }
+}
+
+#[test]
+fn a_recording_with_every_section_gives_the_json_that_its_release_gave() {
+    let recording = fixture("format-1-all-sections.etop").display().to_string();
+    let released: Value = serde_json::from_slice(&fs::read(fixture("format-1-all-sections.json")).unwrap()).unwrap();
+    assert_contains(&json(&["--replay", &recording, "-n", "1000"]), &released, "");
+}
+
+/// In the journal, process 397 and its child 400 went from CPUs 0-1 to CPU 0, and then the parent's main thread to
+/// CPU 1. The test gives those ids and CPUs to processes of its own.
+#[test]
+fn a_released_journal_undoes_both_of_its_pins() {
+    let Some((first, last)) = two_cpus() else { return };
+    let (parent, state) = (Child::parent(), tempfile::tempdir().unwrap());
+    let ids = [parent.pid(), parent.children()[0]].map(|pid| ProcessFolder::open(Pid(pid)).unwrap().id());
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    for file in fs::read_dir(fixture("format-1-journal")).unwrap().map(Result::unwrap) {
+        let mut text = fs::read_to_string(file.path()).unwrap();
+        let replacements = [
+            ("\"397\"", format!("\"{}\"", ids[0].pid)),
+            ("\"only\":397", format!("\"only\":{}", ids[0].pid)),
+            ("\"started\":4177", format!("\"started\":{}", ids[0].started)),
+            ("\"400\"", format!("\"{}\"", ids[1].pid)),
+            ("\"pid\":400", format!("\"pid\":{}", ids[1].pid)),
+            ("\"started\":4214", format!("\"started\":{}", ids[1].started)),
+            ("\"1\"", format!("\"{last}\"")),
+            ("\"0\"", format!("\"{first}\"")),
+            ("\"0-1\"", format!("\"{first},{last}\"")),
+        ];
+        for (old, new) in replacements {
+            text = text.replace(old, &new);
+        }
+        let id = ids[usize::from(file.file_name().to_str().unwrap().ends_with("_400_4214.undo"))];
+        let name = format!("{}_{}_{}_{}.undo", boot.trim(), pid_namespace(), id.pid, id.started);
+        fs::write(state.path().join(name), text).unwrap();
+    }
+    for (id, cpu) in ids.into_iter().zip([last, first]) {
+        stdout(&["pin", &id.pid.to_string(), &cpu.to_string()]);
+    }
+    let undo = || {
+        epyctop(&["pin", &parent.pid().to_string(), "--undo"])
+            .env("EPYCTOP_STATE_DIR", state.path())
+            .assert()
+            .success();
+        ids.map(|id| masks(id.pid.0)[&id.pid.0].replace('-', ","))
+    };
+    assert_eq!(undo(), [first; 2].map(|cpu| cpu.to_string()));
+    assert_eq!(undo(), [0; 2].map(|_| format!("{first},{last}")));
+}
