@@ -40,7 +40,7 @@ def test_nothing_crashed_or_complained(lab):
 
 @pytest.mark.parametrize("name", ["live.etop", "perf.etop", "msr.etop"])
 def test_no_recorded_figure_is_impossible(lab, name):
-    online, loaded, lengths, times = set(), 0, [], []
+    online, loaded, powered, lengths, times = set(), 0, 0, [], []
     clocks, strays = 0, []
     for second, snapshot in enumerate(intervals(lab, name), 1):
         online.add(sum(cpu["online"] for cpu in snapshot["cpus"]))
@@ -61,6 +61,7 @@ def test_no_recorded_figure_is_impossible(lab, name):
                 loaded += cpu["cpu"] == 2
         for socket, watts in zip(snapshot["sockets"], SOCKET_WATTS, strict=True):
             assert socket["watts"] in (None, approx(watts, rel=0.1)), f"second {second}: {socket}"
+            powered += socket["watts"] is not None
         for process in snapshot["processes"]:
             assert 0 <= (process["cpu_pct"] or 0) <= 1600, f"second {second}: {process}"
     print(f"{name}: {len(lengths)} s, the loaded CPU measured in {loaded}, longest interval {max(lengths)} s")
@@ -70,6 +71,9 @@ def test_no_recorded_figure_is_impossible(lab, name):
     assert {8, 12, 14, 16} <= online, "it must have seen the hotplug"
     assert 4 < max(lengths) < 60, "it must have seen the stop, and not taken the stepped clock for time"
     assert times != sorted(times) and loaded > 0.9 * len(lengths)
+    # A socket loses the intervals in which the CPU that reads it goes offline, or a stop could hide a wrap.
+    print(f"watts in {powered} of {len(SOCKET_WATTS) * len(lengths)} readings")
+    assert powered > 0.8 * len(SOCKET_WATTS) * len(lengths)
 
 
 def scrapes(text):

@@ -185,7 +185,7 @@ fn every_view_is_drawn_at_every_tiny_size() {
         for (width, height) in
             [1, 2, 3, 4, 9, 20, 41].into_iter().flat_map(|width| (1..=7).map(move |height| (width, height)))
         {
-            assert_eq!(screen.resize(width, height).text().lines().count(), usize::from(height), "{keys}");
+            screen.resize(width, height).assert_drawn_within_its_area();
         }
     }
 }
@@ -194,14 +194,13 @@ proptest! {
     #![proptest_config(crate::support::seeded(40))]
 
     #[test]
-    fn any_keys_at_any_size_leave_a_screen_that_fills_its_area(
+    fn any_keys_at_any_size_leave_a_screen_within_its_area(
         steps in prop::collection::vec(("[1-7hjkltwbmM!x,.+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
     ) {
         let mut screen = Screen::of("2x7742-nps4", 80, 24);
         for (keys, width, height, is_tiny) in steps {
             let (width, height) = if is_tiny { (1 + width % 12, 1 + height % 8) } else { (width, height) };
-            let text = screen.press(&keys).resize(width, height).click(width / 3, height / 2).text();
-            prop_assert_eq!(text.lines().count(), usize::from(height));
+            screen.press(&keys).resize(width, height).click(width / 3, height / 2).assert_drawn_within_its_area();
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::collect::sysroot_sample;
 use crate::sample::Sample;
 use crate::source::{CPU_DIR, NODE_DIR, Source};
 use crate::testing::{cpus, seeded};
-use crate::topology::Level;
+use crate::topology::{Level, Node};
 
 const NAMES: [&str; 7] = ["2x9755", "2x7601", "2x9965", "2x7742-nps4", "9754", "7302p-l3-offline", "9555-cxl-nosmt"];
 const TURIN: usize = 0;
@@ -154,9 +154,21 @@ proptest! {
         let vcpus = 1 + (share * share * topology.online().len() as f64) as usize / count;
         let mut request = GuestRequest { hugepages, ..request(count, vcpus, gib, reserved_cores) };
         if let Err(refusal) = plan(request, &site) {
+            // One guest with a quarter of the CPUs, and memory that half of any node could hold, always fits.
+            let least_bytes = site.memory.iter().map(|memory| memory.total_bytes).min().unwrap();
+            let is_modest = vcpus <= topology.online().len() / 4 && request.bytes <= least_bytes / 2;
+            prop_assert!(!(is_modest && count == 1 && reserved_cores == 0), "{refusal}");
             let offer = refusal.to_string();
             let flag = |name| offer.split([' ', ',']).skip_while(|&word| word != name).nth(1);
-            let Some((vcpus, memory)) = flag("--vcpus").zip(flag("--memory")) else { return Ok(()) };
+            let Some((vcpus, memory)) = flag("--vcpus").zip(flag("--memory")) else {
+                // No size helps only where there are fewer free cores than guests.
+                let of_node = |node: &Node| {
+                    let cpus = &(&node.cpus & topology.online()) - &topology.widened_to(Level::Core, &taken);
+                    topology.numbers_of(Level::Core, &cpus).len().saturating_sub(reserved_cores)
+                };
+                prop_assert!(topology.nodes().iter().map(of_node).sum::<usize>() < count, "{refusal}");
+                return Ok(());
+            };
             let (number, unit) = memory.split_at(memory.len() - 1);
             (request.vcpus, request.bytes) = (vcpus.parse()?, number.parse::<u64>()? * if unit == "G" { GIB } else { MIB });
         }

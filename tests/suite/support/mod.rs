@@ -44,8 +44,9 @@ pub fn assert_error(arguments: &[&str], words: &str) {
     assert_eq!(message.lines().count(), 1, "{message}");
 }
 
-/// Says so on the real stderr, which the test harness does not capture.
+/// Says so on the real stderr, which the test harness does not capture. CI allows no skip.
 pub fn skip(reason: &str) {
+    assert!(std::env::var_os("EPYCTOP_FORBID_SKIPS").is_none(), "this test cannot run: {reason}");
     let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
     std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
 }

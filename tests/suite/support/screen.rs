@@ -9,7 +9,7 @@ use epyctop::internals::record::Tape;
 use epyctop::internals::sample::Sample;
 use epyctop::internals::source::Source;
 use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
-use ratatui::buffer::Buffer;
+use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::{Rect, Size};
 use ratatui::widgets::Widget;
 
@@ -86,6 +86,21 @@ impl Screen {
         let mut buffer = Buffer::empty(Rect::new(0, 0, self.size.width, self.size.height));
         self.app.render(buffer.area, &mut buffer);
         buffer
+    }
+
+    /// Draws into the corner of a larger buffer: nothing may land outside, and the title and the keys must be there.
+    #[track_caller]
+    pub fn assert_drawn_within_its_area(&self) {
+        let area = Rect::new(0, 0, self.size.width, self.size.height);
+        let mut buffer = Buffer::empty(Rect::new(0, 0, area.width + 20, area.height + 20));
+        self.app.render(area, &mut buffer);
+        let mut outside = buffer.area.positions().filter(|&position| !area.contains(position));
+        assert_eq!(outside.find(|&position| buffer[position] != Cell::EMPTY), None, "{}", self.text());
+        if area.width >= 20 && area.height >= 7 {
+            let text = self.text();
+            let mut lines = text.lines();
+            assert!(lines.next().unwrap().contains("model-") && !lines.last().unwrap().is_empty(), "{text}");
+        }
     }
 
     pub fn text(&self) -> String {
