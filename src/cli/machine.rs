@@ -18,6 +18,7 @@ use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::record::Tape;
 use crate::sample::Sample;
 use crate::source::{CPU_DIR, Source};
+use crate::sys::affinity;
 use crate::topology::{Topology, selector};
 
 /// Of a snapshot and of `check`.
@@ -63,8 +64,20 @@ pub fn open_collector(counting: &Counting) -> Result<Collector> {
         Some(none) if none.trim().eq_ignore_ascii_case("none") => CpuSet::default(),
         Some(selector) => select(selector, &topology, Some(&Source::live())).context("--skip-cpus")?,
     };
+    stay_off(&skipped);
     Collector::open(topology, counting.clock, skipped)
         .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))
+}
+
+/// Running on a CPU disturbs it too. Threads that are started later inherit the mask.
+fn stay_off(skipped: &CpuSet) {
+    let thread = affinity::this_thread();
+    if let Ok(allowed) = affinity::get(thread)
+        && allowed.intersects(skipped)
+    {
+        // The kernel refuses an empty mask, and then there is nowhere else to run.
+        let _ = affinity::set(thread, &(&allowed - skipped));
+    }
 }
 
 impl Selection {

@@ -1,18 +1,21 @@
 //! TSC, MPERF, APERF and retired instructions, from the best source within reach.
 
-use std::io;
+use std::time::Duration;
+use std::{io, thread};
 
-use super::counters::Wants;
-use super::handle::Budget;
+use super::instructions::Instructions;
 use super::msr::{self, Device, Msrs, Register};
 use super::obstacle::Obstacle;
 use super::perf::{self, Counts, Event, Pool};
+use super::probe::Probe;
 use super::rdpru::{self, RdpruThreads};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Clock, Origin, Stamp};
 use crate::source::Source;
 use crate::sys::rdpru::Rdpru;
-use crate::topology::Processor;
+
+/// Each read wakes the CPU, so a counter that works rises within a few of them.
+const MAX_TRIAL_READS: usize = 50;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClockChoice {
@@ -27,7 +30,10 @@ pub enum ClockChoice {
 
 enum Reader {
     Perf(Pool),
-    Msr(Msrs),
+    Msr {
+        msrs: Msrs,
+        has_irperf: bool,
+    },
     Rdpru(RdpruThreads),
     /// `/proc/stat` is read in any case, so there is nothing to add.
     Proc,
@@ -35,47 +41,10 @@ enum Reader {
 
 pub struct Clocks {
     reader: Reader,
-    counts_instructions: bool,
+    /// None where the source cannot count them at all.
+    instructions: Option<Instructions>,
     /// Why nothing better is in use.
     obstacle: Option<Obstacle>,
-}
-
-/// What it takes to try a source.
-pub struct Probe<'a> {
-    pub source: &'a Source,
-    pub processor: &'a Processor,
-    pub isolated: &'a CpuSet,
-    pub wants: Wants,
-    pub budget: &'a Budget,
-    /// A CPU that may be interrupted, unless all are skipped.
-    pub cpu: Option<CpuId>,
-}
-
-impl Probe<'_> {
-    pub fn cpu(&self) -> Result<CpuId, Obstacle> {
-        self.cpu.ok_or_else(|| Obstacle::new("every CPU is skipped", Some("add --skip-cpus none")))
-    }
-
-    pub fn may_use_perf(&self) -> Result<(), Obstacle> {
-        self.wants.by_perf.then_some(()).ok_or_else(|| Obstacle::new("--no-perf was given", None))
-    }
-
-    pub fn may_use_msrs(&self) -> Result<(), Obstacle> {
-        self.wants.by_msr.then_some(()).ok_or_else(|| Obstacle::new("--no-msr was given", None))
-    }
-
-    /// No privilege or module helps where the processor lacks a counter.
-    pub fn lacking(&self, counters: &str) -> Obstacle {
-        if *self.processor == Processor::default()
-            && self.source.text("proc/cpuinfo").is_none_or(|text| text.is_empty())
-        {
-            Obstacle::new("/proc/cpuinfo cannot be read", Some("mount the host's /proc"))
-        } else if self.processor.is_virtual() {
-            Obstacle::new(format!("this guest has no {counters}"), Some("run on its host"))
-        } else {
-            Obstacle::new(format!("this processor has no {counters}"), None)
-        }
-    }
 }
 
 impl Clocks {
@@ -86,7 +55,7 @@ impl Clocks {
             false => Err(probe.lacking("APERF/MPERF")),
         };
         let because = |clocks: Self, obstacle| Self { obstacle: Some(obstacle), ..clocks };
-        let proc = Self { reader: Reader::Proc, counts_instructions: false, obstacle: None };
+        let proc = Self { reader: Reader::Proc, instructions: None, obstacle: None };
         Ok(match (choice, has_counters()) {
             (ClockChoice::Proc, _) => because(proc, Obstacle::new("chosen by --clock", None)),
             (ClockChoice::Perf, cpu) => Self::by_perf(probe, cpu?)?,
@@ -106,10 +75,15 @@ impl Clocks {
 
     fn by_rdpru(probe: &Probe<'_>) -> Result<Self, Obstacle> {
         probe.cpu()?;
-        probe.processor.has_flag("rdpru").then_some(()).ok_or_else(|| probe.lacking("RDPRU"))?;
-        let proof = Rdpru::prove().ok_or_else(|| Obstacle::new("RDPRU faults, though the processor lists it", None))?;
+        // Older kernels, such as RHEL 8's, do not print the flag. Only trying the instruction tells.
+        let is_listed = probe.processor.has_flag("rdpru");
+        let proof = if is_listed || probe.processor.is_zen() { Rdpru::prove() } else { None };
+        let proof = proof.ok_or_else(|| match is_listed {
+            true => Obstacle::new("RDPRU faults, though the processor lists it", None),
+            false => probe.lacking("RDPRU"),
+        })?;
         let reader = Reader::Rdpru(RdpruThreads::new(proof, probe.isolated.clone()));
-        Ok(Self { reader, counts_instructions: false, obstacle: None })
+        Ok(Self { reader, instructions: None, obstacle: None })
     }
 
     fn by_perf(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, Obstacle> {
@@ -117,20 +91,40 @@ impl Clocks {
         let find = |name| Event::find(probe.source, "msr", name);
         let events: Option<Vec<Event>> = ["tsc", "mperf", "aperf"].into_iter().map(find).collect();
         let mut events = events.ok_or_else(|| Obstacle::new("perf has no msr/aperf event", None))?;
-        let instructions = find("irperf").filter(|_| probe.wants.instructions);
-        events.extend(instructions);
-        let mut pool = Pool::new(events, probe.budget);
-        pool.probe(cpu).map_err(|error| perf::obstacle(&error, probe.source))?;
-        Ok(Self { reader: Reader::Perf(pool), counts_instructions: instructions.is_some(), obstacle: None })
+        if probe.wants.instructions {
+            events.extend(find("irperf"));
+        }
+        Self::tried(Reader::Perf(Pool::new(events, probe.budget)), probe, cpu)
     }
 
     fn by_msr(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, Obstacle> {
         probe.may_use_msrs()?;
         // Linux clears this flag on Zen 1, where the register is there but miscounts.
-        let counts_instructions = probe.processor.has_flag("irperf") && probe.wants.instructions;
-        let mut msrs = Msrs::new(probe.budget);
-        msrs.on(cpu, |device| read_registers(&device, counts_instructions)).map_err(|error| msr::obstacle(&error))?;
-        Ok(Self { reader: Reader::Msr(msrs), counts_instructions, obstacle: None })
+        let has_irperf = probe.processor.has_flag("irperf") && probe.wants.instructions;
+        Self::tried(Reader::Msr { msrs: Msrs::new(probe.budget), has_irperf }, probe, cpu)
+    }
+
+    /// A flag or an event does not prove that a counter counts, so one CPU is read until its APERF has risen.
+    fn tried(reader: Reader, probe: &Probe<'_>, cpu: CpuId) -> Result<Self, Obstacle> {
+        let mut clocks = Self { reader, instructions: None, obstacle: None };
+        let mut read = || {
+            let clock = clocks.read(&[cpu]).pop().unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()));
+            clock.map_err(|error| clocks.explain(&error, probe.source))
+        };
+        let first = read()?;
+        for _ in 0..MAX_TRIAL_READS {
+            let later = read()?;
+            if later.aperf != first.aperf && later.mperf != first.mperf {
+                let why_not_irperf = match later.instructions {
+                    None => Some("this processor has no usable IRPERF"),
+                    count if count == first.instructions => Some("the kernel has left IRPERF switched off"),
+                    Some(_) => None,
+                };
+                return Ok(Self { instructions: Some(Instructions::open(probe, cpu, why_not_irperf)), ..clocks });
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        Err(Obstacle::new("APERF and MPERF do not count", probe.processor.is_virtual().then_some("run on the host")))
     }
 
     /// Whether reading a CPU wakes it, which makes cpuidle book the sleep that was in progress.
@@ -151,21 +145,29 @@ impl Clocks {
 
     /// One result for each CPU in order, or none at all on `proc`.
     pub fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<Clock>> {
-        let instructions = self.counts_instructions;
-        match &mut self.reader {
+        let mut clocks: Vec<_> = match &mut self.reader {
             Reader::Perf(pool) => pool.read(cpus).into_iter().map(|counts| from_counts(&counts?)).collect(),
-            Reader::Msr(msrs) => {
-                cpus.iter().map(|&cpu| msrs.on(cpu, |device| read_registers(&device, instructions))).collect()
+            Reader::Msr { msrs, has_irperf } => {
+                cpus.iter().map(|&cpu| msrs.on(cpu, |device| read_registers(&device, *has_irperf))).collect()
             }
             Reader::Rdpru(threads) => threads.read(cpus),
             Reader::Proc => Vec::new(),
+        };
+        if let Some(instructions) = &mut self.instructions {
+            instructions.fill(cpus, &mut clocks);
         }
+        clocks
+    }
+
+    /// How often [`Self::read`] must be called for no wrap to go unseen.
+    pub fn longest_pause(&self) -> Option<Duration> {
+        self.instructions.as_ref()?.longest_pause()
     }
 
     pub fn explain(&self, error: &io::Error, source: &Source) -> Obstacle {
         match self.reader {
             Reader::Perf(_) => perf::obstacle(error, source),
-            Reader::Msr(_) => msr::obstacle(error),
+            Reader::Msr { .. } => msr::obstacle(error),
             Reader::Rdpru(_) | Reader::Proc => rdpru::obstacle(error),
         }
     }
@@ -173,7 +175,7 @@ impl Clocks {
     pub fn origin(&self) -> Origin {
         let name = match self.reader {
             Reader::Perf(_) => "perf",
-            Reader::Msr(_) => "msr",
+            Reader::Msr { .. } => "msr",
             Reader::Rdpru(_) => "rdpru",
             Reader::Proc => "proc",
         };
@@ -181,11 +183,11 @@ impl Clocks {
     }
 
     pub fn ipc_origin(&self) -> Origin {
-        match self.reader {
-            Reader::Proc => Origin { used: None, ..self.origin() },
-            Reader::Rdpru(_) => Origin::missing("rdpru cannot count instructions", self.origin().remedy.as_deref()),
-            _ if self.counts_instructions => Origin::using(self.origin().name()),
-            _ => Origin::missing("this processor has no usable IRPERF", None),
+        let clock = self.origin();
+        match (&self.instructions, &self.reader) {
+            (Some(instructions), _) => instructions.origin(clock.name()),
+            (None, Reader::Rdpru(_)) => Origin::missing("rdpru cannot count instructions", clock.remedy.as_deref()),
+            (None, _) => Origin { used: None, ..clock },
         }
     }
 }

@@ -1,13 +1,14 @@
 //! One sweep over every CPU's counters.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::clock::{ClockChoice, Clocks, Probe};
+use super::clock::{ClockChoice, Clocks};
 use super::cpufreq::CpuFreq;
 use super::cpuidle::CpuIdle;
 use super::energy::{self, Meter};
 use super::handle::Budget;
 use super::obstacle::Obstacle;
+use super::probe::Probe;
 use super::ticks;
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{CpuSample, Host, Origin, Sources};
@@ -48,6 +49,7 @@ impl Wants {
 pub struct Counters {
     wants: Wants,
     clocks: Clocks,
+    clocks_read: Instant,
     idle: CpuIdle,
     frequency: Option<CpuFreq>,
     socket_energy: Meter,
@@ -71,29 +73,30 @@ impl Counters {
     ) -> Result<Self, Obstacle> {
         let budget = &Budget::of_this_process();
         let (isolated, cpu) = (&topology.inventory().isolated, (topology.online() - &skipped).first());
-        let probe = Probe { source, processor: topology.processor(), isolated, wants, budget, cpu };
+        let probe = Probe { source, processor: topology.processor(), isolated, skipped: &skipped, wants, budget, cpu };
         let mut counters = Self {
             wants,
             clocks: Clocks::open(choice, &probe)?,
+            clocks_read: Instant::now(),
             idle: CpuIdle::new(host.cstates.clone(), budget),
             frequency: (host.cpufreq_driver.is_some() && wants.stand_ins).then(|| CpuFreq::new(budget)),
-            socket_energy: Meter::open(&energy::SOCKET, &probe, wants.socket_energy),
-            core_energy: Meter::open(&energy::CORE, &probe, wants.core_energy),
+            socket_energy: Meter::open(&energy::SOCKET, &probe, topology, wants.socket_energy),
+            core_energy: Meter::open(&energy::CORE, &probe, topology, wants.core_energy),
             skipped,
             has_cstates: !host.cstates.is_empty(),
             failure: None,
             has_ticks: true,
         };
-        counters.follow(topology);
+        counters.follow(source, topology);
         Ok(counters)
     }
 
     /// Adapts to CPUs that came or went.
-    pub fn follow(&mut self, topology: &Topology) {
+    pub fn follow(&mut self, source: &Source, topology: &Topology) {
         self.clocks.follow(topology.online());
         for meter in [&mut self.socket_energy, &mut self.core_energy] {
             meter.restart(&topology.offline());
-            meter.delegate(topology, &(topology.online() - &self.skipped));
+            meter.delegate(source, topology, &self.skipped);
         }
     }
 
@@ -101,6 +104,7 @@ impl Counters {
         let mut samples: Vec<_> =
             topology.online().iter().map(|cpu| CpuSample { cpu, ..CpuSample::default() }).collect();
         self.failure = None;
+        self.clocks_read = Instant::now();
         let wants = self.wants;
         let mut woken: &mut [CpuSample] = &mut [];
         let batch = if self.clocks.is_broadcast() { usize::MAX } else { BATCH };
@@ -117,7 +121,7 @@ impl Counters {
         scatter(&mut samples, self.socket_energy.read(), |sample| &mut sample.socket_energy);
         scatter(&mut samples, self.core_energy.read(), |sample| &mut sample.core_energy);
         if let Some(frequency) = &mut self.frequency {
-            frequency.fill(&mut samples);
+            frequency.fill(&mut samples, &self.skipped);
         }
         self.has_ticks = samples.iter().any(|sample| sample.ticks.is_some());
         samples
@@ -148,17 +152,27 @@ impl Counters {
         self.idle.entries(source, cpu)
     }
 
-    /// How long the energy registers may go unread.
-    pub fn longest_pause(&self) -> Option<Duration> {
-        self.socket_energy.longest_pause().into_iter().chain(self.core_energy.longest_pause()).min()
+    pub fn skipped(&self) -> &CpuSet {
+        &self.skipped
     }
 
-    /// Reads those energy registers that could wrap unseen within `interval`.
-    pub fn watch_for_wraps(&mut self, interval: Duration) {
+    /// How long the counters that wrap may go unread.
+    pub fn longest_pause(&self) -> Option<Duration> {
+        let pauses =
+            [self.socket_energy.longest_pause(), self.core_energy.longest_pause(), self.clocks.longest_pause()];
+        pauses.into_iter().flatten().min()
+    }
+
+    /// Reads those counters that could wrap unseen within `interval`.
+    pub fn watch_for_wraps(&mut self, topology: &Topology, interval: Duration) {
         for meter in [&mut self.socket_energy, &mut self.core_energy] {
             if meter.longest_pause().is_some_and(|pause| pause < interval) {
                 meter.read();
             }
+        }
+        if self.clocks.longest_pause().is_some_and(|pause| self.clocks_read.elapsed() >= pause / 2) {
+            self.clocks_read = Instant::now();
+            self.clocks.read(&Vec::from_iter((topology.online() - &self.skipped).iter()));
         }
     }
 

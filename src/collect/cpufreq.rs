@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::handle::{Budget, Handle};
 use crate::ids::{CpuId, CpuSet};
-use crate::sample::CpuSample;
+use crate::sample::{CpuSample, MAX_HZ};
 use crate::source::{CPU_DIR, Source};
 use crate::text::Text;
 
@@ -23,16 +23,18 @@ impl CpuFreq {
         Self { budget: budget.clone(), cpus: BTreeMap::new(), resume_at: CpuId(0) }
     }
 
-    /// Serves the CPUs that have no better clock.
-    pub fn fill(&mut self, samples: &mut [CpuSample]) {
+    /// Serves the CPUs that have no better clock. Some drivers interrupt a CPU to answer, so `skipped` ones get none.
+    pub fn fill(&mut self, samples: &mut [CpuSample], skipped: &CpuSet) {
         let started = Instant::now();
         let (done, due) = samples.split_at_mut(samples.partition_point(|sample| sample.cpu < self.resume_at));
-        for sample in due.iter_mut().chain(done).filter(|sample| sample.clock.is_none()) {
+        for sample in
+            due.iter_mut().chain(done).filter(|sample| sample.clock.is_none() && !skipped.contains(sample.cpu))
+        {
             let cpu = sample.cpu;
             let open = || (Handle::new(format!("/{CPU_DIR}/cpu{cpu}/cpufreq/scaling_cur_freq"), &self.budget), None);
             let (file, khz) = self.cpus.entry(cpu).or_insert_with(open);
             if started.elapsed() < SWEEP_TIME {
-                *khz = file.number().filter(|&khz| khz > 0);
+                *khz = file.number().filter(|&khz| khz > 0 && khz as f64 * 1e3 <= MAX_HZ);
                 self.resume_at = CpuId(cpu.0 + 1);
             }
             sample.khz = *khz;

@@ -3,13 +3,21 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::clock::Probe;
 use super::msr::{self, Msrs, Register};
 use super::obstacle::Obstacle;
+use super::odometer::{Limits, Odometer};
 use super::perf::{self, Event, Pool};
+use super::probe::Probe;
 use crate::ids::{CpuId, CpuSet, IdSet};
 use crate::sample::{Energy, Origin, Stamp};
+use crate::source::Source;
 use crate::topology::{Level, Part, Topology};
+
+/// perf's driver takes the change of a 32-bit register of 2^-16 J as a signed number. Its own timer is made for
+/// 200 W, and comes too late for an EPYC.
+const MAX_PERF_JOULES: f64 = 32_768.0;
+/// The registers are updated every millisecond, so those that work rise within this time.
+const STANDSTILL: Duration = Duration::from_millis(50);
 
 pub struct Domain {
     level: Level,
@@ -35,9 +43,19 @@ pub const CORE: Domain = Domain {
     most_watts: 50.0,
 };
 
-enum Reader {
-    Perf { pool: Pool, joules_per_count: f64 },
-    Msr { msrs: Msrs, joules_per_count: f64, odometers: HashMap<CpuId, Odometer> },
+enum Access {
+    Perf(Pool),
+    Msr(Msrs),
+}
+
+struct Reader {
+    access: Access,
+    joules_per_count: f64,
+    /// The bits of a reading that count.
+    mask: u64,
+    /// The most energy between two readings that can be told from less.
+    max_joules: f64,
+    odometers: HashMap<CpuId, Odometer>,
 }
 
 pub struct Meter {
@@ -50,42 +68,56 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn open(domain: &'static Domain, probe: &Probe<'_>, is_wanted: bool) -> Self {
+    pub fn open(domain: &'static Domain, probe: &Probe<'_>, topology: &Topology, is_wanted: bool) -> Self {
         let cpu = if is_wanted { probe.cpu() } else { Err(Obstacle::new("it was not asked for", None)) };
         let reader = cpu.and_then(|cpu| {
-            let no_perf = match by_perf(domain, probe, cpu) {
-                Ok(reader) => return Ok(reader),
-                Err(obstacle) => obstacle,
-            };
             let processor = probe.processor;
             let may_have_msrs = processor.is_zen() && (!processor.is_virtual() || processor.has_flag("aperfmperf"));
-            match () {
-                () if may_have_msrs => by_msr(domain, probe, cpu).map_err(|no_msr| no_perf.and(no_msr)),
-                () if processor.is_virtual() && !no_perf.is_denial => Err(probe.lacking("energy counters")),
-                () => Err(no_perf),
+            let off_limits = domain.off_limits_to_perf(probe.source, topology, probe.skipped);
+            if may_have_msrs
+                && off_limits != *probe.skipped
+                && let Ok(reader) = by_msr(domain, probe, cpu)
+            {
+                return Ok(reader);
             }
+            by_perf(domain, probe, (topology.online() - &off_limits).first()).or_else(|no_perf| {
+                if may_have_msrs {
+                    by_msr(domain, probe, cpu).map_err(|no_msr| no_perf.and(no_msr))
+                } else if processor.is_virtual() && !no_perf.is_denial {
+                    Err(probe.lacking("energy counters"))
+                } else {
+                    Err(no_perf)
+                }
+            })
         });
         Self { domain, reader, delegates: Vec::new(), left_out: IdSet::default() }
     }
 
     pub fn origin(&self) -> Origin {
         let name = match &self.reader {
-            Ok(Reader::Perf { .. }) => "perf",
-            Ok(Reader::Msr { .. }) => "msr",
+            Ok(reader) if reader.stands_still() => return Origin::missing("the energy counters do not count", None),
+            Ok(Reader { access: Access::Perf(_), .. }) => "perf",
+            Ok(Reader { access: Access::Msr(_), .. }) => "msr",
             Err(obstacle) => return obstacle.leaving(None),
         };
         if self.left_out.is_empty() {
             return Origin::using(name);
         }
-        let reason = format!("every CPU of {} {} is left undisturbed", self.domain.level.noun(), self.left_out);
+        let reason = format!("reading {} {} would interrupt a skipped CPU", self.domain.level.noun(), self.left_out);
         Obstacle::new(reason, Some("add --skip-cpus none")).leaving(Some(name))
     }
 
     /// Chooses the CPUs to ask. One that is still usable stays, as a new one would lose an interval.
-    pub fn delegate(&mut self, topology: &Topology, usable: &CpuSet) {
+    pub fn delegate(&mut self, source: &Source, topology: &Topology, skipped: &CpuSet) {
+        let usable = match self.reader {
+            Ok(Reader { access: Access::Perf(_), .. }) => {
+                topology.online() - &self.domain.off_limits_to_perf(source, topology, skipped)
+            }
+            _ => topology.online() - skipped,
+        };
         let previous: CpuSet = self.delegates.iter().copied().collect();
         let choose = |part| {
-            let candidates = topology.cpus_of(part) & usable;
+            let candidates = topology.cpus_of(part) & &usable;
             candidates.iter().find(|&cpu| previous.contains(cpu)).or(candidates.first())
         };
         self.delegates = topology.parts(self.domain.level).filter_map(choose).collect();
@@ -93,63 +125,85 @@ impl Meter {
         self.left_out = topology.parts(self.domain.level).filter(is_left_out).map(Part::number).collect();
     }
 
-    /// How often [`Self::read`] must be called for no wrap to go unseen. perf sees to that itself.
+    /// How often [`Self::read`] must be called for no wrap to go unseen.
     pub fn longest_pause(&self) -> Option<Duration> {
-        let Ok(Reader::Msr { joules_per_count, .. }) = self.reader else { return None };
-        Some(self.domain.shortest_wrap(joules_per_count) / 3)
+        Some(self.domain.time_for(self.reader.as_ref().ok()?.max_joules) / 3)
     }
 
     pub fn read(&mut self) -> Vec<(CpuId, Energy)> {
-        let delegates = self.delegates.iter().copied();
-        let energy = |stamp, counts: u64, joules_per_count: f64| Energy {
-            stamp,
-            microjoules: (counts as f64 * joules_per_count * 1e6) as u64,
-        };
-        match &mut self.reader {
-            Err(_) => Vec::new(),
-            Ok(Reader::Perf { pool, joules_per_count }) => {
-                let results = delegates.zip(pool.read(&self.delegates));
-                let counted = results.filter_map(|(cpu, counts)| Some((cpu, counts.ok()?)));
-                counted
-                    .filter_map(|(cpu, counts)| {
-                        Some((cpu, energy(counts.stamp, *counts.values.first()?, *joules_per_count)))
-                    })
+        let Ok(reader) = &mut self.reader else { return Vec::new() };
+        let readings: Vec<Option<(u64, Stamp)>> = match &mut reader.access {
+            Access::Perf(pool) => {
+                let counts = pool.read(&self.delegates).into_iter().map(Result::ok);
+                counts.map(|counts| counts.and_then(|counts| Some((*counts.values.first()?, counts.stamp)))).collect()
+            }
+            Access::Msr(msrs) => {
+                let mut read = |&cpu: &CpuId| msrs.on(cpu, |device| device.read_timed(self.domain.register)).ok();
+                self.delegates
+                    .iter()
+                    .map(|cpu| read(cpu).map(|(value, at_ns)| (value, Stamp { at_ns, epoch: 0 })))
                     .collect()
             }
-            Ok(Reader::Msr { msrs, joules_per_count, odometers }) => {
-                let shortest_wrap = self.domain.shortest_wrap(*joules_per_count);
-                let read = |cpu| {
-                    let (register, at_ns) = msrs.on(cpu, |device| device.read_timed(self.domain.register)).ok()?;
-                    let odometer = odometers.entry(cpu).or_insert_with(|| Odometer::new(register, at_ns));
-                    odometer.advance(register, at_ns, shortest_wrap);
-                    Some((cpu, energy(odometer.stamp, odometer.total, *joules_per_count)))
-                };
-                delegates.filter_map(read).collect()
-            }
+        };
+        let limits = Limits {
+            mask: reader.mask,
+            max_pause: self.domain.time_for(reader.max_joules),
+            max_counts_per_second: self.domain.most_watts / reader.joules_per_count,
+        };
+        let mut energies = Vec::with_capacity(readings.len());
+        for (&cpu, reading) in self.delegates.iter().zip(readings) {
+            let Some((value, stamp)) = reading else { continue };
+            let odometer = reader.odometers.entry(cpu).or_insert_with(|| Odometer::new(value, stamp));
+            odometer.advance(value, stamp, limits);
+            let microjoules = (odometer.total as f64 * reader.joules_per_count * 1e6) as u64;
+            energies.push((cpu, Energy { stamp: odometer.stamp(), microjoules }));
         }
+        if reader.stands_still() { Vec::new() } else { energies }
     }
 
     /// A register may start again from zero when its CPU returns, which would pass for a wrap.
     pub fn restart(&mut self, cpus: &CpuSet) {
-        if let Ok(Reader::Msr { odometers, .. }) = &mut self.reader {
-            odometers.retain(|&cpu, _| !cpus.contains(cpu));
+        if let Ok(reader) = &mut self.reader {
+            reader.odometers.retain(|&cpu, _| !cpus.contains(cpu));
         }
     }
 }
 
-impl Domain {
-    fn shortest_wrap(&self, joules_per_count: f64) -> Duration {
-        Duration::from_secs_f64(f64::from(u32::MAX) * joules_per_count / self.most_watts)
+impl Reader {
+    /// Whether no counter has ever risen, as where firmware or a hypervisor has switched them off.
+    fn stands_still(&self) -> bool {
+        let mut odometers = self.odometers.values();
+        odometers.clone().all(|odometer| odometer.total == 0) && odometers.any(|odometer| odometer.age() >= STANDSTILL)
     }
 }
 
-fn by_perf(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obstacle> {
+impl Domain {
+    /// The shortest time in which a part can use so much.
+    fn time_for(&self, joules: f64) -> Duration {
+        Duration::from_secs_f64(joules / self.most_watts)
+    }
+
+    /// The skipped CPUs, and each part that the PMU reads on one of them, whichever of its CPUs is asked.
+    fn off_limits_to_perf(&self, source: &Source, topology: &Topology, skipped: &CpuSet) -> CpuSet {
+        let readers = source.parse(&format!("sys/bus/event_source/devices/{}/cpumask", self.pmu));
+        skipped | &topology.widened_to(self.level, &(&readers.unwrap_or_default() & skipped))
+    }
+}
+
+fn by_perf(domain: &Domain, probe: &Probe<'_>, cpu: Option<CpuId>) -> Result<Reader, Obstacle> {
     probe.may_use_perf()?;
     let missing = || Obstacle::new(format!("perf has no {}/{} event", domain.pmu, domain.event), None);
     let event = Event::find(probe.source, domain.pmu, domain.event).ok_or_else(missing)?;
+    let cpu = cpu.ok_or_else(|| Obstacle::new("perf would read it on a skipped CPU", Some("add --skip-cpus none")))?;
     let mut pool = Pool::new(vec![event], probe.budget);
     pool.probe(cpu).map_err(|error| perf::obstacle(&error, probe.source))?;
-    Ok(Reader::Perf { pool, joules_per_count: event.scale })
+    Ok(Reader {
+        access: Access::Perf(pool),
+        joules_per_count: event.scale,
+        mask: u64::MAX,
+        max_joules: MAX_PERF_JOULES,
+        odometers: HashMap::new(),
+    })
 }
 
 fn by_msr(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obstacle> {
@@ -162,76 +216,51 @@ fn by_msr(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obst
     if unit_bits == 0 || energy == 0 {
         return Err(probe.lacking("energy counters"));
     }
-    Ok(Reader::Msr { msrs, joules_per_count: 0.5f64.powi(unit_bits), odometers: HashMap::new() })
-}
-
-/// Widens a register of which only the low 32 bits count on every model.
-struct Odometer {
-    register: u32,
-    stamp: Stamp,
-    total: u64,
-}
-
-impl Odometer {
-    fn new(register: u64, at_ns: u64) -> Self {
-        Self { register: register as u32, stamp: Stamp { at_ns, epoch: at_ns }, total: 0 }
-    }
-
-    fn advance(&mut self, register: u64, at_ns: u64, shortest_wrap: Duration) {
-        let counts = (register as u32).wrapping_sub(self.register);
-        let pause = Duration::from_nanos(at_ns.saturating_sub(self.stamp.at_ns));
-        // After a long stop the register may have wrapped any number of times, and a jump beyond what the
-        // part can draw is a reset. The slack covers a register that is updated only every millisecond.
-        let possible = (pause + Duration::from_millis(10)).div_duration_f64(shortest_wrap) * f64::from(u32::MAX);
-        if pause >= shortest_wrap || f64::from(counts) > possible {
-            *self = Self::new(register, at_ns);
-        } else {
-            (self.register, self.stamp.at_ns, self.total) = (register as u32, at_ns, self.total + u64::from(counts));
-        }
-    }
+    // Only the low 32 bits count on every model.
+    let joules_per_count = 0.5f64.powi(unit_bits);
+    Ok(Reader {
+        access: Access::Msr(msrs),
+        joules_per_count,
+        mask: u32::MAX.into(),
+        max_joules: f64::from(u32::MAX) * joules_per_count,
+        odometers: HashMap::new(),
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-    use crate::testing::seeded;
-
-    const SECOND: u64 = 1_000_000_000;
-    const WRAP: Duration = Duration::from_secs(4);
+    use crate::collect::handle::Budget;
+    use crate::testing::{Sketch, cpus};
 
     #[test]
-    fn genoas_register_lasts_82_seconds_at_the_highest_draw() {
-        assert_eq!(SOCKET.shortest_wrap(1.0 / 65536.0).as_secs_f64().round(), 82.0);
+    fn genoas_register_lasts_82_seconds_at_the_highest_draw_and_perfs_count_half_of_that() {
+        assert_eq!(
+            [65_536.0, MAX_PERF_JOULES].map(|joules| SOCKET.time_for(joules).as_secs_f64().round()),
+            [82.0, 41.0]
+        );
     }
 
     #[test]
-    fn a_pause_that_could_hide_a_wrap_starts_a_new_epoch() {
-        let mut odometer = Odometer::new(0, 0);
-        odometer.advance(1000, 5 * SECOND, WRAP);
-        assert_eq!((odometer.total, odometer.stamp.epoch), (0, 5 * SECOND));
+    fn perf_may_not_read_a_socket_on_a_skipped_cpu() {
+        let sketch = Sketch { extra: &[("sys/bus/event_source/devices/power/cpumask", "0,8")], ..Sketch::default() };
+        let off_limits = |skipped| SOCKET.off_limits_to_perf(&sketch.source(), &sketch.topology(), &cpus(skipped));
+        assert_eq!([off_limits("1-3"), off_limits("1-8")], [cpus("1-3"), cpus("1-15,24-31")]);
     }
 
     #[test]
-    fn a_reset_is_not_taken_for_a_wrap() {
-        let mut odometer = Odometer::new(1 << 30, 0);
-        odometer.advance(5, SECOND, WRAP);
-        assert_eq!((odometer.total, odometer.stamp.epoch), (0, SECOND));
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn the_total_survives_any_number_of_wraps(start: u32, steps in prop::collection::vec(0..1u64 << 30, 1..40)) {
-            let mut truth = u64::from(start);
-            let mut odometer = Odometer::new(truth, 0);
-            for (second, step) in (1..).zip(&steps) {
-                truth += step;
-                odometer.advance(truth, second * SECOND, WRAP);
-            }
-            prop_assert_eq!((odometer.total, odometer.stamp.epoch), (steps.iter().sum(), 0));
-        }
+    fn counters_that_never_rise_are_off_and_one_idle_core_proves_nothing() {
+        let limits = Limits { mask: u64::MAX, max_pause: Duration::MAX, max_counts_per_second: 1e9 };
+        let reader = |gains: [u64; 2]| {
+            let odometer = |(cpu, gain)| {
+                let mut odometer = Odometer::new(7, Stamp::default());
+                odometer.advance(7 + gain, Stamp { at_ns: 1_000_000_000, epoch: 0 }, limits);
+                (CpuId(cpu), odometer)
+            };
+            let (access, odometers) =
+                (Access::Msr(Msrs::new(&Budget::of_this_process())), (0..).zip(gains).map(odometer));
+            Reader { access, joules_per_count: 1.0, mask: u64::MAX, max_joules: 1.0, odometers: odometers.collect() }
+        };
+        assert_eq!([[0, 0], [0, 5]].map(|gains| reader(gains).stands_still()), [true, false]);
     }
 }

@@ -8,11 +8,14 @@ mod cpuidle;
 mod energy;
 mod handle;
 mod host;
+mod instructions;
 pub mod interrupts;
 mod memory;
 mod msr;
 mod obstacle;
+mod odometer;
 mod perf;
+mod probe;
 pub mod process;
 mod rdpru;
 mod retake;
@@ -190,7 +193,7 @@ impl Collector {
             system.interrupts = self.irqs.read(&self.source, irqbalance_runs);
         }
         if self.extras.tuning && system.tuning.is_none() {
-            let read = || tuning::read(&self.source, &self.topology);
+            let read = || tuning::read(&self.source, &self.topology, self.counters.skipped());
             system.tuning = Some(Arc::clone(self.tuning.get(read)));
         }
     }
@@ -201,12 +204,12 @@ impl Collector {
     }
 
     pub fn watch_for_wraps(&mut self, interval: Duration) {
-        self.counters.watch_for_wraps(interval);
+        self.counters.watch_for_wraps(&self.topology, interval);
     }
 
     fn follow_hotplug(&mut self) {
         if let Some(topology) = replugged(&self.source, &self.topology) {
-            self.counters.follow(&topology);
+            self.counters.follow(&self.source, &topology);
             self.irqs.forget();
             self.tuning.forget();
             self.topology = Arc::new(topology);

@@ -46,14 +46,21 @@ impl Sweeper {
     }
 
     pub fn sweep(&mut self) -> Sweep {
-        if let Some(topology) = replugged(&self.source, &self.topology) {
-            self.counters.follow(&topology);
-            self.topology = Arc::new(topology);
-        }
+        self.follow_hotplug();
         let mut retake = self.retake;
         let sweep = retake.sweep(|| self.read());
         self.retake = retake;
-        sweep
+        // A CPU may have gone offline in the middle of it.
+        let lacks_a_clock = sweep.cpus.iter().any(|(sample, _)| sample.clock.is_none());
+        if lacks_a_clock && self.follow_hotplug() { self.read() } else { sweep }
+    }
+
+    /// Returns whether CPUs have come or gone.
+    fn follow_hotplug(&mut self) -> bool {
+        let Some(topology) = replugged(&self.source, &self.topology) else { return false };
+        self.counters.follow(&self.source, &topology);
+        self.topology = Arc::new(topology);
+        true
     }
 
     fn read(&mut self) -> Sweep {
@@ -81,9 +88,9 @@ impl Sweeper {
         sums
     }
 
-    /// Reads the energy registers that would wrap unseen within `wait`, and returns how long they can be left alone.
+    /// Reads the counters that would wrap unseen within `wait`, and returns how long they can be left alone.
     pub fn watch_for_wraps(&mut self, wait: Duration) -> Duration {
-        self.counters.watch_for_wraps(wait);
+        self.counters.watch_for_wraps(&self.topology, wait);
         self.counters.longest_pause().unwrap_or(wait).min(wait)
     }
 }

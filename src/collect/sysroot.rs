@@ -36,7 +36,7 @@ pub fn sysroot_sample(source: &Source) -> Result<Sample, SysrootError> {
             _ => Origin::using("k10temp"),
         },
     };
-    let tuning = tuning::read(source, &topology);
+    let tuning = tuning::read(source, &topology, &CpuSet::default());
     let host = Arc::new(Host { sources, ..host::captured(source, &topology, &tuning.governors) });
     let system = System {
         activity: Some(Arc::new(activity::read(source, &topology))),

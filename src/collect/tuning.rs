@@ -14,22 +14,24 @@ const BOOT_OPTIONS: [&str; 3] = ["idle=", "mitigations=", "nospectre_v2"];
 const EDAC_DIR: &str = "sys/devices/system/edac/mc";
 const DMI_DIR: &str = "sys/firmware/dmi/entries";
 
-pub fn read(source: &Source, topology: &Topology) -> Tuning {
+/// `skipped` CPUs are never interrupted.
+pub fn read(source: &Source, topology: &Topology, skipped: &CpuSet) -> Tuning {
     let online = topology.online();
     let states = 0..cpuidle::state_names(source, online.first().unwrap_or_default()).len();
     let disabled = || states.clone().map(|state| disabled_on(source, online, state)).collect();
     // These are over half of the thousands of files on a large host.
     thread::scope(|scope| {
         let helper = thread::Builder::new().spawn_scoped(scope, disabled);
-        let tuning = all_but_disabled_states(source, online);
+        let tuning = all_but_disabled_states(source, online, skipped);
         Tuning { disabled_states: helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(disabled), ..tuning }
     })
 }
 
-fn all_but_disabled_states(source: &Source, online: &CpuSet) -> Tuning {
+fn all_but_disabled_states(source: &Source, online: &CpuSet, skipped: &CpuSet) -> Tuning {
     let first = online.first().unwrap_or_default();
+    let undisturbed = online - skipped;
     let has_cpufreq = source.text(&format!("{CPU_DIR}/cpu{first}/cpufreq/scaling_governor")).is_some();
-    let setting = |name| if has_cpufreq { cpufreq::cpus_by_setting(source, online, name) } else { BTreeMap::new() };
+    let setting = |cpus, name| if has_cpufreq { cpufreq::cpus_by_setting(source, cpus, name) } else { BTreeMap::new() };
     let switch = |path: &str| source.parse::<u32>(path).map(|modes| modes & 1 == 1);
     let sharing = |runs| if runs { source.parse("sys/kernel/mm/ksm/pages_sharing") } else { Some(0) };
     Tuning {
@@ -40,8 +42,9 @@ fn all_but_disabled_states(source: &Source, online: &CpuSet) -> Tuning {
         ksm_sharing: switch("sys/kernel/mm/ksm/run").and_then(sharing),
         boost: switch(&format!("{CPU_DIR}/cpufreq/boost")),
         top_khz: source.parse(&format!("{CPU_DIR}/cpu{first}/cpufreq/cpuinfo_max_freq")),
-        governors: setting("scaling_governor"),
-        preferences: setting("energy_performance_preference"),
+        governors: setting(online, "scaling_governor"),
+        // The driver reads this from a register of the CPU itself.
+        preferences: setting(&undisturbed, "energy_performance_preference"),
         idle_driver: source.text(&format!("{CPU_DIR}/cpuidle/current_driver")).map(Text::from),
         disabled_states: None,
         filled_channels: channels_by_edac(source).or_else(|| dimms_by_dmi(source)),
@@ -112,7 +115,7 @@ mod tests {
             disabled_states: Some(Vec::new()),
             ..Tuning::default()
         };
-        assert_eq!(read(&sketch.source(), &sketch.topology()), expected);
+        assert_eq!(read(&sketch.source(), &sketch.topology(), &CpuSet::default()), expected);
     }
 
     #[test]

@@ -1,6 +1,13 @@
 //! What one CPU's counters gained. Gains add up over intervals, so a gap costs only the interval that it is in.
 
-use crate::sample::{Clock, CpuSample, Energy, Idle, Stamp};
+use crate::sample::{Clock, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, Stamp};
+
+// A gain beyond these is physically impossible, and its interval is dropped.
+const MAX_IPC: f64 = 16.0;
+const MAX_SOCKET_WATTS: f64 = 2000.0;
+const MAX_CORE_WATTS: f64 = 200.0;
+/// A counter and its timestamp are not read at quite the same moment.
+const SLACK_SECONDS: f64 = 0.01;
 
 #[derive(Clone, Debug, Default)]
 pub struct CpuDelta {
@@ -22,7 +29,9 @@ pub struct ClockDelta {
     pub tsc: f64,
     pub mperf: f64,
     pub aperf: f64,
-    pub instructions: Option<f64>,
+    pub instructions: f64,
+    /// The cycles of those intervals in which instructions were counted.
+    pub instruction_cycles: f64,
 }
 
 /// Covers only the intervals that had no clock.
@@ -92,8 +101,8 @@ impl CpuDelta {
                 self.idle_estimated = true;
             }
         }
-        add_energy(&mut self.core_joules, before.core_energy, after.core_energy);
-        add_energy(&mut self.socket_joules, before.socket_energy, after.socket_energy);
+        add_energy(&mut self.core_joules, before.core_energy, after.core_energy, MAX_CORE_WATTS);
+        add_energy(&mut self.socket_joules, before.socket_energy, after.socket_energy, MAX_SOCKET_WATTS);
     }
 
     fn add_states(&mut self, states: &[f64], seconds: f64) {
@@ -116,26 +125,40 @@ impl CpuDelta {
 
 impl ClockDelta {
     fn add(&mut self, other: Self) {
-        let is_first = self.seconds == 0.0;
-        let instructions = if is_first { Some(0.0) } else { self.instructions };
-        *self = Self {
-            seconds: self.seconds + other.seconds,
-            tsc: self.tsc + other.tsc,
-            mperf: self.mperf + other.mperf,
-            aperf: self.aperf + other.aperf,
-            instructions: instructions.zip(other.instructions).map(|(sum, more)| sum + more),
-        };
+        self.seconds += other.seconds;
+        self.tsc += other.tsc;
+        self.mperf += other.mperf;
+        self.aperf += other.aperf;
+        self.instructions += other.instructions;
+        self.instruction_cycles += other.instruction_cycles;
+    }
+
+    /// The instructions and their cycles, if any were counted.
+    pub fn counted_instructions(self) -> Option<(f64, f64)> {
+        (self.instruction_cycles > 0.0).then_some((self.instructions, self.instruction_cycles))
     }
 }
 
 fn clock_delta(before: &Clock, after: &Clock) -> Option<ClockDelta> {
+    let seconds = seconds(before.stamp, after.stamp)?;
+    let cycles = |before, after| gain(before, after).filter(|&cycles| cycles <= MAX_HZ * (seconds + SLACK_SECONDS));
+    let aperf = cycles(before.aperf, after.aperf)?;
+    let counts = before.instructions.zip(after.instructions);
+    let instructions = counts.and_then(|(before, after)| instructions_between(before, after, aperf));
     Some(ClockDelta {
-        seconds: seconds(before.stamp, after.stamp)?,
-        tsc: gain(before.tsc, after.tsc).filter(|&tsc| tsc > 0.0)?,
-        mperf: gain(before.mperf, after.mperf)?,
-        aperf: gain(before.aperf, after.aperf)?,
-        instructions: before.instructions.zip(after.instructions).and_then(|(before, after)| gain(before, after)),
+        seconds,
+        tsc: cycles(before.tsc, after.tsc).filter(|&tsc| tsc > 0.0)?,
+        mperf: cycles(before.mperf, after.mperf)?,
+        aperf,
+        instructions: instructions.unwrap_or(0.0),
+        instruction_cycles: instructions.map_or(0.0, |_| aperf),
     })
+}
+
+/// None for a counter that is switched off or was reset. Older recordings hold IRPERF with its wraps.
+fn instructions_between(before: u64, after: u64, cycles: f64) -> Option<f64> {
+    let gain = after.wrapping_sub(before);
+    [gain, gain & IRPERF_MASK].into_iter().map(|gain| gain as f64).find(|&gain| gain > 0.0 && gain <= MAX_IPC * cycles)
 }
 
 /// What a 32-bit count of interrupts gained. More than half a turn is no wrap but a fresh start, as after a driver's
@@ -156,10 +179,11 @@ fn shares_of_sleep(idle: (&Idle, &Idle)) -> Option<Vec<f64>> {
     Some(booked.into_iter().enumerate().map(share).collect())
 }
 
-fn add_energy(joules: &mut Rate, before: Option<Energy>, after: Option<Energy>) {
+fn add_energy(joules: &mut Rate, before: Option<Energy>, after: Option<Energy>, max_watts: f64) {
     if let Some((before, after)) = before.zip(after)
         && let Some((micros, seconds)) =
             gain(before.microjoules, after.microjoules).zip(seconds(before.stamp, after.stamp))
+        && micros / 1e6 <= max_watts * (seconds + SLACK_SECONDS)
     {
         joules.add(micros / 1e6, seconds);
     }

@@ -25,20 +25,16 @@ pub struct Draw {
 }
 
 impl SweepFigures {
-    /// One for each CPU of the later sweep, in its order.
+    /// One for each CPU that is in both sweeps, rising.
     pub fn between(before: &Sweep, after: &Sweep, cstates: usize) -> Vec<(CpuId, Self)> {
         let interval = seconds_between(before.at_ns, after.at_ns).unwrap_or(0.0);
         let of_cpu = |(later, events): &(CpuSample, CpuEvents)| {
-            let cpu = later.cpu;
-            let index = before.cpus.binary_search_by_key(&cpu, |(sample, _)| sample.cpu);
-            let figures = index.map(|index| {
-                let (mut delta, (earlier, earlier_events)) = (CpuDelta::default(), &before.cpus[index]);
-                delta.add(earlier, later, interval);
-                Self::of(&delta, earlier_events, events, cstates)
-            });
-            (cpu, figures.unwrap_or_default())
+            let index = before.cpus.binary_search_by_key(&later.cpu, |(sample, _)| sample.cpu).ok()?;
+            let (mut delta, (earlier, earlier_events)) = (CpuDelta::default(), &before.cpus[index]);
+            delta.add(earlier, later, interval);
+            Some((later.cpu, Self::of(&delta, earlier_events, events, cstates)))
         };
-        after.cpus.iter().map(of_cpu).collect()
+        after.cpus.iter().filter_map(of_cpu).collect()
     }
 
     fn of(delta: &CpuDelta, before: &CpuEvents, after: &CpuEvents, cstates: usize) -> Self {

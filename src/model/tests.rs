@@ -55,6 +55,39 @@ fn a_core_weights_its_clock_by_busy_time() {
 }
 
 #[test]
+fn instructions_survive_a_wrap_and_are_absent_where_they_are_off_or_impossible() {
+    let ipc = |counts: &[u64]| {
+        let at = |(second, &count): (u64, &u64)| {
+            let mut cpu = clocked(0, second * 1000, second * 2000, second * 2000);
+            cpu.clock.as_mut().unwrap().instructions = Some(count);
+            sample(second, [cpu])
+        };
+        row(&over((0..).zip(counts).map(at)), CPU_0, &[BUSY_MHZ, IPC])
+    };
+    const GAIN: u64 = 3_000_000_000;
+    assert_eq!(ipc(&[(1 << 48) - 5, GAIN - 5]), "2000 1.50", "the register wraps");
+    assert_eq!(ipc(&[7, (7 + GAIN).wrapping_sub(1 << 48)]), "2000 1.50", "perf's count loses 2^48");
+    assert_eq!(ipc(&[0, 0]), "2000 –");
+    assert_eq!(ipc(&[0, 1 << 40]), "2000 –");
+    assert_eq!(ipc(&[1 << 40, 5, 5 + GAIN]), "2000 1.50", "a reset costs only its own interval");
+}
+
+#[test]
+fn impossible_clocks_and_watts_are_absent() {
+    let figures = over([sample(0, [clocked(0, 0, 0, 0)]), sample(1, [clocked(0, 1000, 2000, 4_000_000)])]);
+    assert_eq!(row(&figures, CPU_0, &[BUSY_MHZ]), "–");
+    let watts = |joules: u64| {
+        let at = |second: u64| {
+            let energy =
+                Energy { stamp: Stamp { at_ns: second * SECOND, epoch: 0 }, microjoules: second * joules * 1_000_000 };
+            sample(second, [CpuSample { socket_energy: Some(energy), ..CpuSample::default() }])
+        };
+        row(&over([at(0), at(1)]), Level::Socket.part(0), &[WATTS])
+    };
+    assert_eq!([500, 4_000_000].map(watts), ["500", "–"]);
+}
+
+#[test]
 fn each_cpu_is_timed_by_its_own_stamps() {
     let figures = over([sample(0, [clocked(0, 0, 0, 0)]), sample(1, [clocked(0, 1250, 2500, 3750)])]);
     assert_eq!(row(&figures, CPU_0, &[BUSY, AVERAGE_MHZ]), "100.0 3000");

@@ -45,7 +45,7 @@ impl CpuTotals {
             (&mut self.busy_seconds, busy),
             (&mut self.clocked_seconds, clock.and(busy)),
             (&mut self.cycles, clock.map(|clock| clock.aperf)),
-            (&mut self.instructions, clock.and_then(|clock| clock.instructions)),
+            (&mut self.instructions, delta.clock.counted_instructions().map(|(instructions, _)| instructions)),
             (&mut self.core_joules, joules(delta.core_joules)),
             (&mut self.socket_joules, joules(delta.socket_joules)),
         ];

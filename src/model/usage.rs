@@ -101,7 +101,7 @@ impl Usage {
             busy: Tally::of(busy, false),
             average_hz,
             busy_hz,
-            ipc: Tally::of(clock.instructions.map(|instructions| (instructions, clock.aperf)), false),
+            ipc: Tally::of(clock.counted_instructions(), false),
             cstates: (0..cstates).map(state).collect(),
             ..Self::default()
         }

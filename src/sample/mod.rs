@@ -25,6 +25,12 @@ use crate::topology::Topology;
 /// The kernel's `CPUIDLE_STATE_MAX`.
 pub const MOST_CSTATES: usize = 10;
 
+/// IRPERF has 48 bits, and neither the MSR device nor perf hides its wraps.
+pub const IRPERF_MASK: u64 = (1 << 48) - 1;
+
+/// No clock is faster. A reading beyond it comes from a counter that was reset or misread.
+pub const MAX_HZ: f64 = 10e9;
+
 /// The machine at one moment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {

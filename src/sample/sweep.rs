@@ -24,3 +24,13 @@ pub struct CpuEvents {
     /// For each of the host's C-states.
     pub idle_entries: Option<Vec<u64>>,
 }
+
+impl Sweep {
+    /// False if a CPU has come or gone since `earlier`, even if it is back.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        let is_restarted = |((now, _), (before, _)): (&(CpuSample, _), &(CpuSample, _))| {
+            now.clock.zip(before.clock).is_some_and(|(now, before)| now.stamp.epoch != before.stamp.epoch)
+        };
+        self.topology.online() == earlier.topology.online() && !self.cpus.iter().zip(&earlier.cpus).any(is_restarted)
+    }
+}

@@ -111,6 +111,10 @@ impl Source {
         self.0.list(folder)
     }
 
+    pub fn link_target(&self, path: &str) -> Option<PathBuf> {
+        self.0.link_target(path)
+    }
+
     /// The last component of what a symbolic link points to.
     pub fn link_name(&self, path: &str) -> Option<String> {
         Some(self.0.link_target(path)?.file_name()?.to_str()?.to_owned())

@@ -24,6 +24,8 @@ use crate::sample::Sweep;
 use crate::sys::descriptors;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
+/// After so many intervals in a row with hotplug, a table is printed all the same.
+const MAX_RESTARTS: u32 = 10;
 const NO_SUCH_COLUMN: u8 = 234;
 
 /// Print turbostat's table; it takes turbostat's flags
@@ -153,14 +155,23 @@ impl Session<'_> {
     fn repeat(&mut self) -> Result<(), Refusal> {
         let (flags, interval) = (self.flags, self.flags.interval.unwrap_or(DEFAULT_INTERVAL));
         let (mut due, mut before) = (Instant::now(), self.sweeper.sweep());
-        for done in 0..flags.iterations.unwrap_or(u64::MAX) {
+        let (mut done, mut restarts) = (0, 0);
+        while done < flags.iterations.unwrap_or(u64::MAX) {
             // After a stall the beat starts afresh, rather than catch up in a burst.
             due = (due + interval).max(Instant::now() + interval / 2);
             let cue = self.wait(due);
             due = due.min(Instant::now());
-            let has_header =
-                !flags.choice.summary_only || flags.header_every.map_or(done == 0, |every| done.is_multiple_of(every));
-            before = self.print(if has_header { self.layout.header("\t") } else { String::new() }, &before)?;
+            let after = self.sweep(&before);
+            // turbostat too prints nothing for an interval with hotplug, in which some CPUs have no figures.
+            if after.continues(&before) || cue == Some(Cue::Last) || restarts == MAX_RESTARTS {
+                let has_header = !flags.choice.summary_only
+                    || flags.header_every.map_or(done == 0, |every| done.is_multiple_of(every));
+                self.print(if has_header { self.layout.header("\t") } else { String::new() }, &before, &after)?;
+                (done, restarts) = (done + 1, 0);
+            } else {
+                restarts += 1;
+            }
+            before = after;
             if cue == Some(Cue::Last) {
                 break;
             }
@@ -192,12 +203,13 @@ impl Session<'_> {
                 None => self.wait(Instant::now() + Duration::from_hours(1)),
             };
         };
-        self.print(format!("{:.6} sec\n{}", start.elapsed().as_secs_f64(), self.layout.header("\t")), &before)?;
+        let (seconds, after) = (start.elapsed().as_secs_f64(), self.sweep(&before));
+        self.print(format!("{seconds:.6} sec\n{}", self.layout.header("\t")), &before, &after)?;
         Ok(status.code().unwrap_or(status.into_raw()) as u8)
     }
 
-    /// Ends an interval, and writes its rows after `text` in one piece.
-    fn print(&mut self, mut text: String, before: &Sweep) -> io::Result<Sweep> {
+    /// Ends an interval.
+    fn sweep(&mut self, before: &Sweep) -> Sweep {
         let after = self.sweeper.sweep();
         if !Arc::ptr_eq(&before.topology, &after.topology) {
             self.layout.follow(&after.topology);
@@ -205,7 +217,12 @@ impl Session<'_> {
                 super::tell(&format!("CPUs came or went; now online: {}", after.topology.online()));
             }
         }
-        self.layout.write_rows(&mut text, before, &after);
-        self.output.write_all(text.as_bytes()).map(|()| after)
+        after
+    }
+
+    /// Writes an interval's rows after `text`, in one piece.
+    fn print(&mut self, mut text: String, before: &Sweep, after: &Sweep) -> io::Result<()> {
+        self.layout.write_rows(&mut text, before, after);
+        self.output.write_all(text.as_bytes())
     }
 }

@@ -8,6 +8,8 @@ pub struct Event {
     pub config: u64,
     /// Turns a count into the event's unit.
     pub scale: f64,
+    /// It keeps its hardware counter all the time, or else cannot be read.
+    pub is_pinned: bool,
 }
 
 impl Event {
@@ -21,7 +23,7 @@ impl Event {
             config |= deposit(value.ok()?, &source.text(&format!("{folder}/format/{field}"))?)?;
         }
         let scale = source.parse(&format!("{folder}/events/{name}.scale")).unwrap_or(1.0);
-        Some(Self { pmu_type: source.parse(&format!("{folder}/type"))?, config, scale })
+        Some(Self { pmu_type: source.parse(&format!("{folder}/type"))?, config, scale, is_pinned: false })
     }
 }
 
@@ -46,7 +48,7 @@ mod tests {
             ("sys/bus/event_source/devices/cpu/events/fetches", "event=0x28f,umask=3\n"),
         ]);
         let event = Event::find(&source, "cpu", "fetches");
-        assert_eq!(event, Some(Event { pmu_type: 4, config: 0x2_0000_038f, scale: 1.0 }));
+        assert_eq!(event, Some(Event { pmu_type: 4, config: 0x2_0000_038f, scale: 1.0, is_pinned: false }));
         assert_eq!(Event::find(&source, "cpu", "other"), None);
     }
 }

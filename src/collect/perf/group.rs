@@ -63,7 +63,7 @@ impl Group {
             builder
         };
         let (first, others) = events.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut leader = builder(first).build()?;
+        let mut leader = builder(first).pinned(first.is_pinned).build()?;
         let members = others.iter().map(|event| builder(event).enabled(true).build_with_group(&mut leader));
         let members = members.collect::<io::Result<_>>()?;
         leader.enable()?;
