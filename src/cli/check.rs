@@ -56,7 +56,7 @@ fn figures(check: &Check, args: &Args) -> Result<Figures> {
             machine::tell_losses(path, tape.losses());
             figures
         }
-        Machine::Sysroot(path) => Figures::over([Arc::new(machine::open_sysroot(path)?.0)]),
+        Machine::Sysroot(path) => Figures::over([Arc::new(machine::open_sysroot_and_warn(path)?.0)]),
         Machine::Live => {
             let collector = machine::open_collector(&Counting::default())?;
             let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);

@@ -35,7 +35,7 @@ pub struct Cpus {
 pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
     let (topology, source): (Arc<Topology>, _) = match args.machine() {
         Machine::Sysroot(path) => {
-            machine::open_sysroot(path).map(|(sample, source)| (sample.topology, Some(source)))?
+            machine::open_sysroot_and_warn(path).map(|(sample, source)| (sample.topology, Some(source)))?
         }
         Machine::Recording(path) => {
             (Arc::clone(&machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1.topology), None)

@@ -44,6 +44,13 @@ pub fn open_sysroot(path: &Path) -> Result<(Sample, Source)> {
     open().with_context(|| format!("--sysroot {}", path.display()))
 }
 
+/// For the commands whose output has no place for what a sysroot lacks.
+pub fn open_sysroot_and_warn(path: &Path) -> Result<(Sample, Source)> {
+    let (sample, source) = open_sysroot(path)?;
+    sample.host.caveats.iter().for_each(|caveat| super::tell(&format!("warning: {caveat}")));
+    Ok((sample, source))
+}
+
 impl Sampling {
     pub fn open_collector(&self) -> Result<Collector> {
         let mut collector = open_collector(&self.counting)?;

@@ -107,7 +107,7 @@ fn host(args: &Args) -> Result<Figures> {
         Machine::Recording(path) => {
             Figures::between(None, &machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1)
         }
-        Machine::Sysroot(path) => Figures::between(None, &Arc::new(machine::open_sysroot(path)?.0)),
+        Machine::Sysroot(path) => Figures::between(None, &Arc::new(machine::open_sysroot_and_warn(path)?.0)),
         Machine::Live => feed::guests_now(Collector::without_counters(collect::live_topology())?),
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sysinfo::{Product, System};
 
-use super::{cpufreq, cpuidle};
+use super::{cpufreq, cpuidle, gaps};
 use crate::ids::CpuSet;
 use crate::sample::Host;
 use crate::source::Source;
@@ -30,10 +30,12 @@ pub fn captured(source: &Source, topology: &Topology, governors: &BTreeMap<Text,
     let hwloc_notes = source.text("proc/hwloc-nofile-info").unwrap_or_default();
     let noted = |key| hwloc_notes.lines().find_map(|line| line.strip_prefix(key)).map(String::from);
     let from_version = || Some(source.text("proc/version")?.split(' ').nth(2)?.to_owned());
-    let name = source.text("proc/sys/kernel/hostname").or_else(|| source.text("etc/hostname"));
+    let name = source.filled_text("proc/sys/kernel/hostname").or_else(|| source.text("etc/hostname"));
     Host {
         name: text(name.or_else(|| noted("HostName:"))),
-        kernel: text(source.text("proc/sys/kernel/osrelease").or_else(|| noted("OSRelease:")).or_else(from_version)),
+        kernel: text(
+            source.filled_text("proc/sys/kernel/osrelease").or_else(|| noted("OSRelease:")).or_else(from_version),
+        ),
         product: text(source.text("sys/devices/virtual/dmi/id/product_name")),
         ..under(governors, source, topology)
     }
@@ -51,6 +53,8 @@ fn under(governors: &BTreeMap<Text, CpuSet>, source: &Source, topology: &Topolog
     let mut caveats = Vec::new();
     if topology.inventory().proc_renumbered {
         caveats.push("lxcfs renumbers the CPUs in /proc, so /proc/stat is not used; run on the host".into());
+    } else {
+        caveats.extend(gaps::stat_rows(source, topology).map(Text::from));
     }
     if !topology.is_revealed() {
         caveats.push("/sys shows no CPU topology, so the CPUs are not grouped; mount the host's /sys".into());

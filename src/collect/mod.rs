@@ -6,6 +6,7 @@ mod counters;
 mod cpufreq;
 mod cpuidle;
 mod energy;
+mod gaps;
 mod handle;
 mod host;
 mod instructions;

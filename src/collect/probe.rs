@@ -34,9 +34,7 @@ impl Probe<'_> {
 
     /// No privilege or module helps where the processor lacks a counter.
     pub fn lacking(&self, counters: &str) -> Obstacle {
-        if *self.processor == Processor::default()
-            && self.source.text("proc/cpuinfo").is_none_or(|text| text.is_empty())
-        {
+        if !self.processor.is_known() && self.source.filled_text("proc/cpuinfo").is_none() {
             Obstacle::new("/proc/cpuinfo cannot be read", Some("mount the host's /proc"))
         } else if self.processor.is_virtual() {
             Obstacle::new(format!("this guest has no {counters}"), Some("run on its host"))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::thermal::Sensors;
-use super::{activity, host, interrupts, memory, tuning};
+use super::{activity, gaps, host, interrupts, memory, tuning};
 use crate::ids::{CpuSet, ParseSetError};
 use crate::sample::{Host, Origin, Sample, Sources, System};
 use crate::source::{CPU_DIR, NODE_DIR, Source, SysrootError};
@@ -15,11 +15,15 @@ pub fn sysroot_sample(source: &Source) -> Result<Sample, SysrootError> {
         let list = source.text(&format!("{folder}/{name}")).unwrap_or_default();
         list.parse::<CpuSet>() == Err(ParseSetError::TooHigh)
     };
-    let inventory = Inventory::discover(source, None);
+    let mut inventory = Inventory::discover(source, None);
     if !inventory.is_plausible()
         || [(CPU_DIR, "online"), (CPU_DIR, "present"), (NODE_DIR, "online")].into_iter().any(is_too_high)
     {
         return Err(SysrootError::Implausible);
+    }
+    let incomplete = inventory.incomplete_cpus();
+    if !incomplete.is_empty() {
+        inventory.rebuild(source);
     }
     let topology = Arc::new(Topology::new(inventory));
     let sensors = Sensors::find(source);
@@ -37,12 +41,18 @@ pub fn sysroot_sample(source: &Source) -> Result<Sample, SysrootError> {
         },
     };
     let tuning = tuning::read(source, &topology, &CpuSet::default());
-    let host = Arc::new(Host { sources, ..host::captured(source, &topology, &tuning.governors) });
+    let mut host = Host { sources, ..host::captured(source, &topology, &tuning.governors) };
+    host.caveats.splice(..0, gaps::of_capture(source, &topology, &incomplete).into_iter().map(From::from));
     let system = System {
         activity: Some(Arc::new(activity::read(source, &topology))),
         tuning: Some(Arc::new(tuning)),
         interrupts: interrupts::captured(source),
         knows_guests: false,
     };
-    Ok(Sample { memory: memory::read(source, &topology), temperatures, system, ..Sample::blank(host, topology) })
+    Ok(Sample {
+        memory: memory::read(source, &topology),
+        temperatures,
+        system,
+        ..Sample::blank(Arc::new(host), topology)
+    })
 }

@@ -35,7 +35,7 @@ fn all_but_disabled_states(source: &Source, online: &CpuSet, skipped: &CpuSet) -
     let switch = |path: &str| source.parse::<u32>(path).map(|modes| modes & 1 == 1);
     let sharing = |runs| if runs { source.parse("sys/kernel/mm/ksm/pages_sharing") } else { Some(0) };
     Tuning {
-        boot_options: source.text("proc/cmdline").map(|line| boot_options(&line)),
+        boot_options: source.filled_text("proc/cmdline").map(|line| boot_options(&line)),
         zone_reclaim_mode: source.parse("proc/sys/vm/zone_reclaim_mode"),
         numa_balancing: switch("proc/sys/kernel/numa_balancing"),
         thp: source.text("sys/kernel/mm/transparent_hugepage/enabled").and_then(|choices| chosen(&choices)),

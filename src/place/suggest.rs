@@ -9,7 +9,7 @@ use crate::model::{Figures, ProcessFigures, metric};
 pub fn suggest(request: &PinRequest, figures: &Figures) -> Option<CpuSet> {
     let (topology, plan) = (figures.topology(), PinPlan::make(request, figures));
     let subjects: Vec<&ProcessFigures> = plan.members.iter().filter_map(|member| figures.process(member.id)).collect();
-    let mut usable = topology.balanced();
+    let mut usable = topology.unreserved();
     if let Some(cpuset) = plan::cpuset(request, subjects.first()?) {
         usable = &usable & cpuset;
     }

@@ -58,7 +58,7 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
     let (host, topology) = (figures.host(), figures.topology());
     let (processor, inventory) = (topology.processor(), topology.inventory());
     let owned = |text: &Option<Text>| text.as_deref().map(String::from);
-    let generation = Generation::of_epyc(processor);
+    let generation = Generation::of_server(processor);
     let counts = [Level::Socket, Level::Ccd, Level::Ccx, Level::Core]
         .map(|level| Some(topology.count(level)).filter(|&parts| parts > 0).map(|parts| count(parts, level.noun())));
     let mode = topology.numa_mode().map(|mode| mode.to_string());
@@ -93,7 +93,10 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
 fn sources(figures: &Figures) -> Vec<(&'static str, String)> {
     let mut facts: Vec<_> =
         figures.host().sources.labelled().iter().map(|(label, origin)| (*label, origin.describe())).collect();
-    facts.push(("CCDs", figures.topology().ccd_source().unwrap_or("none: this machine reveals no CCDs").into()));
+    let topology = figures.topology();
+    let is_capture = figures.sample.time.is_none();
+    let no_ccds = if is_capture { "none: these files reveal no CCDs" } else { "none: this machine reveals no CCDs" };
+    facts.push(("CCDs", topology.ccd_source().unwrap_or(no_ccds).into()));
     facts
 }
 

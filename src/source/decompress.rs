@@ -4,6 +4,8 @@ use std::io::{self, BufReader, Cursor, Read};
 
 /// `xz -9` needs 65 MiB.
 const XZ_MEMORY_KIB: u32 = 256 << 10;
+/// As `zstd --long=31` writes. Only as much of the window is touched as is unpacked.
+const ZSTD_WINDOW_LOG: u32 = 31;
 
 /// The first `length` bytes, and a reader that still starts with them. Pipes cannot seek back.
 pub fn peek(mut input: impl Read, length: u64) -> io::Result<(Vec<u8>, impl Read)> {
@@ -43,7 +45,11 @@ pub fn decompress<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
         Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
         Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
         Some(Compression::Xz) => Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, XZ_MEMORY_KIB)),
-        Some(Compression::Zstd) => Box::new(zstd::Decoder::with_buffer(input)?),
+        Some(Compression::Zstd) => {
+            let mut decoder = zstd::Decoder::with_buffer(input)?;
+            decoder.window_log_max(ZSTD_WINDOW_LOG)?;
+            Box::new(decoder)
+        }
         None => Box::new(input),
     })
 }

@@ -5,36 +5,74 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{CPU_DIR, Files, LARGEST_IN_PROC, LARGEST_IN_SYS, SysrootError, only_machine};
+use super::error::only_machine;
+use super::kind::is_named_like_an_archive;
+use super::{CPU_DIR, Files, LARGEST_IN_PROC, LARGEST_IN_SYS, SysrootError};
+
+/// How far below the given folder a machine is sought.
+const MAX_DEPTH: usize = 4;
+/// The search gives up after so many entries, as in a home folder.
+const MAX_ENTRIES: usize = 20_000;
 
 pub struct Folder {
     root: PathBuf,
+    /// `sys` under the root, unless a copy of it has another name.
+    sys: PathBuf,
+}
+
+pub enum Found {
+    Machine(Folder),
+    /// With its path from the given folder.
+    Archive(String),
+}
+
+/// Takes `path` itself, the machine that it is a part of, or the one machine or archive below it.
+pub fn find_machine(path: &Path) -> Result<Found, SysrootError> {
+    let holds_machine = |folder: &Path| folder.join(CPU_DIR).is_dir();
+    if holds_machine(path) {
+        return Ok(Found::Machine(Folder::at(path.to_owned())));
+    }
+    let path = path.canonicalize().map_err(SysrootError::Unreadable)?;
+    let mut trees = path.ancestors().filter(|folder| folder.ends_with("sys") || folder.ends_with("proc"));
+    if let Some(root) = trees.find_map(|tree| tree.parent().filter(|root| holds_machine(root))) {
+        return Ok(Found::Machine(Folder::at(root.to_owned())));
+    }
+    if path.join("devices/system/cpu").is_dir() {
+        return Ok(Found::Machine(Folder { root: path.clone(), sys: path }));
+    }
+    if fs::read_dir(&path).map_err(SysrootError::Unreadable)?.next().is_none() {
+        return Err(SysrootError::Empty);
+    }
+    let (outer, mut level, mut archives) = (Folder::at(path.clone()), vec![String::new()], Vec::new());
+    for _ in 0..MAX_DEPTH {
+        let below = |folder: &String| {
+            let names = outer.list(folder).into_iter();
+            names.map(|name| if folder.is_empty() { name } else { format!("{folder}/{name}") }).collect::<Vec<_>>()
+        };
+        level = level.iter().flat_map(below).filter(|name| name != "__MACOSX").take(MAX_ENTRIES).collect();
+        let machines: Vec<String> = level.iter().filter(|name| holds_machine(&path.join(name))).cloned().collect();
+        if !machines.is_empty() {
+            return Ok(Found::Machine(Folder::at(path.join(only_machine(machines)?))));
+        }
+        archives.extend(level.iter().filter(|name| is_named_like_an_archive(name)).cloned());
+    }
+    only_machine(archives).map(Found::Archive)
 }
 
 impl Folder {
     pub fn at(root: PathBuf) -> Self {
-        Self { root }
+        Self { sys: root.join("sys"), root }
     }
 
-    /// Takes `path` itself, or the one folder in it that holds a machine.
-    pub fn find_machine(path: &Path) -> Result<Self, SysrootError> {
-        let outer = Self::at(path.to_owned());
-        if path.join(CPU_DIR).is_dir() {
-            return Ok(outer);
-        }
-        if fs::read_dir(path).map_err(SysrootError::Unreadable)?.next().is_none() {
-            return Err(SysrootError::Empty);
-        }
-        let mut names = outer.list("");
-        names.retain(|name| path.join(name).join(CPU_DIR).is_dir());
-        Ok(Self::at(path.join(only_machine(names)?)))
+    fn locate(&self, path: &str) -> PathBuf {
+        path.strip_prefix("sys/").map_or_else(|| self.root.join(path), |rest| self.sys.join(rest))
     }
 }
 
 impl Files for Folder {
     fn read(&self, path: &str) -> Option<Vec<u8>> {
         // Without the flag, a pipe in a file's place would block for ever.
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.root.join(path)).ok()?;
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.locate(path)).ok()?;
         let mut head = [0; 1024];
         let length = (&file).read(&mut head).ok()?;
         let mut bytes = head[..length].to_vec();
@@ -50,16 +88,16 @@ impl Files for Folder {
     }
 
     fn list(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.locate(folder)).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 
     fn is_read_only(&self, path: &str) -> bool {
         let is_live = self.root == Path::new("/");
-        is_live && fs::metadata(self.root.join(path)).is_ok_and(|file| file.permissions().readonly())
+        is_live && fs::metadata(self.locate(path)).is_ok_and(|file| file.permissions().readonly())
     }
 
     fn link_target(&self, path: &str) -> Option<PathBuf> {
-        fs::read_link(self.root.join(path)).ok()
+        fs::read_link(self.locate(path)).ok()
     }
 }

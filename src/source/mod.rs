@@ -1,18 +1,21 @@
-//! The bytes of `/proc` and `/sys`: of the live host, of a folder or of an archive.
+//! The bytes of `/proc` and `/sys`: of the live host, of a folder, of an archive, or as hwloc's XML describes them.
 //! Paths are relative to the machine's root. A file that cannot be read is simply absent.
 
 mod archive;
+mod capture;
 pub mod decompress;
+mod error;
 mod folder;
+mod hwloc;
+mod kind;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fs, io};
 
-use archive::Archive;
+pub use error::SysrootError;
 use folder::Folder;
 
-use crate::ids::{HIGHEST_ID, Id, IdSet};
+use crate::ids::{Id, IdSet};
 
 pub const CPU_DIR: &str = "sys/devices/system/cpu";
 pub const NODE_DIR: &str = "sys/devices/system/node";
@@ -21,28 +24,6 @@ pub const NODE_DIR: &str = "sys/devices/system/node";
 const LARGEST_IN_PROC: u64 = 64 << 20;
 /// A list of every second CPU out of 8,192 has 20 kB.
 const LARGEST_IN_SYS: u64 = 1 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum SysrootError {
-    #[error("{0}; give a folder or a tar archive that holds sys/ and proc/")]
-    Unreadable(io::Error),
-    #[error("it is empty; give a folder or a tar archive that holds sys/ and proc/")]
-    Empty,
-    #[error(
-        "it is not a tar archive (plain, gzip, bzip2, xz or zstd); unpack it and give the folder, or for a recording use --replay"
-    )]
-    NotAnArchive,
-    #[error("the archive is cut short or damaged ({0}); copy it again")]
-    Damaged(io::Error),
-    #[error("the archive holds more than {0}; unpack it and give the folder")]
-    TooLarge(&'static str),
-    #[error("it holds no {CPU_DIR}; capture the machine with hwloc-gather-topology or sos report")]
-    NoMachine,
-    #[error("it holds several machines ({0} and {1}); give the folder of one")]
-    SeveralMachines(String, String),
-    #[error("its lists of CPUs and nodes fit no machine, whose ids end at {HIGHEST_ID}; capture it again")]
-    Implausible,
-}
 
 trait Files: Send + Sync {
     fn read(&self, path: &str) -> Option<Vec<u8>>;
@@ -53,6 +34,11 @@ trait Files: Send + Sync {
     fn is_read_only(&self, _path: &str) -> bool {
         false
     }
+
+    /// What the capture itself says that it lacks.
+    fn caveats(&self) -> &[String] {
+        &[]
+    }
 }
 
 pub struct Source(Box<dyn Files>);
@@ -62,19 +48,19 @@ impl Source {
         Self(Box::new(Folder::at("/".into())))
     }
 
-    /// Opens another machine's files, which may lie within a top folder.
+    /// Opens another machine's files, which may lie within other folders or another archive.
     pub fn sysroot(path: &Path) -> Result<Self, SysrootError> {
-        if fs::metadata(path).map_err(SysrootError::Unreadable)?.is_dir() {
-            return Ok(Self(Box::new(Folder::find_machine(path)?)));
-        }
-        let file = fs::File::open(path).map_err(SysrootError::Unreadable)?;
-        Ok(Self(Box::new(Archive::read(file)?)))
+        capture::open(path).map(Self)
+    }
+
+    pub fn caveats(&self) -> &[String] {
+        self.0.caveats()
     }
 
     /// A machine made of the given paths and contents.
     #[cfg(any(test, feature = "internals"))]
     pub fn of<P: Into<String>, C: Into<Vec<u8>>>(files: impl IntoIterator<Item = (P, C)>) -> Self {
-        Self(Box::new(Archive::of(files)))
+        Self(Box::new(archive::Archive::of(files)))
     }
 
     /// The file without the white space around it, and without the NUL bytes that pad some captures.
@@ -82,6 +68,11 @@ impl Source {
         let bytes = self.0.read(path)?;
         let content = bytes.split(|&byte| byte == 0).next()?;
         Some(String::from_utf8_lossy(content).trim_start_matches('\u{feff}').trim().to_owned())
+    }
+
+    /// For a file that the kernel never leaves empty. Plain tar does that to all of `/proc`.
+    pub fn filled_text(&self, path: &str) -> Option<String> {
+        self.text(path).filter(|text| !text.is_empty())
     }
 
     pub fn bytes(&self, path: &str) -> Option<Vec<u8>> {
@@ -118,16 +109,5 @@ impl Source {
     /// The last component of what a symbolic link points to.
     pub fn link_name(&self, path: &str) -> Option<String> {
         Some(self.0.link_target(path)?.file_name()?.to_str()?.to_owned())
-    }
-}
-
-/// The one machine among the folders that hold one.
-fn only_machine(mut roots: Vec<String>) -> Result<String, SysrootError> {
-    roots.sort();
-    let mut roots = roots.into_iter();
-    match (roots.next(), roots.next()) {
-        (None, _) => Err(SysrootError::NoMachine),
-        (Some(only), None) => Ok(only),
-        (Some(one), Some(other)) => Err(SysrootError::SeveralMachines(one, other)),
     }
 }

@@ -10,6 +10,8 @@ pub enum CcdRule {
     Cpuid(u8),
     Dies,
     Generation(CcdClue),
+    /// On Naples each die is a NUMA node.
+    Nodes,
 }
 
 impl CcdRule {
@@ -25,18 +27,28 @@ impl CcdRule {
             inventory.ccd_shift.map(|shift| (Self::Cpuid(shift), usize::MAX)),
             has_dies(&inventory.cpus).then_some((Self::Dies, usize::MAX)),
             generation.map(|generation| (Self::Generation(generation.clue), generation.ccxs_per_ccd)),
+            generation
+                .and_then(|generation| Some((Self::without_apic_ids(generation, inventory)?, generation.ccxs_per_ccd))),
         ];
-        rules
-            .into_iter()
-            .flatten()
-            .find(|&(rule, most_ccxs)| rule.fits(&inventory.cpus, most_ccxs))
-            .map(|(rule, _)| rule)
+        rules.into_iter().flatten().find(|&(rule, most_ccxs)| rule.fits(inventory, most_ccxs)).map(|(rule, _)| rule)
+    }
+
+    /// For hwloc's XML. With SMT on, a core's id is its APIC id without the bit of the thread.
+    fn without_apic_ids(generation: &Generation, inventory: &Inventory) -> Option<Self> {
+        let has_smt = inventory.cpus.iter().any(|facts| facts.core.is_some_and(|core| core.leader != facts.cpu));
+        match generation.clue {
+            _ if inventory.cpus.iter().any(|facts| facts.apic_id.is_some()) => None,
+            _ if generation.is_naples() && !inventory.numa_overridden => Some(Self::Nodes),
+            CcdClue::ApicId(shift) if has_smt => Some(Self::Generation(CcdClue::CoreId(shift - 1))),
+            _ => None,
+        }
     }
 
     /// A number that CPUs of one package share exactly when they are on one CCD.
-    pub fn key(self, facts: &CpuFacts) -> Option<u32> {
+    pub fn key(self, facts: &CpuFacts, inventory: &Inventory) -> Option<u32> {
         match self {
             Self::Cpuid(shift) | Self::Generation(CcdClue::ApicId(shift)) => facts.apic_id?.checked_shr(shift.into()),
+            Self::Nodes => inventory.nodes.iter().find(|node| node.cpus.contains(facts.cpu)).map(|node| node.id.0),
             Self::Dies => Some(facts.die?.leader.0),
             Self::Generation(CcdClue::L3) => Some(facts.l3?.leader.0),
             Self::Generation(CcdClue::CoreId(shift)) => facts.core?.kernel_id?.checked_shr(shift.into()),
@@ -47,6 +59,7 @@ impl CcdRule {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpuid(_) => "cpuid",
+            Self::Nodes => "node",
             Self::Dies => "die_cpus_list",
             Self::Generation(CcdClue::L3) => "l3",
             Self::Generation(CcdClue::ApicId(_)) => "apicid",
@@ -55,11 +68,11 @@ impl CcdRule {
     }
 
     /// Whether the rule places every CPU, splits no L3 and overfills no CCD.
-    fn fits(self, cpus: &[CpuFacts], most_ccxs: usize) -> bool {
+    fn fits(self, inventory: &Inventory, most_ccxs: usize) -> bool {
         let mut ccd_of_l3 = HashMap::new();
         let mut l3s_of_ccd: HashMap<_, HashSet<_>> = HashMap::new();
-        cpus.iter().all(|facts| {
-            let Some(ccd) = self.key(facts) else { return false };
+        inventory.cpus.iter().all(|facts| {
+            let Some(ccd) = self.key(facts, inventory) else { return false };
             let Some(l3) = facts.l3.map(|l3| l3.leader) else { return true };
             let package = facts.package.map(|package| package.leader);
             let l3s = l3s_of_ccd.entry((package, ccd)).or_default();

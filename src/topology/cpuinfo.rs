@@ -18,11 +18,18 @@ pub struct Processor {
     pub family: u32,
     pub model: u32,
     pub flags: Vec<Text>,
+    /// The flags were inferred, as from hwloc's XML, so one that is not among them may still be set.
+    pub has_inferred_flags: bool,
 }
 
 impl Processor {
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.iter().any(|own| &**own == flag)
+    }
+
+    /// False where `/proc/cpuinfo` is missing or empty.
+    pub fn is_known(&self) -> bool {
+        *self != Self::default()
     }
 
     pub fn is_amd(&self) -> bool {
@@ -31,6 +38,15 @@ impl Processor {
 
     pub fn is_zen(&self) -> bool {
         self.is_amd() && self.family >= 0x17
+    }
+
+    /// Ryzens share families and models with EPYCs and Instincts, but not their names or firmware settings.
+    pub fn is_server_zen(&self) -> bool {
+        self.is_zen()
+            && self
+                .name
+                .as_ref()
+                .is_some_and(|name| ["EPYC", "Instinct", "MI300"].iter().any(|line| name.contains(line)))
     }
 
     pub fn is_virtual(&self) -> bool {
@@ -50,8 +66,15 @@ impl Processor {
 pub struct CpuInfo {
     /// As the first CPU describes it.
     pub processor: Processor,
-    /// Every CPU listed, with its APIC id on x86.
-    pub apic_ids: BTreeMap<CpuId, Option<u32>>,
+    pub cpus: BTreeMap<CpuId, CpuIds>,
+}
+
+/// Where a CPU sits. Only x86 prints these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuIds {
+    pub apic: Option<u32>,
+    pub package: Option<u32>,
+    pub core: Option<u32>,
 }
 
 impl CpuInfo {
@@ -59,19 +82,27 @@ impl CpuInfo {
         let mut info = Self::default();
         let mut cpu = None;
         for (key, value) in text.lines().filter_map(|line| line.split_once(':')) {
-            let (value, first) = (value.trim(), info.apic_ids.len() <= 1);
+            let (value, first) = (value.trim(), info.cpus.len() <= 1);
             let processor = &mut info.processor;
+            let mut set_id = |field: fn(&mut CpuIds) -> &mut Option<u32>| {
+                if let Some(ids) = cpu.and_then(|cpu| info.cpus.get_mut(&cpu)) {
+                    *field(ids) = value.parse().ok();
+                }
+            };
             match key.trim() {
                 "processor" => {
                     cpu = value.parse().ok().map(CpuId);
-                    info.apic_ids.extend(cpu.map(|cpu| (cpu, None)));
+                    info.cpus.extend(cpu.map(|cpu| (cpu, CpuIds::default())));
                 }
-                "apicid" => info.apic_ids.extend(cpu.map(|cpu| (cpu, value.parse().ok()))),
+                "apicid" => set_id(|ids| &mut ids.apic),
+                "physical id" => set_id(|ids| &mut ids.package),
+                "core id" => set_id(|ids| &mut ids.core),
                 "vendor_id" if first => processor.vendor = value.into(),
                 "model name" | "cpu" if first => processor.name = Some(value.into()),
                 "cpu family" if first => processor.family = value.parse().unwrap_or(0),
                 "model" if first => processor.model = value.parse().unwrap_or(0),
-                "flags" if first => {
+                key @ ("flags" | "inferred flags") if first => {
+                    processor.has_inferred_flags = key != "flags";
                     let flags = value.split_whitespace().filter(|flag| FLAGS_OF_INTEREST.contains(flag));
                     processor.flags = flags.map(Text::from).collect();
                 }
@@ -93,7 +124,10 @@ mod tests {
              model name\t: AMD EPYC 9755 128-Core Processor\r\napicid\t\t: 8\r\ninitial apicid\t: 99\r\n\
              flags\t\t: fpu irperf\r\n\r\nprocessor\t: 9\r\nmodel\t\t: 77\r\napicid\t\t: 130\r\n",
         );
-        assert_eq!(info.apic_ids, BTreeMap::from([(CpuId(4), Some(8)), (CpuId(9), Some(130))]));
+        assert_eq!(
+            Vec::from_iter(info.cpus.iter().map(|(cpu, ids)| (cpu.0, ids.apic))),
+            [(4, Some(8)), (9, Some(130))]
+        );
         assert_eq!((info.processor.family, info.processor.model), (26, 2));
         assert_eq!(info.processor.short_name().unwrap(), "EPYC 9755");
         assert!(info.processor.is_zen() && info.processor.has_flag("irperf") && !info.processor.is_virtual());

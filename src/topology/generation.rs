@@ -1,4 +1,5 @@
-//! The EPYC generations, and how each one's CCDs can be told from files alone.
+//! The generations of Zen, and how each one's CCDs can be told from files alone. The models are the ranges of the
+//! kernel's `arch/x86/kernel/cpu/amd.c`.
 
 use std::ops::RangeInclusive;
 
@@ -23,45 +24,88 @@ pub struct Generation {
     pub clue: CcdClue,
     /// The most that any model has.
     pub cores_per_ccx: usize,
-    /// Of memory, on each socket.
-    channels: usize,
+    /// Each product line by the first digit of its model numbers, with the memory channels of a socket.
+    channels: &'static [(char, usize)],
 }
 
 const NAPLES: &str = "Naples";
+/// They have eight channels, but the bandwidth of four.
+const FOUR_CHANNEL_ROMES: [&str; 4] = ["7232P", "7252", "7272", "7282"];
 
+/// The first row that has a model counts. The rows without a code name cover the rest of the kernel's ranges.
 #[rustfmt::skip]
 const GENERATIONS: &[Generation] = &[
     Generation {
         name: NAPLES, family: 0x17, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 2, clue: CcdClue::ApicId(4), cores_per_ccx: 4, channels: 8,
+        ccxs_per_ccd: 2, clue: CcdClue::ApicId(4), cores_per_ccx: 4, channels: &[('7', 8)],
+    },
+    Generation {
+        name: "Zen 1", family: 0x17, models: &[0x10..=0x2f, 0x50..=0x5f],
+        ccxs_per_ccd: 2, clue: CcdClue::ApicId(4), cores_per_ccx: 4, channels: &[],
     },
     Generation {
         name: "Rome", family: 0x17, models: &[0x30..=0x3f],
-        ccxs_per_ccd: 2, clue: CcdClue::CoreId(3), cores_per_ccx: 4, channels: 8,
+        ccxs_per_ccd: 2, clue: CcdClue::CoreId(3), cores_per_ccx: 4, channels: &[('7', 8)],
+    },
+    Generation {
+        name: "Zen 2", family: 0x17, models: &[0x40..=0x4f, 0x60..=0x7f, 0x90..=0x91, 0xa0..=0xaf],
+        ccxs_per_ccd: 2, clue: CcdClue::CoreId(3), cores_per_ccx: 4, channels: &[],
     },
     Generation {
         name: "Milan", family: 0x19, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: 8,
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('7', 8)],
+    },
+    Generation {
+        name: "Trento", family: 0x19, models: &[0x30..=0x3f],
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('7', 8)],
+    },
+    Generation {
+        name: "Zen 3", family: 0x19, models: &[0x20..=0x5f],
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[],
     },
     Generation {
         name: "Genoa", family: 0x19, models: &[0x10..=0x1f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: 12,
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('9', 12)],
+    },
+    Generation {
+        name: "Raphael", family: 0x19, models: &[0x60..=0x6f],
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('4', 2)],
+    },
+    Generation {
+        name: "MI300", family: 0x19, models: &[0x90..=0x9f],
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[],
     },
     Generation {
         name: "Bergamo/Siena", family: 0x19, models: &[0xa0..=0xaf],
-        ccxs_per_ccd: 2, clue: CcdClue::ApicId(5), cores_per_ccx: 8, channels: 12,
+        ccxs_per_ccd: 2, clue: CcdClue::ApicId(5), cores_per_ccx: 8, channels: &[('9', 12), ('8', 6)],
+    },
+    Generation {
+        name: "Zen 4", family: 0x19, models: &[0x70..=0x8f],
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[],
     },
     Generation {
         name: "Turin", family: 0x1a, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: 12,
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('9', 12)],
     },
     Generation {
         name: "Turin dense", family: 0x1a, models: &[0x10..=0x1f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 16, channels: 12,
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 16, channels: &[('9', 12)],
+    },
+    Generation {
+        name: "Grado", family: 0x1a, models: &[0x40..=0x4f],
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('4', 2)],
+    },
+    Generation {
+        name: "Zen 5", family: 0x1a, models: &[0x20..=0x2f, 0x60..=0x6f],
+        ccxs_per_ccd: 2, clue: CcdClue::ApicId(5), cores_per_ccx: 8, channels: &[],
+    },
+    Generation {
+        name: "Zen 5", family: 0x1a, models: &[0x70..=0x7f, 0xd0..=0xd7],
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 16, channels: &[],
     },
     Generation {
         name: "Zen 6", family: 0x1a, models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 32, channels: 8,
+        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 32, channels: &[],
     },
 ];
 
@@ -71,15 +115,17 @@ impl Generation {
         of_family.find(|known| known.models.iter().any(|models| models.contains(&processor.model)))
     }
 
-    /// Ryzens share families and models with EPYCs, but not their names or firmware settings.
-    pub fn of_epyc(processor: &Processor) -> Option<&'static Self> {
-        Self::of(processor).filter(|_| processor.name.as_ref().is_some_and(|name| name.contains("EPYC")))
+    /// The code names are those of server processors.
+    pub fn of_server(processor: &Processor) -> Option<&'static Self> {
+        Self::of(processor).filter(|_| processor.is_server_zen())
     }
 
-    /// Siena shares its model numbers with Bergamo, and has half its channels.
+    /// The channels that are worth filling. They follow the product line: Siena has Bergamo's cores and half its channels.
     pub fn channels_per_socket(processor: &Processor) -> Option<usize> {
-        let is_siena = processor.name.as_ref().is_some_and(|name| name.contains("EPYC 8"));
-        Self::of_epyc(processor).map(|generation| if is_siena { 6 } else { generation.channels })
+        let words = processor.name.as_ref()?.split_whitespace().skip_while(|word| !word.starts_with("EPYC"));
+        let number = words.into_iter().find(|word| word.starts_with(|first: char| first.is_ascii_digit()))?;
+        let &(_, channels) = Self::of(processor)?.channels.iter().find(|&&(line, _)| number.starts_with(line))?;
+        Some(if FOUR_CHANNEL_ROMES.contains(&number) { 4 } else { channels })
     }
 
     /// Naples is four whole chips in a package, each with its own memory controller and sensors.

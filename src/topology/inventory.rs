@@ -6,8 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::cpuinfo::{CpuInfo, Processor};
 use super::node::{self, Node};
+use super::reserved;
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID};
 use crate::source::{CPU_DIR, Source};
+
+// The names under which kernels list the CPUs of each part.
+pub const PACKAGE_LISTS: &[&str] = &["package_cpus", "core_siblings"];
+pub const DIE_LISTS: &[&str] = &["die_cpus"];
+pub const CORE_LISTS: &[&str] = &["thread_siblings", "core_cpus"];
 
 /// Something that several CPUs share: a package, a die, an L3 or a core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +46,8 @@ pub struct Inventory {
     pub online: CpuSet,
     pub isolated: CpuSet,
     pub nohz_full: CpuSet,
+    /// The CPUs of isolated cpuset partitions.
+    pub partitioned: CpuSet,
     /// Every CPU that has been online, in the order of discovery. That order gives the parts their numbers,
     /// so they keep them when CPUs come and go.
     pub cpus: Vec<CpuFacts>,
@@ -57,8 +65,13 @@ impl Inventory {
         let boot_line = source.text("proc/cmdline").unwrap_or_default();
         let mut inventory = Self {
             ccd_shift,
-            isolated: cpu_list("isolated").unwrap_or_default(),
-            nohz_full: cpu_list("nohz_full").unwrap_or_default(),
+            isolated: cpu_list("isolated")
+                .or_else(|| reserved::in_boot_line(&boot_line, "isolcpus"))
+                .unwrap_or_default(),
+            nohz_full: cpu_list("nohz_full")
+                .or_else(|| reserved::in_boot_line(&boot_line, "nohz_full"))
+                .unwrap_or_default(),
+            partitioned: reserved::in_partitions(source),
             proc_renumbered: mounts.lines().any(|line| line.contains("fuse.lxcfs") && line.contains(" /proc/")),
             numa_overridden: boot_line.split(' ').any(|word| word == "numa=off" || word.starts_with("numa=fake")),
             ..Self::default()
@@ -91,8 +104,12 @@ impl Inventory {
         }
         self.online = match source.parse::<CpuSet>(&format!("{CPU_DIR}/online")) {
             Some(online) if !online.is_empty() && !self.proc_renumbered => online,
-            _ if folders.is_empty() => info.apic_ids.keys().copied().collect(),
-            _ => folders.iter().filter(|cpu| source.parse(&format!("{CPU_DIR}/cpu{cpu}/online")) != Some(0)).collect(),
+            _ => {
+                // A capture may lack some folders, but cpuinfo lists every CPU.
+                let listed = info.cpus.keys().copied().filter(|_| folders.is_empty() || !self.proc_renumbered);
+                let is_online = |cpu: &CpuId| source.parse(&format!("{CPU_DIR}/cpu{cpu}/online")) != Some(0);
+                folders.iter().chain(listed).filter(is_online).collect()
+            }
         };
         self.present = &source.parse(&format!("{CPU_DIR}/present")).unwrap_or(folders) | &self.online;
 
@@ -105,10 +122,10 @@ impl Inventory {
             self.online = &self.online - &unready.map(|facts| facts.cpu).collect();
         }
         for facts in newcomers.iter_mut().filter(|_| !self.proc_renumbered) {
-            facts.apic_id = info.apic_ids.get(&facts.cpu).copied().flatten();
+            facts.apic_id = info.cpus.get(&facts.cpu).and_then(|ids| ids.apic);
         }
         self.cpus.extend(newcomers);
-        self.nodes = node::read_all(source, &(&self.present - &self.online));
+        self.nodes = node::read_all(source, &self.present, &self.online);
     }
 }
 
@@ -164,31 +181,37 @@ impl<'a> FactReader<'a> {
         // An id that the firmware did not give reads as -1, which parses as none.
         let id = |name| source.parse::<u32>(&format!("{folder}/{name}"));
         let group = |names: &[&str], id_name| {
-            let read = |name| source.list_or_mask(&format!("{folder}/{name}_list"), &format!("{folder}/{name}"));
-            let members = &names.iter().find_map(read)? & online;
+            let members = &read_members(source, cpu, names)? & online;
             Some((members, Shared { leader: cpu, kernel_id: id(id_name), bytes: None }))
         };
         let package = match id("physical_package_id") {
             Some(id) => {
                 Some(*self.packages_by_id.entry(id).or_insert(Shared { leader: cpu, kernel_id: Some(id), bytes: None }))
             }
-            None => self.packages.find(cpu, || group(&["package_cpus", "core_siblings"], "physical_package_id")),
+            None => self.packages.find(cpu, || group(PACKAGE_LISTS, "physical_package_id")),
         };
         CpuFacts {
             cpu,
             apic_id: None,
             package,
-            die: self.dies.find(cpu, || group(&["die_cpus"], "die_id")),
+            die: self.dies.find(cpu, || group(DIE_LISTS, "die_id")),
             l3: self.l3s.find(cpu, || read_l3(source, cpu).map(|(members, l3)| (&members & online, l3))),
-            core: self.cores.find(cpu, || group(&["thread_siblings", "core_cpus"], "core_id")),
+            core: self.cores.find(cpu, || group(CORE_LISTS, "core_id")),
         }
     }
 }
 
-fn read_l3(source: &Source, cpu: CpuId) -> Option<(CpuSet, Shared)> {
+pub fn read_members(source: &Source, cpu: CpuId, names: &[&str]) -> Option<CpuSet> {
+    let path = |name| format!("{CPU_DIR}/cpu{cpu}/topology/{name}");
+    let mut lists = names.iter().filter_map(|name| source.list_or_mask(&(path(name) + "_list"), &path(name)));
+    lists.find(|members: &CpuSet| !members.is_empty())
+}
+
+pub fn read_l3(source: &Source, cpu: CpuId) -> Option<(CpuSet, Shared)> {
     let mut folders = [3, 2, 4, 1, 0].into_iter().map(|index| format!("{CPU_DIR}/cpu{cpu}/cache/index{index}"));
     let folder = folders.find(|folder| source.parse(&format!("{folder}/level")) == Some(3))?;
-    let members = source.list_or_mask(&format!("{folder}/shared_cpu_list"), &format!("{folder}/shared_cpu_map"))?;
+    let members = source.list_or_mask(&format!("{folder}/shared_cpu_list"), &format!("{folder}/shared_cpu_map"));
+    let members = members.filter(|members: &CpuSet| !members.is_empty())?;
     let kib = source.text(&format!("{folder}/size")).and_then(|size| size.strip_suffix('K')?.parse::<u32>().ok());
     let bytes = kib.map(|kib| u64::from(kib) << 10);
     Some((members, Shared { leader: cpu, kernel_id: source.parse(&format!("{folder}/id")), bytes }))

@@ -3,8 +3,17 @@
 use crate::ids::CpuSet;
 use crate::source::Source;
 
-const DEVICE_FOLDERS: [&str; 7] =
-    ["class/net", "class/block", "class/nvme", "class/infiniband", "class/drm", "class/accel", "bus/pci/devices"];
+/// `class/hwloc` holds the devices that hwloc's XML names.
+const DEVICE_FOLDERS: [&str; 8] = [
+    "class/net",
+    "class/block",
+    "class/nvme",
+    "class/infiniband",
+    "class/drm",
+    "class/accel",
+    "class/hwloc",
+    "bus/pci/devices",
+];
 /// A partition of an NVMe namespace lies five folders below its PCI function, and a SCSI disk's eight.
 const DEEPEST_DEVICE: usize = 12;
 

@@ -9,6 +9,8 @@ mod node;
 mod order;
 mod outline;
 mod part;
+mod rebuild;
+pub mod reserved;
 pub mod selector;
 #[cfg(test)]
 mod tests;
@@ -23,7 +25,7 @@ use inventory::Shared;
 pub use node::Node;
 pub use part::{Grouping, Level, Part};
 
-use crate::ids::{CpuId, CpuSet, IdSet, NodeId};
+use crate::ids::{CpuId, CpuSet, IdSet, NodeId, NodeSet};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Branch {
@@ -31,7 +33,8 @@ struct Branch {
     children: Vec<Part>,
     cpus: CpuSet,
     kernel_id: Option<u32>,
-    l3_bytes: Option<u64>,
+    /// The sizes of the L3s within, by their first CPU. A guest's may span several parts.
+    l3s: BTreeMap<CpuId, u64>,
     /// The lowest APIC id within, which orders parts as the hardware does.
     apic_id: Option<u32>,
 }
@@ -44,6 +47,8 @@ pub struct Topology {
     branches: BTreeMap<Part, Branch>,
     node_of_cpu: HashMap<CpuId, NodeId>,
     threads_per_core: Option<usize>,
+    /// Each node with those that share its memory channels, where any do.
+    memory_domains: HashMap<NodeId, NodeSet>,
     no_cpus: CpuSet,
 }
 
@@ -56,7 +61,9 @@ impl Topology {
         let node_of_cpu = inventory.nodes.iter().flat_map(|node| node.cpus.iter().map(|cpu| (cpu, node.id))).collect();
         let cores = branches.iter().filter(|(part, _)| part.level() == Level::Core);
         let threads_per_core = cores.map(|(_, core)| (&core.cpus & &inventory.online).len()).max();
-        Self { inventory, ccd_rule, branches, node_of_cpu, threads_per_core, no_cpus: CpuSet::default() }
+        let (memory_domains, no_cpus) = Default::default();
+        let topology = Self { inventory, ccd_rule, branches, node_of_cpu, threads_per_core, memory_domains, no_cpus };
+        Self { memory_domains: topology.find_memory_domains(), ..topology }
     }
 
     pub fn inventory(&self) -> &Inventory {
@@ -75,9 +82,14 @@ impl Topology {
         &self.inventory.present - self.online()
     }
 
-    /// The online CPUs over which the scheduler balances: all but the isolated ones.
-    pub fn balanced(&self) -> CpuSet {
-        self.online() - &self.inventory.isolated
+    /// `isolcpus`, `nohz_full` and isolated cpuset partitions. They look idle, but are not for ordinary work.
+    pub fn reserved(&self) -> CpuSet {
+        CpuSet::union_of([&self.inventory.isolated, &self.inventory.nohz_full, &self.inventory.partitioned])
+    }
+
+    /// The online CPUs that ordinary threads and interrupts may be sent to.
+    pub fn unreserved(&self) -> CpuSet {
+        self.online() - &self.reserved()
     }
 
     /// False where sysfs is masked, or missing from a capture.
@@ -168,7 +180,7 @@ impl Topology {
 
     /// The sum of the L3 caches within the part.
     pub fn l3_bytes(&self, part: Part) -> Option<u64> {
-        self.branches.get(&part)?.l3_bytes
+        self.branches.get(&part)?.l3s.values().copied().reduce(u64::saturating_add)
     }
 
     /// The most online threads that any core has.
@@ -216,7 +228,7 @@ fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<P
         let leader = |shared: Option<Shared>| shared.map(|shared| shared.leader.0);
         let path = [
             (Level::Socket, leader(facts.package), facts.package),
-            (Level::Ccd, ccd_rule.and_then(|rule| rule.key(facts)), die),
+            (Level::Ccd, ccd_rule.and_then(|rule| rule.key(facts, inventory)), die),
             (Level::Ccx, leader(facts.l3), facts.l3),
             (Level::Core, leader(facts.core), facts.core),
             (Level::Cpu, Some(facts.cpu.0), None),
@@ -228,8 +240,9 @@ fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<P
                 let count = counts.entry(level).or_default();
                 let part = level.part(if level == Level::Cpu { key } else { *count });
                 *count += 1;
-                let (kernel_id, l3_bytes) = shared.map_or((None, None), |shared| (shared.kernel_id, shared.bytes));
-                branches.insert(part, Branch { parent: Some(parent), kernel_id, l3_bytes, ..Branch::default() });
+                let kernel_id = shared.and_then(|shared| shared.kernel_id);
+                let l3s = shared.and_then(|shared| Some((shared.leader, shared.bytes?))).into_iter().collect();
+                branches.insert(part, Branch { parent: Some(parent), kernel_id, l3s, ..Branch::default() });
                 branches.entry(parent).or_default().children.push(part);
                 part
             });
@@ -249,7 +262,7 @@ fn roll_up(branches: &mut BTreeMap<Part, Branch>) {
         let children = || branch.children.iter().filter_map(|child| branches.get(child));
         branch.cpus = CpuSet::union_of(children().map(|child| &child.cpus));
         branch.apic_id = children().filter_map(|child| child.apic_id).min();
-        branch.l3_bytes = branch.l3_bytes.or(children().filter_map(|child| child.l3_bytes).reduce(u64::saturating_add));
+        branch.l3s.extend(Vec::from_iter(children().flat_map(|child| child.l3s.clone())));
         branches.insert(part, branch);
     }
 }

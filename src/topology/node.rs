@@ -1,6 +1,6 @@
 //! NUMA nodes, which lie over the tree, and the firmware setting that they reveal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -26,24 +26,38 @@ pub struct Node {
     pub distances: BTreeMap<NodeId, u32>,
 }
 
-pub fn read_all(source: &Source, offline: &CpuSet) -> Vec<Node> {
-    let ids: NodeSet = source.numbered(NODE_DIR, "node");
-    let with_memory = source.parse::<NodeSet>(&format!("{NODE_DIR}/has_memory"));
-    // An offline CPU leaves its node's list, but keeps a link to it.
+pub fn read_all(source: &Source, present: &CpuSet, online: &CpuSet) -> Vec<Node> {
+    let with_memory = source.parse::<NodeSet>(&format!("{NODE_DIR}/has_memory")).filter(|nodes| !nodes.is_empty());
+    let ids = &source.numbered(NODE_DIR, "node") | &source.parse(&format!("{NODE_DIR}/online")).unwrap_or_default();
+    let lists: Vec<(NodeId, Option<CpuSet>)> =
+        ids.iter().take(MOST_NODES).map(|id| (id, read_cpus(source, id))).collect();
+    // An offline CPU leaves its node's list, but keeps a link to it. The links also stand in for a missing list.
+    let unlisted = match lists.iter().all(|(_, cpus)| cpus.is_some()) {
+        true => present - online,
+        false => present - &CpuSet::union_of(lists.iter().filter_map(|(_, cpus)| cpus.as_ref())),
+    };
     let homes: Vec<_> =
-        offline.iter().map(|cpu| (cpu, source.numbered(&format!("{CPU_DIR}/cpu{cpu}"), "node").first())).collect();
-    let read = |id: NodeId| {
+        unlisted.iter().map(|cpu| (cpu, source.numbered(&format!("{CPU_DIR}/cpu{cpu}"), "node").first())).collect();
+    let read = |(id, listed): (NodeId, Option<CpuSet>)| {
         let folder = format!("{NODE_DIR}/node{id}");
-        let listed = source.list_or_mask(&format!("{folder}/cpulist"), &format!("{folder}/cpumap")).unwrap_or_default();
         let linked = homes.iter().filter(|(_, home)| *home == Some(id)).map(|&(cpu, _)| cpu).collect();
         let row = source.text(&format!("{folder}/distance")).unwrap_or_default();
         let row: Vec<u32> = row.split_whitespace().map_while(|distance| distance.parse().ok()).collect();
         // The row has no labels, so one of another length cannot be matched to the nodes.
         let distances = if row.len() == ids.len() { ids.iter().zip(row).collect() } else { BTreeMap::new() };
-        let has_memory = with_memory.as_ref().is_none_or(|nodes| nodes.contains(id));
-        Node { id, cpus: &listed | &linked, has_memory, distances }
+        let has_memory = with_memory.as_ref().map_or_else(|| !is_empty(source, &folder), |nodes| nodes.contains(id));
+        Node { id, cpus: &listed.unwrap_or_default() | &linked, has_memory, distances }
     };
-    ids.iter().take(MOST_NODES).map(read).collect()
+    lists.into_iter().map(read).collect()
+}
+
+fn read_cpus(source: &Source, id: NodeId) -> Option<CpuSet> {
+    source.list_or_mask(&format!("{NODE_DIR}/node{id}/cpulist"), &format!("{NODE_DIR}/node{id}/cpumap"))
+}
+
+fn is_empty(source: &Source, folder: &str) -> bool {
+    let meminfo = source.text(&format!("{folder}/meminfo")).unwrap_or_default();
+    meminfo.split_ascii_whitespace().skip_while(|&word| word != "MemTotal:").nth(1) == Some("0")
 }
 
 /// How an EPYC's firmware divides the machine. No file names it, so it is inferred from the nodes.
@@ -97,11 +111,42 @@ impl Topology {
         self.nodes_of(cpus).iter().filter_map(|node| self.memory_node_for(node)).collect()
     }
 
+    /// These nodes, and those that share their memory channels. Pages on any of them are equally near.
+    pub fn near_nodes(&self, nodes: &NodeSet) -> NodeSet {
+        NodeSet::union_of(nodes.iter().filter_map(|node| self.memory_domains.get(&node)).chain([nodes]))
+    }
+
+    /// The nodes whose memory is local to some CPUs.
+    pub fn local_nodes_for(&self, cpus: &CpuSet) -> NodeSet {
+        self.near_nodes(&self.memory_nodes_for(cpus))
+    }
+
+    /// L3 as NUMA divides the CPUs of a node, and leaves its memory interleaved over the same channels.
+    pub(super) fn find_memory_domains(&self) -> HashMap<NodeId, NodeSet> {
+        if self.numa_mode() != Some(NumaMode::NodePerL3) {
+            return HashMap::new();
+        }
+        let with_memory: NodeSet = self.nodes().iter().filter(|node| node.has_memory).map(|node| node.id).collect();
+        let domain = |node: &Node| {
+            let near = node.distances.iter().filter(|&(_, &distance)| distance <= SAME_DOMAIN_DISTANCE);
+            (node.id, &near.map(|(&id, _)| id).collect() & &with_memory)
+        };
+        self.nodes().iter().map(domain).collect()
+    }
+
+    /// The online CPUs that are in no node, as in a capture that lacks some nodes' files.
+    pub fn cpus_without_node(&self) -> CpuSet {
+        self.online() - &CpuSet::union_of(self.nodes().iter().map(|node| &node.cpus))
+    }
+
     /// None on other processors, and in a guest, whose nodes say nothing about the host's firmware.
     pub fn numa_mode(&self) -> Option<NumaMode> {
         let processor = self.processor();
-        let generation =
-            Generation::of_epyc(processor).filter(|_| !processor.is_virtual() && !self.inventory.numa_overridden)?;
+        let is_as_set = !processor.is_virtual() && !self.inventory.numa_overridden;
+        if !(processor.is_server_zen() && is_as_set && self.cpus_without_node().is_empty()) {
+            return None;
+        }
+        let is_naples = Generation::of(processor).is_some_and(Generation::is_naples);
         let socket = self.cpus_of(self.parts(Level::Socket).next()?);
         let home = self.nodes().iter().find(|node| node.cpus.intersects(socket))?;
         // A node whose CPUs are all offline is in no socket of the tree, but its distance gives it away.
@@ -112,8 +157,8 @@ impl Topology {
         let spanned = |level| self.parts(level).filter(|&part| self.cpus_of(part).intersects(&home.cpus)).count();
         match self.nodes().iter().filter(in_socket).count() {
             _ if spanned(Level::Socket) > 1 => Some(NumaMode::Nps(0)),
-            4 if generation.is_naples() => Some(NumaMode::NodePerDie),
-            _ if generation.is_naples() => None,
+            4 if is_naples => Some(NumaMode::NodePerDie),
+            _ if is_naples => None,
             _ if spanned(Level::Ccx) == 1 && home.distances.values().any(|&far| far == SAME_DOMAIN_DISTANCE) => {
                 Some(NumaMode::NodePerL3)
             }

@@ -39,17 +39,75 @@ fn bergamo_pairs_its_ccxs_by_apic_id() {
 }
 
 #[test]
-fn no_ccd_is_invented_for_guests_other_vendors_or_unknown_models() {
+fn no_ccd_is_invented_for_guests_or_other_processors() {
     for sketch in [
         Sketch { flags: "hypervisor", ..Sketch::default() },
         Sketch { vendor: "GenuineIntel", l3s_per_die: 1, ..Sketch::default() },
         Sketch { family: 0x15, l3s_per_die: 1, ..Sketch::default() },
-        Sketch { family: 0x1b, ..Sketch::default() },
     ] {
         let topology = sketch.topology();
         assert_eq!((topology.count(Level::Ccd), topology.numa_mode()), (0, None));
         assert_eq!(topology.children(Level::Socket.part(1)), [Level::Ccx.part(2), Level::Ccx.part(3)]);
     }
+}
+
+#[test]
+fn a_later_zen_gets_what_its_files_show() {
+    let later = |l3s_per_die| Sketch { family: 0x1b, l3s_per_die, ..Sketch::default() }.topology();
+    assert_eq!([1, 2].map(|l3s| later(l3s).count(Level::Ccd)), [4, 0]);
+    assert_eq!(later(1).numa_mode().unwrap().to_string(), "NPS1");
+    assert_eq!(Generation::channels_per_socket(later(1).processor()), None);
+}
+
+/// The ranges are those of `bsp_init_amd` in Linux 6.12.
+#[test]
+fn every_model_that_the_kernel_knows_has_a_generation() {
+    let ranges = [(0x17, "0-127,144-145,160-175"), (0x19, "0-175"), (0x1a, "0-47,64-175,192-239")];
+    for (family, models) in ranges {
+        for CpuId(model) in cpus(models).iter() {
+            let processor = Processor { vendor: "AuthenticAMD".into(), family, model, ..Processor::default() };
+            assert!(Generation::of(&processor).is_some(), "{family:#x} {model:#x}");
+        }
+    }
+}
+
+#[test]
+fn channels_follow_the_product_line() {
+    for (name, family, model, generation, channels) in [
+        ("AMD EPYC 7A53 64-Core Processor", 25, 48, "Trento", Some(8)),
+        ("AMD EPYC 4245P 6-Core Processor", 26, 68, "Grado", Some(2)),
+        ("AMD EPYC 4564P 16-Core Processor", 25, 97, "Raphael", Some(2)),
+        ("AMD EPYC 8534P 64-Core Processor", 25, 160, "Bergamo/Siena", Some(6)),
+        ("AMD EPYC Embedded 8224P 24-Core Processor", 25, 160, "Bergamo/Siena", Some(6)),
+        ("AMD EPYC 9754 128-Core Processor", 25, 160, "Bergamo/Siena", Some(12)),
+        ("AMD EPYC 7252 8-Core Processor", 23, 49, "Rome", Some(4)),
+        ("AMD EPYC 3251 8-Core Processor", 23, 1, "Naples", None),
+        ("AMD Instinct MI300A Accelerator", 25, 144, "MI300", None),
+    ] {
+        let processor =
+            Processor { vendor: "AuthenticAMD".into(), name: Some(name.into()), family, model, ..Processor::default() };
+        let found = (Generation::of_server(&processor).unwrap().name, Generation::channels_per_socket(&processor));
+        assert_eq!(found, (generation, channels), "{name}");
+    }
+}
+
+#[test]
+fn an_l3_across_sockets_counts_once() {
+    let mut inventory = Sketch { flags: "hypervisor", ..Sketch::default() }.topology().inventory().clone();
+    let only = inventory.cpus[0].l3;
+    inventory.cpus.iter_mut().for_each(|facts| facts.l3 = only);
+    let topology = Topology::new(inventory);
+    assert_eq!([Part::Machine, Level::Socket.part(1)].map(|part| topology.l3_bytes(part)), [Some(32 << 20); 2]);
+}
+
+#[test]
+fn reserved_cpus_are_those_of_all_three_kinds() {
+    let extra = &[
+        ("sys/devices/system/cpu/isolated", "1"),
+        ("sys/devices/system/cpu/nohz_full", "2"),
+        ("sys/fs/cgroup/cpuset.cpus.isolated", "3"),
+    ];
+    assert_eq!(Sketch { extra, ..Sketch::default() }.topology().unreserved(), cpus("0,4-31"));
 }
 
 #[test]

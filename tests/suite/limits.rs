@@ -97,4 +97,8 @@ fn a_domain() {
     let plan = ["plan", "vm", "--vcpus", "1", "--memory", "1G", "--into"];
     assert_refused(&plan, &vec![b' '; 5 << 20], "longer than 4 MiB");
     assert_refused(&plan, "<domain>".repeat(400_000).as_bytes(), "limit");
+    let attributes = |name: &str| (0..20_000).map(|number| format!(" {name}{number}='u'")).collect::<String>();
+    let namespaces = format!("<domain><a{}>{}</a></domain>", attributes("xmlns:a"), "<b xmlns:z='q'/>".repeat(40_000));
+    assert_refused(&plan, namespaces.as_bytes(), "256 namespaces");
+    assert_refused(&plan, format!("<domain{}/>", attributes("a")).as_bytes(), "256 attributes");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 
 use epyctop::internals::ids::{CpuId, CpuSet};
 use serde_json::Value;
@@ -69,6 +69,46 @@ fn xz(bytes: &[u8]) -> Vec<u8> {
     writer.finish().unwrap()
 }
 
+/// As `zstd --long=31` writes to a pipe.
+fn with_a_window_of_2_gib(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = zstd::encode_all(bytes, 1).unwrap();
+    assert_eq!(packed[4] & 0x20, 0, "the frame has a window descriptor");
+    packed[5] = (31 - 10) << 3;
+    packed
+}
+
+fn zipped(tar: &[u8]) -> Vec<u8> {
+    let (mut zip, options) =
+        (zip::ZipWriter::new(io::Cursor::new(Vec::new())), zip::write::SimpleFileOptions::default());
+    for mut entry in tar::Archive::new(tar).entries().unwrap().map(Result::unwrap) {
+        let path = format!("host/{}", entry.path().unwrap().display());
+        if let Some(target) = entry.link_name().unwrap() {
+            zip.add_symlink(path, target.display(), options).unwrap();
+        } else if entry.header().entry_type().is_file() {
+            zip.start_file(path, options).unwrap();
+            io::copy(&mut entry, &mut zip).unwrap();
+        }
+    }
+    zip.finish().unwrap().into_inner()
+}
+
+fn wrapped(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (path, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        builder.append_data(&mut header, path, *content).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+#[test]
+fn an_archive_of_several_hosts_archives_names_them() {
+    let (file, inner) = (tempfile::NamedTempFile::new().unwrap(), fs::read(machine(SMALL)).unwrap());
+    fs::write(&file, wrapped(&[("all/a.tar.zst", &inner), ("all/b.tar.zst", &inner)])).unwrap();
+    assert_error(&["--sysroot", file.path().to_str().unwrap()], "all/a.tar.zst and all/b.tar.zst");
+}
+
 #[test]
 fn every_container_gives_the_same_report() {
     let (folder, tar) = (tempfile::tempdir().unwrap(), tar_of(SMALL));
@@ -82,17 +122,22 @@ fn every_container_gives_the_same_report() {
         ("top-folder", with_top.into_inner().unwrap()),
         ("gzip", compressed(&tar, |part| drained(flate2::read::GzEncoder::new(part, flate2::Compression::fast())))),
         ("bzip2", compressed(&tar, |part| drained(bzip2::read::BzEncoder::new(part, bzip2::Compression::fast())))),
+        ("zstd-long", with_a_window_of_2_gib(&tar)),
+        ("zip", zipped(&tar)),
+        ("nested", wrapped(&[("sos-collector/sosreport-db07.tar.zst", &zstd::encode_all(&tar[..], 1).unwrap())])),
         ("xz", compressed(&tar, xz)),
         ("zstd", compressed(&tar, |part| zstd::encode_all(part, 1).unwrap())),
     ];
     let report = |name: &str| stdout(&["--sysroot", folder.path().join(name).to_str().unwrap(), "--format", "json"]);
     let expected = report("unpacked/sosreport-db07");
     assert!(expected.contains("model-7302p"));
-    assert_eq!(report("unpacked"), expected);
+    for name in ["unpacked", ".", "unpacked/sosreport-db07/sys", "unpacked/sosreport-db07/sys/devices/system/cpu"] {
+        assert_eq!(report(name), expected, "{name}");
+    }
     for (name, bytes) in archives {
         fs::write(folder.path().join(name), &bytes).unwrap();
         assert_eq!(report(name), expected, "{name}");
-        fs::write(folder.path().join(name), &bytes[..bytes.len() * 2 / 3]).unwrap();
+        fs::write(folder.path().join(name), &bytes[..bytes.len() * 2 / 3 - 1]).unwrap();
         assert_error(&["--sysroot", folder.path().join(name).to_str().unwrap()], "cut short");
     }
 }

@@ -100,7 +100,7 @@ fn relief(mask: &CpuSet, crowd: &Crowd<'_>, excess: usize, message: String, case
     if let Some(cgroup) =
         first.process.cgroup().filter(|_| first.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)))
     {
-        let wider = widened(mask, excess, &case.topology.balanced(), case);
+        let wider = widened(mask, excess, &case.topology.unreserved(), case);
         let remedy = match cgroup.path.rsplit('/').next().filter(|name| name.ends_with(".service")) {
             Some(unit) => format!("systemctl set-property -- {} AllowedCPUs={wider}", shell_word(unit)),
             None => format!("echo {wider} > {}", shell_word(&format!("/sys/fs/cgroup{}/cpuset.cpus", cgroup.path))),

@@ -38,7 +38,8 @@ pub fn guest_topology(case: &Case<'_>) -> Judgement {
     let widest = topology.parts(Level::Ccx).map(|l3| topology.online_in(l3).len()).max().unwrap_or(0);
     let real = Generation::of(processor).map(|generation| generation.cores_per_ccx * 2).filter(|&real| widest > real);
     let faults = [
-        (processor.is_amd() && !processor.has_flag("topoext")).then(|| "no topoext".to_owned()),
+        (processor.is_amd() && !processor.has_inferred_flags && !processor.has_flag("topoext"))
+            .then(|| "no topoext".to_owned()),
         (topology.count(Level::Socket) == cpus).then(|| "a socket for each".to_owned()),
         (topology.count(Level::Ccx) == cpus).then(|| "an L3 for each".to_owned()),
         real.map(|real| format!("one L3 over {widest} of them, where this model has at most {real}")),

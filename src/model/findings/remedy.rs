@@ -46,7 +46,7 @@ pub fn for_each<T: Display>(variable: &str, items: &[T], command: impl Fn(&dyn D
 
 /// The CPUs that a process could be given: those of its cpuset that the scheduler balances.
 pub fn room_of(subject: &ProcessFigures, case: &Case<'_>) -> CpuSet {
-    let usable = case.topology.balanced();
+    let usable = case.topology.unreserved();
     subject.process.cpuset().map_or_else(|| usable.clone(), |cpuset| cpuset & &usable)
 }
 

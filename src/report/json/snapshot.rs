@@ -146,7 +146,7 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<
         sources: &sample.host.sources,
         topology: Topology {
             ccd_source: topology.ccd_source(),
-            generation: Generation::of_epyc(topology.processor()).map(|generation| generation.name),
+            generation: Generation::of_server(topology.processor()).map(|generation| generation.name),
             numa_mode: topology.numa_mode().map(|mode| mode.to_string()),
             threads_per_core: topology.threads_per_core(),
             isolated: list(&topology.inventory().isolated),

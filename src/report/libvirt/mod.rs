@@ -14,6 +14,9 @@ use crate::text::excerpt;
 const MOST_NODES: u32 = 50_000;
 /// The parser recurses, and in the worst case every node lies within the one before.
 const PARSER_STACK: usize = MOST_NODES as usize * 4096;
+/// The parser compares each attribute of a tag with all others, and copies all namespaces for each tag that adds one.
+const MAX_ATTRIBUTES: usize = 256;
+const MAX_NAMESPACES: usize = 256;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DomainError {
@@ -21,6 +24,8 @@ pub enum DomainError {
     NotXml(String),
     #[error("it holds <{0}> and not <domain>; give the output of virsh dumpxml --inactive")]
     NotADomain(String),
+    #[error("it has more than {0} {1}, which no domain needs; give the output of virsh dumpxml --inactive")]
+    TooMany(usize, &'static str),
     #[error("its root has an xmlns, which no domain has; give the output of virsh dumpxml --inactive")]
     Namespaced,
     #[error("so many vCPUs need a q35 machine, and its machine is {0}; convert it, or plan fewer")]
@@ -70,6 +75,7 @@ impl Domain {
         let xml = text.trim_start_matches(|lead: char| lead == '\u{feff}' || lead.is_whitespace());
         let xml = xml.replace("\r\n", "\n").replace('\r', "\n");
         let line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| text.contains(end)).unwrap_or("\n");
+        check_limits(&xml)?;
         let name = with_root(&xml, |root| {
             Ok(find(root, &["name"]).and_then(|name| name.text()).map(|name| name.trim().to_owned()))
         })?;
@@ -85,6 +91,31 @@ impl Domain {
             Ok(Merged { xml: xml.replace('\n', self.line_end), cautions: cautions(plan, root) })
         })
     }
+}
+
+/// Counts in the plain text, which can only overestimate: no attribute's value holds a `<`.
+fn check_limits(xml: &str) -> Result<(), DomainError> {
+    if xml.matches("xmlns").count() > MAX_NAMESPACES {
+        return Err(DomainError::TooMany(MAX_NAMESPACES, "namespaces"));
+    }
+    let attributes = |tag: &str| {
+        let is_element = tag.starts_with(|first: char| first != '!' && first != '?');
+        let mut quote = None;
+        let unquoted = tag.chars().filter(|&character| {
+            let was_quoted = quote.is_some();
+            match quote {
+                None if matches!(character, '"' | '\'') => quote = Some(character),
+                Some(open) if open == character => quote = None,
+                _ => {}
+            }
+            !was_quoted
+        });
+        unquoted.take_while(|&character| is_element && character != '>').filter(|&character| character == '=').count()
+    };
+    if xml.split('<').any(|tag| attributes(tag) > MAX_ATTRIBUTES) {
+        return Err(DomainError::TooMany(MAX_ATTRIBUTES, "attributes in a tag"));
+    }
+    Ok(())
 }
 
 fn with_root<T: Send>(

@@ -1,16 +1,20 @@
-//! A machine's files as a tar archive, read into memory and never unpacked to disk.
+//! A machine's files in memory, as read from an archive. Nothing is unpacked to disk.
 
-mod load;
+mod entries;
+mod tar_file;
+mod zip_file;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::PathBuf;
 
-use super::{CPU_DIR, Files, SysrootError, only_machine};
+pub use tar_file::{PackedBytes, read_tar};
+pub use zip_file::read_zip;
+
+use super::Files;
 
 const MOST_LINKS: usize = 40;
 
-enum Entry {
+pub enum Entry {
     File(Box<[u8]>),
     Folder,
     Symlink(String),
@@ -18,21 +22,33 @@ enum Entry {
     Hardlink(String),
 }
 
+impl Entry {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::File(content) => content.len(),
+            Self::Folder => 0,
+            Self::Symlink(target) | Self::Hardlink(target) => target.len(),
+        }
+    }
+}
+
+/// What an archive turned out to hold.
+pub enum Content {
+    Machine(Archive),
+    /// Only another archive, with its name.
+    Archive(String, Vec<u8>),
+}
+
 pub struct Archive {
     entries: BTreeMap<String, Entry>,
     /// The folder that holds `sys`; empty for the top.
     root: String,
+    caveats: Vec<String>,
 }
 
 impl Archive {
-    pub fn read(input: impl Read) -> Result<Self, SysrootError> {
-        let entries = load::load(input)?;
-        let roots: BTreeSet<&str> = entries.keys().filter_map(|path| machine_root(path)).collect();
-        // A sos report may hold a container's copy of /sys further down.
-        let depth = |root: &str| root.split_terminator('/').count();
-        let top = roots.iter().map(|root| depth(root)).min();
-        let root = only_machine(roots.into_iter().filter(|root| Some(depth(root)) == top).map(From::from).collect())?;
-        Ok(Self { entries, root })
+    pub fn new(entries: BTreeMap<String, Entry>, caveats: Vec<String>) -> Self {
+        Self { entries, root: String::new(), caveats }
     }
 
     #[cfg(any(test, feature = "internals"))]
@@ -42,7 +58,7 @@ impl Archive {
             None => Entry::File(content.into()),
         };
         let entries = files.into_iter().map(|(path, content)| (path.into(), entry(content.into()))).collect();
-        Self { entries, root: String::new() }
+        Self::new(entries, Vec::new())
     }
 
     /// Follows links as the machine itself would have, and never out of the archive.
@@ -74,6 +90,10 @@ impl Archive {
 }
 
 impl Files for Archive {
+    fn caveats(&self) -> &[String] {
+        &self.caveats
+    }
+
     fn read(&self, path: &str) -> Option<Vec<u8>> {
         match self.entries.get(&self.resolve(path)?)? {
             Entry::File(content) => Some(content.to_vec()),
@@ -106,24 +126,24 @@ fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { [folder, name].join("/") }
 }
 
-fn machine_root(path: &str) -> Option<&str> {
-    let (before, after) = path.split_once(CPU_DIR)?;
-    let root = if before.is_empty() { before } else { before.strip_suffix('/')? };
-    // macOS keeps its own notes on each file in a copy of the tree.
-    (after.starts_with("/cpu") && !root.starts_with("__MACOSX")).then_some(root)
-}
-
 #[cfg(test)]
 mod tests {
-    use std::io;
+    use std::io::{self, Read};
 
     use proptest::prelude::*;
     use tar::EntryType;
 
     use super::*;
+    use crate::source::SysrootError;
     use crate::testing::seeded;
 
     const ONLINE: &str = "sys/devices/system/cpu/cpu0/online";
+
+    fn read(input: impl Read) -> Result<Archive, SysrootError> {
+        let packed = PackedBytes::default();
+        let Content::Machine(machine) = read_tar(packed.count(input), &packed)? else { panic!("it holds no machine") };
+        Ok(machine)
+    }
 
     fn header(kind: EntryType, size: u64) -> tar::Header {
         let mut header = tar::Header::new_gnu();
@@ -156,7 +176,7 @@ mod tests {
             (EntryType::Symlink, "a/b/sys/loop", "loop"),
             (EntryType::Link, "a/b/sys/hard", online.as_str()),
         ];
-        let archive = Archive::read(&pack(&[(&online, "1\0\0")], &links)[..]).unwrap();
+        let archive = read(&pack(&[(&online, "1\0\0")], &links)[..]).unwrap();
         for path in ["sys/relative/cpu0/online", "sys/absolute/cpu0/online", "sys/hard"] {
             assert_eq!(archive.read(path), Some(b"1".to_vec()), "{path}");
         }
@@ -166,16 +186,16 @@ mod tests {
 
     #[test]
     fn two_machines_side_by_side_are_refused_and_one_inside_another_is_not() {
-        let read = |first: &str, second: &str| {
-            Archive::read(&pack(&[(&format!("{first}/{ONLINE}"), "1"), (&format!("{second}/{ONLINE}"), "0")], &[])[..])
+        let both = |first: &str, second: &str| {
+            read(&pack(&[(&format!("{first}/{ONLINE}"), "1"), (&format!("{second}/{ONLINE}"), "0")], &[])[..])
         };
-        assert!(matches!(read("a", "b"), Err(SysrootError::SeveralMachines(..))));
-        assert_eq!(read("a", "a/var/container").unwrap().read(ONLINE), Some(b"1".to_vec()));
+        assert!(matches!(both("a", "b"), Err(SysrootError::SeveralMachines(..))));
+        assert_eq!(both("a", "a/var/container").unwrap().read(ONLINE), Some(b"1".to_vec()));
     }
 
     #[test]
     fn an_endless_file_or_name_is_refused_before_it_is_read() {
-        let endless = |kind| Archive::read(header(kind, 1 << 40).as_bytes().chain(io::repeat(b'a')));
+        let endless = |kind| read(header(kind, 1 << 40).as_bytes().chain(io::repeat(b'a')));
         assert!(matches!(endless(EntryType::Regular), Err(SysrootError::TooLarge(_))));
         assert!(matches!(endless(EntryType::GNULongName), Err(SysrootError::Damaged(_))));
     }
@@ -186,7 +206,7 @@ mod tests {
         #[test]
         fn an_archive_cut_before_its_end_marker_is_refused(length in prop_oneof![0..2560usize, Just(1024), Just(2048)]) {
             let whole = pack(&[(ONLINE, "1"), ("proc/cpuinfo", "processor: 0")], &[]);
-            prop_assert!(Archive::read(&whole[..length]).is_err());
+            prop_assert!(read(&whole[..length]).is_err());
         }
     }
 }

@@ -20,6 +20,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
     vec![LISTING.to_vec(), zstd::encode_all(&packed(LISTING)[..], 1).unwrap(), few_files]
 }
 
+/// The same function runs them, as a sysroot is told by its content.
+pub fn hwloc_seeds() -> Vec<Vec<u8>> {
+    vec![include_bytes!("../seeds/hwloc.xml").to_vec()]
+}
+
 pub fn run(input: &[u8]) -> bool {
     let Some(source) = open(&if input.starts_with(b"=") { packed(input) } else { input.to_vec() }) else {
         return false;

@@ -16,9 +16,10 @@ pub struct Target {
     pub run: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: [Target; 8] = [
     Target { name: "recording", seeds: recording::seeds, run: recording::run },
     Target { name: "archive", seeds: archive::seeds, run: archive::run },
+    Target { name: "hwloc", seeds: archive::hwloc_seeds, run: archive::run },
     Target { name: "numa_maps", seeds: proc_files::numa_maps_seeds, run: proc_files::numa_maps },
     Target { name: "interrupts", seeds: proc_files::interrupts_seeds, run: proc_files::interrupts },
     Target { name: "proc_stat", seeds: proc_files::stat_seeds, run: proc_files::stat },

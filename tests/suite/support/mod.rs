@@ -20,6 +20,21 @@ pub fn machine(name: &str) -> String {
     fixture(&format!("machines/{name}.tar.zst")).display().to_string()
 }
 
+/// A modelled machine as a folder that a test may change.
+pub fn unpacked(name: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    tar::Archive::new(zstd::Decoder::new(std::fs::File::open(machine(name)).unwrap()).unwrap())
+        .unpack(&folder)
+        .unwrap();
+    folder
+}
+
+/// The CPUs of each socket, CCD, CCX, core and node of a snapshot.
+pub fn groups(snapshot: &Value) -> [Vec<Value>; 5] {
+    ["sockets", "ccds", "ccxs", "cores", "nodes"]
+        .map(|level| snapshot[level].as_array().unwrap().iter().map(|part| part["cpus"].clone()).collect())
+}
+
 pub fn epyctop(arguments: &[&str]) -> Command {
     let mut command = assert_cmd::cargo_bin_cmd!("epyctop");
     command.env("LC_ALL", "C.UTF-8").env("TZ", "UTC").env("EPYCTOP_STATE_DIR", STATE_DIR).args(arguments);

@@ -1,0 +1,62 @@
+//! Why a sysroot cannot be opened, and the way out.
+
+use std::io;
+
+use super::CPU_DIR;
+use crate::ids::HIGHEST_ID;
+
+const ACCEPTED: &str = "give a folder or a tar or zip archive that holds sys/ and proc/, or the XML of lstopo";
+
+#[derive(Debug, thiserror::Error)]
+pub enum SysrootError {
+    #[error("{0}; {ACCEPTED}")]
+    Unreadable(io::Error),
+    #[error("it is empty; {ACCEPTED}")]
+    Empty,
+    #[error("it seems to be {0}, and is not a tar archive, a zip archive or hwloc's XML; {ACCEPTED}")]
+    OtherKind(String),
+    #[error("it is an epyctop recording; use --replay")]
+    Recording,
+    #[error("the archive is cut short or damaged ({0}); copy it again")]
+    Damaged(io::Error),
+    #[error("the archive cannot be unpacked here ({0}); unpack it and give the folder")]
+    Unsupported(String),
+    #[error("the archive holds more than {0}; unpack it and give the folder")]
+    TooLarge(&'static str),
+    #[error("it holds no {CPU_DIR}; capture the machine with hwloc-gather-topology or sos report")]
+    NoMachine,
+    #[error("it holds several machines ({0} and {1}); unpack it if it is an archive, and give one of them")]
+    SeveralMachines(String, String),
+    #[error("it holds another archive, {0}; unpack it and give that one")]
+    Nested(String),
+    #[error("{0} within it: {1}")]
+    Within(String, Box<Self>),
+    #[error("hwloc's XML is cut short or damaged ({0}); copy it again, or write it anew with lstopo FILE.xml")]
+    BrokenXml(String),
+    #[error("the XML has more than {0}, which no machine needs; write it with lstopo --no-io FILE.xml")]
+    XmlTooLarge(&'static str),
+    #[error("its lists of CPUs and nodes fit no machine, whose ids end at {HIGHEST_ID}; capture it again")]
+    Implausible,
+}
+
+impl SysrootError {
+    /// For an error from a decompressor, which may only lack the memory for a large window.
+    pub(super) fn of_unpacking(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::OutOfMemory || error.to_string().contains("memory") {
+            Self::Unsupported(error.to_string())
+        } else {
+            Self::Damaged(error)
+        }
+    }
+}
+
+/// The one machine among the folders or files that hold one.
+pub fn only_machine(mut names: Vec<String>) -> Result<String, SysrootError> {
+    names.sort();
+    let mut names = names.into_iter();
+    match (names.next(), names.next()) {
+        (None, _) => Err(SysrootError::NoMachine),
+        (Some(only), None) => Ok(only),
+        (Some(one), Some(other)) => Err(SysrootError::SeveralMachines(one, other)),
+    }
+}

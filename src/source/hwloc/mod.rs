@@ -1,0 +1,266 @@
+//! hwloc's XML, as `lstopo` writes it, turned back into the files of `/sys` and `/proc` that it was made from.
+
+mod parse;
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+use std::io::Read;
+
+use self::parse::{Description, Kind, Object};
+use super::archive::{Archive, Entry};
+use super::{CPU_DIR, NODE_DIR, SysrootError};
+use crate::ids::{CpuId, CpuSet, HIGHEST_ID, IdSet};
+
+/// A machine of 768 CPUs with its devices takes under 1 MiB.
+const MAX_BYTES: u64 = 32 << 20;
+/// The kernel's own limits.
+const MAX_CPUS: usize = 8192;
+const MAX_NODES: usize = 1024;
+
+/// The file does not hold the `hypervisor` flag, but a guest's DMI strings name who made it.
+const HYPERVISORS: [&str; 14] = [
+    "Alibaba Cloud ECS",
+    "Amazon EC2",
+    "Bochs",
+    "Cloud Hypervisor",
+    "Droplet",
+    "Google Compute Engine",
+    "HVM domU",
+    "KVM",
+    "OpenStack",
+    "QEMU",
+    "Standard PC",
+    "Virtual Machine",
+    "VirtualBox",
+    "VMware",
+];
+
+pub fn read(input: impl Read) -> Result<Archive, SysrootError> {
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(SysrootError::of_unpacking)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(SysrootError::XmlTooLarge("32 MiB"));
+    }
+    let description = parse::parse(&String::from_utf8_lossy(&bytes))?;
+    let mut machine = Machine::new(&description)?;
+    machine.write_cpus();
+    machine.write_nodes();
+    machine.write_devices();
+    machine.write_host();
+    let caveats = machine.missing_cpus().into_iter().collect();
+    Ok(Archive::new(machine.files.0, caveats))
+}
+
+#[derive(Default)]
+struct Files(BTreeMap<String, Entry>);
+
+impl Files {
+    /// A value that the XML lacks leaves its file absent.
+    fn put(&mut self, path: String, value: Option<impl Display>) {
+        self.0.extend(value.map(|value| (path, Entry::File(value.to_string().into_bytes().into()))));
+    }
+
+    fn link(&mut self, path: String, target: &str) {
+        self.0.insert(path, Entry::Symlink(format!("/{target}")));
+    }
+}
+
+struct Machine<'a> {
+    description: &'a Description,
+    /// For each object, the CPUs below it.
+    cpus_below: Vec<CpuSet>,
+    /// The object of each CPU, and of each node.
+    cpus: BTreeMap<CpuId, usize>,
+    nodes: BTreeMap<u32, usize>,
+    files: Files,
+}
+
+impl<'a> Machine<'a> {
+    fn new(description: &'a Description) -> Result<Self, SysrootError> {
+        let objects = &description.objects;
+        let numbered = |kind, noun: &str, most: usize| {
+            let mut by_id = BTreeMap::new();
+            for (index, object) in objects.iter().enumerate().filter(|(_, object)| object.kind == kind) {
+                let id = object.id.ok_or_else(|| SysrootError::BrokenXml(format!("a {noun} has no os_index")))?;
+                if by_id.insert(id, index).is_some() {
+                    return Err(SysrootError::BrokenXml(format!("it has {noun} {id} twice")));
+                }
+                if id > HIGHEST_ID || by_id.len() > most {
+                    return Err(SysrootError::Implausible);
+                }
+            }
+            Ok(by_id)
+        };
+        let cpus: BTreeMap<_, _> =
+            numbered(Kind::Cpu, "PU", MAX_CPUS)?.into_iter().map(|(id, index)| (CpuId(id), index)).collect();
+        if cpus.is_empty() {
+            return Err(SysrootError::BrokenXml("it has no PU".into()));
+        }
+        let mut nodes = numbered(Kind::Node, "NUMANode", MAX_NODES)?;
+        // Version 1 gives the memory of a single node to the machine itself.
+        if nodes.is_empty() && objects[0].bytes.is_some() {
+            nodes.insert(0, 0);
+        }
+        let mut below = vec![Vec::new(); objects.len()];
+        for (&cpu, &index) in &cpus {
+            lineage(objects, index).for_each(|(ancestor, _)| below[ancestor].push(cpu));
+        }
+        let cpus_below = below.into_iter().map(CpuSet::from_iter).collect();
+        Ok(Self { description, cpus_below, cpus, nodes, files: Files::default() })
+    }
+
+    fn info(&self, name: &str) -> Option<&'a str> {
+        self.description.infos.get(name).map(String::as_str)
+    }
+
+    /// A list is written for the first of its CPUs only, as the reader needs no more.
+    fn write_cpus(&mut self) {
+        let online: CpuSet = self.cpus.keys().copied().collect();
+        self.files.put(format!("{CPU_DIR}/online"), Some(online));
+        for (&cpu, &own) in &self.cpus {
+            for (index, object) in lineage(&self.description.objects, own) {
+                let (list, id) = match object.kind {
+                    Kind::Package => ("topology/package_cpus_list", "topology/physical_package_id"),
+                    Kind::Die => ("topology/die_cpus_list", "topology/die_id"),
+                    Kind::L3 => ("cache/index3/shared_cpu_list", "cache/index3/id"),
+                    Kind::Core => ("topology/thread_siblings_list", "topology/core_id"),
+                    _ => continue,
+                };
+                let path = |name| format!("{CPU_DIR}/cpu{cpu}/{name}");
+                self.files.put(path(id), object.id);
+                if self.cpus_below[index].first() == Some(cpu) {
+                    self.files.put(path(list), Some(&self.cpus_below[index]));
+                    if object.kind == Kind::L3 {
+                        self.files.put(path("cache/index3/level"), Some(3));
+                        self.files
+                            .put(path("cache/index3/size"), object.bytes.map(|bytes| format!("{}K", bytes >> 10)));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The nearest object that has CPUs, from this one upwards.
+    fn locality(&self, index: usize) -> usize {
+        let mut lineage = lineage(&self.description.objects, index).map(|(index, _)| index);
+        lineage.find(|&index| !self.cpus_below[index].is_empty()).unwrap_or(0)
+    }
+
+    /// hwloc shows a node of memory alone beside the CPUs that are near it. Linux gives each CPU one node: that of
+    /// ordinary memory, the closest, and among equals the lowest.
+    fn write_nodes(&mut self) {
+        let objects = &self.description.objects;
+        let cpus_below = &self.cpus_below;
+        let mut claims: Vec<(u32, &Object, &CpuSet)> =
+            self.nodes.iter().map(|(&id, &index)| (id, &objects[index], &cpus_below[self.locality(index)])).collect();
+        claims.sort_by_cached_key(|&(id, node, cpus)| (node.is_special_memory, cpus.len(), id));
+        let mut taken = CpuSet::default();
+        for (id, node, cpus) in claims {
+            let path = |name: &str| format!("{NODE_DIR}/node{id}/{name}");
+            self.files.put(path("cpulist"), Some(cpus - &taken));
+            taken = &taken | cpus;
+            self.files.put(path("meminfo"), node.bytes.map(|bytes| format!("Node {id} MemTotal: {} kB", bytes >> 10)));
+            for &(size, count) in node.pages.iter().filter(|&&(size, _)| size > 64 << 10) {
+                self.files.put(path(&format!("hugepages/hugepages-{}kB/nr_hugepages", size >> 10)), Some(count));
+            }
+        }
+        let with_memory = self.nodes.iter().filter(|&(_, &index)| objects[index].bytes > Some(0));
+        let with_memory: IdSet<u32> = with_memory.map(|(&id, _)| id).collect();
+        self.files.put(format!("{NODE_DIR}/has_memory"), Some(with_memory).filter(|nodes| !nodes.is_empty()));
+        self.write_distances();
+    }
+
+    fn write_distances(&mut self) {
+        let distances = &self.description.distances;
+        let mut order = distances.nodes.clone();
+        if order.is_empty() {
+            order = self.nodes.keys().copied().collect();
+            order.sort_by_key(|id| self.nodes[id]);
+        }
+        let places: BTreeMap<u32, usize> = order.iter().copied().zip(0..).collect();
+        if distances.values.len() != order.len().pow(2) || !places.keys().eq(self.nodes.keys()) {
+            return;
+        }
+        for (id, row) in &places {
+            let values = places.values().map(|column| distances.values[row * order.len() + column].to_string());
+            self.files.put(format!("{NODE_DIR}/node{id}/distance"), Some(values.collect::<Vec<_>>().join(" ")));
+        }
+    }
+
+    /// For the selector `dev:`.
+    fn write_devices(&mut self) {
+        for (index, object) in self.description.objects.iter().enumerate() {
+            let folder = match object.kind {
+                Kind::PciDevice => "sys/bus/pci/devices",
+                Kind::OsDevice => "sys/class/hwloc",
+                _ => continue,
+            };
+            let Some(name) = object.name.as_ref().filter(|name| !name.contains('/')) else { continue };
+            let locality = self.locality(index);
+            let shared_list = format!("locality/{locality}");
+            if !self.files.0.contains_key(&shared_list) {
+                self.files.put(shared_list.clone(), Some(&self.cpus_below[locality]));
+            }
+            self.files.link(format!("{folder}/{name}/local_cpulist"), &shared_list);
+        }
+    }
+
+    fn write_host(&mut self) {
+        let files = [
+            ("proc/sys/kernel/hostname", "HostName"),
+            ("proc/sys/kernel/osrelease", "OSRelease"),
+            ("sys/devices/virtual/dmi/id/product_name", "DMIProductName"),
+        ];
+        for (path, name) in files {
+            self.files.put(path.to_owned(), self.info(name));
+        }
+        let dmi = ["DMIProductName", "DMISysVendor"].map(|name| self.info(name).unwrap_or_default()).join(" ");
+        let is_guest = HYPERVISORS.iter().any(|name| dmi.contains(name)) && !dmi.contains("metal");
+        let by_name = self.info("CPUModel").and_then(identify);
+        let fields = [
+            ("vendor_id", self.info("CPUVendor").or(by_name.map(|_| "AuthenticAMD"))),
+            ("cpu family", self.info("CPUFamilyNumber").or(by_name.map(|(family, _)| family))),
+            ("model", self.info("CPUModelNumber").or(by_name.map(|(_, model)| model))),
+            ("model name", self.info("CPUModel")),
+            ("inferred flags", Some(if is_guest { "hypervisor" } else { "" })),
+        ];
+        let mut cpuinfo = String::new();
+        for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+            // Writing to a String cannot fail.
+            let _ = writeln!(cpuinfo, "{name}: {}", value.replace('\n', " "));
+        }
+        self.files.put("proc/cpuinfo".to_owned(), Some(cpuinfo));
+    }
+
+    /// Within a batch job, lstopo leaves out the CPUs of other jobs.
+    fn missing_cpus(&self) -> Option<String> {
+        let digits = self.description.complete_cpuset.as_ref()?.chars().filter_map(|digit| digit.to_digit(16));
+        let (listed, all) = (self.cpus.len(), digits.map(|digit| digit.count_ones() as usize).sum::<usize>());
+        (all > listed).then(|| {
+            format!(
+                "the XML is partial: it lists {listed} of {all} CPUs, as the others were offline or outside lstopo's \
+                 cpuset; lstopo --disallowed lists the latter"
+            )
+        })
+    }
+}
+
+/// Family and model, for a file that has only the name. A number's first digit is the line, and its last the generation.
+fn identify(name: &str) -> Option<(&'static str, &'static str)> {
+    let number = name.split_once("EPYC ")?.1.get(..4)?;
+    Some(match number.as_bytes() {
+        [b'7', .., b'1'] => ("23", "1"),
+        [b'7', .., b'2'] => ("23", "49"),
+        [b'7', .., b'3'] => ("25", "1"),
+        [b'9', b'7', _, b'4'] | [b'8', .., b'4'] => ("25", "160"),
+        [b'9', .., b'4'] => ("25", "17"),
+        b"9645" | b"9745" | b"9825" | b"9845" | b"9965" => ("26", "17"),
+        [b'9', .., b'5'] => ("26", "2"),
+        _ => return None,
+    })
+}
+
+/// The object, its parent, and so on up to the machine.
+fn lineage(objects: &[Object], index: usize) -> impl Iterator<Item = (usize, &Object)> {
+    std::iter::successors(Some(index), |&index| objects[index].parent).map(|index| (index, &objects[index]))
+}

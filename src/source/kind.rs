@@ -1,0 +1,78 @@
+//! Tells the kind of a file by its first bytes, whatever it is called.
+
+use super::SysrootError;
+
+/// Enough for a tar header, and for the comments before an XML root.
+pub const HEAD_BYTES: u64 = 4096;
+
+const ARCHIVE_SUFFIXES: [&str; 11] =
+    [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tzst", ".zip"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Kind {
+    Tar,
+    Zip,
+    Hwloc,
+}
+
+/// `head` is already decompressed.
+pub fn recognise(head: &[u8]) -> Result<Kind, SysrootError> {
+    if head.iter().all(|&byte| byte == 0) {
+        return Err(SysrootError::Empty);
+    }
+    if head.get(..512).is_some_and(is_tar_header) {
+        return Ok(Kind::Tar);
+    }
+    if head.starts_with(b"PK\x03\x04") {
+        return Ok(Kind::Zip);
+    }
+    if head.starts_with(b"\x89EPYCTOP") {
+        return Err(SysrootError::Recording);
+    }
+    let text = String::from_utf8_lossy(head);
+    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let words = match (xml_root(text).as_deref(), infer::get(head)) {
+        (Some("topology"), _) => return Ok(Kind::Hwloc),
+        (Some("html"), _) => "a web page".to_owned(),
+        (Some("domain"), _) => "a libvirt domain, which plan vm takes with --into".to_owned(),
+        (Some(root), _) => format!("XML with the root <{}>", crate::text::excerpt(root)),
+        (None, Some(known)) => format!("a file of the type {}", known.mime_type()),
+        (None, None) if head.contains(&0) => "binary data".to_owned(),
+        (None, None) => describe_text(text).to_owned(),
+    };
+    Err(SysrootError::OtherKind(words))
+}
+
+/// Within a folder or an archive, only the name tells which files are worth opening.
+pub fn is_named_like_an_archive(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    !path.starts_with("__macosx/") && ARCHIVE_SUFFIXES.iter().any(|suffix| path.ends_with(suffix))
+}
+
+/// Old archives have no magic number, but every header holds the sum of its own bytes.
+fn is_tar_header(block: &[u8]) -> bool {
+    let mut header = tar::Header::from_byte_slice(block).clone();
+    let stated = header.cksum().ok();
+    header.set_cksum();
+    stated == header.cksum().ok()
+}
+
+/// The name of the first element, also if its tag is cut short.
+fn xml_root(text: &str) -> Option<String> {
+    let mut tags = text.strip_prefix('<')?.split('<');
+    let tag = tags.find(|tag| tag.starts_with(char::is_alphabetic))?;
+    Some(tag.split([' ', '\t', '\r', '\n', '/', '>']).next()?.to_lowercase())
+}
+
+fn describe_text(text: &str) -> &'static str {
+    let starts = [
+        ("processor", "a copy of /proc/cpuinfo"),
+        ("Architecture:", "the output of lscpu"),
+        ("available:", "the output of numactl --hardware"),
+        ("Machine", "lstopo's text, which lstopo FILE.xml would write as XML"),
+        ("epyctop", "a snapshot"),
+        ("{", "JSON"),
+        ("<", "XML without any element"),
+    ];
+    starts.into_iter().find(|(start, _)| text.starts_with(start)).map_or("text", |(_, words)| words)
+}

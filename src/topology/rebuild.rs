@@ -1,0 +1,99 @@
+//! Places the CPUs whose own files a capture lacks. sos 4.12, for one, keeps only 64 `cpuN` folders.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+
+use super::cpuinfo::{CpuIds, CpuInfo};
+use super::inventory::{CORE_LISTS, CpuFacts, DIE_LISTS, Inventory, PACKAGE_LISTS, Shared, read_l3, read_members};
+use crate::ids::{CpuId, CpuSet};
+use crate::source::Source;
+
+/// One kind of part in a CPU's facts.
+type Field = fn(&mut CpuFacts) -> &mut Option<Shared>;
+
+const PACKAGE: Field = |facts| &mut facts.package;
+const DIE: Field = |facts| &mut facts.die;
+const L3: Field = |facts| &mut facts.l3;
+const CORE: Field = |facts| &mut facts.core;
+
+impl Inventory {
+    /// The CPUs without a socket or a core, or without an L3 although others have one.
+    pub fn incomplete_cpus(&self) -> CpuSet {
+        let has_l3s = self.cpus.iter().any(|facts| facts.l3.is_some());
+        let is_incomplete =
+            |facts: &&CpuFacts| facts.package.is_none() || facts.core.is_none() || (has_l3s && facts.l3.is_none());
+        self.cpus.iter().filter(is_incomplete).map(|facts| facts.cpu).collect()
+    }
+
+    /// Goes by the lists of the other CPUs first, and then by the ids in `/proc/cpuinfo`.
+    pub fn rebuild(&mut self, source: &Source) {
+        let lists = [(PACKAGE, PACKAGE_LISTS), (DIE, DIE_LISTS), (CORE, CORE_LISTS)];
+        for (field, names) in lists {
+            fill_from_lists(&mut self.cpus, field, |cpu| read_members(source, cpu, names));
+        }
+        fill_from_lists(&mut self.cpus, L3, |cpu| Some(read_l3(source, cpu)?.0));
+        if self.proc_renumbered {
+            return;
+        }
+        let listed = CpuInfo::parse(&source.text("proc/cpuinfo").unwrap_or_default()).cpus;
+        let ids = |cpu| listed.get(&cpu).copied().unwrap_or(CpuIds::default());
+        let fresh = |leader, kernel_id| Shared { leader, kernel_id, bytes: None };
+        fill_by_key(&mut self.cpus, PACKAGE, |cpu| ids(cpu).package, |cpu| fresh(cpu, ids(cpu).package));
+        // Old kernels repeat core ids on each die of a package. The APIC ids of one core differ in the low bits only.
+        let core = |cpu| Some((ids(cpu).package?, ids(cpu).core?, ids(cpu).apic.map(|id| id >> 3)));
+        fill_by_key(&mut self.cpus, CORE, core, |cpu| fresh(cpu, ids(cpu).core));
+        for field in [DIE, L3] {
+            let Some(shift) = apic_shift(&mut self.cpus, field) else { continue };
+            let bytes = self.cpus.iter_mut().find_map(|facts| field(facts).as_ref()?.bytes);
+            let key = |cpu| Some(ids(cpu).apic? >> shift);
+            fill_by_key(&mut self.cpus, field, key, |cpu| Shared { bytes, ..fresh(cpu, None) });
+        }
+    }
+}
+
+/// A CPU is read before the later ones whose lists name it.
+fn fill_from_lists(cpus: &mut [CpuFacts], field: Field, members_of: impl Fn(CpuId) -> Option<CpuSet>) {
+    let parts: BTreeMap<CpuId, Shared> =
+        cpus.iter_mut().filter_map(|facts| *field(facts)).map(|part| (part.leader, part)).collect();
+    let mut part_of = HashMap::new();
+    for (leader, part) in parts {
+        part_of.extend(members_of(leader).unwrap_or_default().iter().map(|member| (member, part)));
+    }
+    for facts in cpus {
+        let listed = part_of.get(&facts.cpu).copied();
+        *field(facts) = field(facts).or(listed);
+    }
+}
+
+/// CPUs with the same key share a part.
+fn fill_by_key<K: Eq + Hash>(
+    cpus: &mut [CpuFacts],
+    field: Field,
+    key: impl Fn(CpuId) -> Option<K>,
+    new_part: impl Fn(CpuId) -> Shared,
+) {
+    let mut parts: HashMap<K, Shared> = cpus.iter_mut().filter_map(|facts| key(facts.cpu).zip(*field(facts))).collect();
+    for facts in cpus {
+        let cpu = facts.cpu;
+        if field(facts).is_none() {
+            *field(facts) = key(cpu).map(|key| *parts.entry(key).or_insert_with(|| new_part(cpu)));
+        }
+    }
+}
+
+/// The number of low APIC bits within a part, if one number gives exactly the parts that are known.
+fn apic_shift(cpus: &mut [CpuFacts], field: Field) -> Option<u32> {
+    let known = |facts: &mut CpuFacts| Some((facts.apic_id?, field(facts).map(|part| part.leader)));
+    let cpus: Vec<(u32, Option<CpuId>)> = cpus.iter_mut().map(known).collect::<Option<_>>()?;
+    cpus.iter().find_map(|&(_, part)| part)?;
+    let fits = |&shift: &u32| {
+        let (mut part_of_key, mut key_of_part) = (HashMap::new(), HashMap::new());
+        cpus.iter().all(|&(apic_id, part)| {
+            let key = apic_id >> shift;
+            *part_of_key.entry(key).or_insert(part) == part
+                && part.is_none_or(|part| *key_of_part.entry(part).or_insert(key) == key)
+        })
+    };
+    // A part that is not known may have more cores, so the widest that fits is the safest.
+    (0..16).rev().find(fits)
+}

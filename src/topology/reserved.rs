@@ -1,0 +1,64 @@
+//! The CPUs that are set aside for special work, by the boot line or by a cpuset partition.
+
+use crate::ids::CpuSet;
+use crate::source::Source;
+
+const CGROUP_DIR: &str = "sys/fs/cgroup";
+
+/// For a capture that lacks the kernel's own list. Flags such as `domain` may come before the CPUs.
+pub fn in_boot_line(boot_line: &str, option: &str) -> Option<CpuSet> {
+    let words = boot_line.split_whitespace().take_while(|&word| word != "--");
+    let value = words.filter_map(|word| word.strip_prefix(option)?.strip_prefix('=')).last()?;
+    let (flags, list) = value.split_at(value.find(|character: char| character.is_ascii_digit())?);
+    if flags.is_empty() || flags.contains("domain") { list.parse().ok() } else { None }
+}
+
+/// Linux 6.8 and later list them. Before that a partition's parent had to be a partition too.
+pub fn in_partitions(source: &Source) -> CpuSet {
+    source.parse(&format!("{CGROUP_DIR}/cpuset.cpus.isolated")).unwrap_or_else(|| below(source, CGROUP_DIR, 8))
+}
+
+fn below(source: &Source, folder: &str, levels: usize) -> CpuSet {
+    let mut cpus = CpuSet::default();
+    for child in source.list(folder).iter().map(|name| format!("{folder}/{name}")) {
+        let kind = source.text(&format!("{child}/cpuset.cpus.partition"));
+        if kind.as_deref() == Some("isolated") {
+            cpus = &cpus | &source.parse(&format!("{child}/cpuset.cpus.effective")).unwrap_or_default();
+        }
+        if levels > 1 && matches!(kind.as_deref(), Some("isolated" | "root")) {
+            cpus = &cpus | &below(source, &child, levels - 1);
+        }
+    }
+    cpus
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::cpus;
+
+    #[test]
+    fn the_boot_line_isolates_only_with_the_domain_flag_or_none() {
+        let lines = ["ro isolcpus=2-3,8", "isolcpus=nohz,domain,4-7", "isolcpus=managed_irq,4-7", "ro -- isolcpus=1"];
+        assert_eq!(
+            lines.map(|line| in_boot_line(line, "isolcpus")),
+            [Some(cpus("2-3,8")), Some(cpus("4-7")), None, None]
+        );
+    }
+
+    #[test]
+    fn without_the_kernels_list_the_valid_partitions_are_searched() {
+        let files = [
+            ("a/cpuset.cpus.partition", "root"),
+            ("a/cpuset.cpus.effective", "4-5"),
+            ("a/b/cpuset.cpus.partition", "isolated"),
+            ("a/b/cpuset.cpus.effective", "6-7"),
+            ("c/cpuset.cpus.partition", "isolated invalid (Cpu list in cpuset.cpus not exclusive)"),
+            ("c/cpuset.cpus.effective", "0-3"),
+        ];
+        assert_eq!(
+            in_partitions(&Source::of(files.map(|(path, text)| (format!("{CGROUP_DIR}/{path}"), text)))),
+            cpus("6-7")
+        );
+    }
+}
