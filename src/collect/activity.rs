@@ -21,6 +21,7 @@ pub fn read(source: &Source, topology: &Topology) -> Activity {
         allocations: allocations.collect(),
         pressure: source.text("proc/pressure/memory").and_then(|text| pressure(&text)),
         thp_bytes: source.text("proc/meminfo").and_then(|text| super::memory::bytes(&text, "AnonHugePages:")),
+        limited_cgroups: Vec::new(),
     }
 }
 
@@ -40,7 +41,7 @@ fn events(vmstat: &str) -> BTreeMap<String, u64> {
     events
 }
 
-fn pressure(text: &str) -> Option<Pressure> {
+pub fn pressure(text: &str) -> Option<Pressure> {
     let hundredths = |kind| {
         let average = text.lines().find_map(|line| line.strip_prefix(kind))?.split(' ').next()?;
         average.parse::<f64>().ok().map(|percent| (percent.clamp(0.0, 100.0) * 100.0).round() as u32)

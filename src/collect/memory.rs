@@ -23,12 +23,17 @@ pub fn node_memory(source: &Source, node: NodeId) -> Option<NodeMemory> {
     // A capture may lack the pools. `meminfo` counts only pages of the default size, and does not give that size.
     let has_no_pool = || value(&meminfo, "HugePages_Total:").filter(|&pages| pages == 0);
     let huge_bytes = pooled("nr_hugepages").or_else(has_no_pool);
+    let free_gigantic_pages: u64 = match huge_bytes {
+        Some(0) => 0,
+        _ => source.parse(&format!("{pools}/hugepages-1048576kB/free_hugepages")).unwrap_or(0),
+    };
     Some(NodeMemory {
         node,
         total_bytes: bytes(&meminfo, "MemTotal:")?,
         free_bytes: bytes(&meminfo, "MemFree:"),
         inactive_file_bytes: bytes(&meminfo, "Inactive(file):").unwrap_or(0),
         free_huge_bytes: huge_bytes.filter(|&bytes| bytes > 0).and_then(|_| pooled("free_hugepages")).unwrap_or(0),
+        free_gigantic_bytes: Some(free_gigantic_pages.saturating_mul(1 << 30)),
         huge_bytes,
         file_bytes: bytes(&meminfo, "FilePages:"),
         shmem_bytes: bytes(&meminfo, "Shmem:"),

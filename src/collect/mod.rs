@@ -12,6 +12,7 @@ mod host;
 mod instructions;
 pub mod interrupts;
 mod memory;
+mod memory_limits;
 mod msr;
 mod obstacle;
 mod odometer;
@@ -38,6 +39,7 @@ use counters::Counters;
 pub use counters::Wants;
 use interrupts::IrqReader;
 pub use memory::node_memory;
+use memory_limits::MemoryLimits;
 pub use obstacle::Obstacle;
 use process::{PlacementChoice, Scanner};
 use retake::Retake;
@@ -51,7 +53,7 @@ use crate::sample::{Host, Pages, Sample, Tuning};
 use crate::source::{CPU_DIR, NODE_DIR, Source};
 use crate::sys;
 use crate::text::Text;
-use crate::topology::{Inventory, Topology};
+use crate::topology::{Inventory, Topology, reserved};
 
 pub fn live_topology() -> Topology {
     let mut inventory = Inventory::discover(&Source::live(), sys::cpuid::ccd_shift());
@@ -89,6 +91,8 @@ pub struct Collector {
     sensors: Sensors,
     scanner: Scanner,
     irqs: IrqReader,
+    memory_limits: MemoryLimits,
+    partitioned: Throttled<CpuSet>,
     tuning: Throttled<Tuning>,
     pub placement: PlacementChoice,
     pub extras: Extras,
@@ -113,6 +117,8 @@ impl Collector {
             sensors,
             scanner,
             irqs: IrqReader::default(),
+            memory_limits: MemoryLimits::default(),
+            partitioned: Throttled::default(),
             tuning: Throttled::default(),
             placement: PlacementChoice::Auto,
             extras: Extras::default(),
@@ -144,6 +150,7 @@ impl Collector {
     /// Threads are read for the busiest processes and for those `wanted`. Pages are not read here, as that can stall.
     pub fn sample(&mut self, wanted: &BTreeSet<Pid>) -> Sample {
         self.follow_hotplug();
+        self.follow_partitions();
         let mut retake = self.retake;
         let mut sample = retake.sweep(|| self.sweep());
         self.retake = retake;
@@ -196,6 +203,9 @@ impl Collector {
         if self.extras.tuning && system.tuning.is_none() {
             let read = || tuning::read(&self.source, &self.topology, self.counters.skipped());
             system.tuning = Some(Arc::clone(self.tuning.get(read)));
+            if let Some(activity) = system.activity.as_mut().map(Arc::make_mut) {
+                activity.limited_cgroups = self.memory_limits.read(&self.source, activity);
+            }
         }
     }
 
@@ -206,6 +216,15 @@ impl Collector {
 
     pub fn watch_for_wraps(&mut self, interval: Duration) {
         self.counters.watch_for_wraps(&self.topology, interval);
+    }
+
+    /// Unlike the other reserved CPUs, those of cpuset partitions can change at any time.
+    fn follow_partitions(&mut self) {
+        let partitioned = &**self.partitioned.get(|| reserved::in_partitions(&self.source));
+        if *partitioned != self.topology.inventory().partitioned {
+            let inventory = Inventory { partitioned: partitioned.clone(), ..self.topology.inventory().clone() };
+            self.topology = Arc::new(Topology::new(inventory));
+        }
     }
 
     fn follow_hotplug(&mut self) {

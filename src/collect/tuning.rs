@@ -33,15 +33,17 @@ fn all_but_disabled_states(source: &Source, online: &CpuSet, skipped: &CpuSet) -
     let has_cpufreq = source.text(&format!("{CPU_DIR}/cpu{first}/cpufreq/scaling_governor")).is_some();
     let setting = |cpus, name| if has_cpufreq { cpufreq::cpus_by_setting(source, cpus, name) } else { BTreeMap::new() };
     let switch = |path: &str| source.parse::<u32>(path).map(|modes| modes & 1 == 1);
-    let sharing = |runs| if runs { source.parse("sys/kernel/mm/ksm/pages_sharing") } else { Some(0) };
+    let balancing_modes = source.parse::<u32>("proc/sys/kernel/numa_balancing");
     Tuning {
         boot_options: source.filled_text("proc/cmdline").map(|line| boot_options(&line)),
         zone_reclaim_mode: source.parse("proc/sys/vm/zone_reclaim_mode"),
-        numa_balancing: switch("proc/sys/kernel/numa_balancing"),
+        numa_balancing: balancing_modes.map(|modes| modes & 1 != 0),
+        memory_tiering: balancing_modes.is_some_and(|modes| modes & 2 != 0),
         thp: source.text("sys/kernel/mm/transparent_hugepage/enabled").and_then(|choices| chosen(&choices)),
-        ksm_sharing: switch("sys/kernel/mm/ksm/run").and_then(sharing),
+        ksm_sharing: source.parse("sys/kernel/mm/ksm/pages_sharing"),
         boost: switch(&format!("{CPU_DIR}/cpufreq/boost")),
         top_khz: source.parse(&format!("{CPU_DIR}/cpu{first}/cpufreq/cpuinfo_max_freq")),
+        clock_limits: if has_cpufreq { clock_limits(source, online) } else { BTreeMap::new() },
         governors: setting(online, "scaling_governor"),
         // The driver reads this from a register of the CPU itself.
         preferences: setting(&undisturbed, "energy_performance_preference"),
@@ -50,6 +52,18 @@ fn all_but_disabled_states(source: &Source, online: &CpuSet, skipped: &CpuSet) -
         filled_channels: channels_by_edac(source).or_else(|| dimms_by_dmi(source)),
         kvm_steal_permille: kvm_steal_permille(source),
     }
+}
+
+/// Under acpi-cpufreq the hardware's maximum includes boost, which no limit can be set to. Its table of clocks tells.
+fn clock_limits(source: &Source, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
+    let highest = |cpu| {
+        let read = |name| source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"));
+        let clocks = read("scaling_available_frequencies").or_else(|| read("cpuinfo_max_freq"))?;
+        clocks.split_whitespace().filter_map(|khz| khz.parse::<u64>().ok()).max()
+    };
+    let limits = cpufreq::cpus_by_setting(source, online, "scaling_max_freq").into_iter();
+    let limits = limits.filter_map(|(khz, cpus)| Some((khz.parse::<u64>().ok()?, cpus)));
+    limits.filter(|(khz, cpus)| cpus.first().and_then(highest).is_some_and(|top| *khz < top - top / 50)).collect()
 }
 
 /// What follows `--` is for init.
@@ -98,24 +112,41 @@ fn kvm_steal_permille(source: &Source) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::Sketch;
+    use crate::testing::{Sketch, cpus};
 
     #[test]
     fn what_cannot_be_read_is_missing_and_the_boot_line_is_not_kept() {
         let extra = &[
             ("proc/cmdline", "root=/dev/secret idle=poll mitigations=off -- idle=halt"),
             ("sys/kernel/mm/transparent_hugepage/enabled", "always [madvise] never"),
-            ("sys/kernel/mm/ksm/run", "2"),
+            ("sys/kernel/mm/ksm/run", "0"),
+            ("sys/kernel/mm/ksm/pages_sharing", "70"),
+            ("proc/sys/kernel/numa_balancing", "2"),
         ];
         let sketch = Sketch { extra, ..Sketch::default() };
         let expected = Tuning {
             boot_options: Some(vec!["idle=poll".into(), "mitigations=off".into()]),
             thp: Some("madvise".into()),
-            ksm_sharing: Some(0),
+            ksm_sharing: Some(70),
+            numa_balancing: Some(false),
+            memory_tiering: true,
             disabled_states: Some(Vec::new()),
             ..Tuning::default()
         };
         assert_eq!(read(&sketch.source(), &sketch.topology(), &CpuSet::default()), expected);
+    }
+
+    #[test]
+    fn a_limit_is_one_below_the_highest_clock_that_can_be_set() {
+        let files = [
+            ("cpu0/cpufreq/scaling_max_freq", "2450000"),
+            ("cpu0/cpufreq/scaling_available_frequencies", "2450000 2000000 1500000 "),
+            ("cpu0/cpufreq/cpuinfo_max_freq", "3529052"),
+            ("cpu1/cpufreq/scaling_max_freq", "2000000"),
+            ("cpu1/cpufreq/cpuinfo_max_freq", "3529052"),
+        ];
+        let source = Source::of(files.map(|(path, khz)| (format!("{CPU_DIR}/{path}"), khz)));
+        assert_eq!(clock_limits(&source, &cpus("0-1")), [(2_000_000, cpus("1"))].into());
     }
 
     #[test]

@@ -195,11 +195,15 @@ impl ProcessFigures {
         runs.keys().chain(pages.keys()).copied().collect::<NodeSet>().iter().map(share).collect()
     }
 
-    /// The sum over nodes of its share of run time there times its share of own pages there.
+    /// The sum over nodes of its share of run time there times its share of own pages there, or as near.
     pub fn local_pct(&self, topology: &Topology) -> Option<Figure> {
         let placement = self.process.placement()?;
         let shares = self.node_shares(topology);
-        let products = shares.iter().map(|share| Some(share.runs_pct * share.own_pct? / 100.0));
+        let near_pct = |node| {
+            let near = topology.near_nodes(&NodeSet::single(node));
+            shares.iter().filter(|share| near.contains(share.node)).map(|share| share.own_pct).sum::<Option<f64>>()
+        };
+        let products = shares.iter().map(|share| Some(share.runs_pct * near_pct(share.node)? / 100.0));
         let value = products.sum::<Option<f64>>().filter(|_| shares.iter().any(|share| share.runs_pct > 0.0))?;
         Some(Figure { value, estimated: placement.is_sampled || self.is_place_uncertain() })
     }

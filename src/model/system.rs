@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::delta::{Rate, seconds_between, wrapping_gain};
 use super::figures::Figures;
-use crate::ids::{CpuSet, IrqId, NodeId};
-use crate::sample::{Activity, Allocations, Device, Interrupts, Irq, System, VmEvent};
+use crate::ids::{CpuSet, IrqId, NodeId, NodeSet};
+use crate::sample::{Activity, Allocations, Device, Interrupts, Irq, LimitedCgroup, System, VmEvent};
+use crate::text::Text;
 
 #[derive(Clone, Debug, Default)]
 pub struct SystemDelta {
     events: BTreeMap<VmEvent, Rate>,
     allocations: BTreeMap<NodeId, Allocations<Rate>>,
     irqs: HashMap<IrqId, Rate>,
+    /// By the path of the cgroup.
+    limit_hits: HashMap<Text, Rate>,
 }
 
 impl SystemDelta {
@@ -31,6 +34,11 @@ impl SystemDelta {
         for event in VmEvent::ALL {
             if let Some((before, after)) = before.count(event).zip(after.count(event)) {
                 add(self.events.entry(event).or_default(), before, after);
+            }
+        }
+        for later in &after.limited_cgroups {
+            if let Some(earlier) = before.limited_cgroups.iter().find(|earlier| earlier.path == later.path) {
+                add(self.limit_hits.entry(later.path.clone()).or_default(), earlier.hits, later.hits);
             }
         }
         for (node, later) in &after.allocations {
@@ -76,6 +84,10 @@ impl Figures {
         Some(Allocations { hit: hit.per_second()?, miss: miss.per_second()?, foreign: foreign.per_second()? })
     }
 
+    pub fn limit_hit_rate(&self, cgroup: &LimitedCgroup) -> Option<f64> {
+        self.system.limit_hits.get(&cgroup.path)?.per_second()
+    }
+
     pub fn irq_rate(&self, irq: IrqId) -> Option<f64> {
         self.system.irqs.get(&irq)?.per_second()
     }
@@ -102,12 +114,12 @@ impl Figures {
         groups
     }
 
-    /// Whether it lands outside the node of its device.
+    /// Whether it lands outside the node of its device, and those that share its memory.
     pub fn is_remote(&self, line: &Irq) -> bool {
-        let home = line.device.as_ref().and_then(|device| self.topology().node(device.node?));
-        home.is_some_and(|home| {
-            !home.cpus.is_empty() && !line.lands_on.is_empty() && !home.cpus.intersects(&line.lands_on)
-        })
+        let topology = self.topology();
+        let Some(home) = line.device.as_ref().and_then(|device| device.node) else { return false };
+        let near = topology.near_nodes(&NodeSet::single(home));
+        topology.has_cpus(home) && !line.lands_on.is_empty() && !topology.nodes_of(&line.lands_on).intersects(&near)
     }
 }
 

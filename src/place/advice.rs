@@ -176,8 +176,13 @@ fn pinned_neighbour(case: &Case<'_>) -> Option<String> {
 }
 
 fn isolated(case: &Case<'_>) -> Option<String> {
-    let isolated = &case.plan.new & &case.figures.topology().inventory().isolated;
-    (!isolated.is_empty()).then(|| format!("CPU {isolated} is isolated: the scheduler will not balance threads there"))
+    let (topology, new) = (case.figures.topology(), &case.plan.new);
+    let isolated = new & &(&topology.inventory().isolated | &topology.inventory().partitioned);
+    let reserved = new & &topology.reserved();
+    if !isolated.is_empty() {
+        return Some(format!("CPU {isolated} is isolated: the scheduler will not balance threads there"));
+    }
+    (!reserved.is_empty()).then(|| format!("CPU {reserved} is nohz_full: it is reserved for one thread at a time"))
 }
 
 fn thread_masks(case: &Case<'_>) -> Option<String> {

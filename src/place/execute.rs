@@ -58,11 +58,12 @@ pub(super) fn open(process: ProcessId) -> Result<ProcessFolder, PlaceError> {
     Ok(ProcessFolder::reopen(process)?)
 }
 
+/// A move must be measured, so it counts the pages of a huge process where sampling gives no answer.
 fn placement(process: ProcessId) -> Option<Placement> {
-    match locate_pages(process, PlacementChoice::Auto) {
+    [PlacementChoice::Auto, PlacementChoice::Exact].into_iter().find_map(|choice| match locate_pages(process, choice) {
         Pages::Located(placement) => Some(placement),
         Pages::Unreadable(_) => None,
-    }
+    })
 }
 
 /// All that can be checked without changing anything. Returns the bytes that would be moved.
@@ -189,7 +190,7 @@ fn move_pages(
     topology: &Topology,
     proceed: &mut dyn FnMut(u64) -> bool,
 ) -> Migration {
-    let nodes = topology.memory_nodes_for(&process.outcome.cpus());
+    let nodes = topology.local_nodes_for(&process.outcome.cpus());
     let stopped = |stay| Migration { nodes: nodes.clone(), stopped: Some(stay), ..Migration::default() };
     let Ok(folder) = open(process.id) else { return stopped(Stay::Ended) };
     let allowed = folder.memory_nodes().unwrap_or_else(|| nodes.clone());

@@ -21,9 +21,21 @@ pub fn spare_bytes(memory: &NodeMemory) -> Option<u64> {
 pub fn shortage(bytes: Bytes, with_shared: bool, nodes: &NodeSet, memory: &[NodeMemory]) -> Option<String> {
     let targets = || memory.iter().filter(|memory| nodes.contains(memory.node));
     let spare = targets().filter_map(spare_bytes).reduce(u64::saturating_add)?;
-    // hugetlb pages go into the target's pool first, and only the rest needs ordinary memory.
-    let pooled = bytes.remote_huge.min(targets().map(|memory| memory.free_huge_bytes).fold(0, u64::saturating_add));
-    let needed = bytes.to_move(with_shared).saturating_sub(pooled);
+    let moving = bytes.to_move(with_shared);
+    let gigantic = bytes.remote_gigantic.min(moving);
+    let gigantic_pool = targets().filter_map(|memory| memory.free_gigantic_bytes).reduce(u64::saturating_add);
+    if let Some(pool) = gigantic_pool.filter(|&pool| gigantic > pool) {
+        return Some(format!(
+            "{} in pages of 1 GiB would not fit: only a pool can supply those, and that of node {nodes} has {} free; \
+             raise its nr_hugepages",
+            size(gigantic),
+            size(pool)
+        ));
+    }
+    // Smaller hugetlb pages go into the target's pool first, and only the rest needs ordinary memory.
+    let pools = targets().map(|memory| memory.free_huge_bytes).fold(0, u64::saturating_add);
+    let pooled = bytes.remote_huge.saturating_sub(gigantic).min(pools.saturating_sub(gigantic_pool.unwrap_or(0)));
+    let needed = (moving - gigantic).saturating_sub(pooled);
     (needed > spare).then(|| {
         format!("{} would not fit: node {nodes} has {} free to take; choose more nodes", size(needed), size(spare))
     })
@@ -33,4 +45,29 @@ pub fn shortage(bytes: Bytes, with_shared: bool, nodes: &NodeSet, memory: &[Node
 pub fn outside_cpuset(nodes: &NodeSet, allowed: &NodeSet, pid: Pid) -> Option<String> {
     (!nodes.intersects(allowed))
         .then(|| format!("the cpuset of {pid} allows memory only on node {allowed}; widen cpuset.mems"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::NodeId;
+
+    const GIB: u64 = 1 << 30;
+
+    #[test]
+    fn pages_of_1_gib_need_a_pool_of_their_own_size() {
+        let bytes =
+            Bytes { own: 4 * GIB, remote: 4 * GIB, remote_huge: 4 * GIB, remote_gigantic: 4 * GIB, remote_shared: 0 };
+        let fits = |free_gigantic_gib: u64| {
+            let memory = NodeMemory {
+                total_bytes: 64 * GIB,
+                free_bytes: Some(40 * GIB),
+                free_huge_bytes: 8 * GIB,
+                free_gigantic_bytes: Some(free_gigantic_gib * GIB),
+                ..NodeMemory::default()
+            };
+            shortage(bytes, false, &NodeSet::single(NodeId(0)), &[memory]).is_none()
+        };
+        assert_eq!([0, 3, 4].map(fits), [false, false, true]);
+    }
 }

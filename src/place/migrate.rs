@@ -1,6 +1,7 @@
 //! Moves one process's own pages, a batch at a time. `migrate_pages` would do it in one call, which cannot be
 //! cancelled, reports no progress, and as root takes shared pages along whether they are wanted or not.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
@@ -20,6 +21,48 @@ const TRIES: usize = 3;
 /// hugetlb memory is named by the start of each 2 MiB, in batches that hold even a 1 GiB page whole.
 const HUGE_STEP: usize = 2 << 20;
 const HUGE_BATCH_BYTES: usize = 1 << 30;
+
+/// Stands for a page whose mark could not be cleared. `move_pages` itself never gives this status.
+const MARKED: PageStatus = Err(libc::ENOKEY);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum PageSize {
+    /// Transparent huge pages too.
+    Base,
+    Huge,
+    Gigantic,
+}
+
+/// What the pages of one batch have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct PageKind {
+    size: PageSize,
+    /// The cache of a file that others map is not the process's own, and stays even when shared pages go.
+    is_own_if_shared: bool,
+    /// By `pagemap`, so that to touch them allocates nothing.
+    is_known_resident: bool,
+}
+
+impl PageKind {
+    fn of(region: &Region, has_pagemap: bool) -> Self {
+        let size = match region.category {
+            Category::Huge if region.has_gigantic_pages() => PageSize::Gigantic,
+            Category::Huge => PageSize::Huge,
+            _ => PageSize::Base,
+        };
+        let is_own_if_shared = matches!(region.file, None | Some(FileKind::SharedMemory));
+        Self { size, is_own_if_shared, is_known_resident: has_pagemap && size == PageSize::Base }
+    }
+
+    /// The bytes that one address stands for.
+    fn step(self) -> usize {
+        if self.size == PageSize::Base { procfs::page_size() as usize } else { HUGE_STEP }
+    }
+
+    fn batch_bytes(self) -> usize {
+        if self.size == PageSize::Base { BATCH_BYTES } else { HUGE_BATCH_BYTES }
+    }
+}
 
 pub struct Mover<'a> {
     pub folder: &'a ProcessFolder,
@@ -45,15 +88,29 @@ impl Mover<'_> {
         let tid = self.folder.live_thread().ok_or(Stay::Ended)?;
         let regions = self.folder.regions(tid).ok_or(Stay::Ended)?;
         let pagemap = self.folder.pagemap(tid);
+        // Small mappings share a batch, as each call costs far more than a page.
+        let mut pending: BTreeMap<PageKind, Vec<usize>> = BTreeMap::new();
         for region in &regions {
-            let mut rest = region.range.clone();
-            while let Some(batch) = next_batch(pagemap.as_ref(), &mut rest, region) {
-                let addresses = candidates(pagemap.as_ref(), batch, region)?;
-                let dealt_with = self.move_batch(tid, addresses, region, migration)?;
-                (self.proceed)(dealt_with).then_some(()).ok_or(Stay::Cancelled)?;
+            let (kind, mut rest) = (PageKind::of(region, pagemap.is_some()), region.range.clone());
+            while let Some(stretch) = next_stretch(pagemap.as_ref(), &mut rest, kind) {
+                let batch = pending.entry(kind).or_default();
+                batch.extend(candidates(pagemap.as_ref(), stretch, region, kind)?);
+                // Even an empty one is reported, so that a long search through holes can be cancelled.
+                let is_full = batch.len() * kind.step() >= kind.batch_bytes() / 2;
+                let dealt_with =
+                    if is_full { self.move_batch(tid, std::mem::take(batch), kind, migration)? } else { 0 };
+                self.report(dealt_with)?;
             }
         }
+        for (kind, batch) in pending {
+            let dealt_with = self.move_batch(tid, batch, kind, migration)?;
+            self.report(dealt_with)?;
+        }
         self.ensure_alive(tid)
+    }
+
+    fn report(&mut self, bytes: u64) -> Result<(), Stay> {
+        if (self.proceed)(bytes) { Ok(()) } else { Err(Stay::Cancelled) }
     }
 
     /// The calls take a bare tid, so this comes right before each that changes something.
@@ -66,18 +123,17 @@ impl Mover<'_> {
         &self,
         tid: Tid,
         addresses: Vec<usize>,
-        region: &Region,
+        kind: PageKind,
         migration: &mut Migration,
     ) -> Result<u64, Stay> {
-        let bytes = |pages: usize| (pages * step(region)) as u64;
-        // The cache of a file that others map is not the process's own, and stays even when shared pages go.
-        let is_own_if_shared = matches!(region.file, None | Some(FileKind::SharedMemory));
-        let reach = if self.shared && is_own_if_shared { Reach::All } else { Reach::Exclusive };
-        let mut remote = self.still_remote(tid, addresses.into_iter().map(|address| (address, Err(0))).collect())?;
+        let bytes = |pages: usize| (pages * kind.step()) as u64;
+        let reach = if self.shared && kind.is_own_if_shared { Reach::All } else { Reach::Exclusive };
+        let mut remote =
+            self.still_remote(tid, kind, addresses.into_iter().map(|address| (address, Err(0))).collect())?;
         let before = bytes(remote.len());
         let mut refused = Vec::new();
         for attempt in 0..TRIES {
-            refused.extend(remote.extract_if(.., |&mut (_, status)| status == Err(libc::EACCES)));
+            refused.extend(remote.extract_if(.., |&mut (_, status)| status == Err(libc::EACCES) || status == MARKED));
             if remote.is_empty() {
                 break;
             }
@@ -85,21 +141,22 @@ impl Mover<'_> {
             let turn = if attempt == 0 { 0 } else { remote.len() / 2 };
             remote.rotate_left(turn);
             let addresses: Vec<usize> = remote.iter().map(|&(address, _)| address).collect();
-            let node = self.roomiest(bytes(addresses.len()), region.category == Category::Huge)?;
+            let node = self.roomiest(bytes(addresses.len()), kind.size)?;
             self.ensure_alive(tid)?;
             let statuses = match memory::move_to(tid, &addresses, node, reach) {
                 Err(error) if error.raw_os_error() == Some(libc::ENOMEM) => vec![Err(libc::ENOMEM); addresses.len()],
                 statuses => statuses.map_err(|error| self.explain(tid, &error))?,
             };
-            remote = self.still_remote(tid, addresses.iter().copied().zip(statuses).collect())?;
+            remote = self.still_remote(tid, kind, addresses.iter().copied().zip(statuses).collect())?;
             migration.moved_bytes += bytes(addresses.len() - remote.len());
         }
         for (_, status) in remote.into_iter().chain(refused) {
             let reason = match status {
-                Err(libc::EACCES) if !is_own_if_shared => continue,
+                Err(libc::EACCES) if !kind.is_own_if_shared => continue,
                 Err(libc::EACCES) => Stay::Shared,
-                Err(libc::ENOMEM) if region.category == Category::Huge => Stay::NoHugePage,
+                Err(libc::ENOMEM) if kind.size != PageSize::Base => Stay::NoHugePage,
                 Err(libc::ENOMEM) => Stay::Full,
+                MARKED => Stay::Marked,
                 _ => Stay::Busy,
             };
             *migration.stayed.entry(reason).or_default() += bytes(1);
@@ -107,21 +164,58 @@ impl Mover<'_> {
         Ok(before)
     }
 
-    fn still_remote(&self, tid: Tid, pages: Vec<(usize, PageStatus)>) -> Result<Vec<(usize, PageStatus)>, Stay> {
-        if pages.is_empty() {
-            return Ok(pages);
-        }
+    fn still_remote(
+        &self,
+        tid: Tid,
+        kind: PageKind,
+        pages: Vec<(usize, PageStatus)>,
+    ) -> Result<Vec<(usize, PageStatus)>, Stay> {
         let addresses: Vec<usize> = pages.iter().map(|&(address, _)| address).collect();
-        let nodes = memory::nodes_of(tid, &addresses).map_err(|error| self.explain(tid, &error))?;
-        let remote = pages.into_iter().zip(nodes).filter(|(_, node)| node.is_ok_and(|node| !self.nodes.contains(node)));
-        Ok(remote.map(|(page, _)| page).collect())
+        let mut nodes = self.nodes_of(tid, &addresses)?;
+        if kind.is_known_resident {
+            self.find_marked(tid, &addresses, &mut nodes)?;
+        }
+        let remote = pages.into_iter().zip(nodes).filter_map(|((address, status), node)| match node {
+            Ok(node) => (!self.nodes.contains(node)).then_some((address, status)),
+            MARKED => Some((address, MARKED)),
+            Err(_) => None,
+        });
+        Ok(remote.collect())
+    }
+
+    fn nodes_of(&self, tid: Tid, addresses: &[usize]) -> Result<Vec<PageStatus>, Stay> {
+        if addresses.is_empty() {
+            return Ok(Vec::new());
+        }
+        memory::nodes_of(tid, addresses).map_err(|error| self.explain(tid, &error))
+    }
+
+    /// Linux 6.1 reports a page as absent while NUMA balancing has marked it, and an access clears the mark.
+    fn find_marked(&self, tid: Tid, addresses: &[usize], nodes: &mut [PageStatus]) -> Result<(), Stay> {
+        let absent = addresses.iter().zip(nodes).filter(|(_, node)| **node == Err(libc::ENOENT));
+        let (absent, statuses): (Vec<usize>, Vec<&mut PageStatus>) = absent.unzip();
+        if absent.is_empty() {
+            return Ok(());
+        }
+        self.ensure_alive(tid)?;
+        let found = match memory::touch_pages(tid, &absent) {
+            Ok(()) => self.nodes_of(tid, &absent)?,
+            Err(_) => vec![MARKED; absent.len()],
+        };
+        statuses.into_iter().zip(found).for_each(|(status, found)| *status = found);
+        Ok(())
     }
 
     /// Asked anew for each batch, as others allocate meanwhile. That also fills several nodes evenly.
-    fn roomiest(&self, bytes: u64, is_huge: bool) -> Result<NodeId, Stay> {
+    fn roomiest(&self, bytes: u64, size: PageSize) -> Result<NodeId, Stay> {
         let source = Source::live();
         let rooms = self.nodes.iter().filter_map(|node| node_memory(&source, node)).map(|memory| {
-            let pool = if is_huge { memory.free_huge_bytes } else { 0 };
+            let gigantic_pool = memory.free_gigantic_bytes.unwrap_or(0);
+            let pool = match size {
+                PageSize::Base => 0,
+                PageSize::Huge => memory.free_huge_bytes.saturating_sub(gigantic_pool),
+                PageSize::Gigantic => gigantic_pool,
+            };
             (pool, fit::spare_bytes(&memory).unwrap_or(0), memory.node)
         });
         rooms.max().filter(|&(pool, spare, _)| pool + spare >= bytes).map(|(.., node)| node).ok_or(Stay::Full)
@@ -136,24 +230,23 @@ impl Mover<'_> {
     }
 }
 
-/// The bytes that one address stands for.
-fn step(region: &Region) -> usize {
-    if region.category == Category::Huge { HUGE_STEP } else { procfs::page_size() as usize }
-}
-
 /// Takes the next stretch off `rest`. Stretches end at multiples of their size, so that none splits a huge page.
-fn next_batch(pagemap: Option<&Pagemap>, rest: &mut Range<usize>, region: &Region) -> Option<Range<usize>> {
-    let size = if region.category == Category::Huge { HUGE_BATCH_BYTES } else { BATCH_BYTES };
-    let start =
-        pagemap.filter(|_| rest.start < rest.end).map_or(Some(rest.start), |pagemap| pagemap.skip_hole(rest))?;
+fn next_stretch(pagemap: Option<&Pagemap>, rest: &mut Range<usize>, kind: PageKind) -> Option<Range<usize>> {
+    let size = kind.batch_bytes();
+    let start = pagemap.filter(|_| rest.len() > size).map_or(Some(rest.start), |pagemap| pagemap.skip_hole(rest))?;
     rest.start = (start / size + 1).saturating_mul(size).min(rest.end);
     (start < rest.start).then_some(start..rest.start)
 }
 
 /// The resident pages of a stretch. Of a program or a library, only the private copies are the process's own.
-fn candidates(pagemap: Option<&Pagemap>, batch: Range<usize>, region: &Region) -> Result<Vec<usize>, Stay> {
-    let (addresses, is_code) = (batch.clone().step_by(step(region)), region.file == Some(FileKind::Code));
-    let Some(pagemap) = pagemap.filter(|_| region.category != Category::Huge) else {
+fn candidates(
+    pagemap: Option<&Pagemap>,
+    batch: Range<usize>,
+    region: &Region,
+    kind: PageKind,
+) -> Result<Vec<usize>, Stay> {
+    let (addresses, is_code) = (batch.clone().step_by(kind.step()), region.file == Some(FileKind::Code));
+    let Some(pagemap) = pagemap.filter(|_| kind.is_known_resident) else {
         return Ok(addresses.filter(|_| !is_code).collect());
     };
     let pages = addresses.clone().zip(pagemap.read(batch.start, addresses.len()).map_err(|_| Stay::Ended)?);

@@ -50,7 +50,7 @@ mod tests {
             ("/user.slice/user-1000.slice/session-3.scope", None),
             ("/batch", None),
         ] {
-            let warning = warning(&Cgroup { path: path.into(), cpus: None }, Some("CPU 2/KVM"), &cpus("4-7"));
+            let warning = warning(&Cgroup { path: path.into(), ..Cgroup::default() }, Some("CPU 2/KVM"), &cpus("4-7"));
             assert_eq!(
                 warning.as_deref().and_then(|words| words.split_once("to last: ")).map(|(_, command)| command),
                 lasting,

@@ -47,6 +47,8 @@ pub struct Bytes {
     /// Those of the remote ones that other processes map too.
     pub remote_shared: u64,
     pub remote_huge: u64,
+    /// Those of the huge ones in pages of 1 GiB.
+    pub remote_gigantic: u64,
 }
 
 impl Bytes {
@@ -61,6 +63,7 @@ impl Bytes {
             sum.remote = sum.remote.saturating_add(remote.own.saturating_sub(remote.shared));
             sum.remote_shared = sum.remote_shared.max(remote.shared);
             sum.remote_huge = sum.remote_huge.max(remote.huge);
+            sum.remote_gigantic = sum.remote_gigantic.max(remote.gigantic);
             shared = shared.max(all.shared);
         }
         bytes.map(|sum| Self {
@@ -85,7 +88,7 @@ impl PinPlan {
         let old = CpuSet::union_of(threads().filter_map(|(_, thread)| thread.allowed.as_ref()));
         let rooms: Vec<CpuSet> = subjects.iter().map(|subject| room(request, subject)).collect();
         let new = if rooms.is_empty() { request.cpus.clone() } else { CpuSet::union_of(&rooms) };
-        let nodes = topology.memory_nodes_for(&new);
+        let nodes = topology.local_nodes_for(&new);
 
         let mut busy: Vec<_> = threads().filter(|(subject, thread)| subject.is_busy(thread.tid)).collect();
         busy.sort_by_key(|(_, thread)| thread.tid);

@@ -32,7 +32,7 @@ impl RoutePlan {
         let (topology, cpus) = (figures.topology(), &request.cpus);
         let is_balanced = figures.sample.system.irqbalance_runs();
         let home = lines.iter().find_map(|line| topology.node(line.device.as_ref()?.node?));
-        let isolated = cpus & &topology.inventory().isolated;
+        let reserved = cpus & &topology.reserved();
         let guests = figures.guests();
         let warnings = [
             lines.first().filter(|_| is_balanced).map(|line| {
@@ -43,7 +43,7 @@ impl RoutePlan {
             }),
             (home.filter(|home| !cpus.is_subset(&home.cpus)))
                 .map(|home| format!("its device is on node {}, and CPU {} is not", home.id, cpus - &home.cpus)),
-            (!isolated.is_empty()).then(|| format!("CPU {isolated} is isolated")),
+            (!reserved.is_empty()).then(|| format!("CPU {reserved} is reserved for other work")),
             (guests.iter().find(|guest| guest.confined_to.intersects(cpus)))
                 .map(|guest| format!("guest {} is pinned to CPU {}", guest.name(), &guest.confined_to & cpus)),
             (!managed.is_empty() && refusal.is_none())

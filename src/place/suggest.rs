@@ -48,7 +48,7 @@ pub fn suggest_route(request: &RouteRequest, figures: &Figures) -> Option<CpuSet
     let (topology, guests) = (figures.topology(), figures.guests());
     let mut asked = figures.irqs().iter().filter(|line| request.irqs.contains(&line.id));
     let local = topology.online_of_nodes(&NodeSet::single(asked.find_map(|line| line.device.as_ref()?.node)?));
-    let set_aside =
-        CpuSet::union_of(guests.iter().map(|guest| &guest.confined_to).chain([&topology.inventory().isolated]));
-    [&local - &set_aside, local].into_iter().find(|cpus| !cpus.is_empty())
+    let (unreserved, of_guests) =
+        (&local - &topology.reserved(), CpuSet::union_of(guests.iter().map(|guest| &guest.confined_to)));
+    [&unreserved - &of_guests, unreserved].into_iter().find(|cpus| !cpus.is_empty())
 }

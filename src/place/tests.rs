@@ -68,7 +68,7 @@ fn figures(actors: &[Actor]) -> Figures {
                 policy: Some(actor.policy.into()),
                 ..Placement::default()
             };
-            let cgroup = Some(Cgroup { path: "/".into(), cpus: Some(cpus(actor.cpuset)) });
+            let cgroup = Some(Cgroup { path: "/".into(), cpus: Some(cpus(actor.cpuset)), limits: Vec::new() });
             Arc::new(Process {
                 id: id(actor.pid),
                 parent: Pid(actor.parent),

@@ -14,10 +14,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use host::{Host, Origin, Sources};
-pub use process::{Cgroup, Detail, Guest, NodePages, Pages, Placement, Process, Thread, family_tree, vcpu_number};
+pub use process::{
+    Cgroup, CpusetLimit, Detail, Guest, NodePages, Pages, Placement, Process, Thread, family_tree, vcpu_number,
+};
 pub use redact::Redactor;
 pub use sweep::{CpuEvents, Sweep};
-pub use system::{Activity, Allocations, Device, Interrupts, Irq, IrqCounts, Pressure, System, Tuning, VmEvent};
+pub use system::{
+    Activity, Allocations, Device, Interrupts, Irq, IrqCounts, LimitedCgroup, Pressure, System, Tuning, VmEvent,
+};
 
 use crate::ids::{CpuId, NodeId, Pid, ProcessId};
 use crate::topology::Topology;
@@ -144,6 +148,8 @@ pub struct NodeMemory {
     pub inactive_file_bytes: u64,
     /// Unused pages of the hugetlb pools.
     pub free_huge_bytes: u64,
+    /// Those of them that have 1 GiB. None in recordings that are older than this field.
+    pub free_gigantic_bytes: Option<u64>,
     /// The hugetlb pools, used or not.
     pub huge_bytes: Option<u64>,
     pub file_bytes: Option<u64>,

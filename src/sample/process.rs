@@ -134,6 +134,18 @@ pub struct Cgroup {
     pub path: Text,
     /// The effective cpuset, where the controller is in use.
     pub cpus: Option<CpuSet>,
+    /// The cgroups that narrow it, from the top down.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<CpusetLimit>,
+}
+
+/// A cgroup whose own `cpuset.cpus` is set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CpusetLimit {
+    pub path: Text,
+    pub is_v1: bool,
+    pub cpus: CpuSet,
 }
 
 impl Cgroup {
@@ -257,7 +269,7 @@ mod tests {
             ("/batch/night", Some("night")),
             ("/", None),
         ] {
-            assert_eq!(Cgroup { path: path.into(), cpus: None }.owner().as_deref(), owner, "{path}");
+            assert_eq!(Cgroup { path: path.into(), ..Cgroup::default() }.owner().as_deref(), owner, "{path}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Host, Process, Sample, vcpu_number};
+use super::{Cgroup, Host, Process, Sample, vcpu_number};
 use crate::text::Text;
 
 /// Gives one name the same stand-in every time. Stand-ins are counted, not hashed, so no guess can be tested.
@@ -21,7 +21,13 @@ impl Redactor {
     fn redact(&mut self, sample: &Sample) -> Sample {
         let host = Host { name: sample.host.name.as_ref().map(|_| "host".into()), ..Host::clone(&sample.host) };
         let processes = sample.processes.iter().map(|process| Arc::new(self.redact_process(process))).collect();
-        Sample { host: Arc::new(host), processes, ..sample.clone() }
+        let mut system = sample.system.clone();
+        if let Some(activity) = system.activity.as_mut().filter(|activity| !activity.limited_cgroups.is_empty()) {
+            for cgroup in &mut Arc::make_mut(activity).limited_cgroups {
+                cgroup.path = self.stand_in("/cgroup", &cgroup.path);
+            }
+        }
+        Sample { host: Arc::new(host), processes, system, ..sample.clone() }
     }
 
     fn redact_process(&mut self, original: &Process) -> Process {
@@ -38,8 +44,11 @@ impl Redactor {
                 thread.name = if is_namesake { process.name.clone() } else { self.stand_in("thread", &thread.name) };
             }
             // The path of a cgroup names services, users and guests.
-            if let Some(cgroup) = detail.cgroup.as_mut().filter(|cgroup| &*cgroup.path != "/") {
-                cgroup.path = self.stand_in("/cgroup", &cgroup.path);
+            if let Some(Cgroup { path, cpus: _, limits }) = &mut detail.cgroup {
+                let paths = [path].into_iter().chain(limits.iter_mut().map(|limit| &mut limit.path));
+                for path in paths.filter(|path| &***path != "/") {
+                    *path = self.stand_in("/cgroup", path);
+                }
             }
         }
         process

@@ -39,10 +39,11 @@ pub enum VmEvent {
     ThpFaults,
     ThpCollapses,
     ThpSplits,
+    ThpMappingSplits,
 }
 
 impl VmEvent {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::KswapdScans,
         Self::DirectScans,
         Self::Stalls,
@@ -54,6 +55,7 @@ impl VmEvent {
         Self::ThpFaults,
         Self::ThpCollapses,
         Self::ThpSplits,
+        Self::ThpMappingSplits,
     ];
 
     /// The kernel's, which recordings and JSON use too.
@@ -70,6 +72,7 @@ impl VmEvent {
             Self::ThpFaults => "thp_fault_alloc",
             Self::ThpCollapses => "thp_collapse_alloc",
             Self::ThpSplits => "thp_split_page",
+            Self::ThpMappingSplits => "thp_split_pmd",
         }
     }
 }
@@ -83,6 +86,21 @@ pub struct Activity {
     /// None where PSI is off.
     pub pressure: Option<Pressure>,
     pub thp_bytes: Option<u64>,
+    /// Sought only while tasks stall on memory. The kernel leaves a cgroup's own reclaim out of `events`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limited_cgroups: Vec<LimitedCgroup>,
+}
+
+/// A cgroup that has reached its memory limit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LimitedCgroup {
+    pub path: Text,
+    pub is_v1: bool,
+    /// How often, since it was made.
+    pub hits: u64,
+    /// Its own, which only cgroup v2 has.
+    pub pressure: Option<Pressure>,
 }
 
 impl Activity {
@@ -118,12 +136,16 @@ pub struct Tuning {
     pub boot_options: Option<Vec<Text>>,
     pub zone_reclaim_mode: Option<u32>,
     pub numa_balancing: Option<bool>,
+    /// The other bit of that setting, by which pages are promoted from slow memory such as CXL.
+    pub memory_tiering: bool,
     /// `always`, `madvise` or `never`.
     pub thp: Option<Text>,
-    /// The pages that KSM saves, or 0 while it is stopped.
+    /// The pages that KSM saves. They stay merged when it is stopped.
     pub ksm_sharing: Option<u64>,
     pub boost: Option<bool>,
     pub top_khz: Option<u64>,
+    /// The CPUs whose `scaling_max_freq` is below their highest clock, by that limit in kHz.
+    pub clock_limits: BTreeMap<u64, CpuSet>,
     pub governors: BTreeMap<Text, CpuSet>,
     /// By `energy_performance_preference`.
     pub preferences: BTreeMap<Text, CpuSet>,
@@ -178,8 +200,15 @@ pub struct Irq {
     pub allowed: Option<CpuSet>,
     /// `effective_affinity_list` or, without that, the CPUs on which it has fired.
     pub lands_on: CpuSet,
-    /// The kernel places it, and refuses every mask. Before Linux 6.12 only a write tells.
+    /// The kernel places it, and refuses every mask. Before Linux 6.12 this is inferred from its driver.
     pub is_managed: bool,
+}
+
+impl Irq {
+    /// That of a device that is passed through to a guest, and best lands where that guest's vCPU runs.
+    pub fn belongs_to_a_guest(&self) -> bool {
+        self.name.starts_with("vfio-")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

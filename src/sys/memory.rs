@@ -66,6 +66,28 @@ pub fn move_to(tid: Tid, addresses: &[usize], node: NodeId, reach: Reach) -> io:
     move_pages(tid, addresses, Some((node, reach)))
 }
 
+/// Reads a byte of each page, which clears the mark that NUMA balancing has put on it. A page that cannot be read is
+/// passed over. The caller's policy becomes "local", or the kernel would move the pages to the caller's node.
+pub fn touch_pages(tid: Tid, mut addresses: &[usize]) -> io::Result<()> {
+    const MAX_VECTORS: usize = 1024;
+    set_policy(Policy::Local, &NodeSet::default())?;
+    let (tid, mut bytes) = (task(tid.0)?, [0u8; MAX_VECTORS]);
+    while !addresses.is_empty() {
+        let vector = |&address: &usize| libc::iovec { iov_base: ptr::without_provenance_mut(address), iov_len: 1 };
+        let remote: Vec<libc::iovec> = addresses.iter().take(MAX_VECTORS).map(vector).collect();
+        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: remote.len() };
+        // SAFETY: `local` has room for a byte from each of `remote`, whose addresses are the other process's.
+        let read = unsafe { libc::process_vm_readv(tid, &raw const local, 1, remote.as_ptr(), remote.len() as _, 0) };
+        let read = match check(read as i64) {
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => 0,
+            read => read? as usize,
+        };
+        // The call stops at the first page that it cannot read.
+        addresses = &addresses[(read + 1).min(remote.len())..];
+    }
+    Ok(())
+}
+
 /// The first resident address of a range, by `PAGEMAP_SCAN` (Linux 6.7), which skips a hole of terabytes at once.
 pub fn first_resident(pagemap: &File, range: &Range<usize>) -> io::Result<Option<usize>> {
     const PAGEMAP_SCAN: u32 = 0xc060_6610;

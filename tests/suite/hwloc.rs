@@ -21,7 +21,7 @@ fn both_versions_give_the_machine_that_lstopo_read() {
         return skip("it needs lstopo-no-graphics and python3");
     }
     let make = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/machines/make-epyc");
-    for model in ["7742 --nps 4", "9754 --kernel 6.1", "9555 --sockets 2 --cxl"] {
+    for model in ["7742 --nps 4", "9754 --kernel 5.14 --nps 2", "9555 --sockets 2 --cxl"] {
         let scratch = tempfile::tempdir().unwrap();
         let [folder, xml] = ["machine", "machine.xml"].map(|name| scratch.path().join(name).display().to_string());
         assert!(Command::new(&make).args(model.split(' ')).arg(&folder).status().unwrap().success());

@@ -1,9 +1,9 @@
 //! Interrupts. Their counts come from one line of `/proc/stat` with every sample, and the dear rest now and then.
 
 mod devices;
+mod managed;
 pub mod table;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::table::Table;
@@ -65,14 +65,14 @@ pub fn captured(source: &Source) -> Option<Interrupts> {
 /// Each interrupt that has a handler, and its count.
 fn describe(source: &Source) -> Vec<(Irq, u32)> {
     let text = source.text("proc/interrupts").unwrap_or_default();
-    let mut devices: HashMap<IrqId, _> = devices::by_irq(source);
+    let devices = devices::by_irq(source);
     let table = Table::new(&text);
     let lines = table.rows().take(HIGHEST_ID as usize).filter(|row| !row.handlers().is_empty()).filter_map(|row| {
         let id = row.irq?;
         let line = Irq {
             id,
             name: row.handlers().into(),
-            device: devices.remove(&id),
+            device: devices.get(&id).map(|(device, _)| device.clone()),
             allowed: None,
             lands_on: row.counts.iter().map(|&(cpu, _)| cpu).collect(),
             is_managed: source.is_read_only(&mask_path(id)),
@@ -82,6 +82,14 @@ fn describe(source: &Source) -> Vec<(Irq, u32)> {
     let mut lines: Vec<(Irq, u32)> = lines.collect();
     lines.sort_by_key(|(line, _)| line.id);
     lines.dedup_by_key(|(line, _)| line.id);
+    // One mask that is read-only shows a kernel that marks them all.
+    if !lines.iter().any(|(line, _)| line.is_managed) {
+        let online = table.cpus.iter().copied().collect();
+        for (line, _) in &mut lines {
+            line.is_managed =
+                devices.get(&line.id).is_some_and(|(_, driver)| managed::is_likely(line, driver, &online));
+        }
+    }
     lines
 }
 

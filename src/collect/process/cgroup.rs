@@ -2,20 +2,35 @@
 
 use procfs::{FromBufRead, ProcessCGroups};
 
-use crate::sample::Cgroup;
+use crate::ids::CpuSet;
+use crate::sample::{Cgroup, CpusetLimit};
 use crate::source::Source;
-use crate::topology::locality::{CGROUP_V1, CGROUP_V2, nearest_cpuset};
+use crate::topology::locality::{CGROUP_V1, CGROUP_V2, Hierarchy, nearest_cpuset};
 
 /// From the content of `/proc/PID/cgroup`.
 pub fn describe(memberships: &str, source: &Source) -> Option<Cgroup> {
     let groups = ProcessCGroups::from_buf_read(memberships.as_bytes()).ok()?.0;
     let in_v1 = |controller: &str| groups.iter().find(|group| group.controllers.iter().any(|name| name == controller));
     let in_v2 = groups.iter().find(|group| group.hierarchy == 0);
-    let cpus = match in_v1("cpuset") {
-        Some(group) => nearest_cpuset(source, CGROUP_V1, &group.pathname),
-        None => in_v2.and_then(|group| nearest_cpuset(source, CGROUP_V2, &group.pathname)),
+    let holder = in_v1("cpuset").map(|group| (group, CGROUP_V1)).or(in_v2.map(|group| (group, CGROUP_V2)));
+    let cpus = holder.and_then(|(group, hierarchy)| nearest_cpuset(source, hierarchy, &group.pathname));
+    let limits = match holder.zip(cpus.as_ref()) {
+        Some(((group, hierarchy), cpus)) => limits(source, hierarchy, &group.pathname, cpus),
+        None => Vec::new(),
     };
-    Some(Cgroup { path: (&in_v1("name=systemd").or(in_v2).or(groups.first())?.pathname).into(), cpus })
+    Some(Cgroup { path: (&in_v1("name=systemd").or(in_v2).or(groups.first())?.pathname).into(), cpus, limits })
+}
+
+fn limits(source: &Source, hierarchy: Hierarchy, path: &str, effective: &CpuSet) -> Vec<CpusetLimit> {
+    if path == "/" || nearest_cpuset(source, hierarchy, "").as_ref() == Some(effective) {
+        return Vec::new();
+    }
+    let ancestors = path.match_indices('/').skip(1).map(|(end, _)| &path[..end]).chain([path]);
+    let limit = |path: &str| {
+        let cpus: CpuSet = source.parse(&format!("{}{path}/cpuset.cpus", hierarchy.0))?;
+        (!cpus.is_empty()).then(|| CpusetLimit { path: path.into(), is_v1: hierarchy == CGROUP_V1, cpus })
+    };
+    ancestors.filter_map(limit).collect()
 }
 
 #[cfg(test)]
@@ -24,13 +39,27 @@ mod tests {
     use crate::testing::cpus;
 
     #[test]
+    fn the_limits_are_the_ancestors_that_set_cpus() {
+        let source = Source::of([
+            ("sys/fs/cgroup/cpuset.cpus.effective", "0-15"),
+            ("sys/fs/cgroup/db.slice/cpuset.cpus", "4-7"),
+            ("sys/fs/cgroup/db.slice/pg.service/cpuset.cpus", ""),
+            ("sys/fs/cgroup/db.slice/pg.service/cpuset.cpus.effective", "4-7"),
+        ]);
+        let limit = CpusetLimit { path: "/db.slice".into(), is_v1: false, cpus: cpus("4-7") };
+        assert_eq!(describe("0::/db.slice/pg.service\n", &source).unwrap().limits, [limit]);
+    }
+
+    #[test]
     fn the_cpuset_is_the_nearest_ancestors_in_either_version() {
         let source = Source::of([
             ("sys/fs/cgroup/cpuset.cpus.effective", "0-15"),
             ("sys/fs/cgroup/db.slice/cpuset.cpus.effective", "4-7"),
             ("sys/fs/cgroup/cpuset/batch/cpuset.effective_cpus", "8-9"),
         ]);
-        let cgroup = |path: &str, list: Option<&str>| Some(Cgroup { path: path.into(), cpus: list.map(cpus) });
+        let cgroup = |path: &str, list: Option<&str>| {
+            Some(Cgroup { path: path.into(), cpus: list.map(cpus), limits: Vec::new() })
+        };
         assert_eq!(describe("0::/db.slice/pg.service\n", &source), cgroup("/db.slice/pg.service", Some("4-7")));
         assert_eq!(
             describe("5:cpuset:/batch\n1:name=systemd:/a.scope\n0::/\n", &source),

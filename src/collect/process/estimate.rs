@@ -128,8 +128,7 @@ fn pages_of(region: &Region, bytes: u64, is_shared: bool) -> NodePages {
     let shared = if is_shared { own } else { 0 };
     NodePages {
         huge: of(Category::Huge),
-        // `maps` does not give the size of a page, and smaller ones are aligned like this only by rare chance.
-        gigantic: if (region.range.start | region.range.end).is_multiple_of(1 << 30) { of(Category::Huge) } else { 0 },
+        gigantic: if region.has_gigantic_pages() { bytes } else { 0 },
         heap: of(Category::Heap),
         stack: of(Category::Stack),
         private: of(Category::Private),

@@ -25,6 +25,13 @@ pub struct Region {
     pub file: Option<FileKind>,
 }
 
+impl Region {
+    /// `maps` does not give the size of a page, and smaller ones are aligned like this only by rare chance.
+    pub fn has_gigantic_pages(&self) -> bool {
+        self.category == Category::Huge && (self.range.start | self.range.end).is_multiple_of(1 << 30)
+    }
+}
+
 /// Leaves out the kernel's own pages, such as the vDSO.
 pub fn parse(maps: &str, files: &MappedFiles) -> Vec<Region> {
     maps.lines().filter_map(|line| parse_line(line, files)).collect()

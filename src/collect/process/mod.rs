@@ -11,6 +11,7 @@ mod pages;
 pub mod qemu;
 mod scan;
 mod visibility;
+mod zones;
 
 use std::fs;
 

@@ -17,6 +17,11 @@ impl PageFlags {
         self.0 >> 63 == 1
     }
 
+    /// Only for a reader with `CAP_SYS_ADMIN`.
+    pub fn frame(self) -> Option<u64> {
+        Some(self.0 & ((1 << 55) - 1)).filter(|&frame| frame != 0 && self.is_resident())
+    }
+
     /// As against a private copy.
     pub fn is_of_file(self) -> bool {
         self.0 >> 61 & 1 == 1

@@ -1,19 +1,25 @@
 //! Finds where a process's pages lie. For `numa_maps` the kernel walks all its page tables, which takes 8 to 16 s
 //! for each TiB and may stall it meanwhile, so a huge process is asked about a sample of its pages instead.
 
+use std::cell::LazyCell;
+use std::fs::File;
 use std::io::{BufReader, Read};
 
 use procfs::ProcError;
 
+use super::zones::Zones;
 use super::{ProcessFolder, estimate, numa_maps, unusable_proc};
 use crate::ids::{ProcessId, Tid};
 use crate::sample::{Pages, Placement};
+use crate::source::Source;
 use crate::sys;
 use crate::text::Text;
 
 const LARGEST_COUNTED: u64 = 8 << 30;
 /// Reading a line of `numa_maps` walks its mapping, which is harmless up to this size.
 const SMALL_REGION: usize = 256 << 20;
+const NOT_SAMPLED: &str =
+    "sampling gave no answer, and a count would stall it; --placement exact, or x on the screen, counts all the same";
 const ENDED: &str = "the process has ended";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,7 +28,7 @@ pub enum PlacementChoice {
     #[default]
     Auto,
     Exact,
-    /// Exact only where sampling is denied or inconclusive.
+    /// Exact only up to 8 GiB, and only where sampling is denied or inconclusive.
     Sampled,
 }
 
@@ -39,19 +45,24 @@ fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, String> {
         return Err("a kernel thread has no pages of its own".to_owned());
     }
     let tid = folder.live_thread().ok_or(ENDED)?;
-    let resident = folder.resident_bytes(tid).filter(|&bytes| match choice {
-        PlacementChoice::Auto => bytes > LARGEST_COUNTED,
-        PlacementChoice::Exact => false,
-        PlacementChoice::Sampled => true,
-    });
-    let placement =
-        resident.and_then(|bytes| sampled(&folder, tid, bytes)).map_or_else(|| counted(&folder, tid), Ok)?;
+    let resident = folder.resident_bytes(tid).unwrap_or(0);
+    let is_huge = resident > LARGEST_COUNTED && choice != PlacementChoice::Exact;
+    let estimate = if is_huge || choice == PlacementChoice::Sampled { sampled(&folder, tid, resident) } else { None };
+    let placement = match estimate {
+        Some(placement) => placement,
+        None if is_huge => return Err(open_numa_maps(&folder, tid).err().unwrap_or_else(|| NOT_SAMPLED.to_owned())),
+        None => counted(&folder, tid)?,
+    };
     // An exit in the middle of a read cuts the file short without an error.
     folder.thread_stat(tid).filter(|stat| stat.vsize > 0).map(|_| placement).ok_or_else(|| ENDED.to_owned())
 }
 
 fn counted(folder: &ProcessFolder, tid: Tid) -> Result<Placement, String> {
-    let file = folder.file(&format!("task/{tid}/numa_maps")).map_err(|error| match error {
+    numa_maps::parse(BufReader::new(open_numa_maps(folder, tid)?), &folder.files(tid)).map_err(|_| ENDED.to_owned())
+}
+
+fn open_numa_maps(folder: &ProcessFolder, tid: Tid) -> Result<File, String> {
+    folder.file(&format!("task/{tid}/numa_maps")).map_err(|error| match error {
         ProcError::PermissionDenied(_) if sys::effective_uid() == 0 => {
             "numa_maps is denied; grant CAP_SYS_PTRACE".to_owned()
         }
@@ -59,15 +70,23 @@ fn counted(folder: &ProcessFolder, tid: Tid) -> Result<Placement, String> {
         ProcError::NotFound(_) if folder.thread_stat(tid).is_some() => "this kernel has no NUMA support".to_owned(),
         ProcError::NotFound(_) => ENDED.to_owned(),
         _ => format!("numa_maps cannot be opened: {error}"),
-    })?;
-    numa_maps::parse(BufReader::new(file), &folder.files(tid)).map_err(|_| ENDED.to_owned())
+    })
 }
 
 fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Placement> {
     let regions = folder.regions(tid).filter(|_| unusable_proc().is_none())?;
-    let nodes_of =
-        |addresses: &[usize]| Some(sys::memory::nodes_of(tid, addresses).ok()?.into_iter().map(Result::ok).collect());
-    let pagemap = folder.pagemap(tid);
+    let (pagemap, zones) = (
+        folder.pagemap(tid),
+        LazyCell::new(|| Zones::parse(&Source::live().text("proc/zoneinfo").unwrap_or_default())),
+    );
+    // Linux 6.1 reports a page as absent while NUMA balancing has marked it. Its frame still tells its node.
+    let by_frame = |address| zones.node_of(pagemap.as_ref()?.read(address, 1).ok()?.first()?.frame()?);
+    let nodes_of = |addresses: &[usize]| {
+        let statuses = sys::memory::nodes_of(tid, addresses).ok()?.into_iter().zip(addresses);
+        let node =
+            |(status, &address)| if status == Err(libc::ENOENT) { by_frame(address) } else { Result::ok(status) };
+        Some(statuses.map(node).collect())
+    };
     let is_shared =
         |address| pagemap.iter().flat_map(|pagemap| pagemap.read(address, 1)).flatten().any(|page| page.is_shared());
     let nodes = estimate::estimate(&regions, resident_bytes, nodes_of, is_shared)?;

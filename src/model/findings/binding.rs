@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::case::{Case, SILENT, found};
-use super::remedy::{for_each, room_of, widened};
+use super::remedy::{for_each, room_of, widen_cpusets, widened};
 use super::{Evidence, Judgement, Severity};
 use crate::ids::{CpuSet, NodeSet, Tid};
 use crate::model::{PinRequest, ProcessFigures, metric};
 use crate::sample::Thread;
-use crate::text::{count, shell_word};
+use crate::text::count;
 use crate::topology::{Level, selector};
 
 fn by_mask<'a>(threads: &[&'a Thread]) -> BTreeMap<&'a CpuSet, Vec<Tid>> {
@@ -101,10 +101,7 @@ fn relief(mask: &CpuSet, crowd: &Crowd<'_>, excess: usize, message: String, case
         first.process.cgroup().filter(|_| first.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)))
     {
         let wider = widened(mask, excess, &case.topology.unreserved(), case);
-        let remedy = match cgroup.path.rsplit('/').next().filter(|name| name.ends_with(".service")) {
-            Some(unit) => format!("systemctl set-property -- {} AllowedCPUs={wider}", shell_word(unit)),
-            None => format!("echo {wider} > {}", shell_word(&format!("/sys/fs/cgroup{}/cpuset.cpus", cgroup.path))),
-        };
+        let remedy = widen_cpusets(cgroup, &wider);
         let evidence = Evidence::note(format!("{message}; its cpuset allows no more"), remedy);
         return Some(Evidence { pid: Some(first.process.id.pid), ..evidence });
     }
@@ -130,7 +127,7 @@ pub fn smt_contention(case: &Case<'_>) -> Judgement {
         .retain(|cpus| topology.nodes_of(cpus).is_subset(&roomy) && !of_a_guest.iter().any(|own| cpus.is_subset(own)));
     let cpus = CpuSet::union_of(&contended);
     let nodes: NodeSet = topology.nodes_of(&cpus);
-    let near = topology.online_of_nodes(&nodes);
+    let near = &topology.online_of_nodes(&nodes) - &topology.reserved();
     found((!cpus.is_empty()).then(|| {
         let load = metric::BUSY.value(&case.figures.usage_of(&cpus)).unwrap_or_default();
         let message = format!(

@@ -34,7 +34,7 @@ fn heavy_workers(figures: &Figures) -> impl Iterator<Item = &ProcessFigures> {
 pub struct Case<'a> {
     pub figures: &'a Figures,
     pub topology: &'a Topology,
-    /// The CPUs that could take more work. Isolated ones never can.
+    /// The CPUs that could take more work. Reserved ones never can.
     pub idle: CpuSet,
     busy: Vec<(&'a ProcessFigures, Vec<&'a Thread>)>,
     guests: Vec<GuestFigures<'a>>,
@@ -50,7 +50,7 @@ impl<'a> Case<'a> {
         let busy = busy.filter(|(_, threads)| !threads.is_empty()).collect();
         let (idle, asked_for_processes) = Default::default();
         let mut case = Self { figures, topology, idle, busy, guests: figures.guests(), asked_for_processes };
-        case.idle = &case.cpus_used(..IDLE_PCT) - &topology.inventory().isolated;
+        case.idle = &case.cpus_used(..IDLE_PCT) - &topology.reserved();
         case
     }
 
@@ -68,6 +68,12 @@ impl<'a> Case<'a> {
 
     pub fn is_virtual(&self) -> bool {
         self.topology.processor().is_virtual()
+    }
+
+    /// For the rules that are about guests only. A capture without `cpuinfo` does not tell.
+    pub fn is_known_to_be_virtual(&self) -> Result<bool, Gap> {
+        let is_known = self.topology.processor().is_known() || !self.is_sysroot();
+        needs(is_known.then(|| self.is_virtual()), "/proc/cpuinfo")
     }
 
     pub fn is_sysroot(&self) -> bool {

@@ -24,8 +24,8 @@ pub fn vm_split_memory(case: &Case<'_>) -> Judgement {
     case.each_guest(|guest| {
         let placement = pages(guest.subject)?;
         let own = placement.sum(|_| true).own;
-        let near = case.topology.memory_nodes_for(&guest.allowed().unwrap_or_else(|| case.topology.online().clone()));
-        let home: NodeSet = placement.home().into_iter().collect();
+        let near = case.topology.local_nodes_for(&guest.allowed().unwrap_or_else(|| case.topology.online().clone()));
+        let home = case.topology.near_nodes(&placement.home().into_iter().collect());
         // QEMU's own pages lie anywhere, and are a few dozen MiB.
         let outside = |nodes: &NodeSet| {
             let bytes = placement.sum(|node| !nodes.contains(node)).own;
@@ -34,7 +34,7 @@ pub fn vm_split_memory(case: &Case<'_>) -> Judgement {
             let share = format!("{:.0}% of its {}", bytes as f64 / own as f64 * 100.0, size(own));
             (bytes > (own / 10).max(NOTABLE_BYTES)).then(|| (share, strays.map(|(&node, _)| node).collect::<NodeSet>()))
         };
-        let is_pinned = near != case.topology.memory_nodes_for(case.topology.online());
+        let is_pinned = near != case.topology.local_nodes_for(case.topology.online());
         if let Some((share, far)) = outside(&near).filter(|_| is_pinned) {
             let message = format!("guest {} is pinned to node {near}, but {share} lies on node {far}", guest.name());
             let remedy = match domain(guest) {
@@ -132,6 +132,7 @@ pub fn ksm(case: &Case<'_>) -> Judgement {
     };
     found(guests.iter().find(is_exposed).map(|guest| {
         let message = format!("KSM has merged {sharing} pages, while the pinned guest {} is busy", guest.name());
-        Evidence { pid: Some(guest.pid()), ..Evidence::note(message, "echo 0 > /sys/kernel/mm/ksm/run") }
+        // 0 would stop it and leave the pages merged.
+        Evidence { pid: Some(guest.pid()), ..Evidence::note(message, "echo 2 > /sys/kernel/mm/ksm/run") }
     }))
 }

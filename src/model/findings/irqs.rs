@@ -9,8 +9,9 @@ use crate::model::{IrqGroup, RouteRequest};
 use crate::sample::Irq;
 use crate::text::{count, per_second};
 
+/// None for an interrupt that is not the operator's to move.
 fn brisk_rate(line: &Irq, case: &Case<'_>) -> Option<f64> {
-    case.figures.irq_rate(line.id).filter(|&rate| rate >= 1000.0)
+    case.figures.irq_rate(line.id).filter(|&rate| rate >= 1000.0 && !line.is_managed && !line.belongs_to_a_guest())
 }
 
 pub fn irq_remote(case: &Case<'_>) -> Judgement {
@@ -22,12 +23,11 @@ pub fn irq_remote(case: &Case<'_>) -> Judgement {
     let judge = |group: &IrqGroup<'_>| {
         // With a vector for each CPU, the work that caused an interrupt runs where it lands.
         let home = group.device?.node.filter(|_| group.lines.len() < topology.online().len())?;
-        let is_stray =
-            |line: &&&Irq| !line.is_managed && brisk_rate(line, case).is_some() && case.figures.is_remote(line);
+        let is_stray = |line: &&&Irq| brisk_rate(line, case).is_some() && case.figures.is_remote(line);
         let strays: Vec<&&Irq> = group.lines.iter().filter(is_stray).collect();
         let rate = strays.iter().filter_map(|line| brisk_rate(line, case)).reduce(|sum, rate| sum + rate)?;
         let landing = CpuSet::union_of(strays.iter().map(|line| &line.lands_on));
-        let cpus = &topology.online_of_nodes(&NodeSet::single(home)) - &topology.inventory().isolated;
+        let cpus = &topology.online_of_nodes(&topology.near_nodes(&NodeSet::single(home))) - &topology.reserved();
         let irqs: Vec<IrqId> = strays.iter().map(|line| line.id).collect();
         let message = format!(
             "{} sits on node {home}, but {} interrupts/s of {} land on node {}",
@@ -53,9 +53,9 @@ pub fn irqbalance(case: &Case<'_>) -> Judgement {
     let vcpus = case.guests()?.iter().flat_map(|guest| &guest.vcpus).map(|&(_, vcpu)| vcpu);
     let pinned =
         vcpus.filter(|vcpu| pinned_core(vcpu, case.topology).is_some()).filter_map(|vcpu| vcpu.allowed.as_ref());
-    let isolated = &case.topology.inventory().isolated;
-    let dedicated = CpuSet::union_of(pinned.chain([isolated]));
-    let intruders = interrupts.lines.iter().filter(|line| !line.is_managed && line.lands_on.intersects(&dedicated));
+    let reserved = &case.topology.reserved();
+    let dedicated = CpuSet::union_of(pinned.chain([reserved]));
+    let intruders = interrupts.lines.iter().filter(|line| line.lands_on.intersects(&dedicated));
     let worst = intruders.filter_map(|line| Some((line, brisk_rate(line, case)?))).max_by(|a, b| a.1.total_cmp(&b.1));
     found(worst.map(|(line, rate)| {
         let message = format!(
@@ -64,8 +64,10 @@ pub fn irqbalance(case: &Case<'_>) -> Judgement {
             line.name,
             per_second(Some(rate)),
             line.lands_on,
-            if line.lands_on.intersects(isolated) { "isolated" } else { "pinned to a vCPU" },
+            if line.lands_on.intersects(reserved) { "reserved" } else { "pinned to a vCPU" },
         );
-        Evidence::note(message, "systemctl disable --now irqbalance")
+        // The pattern finds Debian's /etc/default and Red Hat's /etc/sysconfig.
+        let ban = format!("echo IRQBALANCE_BANNED_CPULIST={dedicated} | tee -a /etc/[ds]*/irqbalance");
+        Evidence::note(message, format!("{ban} && systemctl restart irqbalance"))
     }))
 }

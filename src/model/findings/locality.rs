@@ -26,7 +26,9 @@ fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Ca
     let runs_near = |node| -> f64 {
         shares
             .iter()
-            .filter(|share| topology.memory_node_for(share.node) == Some(node))
+            .filter(|share| {
+                topology.near_nodes(&topology.memory_node_for(share.node).into_iter().collect()).contains(node)
+            })
             .map(|share| share.runs_pct)
             .sum()
     };
@@ -57,12 +59,12 @@ fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Ca
 fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case: &Case<'_>) -> PinRequest {
     let (topology, room, own) = (case.topology, room_of(subject, case), placement.sum(|_| true).own);
     let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &room;
-    let home = cpus_of(&placement.home().into_iter().collect());
+    let home = cpus_of(&topology.near_nodes(&placement.home().into_iter().collect()));
     // A policy would only put new pages there again.
     let has_room = (&home & &case.idle).len() >= subject.busy_threads().count() || has_policy(placement, "bind");
     let choices: [CpuSet; 2] = [if has_room { home } else { CpuSet::default() }, cpus_of(runs)];
     let cpus = choices.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_else(|| subject.runs_on());
-    let near = topology.memory_nodes_for(&cpus);
+    let near = topology.local_nodes_for(&cpus);
     let left = placement.sum(|node| !near.contains(node));
     // Shared pages move only together with the descendants that use them too.
     let shared = left.shared > own / 10;
@@ -75,12 +77,15 @@ pub fn numa_balancing(case: &Case<'_>) -> Judgement {
     }
     case.watched()?;
     let is_unbound = |mask: Option<&CpuSet>| mask.is_none_or(|mask| case.topology.nodes_of(mask).len() > 1);
+    // The setting is a bit mask, whose other bit must stay as it is.
+    let tiering_bit = u8::from(case.tuning()?.memory_tiering) << 1;
+    let switch = |is_on: bool| format!("sysctl kernel.numa_balancing={}", tiering_bit | u8::from(is_on));
     if !needs(case.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
         let mut strays = remote_memory(case)?.into_iter().filter_map(|stray| case.figures.process_with_pid(stray.pid?));
         return found(strays.find(|stray| is_unbound(stray.process.allowed().as_ref())).map(|stray| {
             let message =
                 format!("NUMA balancing is off, while {} is unbound and far from its pages", stray.process.label());
-            Evidence { pid: Some(stray.process.id.pid), ..Evidence::note(message, "sysctl kernel.numa_balancing=1") }
+            Evidence { pid: Some(stray.process.id.pid), ..Evidence::note(message, switch(true)) }
         }));
     }
     let faults = case.rate(VmEvent::HintFaults)?;
@@ -97,6 +102,6 @@ pub fn numa_balancing(case: &Case<'_>) -> Judgement {
             per_second(Some(faults)),
             local_pct.min(100.0)
         );
-        Evidence::note(message, "sysctl kernel.numa_balancing=0")
+        Evidence::note(message, switch(false))
     }))
 }

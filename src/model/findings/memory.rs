@@ -5,11 +5,12 @@ use super::remedy::room_of;
 use super::{Evidence, Gap, Judgement, Severity};
 use crate::ids::NodeSet;
 use crate::model::PinRequest;
-use crate::sample::{NodeMemory, VmEvent};
-use crate::text::{per_second, size};
-use crate::topology::{Generation, Level};
+use crate::sample::{NodeMemory, Pressure, VmEvent};
+use crate::text::{per_second, shell_word, size};
+use crate::topology::{Generation, Level, Topology};
 
 const BRISK: f64 = 1000.0;
+const THP_SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 
 fn free_pct(memory: &NodeMemory) -> Option<f64> {
     (memory.total_bytes > 0).then_some(memory.free_bytes? as f64 / memory.total_bytes as f64 * 100.0)
@@ -73,20 +74,39 @@ pub fn node_pressure(case: &Case<'_>) -> Judgement {
 
 pub fn memory_stall(case: &Case<'_>) -> Judgement {
     let (direct, stalls) = (case.rate(VmEvent::DirectScans)?, case.rate(VmEvent::Stalls)?);
-    if direct + stalls == 0.0 || node_pressure(case).is_ok_and(|covered| !covered.is_empty()) {
-        return SILENT;
+    let Some(activity) = &case.figures.sample.system.activity else { return SILENT };
+    let mut seen = Vec::new();
+    for cgroup in &activity.limited_cgroups {
+        let Some(hits) = case.figures.limit_hit_rate(cgroup).filter(|&hits| hits > 0.0) else { continue };
+        seen.extend(stall_harm(cgroup.pressure.or(activity.pressure), case)?.map(|harm| {
+            let message =
+                format!("cgroup {} hits its memory limit {} times/s, and {harm}", cgroup.path, per_second(Some(hits)));
+            let (mount, files) = match cgroup.is_v1 {
+                true => ("/sys/fs/cgroup/memory", "{usage,limit}_in_bytes"),
+                false => ("/sys/fs/cgroup", "{current,high,max}"),
+            };
+            let folder = shell_word(&format!("{mount}{}", cgroup.path));
+            Evidence::new(Severity::Warn, message, format!("grep . {folder}/memory.{files}"))
+        }));
     }
-    let harm = match case.figures.sample.system.activity.as_ref().and_then(|activity| activity.pressure) {
+    if direct + stalls > 0.0 && !node_pressure(case).is_ok_and(|covered| !covered.is_empty()) {
+        seen.extend(stall_harm(activity.pressure, case)?.map(|harm| {
+            let message = format!("direct reclaim scans {} pages/s, and {harm}", per_second(Some(direct)));
+            Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
+        }));
+    }
+    Ok(seen)
+}
+
+/// How tasks suffer from reclaim, if they do.
+fn stall_harm(pressure: Option<Pressure>, case: &Case<'_>) -> Result<Option<String>, Gap> {
+    Ok(match pressure {
         Some(pressure) => (pressure.some >= 1000)
             .then(|| format!("tasks stall on memory for {:.0}% of the time", f64::from(pressure.some) / 100.0)),
         None => Some(case.rate(VmEvent::MajorFaults)?)
             .filter(|&faults| faults >= 100.0)
             .map(|faults| format!("there are {} major faults/s", per_second(Some(faults)))),
-    };
-    found(harm.map(|harm| {
-        let message = format!("direct reclaim scans {} pages/s, and {harm}", per_second(Some(direct)));
-        Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
-    }))
+    })
 }
 
 pub fn zone_reclaim(case: &Case<'_>) -> Judgement {
@@ -108,25 +128,43 @@ pub fn uneven_memory(case: &Case<'_>) -> Judgement {
         return SILENT;
     }
     let note = |message| Evidence::note(message, "dmidecode --type 17 | grep -E 'Size|Locator'");
+    let per_socket = Generation::channels_per_socket(topology.processor());
     if !case.has_one_node()? {
-        let has_cpus = |memory: &&NodeMemory| topology.has_cpus(memory.node);
-        let sizes = nodes(case)?.iter().filter(has_cpus).map(|memory| (memory.total_bytes, memory.node));
-        let ends = sizes.clone().min().zip(sizes.max());
+        let sizes = comparable_sizes(nodes(case)?, per_socket, topology);
+        let ends = sizes.iter().min().zip(sizes.iter().max());
         if let Some(((least, poor), (most, rich))) = ends.filter(|((least, _), (most, _))| most - least > most / 10) {
-            let least = if least == 0 { "no memory".to_owned() } else { size(least) };
-            return Ok(vec![note(format!("node {poor} has {least}, and node {rich} has {}", size(most)))]);
+            let least = if *least == 0 { "no memory".to_owned() } else { size(*least) };
+            return Ok(vec![note(format!("node {poor} has {least}, and node {rich} has {}", size(*most)))]);
         }
     }
-    let channels =
-        Generation::channels_per_socket(topology.processor()).map(|each| each * topology.count(Level::Socket));
+    let channels = per_socket.map(|each| each * topology.count(Level::Socket));
     let counts =
         case.tuning()?.filled_channels.zip(channels).filter(|&(filled, channels)| (filled as usize) < channels);
     found(counts.map(|(filled, channels)| note(format!("only {filled} of {channels} memory channels hold a DIMM"))))
 }
 
+/// The sizes that ought to be equal, each with its nodes. Nodes of one socket need not be where its channels do not
+/// divide among them, as Siena's six among four, or are unknown. Then whole sockets are compared.
+fn comparable_sizes(memory: &[NodeMemory], channels: Option<usize>, topology: &Topology) -> Vec<(u64, NodeSet)> {
+    let mut groups = Vec::new();
+    for socket in topology.parts(Level::Socket) {
+        let nodes = topology.nodes_of(topology.cpus_of(socket));
+        if channels.is_some_and(|channels| channels.is_multiple_of(nodes.len())) {
+            groups.extend(nodes.iter().map(NodeSet::single));
+        } else if !nodes.is_empty() {
+            groups.push(nodes);
+        }
+    }
+    let bytes_of = |node| match memory.iter().find(|memory| memory.node == node) {
+        Some(memory) => Some(memory.total_bytes),
+        None => topology.node(node).filter(|node| !node.has_memory).map(|_| 0),
+    };
+    let total = |nodes: &NodeSet| nodes.iter().try_fold(0, |sum: u64, node| sum.checked_add(bytes_of(node)?));
+    groups.into_iter().filter_map(|nodes| Some((total(&nodes)?, nodes))).collect()
+}
+
 pub fn thp_off(case: &Case<'_>) -> Judgement {
-    const SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
-    if &**needs(case.tuning()?.thp.as_ref(), SWITCH)? != "never"
+    if &**needs(case.tuning()?.thp.as_ref(), THP_SWITCH)? != "never"
         || case.guests()?.iter().any(|guest| guest.has_huge_pages() == Some(true))
     {
         return SILENT;
@@ -138,18 +176,26 @@ pub fn thp_off(case: &Case<'_>) -> Judgement {
         Ok((anonymous >= 1 << 30).then(|| {
             let message =
                 format!("THP is off, while {} works on {} of small pages", subject.process.label(), size(anonymous));
-            Evidence { pid: Some(subject.process.id.pid), ..Evidence::note(message, format!("echo always > {SWITCH}")) }
+            Evidence {
+                pid: Some(subject.process.id.pid),
+                ..Evidence::note(message, format!("echo always > {THP_SWITCH}"))
+            }
         }))
     }))?;
     seen.truncate(1);
     Ok(seen)
 }
 
+/// mprotect and madvise split only the mapping of a huge page. khugepaged rebuilds under one a second, so nearly
+/// all new ones come from faults.
 pub fn thp_churn(case: &Case<'_>) -> Judgement {
-    let (splits, collapses) = (case.rate(VmEvent::ThpSplits)?, case.rate(VmEvent::ThpCollapses)?);
-    found((splits.min(collapses) >= 100.0).then(|| {
-        let [splits, collapses] = [splits, collapses].map(|rate| per_second(Some(rate)));
-        let remedy = "echo 60000 > /sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs";
-        Evidence::note(format!("{splits} huge pages/s are split, and {collapses} are rebuilt"), remedy)
-    }))
+    let splits = case.rate(VmEvent::ThpSplits)?.max(case.figures.event_rate(VmEvent::ThpMappingSplits).unwrap_or(0.0));
+    let made = case.rate(VmEvent::ThpFaults)? + case.rate(VmEvent::ThpCollapses)?;
+    if splits.min(made) < 100.0 {
+        return SILENT;
+    }
+    let stricter = if case.tuning()?.thp.as_deref() == Some("always") { "madvise" } else { "never" };
+    let [splits, made] = [splits, made].map(|rate| per_second(Some(rate)));
+    let message = format!("{made} huge pages/s are made, and {splits} are split");
+    Ok(vec![Evidence::note(message, format!("echo {stricter} > {THP_SWITCH}"))])
 }

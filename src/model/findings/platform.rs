@@ -15,6 +15,10 @@ pub fn mitigations_off(case: &Case<'_>) -> Judgement {
 
 pub fn old_kernel(case: &Case<'_>) -> Judgement {
     let topology = case.topology;
+    // The scheduler of 5.18 counts L3s only when it balances between nodes.
+    if topology.nodes_of(topology.online()).len() < 2 {
+        return SILENT;
+    }
     let l3s = topology.nodes().iter().map(|node| topology.numbers_of(Level::Ccx, &node.cpus).len()).max();
     let Some(l3s) = l3s.filter(|&l3s| l3s > 1) else { return SILENT };
     let release = needs(case.figures.host().kernel.as_ref(), "the kernel's version")?;
@@ -32,7 +36,7 @@ pub fn old_kernel(case: &Case<'_>) -> Judgement {
 pub fn guest_topology(case: &Case<'_>) -> Judgement {
     let (topology, processor) = (case.topology, case.topology.processor());
     let cpus = topology.online().len();
-    if !case.is_virtual() || cpus < 4 {
+    if !case.is_known_to_be_virtual()? || cpus < 4 {
         return SILENT;
     }
     let widest = topology.parts(Level::Ccx).map(|l3| topology.online_in(l3).len()).max().unwrap_or(0);
@@ -54,7 +58,7 @@ pub fn guest_topology(case: &Case<'_>) -> Judgement {
 }
 
 pub fn haltpoll(case: &Case<'_>) -> Judgement {
-    if !case.is_virtual() {
+    if !case.is_known_to_be_virtual()? {
         return SILENT;
     }
     let tuning = case.tuning()?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::case::{Case, SILENT, found, needs};
 use super::{Evidence, Gap, Judgement, Severity};
-use crate::ids::{CpuId, CpuSet};
+use crate::ids::CpuSet;
 use crate::model::{Gauge, metric};
 use crate::text::Text;
 use crate::topology::{Level, Part};
@@ -12,6 +12,10 @@ use crate::topology::{Level, Part};
 const PERFORMANCE: &str = "cpupower frequency-set -g performance";
 const PREFER_PERFORMANCE: &str =
     "echo performance | tee /sys/devices/system/cpu/cpu*/cpufreq/energy_performance_preference";
+
+/// Under these the processor picks the clock, and `powersave` is a normal default. Under any other driver it is the
+/// kernel's governor of that name.
+const ACTIVE_DRIVERS: [&str; 3] = ["amd-pstate-epp", "amd_pstate_epp", "intel_pstate"];
 
 fn with_setting(settings: &BTreeMap<Text, CpuSet>, value: &str) -> CpuSet {
     settings.get(&Text::from(value)).cloned().unwrap_or_default()
@@ -33,14 +37,23 @@ pub fn governor(case: &Case<'_>) -> Judgement {
     if !bursty.is_empty() && bursty.iter().all(|cpu| clock(cpu).is_none()) {
         return Err("the clock while busy is not measured".into());
     }
-    let is_slow = |&cpu: &CpuId| clock(cpu).is_some_and(|mhz| mhz.value < 0.7 * top_mhz);
+    // Where CPUs that are fully busy are no faster, a limit on power or temperature holds the whole socket back.
+    let (topology, hot) = (case.topology, case.cpus_used(80.0..));
+    let mut explained = CpuSet::union_of(tuning.clock_limits.values());
+    for cpus in topology.parts(Level::Socket).map(|socket| topology.cpus_of(socket)) {
+        let busy_mhz = (cpus & &hot).iter().filter_map(clock).map(|mhz| mhz.value).reduce(f64::max);
+        let limit = (0.7 * top_mhz).min(0.85 * busy_mhz.unwrap_or(top_mhz));
+        explained = &explained | &cpus.iter().filter(|&cpu| clock(cpu).is_none_or(|mhz| mhz.value >= limit)).collect();
+    }
+    let has_preference =
+        &CpuSet::union_of(tuning.preferences.values()) - &with_setting(&tuning.preferences, "performance");
     found(thrifty.into_iter().find_map(|(governor, cpus)| {
-        let slow: CpuSet = (cpus & &bursty).iter().filter(is_slow).collect();
+        let slow = &(cpus & &bursty) - &explained;
         let usage = case.figures.usage_of(&slow);
         let (load, mhz) = (metric::BUSY.value(&usage)?, metric::BUSY_MHZ.value(&usage)?);
         let message =
             format!("under {governor}, CPU {slow} is {load:.0}% used and runs at {mhz:.0} of {top_mhz:.0} MHz");
-        Some(Evidence::note(message, if tuning.preferences.is_empty() { PERFORMANCE } else { PREFER_PERFORMANCE }))
+        Some(Evidence::note(message, if slow.intersects(&has_preference) { PREFER_PERFORMANCE } else { PERFORMANCE }))
     }))
 }
 
@@ -49,25 +62,33 @@ pub fn frequency_capped(case: &Case<'_>) -> Judgement {
         return SILENT;
     }
     let tuning = case.tuning()?;
-    let cpus_if = |holds: bool, cpus: CpuSet| if holds { cpus } else { CpuSet::default() };
-    let is_acpi = case.figures.host().cpufreq_driver.as_deref() == Some("acpi-cpufreq");
-    let lowest = cpus_if(is_acpi, with_setting(&tuning.governors, "powersave"));
-    let unboosted = cpus_if(tuning.boost == Some(false), case.topology.online().clone());
-    let caps = [
-        (lowest, Severity::Warn, "acpi-cpufreq's powersave holds it at the lowest clock", PERFORMANCE),
-        (unboosted, Severity::Note, "boost is off", "echo 1 > /sys/devices/system/cpu/cpufreq/boost"),
-        (
-            with_setting(&tuning.preferences, "power"),
-            Severity::Note,
-            "its energy preference is power",
-            PREFER_PERFORMANCE,
-        ),
-    ];
+    let mut caps: Vec<(CpuSet, Severity, String, String)> = Vec::new();
+    let mut add = |cpus, level, cap: &str, remedy: &str| caps.push((cpus, level, cap.to_owned(), remedy.to_owned()));
+    if let Some(driver) =
+        case.figures.host().cpufreq_driver.as_deref().filter(|driver| !ACTIVE_DRIVERS.contains(driver))
+    {
+        let cap = format!("{driver}'s powersave holds it at the lowest clock");
+        add(with_setting(&tuning.governors, "powersave"), Severity::Warn, &cap, PERFORMANCE);
+    }
+    if tuning.boost == Some(false) {
+        let remedy = "echo 1 > /sys/devices/system/cpu/cpufreq/boost";
+        add(case.topology.online().clone(), Severity::Note, "boost is off", remedy);
+    }
+    add(
+        with_setting(&tuning.preferences, "power"),
+        Severity::Note,
+        "its energy preference is power",
+        PREFER_PERFORMANCE,
+    );
+    for ((khz, cpus), top_khz) in tuning.clock_limits.iter().filter_map(|limit| Some((limit, tuning.top_khz?))) {
+        let cap = format!("scaling_max_freq holds it at {} of {} MHz", khz / 1000, top_khz / 1000);
+        add(cpus.clone(), Severity::Note, &cap, &format!("cpupower -c {cpus} frequency-set -u {top_khz}"));
+    }
     if caps.iter().any(|(cpus, ..)| !cpus.is_empty()) {
         case.measured()?;
     }
     let hot = case.cpus_used(80.0..);
-    let judge = |(cpus, level, cap, remedy): (CpuSet, _, _, _)| {
+    let judge = |(cpus, level, cap, remedy): (CpuSet, _, String, String)| {
         let capped = &cpus & &hot;
         let load = metric::BUSY.value(&case.figures.usage_of(&capped))?;
         Some(Evidence::new(level, format!("CPU {capped} is {load:.0}% used, and {cap}"), remedy))
@@ -100,7 +121,7 @@ pub fn cstate_siblings(case: &Case<'_>) -> Judgement {
 
 pub fn idle_polling(case: &Case<'_>) -> Judgement {
     let (tuning, inventory) = (case.tuning()?, case.topology.inventory());
-    let ordinary = &(&inventory.online - &inventory.isolated) - &inventory.nohz_full;
+    let ordinary = case.topology.unreserved();
     if tuning.idle_driver.as_deref() == Some("haltpoll") {
         return SILENT;
     }

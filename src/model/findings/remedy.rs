@@ -6,7 +6,9 @@ use super::case::Case;
 use super::{Cure, Evidence, Severity};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::model::{GuestFigures, PinRequest, ProcessFigures};
+use crate::sample::{Cgroup, CpusetLimit};
 use crate::text::{shell_word, size_flag};
+use crate::topology::locality::{CGROUP_V1, CGROUP_V2};
 use crate::topology::{Level, selector};
 
 impl PinRequest {
@@ -44,10 +46,30 @@ pub fn for_each<T: Display>(variable: &str, items: &[T], command: impl Fn(&dyn D
     }
 }
 
-/// The CPUs that a process could be given: those of its cpuset that the scheduler balances.
+/// The CPUs that a process could be given: those of its cpuset that are not reserved, unless it was put on such.
 pub fn room_of(subject: &ProcessFigures, case: &Case<'_>) -> CpuSet {
     let usable = case.topology.unreserved();
-    subject.process.cpuset().map_or_else(|| usable.clone(), |cpuset| cpuset & &usable)
+    match subject.process.cpuset() {
+        Some(cpuset) if cpuset.intersects(&usable) => cpuset & &usable,
+        Some(cpuset) => cpuset & case.topology.online(),
+        None => usable,
+    }
+}
+
+/// Widens each cpuset that stands in the way, from the top down, as cgroup v1 demands.
+pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> String {
+    // Older recordings do not say which cgroup sets the limit.
+    let own = [CpusetLimit { path: cgroup.path.clone(), ..CpusetLimit::default() }];
+    let limits = if cgroup.limits.is_empty() { &own[..] } else { &cgroup.limits };
+    let command = |CpusetLimit { path, is_v1, cpus }: &CpusetLimit| {
+        let (wider, (mount, _)) = (cpus | wanted, if *is_v1 { CGROUP_V1 } else { CGROUP_V2 });
+        let is_unit = |name: &&str| !is_v1 && [".service", ".slice", ".scope"].iter().any(|kind| name.ends_with(kind));
+        match path.rsplit('/').next().filter(is_unit) {
+            Some(unit) => format!("systemctl set-property -- {} AllowedCPUs={wider}", shell_word(unit)),
+            None => format!("echo {wider} > {}", shell_word(&format!("/{mount}{path}/cpuset.cpus"))),
+        }
+    };
+    limits.iter().filter(|limit| !wanted.is_subset(&limit.cpus)).map(command).collect::<Vec<_>>().join(" && ")
 }
 
 /// Adds whole L3s to a mask until it has gained so many idle CPUs: its own first, then the nearest and idlest.

@@ -44,8 +44,8 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "memory-stall",
-        fires_when: "There is direct reclaim, and tasks stall on memory for 10% of the time; without PSI, 100 major \
-                     faults/s. Not where node-pressure explains it.",
+        fires_when: "There is direct reclaim, or a cgroup hits its memory limit, and its tasks stall on memory for \
+                     10% of the time; without PSI, 100 major faults/s. Not where node-pressure explains it.",
         why: "What is in use does not fit into RAM, or into the limit of its cgroup.",
         advice: "Find the largest users; then shrink them, add RAM or raise memory.max.",
         judge: memory::memory_stall,
@@ -59,7 +59,8 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "uneven-memory",
-        fires_when: "Nodes with CPUs differ in size by over 10%, or EDAC or DMI shows fewer DIMMs than channels. Not \
+        fires_when: "Nodes with CPUs differ in size by over 10%, or EDAC or DMI shows fewer DIMMs than channels. \
+                     Whole sockets are compared where the channels are unknown or do not divide among the nodes. Not \
                      under a hypervisor.",
         why: "A node's bandwidth grows with each channel that is filled.",
         advice: "List the slots, and fit one DIMM of the same kind to every channel.",
@@ -67,32 +68,33 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "irq-remote",
-        fires_when: "A movable interrupt fires 1000 times a second outside its device's node. Not if the device has a \
-                     vector for each CPU.",
+        fires_when: "A movable interrupt fires 1000 times a second outside its device's node. Not if the device has \
+                     a vector for each CPU, or is passed through to a guest.",
         why: "The handler works on buffers and registers that lie on another node.",
         advice: "Route it to the device's node, run the workload there, and keep irqbalance off it.",
         judge: irqs::irq_remote,
     },
     Rule {
         id: "irqbalance",
-        fires_when: "irqbalance runs, and a movable interrupt fires 1000 times a second on an isolated CPU or on that \
-                     of a pinned vCPU.",
+        fires_when: "irqbalance runs, and a movable interrupt fires 1000 times a second on a reserved CPU or on that \
+                     of a pinned vCPU. Not for a device that is passed through.",
         why: "Each interrupt holds up the work that the CPU was set aside for.",
-        advice: "Where latency counts, stop it and route the interrupts by hand.",
+        advice: "Keep irqbalance off those CPUs.",
         judge: irqs::irqbalance,
     },
     Rule {
         id: "governor",
         fires_when: "The governor is not `performance`, and a CPU that is 10 to 70% used runs under 70% of its top \
-                     clock. Not under a hypervisor.",
+                     clock. Not if the socket's fully busy CPUs are as slow, or under a hypervisor.",
         why: "A burst of work is over before the clock has risen.",
         advice: "Ask for performance, and make that last with a udev rule or a unit.",
         judge: power::governor,
     },
     Rule {
         id: "frequency-capped",
-        fires_when: "A CPU is 80% used while boost is off or its energy preference is `power`. A warning under \
-                     acpi-cpufreq's `powersave`. Not under a hypervisor.",
+        fires_when: "A CPU is 80% used while boost is off, `scaling_max_freq` is lowered or its energy preference is \
+                     `power`. A warning under `powersave` with acpi-cpufreq or passive amd-pstate. Not under a \
+                     hypervisor.",
         why: "Cores with work to do are kept below the clock that they could reach.",
         advice: "Lift the cap, unless it is there to save power.",
         judge: power::frequency_capped,
@@ -106,8 +108,8 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "idle-polling",
-        fires_when: "The boot line has `idle=poll`, C2 is disabled everywhere, or POLL has over half of the idle time. \
-                     Not for isolated CPUs, or with haltpoll.",
+        fires_when: "The boot line has `idle=poll`, C2 is disabled everywhere, or POLL has over half of the idle \
+                     time. Not for reserved CPUs, or with haltpoll.",
         why: "Cores that never sleep use the power with which busy ones would boost.",
         advice: "Let idle cores sleep, unless you have measured the delay of waking.",
         judge: power::idle_polling,
@@ -122,9 +124,9 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "thp-churn",
-        fires_when: "100 huge pages a second are split, and as many are rebuilt.",
-        why: "Something such as mprotect breaks huge pages up as fast as khugepaged makes them.",
-        advice: "Slow khugepaged down, or compare a run under prctl(PR_SET_THP_DISABLE).",
+        fires_when: "100 huge pages a second are made, and as many are split.",
+        why: "Each is cleared whole, only to be broken up by something such as mprotect or madvise.",
+        advice: "Give out fewer huge pages, or compare a run under prctl(PR_SET_THP_DISABLE).",
         judge: memory::thp_churn,
     },
     Rule {
@@ -144,7 +146,8 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "old-kernel",
-        fires_when: "Linux is older than 5.18, and a node has several L3s. Not on SLES 15 SP4 or RHEL 9 and later.",
+        fires_when: "Linux is older than 5.18, and there are several nodes of several L3s. Not on SLES 15 SP4 or \
+                     RHEL 9 and later.",
         why: "Its scheduler does not spread work by L3 as later ones do.",
         advice: "Upgrade, or bind each job to whole L3s.",
         judge: platform::old_kernel,
@@ -203,9 +206,9 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "ksm",
-        fires_when: "KSM runs and has merged pages, while a pinned guest without hugetlb pages is busy.",
+        fires_when: "KSM has merged pages, while a pinned guest without hugetlb pages is busy.",
         why: "The memory that merging saves is paid for in scanning and in faults.",
-        advice: "Stop KSM, or give that guest <nosharepages/>.",
+        advice: "Unmerge all pages if there is memory for them, or give that guest <nosharepages/>.",
         judge: guests::ksm,
     },
     Rule {

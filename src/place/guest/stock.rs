@@ -85,7 +85,7 @@ fn reserved(site: &Site<'_>, taken: &CpuSet, per_node: usize) -> CpuSet {
         let numbers = topology.numbers_of(Level::Core, &(cpus & topology.online()));
         let mut cores: Vec<CpuSet> = numbers.iter().map(|core| topology.online_in(Level::Core.part(core))).collect();
         cores.retain(|core| !core.intersects(taken));
-        cores.sort_by_key(|core| core.intersects(&topology.inventory().isolated));
+        cores.sort_by_key(|core| core.intersects(&topology.reserved()));
         CpuSet::union_of(cores.iter().take(per_node))
     };
     CpuSet::union_of(&topology.nodes().iter().map(|node| of_node(&node.cpus)).collect::<Vec<_>>())

@@ -50,7 +50,10 @@ fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
                 .lineage(part)
                 .skip(1)
                 .filter(|&above| above != Part::Machine && topology.row_of(above) == above);
-            let isolated = topology.inventory().isolated.contains(cpu).then(|| "isolated".into());
+            let isolated = match topology.inventory().isolated.contains(cpu) {
+                true => Some("isolated".into()),
+                false => topology.reserved().contains(cpu).then(|| "reserved".into()),
+            };
             let own = [nodes, topology.apic_id(part).map(|id| format!("APIC id {id}")), isolated];
             above.map(|above| Some(above.to_string())).chain(own).collect()
         }

@@ -154,7 +154,7 @@ impl Stage {
             Some(name) => format!("/machine.slice/machine-qemu-{}-{name}.scope", actor.pid),
             None => format!("/system.slice/{}.service", actor.name),
         };
-        let cgroup = Some(Cgroup { path: path.into(), cpus: None });
+        let cgroup = Some(Cgroup { path: path.into(), ..Cgroup::default() });
         let memory_bytes = Some(actor.mib_by_node[0].1 >> 10 << 30);
         let guest = |name| Arc::new(Guest { name: Some(name), memory_bytes, threads_per_core: Some(2), cells: 0 });
         Arc::new(Process {

@@ -109,6 +109,18 @@ fn where_processes_are_hidden_a_finding_stands_and_a_clean_bill_does_not() {
 }
 
 #[test]
+fn under_l3_as_numa_the_nodes_of_one_socket_are_local() {
+    let local_pct = |distance| {
+        let mut world = World::healthy();
+        world.node_per_l3(distance);
+        world.run(&[0], ALL).pages = vec![(0, 100), (2, 200), (1, 100)];
+        let figures = world.figures();
+        figures.processes[0].local_pct(figures.topology()).unwrap().value
+    };
+    assert_eq!([11, 12].map(local_pct), [75.0, 25.0]);
+}
+
+#[test]
 fn a_guests_name_stays_one_word_in_a_remedy() {
     let mut world = World::healthy();
     world.guest("db", &["0"]);

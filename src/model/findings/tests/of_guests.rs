@@ -151,7 +151,7 @@ pub const TRIALS: &[Trial] = &[
             w.guest("web", &["0"]);
             w.tuning.ksm_sharing = Some(7000);
         },
-        fires: ["note", "merged 7000 pages, while the pinned guest web", "echo 0 > /sys/kernel/mm/ksm/run"],
+        fires: ["note", "merged 7000 pages, while the pinned guest web", "echo 2 > /sys/kernel/mm/ksm/run"],
         variants: &[],
         silent_when: &[|w| w.actors.clear(), |w| w.actors[0].is_huge = true, |w| w.actors[0].threads[0].mask = ALL],
     },

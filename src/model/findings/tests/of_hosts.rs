@@ -4,7 +4,7 @@ use super::Trial;
 use super::world::{ALL, GIB, World};
 use crate::ids::{CpuId, IrqId};
 use crate::sample::VmEvent::*;
-use crate::sample::{Irq, Pressure};
+use crate::sample::{CpusetLimit, Irq, LimitedCgroup, Pressure};
 use crate::testing::cpus;
 
 fn in_a_guest(world: &mut World) {
@@ -31,6 +31,32 @@ fn boot_with(world: &mut World, option: &str) {
     world.tuning.boot_options = Some(vec![option.into()]);
 }
 
+/// The first process gets CPUs 0-1 from its parent cgroup.
+fn limit_by_parent(world: &mut World, is_v1: bool) {
+    let limit = |path: &str, list| CpusetLimit { path: path.into(), is_v1, cpus: cpus(list) };
+    let actor = &mut world.actors[0];
+    (actor.cpuset, actor.cgroup) = (Some("0-1"), "/db.slice/pg.service");
+    actor.cpuset_limits =
+        vec![limit("/db.slice", "0-1"), limit("/db.slice/pg.service", if is_v1 { "0-1" } else { ALL })];
+}
+
+fn limit_memory(world: &mut World, hits: u64, some: u32) {
+    (world.events, world.pressure) = (Vec::new(), Some(Pressure { some: 20, full: 0 }));
+    let pressure = Some(Pressure { some, full: 0 });
+    world.limited_cgroups = vec![LimitedCgroup { path: "/db.slice".into(), is_v1: false, hits, pressure }];
+}
+
+/// Six channels on each socket do not divide among four nodes.
+fn siena_at_nps4(world: &mut World) {
+    world.node_per_l3(12);
+    world.inventory.cpus.iter_mut().for_each(|cpu| cpu.package.as_mut().unwrap().leader = CpuId(0));
+    (world.inventory.processor.model, world.inventory.processor.name) = (0xa0, Some("AMD EPYC 8534P".into()));
+    world.tuning.filled_channels = Some(6);
+}
+
+const BAN_CPU_8: &str =
+    "echo IRQBALANCE_BANNED_CPULIST=8 | tee -a /etc/[ds]*/irqbalance && systemctl restart irqbalance";
+
 pub const TRIALS: &[Trial] = &[
     Trial {
         rule: "remote-memory",
@@ -38,6 +64,14 @@ pub const TRIALS: &[Trial] = &[
         fires: ["warn", "db 100 runs on node 0, but 95% of its own 400 MiB lies on node 1", "epyctop pin 100 node:1"],
         variants: &[
             (|w| keep_busy(w, "8-15,24-31"), ["warn", "95%", "epyctop pin 100 node:0 --migrate"]),
+            (|w| w.inventory.nohz_full = cpus("12-15,28-31"), ["warn", "95%", "epyctop pin 100 ccd:2"]),
+            (
+                |w| {
+                    w.node_per_l3(12);
+                    w.actors[0].pages = vec![(2, 400)];
+                },
+                ["note", "lies on node 2", "epyctop pin 100 node:2"],
+            ),
             (|w| w.actors[0].cpuset = Some("0-3"), ["warn", "95%", "epyctop pin 100 0-3 --migrate"]),
             (|w| w.actors[0].pages[0].1 = 300, ["warn", "56%", "epyctop pin 100 node:1 --migrate"]),
             (
@@ -47,6 +81,10 @@ pub const TRIALS: &[Trial] = &[
         ],
         silent_when: &[
             |w| w.actors[0].policy = "interleave:0-1",
+            |w| {
+                w.node_per_l3(11);
+                w.actors[0].pages = vec![(2, 400)];
+            },
             |w| w.actors[0].pages = vec![(2, 400)],
             |w| w.inventory.nodes[0].has_memory = false,
             |w| w.actors[0].guest = Some(Default::default()),
@@ -87,9 +125,24 @@ pub const TRIALS: &[Trial] = &[
                 |w| (w.actors[0].cpuset, w.actors[0].cgroup) = (Some("0-1"), "/jobs/a b"),
                 ["note", "its cpuset allows no more", "echo 0-3,16-19 > '/sys/fs/cgroup/jobs/a b/cpuset.cpus'"],
             ),
+            (
+                |w| limit_by_parent(w, false),
+                ["note", "cpuset", "systemctl set-property -- db.slice AllowedCPUs=0-3,16-19"],
+            ),
+            (
+                |w| limit_by_parent(w, true),
+                [
+                    "note",
+                    "cpuset",
+                    "echo 0-3,16-19 > /sys/fs/cgroup/cpuset/db.slice/cpuset.cpus && \
+                     echo 0-3,16-19 > /sys/fs/cgroup/cpuset/db.slice/pg.service/cpuset.cpus",
+                ],
+            ),
         ],
         silent_when: &[
             |w| keep_busy(w, "2-29"),
+            |w| w.inventory.nohz_full = cpus("2-31"),
+            |w| w.inventory.partitioned = cpus("2-31"),
             |w| w.load(30),
             |w| w.actors[0].threads.iter_mut().for_each(|thread| (thread.cpu, thread.mask) = (0, "0")),
             |w| w.actors[0].threads.iter_mut().for_each(|thread| thread.mask = ALL),
@@ -140,14 +193,30 @@ pub const TRIALS: &[Trial] = &[
             "2000 pages/s, and tasks stall on memory for 24%",
             "ps -eo pid,rss,cgroup,comm --sort=-rss | head",
         ],
-        variants: &[(
-            |w| {
-                w.pressure = None;
-                w.events.push((MajorFaults, 150));
-            },
-            ["warn", "150 major faults/s", "ps -eo pid,rss,cgroup,comm --sort=-rss | head"],
-        )],
-        silent_when: &[|w| w.events = vec![(KswapdScans, 2000)], fill_node_0, |w| w.pressure = None],
+        variants: &[
+            (
+                |w| {
+                    w.pressure = None;
+                    w.events.push((MajorFaults, 150));
+                },
+                ["warn", "150 major faults/s", "ps -eo pid,rss,cgroup,comm --sort=-rss | head"],
+            ),
+            (
+                |w| limit_memory(w, 800, 3100),
+                [
+                    "warn",
+                    "/db.slice hits its memory limit 800 times/s, and tasks stall on memory for 31%",
+                    "grep . /sys/fs/cgroup/db.slice/memory.{current,high,max}",
+                ],
+            ),
+        ],
+        silent_when: &[
+            |w| limit_memory(w, 0, 3100),
+            |w| limit_memory(w, 800, 200),
+            |w| w.events = vec![(KswapdScans, 2000)],
+            fill_node_0,
+            |w| w.pressure = None,
+        ],
     },
     Trial {
         rule: "zone-reclaim",
@@ -164,7 +233,11 @@ pub const TRIALS: &[Trial] = &[
             |w| (w.memory[1].total_bytes, w.tuning.filled_channels) = (64 * GIB, Some(12)),
             ["note", "only 12 of 16", "dmidecode --type 17 | grep -E 'Size|Locator'"],
         )],
-        silent_when: &[|w| (w.memory[1].total_bytes, w.memory[2].total_bytes) = (63 * GIB, GIB), in_a_guest],
+        silent_when: &[
+            |w| (w.memory[1].total_bytes, w.memory[2].total_bytes) = (63 * GIB, GIB),
+            in_a_guest,
+            siena_at_nps4,
+        ],
     },
     Trial {
         rule: "irq-remote",
@@ -179,6 +252,8 @@ pub const TRIALS: &[Trial] = &[
             |w| w.irqs[0].0.device.as_mut().unwrap().node = None,
             |w| w.irqs = (0..32).map(|number| (Irq { id: IrqId(number), ..w.irqs[0].0.clone() }, 5000)).collect(),
             |w| w.irqs[0].0.is_managed = true,
+            |w| w.irqs[0].0.name = "vfio-msix[3](0000:41:00.0)".into(),
+            |w| w.inventory.nohz_full = cpus("8-15,24-31"),
             |w| w.irqs[0].1 = 900,
         ],
     },
@@ -188,9 +263,13 @@ pub const TRIALS: &[Trial] = &[
             w.irqbalance_runs = true;
             w.guest("web", &["8"]);
         },
-        fires: ["note", "IRQ 40 (eth0-0) fires 5000/s on CPU 8, which is pinned", "systemctl disable --now irqbalance"],
-        variants: &[(|w| w.inventory.isolated = cpus("8"), ["note", "isolated", "systemctl disable --now irqbalance"])],
-        silent_when: &[|w| w.actors.clear(), |w| w.irqbalance_runs = false],
+        fires: ["note", "IRQ 40 (eth0-0) fires 5000/s on CPU 8, which is pinned", BAN_CPU_8],
+        variants: &[(|w| w.inventory.nohz_full = cpus("8"), ["note", "reserved", BAN_CPU_8])],
+        silent_when: &[
+            |w| w.actors.clear(),
+            |w| w.irqbalance_runs = false,
+            |w| w.irqs[0].0.name = "vfio-msi[0]".into(),
+        ],
     },
     Trial {
         rule: "governor",
@@ -200,8 +279,23 @@ pub const TRIALS: &[Trial] = &[
             w.mhz = 1500;
         },
         fires: ["note", "CPU 4 is 40% used and runs at 1500 of 4000 MHz", "cpupower frequency-set -g performance"],
-        variants: &[],
+        variants: &[
+            (
+                |w| w.tuning.preferences = [("balance_power".into(), cpus(ALL))].into(),
+                [
+                    "note",
+                    "CPU 4",
+                    "echo performance | tee /sys/devices/system/cpu/cpu*/cpufreq/energy_performance_preference",
+                ],
+            ),
+            (
+                |w| w.tuning.preferences = [("performance".into(), cpus(ALL))].into(),
+                ["note", "CPU 4", "cpupower frequency-set -g performance"],
+            ),
+        ],
         silent_when: &[
+            |w| keep_busy(w, "0-1"),
+            |w| w.tuning.clock_limits = [(1_500_000, cpus(ALL))].into(),
             |w| w.actors.clear(),
             |w| w.mhz = 3000,
             |w| w.tuning.governors.clear(),
@@ -216,13 +310,26 @@ pub const TRIALS: &[Trial] = &[
             w.run(&[4], ALL);
         },
         fires: ["warn", "CPU 4 is 100% used", "cpupower frequency-set -g performance"],
-        variants: &[(
-            |w| {
-                govern(w, "acpi-cpufreq", "performance");
-                w.tuning.boost = Some(false);
-            },
-            ["note", "boost is off", "echo 1 > /sys/devices/system/cpu/cpufreq/boost"],
-        )],
+        variants: &[
+            (
+                |w| {
+                    govern(w, "acpi-cpufreq", "performance");
+                    w.tuning.boost = Some(false);
+                },
+                ["note", "boost is off", "echo 1 > /sys/devices/system/cpu/cpufreq/boost"],
+            ),
+            (
+                |w| govern(w, "amd-pstate", "powersave"),
+                ["warn", "amd-pstate's powersave", "cpupower frequency-set -g performance"],
+            ),
+            (
+                |w| {
+                    govern(w, "amd-pstate-epp", "performance");
+                    w.tuning.clock_limits = [(2_000_000, cpus("4-5"))].into();
+                },
+                ["note", "at 2000 of 4000 MHz", "cpupower -c 4-5 frequency-set -u 4000000"],
+            ),
+        ],
         silent_when: &[|w| govern(w, "amd-pstate-epp", "powersave"), |w| w.load(70), in_a_guest],
     },
     Trial {
@@ -266,11 +373,11 @@ pub const TRIALS: &[Trial] = &[
     },
     Trial {
         rule: "thp-churn",
-        spoil: |w| w.events = vec![(ThpSplits, 150), (ThpCollapses, 120)],
+        spoil: |w| w.events = vec![(ThpMappingSplits, 150), (ThpFaults, 120)],
         fires: [
             "note",
-            "150 huge pages/s are split, and 120 are rebuilt",
-            "echo 60000 > /sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs",
+            "120 huge pages/s are made, and 150 are split",
+            "echo madvise > /sys/kernel/mm/transparent_hugepage/enabled",
         ],
         variants: &[],
         silent_when: &[|w| w.events.clear(), |w| w.events.truncate(1)],
@@ -280,6 +387,7 @@ pub const TRIALS: &[Trial] = &[
         spoil: |w| w.events = vec![(HintFaults, 2000), (LocalHintFaults, 1960)],
         fires: ["note", "2000 faults/s, 98% of them", "sysctl kernel.numa_balancing=0"],
         variants: &[
+            (|w| w.tuning.memory_tiering = true, ["note", "2000 faults/s", "sysctl kernel.numa_balancing=2"]),
             (
                 |w| {
                     w.events.pop();
@@ -317,6 +425,7 @@ pub const TRIALS: &[Trial] = &[
         silent_when: &[
             |w| w.host.kernel = Some("5.14.21-150400.24.63-default".into()),
             |w| w.host.kernel = Some("5.18.0".into()),
+            World::one_node,
             |w| w.inventory.nodes.iter_mut().for_each(|node| node.cpus = &node.cpus & &cpus("0-3,8-11")),
         ],
     },

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use crate::ids::{CpuId, CpuSet, IrqId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
 use crate::sample::{
-    Activity, Allocations, Cgroup, Clock, CpuSample, Detail, Device, Guest, Host, Idle, Interrupts, Irq, IrqCounts,
-    NodeMemory, NodePages, Pages, Placement, Pressure, Process, Sample, Stamp, System, Thread, Tuning, VmEvent,
+    Activity, Allocations, Cgroup, Clock, CpuSample, CpusetLimit, Detail, Device, Guest, Host, Idle, Interrupts, Irq,
+    IrqCounts, LimitedCgroup, NodeMemory, NodePages, Pages, Placement, Pressure, Process, Sample, Stamp, System,
+    Thread, Tuning, VmEvent,
 };
 use crate::testing::{Sketch, cpus};
-use crate::topology::{Inventory, Topology};
+use crate::topology::{Inventory, Node, Topology};
 
 pub const GIB: u64 = 1 << 30;
 pub const ALL: &str = "0-31";
@@ -34,6 +35,7 @@ pub struct Actor {
     pub policy: &'static str,
     pub cgroup: &'static str,
     pub cpuset: Option<&'static str>,
+    pub cpuset_limits: Vec<CpusetLimit>,
     pub guest: Option<Guest>,
 }
 
@@ -48,6 +50,8 @@ pub struct World {
     /// Allocations a second that are meant for node 0 and made elsewhere.
     pub spill: u64,
     pub pressure: Option<Pressure>,
+    /// With the hits of one second.
+    pub limited_cgroups: Vec<LimitedCgroup>,
     pub irqs: Vec<(Irq, u32)>,
     pub irqbalance_runs: bool,
     pub mhz: u64,
@@ -91,6 +95,7 @@ impl World {
             events: Vec::new(),
             spill: 0,
             pressure: Some(Pressure::default()),
+            limited_cgroups: Vec::new(),
             irqs: vec![(line, 5000)],
             irqbalance_runs: false,
             mhz: 3500,
@@ -139,6 +144,21 @@ impl World {
         self.memory.truncate(1);
     }
 
+    /// Each L3 becomes a node: 0 and 2 on the first socket, and 1 and 3 on the second.
+    pub fn node_per_l3(&mut self, distance_within_socket: u32) {
+        let node = |(id, list): (u32, &str)| {
+            let distance = |other: u32| match other {
+                _ if other == id => 10,
+                _ if other % 2 == id % 2 => distance_within_socket,
+                _ => 32,
+            };
+            let distances = (0..4).map(|other| (NodeId(other), distance(other))).collect();
+            Node { id: NodeId(id), cpus: cpus(list), has_memory: true, distances }
+        };
+        self.inventory.nodes = (0..).zip(["0-3,16-19", "8-11,24-27", "4-7,20-23", "12-15,28-31"]).map(node).collect();
+        self.memory.push(NodeMemory { node: NodeId(3), ..self.memory[2] });
+    }
+
     pub fn figures(&self) -> Figures {
         let blank = Sample::blank(Arc::new(self.host.clone()), Arc::new(Topology::new(self.inventory.clone())));
         let sample = |second: u64| Sample {
@@ -179,6 +199,11 @@ impl World {
             allocations: [(NodeId(0), Allocations { hit: GIB, miss: GIB, foreign: GIB + second * self.spill })].into(),
             pressure: self.pressure,
             thp_bytes: None,
+            limited_cgroups: self
+                .limited_cgroups
+                .iter()
+                .map(|own| LimitedCgroup { hits: second * own.hits, ..own.clone() })
+                .collect(),
         };
         // These wrap in the first interval.
         let count = |(line, rate): &(Irq, u32)| (line.clone(), (second as u32 * rate).wrapping_sub(rate * 3 / 2));
@@ -214,7 +239,8 @@ impl Actor {
             policy: Some(self.policy.into()),
             ..Placement::default()
         };
-        let cgroup = Some(Cgroup { path: self.cgroup.into(), cpus: self.cpuset.map(cpus) });
+        let cgroup =
+            Some(Cgroup { path: self.cgroup.into(), cpus: self.cpuset.map(cpus), limits: self.cpuset_limits.clone() });
         Arc::new(Process {
             id: ProcessId { pid: Pid(pid), started: pid.into() },
             name: "db".into(),
