@@ -1,5 +1,6 @@
 //! `epyctop pin`
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -13,7 +14,7 @@ use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::ids::{Pid, ProcessId, Tid};
-use crate::place::{self, Control, PinPlan, PinReport, PinRequest, Progress, Wording};
+use crate::place::{self, Control, Listings, PinPlan, PinReport, PinRequest, Progress, Wording};
 use crate::report::{json, pin as render};
 use crate::source::Source;
 use crate::text::{locale_is_utf8, to_ascii};
@@ -128,14 +129,18 @@ fn apply(plan: &PinPlan, topology: &Topology) -> Result<PinReport> {
 
 fn undo(args: &Pin) -> Result<u8> {
     let (mut report, mut errors) = (PinReport::default(), Vec::new());
+    let (listings, mut restored) = (Listings::default(), BTreeSet::new());
     for &pid in &args.pids.0 {
         // It may have been restored just now, as a child of an earlier one.
-        if report.processes.iter().all(|restored| restored.id.pid != pid) {
+        if !restored.contains(&pid) {
             match ProcessFolder::find(pid)
                 .map_err(From::from)
-                .and_then(|folder| place::undo(folder.id(), None, args.children))
+                .and_then(|folder| place::undo(folder.id(), None, args.children, &listings))
             {
-                Ok(undone) => report.extend(undone),
+                Ok(undone) => {
+                    restored.extend(undone.processes.iter().map(|process| process.id.pid));
+                    report.extend(undone);
+                }
                 Err(error) => errors.push(error.to_string()),
             }
         }

@@ -128,7 +128,9 @@ impl Collector {
     /// For a look at processes alone, which interrupts no CPU.
     pub fn without_counters(topology: Topology) -> Result<Self, Obstacle> {
         let every_cpu = topology.inventory().present.clone();
-        Self::open(topology, ClockChoice::Proc, every_cpu)
+        let mut collector = Self::open(topology, ClockChoice::Proc, every_cpu)?;
+        collector.scanner.lift_budget();
+        Ok(collector)
     }
 
     /// This can stall the process, and the caller, for seconds.
@@ -177,7 +179,7 @@ impl Collector {
         sample
     }
 
-    /// Adds the extras, and the threads and present masks of `wanted` processes, to the latest sample. No counter that
+    /// Adds the extras, and the threads of `wanted` processes, to the latest sample. No counter that
     /// it has is read again.
     pub fn amend(&mut self, sample: &mut Sample, wanted: &BTreeSet<Pid>) {
         let guests = if self.extras.guests { self.scanner.find_guests() } else { BTreeSet::new() };
@@ -186,8 +188,9 @@ impl Collector {
         self.add_extras(sample);
     }
 
-    /// Reads the masks of the latest sample's interrupts again, as after a move.
-    pub fn refresh_interrupts(&mut self, sample: &mut Sample) {
+    /// Reads the masks of the interrupts and of the `wanted` processes again, as after a pin. [`Self::amend`] follows.
+    pub fn refresh_masks(&mut self, sample: &mut Sample, wanted: &BTreeSet<Pid>) {
+        self.scanner.refresh_masks(wanted);
         if let Some(interrupts) = &mut sample.system.interrupts {
             self.irqs.refresh_masks(&self.source, interrupts);
         }

@@ -58,7 +58,8 @@ fn all_but_disabled_states(source: &Source, online: &CpuSet, skipped: &CpuSet) -
 fn clock_limits(source: &Source, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
     let highest = |cpu| {
         let read = |name| source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"));
-        let clocks = read("scaling_available_frequencies").or_else(|| read("cpuinfo_max_freq"))?;
+        let has_table = read("scaling_driver").as_deref() == Some("acpi-cpufreq");
+        let clocks = read(if has_table { "scaling_available_frequencies" } else { "cpuinfo_max_freq" })?;
         clocks.split_whitespace().filter_map(|khz| khz.parse::<u64>().ok()).max()
     };
     let limits = cpufreq::cpus_by_setting(source, online, "scaling_max_freq").into_iter();
@@ -141,6 +142,7 @@ mod tests {
         let files = [
             ("cpu0/cpufreq/scaling_max_freq", "2450000"),
             ("cpu0/cpufreq/scaling_available_frequencies", "2450000 2000000 1500000 "),
+            ("cpu0/cpufreq/scaling_driver", "acpi-cpufreq"),
             ("cpu0/cpufreq/cpuinfo_max_freq", "3529052"),
             ("cpu1/cpufreq/scaling_max_freq", "2000000"),
             ("cpu1/cpufreq/cpuinfo_max_freq", "3529052"),

@@ -17,8 +17,8 @@ const WATCH: Duration = Duration::from_millis(300);
 /// Figures with the threads and pages of the processes and, if asked, of their descendants.
 pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool) -> Figures {
     let family = |sample: &Sample| -> BTreeSet<Pid> {
-        let descendants = processes.iter().filter(|_| children).flat_map(|&root| sample.descendants(root));
-        processes.iter().copied().chain(descendants.map(|child| child.id)).map(|id| id.pid).collect()
+        let descendants = if children { sample.descendants(processes) } else { Vec::new() };
+        processes.iter().copied().chain(descendants.iter().map(|child| child.id)).map(|id| id.pid).collect()
     };
     let mut before = collector.sample(&BTreeSet::new());
     let wanted = family(&before);

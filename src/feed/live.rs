@@ -144,7 +144,7 @@ impl Sampler {
                 Err(RecvTimeoutError::Timeout) if until_amend.is_some_and(|left| left <= wait) => {
                     let mut sample = Sample::clone(&self.latest);
                     if std::mem::take(&mut self.are_masks_stale) {
-                        self.collector.refresh_interrupts(&mut sample);
+                        self.collector.refresh_masks(&mut sample, &self.demand.all());
                     }
                     self.collector.amend(&mut sample, &self.demand.all());
                     deliver(Update::Amended(self.publish(sample)));

@@ -1,7 +1,7 @@
 //! Everything that a screen or a report shows, for one span of time.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::delta::{CpuDelta, Rate};
@@ -113,6 +113,12 @@ impl Figures {
 
     pub fn process(&self, id: ProcessId) -> Option<&ProcessFigures> {
         self.process_with_pid(id.pid).filter(|figures| figures.process.id == id)
+    }
+
+    /// One result for each id. Unlike a call of [`Self::process`] for each, this takes linear time.
+    pub fn processes_with_ids(&self, ids: impl IntoIterator<Item = ProcessId>) -> Vec<Option<&ProcessFigures>> {
+        let by_id: HashMap<_, _> = self.processes.iter().map(|figures| (figures.process.id, figures)).collect();
+        ids.into_iter().map(|id| by_id.get(&id).copied()).collect()
     }
 
     pub fn process_with_pid(&self, pid: Pid) -> Option<&ProcessFigures> {

@@ -1,6 +1,6 @@
 //! What each process did, where it ran, and how near that was to its pages.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::delta::{Rate, seconds_between};
@@ -16,13 +16,30 @@ const ROUNDING_SECONDS: f64 = 0.02;
 pub struct ProcessDelta {
     /// CPU seconds.
     process: Rate,
-    threads: HashMap<Tid, Rate>,
-    /// Seconds on a run queue.
-    waits: HashMap<Tid, Rate>,
-    /// The threads that were found asleep in some sample.
-    slept: HashSet<Tid>,
+    /// By rising tid.
+    threads: Vec<(Tid, ThreadDelta)>,
     /// A thread's time in an interval is booked to the CPU on which it ran last.
     seconds_on: BTreeMap<CpuId, f64>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct ThreadDelta {
+    runs: Rate,
+    /// Seconds on a run queue.
+    waits: Rate,
+    /// Whether it was found asleep in some sample.
+    has_slept: bool,
+}
+
+impl ThreadDelta {
+    fn is_busy(&self) -> bool {
+        let runs = self.runs.per_second().unwrap_or(0.0);
+        match self.waits.per_second() {
+            Some(waits) if runs + waits > 0.0 => runs + waits >= 0.5,
+            // A wait is booked only when it ends, so a thread that starves shows by its state alone.
+            _ => runs >= 0.5 || !self.has_slept,
+        }
+    }
 }
 
 /// Adds an interval, and forgets the processes that have ended.
@@ -50,7 +67,6 @@ impl ProcessDelta {
     /// Each side is a process and the time of its scan, up to which an older reading still held.
     fn add(&mut self, (before, before_ns): (&Process, u64), (after, after_ns): (&Process, u64)) {
         let elapsed = |from: u64, to: u64| seconds_between(from.max(before_ns), to.max(after_ns));
-        let used = |from_ms: u64, to_ms: u64| to_ms.saturating_sub(from_ms) as f64 / 1e3;
         let Some(seconds) = elapsed(before.read_ns, after.read_ns) else { return };
         let (busy, capacity) = (used(before.cpu_ms, after.cpu_ms), seconds * f64::from(after.thread_count));
         let busy = if busy <= capacity + ROUNDING_SECONDS { busy.min(capacity) } else { busy };
@@ -63,32 +79,58 @@ impl ProcessDelta {
 
         match thread_seconds {
             Some(seconds) => {
+                let mut remaining = before.threads().iter().peekable();
                 for thread in after.threads() {
-                    let earlier = before.thread(thread.tid);
-                    if !(thread.running && earlier.is_some_and(|earlier| earlier.running)) {
-                        self.slept.insert(thread.tid);
+                    while remaining.next_if(|earlier| earlier.tid < thread.tid).is_some() {}
+                    let earlier = remaining.next_if(|earlier| earlier.tid == thread.tid);
+                    // A thread that was stale has gained its time over all the intervals since.
+                    let stale_since = earlier.and_then(|earlier| earlier.stale_since_ns);
+                    let longer = stale_since.and_then(|since_ns| seconds_between(since_ns, after_ns));
+                    if thread.stale_since_ns.is_none() {
+                        self.add_thread(earlier, thread, longer.unwrap_or(0.0).max(seconds));
                     }
-                    if let Some((from_ms, to_ms)) = earlier.and_then(|earlier| earlier.wait_ms).zip(thread.wait_ms) {
-                        self.waits.entry(thread.tid).or_default().add(used(from_ms, to_ms).min(seconds), seconds);
-                    }
-                    let from_ms = earlier.map_or(0, |earlier| earlier.cpu_ms);
-                    self.add_thread(thread.tid, thread.cpu, used(from_ms, thread.cpu_ms), seconds);
                 }
             }
             None if after.thread_count == 1 && (busy > 0.0 || after.detail.is_some()) => {
-                self.slept.insert(after.id.pid.main_thread());
-                self.add_thread(after.id.pid.main_thread(), after.cpu, busy, seconds);
+                self.add_run_time(after.id.pid.main_thread(), after.cpu, busy, seconds).has_slept = true;
             }
             None => {}
         }
     }
 
-    fn add_thread(&mut self, tid: Tid, cpu: CpuId, busy: f64, seconds: f64) {
-        self.threads.entry(tid).or_default().add(busy.min(seconds), seconds);
+    fn thread(&self, tid: Tid) -> Option<&ThreadDelta> {
+        Some(&self.threads[self.threads.binary_search_by_key(&tid, |&(tid, _)| tid).ok()?].1)
+    }
+
+    fn add_thread(&mut self, earlier: Option<&Thread>, thread: &Thread, seconds: f64) {
+        let busy = used(earlier.map_or(0, |earlier| earlier.cpu_ms), thread.cpu_ms);
+        let delta = self.add_run_time(thread.tid, thread.cpu, busy, seconds);
+        delta.has_slept |= !(thread.running && earlier.is_some_and(|earlier| earlier.running));
+        if let Some((from_ms, to_ms)) = earlier.and_then(|earlier| earlier.wait_ms).zip(thread.wait_ms) {
+            delta.waits.add(used(from_ms, to_ms).min(seconds), seconds);
+        }
+    }
+
+    fn add_run_time(&mut self, tid: Tid, cpu: CpuId, busy: f64, seconds: f64) -> &mut ThreadDelta {
         if busy > 0.0 {
             *self.seconds_on.entry(cpu).or_default() += busy;
         }
+        let place = match self.threads.last() {
+            Some(&(last, _)) if last >= tid => self.threads.binary_search_by_key(&tid, |&(tid, _)| tid),
+            _ => Err(self.threads.len()),
+        };
+        let index = place.unwrap_or_else(|index| {
+            self.threads.insert(index, (tid, ThreadDelta::default()));
+            index
+        });
+        let delta = &mut self.threads[index].1;
+        delta.runs.add(busy.min(seconds), seconds);
+        delta
     }
+}
+
+fn used(from_ms: u64, to_ms: u64) -> f64 {
+    to_ms.saturating_sub(from_ms) as f64 / 1e3
 }
 
 #[derive(Clone, Debug)]
@@ -118,25 +160,20 @@ impl ProcessFigures {
     }
 
     pub fn thread_pct(&self, tid: Tid) -> Option<f64> {
-        Some(self.delta.threads.get(&tid)?.per_second()? * 100.0)
+        Some(self.delta.thread(tid)?.runs.per_second()? * 100.0)
     }
 
     /// Whether it runs or waits to run half of the time: four threads on one CPU get only a quarter each.
     pub fn is_busy(&self, tid: Tid) -> bool {
-        let Some(runs) = self.thread_pct(tid) else { return false };
-        match self.wait_pct(tid) {
-            Some(waits) if runs + waits > 0.0 => runs + waits >= 50.0,
-            // A wait is booked only when it ends, so a thread that starves shows by its state alone.
-            _ => runs >= 50.0 || !self.delta.slept.contains(&tid),
-        }
+        self.delta.thread(tid).is_some_and(ThreadDelta::is_busy)
     }
 
     pub fn wait_pct(&self, tid: Tid) -> Option<f64> {
-        Some(self.delta.waits.get(&tid)?.per_second()? * 100.0)
+        Some(self.delta.thread(tid)?.waits.per_second()? * 100.0)
     }
 
     pub fn busy_threads(&self) -> impl Iterator<Item = &Thread> {
-        self.process.threads().iter().filter(|thread| self.is_busy(thread.tid))
+        self.delta.threads.iter().filter(|(_, delta)| delta.is_busy()).filter_map(|&(tid, _)| self.process.thread(tid))
     }
 
     /// Busiest first.
@@ -150,10 +187,13 @@ impl ProcessFigures {
     /// The threads that used CPU time, each with its last CPU and its share of one.
     pub fn active_threads(&self) -> impl Iterator<Item = (CpuId, f64)> + '_ {
         let process = &self.process;
-        let lone = (process.detail.is_none() && process.thread_count == 1)
-            .then(|| (process.id.pid.main_thread(), process.cpu));
-        let threads = process.threads().iter().map(|thread| (thread.tid, thread.cpu)).chain(lone);
-        threads.filter_map(|(tid, cpu)| Some((cpu, self.thread_pct(tid).filter(|&pct| pct > 0.0)?)))
+        let is_lone = process.detail.is_none() && process.thread_count == 1;
+        self.delta.threads.iter().filter_map(move |(tid, delta)| {
+            let pct = delta.runs.per_second().filter(|&share| share > 0.0)? * 100.0;
+            let cpu =
+                if is_lone && *tid == process.id.pid.main_thread() { process.cpu } else { process.thread(*tid)?.cpu };
+            Some((cpu, pct))
+        })
     }
 
     /// Where it runs: by run time or, while there is none to go by, by its threads' last CPUs.
@@ -161,15 +201,20 @@ impl ProcessFigures {
         let last_cpus = |keep: fn(&&Thread) -> bool| -> Vec<_> {
             self.process.threads().iter().filter(keep).map(|thread| (thread.cpu, 1.0)).collect()
         };
-        let by_time = self.delta.seconds_on.iter().map(|(&cpu, &seconds)| (cpu, seconds)).collect();
-        let choices = [by_time, last_cpus(|thread| thread.running), last_cpus(|_| true)];
-        choices.into_iter().find(|weights| !weights.is_empty()).unwrap_or_else(|| vec![(self.process.cpu, 1.0)])
+        let mut weights: Vec<_> = self.delta.seconds_on.iter().map(|(&cpu, &seconds)| (cpu, seconds)).collect();
+        for keep in [(|thread| thread.running) as fn(&&Thread) -> bool, |_| true] {
+            if weights.is_empty() {
+                weights = last_cpus(keep);
+            }
+        }
+        if weights.is_empty() { vec![(self.process.cpu, 1.0)] } else { weights }
     }
 
-    /// Most of its time went to threads that were not seen at both ends of an interval, such as short-lived ones.
+    /// Some of its threads are stale, or most of its time went to threads that were not seen at both ends of an
+    /// interval, such as short-lived ones.
     pub fn is_place_uncertain(&self) -> bool {
         let (placed, used) = (self.delta.seconds_on.values().sum::<f64>(), self.delta.process.amount());
-        used > 5.0 * ROUNDING_SECONDS && placed < used / 2.0
+        (used > 5.0 * ROUNDING_SECONDS && placed < used / 2.0) || self.process.stale_threads().next().is_some()
     }
 
     pub fn runs_on(&self) -> CpuSet {

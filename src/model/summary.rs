@@ -5,7 +5,7 @@ use super::guest::GuestFigures;
 use super::process::ProcessFigures;
 use crate::ids::{NodeId, NodeSet};
 use crate::sample::{Placement, Process, VmEvent};
-use crate::text::{ABSENT, count, or_absent, per_second, size};
+use crate::text::{ABSENT, count, or_absent, per_second, shorten, size};
 use crate::topology::{Level, Node, Part, Topology};
 
 /// `2× EPYC 9755`.
@@ -82,6 +82,21 @@ pub fn pages_by_node(figures: &ProcessFigures) -> Option<String> {
 pub fn pages_size(figures: &ProcessFigures, bytes: u64) -> String {
     let mark = |placement: &Placement| if placement.is_sampled && bytes > 0 { "~" } else { "" };
     figures.process.placement().map(|placement| format!("{}{}", mark(placement), size(bytes))).unwrap_or_default()
+}
+
+/// Says so where the budget for reading threads holds back the figures of a busy process.
+pub fn delayed_threads(figures: &Figures) -> Option<String> {
+    const NOTABLE_PCT: f64 = 10.0;
+    figures.processes.iter().find_map(|subject| {
+        let process = &subject.process;
+        let label = || format!("{} {}", shorten(&process.name, 15), process.id.pid);
+        if let Some(since_ns) = process.stale_threads().min() {
+            let seconds = figures.sample.scanned_ns.saturating_sub(since_ns).div_ceil(1_000_000_000);
+            return Some(format!("To save CPU time, thread figures of {} are up to {seconds} s old", label()));
+        }
+        let is_unread = process.detail.is_none() && process.thread_count > 1 && subject.cpu_pct() >= Some(NOTABLE_PCT);
+        is_unread.then(|| format!("To save CPU time, the threads of {} have not been read", label()))
+    })
 }
 
 /// What the memory manager does machine-wide: topics, each with its labelled figures.

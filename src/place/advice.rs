@@ -53,7 +53,7 @@ const RULES: [(&str, Rule); 15] = [
 
 impl PinPlan {
     pub fn advice(&self, figures: &Figures, wording: Wording) -> Vec<Advice> {
-        let subjects = self.members.iter().filter_map(|member| figures.process(member.id)).collect();
+        let subjects = plan::subjects(&self.members, figures);
         let case = Case { plan: self, request: &self.request, figures, subjects, wording };
         let rules = RULES.into_iter().filter(|_| !self.request.cpus.is_empty());
         rules.filter_map(|(id, rule)| Some(Advice { id, message: rule(&case)? })).collect()
@@ -77,9 +77,11 @@ impl Case<'_> {
     }
 
     fn children_left_out(&self) -> usize {
-        let roots = self.request.processes.iter().filter(|_| !self.request.children && self.request.thread.is_none());
-        let children = roots.flat_map(|&root| self.figures.sample.descendants(root));
-        children.filter(|child| !self.request.processes.contains(&child.id)).count()
+        if self.request.children || self.request.thread.is_some() {
+            return 0;
+        }
+        let children = self.figures.sample.descendants(&self.request.processes).into_iter().map(|child| child.id);
+        BTreeSet::from_iter(children).difference(&self.request.processes.iter().copied().collect()).count()
     }
 
     /// Whether a tenth or more of the own memory is remote and shared.

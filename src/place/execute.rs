@@ -1,6 +1,6 @@
 //! Carries a plan out in the safe order: check all, write down the old masks, pin, move, and measure again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,7 +11,7 @@ use super::migrate::{self, Mover};
 use super::outcome::{Migration, PinReport, ProcessReport, Stay};
 use super::plan::{Bytes, Member, PinPlan};
 use crate::collect::node_memory;
-use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, descendants, locate_pages, unusable_proc};
+use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, families, locate_pages, unusable_proc};
 use crate::ids::{Pid, ProcessId, Tid};
 use crate::sample::{Pages, Placement};
 use crate::source::Source;
@@ -134,6 +134,7 @@ fn pin_all(plan: &PinPlan) -> Result<PinReport, PlaceError> {
     let mut report = PinReport { batch: jiff::Timestamp::now().as_microsecond(), ..PinReport::default() };
     let noted = note_masks(plan, &journal, report.batch)?;
     let mut seen: BTreeSet<ProcessId> = plan.members.iter().map(|member| member.id).collect();
+    let asked: BTreeSet<ProcessId> = request.processes.iter().copied().collect();
     let mut due: Vec<(ProcessId, Text)> = plan.members.iter().map(|member| (member.id, member.name.clone())).collect();
     for _ in 0..MOST_GENERATIONS {
         for (id, name) in due {
@@ -145,13 +146,17 @@ fn pin_all(plan: &PinPlan) -> Result<PinReport, PlaceError> {
                 let _ = journal.pop(id);
             }
             // A child that ends meanwhile is normal.
-            if !outcome.threads.is_empty() || request.processes.contains(&id) {
+            if !outcome.threads.is_empty() || asked.contains(&id) {
                 report.processes.push(ProcessReport { id, name, outcome, migration: None });
             }
         }
+        if !request.children {
+            break;
+        }
         // These have no masks of their own to go back to. Undoing their ancestor's pin gives them its.
-        let born = request.processes.iter().filter(|_| request.children).flat_map(|&root| descendants(root));
-        due = born.filter(|&(id, _)| seen.insert(id)).collect();
+        let families = families();
+        let born = request.processes.iter().flat_map(|&root| families.descendants(root));
+        due = born.filter(|(id, _)| seen.insert(*id)).cloned().collect();
         if due.is_empty() {
             break;
         }
@@ -162,16 +167,20 @@ fn pin_all(plan: &PinPlan) -> Result<PinReport, PlaceError> {
 /// Writes down the masks of all members or of none, and returns those that are still there.
 fn note_masks(plan: &PinPlan, journal: &Journal, batch: i64) -> Result<BTreeSet<ProcessId>, PlaceError> {
     let request = &plan.request;
+    let mut descendants: BTreeMap<ProcessId, Vec<ProcessId>> = BTreeMap::new();
+    if request.children {
+        for member in plan.members.iter().filter(|member| member.id != member.root) {
+            descendants.entry(member.root).or_default().push(member.id);
+        }
+    } else {
+        let families = families();
+        let of = |root| families.descendants(root).into_iter().map(|&(id, _)| id).collect();
+        descendants.extend(request.processes.iter().map(|&root| (root, of(root))));
+    }
     let mut noted = BTreeSet::new();
     for &Member { id, root, .. } in &plan.members {
         let Some(masks) = open(id).ok().and_then(|folder| Masks::read(&folder, request.thread)) else { continue };
-        let descendants = match (id == root, request.children) {
-            (false, _) => Vec::new(),
-            (true, true) => {
-                plan.members.iter().filter(|other| other.root == id && other.id != id).map(|other| other.id).collect()
-            }
-            (true, false) => descendants(id).into_iter().map(|(child, _)| child).collect(),
-        };
+        let descendants = descendants.remove(&id).unwrap_or_default();
         let entry =
             Entry { batch, cpus: request.cpus.clone(), masks, children: id == root && request.children, descendants };
         if let Err(error) = journal.push(id, entry) {

@@ -1,6 +1,7 @@
 //! The masks from before each pin, on disk, so that a later run can undo it. There is one file for each process,
 //! named by boot, pid namespace, pid and start time, in a folder that only this user can enter.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -139,9 +140,9 @@ impl Journal {
         })
     }
 
-    /// Whether an earlier process with the same pid was pinned.
-    pub fn knows_namesake(&self, process: ProcessId) -> bool {
-        self.files().any(|(_, known)| known.is_some_and(|known| known.pid == process.pid && known != process))
+    /// Those of this boot that have a pin to undo, whether they still run or not.
+    pub fn processes(&self) -> BTreeSet<ProcessId> {
+        self.files().filter_map(|(_, process)| process).collect()
     }
 
     /// Removes the files of processes that have ended. One that will not go does no harm.

@@ -23,7 +23,7 @@ pub use outcome::{MaskResult, Migration, PinReport, ProcessReport};
 pub use plan::{Member, PinPlan};
 pub use route::{MANAGED, RoutePlan, RouteReport};
 pub use suggest::{suggest, suggest_route};
-pub use undo::undo;
+pub use undo::{Listings, undo};
 pub use worker::{Done, Worker};
 
 pub use crate::model::{PinRequest, RouteRequest};

@@ -1,6 +1,6 @@
 //! What a request would do, worked out from figures alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{PinRequest, fit};
 use crate::ids::{CpuId, CpuSet, NodeSet, Pid, ProcessId, Tid};
@@ -82,7 +82,7 @@ impl PinPlan {
     pub fn make(request: &PinRequest, figures: &Figures) -> Self {
         let topology = figures.topology();
         let members = members(request, figures);
-        let subjects: Vec<&ProcessFigures> = members.iter().filter_map(|member| figures.process(member.id)).collect();
+        let subjects = subjects(&members, figures);
         let threads =
             || subjects.iter().flat_map(|subject| request.threads_of(subject).map(move |thread| (subject, thread)));
         let old = CpuSet::union_of(threads().filter_map(|(_, thread)| thread.allowed.as_ref()));
@@ -175,7 +175,8 @@ pub(super) fn neighbours<'a>(cpus: &CpuSet, members: &[Member], figures: &'a Fig
     // Whoever may use over half of the machine can get out of the way.
     let is_pinned = |mask: &CpuSet| mask.len() * 2 <= figures.topology().online().len();
     let others = figures.occupants(cpus).into_iter().map(|occupant| occupant.figures);
-    let in_the_way = others.filter(|other| members.iter().all(|member| member.id != other.process.id)).map(|other| {
+    let members: HashSet<ProcessId> = members.iter().map(|member| member.id).collect();
+    let in_the_way = others.filter(|other| !members.contains(&other.process.id)).map(|other| {
         let threads =
             other.process.threads().iter().filter(|thread| other.is_busy(thread.tid) && cpus.contains(thread.cpu));
         let taken: CpuSet =
@@ -199,17 +200,25 @@ fn room(request: &PinRequest, subject: &ProcessFigures) -> CpuSet {
 }
 
 fn members(request: &PinRequest, figures: &Figures) -> Vec<Member> {
-    let name = |id| figures.process(id).map_or_else(|| "process".into(), |subject| subject.process.name.clone());
-    let mut members: Vec<Member> =
-        request.processes.iter().map(|&id| Member { id, name: name(id), root: id }).collect();
-    for &root in request.processes.iter().filter(|_| request.children) {
-        for child in figures.sample.descendants(root) {
-            if members.iter().all(|member| member.id != child.id) {
-                members.push(Member { id: child.id, name: child.name.clone(), root });
-            }
+    let member = |&id: &ProcessId| {
+        let process = figures.sample.process(id.pid).filter(|process| process.id == id);
+        Member { id, name: process.map_or_else(|| "process".into(), |process| process.name.clone()), root: id }
+    };
+    let mut members: Vec<Member> = request.processes.iter().map(member).collect();
+    if request.children {
+        let (families, mut seen) =
+            (figures.sample.families(), HashSet::<ProcessId>::from_iter(request.processes.clone()));
+        for &root in &request.processes {
+            let unseen = families.descendants(root).into_iter().filter(|(id, _)| seen.insert(*id));
+            members.extend(unseen.map(|&(id, child)| Member { id, name: child.name.clone(), root }));
         }
     }
     members
+}
+
+/// The members that the figures know.
+pub(super) fn subjects<'a>(members: &[Member], figures: &'a Figures) -> Vec<&'a ProcessFigures> {
+    figures.processes_with_ids(members.iter().map(|member| member.id)).into_iter().flatten().collect()
 }
 
 /// Why a process takes `--force`, if it does.

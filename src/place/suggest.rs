@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::{PinPlan, PinRequest, RouteRequest, plan};
 use crate::ids::{CpuSet, NodeId, NodeSet};
-use crate::model::{Figures, ProcessFigures, metric};
+use crate::model::{Figures, metric};
 
 pub fn suggest(request: &PinRequest, figures: &Figures) -> Option<CpuSet> {
     let (topology, plan) = (figures.topology(), PinPlan::make(request, figures));
-    let subjects: Vec<&ProcessFigures> = plan.members.iter().filter_map(|member| figures.process(member.id)).collect();
+    let subjects = plan::subjects(&plan.members, figures);
     let mut usable = topology.unreserved();
     if let Some(cpuset) = plan::cpuset(request, subjects.first()?) {
         usable = &usable & cpuset;

@@ -1,24 +1,44 @@
 //! Takes a pin back, from this run or an earlier one.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
 use super::execute::{PlaceError, open};
 use super::journal::Journal;
 use super::masks::Masks;
 use super::outcome::{PinReport, ProcessReport};
-use crate::collect::process::{ProcessFolder, descendants};
+use crate::collect::process::{ProcessFolder, families};
 use crate::ids::{CpuSet, ProcessId, Tid};
-use crate::text::count;
+use crate::sample::Families;
+use crate::text::{Text, count};
+
+/// What the undos of one command share, so that `/proc` and the journal are each listed once.
+#[derive(Default)]
+pub struct Listings {
+    families: OnceCell<Families<Text>>,
+    journalled: OnceCell<BTreeSet<ProcessId>>,
+}
 
 /// Takes back a process's latest pin, which must be of `batch` where that is given. Pages stay where they are.
 /// `children` frees the descendants that have inherited it, as happens by itself after a pin of a whole tree.
-pub fn undo(process: ProcessId, batch: Option<i64>, children: bool) -> Result<PinReport, PlaceError> {
+pub fn undo(
+    process: ProcessId,
+    batch: Option<i64>,
+    children: bool,
+    listings: &Listings,
+) -> Result<PinReport, PlaceError> {
     let (folder, journal) = (open(process)?, Journal::open().map_err(PlaceError::Journal)?);
+    let pid_was_reused = || {
+        let same_pid = ProcessId { started: 0, ..process }..process;
+        listings.journalled.get_or_init(|| journal.processes()).range(same_pid).next().is_some()
+    };
     let latest = |id| journal.entries(id).map(|mut entries| entries.pop()).map_err(PlaceError::Journal);
     let entry = match latest(process)? {
         entry if batch.is_some() && entry.as_ref().map(|entry| entry.batch) != batch => {
             return Err(PlaceError::Superseded(process.pid));
         }
         Some(entry) => entry,
-        None if journal.knows_namesake(process) => return Err(PlaceError::Reused(process.pid)),
+        None if pid_was_reused() => return Err(PlaceError::Reused(process.pid)),
         None => return Err(PlaceError::NothingToUndo(process.pid)),
     };
     let (frees_heirs, pinned_mask) = (children || entry.children, folder.thread_mask(process.pid.main_thread()));
@@ -51,12 +71,14 @@ pub fn undo(process: ProcessId, batch: Option<i64>, children: bool) -> Result<Pi
             later => repinned += usize::from(later.is_some_and(|later| later.batch > entry.batch)),
         }
     }
-    let born_since = descendants(process).into_iter().filter(|(id, _)| !entry.descendants.contains(id));
+    let known: BTreeSet<&ProcessId> = entry.descendants.iter().collect();
+    let born_since =
+        listings.families.get_or_init(families).descendants(process).into_iter().filter(|(id, _)| !known.contains(id));
     let has_inherited = |child: &ProcessFolder| {
         let mask = child.thread_mask(child.id().pid.main_thread());
         (mask == pinned_mask || mask.as_ref() == Some(&entry.cpus)) && latest(child.id()).is_ok_and(|own| own.is_none())
     };
-    let heirs: Vec<ProcessFolder> = born_since.filter_map(|(id, _)| open(id).ok()).filter(has_inherited).collect();
+    let heirs: Vec<ProcessFolder> = born_since.filter_map(|&(id, _)| open(id).ok()).filter(has_inherited).collect();
     heirs.iter().filter(|_| frees_heirs).for_each(|heir| restore(heir, &entry.masks.inherited(), false));
 
     report.processes.retain(|restored| restored.id == process || !restored.outcome.threads.is_empty());

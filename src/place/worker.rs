@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
 use super::route::{self, Rerouted, RoutePlan, RouteReport};
-use super::{Control, PinPlan, PinReport, PlaceError, Progress, apply, undo};
+use super::{Control, Listings, PinPlan, PinReport, PlaceError, Progress, apply, undo};
 use crate::ids::ProcessId;
 use crate::topology::Topology;
 
@@ -107,7 +107,7 @@ fn undo_last(changes: &mut Vec<Change>) -> Done {
         Some(Change::Route(moved)) => return Done::RoutesRestored(route::restore(&moved)),
         Some(Change::Pin(process, batch)) => (process, batch),
     };
-    let result = undo(process, Some(batch), false);
+    let result = undo(process, Some(batch), false, &Listings::default());
     let is_refused = |report: &PinReport| {
         !report.changed_anything() && report.processes.iter().any(|own| !own.outcome.threads.is_empty())
     };

@@ -9,6 +9,8 @@ use super::{Damage, varint};
 
 /// Of all lists in a section together: processes and their threads, say.
 const MOST_ITEMS: usize = 1 << 19;
+/// As we write them, an ended pid takes up to five bytes, and a process or a thread over forty.
+const MIN_PROCESS_ITEM_BYTES: usize = 4;
 /// A longer map is no structure, and counts as a list.
 const MOST_FIELDS: usize = 32;
 
@@ -35,7 +37,11 @@ pub fn put(payload: &mut Vec<u8>, tag: Tag, content: &[u8]) {
 pub fn put_cbor(payload: &mut Vec<u8>, tag: Tag, value: &impl Serialize) -> io::Result<()> {
     let mut content = Vec::new();
     ciborium::into_writer(value, &mut content).map_err(io::Error::other)?;
-    check_items(&content).map_err(|damage| io::Error::other(format!("a sample is {damage}")))?;
+    // Counting takes as long as writing, and is needless while the length alone rules out too many.
+    let min_item_bytes = if matches!(tag, Tag::Processes) { MIN_PROCESS_ITEM_BYTES } else { 1 };
+    if content.len() > MOST_ITEMS * min_item_bytes {
+        check_items(&content).map_err(|damage| io::Error::other(format!("a sample is {damage}")))?;
+    }
     put(payload, tag, &content);
     Ok(())
 }

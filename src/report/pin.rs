@@ -36,8 +36,10 @@ pub fn report_text(report: &PinReport) -> String {
     let mut lines = Vec::new();
     for ProcessReport { id, name, outcome, migration } in &report.processes {
         lines.push(format!("{name} {}: {}", id.pid, outcome.summary()));
-        let threads = outcome.threads.iter().filter(|_| !outcome.is_complete());
-        lines.extend(threads.map(|(tid, (name, result))| format!("  thread {tid} {name}: {}", result.describe())));
+        if !outcome.is_complete() {
+            let threads = outcome.threads.iter();
+            lines.extend(threads.map(|(tid, (name, result))| format!("  thread {tid} {name}: {}", result.describe())));
+        }
         lines.extend(migration.iter().flat_map(Migration::sentences).map(|sentence| format!("  {sentence}")));
     }
     lines.iter().chain(&report.notes).flat_map(|line| [line, "\n"]).collect()

@@ -29,6 +29,7 @@ pub fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
             Block::Table(process_list(&processes, figures.topology())),
         ]);
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
+        blocks.extend(summary::delayed_threads(figures).map(|notice| Block::Note(notice + ".")));
     }
     blocks.extend(system::guests(figures).into_iter().chain(system::interrupts(figures)));
     for &pid in &options.asked {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use host::{Host, Origin, Sources};
 pub use process::{
-    Cgroup, CpusetLimit, Detail, Guest, NodePages, Pages, Placement, Process, Thread, family_tree, vcpu_number,
+    Cgroup, CpusetLimit, Detail, Families, Guest, NodePages, Pages, Placement, Process, Thread, vcpu_number,
 };
 pub use redact::Redactor;
 pub use sweep::{CpuEvents, Sweep};
@@ -74,8 +74,14 @@ impl Sample {
         self.processes.get(self.processes.binary_search_by_key(&pid, |process| process.id.pid).ok()?)
     }
 
-    pub fn descendants(&self, root: ProcessId) -> Vec<&Arc<Process>> {
-        family_tree(root, self.processes.iter().map(|process| (process.id, process.parent, process)))
+    pub fn families(&self) -> Families<&Process> {
+        self.processes.iter().map(|process| (process.id, process.parent, &**process)).collect()
+    }
+
+    /// Those of all the roots. One that descends from several comes more than once.
+    pub fn descendants(&self, roots: &[ProcessId]) -> Vec<&Process> {
+        let families = self.families();
+        roots.iter().flat_map(|&root| families.descendants(root)).map(|&(_, process)| process).collect()
     }
 
     pub fn memory_of(&self, node: NodeId) -> Option<&NodeMemory> {

@@ -1,6 +1,6 @@
 //! A process as it was read: cheap facts for all, threads and pages for the few that matter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -57,6 +57,11 @@ impl Process {
         self.detail.as_ref().map_or(&[], |detail| &detail.threads)
     }
 
+    /// For each thread that is stale, since when.
+    pub fn stale_threads(&self) -> impl Iterator<Item = u64> {
+        self.threads().iter().filter_map(|thread| thread.stale_since_ns)
+    }
+
     pub fn cgroup(&self) -> Option<&Cgroup> {
         self.detail.as_ref()?.cgroup.as_ref()
     }
@@ -109,6 +114,9 @@ pub struct Thread {
     pub cpu: CpuId,
     pub running: bool,
     pub allowed: Option<CpuSet>,
+    /// Set where the budget for reading threads ran out: its figures are of that time, and may have changed since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stale_since_ns: Option<u64>,
 }
 
 /// From the name of a thread such as `CPU 3/KVM`.
@@ -238,20 +246,32 @@ impl NodePages {
     }
 }
 
-/// The descendants of `root`, parents first, out of all processes, each given with its id and its parent.
-pub fn family_tree<T>(root: ProcessId, all: impl Iterator<Item = (ProcessId, Pid, T)>) -> Vec<T> {
-    let mut by_parent: BTreeMap<Pid, Vec<(ProcessId, T)>> = BTreeMap::new();
-    all.for_each(|(id, parent, item)| by_parent.entry(parent).or_default().push((id, item)));
-    let (mut family, mut pending) = (Vec::new(), vec![root]);
-    while let Some(parent) = pending.pop() {
-        // A process that is older than its parent was the child of an earlier one with that pid.
-        let children = by_parent.remove(&parent.pid).into_iter().flatten();
-        for (child, item) in children.filter(|(child, _)| child.started >= parent.started && child.pid != root.pid) {
-            pending.push(child);
-            family.push(item);
-        }
+/// The children of every process, for any number of questions about descendants.
+pub struct Families<T>(HashMap<Pid, Vec<(ProcessId, T)>>);
+
+/// Each process comes with its id and its parent.
+impl<T> FromIterator<(ProcessId, Pid, T)> for Families<T> {
+    fn from_iter<I: IntoIterator<Item = (ProcessId, Pid, T)>>(all: I) -> Self {
+        let mut by_parent: HashMap<Pid, Vec<(ProcessId, T)>> = HashMap::new();
+        all.into_iter().for_each(|(id, parent, item)| by_parent.entry(parent).or_default().push((id, item)));
+        Self(by_parent)
     }
-    family
+}
+
+impl<T> Families<T> {
+    /// Parents come first.
+    pub fn descendants(&self, root: ProcessId) -> Vec<&(ProcessId, T)> {
+        let (mut family, mut pending) = (Vec::new(), vec![root]);
+        while let Some(parent) = pending.pop() {
+            // A process that is older than its parent was the child of an earlier one with that pid.
+            let children = self.0.get(&parent.pid).into_iter().flatten();
+            for child in children.filter(|(child, _)| child.started >= parent.started && child.pid != root.pid) {
+                pending.push(child.0);
+                family.push(child);
+            }
+        }
+        family
+    }
 }
 
 #[cfg(test)]

@@ -174,9 +174,8 @@ impl App {
         let chosen = processes.chosen().filter(|_| matches!(tab, Tab::Map | Tab::Processes | Tab::Guests));
         demand.focus.extend(chosen.into_iter().chain(self.settings.process).map(|process| process.pid));
         if let Some(request) = picker.as_ref().and_then(|picker| picker.target.request()) {
-            let roots = request.processes.iter().filter(|_| request.children);
-            demand.in_view =
-                roots.flat_map(|&root| scene.figures.sample.descendants(root)).map(|child| child.id.pid).collect();
+            let roots = if request.children { &request.processes[..] } else { &[] };
+            demand.in_view = scene.figures.sample.descendants(roots).iter().map(|child| child.id.pid).collect();
             demand.focus.extend(request.processes.iter().map(|process| process.pid));
             demand.busiest &= !request.children;
         }

@@ -241,7 +241,8 @@ impl App {
             let clock = &host.sources.clock;
             let shortfall =
                 if clock.used.is_some() { clock.shortfall().map(|_| clock.describe()) } else { clock.shortfall() };
-            let notice = host.caveats.first().map(ToString::to_string).or(shortfall).unwrap_or_default();
+            let notice = summary::delayed_threads(&self.moment.figures);
+            let notice = notice.or(host.caveats.first().map(ToString::to_string)).or(shortfall).unwrap_or_default();
             return Line::styled(shorten(&notice, width), theme.quiet());
         };
         Line::styled(shorten(&message.text, width), if message.is_warning { theme.warning() } else { theme.accent() })

@@ -8,7 +8,12 @@
  *   reserve                       GiB of address space that is never touched, but for
  *   scatter                       so many MiB in single pages spread all over it
  *   children                      processes that map the shared memory too
+ *   mappings                      so many mappings of one page each
  *   busy, idle, churn             threads that spin, that sleep, and that each start a successor and exit
+ *   waking                        threads that wake once a second
+ *   late                          threads of that name that sleep until SIGALRM, and then spin
+ *   vcpus                         threads that spin under the names of a guest's vCPUs
+ *   splitting                     threads that make huge pages and split them
  *
  * SIGUSR1 starts one more idle thread. SIGUSR2 checks the memory, and writes to READY.verdict whether it is intact
  * and the longest time in milliseconds that a busy thread has stood still since the last SIGUSR2.
@@ -18,6 +23,7 @@
 #include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,6 +40,7 @@
 static char **arguments;
 static struct area { volatile char *start; size_t length; } areas[16];
 static size_t area_count;
+static sem_t late_start;
 static volatile long longest_pause_ms;
 
 static size_t option(const char *name)
@@ -88,6 +95,30 @@ static void *rest(void *unused)
 	return unused;
 }
 
+static void *wake(void *unused)
+{
+	for (;;)
+		sleep(1);
+	return unused;
+}
+
+static void *spin_late(void *unused)
+{
+	prctl(PR_SET_NAME, "late");
+	sem_wait(&late_start);
+	return spin(unused);
+}
+
+static void *spin_as_vcpu(void *unused)
+{
+	static _Atomic unsigned char vcpus;
+	char name[16];
+
+	snprintf(name, sizeof(name), "CPU %d/KVM", vcpus++);
+	prctl(PR_SET_NAME, name);
+	return spin(unused);
+}
+
 static void *churn(void *unused)
 {
 	usleep(20000);
@@ -105,6 +136,32 @@ static char *map(size_t length, int flags)
 	return memory;
 }
 
+static void *split_huge_pages(void *unused)
+{
+	char *page = (char *)(((size_t)map(4 * MIB, MAP_PRIVATE) + 2 * MIB - 1) & -(2 * MIB));
+
+	madvise(page, 2 * MIB, MADV_HUGEPAGE);
+	for (;;) {
+		*(volatile char *)page = 1;
+		mprotect(page, PAGE, PROT_READ);
+		/* Only a new mapping has no page table, and so gets a huge page again. */
+		mmap(page, 2 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+		madvise(page, 2 * MIB, MADV_HUGEPAGE);
+	}
+	return unused;
+}
+
+/* An inaccessible page after each keeps the kernel from merging them. */
+static void map_apart(size_t mappings)
+{
+	while (mappings--) {
+		char *pages = map(2 * PAGE, MAP_PRIVATE);
+
+		mprotect(pages + PAGE, PAGE, PROT_NONE);
+		pages[0] = 1;
+	}
+}
+
 static void fill(const char *name, int flags, int advice, unsigned long nodes)
 {
 	size_t length = option(name) * MIB;
@@ -114,6 +171,7 @@ static void fill(const char *name, int flags, int advice, unsigned long nodes)
 		return;
 	memory = map(length, flags);
 	madvise(memory, length, advice);
+	madvise(memory, length, MADV_MERGEABLE);
 	if (nodes && syscall(SYS_mbind, memory, length, MPOL_BIND, &nodes, 65, 0))
 		err(1, "mbind");
 	for (size_t offset = 0; offset < length; offset += PAGE)
@@ -181,6 +239,8 @@ int main(int count, char **values)
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGUSR1);
 	sigaddset(&signals, SIGUSR2);
+	sigaddset(&signals, SIGALRM);
+	sem_init(&late_start, 0, 0);
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 
 	fill("shared", MAP_SHARED, MADV_NORMAL, 0);
@@ -192,13 +252,20 @@ int main(int count, char **values)
 		fill(name, MAP_PRIVATE, MADV_NORMAL, 1UL << (name[4] - '0'));
 	if (option("reserve"))
 		reserve(option("reserve") << 30, option("scatter") * MIB / PAGE);
+	map_apart(option("mappings"));
+	start(spin_as_vcpu, option("vcpus"));
 	start(spin, option("busy"));
 	start(rest, option("idle"));
 	start(churn, option("churn"));
+	start(wake, option("waking"));
+	start(spin_late, option("late"));
+	start(split_huge_pages, option("splitting"));
 	close(creat(values[1], 0644));
 	while (!sigwait(&signals, &received))
 		if (received == SIGUSR1)
 			start(rest, 1);
+		else if (received == SIGALRM)
+			sem_post(&late_start);
 		else
 			give_verdict(values[1]);
 }

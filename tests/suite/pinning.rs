@@ -91,7 +91,7 @@ fn a_reused_pid_and_a_strangers_tid_are_never_touched() {
 
     let heir = ProcessFolder::find(Pid(child.pid())).unwrap().id();
     assert!(matches!(
-        place::undo(ProcessId { started: heir.started - 1, ..heir }, None, false),
+        place::undo(ProcessId { started: heir.started - 1, ..heir }, None, false, &place::Listings::default()),
         Err(PlaceError::Process(_))
     ));
     assert_error(

@@ -39,6 +39,12 @@ impl ProcessFolder {
         Some(Self { pid, stat: folder.stat().ok()?, folder })
     }
 
+    /// The same, with the CPU time of the main thread alone in `stat`. That spares the kernel two walks over all threads.
+    pub fn open_without_totals(pid: Pid) -> Option<Self> {
+        let folder = Process::new(pid.0.try_into().ok()?).ok()?;
+        Some(Self { pid, stat: folder.read(format!("task/{pid}/stat")).ok()?, folder })
+    }
+
     /// For a pid that somebody typed.
     pub fn find(pid: Pid) -> Result<Self, FindError> {
         let missing = || hidden_processes().map_or(FindError::Missing(pid), |reason| FindError::Hidden(pid, reason));

@@ -1,6 +1,7 @@
 //! Processes: all of them cheaply, and threads, cgroup and pages for a few.
 
 mod cgroup;
+mod detail;
 mod estimate;
 mod folder;
 pub mod maps;
@@ -10,6 +11,7 @@ mod pagemap;
 mod pages;
 pub mod qemu;
 mod scan;
+mod threads;
 mod visibility;
 mod zones;
 
@@ -23,17 +25,14 @@ pub use pages::{PlacementChoice, locate_pages};
 pub use scan::Scanner;
 pub use visibility::{hidden_processes, pid_namespace, unusable_proc};
 
-use crate::ids::{Pid, ProcessId};
-use crate::sample::family_tree;
+use crate::ids::Pid;
+use crate::sample::Families;
 use crate::text::Text;
 
-/// As they are now, with their names.
-pub fn descendants(root: ProcessId) -> Vec<(ProcessId, Text)> {
+/// As they are now, with their names. This reads all of `/proc`.
+pub fn families() -> Families<Text> {
     let folders = numbers_in("/proc").into_iter().filter_map(|pid| ProcessFolder::open(Pid(pid)));
-    family_tree(
-        root,
-        folders.map(|folder| (folder.id(), folder.parent(), (folder.id(), Text::from(&folder.stat.comm)))),
-    )
+    folders.map(|folder| (folder.id(), folder.parent(), Text::from(&folder.stat.comm))).collect()
 }
 
 /// The entries of a folder whose names are numbers, rising.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, method};
 use crate::ids::{CpuSet, NodeId, Pid, Tid};
-use crate::model::Figures;
+use crate::model::{Figures, ProcessFigures};
 use crate::place::{self, Advice, MaskResult, Member, PinPlan, PinReport, ProcessReport};
 use crate::text::Text;
 
@@ -97,7 +97,10 @@ pub fn pin(
         notes: report.map_or(&[], |report| &report.notes),
         processes: match report {
             Some(report) => report.processes.iter().map(done).collect(),
-            None => plan.members.iter().map(|member| planned(member, plan, figures)).collect(),
+            None => {
+                let subjects = figures.processes_with_ids(plan.members.iter().map(|member| member.id));
+                plan.members.iter().zip(subjects).map(|(member, subject)| planned(member, subject, plan)).collect()
+            }
         },
     })
 }
@@ -107,8 +110,8 @@ pub fn undo(report: &PinReport) -> serde_json::Result<String> {
     super::line(&Undo { schema: SCHEMA, complete: report.is_complete(), notes: &report.notes, processes })
 }
 
-fn planned<'a>(member: &'a Member, plan: &PinPlan, figures: &'a Figures) -> Process<'a> {
-    let threads = figures.process(member.id).into_iter().flat_map(|subject| plan.request.threads_of(subject));
+fn planned<'a>(member: &'a Member, subject: Option<&'a ProcessFigures>, plan: &PinPlan) -> Process<'a> {
+    let threads = subject.into_iter().flat_map(|subject| plan.request.threads_of(subject));
     let threads = threads.map(|thread| {
         let allowed = plan.spread.get(&thread.tid).map_or_else(|| list(&plan.new), |&cpu| Cpus(CpuSet::single(cpu)));
         Thread { tid: thread.tid, name: &thread.name, status: "planned", allowed: Some(allowed), reason: None }

@@ -146,7 +146,16 @@ impl Stage {
                 Some(_) => (format!("CPU {}/KVM", tid.0 - actor.pid - 1).into(), Some(CpuSet::single(cpu))),
                 None => (actor.name.into(), Some(actor.allowed.clone())),
             };
-            Thread { tid, name, cpu_ms: *cpu_ms, wait_ms: Some(*wait_ms), cpu, running: wanted_pct > 50, allowed }
+            Thread {
+                tid,
+                name,
+                cpu_ms: *cpu_ms,
+                wait_ms: Some(*wait_ms),
+                cpu,
+                running: wanted_pct > 50,
+                allowed,
+                stale_since_ns: None,
+            }
         };
         let threads: Vec<Thread> = actor.threads(second).map(thread).collect();
         let read_ns = if actor.appetite.1 > 0 { second * NANOS } else { 0 };

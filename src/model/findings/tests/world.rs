@@ -227,6 +227,7 @@ impl Actor {
             wait_ms: Some(second * worker.waits_pct * 10),
             cpu: CpuId(worker.cpu),
             running: false,
+            stale_since_ns: None,
             allowed: Some(cpus(worker.mask)),
         };
         let threads: Vec<Thread> = (0..).zip(&self.threads).map(thread).collect();

@@ -1,0 +1,109 @@
+//! A process's threads and its cgroup, which are read only for the processes that matter.
+
+use std::sync::Arc;
+
+use procfs::process::Stat;
+
+use super::ProcessFolder;
+use super::threads::{ProcessState, ReadBudget, Tasks, ThreadTracker, refresh_masks};
+use crate::ids::{CpuId, CpuSet, Tid};
+use crate::sample::{Detail, Process, Thread, vcpu_number};
+use crate::sys::{self, clock::now_ns};
+use crate::text::Text;
+
+/// Guest time is already within `utime`.
+pub fn cpu_ms(stat: &Stat) -> u64 {
+    stat.utime.saturating_add(stat.stime).saturating_mul(1000) / procfs::ticks_per_second().max(1)
+}
+
+pub fn last_cpu(stat: &Stat) -> CpuId {
+    CpuId(stat.processor.map_or(0, i32::unsigned_abs))
+}
+
+/// What the processes of one scan share.
+pub struct DetailReader {
+    /// Whether a pid in `/proc` means the same process in a system call.
+    pub pids_are_ours: bool,
+    pub budget: ReadBudget,
+    pub previous_scan_ns: u64,
+}
+
+impl DetailReader {
+    /// The cgroup and its nodes are read again only if that `is_due`.
+    pub fn read(&mut self, process: &Process, tracker: &mut ThreadTracker, is_due: bool) -> Option<Arc<Detail>> {
+        let folder = ProcessFolder::open_without_totals(process.id.pid).filter(|folder| folder.id() == process.id)?;
+        let read_ns = now_ns();
+        let tasks = LiveTasks { folder: Some(&folder), process, pids_are_ours: self.pids_are_ours };
+        let threads = match &process.detail {
+            Some(earlier) => {
+                let needs_listing = folder.stat.num_threads != earlier.threads.len() as i64;
+                let previous_ns = earlier.read_ns.max(self.previous_scan_ns);
+                let state = ProcessState { cpu_ms: process.cpu_ms, needs_listing, previous_ns };
+                tracker.update(&tasks, &earlier.threads, state, &mut self.budget)
+            }
+            None => tracker.read_all(&tasks, &[], process.cpu_ms, &mut self.budget),
+        };
+        let (cgroup, memory_nodes) = match process.detail.as_deref().filter(|_| !is_due) {
+            Some(earlier) => (earlier.cgroup.clone(), earlier.memory_nodes.clone()),
+            None => (folder.cgroup(process.id.pid.main_thread()), folder.memory_nodes()),
+        };
+        Some(Arc::new(Detail { read_ns, threads, cgroup, memory_nodes }))
+    }
+
+    pub fn has_changed_mask(&self, process: &Process, tracker: &mut ThreadTracker) -> bool {
+        tracker.has_changed_mask(
+            &LiveTasks { folder: None, process, pids_are_ours: self.pids_are_ours },
+            process.threads(),
+        )
+    }
+
+    pub fn with_present_masks(&self, process: &Process) -> Option<Arc<Detail>> {
+        let mut detail = process.detail.as_deref()?.clone();
+        refresh_masks(&LiveTasks { folder: None, process, pids_are_ours: self.pids_are_ours }, &mut detail.threads);
+        Some(Arc::new(detail))
+    }
+}
+
+struct LiveTasks<'a> {
+    /// Masks need none.
+    folder: Option<&'a ProcessFolder>,
+    process: &'a Process,
+    pids_are_ours: bool,
+}
+
+impl Tasks for LiveTasks<'_> {
+    fn tids(&self) -> Vec<Tid> {
+        match self.folder.filter(|folder| folder.stat.num_threads != 1) {
+            Some(folder) => folder.tids(),
+            None => vec![self.process.id.pid.main_thread()],
+        }
+    }
+
+    fn read(&self, tid: Tid, earlier: Option<&Thread>) -> Option<Thread> {
+        let (folder, process) = (self.folder?, self.process);
+        let stat = folder.thread_stat(tid)?;
+        let (cpu_ms, running) = (cpu_ms(&stat), stat.state == 'R');
+        // A thread that has slept throughout has not waited either, which saves a file for most. One that is asleep
+        // when first seen needs a count only once it runs, unless it is a vCPU.
+        let wait_ms = match earlier {
+            Some(earlier) if !running && !earlier.running && earlier.cpu_ms == cpu_ms => earlier.wait_ms,
+            None if !running && vcpu_number(&stat.comm).is_none() => None,
+            _ => folder.thread_wait_ms(tid),
+        };
+        let name = if stat.comm == *process.name { process.name.clone() } else { Text::from(&stat.comm) };
+        Some(Thread {
+            tid,
+            name,
+            cpu_ms,
+            cpu: last_cpu(&stat),
+            wait_ms,
+            running,
+            allowed: self.mask(tid),
+            stale_since_ns: None,
+        })
+    }
+
+    fn mask(&self, tid: Tid) -> Option<CpuSet> {
+        if self.pids_are_ours { sys::affinity::get(tid).ok() } else { None }
+    }
+}

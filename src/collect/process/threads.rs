@@ -1,0 +1,339 @@
+//! Keeps a process's threads up to date without reading all of them in every scan.
+//!
+//! A large process has only its active threads read. The others are known to have slept for as long as those explain
+//! its CPU time. Once they do not, the others count as stale, and are read in turn as far as a budget allows.
+
+use std::collections::HashMap;
+
+use crate::ids::{CpuSet, Tid};
+use crate::sample::Thread;
+
+/// A process with no more threads has all of them read whenever it has run.
+pub const SMALL_PROCESS: usize = 64;
+/// A thread stays active for so many scans after it last worked.
+const ACTIVE_SCANS: u8 = 8;
+const MAX_ACTIVE: usize = 2048;
+/// Somebody else can change the mask of a thread that sleeps. So many are checked in each scan.
+const MASKS_PER_SCAN: usize = 512;
+/// The kernel reports a thread's user and system time in whole ticks.
+const TICK_MS: f64 = 10.0;
+/// A read takes about 20 µs, so this is 1% of a CPU.
+const READS_PER_SECOND: f64 = 500.0;
+/// What can be saved up: enough to find a thread that wakes in a process of 10,000 at once, three times in a row.
+const MAX_SAVED_READS: f64 = 30_000.0;
+
+/// The threads of one process, as the kernel has them now.
+pub trait Tasks {
+    fn tids(&self) -> Vec<Tid>;
+    /// None if it has ended.
+    fn read(&self, tid: Tid, earlier: Option<&Thread>) -> Option<Thread>;
+    fn mask(&self, tid: Tid) -> Option<CpuSet>;
+}
+
+/// How many threads beyond the active ones may be read, of all processes together.
+pub struct ReadBudget(f64);
+
+impl Default for ReadBudget {
+    fn default() -> Self {
+        Self(MAX_SAVED_READS)
+    }
+}
+
+impl ReadBudget {
+    pub const UNLIMITED: Self = Self(f64::INFINITY);
+
+    pub fn refill(&mut self, elapsed_ns: u64) {
+        self.0 = (self.0 + elapsed_ns as f64 / 1e9 * READS_PER_SECOND).min(MAX_SAVED_READS.max(self.0));
+    }
+
+    /// Whether a process with so many threads can be read for the first time.
+    pub fn affords(&self, threads: usize) -> bool {
+        threads <= SMALL_PROCESS || self.0 >= MAX_SAVED_READS.min(threads as f64)
+    }
+}
+
+/// What a scan knows of the whole process.
+#[derive(Clone, Copy)]
+pub struct ProcessState {
+    pub cpu_ms: u64,
+    /// Whether its number of threads has changed.
+    pub needs_listing: bool,
+    /// Up to when the threads that are not stale were known.
+    pub previous_ns: u64,
+}
+
+#[derive(Default)]
+pub struct ThreadTracker {
+    /// With the scans that each has left.
+    active: HashMap<Tid, u8>,
+    process_ms: u64,
+    /// CPU time that no thread has accounted for, and that is still too little to search for.
+    unexplained_ms: f64,
+    /// CPU time that is being searched for among the stale threads.
+    sought_ms: f64,
+    /// A thread that was read had ended, so another may have come in its place.
+    needs_listing: bool,
+    /// Where the turns of the stale threads and of the masks go on.
+    next_stale: usize,
+    next_mask: usize,
+}
+
+impl ThreadTracker {
+    pub fn read_all(
+        &mut self,
+        tasks: &impl Tasks,
+        earlier: &[Thread],
+        cpu_ms: u64,
+        budget: &mut ReadBudget,
+    ) -> Vec<Thread> {
+        let threads: Vec<Thread> =
+            tasks.tids().into_iter().filter_map(|tid| tasks.read(tid, find(earlier, tid))).collect();
+        *self = Self { process_ms: cpu_ms, ..Self::default() };
+        if threads.len() > SMALL_PROCESS {
+            budget.0 -= threads.len() as f64;
+            // With nothing to compare yet, those that have used most so far are the best guess.
+            let mut likely: Vec<&Thread> =
+                threads.iter().filter(|thread| thread.running || thread.cpu_ms > 0).collect();
+            likely.sort_by_key(|thread| std::cmp::Reverse((thread.running, thread.cpu_ms)));
+            let count = likely.iter().filter(|thread| thread.running).count().clamp(SMALL_PROCESS, MAX_ACTIVE);
+            self.active = likely.iter().take(count).map(|thread| (thread.tid, ACTIVE_SCANS)).collect();
+        }
+        threads
+    }
+
+    pub fn update(
+        &mut self,
+        tasks: &impl Tasks,
+        earlier: &[Thread],
+        process: ProcessState,
+        budget: &mut ReadBudget,
+    ) -> Vec<Thread> {
+        if earlier.len() <= SMALL_PROCESS {
+            return self.read_all(tasks, earlier, process.cpu_ms, budget);
+        }
+        self.active.retain(|_, scans| std::mem::replace(scans, scans.saturating_sub(1)) > 0);
+        let tids = if process.needs_listing | std::mem::take(&mut self.needs_listing) {
+            tasks.tids()
+        } else {
+            earlier.iter().map(|thread| thread.tid).collect()
+        };
+        let (mut threads, mut unread) = (Vec::with_capacity(tids.len()), Vec::with_capacity(tids.len()));
+        let (mut explained_ms, mut has_new_mask) = (0.0, false);
+        let mut remaining = earlier.iter().peekable();
+        for tid in tids {
+            while remaining.next_if(|thread| thread.tid < tid).is_some() {}
+            let before = remaining.next_if(|thread| thread.tid == tid);
+            if let Some(before) = before.filter(|_| !self.active.contains_key(&tid)) {
+                unread.push(threads.len());
+                threads.push(before.clone());
+            } else if let Some(thread) = tasks.read(tid, before) {
+                has_new_mask |= before.is_some_and(|before| before.allowed != thread.allowed);
+                explained_ms += self.note(&thread, before);
+                threads.push(thread);
+            }
+        }
+        // Each thread that was read is off by up to two ticks, and is read a little later than its process.
+        let tolerance_ms = TICK_MS * (2.0 + ((threads.len() - unread.len()) as f64).sqrt()) + explained_ms / 50.0;
+        let gained_ms = process.cpu_ms.saturating_sub(std::mem::replace(&mut self.process_ms, process.cpu_ms));
+        self.unexplained_ms = (self.unexplained_ms + gained_ms as f64 - explained_ms).max(-tolerance_ms);
+        if self.unexplained_ms > tolerance_ms {
+            self.sought_ms += std::mem::take(&mut self.unexplained_ms);
+            for &index in &unread {
+                threads[index].stale_since_ns.get_or_insert(process.previous_ns);
+            }
+        }
+        self.search(tasks, &mut threads, budget);
+        if has_new_mask {
+            refresh_masks(tasks, &mut threads);
+        }
+        threads
+    }
+
+    /// Reads stale threads until the time that is sought has been found.
+    fn search(&mut self, tasks: &impl Tasks, threads: &mut [Thread], budget: &mut ReadBudget) {
+        let start = self.next_stale.min(threads.len());
+        for index in (start..threads.len()).chain(0..start) {
+            if self.sought_ms < 2.0 * TICK_MS {
+                break;
+            }
+            if threads[index].stale_since_ns.is_none() {
+                continue;
+            }
+            if budget.0 < 1.0 {
+                self.next_stale = index;
+                return;
+            }
+            budget.0 -= 1.0;
+            if let Some(thread) = tasks.read(threads[index].tid, Some(&threads[index])) {
+                self.sought_ms -= self.note(&thread, Some(&threads[index]));
+                threads[index] = thread;
+            } else {
+                self.needs_listing = true;
+            }
+        }
+        // What is left was rounding, or belongs to threads that have ended.
+        self.sought_ms = 0.0;
+        threads.iter_mut().for_each(|thread| thread.stale_since_ns = None);
+    }
+
+    /// Returns the CPU time that the thread has gained. One tick is no sign of work, as any thread gains one in the end.
+    fn note(&mut self, thread: &Thread, before: Option<&Thread>) -> f64 {
+        let gained_ms = thread.cpu_ms.saturating_sub(before.map_or(0, |before| before.cpu_ms)) as f64;
+        let is_active = self.active.contains_key(&thread.tid);
+        let has_worked = thread.running || gained_ms > if is_active { 0.0 } else { TICK_MS };
+        if has_worked && (is_active || self.active.len() < MAX_ACTIVE) {
+            self.active.insert(thread.tid, ACTIVE_SCANS);
+        }
+        gained_ms
+    }
+
+    /// Whether some threads are stale, so that an update has work even if the process has not run.
+    pub fn is_searching(&self) -> bool {
+        self.sought_ms > 0.0
+    }
+
+    /// Checks the main thread's mask, and the next few in turn. Whoever changed one has probably changed more.
+    pub fn has_changed_mask(&mut self, tasks: &impl Tasks, threads: &[Thread]) -> bool {
+        let turn = threads.iter().skip(self.next_mask).take(MASKS_PER_SCAN);
+        self.next_mask =
+            if self.next_mask + MASKS_PER_SCAN < threads.len() { self.next_mask + MASKS_PER_SCAN } else { 0 };
+        let is_changed =
+            |thread: &Thread| tasks.mask(thread.tid).is_some_and(|mask| Some(&mask) != thread.allowed.as_ref());
+        threads.first().into_iter().chain(turn).any(is_changed)
+    }
+}
+
+pub fn refresh_masks(tasks: &impl Tasks, threads: &mut [Thread]) {
+    for thread in threads {
+        thread.allowed = tasks.mask(thread.tid).or(thread.allowed.take());
+    }
+}
+
+fn find(threads: &[Thread], tid: Tid) -> Option<&Thread> {
+    threads.get(threads.binary_search_by_key(&tid, |thread| thread.tid).ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    /// A process whose threads use CPU time as a test says, and that counts how many are read.
+    struct Model {
+        cpu_ms: BTreeMap<Tid, u64>,
+        ended_ms: u64,
+        reads: Cell<usize>,
+        second: u64,
+    }
+
+    impl Tasks for Model {
+        fn tids(&self) -> Vec<Tid> {
+            self.cpu_ms.keys().copied().collect()
+        }
+
+        fn read(&self, tid: Tid, _: Option<&Thread>) -> Option<Thread> {
+            self.reads.update(|reads| reads + 1);
+            Some(Thread { tid, cpu_ms: self.cpu_ms.get(&tid)? / 10 * 10, ..Thread::default() })
+        }
+
+        fn mask(&self, _: Tid) -> Option<CpuSet> {
+            None
+        }
+    }
+
+    struct Watch {
+        model: Model,
+        tracker: ThreadTracker,
+        budget: ReadBudget,
+        threads: Vec<Thread>,
+    }
+
+    impl Watch {
+        fn of(count: u32) -> Self {
+            let cpu_ms = (0..count).map(|tid| (Tid(tid), 0)).collect();
+            let model = Model { cpu_ms, ended_ms: 0, reads: Cell::new(0), second: 0 };
+            let (mut tracker, mut budget) = (ThreadTracker::default(), ReadBudget::default());
+            let threads = tracker.read_all(&model, &[], 0, &mut budget);
+            Self { model, tracker, budget, threads }
+        }
+
+        /// One second in which these threads work for so many ms. Returns how many were read.
+        fn second(&mut self, work: &[(u32, u64)]) -> usize {
+            work.iter().for_each(|&(tid, ms)| *self.model.cpu_ms.entry(Tid(tid)).or_default() += ms);
+            let cpu_ms = self.model.cpu_ms.values().sum::<u64>() + self.model.ended_ms;
+            let needs_listing = self.model.cpu_ms.len() != self.threads.len();
+            let process = ProcessState { cpu_ms, needs_listing, previous_ns: self.model.second * SECOND };
+            self.model.second += 1;
+            self.model.reads.set(0);
+            self.budget.refill(SECOND);
+            self.threads = self.tracker.update(&self.model, &self.threads, process, &mut self.budget);
+            self.model.reads.get()
+        }
+
+        fn stale(&self) -> usize {
+            self.threads.iter().filter(|thread| thread.stale_since_ns.is_some()).count()
+        }
+    }
+
+    #[test]
+    fn one_working_thread_costs_one_read_and_a_second_shows_at_once() {
+        let mut watch = Watch::of(10_000);
+        watch.second(&[(700, 337)]);
+        assert_eq!((0..50).map(|_| watch.second(&[(700, 337)])).max(), Some(1));
+        watch.second(&[(700, 337), (9999, 200)]);
+        assert_eq!((watch.threads[9999].cpu_ms, watch.stale()), (200, 0));
+        assert_eq!(watch.second(&[(700, 337), (9999, 200)]), 2);
+    }
+
+    #[test]
+    fn work_that_wanders_is_read_within_the_budget_and_the_rest_is_marked() {
+        let mut watch = Watch::of(10_000);
+        let reads: Vec<usize> = (0..60).map(|second| watch.second(&[(9999 - second * 7, 900)])).collect();
+        assert!(reads[10..].iter().all(|&reads| reads <= 600) && watch.stale() > 9000, "{reads:?}");
+        (0..21).for_each(|_| _ = watch.second(&[]));
+        assert_eq!((watch.stale(), watch.threads.iter().map(|thread| thread.cpu_ms).sum()), (0, 60 * 900));
+    }
+
+    #[test]
+    fn the_time_of_a_thread_that_has_ended_is_sought_only_once() {
+        let mut watch = Watch::of(1000);
+        watch.model.cpu_ms.remove(&Tid(5));
+        watch.model.ended_ms = 500;
+        assert_eq!([watch.second(&[]), watch.second(&[]), watch.threads.len()], [999, 0, 999]);
+    }
+
+    #[test]
+    fn a_thread_that_takes_the_place_of_a_sleeping_one_is_found() {
+        let mut watch = Watch::of(1000);
+        watch.model.cpu_ms.remove(&Tid(5));
+        (0..2).for_each(|_| _ = watch.second(&[(4000, 500)]));
+        assert_eq!((watch.threads.len(), watch.threads[999].tid, watch.threads[999].cpu_ms), (1000, Tid(4000), 1000));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
+
+        #[test]
+        fn a_thread_that_has_just_worked_is_up_to_date_or_marked(
+            seconds in prop::collection::vec(prop::collection::vec((0..300u32, 0..1000u64), 0..4), 1..30),
+            saved_reads in 0.0..600.0f64,
+        ) {
+            let mut watch = Watch::of(300);
+            for work in seconds {
+                watch.budget = ReadBudget(saved_reads - READS_PER_SECOND);
+                watch.second(&work);
+                for (tid, _) in work.into_iter().filter(|&(_, ms)| ms >= 400) {
+                    let thread = &watch.threads[tid as usize];
+                    prop_assert!(thread.stale_since_ns.is_some() || watch.model.cpu_ms[&Tid(tid)] - thread.cpu_ms < 10);
+                }
+            }
+        }
+    }
+}
