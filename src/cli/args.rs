@@ -33,8 +33,8 @@ pub struct Args {
     #[command(flatten)]
     pub sampling: Sampling,
 
-    /// Read another machine's /sys and /proc from a folder or a tar archive
-    #[arg(long, global = true, value_name = "DIR|ARCHIVE", help_heading = ANOTHER_MACHINE)]
+    /// Read another machine's /sys and /proc from a folder, a tar or zip archive, or lstopo's XML
+    #[arg(long, global = true, value_name = "DIR|FILE", help_heading = ANOTHER_MACHINE)]
     pub sysroot: Option<PathBuf>,
 
     /// Open a recording, or - for standard input

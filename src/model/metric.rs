@@ -63,7 +63,7 @@ pub const IPC: Gauge = gauge(&Metric {
     name: "ipc",
     heading: "IPC",
     help: "Instructions per cycle of a thread",
-    source: "`perf` or `msr`; not on Zen 1, whose IRPERF miscounts",
+    source: "`perf` or `msr`; else perf's `instructions` event",
     formula: "ΔIRPERF / ΔAPERF",
     unit: Unit::Ratio,
     derive: |usage, _| usage.ipc.ratio(1.0),

@@ -44,7 +44,8 @@ impl ThreadDelta {
 
 /// Adds an interval, and forgets the processes that have ended.
 pub fn add_interval(deltas: &mut HashMap<ProcessId, ProcessDelta>, before: &Sample, after: &Sample) {
-    let mut earlier_deltas = std::mem::take(deltas);
+    deltas.retain(|id, _| after.process(id.pid).is_some_and(|process| process.id == *id));
+    deltas.reserve(after.processes.len().saturating_sub(deltas.len()));
     let youngest = before.processes.iter().map(|process| process.id.started).max();
     for process in &after.processes {
         let newborn;
@@ -57,9 +58,7 @@ pub fn add_interval(deltas: &mut HashMap<ProcessId, ProcessDelta>, before: &Samp
             // It was hidden rather than unborn, so its time so far belongs to no known interval.
             None => continue,
         };
-        let mut delta = earlier_deltas.remove(&process.id).unwrap_or_default();
-        delta.add((earlier, before.scanned_ns), (process, after.scanned_ns));
-        deltas.insert(process.id, delta);
+        deltas.entry(process.id).or_default().add((earlier, before.scanned_ns), (process, after.scanned_ns));
     }
 }
 

@@ -191,6 +191,25 @@ fn time_that_no_known_thread_used_makes_local_percent_an_estimate() {
 }
 
 #[test]
+fn a_stale_thread_has_no_figure_until_it_is_read_and_then_the_mean_since() {
+    let stale = |cpu_ms| {
+        let mut process = Process::clone(&database(5, [cpu_ms, 0]));
+        Arc::make_mut(process.detail.as_mut().unwrap()).threads[1].stale_since_ns = Some(0);
+        Arc::new(process)
+    };
+    let thread_pcts = |figures: &Figures| {
+        let process = &figures.processes[0];
+        process.process.threads().iter().map(|thread| process.thread_pct(thread.tid)).collect::<Vec<_>>()
+    };
+    let delayed = of_database(stale(0), stale(300));
+    assert_eq!(thread_pcts(&delayed), [Some(30.0), None]);
+    assert!(summary::delayed_threads(&delayed).unwrap().ends_with("are up to 2 s old"));
+    assert!(summary::local(&delayed.processes[0], delayed.topology()).starts_with('~'));
+    let read = of_database(stale(0), database(5, [300, 800]));
+    assert_eq!((thread_pcts(&read), summary::delayed_threads(&read)), (vec![Some(30.0), Some(40.0)], None));
+}
+
+#[test]
 fn a_reused_pid_starts_from_zero_and_a_process_that_was_hidden_has_no_rate() {
     let cpu_pct = |started| of_database(database(5, [9000, 0]), database(started, [500, 0])).processes[0].cpu_pct();
     assert_eq!((cpu_pct(6), cpu_pct(4)), (Some(50.0), None));

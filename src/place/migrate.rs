@@ -190,9 +190,9 @@ impl Mover<'_> {
         memory::nodes_of(tid, addresses).map_err(|error| self.explain(tid, &error))
     }
 
-    /// Linux 6.1 reports a page as absent while NUMA balancing has marked it, and an access clears the mark.
+    /// Linux 6.1 cannot find a page while NUMA balancing has marked it, and an access clears the mark.
     fn find_marked(&self, tid: Tid, addresses: &[usize], nodes: &mut [PageStatus]) -> Result<(), Stay> {
-        let absent = addresses.iter().zip(nodes).filter(|(_, node)| **node == Err(libc::ENOENT));
+        let absent = addresses.iter().zip(nodes).filter(|(_, node)| matches!(node, Err(libc::ENOENT | libc::EFAULT)));
         let (absent, statuses): (Vec<usize>, Vec<&mut PageStatus>) = absent.unzip();
         if absent.is_empty() {
             return Ok(());
@@ -200,7 +200,15 @@ impl Mover<'_> {
         self.ensure_alive(tid)?;
         let found = match memory::touch_pages(tid, &absent) {
             Ok(()) => self.nodes_of(tid, &absent)?,
-            Err(_) => vec![MARKED; absent.len()],
+            Err(_) => {
+                let pagemap = self.folder.pagemap(tid).ok_or(Stay::Ended)?;
+                let is_hidden = |address, errno| pagemap.read(address, 1).is_ok_and(|page| page[0].is_hidden(errno));
+                let status = |(&address, status): (&usize, &&mut PageStatus)| match **status {
+                    Err(errno) if is_hidden(address, errno) => MARKED,
+                    status => status,
+                };
+                absent.iter().zip(&statuses).map(status).collect()
+            }
         };
         statuses.into_iter().zip(found).for_each(|(status, found)| *status = found);
         Ok(())

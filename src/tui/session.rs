@@ -122,8 +122,16 @@ impl Session {
                 return self.app.handle(&input).map_or(Ok(ControlFlow::Continue(())), |effect| self.carry_out(effect));
             }
             Event::Sampled(recorded) => {
-                if self.player.receive(recorded?) {
-                    self.show();
+                let recorded = recorded?;
+                let is_amendment = recorded.sample.at_ns == self.app.moment.figures.sample.at_ns;
+                match self.player.receive(recorded) {
+                    // Outside the Findings tab, the findings can wait for the next sample.
+                    true if is_amendment && !self.demand.busiest => {
+                        let in_hand = std::mem::take(&mut self.app.moment.findings);
+                        self.app.show(self.player.moment_with(in_hand));
+                    }
+                    true => self.show(),
+                    false => {}
                 }
             }
             Event::Placed(done) => {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,6 +14,29 @@ HERE = Path(__file__).resolve().parent
 EPYCTOP = os.environ.get("EPYCTOP", HERE.parents[1] / "target/release/epyctop")
 # The first of these fields that a document has tells its kind.
 KINDS = {"host": "snapshot", "findings": "check", "dry_run": "pin", "schema": "undo"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: left out of the short set")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests of one boot must run in one process."""
+    for item in items:
+        parameters = item.callspec.indices if hasattr(item, "callspec") else {}
+        is_own_boot = "lab" not in item.fixturenames
+        name = item.name if is_own_boot else item.callspec.params["lab"] if "lab" in parameters else ""
+        item.add_marker(pytest.mark.xdist_group(re.sub(r"\W+", "-", f"{item.path.stem} {name}")))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """The lab installs all that it needs, so nothing here has a reason to be skipped."""
+    report = yield
+    if report.skipped:
+        report.outcome = "failed"
+    return report
 
 
 class Results:
@@ -35,6 +59,10 @@ class Results:
     def asked_process(self, name):
         """The process of --pid in a snapshot."""
         return next(process for process in self.json(name)["processes"] if "threads" in process)
+
+    def findings(self, name):
+        """Those of `check`, by rule."""
+        return {finding["id"]: finding for finding in self.json(f"{name}.out")["findings"]}
 
     def numastat(self, name):
         """MiB on each node, by row."""

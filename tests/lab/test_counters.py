@@ -1,13 +1,14 @@
 """Every source of counters, against the values that zen_counters.c is built to give."""
 
 import pytest
-from known import CORE_WATTS, SOCKET_WATTS, known_mhz
+from known import CORE_WATTS, IPC, IPC_TOLERANCE, MHZ_TOLERANCE, SOCKET_WATTS, WATTS_TOLERANCE, known_mhz
 from pytest import approx
 
 LOADED = (2, 13)
+LIMITED = ["perf-rome64-limit32", pytest.param("msr-rome64-limit32", marks=pytest.mark.full)]
 
 
-@pytest.fixture(scope="module", params=["perf", "msr", "perf-rome64-limit32", "msr-rome64-limit32"])
+@pytest.fixture(scope="module", params=[pytest.param("perf", marks=pytest.mark.full), "msr", *LIMITED])
 def lab(request, boot):
     source, *rest = request.param.split("-")
     machine = "--no-rdpru" + " --no-perf" * (source == "msr") + " --shape rome64" * bool(rest)
@@ -28,15 +29,15 @@ def test_the_best_source_is_chosen_and_serves_every_cpu(lab):
 def test_loaded_cpus_have_their_known_clock_and_ipc(lab):
     cpus = lab.json("root.json")["cpus"]
     for cpu in LOADED:
-        assert cpus[cpu]["bzy_mhz"] == approx(known_mhz(cpu), rel=0.01)
+        assert cpus[cpu]["bzy_mhz"] == approx(known_mhz(cpu), rel=MHZ_TOLERANCE)
         assert cpus[cpu]["avg_mhz"] == approx(known_mhz(cpu), rel=0.02)
-        assert cpus[cpu]["ipc"] == approx(1.5, abs=0.015)
+        assert cpus[cpu]["ipc"] == approx(IPC, rel=IPC_TOLERANCE)
 
 
 def test_watts_hold_across_a_wrap(lab):
     document = lab.json("wrap.json")
-    assert [socket["watts"] for socket in document["sockets"]] == approx(SOCKET_WATTS, rel=0.03)
-    assert all(core["watts"] == approx(CORE_WATTS, rel=0.03) for core in document["cores"])
+    assert [socket["watts"] for socket in document["sockets"]] == approx(SOCKET_WATTS, rel=WATTS_TOLERANCE)
+    assert all(core["watts"] == approx(CORE_WATTS, rel=WATTS_TOLERANCE) for core in document["cores"])
 
 
 def test_busy_agrees_with_turbostat(lab):
@@ -74,14 +75,12 @@ def test_an_ordinary_user_runs_on_proc_and_is_told_why(lab):
     assert "run as root" in lab.text("forced.txt") and lab.text("forced.txt").endswith("status 2\n")
 
 
-def test_the_live_view_runs_under_a_limit_that_stops_turbostat(lab):
-    if not lab.is_limited:
-        pytest.skip("this boot has no limit")
-    assert lab.text("turbostat-limited.txt").startswith("status")
-    assert f" {lab.source} " in lab.text("limited.txt").splitlines()[0]
+def test_the_live_view_runs_also_under_a_limit_that_stops_turbostat(lab):
+    assert (lab.folder / "turbostat-limited.txt").exists() == lab.is_limited
+    assert f" {lab.source} " in lab.text("live.txt").splitlines()[0]
 
 
-@pytest.mark.parametrize("machine", ["", "--no-perf"], ids=["perf", "msr"])
+@pytest.mark.parametrize("machine", ["", pytest.param("--no-perf", marks=pytest.mark.full)], ids=["perf", "msr"])
 def test_cpus_that_return_are_counted_again(boot, machine):
     document = boot("hotplug", machine=machine).json("returned.json")
     cpus = document["cpus"]
@@ -89,6 +88,6 @@ def test_cpus_that_return_are_counted_again(boot, machine):
     assert (cpus[11]["busy_pct"], cpus[11]["core"]) == (None, 5)
     assert (cpus[7]["core"], cpus[7]["ccd"]) == (3, 1)
     for cpu in (5, 7, 8):
-        assert cpus[cpu]["bzy_mhz"] == approx(known_mhz(cpu), rel=0.5 if machine else 0.01)
+        assert cpus[cpu]["bzy_mhz"] == approx(known_mhz(cpu), rel=MHZ_TOLERANCE)
         assert cpus[cpu]["cstate_pct"]["C2"] > 0
-    assert [socket["watts"] for socket in document["sockets"]] == approx(SOCKET_WATTS, rel=0.03)
+    assert [socket["watts"] for socket in document["sockets"]] == approx(SOCKET_WATTS, rel=WATTS_TOLERANCE)

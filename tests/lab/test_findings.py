@@ -8,10 +8,6 @@ def lab(boot):
     return boot("findings")
 
 
-def findings(lab, name):
-    return {finding["id"]: finding for finding in lab.json(f"{name}.out")["findings"]}
-
-
 def test_an_idle_machine_has_no_warning_and_every_rule_is_judged(lab):
     assert lab.status("idle") == 0, lab.text("idle.out")
     assert "no warning" in lab.text("idle.out")
@@ -19,9 +15,9 @@ def test_an_idle_machine_has_no_warning_and_every_rule_is_judged(lab):
 
 @pytest.mark.parametrize("rule", ["remote-memory", "single-cpu-binding", "oversubscribed-cpus"])
 def test_the_printed_remedy_clears_the_finding(lab, rule):
-    assert (findings(lab, rule)[rule]["level"], lab.status(rule)) == ("warn", 1)
+    assert (lab.findings(rule)[rule]["level"], lab.status(rule)) == ("warn", 1)
     assert lab.status(f"{rule}-remedy") == 0, lab.text(f"{rule}-remedy.err")
-    assert rule not in findings(lab, f"{rule}-cured")
+    assert rule not in lab.findings(f"{rule}-cured")
     assert lab.status(f"{rule}-cured") == 0, lab.text(f"{rule}-cured.out")
 
 
@@ -30,10 +26,10 @@ def test_enter_on_a_finding_opens_its_remedy_in_the_picker(lab):
 
 
 def test_settings(lab):
-    found = findings(lab, "settings")
+    found = lab.findings("settings")
     assert found["zone-reclaim"]["remedy"] == "sysctl vm.zone_reclaim_mode=0"
     assert found["cstate-siblings"]["remedy"] == "cpupower -c 6-7 idle-set -d 2"
 
 
 def test_a_full_node_that_spills_over(lab):
-    assert findings(lab, "pressure")["node-pressure"]["message"].startswith("node 1 has")
+    assert lab.findings("pressure")["node-pressure"]["message"].startswith("node 1 has")

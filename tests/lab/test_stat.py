@@ -86,6 +86,12 @@ def test_the_header_outlasts_a_cpu_and_stderr_stays_silent(lab):
     assert [len(tables), tables[0].count("\n"), tables[-1].count("\n"), lab.text("hotplug.err")] == [4, 17, 16, ""]
 
 
+def test_a_cpu_that_comes_online_has_figures_in_its_first_row(lab):
+    rows = [row.split("\t") for row in lab.text("returned.out").splitlines()]
+    own = [row for row in rows if row[rows[0].index("CPU")] == "5"]
+    assert own and "nan" not in lab.text("returned.out") + lab.text("hotplug.out")
+
+
 def test_telegraf(lab):
     header, *lines = lab.text("telegraf-ours.out").splitlines()
     assert lab.text("telegraf-ours.err") == "" and lines.count(header) == 1

@@ -26,7 +26,7 @@ pub fn is_likely(line: &Irq, driver: &str, online: &CpuSet) -> bool {
     match driver {
         // Queue 0 is for administration. A drive with one vector has both queues on it, and can be moved.
         "nvme" => !line.name.split(", ").any(|handler| handler.ends_with("q0")),
-        "virtio-pci" => line.name.contains("-req"),
+        "virtio-pci" => line.name.contains("-req.") || line.name.ends_with("-request"),
         _ => has_a_share && SPREADING_DRIVERS.contains(&driver),
     }
 }
@@ -44,6 +44,7 @@ mod tests {
             ("nvme", "nvme0q0, nvme0q1", "0-15", false),
             ("virtio-pci", "virtio2-req.0", "0-3", true),
             ("virtio-pci", "virtio2-request", "0-3", true),
+            ("virtio-pci", "virtio0-requests", "0-15", false),
             ("virtio-pci", "virtio1-input.0", "0-3", false),
             ("megaraid_sas", "megasas0-msix4", "4-5", true),
             ("megaraid_sas", "megasas0-msix0", "0-15", false),

@@ -17,6 +17,12 @@ impl PageFlags {
         self.0 >> 63 == 1
     }
 
+    /// Whether a page that `move_pages` gave this error for is there all the same. Linux 6.1 reports a page that NUMA
+    /// balancing has marked as absent, and a huge one like the shared zero page.
+    pub fn is_hidden(self, errno: i32) -> bool {
+        self.is_resident() && (errno == libc::ENOENT || (errno == libc::EFAULT && !self.is_shared()))
+    }
+
     /// Only for a reader with `CAP_SYS_ADMIN`.
     pub fn frame(self) -> Option<u64> {
         Some(self.0 & ((1 << 55) - 1)).filter(|&frame| frame != 0 && self.is_resident())

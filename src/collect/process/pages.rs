@@ -1,7 +1,6 @@
 //! Finds where a process's pages lie. For `numa_maps` the kernel walks all its page tables, which takes 8 to 16 s
 //! for each TiB and may stall it meanwhile, so a huge process is asked about a sample of its pages instead.
 
-use std::cell::LazyCell;
 use std::fs::File;
 use std::io::{BufReader, Read};
 
@@ -75,21 +74,25 @@ fn open_numa_maps(folder: &ProcessFolder, tid: Tid) -> Result<File, String> {
 
 fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Placement> {
     let regions = folder.regions(tid).filter(|_| unusable_proc().is_none())?;
-    let (pagemap, zones) = (
-        folder.pagemap(tid),
-        LazyCell::new(|| Zones::parse(&Source::live().text("proc/zoneinfo").unwrap_or_default())),
-    );
-    // Linux 6.1 reports a page as absent while NUMA balancing has marked it. Its frame still tells its node.
-    let by_frame = |address| zones.node_of(pagemap.as_ref()?.read(address, 1).ok()?.first()?.frame()?);
-    let nodes_of = |addresses: &[usize]| {
+    let pagemap = folder.pagemap(tid);
+    let nodes_of = |addresses: &[usize], zones: Option<&Zones>| {
+        let by_frame = |address, errno| {
+            let (zones, page) = (zones?, *pagemap.as_ref()?.read(address, 1).ok()?.first()?);
+            zones.node_of(page.frame().filter(|_| page.is_hidden(errno))?)
+        };
         let statuses = sys::memory::nodes_of(tid, addresses).ok()?.into_iter().zip(addresses);
-        let node =
-            |(status, &address)| if status == Err(libc::ENOENT) { by_frame(address) } else { Result::ok(status) };
-        Some(statuses.map(node).collect())
+        Some(statuses.map(|(status, &address)| status.map_or_else(|errno| by_frame(address, errno), Some)).collect())
     };
     let is_shared =
         |address| pagemap.iter().flat_map(|pagemap| pagemap.read(address, 1)).flatten().any(|page| page.is_shared());
-    let nodes = estimate::estimate(&regions, resident_bytes, nodes_of, is_shared)?;
+    let estimate = |zones: Option<&Zones>| {
+        estimate::estimate(&regions, resident_bytes, |addresses| nodes_of(addresses, zones), is_shared)
+    };
+    let nodes = match estimate(None) {
+        Some(nodes) => nodes,
+        // The pages that are missing may be hidden ones, whose frames still tell their nodes.
+        None => estimate(Some(&Zones::parse(&Source::live().text("proc/zoneinfo")?)))?,
+    };
     let policy =
         regions.first().filter(|first| first.range.len() <= SMALL_REGION).and_then(|_| task_policy(folder, tid));
     Some(Placement { read_ns: 0, nodes, is_sampled: true, policy })

@@ -49,8 +49,8 @@ struct Known {
     cpu_ns: Option<u64>,
     /// CPU time gained in the last scan.
     gained_ns: u64,
-    /// Whether it ran at all in the last scan.
-    has_run: bool,
+    /// Whether it has gained a tick since its threads were last read.
+    has_new_ticks: bool,
     /// Whether it has run since its `stat` was last read.
     is_behind: bool,
     /// Its number of threads when it was last searched for vCPUs.
@@ -161,8 +161,8 @@ impl Scanner {
         let mut known = earlier.unwrap_or_default();
         // A clock that ran backwards is that of a new process with the same pid.
         let gained_ns = cpu_ns.zip(known.cpu_ns).and_then(|(now, before)| now.checked_sub(before));
-        (known.cpu_ns, known.gained_ns, known.has_run) = (cpu_ns, gained_ns.unwrap_or(0), gained_ns != Some(0));
-        known.is_behind |= known.has_run;
+        (known.cpu_ns, known.gained_ns) = (cpu_ns, gained_ns.unwrap_or(0));
+        known.is_behind |= gained_ns != Some(0);
         if let Some(cpu_ns) = cpu_ns.filter(|_| gained_ns.is_some()) {
             known.set_cpu_time(whole_ticks_ms(cpu_ns));
         }
@@ -194,13 +194,7 @@ impl Scanner {
         if known.process.id != folder.id() {
             // With nothing to compare yet, a process that has used much so far is the best guess at a busy one.
             let process = Arc::new(Process { read_ns: now_ns(), ..Process::default() });
-            *known = Known {
-                process,
-                cpu_ns: known.cpu_ns,
-                gained_ns: known.cpu_ns.unwrap_or(0),
-                has_run: true,
-                ..Known::default()
-            };
+            *known = Known { process, cpu_ns: known.cpu_ns, gained_ns: known.cpu_ns.unwrap_or(0), ..Known::default() };
         }
         if known.cpu_ns.is_none() {
             known.gained_ns = cpu_ms(stat).saturating_sub(known.process.cpu_ms).saturating_mul(1_000_000);
@@ -245,7 +239,7 @@ impl Scanner {
             }
             let is_due = is_due(pid, scans, if is_wanted { WANTED_REFRESH_SCANS } else { REFRESH_SCANS });
             let is_searching = known.tracker.as_ref().is_some_and(|tracker| tracker.is_searching());
-            let is_read = !has_detail || known.has_run || is_due || is_searching;
+            let is_read = !has_detail || known.has_new_ticks || is_due || is_searching;
             if is_read {
                 known.read_detail(&mut self.details, is_due);
             }
@@ -281,12 +275,14 @@ impl Known {
         if self.process.cpu_ms != cpu_ms {
             let process = Arc::make_mut(&mut self.process);
             (process.cpu_ms, process.read_ns) = (cpu_ms, now_ns());
+            self.has_new_ticks = true;
         }
     }
 
     fn read_detail(&mut self, reader: &mut DetailReader, is_due: bool) {
         let detail = reader.read(&self.process, self.tracker.get_or_insert_default(), is_due);
         self.set_detail(detail);
+        self.has_new_ticks = false;
     }
 
     fn set_detail(&mut self, detail: Option<Arc<Detail>>) {

@@ -19,8 +19,8 @@ const MASKS_PER_SCAN: usize = 512;
 const TICK_MS: f64 = 10.0;
 /// A read takes about 20 µs, so this is 1% of a CPU.
 const READS_PER_SECOND: f64 = 500.0;
-/// What can be saved up: enough to find a thread that wakes in a process of 10,000 at once, three times in a row.
-const MAX_SAVED_READS: f64 = 30_000.0;
+/// What can be saved up: enough to find a thread that wakes in a process of 10,000 at once, four times in a row.
+const MAX_SAVED_READS: f64 = 50_000.0;
 
 /// The threads of one process, as the kernel has them now.
 pub trait Tasks {
@@ -295,8 +295,8 @@ mod tests {
     #[test]
     fn work_that_wanders_is_read_within_the_budget_and_the_rest_is_marked() {
         let mut watch = Watch::of(10_000);
-        let reads: Vec<usize> = (0..60).map(|second| watch.second(&[(9999 - second * 7, 900)])).collect();
-        assert!(reads[10..].iter().all(|&reads| reads <= 600) && watch.stale() > 9000, "{reads:?}");
+        let reads: Vec<usize> = (0..60).map(|second| watch.second(&[(second * 3777 % 10_000, 900)])).collect();
+        assert!(reads[20..].iter().all(|&reads| reads <= 600) && watch.stale() > 9000, "{reads:?}");
         (0..21).for_each(|_| _ = watch.second(&[]));
         assert_eq!((watch.stale(), watch.threads.iter().map(|thread| thread.cpu_ms).sum()), (0, 60 * 900));
     }

@@ -52,3 +52,17 @@ verdict() {
     wait_for test -s /tmp/ready.verdict
     cat /tmp/ready.verdict
 }
+
+check() { try "$1" epyctop check --format json -n 2 -i 1.2; }
+
+# cure RULE: checks, runs the remedy that was printed for the rule, and checks again.
+cure() {
+    check "$1"
+    grep -oP "\"id\":\"$1\",\"level.*?\"remedy\":\"\K[^\"]*" "$1.out" | head -1 >"$1.remedy"
+    try "$1-remedy" bash "$1.remedy"
+    sleep 1
+    check "$1-cured"
+}
+
+# scrape FILE: of the server on its default port.
+scrape() { (exec 3<>/dev/tcp/127.0.0.1/9755 && printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3 && cat <&3) 2>/dev/null >"$1"; }

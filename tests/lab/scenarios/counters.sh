@@ -21,8 +21,8 @@ as_nobody epyctop --clock rdpru 2>no-rdpru.txt || true
 as_nobody epyctop --clock msr 2>forced.txt || echo "status $?" >>forced.txt
 if (($#)); then
     "${limited[@]}" turbostat --quiet -i 0.1 -n 1 >/dev/null 2>&1 || echo "status $?" >turbostat-limited.txt
-    open_screen "${limited[@]}" epyctop
-    see 'Machine .* 250$'
-    screen >limited.txt
-    close_screen
 fi
+open_screen "${limited[@]}" epyctop
+see 'Machine .* 250$'
+screen >live.txt
+close_screen

@@ -3,17 +3,6 @@
 # shellcheck source=tests/lab/scenarios/common.sh
 source "${0%/*}/common.sh"
 
-check() { try "$1" epyctop check --format json -n 2 -i 1.2; }
-
-# cure RULE: checks, runs the remedy that was printed for the rule, and checks again.
-cure() {
-    check "$1"
-    grep -o "\"id\":\"$1\"[^}]*" "$1.out" | sed 's/.*"remedy":"//; s/"$//' >"$1.remedy"
-    try "$1-remedy" bash "$1.remedy"
-    sleep 1
-    check "$1-cured"
-}
-
 try idle epyctop check --strict
 
 launch numactl --cpunodebind=0 --preferred=3 workload /tmp/ready memory=100 busy=1

@@ -16,4 +16,6 @@ sleep 3
 set_online 7 1
 set_online 8 1
 set_online 11 0
+# By MSR the clock of an idle CPU is rough, so each gets work.
+for cpu in 5 7 8; do taskset -c $cpu timeout 6 sh -c 'while :; do :; done' & done
 wait $snapshot

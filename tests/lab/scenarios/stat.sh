@@ -24,7 +24,10 @@ epyctop stat --quiet -i 1 -n 4 >hotplug.out 2>hotplug.err &
 wait_for test -s hotplug.out
 set_online 5 0
 wait $!
+epyctop stat --quiet -i 1 -n 4 >returned.out &
+wait_for test -s returned.out
 set_online 5 1
+wait $!
 
 launch taskset -c 2 workload /tmp/ready busy=1
 # A stop at the worst moment: just after the TSC of the loaded CPU is read, in the sweep that ends the first interval.
