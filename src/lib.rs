@@ -2,23 +2,25 @@
 //!
 //! The command line is the product, and [`run`] is the whole public API. `docs/architecture.md` maps the modules.
 
+mod change;
 mod cli;
 mod collect;
 mod feed;
+mod findings;
 mod ids;
 mod model;
-mod place;
 mod record;
 mod report;
 mod sample;
 mod serve;
-mod source;
 mod sys;
+mod sysfs;
 #[cfg(test)]
 mod testing;
 mod text;
 mod topology;
 mod tui;
+mod vm;
 
 pub use cli::run;
 
@@ -29,5 +31,5 @@ pub mod internals {
     macro_rules! expose {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(collect, feed, ids, model, place, record, report, sample, source, text, topology, tui);
+    expose!(change, collect, feed, findings, ids, model, record, report, sample, sysfs, text, topology, tui, vm);
 }

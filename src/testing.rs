@@ -6,7 +6,7 @@ use std::{env, fs};
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::ids::{CpuId, CpuSet};
-use crate::source::{CPU_DIR, NODE_DIR, Source};
+use crate::sysfs::{CPU_DIR, NODE_DIR, Source};
 use crate::topology::{Inventory, Topology};
 
 pub fn seeded() -> Config {

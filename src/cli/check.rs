@@ -10,8 +10,8 @@ use super::flags::{Counting, TextOrJson};
 use super::machine::Machine;
 use super::{machine, values};
 use crate::feed::Survey;
+use crate::findings::{Severity, Verdict};
 use crate::model::Figures;
-use crate::model::findings::{Severity, Verdict};
 use crate::report;
 
 const SOMETHING_TO_REPORT: u8 = 1;

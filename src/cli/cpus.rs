@@ -10,7 +10,7 @@ use super::machine::Machine;
 use super::{machine, values};
 use crate::ids::CpuSet;
 use crate::report::{self, Notation};
-use crate::source::Source;
+use crate::sysfs::Source;
 use crate::topology::{Grouping, Level, Topology};
 
 /// Print the CPUs of a selector, for taskset, OpenMP or an interrupt

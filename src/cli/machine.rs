@@ -17,8 +17,8 @@ use crate::feed::When;
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::record::Tape;
 use crate::sample::Sample;
-use crate::source::{CPU_DIR, Source};
 use crate::sys::affinity;
+use crate::sysfs::{CPU_DIR, Source};
 use crate::topology::{Topology, selector};
 
 /// Of a snapshot and of `check`.

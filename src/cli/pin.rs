@@ -10,13 +10,13 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::{Locating, Selection, TextOrJson};
 use super::values;
+use crate::change::{self, Control, Listings, PinPlan, PinReport, PinRequest, Progress, Wording};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::ids::{Pid, ProcessId, Tid};
-use crate::place::{self, Control, Listings, PinPlan, PinReport, PinRequest, Progress, Wording};
 use crate::report::{json, pin as render};
-use crate::source::Source;
+use crate::sysfs::Source;
 use crate::text::{locale_is_utf8, to_ascii};
 use crate::topology::Topology;
 
@@ -94,7 +94,7 @@ pub fn run(args: &Pin) -> Result<u8> {
     let advice = plan.advice(&figures, Wording::Flags);
     let preview = render::plan_text(&plan, &advice, figures.topology());
     let report = match args.dry_run {
-        true => place::check(&plan).map(|_| None)?,
+        true => change::check(&plan).map(|_| None)?,
         false => Some(apply(&plan, figures.topology())?),
     };
     let pids = args.pids.0.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
@@ -122,7 +122,7 @@ fn apply(plan: &PinPlan, topology: &Topology) -> Result<PinReport> {
         bar.update(|state| state.set_len(total_bytes));
         bar.set_position(bytes);
     };
-    let report = place::apply(plan, topology, &mut Control { cancel: &cancel, progress });
+    let report = change::apply(plan, topology, &mut Control { cancel: &cancel, progress });
     bar.finish_and_clear();
     report.context("nothing was changed")
 }
@@ -135,7 +135,7 @@ fn undo(args: &Pin) -> Result<u8> {
         if !restored.contains(&pid) {
             match ProcessFolder::find(pid)
                 .map_err(From::from)
-                .and_then(|folder| place::undo(folder.id(), None, args.children, &listings))
+                .and_then(|folder| change::undo(folder.id(), None, args.children, &listings))
             {
                 Ok(undone) => {
                     restored.extend(undone.processes.iter().map(|process| process.id.pid));

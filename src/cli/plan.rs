@@ -13,8 +13,8 @@ use super::{machine, values};
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::model::Figures;
-use crate::place::guest::{self, GuestRequest, Site, Tenant};
 use crate::report::libvirt::Domain;
+use crate::vm::{self, GuestRequest, Site, Tenant};
 
 /// A domain of 768 vCPUs and a hundred devices has about 100 KiB.
 const LONGEST_DOMAIN: u64 = 4 << 20;
@@ -81,7 +81,7 @@ pub fn run(Plan::Vm(vm): &Plan, args: &Args) -> Result<()> {
         reserved_cores: vm.reserve_cores as usize,
         hugepages: vm.hugepages,
     };
-    let plans = guest::plan(request, &site)?;
+    let plans = vm::plan(request, &site)?;
 
     let numbered = |number| if vm.count == 1 { vm.name.clone() } else { format!("{}-{number}", vm.name) };
     let domains = existing
@@ -94,7 +94,7 @@ pub fn run(Plan::Vm(vm): &Plan, args: &Args) -> Result<()> {
     let unseen = unseen
         .map(|guest| format!("warning: guest {} names no vCPU thread, so its pins are not avoided", guest.name()));
     let cautions = merged.iter().flat_map(|merged| &merged.cautions).map(|caution| format!("warning: {caution}"));
-    guest::explain(request, &site, &plans, &names)
+    vm::explain(request, &site, &plans, &names)
         .into_iter()
         .chain(unseen)
         .chain(cautions)

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use super::flags::Selection;
 use crate::collect;
 use crate::ids::Tid;
-use crate::source::Source;
 use crate::sys::affinity;
 use crate::sys::memory::{self, Policy};
+use crate::sysfs::Source;
 
 /// As `env` does it, so that epyctop's own failures can be told from the command's.
 pub const FAILED: u8 = 125;

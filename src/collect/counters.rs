@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::clock::{ClockChoice, Clocks};
-use super::cpufreq::CpuFreq;
-use super::cpuidle::CpuIdle;
-use super::energy::{self, Meter};
-use super::handle::Budget;
-use super::obstacle::Obstacle;
-use super::probe::Probe;
-use super::ticks;
+use super::access::error::Obstacle;
+use super::access::handle::Budget;
+use super::access::probe::Probe;
+use super::readers::clock::{ClockChoice, Clocks};
+use super::readers::cpufreq::CpuFreq;
+use super::readers::cpuidle::CpuIdle;
+use super::readers::energy::{self, Meter};
+use super::readers::ticks;
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{CpuSample, Host, Origin, Sources};
-use crate::source::Source;
+use crate::sysfs::Source;
 use crate::topology::Topology;
 
 /// cpuidle books a sleep just after the interrupt that read the clock has ended it. So each batch's idle times

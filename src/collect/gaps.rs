@@ -1,8 +1,8 @@
 //! Says what a capture or a container leaves out, so that an absent file is never taken for a fact.
 
-use super::ticks;
+use super::readers::ticks;
 use crate::ids::{CpuSet, NodeSet};
-use crate::source::{NODE_DIR, Source};
+use crate::sysfs::{NODE_DIR, Source};
 use crate::text::{count, shorten};
 use crate::topology::{Level, Topology};
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use sysinfo::{Product, System};
 
-use super::{cpufreq, cpuidle, gaps};
+use super::gaps;
+use super::readers::{cpufreq, cpuidle};
 use crate::ids::CpuSet;
 use crate::sample::Host;
-use crate::source::Source;
+use crate::sysfs::Source;
 use crate::text::Text;
 use crate::topology::Topology;
 

@@ -1,32 +1,13 @@
 //! Fills a [`Sample`] from the kernel. Nothing here computes a rate, formats a figure or changes the machine.
 
-mod activity;
-mod clock;
+mod access;
 mod counters;
-mod cpufreq;
-mod cpuidle;
-mod energy;
 mod gaps;
-mod handle;
 mod host;
-mod instructions;
-pub mod interrupts;
-mod memory;
-mod memory_limits;
-mod msr;
-mod obstacle;
-mod odometer;
-mod perf;
-mod probe;
 pub mod process;
-mod rdpru;
-mod retake;
+pub mod readers;
 mod sweeper;
 mod sysroot;
-mod thermal;
-mod throttled;
-pub mod ticks;
-mod tuning;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -34,24 +15,25 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use clock::ClockChoice;
+pub use access::error::Obstacle;
+use access::stall_retry::Retake;
+use access::throttled::Throttled;
 use counters::Counters;
 pub use counters::Wants;
-use interrupts::IrqReader;
-pub use memory::node_memory;
-use memory_limits::MemoryLimits;
-pub use obstacle::Obstacle;
 use process::{PlacementChoice, Scanner};
-use retake::Retake;
+pub use readers::clock::ClockChoice;
+use readers::interrupts::IrqReader;
+pub use readers::memory::node_memory;
+use readers::memory_limits::MemoryLimits;
+use readers::thermal::Sensors;
+use readers::{activity, cpuidle, memory, tuning};
 pub use sweeper::{SweepWants, Sweeper};
 pub use sysroot::sysroot_sample;
-use thermal::Sensors;
-use throttled::Throttled;
 
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
 use crate::sample::{Host, Pages, Sample, Tuning};
-use crate::source::{CPU_DIR, NODE_DIR, Source};
 use crate::sys;
+use crate::sysfs::{CPU_DIR, NODE_DIR, Source};
 use crate::text::Text;
 use crate::topology::{Inventory, Topology, reserved};
 

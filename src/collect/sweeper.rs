@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::access::stall_retry::Retake;
 use super::counters::{Counters, Wants};
-use super::interrupts::table::Table;
-use super::retake::Retake;
+use super::readers::interrupts::table::Table;
 use super::{ClockChoice, Obstacle, host, replugged};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{CpuEvents, CpuSample, Host, Origin, Sweep};
-use crate::source::Source;
 use crate::sys::clock::now_ns;
+use crate::sysfs::Source;
 use crate::topology::Topology;
 
 #[derive(Clone, Copy, Debug)]

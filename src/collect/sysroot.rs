@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::thermal::Sensors;
-use super::{activity, gaps, host, interrupts, memory, tuning};
+use super::readers::thermal::Sensors;
+use super::readers::{activity, interrupts, memory, tuning};
+use super::{gaps, host};
 use crate::ids::{CpuSet, ParseSetError};
 use crate::sample::{Host, Origin, Sample, Sources, System};
-use crate::source::{CPU_DIR, NODE_DIR, Source, SysrootError};
+use crate::sysfs::{CPU_DIR, NODE_DIR, Source, SysrootError};
 use crate::topology::{Inventory, Topology};
 
 /// No counter is opened.

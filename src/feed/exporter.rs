@@ -5,10 +5,10 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::judge::{INTERVALS, Judge, SHORTEST_STEP_MS};
+use super::findings_tracker::{INTERVALS, Judge, SHORTEST_STEP_MS};
 use super::{Beat, Demand, Live, Update};
 use crate::collect::Collector;
-use crate::model::findings::Verdict;
+use crate::findings::Verdict;
 use crate::model::{Figures, Totals};
 use crate::sample::Sample;
 

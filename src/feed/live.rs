@@ -5,11 +5,12 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::pace::Pace;
 use super::pages::{Look, PageSchedule};
+use super::timer::Pace;
 use super::{Demand, attach_pages};
 use crate::collect::Collector;
 use crate::collect::process::{PlacementChoice, locate_pages};
+use crate::findings::worth_locating;
 use crate::ids::ProcessId;
 use crate::model::Figures;
 use crate::sample::Sample;
@@ -163,7 +164,7 @@ impl Sampler {
         let mut sample = self.collector.sample(&self.demand.all());
         if self.demand.busiest {
             let figures = Figures::between(Some(&self.latest), &Arc::new(sample.clone()));
-            let needed = figures.worth_locating(&self.demand.focus);
+            let needed = worth_locating(&figures, &self.demand.focus);
             let needed = needed.iter().filter_map(|&pid| sample.process(pid));
             // The first sample has no rates, but the scan has read the threads of those that used most so far.
             let likely =

@@ -2,14 +2,14 @@
 
 mod dormant;
 mod exporter;
+mod findings_tracker;
 mod inspect;
-mod judge;
 mod live;
-mod pace;
 mod pages;
 mod player;
 mod recorder;
 mod survey;
+mod timer;
 mod when;
 
 use std::collections::BTreeSet;
@@ -17,8 +17,8 @@ use std::sync::Arc;
 
 pub use dormant::DormantFilter;
 pub use exporter::{Exporter, Scrape};
+pub use findings_tracker::Findings;
 pub use inspect::{guests_now, inspect};
-pub use judge::Findings;
 pub use live::{Beat, Live, Update};
 pub use player::{Moment, Player, Seek, Timeline};
 pub use recorder::{Recorded, Recorder};

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
 
-use super::judge::{Findings, Judge};
+use super::findings_tracker::{Findings, Judge};
 use super::{Recorded, When};
-use crate::model::findings::Verdict;
+use crate::findings::Verdict;
 use crate::model::{Figures, Load, Trend};
 use crate::record::Tape;
 use crate::sample::{Redactor, Sample};

@@ -6,8 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use super::attach_pages;
-use super::pace::Pace;
+use super::timer::Pace;
 use crate::collect::{Collector, Extras};
+use crate::findings::worth_locating;
 use crate::ids::Pid;
 use crate::model::Span;
 use crate::sample::Sample;
@@ -31,7 +32,7 @@ impl Survey {
 
     /// Pages are located after the last sample, so that the stall is in no figure.
     fn complete(&mut self, last: &Sample, span: Span) -> Sample {
-        let wanted = span.figures().worth_locating(&self.asked);
+        let wanted = worth_locating(&span.figures(), &self.asked);
         let mut sample = last.clone();
         self.collector.amend(&mut sample, &wanted);
         attach_pages(&mut sample, |id| wanted.contains(&id.pid).then(|| Arc::new(self.collector.locate_pages(id))));

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::delta::{CpuDelta, Rate};
+use super::delta_sum::Span;
 use super::metric::Gauge;
 use super::process::ProcessFigures;
 use super::reading::Missing;
-use super::span::Span;
 use super::system::SystemDelta;
 use super::thermal;
 use super::usage::{Tally, Usage};
@@ -18,8 +18,6 @@ use crate::topology::{Level, Part, Topology};
 
 /// How many processes a report lists beside those asked for.
 const REPORTED: usize = 10;
-/// How many of the largest it locates, so that each node's largest can be named.
-const LARGEST: usize = 8;
 
 pub struct Figures {
     /// The last sample of the span.
@@ -129,15 +127,6 @@ impl Figures {
     pub fn reported<'a>(&'a self, asked: &BTreeSet<Pid>) -> impl Iterator<Item = &'a ProcessFigures> {
         let (busiest, others) = self.processes.split_at(REPORTED.min(self.processes.len()));
         busiest.iter().chain(others.iter().filter(|figures| asked.contains(&figures.process.id.pid)))
-    }
-
-    /// The processes whose pages a report or a recording needs: those it names, those that the rules look at, and
-    /// the largest.
-    pub fn worth_locating(&self, asked: &BTreeSet<Pid>) -> BTreeSet<Pid> {
-        let all_bytes = self.sample.memory_bytes();
-        let largest = self.largest(LARGEST).into_iter().filter(|large| large.process.resident_bytes >= all_bytes / 100);
-        let subjects = self.reported(asked).chain(largest).chain(super::findings::suspects(self));
-        subjects.map(|subject| subject.process.id.pid).collect()
     }
 
     pub fn largest(&self, most: usize) -> Vec<&ProcessFigures> {

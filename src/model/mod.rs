@@ -1,14 +1,12 @@
 //! Pure functions from samples to figures: no clock, no file, and so the same answer live and in a replay.
 
 mod delta;
+mod delta_sum;
 mod figures;
-pub mod findings;
 mod guest;
 pub mod metric;
 mod process;
 mod reading;
-mod request;
-mod span;
 pub mod summary;
 mod sweep;
 mod system;
@@ -19,12 +17,11 @@ mod totals;
 mod trend;
 mod usage;
 
+pub use delta_sum::Span;
 pub use figures::Figures;
-pub use guest::GuestFigures;
+pub use guest::{GuestFigures, pinned_core};
 pub use metric::Gauge;
 pub use process::{NodeShare, ProcessFigures};
-pub use request::{PinRequest, RouteRequest};
-pub use span::Span;
 pub use sweep::{Draw, SweepFigures};
 pub use system::IrqGroup;
 pub use totals::{CpuTotals, Totals};

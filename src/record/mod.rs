@@ -7,9 +7,9 @@ mod codec;
 mod counters;
 mod frame;
 mod output;
+mod recording;
 mod scan;
 mod section;
-mod tape;
 #[cfg(test)]
 mod tests;
 mod varint;
@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use codec::Encoder;
 pub use frame::{Frame, Header};
 pub use output::{Output, OutputError};
-pub use tape::Tape;
+pub use recording::Tape;
 
 use crate::ids::Pid;
 use crate::text::Text;

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use super::frame::{self, HEADER_LENGTH, Header, MARKER};
 use super::{Damage, MAGIC, OpenError, VERSION};
-use crate::source::decompress::{decompress, is_compressed};
+use crate::sysfs::decompress::{decompress, is_compressed};
 
 /// A login banner may come before a recording that was piped through ssh.
 const LONGEST_PREAMBLE: usize = 16 << 10;

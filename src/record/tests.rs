@@ -1,7 +1,6 @@
 //! Round trips, and files that are cut, damaged, oversized or from the future.
 
-use std::sync::Arc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ciborium::Value;

@@ -2,7 +2,7 @@
 
 use super::document::Block;
 use super::plain;
-use crate::model::findings::{Finding, ON_NOTES, Severity, Verdict};
+use crate::findings::{Finding, ON_NOTES, Severity, Verdict};
 
 /// A snapshot names so many, so that it stays short.
 const IN_A_SNAPSHOT: usize = 6;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::place::{Advice, Migration, PinPlan, PinReport, ProcessReport};
+use crate::change::{Advice, Migration, PinPlan, PinReport, ProcessReport};
 use crate::text::{Text, count, or_absent};
 use crate::topology::Topology;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
+use crate::findings::{RULES, Severity, Verdict};
 use crate::ids::CpuId;
-use crate::model::findings::{RULES, Severity, Verdict};
 use crate::model::{CpuTotals, Figures, Totals, metric};
 use crate::sample::{NodeMemory, Sample, VmEvent};
 use crate::topology::{Grouping, Level, Topology};

@@ -2,8 +2,8 @@
 
 use super::document::{Block, Table};
 use super::{Options, findings, system};
+use crate::findings::Verdict;
 use crate::ids::Pid;
-use crate::model::findings::Verdict;
 use crate::model::{Figures, ProcessFigures, metric, summary};
 use crate::text::{Text, count, or_absent, percent, size};
 use crate::topology::{Generation, Level, Part, Topology};

@@ -8,7 +8,7 @@ use super::cpuinfo::{CpuInfo, Processor};
 use super::node::{self, Node};
 use super::reserved;
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID};
-use crate::source::{CPU_DIR, Source};
+use crate::sysfs::{CPU_DIR, Source};
 
 // The names under which kernels list the CPUs of each part.
 pub const PACKAGE_LISTS: &[&str] = &["package_cpus", "core_siblings"];

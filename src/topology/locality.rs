@@ -1,7 +1,7 @@
 //! The CPUs that belong to something outside the tree: a device, or a cgroup.
 
 use crate::ids::CpuSet;
-use crate::source::Source;
+use crate::sysfs::Source;
 
 /// `class/hwloc` holds the devices that hwloc's XML names.
 const DEVICE_FOLDERS: [&str; 8] = [

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::generation::Generation;
 use super::{Level, Topology};
 use crate::ids::{CpuSet, NodeId, NodeSet};
-use crate::source::{CPU_DIR, NODE_DIR, Source};
+use crate::sysfs::{CPU_DIR, NODE_DIR, Source};
 
 /// Firmware gives nodes of one socket 11 or 12, and those of another at least 20.
 const OTHER_SOCKET_DISTANCE: u32 = 20;

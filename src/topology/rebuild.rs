@@ -6,7 +6,7 @@ use std::hash::Hash;
 use super::cpuinfo::{CpuIds, CpuInfo};
 use super::inventory::{CORE_LISTS, CpuFacts, DIE_LISTS, Inventory, PACKAGE_LISTS, Shared, read_l3, read_members};
 use crate::ids::{CpuId, CpuSet};
-use crate::source::Source;
+use crate::sysfs::Source;
 
 /// One kind of part in a CPU's facts.
 type Field = fn(&mut CpuFacts) -> &mut Option<Shared>;

@@ -1,7 +1,7 @@
 //! The CPUs that are set aside for special work, by the boot line or by a cpuset partition.
 
 use crate::ids::CpuSet;
-use crate::source::Source;
+use crate::sysfs::Source;
 
 const CGROUP_DIR: &str = "sys/fs/cgroup";
 

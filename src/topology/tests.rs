@@ -1,7 +1,7 @@
 //! The rules of the tree, on small machines. `tests/suite/sysroot.rs` checks whole modelled EPYCs.
 
 use super::*;
-use crate::source::Source;
+use crate::sysfs::Source;
 use crate::testing::{Sketch, cpus};
 
 fn groups(topology: &Topology, level: Level) -> Vec<String> {

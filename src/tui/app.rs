@@ -16,10 +16,10 @@ use super::views::picker::Picker;
 use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
 use super::views::{Scene, Tab, View};
+use crate::change::{PinPlan, Progress, RoutePlan};
 use crate::collect::Extras;
 use crate::feed::{Demand, Findings, Moment, Seek};
 use crate::ids::ProcessId;
-use crate::place::{PinPlan, Progress, RoutePlan};
 use crate::text::Text;
 
 pub struct Settings {

@@ -12,9 +12,9 @@ use super::keys::{self, Action, Scope};
 use super::timeline;
 use super::views::Tab;
 use super::widgets::{Room, graph};
-use crate::model::findings::Severity;
+use crate::change::Progress;
+use crate::findings::Severity;
 use crate::model::summary;
-use crate::place::Progress;
 use crate::text::{self, Align, count, fit, shorten, size};
 use crate::topology::Level;
 

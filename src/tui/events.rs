@@ -9,8 +9,8 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCONT, SIGHUP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
+use crate::change::Done;
 use crate::feed::Recorded;
-use crate::place::Done;
 use crate::sys;
 
 /// A terminal that takes no more output then holds up the sampler, rather than fill memory with its samples.

@@ -13,9 +13,9 @@ use super::views::page::{Page, Section};
 use super::views::picker::{self, Picker, Target};
 use super::views::{Tab, help};
 use super::widgets::Motion;
+use crate::change::{PinPlan, PinRequest, RoutePlan};
 use crate::feed::{Seek, When};
 use crate::ids::ProcessId;
-use crate::place::{PinPlan, PinRequest, RoutePlan};
 
 impl App {
     pub fn handle(&mut self, event: &Event) -> Option<Effect> {

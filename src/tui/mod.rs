@@ -1,11 +1,11 @@
 //! The full-screen monitor. A key yields an action, an action changes state, and drawing only reads state.
 
 mod app;
+mod change_report;
 mod chrome;
 mod events;
 mod input;
 mod keys;
-mod news;
 mod prompt;
 mod save;
 mod session;

@@ -8,7 +8,7 @@ use super::app::{App, Effect, Mode};
 use super::keys::{Action, Key, Scope};
 use super::views::{Tab, processes};
 use crate::feed::Seek;
-use crate::source::Source;
+use crate::sysfs::Source;
 use crate::topology::selector::{self, SelectorError};
 
 /// A list of every second CPU out of 8,192 still fits.

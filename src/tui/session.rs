@@ -13,9 +13,9 @@ use super::app::{App, Effect, Settings};
 use super::events::{self, Event};
 use super::save;
 use super::terminal::Screen;
+use crate::change::Worker;
 use crate::collect::Collector;
 use crate::feed::{Beat, Demand, Live, Player, Recorder, Update};
-use crate::place::Worker;
 
 /// The first figures should not take a whole long interval to appear.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);

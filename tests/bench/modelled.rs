@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use epyctop::internals::collect::sysroot_sample;
 use epyctop::internals::feed::Player;
 use epyctop::internals::sample::Sample;
-use epyctop::internals::source::Source;
+use epyctop::internals::sysfs::Source;
 use epyctop::internals::tui::{App, Colours, Settings, Theme};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use epyctop::internals::collect::sysroot_sample;
 use epyctop::internals::feed::Recorder;
 use epyctop::internals::record::{Notes, Output};
-use epyctop::internals::source::Source;
+use epyctop::internals::sysfs::Source;
 
 const MACHINES: [&str; 4] = ["2x9755", "2x9965", "2x7742-nps4", "9754"];
 

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use epyctop::internals::change::{self, PlaceError};
 use epyctop::internals::collect::process::ProcessFolder;
 use epyctop::internals::ids::{CpuId, Pid, ProcessId};
-use epyctop::internals::place::{self, PlaceError};
 
 use crate::support::child::{Child, masks, two_cpus};
 use crate::support::pty::Pty;
@@ -91,7 +91,7 @@ fn a_reused_pid_and_a_strangers_tid_are_never_touched() {
 
     let heir = ProcessFolder::find(Pid(child.pid())).unwrap().id();
     assert!(matches!(
-        place::undo(ProcessId { started: heir.started - 1, ..heir }, None, false, &place::Listings::default()),
+        change::undo(ProcessId { started: heir.started - 1, ..heir }, None, false, &change::Listings::default()),
         Err(PlaceError::Process(_))
     ));
     assert_error(

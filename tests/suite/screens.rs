@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossterm::event::Event;
+use epyctop::internals::change::{Done, Progress};
 use epyctop::internals::feed::{Player, Seek};
 use epyctop::internals::ids::{Pid, Tid};
-use epyctop::internals::place::{Done, Progress};
 use epyctop::internals::tui::{Colours, Effect, Theme};
 use insta::assert_snapshot;
 use proptest::prelude::*;

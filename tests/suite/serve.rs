@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
-use epyctop::internals::model::findings::Verdict;
+use epyctop::internals::findings::Verdict;
 use epyctop::internals::model::{Figures, Totals};
 use epyctop::internals::record::Tape;
 use epyctop::internals::report::prometheus;

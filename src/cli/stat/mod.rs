@@ -1,8 +1,8 @@
 //! `epyctop stat`, and epyctop under the name `turbostat`. Its flags, streams and exit statuses are turbostat's.
 
-mod cues;
 mod flags;
 mod table;
+mod triggers;
 
 use std::env;
 use std::ffi::OsString;
@@ -15,9 +15,9 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::cues::{Cue, Cues};
 use self::flags::Flags;
 pub use self::table::described;
+use self::triggers::{Cue, Cues};
 use crate::collect::{self, SweepWants, Sweeper, Wants};
 use crate::report::turbostat::{Column, Layout, Rows, VERSION, preamble};
 use crate::sample::Sweep;

@@ -4,7 +4,7 @@ use procfs::{FromBufRead, ProcessCGroups};
 
 use crate::ids::CpuSet;
 use crate::sample::{Cgroup, CpusetLimit};
-use crate::source::Source;
+use crate::sysfs::Source;
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2, Hierarchy, nearest_cpuset};
 
 /// From the content of `/proc/PID/cgroup`.

@@ -11,7 +11,7 @@ use super::maps::{self, Region};
 use super::{MappedFiles, Pagemap, cgroup, hidden_processes, numbers_in};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
-use crate::source::Source;
+use crate::sysfs::Source;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FindError {

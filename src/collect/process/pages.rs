@@ -10,8 +10,8 @@ use super::zones::Zones;
 use super::{ProcessFolder, estimate, numa_maps, unusable_proc};
 use crate::ids::{ProcessId, Tid};
 use crate::sample::{Pages, Placement};
-use crate::source::Source;
 use crate::sys;
+use crate::sysfs::Source;
 use crate::text::Text;
 
 const LARGEST_COUNTED: u64 = 8 << 30;

@@ -11,7 +11,8 @@ use super::threads::{ReadBudget, SMALL_PROCESS, ThreadTracker};
 use super::{ProcessFolder, numbers_in, qemu, unusable_proc};
 use crate::ids::Pid;
 use crate::sample::{Detail, Process};
-use crate::sys::{self, clock::now_ns};
+use crate::sys::clock::now_ns;
+use crate::sys::{self};
 use crate::text::Text;
 
 /// A sleeping process can still lose pages or change its cgroup, so each is read once in so many scans.

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::SCHEMA;
+use crate::findings::{Finding, Verdict};
 use crate::ids::Pid;
-use crate::model::findings::{Finding, Verdict};
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

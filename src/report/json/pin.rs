@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, method};
+use crate::change::{self, Advice, MaskResult, Member, PinPlan, PinReport, ProcessReport};
 use crate::ids::{CpuSet, NodeId, Pid, Tid};
 use crate::model::{Figures, ProcessFigures};
-use crate::place::{self, Advice, MaskResult, Member, PinPlan, PinReport, ProcessReport};
 use crate::text::Text;
 
 #[derive(Serialize)]
@@ -132,7 +132,7 @@ fn done(report: &ProcessReport) -> Process<'_> {
     Process { pid: report.id.pid, name: &report.name, threads: threads.collect(), migration }
 }
 
-fn migration(migration: &place::Migration) -> Migration<'_> {
+fn migration(migration: &change::Migration) -> Migration<'_> {
     let why = |(reason, message), bytes| Stay { reason, message, bytes };
     Migration {
         nodes: migration.nodes.iter().collect(),

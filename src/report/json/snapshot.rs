@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 
 use super::process::{Process, process};
 use super::{Cpus, SCHEMA, findings, list, rounded, system};
+use crate::findings::Verdict;
 use crate::ids::{CpuId, NodeId, Pid};
-use crate::model::findings::Verdict;
 use crate::model::{Figures, Gauge, Usage};
 use crate::sample::{self, Allocations, NodeMemory, Sources};
 use crate::text::Text;

@@ -7,8 +7,8 @@ use std::thread;
 use roxmltree::{Document, Node, ParsingOptions};
 
 use self::element::{Element, element, escape, own_children};
-use crate::place::guest::{Cell, GuestPlan, Layout};
 use crate::text::excerpt;
+use crate::vm::{Cell, GuestPlan, Layout};
 
 /// A domain of 768 vCPUs and a hundred devices has about 5,000.
 const MOST_NODES: u32 = 50_000;

@@ -8,7 +8,7 @@ use self::notation::{as_mask, parse_numbers, tidy};
 use super::locality::{self, LocalityError};
 use super::{Level, Topology};
 use crate::ids::{CpuSet, Id, IdSet, NodeSet, ParseSetError};
-use crate::source::Source;
+use crate::sysfs::Source;
 use crate::text::excerpt;
 
 const EXAMPLES: &str =

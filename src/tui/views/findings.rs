@@ -3,7 +3,7 @@
 use ratatui::text::{Line, Span};
 
 use super::{Scene, View};
-use crate::model::findings::{Finding, FindingKey, ON_NOTES, Severity};
+use crate::findings::{Finding, FindingKey, ON_NOTES, Severity};
 use crate::text::{Align, count, fit, wrap_command};
 use crate::tui::keys::{Action, Scope};
 use crate::tui::widgets::table::{Column, Table, styled, text};

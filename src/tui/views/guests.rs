@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use ratatui::text::{Line, Span};
 
 use super::{Scene, View, absent};
+use crate::change::PinRequest;
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
 use crate::model::{GuestFigures, summary};
-use crate::place::PinRequest;
 use crate::sample::{NodePages, Thread};
 use crate::text::{count, or_absent, percent, size};
 use crate::topology::Level;

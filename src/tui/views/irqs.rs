@@ -3,9 +3,9 @@
 use ratatui::text::Line;
 
 use super::{Scene, View};
+use crate::change::{MANAGED, RouteRequest};
 use crate::ids::{CpuSet, IrqId};
 use crate::model::{Figures, IrqGroup};
-use crate::place::{MANAGED, RouteRequest};
 use crate::sample::{Device, Irq};
 use crate::text::{ABSENT, count, or_absent, per_second, wrap};
 use crate::tui::keys::{Action, Scope};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use epyctop::internals::collect::sysroot_sample;
 use epyctop::internals::feed::Player;
 use epyctop::internals::sample::Sample;
-use epyctop::internals::source::Source;
+use epyctop::internals::sysfs::Source;
 use epyctop::internals::topology::selector;
 
 use super::outputs;

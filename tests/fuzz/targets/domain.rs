@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use epyctop::internals::place::guest::{self, GuestPlan, GuestRequest, Layout, Site};
 use epyctop::internals::report::libvirt::Domain;
+use epyctop::internals::vm::{self, GuestPlan, GuestRequest, Layout, Site};
 
 use super::archive;
 
@@ -13,7 +13,7 @@ static PLANS: LazyLock<[GuestPlan; 3]> = LazyLock::new(|| {
     let site = Site { topology: &machine.topology, memory: &machine.memory, tenants: Vec::new() };
     let plan = |vcpus, hugepages| {
         let request = GuestRequest { vcpus, bytes: 2 << 30, count: 1, reserved_cores: 0, hugepages };
-        guest::plan(request, &site).unwrap().remove(0)
+        vm::plan(request, &site).unwrap().remove(0)
     };
     let wide = Layout { sockets: 2, dies: 16, cores: 8, threads: 2 };
     [plan(2, false), plan(4, true), GuestPlan { layout: wide, ..plan(4, false) }]

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use crossterm::event::{Event, KeyCode};
 use epyctop::internals::feed::Player;
-use epyctop::internals::model::findings::Verdict;
+use epyctop::internals::findings::Verdict;
 use epyctop::internals::model::{Figures, Gauge, Totals, metric};
-use epyctop::internals::place::guest::{self, GuestRequest, Site};
 use epyctop::internals::report::{self, Format, Options, prometheus};
 use epyctop::internals::topology::{Grouping, Level, Part};
 use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
+use epyctop::internals::vm::{self, GuestRequest, Site};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::widgets::Widget;
@@ -55,9 +55,9 @@ fn advise(figures: &Figures) {
     assert_harmless(&prometheus::render(figures, &Totals::default(), Some(&verdict), Grouping::Node));
     let site = Site { topology: figures.topology(), memory: &figures.sample.memory, tenants: Vec::new() };
     let request = GuestRequest { vcpus: 4, bytes: 1 << 29, count: 1, reserved_cores: 0, hugepages: false };
-    if let Ok(plans) = guest::plan(request, &site) {
+    if let Ok(plans) = vm::plan(request, &site) {
         assert_eq!((plans[0].pins.len(), plans[0].bytes()), (request.vcpus, request.bytes));
-        assert_harmless(&guest::explain(request, &site, &plans, &["guest".into()]).concat());
+        assert_harmless(&vm::explain(request, &site, &plans, &["guest".into()]).concat());
     }
 }
 

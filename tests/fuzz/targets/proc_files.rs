@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use epyctop::internals::collect::interrupts::{self, IrqReader, table::Table};
 use epyctop::internals::collect::process::{MappedFiles, maps, numa_maps, qemu};
-use epyctop::internals::collect::ticks;
+use epyctop::internals::collect::readers::interrupts::table::Table;
+use epyctop::internals::collect::readers::interrupts::{self, IrqReader};
+use epyctop::internals::collect::readers::ticks;
 use epyctop::internals::model::Figures;
 use epyctop::internals::sample::{CpuSample, Sample};
-use epyctop::internals::source::Source;
+use epyctop::internals::sysfs::Source;
 
 use super::{archive, outputs};
 

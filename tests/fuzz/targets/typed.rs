@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use epyctop::internals::feed::When;
 use epyctop::internals::sample::Sample;
-use epyctop::internals::source::Source;
+use epyctop::internals::sysfs::Source;
 use epyctop::internals::topology::selector;
 
 use super::archive;

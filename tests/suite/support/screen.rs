@@ -7,7 +7,7 @@ use crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, Mo
 use epyctop::internals::feed::{Moment, Player, Seek};
 use epyctop::internals::record::Tape;
 use epyctop::internals::sample::Sample;
-use epyctop::internals::source::Source;
+use epyctop::internals::sysfs::Source;
 use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::{Rect, Size};

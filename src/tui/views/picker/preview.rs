@@ -3,9 +3,9 @@
 use ratatui::text::{Line, Span};
 
 use super::target::{Target, warnings_of};
+use crate::change::{PinPlan, PinRequest, RoutePlan, RouteRequest};
 use crate::ids::{CpuSet, IdSet, IrqId};
 use crate::model::{Figures, summary};
-use crate::place::{PinPlan, PinRequest, RoutePlan, RouteRequest};
 use crate::text::{count, or_absent, shorten, wrap};
 use crate::tui::views::page::{Page, Section};
 use crate::tui::views::{Scene, absent};

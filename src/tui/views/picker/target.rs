@@ -1,9 +1,9 @@
 //! What the picker chooses CPUs for.
 
+use crate::change::{self, PinPlan, PinRequest, RoutePlan, RouteRequest, Wording};
+use crate::findings::Cure;
 use crate::ids::CpuSet;
 use crate::model::Figures;
-use crate::model::findings::Cure;
-use crate::place::{self, PinPlan, PinRequest, RoutePlan, RouteRequest, Wording};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -39,8 +39,8 @@ impl Target {
     /// An error says what is not known.
     pub fn best(&self, figures: &Figures) -> Result<CpuSet, &'static str> {
         match self {
-            Self::Threads(request) => place::suggest(request, figures).ok_or("where its pages are"),
-            Self::Interrupts(request) => place::suggest_route(request, figures).ok_or("its device's node"),
+            Self::Threads(request) => change::suggest(request, figures).ok_or("where its pages are"),
+            Self::Interrupts(request) => change::suggest_route(request, figures).ok_or("its device's node"),
         }
     }
 

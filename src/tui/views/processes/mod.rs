@@ -12,9 +12,9 @@ use self::list::ProcessList;
 pub use self::list::best_match;
 use self::threads::ThreadList;
 use super::{Scene, View, absent};
+use crate::change::PinRequest;
 use crate::ids::{Pid, ProcessId};
 use crate::model::ProcessFigures;
-use crate::place::PinRequest;
 use crate::tui::keys::{Action, Scope};
 use crate::tui::widgets::{self, Motion};
 

@@ -1,0 +1,265 @@
+//! Moves one process's own pages, a batch at a time. `migrate_pages` would do it in one call, which cannot be
+//! cancelled, reports no progress, and as root takes shared pages along whether they are wanted or not.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+
+use super::fit;
+use super::outcome::{Migration, Stay};
+use crate::collect::node_memory;
+use crate::collect::process::{Category, FileKind, Pagemap, ProcessFolder, Region};
+use crate::ids::{NodeId, NodeSet, Tid};
+use crate::sys::memory::{self, PageStatus, Reach};
+use crate::sysfs::Source;
+
+/// The kernel unmaps at most 2 MiB at a time within a call, and each call interrupts every CPU to drain its page
+/// lists. Batches of this size keep both the stalls and those interrupts rare.
+const BATCH_BYTES: usize = 16 << 20;
+/// A page that is busy now, as under I/O, is often free a moment later.
+const TRIES: usize = 3;
+/// hugetlb memory is named by the start of each 2 MiB, in batches that hold even a 1 GiB page whole.
+const HUGE_STEP: usize = 2 << 20;
+const HUGE_BATCH_BYTES: usize = 1 << 30;
+
+/// Stands for a page whose mark could not be cleared. `move_pages` itself never gives this status.
+const MARKED: PageStatus = Err(libc::ENOKEY);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum PageSize {
+    /// Transparent huge pages too.
+    Base,
+    Huge,
+    Gigantic,
+}
+
+/// What the pages of one batch have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct PageKind {
+    size: PageSize,
+    /// The cache of a file that others map is not the process's own, and stays even when shared pages go.
+    is_own_if_shared: bool,
+    /// By `pagemap`, so that to touch them allocates nothing.
+    is_known_resident: bool,
+}
+
+impl PageKind {
+    fn of(region: &Region, has_pagemap: bool) -> Self {
+        let size = match region.category {
+            Category::Huge if region.has_gigantic_pages() => PageSize::Gigantic,
+            Category::Huge => PageSize::Huge,
+            _ => PageSize::Base,
+        };
+        let is_own_if_shared = matches!(region.file, None | Some(FileKind::SharedMemory));
+        Self { size, is_own_if_shared, is_known_resident: has_pagemap && size == PageSize::Base }
+    }
+
+    /// The bytes that one address stands for.
+    fn step(self) -> usize {
+        if self.size == PageSize::Base { procfs::page_size() as usize } else { HUGE_STEP }
+    }
+
+    fn batch_bytes(self) -> usize {
+        if self.size == PageSize::Base { BATCH_BYTES } else { HUGE_BATCH_BYTES }
+    }
+}
+
+pub struct Mover<'a> {
+    pub folder: &'a ProcessFolder,
+    pub nodes: &'a NodeSet,
+    pub shared: bool,
+    /// Is told the bytes dealt with by each batch, and says whether to go on.
+    pub proceed: &'a mut dyn FnMut(u64) -> bool,
+}
+
+/// Moves nothing.
+pub fn check_permission(tid: Tid, shared: bool) -> io::Result<()> {
+    memory::move_to(tid, &[], NodeId(0), if shared { Reach::All } else { Reach::Exclusive }).map(drop)
+}
+
+impl Mover<'_> {
+    pub fn run(&mut self) -> Migration {
+        let mut migration = Migration { nodes: self.nodes.clone(), ..Migration::default() };
+        migration.stopped = self.move_all(&mut migration).err();
+        migration
+    }
+
+    fn move_all(&mut self, migration: &mut Migration) -> Result<(), Stay> {
+        let tid = self.folder.live_thread().ok_or(Stay::Ended)?;
+        let regions = self.folder.regions(tid).ok_or(Stay::Ended)?;
+        let pagemap = self.folder.pagemap(tid);
+        // Small mappings share a batch, as each call costs far more than a page.
+        let mut pending: BTreeMap<PageKind, Vec<usize>> = BTreeMap::new();
+        for region in &regions {
+            let (kind, mut rest) = (PageKind::of(region, pagemap.is_some()), region.range.clone());
+            while let Some(stretch) = next_stretch(pagemap.as_ref(), &mut rest, kind) {
+                let batch = pending.entry(kind).or_default();
+                batch.extend(candidates(pagemap.as_ref(), stretch, region, kind)?);
+                // Even an empty one is reported, so that a long search through holes can be cancelled.
+                let is_full = batch.len() * kind.step() >= kind.batch_bytes() / 2;
+                let dealt_with =
+                    if is_full { self.move_batch(tid, std::mem::take(batch), kind, migration)? } else { 0 };
+                self.report(dealt_with)?;
+            }
+        }
+        for (kind, batch) in pending {
+            let dealt_with = self.move_batch(tid, batch, kind, migration)?;
+            self.report(dealt_with)?;
+        }
+        self.ensure_alive(tid)
+    }
+
+    fn report(&mut self, bytes: u64) -> Result<(), Stay> {
+        if (self.proceed)(bytes) { Ok(()) } else { Err(Stay::Cancelled) }
+    }
+
+    /// The calls take a bare tid, so this comes right before each that changes something.
+    fn ensure_alive(&self, tid: Tid) -> Result<(), Stay> {
+        self.folder.thread_stat(tid).filter(|stat| stat.vsize > 0).map(drop).ok_or(Stay::Ended)
+    }
+
+    /// Returns the bytes that were remote before.
+    fn move_batch(
+        &self,
+        tid: Tid,
+        addresses: Vec<usize>,
+        kind: PageKind,
+        migration: &mut Migration,
+    ) -> Result<u64, Stay> {
+        let bytes = |pages: usize| (pages * kind.step()) as u64;
+        let reach = if self.shared && kind.is_own_if_shared { Reach::All } else { Reach::Exclusive };
+        let mut remote =
+            self.still_remote(tid, kind, addresses.into_iter().map(|address| (address, Err(0))).collect())?;
+        let before = bytes(remote.len());
+        let mut refused = Vec::new();
+        for attempt in 0..TRIES {
+            refused.extend(remote.extract_if(.., |&mut (_, status)| status == Err(libc::EACCES) || status == MARKED));
+            if remote.is_empty() {
+                break;
+            }
+            // The kernel gives up on the rest of a call after a page that will not move, so each try starts elsewhere.
+            let turn = if attempt == 0 { 0 } else { remote.len() / 2 };
+            remote.rotate_left(turn);
+            let addresses: Vec<usize> = remote.iter().map(|&(address, _)| address).collect();
+            let node = self.roomiest(bytes(addresses.len()), kind.size)?;
+            self.ensure_alive(tid)?;
+            let statuses = match memory::move_to(tid, &addresses, node, reach) {
+                Err(error) if error.raw_os_error() == Some(libc::ENOMEM) => vec![Err(libc::ENOMEM); addresses.len()],
+                statuses => statuses.map_err(|error| self.explain(tid, &error))?,
+            };
+            remote = self.still_remote(tid, kind, addresses.iter().copied().zip(statuses).collect())?;
+            migration.moved_bytes += bytes(addresses.len() - remote.len());
+        }
+        for (_, status) in remote.into_iter().chain(refused) {
+            let reason = match status {
+                Err(libc::EACCES) if !kind.is_own_if_shared => continue,
+                Err(libc::EACCES) => Stay::Shared,
+                Err(libc::ENOMEM) if kind.size != PageSize::Base => Stay::NoHugePage,
+                Err(libc::ENOMEM) => Stay::Full,
+                MARKED => Stay::Marked,
+                _ => Stay::Busy,
+            };
+            *migration.stayed.entry(reason).or_default() += bytes(1);
+        }
+        Ok(before)
+    }
+
+    fn still_remote(
+        &self,
+        tid: Tid,
+        kind: PageKind,
+        pages: Vec<(usize, PageStatus)>,
+    ) -> Result<Vec<(usize, PageStatus)>, Stay> {
+        let addresses: Vec<usize> = pages.iter().map(|&(address, _)| address).collect();
+        let mut nodes = self.nodes_of(tid, &addresses)?;
+        if kind.is_known_resident {
+            self.find_marked(tid, &addresses, &mut nodes)?;
+        }
+        let remote = pages.into_iter().zip(nodes).filter_map(|((address, status), node)| match node {
+            Ok(node) => (!self.nodes.contains(node)).then_some((address, status)),
+            MARKED => Some((address, MARKED)),
+            Err(_) => None,
+        });
+        Ok(remote.collect())
+    }
+
+    fn nodes_of(&self, tid: Tid, addresses: &[usize]) -> Result<Vec<PageStatus>, Stay> {
+        if addresses.is_empty() {
+            return Ok(Vec::new());
+        }
+        memory::nodes_of(tid, addresses).map_err(|error| self.explain(tid, &error))
+    }
+
+    /// Linux 6.1 cannot find a page while NUMA balancing has marked it, and an access clears the mark.
+    fn find_marked(&self, tid: Tid, addresses: &[usize], nodes: &mut [PageStatus]) -> Result<(), Stay> {
+        let absent = addresses.iter().zip(nodes).filter(|(_, node)| matches!(node, Err(libc::ENOENT | libc::EFAULT)));
+        let (absent, statuses): (Vec<usize>, Vec<&mut PageStatus>) = absent.unzip();
+        if absent.is_empty() {
+            return Ok(());
+        }
+        self.ensure_alive(tid)?;
+        let found = match memory::touch_pages(tid, &absent) {
+            Ok(()) => self.nodes_of(tid, &absent)?,
+            Err(_) => {
+                let pagemap = self.folder.pagemap(tid).ok_or(Stay::Ended)?;
+                let is_hidden = |address, errno| pagemap.read(address, 1).is_ok_and(|page| page[0].is_hidden(errno));
+                let status = |(&address, status): (&usize, &&mut PageStatus)| match **status {
+                    Err(errno) if is_hidden(address, errno) => MARKED,
+                    status => status,
+                };
+                absent.iter().zip(&statuses).map(status).collect()
+            }
+        };
+        statuses.into_iter().zip(found).for_each(|(status, found)| *status = found);
+        Ok(())
+    }
+
+    /// Asked anew for each batch, as others allocate meanwhile. That also fills several nodes evenly.
+    fn roomiest(&self, bytes: u64, size: PageSize) -> Result<NodeId, Stay> {
+        let source = Source::live();
+        let rooms = self.nodes.iter().filter_map(|node| node_memory(&source, node)).map(|memory| {
+            let gigantic_pool = memory.free_gigantic_bytes.unwrap_or(0);
+            let pool = match size {
+                PageSize::Base => 0,
+                PageSize::Huge => memory.free_huge_bytes.saturating_sub(gigantic_pool),
+                PageSize::Gigantic => gigantic_pool,
+            };
+            (pool, fit::spare_bytes(&memory).unwrap_or(0), memory.node)
+        });
+        rooms.max().filter(|&(pool, spare, _)| pool + spare >= bytes).map(|(.., node)| node).ok_or(Stay::Full)
+    }
+
+    fn explain(&self, tid: Tid, error: &io::Error) -> Stay {
+        match (self.ensure_alive(tid), error.raw_os_error()) {
+            (Err(ended), _) => ended,
+            (_, Some(libc::EACCES)) => Stay::Failed("its cpuset does not allow that node".into()),
+            _ => Stay::Failed(error.to_string()),
+        }
+    }
+}
+
+/// Takes the next stretch off `rest`. Stretches end at multiples of their size, so that none splits a huge page.
+fn next_stretch(pagemap: Option<&Pagemap>, rest: &mut Range<usize>, kind: PageKind) -> Option<Range<usize>> {
+    let size = kind.batch_bytes();
+    let start = pagemap.filter(|_| rest.len() > size).map_or(Some(rest.start), |pagemap| pagemap.skip_hole(rest))?;
+    rest.start = (start / size + 1).saturating_mul(size).min(rest.end);
+    (start < rest.start).then_some(start..rest.start)
+}
+
+/// The resident pages of a stretch. Of a program or a library, only the private copies are the process's own.
+fn candidates(
+    pagemap: Option<&Pagemap>,
+    batch: Range<usize>,
+    region: &Region,
+    kind: PageKind,
+) -> Result<Vec<usize>, Stay> {
+    let (addresses, is_code) = (batch.clone().step_by(kind.step()), region.file == Some(FileKind::Code));
+    let Some(pagemap) = pagemap.filter(|_| kind.is_known_resident) else {
+        return Ok(addresses.filter(|_| !is_code).collect());
+    };
+    let pages = addresses.clone().zip(pagemap.read(batch.start, addresses.len()).map_err(|_| Stay::Ended)?);
+    Ok(pages
+        .filter(|(_, page)| page.is_resident() && !(is_code && page.is_of_file()))
+        .map(|(address, _)| address)
+        .collect())
+}

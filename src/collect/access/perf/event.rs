@@ -1,0 +1,54 @@
+//! A named event of a PMU, as sysfs describes it. perf-event2's own parser cannot read AMD's split fields.
+
+use crate::sysfs::Source;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Event {
+    pub pmu_type: u32,
+    pub config: u64,
+    /// Turns a count into the event's unit.
+    pub scale: f64,
+    /// It keeps its hardware counter all the time, or else cannot be read.
+    pub is_pinned: bool,
+}
+
+impl Event {
+    /// The kernel lists only the events that work on this processor.
+    pub fn find(source: &Source, pmu: &str, name: &str) -> Option<Self> {
+        let folder = format!("sys/bus/event_source/devices/{pmu}");
+        let mut config = 0;
+        for term in source.text(&format!("{folder}/events/{name}"))?.split(',') {
+            let (field, value) = term.split_once('=').unwrap_or((term, "1"));
+            let value = value.strip_prefix("0x").map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16));
+            config |= deposit(value.ok()?, &source.text(&format!("{folder}/format/{field}"))?)?;
+        }
+        let scale = source.parse(&format!("{folder}/events/{name}.scale")).unwrap_or(1.0);
+        Some(Self { pmu_type: source.parse(&format!("{folder}/type"))?, config, scale, is_pinned: false })
+    }
+}
+
+/// Spreads a value over the bits that a format such as `config:0-7,32-35` names.
+fn deposit(value: u64, format: &str) -> Option<u64> {
+    let bits: crate::ids::IdSet<u32> = format.strip_prefix("config:")?.parse().ok()?;
+    (0..)
+        .zip(bits.iter())
+        .try_fold(0, |config, (from, to)| Some(config | (value.checked_shr(from)? & 1).checked_shl(to)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_split_field_lands_in_both_of_its_ranges() {
+        let source = Source::of([
+            ("sys/bus/event_source/devices/cpu/type", "4\n"),
+            ("sys/bus/event_source/devices/cpu/format/event", "config:0-7,32-35\n"),
+            ("sys/bus/event_source/devices/cpu/format/umask", "config:8-15\n"),
+            ("sys/bus/event_source/devices/cpu/events/fetches", "event=0x28f,umask=3\n"),
+        ]);
+        let event = Event::find(&source, "cpu", "fetches");
+        assert_eq!(event, Some(Event { pmu_type: 4, config: 0x2_0000_038f, scale: 1.0, is_pinned: false }));
+        assert_eq!(Event::find(&source, "cpu", "other"), None);
+    }
+}

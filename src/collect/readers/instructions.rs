@@ -1,0 +1,116 @@
+//! Retired instructions: from IRPERF where it counts, else from perf's `instructions` event.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use crate::collect::access::error::Obstacle;
+use crate::collect::access::perf::{self, Event, Pool};
+use crate::collect::access::probe::Probe;
+use crate::ids::CpuId;
+use crate::sample::{Clock, IRPERF_MASK, Origin};
+
+/// At 8 instructions a cycle and 5 GHz, IRPERF takes two hours to wrap.
+const MAX_IRPERF_PAUSE: Duration = Duration::from_mins(30);
+
+pub enum Instructions {
+    /// It is read together with the clock. Each CPU has its last reading, and the total without wraps.
+    Irperf(HashMap<CpuId, (u64, u64)>),
+    /// It takes one of the core's hardware counters. The text says why IRPERF is not used.
+    Event(Box<Pool>, &'static str),
+    Unavailable(Obstacle),
+}
+
+impl Instructions {
+    /// `why_not_irperf` is None where IRPERF counts.
+    pub fn open(probe: &Probe<'_>, cpu: CpuId, why_not_irperf: Option<&'static str>) -> Self {
+        let Some(reason) = why_not_irperf else { return Self::Irperf(HashMap::new()) };
+        if !probe.wants.instructions {
+            return Self::Unavailable(Obstacle::new("it was not asked for", None));
+        }
+        match open_event(probe, cpu) {
+            Ok(pool) => Self::Event(Box::new(pool), reason),
+            Err(no_event) => {
+                Self::Unavailable(Obstacle { reason: format!("{reason}, and {}", no_event.reason), ..no_event })
+            }
+        }
+    }
+
+    /// Gives each clock its count, and takes away that of an IRPERF that is not to be used.
+    pub fn fill(&mut self, cpus: &[CpuId], clocks: &mut [io::Result<Clock>]) {
+        match self {
+            Self::Irperf(totals) => {
+                for (cpu, clock) in cpus.iter().zip(clocks) {
+                    let Ok(Clock { instructions: Some(count), .. }) = clock else { continue };
+                    let (last, total) = totals.entry(*cpu).or_insert((*count, 0));
+                    *total = total.wrapping_add(count.wrapping_sub(*last) & IRPERF_MASK);
+                    *last = std::mem::replace(count, *total);
+                }
+            }
+            Self::Event(pool, _) => {
+                for (counts, clock) in pool.read(cpus).into_iter().zip(clocks) {
+                    if let Ok(clock) = clock {
+                        clock.instructions = counts.ok().and_then(|counts| counts.values.first().copied());
+                    }
+                }
+            }
+            Self::Unavailable(_) => clocks.iter_mut().flatten().for_each(|clock| clock.instructions = None),
+        }
+    }
+
+    /// How often the clocks must be read for no wrap to go unseen.
+    pub fn longest_pause(&self) -> Option<Duration> {
+        matches!(self, Self::Irperf(_)).then_some(MAX_IRPERF_PAUSE)
+    }
+
+    /// `clock` names the source that IRPERF is read through.
+    pub fn origin(&self, clock: &str) -> Origin {
+        match self {
+            Self::Irperf(_) => Origin::using(clock),
+            Self::Event(_, reason) => {
+                Obstacle::new(format!("{reason}, so the instructions event is used"), None).leaving(Some("perf"))
+            }
+            Self::Unavailable(obstacle) => obstacle.leaving(None),
+        }
+    }
+}
+
+fn open_event(probe: &Probe<'_>, cpu: CpuId) -> Result<Pool, Obstacle> {
+    probe.may_use_perf()?;
+    let event = Event::find(probe.source, "cpu", "instructions");
+    let event = event.ok_or_else(|| Obstacle::new("perf has no instructions event", None))?;
+    // An event that took turns with others would count only a part of the instructions.
+    let mut pool = Pool::new(vec![Event { is_pinned: true, ..event }], probe.budget);
+    pool.probe(cpu).map_err(|error| perf::obstacle(&error, probe.source))?;
+    Ok(pool)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_total_survives_any_number_of_wraps(start in 0..1u64 << 48, steps in prop::collection::vec(0..1u64 << 47, 1..40)) {
+            let mut instructions = Instructions::Irperf(HashMap::new());
+            // perf subtracts the first reading of the register, without a mask.
+            let mut read = |truth: u64| {
+                let count = (truth % (1 << 48)).wrapping_sub(start);
+                let mut clocks = [Ok(Clock { instructions: Some(count), ..Clock::default() })];
+                instructions.fill(&[CpuId(0)], &mut clocks);
+                clocks[0].as_ref().unwrap().instructions
+            };
+            prop_assert_eq!(read(start), Some(0));
+            let mut gained = 0;
+            for step in steps {
+                gained += step;
+                prop_assert_eq!(read(start + gained), Some(gained));
+            }
+        }
+    }
+}

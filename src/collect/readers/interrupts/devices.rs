@@ -1,0 +1,53 @@
+//! The PCI device behind each interrupt.
+
+use std::collections::HashMap;
+
+use crate::ids::{IdSet, IrqId, NodeId};
+use crate::sample::Device;
+use crate::sysfs::Source;
+
+const PCI_DIR: &str = "sys/bus/pci/devices";
+/// The folders that hold the names by which operators know a device.
+const CLASSES: [&str; 4] = ["net", "nvme", "block", "infiniband"];
+
+/// Each with the name of its driver.
+pub fn by_irq(source: &Source) -> HashMap<IrqId, (Device, String)> {
+    let mut devices = HashMap::new();
+    let mut wired: HashMap<IrqId, Vec<(Device, String)>> = HashMap::new();
+    for address in source.list(PCI_DIR) {
+        let folder = format!("{PCI_DIR}/{address}");
+        // Most functions of an EPYC have no driver, and so no interrupt.
+        let Some(driver) = source.link_name(&format!("{folder}/driver")) else { continue };
+        let device = Device {
+            name: known_name(source, &folder).unwrap_or_else(|| driver.clone()).into(),
+            address: address.into(),
+            node: source.parse(&format!("{folder}/numa_node")).map(NodeId),
+        };
+        let vectors: IdSet<IrqId> = source.numbered(&format!("{folder}/msi_irqs"), "");
+        devices.extend(vectors.iter().map(|irq| (irq, (device.clone(), driver.clone()))));
+        if let Some(irq) = source.parse(&format!("{folder}/irq")).filter(|&irq| irq != 0 && vectors.is_empty()) {
+            wired.entry(IrqId(irq)).or_default().push((device, driver));
+        }
+    }
+    // A wire that several devices share belongs to none of them.
+    for (irq, sharers) in wired {
+        if let Ok([only]) = <[_; 1]>::try_from(sharers) {
+            devices.entry(irq).or_insert(only);
+        }
+    }
+    devices
+}
+
+fn known_name(source: &Source, folder: &str) -> Option<String> {
+    let entries = source.list(folder);
+    if let Some(virtio) = entries.iter().find(|name| name.starts_with("virtio")) {
+        let within = format!("{folder}/{virtio}");
+        return first_of_a_class(source, &within, &source.list(&within)).or_else(|| Some(virtio.clone()));
+    }
+    first_of_a_class(source, folder, &entries)
+}
+
+fn first_of_a_class(source: &Source, folder: &str, entries: &[String]) -> Option<String> {
+    let mut present = CLASSES.iter().filter(|class| entries.iter().any(|name| name == *class));
+    present.find_map(|class| source.list(&format!("{folder}/{class}")).into_iter().min())
+}

@@ -1,0 +1,149 @@
+//! Interrupts. Their counts come from one line of `/proc/stat` with every sample, and the dear rest now and then.
+
+mod devices;
+mod managed;
+pub mod table;
+
+use std::sync::Arc;
+
+use self::table::Table;
+use crate::collect::access::throttled::Throttled;
+use crate::ids::{CpuSet, HIGHEST_ID, IrqId};
+use crate::sample::{Interrupts, Irq, IrqCounts};
+use crate::sys::clock::now_ns;
+use crate::sysfs::Source;
+
+/// So many lines that have fired get their masks read again with each sample, the busiest first.
+const FOLLOWED: usize = 128;
+
+#[derive(Default)]
+pub struct IrqReader {
+    lines: Throttled<Vec<Irq>>,
+    /// By number, as last read.
+    totals: Vec<u32>,
+}
+
+impl IrqReader {
+    pub fn read(&mut self, source: &Source, irqbalance_runs: bool) -> Option<Interrupts> {
+        let lines = self.lines.get(|| describe(source).into_iter().map(|(line, _)| line).collect());
+        let (totals, read_ns) = (totals(&source.text("proc/stat")?), now_ns());
+        let total = |totals: &[u32], line: &Irq| totals.get(line.id.0 as usize).copied();
+        let gain = |line: &Irq| Some(total(&totals, line)?.wrapping_sub(total(&self.totals, line)?));
+        let mut fired: Vec<(u32, usize)> =
+            lines.iter().enumerate().filter_map(|(index, line)| Some((gain(line)?, index))).collect();
+        fired.sort_unstable();
+        for &(_, index) in fired.iter().rev().take(FOLLOWED).filter(|&&(gain, _)| gain > 0) {
+            let moved = with_masks(lines[index].clone(), source);
+            if moved != lines[index] {
+                Arc::make_mut(lines)[index] = moved;
+            }
+        }
+        let fired = lines.iter().map(|line| total(&totals, line)).collect::<Option<Vec<u32>>>();
+        self.totals = totals;
+        let counts = IrqCounts { read_ns, fired: fired?, irqbalance_runs };
+        (!lines.is_empty()).then(|| Interrupts { lines: Arc::clone(lines), counts })
+    }
+
+    pub fn refresh_masks(&mut self, source: &Source, latest: &mut Interrupts) {
+        latest.lines = Arc::new(latest.lines.iter().map(|line| with_masks(line.clone(), source)).collect());
+        *self.lines.get(Vec::new) = Arc::clone(&latest.lines);
+    }
+
+    /// Has all lines read anew with the next sample.
+    pub fn forget(&mut self) {
+        self.lines.forget();
+    }
+}
+
+/// All that the files of a sysroot tell.
+pub fn captured(source: &Source) -> Option<Interrupts> {
+    let (lines, fired): (Vec<Irq>, Vec<u32>) = describe(source).into_iter().unzip();
+    let counts = IrqCounts { fired, ..IrqCounts::default() };
+    (!lines.is_empty()).then(|| Interrupts { lines: Arc::new(lines), counts })
+}
+
+/// Each interrupt that has a handler, and its count.
+fn describe(source: &Source) -> Vec<(Irq, u32)> {
+    let text = source.text("proc/interrupts").unwrap_or_default();
+    let devices = devices::by_irq(source);
+    let table = Table::new(&text);
+    let lines = table.rows().take(HIGHEST_ID as usize).filter(|row| !row.handlers().is_empty()).filter_map(|row| {
+        let id = row.irq?;
+        let line = Irq {
+            id,
+            name: row.handlers().into(),
+            device: devices.get(&id).map(|(device, _)| device.clone()),
+            allowed: None,
+            lands_on: row.counts.iter().map(|&(cpu, _)| cpu).collect(),
+            is_managed: source.is_read_only(&mask_path(id)),
+        };
+        Some((with_masks(line, source), row.counts.iter().fold(0, |sum: u32, &(_, count)| sum.wrapping_add(count))))
+    });
+    let mut lines: Vec<(Irq, u32)> = lines.collect();
+    lines.sort_by_key(|(line, _)| line.id);
+    lines.dedup_by_key(|(line, _)| line.id);
+    // One mask that is read-only shows a kernel that marks them all.
+    if !lines.iter().any(|(line, _)| line.is_managed) {
+        let online = table.cpus.iter().copied().collect();
+        for (line, _) in &mut lines {
+            line.is_managed =
+                devices.get(&line.id).is_some_and(|(_, driver)| managed::is_likely(line, driver, &online));
+        }
+    }
+    lines
+}
+
+pub fn mask_path(irq: IrqId) -> String {
+    format!("proc/irq/{irq}/smp_affinity_list")
+}
+
+/// None until the interrupt has been started.
+fn effective_cpus(source: &Source, irq: IrqId) -> Option<CpuSet> {
+    source.parse::<CpuSet>(&format!("proc/irq/{irq}/effective_affinity_list")).filter(|cpus| !cpus.is_empty())
+}
+
+fn with_masks(line: Irq, source: &Source) -> Irq {
+    let lands_on = effective_cpus(source, line.id).unwrap_or(line.lands_on);
+    Irq { allowed: source.parse(&mask_path(line.id)), lands_on, ..line }
+}
+
+/// The `intr` line has the sum of all, and then a count for each number from 0.
+fn totals(stat: &str) -> Vec<u32> {
+    let line = stat.lines().find_map(|line| line.strip_prefix("intr ")).unwrap_or_default();
+    line.split(' ').skip(1).map_while(|count| count.parse::<u64>().ok()).map(|count| count as u32).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::NodeId;
+    use crate::sample::Device;
+    use crate::testing::cpus;
+
+    #[test]
+    fn a_line_gets_its_device_its_masks_and_its_count() {
+        let device = "sys/bus/pci/devices/0000:41:00.0";
+        let source = Source::of([
+            (
+                "proc/interrupts".to_owned(),
+                "CPU0 CPU1\n1: 4 0 IO-APIC 1-edge i8042\n3: 1 8 PCI-MSI 0-edge virtio2-req.0",
+            ),
+            ("proc/stat".to_owned(), "cpu 1 2\nintr 13 0 4 0 9\nctxt 5"),
+            ("proc/irq/3/smp_affinity_list".to_owned(), "0-1"),
+            ("proc/irq/3/effective_affinity_list".to_owned(), "1"),
+            (format!("{device}/driver"), "-> ../drivers/virtio-pci"),
+            (format!("{device}/numa_node"), "1"),
+            (format!("{device}/msi_irqs/3"), "msix"),
+            (format!("{device}/virtio2/block/vda/size"), "8"),
+        ]);
+        let live = IrqReader::default().read(&source, false).unwrap();
+        let (disk, keyboard) = (live.get(IrqId(3)).unwrap(), live.get(IrqId(1)).unwrap());
+        assert_eq!(
+            disk.0.device,
+            Some(Device { name: "vda".into(), address: "0000:41:00.0".into(), node: Some(NodeId(1)) })
+        );
+        assert_eq!((&disk.0.allowed, &disk.0.lands_on, disk.1), (&Some(cpus("0-1")), &cpus("1"), 9));
+        assert_eq!((&keyboard.0.device, &keyboard.0.lands_on, keyboard.1), (&None, &cpus("0"), 4));
+        assert_eq!(captured(&source).unwrap().counts.fired, [4, 9]);
+    }
+}

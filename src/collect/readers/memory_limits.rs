@@ -1,0 +1,92 @@
+//! The cgroups that run into their memory limit. They are sought only while something stalls, as a host has thousands.
+
+use super::activity::pressure;
+use crate::sample::{Activity, LimitedCgroup, VmEvent};
+use crate::sysfs::Source;
+
+const V2_DIR: &str = "sys/fs/cgroup";
+const V1_DIR: &str = "sys/fs/cgroup/memory";
+const MAX_VISITED: usize = 1000;
+/// In hundredths of a percent. The machine's pressure is a mean over its busy CPUs, so one cgroup adds little to it.
+const NOTABLE_PRESSURE: u32 = 5;
+/// Between two samples. Without PSI, only these show a stall.
+const NOTABLE_MAJOR_FAULTS: u64 = 50;
+
+#[derive(Default)]
+pub struct MemoryLimits {
+    major_faults: Option<u64>,
+}
+
+impl MemoryLimits {
+    pub fn read(&mut self, source: &Source, activity: &Activity) -> Vec<LimitedCgroup> {
+        let faults = activity.count(VmEvent::MajorFaults);
+        let earlier_faults = std::mem::replace(&mut self.major_faults, faults);
+        let is_stalled = match activity.pressure {
+            Some(pressure) => pressure.some >= NOTABLE_PRESSURE,
+            None => faults.zip(earlier_faults).is_some_and(|(now, before)| now >= before + NOTABLE_MAJOR_FAULTS),
+        };
+        if is_stalled { search(source) } else { Vec::new() }
+    }
+}
+
+fn search(source: &Source) -> Vec<LimitedCgroup> {
+    let is_v1 = source.text(&format!("{V1_DIR}/memory.failcnt")).is_some();
+    let mount = if is_v1 { V1_DIR } else { V2_DIR };
+    let (mut found, mut pending) = (Vec::new(), vec![String::new()]);
+    for _ in 0..MAX_VISITED {
+        let Some(path) = pending.pop() else { break };
+        let read = |name| source.text(&format!("{mount}{path}/{name}"));
+        let pressure = read("memory.pressure").and_then(|text| pressure(&text));
+        // A cgroup's pressure includes that of its descendants.
+        if !path.is_empty() && pressure.is_some_and(|pressure| pressure.some == 0) {
+            continue;
+        }
+        let hits = match is_v1 {
+            true => read("memory.failcnt").and_then(|count| count.parse().ok()),
+            false => read("memory.events.local").or_else(|| read("memory.events")).map(|events| hits(&events)),
+        };
+        if let Some(hits) = hits.filter(|&hits| hits > 0) {
+            found.push(LimitedCgroup { path: (&path).into(), is_v1, hits, pressure });
+        }
+        let children = source.list(&format!("{mount}{path}")).into_iter().filter(|name| !is_control_file(name));
+        pending.extend(children.map(|name| format!("{path}/{name}")));
+    }
+    found
+}
+
+fn is_control_file(name: &str) -> bool {
+    let controllers = ["cgroup", "cpu", "cpuset", "hugetlb", "io", "irq", "memory", "misc", "pids", "rdma"];
+    let is_unit = [".slice", ".service", ".scope"].iter().any(|kind| name.ends_with(kind));
+    matches!(name, "tasks" | "notify_on_release" | "release_agent")
+        || (!is_unit && name.split_once('.').is_some_and(|(start, _)| controllers.contains(&start)))
+}
+
+fn hits(events: &str) -> u64 {
+    let counts = events.lines().filter_map(|line| line.strip_prefix("high ").or(line.strip_prefix("max ")));
+    counts.filter_map(|count| count.parse().ok()).fold(0, u64::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::Pressure;
+
+    #[test]
+    fn only_stalled_branches_are_searched_and_only_while_the_machine_stalls() {
+        let stall = |percent| format!("some avg10={percent} avg60=0\nfull avg10=0.00 avg60=0");
+        let files = [
+            ("a.slice/memory.pressure", stall("30.00")),
+            ("a.slice/db.service/memory.pressure", stall("30.00")),
+            ("a.slice/db.service/memory.events.local", "low 9\nhigh 2\nmax 5\noom 1".to_owned()),
+            ("calm/memory.pressure", stall("0.00")),
+            ("calm/memory.events.local", "max 70".to_owned()),
+        ];
+        let source = Source::of(files.map(|(path, text)| (format!("{V2_DIR}/{path}"), text)));
+        let found = |some| {
+            let activity = Activity { pressure: Some(Pressure { some, full: 0 }), ..Activity::default() };
+            let cgroups = MemoryLimits::default().read(&source, &activity);
+            cgroups.iter().map(|cgroup| format!("{} {}", cgroup.path, cgroup.hits)).collect::<Vec<_>>()
+        };
+        assert_eq!([found(0), found(40)], [vec![], vec!["/a.slice/db.service 7"]]);
+    }
+}

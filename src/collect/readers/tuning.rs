@@ -1,0 +1,166 @@
+//! The settings that the rules of `check` read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
+
+use super::{cpufreq, cpuidle, ticks};
+use crate::ids::{CpuSet, IdSet};
+use crate::sample::Tuning;
+use crate::sysfs::{CPU_DIR, Source};
+use crate::text::Text;
+use crate::topology::Topology;
+
+const BOOT_OPTIONS: [&str; 3] = ["idle=", "mitigations=", "nospectre_v2"];
+const EDAC_DIR: &str = "sys/devices/system/edac/mc";
+const DMI_DIR: &str = "sys/firmware/dmi/entries";
+
+/// `skipped` CPUs are never interrupted.
+pub fn read(source: &Source, topology: &Topology, skipped: &CpuSet) -> Tuning {
+    let online = topology.online();
+    let states = 0..cpuidle::state_names(source, online.first().unwrap_or_default()).len();
+    let disabled = || states.clone().map(|state| disabled_on(source, online, state)).collect();
+    // These are over half of the thousands of files on a large host.
+    thread::scope(|scope| {
+        let helper = thread::Builder::new().spawn_scoped(scope, disabled);
+        let tuning = all_but_disabled_states(source, online, skipped);
+        Tuning { disabled_states: helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(disabled), ..tuning }
+    })
+}
+
+fn all_but_disabled_states(source: &Source, online: &CpuSet, skipped: &CpuSet) -> Tuning {
+    let first = online.first().unwrap_or_default();
+    let undisturbed = online - skipped;
+    let has_cpufreq = source.text(&format!("{CPU_DIR}/cpu{first}/cpufreq/scaling_governor")).is_some();
+    let setting = |cpus, name| if has_cpufreq { cpufreq::cpus_by_setting(source, cpus, name) } else { BTreeMap::new() };
+    let switch = |path: &str| source.parse::<u32>(path).map(|modes| modes & 1 == 1);
+    let balancing_modes = source.parse::<u32>("proc/sys/kernel/numa_balancing");
+    Tuning {
+        boot_options: source.filled_text("proc/cmdline").map(|line| boot_options(&line)),
+        zone_reclaim_mode: source.parse("proc/sys/vm/zone_reclaim_mode"),
+        numa_balancing: balancing_modes.map(|modes| modes & 1 != 0),
+        memory_tiering: balancing_modes.is_some_and(|modes| modes & 2 != 0),
+        thp: source.text("sys/kernel/mm/transparent_hugepage/enabled").and_then(|choices| chosen(&choices)),
+        ksm_sharing: source.parse("sys/kernel/mm/ksm/pages_sharing"),
+        boost: switch(&format!("{CPU_DIR}/cpufreq/boost")),
+        top_khz: source.parse(&format!("{CPU_DIR}/cpu{first}/cpufreq/cpuinfo_max_freq")),
+        clock_limits: if has_cpufreq { clock_limits(source, online) } else { BTreeMap::new() },
+        governors: setting(online, "scaling_governor"),
+        // The driver reads this from a register of the CPU itself.
+        preferences: setting(&undisturbed, "energy_performance_preference"),
+        idle_driver: source.text(&format!("{CPU_DIR}/cpuidle/current_driver")).map(Text::from),
+        disabled_states: None,
+        filled_channels: channels_by_edac(source).or_else(|| dimms_by_dmi(source)),
+        kvm_steal_permille: kvm_steal_permille(source),
+    }
+}
+
+/// Under acpi-cpufreq the hardware's maximum includes boost, which no limit can be set to. Its table of clocks tells.
+fn clock_limits(source: &Source, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
+    let highest = |cpu| {
+        let read = |name| source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"));
+        let has_table = read("scaling_driver").as_deref() == Some("acpi-cpufreq");
+        let clocks = read(if has_table { "scaling_available_frequencies" } else { "cpuinfo_max_freq" })?;
+        clocks.split_whitespace().filter_map(|khz| khz.parse::<u64>().ok()).max()
+    };
+    let limits = cpufreq::cpus_by_setting(source, online, "scaling_max_freq").into_iter();
+    let limits = limits.filter_map(|(khz, cpus)| Some((khz.parse::<u64>().ok()?, cpus)));
+    limits.filter(|(khz, cpus)| cpus.first().and_then(highest).is_some_and(|top| *khz < top - top / 50)).collect()
+}
+
+/// What follows `--` is for init.
+fn boot_options(line: &str) -> Vec<Text> {
+    let options = line.split_whitespace().take_while(|&option| option != "--");
+    options.filter(|option| BOOT_OPTIONS.iter().any(|start| option.starts_with(start))).map(Text::from).collect()
+}
+
+/// From `always [madvise] never`.
+fn chosen(choices: &str) -> Option<Text> {
+    Some(choices.split_once('[')?.1.split_once(']')?.0.into())
+}
+
+fn disabled_on(source: &Source, online: &CpuSet, state: usize) -> Option<CpuSet> {
+    let answers = online.iter().map(|cpu| Some(cpuidle::is_disabled(source, cpu, state)?.then_some(cpu)));
+    Some(answers.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+/// EDAC lists only the ranks that are there, each with a place such as `csrow 0 channel 3`.
+fn channels_by_edac(source: &Source) -> Option<u32> {
+    let controllers: IdSet<u32> = source.numbered(EDAC_DIR, "mc");
+    let mut channels = BTreeSet::new();
+    for controller in controllers.iter() {
+        let folder = format!("{EDAC_DIR}/mc{controller}");
+        for name in source.list(&folder).iter().filter(|name| name.starts_with("rank") || name.starts_with("dimm")) {
+            let place = source.text(&format!("{folder}/{name}/dimm_location"))?;
+            let channel = place.split(' ').skip_while(|&word| word != "channel").nth(1)?.to_owned();
+            channels.insert((controller, channel));
+        }
+    }
+    u32::try_from(channels.len()).ok().filter(|&channels| channels > 0)
+}
+
+/// SMBIOS has a record of type 17 for each slot. Its size, a word at offset 12, is 0 where the slot is empty.
+fn dimms_by_dmi(source: &Source) -> Option<u32> {
+    let slots: IdSet<u32> = source.numbered(DMI_DIR, "17-");
+    let is_filled = |slot| Some(u32::from(source.bytes(&format!("{DMI_DIR}/17-{slot}/raw"))?.get(12..14)? != [0, 0]));
+    slots.iter().map(is_filled).sum::<Option<u32>>().filter(|&dimms| dimms > 0)
+}
+
+fn kvm_steal_permille(source: &Source) -> Option<u64> {
+    let clocks = source.text("sys/devices/system/clocksource/clocksource0/available_clocksource")?;
+    ticks::steal_permille(&clocks.contains("kvm-clock").then(|| source.text("proc/stat"))??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Sketch, cpus};
+
+    #[test]
+    fn what_cannot_be_read_is_missing_and_the_boot_line_is_not_kept() {
+        let extra = &[
+            ("proc/cmdline", "root=/dev/secret idle=poll mitigations=off -- idle=halt"),
+            ("sys/kernel/mm/transparent_hugepage/enabled", "always [madvise] never"),
+            ("sys/kernel/mm/ksm/run", "0"),
+            ("sys/kernel/mm/ksm/pages_sharing", "70"),
+            ("proc/sys/kernel/numa_balancing", "2"),
+        ];
+        let sketch = Sketch { extra, ..Sketch::default() };
+        let expected = Tuning {
+            boot_options: Some(vec!["idle=poll".into(), "mitigations=off".into()]),
+            thp: Some("madvise".into()),
+            ksm_sharing: Some(70),
+            numa_balancing: Some(false),
+            memory_tiering: true,
+            disabled_states: Some(Vec::new()),
+            ..Tuning::default()
+        };
+        assert_eq!(read(&sketch.source(), &sketch.topology(), &CpuSet::default()), expected);
+    }
+
+    #[test]
+    fn a_limit_is_one_below_the_highest_clock_that_can_be_set() {
+        let files = [
+            ("cpu0/cpufreq/scaling_max_freq", "2450000"),
+            ("cpu0/cpufreq/scaling_available_frequencies", "2450000 2000000 1500000 "),
+            ("cpu0/cpufreq/scaling_driver", "acpi-cpufreq"),
+            ("cpu0/cpufreq/cpuinfo_max_freq", "3529052"),
+            ("cpu1/cpufreq/scaling_max_freq", "2000000"),
+            ("cpu1/cpufreq/cpuinfo_max_freq", "3529052"),
+        ];
+        let source = Source::of(files.map(|(path, khz)| (format!("{CPU_DIR}/{path}"), khz)));
+        assert_eq!(clock_limits(&source, &cpus("0-1")), [(2_000_000, cpus("1"))].into());
+    }
+
+    #[test]
+    fn ranks_of_one_channel_count_once_and_empty_slots_not_at_all() {
+        let rank = |path: &str, place: &str| (format!("{EDAC_DIR}/{path}/dimm_location"), place.to_owned());
+        let ranks = [
+            rank("mc0/rank0", "csrow 0 channel 0 "),
+            rank("mc0/rank12", "csrow 1 channel 0 "),
+            rank("mc1/rank0", "csrow 0 channel 0 "),
+        ];
+        assert_eq!(channels_by_edac(&Source::of(ranks)), Some(2));
+        let slot = |number: u32, size: [u8; 2]| (format!("{DMI_DIR}/17-{number}/raw"), [&[17; 12][..], &size].concat());
+        assert_eq!(dimms_by_dmi(&Source::of([slot(0, [0xff, 0x7f]), slot(1, [0, 0]), slot(2, [0, 0x40])])), Some(2));
+    }
+}

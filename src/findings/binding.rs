@@ -1,0 +1,149 @@
+//! Rules on threads that crowd each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::inputs::{Case, SILENT, found};
+use super::remedy::{for_each, room_of, widen_cpusets, widened};
+use super::{Evidence, Judgement, PinRequest, Severity};
+use crate::ids::{CpuSet, NodeSet, Tid};
+use crate::model::{ProcessFigures, metric};
+use crate::sample::Thread;
+use crate::text::count;
+use crate::topology::{Level, selector};
+
+fn by_mask<'a>(threads: &[&'a Thread]) -> BTreeMap<&'a CpuSet, Vec<Tid>> {
+    let mut groups: BTreeMap<&CpuSet, Vec<Tid>> = BTreeMap::new();
+    for (mask, thread) in threads.iter().filter_map(|thread| Some((thread.allowed.as_ref()?, thread))) {
+        groups.entry(mask).or_default().push(thread.tid);
+    }
+    groups
+}
+
+fn is_single_cpu_binding(subject: &ProcessFigures, mask: &CpuSet, threads: usize, case: &Case<'_>) -> bool {
+    mask.len() == 1 && threads > 1 && subject.process.cpuset().unwrap_or(case.topology.online()).len() > 1
+}
+
+pub fn single_cpu_binding(case: &Case<'_>) -> Judgement {
+    let judge = |(subject, busy): &(&ProcessFigures, Vec<&Thread>)| {
+        let mut crowds = by_mask(busy);
+        crowds.retain(|mask, tids| is_single_cpu_binding(subject, mask, tids.len(), case));
+        let (cpus, tids) =
+            (CpuSet::union_of(crowds.keys().copied()), crowds.into_values().flatten().collect::<Vec<_>>());
+        let share =
+            tids.iter().filter_map(|&tid| subject.thread_pct(tid)).reduce(|sum, pct| sum + pct)? / tids.len() as f64;
+        let message = format!(
+            "{} has {} busy threads bound to CPU {cpus}, where each gets {share:.0}% of a CPU",
+            subject.process.label(),
+            tids.len()
+        );
+        let pin = PinRequest::of(subject, widened(&cpus, tids.len() - cpus.len(), &room_of(subject, case), case));
+        if tids.len() == busy.len() {
+            return Some(pin.cures(Severity::Warn, message, case));
+        }
+        // Its other busy threads were placed with care, and keep their masks.
+        let remedy = for_each("tid", &tids, |tid| format!("{} --tid {tid}", pin.command(case)));
+        Some(Evidence {
+            remedy,
+            ..PinRequest { thread: tids.first().copied(), ..pin }.cures(Severity::Warn, message, case)
+        })
+    };
+    Ok(case.busy()?.iter().filter_map(judge).collect())
+}
+
+/// The busy threads that have one mask, by process.
+type Crowd<'a> = Vec<(&'a ProcessFigures, usize)>;
+
+pub fn oversubscribed_cpus(case: &Case<'_>) -> Judgement {
+    case.measured()?;
+    let mut crowds: BTreeMap<&CpuSet, Crowd<'_>> = BTreeMap::new();
+    for (subject, busy) in case.busy()? {
+        for (mask, tids) in by_mask(busy) {
+            // The other rule has those, and once they are set free they crowd nobody.
+            if !is_single_cpu_binding(subject, mask, tids.len(), case) {
+                crowds.entry(mask).or_default().push((subject, tids.len()));
+            }
+        }
+    }
+    let judge = |mask: &CpuSet| {
+        let load = metric::BUSY.value(&case.figures.usage_of(mask)).filter(|&load| load >= 90.0)?;
+        let within: Crowd<'_> = match mask.len() {
+            1 => crowds[mask].clone(),
+            _ => {
+                crowds.iter().filter(|(inner, _)| inner.is_subset(mask)).flat_map(|(_, crowd)| crowd).copied().collect()
+            }
+        };
+        let threads: usize = within.iter().map(|(_, threads)| threads).sum();
+        let idle = (&case.idle - mask).len();
+        let excess = threads.checked_sub(mask.len()).filter(|excess| (1..=idle).contains(excess))?;
+        let message = format!(
+            "{threads} busy threads of {} queue on CPU {}, which is {load:.0}% used while {} idle",
+            names(&within),
+            case.topology.describe_in_full(mask),
+            if idle == 1 { "1 other CPU is".to_owned() } else { format!("{idle} other CPUs are") },
+        );
+        relief(mask, &crowds[mask], excess, message, case)
+    };
+    let seen: Vec<(&CpuSet, Evidence)> = crowds.keys().filter_map(|&mask| Some((mask, judge(mask)?))).collect();
+    let is_outermost = |mask: &CpuSet| !seen.iter().any(|(outer, _)| *outer != mask && mask.is_subset(outer));
+    Ok(seen.iter().filter(|(mask, _)| is_outermost(mask)).map(|(_, evidence)| evidence.clone()).collect())
+}
+
+fn names(crowd: &Crowd<'_>) -> String {
+    let processes: BTreeSet<_> = crowd.iter().map(|(subject, _)| subject.process.id).collect();
+    let first = crowd.first().map(|(subject, _)| subject.process.label()).unwrap_or_default();
+    if processes.len() > 1 { format!("{first} and {} more", processes.len() - 1) } else { first }
+}
+
+/// More CPUs for the processes that have this very mask, or for their cgroup if that is the limit.
+fn relief(mask: &CpuSet, crowd: &Crowd<'_>, excess: usize, message: String, case: &Case<'_>) -> Option<Evidence> {
+    let (first, _) = crowd.first()?;
+    if let Some(cgroup) =
+        first.process.cgroup().filter(|_| first.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)))
+    {
+        let wider = widened(mask, excess, &case.topology.unreserved(), case);
+        let remedy = widen_cpusets(cgroup, &wider);
+        let evidence = Evidence::note(format!("{message}; its cpuset allows no more"), remedy);
+        return Some(Evidence { pid: Some(first.process.id.pid), ..evidence });
+    }
+    let processes = crowd.iter().map(|(subject, _)| subject.process.id).collect();
+    let pin =
+        PinRequest { processes, cpus: widened(mask, excess, &room_of(first, case), case), ..PinRequest::default() };
+    Some(pin.cures(Severity::Warn, message, case))
+}
+
+pub fn smt_contention(case: &Case<'_>) -> Judgement {
+    let topology = case.topology;
+    if case.is_virtual() || topology.threads_per_core() < Some(2) {
+        return SILENT;
+    }
+    case.measured()?;
+    let (hot, cores) = (case.cpus_used(80.0..), || topology.parts(Level::Core).map(|core| topology.online_in(core)));
+    let free: Vec<CpuSet> = cores().filter(|cpus| !cpus.is_empty() && cpus.is_subset(&case.idle)).collect();
+    let roomy = topology.nodes_of(&CpuSet::union_of(&free));
+    let of_a_guest: Vec<CpuSet> =
+        case.figures.guests().iter().map(|guest| guest.busy_vcpus().map(|(_, vcpu)| vcpu.cpu).collect()).collect();
+    let mut contended: Vec<CpuSet> = cores().filter(|cpus| cpus.len() > 1 && cpus.is_subset(&hot)).collect();
+    contended
+        .retain(|cpus| topology.nodes_of(cpus).is_subset(&roomy) && !of_a_guest.iter().any(|own| cpus.is_subset(own)));
+    let cpus = CpuSet::union_of(&contended);
+    let nodes: NodeSet = topology.nodes_of(&cpus);
+    let near = &topology.online_of_nodes(&nodes) - &topology.reserved();
+    found((!cpus.is_empty()).then(|| {
+        let load = metric::BUSY.value(&case.figures.usage_of(&cpus)).unwrap_or_default();
+        let message = format!(
+            "both threads of core {} are {load:.0}% used, while node {nodes} has {} idle",
+            topology.numbers_of(Level::Core, &cpus),
+            count(free.iter().filter(|core| core.is_subset(&near)).count(), "whole core"),
+        );
+        let occupants = case.figures.occupants(&cpus);
+        let top = occupants.iter().map(|occupant| occupant.figures).find(|top| !top.process.is_kernel_thread);
+        let pin = top.map(|top| PinRequest { spread: true, ..PinRequest::of(top, &near & &room_of(top, case)) });
+        match pin.filter(|pin| !pin.cpus.is_empty()) {
+            Some(pin) => pin.cures(Severity::Note, message, case),
+            None => Evidence::note(
+                message,
+                format!("epyctop run {} --no-smt -- COMMAND", selector::naming(&near, topology)),
+            ),
+        }
+    }))
+}

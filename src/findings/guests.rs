@@ -1,0 +1,138 @@
+//! Rules on guests' size and memory.
+
+use super::inputs::{Case, NOTABLE_BYTES, SILENT, found, needs, pages};
+use super::remedy::{domain, plan_for};
+use super::{Evidence, Gap, Judgement, Severity};
+use crate::ids::NodeSet;
+use crate::model::GuestFigures;
+use crate::sample::VmEvent;
+use crate::text::{per_second, size};
+
+fn total(bytes: impl Iterator<Item = u64>) -> u64 {
+    bytes.fold(0, u64::saturating_add)
+}
+
+fn host_bytes(case: &Case<'_>) -> Result<u64, Gap> {
+    let bytes = case.figures.sample.memory_bytes();
+    needs(Some(bytes).filter(|&bytes| bytes > 0), "the nodes' meminfo")
+}
+
+pub fn vm_split_memory(case: &Case<'_>) -> Judgement {
+    if case.has_one_node()? {
+        return SILENT;
+    }
+    case.each_guest(|guest| {
+        let placement = pages(guest.subject)?;
+        let own = placement.sum(|_| true).own;
+        let near = case.topology.local_nodes_for(&guest.allowed().unwrap_or_else(|| case.topology.online().clone()));
+        let home = case.topology.near_nodes(&placement.home().into_iter().collect());
+        // QEMU's own pages lie anywhere, and are a few dozen MiB.
+        let outside = |nodes: &NodeSet| {
+            let bytes = placement.sum(|node| !nodes.contains(node)).own;
+            let strays =
+                placement.nodes.iter().filter(|(node, pages)| !nodes.contains(**node) && pages.own > bytes / 20);
+            let share = format!("{:.0}% of its {}", bytes as f64 / own as f64 * 100.0, size(own));
+            (bytes > (own / 10).max(NOTABLE_BYTES)).then(|| (share, strays.map(|(&node, _)| node).collect::<NodeSet>()))
+        };
+        let is_pinned = near != case.topology.local_nodes_for(case.topology.online());
+        if let Some((share, far)) = outside(&near).filter(|_| is_pinned) {
+            let message = format!("guest {} is pinned to node {near}, but {share} lies on node {far}", guest.name());
+            let remedy = match domain(guest) {
+                Some(domain) => format!("virsh numatune {domain} --mode strict --nodeset {near} --config"),
+                None => format!("migratepages {} {far} {near}", guest.pid()),
+            };
+            return Ok(Some(Evidence::new(Severity::Warn, message, remedy)));
+        }
+        Ok(outside(&home).filter(|_| guest.shape.cells < 2).map(|(share, far)| {
+            let message =
+                format!("guest {} sees one node, but {share} lies on node {far} and not on {home}", guest.name());
+            Evidence::note(message, plan_for(guest))
+        }))
+    })
+}
+
+pub fn vm_overcommit(case: &Case<'_>) -> Judgement {
+    let guests = case.guests()?;
+    let Some(largest) = guests.iter().max_by_key(|guest| guest.memory_bytes()) else { return SILENT };
+    let (cpus, bytes) = (case.topology.online().len(), host_bytes(case)?);
+    let too_large = |guest: &GuestFigures<'_>| {
+        let (vcpus, memory) = (guest.vcpus.len(), guest.memory_bytes());
+        let message = format!(
+            "guest {} has {vcpus} vCPUs and {}, on {cpus} CPUs and {}",
+            guest.name(),
+            size(memory),
+            size(bytes)
+        );
+        let evidence = Evidence { pid: Some(guest.pid()), ..Evidence::new(Severity::Warn, message, plan_for(guest)) };
+        (vcpus > cpus || memory > bytes).then_some(evidence)
+    };
+    let giants: Vec<Evidence> = guests.iter().filter_map(too_large).collect();
+    if !giants.is_empty() {
+        return Ok(giants);
+    }
+    let message = strain(guests, cpus, bytes, case)?;
+    found(message.map(|message| Evidence::note(message, format!("{} --count {}", plan_for(largest), guests.len()))))
+}
+
+/// How the guests together are too much for the host, if they are.
+fn strain(guests: &[GuestFigures<'_>], cpus: usize, bytes: u64, case: &Case<'_>) -> Result<Option<String>, Gap> {
+    let vcpus: usize = guests.iter().map(|guest| guest.vcpus.len()).sum();
+    if vcpus > cpus {
+        case.watched()?;
+        let waits =
+            guests.iter().flat_map(|guest| guest.vcpus.iter().filter_map(|(_, vcpu)| guest.subject.wait_pct(vcpu.tid)));
+        let wait_pct = needs(waits.reduce(|sum, wait| sum + wait), "the vCPUs' schedstat")? / vcpus as f64;
+        if wait_pct >= 10.0 {
+            return Ok(Some(format!("{vcpus} vCPUs share {cpus} CPUs, and wait for {wait_pct:.0}% of the time")));
+        }
+    }
+    let promised = total(guests.iter().map(GuestFigures::memory_bytes));
+    if promised > bytes && case.rate(VmEvent::SwapOuts)? > 0.0 {
+        let swapped = per_second(case.figures.event_rate(VmEvent::SwapOuts));
+        return Ok(Some(format!(
+            "guests have {} of {}, and {swapped} pages/s go to swap",
+            size(promised),
+            size(bytes)
+        )));
+    }
+    let left = bytes.saturating_sub(total(guests.iter().map(|guest| guest.subject.process.resident_bytes)));
+    Ok((left < bytes / 20).then(|| format!("guests leave the host {} of its {}", size(left), size(bytes))))
+}
+
+pub fn vm_no_hugepages(case: &Case<'_>) -> Judgement {
+    let promised = total(case.guests()?.iter().map(GuestFigures::memory_bytes));
+    if promised < 4 << 30 || promised > host_bytes(case)? {
+        return SILENT;
+    }
+    case.watched()?;
+    case.each_guest(|guest| {
+        if guest.memory_bytes() < 4 << 30 || !guest.is_busy() {
+            return Ok(None);
+        }
+        Ok((pages(guest.subject)?.sum(|_| true).huge == 0).then(|| {
+            let message =
+                format!("guest {} is busy, and none of its {} is hugetlb", guest.name(), size(guest.memory_bytes()));
+            Evidence::note(message, format!("{} --hugepages", plan_for(guest)))
+        }))
+    })
+}
+
+pub fn ksm(case: &Case<'_>) -> Judgement {
+    let guests = case.guests()?;
+    if guests.is_empty() {
+        return SILENT;
+    }
+    let sharing = needs(case.tuning()?.ksm_sharing, "/sys/kernel/mm/ksm")?;
+    if sharing == 0 {
+        return SILENT;
+    }
+    case.watched()?;
+    let is_exposed = |guest: &&GuestFigures<'_>| {
+        !guest.confined_to.is_empty() && guest.is_busy() && guest.has_huge_pages() != Some(true)
+    };
+    found(guests.iter().find(is_exposed).map(|guest| {
+        let message = format!("KSM has merged {sharing} pages, while the pinned guest {} is busy", guest.name());
+        // 0 would stop it and leave the pages merged.
+        Evidence { pid: Some(guest.pid()), ..Evidence::note(message, "echo 2 > /sys/kernel/mm/ksm/run") }
+    }))
+}

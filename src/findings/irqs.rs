@@ -1,0 +1,72 @@
+//! Rules on where interrupts land.
+
+use super::inputs::{Case, SILENT, found};
+use super::remedy::for_each;
+use super::{Cure, Evidence, Judgement, RouteRequest};
+use crate::ids::{CpuSet, IrqId, NodeSet};
+use crate::model::{IrqGroup, pinned_core};
+use crate::sample::Irq;
+use crate::text::{count, per_second};
+
+/// None for an interrupt that is not the operator's to move.
+fn brisk_rate(line: &Irq, case: &Case<'_>) -> Option<f64> {
+    case.figures.irq_rate(line.id).filter(|&rate| rate >= 1000.0 && !line.is_managed && !line.belongs_to_a_guest())
+}
+
+pub fn irq_remote(case: &Case<'_>) -> Judgement {
+    if case.has_one_node()? {
+        return SILENT;
+    }
+    case.interrupts()?;
+    let topology = case.topology;
+    let judge = |group: &IrqGroup<'_>| {
+        // With a vector for each CPU, the work that caused an interrupt runs where it lands.
+        let home = group.device?.node.filter(|_| group.lines.len() < topology.online().len())?;
+        let is_stray = |line: &&&Irq| brisk_rate(line, case).is_some() && case.figures.is_remote(line);
+        let strays: Vec<&&Irq> = group.lines.iter().filter(is_stray).collect();
+        let rate = strays.iter().filter_map(|line| brisk_rate(line, case)).reduce(|sum, rate| sum + rate)?;
+        let landing = CpuSet::union_of(strays.iter().map(|line| &line.lands_on));
+        let cpus = &topology.online_of_nodes(&topology.near_nodes(&NodeSet::single(home))) - &topology.reserved();
+        let irqs: Vec<IrqId> = strays.iter().map(|line| line.id).collect();
+        let message = format!(
+            "{} sits on node {home}, but {} interrupts/s of {} land on node {}",
+            group.name,
+            per_second(Some(rate)),
+            count(irqs.len(), "line"),
+            topology.nodes_of(&landing),
+        );
+        let remedy = for_each("irq", &irqs, |irq| format!("echo {cpus} > /proc/irq/{irq}/smp_affinity_list"));
+        (!cpus.is_empty()).then(|| Evidence {
+            cure: Some(Cure::Route(RouteRequest { irqs, cpus })),
+            ..Evidence::note(message, remedy)
+        })
+    };
+    Ok(case.figures.irq_groups().iter().filter_map(judge).collect())
+}
+
+pub fn irqbalance(case: &Case<'_>) -> Judgement {
+    let interrupts = case.interrupts()?;
+    if !interrupts.counts.irqbalance_runs {
+        return SILENT;
+    }
+    let vcpus = case.guests()?.iter().flat_map(|guest| &guest.vcpus).map(|&(_, vcpu)| vcpu);
+    let pinned =
+        vcpus.filter(|vcpu| pinned_core(vcpu, case.topology).is_some()).filter_map(|vcpu| vcpu.allowed.as_ref());
+    let reserved = &case.topology.reserved();
+    let dedicated = CpuSet::union_of(pinned.chain([reserved]));
+    let intruders = interrupts.lines.iter().filter(|line| line.lands_on.intersects(&dedicated));
+    let worst = intruders.filter_map(|line| Some((line, brisk_rate(line, case)?))).max_by(|a, b| a.1.total_cmp(&b.1));
+    found(worst.map(|(line, rate)| {
+        let message = format!(
+            "irqbalance runs, and IRQ {} ({}) fires {}/s on CPU {}, which is {}",
+            line.id,
+            line.name,
+            per_second(Some(rate)),
+            line.lands_on,
+            if line.lands_on.intersects(reserved) { "reserved" } else { "pinned to a vCPU" },
+        );
+        // The pattern finds Debian's /etc/default and Red Hat's /etc/sysconfig.
+        let ban = format!("echo IRQBALANCE_BANNED_CPULIST={dedicated} | tee -a /etc/[ds]*/irqbalance");
+        Evidence::note(message, format!("{ban} && systemctl restart irqbalance"))
+    }))
+}

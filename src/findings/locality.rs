@@ -1,0 +1,107 @@
+//! Rules on the distance between a process and its pages.
+
+use super::inputs::{Case, NOTABLE_BYTES, SILENT, found, gathered, needs, pages};
+use super::remedy::room_of;
+use super::{Evidence, Judgement, PinRequest, Severity};
+use crate::ids::{CpuSet, NodeSet};
+use crate::model::{NodeShare, ProcessFigures};
+use crate::sample::{Placement, VmEvent};
+use crate::text::{per_second, size};
+use crate::topology::Level;
+
+pub fn remote_memory(case: &Case<'_>) -> Judgement {
+    if case.has_one_node()? {
+        return SILENT;
+    }
+    gathered(case.heavy_workers()?.map(|subject| Ok(far_from_its_pages(subject, pages(subject)?, case))))
+}
+
+fn has_policy(placement: &Placement, mode: &str) -> bool {
+    placement.policy.as_ref().is_some_and(|policy| policy.contains(mode))
+}
+
+fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Case<'_>) -> Option<Evidence> {
+    let (topology, own) = (case.topology, placement.sum(|_| true).own);
+    let shares = subject.node_shares(topology);
+    let runs_near = |node| -> f64 {
+        shares
+            .iter()
+            .filter(|share| {
+                topology.near_nodes(&topology.memory_node_for(share.node).into_iter().collect()).contains(node)
+            })
+            .map(|share| share.runs_pct)
+            .sum()
+    };
+    // On many nodes, a process that is spread evenly spends under a tenth of its time on each, and is well placed.
+    let is_far = |share: &&NodeShare| {
+        topology.has_cpus(share.node) && runs_near(share.node) < (share.own_pct.unwrap_or(0.0) / 2.0).min(10.0)
+    };
+    let far: NodeSet = shares.iter().filter(is_far).map(|share| share.node).collect();
+    let remote = placement.sum(|node| far.contains(node)).own;
+    if own < NOTABLE_BYTES || remote <= own / 2 || has_policy(placement, "interleave") {
+        return None;
+    }
+    let most_pct = shares.iter().map(|share| share.runs_pct).fold(0.0, f64::max);
+    let runs: NodeSet =
+        shares.iter().filter(|share| share.runs_pct >= most_pct.min(10.0)).map(|share| share.node).collect();
+    let message = format!(
+        "{} runs on node {runs}, but {}{:.0}% of its own {} lies on node {far}",
+        subject.process.label(),
+        if placement.is_sampled { "~" } else { "" },
+        remote as f64 / own as f64 * 100.0,
+        size(own),
+    );
+    let sockets = topology.numbers_of(Level::Socket, &topology.online_of_nodes(&(&far | &runs)));
+    Some(reunion(subject, placement, &runs, case).cures(Severity::warn_if(sockets.len() > 1), message, case))
+}
+
+/// Threads move at once and pages slowly, so the threads go to the pages wherever there is room for them.
+fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case: &Case<'_>) -> PinRequest {
+    let (topology, room, own) = (case.topology, room_of(subject, case), placement.sum(|_| true).own);
+    let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &room;
+    let home = cpus_of(&topology.near_nodes(&placement.home().into_iter().collect()));
+    // A policy would only put new pages there again.
+    let has_room = (&home & &case.idle).len() >= subject.busy_threads().count() || has_policy(placement, "bind");
+    let choices: [CpuSet; 2] = [if has_room { home } else { CpuSet::default() }, cpus_of(runs)];
+    let cpus = choices.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_else(|| subject.runs_on());
+    let near = topology.local_nodes_for(&cpus);
+    let left = placement.sum(|node| !near.contains(node));
+    // Shared pages move only together with the descendants that use them too.
+    let shared = left.shared > own / 10;
+    PinRequest { migrate: left.own > own / 10, shared, children: shared, ..PinRequest::of(subject, cpus) }
+}
+
+pub fn numa_balancing(case: &Case<'_>) -> Judgement {
+    if case.has_one_node()? {
+        return SILENT;
+    }
+    case.watched()?;
+    let is_unbound = |mask: Option<&CpuSet>| mask.is_none_or(|mask| case.topology.nodes_of(mask).len() > 1);
+    // The setting is a bit mask, whose other bit must stay as it is.
+    let tiering_bit = u8::from(case.tuning()?.memory_tiering) << 1;
+    let switch = |is_on: bool| format!("sysctl kernel.numa_balancing={}", tiering_bit | u8::from(is_on));
+    if !needs(case.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
+        let mut strays = remote_memory(case)?.into_iter().filter_map(|stray| case.figures.process_with_pid(stray.pid?));
+        return found(strays.find(|stray| is_unbound(stray.process.allowed().as_ref())).map(|stray| {
+            let message =
+                format!("NUMA balancing is off, while {} is unbound and far from its pages", stray.process.label());
+            Evidence { pid: Some(stray.process.id.pid), ..Evidence::note(message, switch(true)) }
+        }));
+    }
+    let faults = case.rate(VmEvent::HintFaults)?;
+    if faults < 1000.0 || case.guests()?.iter().any(|guest| is_unbound(guest.allowed().as_ref())) {
+        return SILENT;
+    }
+    let (local_pct, busy) = (case.rate(VmEvent::LocalHintFaults)? / faults * 100.0, case.busy()?);
+    let is_all_pinned = !busy.is_empty()
+        && !busy.iter().flat_map(|(_, threads)| threads).any(|thread| is_unbound(thread.allowed.as_ref()));
+    found((local_pct >= 95.0 || is_all_pinned).then(|| {
+        let pinned = if is_all_pinned { ", and all busy work is pinned" } else { "" };
+        let message = format!(
+            "NUMA balancing takes {} faults/s, {:.0}% of them on pages that are local already{pinned}",
+            per_second(Some(faults)),
+            local_pct.min(100.0)
+        );
+        Evidence::note(message, switch(false))
+    }))
+}

@@ -1,0 +1,200 @@
+//! Rules on the supply of memory, and on the size of its pages.
+
+use super::inputs::{Case, SILENT, found, gathered, needs, pages};
+use super::remedy::room_of;
+use super::{Evidence, Gap, Judgement, PinRequest, Severity};
+use crate::ids::NodeSet;
+use crate::sample::{NodeMemory, Pressure, VmEvent};
+use crate::text::{per_second, shell_word, size};
+use crate::topology::{Generation, Level, Topology};
+
+const BRISK: f64 = 1000.0;
+const THP_SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
+
+fn free_pct(memory: &NodeMemory) -> Option<f64> {
+    (memory.total_bytes > 0).then_some(memory.free_bytes? as f64 / memory.total_bytes as f64 * 100.0)
+}
+
+/// The kernel fills free memory with cache on purpose, and gives it up cheaply.
+fn is_mostly_cache(memory: &NodeMemory) -> bool {
+    memory.file_bytes.unwrap_or(0).saturating_sub(memory.shmem_bytes.unwrap_or(0)) > memory.total_bytes / 2
+}
+
+fn nodes<'a>(case: &Case<'a>) -> Result<&'a [NodeMemory], Gap> {
+    needs(Some(&case.figures.sample.memory[..]).filter(|nodes| !nodes.is_empty()), "the nodes' meminfo")
+}
+
+pub fn node_pressure(case: &Case<'_>) -> Judgement {
+    if case.has_one_node()? {
+        return SILENT;
+    }
+    let (direct, faults) = (case.rate(VmEvent::DirectScans)?, case.rate(VmEvent::MajorFaults)?);
+    let (scans, nodes) = (case.rate(VmEvent::KswapdScans)? + direct, nodes(case)?);
+    let roomy: Vec<(&NodeMemory, f64)> =
+        nodes.iter().filter_map(|node| Some((node, free_pct(node).filter(|&free| free >= 25.0)?))).collect();
+    let judge = |full: &NodeMemory| {
+        let free = free_pct(full).filter(|&free| free < 5.0 && !is_mostly_cache(full))?;
+        let home = case.topology.node(full.node)?;
+
+        let (lender, room) = roomy
+            .iter()
+            .min_by_key(|(other, _)| (!case.topology.has_cpus(other.node), home.distances.get(&other.node)))?;
+        let rates = case.figures.allocation_rates(full.node).unwrap_or_default();
+        if rates.foreign < BRISK && scans < BRISK {
+            return None;
+        }
+        let message = format!(
+            "node {} has {free:.1}% free while node {} has {room:.0}%: {} allocations/s spill over, and reclaim scans \
+             {} pages/s, {} of them directly",
+            full.node,
+            lender.node,
+            per_second(Some(rates.foreign)),
+            per_second(Some(scans)),
+            per_second(Some(direct)),
+        );
+        // Any host has a stray major fault now and then.
+        let level = Severity::warn_if(direct > 0.0 || faults >= 10.0);
+        let both = case.topology.online_of_nodes(&NodeSet::from_iter([full.node, lender.node]));
+        let mut residents = case.figures.residents(full.node).into_iter().map(|(subject, _)| subject);
+        let confined =
+            residents.next().filter(|top| top.process.allowed().is_some_and(|cpus| cpus.is_subset(&home.cpus)));
+        let pin = confined
+            .map(|top| PinRequest::of(top, &both & &room_of(top, case)))
+            .filter(|pin| !pin.cpus.is_subset(&home.cpus));
+        Some(match pin {
+            Some(pin) => pin.cures(level, message, case),
+            None => {
+                Evidence::new(level, message, format!("numactl --interleave={},{} COMMAND", full.node, lender.node))
+            }
+        })
+    };
+    Ok(nodes.iter().filter_map(judge).collect())
+}
+
+pub fn memory_stall(case: &Case<'_>) -> Judgement {
+    let (direct, stalls) = (case.rate(VmEvent::DirectScans)?, case.rate(VmEvent::Stalls)?);
+    let Some(activity) = &case.figures.sample.system.activity else { return SILENT };
+    let mut seen = Vec::new();
+    for cgroup in &activity.limited_cgroups {
+        let Some(hits) = case.figures.limit_hit_rate(cgroup).filter(|&hits| hits > 0.0) else { continue };
+        seen.extend(stall_harm(cgroup.pressure.or(activity.pressure), case)?.map(|harm| {
+            let message =
+                format!("cgroup {} hits its memory limit {} times/s, and {harm}", cgroup.path, per_second(Some(hits)));
+            let (mount, files) = match cgroup.is_v1 {
+                true => ("/sys/fs/cgroup/memory", "{usage,limit}_in_bytes"),
+                false => ("/sys/fs/cgroup", "{current,high,max}"),
+            };
+            let folder = shell_word(&format!("{mount}{}", cgroup.path));
+            Evidence::new(Severity::Warn, message, format!("grep . {folder}/memory.{files}"))
+        }));
+    }
+    if direct + stalls > 0.0 && !node_pressure(case).is_ok_and(|covered| !covered.is_empty()) {
+        seen.extend(stall_harm(activity.pressure, case)?.map(|harm| {
+            let message = format!("direct reclaim scans {} pages/s, and {harm}", per_second(Some(direct)));
+            Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
+        }));
+    }
+    Ok(seen)
+}
+
+/// How tasks suffer from reclaim, if they do.
+fn stall_harm(pressure: Option<Pressure>, case: &Case<'_>) -> Result<Option<String>, Gap> {
+    Ok(match pressure {
+        Some(pressure) => (pressure.some >= 1000)
+            .then(|| format!("tasks stall on memory for {:.0}% of the time", f64::from(pressure.some) / 100.0)),
+        None => Some(case.rate(VmEvent::MajorFaults)?)
+            .filter(|&faults| faults >= 100.0)
+            .map(|faults| format!("there are {} major faults/s", per_second(Some(faults)))),
+    })
+}
+
+pub fn zone_reclaim(case: &Case<'_>) -> Judgement {
+    if case.has_one_node()? {
+        return SILENT;
+    }
+    let mode = needs(case.tuning()?.zone_reclaim_mode, "/proc/sys/vm/zone_reclaim_mode")?;
+    let scans = case.rate(VmEvent::DirectScans).ok().filter(|&scans| scans > 0.0);
+    found((mode != 0).then(|| {
+        let harm = scans.map(|scans| format!(", and direct reclaim scans {} pages/s", per_second(Some(scans))));
+        let message = format!("vm.zone_reclaim_mode is {mode}{}", harm.unwrap_or_default());
+        Evidence::new(Severity::warn_if(scans.is_some()), message, "sysctl vm.zone_reclaim_mode=0")
+    }))
+}
+
+pub fn uneven_memory(case: &Case<'_>) -> Judgement {
+    let topology = case.topology;
+    if case.is_virtual() {
+        return SILENT;
+    }
+    let note = |message| Evidence::note(message, "dmidecode --type 17 | grep -E 'Size|Locator'");
+    let per_socket = Generation::channels_per_socket(topology.processor());
+    if !case.has_one_node()? {
+        let sizes = comparable_sizes(nodes(case)?, per_socket, topology);
+        let ends = sizes.iter().min().zip(sizes.iter().max());
+        if let Some(((least, poor), (most, rich))) = ends.filter(|((least, _), (most, _))| most - least > most / 10) {
+            let least = if *least == 0 { "no memory".to_owned() } else { size(*least) };
+            return Ok(vec![note(format!("node {poor} has {least}, and node {rich} has {}", size(*most)))]);
+        }
+    }
+    let channels = per_socket.map(|each| each * topology.count(Level::Socket));
+    let counts =
+        case.tuning()?.filled_channels.zip(channels).filter(|&(filled, channels)| (filled as usize) < channels);
+    found(counts.map(|(filled, channels)| note(format!("only {filled} of {channels} memory channels hold a DIMM"))))
+}
+
+/// The sizes that ought to be equal, each with its nodes. Nodes of one socket need not be where its channels do not
+/// divide among them, as Siena's six among four, or are unknown. Then whole sockets are compared.
+fn comparable_sizes(memory: &[NodeMemory], channels: Option<usize>, topology: &Topology) -> Vec<(u64, NodeSet)> {
+    let mut groups = Vec::new();
+    for socket in topology.parts(Level::Socket) {
+        let nodes = topology.nodes_of(topology.cpus_of(socket));
+        if channels.is_some_and(|channels| channels.is_multiple_of(nodes.len())) {
+            groups.extend(nodes.iter().map(NodeSet::single));
+        } else if !nodes.is_empty() {
+            groups.push(nodes);
+        }
+    }
+    let bytes_of = |node| match memory.iter().find(|memory| memory.node == node) {
+        Some(memory) => Some(memory.total_bytes),
+        None => topology.node(node).filter(|node| !node.has_memory).map(|_| 0),
+    };
+    let total = |nodes: &NodeSet| nodes.iter().try_fold(0, |sum: u64, node| sum.checked_add(bytes_of(node)?));
+    groups.into_iter().filter_map(|nodes| Some((total(&nodes)?, nodes))).collect()
+}
+
+pub fn thp_off(case: &Case<'_>) -> Judgement {
+    if &**needs(case.tuning()?.thp.as_ref(), THP_SWITCH)? != "never"
+        || case.guests()?.iter().any(|guest| guest.has_huge_pages() == Some(true))
+    {
+        return SILENT;
+    }
+    let large = case.heavy_workers()?.filter(|subject| subject.process.resident_bytes >= 1 << 30);
+    let mut seen = gathered(large.map(|subject| {
+        let pages = pages(subject)?.sum(|_| true);
+        let anonymous = pages.own.saturating_sub(pages.shared.max(pages.huge));
+        Ok((anonymous >= 1 << 30).then(|| {
+            let message =
+                format!("THP is off, while {} works on {} of small pages", subject.process.label(), size(anonymous));
+            Evidence {
+                pid: Some(subject.process.id.pid),
+                ..Evidence::note(message, format!("echo always > {THP_SWITCH}"))
+            }
+        }))
+    }))?;
+    seen.truncate(1);
+    Ok(seen)
+}
+
+/// mprotect and madvise split only the mapping of a huge page. khugepaged rebuilds under one a second, so nearly
+/// all new ones come from faults.
+pub fn thp_churn(case: &Case<'_>) -> Judgement {
+    let splits = case.rate(VmEvent::ThpSplits)?.max(case.figures.event_rate(VmEvent::ThpMappingSplits).unwrap_or(0.0));
+    let made = case.rate(VmEvent::ThpFaults)? + case.rate(VmEvent::ThpCollapses)?;
+    if splits.min(made) < 100.0 {
+        return SILENT;
+    }
+    let stricter = if case.tuning()?.thp.as_deref() == Some("always") { "madvise" } else { "never" };
+    let [splits, made] = [splits, made].map(|rate| per_second(Some(rate)));
+    let message = format!("{made} huge pages/s are made, and {splits} are split");
+    Ok(vec![Evidence::note(message, format!("echo {stricter} > {THP_SWITCH}"))])
+}

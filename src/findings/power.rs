@@ -1,0 +1,149 @@
+//! Rules on clocks and idle states.
+
+use std::collections::BTreeMap;
+
+use super::inputs::{Case, SILENT, found, needs};
+use super::{Evidence, Gap, Judgement, Severity};
+use crate::ids::CpuSet;
+use crate::model::{Gauge, metric};
+use crate::text::Text;
+use crate::topology::{Level, Part};
+
+const PERFORMANCE: &str = "cpupower frequency-set -g performance";
+const PREFER_PERFORMANCE: &str =
+    "echo performance | tee /sys/devices/system/cpu/cpu*/cpufreq/energy_performance_preference";
+
+/// Under these the processor picks the clock, and `powersave` is a normal default. Under any other driver it is the
+/// kernel's governor of that name.
+const ACTIVE_DRIVERS: [&str; 3] = ["amd-pstate-epp", "amd_pstate_epp", "intel_pstate"];
+
+fn with_setting(settings: &BTreeMap<Text, CpuSet>, value: &str) -> CpuSet {
+    settings.get(&Text::from(value)).cloned().unwrap_or_default()
+}
+
+pub fn governor(case: &Case<'_>) -> Judgement {
+    if case.is_virtual() {
+        return SILENT;
+    }
+    let tuning = case.tuning()?;
+    let thrifty: Vec<_> = tuning.governors.iter().filter(|(governor, _)| &***governor != "performance").collect();
+    if thrifty.is_empty() {
+        return SILENT;
+    }
+    case.measured()?;
+    let (top_mhz, bursty) = (needs(tuning.top_khz, "cpuinfo_max_freq")? as f64 / 1e3, case.cpus_used(10.0..=70.0));
+    // cpufreq's own figure is the clock of the last tick, which says nothing of a CPU that is mostly idle.
+    let clock = |cpu| metric::BUSY_MHZ.read(case.figures.usage(Part::Cpu(cpu))).ok().filter(|mhz| !mhz.estimated);
+    if !bursty.is_empty() && bursty.iter().all(|cpu| clock(cpu).is_none()) {
+        return Err("the clock while busy is not measured".into());
+    }
+    // Where CPUs that are fully busy are no faster, a limit on power or temperature holds the whole socket back.
+    let (topology, hot) = (case.topology, case.cpus_used(80.0..));
+    let mut explained = CpuSet::union_of(tuning.clock_limits.values());
+    for cpus in topology.parts(Level::Socket).map(|socket| topology.cpus_of(socket)) {
+        let busy_mhz = (cpus & &hot).iter().filter_map(clock).map(|mhz| mhz.value).reduce(f64::max);
+        let limit = (0.7 * top_mhz).min(0.85 * busy_mhz.unwrap_or(top_mhz));
+        explained = &explained | &cpus.iter().filter(|&cpu| clock(cpu).is_none_or(|mhz| mhz.value >= limit)).collect();
+    }
+    let has_preference =
+        &CpuSet::union_of(tuning.preferences.values()) - &with_setting(&tuning.preferences, "performance");
+    found(thrifty.into_iter().find_map(|(governor, cpus)| {
+        let slow = &(cpus & &bursty) - &explained;
+        let usage = case.figures.usage_of(&slow);
+        let (load, mhz) = (metric::BUSY.value(&usage)?, metric::BUSY_MHZ.value(&usage)?);
+        let message =
+            format!("under {governor}, CPU {slow} is {load:.0}% used and runs at {mhz:.0} of {top_mhz:.0} MHz");
+        Some(Evidence::note(message, if slow.intersects(&has_preference) { PREFER_PERFORMANCE } else { PERFORMANCE }))
+    }))
+}
+
+pub fn frequency_capped(case: &Case<'_>) -> Judgement {
+    if case.is_virtual() {
+        return SILENT;
+    }
+    let tuning = case.tuning()?;
+    let mut caps: Vec<(CpuSet, Severity, String, String)> = Vec::new();
+    let mut add = |cpus, level, cap: &str, remedy: &str| caps.push((cpus, level, cap.to_owned(), remedy.to_owned()));
+    if let Some(driver) =
+        case.figures.host().cpufreq_driver.as_deref().filter(|driver| !ACTIVE_DRIVERS.contains(driver))
+    {
+        let cap = format!("{driver}'s powersave holds it at the lowest clock");
+        add(with_setting(&tuning.governors, "powersave"), Severity::Warn, &cap, PERFORMANCE);
+    }
+    if tuning.boost == Some(false) {
+        let remedy = "echo 1 > /sys/devices/system/cpu/cpufreq/boost";
+        add(case.topology.online().clone(), Severity::Note, "boost is off", remedy);
+    }
+    add(
+        with_setting(&tuning.preferences, "power"),
+        Severity::Note,
+        "its energy preference is power",
+        PREFER_PERFORMANCE,
+    );
+    for ((khz, cpus), top_khz) in tuning.clock_limits.iter().filter_map(|limit| Some((limit, tuning.top_khz?))) {
+        let cap = format!("scaling_max_freq holds it at {} of {} MHz", khz / 1000, top_khz / 1000);
+        add(cpus.clone(), Severity::Note, &cap, &format!("cpupower -c {cpus} frequency-set -u {top_khz}"));
+    }
+    if caps.iter().any(|(cpus, ..)| !cpus.is_empty()) {
+        case.measured()?;
+    }
+    let hot = case.cpus_used(80.0..);
+    let judge = |(cpus, level, cap, remedy): (CpuSet, _, String, String)| {
+        let capped = &cpus & &hot;
+        let load = metric::BUSY.value(&case.figures.usage_of(&capped))?;
+        Some(Evidence::new(level, format!("CPU {capped} is {load:.0}% used, and {cap}"), remedy))
+    };
+    Ok(caps.into_iter().filter_map(judge).collect())
+}
+
+/// Each C-state's name, with the CPUs on which it is disabled. A live machine without cpuidle has none.
+fn states<'a>(case: &Case<'a>) -> Result<Vec<(&'a Text, &'a CpuSet)>, Gap> {
+    let names = &case.figures.host().cstates;
+    let disabled = case.tuning()?.disabled_states.as_ref().filter(|_| !(names.is_empty() && case.is_sysroot()));
+    Ok(names.iter().zip(needs(disabled, "cpuidle's disable")?).collect())
+}
+
+pub fn cstate_siblings(case: &Case<'_>) -> Judgement {
+    let topology = case.topology;
+    if topology.threads_per_core() < Some(2) {
+        return SILENT;
+    }
+    let judge = |(index, (name, disabled)): (usize, (&Text, &CpuSet))| {
+        let enabled = &(&topology.widened_to(Level::Core, disabled) & topology.online()) - disabled;
+        let limited = &topology.widened_to(Level::Core, &enabled) & disabled;
+        (!enabled.is_empty()).then(|| {
+            let message = format!("{name} is disabled on CPU {limited}, but not on its SMT sibling, CPU {enabled}");
+            Evidence::new(Severity::Warn, message, format!("cpupower -c {} idle-set -d {index}", &limited | &enabled))
+        })
+    };
+    Ok(states(case)?.into_iter().enumerate().filter_map(judge).collect())
+}
+
+pub fn idle_polling(case: &Case<'_>) -> Judgement {
+    let (tuning, inventory) = (case.tuning()?, case.topology.inventory());
+    let ordinary = case.topology.unreserved();
+    if tuning.idle_driver.as_deref() == Some("haltpoll") {
+        return SILENT;
+    }
+    needs(tuning.boot_options.as_ref(), "/proc/cmdline")?;
+    if tuning.boot_option(&["idle=poll"]).is_some() {
+        let message = format!("idle=poll is on the boot line, so none of the {} CPUs ever sleeps", ordinary.len());
+        let remedy = "grep -rn idle=poll /etc/default/grub* /etc/tuned";
+        return found((ordinary == inventory.online).then(|| Evidence::note(message, remedy)));
+    }
+    let states = states(case)?;
+    if states.iter().any(|(name, disabled)| &***name == "C2" && inventory.online.is_subset(disabled)) {
+        let message = format!("C2 is disabled on all {} CPUs", inventory.online.len());
+        return Ok(vec![Evidence::note(message, "cpupower idle-set -E")]);
+    }
+    let Some(poll) = states.iter().position(|(name, _)| &***name == "POLL") else { return SILENT };
+    case.measured()?;
+    let usage = case.figures.usage_of(&ordinary);
+    let shares: Vec<f64> = (0..states.len()).map(|state| Gauge::cstate(state).value(&usage).unwrap_or(0.0)).collect();
+    let idle: f64 = shares.iter().sum();
+    // A machine that is hardly ever idle has only short naps, for which polling is right.
+    found((idle >= 10.0 && shares[poll] > idle / 2.0).then(|| {
+        let message = format!("idle CPUs spend {:.0}% of their time polling", shares[poll] / idle * 100.0);
+        Evidence::note(message, "tuned-adm profile throughput-performance")
+    }))
+}

@@ -1,0 +1,123 @@
+//! Keeps the entries of an archive that matter, within limits that no file can talk it out of.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
+
+use super::{Archive, Content, Entry};
+use crate::sysfs::error::only_machine;
+use crate::sysfs::kind::is_named_like_an_archive;
+use crate::sysfs::{CPU_DIR, LARGEST_IN_PROC, LARGEST_IN_SYS, SysrootError};
+
+/// A sos report, logs included, rarely unpacks to more than 2 GiB.
+const MAX_UNPACKED: (u64, &str) = (8 << 30, "8 GiB");
+/// The files of 768 CPUs take about 15 MB.
+const MAX_KEPT: (u64, &str) = (384 << 20, "384 MiB under sys/ and proc/");
+/// Captures compress by up to 300 to 1. Past the first 128 MiB, more than this is a run of zeros that would take minutes.
+const MAX_RATIO: (u64, &str) = (1000, "1000 times its own size");
+const ANY_RATIO_UP_TO: u64 = 128 << 20;
+/// An archive within the archive is held in memory.
+const MAX_INNER_ARCHIVE: u64 = 256 << 20;
+/// What an entry costs in the archive beside its path and content, and what it costs in the map.
+const HEADER_BYTES: u64 = 512;
+const ENTRY_OVERHEAD: u64 = 128;
+const STEP: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Entries {
+    kept: BTreeMap<String, Entry>,
+    unpacked_bytes: u64,
+    kept_bytes: u64,
+    has_machine: bool,
+    /// The names of the first two archives that were seen before any machine, and the content of the first.
+    inner_names: Vec<String>,
+    inner_content: Option<Vec<u8>>,
+}
+
+pub fn normalise(path: &[u8]) -> String {
+    let path = String::from_utf8_lossy(path);
+    let path = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect::<Vec<_>>().join("/");
+    // As `tar -C /sys .` writes it.
+    let is_in_sys = ["bus/", "class/", "devices/", "firmware/", "kernel/"].iter().any(|top| path.starts_with(top));
+    if is_in_sys && !path.contains("/sys/") && !path.contains("/proc/") { format!("sys/{path}") } else { path }
+}
+
+/// Leaves out the logs and the per-process files that make up most of a sos report.
+fn is_wanted(path: &str, size: u64) -> bool {
+    let mut names = path.split('/').skip_while(|name| !matches!(*name, "sys" | "proc"));
+    match (names.next(), names.next()) {
+        (Some("proc"), Some(name)) => name.parse::<u32>().is_err() && size <= LARGEST_IN_PROC,
+        (Some(_), _) => size <= LARGEST_IN_SYS,
+        (None, _) => path.ends_with("etc/hostname") && size <= LARGEST_IN_SYS,
+    }
+}
+
+impl Entries {
+    /// Reads an entry to its end. `packed_bytes` tells how much of the file has been read so far, and `entry` makes
+    /// an entry of the content.
+    pub fn add(
+        &mut self,
+        path: String,
+        (size, mut input): (u64, impl Read),
+        packed_bytes: impl Fn() -> u64,
+        entry: impl FnOnce(Vec<u8>) -> Entry,
+    ) -> Result<(), SysrootError> {
+        charge(&mut self.unpacked_bytes, size.saturating_add(HEADER_BYTES + path.len() as u64), MAX_UNPACKED)?;
+        let is_wanted = is_wanted(&path, size);
+        let is_inner = !self.has_machine && self.inner_names.len() < 2 && size > 0 && is_named_like_an_archive(&path);
+        let holds_inner = is_inner && self.inner_names.is_empty() && size <= MAX_INNER_ARCHIVE;
+        let mut content = Vec::new();
+        // In steps, so that the ratio is watched within a long entry too.
+        for left in (0..=size).rev().step_by(STEP as usize) {
+            if self.unpacked_bytes - left > ANY_RATIO_UP_TO.max(packed_bytes().saturating_mul(MAX_RATIO.0)) {
+                return Err(SysrootError::TooLarge(MAX_RATIO.1));
+            }
+            let mut step = input.by_ref().take(STEP);
+            let read = if is_wanted || holds_inner {
+                step.read_to_end(&mut content).map(drop)
+            } else {
+                io::copy(&mut step, &mut io::sink()).map(drop)
+            };
+            read.map_err(SysrootError::of_unpacking)?;
+        }
+        if is_inner {
+            self.inner_names.push(path);
+            self.inner_content = holds_inner.then_some(content);
+        } else if is_wanted {
+            // Sysfs overstates its sizes, and tar fills the difference with NUL bytes.
+            content.truncate(content.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+            let entry = entry(content);
+            charge(&mut self.kept_bytes, ENTRY_OVERHEAD + (path.len() + entry.bytes()) as u64, MAX_KEPT)?;
+            self.has_machine = self.has_machine || machine_root(&path).is_some();
+            self.kept.insert(path, entry);
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Content, SysrootError> {
+        if !self.has_machine {
+            let name = only_machine(self.inner_names)?;
+            return match self.inner_content {
+                Some(content) => Ok(Content::Archive(name, content)),
+                None => Err(SysrootError::Nested(name)),
+            };
+        }
+        let roots: BTreeSet<&str> = self.kept.keys().filter_map(|path| machine_root(path)).collect();
+        // A sos report may hold a container's copy of /sys further down.
+        let depth = |root: &str| root.split_terminator('/').count();
+        let top = roots.iter().map(|root| depth(root)).min();
+        let root = only_machine(roots.into_iter().filter(|root| Some(depth(root)) == top).map(From::from).collect())?;
+        Ok(Content::Machine(Archive { entries: self.kept, root, caveats: Vec::new() }))
+    }
+}
+
+fn machine_root(path: &str) -> Option<&str> {
+    let (before, after) = path.split_once(CPU_DIR)?;
+    let root = if before.is_empty() { before } else { before.strip_suffix('/')? };
+    // macOS keeps its own notes on each file in a copy of the tree.
+    (after.starts_with("/cpu") && !root.starts_with("__MACOSX")).then_some(root)
+}
+
+fn charge(total: &mut u64, amount: u64, (limit, words): (u64, &'static str)) -> Result<(), SysrootError> {
+    *total = total.saturating_add(amount);
+    if *total > limit { Err(SysrootError::TooLarge(words)) } else { Ok(()) }
+}

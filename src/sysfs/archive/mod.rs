@@ -1,0 +1,212 @@
+//! A machine's files in memory, as read from an archive. Nothing is unpacked to disk.
+
+mod entries;
+mod tar_file;
+mod zip_file;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+pub use tar_file::{PackedBytes, read_tar};
+pub use zip_file::read_zip;
+
+use super::Files;
+
+const MOST_LINKS: usize = 40;
+
+pub enum Entry {
+    File(Box<[u8]>),
+    Folder,
+    Symlink(String),
+    /// Names its target from the top of the archive.
+    Hardlink(String),
+}
+
+impl Entry {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::File(content) => content.len(),
+            Self::Folder => 0,
+            Self::Symlink(target) | Self::Hardlink(target) => target.len(),
+        }
+    }
+}
+
+/// What an archive turned out to hold.
+pub enum Content {
+    Machine(Archive),
+    /// Only another archive, with its name.
+    Archive(String, Vec<u8>),
+}
+
+pub struct Archive {
+    entries: BTreeMap<String, Entry>,
+    /// The folder that holds `sys`; empty for the top.
+    root: String,
+    caveats: Vec<String>,
+}
+
+impl Archive {
+    pub fn new(entries: BTreeMap<String, Entry>, caveats: Vec<String>) -> Self {
+        Self { entries, root: String::new(), caveats }
+    }
+
+    #[cfg(any(test, feature = "internals"))]
+    pub fn of<P: Into<String>, C: Into<Vec<u8>>>(files: impl IntoIterator<Item = (P, C)>) -> Self {
+        let entry = |content: Vec<u8>| match content.strip_prefix(b"-> ") {
+            Some(target) => Entry::Symlink(String::from_utf8_lossy(target).into()),
+            None => Entry::File(content.into()),
+        };
+        let entries = files.into_iter().map(|(path, content)| (path.into(), entry(content.into()))).collect();
+        Self::new(entries, Vec::new())
+    }
+
+    /// Follows links as the machine itself would have, and never out of the archive.
+    fn resolve(&self, path: &str) -> Option<String> {
+        let mut pending: Vec<&str> = path.rsplit('/').collect();
+        let mut resolved = self.root.clone();
+        let mut links = 0;
+        while let Some(name) = pending.pop() {
+            match name {
+                "" | "." => continue,
+                ".." => resolved.truncate(parent(&resolved).len().max(self.root.len())),
+                _ => resolved = join(&resolved, name),
+            }
+            let (start, target) = match self.entries.get(&resolved) {
+                Some(Entry::Symlink(target)) if target.starts_with('/') => (self.root.as_str(), target),
+                Some(Entry::Symlink(target)) => (parent(&resolved), target),
+                Some(Entry::Hardlink(target)) => ("", target),
+                _ => continue,
+            };
+            links += 1;
+            if links > MOST_LINKS {
+                return None;
+            }
+            resolved = start.to_owned();
+            pending.extend(target.rsplit('/'));
+        }
+        Some(resolved)
+    }
+}
+
+impl Files for Archive {
+    fn caveats(&self) -> &[String] {
+        &self.caveats
+    }
+
+    fn read(&self, path: &str) -> Option<Vec<u8>> {
+        match self.entries.get(&self.resolve(path)?)? {
+            Entry::File(content) => Some(content.to_vec()),
+            _ => None,
+        }
+    }
+
+    fn list(&self, folder: &str) -> Vec<String> {
+        let Some(prefix) = self.resolve(folder).map(|folder| join(&folder, "")) else { return Vec::new() };
+        // Some archivers leave out the entries of folders, so take the names from all that lies below.
+        let below = self.entries.range(prefix.clone()..).map_while(|(path, _)| path.strip_prefix(&prefix));
+        let names: BTreeSet<&str> = below.filter_map(|rest| rest.split('/').next()).collect();
+        names.into_iter().map(From::from).collect()
+    }
+
+    fn link_target(&self, path: &str) -> Option<PathBuf> {
+        let (folder, name) = path.rsplit_once('/')?;
+        match self.entries.get(&join(&self.resolve(folder)?, name))? {
+            Entry::Symlink(target) => Some(target.into()),
+            _ => None,
+        }
+    }
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.to_owned() } else { [folder, name].join("/") }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, Read};
+
+    use proptest::prelude::*;
+    use tar::EntryType;
+
+    use super::*;
+    use crate::sysfs::SysrootError;
+    use crate::testing::seeded;
+
+    const ONLINE: &str = "sys/devices/system/cpu/cpu0/online";
+
+    fn read(input: impl Read) -> Result<Archive, SysrootError> {
+        let packed = PackedBytes::default();
+        let Content::Machine(machine) = read_tar(packed.count(input), &packed)? else { panic!("it holds no machine") };
+        Ok(machine)
+    }
+
+    fn header(kind: EntryType, size: u64) -> tar::Header {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_size(size);
+        header.set_cksum();
+        header
+    }
+
+    fn pack(files: &[(&str, &str)], links: &[(EntryType, &str, &str)]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(Vec::new());
+        for (path, content) in files {
+            builder
+                .append_data(&mut header(EntryType::Regular, content.len() as u64), path, content.as_bytes())
+                .unwrap();
+        }
+        for &(kind, path, target) in links {
+            builder.append_link(&mut header(kind, 0), path, target).unwrap();
+        }
+        builder.into_inner().unwrap()
+    }
+
+    #[test]
+    fn links_resolve_inside_the_archive_only() {
+        let online = format!("a/b/{ONLINE}");
+        let links = [
+            (EntryType::Symlink, "a/b/sys/relative", "devices/system/../system/cpu"),
+            (EntryType::Symlink, "a/b/sys/absolute", "/sys/devices/system/cpu"),
+            (EntryType::Symlink, "a/b/sys/outside", "../../../../../proc/version"),
+            (EntryType::Symlink, "a/b/sys/loop", "loop"),
+            (EntryType::Link, "a/b/sys/hard", online.as_str()),
+        ];
+        let archive = read(&pack(&[(&online, "1\0\0")], &links)[..]).unwrap();
+        for path in ["sys/relative/cpu0/online", "sys/absolute/cpu0/online", "sys/hard"] {
+            assert_eq!(archive.read(path), Some(b"1".to_vec()), "{path}");
+        }
+        assert_eq!((archive.read("sys/outside"), archive.read("sys/loop")), (None, None));
+        assert_eq!(archive.list("sys/relative"), ["cpu0"]);
+    }
+
+    #[test]
+    fn two_machines_side_by_side_are_refused_and_one_inside_another_is_not() {
+        let both = |first: &str, second: &str| {
+            read(&pack(&[(&format!("{first}/{ONLINE}"), "1"), (&format!("{second}/{ONLINE}"), "0")], &[])[..])
+        };
+        assert!(matches!(both("a", "b"), Err(SysrootError::SeveralMachines(..))));
+        assert_eq!(both("a", "a/var/container").unwrap().read(ONLINE), Some(b"1".to_vec()));
+    }
+
+    #[test]
+    fn an_endless_file_or_name_is_refused_before_it_is_read() {
+        let endless = |kind| read(header(kind, 1 << 40).as_bytes().chain(io::repeat(b'a')));
+        assert!(matches!(endless(EntryType::Regular), Err(SysrootError::TooLarge(_))));
+        assert!(matches!(endless(EntryType::GNULongName), Err(SysrootError::Damaged(_))));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn an_archive_cut_before_its_end_marker_is_refused(length in prop_oneof![0..2560usize, Just(1024), Just(2048)]) {
+            let whole = pack(&[(ONLINE, "1"), ("proc/cpuinfo", "processor: 0")], &[]);
+            prop_assert!(read(&whole[..length]).is_err());
+        }
+    }
+}

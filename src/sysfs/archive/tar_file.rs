@@ -1,0 +1,78 @@
+//! Reads a tar archive as a stream.
+
+use std::cell::Cell;
+use std::io::{self, BufReader, Read};
+
+use tar::EntryType;
+
+use super::entries::{Entries, normalise};
+use super::{Content, Entry};
+use crate::sysfs::SysrootError;
+
+/// The most that may lie between two entries: headers, long names and padding.
+const MAX_HEADERS: u64 = 1 << 20;
+
+/// How much of the compressed file has been read.
+#[derive(Default)]
+pub struct PackedBytes(Cell<u64>);
+
+impl PackedBytes {
+    pub fn count(&self, input: impl Read) -> impl Read {
+        Counted { input, total: &self.0 }
+    }
+}
+
+struct Counted<'a, R> {
+    input: R,
+    total: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.input.read(buffer).inspect(|&length| self.total.update(|total| total + length as u64))
+    }
+}
+
+/// Hands out only as many bytes as the reader's owner has allowed, and treats the end of input as a cut.
+/// The tar crate would otherwise take a name of any length into memory, and a missing end marker for an end.
+struct Metered<'a, R> {
+    input: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.input.read(buffer)?;
+        if length == 0 && !buffer.is_empty() {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it has no end marker"));
+        }
+        let left = self.allowance.get().checked_sub(length as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's header is longer than 1 MiB"))?);
+        Ok(length)
+    }
+}
+
+/// `input` is already decompressed.
+pub fn read_tar(input: impl Read, packed: &PackedBytes) -> Result<Content, SysrootError> {
+    let allowance = Cell::new(MAX_HEADERS);
+    let input = BufReader::with_capacity(1 << 16, input);
+    let mut archive = tar::Archive::new(Metered { input, allowance: &allowance });
+    let mut entries = Entries::default();
+    for member in archive.entries().map_err(SysrootError::of_unpacking)? {
+        let member = member.map_err(SysrootError::of_unpacking)?;
+        let (path, size, kind) = (normalise(&member.path_bytes()), member.size(), member.header().entry_type());
+        let target = member.link_name_bytes().unwrap_or_default().into_owned();
+        let entry = |content: Vec<u8>| match kind {
+            EntryType::Directory => Entry::Folder,
+            EntryType::Symlink => Entry::Symlink(String::from_utf8_lossy(&target).into()),
+            EntryType::Link => Entry::Hardlink(normalise(&target)),
+            _ => Entry::File(content.into()),
+        };
+        allowance.set(size.saturating_add(MAX_HEADERS));
+        entries.add(path, (size, member), || packed.0.get(), entry)?;
+        allowance.set(MAX_HEADERS);
+    }
+    // A compressor's checksum comes after the end marker.
+    io::copy(&mut archive.into_inner().input.take(MAX_HEADERS), &mut io::sink()).map_err(SysrootError::Damaged)?;
+    entries.finish()
+}

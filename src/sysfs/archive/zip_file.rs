@@ -1,0 +1,37 @@
+//! Reads a zip archive, which has its index at the end.
+
+use std::io::{BufReader, Read, Seek, SeekFrom};
+
+use zip::ZipArchive;
+use zip::result::ZipError;
+
+use super::entries::{Entries, normalise};
+use super::{Content, Entry};
+use crate::sysfs::SysrootError;
+
+pub fn read_zip(mut input: impl Read + Seek) -> Result<Content, SysrootError> {
+    let length = input.seek(SeekFrom::End(0));
+    let length = length.map_err(|_| SysrootError::Unsupported("a zip archive cannot come from a pipe".into()))?;
+    let mut archive = ZipArchive::new(BufReader::new(input)).map_err(explain)?;
+    let mut entries = Entries::default();
+    for index in 0..archive.len() {
+        let member = archive.by_index(index).map_err(explain)?;
+        // Windows PowerShell writes backslashes.
+        let name = String::from_utf8_lossy(member.name_raw()).replace('\\', "/");
+        let (is_folder, is_link) = (name.ends_with('/'), member.is_symlink());
+        let entry = |content: Vec<u8>| match (is_folder, is_link) {
+            (true, _) => Entry::Folder,
+            (_, true) => Entry::Symlink(String::from_utf8_lossy(&content).into()),
+            _ => Entry::File(content.into()),
+        };
+        entries.add(normalise(name.as_bytes()), (member.size(), member), || length, entry)?;
+    }
+    entries.finish()
+}
+
+fn explain(error: ZipError) -> SysrootError {
+    match error {
+        ZipError::Io(_) | ZipError::InvalidArchive(_) => SysrootError::Damaged(error.into()),
+        _ => SysrootError::Unsupported(error.to_string()),
+    }
+}

@@ -1,0 +1,217 @@
+//! Parses hwloc's XML, versions 1 and 2, into a flat list of objects.
+
+use std::collections::BTreeMap;
+
+use quick_xml::Reader;
+use quick_xml::events::{BytesStart, Event};
+
+use crate::sysfs::SysrootError;
+use crate::text::excerpt;
+
+/// A machine of 8,192 CPUs has about 30,000.
+const MAX_OBJECTS: (usize, &str) = (200_000, "200,000 objects");
+/// A drive behind several PCI switches lies about 15 deep.
+const MAX_DEPTH: (usize, &str) = (64, "64 levels");
+const MAX_ATTRIBUTES: (usize, &str) = (64, "64 attributes in a tag");
+/// The matrix of the kernel's 1,024 nodes.
+const MAX_DISTANCES: (usize, &str) = (1 << 20, "1,048,576 distances");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Package,
+    Die,
+    L3,
+    Core,
+    Cpu,
+    Node,
+    /// Named by its address.
+    PciDevice,
+    /// A drive, an interface or a GPU, with the name that Linux gives it.
+    OsDevice,
+    Other,
+}
+
+#[derive(Debug)]
+pub struct Object {
+    pub kind: Kind,
+    /// Always before it in the list.
+    pub parent: Option<usize>,
+    /// The kernel's number.
+    pub id: Option<u32>,
+    pub name: Option<String>,
+    /// Of a cache or a node.
+    pub bytes: Option<u64>,
+    /// A node of memory such as HBM, a GPU's or CXL, which hwloc places beside CPUs that belong to another.
+    pub is_special_memory: bool,
+    /// The size of each kind of page, and how many there are.
+    pub pages: Vec<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Distances {
+    /// The nodes of the rows and columns. Version 1 leaves them out, and means the order of the file.
+    pub nodes: Vec<u32>,
+    pub values: Vec<u32>,
+}
+
+#[derive(Default)]
+pub struct Description {
+    pub objects: Vec<Object>,
+    /// The first value of each name.
+    pub infos: BTreeMap<String, String>,
+    pub distances: Distances,
+    /// The mask of all the machine's CPUs, also those that the file leaves out.
+    pub complete_cpuset: Option<String>,
+}
+
+/// An element that is open.
+#[derive(Clone, Copy)]
+enum Open {
+    Object(usize),
+    /// Between nodes. Version 1 gives them as multiples of a base.
+    Latencies {
+        base: f64,
+    },
+    Indexes,
+    Values,
+    Other,
+}
+
+struct Attributes(Vec<(String, String)>);
+
+fn check((limit, words): (usize, &'static str), count: usize) -> Result<(), SysrootError> {
+    if count > limit { Err(SysrootError::XmlTooLarge(words)) } else { Ok(()) }
+}
+
+fn broken(cause: impl ToString) -> SysrootError {
+    SysrootError::BrokenXml(crate::text::shorten(&cause.to_string(), 80))
+}
+
+impl Attributes {
+    fn of(tag: &BytesStart<'_>) -> Result<Self, SysrootError> {
+        let mut pairs = Vec::new();
+        for attribute in tag.attributes() {
+            let attribute = attribute.map_err(broken)?;
+            let value = attribute.normalized_value(quick_xml::XmlVersion::Implicit1_0).map_err(broken)?;
+            pairs.push((attribute.key.as_ref().to_owned(), value.trim().to_owned()));
+            check(MAX_ATTRIBUTES, pairs.len())?;
+        }
+        Ok(Self(pairs))
+    }
+
+    fn text(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
+    }
+
+    fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.text(name)?.parse().ok()
+    }
+}
+
+pub fn parse(xml: &str) -> Result<Description, SysrootError> {
+    let (mut reader, mut description, mut open) = (Reader::from_str(xml), Description::default(), Vec::new());
+    reader.config_mut().expand_empty_elements = true;
+    loop {
+        match reader.read_event().map_err(|error| broken(format!("byte {}: {error}", reader.error_position())))? {
+            Event::Start(tag) => {
+                let element = description.start(tag.name().as_ref(), &Attributes::of(&tag)?, &open)?;
+                open.push(element);
+                check(MAX_DEPTH, open.len())?;
+                check(MAX_OBJECTS, description.objects.len())?;
+            }
+            Event::End(_) => {
+                open.pop();
+                if open.is_empty() {
+                    return Ok(description);
+                }
+            }
+            Event::Text(text) => {
+                let list = match open.last() {
+                    Some(Open::Indexes) => &mut description.distances.nodes,
+                    Some(Open::Values) => &mut description.distances.values,
+                    _ => continue,
+                };
+                for word in text.split_ascii_whitespace() {
+                    list.push(word.parse().map_err(|_| broken(format!("'{}' is no distance", excerpt(word))))?);
+                    check(MAX_DISTANCES, list.len())?;
+                }
+            }
+            Event::Eof => return Err(broken("it ends before </topology>")),
+            _ => {}
+        }
+    }
+}
+
+impl Description {
+    fn start(&mut self, name: &str, attributes: &Attributes, open: &[Open]) -> Result<Open, SysrootError> {
+        let parent = if let Some(&Open::Object(parent)) = open.last() { Some(parent) } else { None };
+        let is_first_matrix = self.distances.values.is_empty();
+        match (name, open.last()) {
+            ("object", _) => {
+                if self.objects.is_empty() {
+                    self.complete_cpuset = attributes.text("complete_cpuset").map(String::from);
+                }
+                self.objects.push(Object::new(attributes, parent));
+                return Ok(Open::Object(self.objects.len() - 1));
+            }
+            ("info", _) => match (attributes.text("name").zip(attributes.text("value")), parent) {
+                // Version 1 has no dies, so hwloc 2 writes them as groups of this type.
+                (Some(("Type", "Die")), Some(parent)) => self.objects[parent].kind = Kind::Die,
+                (Some((name, value)), _) if self.infos.len() < 1000 => {
+                    self.infos.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+                }
+                _ => {}
+            },
+            ("page_type", Some(&Open::Object(parent))) if self.objects[parent].pages.len() < 8 => {
+                self.objects[parent].pages.extend(attributes.number("size").zip(attributes.number("count")));
+            }
+            ("distances", _) if is_first_matrix => {
+                return Ok(Open::Latencies { base: attributes.number("latency_base").unwrap_or(10.0) });
+            }
+            ("distances2", _) if is_first_matrix && attributes.text("type") == Some("NUMANode") => {
+                const MEANS_LATENCY: u32 = 4;
+                let is_latency = attributes.number::<u32>("kind").is_some_and(|kind| kind & MEANS_LATENCY != 0);
+                if is_latency && attributes.text("indexing") == Some("os") {
+                    return Ok(Open::Latencies { base: 1.0 });
+                }
+            }
+            ("latency", Some(Open::Latencies { base })) => {
+                let value: f64 = attributes.number("value").ok_or_else(|| broken("a latency has no value"))?;
+                self.distances.values.push((value * base).round() as u32);
+                check(MAX_DISTANCES, self.distances.values.len())?;
+            }
+            ("indexes", Some(Open::Latencies { .. })) => return Ok(Open::Indexes),
+            ("u64values", Some(Open::Latencies { .. })) => return Ok(Open::Values),
+            _ => {}
+        }
+        Ok(Open::Other)
+    }
+}
+
+impl Object {
+    fn new(attributes: &Attributes, parent: Option<usize>) -> Self {
+        let subtype = attributes.text("subtype");
+        let kind = match attributes.text("type").unwrap_or_default() {
+            "Package" | "Socket" => Kind::Package,
+            "Die" => Kind::Die,
+            "Group" if subtype == Some("Die") => Kind::Die,
+            "L3Cache" => Kind::L3,
+            "Cache" if attributes.text("depth") == Some("3") => Kind::L3,
+            "Core" => Kind::Core,
+            "PU" => Kind::Cpu,
+            "NUMANode" => Kind::Node,
+            "PCIDev" => Kind::PciDevice,
+            "OSDev" => Kind::OsDevice,
+            _ => Kind::Other,
+        };
+        Self {
+            kind,
+            parent,
+            id: attributes.number("os_index").filter(|&id| id != u32::MAX),
+            name: attributes.text(if kind == Kind::PciDevice { "pci_busid" } else { "name" }).map(String::from),
+            bytes: attributes.number(if kind == Kind::L3 { "cache_size" } else { "local_memory" }),
+            is_special_memory: subtype.is_some_and(|subtype| subtype != "DRAM"),
+            pages: Vec::new(),
+        }
+    }
+}

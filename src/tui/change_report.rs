@@ -1,0 +1,63 @@
+//! Tells what a pin, a move or an undo did: in the status line, and on a page where that is too short.
+
+use super::app::{App, Message};
+use super::views::page::{Page, Section};
+use crate::change::{Done, Migration, ProcessReport, RouteReport};
+
+impl App {
+    pub fn report(&mut self, done: Done) {
+        self.moving = None;
+        let (result, verb, hint) = match done {
+            Done::Moving(progress) => {
+                (self.moving, self.message) = (Some(progress), None);
+                return;
+            }
+            Done::Pinned(result) => (result, "Pinned", " · u undoes".to_owned()),
+            Done::Undone(result, next) => {
+                (result, "Restored", next.map(|next| format!(" · u again: {}", next.pid)).unwrap_or_default())
+            }
+            Done::Routed(report) => return self.report_routes(report, "Moved", " · u undoes"),
+            Done::RoutesRestored(report) => return self.report_routes(report, "Restored", ""),
+            Done::NothingToUndo => return self.say("There is no pin to undo".into()),
+        };
+        let report = match result {
+            Ok(report) => report,
+            Err(error) => return self.warn(format!("Nothing changed: {error}")),
+        };
+        let text = match report.changed_anything() {
+            true => format!("{verb} {}{hint}", report.summary()),
+            false => format!("Could not move {}", report.summary()),
+        };
+        self.message = Some(Message { text: text.into(), is_warning: !report.is_complete(), stays: true });
+        if !report.is_complete() || !report.notes.is_empty() {
+            let mut sections: Vec<Section> = report.processes.iter().map(account).collect();
+            let notes: Vec<_> = report.notes.into_iter().map(|note| ("!".to_owned(), note)).collect();
+            sections.splice(..0, (!notes.is_empty()).then(|| Section { title: "Note".to_owned(), entries: notes }));
+            self.views.page = Some(Page::new(sections));
+        }
+    }
+
+    fn report_routes(&mut self, report: RouteReport, verb: &str, hint: &str) {
+        let text = if report.moved.is_empty() {
+            "No interrupt was moved".to_owned()
+        } else {
+            format!("{verb} {}{hint}", report.summary())
+        };
+        self.message = Some(Message { text: text.into(), is_warning: !report.refused.is_empty(), stays: true });
+        if !report.refused.is_empty() {
+            let entries = report.refused.into_iter().map(|(irq, reason)| (format!("IRQ {irq}"), reason)).collect();
+            self.views.page = Some(Page::new(vec![Section { title: "Left as it was".to_owned(), entries }]));
+        }
+    }
+}
+
+/// What happened to a process's pages, and to each of its threads.
+fn account(process: &ProcessReport) -> Section {
+    let pages = process.migration.iter().flat_map(Migration::sentences).map(|sentence| ("Pages".to_owned(), sentence));
+    let threads =
+        process.outcome.threads.iter().map(|(tid, (name, result))| (format!("{tid} {name}"), result.describe()));
+    Section {
+        title: format!("What the kernel did with {} {}", process.name, process.id.pid),
+        entries: pages.chain(threads).collect(),
+    }
+}

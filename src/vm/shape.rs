@@ -1,0 +1,151 @@
+//! Finds the best shape for one guest, and takes its cores out of the stock.
+//!
+//! QEMU gives each die one L3, and all dies the same size. So a guest is made of equal dies, each within one L3 of
+//! the host, and the search is over their size and over the sockets that hold them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::free_resources::{L3, Stock};
+use super::{Cell, GIB, GuestPlan, GuestRequest, Layout, MIB};
+use crate::ids::{CpuId, CpuSet, NodeId};
+use crate::topology::{Part, Topology};
+
+/// The part of a node that lies in one socket.
+type Pool = (Option<Part>, NodeId);
+
+pub struct Shape {
+    cores_per_die: usize,
+    dies: BTreeMap<Pool, usize>,
+    /// The guest's: as many as it spans on the host if each holds as many dies, or else one.
+    sockets: usize,
+    bytes: BTreeMap<NodeId, u64>,
+}
+
+impl Shape {
+    /// On the fewest sockets, then with equal sockets, then on the fewest nodes, then with the largest dies.
+    pub fn best(cores: usize, request: GuestRequest, stock: &Stock) -> Option<Self> {
+        let mut free: BTreeMap<Option<Part>, usize> = BTreeMap::new();
+        stock.l3s.iter().for_each(|l3| *free.entry(l3.socket).or_default() += l3.free.len());
+        let mut sockets: Vec<Option<Part>> = free.keys().copied().collect();
+        sockets.sort_by_key(|socket| Reverse(free[socket]));
+        let widest = stock.l3s.iter().map(|l3| l3.free.len()).max()?;
+        let sizes = || (1..=widest.min(cores)).rev().filter(|&size| cores.is_multiple_of(size));
+        (1..=sockets.len()).flat_map(|spanned| [(spanned, true), (spanned, false)]).find_map(|(spanned, is_even)| {
+            let shapes = sizes().flat_map(|size| {
+                let search = Search { stock, request, cores_per_die: size, dies: cores / size };
+                sockets.windows(spanned).filter_map(move |sockets| search.on(sockets, is_even))
+            });
+            shapes.min_by_key(|shape| shape.dies.len())
+        })
+    }
+
+    pub fn take(self, threads: usize, hugepages: bool, stock: &mut Stock, topology: &Topology) -> GuestPlan {
+        let (mut pins, mut siblings) = (Vec::<CpuId>::new(), Vec::new());
+        let mut vcpus: BTreeMap<NodeId, Vec<u32>> = BTreeMap::new();
+        for (&pool, &dies) in &self.dies {
+            for core in take_cores(stock, pool, dies, self.cores_per_die) {
+                vcpus.entry(pool.1).or_default().extend((pins.len() as u32..).take(threads));
+                pins.extend(core.iter().take(threads));
+                siblings.extend(core.iter().skip(threads));
+            }
+        }
+        let mut nodes: Vec<NodeId> = vcpus.keys().copied().collect();
+        nodes.sort_by_key(|node| vcpus[node][0]);
+        let cell = |&node: &NodeId| {
+            let distance = |other| topology.node(node)?.distances.get(other).copied();
+            let distances = nodes.iter().map(distance).collect::<Option<_>>().unwrap_or_default();
+            Cell { node, vcpus: vcpus[&node].iter().copied().collect(), bytes: self.bytes[&node], distances }
+        };
+        let cells: Vec<Cell> = nodes.iter().map(cell).collect();
+        for cell in &cells {
+            stock.bytes.entry(cell.node).and_modify(|left| *left -= cell.bytes);
+        }
+        let own: CpuSet = pins.iter().copied().collect();
+        let kept = &stock.reserved & &topology.online_of_nodes(&topology.nodes_of(&own));
+        let emulator = [kept, siblings.into_iter().collect()].into_iter().find(|cpus| !cpus.is_empty()).unwrap_or(own);
+        let dies = self.dies.values().sum::<usize>() / self.sockets;
+        let layout = Layout { sockets: self.sockets, dies, cores: self.cores_per_die, threads };
+        GuestPlan { pins, layout, cells, emulator, hugepages }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Search<'a> {
+    stock: &'a Stock,
+    request: GuestRequest,
+    cores_per_die: usize,
+    dies: usize,
+}
+
+impl Search<'_> {
+    fn on(self, sockets: &[Option<Part>], is_even: bool) -> Option<Shape> {
+        let shares: Vec<&[Option<Part>]> = if is_even { sockets.chunks(1).collect() } else { vec![sockets] };
+        let mut dies = BTreeMap::new();
+        for share in shares.iter().filter(|_| self.dies.is_multiple_of(shares.len())) {
+            dies.extend(self.spread(share, self.dies / shares.len())?);
+        }
+        let bytes = self.divide_memory(&dies)?;
+        Some(Shape { cores_per_die: self.cores_per_die, dies, sockets: shares.len(), bytes })
+    }
+
+    /// Over the fewest nodes that have the cores and the memory, as evenly as those allow.
+    fn spread(self, sockets: &[Option<Part>], dies: usize) -> Option<Vec<(Pool, usize)>> {
+        let mut pools: BTreeMap<Pool, (usize, usize)> = BTreeMap::new();
+        for l3 in self.stock.l3s.iter().filter(|l3| sockets.contains(&l3.socket)) {
+            let (room, cores) = pools.entry((l3.socket, l3.node)).or_default();
+            (*room, *cores) = (*room + l3.free.len() / self.cores_per_die, *cores + l3.free.len());
+        }
+        let room = |(pool, (room, cores)): (Pool, (usize, usize))| {
+            let bytes = u128::from(self.stock.bytes.get(&pool.1).copied().unwrap_or(0));
+            let by_memory = bytes * self.dies as u128 / u128::from(self.request.bytes);
+            (pool, (room as u128).min(by_memory) as usize, cores)
+        };
+        let mut rooms: Vec<(Pool, usize, usize)> = pools.into_iter().map(room).collect();
+        rooms.sort_by_key(|&(_, room, cores)| Reverse((room.min(dies), cores)));
+        let needed =
+            (1..=rooms.len()).find(|&pools| rooms[..pools].iter().map(|(_, room, _)| room).sum::<usize>() >= dies)?;
+        let mut left = dies;
+        let share = |(index, &(pool, room, _)): (usize, &(Pool, usize, usize))| {
+            let share = room.min(left.div_ceil(index + 1));
+            left -= share;
+            (pool, share)
+        };
+        // The tightest first, so that the roomier ones can make up for them.
+        Some(rooms[..needed].iter().enumerate().rev().map(share).filter(|&(_, share)| share > 0).collect())
+    }
+
+    /// In proportion to the vCPUs, and in whole pages of the size that may back it.
+    fn divide_memory(self, dies: &BTreeMap<Pool, usize>) -> Option<BTreeMap<NodeId, u64>> {
+        let GuestRequest { bytes, hugepages, .. } = self.request;
+        let unit = if hugepages { GIB } else { MIB << u8::from(bytes.is_multiple_of(2 * MIB)) };
+        let mut by_node: BTreeMap<NodeId, u64> = BTreeMap::new();
+        dies.iter().for_each(|(&(_, node), &dies)| *by_node.entry(node).or_default() += dies as u64);
+        let (mut units_left, mut dies_left) = (bytes / unit, self.dies as u64);
+        let share = |(node, dies): (NodeId, u64)| {
+            let room = self.stock.bytes.get(&node)? / unit;
+            let units = (units_left * dies).div_ceil(dies_left).min(room);
+            (units_left, dies_left) = (units_left - units, dies_left - dies);
+            (units > 0).then_some((node, units * unit))
+        };
+        let shares = by_node.into_iter().map(share).collect::<Option<_>>()?;
+        (units_left == 0).then_some(shares)
+    }
+}
+
+/// L3s that no other guest has come first, and among them those of whole CCDs.
+fn take_cores(stock: &mut Stock, pool: Pool, mut dies: usize, cores_per_die: usize) -> Vec<CpuSet> {
+    let broken: Vec<Option<Part>> = stock.l3s.iter().filter(|l3| l3.is_broken).map(|l3| l3.ccd).collect();
+    let in_pool = stock.l3s.iter_mut().filter(|l3| (l3.socket, l3.node) == pool && l3.free.len() >= cores_per_die);
+    let mut l3s: Vec<(usize, &mut L3)> = in_pool.enumerate().collect();
+    l3s.sort_by_key(|(_, l3)| (l3.has_guest, broken.contains(&l3.ccd), Reverse(l3.free.len())));
+    let mut taken: BTreeMap<usize, Vec<CpuSet>> = BTreeMap::new();
+    for (place, l3) in l3s {
+        let here = dies.min(l3.free.len() / cores_per_die);
+        if here > 0 {
+            taken.insert(place, l3.free.drain(..here * cores_per_die).collect());
+            (l3.has_guest, l3.is_broken, dies) = (true, true, dies - here);
+        }
+    }
+    taken.into_values().flatten().collect()
+}

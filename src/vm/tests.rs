@@ -1,0 +1,190 @@
+//! Plans for the modelled machines: the tuning guides' own examples, and what must hold of any plan.
+
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::collect::sysroot_sample;
+use crate::sample::Sample;
+use crate::sysfs::{CPU_DIR, NODE_DIR, Source};
+use crate::testing::{cpus, seeded};
+use crate::topology::{Level, Node};
+
+const NAMES: [&str; 7] = ["2x9755", "2x7601", "2x9965", "2x7742-nps4", "9754", "7302p-l3-offline", "9555-cxl-nosmt"];
+const TURIN: usize = 0;
+const NAPLES: usize = 1;
+
+static MACHINES: LazyLock<[Sample; 7]> = LazyLock::new(|| {
+    let path = |name| format!("{}/fixtures/machines/{name}.tar.zst", env!("CARGO_MANIFEST_DIR"));
+    NAMES.map(|name| {
+        sysroot_sample(&if name == NAMES[NAPLES] { naples() } else { Source::sysroot(path(name).as_ref()).unwrap() })
+            .unwrap()
+    })
+});
+
+/// Eight nodes of two L3s of four cores. CPU n and n + 64 are siblings.
+fn naples() -> Source {
+    let sharing = |cpu: u32, cores: u32| {
+        CpuSet::from_iter((0..128).filter(|other| other % 64 / cores == cpu % 64 / cores).map(CpuId)).to_string()
+    };
+    let of_cpus = (0..128).flat_map(|cpu| {
+        let files = [
+            ("topology/physical_package_id", (cpu % 64 / 32).to_string()),
+            ("topology/thread_siblings_list", sharing(cpu, 1)),
+            ("cache/index3/level", "3".to_owned()),
+            ("cache/index3/shared_cpu_list", sharing(cpu, 4)),
+        ];
+        files.map(|(name, content)| (format!("{CPU_DIR}/cpu{cpu}/{name}"), content))
+    });
+    let of_nodes = (0..8).flat_map(|node| {
+        let files = [("cpulist", sharing(node * 8, 8)), ("meminfo", "MemTotal: 33554432 kB".to_owned())];
+        files.map(|(name, content)| (format!("{NODE_DIR}/node{node}/{name}"), content))
+    });
+    Source::of(of_cpus.chain(of_nodes))
+}
+
+fn site(machine: usize) -> Site<'static> {
+    Site { topology: &MACHINES[machine].topology, memory: &MACHINES[machine].memory, tenants: Vec::new() }
+}
+
+fn request(count: usize, vcpus: usize, gib: u64, reserved_cores: usize) -> GuestRequest {
+    GuestRequest { vcpus, bytes: gib * GIB, count, reserved_cores, hugepages: false }
+}
+
+fn pins(plan: &GuestPlan, vcpus: &[usize]) -> Vec<u32> {
+    vcpus.iter().map(|&vcpu| plan.pins[vcpu].0).collect()
+}
+
+#[test]
+fn the_guest_that_takes_a_whole_turin() {
+    let plan = &plan(GuestRequest { hugepages: true, ..request(1, 512, 672, 0) }, &site(TURIN)).unwrap()[0];
+    assert_eq!(pins(plan, &[0, 1, 2, 3, 256, 257, 258, 259, 511]), [0, 256, 1, 257, 128, 384, 129, 385, 511]);
+    assert_eq!(plan.layout, Layout { sockets: 2, dies: 16, cores: 8, threads: 2 });
+    let cells: Vec<_> =
+        plan.cells.iter().map(|cell| (cell.vcpus.to_string(), cell.bytes >> 10, &cell.distances[..])).collect();
+    assert_eq!(cells, [("0-255".into(), 352_321_536, &[10, 32][..]), ("256-511".into(), 352_321_536, &[32, 10])]);
+}
+
+#[test]
+fn equal_guests_get_whole_ccds_for_as_long_as_there_are_enough() {
+    let site = site(TURIN);
+    for (count, ccds) in [(2, 16), (4, 8), (8, 4), (16, 2), (32, 1), (64, 1), (128, 1), (256, 1)] {
+        let request = GuestRequest { bytes: 672 * GIB / count as u64, ..request(count, 512 / count, 0, 0) };
+        for plan in plan(request, &site).unwrap() {
+            let spanned = site.topology.numbers_of(Level::Ccd, &plan.cpus()).len();
+            assert_eq!((spanned, plan.layout.sockets, plan.layout.dies, plan.cells.len()), (ccds, 1, ccds, 1));
+        }
+    }
+}
+
+#[test]
+fn naples_keeps_the_first_core_of_each_node() {
+    let plan = &plan(request(1, 96, 200, 1), &site(NAPLES)).unwrap()[0];
+    assert_eq!(pins(plan, &[0, 1, 11, 12, 95]), [1, 65, 70, 9, 126]);
+    assert_eq!((plan.cells.len(), plan.emulator.len(), plan.emulator.first()), (8, 16, Some(CpuId(0))));
+}
+
+#[test]
+fn a_ccd_with_a_kept_core_goes_last_and_a_running_guest_keeps_its_cores() {
+    let mut site = site(TURIN);
+    assert_eq!(plan(request(1, 16, 8, 1), &site).unwrap()[0].cpus(), cpus("8-15,264-271"));
+    site.tenants = ["8", "136"].map(|list| Tenant { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
+    assert_eq!(plan(request(1, 2, 8, 1), &site).unwrap()[0].cpus(), cpus("16,272"));
+}
+
+#[test]
+fn memory_that_one_node_cannot_hold_takes_a_second() {
+    let plan = &plan(request(1, 16, 1000, 1), &site(TURIN)).unwrap()[0];
+    assert_eq!(plan.cells.iter().map(|cell| (cell.vcpus.len(), cell.bytes / GIB)).collect::<Vec<_>>(), [(8, 500); 2]);
+}
+
+#[test]
+fn what_does_not_fit_gets_the_largest_size_that_would() {
+    let refusal = |request| plan(request, &site(TURIN)).unwrap_err().to_string();
+    assert!(refusal(request(1, 512, 672, 1)).ends_with("--vcpus 508 --memory 672G, or add --reserve-cores 0"));
+    // Each node has 756 GiB, of which the host keeps 5%.
+    assert!(refusal(request(1, 64, 2000, 1)).ends_with("--vcpus 64 --memory 1436G"));
+    assert!(refusal(request(257, 1, 1, 0)).ends_with("give a lower --count"));
+    assert!(refusal(request(usize::MAX, usize::MAX, 1 << 20, usize::MAX)).ends_with("give a lower --count"));
+}
+
+#[test]
+fn an_iommu_is_needed_from_apic_id_255_on() {
+    let needs = |machine, vcpus| plan(request(1, vcpus, 8, 0), &site(machine)).unwrap()[0].needs_iommu();
+    // On Naples, 96 vCPUs end at APIC id 125.
+    assert_eq!([needs(TURIN, 240), needs(TURIN, 256), needs(NAPLES, 96)], [false, true, false]);
+}
+
+fn check(plan: &GuestPlan, request: GuestRequest, site: &Site<'_>) -> Result<(), TestCaseError> {
+    let (Layout { sockets, dies, cores, threads }, topology) = (plan.layout, site.topology);
+    prop_assert_eq!([sockets * dies * cores * threads, plan.pins.len(), plan.cpus().len()], [request.vcpus; 3]);
+    prop_assert!(plan.cpus().is_subset(topology.online()) && !plan.emulator.is_empty());
+    let parts = |level, pins: &[CpuId]| topology.numbers_of(level, &pins.iter().copied().collect()).len();
+    prop_assert_eq!(parts(Level::Core, &plan.pins), request.vcpus / threads);
+    prop_assert!(plan.pins.chunks(threads).all(|core| parts(Level::Core, core) == 1));
+    prop_assert!(plan.pins.chunks(cores * threads).all(|die| parts(Level::Ccx, die) == 1));
+    prop_assert!(
+        sockets == 1 || plan.pins.chunks(request.vcpus / sockets).all(|socket| parts(Level::Socket, socket) == 1)
+    );
+    prop_assert_eq!(
+        (plan.bytes(), plan.cells.iter().map(|cell| cell.vcpus.len()).sum()),
+        (request.bytes, request.vcpus)
+    );
+    for cell in &plan.cells {
+        let page = if request.hugepages { GIB } else { MIB };
+        prop_assert!(cell.bytes > 0 && cell.bytes.is_multiple_of(page));
+        let homes = topology.memory_nodes_for(&cell.vcpus.iter().map(|vcpu| plan.pins[vcpu as usize]).collect());
+        prop_assert_eq!(homes, NodeSet::single(cell.node));
+    }
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_plan_adds_up_and_splits_no_core(
+        machine in 0..NAMES.len(), count in 1..6usize, share in 0.0..1.1f64, gib in 1..300u64,
+        reserved_cores in 0..3usize, hugepages in any::<bool>(), taken in 0..40u32,
+    ) {
+        let mut site = site(machine);
+        let (topology, taken) = (site.topology, CpuSet::single(CpuId(taken)));
+        site.tenants.push(Tenant { name: "web".into(), cpus: taken.clone(), bytes: GIB });
+        let vcpus = 1 + (share * share * topology.online().len() as f64) as usize / count;
+        let mut request = GuestRequest { hugepages, ..request(count, vcpus, gib, reserved_cores) };
+        if let Err(refusal) = plan(request, &site) {
+            // One guest with a quarter of the CPUs, and memory that half of any node could hold, always fits.
+            let least_bytes = site.memory.iter().map(|memory| memory.total_bytes).min().unwrap();
+            let is_modest = vcpus <= topology.online().len() / 4 && request.bytes <= least_bytes / 2;
+            prop_assert!(!(is_modest && count == 1 && reserved_cores == 0), "{refusal}");
+            let offer = refusal.to_string();
+            let flag = |name| offer.split([' ', ',']).skip_while(|&word| word != name).nth(1);
+            let Some((vcpus, memory)) = flag("--vcpus").zip(flag("--memory")) else {
+                // No size helps only where there are fewer free cores than guests.
+                let of_node = |node: &Node| {
+                    let cpus = &(&node.cpus & topology.online()) - &topology.widened_to(Level::Core, &taken);
+                    topology.numbers_of(Level::Core, &cpus).len().saturating_sub(reserved_cores)
+                };
+                prop_assert!(topology.nodes().iter().map(of_node).sum::<usize>() < count, "{refusal}");
+                return Ok(());
+            };
+            let (number, unit) = memory.split_at(memory.len() - 1);
+            (request.vcpus, request.bytes) = (vcpus.parse()?, number.parse::<u64>()? * if unit == "G" { GIB } else { MIB });
+        }
+        let plans = plan(request, &site)?;
+        prop_assert_eq!(plans.len(), count);
+        let mut given = topology.widened_to(Level::Core, &taken);
+        for plan in &plans {
+            check(plan, request, &site)?;
+            let cores = topology.widened_to(Level::Core, &plan.cpus());
+            prop_assert!(!cores.intersects(&given));
+            prop_assert!(plans.iter().all(|other| other == plan || !other.emulator.intersects(&cores)));
+            given = &given | &cores;
+        }
+        for memory in site.memory {
+            let cells = plans.iter().flat_map(|plan| &plan.cells).filter(|cell| cell.node == memory.node);
+            prop_assert!(cells.map(|cell| cell.bytes).sum::<u64>() as f64 <= 0.95 * memory.total_bytes as f64 + 1.0);
+        }
+    }
+}
