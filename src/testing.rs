@@ -6,7 +6,7 @@ use std::{env, fs};
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::ids::{CpuId, CpuSet};
-use crate::sysfs::{CPU_DIR, NODE_DIR, Source};
+use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
 use crate::topology::{Inventory, Topology};
 
 pub fn seeded() -> Config {
@@ -37,7 +37,7 @@ impl Default for Sketch {
 }
 
 impl Sketch {
-    pub fn source(&self) -> Source {
+    pub fn source(&self) -> SysFs {
         let online = &cpus("0-31") - &cpus(self.offline);
         let sharing = |cpu: u32, cores: u32| -> String {
             let members: CpuSet = online.iter().filter(|other| other.0 % 16 / cores == cpu % 16 / cores).collect();
@@ -72,7 +72,7 @@ impl Sketch {
             files.push((format!("{NODE_DIR}/node{node}/distance"), distances.into()));
         }
         files.extend(self.extra.iter().map(|&(path, content)| (path.into(), content.into())));
-        Source::of(files)
+        SysFs::of(files)
     }
 
     pub fn topology(&self) -> Topology {

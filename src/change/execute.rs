@@ -5,26 +5,26 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::fit;
-use super::journal::{Entry, Journal};
-use super::masks::{self, Masks};
-use super::migrate::{self, Mover};
-use super::outcome::{Migration, PinReport, ProcessReport, Stay};
-use super::plan::{Bytes, Member, PinPlan};
+use super::journal::{Journal, JournalEntry};
+use super::masks::{self, SavedMasks};
+use super::migrate::{self, PageMover};
+use super::outcome::{Migration, NotMovedReason, PinReport, ProcessReport};
+use super::plan::{OwnBytes, PinPlan, PlannedProcess};
 use crate::collect::node_memory;
 use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, families, locate_pages, unusable_proc};
 use crate::ids::{Pid, ProcessId, Tid};
 use crate::sample::{Pages, Placement};
 use crate::sys;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::text::Text;
 use crate::topology::Topology;
 
 /// A tree that forks all the time is gone over at most so often. What is born after a pass has inherited its pin.
-const MOST_GENERATIONS: usize = 8;
+const MAX_GENERATIONS: usize = 8;
 
 /// Each of these means that nothing was changed.
 #[derive(Debug, thiserror::Error)]
-pub enum PlaceError {
+pub enum ChangeError {
     #[error(transparent)]
     Process(#[from] FindError),
     #[error("process {1} has no thread {0}; /proc/{1}/task lists those that it has")]
@@ -42,19 +42,19 @@ pub enum PlaceError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
+pub struct MoveProgress {
     pub bytes: u64,
     pub total_bytes: u64,
 }
 
 /// How the caller follows a move, and stops it between two batches.
-pub struct Control<'a> {
+pub struct MoveControl<'a> {
     pub cancel: &'a AtomicBool,
-    pub progress: &'a mut dyn FnMut(Progress),
+    pub progress: &'a mut dyn FnMut(MoveProgress),
 }
 
-pub(super) fn open(process: ProcessId) -> Result<ProcessFolder, PlaceError> {
-    unusable_proc().map_or(Ok(()), |reason| Err(PlaceError::Refused(reason.into())))?;
+pub(super) fn open(process: ProcessId) -> Result<ProcessFolder, ChangeError> {
+    unusable_proc().map_or(Ok(()), |reason| Err(ChangeError::Refused(reason.into())))?;
     Ok(ProcessFolder::reopen(process)?)
 }
 
@@ -67,9 +67,9 @@ fn placement(process: ProcessId) -> Option<Placement> {
 }
 
 /// All that can be checked without changing anything. Returns the bytes that would be moved.
-pub fn check(plan: &PinPlan) -> Result<u64, PlaceError> {
+pub fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
     let request = &plan.request;
-    let refuse = |reason: Option<String>| reason.map_or(Ok(()), |reason| Err(PlaceError::Refused(reason)));
+    let refuse = |reason: Option<String>| reason.map_or(Ok(()), |reason| Err(ChangeError::Refused(reason)));
     refuse(plan.refusal.clone())?;
     for &process in &request.processes {
         let folder = open(process)?;
@@ -79,7 +79,7 @@ pub fn check(plan: &PinPlan) -> Result<u64, PlaceError> {
         )?;
         let live = folder.live_thread().ok_or(FindError::Ended(process.pid))?;
         if let Some(tid) = request.thread.filter(|&tid| folder.thread_stat(tid).is_none()) {
-            return Err(PlaceError::NoThread(tid, process.pid));
+            return Err(ChangeError::NoThread(tid, process.pid));
         }
         let denial = request.migrate.then(|| migrate::check_permission(live, request.shared).err()).flatten();
         refuse(denial.map(|error| format!("the pages of {} cannot be moved: {}", process.pid, denial_words(&error))))?;
@@ -88,8 +88,8 @@ pub fn check(plan: &PinPlan) -> Result<u64, PlaceError> {
         return Ok(0);
     }
     let placements: Vec<Placement> = plan.members.iter().filter_map(|member| placement(member.id)).collect();
-    let bytes = Bytes::of(&placements, &plan.nodes).unwrap_or_default();
-    let memory: Vec<_> = plan.nodes.iter().filter_map(|node| node_memory(&Source::live(), node)).collect();
+    let bytes = OwnBytes::of(&placements, &plan.nodes).unwrap_or_default();
+    let memory: Vec<_> = plan.nodes.iter().filter_map(|node| node_memory(&SysFs::live(), node)).collect();
     refuse(fit::shortage(bytes, request.shared, &plan.nodes, &memory).filter(|_| !plan.new.is_empty()))?;
     Ok(bytes.to_move(request.shared))
 }
@@ -105,10 +105,10 @@ fn denial_words(error: &io::Error) -> String {
     }
 }
 
-pub fn apply(plan: &PinPlan, topology: &Topology, control: &mut Control<'_>) -> Result<PinReport, PlaceError> {
+pub fn apply(plan: &PinPlan, topology: &Topology, control: &mut MoveControl<'_>) -> Result<PinReport, ChangeError> {
     let total_bytes = check(plan)?;
     let mut report = pin_all(plan)?;
-    let mut progress = Progress { bytes: 0, total_bytes };
+    let mut progress = MoveProgress { bytes: 0, total_bytes };
     for process in
         report.processes.iter_mut().filter(|process| plan.request.migrate && process.outcome.changed_anything())
     {
@@ -128,15 +128,15 @@ pub fn apply(plan: &PinPlan, topology: &Topology, control: &mut Control<'_>) -> 
     Ok(report)
 }
 
-fn pin_all(plan: &PinPlan) -> Result<PinReport, PlaceError> {
-    let (request, journal) = (&plan.request, Journal::open().map_err(PlaceError::Journal)?);
+fn pin_all(plan: &PinPlan) -> Result<PinReport, ChangeError> {
+    let (request, journal) = (&plan.request, Journal::open().map_err(ChangeError::Journal)?);
     journal.prune();
     let mut report = PinReport { batch: jiff::Timestamp::now().as_microsecond(), ..PinReport::default() };
     let noted = note_masks(plan, &journal, report.batch)?;
     let mut seen: BTreeSet<ProcessId> = plan.members.iter().map(|member| member.id).collect();
     let asked: BTreeSet<ProcessId> = request.processes.iter().copied().collect();
     let mut due: Vec<(ProcessId, Text)> = plan.members.iter().map(|member| (member.id, member.name.clone())).collect();
-    for _ in 0..MOST_GENERATIONS {
+    for _ in 0..MAX_GENERATIONS {
         for (id, name) in due {
             let outcome = open(id)
                 .map(|folder| masks::pin(&folder, request.thread, &request.cpus, &plan.spread))
@@ -165,7 +165,7 @@ fn pin_all(plan: &PinPlan) -> Result<PinReport, PlaceError> {
 }
 
 /// Writes down the masks of all members or of none, and returns those that are still there.
-fn note_masks(plan: &PinPlan, journal: &Journal, batch: i64) -> Result<BTreeSet<ProcessId>, PlaceError> {
+fn note_masks(plan: &PinPlan, journal: &Journal, batch: i64) -> Result<BTreeSet<ProcessId>, ChangeError> {
     let request = &plan.request;
     let mut descendants: BTreeMap<ProcessId, Vec<ProcessId>> = BTreeMap::new();
     if request.children {
@@ -178,14 +178,19 @@ fn note_masks(plan: &PinPlan, journal: &Journal, batch: i64) -> Result<BTreeSet<
         descendants.extend(request.processes.iter().map(|&root| (root, of(root))));
     }
     let mut noted = BTreeSet::new();
-    for &Member { id, root, .. } in &plan.members {
-        let Some(masks) = open(id).ok().and_then(|folder| Masks::read(&folder, request.thread)) else { continue };
+    for &PlannedProcess { id, root, .. } in &plan.members {
+        let Some(masks) = open(id).ok().and_then(|folder| SavedMasks::read(&folder, request.thread)) else { continue };
         let descendants = descendants.remove(&id).unwrap_or_default();
-        let entry =
-            Entry { batch, cpus: request.cpus.clone(), masks, children: id == root && request.children, descendants };
+        let entry = JournalEntry {
+            batch,
+            cpus: request.cpus.clone(),
+            masks,
+            children: id == root && request.children,
+            descendants,
+        };
         if let Err(error) = journal.push(id, entry) {
             noted.into_iter().for_each(|id| drop(journal.pop(id)));
-            return Err(PlaceError::Journal(error));
+            return Err(ChangeError::Journal(error));
         }
         noted.insert(id);
     }
@@ -201,11 +206,11 @@ fn move_pages(
 ) -> Migration {
     let nodes = topology.local_nodes_for(&process.outcome.cpus());
     let stopped = |stay| Migration { nodes: nodes.clone(), stopped: Some(stay), ..Migration::default() };
-    let Ok(folder) = open(process.id) else { return stopped(Stay::Ended) };
+    let Ok(folder) = open(process.id) else { return stopped(NotMovedReason::Ended) };
     let allowed = folder.memory_nodes().unwrap_or_else(|| nodes.clone());
     match fit::outside_cpuset(&nodes, &allowed, process.id.pid) {
-        Some(reason) => stopped(Stay::Failed(reason)),
-        None if !proceed(0) => stopped(Stay::Cancelled),
-        None => Mover { folder: &folder, nodes: &(&nodes & &allowed), shared, proceed }.run(),
+        Some(reason) => stopped(NotMovedReason::Failed(reason)),
+        None if !proceed(0) => stopped(NotMovedReason::Cancelled),
+        None => PageMover { folder: &folder, nodes: &(&nodes & &allowed), shared, proceed }.run(),
     }
 }

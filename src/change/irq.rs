@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use super::RouteRequest;
+use super::IrqRequest;
 use crate::collect::readers::interrupts::mask_path;
 use crate::ids::{CpuSet, IrqId};
 use crate::model::Figures;
 use crate::sample::Irq;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::text::count;
 
 /// Why a managed interrupt stays where it is.
@@ -16,7 +16,7 @@ pub const MANAGED: &str = "the kernel manages it, and fires each queue's interru
                            move the workload instead";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RoutePlan {
+pub struct IrqPlan {
     pub cpus: CpuSet,
     /// Those of the request that can be moved.
     pub lines: Vec<Irq>,
@@ -24,8 +24,8 @@ pub struct RoutePlan {
     pub refusal: Option<String>,
 }
 
-impl RoutePlan {
-    pub fn make(request: &RouteRequest, figures: &Figures) -> Self {
+impl IrqPlan {
+    pub fn make(request: &IrqRequest, figures: &Figures) -> Self {
         let asked = figures.irqs().iter().filter(|line| request.irqs.contains(&line.id)).cloned();
         let (managed, lines): (Vec<Irq>, Vec<Irq>) = asked.partition(|line| line.is_managed);
         let refusal =
@@ -56,7 +56,7 @@ impl RoutePlan {
 
 /// One interrupt that was given another mask.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rerouted {
+pub struct IrqMove {
     pub irq: IrqId,
     pub old: CpuSet,
     /// As read back.
@@ -64,13 +64,13 @@ pub struct Rerouted {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RouteReport {
-    pub moved: Vec<Rerouted>,
+pub struct IrqReport {
+    pub moved: Vec<IrqMove>,
     pub refused: Vec<(IrqId, String)>,
 }
 
-impl RouteReport {
-    fn of(results: impl Iterator<Item = (IrqId, Result<Rerouted, String>)>) -> Self {
+impl IrqReport {
+    fn of(results: impl Iterator<Item = (IrqId, Result<IrqMove, String>)>) -> Self {
         let mut report = Self::default();
         for (irq, result) in results {
             match result {
@@ -90,8 +90,8 @@ impl RouteReport {
     }
 }
 
-pub fn route(plan: &RoutePlan) -> RouteReport {
-    RouteReport::of(plan.lines.iter().map(|line| {
+pub fn route(plan: &IrqPlan) -> IrqReport {
+    IrqReport::of(plan.lines.iter().map(|line| {
         let result = mask(line.id).and_then(|old| match is_still(line) {
             true => set_mask(line.id, old, &plan.cpus),
             false => Err("its number has gone to another device".to_owned()),
@@ -101,8 +101,8 @@ pub fn route(plan: &RoutePlan) -> RouteReport {
 }
 
 /// Leaves a mask alone that somebody else has set since.
-pub fn restore(moved: &[Rerouted]) -> RouteReport {
-    RouteReport::of(moved.iter().map(|Rerouted { irq, old, new }| {
+pub fn restore(moved: &[IrqMove]) -> IrqReport {
+    IrqReport::of(moved.iter().map(|IrqMove { irq, old, new }| {
         let result = mask(*irq).and_then(|present| match present == *new {
             true => set_mask(*irq, present, old),
             false => Err(format!("something else has moved it to CPU {present} since")),
@@ -113,15 +113,15 @@ pub fn restore(moved: &[Rerouted]) -> RouteReport {
 
 /// A driver that is reloaded frees its numbers, and another may take them.
 fn is_still(line: &Irq) -> bool {
-    let handlers = Source::live().text(&format!("sys/kernel/irq/{}/actions", line.id));
+    let handlers = SysFs::live().text(&format!("sys/kernel/irq/{}/actions", line.id));
     handlers.is_none_or(|handlers| handlers.split(',').next() == line.name.split(',').next())
 }
 
 fn mask(irq: IrqId) -> Result<CpuSet, String> {
-    Source::live().parse(&mask_path(irq)).ok_or_else(|| "it is gone".to_owned())
+    SysFs::live().parse(&mask_path(irq)).ok_or_else(|| "it is gone".to_owned())
 }
 
-fn set_mask(irq: IrqId, old: CpuSet, cpus: &CpuSet) -> Result<Rerouted, String> {
+fn set_mask(irq: IrqId, old: CpuSet, cpus: &CpuSet) -> Result<IrqMove, String> {
     let mut file =
         File::options().write(true).open(format!("/{}", mask_path(irq))).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => "not permitted; run as root".to_owned(),
@@ -135,5 +135,5 @@ fn set_mask(irq: IrqId, old: CpuSet, cpus: &CpuSet) -> Result<Rerouted, String> 
         Some(libc::EBUSY) => "its last move waits for it to fire; try again later".to_owned(),
         _ => error.to_string(),
     })?;
-    Ok(Rerouted { irq, old, new: mask(irq)? })
+    Ok(IrqMove { irq, old, new: mask(irq)? })
 }

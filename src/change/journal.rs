@@ -10,22 +10,22 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::masks::Masks;
+use super::masks::SavedMasks;
 use crate::collect::process::{ProcessFolder, pid_namespace};
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::sys;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 /// A script that pins in a loop must not grow a file without end. The first pin is always kept.
-const MOST_ENTRIES: usize = 32;
+const MAX_ENTRIES: usize = 32;
 
 /// One pin of one process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct JournalEntry {
     /// The same for all processes that were pinned together.
     pub batch: i64,
     pub cpus: CpuSet,
-    pub masks: Masks,
+    pub masks: SavedMasks,
     /// Whether its descendants were pinned along.
     pub children: bool,
     /// The descendants that there were then, pinned along or not.
@@ -72,7 +72,7 @@ impl Journal {
         }
         let lock = File::options().create(true).append(true).mode(0o600).open(folder.join("lock"))?;
         lock.lock()?;
-        let boot = Source::live()
+        let boot = SysFs::live()
             .text("proc/sys/kernel/random/boot_id")
             .ok_or_else(|| io::Error::other("there is no boot_id"))?;
         Ok(Self { folder, boot, namespace: pid_namespace(), _lock: lock })
@@ -83,7 +83,7 @@ impl Journal {
     }
 
     /// The latest last.
-    pub fn entries(&self, process: ProcessId) -> io::Result<Vec<Entry>> {
+    pub fn entries(&self, process: ProcessId) -> io::Result<Vec<JournalEntry>> {
         match fs::read(self.path(process)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             bytes => serde_json::from_slice(&bytes?).map_err(|error| {
@@ -92,9 +92,9 @@ impl Journal {
         }
     }
 
-    pub fn push(&self, process: ProcessId, entry: Entry) -> io::Result<()> {
+    pub fn push(&self, process: ProcessId, entry: JournalEntry) -> io::Result<()> {
         let mut entries = self.entries(process)?;
-        if entries.len() >= MOST_ENTRIES {
+        if entries.len() >= MAX_ENTRIES {
             entries.remove(1);
         }
         entries.push(entry);
@@ -108,7 +108,7 @@ impl Journal {
     }
 
     /// The old file stays whole until the new one is.
-    fn write(&self, process: ProcessId, entries: &[Entry]) -> io::Result<()> {
+    fn write(&self, process: ProcessId, entries: &[JournalEntry]) -> io::Result<()> {
         if entries.is_empty() {
             return fs::remove_file(self.path(process));
         }

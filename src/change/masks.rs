@@ -9,24 +9,24 @@ use super::outcome::{MaskResult, Outcome};
 use crate::collect::process::ProcessFolder;
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sys::affinity;
-use crate::sysfs::{CPU_DIR, Source};
+use crate::sysfs::{CPU_DIR, SysFs};
 
 /// A thread that is being cloned has its creator's old mask before it is listed, so one clean pass is not proof.
 const CLEAN_PASSES: u32 = 3;
-const MOST_PASSES: u32 = 100;
+const MAX_PASSES: u32 = 100;
 
 /// Each thread's own mask before a pin.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Masks {
+pub struct SavedMasks {
     /// The one thread that was pinned, if it was only one.
     only: Option<Tid>,
-    threads: BTreeMap<Tid, Earlier>,
+    threads: BTreeMap<Tid, SavedThreadMask>,
     /// For threads that are born later: the main thread's.
-    heirs: Option<Earlier>,
+    heirs: Option<SavedThreadMask>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Earlier {
+struct SavedThreadMask {
     started: u64,
     mask: CpuSet,
     /// It could use its whole cpuset. A requested mask outlives changes of the cpuset, so asking for the
@@ -35,16 +35,16 @@ struct Earlier {
 }
 
 /// What to ask for, and what to expect when reading back.
-struct Wish {
+struct MaskRequest {
     ask: CpuSet,
     expect: CpuSet,
 }
 
 fn cpu_list(name: &str) -> Option<CpuSet> {
-    Source::live().parse(&format!("{CPU_DIR}/{name}"))
+    SysFs::live().parse(&format!("{CPU_DIR}/{name}"))
 }
 
-impl Masks {
+impl SavedMasks {
     /// None if there is no such thread, or none left at all.
     pub fn read(folder: &ProcessFolder, only: Option<Tid>) -> Option<Self> {
         let online = cpu_list("online");
@@ -52,7 +52,7 @@ impl Masks {
             let (started, mask) = (folder.thread_stat(tid)?.starttime, folder.thread_mask(tid)?);
             let room = folder.cgroup(tid).and_then(|cgroup| cgroup.cpus).or_else(|| online.clone());
             let was_unpinned = room.is_some_and(|room| room.is_subset(&mask));
-            Some((tid, Earlier { started, mask, was_unpinned }))
+            Some((tid, SavedThreadMask { started, mask, was_unpinned }))
         };
         let threads: BTreeMap<_, _> = tids(folder, only).into_iter().filter_map(remember).collect();
         let heirs = threads.get(&folder.id().pid.main_thread()).filter(|_| only.is_none()).cloned();
@@ -76,7 +76,7 @@ impl Masks {
             let earlier =
                 self.threads.get(&tid).filter(|earlier| earlier.started == started).or(self.heirs.as_ref())?;
             let ask = possible.as_ref().filter(|_| earlier.was_unpinned).unwrap_or(&earlier.mask);
-            Some(Wish { ask: ask.clone(), expect: earlier.mask.clone() })
+            Some(MaskRequest { ask: ask.clone(), expect: earlier.mask.clone() })
         })
     }
 }
@@ -84,7 +84,7 @@ impl Masks {
 pub fn pin(folder: &ProcessFolder, only: Option<Tid>, cpus: &CpuSet, spread: &BTreeMap<Tid, CpuId>) -> Outcome {
     walk(folder, only, |tid, _| {
         let mask = spread.get(&tid).map_or_else(|| cpus.clone(), |&cpu| CpuSet::single(cpu));
-        Some(Wish { ask: mask.clone(), expect: mask })
+        Some(MaskRequest { ask: mask.clone(), expect: mask })
     })
 }
 
@@ -93,13 +93,13 @@ fn tids(folder: &ProcessFolder, only: Option<Tid>) -> Vec<Tid> {
 }
 
 /// Goes over the threads until no new one needs a change, as a new thread inherits its creator's mask.
-fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Option<Wish>) -> Outcome {
+fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Option<MaskRequest>) -> Outcome {
     let online = cpu_list("online");
     let mut outcome = Outcome::default();
     let mut seen = HashSet::new();
     let mut clean_passes = 0;
     let mut last_change = 0;
-    for pass in 0..MOST_PASSES {
+    for pass in 0..MAX_PASSES {
         clean_passes += 1;
         // The newest first: they are the likeliest to start another, or to end unseen.
         for tid in tids(folder, only).into_iter().rev().filter(|&tid| seen.insert(tid)) {
@@ -110,7 +110,7 @@ fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Op
                 clean_passes = 0;
                 continue;
             };
-            let Some(Wish { ask, expect }) = wish(tid, stat.starttime) else { continue };
+            let Some(MaskRequest { ask, expect }) = wish(tid, stat.starttime) else { continue };
             let result = match affinity::set(tid, &ask).and_then(|()| affinity::get(tid)) {
                 Ok(got) => {
                     if before != got {
@@ -130,6 +130,6 @@ fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Op
         }
         std::thread::yield_now();
     }
-    outcome.unsettled = last_change + CLEAN_PASSES >= MOST_PASSES;
+    outcome.unsettled = last_change + CLEAN_PASSES >= MAX_PASSES;
     outcome
 }

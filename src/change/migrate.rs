@@ -6,12 +6,12 @@ use std::io;
 use std::ops::Range;
 
 use super::fit;
-use super::outcome::{Migration, Stay};
+use super::outcome::{Migration, NotMovedReason};
 use crate::collect::node_memory;
-use crate::collect::process::{Category, FileKind, Pagemap, ProcessFolder, Region};
+use crate::collect::process::{FileKind, MappingKind, Pagemap, ProcessFolder, Region};
 use crate::ids::{NodeId, NodeSet, Tid};
-use crate::sys::memory::{self, PageStatus, Reach};
-use crate::sysfs::Source;
+use crate::sys::memory::{self, MoveScope, PageStatus};
+use crate::sysfs::SysFs;
 
 /// The kernel unmaps at most 2 MiB at a time within a call, and each call interrupts every CPU to drain its page
 /// lists. Batches of this size keep both the stalls and those interrupts rare.
@@ -46,8 +46,8 @@ struct PageKind {
 impl PageKind {
     fn of(region: &Region, has_pagemap: bool) -> Self {
         let size = match region.category {
-            Category::Huge if region.has_gigantic_pages() => PageSize::Gigantic,
-            Category::Huge => PageSize::Huge,
+            MappingKind::Huge if region.has_gigantic_pages() => PageSize::Gigantic,
+            MappingKind::Huge => PageSize::Huge,
             _ => PageSize::Base,
         };
         let is_own_if_shared = matches!(region.file, None | Some(FileKind::SharedMemory));
@@ -64,7 +64,7 @@ impl PageKind {
     }
 }
 
-pub struct Mover<'a> {
+pub struct PageMover<'a> {
     pub folder: &'a ProcessFolder,
     pub nodes: &'a NodeSet,
     pub shared: bool,
@@ -74,19 +74,19 @@ pub struct Mover<'a> {
 
 /// Moves nothing.
 pub fn check_permission(tid: Tid, shared: bool) -> io::Result<()> {
-    memory::move_to(tid, &[], NodeId(0), if shared { Reach::All } else { Reach::Exclusive }).map(drop)
+    memory::move_to(tid, &[], NodeId(0), if shared { MoveScope::All } else { MoveScope::Exclusive }).map(drop)
 }
 
-impl Mover<'_> {
+impl PageMover<'_> {
     pub fn run(&mut self) -> Migration {
         let mut migration = Migration { nodes: self.nodes.clone(), ..Migration::default() };
         migration.stopped = self.move_all(&mut migration).err();
         migration
     }
 
-    fn move_all(&mut self, migration: &mut Migration) -> Result<(), Stay> {
-        let tid = self.folder.live_thread().ok_or(Stay::Ended)?;
-        let regions = self.folder.regions(tid).ok_or(Stay::Ended)?;
+    fn move_all(&mut self, migration: &mut Migration) -> Result<(), NotMovedReason> {
+        let tid = self.folder.live_thread().ok_or(NotMovedReason::Ended)?;
+        let regions = self.folder.regions(tid).ok_or(NotMovedReason::Ended)?;
         let pagemap = self.folder.pagemap(tid);
         // Small mappings share a batch, as each call costs far more than a page.
         let mut pending: BTreeMap<PageKind, Vec<usize>> = BTreeMap::new();
@@ -109,13 +109,13 @@ impl Mover<'_> {
         self.ensure_alive(tid)
     }
 
-    fn report(&mut self, bytes: u64) -> Result<(), Stay> {
-        if (self.proceed)(bytes) { Ok(()) } else { Err(Stay::Cancelled) }
+    fn report(&mut self, bytes: u64) -> Result<(), NotMovedReason> {
+        if (self.proceed)(bytes) { Ok(()) } else { Err(NotMovedReason::Cancelled) }
     }
 
     /// The calls take a bare tid, so this comes right before each that changes something.
-    fn ensure_alive(&self, tid: Tid) -> Result<(), Stay> {
-        self.folder.thread_stat(tid).filter(|stat| stat.vsize > 0).map(drop).ok_or(Stay::Ended)
+    fn ensure_alive(&self, tid: Tid) -> Result<(), NotMovedReason> {
+        self.folder.thread_stat(tid).filter(|stat| stat.vsize > 0).map(drop).ok_or(NotMovedReason::Ended)
     }
 
     /// Returns the bytes that were remote before.
@@ -125,9 +125,9 @@ impl Mover<'_> {
         addresses: Vec<usize>,
         kind: PageKind,
         migration: &mut Migration,
-    ) -> Result<u64, Stay> {
+    ) -> Result<u64, NotMovedReason> {
         let bytes = |pages: usize| (pages * kind.step()) as u64;
-        let reach = if self.shared && kind.is_own_if_shared { Reach::All } else { Reach::Exclusive };
+        let reach = if self.shared && kind.is_own_if_shared { MoveScope::All } else { MoveScope::Exclusive };
         let mut remote =
             self.still_remote(tid, kind, addresses.into_iter().map(|address| (address, Err(0))).collect())?;
         let before = bytes(remote.len());
@@ -153,11 +153,11 @@ impl Mover<'_> {
         for (_, status) in remote.into_iter().chain(refused) {
             let reason = match status {
                 Err(libc::EACCES) if !kind.is_own_if_shared => continue,
-                Err(libc::EACCES) => Stay::Shared,
-                Err(libc::ENOMEM) if kind.size != PageSize::Base => Stay::NoHugePage,
-                Err(libc::ENOMEM) => Stay::Full,
-                MARKED => Stay::Marked,
-                _ => Stay::Busy,
+                Err(libc::EACCES) => NotMovedReason::Shared,
+                Err(libc::ENOMEM) if kind.size != PageSize::Base => NotMovedReason::NoHugePage,
+                Err(libc::ENOMEM) => NotMovedReason::Full,
+                MARKED => NotMovedReason::Marked,
+                _ => NotMovedReason::Busy,
             };
             *migration.stayed.entry(reason).or_default() += bytes(1);
         }
@@ -169,7 +169,7 @@ impl Mover<'_> {
         tid: Tid,
         kind: PageKind,
         pages: Vec<(usize, PageStatus)>,
-    ) -> Result<Vec<(usize, PageStatus)>, Stay> {
+    ) -> Result<Vec<(usize, PageStatus)>, NotMovedReason> {
         let addresses: Vec<usize> = pages.iter().map(|&(address, _)| address).collect();
         let mut nodes = self.nodes_of(tid, &addresses)?;
         if kind.is_known_resident {
@@ -183,7 +183,7 @@ impl Mover<'_> {
         Ok(remote.collect())
     }
 
-    fn nodes_of(&self, tid: Tid, addresses: &[usize]) -> Result<Vec<PageStatus>, Stay> {
+    fn nodes_of(&self, tid: Tid, addresses: &[usize]) -> Result<Vec<PageStatus>, NotMovedReason> {
         if addresses.is_empty() {
             return Ok(Vec::new());
         }
@@ -191,7 +191,7 @@ impl Mover<'_> {
     }
 
     /// Linux 6.1 cannot find a page while NUMA balancing has marked it, and an access clears the mark.
-    fn find_marked(&self, tid: Tid, addresses: &[usize], nodes: &mut [PageStatus]) -> Result<(), Stay> {
+    fn find_marked(&self, tid: Tid, addresses: &[usize], nodes: &mut [PageStatus]) -> Result<(), NotMovedReason> {
         let absent = addresses.iter().zip(nodes).filter(|(_, node)| matches!(node, Err(libc::ENOENT | libc::EFAULT)));
         let (absent, statuses): (Vec<usize>, Vec<&mut PageStatus>) = absent.unzip();
         if absent.is_empty() {
@@ -201,7 +201,7 @@ impl Mover<'_> {
         let found = match memory::touch_pages(tid, &absent) {
             Ok(()) => self.nodes_of(tid, &absent)?,
             Err(_) => {
-                let pagemap = self.folder.pagemap(tid).ok_or(Stay::Ended)?;
+                let pagemap = self.folder.pagemap(tid).ok_or(NotMovedReason::Ended)?;
                 let is_hidden = |address, errno| pagemap.read(address, 1).is_ok_and(|page| page[0].is_hidden(errno));
                 let status = |(&address, status): (&usize, &&mut PageStatus)| match **status {
                     Err(errno) if is_hidden(address, errno) => MARKED,
@@ -215,8 +215,8 @@ impl Mover<'_> {
     }
 
     /// Asked anew for each batch, as others allocate meanwhile. That also fills several nodes evenly.
-    fn roomiest(&self, bytes: u64, size: PageSize) -> Result<NodeId, Stay> {
-        let source = Source::live();
+    fn roomiest(&self, bytes: u64, size: PageSize) -> Result<NodeId, NotMovedReason> {
+        let source = SysFs::live();
         let rooms = self.nodes.iter().filter_map(|node| node_memory(&source, node)).map(|memory| {
             let gigantic_pool = memory.free_gigantic_bytes.unwrap_or(0);
             let pool = match size {
@@ -226,14 +226,14 @@ impl Mover<'_> {
             };
             (pool, fit::spare_bytes(&memory).unwrap_or(0), memory.node)
         });
-        rooms.max().filter(|&(pool, spare, _)| pool + spare >= bytes).map(|(.., node)| node).ok_or(Stay::Full)
+        rooms.max().filter(|&(pool, spare, _)| pool + spare >= bytes).map(|(.., node)| node).ok_or(NotMovedReason::Full)
     }
 
-    fn explain(&self, tid: Tid, error: &io::Error) -> Stay {
+    fn explain(&self, tid: Tid, error: &io::Error) -> NotMovedReason {
         match (self.ensure_alive(tid), error.raw_os_error()) {
             (Err(ended), _) => ended,
-            (_, Some(libc::EACCES)) => Stay::Failed("its cpuset does not allow that node".into()),
-            _ => Stay::Failed(error.to_string()),
+            (_, Some(libc::EACCES)) => NotMovedReason::Failed("its cpuset does not allow that node".into()),
+            _ => NotMovedReason::Failed(error.to_string()),
         }
     }
 }
@@ -252,12 +252,12 @@ fn candidates(
     batch: Range<usize>,
     region: &Region,
     kind: PageKind,
-) -> Result<Vec<usize>, Stay> {
+) -> Result<Vec<usize>, NotMovedReason> {
     let (addresses, is_code) = (batch.clone().step_by(kind.step()), region.file == Some(FileKind::Code));
     let Some(pagemap) = pagemap.filter(|_| kind.is_known_resident) else {
         return Ok(addresses.filter(|_| !is_code).collect());
     };
-    let pages = addresses.clone().zip(pagemap.read(batch.start, addresses.len()).map_err(|_| Stay::Ended)?);
+    let pages = addresses.clone().zip(pagemap.read(batch.start, addresses.len()).map_err(|_| NotMovedReason::Ended)?);
     Ok(pages
         .filter(|(_, page)| page.is_resident() && !(is_code && page.is_of_file()))
         .map(|(address, _)| address)

@@ -108,7 +108,7 @@ fn summarise<'a>(outcomes: impl IntoIterator<Item = &'a Outcome> + Clone) -> Str
 
 /// Why pages stayed where they were.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stay {
+pub enum NotMovedReason {
     Shared,
     Busy,
     NoHugePage,
@@ -119,7 +119,7 @@ pub enum Stay {
     Failed(String),
 }
 
-impl Stay {
+impl NotMovedReason {
     /// A stable name for scripts, and words for people.
     pub fn name_and_words(&self) -> (&'static str, &str) {
         match self {
@@ -140,15 +140,15 @@ pub struct Migration {
     pub nodes: NodeSet,
     pub moved_bytes: u64,
     /// Bytes that were tried and did not move.
-    pub stayed: BTreeMap<Stay, u64>,
+    pub stayed: BTreeMap<NotMovedReason, u64>,
     /// Why the rest was not tried.
-    pub stopped: Option<Stay>,
+    pub stopped: Option<NotMovedReason>,
     /// Measured afterwards.
-    pub after: Option<After>,
+    pub after: Option<PagesAfterMove>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct After {
+pub struct PagesAfterMove {
     pub own_bytes: u64,
     pub remote_bytes: u64,
     pub is_sampled: bool,
@@ -156,13 +156,13 @@ pub struct After {
 
 impl Migration {
     pub(super) fn measure(&mut self, placement: Option<&Placement>) {
-        self.after = placement.map(|placement| After {
+        self.after = placement.map(|placement| PagesAfterMove {
             own_bytes: placement.sum(|_| true).own,
             remote_bytes: placement.sum(|node| !self.nodes.contains(node)).own,
             is_sampled: placement.is_sampled,
         });
         if placement.is_none() {
-            self.stopped.get_or_insert(Stay::Ended);
+            self.stopped.get_or_insert(NotMovedReason::Ended);
         }
     }
 
@@ -180,7 +180,9 @@ impl Migration {
         sentences.extend(
             self.stayed.iter().map(|(stay, &bytes)| format!("{} stayed: {}", size(bytes), stay.name_and_words().1)),
         );
-        if let Some(After { own_bytes, remote_bytes, is_sampled }) = self.after.filter(|after| after.own_bytes > 0) {
+        if let Some(PagesAfterMove { own_bytes, remote_bytes, is_sampled }) =
+            self.after.filter(|after| after.own_bytes > 0)
+        {
             let (mark, there) =
                 (if is_sampled { "~" } else { "" }, (own_bytes - remote_bytes) as f64 / own_bytes as f64 * 100.0);
             sentences.push(format!(

@@ -13,7 +13,7 @@ use crate::topology::{Level, Topology};
 pub struct PinPlan {
     pub request: PinRequest,
     /// The processes asked for, then their descendants so far.
-    pub members: Vec<Member>,
+    pub members: Vec<PlannedProcess>,
     /// The union of the masks as they are.
     pub old: Option<CpuSet>,
     /// What cpusets will leave of the CPUs asked for.
@@ -25,13 +25,13 @@ pub struct PinPlan {
     /// The threads that get one CPU to themselves. All others get every CPU asked for.
     pub spread: BTreeMap<Tid, CpuId>,
     /// None where no member's pages are known.
-    pub bytes: Option<Bytes>,
+    pub bytes: Option<OwnBytes>,
     /// Why it cannot be applied.
     pub refusal: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct PlannedProcess {
     pub id: ProcessId,
     pub name: Text,
     /// The process asked for that it is, or descends from.
@@ -40,7 +40,7 @@ pub struct Member {
 
 /// Own bytes of a group of processes. What they share among them is counted once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Bytes {
+pub struct OwnBytes {
     pub own: u64,
     /// Those outside the new nodes.
     pub remote: u64,
@@ -51,7 +51,7 @@ pub struct Bytes {
     pub remote_gigantic: u64,
 }
 
-impl Bytes {
+impl OwnBytes {
     pub fn of<'a>(placements: impl IntoIterator<Item = &'a Placement>, near: &NodeSet) -> Option<Self> {
         let sums = placements
             .into_iter()
@@ -102,7 +102,7 @@ impl PinPlan {
                 .map_or_else(|| subjects.iter().map(|subject| subject.process.thread_count as usize).sum(), |_| 1),
             busy_threads: busy.len(),
             spread: busy.iter().map(|(_, thread)| thread.tid).zip(turns).collect(),
-            bytes: Bytes::of(placements, &nodes).filter(|_| !nodes.is_empty()),
+            bytes: OwnBytes::of(placements, &nodes).filter(|_| !nodes.is_empty()),
             refusal: None,
             members,
             new,
@@ -171,7 +171,11 @@ pub(super) fn cpuset<'a>(request: &PinRequest, subject: &'a ProcessFigures) -> O
 }
 
 /// The other processes that are pinned and busy on some of the CPUs, each with those CPUs.
-pub(super) fn neighbours<'a>(cpus: &CpuSet, members: &[Member], figures: &'a Figures) -> Vec<(&'a Process, CpuSet)> {
+pub(super) fn neighbours<'a>(
+    cpus: &CpuSet,
+    members: &[PlannedProcess],
+    figures: &'a Figures,
+) -> Vec<(&'a Process, CpuSet)> {
     // Whoever may use over half of the machine can get out of the way.
     let is_pinned = |mask: &CpuSet| mask.len() * 2 <= figures.topology().online().len();
     let others = figures.occupants(cpus).into_iter().map(|occupant| occupant.figures);
@@ -187,7 +191,7 @@ pub(super) fn neighbours<'a>(cpus: &CpuSet, members: &[Member], figures: &'a Fig
 }
 
 /// The order in which busy threads get CPUs. The cores of pinned neighbours come last.
-fn turns(cpus: &CpuSet, members: &[Member], figures: &Figures) -> Vec<CpuId> {
+fn turns(cpus: &CpuSet, members: &[PlannedProcess], figures: &Figures) -> Vec<CpuId> {
     let (topology, neighbours) = (figures.topology(), neighbours(cpus, members, figures));
     let taken = CpuSet::union_of(neighbours.iter().map(|(_, taken)| taken));
     let cores = topology.widened_to(Level::Core, &taken);
@@ -199,25 +203,25 @@ fn room(request: &PinRequest, subject: &ProcessFigures) -> CpuSet {
     cpuset(request, subject).map_or_else(|| request.cpus.clone(), |cpuset| cpuset & &request.cpus)
 }
 
-fn members(request: &PinRequest, figures: &Figures) -> Vec<Member> {
+fn members(request: &PinRequest, figures: &Figures) -> Vec<PlannedProcess> {
     let member = |&id: &ProcessId| {
         let process = figures.sample.process(id.pid).filter(|process| process.id == id);
-        Member { id, name: process.map_or_else(|| "process".into(), |process| process.name.clone()), root: id }
+        PlannedProcess { id, name: process.map_or_else(|| "process".into(), |process| process.name.clone()), root: id }
     };
-    let mut members: Vec<Member> = request.processes.iter().map(member).collect();
+    let mut members: Vec<PlannedProcess> = request.processes.iter().map(member).collect();
     if request.children {
         let (families, mut seen) =
             (figures.sample.families(), HashSet::<ProcessId>::from_iter(request.processes.clone()));
         for &root in &request.processes {
             let unseen = families.descendants(root).into_iter().filter(|(id, _)| seen.insert(*id));
-            members.extend(unseen.map(|&(id, child)| Member { id, name: child.name.clone(), root }));
+            members.extend(unseen.map(|&(id, child)| PlannedProcess { id, name: child.name.clone(), root }));
         }
     }
     members
 }
 
 /// The members that the figures know.
-pub(super) fn subjects<'a>(members: &[Member], figures: &'a Figures) -> Vec<&'a ProcessFigures> {
+pub(super) fn subjects<'a>(members: &[PlannedProcess], figures: &'a Figures) -> Vec<&'a ProcessFigures> {
     figures.processes_with_ids(members.iter().map(|member| member.id)).into_iter().flatten().collect()
 }
 

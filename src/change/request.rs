@@ -31,7 +31,7 @@ impl PinRequest {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RouteRequest {
+pub struct IrqRequest {
     pub irqs: Vec<IrqId>,
     pub cpus: CpuSet,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{PinPlan, PinRequest, RouteRequest, plan};
+use super::{IrqRequest, PinPlan, PinRequest, plan};
 use crate::ids::{CpuSet, NodeId, NodeSet};
 use crate::model::{Figures, metric};
 
@@ -44,7 +44,7 @@ pub fn suggest(request: &PinRequest, figures: &Figures) -> Option<CpuSet> {
 }
 
 /// The CPUs of the device's node that are not set aside for something else.
-pub fn suggest_route(request: &RouteRequest, figures: &Figures) -> Option<CpuSet> {
+pub fn suggest_for_irqs(request: &IrqRequest, figures: &Figures) -> Option<CpuSet> {
     let (topology, guests) = (figures.topology(), figures.guests());
     let mut asked = figures.irqs().iter().filter(|line| request.irqs.contains(&line.id));
     let local = topology.online_of_nodes(&NodeSet::single(asked.find_map(|line| line.device.as_ref()?.node)?));

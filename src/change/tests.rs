@@ -14,7 +14,7 @@ const MIB: u64 = 1 << 20;
 
 /// A process whose busy threads have run for a second, each on one CPU of `runs_on`. Its pages are on node 1.
 #[derive(Clone)]
-struct Actor {
+struct TestProcess {
     pid: u32,
     parent: u32,
     runs_on: &'static [u32],
@@ -25,7 +25,7 @@ struct Actor {
     policy: &'static str,
 }
 
-const DATABASE: Actor = Actor {
+const DATABASE: TestProcess = TestProcess {
     pid: 100,
     parent: 0,
     runs_on: &[0, 1, 2],
@@ -40,14 +40,14 @@ fn id(pid: u32) -> ProcessId {
     ProcessId { pid: Pid(pid), started: 0 }
 }
 
-fn figures(actors: &[Actor]) -> Figures {
+fn figures(actors: &[TestProcess]) -> Figures {
     let extra = &[("sys/devices/system/cpu/isolated", "15,31")];
     let blank = Sample::blank(
         Arc::new(Host { numa_balancing: true, ..Host::default() }),
         Arc::new(Sketch { extra, ..Sketch::default() }.topology()),
     );
     let sample = |second: u64| {
-        let process = |actor: &Actor| {
+        let process = |actor: &TestProcess| {
             let allowed = Some(cpus(actor.allowed));
             let thread = |(tid, &cpu)| Thread {
                 tid: Tid(tid),
@@ -112,9 +112,13 @@ fn migrating(list: &str) -> PinRequest {
     PinRequest { migrate: true, ..to(list) }
 }
 
-fn advice(request: &PinRequest, actors: &[Actor]) -> Vec<String> {
+fn advice(request: &PinRequest, actors: &[TestProcess]) -> Vec<String> {
     let figures = figures(actors);
-    PinPlan::make(request, &figures).advice(&figures, Wording::Flags).into_iter().map(|advice| advice.message).collect()
+    PinPlan::make(request, &figures)
+        .advice(&figures, OptionStyle::Flags)
+        .into_iter()
+        .map(|advice| advice.message)
+        .collect()
 }
 
 #[test]
@@ -133,16 +137,16 @@ fn the_three_ways_that_binding_goes_wrong_are_each_named() {
 #[test]
 fn isolated_cpus_cpusets_and_pinned_neighbours_are_named() {
     assert_eq!(advice(&to("12-15"), &[DATABASE]), ["CPU 15 is isolated: the scheduler will not balance threads there"]);
-    let confined = Actor { allowed: "0-10", cpuset: "0-10", ..DATABASE };
+    let confined = TestProcess { allowed: "0-10", cpuset: "0-10", ..DATABASE };
     assert_eq!(advice(&to("8-11"), &[confined]), ["its cpuset allows only 0-10, so CPU 11 will be left out"]);
-    let neighbour = |allowed| [DATABASE, Actor { pid: 200, runs_on: &[9], allowed, ..DATABASE }];
+    let neighbour = |allowed| [DATABASE, TestProcess { pid: 200, runs_on: &[9], allowed, ..DATABASE }];
     assert_eq!(advice(&to("8-11"), &neighbour("9")), ["db 200 is pinned and busy on CPU 9"]);
     assert_eq!(advice(&to("8-11"), &neighbour("0-31")), [""; 0]);
 }
 
 #[test]
 fn what_would_undo_a_move_is_named() {
-    let bound = Actor { policy: "bind=static:1", ..DATABASE };
+    let bound = TestProcess { policy: "bind=static:1", ..DATABASE };
     assert!(
         advice(&migrating("0-3"), std::slice::from_ref(&bound))[0]
             .starts_with("its policy bind=static:1 will put new pages on node 1")
@@ -156,9 +160,12 @@ fn what_would_undo_a_move_is_named() {
 
 #[test]
 fn a_tree_around_shared_memory_is_proposed_whole_and_its_buffer_counted_once() {
-    let parent = Actor { shared_mib: 390, runs_on: &[0], ..DATABASE };
-    let tree =
-        [parent.clone(), Actor { pid: 200, parent: 100, ..parent.clone() }, Actor { pid: 300, parent: 200, ..parent }];
+    let parent = TestProcess { shared_mib: 390, runs_on: &[0], ..DATABASE };
+    let tree = [
+        parent.clone(),
+        TestProcess { pid: 200, parent: 100, ..parent.clone() },
+        TestProcess { pid: 300, parent: 200, ..parent },
+    ];
     assert_eq!(
         advice(&to("0-3"), &tree),
         ["400 MiB of its memory would be left remote; add --migrate --children --shared"]
@@ -180,35 +187,39 @@ fn a_tree_around_shared_memory_is_proposed_whole_and_its_buffer_counted_once() {
 #[test]
 fn a_move_that_would_not_fit_and_pid_1_are_refused() {
     let refusal = |request: &PinRequest, actor| PinPlan::make(request, &figures(&[actor])).refusal;
-    assert_eq!(refusal(&migrating("0-3"), Actor { own_mib: 600, ..DATABASE }), None);
+    assert_eq!(refusal(&migrating("0-3"), TestProcess { own_mib: 600, ..DATABASE }), None);
     assert!(
-        refusal(&migrating("0-3"), Actor { own_mib: 601, ..DATABASE })
+        refusal(&migrating("0-3"), TestProcess { own_mib: 601, ..DATABASE })
             .unwrap()
             .starts_with("601 MiB would not fit: node 0 has 600 MiB")
     );
     let init = PinRequest { processes: vec![id(1)], ..to("0-3") };
-    assert!(refusal(&init, Actor { pid: 1, ..DATABASE }).unwrap().ends_with("--force"));
-    assert_eq!(refusal(&PinRequest { force: true, ..init }, Actor { pid: 1, ..DATABASE }), None);
+    assert!(refusal(&init, TestProcess { pid: 1, ..DATABASE }).unwrap().ends_with("--force"));
+    assert_eq!(refusal(&PinRequest { force: true, ..init }, TestProcess { pid: 1, ..DATABASE }), None);
 }
 
 #[test]
 fn spreading_takes_the_ccxs_in_turn_and_siblings_last() {
-    let crowd = Actor { runs_on: &[0; 7], ..DATABASE };
+    let crowd = TestProcess { runs_on: &[0; 7], ..DATABASE };
     let plan = PinPlan::make(&PinRequest { spread: true, ..to("0-1,4-5,16,20") }, &figures(&[crowd]));
     assert_eq!(
         plan.spread.values().map(|cpu| cpu.0).collect::<Vec<_>>(),
         [0, 4, 1, 5, 16, 20],
         "the seventh keeps all six"
     );
-    let beside = [DATABASE, Actor { pid: 200, runs_on: &[16], allowed: "16", ..DATABASE }];
+    let beside = [DATABASE, TestProcess { pid: 200, runs_on: &[16], allowed: "16", ..DATABASE }];
     let plan = PinPlan::make(&PinRequest { spread: true, ..to("0-1,16-17") }, &figures(&beside));
     assert_eq!(plan.spread.values().map(|cpu| cpu.0).collect::<Vec<_>>(), [1, 17, 0]);
 }
 
 #[test]
 fn the_suggestion_is_the_quietest_ccd_by_its_pages_and_grows_until_it_is_large_enough() {
-    let suggestion = |actors: &[Actor]| suggest(&to(""), &figures(actors)).unwrap().to_string();
-    assert_eq!(suggestion(&[DATABASE, Actor { pid: 200, runs_on: &[8, 9], ..DATABASE }]), "12-14,28-30");
-    assert_eq!(suggestion(&[Actor { runs_on: &[8, 9, 10], ..DATABASE }]), "8-11,24-27", "its own load does not count");
-    assert_eq!(suggestion(&[Actor { runs_on: &[0, 1, 2, 3, 4], ..DATABASE }]), "8-14,24-30");
+    let suggestion = |actors: &[TestProcess]| suggest(&to(""), &figures(actors)).unwrap().to_string();
+    assert_eq!(suggestion(&[DATABASE, TestProcess { pid: 200, runs_on: &[8, 9], ..DATABASE }]), "12-14,28-30");
+    assert_eq!(
+        suggestion(&[TestProcess { runs_on: &[8, 9, 10], ..DATABASE }]),
+        "8-11,24-27",
+        "its own load does not count"
+    );
+    assert_eq!(suggestion(&[TestProcess { runs_on: &[0, 1, 2, 3, 4], ..DATABASE }]), "8-14,24-30");
 }

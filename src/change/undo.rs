@@ -3,9 +3,9 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use super::execute::{PlaceError, open};
+use super::execute::{ChangeError, open};
 use super::journal::Journal;
-use super::masks::Masks;
+use super::masks::SavedMasks;
 use super::outcome::{PinReport, ProcessReport};
 use crate::collect::process::{ProcessFolder, families};
 use crate::ids::{CpuSet, ProcessId, Tid};
@@ -26,25 +26,25 @@ pub fn undo(
     batch: Option<i64>,
     children: bool,
     listings: &Listings,
-) -> Result<PinReport, PlaceError> {
-    let (folder, journal) = (open(process)?, Journal::open().map_err(PlaceError::Journal)?);
+) -> Result<PinReport, ChangeError> {
+    let (folder, journal) = (open(process)?, Journal::open().map_err(ChangeError::Journal)?);
     let pid_was_reused = || {
         let same_pid = ProcessId { started: 0, ..process }..process;
         listings.journalled.get_or_init(|| journal.processes()).range(same_pid).next().is_some()
     };
-    let latest = |id| journal.entries(id).map(|mut entries| entries.pop()).map_err(PlaceError::Journal);
+    let latest = |id| journal.entries(id).map(|mut entries| entries.pop()).map_err(ChangeError::Journal);
     let entry = match latest(process)? {
         entry if batch.is_some() && entry.as_ref().map(|entry| entry.batch) != batch => {
-            return Err(PlaceError::Superseded(process.pid));
+            return Err(ChangeError::Superseded(process.pid));
         }
         Some(entry) => entry,
-        None if pid_was_reused() => return Err(PlaceError::Reused(process.pid)),
-        None => return Err(PlaceError::NothingToUndo(process.pid)),
+        None if pid_was_reused() => return Err(ChangeError::Reused(process.pid)),
+        None => return Err(ChangeError::NothingToUndo(process.pid)),
     };
     let (frees_heirs, pinned_mask) = (children || entry.children, folder.thread_mask(process.pid.main_thread()));
     let mut report = PinReport { batch: entry.batch, ..PinReport::default() };
     let mut strays = Vec::new();
-    let mut restore = |folder: &ProcessFolder, masks: &Masks, is_journalled: bool| {
+    let mut restore = |folder: &ProcessFolder, masks: &SavedMasks, is_journalled: bool| {
         let present = masks.strays(folder, &entry.cpus);
         let outcome = masks.restore(folder);
         let is_replaced = |(tid, mask): &(Tid, CpuSet)| {

@@ -10,30 +10,30 @@ use crate::text::{count, size};
 
 /// How options are named in a remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wording {
+pub enum OptionStyle {
     Flags,
     Keys,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Advice {
+pub struct PinWarning {
     /// Stable, for scripts.
     pub id: &'static str,
     pub message: String,
 }
 
-struct Case<'a> {
+struct WarningInputs<'a> {
     plan: &'a PinPlan,
     request: &'a PinRequest,
     figures: &'a Figures,
     subjects: Vec<&'a ProcessFigures>,
-    wording: Wording,
+    wording: OptionStyle,
 }
 
-type Rule = fn(&Case<'_>) -> Option<String>;
+type WarningRule = fn(&WarningInputs<'_>) -> Option<String>;
 
 /// The gravest first.
-const RULES: [(&str, Rule); 15] = [
+const RULES: [(&str, WarningRule); 15] = [
     ("cpuset", cpuset),
     ("single-cpu-binding", single_cpu),
     ("oversubscribed-cpus", oversubscribed),
@@ -52,15 +52,15 @@ const RULES: [(&str, Rule); 15] = [
 ];
 
 impl PinPlan {
-    pub fn advice(&self, figures: &Figures, wording: Wording) -> Vec<Advice> {
+    pub fn advice(&self, figures: &Figures, wording: OptionStyle) -> Vec<PinWarning> {
         let subjects = plan::subjects(&self.members, figures);
-        let case = Case { plan: self, request: &self.request, figures, subjects, wording };
+        let case = WarningInputs { plan: self, request: &self.request, figures, subjects, wording };
         let rules = RULES.into_iter().filter(|_| !self.request.cpus.is_empty());
-        rules.filter_map(|(id, rule)| Some(Advice { id, message: rule(&case)? })).collect()
+        rules.filter_map(|(id, rule)| Some(PinWarning { id, message: rule(&case)? })).collect()
     }
 }
 
-impl Case<'_> {
+impl WarningInputs<'_> {
     /// `add --children --shared`, or `press c M`, for those of the options that are not yet on.
     fn propose(&self, migrate: bool, children: bool, shared: bool) -> String {
         let request = self.request;
@@ -71,8 +71,8 @@ impl Case<'_> {
         ];
         let wanted = options.into_iter().filter(|&(is_wanted, ..)| is_wanted);
         match self.wording {
-            Wording::Flags => wanted.fold("add".to_owned(), |words, (_, flag, _)| format!("{words} {flag}")),
-            Wording::Keys => wanted.fold("press".to_owned(), |words, (.., key)| format!("{words} {key}")),
+            OptionStyle::Flags => wanted.fold("add".to_owned(), |words, (_, flag, _)| format!("{words} {flag}")),
+            OptionStyle::Keys => wanted.fold("press".to_owned(), |words, (.., key)| format!("{words} {key}")),
         }
     }
 
@@ -90,7 +90,7 @@ impl Case<'_> {
     }
 }
 
-fn cpuset(case: &Case<'_>) -> Option<String> {
+fn cpuset(case: &WarningInputs<'_>) -> Option<String> {
     let wanted = &case.request.cpus;
     let mut cpusets = case.subjects.iter().filter_map(|subject| plan::cpuset(case.request, subject));
     let cpuset = cpusets.find(|cpuset| !wanted.is_subset(cpuset))?;
@@ -102,25 +102,25 @@ fn cpuset(case: &Case<'_>) -> Option<String> {
     Some(format!("its cpuset allows only {}, so {result}", case.figures.topology().describe(cpuset)))
 }
 
-fn single_cpu(case: &Case<'_>) -> Option<String> {
+fn single_cpu(case: &WarningInputs<'_>) -> Option<String> {
     let PinPlan { new, busy_threads, .. } = case.plan;
     (new.len() == 1 && *busy_threads > 1)
         .then(|| format!("{busy_threads} busy threads would take turns on one CPU; choose its whole CCX"))
 }
 
-fn oversubscribed(case: &Case<'_>) -> Option<String> {
+fn oversubscribed(case: &WarningInputs<'_>) -> Option<String> {
     let (cpus, busy) = (case.plan.new.len(), case.plan.busy_threads);
     (cpus > 1 && busy > cpus).then(|| format!("{busy} busy threads would queue on {cpus} CPUs; choose more CPUs"))
 }
 
-fn remote_memory(case: &Case<'_>) -> Option<String> {
+fn remote_memory(case: &WarningInputs<'_>) -> Option<String> {
     let bytes = case.plan.bytes.filter(|bytes| !case.request.migrate && bytes.remote > (bytes.own / 2).max(1 << 20))?;
     let shares = case.has_shared_remote();
     let remedy = case.propose(true, shares && case.children_left_out() > 0, shares);
     Some(format!("{} of its memory would be left remote; {remedy}", size(bytes.remote)))
 }
 
-fn shared_memory(case: &Case<'_>) -> Option<String> {
+fn shared_memory(case: &WarningInputs<'_>) -> Option<String> {
     let shared = size(case.plan.bytes.filter(|_| case.request.migrate && case.has_shared_remote())?.remote_shared);
     let has_children = case.children_left_out() > 0;
     // A worker of a database shares its memory with its parent and its siblings, not with children.
@@ -141,7 +141,7 @@ fn shared_memory(case: &Case<'_>) -> Option<String> {
     }
 }
 
-fn memory_policy(case: &Case<'_>) -> Option<String> {
+fn memory_policy(case: &WarningInputs<'_>) -> Option<String> {
     if !case.request.migrate {
         return None;
     }
@@ -159,7 +159,7 @@ fn memory_policy(case: &Case<'_>) -> Option<String> {
 }
 
 /// Balancing pulls a page toward whoever uses it, so it works against a move only while some user stays behind.
-fn numa_balancing(case: &Case<'_>) -> Option<String> {
+fn numa_balancing(case: &WarningInputs<'_>) -> Option<String> {
     let request = case.request;
     let stay_behind = (request.thread.is_some()
         && case.subjects.iter().any(|subject| subject.process.thread_count > 1))
@@ -168,7 +168,7 @@ fn numa_balancing(case: &Case<'_>) -> Option<String> {
         .then(|| "NUMA balancing will pull pages back toward the threads that are not pinned along".to_owned())
 }
 
-fn pinned_neighbour(case: &Case<'_>) -> Option<String> {
+fn pinned_neighbour(case: &WarningInputs<'_>) -> Option<String> {
     let mut in_the_way = plan::neighbours(&case.plan.new, &case.plan.members, case.figures).into_iter();
     let (first, cpus) = in_the_way.next()?;
     let others = Some(in_the_way.count())
@@ -177,7 +177,7 @@ fn pinned_neighbour(case: &Case<'_>) -> Option<String> {
     Some(format!("{} {} is pinned and busy on CPU {cpus}{}", first.name, first.id.pid, others.unwrap_or_default()))
 }
 
-fn isolated(case: &Case<'_>) -> Option<String> {
+fn isolated(case: &WarningInputs<'_>) -> Option<String> {
     let (topology, new) = (case.figures.topology(), &case.plan.new);
     let isolated = new & &(&topology.inventory().isolated | &topology.inventory().partitioned);
     let reserved = new & &topology.reserved();
@@ -187,7 +187,7 @@ fn isolated(case: &Case<'_>) -> Option<String> {
     (!reserved.is_empty()).then(|| format!("CPU {reserved} is nohz_full: it is reserved for one thread at a time"))
 }
 
-fn thread_masks(case: &Case<'_>) -> Option<String> {
+fn thread_masks(case: &WarningInputs<'_>) -> Option<String> {
     let masks_of = |subject| {
         case.request.threads_of(subject).filter_map(|thread| thread.allowed.as_ref()).collect::<BTreeSet<_>>().len()
     };
@@ -195,7 +195,7 @@ fn thread_masks(case: &Case<'_>) -> Option<String> {
     Some(format!("its threads have {masks} different masks, which this replaces"))
 }
 
-fn node_without_memory(case: &Case<'_>) -> Option<String> {
+fn node_without_memory(case: &WarningInputs<'_>) -> Option<String> {
     let topology = case.figures.topology();
     topology
         .nodes_of(&case.plan.new)
@@ -203,22 +203,22 @@ fn node_without_memory(case: &Case<'_>) -> Option<String> {
         .find_map(|node| Some(format!("node {node} has {}", summary::borrowed_memory(topology, node)?)))
 }
 
-fn children(case: &Case<'_>) -> Option<String> {
+fn children(case: &WarningInputs<'_>) -> Option<String> {
     let children = Some(case.children_left_out()).filter(|&children| children > 0 && !case.has_shared_remote())?;
     Some(format!("{} would stay behind; {}", count(children, "child process"), case.propose(false, true, false)))
 }
 
-fn nothing_to_spread(case: &Case<'_>) -> Option<String> {
+fn nothing_to_spread(case: &WarningInputs<'_>) -> Option<String> {
     (case.request.spread && case.plan.busy_threads == 0)
         .then(|| "no thread is busy, so none gets a core of its own".to_owned())
 }
 
-fn spread_inherited(case: &Case<'_>) -> Option<String> {
+fn spread_inherited(case: &WarningInputs<'_>) -> Option<String> {
     let cpu = case.plan.members.iter().find_map(|member| case.plan.spread.get(&member.id.pid.main_thread()))?;
     Some(format!("threads that its main thread starts later will share its one CPU, {cpu}"))
 }
 
-fn managed(case: &Case<'_>) -> Option<String> {
+fn managed(case: &WarningInputs<'_>) -> Option<String> {
     let subject = case.subjects.first()?;
     let thread = case.request.thread.and_then(|_| case.request.threads_of(subject).next());
     owner::warning(subject.process.cgroup()?, thread.map(|thread| &*thread.name), &case.request.cpus)

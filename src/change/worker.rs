@@ -6,18 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
-use super::irq::{self, Rerouted, RoutePlan, RouteReport};
-use super::{Control, Listings, PinPlan, PinReport, PlaceError, Progress, apply, undo};
+use super::irq::{self, IrqMove, IrqPlan, IrqReport};
+use super::{ChangeError, Listings, MoveControl, MoveProgress, PinPlan, PinReport, apply, undo};
 use crate::ids::ProcessId;
 use crate::topology::Topology;
 
-pub enum Done {
-    Moving(Progress),
-    Pinned(Result<PinReport, PlaceError>),
+pub enum JobResult {
+    Moving(MoveProgress),
+    Pinned(Result<PinReport, ChangeError>),
     /// With the pin that a further undo would take back.
-    Undone(Result<PinReport, PlaceError>, Option<ProcessId>),
-    Routed(RouteReport),
-    RoutesRestored(RouteReport),
+    Undone(Result<PinReport, ChangeError>, Option<ProcessId>),
+    Routed(IrqReport),
+    RoutesRestored(IrqReport),
     NothingToUndo,
 }
 
@@ -25,12 +25,12 @@ pub enum Done {
 enum Change {
     /// With its batch.
     Pin(ProcessId, i64),
-    Route(Vec<Rerouted>),
+    Route(Vec<IrqMove>),
 }
 
 enum Job {
     Pin(Box<PinPlan>, Arc<Topology>, Arc<AtomicBool>),
-    Route(RoutePlan),
+    Route(IrqPlan),
     Undo,
 }
 
@@ -42,25 +42,25 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(deliver: impl Fn(Done) + Send + 'static) -> io::Result<Self> {
+    pub fn start(deliver: impl Fn(JobResult) + Send + 'static) -> io::Result<Self> {
         let (jobs, inbox) = mpsc::channel();
         let thread = thread::Builder::new().name("place".into()).spawn(move || {
             let mut changes = Vec::new();
             for job in inbox {
                 deliver(match job {
                     Job::Pin(plan, topology, cancel) => {
-                        let progress = &mut |progress| deliver(Done::Moving(progress));
-                        let result = apply(&plan, &topology, &mut Control { cancel: &cancel, progress });
+                        let progress = &mut |progress| deliver(JobResult::Moving(progress));
+                        let result = apply(&plan, &topology, &mut MoveControl { cancel: &cancel, progress });
                         let changed = result.as_ref().ok().filter(|report| report.changed_anything());
                         if let Some(report) = changed {
                             changes.extend(plan.request.processes.iter().map(|&id| Change::Pin(id, report.batch)));
                         }
-                        Done::Pinned(result)
+                        JobResult::Pinned(result)
                     }
                     Job::Route(plan) => {
                         let report = irq::route(&plan);
                         changes.extend((!report.moved.is_empty()).then(|| Change::Route(report.moved.clone())));
-                        Done::Routed(report)
+                        JobResult::Routed(report)
                     }
                     Job::Undo => undo_last(&mut changes),
                 });
@@ -73,7 +73,7 @@ impl Worker {
         self.send(Job::Pin(plan, topology, Arc::clone(&self.cancel)));
     }
 
-    pub fn route(&self, plan: RoutePlan) {
+    pub fn route(&self, plan: IrqPlan) {
         self.send(Job::Route(plan));
     }
 
@@ -101,10 +101,10 @@ impl Worker {
     }
 }
 
-fn undo_last(changes: &mut Vec<Change>) -> Done {
+fn undo_last(changes: &mut Vec<Change>) -> JobResult {
     let (process, batch) = match changes.pop() {
-        None => return Done::NothingToUndo,
-        Some(Change::Route(moved)) => return Done::RoutesRestored(irq::restore(&moved)),
+        None => return JobResult::NothingToUndo,
+        Some(Change::Route(moved)) => return JobResult::RoutesRestored(irq::restore(&moved)),
         Some(Change::Pin(process, batch)) => (process, batch),
     };
     let result = undo(process, Some(batch), false, &Listings::default());
@@ -113,5 +113,5 @@ fn undo_last(changes: &mut Vec<Change>) -> Done {
     };
     changes.extend(result.as_ref().is_ok_and(is_refused).then_some(Change::Pin(process, batch)));
     let next = if let Some(&Change::Pin(process, _)) = changes.last() { Some(process) } else { None };
-    Done::Undone(result, next)
+    JobResult::Undone(result, next)
 }

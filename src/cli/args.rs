@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use super::check::Check;
 use super::cpus::Cpus;
-use super::flags::Sampling;
+use super::flags::SamplingFlags;
 use super::machine::Machine;
 use super::pin::Pin;
 use super::plan::Plan;
@@ -18,7 +18,7 @@ use super::run::Run;
 use super::serve::Serve;
 use super::stat::Stat;
 use super::values;
-use crate::feed::When;
+use crate::feed::ReplayTime;
 
 use crate::report::Format;
 use crate::topology::Level;
@@ -31,7 +31,7 @@ pub struct Args {
     pub command: Option<Command>,
 
     #[command(flatten)]
-    pub sampling: Sampling,
+    pub sampling: SamplingFlags,
 
     /// Read another machine's /sys and /proc from a folder, a tar or zip archive, or lstopo's XML
     #[arg(long, global = true, value_name = "DIR|FILE", help_heading = ANOTHER_MACHINE)]
@@ -43,7 +43,7 @@ pub struct Args {
 
     /// The point in the recording: an offset (90s, 5m, -30s from the end) or a clock time (14:02:11)
     #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANOTHER_MACHINE)]
-    pub at: Option<When>,
+    pub at: Option<ReplayTime>,
 
     /// Turn re-pinning off
     #[arg(long, global = true)]
@@ -111,7 +111,7 @@ impl Args {
         match (&self.replay, &self.sysroot) {
             (Some(path), _) => Machine::Recording(path),
             (None, Some(path)) => Machine::Sysroot(path),
-            (None, None) => Machine::Live,
+            (None, None) => Machine::LiveFeed,
         }
     }
 

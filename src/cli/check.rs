@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::args::Args;
-use super::flags::{Counting, TextOrJson};
+use super::flags::{ClockFlags, TextOrJson};
 use super::machine::Machine;
 use super::{machine, values};
-use crate::feed::Survey;
-use crate::findings::{Severity, Verdict};
+use crate::feed::SampleSeries;
+use crate::findings::{CheckReport, Severity};
 use crate::model::Figures;
 use crate::report;
 
@@ -37,30 +37,30 @@ pub struct Check {
 }
 
 pub fn run(check: &Check, args: &Args) -> Result<u8> {
-    let verdict = Verdict::of(&figures(check, args)?);
+    let check_report = CheckReport::of(&figures(check, args)?);
     let text = match check.format {
-        TextOrJson::Json => report::json::check(&verdict)?,
-        TextOrJson::Text => report::check_text(&verdict),
+        TextOrJson::Json => report::json::check(&check_report)?,
+        TextOrJson::Text => report::check_text(&check_report),
     };
-    let has_news = verdict.count(Severity::Warn) > 0 || (check.strict && !verdict.unjudged.is_empty());
+    let has_news = check_report.count(Severity::Warn) > 0 || (check.strict && !check_report.unjudged.is_empty());
     super::print(&text).map(|()| if has_news { SOMETHING_TO_REPORT } else { 0 })
 }
 
 fn figures(check: &Check, args: &Args) -> Result<Figures> {
     let figures = match args.machine() {
         Machine::Recording(path) => {
-            let mut tape = machine::open_recording(path)?;
-            let (end, _) = machine::sample_at(&mut tape, args.at)?;
-            let intervals = check.intervals.or(tape.notes().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
-            let figures = Figures::over(machine::samples_up_to(&mut tape, end, intervals));
-            machine::tell_losses(path, tape.losses());
+            let mut recording = machine::open_recording(path)?;
+            let (end, _) = machine::sample_at(&mut recording, args.at)?;
+            let intervals = check.intervals.or(recording.notes().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
+            let figures = Figures::over(machine::samples_up_to(&mut recording, end, intervals));
+            machine::tell_losses(path, recording.losses());
             figures
         }
         Machine::Sysroot(path) => Figures::over([Arc::new(machine::open_sysroot_and_warn(path)?.0)]),
-        Machine::Live => {
-            let collector = machine::open_collector(&Counting::default())?;
+        Machine::LiveFeed => {
+            let collector = machine::open_collector(&ClockFlags::default())?;
             let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
-            Figures::over(Survey::new(collector, check.interval, intervals, [].into()))
+            Figures::over(SampleSeries::new(collector, check.interval, intervals, [].into()))
         }
     };
     figures.context("no sample is whole")

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::args::Args;
-use super::flags::Selection;
+use super::flags::ProcessFlags;
 use super::machine::Machine;
 use super::{machine, values};
 use crate::ids::CpuSet;
-use crate::report::{self, Notation};
-use crate::sysfs::Source;
+use crate::report::{self, CpuNotation};
+use crate::sysfs::SysFs;
 use crate::topology::{Grouping, Level, Topology};
 
 /// Print the CPUs of a selector, for taskset, OpenMP or an interrupt
 #[derive(Debug, clap::Args)]
 pub struct Cpus {
     #[command(flatten)]
-    selection: Selection,
+    selection: ProcessFlags,
 
     /// Group them by socket, node, ccd, ccx, core or cpu: a line or an OpenMP place for each
     #[arg(long, value_name = "LEVEL")]
@@ -29,7 +29,7 @@ pub struct Cpus {
 
     /// mask is taskset's form, kernel-mask that of smp_affinity, and omp that of OMP_PLACES
     #[arg(long, ignore_case = true, default_value = "list")]
-    format: Notation,
+    format: CpuNotation,
 }
 
 pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
@@ -40,7 +40,7 @@ pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
         Machine::Recording(path) => {
             (Arc::clone(&machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1.topology), None)
         }
-        Machine::Live => (crate::collect::live_topology().into(), Some(Source::live())),
+        Machine::LiveFeed => (crate::collect::live_topology().into(), Some(SysFs::live())),
     };
     let selected = cpus.selection.resolve(&topology, source.as_ref())?;
     let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per, &topology))?;
@@ -56,8 +56,8 @@ pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
     }
     let sets = match (cpus.format, cpus.per, cpus.take) {
         // As with OMP_PLACES=cores. One place for all would bind nothing.
-        (Notation::Omp, None, _) => groups(&CpuSet::union_of(&sets), Grouping::Level(Level::Core), &topology)?,
-        (Notation::Omp, ..) | (.., None) => sets,
+        (CpuNotation::Omp, None, _) => groups(&CpuSet::union_of(&sets), Grouping::Level(Level::Core), &topology)?,
+        (CpuNotation::Omp, ..) | (.., None) => sets,
         (.., Some(_)) => vec![CpuSet::union_of(&sets)],
     };
     super::print(&report::cpus(&sets, cpus.format, &topology.inventory().present))

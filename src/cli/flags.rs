@@ -10,7 +10,7 @@ use crate::ids::Pid;
 // No doc comments on these types: clap would take them for the description of each command that has one.
 
 #[derive(Debug, clap::Args)]
-pub struct Selection {
+pub struct ProcessFlags {
     /// The CPUs, such as ccd:3, node:1 or 0-7
     pub selector: String,
 
@@ -20,24 +20,24 @@ pub struct Selection {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Sampling {
+pub struct SamplingFlags {
     /// Seconds between samples
     #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
     pub interval: Duration,
 
     /// Follow this process in full, with its threads and pages; may be repeated
     #[arg(long, value_name = "PID", value_parser = values::pids)]
-    pid: Vec<values::Pids>,
+    pid: Vec<values::PidList>,
 
     #[command(flatten)]
-    pub counting: Counting,
+    pub counting: ClockFlags,
 
     #[command(flatten)]
-    pub locating: Locating,
+    pub locating: PlacementFlags,
 }
 
 #[derive(Debug, Default, clap::Args)]
-pub struct Counting {
+pub struct ClockFlags {
     /// Force a source for Busy%, MHz and IPC
     #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
     pub clock: ClockChoice,
@@ -48,7 +48,7 @@ pub struct Counting {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Locating {
+pub struct PlacementFlags {
     /// Locate pages by numa_maps, by a sample of them, or by sample only above 8 GiB resident
     #[arg(long, value_name = "METHOD", ignore_case = true, default_value = "auto")]
     pub placement: PlacementChoice,
@@ -61,7 +61,7 @@ pub enum TextOrJson {
     Json,
 }
 
-impl Sampling {
+impl SamplingFlags {
     pub fn pids(&self) -> impl Iterator<Item = Pid> {
         self.pid.iter().flat_map(|pids| &pids.0).copied()
     }

@@ -10,15 +10,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::args::Args;
-use super::flags::{Counting, Sampling, Selection};
+use super::flags::{ClockFlags, ProcessFlags, SamplingFlags};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
-use crate::feed::When;
+use crate::feed::ReplayTime;
 use crate::ids::{CpuSet, Pid, ProcessId};
-use crate::record::Tape;
+use crate::record::Recording;
 use crate::sample::Sample;
 use crate::sys::affinity;
-use crate::sysfs::{CPU_DIR, Source};
+use crate::sysfs::{CPU_DIR, SysFs};
 use crate::topology::{Topology, selector};
 
 /// Of a snapshot and of `check`.
@@ -26,14 +26,14 @@ pub const DEFAULT_INTERVALS: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Machine<'a> {
-    Live,
+    LiveFeed,
     Sysroot(&'a Path),
     Recording(&'a Path),
 }
 
-pub fn open_sysroot(path: &Path) -> Result<(Sample, Source)> {
+pub fn open_sysroot(path: &Path) -> Result<(Sample, SysFs)> {
     let open = || {
-        let source = Source::sysroot(path)?;
+        let source = SysFs::sysroot(path)?;
         let sample = collect::sysroot_sample(&source)?;
         ensure!(
             sample.topology.is_revealed(),
@@ -45,13 +45,13 @@ pub fn open_sysroot(path: &Path) -> Result<(Sample, Source)> {
 }
 
 /// For the commands whose output has no place for what a sysroot lacks.
-pub fn open_sysroot_and_warn(path: &Path) -> Result<(Sample, Source)> {
+pub fn open_sysroot_and_warn(path: &Path) -> Result<(Sample, SysFs)> {
     let (sample, source) = open_sysroot(path)?;
     sample.host.caveats.iter().for_each(|caveat| super::tell(&format!("warning: {caveat}")));
     Ok((sample, source))
 }
 
-impl Sampling {
+impl SamplingFlags {
     pub fn open_collector(&self) -> Result<Collector> {
         let mut collector = open_collector(&self.counting)?;
         collector.placement = self.locating.placement;
@@ -64,12 +64,12 @@ impl Sampling {
     }
 }
 
-pub fn open_collector(counting: &Counting) -> Result<Collector> {
+pub fn open_collector(counting: &ClockFlags) -> Result<Collector> {
     let topology = collect::live_topology();
     let skipped = match counting.skip_cpus.as_deref() {
         None => topology.inventory().nohz_full.clone(),
         Some(none) if none.trim().eq_ignore_ascii_case("none") => CpuSet::default(),
-        Some(selector) => select(selector, &topology, Some(&Source::live())).context("--skip-cpus")?,
+        Some(selector) => select(selector, &topology, Some(&SysFs::live())).context("--skip-cpus")?,
     };
     stay_off(&skipped);
     Collector::open(topology, counting.clock, skipped)
@@ -87,14 +87,14 @@ fn stay_off(skipped: &CpuSet) {
     }
 }
 
-impl Selection {
-    pub fn resolve(&self, topology: &Topology, files: Option<&Source>) -> Result<CpuSet> {
+impl ProcessFlags {
+    pub fn resolve(&self, topology: &Topology, files: Option<&SysFs>) -> Result<CpuSet> {
         select(&self.selector, topology, files).map(|cpus| if self.no_smt { topology.without_smt(&cpus) } else { cpus })
     }
 }
 
 /// The online CPUs that a selector names.
-fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Result<CpuSet> {
+fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Result<CpuSet> {
     let cpus = selector::select(selector, topology, files)
         .with_context(|| format!("'{}'", crate::text::shorten(selector, 60)))?;
     if let Some(warning) = topology.numbering_warning() {
@@ -104,32 +104,38 @@ fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Result
 }
 
 pub fn ensure_live(args: &Args, command: &str) -> Result<()> {
-    ensure!(args.machine() == Machine::Live, "{command} works on this machine only; leave out --sysroot and --replay");
+    ensure!(
+        args.machine() == Machine::LiveFeed,
+        "{command} works on this machine only; leave out --sysroot and --replay"
+    );
     Ok(())
 }
 
-pub fn open_recording(path: &Path) -> Result<Tape> {
+pub fn open_recording(path: &Path) -> Result<Recording> {
     let is_stdin = path.as_os_str() == "-";
     ensure!(
         !(is_stdin && io::stdin().is_terminal()),
         "--replay -: standard input is a terminal; pipe a recording in, or name it"
     );
     let file = if is_stdin { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) };
-    file.map_err(From::from).and_then(Tape::open).with_context(|| format!("--replay {}", path.display()))
+    file.map_err(From::from).and_then(Recording::open).with_context(|| format!("--replay {}", path.display()))
 }
 
 /// The sample of `--at`, or else the last, and its number.
-pub fn sample_at(tape: &mut Tape, at: Option<When>) -> Result<(u32, Arc<Sample>)> {
-    let wanted =
-        at.map(|at| at.find_in(tape, &tape.notes().zone())).transpose().map_err(anyhow::Error::msg).context("--at")?;
-    tape.read_near(tape.with_a_rate(wanted.unwrap_or(u32::MAX))).context("no sample is whole")
+pub fn sample_at(recording: &mut Recording, at: Option<ReplayTime>) -> Result<(u32, Arc<Sample>)> {
+    let wanted = at
+        .map(|at| at.find_in(recording, &recording.notes().zone()))
+        .transpose()
+        .map_err(anyhow::Error::msg)
+        .context("--at")?;
+    recording.read_near(recording.with_a_rate(wanted.unwrap_or(u32::MAX))).context("no sample is whole")
 }
 
 /// The whole samples of so many intervals, of which sample `end` is the last.
-pub fn samples_up_to(tape: &mut Tape, end: u32, intervals: u32) -> impl Iterator<Item = Arc<Sample>> {
+pub fn samples_up_to(recording: &mut Recording, end: u32, intervals: u32) -> impl Iterator<Item = Arc<Sample>> {
     let samples = (intervals as usize).saturating_add(1);
-    let sequences: Vec<u32> = tape.up_to(end).rev().take(samples).map(|header| header.sequence).collect();
-    sequences.into_iter().rev().filter_map(|sequence| tape.read(sequence))
+    let sequences: Vec<u32> = recording.up_to(end).rev().take(samples).map(|header| header.sequence).collect();
+    sequences.into_iter().rev().filter_map(|sequence| recording.read(sequence))
 }
 
 pub fn find_recorded(pid: Pid, sample: &Sample) -> Result<ProcessId> {

@@ -11,9 +11,9 @@ use super::machine::{self, Machine};
 use crate::collect::process::{ProcessFolder, unusable_proc};
 use crate::feed::{Player, Recorder, Seek};
 use crate::ids::ProcessId;
-use crate::record::Notes;
+use crate::record::RecordingOptions;
 use crate::sample::{Redactor, Sample};
-use crate::tui::{self, Sampler, Settings, Theme};
+use crate::tui::{self, LiveSource, Settings, Theme};
 
 pub fn run(args: &Args) -> Result<()> {
     let standing =
@@ -26,13 +26,13 @@ pub fn run(args: &Args) -> Result<()> {
         Machine::Sysroot(path) => {
             (standing(machine::open_sysroot(path)?.0), None, None, Some("a sysroot is another machine's files"))
         }
-        Machine::Live => {
-            let notes = Notes::here(args.sampling.find_pids()?);
+        Machine::LiveFeed => {
+            let notes = RecordingOptions::here(args.sampling.find_pids()?);
             let process = args.sampling.pids().next().map(ProcessFolder::find).transpose()?.map(|folder| folder.id());
             let collector = args.sampling.open_collector()?;
             let player = standing(collector.blank_sample());
             let sampler =
-                Sampler { collector, interval: args.sampling.interval, recorder: Recorder::new(notes, args.redact) };
+                LiveSource { collector, interval: args.sampling.interval, recorder: Recorder::new(notes, args.redact) };
             (
                 player,
                 Some(sampler),
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
     let player =
         tui::run(player, sampler, settings).context("cannot run the live view; --snapshot needs no terminal")?;
     if let Some(path) = &args.replay {
-        machine::tell_losses(path, player.tape().losses());
+        machine::tell_losses(path, player.recording().losses());
     }
     Ok(())
 }
@@ -55,6 +55,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn replay(path: &Path, args: &Args) -> Result<(Player, Option<ProcessId>)> {
     let mut player = Player::replay(machine::open_recording(path)?, args.redact).context("no sample is whole")?;
     player.seek(args.at.map_or(Seek::Resume, Seek::To), Instant::now()).map_err(anyhow::Error::msg).context("--at")?;
-    let process = args.sampling.pids().next().map(|pid| machine::find_recorded(pid, &player.moment().figures.sample));
+    let process =
+        args.sampling.pids().next().map(|pid| machine::find_recorded(pid, &player.display_data().figures.sample));
     Ok((player, process.transpose()?))
 }

@@ -8,15 +8,15 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::flags::{Locating, Selection, TextOrJson};
+use super::flags::{PlacementFlags, ProcessFlags, TextOrJson};
 use super::values;
-use crate::change::{self, Control, Listings, PinPlan, PinReport, PinRequest, Progress, Wording};
+use crate::change::{self, Listings, MoveControl, MoveProgress, OptionStyle, PinPlan, PinReport, PinRequest};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::ids::{Pid, ProcessId, Tid};
 use crate::report::{json, pin as render};
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::text::{locale_is_utf8, to_ascii};
 use crate::topology::Topology;
 
@@ -27,7 +27,7 @@ const IN_PART: u8 = 1;
 pub struct Pin {
     /// One process or several
     #[arg(value_name = "PID[,PID]...", value_parser = values::pids)]
-    pids: values::Pids,
+    pids: values::PidList,
 
     /// The CPUs, such as ccd:3, node:1 or 0-7
     #[arg(required_unless_present = "undo")]
@@ -70,7 +70,7 @@ pub struct Pin {
     undo: bool,
 
     #[command(flatten)]
-    locating: Locating,
+    locating: PlacementFlags,
 
     /// The form of the report
     #[arg(long, ignore_case = true, default_value = "text")]
@@ -83,7 +83,7 @@ pub fn run(args: &Pin) -> Result<u8> {
         args.pids.0.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
     ensure!(args.tid.is_none() || processes.len() == 1, "--tid names a thread of one process; give one pid");
     let topology = collect::live_topology();
-    let cpus = Selection { selector, no_smt: args.no_smt }.resolve(&topology, Some(&Source::live()))?;
+    let cpus = ProcessFlags { selector, no_smt: args.no_smt }.resolve(&topology, Some(&SysFs::live()))?;
     let Pin { children, spread, migrate, shared, force, .. } = *args;
     let request = PinRequest { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
 
@@ -91,7 +91,7 @@ pub fn run(args: &Pin) -> Result<u8> {
     collector.placement = args.locating.placement;
     let figures = feed::inspect(collector, &request.processes, children);
     let plan = PinPlan::make(&request, &figures);
-    let advice = plan.advice(&figures, Wording::Flags);
+    let advice = plan.advice(&figures, OptionStyle::Flags);
     let preview = render::plan_text(&plan, &advice, figures.topology());
     let report = match args.dry_run {
         true => change::check(&plan).map(|_| None)?,
@@ -118,11 +118,11 @@ fn apply(plan: &PinPlan, topology: &Topology) -> Result<PinReport> {
     signal_hook::flag::register(SIGHUP, Arc::default())?;
     let style = ProgressStyle::with_template("Moving [{bar:30}] {binary_bytes} of {binary_total_bytes}; Ctrl-C stops")?;
     let bar = ProgressBar::no_length().with_style(style.progress_chars("=> "));
-    let progress = &mut |Progress { bytes, total_bytes }| {
+    let progress = &mut |MoveProgress { bytes, total_bytes }| {
         bar.update(|state| state.set_len(total_bytes));
         bar.set_position(bytes);
     };
-    let report = change::apply(plan, topology, &mut Control { cancel: &cancel, progress });
+    let report = change::apply(plan, topology, &mut MoveControl { cancel: &cancel, progress });
     bar.finish_and_clear();
     report.context("nothing was changed")
 }

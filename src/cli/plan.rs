@@ -14,10 +14,10 @@ use crate::collect::{self, Collector};
 use crate::feed;
 use crate::model::Figures;
 use crate::report::libvirt::Domain;
-use crate::vm::{self, GuestRequest, Site, Tenant};
+use crate::vm::{self, GuestRequest, PlanningHost, RunningGuest};
 
 /// A domain of 768 vCPUs and a hundred devices has about 100 KiB.
-const LONGEST_DOMAIN: u64 = 4 << 20;
+const MAX_DOMAIN: u64 = 4 << 20;
 
 /// Plan a placement, and change nothing
 #[derive(Debug, clap::Subcommand)]
@@ -68,12 +68,13 @@ pub fn run(Plan::Vm(vm): &Plan, args: &Args) -> Result<()> {
     let replaced = existing.as_ref().and_then(|domain| domain.name.as_deref());
     let guests = figures.guests();
     let pinned = guests.iter().filter(|guest| !guest.confined_to.is_empty() && Some(guest.name()) != replaced);
-    let tenants = pinned.map(|guest| Tenant {
+    let tenants = pinned.map(|guest| RunningGuest {
         name: guest.name().to_owned(),
         cpus: guest.confined_to.clone(),
         bytes: guest.memory_bytes(),
     });
-    let site = Site { topology: figures.topology(), memory: &figures.sample.memory, tenants: tenants.collect() };
+    let site =
+        PlanningHost { topology: figures.topology(), memory: &figures.sample.memory, tenants: tenants.collect() };
     let request = GuestRequest {
         vcpus: vm.vcpus as usize,
         bytes: vm.memory,
@@ -108,7 +109,7 @@ fn host(args: &Args) -> Result<Figures> {
             Figures::between(None, &machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1)
         }
         Machine::Sysroot(path) => Figures::between(None, &Arc::new(machine::open_sysroot_and_warn(path)?.0)),
-        Machine::Live => feed::guests_now(Collector::without_counters(collect::live_topology())?),
+        Machine::LiveFeed => feed::guests_now(Collector::without_counters(collect::live_topology())?),
     })
 }
 
@@ -116,11 +117,8 @@ fn read_domain(path: &Path) -> Result<Domain> {
     let input: Box<dyn Read> =
         if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    input.take(LONGEST_DOMAIN + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= LONGEST_DOMAIN,
-        "it is longer than 4 MiB; give the output of virsh dumpxml --inactive"
-    );
+    input.take(MAX_DOMAIN + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_DOMAIN, "it is longer than 4 MiB; give the output of virsh dumpxml --inactive");
     // PowerShell saves what ssh prints as UTF-16.
     let text = match bytes.strip_prefix(&[0xff, 0xfe]) {
         Some(wide) => {

@@ -11,10 +11,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use super::flags::Sampling;
+use super::flags::SamplingFlags;
 use super::values;
-use crate::feed::{Beat, Demand, DormantFilter, Live, Recorder, Update};
-use crate::record::{Notes, Output};
+use crate::feed::{Demand, DormantFilter, LiveFeed, Recorder, SampleIntervals, Update};
+use crate::record::{Output, RecordingOptions};
 use crate::sample::Sample;
 use crate::text::{count, format_duration, size};
 
@@ -25,7 +25,7 @@ pub struct Record {
     file: PathBuf,
 
     #[command(flatten)]
-    sampling: Sampling,
+    sampling: SamplingFlags,
 
     /// Stop after so many intervals [default: at Ctrl-C or SIGTERM]
     #[arg(short = 'n', long, value_name = "N", value_parser = values::count)]
@@ -55,14 +55,14 @@ pub fn run(args: &Record) -> Result<()> {
 
     let interval = args.sampling.interval.min(args.duration.unwrap_or(Duration::MAX));
     let demand = Demand { focus: asked.clone(), ..Demand::of_rules() };
-    let _live = Live::start(collector, Beat { interval, first: interval }, demand, move |update| {
+    let _live = LiveFeed::start(collector, SampleIntervals { interval, first: interval }, demand, move |update| {
         if let Update::Next(sample) = update {
             let _ = sender.send(Some(sample));
         }
     })?;
 
     let (mut dormant, mut recorder) =
-        (DormantFilter::default(), Recorder::new(Notes::here(asked.clone()), args.redact));
+        (DormantFilter::default(), Recorder::new(RecordingOptions::here(asked.clone()), args.redact));
     let progress = progress_bar(args, interval)?;
     let (mut start_ns, mut elapsed) = (None, Duration::ZERO);
     for sample in samples.iter().map_while(|sample: Option<Arc<Sample>>| sample) {

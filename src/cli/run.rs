@@ -7,12 +7,12 @@ use std::process::{self, Command};
 
 use anyhow::{Context, Result, ensure};
 
-use super::flags::Selection;
+use super::flags::ProcessFlags;
 use crate::collect;
 use crate::ids::Tid;
 use crate::sys::affinity;
 use crate::sys::memory::{self, Policy};
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 /// As `env` does it, so that epyctop's own failures can be told from the command's.
 pub const FAILED: u8 = 125;
@@ -23,7 +23,7 @@ const NOT_FOUND: u8 = 127;
 #[derive(Debug, clap::Args)]
 pub struct Run {
     #[command(flatten)]
-    selection: Selection,
+    selection: ProcessFlags,
 
     /// Its memory policy, over the nodes of those CPUs [default: inherited]
     #[arg(long, value_name = "POLICY", ignore_case = true)]
@@ -37,7 +37,7 @@ pub struct Run {
 /// Returns only if the command could not be started.
 pub fn run(args: &Run) -> Result<u8> {
     let topology = collect::live_topology();
-    let wanted = args.selection.resolve(&topology, Some(&Source::live()))?;
+    let wanted = args.selection.resolve(&topology, Some(&SysFs::live()))?;
     let this_thread = Tid(process::id());
     let cpus = affinity::set(this_thread, &wanted).and_then(|()| affinity::get(this_thread));
     let cpus = cpus.with_context(|| format!("cannot run on CPU {wanted}; choose CPUs within this shell's cpuset"))?;

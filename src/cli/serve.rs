@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::flags::Counting;
+use super::flags::ClockFlags;
 use super::{machine, values};
 
 use crate::feed::Exporter;
@@ -31,7 +31,7 @@ pub struct Serve {
     no_findings: bool,
 
     #[command(flatten)]
-    counting: Counting,
+    counting: ClockFlags,
 }
 
 /// A port alone is on loopback. No name is looked up.

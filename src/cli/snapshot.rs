@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::args::Args;
 use super::machine::{self, DEFAULT_INTERVALS, Machine};
-use crate::feed::{Recorder, Survey};
-use crate::model::{Figures, Span};
-use crate::record::{Notes, Output};
+use crate::feed::{Recorder, SampleSeries};
+use crate::model::{DeltaSum, Figures};
+use crate::record::{Output, RecordingOptions};
 use crate::report;
 use crate::sample::{Redactor, Sample};
 use crate::text::locale_is_utf8;
@@ -20,14 +20,16 @@ use crate::topology::Level;
 pub fn run(args: &Args) -> Result<()> {
     let (figures, notes) = match args.machine() {
         Machine::Recording(path) => of_recording(path, args)?,
-        Machine::Sysroot(path) => {
-            gather([Arc::new(machine::open_sysroot(path)?.0)], with_flags(Notes::here([].into()), args), args)?
-        }
-        Machine::Live => {
-            let notes = with_flags(Notes::here(args.sampling.find_pids()?), args);
+        Machine::Sysroot(path) => gather(
+            [Arc::new(machine::open_sysroot(path)?.0)],
+            with_flags(RecordingOptions::here([].into()), args),
+            args,
+        )?,
+        Machine::LiveFeed => {
+            let notes = with_flags(RecordingOptions::here(args.sampling.find_pids()?), args);
             let (collector, intervals) =
                 (args.sampling.open_collector()?, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
-            gather(Survey::new(collector, args.sampling.interval, intervals, notes.asked.clone()), notes, args)?
+            gather(SampleSeries::new(collector, args.sampling.interval, intervals, notes.asked.clone()), notes, args)?
         }
     };
     let options = report::Options {
@@ -40,8 +42,8 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// What is given now wins over what a recording was made with.
-fn with_flags(notes: Notes, args: &Args) -> Notes {
-    Notes {
+fn with_flags(notes: RecordingOptions, args: &Args) -> RecordingOptions {
+    RecordingOptions {
         asked: if args.sampling.pids().next().is_some() { args.sampling.pids().collect() } else { notes.asked },
         intervals: args.intervals.or(notes.intervals),
         depth: args.depth.map(|level| level.keyword().into()).or(notes.depth),
@@ -49,24 +51,28 @@ fn with_flags(notes: Notes, args: &Args) -> Notes {
     }
 }
 
-fn of_recording(path: &Path, args: &Args) -> Result<(Figures, Notes)> {
+fn of_recording(path: &Path, args: &Args) -> Result<(Figures, RecordingOptions)> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let is_same_file = args.save.as_deref().and_then(identity).is_some_and(|saved| identity(path) == Some(saved));
     ensure!(!is_same_file, "--save would replace the recording by a few of its samples; name another file");
-    let mut tape = machine::open_recording(path)?;
-    let (end, last) = machine::sample_at(&mut tape, args.at)?;
-    let notes = with_flags(tape.notes(), args);
-    for pid in args.sampling.pids().filter(|pid| !tape.notes().asked.contains(pid)) {
+    let mut recording = machine::open_recording(path)?;
+    let (end, last) = machine::sample_at(&mut recording, args.at)?;
+    let notes = with_flags(recording.notes(), args);
+    for pid in args.sampling.pids().filter(|pid| !recording.notes().asked.contains(pid)) {
         machine::find_recorded(pid, &last)?;
     }
-    let samples = machine::samples_up_to(&mut tape, end, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
+    let samples = machine::samples_up_to(&mut recording, end, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
     let gathered = gather(samples, notes, args);
-    machine::tell_losses(path, tape.losses());
+    machine::tell_losses(path, recording.losses());
     gathered
 }
 
 /// Folds the samples into figures, redacting and saving them on the way as the flags say.
-fn gather(samples: impl IntoIterator<Item = Arc<Sample>>, notes: Notes, args: &Args) -> Result<(Figures, Notes)> {
+fn gather(
+    samples: impl IntoIterator<Item = Arc<Sample>>,
+    notes: RecordingOptions,
+    args: &Args,
+) -> Result<(Figures, RecordingOptions)> {
     let name = || format!("--save {}", args.save.as_deref().unwrap_or(Path::new("")).display());
     ensure!(
         args.save.as_ref().is_none_or(|path| path.as_os_str() != "-"),
@@ -80,7 +86,7 @@ fn gather(samples: impl IntoIterator<Item = Arc<Sample>>, notes: Notes, args: &A
         if let Some(output) = &mut output {
             output.write(&recorder.record(Arc::clone(&sample))?.frame).with_context(name)?;
         }
-        span = Some(Span::with(span, sample));
+        span = Some(DeltaSum::with(span, sample));
     }
     output.iter_mut().try_for_each(Output::finish).with_context(name)?;
     Ok((span.context("no sample is whole")?.figures(), notes))

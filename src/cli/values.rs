@@ -9,18 +9,18 @@ use clap::builder::PossibleValue;
 use crate::collect::ClockChoice;
 use crate::collect::process::PlacementChoice;
 use crate::ids::Pid;
-use crate::report::{Format, Notation};
+use crate::report::{CpuNotation, Format};
 use crate::sys::memory::Policy;
 use crate::text::parse_duration;
 use crate::topology::Level;
 
 /// `/proc/stat` counts in hundredths of a second, so shorter intervals are mostly noise.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
-const LONGEST_INTERVAL: Duration = Duration::from_hours(24);
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_INTERVAL: Duration = Duration::from_hours(24);
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let duration = parse_duration(text).ok_or("give seconds such as 0.5, or a time such as 90s or 5m")?;
-    (duration >= SHORTEST_INTERVAL).then_some(duration).ok_or_else(|| "give at least 0.01 seconds".to_owned())
+    (duration >= MIN_INTERVAL).then_some(duration).ok_or_else(|| "give at least 0.01 seconds".to_owned())
 }
 
 pub fn count(text: &str) -> Result<u32, String> {
@@ -28,14 +28,12 @@ pub fn count(text: &str) -> Result<u32, String> {
 }
 
 pub fn interval(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|&interval| interval <= LONGEST_INTERVAL)
-        .ok_or_else(|| "give at most 24 hours".to_owned())
+    Some(duration(text)?).filter(|&interval| interval <= MAX_INTERVAL).ok_or_else(|| "give at most 24 hours".to_owned())
 }
 
 /// `64G`, `64 GiB`, `64gb` and `1.5T`, all in powers of 1024, and up to the next whole MiB.
 pub fn bytes(text: &str) -> Result<u64, String> {
-    const MOST_MIB: f64 = (1u64 << 30) as f64;
+    const MAX_MIB: f64 = (1u64 << 30) as f64;
     let text = text.trim().to_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
     let mib_per_unit = match text[number.len()..].trim_end_matches('b').trim_end_matches('i') {
@@ -45,12 +43,8 @@ pub fn bytes(text: &str) -> Result<u64, String> {
         "t" => 1024.0 * 1024.0,
         _ => return Err("give a size with its unit, such as 64G or 512M".to_owned()),
     };
-    let mib = number
-        .trim()
-        .parse()
-        .map(|number: f64| number * mib_per_unit)
-        .ok()
-        .filter(|mib| (1.0..=MOST_MIB).contains(mib));
+    let mib =
+        number.trim().parse().map(|number: f64| number * mib_per_unit).ok().filter(|mib| (1.0..=MAX_MIB).contains(mib));
     mib.map(|mib| (mib.ceil() as u64) << 20).ok_or_else(|| "give a size from 1M to 1024T".to_owned())
 }
 
@@ -70,14 +64,14 @@ fn pid(text: &str) -> Result<Pid, String> {
 
 /// In the order given, and each once.
 #[derive(Clone, Debug)]
-pub struct Pids(pub Vec<Pid>);
+pub struct PidList(pub Vec<Pid>);
 
 /// Parted by commas, or by the spaces and newlines that pidof and pgrep print.
-pub fn pids(text: &str) -> Result<Pids, String> {
+pub fn pids(text: &str) -> Result<PidList, String> {
     let words = text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty());
     let (mut pids, mut seen) = (words.map(pid).collect::<Result<Vec<_>, _>>()?, BTreeSet::new());
     pids.retain(|&pid| seen.insert(pid));
-    Ok(Pids(if pids.is_empty() { vec![pid(text)?] } else { pids }))
+    Ok(PidList(if pids.is_empty() { vec![pid(text)?] } else { pids }))
 }
 
 /// Names the variants of a type for clap, which the type's own module need not know about.
@@ -97,7 +91,7 @@ macro_rules! choices {
 
 choices!(ClockChoice { Auto: "auto", Perf: "perf", Msr: "msr", Rdpru: "rdpru", Proc: "proc" });
 choices!(PlacementChoice { Auto: "auto", Exact: "exact", Sampled: "sampled" });
-choices!(Notation { List: "list", Mask: "mask", KernelMask: "kernel-mask" | "kernel_mask", Omp: "omp" });
+choices!(CpuNotation { List: "list", Mask: "mask", KernelMask: "kernel-mask" | "kernel_mask", Omp: "omp" });
 choices!(Policy { Local: "local", Preferred: "preferred", Bind: "bind", Interleave: "interleave" });
 choices!(Format { Text: "text" | "txt", Markdown: "markdown" | "md", Json: "json" });
 

@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::access::error::Obstacle;
-use super::access::handle::Budget;
+use super::access::error::SourceError;
+use super::access::handle::DescriptorBudget;
 use super::access::probe::Probe;
-use super::readers::clock::{ClockChoice, Clocks};
-use super::readers::cpufreq::CpuFreq;
-use super::readers::cpuidle::CpuIdle;
-use super::readers::energy::{self, Meter};
+use super::readers::clock::{ClockChoice, ClockReader};
+use super::readers::cpufreq::CpuFreqReader;
+use super::readers::cpuidle::CpuIdleReader;
+use super::readers::energy::{self, EnergyReader};
 use super::readers::ticks;
 use crate::ids::{CpuId, CpuSet};
-use crate::sample::{CpuSample, Host, Origin, Sources};
-use crate::sysfs::Source;
+use crate::sample::{CpuSample, Host, MetricSources, SourceStatus};
+use crate::sysfs::SysFs;
 use crate::topology::Topology;
 
 /// cpuidle books a sleep just after the interrupt that read the clock has ended it. So each batch's idle times
@@ -48,59 +48,59 @@ impl Wants {
 
 pub struct Counters {
     wants: Wants,
-    clocks: Clocks,
+    clocks: ClockReader,
     clocks_read: Instant,
-    idle: CpuIdle,
-    frequency: Option<CpuFreq>,
-    socket_energy: Meter,
-    core_energy: Meter,
+    idle: CpuIdleReader,
+    frequency: Option<CpuFreqReader>,
+    socket_energy: EnergyReader,
+    core_energy: EnergyReader,
     /// Never to be interrupted.
     skipped: CpuSet,
     has_cstates: bool,
     /// The CPUs whose clock failed in the last sweep, and why the first did.
-    failure: Option<(CpuSet, Obstacle)>,
+    failure: Option<(CpuSet, SourceError)>,
     has_ticks: bool,
 }
 
 impl Counters {
     pub fn open(
-        source: &Source,
+        source: &SysFs,
         topology: &Topology,
         host: &Host,
         choice: ClockChoice,
         skipped: CpuSet,
         wants: Wants,
-    ) -> Result<Self, Obstacle> {
-        let budget = &Budget::of_this_process();
+    ) -> Result<Self, SourceError> {
+        let budget = &DescriptorBudget::of_this_process();
         let (isolated, cpu) = (&topology.inventory().isolated, (topology.online() - &skipped).first());
         let probe = Probe { source, processor: topology.processor(), isolated, skipped: &skipped, wants, budget, cpu };
         let mut counters = Self {
             wants,
-            clocks: Clocks::open(choice, &probe)?,
+            clocks: ClockReader::open(choice, &probe)?,
             clocks_read: Instant::now(),
-            idle: CpuIdle::new(host.cstates.clone(), budget),
-            frequency: (host.cpufreq_driver.is_some() && wants.stand_ins).then(|| CpuFreq::new(budget)),
-            socket_energy: Meter::open(&energy::SOCKET, &probe, topology, wants.socket_energy),
-            core_energy: Meter::open(&energy::CORE, &probe, topology, wants.core_energy),
+            idle: CpuIdleReader::new(host.cstates.clone(), budget),
+            frequency: (host.cpufreq_driver.is_some() && wants.stand_ins).then(|| CpuFreqReader::new(budget)),
+            socket_energy: EnergyReader::open(&energy::SOCKET, &probe, topology, wants.socket_energy),
+            core_energy: EnergyReader::open(&energy::CORE, &probe, topology, wants.core_energy),
             skipped,
             has_cstates: !host.cstates.is_empty(),
             failure: None,
             has_ticks: true,
         };
-        counters.follow(source, topology);
+        counters.on_hotplug(source, topology);
         Ok(counters)
     }
 
     /// Adapts to CPUs that came or went.
-    pub fn follow(&mut self, source: &Source, topology: &Topology) {
-        self.clocks.follow(topology.online());
+    pub fn on_hotplug(&mut self, source: &SysFs, topology: &Topology) {
+        self.clocks.on_hotplug(topology.online());
         for meter in [&mut self.socket_energy, &mut self.core_energy] {
             meter.restart(&topology.offline());
             meter.delegate(source, topology, &self.skipped);
         }
     }
 
-    pub fn read(&mut self, source: &Source, topology: &Topology) -> Vec<CpuSample> {
+    pub fn read(&mut self, source: &SysFs, topology: &Topology) -> Vec<CpuSample> {
         let mut samples: Vec<_> =
             topology.online().iter().map(|cpu| CpuSample { cpu, ..CpuSample::default() }).collect();
         self.failure = None;
@@ -127,7 +127,7 @@ impl Counters {
         samples
     }
 
-    fn read_clocks(&mut self, source: &Source, batch: &mut [CpuSample]) {
+    fn read_clocks(&mut self, source: &SysFs, batch: &mut [CpuSample]) {
         let cpus: Vec<CpuId> =
             batch.iter().map(|sample| sample.cpu).filter(|&cpu| !self.skipped.contains(cpu)).collect();
         for (cpu, result) in cpus.iter().copied().zip(self.clocks.read(&cpus)) {
@@ -142,13 +142,13 @@ impl Counters {
         }
     }
 
-    fn read_idle(&mut self, source: &Source, batch: &mut [CpuSample]) {
+    fn read_idle(&mut self, source: &SysFs, batch: &mut [CpuSample]) {
         for sample in batch.iter_mut().filter(|_| self.wants.idle_times) {
             sample.idle = self.idle.read(source, sample.cpu);
         }
     }
 
-    pub fn idle_entries(&mut self, source: &Source, cpu: CpuId) -> Option<Vec<u64>> {
+    pub fn idle_entries(&mut self, source: &SysFs, cpu: CpuId) -> Option<Vec<u64>> {
         self.idle.entries(source, cpu)
     }
 
@@ -157,48 +157,58 @@ impl Counters {
     }
 
     /// How long the counters that wrap may go unread.
-    pub fn longest_pause(&self) -> Option<Duration> {
-        let pauses =
-            [self.socket_energy.longest_pause(), self.core_energy.longest_pause(), self.clocks.longest_pause()];
+    pub fn max_read_interval(&self) -> Option<Duration> {
+        let pauses = [
+            self.socket_energy.max_read_interval(),
+            self.core_energy.max_read_interval(),
+            self.clocks.max_read_interval(),
+        ];
         pauses.into_iter().flatten().min()
     }
 
     /// Reads those counters that could wrap unseen within `interval`.
-    pub fn watch_for_wraps(&mut self, topology: &Topology, interval: Duration) {
+    pub fn read_before_wrap(&mut self, topology: &Topology, interval: Duration) {
         for meter in [&mut self.socket_energy, &mut self.core_energy] {
-            if meter.longest_pause().is_some_and(|pause| pause < interval) {
+            if meter.max_read_interval().is_some_and(|pause| pause < interval) {
                 meter.read();
             }
         }
-        if self.clocks.longest_pause().is_some_and(|pause| self.clocks_read.elapsed() >= pause / 2) {
+        if self.clocks.max_read_interval().is_some_and(|pause| self.clocks_read.elapsed() >= pause / 2) {
             self.clocks_read = Instant::now();
             self.clocks.read(&Vec::from_iter((topology.online() - &self.skipped).iter()));
         }
     }
 
-    pub fn sources(&self, temperature: Origin) -> Sources {
+    pub fn sources(&self, temperature: SourceStatus) -> MetricSources {
         let cstate = match () {
-            () if !self.has_cstates => Origin::missing("there is no cpuidle driver", None),
-            () if self.clocks.wakes_cpus() => Origin::using("cpuidle"),
-            () => Origin {
+            () if !self.has_cstates => SourceStatus::missing("there is no cpuidle driver", None),
+            () if self.clocks.wakes_cpus() => SourceStatus::using("cpuidle"),
+            () => SourceStatus {
                 reason: Some("estimated, as nothing wakes a sleeping CPU to book its time".into()),
                 used: Some("cpuidle".into()),
                 remedy: self.clocks.origin().remedy,
             },
         };
         let (power, core_power) = (self.socket_energy.origin(), self.core_energy.origin());
-        Sources { clock: self.clock_origin(), ipc: self.clocks.ipc_origin(), cstate, power, core_power, temperature }
+        MetricSources {
+            clock: self.clock_origin(),
+            ipc: self.clocks.ipc_origin(),
+            cstate,
+            power,
+            core_power,
+            temperature,
+        }
     }
 
-    fn clock_origin(&self) -> Origin {
+    fn clock_origin(&self) -> SourceStatus {
         let origin = self.clocks.origin();
         let exception = match &self.failure {
             _ if !self.clocks.wakes_cpus() && !self.has_ticks => {
-                return Origin::missing("/proc/stat has no usable rows", Some("mount the host's /proc"));
+                return SourceStatus::missing("/proc/stat has no usable rows", Some("mount the host's /proc"));
             }
-            Some((cpus, cause)) => Obstacle::new(format!("CPU {cpus} on proc: {}", cause.reason), cause.remedy),
+            Some((cpus, cause)) => SourceError::new(format!("CPU {cpus} on proc: {}", cause.reason), cause.remedy),
             None if self.clocks.wakes_cpus() && !self.skipped.is_empty() => {
-                Obstacle::new(format!("CPU {} left undisturbed on proc", self.skipped), Some("add --skip-cpus none"))
+                SourceError::new(format!("CPU {} left undisturbed on proc", self.skipped), Some("add --skip-cpus none"))
             }
             None => return origin,
         };

@@ -2,7 +2,7 @@
 
 use super::readers::ticks;
 use crate::ids::{CpuSet, NodeSet};
-use crate::sysfs::{NODE_DIR, Source};
+use crate::sysfs::{NODE_DIR, SysFs};
 use crate::text::{count, shorten};
 use crate::topology::{Level, Topology};
 
@@ -14,12 +14,12 @@ fn some(cpus: &CpuSet) -> String {
 }
 
 /// `rebuilt` are the CPUs whose own files are missing.
-pub fn of_capture(source: &Source, topology: &Topology, rebuilt: &CpuSet) -> Vec<String> {
+pub fn of_capture(source: &SysFs, topology: &Topology, rebuilt: &CpuSet) -> Vec<String> {
     let gaps = [cpuinfo(source, topology), cpu_files(topology, rebuilt), caches(topology), nodes(source, topology)];
     source.caveats().iter().cloned().chain(gaps.into_iter().flatten()).collect()
 }
 
-fn cpuinfo(source: &Source, topology: &Topology) -> Option<String> {
+fn cpuinfo(source: &SysFs, topology: &Topology) -> Option<String> {
     let cpus = &topology.inventory().cpus;
     let unlisted: CpuSet = cpus.iter().filter(|facts| facts.apic_id.is_none()).map(|facts| facts.cpu).collect();
     match source.text("proc/cpuinfo").as_deref() {
@@ -56,7 +56,7 @@ fn caches(topology: &Topology) -> Option<String> {
         .then(|| format!("the capture is partial: it lacks the L3 caches, so the CCXs are unknown; {CAPTURE_AGAIN}"))
 }
 
-fn nodes(source: &Source, topology: &Topology) -> Option<String> {
+fn nodes(source: &SysFs, topology: &Topology) -> Option<String> {
     let homeless = topology.cpus_without_node();
     let lacks_size = |id| source.filled_text(&format!("{NODE_DIR}/node{id}/meminfo")).is_none();
     let unsized_nodes: NodeSet =
@@ -74,7 +74,7 @@ fn nodes(source: &Source, topology: &Topology) -> Option<String> {
 }
 
 /// A container's runtime may make up `/proc/stat`, and a capture may have been taken during hotplug.
-pub fn stat_rows(source: &Source, topology: &Topology) -> Option<String> {
+pub fn stat_rows(source: &SysFs, topology: &Topology) -> Option<String> {
     let rows: CpuSet = ticks::parse(&source.text("proc/stat")?).map(|(cpu, _)| cpu).collect();
     (!rows.is_empty() && rows != *topology.online()).then(|| {
         format!(

@@ -8,7 +8,7 @@ use super::gaps;
 use super::readers::{cpufreq, cpuidle};
 use crate::ids::CpuSet;
 use crate::sample::Host;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::text::Text;
 use crate::topology::Topology;
 
@@ -16,7 +16,7 @@ fn text(value: Option<String>) -> Option<Text> {
     value.as_deref().map(str::trim).filter(|value| !value.is_empty()).map(Text::from)
 }
 
-pub fn live(source: &Source, topology: &Topology) -> Host {
+pub fn live(source: &SysFs, topology: &Topology) -> Host {
     Host {
         name: text(System::host_name().ok()),
         kernel: text(System::kernel_version().ok()),
@@ -27,7 +27,7 @@ pub fn live(source: &Source, topology: &Topology) -> Host {
 }
 
 /// sysinfo only knows the machine that it runs on, so a capture is asked through its files.
-pub fn captured(source: &Source, topology: &Topology, governors: &BTreeMap<Text, CpuSet>) -> Host {
+pub fn captured(source: &SysFs, topology: &Topology, governors: &BTreeMap<Text, CpuSet>) -> Host {
     let hwloc_notes = source.text("proc/hwloc-nofile-info").unwrap_or_default();
     let noted = |key| hwloc_notes.lines().find_map(|line| line.strip_prefix(key)).map(String::from);
     let from_version = || Some(source.text("proc/version")?.split(' ').nth(2)?.to_owned());
@@ -42,11 +42,11 @@ pub fn captured(source: &Source, topology: &Topology, governors: &BTreeMap<Text,
     }
 }
 
-pub fn settings(source: &Source, topology: &Topology) -> Host {
+pub fn settings(source: &SysFs, topology: &Topology) -> Host {
     under(&cpufreq::cpus_by_setting(source, topology.online(), "scaling_governor"), source, topology)
 }
 
-fn under(governors: &BTreeMap<Text, CpuSet>, source: &Source, topology: &Topology) -> Host {
+fn under(governors: &BTreeMap<Text, CpuSet>, source: &SysFs, topology: &Topology) -> Host {
     let joined = |values: &BTreeMap<Text, CpuSet>| {
         text(Some(values.keys().map(|value| &**value).collect::<Vec<_>>().join(", ")))
     };

@@ -15,17 +15,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use access::error::Obstacle;
-use access::stall_retry::Retake;
+pub use access::error::SourceError;
+use access::stall_retry::StallRetry;
 use access::throttled::Throttled;
 use counters::Counters;
 pub use counters::Wants;
-use process::{PlacementChoice, Scanner};
+use process::{PlacementChoice, ProcessScanner};
 pub use readers::clock::ClockChoice;
 use readers::interrupts::IrqReader;
 pub use readers::memory::node_memory;
-use readers::memory_limits::MemoryLimits;
-use readers::thermal::Sensors;
+use readers::memory_limits::MemoryLimitReader;
+use readers::thermal::TemperatureReader;
 use readers::{activity, cpuidle, memory, tuning};
 pub use sweeper::{SweepWants, Sweeper};
 pub use sysroot::sysroot_sample;
@@ -33,12 +33,12 @@ pub use sysroot::sysroot_sample;
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
 use crate::sample::{Host, Pages, Sample, Tuning};
 use crate::sys;
-use crate::sysfs::{CPU_DIR, NODE_DIR, Source};
+use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
 use crate::text::Text;
 use crate::topology::{Inventory, Topology, reserved};
 
 pub fn live_topology() -> Topology {
-    let mut inventory = Inventory::discover(&Source::live(), sys::cpuid::ccd_shift());
+    let mut inventory = Inventory::discover(&SysFs::live(), sys::cpuid::ccd_shift());
     if inventory.online.is_empty() {
         // Neither /sys nor /proc is there, but a system call still knows some CPUs.
         inventory.assume_online(sys::affinity::get(sys::affinity::this_thread()).unwrap_or_default());
@@ -48,7 +48,7 @@ pub fn live_topology() -> Topology {
 
 /// The names of this machine's C-states.
 pub fn idle_states(topology: &Topology) -> Vec<Text> {
-    cpuidle::state_names(&Source::live(), topology.online().first().unwrap_or_default())
+    cpuidle::state_names(&SysFs::live(), topology.online().first().unwrap_or_default())
 }
 
 /// What is too dear to collect while nobody needs it.
@@ -65,15 +65,15 @@ impl Extras {
 
 /// Samples the machine that it runs on.
 pub struct Collector {
-    source: Source,
+    source: SysFs,
     topology: Arc<Topology>,
     host: Arc<Host>,
     counters: Counters,
-    retake: Retake,
-    sensors: Sensors,
-    scanner: Scanner,
+    stall_retry: StallRetry,
+    sensors: TemperatureReader,
+    scanner: ProcessScanner,
     irqs: IrqReader,
-    memory_limits: MemoryLimits,
+    memory_limits: MemoryLimitReader,
     partitioned: Throttled<CpuSet>,
     tuning: Throttled<Tuning>,
     pub placement: PlacementChoice,
@@ -82,11 +82,11 @@ pub struct Collector {
 
 impl Collector {
     /// Fails only where `clock` forces a source that is out of reach. `skipped` CPUs are never interrupted.
-    pub fn open(topology: Topology, clock: ClockChoice, skipped: CpuSet) -> Result<Self, Obstacle> {
-        let source = Source::live();
+    pub fn open(topology: Topology, clock: ClockChoice, skipped: CpuSet) -> Result<Self, SourceError> {
+        let source = SysFs::live();
         let mut host = host::live(&source, &topology);
         let counters = Counters::open(&source, &topology, &host, clock, skipped, Wants::ALL)?;
-        let (sensors, scanner) = (Sensors::find(&source), Scanner::new(topology.online().len()));
+        let (sensors, scanner) = (TemperatureReader::find(&source), ProcessScanner::new(topology.online().len()));
         host.sources = counters.sources(sensors.origin(topology.processor()));
         host.hidden_processes = process::hidden_processes().map(From::from);
         host.caveats.extend(host.hidden_processes.clone());
@@ -95,11 +95,11 @@ impl Collector {
             topology: Arc::new(topology),
             host: Arc::new(host),
             counters,
-            retake: Retake::default(),
+            stall_retry: StallRetry::default(),
             sensors,
             scanner,
             irqs: IrqReader::default(),
-            memory_limits: MemoryLimits::default(),
+            memory_limits: MemoryLimitReader::default(),
             partitioned: Throttled::default(),
             tuning: Throttled::default(),
             placement: PlacementChoice::Auto,
@@ -108,7 +108,7 @@ impl Collector {
     }
 
     /// For a look at processes alone, which interrupts no CPU.
-    pub fn without_counters(topology: Topology) -> Result<Self, Obstacle> {
+    pub fn without_counters(topology: Topology) -> Result<Self, SourceError> {
         let every_cpu = topology.inventory().present.clone();
         let mut collector = Self::open(topology, ClockChoice::Proc, every_cpu)?;
         collector.scanner.lift_budget();
@@ -135,9 +135,9 @@ impl Collector {
     pub fn sample(&mut self, wanted: &BTreeSet<Pid>) -> Sample {
         self.follow_hotplug();
         self.follow_partitions();
-        let mut retake = self.retake;
-        let mut sample = retake.sweep(|| self.sweep());
-        self.retake = retake;
+        let mut stall_retry = self.stall_retry;
+        let mut sample = stall_retry.sweep(|| self.sweep());
+        self.stall_retry = stall_retry;
         sample.scanned_ns = sys::clock::now_ns();
         sample.processes = self.scanner.scan(wanted, self.extras.guests);
         sample.system.knows_guests = self.extras.guests;
@@ -194,13 +194,13 @@ impl Collector {
         }
     }
 
-    /// How often [`Self::watch_for_wraps`] must be called between samples.
-    pub fn longest_pause(&self) -> Option<Duration> {
-        self.counters.longest_pause()
+    /// How often [`Self::read_before_wrap`] must be called between samples.
+    pub fn max_read_interval(&self) -> Option<Duration> {
+        self.counters.max_read_interval()
     }
 
-    pub fn watch_for_wraps(&mut self, interval: Duration) {
-        self.counters.watch_for_wraps(&self.topology, interval);
+    pub fn read_before_wrap(&mut self, interval: Duration) {
+        self.counters.read_before_wrap(&self.topology, interval);
     }
 
     /// Unlike the other reserved CPUs, those of cpuset partitions can change at any time.
@@ -213,8 +213,8 @@ impl Collector {
     }
 
     fn follow_hotplug(&mut self) {
-        if let Some(topology) = replugged(&self.source, &self.topology) {
-            self.counters.follow(&self.source, &topology);
+        if let Some(topology) = topology_after_hotplug(&self.source, &self.topology) {
+            self.counters.on_hotplug(&self.source, &topology);
             self.irqs.forget();
             self.tuning.forget();
             self.topology = Arc::new(topology);
@@ -223,7 +223,7 @@ impl Collector {
 }
 
 /// The new topology, if CPUs or nodes have come or gone.
-fn replugged(source: &Source, topology: &Topology) -> Option<Topology> {
+fn topology_after_hotplug(source: &SysFs, topology: &Topology) -> Option<Topology> {
     let known = topology.inventory();
     let cpus = source.parse::<CpuSet>(&format!("{CPU_DIR}/online")).filter(|_| !known.proc_renumbered);
     let nodes = source.parse::<NodeSet>(&format!("{NODE_DIR}/online"));

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::access::stall_retry::Retake;
+use super::access::stall_retry::StallRetry;
 use super::counters::{Counters, Wants};
 use super::readers::interrupts::table::Table;
-use super::{ClockChoice, Obstacle, host, replugged};
+use super::{ClockChoice, SourceError, host, topology_after_hotplug};
 use crate::ids::{CpuId, CpuSet};
-use crate::sample::{CpuEvents, CpuSample, Host, Origin, Sweep};
+use crate::sample::{CpuEvents, CpuSample, Host, SourceStatus, Sweep};
 use crate::sys::clock::now_ns;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::topology::Topology;
 
 #[derive(Clone, Copy, Debug)]
@@ -24,9 +24,9 @@ pub struct SweepWants {
 }
 
 pub struct Sweeper {
-    source: Source,
+    source: SysFs,
     counters: Counters,
-    retake: Retake,
+    stall_retry: StallRetry,
     wants: SweepWants,
     pub topology: Arc<Topology>,
     pub host: Host,
@@ -34,22 +34,22 @@ pub struct Sweeper {
 
 impl Sweeper {
     /// It makes a first sweep, which opens every counter and would be too slow to measure from.
-    pub fn open(topology: Topology, clock: ClockChoice, wants: SweepWants) -> Result<Self, Obstacle> {
-        let source = Source::live();
+    pub fn open(topology: Topology, clock: ClockChoice, wants: SweepWants) -> Result<Self, SourceError> {
+        let source = SysFs::live();
         let host = host::settings(&source, &topology);
         let counters = Counters::open(&source, &topology, &host, clock, CpuSet::default(), wants.counters)?;
         let mut sweeper =
-            Self { source, counters, retake: Retake::default(), wants, topology: Arc::new(topology), host };
+            Self { source, counters, stall_retry: StallRetry::default(), wants, topology: Arc::new(topology), host };
         sweeper.sweep();
-        sweeper.host.sources = sweeper.counters.sources(Origin::default());
+        sweeper.host.sources = sweeper.counters.sources(SourceStatus::default());
         Ok(sweeper)
     }
 
     pub fn sweep(&mut self) -> Sweep {
         self.follow_hotplug();
-        let mut retake = self.retake;
-        let sweep = retake.sweep(|| self.read());
-        self.retake = retake;
+        let mut stall_retry = self.stall_retry;
+        let sweep = stall_retry.sweep(|| self.read());
+        self.stall_retry = stall_retry;
         // A CPU may have gone offline in the middle of it.
         let lacks_a_clock = sweep.cpus.iter().any(|(sample, _)| sample.clock.is_none());
         if lacks_a_clock && self.follow_hotplug() { self.read() } else { sweep }
@@ -57,8 +57,8 @@ impl Sweeper {
 
     /// Returns whether CPUs have come or gone.
     fn follow_hotplug(&mut self) -> bool {
-        let Some(topology) = replugged(&self.source, &self.topology) else { return false };
-        self.counters.follow(&self.source, &topology);
+        let Some(topology) = topology_after_hotplug(&self.source, &self.topology) else { return false };
+        self.counters.on_hotplug(&self.source, &topology);
         self.topology = Arc::new(topology);
         true
     }
@@ -89,8 +89,8 @@ impl Sweeper {
     }
 
     /// Reads the counters that would wrap unseen within `wait`, and returns how long they can be left alone.
-    pub fn watch_for_wraps(&mut self, wait: Duration) -> Duration {
-        self.counters.watch_for_wraps(&self.topology, wait);
-        self.counters.longest_pause().unwrap_or(wait).min(wait)
+    pub fn read_before_wrap(&mut self, wait: Duration) -> Duration {
+        self.counters.read_before_wrap(&self.topology, wait);
+        self.counters.max_read_interval().unwrap_or(wait).min(wait)
     }
 }

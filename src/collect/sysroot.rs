@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::readers::thermal::Sensors;
+use super::readers::thermal::TemperatureReader;
 use super::readers::{activity, interrupts, memory, tuning};
 use super::{gaps, host};
 use crate::ids::{CpuSet, ParseSetError};
-use crate::sample::{Host, Origin, Sample, Sources, System};
-use crate::sysfs::{CPU_DIR, NODE_DIR, Source, SysrootError};
+use crate::sample::{Host, MetricSources, Sample, SourceStatus, System};
+use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs, SysrootError};
 use crate::topology::{Inventory, Topology};
 
 /// No counter is opened.
-pub fn sysroot_sample(source: &Source) -> Result<Sample, SysrootError> {
+pub fn sysroot_sample(source: &SysFs) -> Result<Sample, SysrootError> {
     let is_too_high = |(folder, name)| {
         let list = source.text(&format!("{folder}/{name}")).unwrap_or_default();
         list.parse::<CpuSet>() == Err(ParseSetError::TooHigh)
@@ -27,18 +27,18 @@ pub fn sysroot_sample(source: &Source) -> Result<Sample, SysrootError> {
         inventory.rebuild(source);
     }
     let topology = Arc::new(Topology::new(inventory));
-    let sensors = Sensors::find(source);
+    let sensors = TemperatureReader::find(source);
     let temperatures = sensors.read(source);
-    let no_rates = Origin::missing("a sysroot holds one instant", Some("run epyctop on that host"));
-    let sources = Sources {
+    let no_rates = SourceStatus::missing("a sysroot holds one instant", Some("run epyctop on that host"));
+    let sources = MetricSources {
         clock: no_rates.clone(),
         ipc: no_rates.clone(),
         cstate: no_rates.clone(),
         power: no_rates.clone(),
         core_power: no_rates,
         temperature: match temperatures[..] {
-            [] => Origin::missing("the sysroot holds no k10temp sensor", None),
-            _ => Origin::using("k10temp"),
+            [] => SourceStatus::missing("the sysroot holds no k10temp sensor", None),
+            _ => SourceStatus::using("k10temp"),
         },
     };
     let tuning = tuning::read(source, &topology, &CpuSet::default());

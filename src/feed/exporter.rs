@@ -5,52 +5,52 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::findings_tracker::{INTERVALS, Judge, SHORTEST_STEP_MS};
-use super::{Beat, Demand, Live, Update};
+use super::findings_tracker::{FindingsTracker, INTERVALS, MIN_STEP_MS};
+use super::{Demand, LiveFeed, SampleIntervals, Update};
 use crate::collect::Collector;
-use crate::findings::Verdict;
+use crate::findings::CheckReport;
 use crate::model::{Figures, Totals};
 use crate::sample::Sample;
 
 /// Scrapes that come faster than this get the same sample, so that no client can keep the CPUs interrupted.
-const FRESH: Duration = Duration::from_millis(250);
+const MAX_SAMPLE_AGE: Duration = Duration::from_millis(250);
 /// Within Prometheus's default timeout of 10 s.
-const LONGEST_WAIT: Duration = Duration::from_secs(8);
+const MAX_WAIT: Duration = Duration::from_secs(8);
 
 pub struct Scrape {
     pub figures: Figures,
     pub totals: Totals,
     /// None where findings are turned off.
-    pub verdict: Option<Verdict>,
+    pub check_report: Option<CheckReport>,
     made: Instant,
 }
 
 #[derive(Default)]
-struct Latest {
+struct LatestScrape {
     scrape: Mutex<Option<Arc<Scrape>>>,
     changed: Condvar,
 }
 
 pub struct Exporter {
-    live: Live,
-    shared: Arc<Latest>,
+    live: LiveFeed,
+    shared: Arc<LatestScrape>,
 }
 
 #[derive(Default)]
-struct Accumulator {
+struct ScrapeSource {
     totals: Totals,
     previous: Option<Arc<Sample>>,
     /// The samples that the rules see.
     window: VecDeque<Arc<Sample>>,
-    judge: Judge,
+    tracker: FindingsTracker,
     judged: u32,
-    verdict: Option<Verdict>,
+    check_report: Option<CheckReport>,
 }
 
 impl Exporter {
     /// Without scrapes it samples at `interval`.
     pub fn start(collector: Collector, interval: Duration, finds: bool) -> io::Result<Self> {
-        let (shared, mut accumulator) = (Arc::<Latest>::default(), Accumulator::default());
+        let (shared, mut accumulator) = (Arc::<LatestScrape>::default(), ScrapeSource::default());
         let published = Arc::clone(&shared);
         let deliver = move |update| {
             if let Update::Next(sample) = update {
@@ -61,7 +61,12 @@ impl Exporter {
         };
         let demand = if finds { Demand::of_rules() } else { Demand::default() };
         Ok(Self {
-            live: Live::start(collector, Beat { interval, first: interval.min(FRESH) }, demand, deliver)?,
+            live: LiveFeed::start(
+                collector,
+                SampleIntervals { interval, first: interval.min(MAX_SAMPLE_AGE) },
+                demand,
+                deliver,
+            )?,
             shared,
         })
     }
@@ -69,31 +74,38 @@ impl Exporter {
     /// None if the sampler is stuck: old counters under a new timestamp would be wrong rates.
     pub fn scrape(&self) -> Option<Arc<Scrape>> {
         let asked = Instant::now();
-        let is_stale =
-            |latest: &mut Option<Arc<Scrape>>| latest.as_ref().is_none_or(|latest| latest.made + FRESH < asked);
+        let is_stale = |latest: &mut Option<Arc<Scrape>>| {
+            latest.as_ref().is_none_or(|latest| latest.made + MAX_SAMPLE_AGE < asked)
+        };
         let mut latest = self.shared.scrape.lock().unwrap_or_else(PoisonError::into_inner);
         if latest.is_some() && is_stale(&mut latest) {
             self.live.sample_now(asked);
         }
-        let (latest, wait) = self.shared.changed.wait_timeout_while(latest, LONGEST_WAIT, is_stale).ok()?;
+        let (latest, wait) = self.shared.changed.wait_timeout_while(latest, MAX_WAIT, is_stale).ok()?;
         latest.clone().filter(|_| !wait.timed_out())
     }
 }
 
-impl Accumulator {
+impl ScrapeSource {
     /// None for the first sample, which ends no interval.
     fn add(&mut self, sample: Arc<Sample>, finds: bool) -> Option<Scrape> {
-        let is_a_step = |last: &Arc<Sample>| sample.at_ns.saturating_sub(last.at_ns) / 1_000_000 >= SHORTEST_STEP_MS;
+        let is_a_step = |last: &Arc<Sample>| sample.at_ns.saturating_sub(last.at_ns) / 1_000_000 >= MIN_STEP_MS;
         if finds && self.window.back().is_none_or(is_a_step) {
             self.window.push_back(Arc::clone(&sample));
             self.window.drain(..self.window.len().saturating_sub(INTERVALS + 1));
             self.judged = self.judged.wrapping_add(1);
-            let verdict = Figures::over(self.window.iter().cloned()).map(|figures| Verdict::of(&figures));
-            self.verdict = verdict.map(|verdict| self.judge.confirm(verdict, self.judged).verdict);
+            let check_report = Figures::over(self.window.iter().cloned()).map(|figures| CheckReport::of(&figures));
+            self.check_report =
+                check_report.map(|check_report| self.tracker.confirm(check_report, self.judged).check_report);
         }
         let before = self.previous.replace(Arc::clone(&sample))?;
         self.totals.add(&before, &sample);
         let figures = Figures::between(None, &sample);
-        Some(Scrape { figures, totals: self.totals.clone(), verdict: self.verdict.clone(), made: Instant::now() })
+        Some(Scrape {
+            figures,
+            totals: self.totals.clone(),
+            check_report: self.check_report.clone(),
+            made: Instant::now(),
+        })
     }
 }

@@ -3,42 +3,42 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use crate::findings::{FindingKey, SHORTEST_WATCH, Verdict};
+use crate::findings::{CheckReport, FindingKey, MIN_WATCH};
 use crate::model::Figures;
-use crate::record::Tape;
+use crate::record::Recording;
 use crate::sample::Sample;
 
 pub const INTERVALS: usize = 3;
 /// Where samples come faster than this, some are passed over, so that the intervals cover enough time.
-pub const SHORTEST_STEP_MS: u64 = (SHORTEST_WATCH * 1000.0) as u64 / INTERVALS as u64 + 1;
+pub const MIN_STEP_MS: u64 = (MIN_WATCH * 1000.0) as u64 / INTERVALS as u64 + 1;
 /// Live, a finding shows once it has held for so many samples.
-const HOLD: u32 = 3;
+const SAMPLES_TO_CONFIRM: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
-    pub verdict: Verdict,
+    pub check_report: CheckReport,
     /// How many more are seen, and have not yet held for long enough.
     pub unconfirmed: usize,
 }
 
 #[derive(Default)]
-pub struct Judge {
+pub struct FindingsTracker {
     /// The samples of the last window, most of which the next needs again.
     window: BTreeMap<u32, Arc<Sample>>,
     /// The sample from which on each live finding has held.
     since: HashMap<FindingKey, u32>,
 }
 
-impl Judge {
+impl FindingsTracker {
     /// The figures of the intervals that end in `last`. `before` need not be decoded again.
     pub fn figures(
         &mut self,
-        tape: &mut Tape,
+        recording: &mut Recording,
         sequence: u32,
         before: Option<&Arc<Sample>>,
         last: &Arc<Sample>,
     ) -> Figures {
-        let mut headers = tape.up_to(sequence).rev().peekable();
+        let mut headers = recording.up_to(sequence).rev().peekable();
         let (mut later_ms, mut earlier) = (headers.next().map_or(0, |header| header.monotonic_ms), Vec::new());
         let mut known = std::mem::take(&mut self.window);
         known.extend(headers.peek().map(|header| header.sequence).zip(before.cloned()));
@@ -46,24 +46,24 @@ impl Judge {
             if earlier.len() == INTERVALS {
                 break;
             }
-            if later_ms.saturating_sub(header.monotonic_ms) >= SHORTEST_STEP_MS {
+            if later_ms.saturating_sub(header.monotonic_ms) >= MIN_STEP_MS {
                 later_ms = header.monotonic_ms;
                 earlier.push(header.sequence);
             }
         }
-        let sample = |sequence| Some((sequence, known.remove(&sequence).or_else(|| tape.read(sequence))?));
+        let sample = |sequence| Some((sequence, known.remove(&sequence).or_else(|| recording.read(sequence))?));
         self.window = earlier.into_iter().filter_map(sample).collect();
         let earlier = self.window.values().cloned();
         Figures::over(earlier.chain([Arc::clone(last)])).unwrap_or_else(|| Figures::between(None, last))
     }
 
     /// Holds back what is too new to be more than a flicker.
-    pub fn confirm(&mut self, mut verdict: Verdict, sequence: u32) -> Findings {
-        let keys = verdict.keys();
+    pub fn confirm(&mut self, mut check_report: CheckReport, sequence: u32) -> Findings {
+        let keys = check_report.keys();
         self.since = keys.iter().map(|key| (*key, self.since.get(key).copied().unwrap_or(sequence))).collect();
-        let mut has_held = keys.iter().map(|key| sequence.saturating_sub(self.since[key]) + 1 >= HOLD);
-        verdict.findings.retain(|_| has_held.next() == Some(true));
-        Findings { unconfirmed: keys.len() - verdict.findings.len(), verdict }
+        let mut has_held = keys.iter().map(|key| sequence.saturating_sub(self.since[key]) + 1 >= SAMPLES_TO_CONFIRM);
+        check_report.findings.retain(|_| has_held.next() == Some(true));
+        Findings { unconfirmed: keys.len() - check_report.findings.len(), check_report }
     }
 }
 
@@ -72,17 +72,18 @@ mod tests {
     use super::*;
     use crate::feed::Recorder;
     use crate::findings::{Evidence, Finding, RULES, Severity};
-    use crate::record::Notes;
+    use crate::record::RecordingOptions;
     use crate::testing::Sketch;
 
     #[test]
     fn the_window_has_three_intervals_and_two_seconds_at_any_pace() {
         let blank = Sample::blank(Arc::default(), Arc::new(Sketch::default().topology()));
         for (step_ms, seconds) in [(5000, 15.0), (1000, 3.0), (100, 2.1)] {
-            let (mut recorder, mut tape) = (Recorder::new(Notes::default(), false), Tape::default());
+            let (mut recorder, mut recording) =
+                (Recorder::new(RecordingOptions::default(), false), Recording::default());
             let sample = |index: u64| Arc::new(Sample { at_ns: index * step_ms * 1_000_000, ..blank.clone() });
-            (0..=40).for_each(|index| tape.push(recorder.record(sample(index)).unwrap().frame));
-            let figures = Judge::default().figures(&mut tape, 40, None, &sample(40));
+            (0..=40).for_each(|index| recording.push(recorder.record(sample(index)).unwrap().frame));
+            let figures = FindingsTracker::default().figures(&mut recording, 40, None, &sample(40));
             assert_eq!((figures.intervals, (figures.seconds * 10.0).round() / 10.0), (3, seconds));
         }
     }
@@ -91,12 +92,16 @@ mod tests {
     fn a_live_finding_shows_from_its_third_sample_in_a_row() {
         let evidence =
             Evidence { level: Severity::Warn, pid: None, message: String::new(), remedy: String::new(), cure: None };
-        let seen = Verdict { findings: vec![Finding { rule: &RULES[0], evidence }], unjudged: Vec::new() };
-        let mut judge = Judge::default();
+        let seen = CheckReport { findings: vec![Finding { rule: &RULES[0], evidence }], unjudged: Vec::new() };
+        let mut tracker = FindingsTracker::default();
         // Sample 2 is amended once.
         let samples = [(1, true), (2, true), (2, true), (3, true), (4, false), (5, true), (6, true), (7, true)];
         let shown = samples.map(|(sequence, fires)| {
-            judge.confirm(if fires { seen.clone() } else { Verdict::default() }, sequence).verdict.findings.len()
+            tracker
+                .confirm(if fires { seen.clone() } else { CheckReport::default() }, sequence)
+                .check_report
+                .findings
+                .len()
         });
         assert_eq!(shown, [0, 0, 0, 1, 0, 0, 0, 1]);
     }

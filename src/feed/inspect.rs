@@ -12,7 +12,7 @@ use crate::model::Figures;
 use crate::sample::Sample;
 
 /// Long enough to tell a busy thread from an idle one, at a hundred ticks a second.
-const WATCH: Duration = Duration::from_millis(300);
+const WATCH_TIME: Duration = Duration::from_millis(300);
 
 /// Figures with the threads and pages of the processes and, if asked, of their descendants.
 pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool) -> Figures {
@@ -24,7 +24,7 @@ pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool
     let wanted = family(&before);
     collector.amend(&mut before, &wanted);
     // A scan that took long must not make the threads' interval look too short to count.
-    thread::sleep(WATCH.max(Duration::from_nanos(crate::sys::clock::now_ns() - before.scanned_ns)));
+    thread::sleep(WATCH_TIME.max(Duration::from_nanos(crate::sys::clock::now_ns() - before.scanned_ns)));
     let mut after = collector.sample(&wanted);
     let wanted = family(&after);
     collector.amend(&mut after, &wanted);

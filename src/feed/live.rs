@@ -5,8 +5,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::pages::{Look, PageSchedule};
-use super::timer::Pace;
+use super::pages::{PageScan, PageSchedule};
+use super::timer::SampleTimer;
 use super::{Demand, attach_pages};
 use crate::collect::Collector;
 use crate::collect::process::{PlacementChoice, locate_pages};
@@ -25,7 +25,7 @@ pub enum Update {
 }
 
 #[derive(Clone, Copy)]
-pub struct Beat {
+pub struct SampleIntervals {
     pub interval: Duration,
     /// Between the first two samples.
     pub first: Duration,
@@ -35,27 +35,27 @@ enum Message {
     Demand(Demand),
     Amend,
     CountExactly(ProcessId),
-    Looked(Look),
+    Looked(PageScan),
     /// With the time at which it was asked for.
     SampleNow(Instant),
     Stop,
 }
 
 /// Sampling ends when this is dropped.
-pub struct Live {
+pub struct LiveFeed {
     messages: Sender<Message>,
 }
 
-impl Live {
+impl LiveFeed {
     pub fn start(
         mut collector: Collector,
-        beat: Beat,
+        intervals: SampleIntervals,
         demand: Demand,
         deliver: impl FnMut(Update) + Send + 'static,
     ) -> io::Result<Self> {
         let (messages, inbox) = mpsc::channel();
         collector.extras = demand.extras;
-        let sampler = Sampler {
+        let sampler = SamplerThread {
             latest: Arc::new(collector.blank_sample()),
             collector,
             demand,
@@ -65,7 +65,7 @@ impl Live {
             amend_at: None,
             are_masks_stale: false,
         };
-        thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(beat, &inbox, deliver))?;
+        thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(intervals, &inbox, deliver))?;
         Ok(Self { messages })
     }
 
@@ -94,7 +94,7 @@ impl Live {
     }
 }
 
-impl Drop for Live {
+impl Drop for LiveFeed {
     fn drop(&mut self) {
         self.send(Message::Stop);
     }
@@ -105,14 +105,14 @@ fn start_looking(answers: Sender<Message>) -> io::Result<Sender<(ProcessId, Plac
     let look = |(process, choice)| {
         let started = Instant::now();
         let pages = Arc::new(locate_pages(process, choice));
-        Message::Looked(Look { process, pages, ended: Instant::now(), took: started.elapsed() })
+        Message::Looked(PageScan { process, pages, ended: Instant::now(), took: started.elapsed() })
     };
     let work = move || drop(wanted.iter().try_for_each(|wish| answers.send(look(wish))));
     thread::Builder::new().name("pages".into()).spawn(work)?;
     Ok(looks)
 }
 
-struct Sampler {
+struct SamplerThread {
     collector: Collector,
     demand: Demand,
     latest: Arc<Sample>,
@@ -123,22 +123,22 @@ struct Sampler {
     are_masks_stale: bool,
 }
 
-impl Sampler {
-    fn run(mut self, beat: Beat, inbox: &Receiver<Message>, mut deliver: impl FnMut(Update)) {
-        let Beat { interval, first: mut step } = beat;
-        let mut pace = Pace::start(&mut self.collector, interval);
+impl SamplerThread {
+    fn run(mut self, intervals: SampleIntervals, inbox: &Receiver<Message>, mut deliver: impl FnMut(Update)) {
+        let SampleIntervals { interval, first: mut step } = intervals;
+        let mut timer = SampleTimer::start(&mut self.collector, interval);
         loop {
             let until_amend = self.amend_at.map(|at| at.saturating_duration_since(Instant::now()));
             // Even when work is due the inbox gets a turn, or a slow machine would never hear of anything.
-            let idle = pace.idle_time(&mut self.collector);
+            let idle = timer.idle_time(&mut self.collector);
             let wait = idle.unwrap_or_default().min(until_amend.unwrap_or(Duration::MAX));
             match inbox.recv_timeout(wait) {
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
-                Ok(Message::SampleNow(asked)) => pace.hurry(asked),
+                Ok(Message::SampleNow(asked)) => timer.make_due(asked),
                 Ok(message) => self.receive(message),
                 Err(RecvTimeoutError::Timeout) if idle.is_none() => {
                     let sample = self.sample();
-                    pace.sampled(std::mem::replace(&mut step, interval));
+                    timer.sampled(std::mem::replace(&mut step, interval));
                     self.schedule.forget_ended(&sample);
                     deliver(Update::Next(self.publish(sample)));
                 }

@@ -19,11 +19,11 @@ pub use dormant::DormantFilter;
 pub use exporter::{Exporter, Scrape};
 pub use findings_tracker::Findings;
 pub use inspect::{guests_now, inspect};
-pub use live::{Beat, Live, Update};
-pub use player::{Moment, Player, Seek, Timeline};
-pub use recorder::{Recorded, Recorder};
-pub use survey::Survey;
-pub use when::When;
+pub use live::{LiveFeed, SampleIntervals, Update};
+pub use player::{DisplayData, Player, Seek, Timeline};
+pub use recorder::{RecordedSample, Recorder};
+pub use survey::SampleSeries;
+pub use when::ReplayTime;
 
 use crate::collect::Extras;
 use crate::ids::{Pid, ProcessId};

@@ -15,14 +15,14 @@ const FOCUS_PAUSE: Duration = Duration::from_secs(2);
 const EXACT_PAUSE: Duration = Duration::from_secs(30);
 const IN_VIEW_PAUSE: Duration = Duration::from_secs(15);
 
-pub struct Look {
+pub struct PageScan {
     pub process: ProcessId,
     pub pages: Arc<Pages>,
     pub ended: Instant,
     pub took: Duration,
 }
 
-impl Look {
+impl PageScan {
     fn is_stale(&self, pause: Duration, now: Instant) -> bool {
         now.saturating_duration_since(self.ended) >= pause.max(self.took.saturating_mul(BACK_OFF))
     }
@@ -31,14 +31,14 @@ impl Look {
 /// Remembers a look for as long as its process lives, so that scrolling away and back does not repeat it.
 #[derive(Default)]
 pub struct PageSchedule {
-    looks: HashMap<ProcessId, Look>,
+    looks: HashMap<ProcessId, PageScan>,
     /// The processes whose exact count was asked for by hand, and is under way.
     counting: HashSet<ProcessId>,
 }
 
 impl PageSchedule {
     /// Returns whether somebody is waiting for it. A mere refresh can wait for the next sample.
-    pub fn note(&mut self, mut look: Look) -> bool {
+    pub fn note(&mut self, mut look: PageScan) -> bool {
         let is_exact = !matches!(&*look.pages, Pages::Located(placement) if placement.is_sampled);
         let was_asked_for = is_exact && self.counting.remove(&look.process);
         if was_asked_for {
@@ -87,7 +87,12 @@ mod tests {
 
         for (pid, took) in [(3, Duration::from_secs(8)), (2, Duration::from_millis(1))] {
             assert_eq!(schedule.next(&demand, &sample, start), Some(id(pid)));
-            schedule.note(Look { process: id(pid), pages: Arc::new(Pages::Unreadable("".into())), ended: start, took });
+            schedule.note(PageScan {
+                process: id(pid),
+                pages: Arc::new(Pages::Unreadable("".into())),
+                ended: start,
+                took,
+            });
         }
         let after = |seconds| schedule.next(&demand, &sample, start + Duration::from_secs(seconds));
         assert_eq!([14, 15, 799, 800].map(after), [None, Some(id(2)), Some(id(2)), Some(id(3))]);

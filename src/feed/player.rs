@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
 
-use super::findings_tracker::{Findings, Judge};
-use super::{Recorded, When};
-use crate::findings::Verdict;
-use crate::model::{Figures, Load, Trend};
-use crate::record::Tape;
+use super::findings_tracker::{Findings, FindingsTracker};
+use super::{RecordedSample, ReplayTime};
+use crate::findings::CheckReport;
+use crate::model::{CpuLoads, Figures, LoadHistory};
+use crate::record::Recording;
 use crate::sample::{Redactor, Sample};
 
 const HISTORY_SPAN: Duration = Duration::from_mins(10);
@@ -19,7 +19,7 @@ const HISTORY_BYTES: usize = 32 << 20;
 const SPEEDS: [f64; 9] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 256.0];
 const NORMAL_SPEED: usize = 2;
 /// At high speed, samples are skipped rather than drawn faster than this.
-const SHORTEST_FRAME: Duration = Duration::from_millis(100);
+const MIN_FRAME: Duration = Duration::from_millis(100);
 /// More than any timeline is wide.
 const STRIP_LENGTH: usize = 1000;
 
@@ -31,16 +31,16 @@ pub enum Seek {
     Resume,
     /// By so many samples.
     Step(isize),
-    To(When),
+    To(ReplayTime),
     /// To a fraction of the timeline.
     Along(f64),
     Faster,
     Slower,
 }
 
-pub struct Moment {
+pub struct DisplayData {
     pub figures: Figures,
-    pub trend: Trend,
+    pub trend: LoadHistory,
     pub findings: Findings,
     /// None while the screen follows the present.
     pub timeline: Option<Timeline>,
@@ -57,7 +57,7 @@ pub struct Timeline {
 }
 
 pub struct Player {
-    tape: Tape,
+    recording: Recording,
     is_replay: bool,
     zone: TimeZone,
     /// The sample on the screen, its number, and the one before it.
@@ -67,8 +67,8 @@ pub struct Player {
     /// While running: since when, and from which time of the tape.
     running: Option<(Instant, u64)>,
     speed: usize,
-    loads: BTreeMap<u32, Arc<Load>>,
-    judge: Judge,
+    loads: BTreeMap<u32, Arc<CpuLoads>>,
+    tracker: FindingsTracker,
     redactor: Option<Redactor>,
 }
 
@@ -76,7 +76,7 @@ impl Player {
     /// Shows `first` until there is something to [`Self::receive`].
     pub fn live(first: Arc<Sample>) -> Self {
         Self {
-            tape: Tape::default(),
+            recording: Recording::default(),
             is_replay: false,
             zone: TimeZone::system(),
             shown: first,
@@ -85,22 +85,23 @@ impl Player {
             running: Some((Instant::now(), 0)),
             speed: NORMAL_SPEED,
             loads: BTreeMap::new(),
-            judge: Judge::default(),
+            tracker: FindingsTracker::default(),
             redactor: None,
         }
     }
 
     /// Paused at the start. None for a tape without a whole sample.
-    pub fn replay(mut tape: Tape, redact: bool) -> Option<Self> {
-        let ((sequence, first), zone) = (tape.read_near(0)?, tape.notes().zone());
+    pub fn replay(mut recording: Recording, redact: bool) -> Option<Self> {
+        let ((sequence, first), zone) = (recording.read_near(0)?, recording.notes().zone());
         let redactor = redact.then(Redactor::default);
-        let mut player = Self { tape, is_replay: true, sequence, zone, running: None, redactor, ..Self::live(first) };
+        let mut player =
+            Self { recording, is_replay: true, sequence, zone, running: None, redactor, ..Self::live(first) };
         player.go_to(0);
         Some(player)
     }
 
-    pub fn tape(&self) -> &Tape {
-        &self.tape
+    pub fn recording(&self) -> &Recording {
+        &self.recording
     }
 
     pub fn zone(&self) -> &TimeZone {
@@ -108,14 +109,14 @@ impl Player {
     }
 
     /// Adds to the history, and returns whether the screen follows.
-    pub fn receive(&mut self, recorded: Recorded) -> bool {
+    pub fn receive(&mut self, recorded: RecordedSample) -> bool {
         let sequence = recorded.frame.header.sequence;
-        self.tape.push(recorded.frame);
-        self.tape.keep_within(HISTORY_SPAN, HISTORY_BYTES);
+        self.recording.push(recorded.frame);
+        self.recording.keep_within(HISTORY_SPAN, HISTORY_BYTES);
         if self.running.is_some() {
             let replaced = std::mem::replace(&mut self.shown, recorded.sample);
             if std::mem::replace(&mut self.sequence, sequence) != sequence {
-                self.loads.insert(sequence, Arc::new(Load::between(&replaced, &self.shown)));
+                self.loads.insert(sequence, Arc::new(CpuLoads::between(&replaced, &self.shown)));
                 self.before = Some(replaced);
             }
         }
@@ -139,11 +140,11 @@ impl Player {
             Seek::Toggle | Seek::Resume if runs && self.next_ms().is_none() => self.go_to(0),
             Seek::Toggle | Seek::Resume => {}
             Seek::Step(samples) => {
-                let index = self.tape.up_to(self.sequence).len().saturating_sub(1).saturating_add_signed(samples);
-                let target = self.tape.headers().nth(index).map_or(u32::MAX, |header| header.sequence);
+                let index = self.recording.up_to(self.sequence).len().saturating_sub(1).saturating_add_signed(samples);
+                let target = self.recording.headers().nth(index).map_or(u32::MAX, |header| header.sequence);
                 self.go_to(target);
             }
-            Seek::To(when) => self.go_to(when.find_in(&self.tape, &self.zone)?),
+            Seek::To(when) => self.go_to(when.find_in(&self.recording, &self.zone)?),
             Seek::Along(fraction) => self.go_to_ms(first + ((last - first) as f64 * fraction.clamp(0.0, 1.0)) as u64),
         }
         self.running = runs.then(|| (now, self.shown_ms()));
@@ -155,7 +156,7 @@ impl Player {
         let (since, from_ms) = self.running.filter(|_| self.is_replay)?;
         let due = Duration::from_millis(self.next_ms().unwrap_or(from_ms).saturating_sub(from_ms))
             .min(Duration::from_hours(48));
-        Some(due.div_f64(SPEEDS[self.speed]).saturating_sub(now.saturating_duration_since(since)).max(SHORTEST_FRAME))
+        Some(due.div_f64(SPEEDS[self.speed]).saturating_sub(now.saturating_duration_since(since)).max(MIN_FRAME))
     }
 
     /// Moves a running replay on to where it should be by now, and returns whether that changed anything.
@@ -171,24 +172,25 @@ impl Player {
         true
     }
 
-    pub fn moment(&mut self) -> Moment {
+    pub fn display_data(&mut self) -> DisplayData {
         let findings = self.findings();
-        self.moment_with(findings)
+        self.display_data_with(findings)
     }
 
     /// Judging takes as long as all else together, so a key's frame may go ahead with the findings in hand.
-    pub fn moment_with(&mut self, findings: Findings) -> Moment {
+    pub fn display_data_with(&mut self, findings: Findings) -> DisplayData {
         let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
         let timeline = (!self.is_following()).then(|| self.timeline());
-        Moment { figures: Figures::between(self.before.as_ref(), &shown), trend: self.trend(), findings, timeline }
+        DisplayData { figures: Figures::between(self.before.as_ref(), &shown), trend: self.trend(), findings, timeline }
     }
 
     pub fn findings(&mut self) -> Findings {
         let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
-        let verdict = Verdict::of(&self.judge.figures(&mut self.tape, self.sequence, self.before.as_ref(), &shown));
+        let check_report =
+            CheckReport::of(&self.tracker.figures(&mut self.recording, self.sequence, self.before.as_ref(), &shown));
         match self.is_following() && shown.time.is_some() {
-            true => self.judge.confirm(verdict, self.sequence),
-            false => Findings { verdict, unconfirmed: 0 },
+            true => self.tracker.confirm(check_report, self.sequence),
+            false => Findings { check_report, unconfirmed: 0 },
         }
     }
 
@@ -197,47 +199,53 @@ impl Player {
     }
 
     fn ends_ms(&self) -> (u64, u64) {
-        let ends = self.tape.headers().next().zip(self.tape.headers().next_back());
+        let ends = self.recording.headers().next().zip(self.recording.headers().next_back());
         ends.map_or((0, 0), |(first, last)| (first.monotonic_ms, last.monotonic_ms))
     }
 
     fn shown_ms(&self) -> u64 {
-        self.tape.up_to(self.sequence).next_back().map_or(0, |header| header.monotonic_ms)
+        self.recording.up_to(self.sequence).next_back().map_or(0, |header| header.monotonic_ms)
     }
 
     fn next_ms(&self) -> Option<u64> {
-        self.tape.headers().nth(self.tape.up_to(self.sequence).len()).map(|header| header.monotonic_ms)
+        self.recording.headers().nth(self.recording.up_to(self.sequence).len()).map(|header| header.monotonic_ms)
     }
 
     fn go_to_ms(&mut self, monotonic_ms: u64) {
-        let reached = self.tape.headers().take_while(|header| header.monotonic_ms <= monotonic_ms).last();
+        let reached = self.recording.headers().take_while(|header| header.monotonic_ms <= monotonic_ms).last();
         self.go_to(reached.map_or(0, |header| header.sequence));
     }
 
     fn go_to(&mut self, sequence: u32) {
-        let Some((sequence, sample)) = self.read_near(self.tape.with_a_rate(sequence)) else { return };
+        let Some((sequence, sample)) = self.read_near(self.recording.with_a_rate(sequence)) else { return };
         let before = sequence.checked_sub(1).and_then(|earlier| self.read_near(earlier));
         self.before = before.filter(|&(earlier, _)| earlier < sequence).map(|(_, sample)| sample);
         if let Some(before) = &self.before {
-            self.loads.entry(sequence).or_insert_with(|| Arc::new(Load::between(before, &sample)));
+            self.loads.entry(sequence).or_insert_with(|| Arc::new(CpuLoads::between(before, &sample)));
         }
         (self.sequence, self.shown) = (sequence, sample);
     }
 
     /// A step has one of its two samples on the screen already. Live, those may have been amended on the tape since.
     fn read_near(&mut self, sequence: u32) -> Option<(u32, Arc<Sample>)> {
-        let mut on_screen = self.tape.up_to(self.sequence).rev().zip([&self.shown].into_iter().chain(&self.before));
+        let mut on_screen =
+            self.recording.up_to(self.sequence).rev().zip([&self.shown].into_iter().chain(&self.before));
         let known = on_screen
             .find(|(header, _)| self.is_replay && header.sequence == sequence)
             .map(|(_, sample)| Arc::clone(sample));
         drop(on_screen);
-        known.map(|sample| (sequence, sample)).or_else(|| self.tape.read_near(sequence))
+        known.map(|sample| (sequence, sample)).or_else(|| self.recording.read_near(sequence))
     }
 
     /// Decodes only the intervals that are not yet known.
-    fn trend(&mut self) -> Trend {
-        let mut sequences: Vec<u32> =
-            self.tape.up_to(self.sequence).rev().take(Trend::LENGTH + 1).map(|header| header.sequence).collect();
+    fn trend(&mut self) -> LoadHistory {
+        let mut sequences: Vec<u32> = self
+            .recording
+            .up_to(self.sequence)
+            .rev()
+            .take(LoadHistory::LENGTH + 1)
+            .map(|header| header.sequence)
+            .collect();
         sequences.reverse();
         let mut known = std::mem::take(&mut self.loads);
         let mut decoded: Option<(u32, Arc<Sample>)> = None;
@@ -245,25 +253,25 @@ impl Player {
             let load = known.remove(&later).or_else(|| {
                 let reused = decoded.take().filter(|&(sequence, _)| sequence == earlier).map(|(_, sample)| sample);
                 let (before, after) =
-                    (reused.or_else(|| self.tape.read_counters(earlier))?, self.tape.read_counters(later)?);
-                let load = Load::between(&before, &after);
+                    (reused.or_else(|| self.recording.read_counters(earlier))?, self.recording.read_counters(later)?);
+                let load = CpuLoads::between(&before, &after);
                 decoded = Some((later, after));
                 Some(Arc::new(load))
             });
             self.loads.insert(later, load.unwrap_or_default());
         }
-        Trend(self.loads.values().cloned().collect())
+        LoadHistory(self.loads.values().cloned().collect())
     }
 
     fn timeline(&self) -> Timeline {
         let (first, last) = self.ends_ms();
-        let steps = self.tape.headers().len().saturating_sub(1).min(STRIP_LENGTH);
+        let steps = self.recording.headers().len().saturating_sub(1).min(STRIP_LENGTH);
         let step_of = |monotonic_ms: u64| {
             ((monotonic_ms - first) as f64 / (last - first).max(1) as f64 * steps as f64).round() as usize
         };
         // A step shows its busiest interval, so that a short spike in a long recording can be found.
         let mut strip: Vec<Option<f64>> = vec![None; steps];
-        for (before, header) in self.tape.headers().zip(self.tape.headers().skip(1)) {
+        for (before, header) in self.recording.headers().zip(self.recording.headers().skip(1)) {
             let start = step_of(before.monotonic_ms).min(steps - 1);
             for step in &mut strip[start..step_of(header.monotonic_ms).clamp(start + 1, steps)] {
                 *step = step.iter().copied().chain(header.busy_pct.map(f64::from)).reduce(f64::max);

@@ -3,12 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::model::Load;
-use crate::record::{Encoder, Frame, Notes};
+use crate::model::CpuLoads;
+use crate::record::{Encoder, Frame, RecordingOptions};
 use crate::sample::{Redactor, Sample};
 
 /// A sample and its frame.
-pub struct Recorded {
+pub struct RecordedSample {
     pub sample: Arc<Sample>,
     pub frame: Frame,
 }
@@ -21,23 +21,23 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(notes: Notes, redact: bool) -> Self {
+    pub fn new(notes: RecordingOptions, redact: bool) -> Self {
         Self { encoder: Encoder::new(notes), redactor: redact.then(Redactor::default), latest: None }
     }
 
     /// A sample of the same instant as the last is an amendment, and its frame replaces the last one.
-    pub fn record(&mut self, sample: Arc<Sample>) -> io::Result<Recorded> {
+    pub fn record(&mut self, sample: Arc<Sample>) -> io::Result<RecordedSample> {
         let sample = Redactor::apply(self.redactor.as_mut(), sample);
         let (sequence, busy_pct) = match &self.latest {
             None => (0, None),
             Some((last, sequence, busy_pct)) if last.at_ns == sample.at_ns => (*sequence, *busy_pct),
             Some((last, sequence, _)) => {
-                let busy_pct = Load::between(last, &sample).mean(sample.topology.online());
+                let busy_pct = CpuLoads::between(last, &sample).mean(sample.topology.online());
                 (sequence.saturating_add(1), busy_pct.map(|percent| percent.round() as u8))
             }
         };
         let frame = self.encoder.encode(sequence, &sample, busy_pct)?;
         self.latest = Some((Arc::clone(&sample), sequence, busy_pct));
-        Ok(Recorded { sample, frame })
+        Ok(RecordedSample { sample, frame })
     }
 }

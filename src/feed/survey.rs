@@ -6,32 +6,32 @@ use std::thread;
 use std::time::Duration;
 
 use super::attach_pages;
-use super::timer::Pace;
+use super::timer::SampleTimer;
 use crate::collect::{Collector, Extras};
 use crate::findings::worth_locating;
 use crate::ids::Pid;
-use crate::model::Span;
+use crate::model::DeltaSum;
 use crate::sample::Sample;
 
 /// Yields one sample more than there are intervals, each when it is due.
-pub struct Survey {
+pub struct SampleSeries {
     collector: Collector,
-    pace: Pace,
+    timer: SampleTimer,
     interval: Duration,
     samples_left: u64,
     asked: BTreeSet<Pid>,
-    so_far: Option<Span>,
+    so_far: Option<DeltaSum>,
 }
 
-impl Survey {
+impl SampleSeries {
     pub fn new(mut collector: Collector, interval: Duration, intervals: u32, asked: BTreeSet<Pid>) -> Self {
         collector.extras = Extras::ALL;
-        let pace = Pace::start(&mut collector, interval);
-        Self { collector, pace, interval, samples_left: u64::from(intervals) + 1, asked, so_far: None }
+        let timer = SampleTimer::start(&mut collector, interval);
+        Self { collector, timer, interval, samples_left: u64::from(intervals) + 1, asked, so_far: None }
     }
 
     /// Pages are located after the last sample, so that the stall is in no figure.
-    fn complete(&mut self, last: &Sample, span: Span) -> Sample {
+    fn complete(&mut self, last: &Sample, span: DeltaSum) -> Sample {
         let wanted = worth_locating(&span.figures(), &self.asked);
         let mut sample = last.clone();
         self.collector.amend(&mut sample, &wanted);
@@ -40,17 +40,17 @@ impl Survey {
     }
 }
 
-impl Iterator for Survey {
+impl Iterator for SampleSeries {
     type Item = Arc<Sample>;
 
     fn next(&mut self) -> Option<Arc<Sample>> {
         self.samples_left = self.samples_left.checked_sub(1)?;
-        while let Some(idle) = self.pace.idle_time(&mut self.collector) {
+        while let Some(idle) = self.timer.idle_time(&mut self.collector) {
             thread::sleep(idle);
         }
         let sample = Arc::new(self.collector.sample(&self.asked));
-        self.pace.sampled(self.interval);
-        let span = Span::with(self.so_far.take(), Arc::clone(&sample));
+        self.timer.sampled(self.interval);
+        let span = DeltaSum::with(self.so_far.take(), Arc::clone(&sample));
         if self.samples_left == 0 {
             return Some(Arc::new(self.complete(&sample, span)));
         }

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use crate::collect::Collector;
 
-pub struct Pace {
+pub struct SampleTimer {
     interval: Duration,
     next_sample: Instant,
     last_sample: Instant,
     last_watch: Instant,
 }
 
-impl Pace {
+impl SampleTimer {
     /// The first sample is due at once.
     pub fn start(collector: &mut Collector, interval: Duration) -> Self {
         collector.warm_up();
@@ -22,18 +22,18 @@ impl Pace {
     /// How long there is nothing to do, or None when a sample is due.
     pub fn idle_time(&mut self, collector: &mut Collector) -> Option<Duration> {
         let until_sample = self.next_sample.checked_duration_since(Instant::now()).filter(|wait| !wait.is_zero())?;
-        let Some(pause) = collector.longest_pause().filter(|&pause| pause < self.interval) else {
+        let Some(pause) = collector.max_read_interval().filter(|&pause| pause < self.interval) else {
             return Some(until_sample);
         };
         if self.last_watch.elapsed() >= pause {
             self.last_watch = Instant::now();
-            collector.watch_for_wraps(self.interval);
+            collector.read_before_wrap(self.interval);
         }
         Some(until_sample.min(pause.saturating_sub(self.last_watch.elapsed())))
     }
 
     /// Makes a sample due at once, unless one has been taken since it was asked for.
-    pub fn hurry(&mut self, asked: Instant) {
+    pub fn make_due(&mut self, asked: Instant) {
         if self.last_sample < asked {
             self.next_sample = Instant::now();
         }

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 
-use crate::record::{Header, Tape};
+use crate::record::{Header, Recording};
 use crate::text::{format_duration, parse_duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum When {
+pub enum ReplayTime {
     AfterStart(Duration),
     BeforeEnd(Duration),
     /// On whichever day of the recording it first occurs. If it does not, it may be an offset as the timeline shows it.
@@ -26,7 +26,7 @@ pub enum When {
     },
 }
 
-impl FromStr for When {
+impl FromStr for ReplayTime {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -54,17 +54,17 @@ impl FromStr for When {
     }
 }
 
-impl When {
+impl ReplayTime {
     /// The number of the sample at this point. An error says what the recording covers.
-    pub fn find_in(self, tape: &Tape, zone: &TimeZone) -> Result<u32, String> {
-        let ends = tape.headers().next().zip(tape.headers().next_back());
+    pub fn find_in(self, recording: &Recording, zone: &TimeZone) -> Result<u32, String> {
+        let ends = recording.headers().next().zip(recording.headers().next_back());
         let (first, last) = ends.ok_or("nothing is recorded yet")?;
         let length = Duration::from_millis(last.monotonic_ms - first.monotonic_ms);
         let at_offset = |offset: Duration| {
             let distance =
                 |header: &&Header| Duration::from_millis(header.monotonic_ms - first.monotonic_ms).abs_diff(offset);
             // Times are shown to the second, so that much beyond an end still means the end.
-            tape.headers().min_by_key(distance).filter(|_| offset < length + Duration::from_secs(1))
+            recording.headers().min_by_key(distance).filter(|_| offset < length + Duration::from_secs(1))
         };
         let clock = |header: &Header, zone: &TimeZone| {
             zone.to_datetime(Timestamp::from_millisecond(header.unix_ms).unwrap_or_default())
@@ -72,7 +72,7 @@ impl When {
         let at_time = |time: DateTime, zone: &TimeZone| {
             let unix_ms = zone.to_timestamp(time).ok()?.as_millisecond();
             // The wall clock may have been stepped, so its order cannot be relied on.
-            let last_by_then = tape.headers().take_while(|header| header.unix_ms < unix_ms + 1000).last();
+            let last_by_then = recording.headers().take_while(|header| header.unix_ms < unix_ms + 1000).last();
             last_by_then.filter(|header| header.sequence < last.sequence || unix_ms < last.unix_ms.saturating_add(1000))
         };
         // The screen shows the recorded host's time and a snapshot UTC, so a bare time may be either.
@@ -105,7 +105,7 @@ mod tests {
 
     use super::*;
     use crate::feed::Recorder;
-    use crate::record::Notes;
+    use crate::record::RecordingOptions;
     use crate::sample::Sample;
     use crate::testing::Sketch;
 
@@ -115,16 +115,18 @@ mod tests {
         let (start, zone) =
             ("2026-01-05T21:59:00.4Z".parse::<Timestamp>().unwrap(), jiff::tz::offset(2).to_time_zone());
         let blank = Sample::blank(Arc::default(), Arc::new(Sketch::default().topology()));
-        let (mut recorder, mut tape) = (Recorder::new(Notes::default(), false), Tape::default());
+        let (mut recorder, mut recording) = (Recorder::new(RecordingOptions::default(), false), Recording::default());
         for seconds in (0..=120).step_by(10) {
             let sample = Sample {
                 time: Some(start + Duration::from_secs(seconds)),
                 at_ns: seconds * 1_000_000_000,
                 ..blank.clone()
             };
-            tape.push(recorder.record(Arc::new(sample)).unwrap().frame);
+            recording.push(recorder.record(Arc::new(sample)).unwrap().frame);
         }
-        let find = |text: &str| text.parse::<When>().map_err(String::from).and_then(|when| when.find_in(&tape, &zone));
+        let find = |text: &str| {
+            text.parse::<ReplayTime>().map_err(String::from).and_then(|when| when.find_in(&recording, &zone))
+        };
         for (text, sample) in [
             ("0", 0),
             ("90s", 9),

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::inputs::{Case, SILENT, found};
+use super::inputs::{NO_FINDINGS, RuleInputs, found};
 use super::remedy::{for_each, room_of, widen_cpusets, widened};
-use super::{Evidence, Judgement, PinRequest, Severity};
+use super::{Evidence, PinRequest, RuleResult, Severity};
 use crate::ids::{CpuSet, NodeSet, Tid};
 use crate::model::{ProcessFigures, metric};
 use crate::sample::Thread;
@@ -19,14 +19,14 @@ fn by_mask<'a>(threads: &[&'a Thread]) -> BTreeMap<&'a CpuSet, Vec<Tid>> {
     groups
 }
 
-fn is_single_cpu_binding(subject: &ProcessFigures, mask: &CpuSet, threads: usize, case: &Case<'_>) -> bool {
-    mask.len() == 1 && threads > 1 && subject.process.cpuset().unwrap_or(case.topology.online()).len() > 1
+fn is_single_cpu_binding(subject: &ProcessFigures, mask: &CpuSet, threads: usize, inputs: &RuleInputs<'_>) -> bool {
+    mask.len() == 1 && threads > 1 && subject.process.cpuset().unwrap_or(inputs.topology.online()).len() > 1
 }
 
-pub fn single_cpu_binding(case: &Case<'_>) -> Judgement {
-    let judge = |(subject, busy): &(&ProcessFigures, Vec<&Thread>)| {
+pub fn single_cpu_binding(inputs: &RuleInputs<'_>) -> RuleResult {
+    let evaluate = |(subject, busy): &(&ProcessFigures, Vec<&Thread>)| {
         let mut crowds = by_mask(busy);
-        crowds.retain(|mask, tids| is_single_cpu_binding(subject, mask, tids.len(), case));
+        crowds.retain(|mask, tids| is_single_cpu_binding(subject, mask, tids.len(), inputs));
         let (cpus, tids) =
             (CpuSet::union_of(crowds.keys().copied()), crowds.into_values().flatten().collect::<Vec<_>>());
         let share =
@@ -36,92 +36,98 @@ pub fn single_cpu_binding(case: &Case<'_>) -> Judgement {
             subject.process.label(),
             tids.len()
         );
-        let pin = PinRequest::of(subject, widened(&cpus, tids.len() - cpus.len(), &room_of(subject, case), case));
+        let pin = PinRequest::of(subject, widened(&cpus, tids.len() - cpus.len(), &room_of(subject, inputs), inputs));
         if tids.len() == busy.len() {
-            return Some(pin.cures(Severity::Warn, message, case));
+            return Some(pin.cures(Severity::Warn, message, inputs));
         }
         // Its other busy threads were placed with care, and keep their masks.
-        let remedy = for_each("tid", &tids, |tid| format!("{} --tid {tid}", pin.command(case)));
+        let remedy = for_each("tid", &tids, |tid| format!("{} --tid {tid}", pin.command(inputs)));
         Some(Evidence {
             remedy,
-            ..PinRequest { thread: tids.first().copied(), ..pin }.cures(Severity::Warn, message, case)
+            ..PinRequest { thread: tids.first().copied(), ..pin }.cures(Severity::Warn, message, inputs)
         })
     };
-    Ok(case.busy()?.iter().filter_map(judge).collect())
+    Ok(inputs.busy()?.iter().filter_map(evaluate).collect())
 }
 
 /// The busy threads that have one mask, by process.
-type Crowd<'a> = Vec<(&'a ProcessFigures, usize)>;
+type ThreadsOnMask<'a> = Vec<(&'a ProcessFigures, usize)>;
 
-pub fn oversubscribed_cpus(case: &Case<'_>) -> Judgement {
-    case.measured()?;
-    let mut crowds: BTreeMap<&CpuSet, Crowd<'_>> = BTreeMap::new();
-    for (subject, busy) in case.busy()? {
+pub fn oversubscribed_cpus(inputs: &RuleInputs<'_>) -> RuleResult {
+    inputs.measured()?;
+    let mut crowds: BTreeMap<&CpuSet, ThreadsOnMask<'_>> = BTreeMap::new();
+    for (subject, busy) in inputs.busy()? {
         for (mask, tids) in by_mask(busy) {
             // The other rule has those, and once they are set free they crowd nobody.
-            if !is_single_cpu_binding(subject, mask, tids.len(), case) {
+            if !is_single_cpu_binding(subject, mask, tids.len(), inputs) {
                 crowds.entry(mask).or_default().push((subject, tids.len()));
             }
         }
     }
-    let judge = |mask: &CpuSet| {
-        let load = metric::BUSY.value(&case.figures.usage_of(mask)).filter(|&load| load >= 90.0)?;
-        let within: Crowd<'_> = match mask.len() {
+    let evaluate = |mask: &CpuSet| {
+        let load = metric::BUSY.value(&inputs.figures.usage_of(mask)).filter(|&load| load >= 90.0)?;
+        let within: ThreadsOnMask<'_> = match mask.len() {
             1 => crowds[mask].clone(),
             _ => {
                 crowds.iter().filter(|(inner, _)| inner.is_subset(mask)).flat_map(|(_, crowd)| crowd).copied().collect()
             }
         };
         let threads: usize = within.iter().map(|(_, threads)| threads).sum();
-        let idle = (&case.idle - mask).len();
+        let idle = (&inputs.idle - mask).len();
         let excess = threads.checked_sub(mask.len()).filter(|excess| (1..=idle).contains(excess))?;
         let message = format!(
             "{threads} busy threads of {} queue on CPU {}, which is {load:.0}% used while {} idle",
             names(&within),
-            case.topology.describe_in_full(mask),
+            inputs.topology.describe_in_full(mask),
             if idle == 1 { "1 other CPU is".to_owned() } else { format!("{idle} other CPUs are") },
         );
-        relief(mask, &crowds[mask], excess, message, case)
+        relief(mask, &crowds[mask], excess, message, inputs)
     };
-    let seen: Vec<(&CpuSet, Evidence)> = crowds.keys().filter_map(|&mask| Some((mask, judge(mask)?))).collect();
+    let seen: Vec<(&CpuSet, Evidence)> = crowds.keys().filter_map(|&mask| Some((mask, evaluate(mask)?))).collect();
     let is_outermost = |mask: &CpuSet| !seen.iter().any(|(outer, _)| *outer != mask && mask.is_subset(outer));
     Ok(seen.iter().filter(|(mask, _)| is_outermost(mask)).map(|(_, evidence)| evidence.clone()).collect())
 }
 
-fn names(crowd: &Crowd<'_>) -> String {
+fn names(crowd: &ThreadsOnMask<'_>) -> String {
     let processes: BTreeSet<_> = crowd.iter().map(|(subject, _)| subject.process.id).collect();
     let first = crowd.first().map(|(subject, _)| subject.process.label()).unwrap_or_default();
     if processes.len() > 1 { format!("{first} and {} more", processes.len() - 1) } else { first }
 }
 
 /// More CPUs for the processes that have this very mask, or for their cgroup if that is the limit.
-fn relief(mask: &CpuSet, crowd: &Crowd<'_>, excess: usize, message: String, case: &Case<'_>) -> Option<Evidence> {
+fn relief(
+    mask: &CpuSet,
+    crowd: &ThreadsOnMask<'_>,
+    excess: usize,
+    message: String,
+    inputs: &RuleInputs<'_>,
+) -> Option<Evidence> {
     let (first, _) = crowd.first()?;
     if let Some(cgroup) =
         first.process.cgroup().filter(|_| first.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)))
     {
-        let wider = widened(mask, excess, &case.topology.unreserved(), case);
+        let wider = widened(mask, excess, &inputs.topology.unreserved(), inputs);
         let remedy = widen_cpusets(cgroup, &wider);
         let evidence = Evidence::note(format!("{message}; its cpuset allows no more"), remedy);
         return Some(Evidence { pid: Some(first.process.id.pid), ..evidence });
     }
     let processes = crowd.iter().map(|(subject, _)| subject.process.id).collect();
     let pin =
-        PinRequest { processes, cpus: widened(mask, excess, &room_of(first, case), case), ..PinRequest::default() };
-    Some(pin.cures(Severity::Warn, message, case))
+        PinRequest { processes, cpus: widened(mask, excess, &room_of(first, inputs), inputs), ..PinRequest::default() };
+    Some(pin.cures(Severity::Warn, message, inputs))
 }
 
-pub fn smt_contention(case: &Case<'_>) -> Judgement {
-    let topology = case.topology;
-    if case.is_virtual() || topology.threads_per_core() < Some(2) {
-        return SILENT;
+pub fn smt_contention(inputs: &RuleInputs<'_>) -> RuleResult {
+    let topology = inputs.topology;
+    if inputs.is_virtual() || topology.threads_per_core() < Some(2) {
+        return NO_FINDINGS;
     }
-    case.measured()?;
-    let (hot, cores) = (case.cpus_used(80.0..), || topology.parts(Level::Core).map(|core| topology.online_in(core)));
-    let free: Vec<CpuSet> = cores().filter(|cpus| !cpus.is_empty() && cpus.is_subset(&case.idle)).collect();
+    inputs.measured()?;
+    let (hot, cores) = (inputs.cpus_used(80.0..), || topology.parts(Level::Core).map(|core| topology.online_in(core)));
+    let free: Vec<CpuSet> = cores().filter(|cpus| !cpus.is_empty() && cpus.is_subset(&inputs.idle)).collect();
     let roomy = topology.nodes_of(&CpuSet::union_of(&free));
     let of_a_guest: Vec<CpuSet> =
-        case.figures.guests().iter().map(|guest| guest.busy_vcpus().map(|(_, vcpu)| vcpu.cpu).collect()).collect();
+        inputs.figures.guests().iter().map(|guest| guest.busy_vcpus().map(|(_, vcpu)| vcpu.cpu).collect()).collect();
     let mut contended: Vec<CpuSet> = cores().filter(|cpus| cpus.len() > 1 && cpus.is_subset(&hot)).collect();
     contended
         .retain(|cpus| topology.nodes_of(cpus).is_subset(&roomy) && !of_a_guest.iter().any(|own| cpus.is_subset(own)));
@@ -129,17 +135,17 @@ pub fn smt_contention(case: &Case<'_>) -> Judgement {
     let nodes: NodeSet = topology.nodes_of(&cpus);
     let near = &topology.online_of_nodes(&nodes) - &topology.reserved();
     found((!cpus.is_empty()).then(|| {
-        let load = metric::BUSY.value(&case.figures.usage_of(&cpus)).unwrap_or_default();
+        let load = metric::BUSY.value(&inputs.figures.usage_of(&cpus)).unwrap_or_default();
         let message = format!(
             "both threads of core {} are {load:.0}% used, while node {nodes} has {} idle",
             topology.numbers_of(Level::Core, &cpus),
             count(free.iter().filter(|core| core.is_subset(&near)).count(), "whole core"),
         );
-        let occupants = case.figures.occupants(&cpus);
+        let occupants = inputs.figures.occupants(&cpus);
         let top = occupants.iter().map(|occupant| occupant.figures).find(|top| !top.process.is_kernel_thread);
-        let pin = top.map(|top| PinRequest { spread: true, ..PinRequest::of(top, &near & &room_of(top, case)) });
+        let pin = top.map(|top| PinRequest { spread: true, ..PinRequest::of(top, &near & &room_of(top, inputs)) });
         match pin.filter(|pin| !pin.cpus.is_empty()) {
-            Some(pin) => pin.cures(Severity::Note, message, case),
+            Some(pin) => pin.cures(Severity::Note, message, inputs),
             None => Evidence::note(
                 message,
                 format!("epyctop run {} --no-smt -- COMMAND", selector::naming(&near, topology)),

@@ -1,8 +1,8 @@
 //! Rules on guests' size and memory.
 
-use super::inputs::{Case, NOTABLE_BYTES, SILENT, found, needs, pages};
+use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, found, needs, pages};
 use super::remedy::{domain, plan_for};
-use super::{Evidence, Gap, Judgement, Severity};
+use super::{Evidence, RuleResult, Severity, SkipReason};
 use crate::ids::NodeSet;
 use crate::model::GuestFigures;
 use crate::sample::VmEvent;
@@ -12,20 +12,21 @@ fn total(bytes: impl Iterator<Item = u64>) -> u64 {
     bytes.fold(0, u64::saturating_add)
 }
 
-fn host_bytes(case: &Case<'_>) -> Result<u64, Gap> {
-    let bytes = case.figures.sample.memory_bytes();
+fn host_bytes(inputs: &RuleInputs<'_>) -> Result<u64, SkipReason> {
+    let bytes = inputs.figures.sample.memory_bytes();
     needs(Some(bytes).filter(|&bytes| bytes > 0), "the nodes' meminfo")
 }
 
-pub fn vm_split_memory(case: &Case<'_>) -> Judgement {
-    if case.has_one_node()? {
-        return SILENT;
+pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.has_one_node()? {
+        return NO_FINDINGS;
     }
-    case.each_guest(|guest| {
+    inputs.each_guest(|guest| {
         let placement = pages(guest.subject)?;
         let own = placement.sum(|_| true).own;
-        let near = case.topology.local_nodes_for(&guest.allowed().unwrap_or_else(|| case.topology.online().clone()));
-        let home = case.topology.near_nodes(&placement.home().into_iter().collect());
+        let near =
+            inputs.topology.local_nodes_for(&guest.allowed().unwrap_or_else(|| inputs.topology.online().clone()));
+        let home = inputs.topology.near_nodes(&placement.home().into_iter().collect());
         // QEMU's own pages lie anywhere, and are a few dozen MiB.
         let outside = |nodes: &NodeSet| {
             let bytes = placement.sum(|node| !nodes.contains(node)).own;
@@ -34,7 +35,7 @@ pub fn vm_split_memory(case: &Case<'_>) -> Judgement {
             let share = format!("{:.0}% of its {}", bytes as f64 / own as f64 * 100.0, size(own));
             (bytes > (own / 10).max(NOTABLE_BYTES)).then(|| (share, strays.map(|(&node, _)| node).collect::<NodeSet>()))
         };
-        let is_pinned = near != case.topology.local_nodes_for(case.topology.online());
+        let is_pinned = near != inputs.topology.local_nodes_for(inputs.topology.online());
         if let Some((share, far)) = outside(&near).filter(|_| is_pinned) {
             let message = format!("guest {} is pinned to node {near}, but {share} lies on node {far}", guest.name());
             let remedy = match domain(guest) {
@@ -51,10 +52,10 @@ pub fn vm_split_memory(case: &Case<'_>) -> Judgement {
     })
 }
 
-pub fn vm_overcommit(case: &Case<'_>) -> Judgement {
-    let guests = case.guests()?;
-    let Some(largest) = guests.iter().max_by_key(|guest| guest.memory_bytes()) else { return SILENT };
-    let (cpus, bytes) = (case.topology.online().len(), host_bytes(case)?);
+pub fn vm_overcommit(inputs: &RuleInputs<'_>) -> RuleResult {
+    let guests = inputs.guests()?;
+    let Some(largest) = guests.iter().max_by_key(|guest| guest.memory_bytes()) else { return NO_FINDINGS };
+    let (cpus, bytes) = (inputs.topology.online().len(), host_bytes(inputs)?);
     let too_large = |guest: &GuestFigures<'_>| {
         let (vcpus, memory) = (guest.vcpus.len(), guest.memory_bytes());
         let message = format!(
@@ -70,15 +71,20 @@ pub fn vm_overcommit(case: &Case<'_>) -> Judgement {
     if !giants.is_empty() {
         return Ok(giants);
     }
-    let message = strain(guests, cpus, bytes, case)?;
+    let message = strain(guests, cpus, bytes, inputs)?;
     found(message.map(|message| Evidence::note(message, format!("{} --count {}", plan_for(largest), guests.len()))))
 }
 
 /// How the guests together are too much for the host, if they are.
-fn strain(guests: &[GuestFigures<'_>], cpus: usize, bytes: u64, case: &Case<'_>) -> Result<Option<String>, Gap> {
+fn strain(
+    guests: &[GuestFigures<'_>],
+    cpus: usize,
+    bytes: u64,
+    inputs: &RuleInputs<'_>,
+) -> Result<Option<String>, SkipReason> {
     let vcpus: usize = guests.iter().map(|guest| guest.vcpus.len()).sum();
     if vcpus > cpus {
-        case.watched()?;
+        inputs.watched()?;
         let waits =
             guests.iter().flat_map(|guest| guest.vcpus.iter().filter_map(|(_, vcpu)| guest.subject.wait_pct(vcpu.tid)));
         let wait_pct = needs(waits.reduce(|sum, wait| sum + wait), "the vCPUs' schedstat")? / vcpus as f64;
@@ -87,8 +93,8 @@ fn strain(guests: &[GuestFigures<'_>], cpus: usize, bytes: u64, case: &Case<'_>)
         }
     }
     let promised = total(guests.iter().map(GuestFigures::memory_bytes));
-    if promised > bytes && case.rate(VmEvent::SwapOuts)? > 0.0 {
-        let swapped = per_second(case.figures.event_rate(VmEvent::SwapOuts));
+    if promised > bytes && inputs.rate(VmEvent::SwapOuts)? > 0.0 {
+        let swapped = per_second(inputs.figures.event_rate(VmEvent::SwapOuts));
         return Ok(Some(format!(
             "guests have {} of {}, and {swapped} pages/s go to swap",
             size(promised),
@@ -99,13 +105,13 @@ fn strain(guests: &[GuestFigures<'_>], cpus: usize, bytes: u64, case: &Case<'_>)
     Ok((left < bytes / 20).then(|| format!("guests leave the host {} of its {}", size(left), size(bytes))))
 }
 
-pub fn vm_no_hugepages(case: &Case<'_>) -> Judgement {
-    let promised = total(case.guests()?.iter().map(GuestFigures::memory_bytes));
-    if promised < 4 << 30 || promised > host_bytes(case)? {
-        return SILENT;
+pub fn vm_no_hugepages(inputs: &RuleInputs<'_>) -> RuleResult {
+    let promised = total(inputs.guests()?.iter().map(GuestFigures::memory_bytes));
+    if promised < 4 << 30 || promised > host_bytes(inputs)? {
+        return NO_FINDINGS;
     }
-    case.watched()?;
-    case.each_guest(|guest| {
+    inputs.watched()?;
+    inputs.each_guest(|guest| {
         if guest.memory_bytes() < 4 << 30 || !guest.is_busy() {
             return Ok(None);
         }
@@ -117,16 +123,16 @@ pub fn vm_no_hugepages(case: &Case<'_>) -> Judgement {
     })
 }
 
-pub fn ksm(case: &Case<'_>) -> Judgement {
-    let guests = case.guests()?;
+pub fn ksm(inputs: &RuleInputs<'_>) -> RuleResult {
+    let guests = inputs.guests()?;
     if guests.is_empty() {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    let sharing = needs(case.tuning()?.ksm_sharing, "/sys/kernel/mm/ksm")?;
+    let sharing = needs(inputs.tuning()?.ksm_sharing, "/sys/kernel/mm/ksm")?;
     if sharing == 0 {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    case.watched()?;
+    inputs.watched()?;
     let is_exposed = |guest: &&GuestFigures<'_>| {
         !guest.confined_to.is_empty() && guest.is_busy() && guest.has_huge_pages() != Some(true)
     };

@@ -3,27 +3,28 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-use super::{Evidence, Gap, Judgement, Rule};
+use super::{Evidence, Rule, RuleResult, SkipReason};
 use crate::ids::{CpuId, CpuSet, Pid};
 use crate::model::{Figures, GuestFigures, ProcessFigures, metric};
 use crate::sample::{Interrupts, Placement, Thread, Tuning, VmEvent};
 use crate::topology::{Level, Part, Topology};
 
 /// Two seconds, less the jitter of the samples at either end.
-pub const SHORTEST_WATCH: f64 = 1.9;
+pub const MIN_WATCH: f64 = 1.9;
 /// Fewer own bytes than this are not worth moving.
 pub const NOTABLE_BYTES: u64 = 64 << 20;
 /// So many of the busiest processes are looked at for remote memory.
-const MOST_SUSPECTS: usize = 64;
+const MAX_SUSPECTS: usize = 64;
 /// How many of the largest it locates, so that each node's largest can be named.
-const LARGEST: usize = 8;
+const LARGEST_PROCESSES: usize = 8;
 const IDLE_PCT: f64 = 10.0;
 
 /// The processes whose pages a report or a recording needs: those it names, the largest, guests, and the busy ones
 /// of some size.
 pub fn worth_locating(figures: &Figures, asked: &BTreeSet<Pid>) -> BTreeSet<Pid> {
     let all_bytes = figures.sample.memory_bytes();
-    let largest = figures.largest(LARGEST).into_iter().filter(|large| large.process.resident_bytes >= all_bytes / 100);
+    let largest =
+        figures.largest(LARGEST_PROCESSES).into_iter().filter(|large| large.process.resident_bytes >= all_bytes / 100);
     let guests = figures.processes.iter().filter(|subject| is_guest(subject));
     let subjects = figures.reported(asked).chain(largest).chain(guests).chain(heavy_workers(figures));
     subjects.map(|subject| subject.process.id.pid).collect()
@@ -35,10 +36,10 @@ fn is_guest(subject: &ProcessFigures) -> bool {
 
 fn heavy_workers(figures: &Figures) -> impl Iterator<Item = &ProcessFigures> {
     let large = figures.processes.iter().filter(|subject| subject.process.resident_bytes >= NOTABLE_BYTES);
-    large.filter(|subject| subject.busy_threads().next().is_some() && !is_guest(subject)).take(MOST_SUSPECTS)
+    large.filter(|subject| subject.busy_threads().next().is_some() && !is_guest(subject)).take(MAX_SUSPECTS)
 }
 
-pub struct Case<'a> {
+pub struct RuleInputs<'a> {
     pub figures: &'a Figures,
     pub topology: &'a Topology,
     /// The CPUs that could take more work. Reserved ones never can.
@@ -49,27 +50,27 @@ pub struct Case<'a> {
     asked_for_processes: Cell<bool>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> RuleInputs<'a> {
     pub fn new(figures: &'a Figures) -> Self {
         let topology = figures.topology();
         let of_users = figures.processes.iter().filter(|subject| !subject.process.is_kernel_thread);
         let busy = of_users.map(|subject| (subject, Vec::from_iter(subject.busy_threads())));
         let busy = busy.filter(|(_, threads)| !threads.is_empty()).collect();
         let (idle, asked_for_processes) = Default::default();
-        let mut case = Self { figures, topology, idle, busy, guests: figures.guests(), asked_for_processes };
-        case.idle = &case.cpus_used(..IDLE_PCT) - &topology.reserved();
-        case
+        let mut inputs = Self { figures, topology, idle, busy, guests: figures.guests(), asked_for_processes };
+        inputs.idle = &inputs.cpus_used(..IDLE_PCT) - &topology.reserved();
+        inputs
     }
 
     /// What a rule finds in a partial view stands, but to find nothing there is no clean bill.
-    pub fn judge(&self, rule: &Rule) -> Judgement {
+    pub fn evaluate(&self, rule: &Rule) -> RuleResult {
         self.asked_for_processes.set(false);
-        let found = (rule.judge)(self)?;
+        let found = (rule.evaluate)(self)?;
         match &self.figures.host().hidden_processes {
             _ if !found.is_empty() => Ok(found),
             _ if !self.topology.is_revealed() => Err("/sys shows no CPU topology".into()),
             Some(reason) if self.asked_for_processes.get() => Err(reason.to_string()),
-            _ => SILENT,
+            _ => NO_FINDINGS,
         }
     }
 
@@ -78,7 +79,7 @@ impl<'a> Case<'a> {
     }
 
     /// For the rules that are about guests only. A capture without `cpuinfo` does not tell.
-    pub fn is_known_to_be_virtual(&self) -> Result<bool, Gap> {
+    pub fn is_known_to_be_virtual(&self) -> Result<bool, SkipReason> {
         let is_known = self.topology.processor().is_known() || !self.is_sysroot();
         needs(is_known.then(|| self.is_virtual()), "/proc/cpuinfo")
     }
@@ -88,7 +89,7 @@ impl<'a> Case<'a> {
     }
 
     /// A kernel without NUMA support shows no node either, but on several sockets that proves nothing.
-    pub fn has_one_node(&self) -> Result<bool, Gap> {
+    pub fn has_one_node(&self) -> Result<bool, SkipReason> {
         match self.topology.nodes().len() {
             0 if self.topology.count(Level::Socket) != 1 => Err("/sys shows no NUMA node".into()),
             nodes => Ok(nodes <= 1),
@@ -96,16 +97,16 @@ impl<'a> Case<'a> {
     }
 
     /// Whether there are rates to go by.
-    pub fn watched(&self) -> Result<(), Gap> {
+    pub fn watched(&self) -> Result<(), SkipReason> {
         match self.figures.seconds {
             _ if self.is_sysroot() => Err("a sysroot holds no rates and no processes".into()),
-            ..SHORTEST_WATCH => Err("rates need at least 2 seconds".into()),
+            ..MIN_WATCH => Err("rates need at least 2 seconds".into()),
             _ => Ok(()),
         }
     }
 
     /// The same, and whether the CPUs' load is among them.
-    pub fn measured(&self) -> Result<(), Gap> {
+    pub fn measured(&self) -> Result<(), SkipReason> {
         self.watched()?;
         needs(self.load(Part::Machine), "/proc/stat").map(drop)
     }
@@ -119,17 +120,17 @@ impl<'a> Case<'a> {
         self.topology.online().iter().filter(is_within).collect()
     }
 
-    pub fn rate(&self, event: VmEvent) -> Result<f64, Gap> {
+    pub fn rate(&self, event: VmEvent) -> Result<f64, SkipReason> {
         self.watched()?;
         collected(self.figures.sample.system.activity.as_ref(), "the memory counters")?;
         self.figures.event_rate(event).ok_or_else(|| format!("/proc/vmstat has no {}", event.name()))
     }
 
-    pub fn tuning(&self) -> Result<&'a Tuning, Gap> {
+    pub fn tuning(&self) -> Result<&'a Tuning, SkipReason> {
         collected(self.figures.sample.system.tuning.as_deref(), "the settings")
     }
 
-    pub fn interrupts(&self) -> Result<&'a Interrupts, Gap> {
+    pub fn interrupts(&self) -> Result<&'a Interrupts, SkipReason> {
         self.watched()?;
         let interrupts = self.figures.sample.system.interrupts.as_ref();
         let has_rates = |all: &&Interrupts| all.lines.iter().any(|line| self.figures.irq_rate(line.id).is_some());
@@ -137,18 +138,18 @@ impl<'a> Case<'a> {
     }
 
     /// Each process that has busy threads, with those. Kernel threads are left out.
-    pub fn busy(&self) -> Result<&[(&'a ProcessFigures, Vec<&'a Thread>)], Gap> {
+    pub fn busy(&self) -> Result<&[(&'a ProcessFigures, Vec<&'a Thread>)], SkipReason> {
         self.asked_for_processes.set(true);
         self.watched().map(|()| &self.busy[..])
     }
 
     /// The busy processes of some size that are no guests.
-    pub fn heavy_workers(&self) -> Result<impl Iterator<Item = &'a ProcessFigures>, Gap> {
+    pub fn heavy_workers(&self) -> Result<impl Iterator<Item = &'a ProcessFigures>, SkipReason> {
         self.asked_for_processes.set(true);
         self.watched().map(|()| heavy_workers(self.figures))
     }
 
-    pub fn guests(&self) -> Result<&[GuestFigures<'a>], Gap> {
+    pub fn guests(&self) -> Result<&[GuestFigures<'a>], SkipReason> {
         if self.is_sysroot() {
             self.watched()?;
         }
@@ -157,23 +158,26 @@ impl<'a> Case<'a> {
     }
 
     /// Judges each guest on its own.
-    pub fn each_guest(&self, judge: impl Fn(&GuestFigures<'a>) -> Result<Option<Evidence>, Gap>) -> Judgement {
+    pub fn each_guest(
+        &self,
+        evaluate: impl Fn(&GuestFigures<'a>) -> Result<Option<Evidence>, SkipReason>,
+    ) -> RuleResult {
         gathered(self.guests()?.iter().map(|guest| match guest.vcpus[..] {
             [] => Err(format!("guest {} names no vCPU thread; start it with -name debug-threads=on", guest.name())),
-            _ => Ok(judge(guest)?.map(|evidence| Evidence { pid: Some(guest.pid()), ..evidence })),
+            _ => Ok(evaluate(guest)?.map(|evidence| Evidence { pid: Some(guest.pid()), ..evidence })),
         }))
     }
 }
 
-pub fn needs<T>(input: Option<T>, file: &str) -> Result<T, Gap> {
+pub fn needs<T>(input: Option<T>, file: &str) -> Result<T, SkipReason> {
     input.ok_or_else(|| format!("{file} cannot be read"))
 }
 
-fn collected<T>(input: Option<T>, what: &str) -> Result<T, Gap> {
+fn collected<T>(input: Option<T>, what: &str) -> Result<T, SkipReason> {
     input.ok_or_else(|| format!("{what} were not collected"))
 }
 
-pub fn pages(subject: &ProcessFigures) -> Result<&Placement, Gap> {
+pub fn pages(subject: &ProcessFigures) -> Result<&Placement, SkipReason> {
     let process = &subject.process;
     process.placement().ok_or_else(|| {
         let reason = process.why_no_pages().map_or("they were not located", |reason| reason);
@@ -182,7 +186,7 @@ pub fn pages(subject: &ProcessFigures) -> Result<&Placement, Gap> {
 }
 
 /// What was found stands even if some subject could not be judged. A clean bill needs all of them.
-pub fn gathered(results: impl Iterator<Item = Result<Option<Evidence>, Gap>>) -> Judgement {
+pub fn gathered(results: impl Iterator<Item = Result<Option<Evidence>, SkipReason>>) -> RuleResult {
     let (mut found, mut gap) = (Vec::new(), None);
     for result in results {
         match result {
@@ -193,8 +197,8 @@ pub fn gathered(results: impl Iterator<Item = Result<Option<Evidence>, Gap>>) ->
     gap.filter(|_| found.is_empty()).map_or(Ok(found), Err)
 }
 
-pub const SILENT: Judgement = Ok(Vec::new());
+pub const NO_FINDINGS: RuleResult = Ok(Vec::new());
 
-pub fn found(evidence: Option<Evidence>) -> Judgement {
+pub fn found(evidence: Option<Evidence>) -> RuleResult {
     Ok(Vec::from_iter(evidence))
 }

@@ -1,30 +1,30 @@
 //! Rules on where interrupts land.
 
-use super::inputs::{Case, SILENT, found};
+use super::inputs::{NO_FINDINGS, RuleInputs, found};
 use super::remedy::for_each;
-use super::{Cure, Evidence, Judgement, RouteRequest};
+use super::{Cure, Evidence, IrqRequest, RuleResult};
 use crate::ids::{CpuSet, IrqId, NodeSet};
 use crate::model::{IrqGroup, pinned_core};
 use crate::sample::Irq;
 use crate::text::{count, per_second};
 
 /// None for an interrupt that is not the operator's to move.
-fn brisk_rate(line: &Irq, case: &Case<'_>) -> Option<f64> {
-    case.figures.irq_rate(line.id).filter(|&rate| rate >= 1000.0 && !line.is_managed && !line.belongs_to_a_guest())
+fn brisk_rate(line: &Irq, inputs: &RuleInputs<'_>) -> Option<f64> {
+    inputs.figures.irq_rate(line.id).filter(|&rate| rate >= 1000.0 && !line.is_managed && !line.belongs_to_a_guest())
 }
 
-pub fn irq_remote(case: &Case<'_>) -> Judgement {
-    if case.has_one_node()? {
-        return SILENT;
+pub fn irq_remote(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.has_one_node()? {
+        return NO_FINDINGS;
     }
-    case.interrupts()?;
-    let topology = case.topology;
-    let judge = |group: &IrqGroup<'_>| {
+    inputs.interrupts()?;
+    let topology = inputs.topology;
+    let evaluate = |group: &IrqGroup<'_>| {
         // With a vector for each CPU, the work that caused an interrupt runs where it lands.
         let home = group.device?.node.filter(|_| group.lines.len() < topology.online().len())?;
-        let is_stray = |line: &&&Irq| brisk_rate(line, case).is_some() && case.figures.is_remote(line);
+        let is_stray = |line: &&&Irq| brisk_rate(line, inputs).is_some() && inputs.figures.is_remote(line);
         let strays: Vec<&&Irq> = group.lines.iter().filter(is_stray).collect();
-        let rate = strays.iter().filter_map(|line| brisk_rate(line, case)).reduce(|sum, rate| sum + rate)?;
+        let rate = strays.iter().filter_map(|line| brisk_rate(line, inputs)).reduce(|sum, rate| sum + rate)?;
         let landing = CpuSet::union_of(strays.iter().map(|line| &line.lands_on));
         let cpus = &topology.online_of_nodes(&topology.near_nodes(&NodeSet::single(home))) - &topology.reserved();
         let irqs: Vec<IrqId> = strays.iter().map(|line| line.id).collect();
@@ -36,26 +36,24 @@ pub fn irq_remote(case: &Case<'_>) -> Judgement {
             topology.nodes_of(&landing),
         );
         let remedy = for_each("irq", &irqs, |irq| format!("echo {cpus} > /proc/irq/{irq}/smp_affinity_list"));
-        (!cpus.is_empty()).then(|| Evidence {
-            cure: Some(Cure::Route(RouteRequest { irqs, cpus })),
-            ..Evidence::note(message, remedy)
-        })
+        (!cpus.is_empty())
+            .then(|| Evidence { cure: Some(Cure::Route(IrqRequest { irqs, cpus })), ..Evidence::note(message, remedy) })
     };
-    Ok(case.figures.irq_groups().iter().filter_map(judge).collect())
+    Ok(inputs.figures.irq_groups().iter().filter_map(evaluate).collect())
 }
 
-pub fn irqbalance(case: &Case<'_>) -> Judgement {
-    let interrupts = case.interrupts()?;
+pub fn irqbalance(inputs: &RuleInputs<'_>) -> RuleResult {
+    let interrupts = inputs.interrupts()?;
     if !interrupts.counts.irqbalance_runs {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    let vcpus = case.guests()?.iter().flat_map(|guest| &guest.vcpus).map(|&(_, vcpu)| vcpu);
+    let vcpus = inputs.guests()?.iter().flat_map(|guest| &guest.vcpus).map(|&(_, vcpu)| vcpu);
     let pinned =
-        vcpus.filter(|vcpu| pinned_core(vcpu, case.topology).is_some()).filter_map(|vcpu| vcpu.allowed.as_ref());
-    let reserved = &case.topology.reserved();
+        vcpus.filter(|vcpu| pinned_core(vcpu, inputs.topology).is_some()).filter_map(|vcpu| vcpu.allowed.as_ref());
+    let reserved = &inputs.topology.reserved();
     let dedicated = CpuSet::union_of(pinned.chain([reserved]));
     let intruders = interrupts.lines.iter().filter(|line| line.lands_on.intersects(&dedicated));
-    let worst = intruders.filter_map(|line| Some((line, brisk_rate(line, case)?))).max_by(|a, b| a.1.total_cmp(&b.1));
+    let worst = intruders.filter_map(|line| Some((line, brisk_rate(line, inputs)?))).max_by(|a, b| a.1.total_cmp(&b.1));
     found(worst.map(|(line, rate)| {
         let message = format!(
             "irqbalance runs, and IRQ {} ({}) fires {}/s on CPU {}, which is {}",

@@ -1,27 +1,27 @@
 //! Rules on the distance between a process and its pages.
 
-use super::inputs::{Case, NOTABLE_BYTES, SILENT, found, gathered, needs, pages};
+use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, found, gathered, needs, pages};
 use super::remedy::room_of;
-use super::{Evidence, Judgement, PinRequest, Severity};
+use super::{Evidence, PinRequest, RuleResult, Severity};
 use crate::ids::{CpuSet, NodeSet};
 use crate::model::{NodeShare, ProcessFigures};
 use crate::sample::{Placement, VmEvent};
 use crate::text::{per_second, size};
 use crate::topology::Level;
 
-pub fn remote_memory(case: &Case<'_>) -> Judgement {
-    if case.has_one_node()? {
-        return SILENT;
+pub fn remote_memory(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.has_one_node()? {
+        return NO_FINDINGS;
     }
-    gathered(case.heavy_workers()?.map(|subject| Ok(far_from_its_pages(subject, pages(subject)?, case))))
+    gathered(inputs.heavy_workers()?.map(|subject| Ok(far_from_its_pages(subject, pages(subject)?, inputs))))
 }
 
 fn has_policy(placement: &Placement, mode: &str) -> bool {
     placement.policy.as_ref().is_some_and(|policy| policy.contains(mode))
 }
 
-fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Case<'_>) -> Option<Evidence> {
-    let (topology, own) = (case.topology, placement.sum(|_| true).own);
+fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, inputs: &RuleInputs<'_>) -> Option<Evidence> {
+    let (topology, own) = (inputs.topology, placement.sum(|_| true).own);
     let shares = subject.node_shares(topology);
     let runs_near = |node| -> f64 {
         shares
@@ -52,16 +52,16 @@ fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, case: &Ca
         size(own),
     );
     let sockets = topology.numbers_of(Level::Socket, &topology.online_of_nodes(&(&far | &runs)));
-    Some(reunion(subject, placement, &runs, case).cures(Severity::warn_if(sockets.len() > 1), message, case))
+    Some(reunion(subject, placement, &runs, inputs).cures(Severity::warn_if(sockets.len() > 1), message, inputs))
 }
 
 /// Threads move at once and pages slowly, so the threads go to the pages wherever there is room for them.
-fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case: &Case<'_>) -> PinRequest {
-    let (topology, room, own) = (case.topology, room_of(subject, case), placement.sum(|_| true).own);
+fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, inputs: &RuleInputs<'_>) -> PinRequest {
+    let (topology, room, own) = (inputs.topology, room_of(subject, inputs), placement.sum(|_| true).own);
     let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &room;
     let home = cpus_of(&topology.near_nodes(&placement.home().into_iter().collect()));
     // A policy would only put new pages there again.
-    let has_room = (&home & &case.idle).len() >= subject.busy_threads().count() || has_policy(placement, "bind");
+    let has_room = (&home & &inputs.idle).len() >= subject.busy_threads().count() || has_policy(placement, "bind");
     let choices: [CpuSet; 2] = [if has_room { home } else { CpuSet::default() }, cpus_of(runs)];
     let cpus = choices.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_else(|| subject.runs_on());
     let near = topology.local_nodes_for(&cpus);
@@ -71,28 +71,29 @@ fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, case
     PinRequest { migrate: left.own > own / 10, shared, children: shared, ..PinRequest::of(subject, cpus) }
 }
 
-pub fn numa_balancing(case: &Case<'_>) -> Judgement {
-    if case.has_one_node()? {
-        return SILENT;
+pub fn numa_balancing(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.has_one_node()? {
+        return NO_FINDINGS;
     }
-    case.watched()?;
-    let is_unbound = |mask: Option<&CpuSet>| mask.is_none_or(|mask| case.topology.nodes_of(mask).len() > 1);
+    inputs.watched()?;
+    let is_unbound = |mask: Option<&CpuSet>| mask.is_none_or(|mask| inputs.topology.nodes_of(mask).len() > 1);
     // The setting is a bit mask, whose other bit must stay as it is.
-    let tiering_bit = u8::from(case.tuning()?.memory_tiering) << 1;
+    let tiering_bit = u8::from(inputs.tuning()?.memory_tiering) << 1;
     let switch = |is_on: bool| format!("sysctl kernel.numa_balancing={}", tiering_bit | u8::from(is_on));
-    if !needs(case.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
-        let mut strays = remote_memory(case)?.into_iter().filter_map(|stray| case.figures.process_with_pid(stray.pid?));
+    if !needs(inputs.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
+        let mut strays =
+            remote_memory(inputs)?.into_iter().filter_map(|stray| inputs.figures.process_with_pid(stray.pid?));
         return found(strays.find(|stray| is_unbound(stray.process.allowed().as_ref())).map(|stray| {
             let message =
                 format!("NUMA balancing is off, while {} is unbound and far from its pages", stray.process.label());
             Evidence { pid: Some(stray.process.id.pid), ..Evidence::note(message, switch(true)) }
         }));
     }
-    let faults = case.rate(VmEvent::HintFaults)?;
-    if faults < 1000.0 || case.guests()?.iter().any(|guest| is_unbound(guest.allowed().as_ref())) {
-        return SILENT;
+    let faults = inputs.rate(VmEvent::HintFaults)?;
+    if faults < 1000.0 || inputs.guests()?.iter().any(|guest| is_unbound(guest.allowed().as_ref())) {
+        return NO_FINDINGS;
     }
-    let (local_pct, busy) = (case.rate(VmEvent::LocalHintFaults)? / faults * 100.0, case.busy()?);
+    let (local_pct, busy) = (inputs.rate(VmEvent::LocalHintFaults)? / faults * 100.0, inputs.busy()?);
     let is_all_pinned = !busy.is_empty()
         && !busy.iter().flat_map(|(_, threads)| threads).any(|thread| is_unbound(thread.allowed.as_ref()));
     found((local_pct >= 95.0 || is_all_pinned).then(|| {

@@ -1,14 +1,14 @@
 //! Rules on the supply of memory, and on the size of its pages.
 
-use super::inputs::{Case, SILENT, found, gathered, needs, pages};
+use super::inputs::{NO_FINDINGS, RuleInputs, found, gathered, needs, pages};
 use super::remedy::room_of;
-use super::{Evidence, Gap, Judgement, PinRequest, Severity};
+use super::{Evidence, PinRequest, RuleResult, Severity, SkipReason};
 use crate::ids::NodeSet;
 use crate::sample::{NodeMemory, Pressure, VmEvent};
 use crate::text::{per_second, shell_word, size};
 use crate::topology::{Generation, Level, Topology};
 
-const BRISK: f64 = 1000.0;
+const NOTABLE_PAGES_PER_SECOND: f64 = 1000.0;
 const THP_SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 
 fn free_pct(memory: &NodeMemory) -> Option<f64> {
@@ -20,27 +20,27 @@ fn is_mostly_cache(memory: &NodeMemory) -> bool {
     memory.file_bytes.unwrap_or(0).saturating_sub(memory.shmem_bytes.unwrap_or(0)) > memory.total_bytes / 2
 }
 
-fn nodes<'a>(case: &Case<'a>) -> Result<&'a [NodeMemory], Gap> {
-    needs(Some(&case.figures.sample.memory[..]).filter(|nodes| !nodes.is_empty()), "the nodes' meminfo")
+fn nodes<'a>(inputs: &RuleInputs<'a>) -> Result<&'a [NodeMemory], SkipReason> {
+    needs(Some(&inputs.figures.sample.memory[..]).filter(|nodes| !nodes.is_empty()), "the nodes' meminfo")
 }
 
-pub fn node_pressure(case: &Case<'_>) -> Judgement {
-    if case.has_one_node()? {
-        return SILENT;
+pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.has_one_node()? {
+        return NO_FINDINGS;
     }
-    let (direct, faults) = (case.rate(VmEvent::DirectScans)?, case.rate(VmEvent::MajorFaults)?);
-    let (scans, nodes) = (case.rate(VmEvent::KswapdScans)? + direct, nodes(case)?);
+    let (direct, faults) = (inputs.rate(VmEvent::DirectScans)?, inputs.rate(VmEvent::MajorFaults)?);
+    let (scans, nodes) = (inputs.rate(VmEvent::KswapdScans)? + direct, nodes(inputs)?);
     let roomy: Vec<(&NodeMemory, f64)> =
         nodes.iter().filter_map(|node| Some((node, free_pct(node).filter(|&free| free >= 25.0)?))).collect();
-    let judge = |full: &NodeMemory| {
+    let evaluate = |full: &NodeMemory| {
         let free = free_pct(full).filter(|&free| free < 5.0 && !is_mostly_cache(full))?;
-        let home = case.topology.node(full.node)?;
+        let home = inputs.topology.node(full.node)?;
 
         let (lender, room) = roomy
             .iter()
-            .min_by_key(|(other, _)| (!case.topology.has_cpus(other.node), home.distances.get(&other.node)))?;
-        let rates = case.figures.allocation_rates(full.node).unwrap_or_default();
-        if rates.foreign < BRISK && scans < BRISK {
+            .min_by_key(|(other, _)| (!inputs.topology.has_cpus(other.node), home.distances.get(&other.node)))?;
+        let rates = inputs.figures.allocation_rates(full.node).unwrap_or_default();
+        if rates.foreign < NOTABLE_PAGES_PER_SECOND && scans < NOTABLE_PAGES_PER_SECOND {
             return None;
         }
         let message = format!(
@@ -54,30 +54,30 @@ pub fn node_pressure(case: &Case<'_>) -> Judgement {
         );
         // Any host has a stray major fault now and then.
         let level = Severity::warn_if(direct > 0.0 || faults >= 10.0);
-        let both = case.topology.online_of_nodes(&NodeSet::from_iter([full.node, lender.node]));
-        let mut residents = case.figures.residents(full.node).into_iter().map(|(subject, _)| subject);
+        let both = inputs.topology.online_of_nodes(&NodeSet::from_iter([full.node, lender.node]));
+        let mut residents = inputs.figures.residents(full.node).into_iter().map(|(subject, _)| subject);
         let confined =
             residents.next().filter(|top| top.process.allowed().is_some_and(|cpus| cpus.is_subset(&home.cpus)));
         let pin = confined
-            .map(|top| PinRequest::of(top, &both & &room_of(top, case)))
+            .map(|top| PinRequest::of(top, &both & &room_of(top, inputs)))
             .filter(|pin| !pin.cpus.is_subset(&home.cpus));
         Some(match pin {
-            Some(pin) => pin.cures(level, message, case),
+            Some(pin) => pin.cures(level, message, inputs),
             None => {
                 Evidence::new(level, message, format!("numactl --interleave={},{} COMMAND", full.node, lender.node))
             }
         })
     };
-    Ok(nodes.iter().filter_map(judge).collect())
+    Ok(nodes.iter().filter_map(evaluate).collect())
 }
 
-pub fn memory_stall(case: &Case<'_>) -> Judgement {
-    let (direct, stalls) = (case.rate(VmEvent::DirectScans)?, case.rate(VmEvent::Stalls)?);
-    let Some(activity) = &case.figures.sample.system.activity else { return SILENT };
+pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
+    let (direct, stalls) = (inputs.rate(VmEvent::DirectScans)?, inputs.rate(VmEvent::Stalls)?);
+    let Some(activity) = &inputs.figures.sample.system.activity else { return NO_FINDINGS };
     let mut seen = Vec::new();
     for cgroup in &activity.limited_cgroups {
-        let Some(hits) = case.figures.limit_hit_rate(cgroup).filter(|&hits| hits > 0.0) else { continue };
-        seen.extend(stall_harm(cgroup.pressure.or(activity.pressure), case)?.map(|harm| {
+        let Some(hits) = inputs.figures.limit_hit_rate(cgroup).filter(|&hits| hits > 0.0) else { continue };
+        seen.extend(stall_harm(cgroup.pressure.or(activity.pressure), inputs)?.map(|harm| {
             let message =
                 format!("cgroup {} hits its memory limit {} times/s, and {harm}", cgroup.path, per_second(Some(hits)));
             let (mount, files) = match cgroup.is_v1 {
@@ -88,8 +88,8 @@ pub fn memory_stall(case: &Case<'_>) -> Judgement {
             Evidence::new(Severity::Warn, message, format!("grep . {folder}/memory.{files}"))
         }));
     }
-    if direct + stalls > 0.0 && !node_pressure(case).is_ok_and(|covered| !covered.is_empty()) {
-        seen.extend(stall_harm(activity.pressure, case)?.map(|harm| {
+    if direct + stalls > 0.0 && !node_pressure(inputs).is_ok_and(|covered| !covered.is_empty()) {
+        seen.extend(stall_harm(activity.pressure, inputs)?.map(|harm| {
             let message = format!("direct reclaim scans {} pages/s, and {harm}", per_second(Some(direct)));
             Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
         }));
@@ -98,22 +98,22 @@ pub fn memory_stall(case: &Case<'_>) -> Judgement {
 }
 
 /// How tasks suffer from reclaim, if they do.
-fn stall_harm(pressure: Option<Pressure>, case: &Case<'_>) -> Result<Option<String>, Gap> {
+fn stall_harm(pressure: Option<Pressure>, inputs: &RuleInputs<'_>) -> Result<Option<String>, SkipReason> {
     Ok(match pressure {
         Some(pressure) => (pressure.some >= 1000)
             .then(|| format!("tasks stall on memory for {:.0}% of the time", f64::from(pressure.some) / 100.0)),
-        None => Some(case.rate(VmEvent::MajorFaults)?)
+        None => Some(inputs.rate(VmEvent::MajorFaults)?)
             .filter(|&faults| faults >= 100.0)
             .map(|faults| format!("there are {} major faults/s", per_second(Some(faults)))),
     })
 }
 
-pub fn zone_reclaim(case: &Case<'_>) -> Judgement {
-    if case.has_one_node()? {
-        return SILENT;
+pub fn zone_reclaim(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.has_one_node()? {
+        return NO_FINDINGS;
     }
-    let mode = needs(case.tuning()?.zone_reclaim_mode, "/proc/sys/vm/zone_reclaim_mode")?;
-    let scans = case.rate(VmEvent::DirectScans).ok().filter(|&scans| scans > 0.0);
+    let mode = needs(inputs.tuning()?.zone_reclaim_mode, "/proc/sys/vm/zone_reclaim_mode")?;
+    let scans = inputs.rate(VmEvent::DirectScans).ok().filter(|&scans| scans > 0.0);
     found((mode != 0).then(|| {
         let harm = scans.map(|scans| format!(", and direct reclaim scans {} pages/s", per_second(Some(scans))));
         let message = format!("vm.zone_reclaim_mode is {mode}{}", harm.unwrap_or_default());
@@ -121,15 +121,15 @@ pub fn zone_reclaim(case: &Case<'_>) -> Judgement {
     }))
 }
 
-pub fn uneven_memory(case: &Case<'_>) -> Judgement {
-    let topology = case.topology;
-    if case.is_virtual() {
-        return SILENT;
+pub fn uneven_memory(inputs: &RuleInputs<'_>) -> RuleResult {
+    let topology = inputs.topology;
+    if inputs.is_virtual() {
+        return NO_FINDINGS;
     }
     let note = |message| Evidence::note(message, "dmidecode --type 17 | grep -E 'Size|Locator'");
     let per_socket = Generation::channels_per_socket(topology.processor());
-    if !case.has_one_node()? {
-        let sizes = comparable_sizes(nodes(case)?, per_socket, topology);
+    if !inputs.has_one_node()? {
+        let sizes = comparable_sizes(nodes(inputs)?, per_socket, topology);
         let ends = sizes.iter().min().zip(sizes.iter().max());
         if let Some(((least, poor), (most, rich))) = ends.filter(|((least, _), (most, _))| most - least > most / 10) {
             let least = if *least == 0 { "no memory".to_owned() } else { size(*least) };
@@ -138,7 +138,7 @@ pub fn uneven_memory(case: &Case<'_>) -> Judgement {
     }
     let channels = per_socket.map(|each| each * topology.count(Level::Socket));
     let counts =
-        case.tuning()?.filled_channels.zip(channels).filter(|&(filled, channels)| (filled as usize) < channels);
+        inputs.tuning()?.filled_channels.zip(channels).filter(|&(filled, channels)| (filled as usize) < channels);
     found(counts.map(|(filled, channels)| note(format!("only {filled} of {channels} memory channels hold a DIMM"))))
 }
 
@@ -162,13 +162,13 @@ fn comparable_sizes(memory: &[NodeMemory], channels: Option<usize>, topology: &T
     groups.into_iter().filter_map(|nodes| Some((total(&nodes)?, nodes))).collect()
 }
 
-pub fn thp_off(case: &Case<'_>) -> Judgement {
-    if &**needs(case.tuning()?.thp.as_ref(), THP_SWITCH)? != "never"
-        || case.guests()?.iter().any(|guest| guest.has_huge_pages() == Some(true))
+pub fn thp_off(inputs: &RuleInputs<'_>) -> RuleResult {
+    if &**needs(inputs.tuning()?.thp.as_ref(), THP_SWITCH)? != "never"
+        || inputs.guests()?.iter().any(|guest| guest.has_huge_pages() == Some(true))
     {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    let large = case.heavy_workers()?.filter(|subject| subject.process.resident_bytes >= 1 << 30);
+    let large = inputs.heavy_workers()?.filter(|subject| subject.process.resident_bytes >= 1 << 30);
     let mut seen = gathered(large.map(|subject| {
         let pages = pages(subject)?.sum(|_| true);
         let anonymous = pages.own.saturating_sub(pages.shared.max(pages.huge));
@@ -187,13 +187,14 @@ pub fn thp_off(case: &Case<'_>) -> Judgement {
 
 /// mprotect and madvise split only the mapping of a huge page. khugepaged rebuilds under one a second, so nearly
 /// all new ones come from faults.
-pub fn thp_churn(case: &Case<'_>) -> Judgement {
-    let splits = case.rate(VmEvent::ThpSplits)?.max(case.figures.event_rate(VmEvent::ThpMappingSplits).unwrap_or(0.0));
-    let made = case.rate(VmEvent::ThpFaults)? + case.rate(VmEvent::ThpCollapses)?;
+pub fn thp_churn(inputs: &RuleInputs<'_>) -> RuleResult {
+    let splits =
+        inputs.rate(VmEvent::ThpSplits)?.max(inputs.figures.event_rate(VmEvent::ThpMappingSplits).unwrap_or(0.0));
+    let made = inputs.rate(VmEvent::ThpFaults)? + inputs.rate(VmEvent::ThpCollapses)?;
     if splits.min(made) < 100.0 {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    let stricter = if case.tuning()?.thp.as_deref() == Some("always") { "madvise" } else { "never" };
+    let stricter = if inputs.tuning()?.thp.as_deref() == Some("always") { "madvise" } else { "never" };
     let [splits, made] = [splits, made].map(|rate| per_second(Some(rate)));
     let message = format!("{made} huge pages/s are made, and {splits} are split");
     Ok(vec![Evidence::note(message, format!("echo {stricter} > {THP_SWITCH}"))])

@@ -14,11 +14,11 @@ mod table;
 mod tests;
 mod vcpus;
 
-pub use inputs::{SHORTEST_WATCH, worth_locating};
+pub use inputs::{MIN_WATCH, worth_locating};
 pub use table::RULES;
 
-use self::inputs::Case;
-use crate::change::{PinRequest, RouteRequest};
+use self::inputs::RuleInputs;
+use crate::change::{IrqRequest, PinRequest};
 use crate::ids::Pid;
 use crate::model::Figures;
 
@@ -27,8 +27,8 @@ pub const ON_NOTES: &str =
     "A note is a trade-off: choose one metric, and measure it several times before and after a change.";
 
 /// Why a rule could not be judged.
-type Gap = String;
-type Judgement = Result<Vec<Evidence>, Gap>;
+type SkipReason = String;
+type RuleResult = Result<Vec<Evidence>, SkipReason>;
 
 #[derive(Debug)]
 pub struct Rule {
@@ -38,7 +38,7 @@ pub struct Rule {
     pub why: &'static str,
     /// What to do, in words.
     pub advice: &'static str,
-    judge: fn(&Case<'_>) -> Judgement,
+    evaluate: fn(&RuleInputs<'_>) -> RuleResult,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,7 +87,7 @@ impl Evidence {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cure {
     Pin(PinRequest),
-    Route(RouteRequest),
+    Route(IrqRequest),
 }
 
 #[derive(Clone, Debug)]
@@ -100,34 +100,34 @@ pub struct Finding {
 pub type FindingKey = (&'static str, Option<Pid>, usize);
 
 #[derive(Clone, Debug, Default)]
-pub struct Verdict {
+pub struct CheckReport {
     /// Warnings first, and then in the order of the table.
     pub findings: Vec<Finding>,
     /// Each reason, with the rules that it kept from being judged.
-    pub unjudged: Vec<(Gap, Vec<&'static str>)>,
+    pub unjudged: Vec<(SkipReason, Vec<&'static str>)>,
 }
 
-impl Verdict {
+impl CheckReport {
     pub fn of(figures: &Figures) -> Self {
-        let (case, mut verdict) = (Case::new(figures), Self::default());
+        let (inputs, mut check_report) = (RuleInputs::new(figures), Self::default());
         for rule in RULES {
-            match case.judge(rule) {
-                Ok(seen) => verdict.findings.extend(seen.into_iter().map(|evidence| Finding { rule, evidence })),
-                Err(gap) => match verdict.unjudged.iter_mut().find(|(known, _)| *known == gap) {
+            match inputs.evaluate(rule) {
+                Ok(seen) => check_report.findings.extend(seen.into_iter().map(|evidence| Finding { rule, evidence })),
+                Err(gap) => match check_report.unjudged.iter_mut().find(|(known, _)| *known == gap) {
                     Some((_, rules)) => rules.push(rule.id),
-                    None => verdict.unjudged.push((gap, vec![rule.id])),
+                    None => check_report.unjudged.push((gap, vec![rule.id])),
                 },
             }
         }
-        verdict.findings.sort_by_key(|finding| finding.evidence.level);
-        verdict
+        check_report.findings.sort_by_key(|finding| finding.evidence.level);
+        check_report
     }
 
     pub fn count(&self, level: Severity) -> usize {
         self.findings.iter().filter(|finding| finding.evidence.level == level).count()
     }
 
-    pub fn unjudged_rules(&self) -> usize {
+    pub fn skipped_rules(&self) -> usize {
         self.unjudged.iter().map(|(_, rules)| rules.len()).sum()
     }
 
@@ -148,6 +148,6 @@ impl Verdict {
                 0 => format!("no {noun}"),
                 number => crate::text::count(number, noun),
             });
-        format!("{warnings}, {notes}; {} of {} rules judged", RULES.len() - self.unjudged_rules(), RULES.len())
+        format!("{warnings}, {notes}; {} of {} rules judged", RULES.len() - self.skipped_rules(), RULES.len())
     }
 }

@@ -1,11 +1,11 @@
 //! Rules on the kernel, and on the machine that a hypervisor presents.
 
-use super::inputs::{Case, SILENT, found, needs};
-use super::{Evidence, Judgement};
+use super::inputs::{NO_FINDINGS, RuleInputs, found, needs};
+use super::{Evidence, RuleResult};
 use crate::topology::{Generation, Level};
 
-pub fn mitigations_off(case: &Case<'_>) -> Judgement {
-    let tuning = case.tuning()?;
+pub fn mitigations_off(inputs: &RuleInputs<'_>) -> RuleResult {
+    let tuning = inputs.tuning()?;
     needs(tuning.boot_options.as_ref(), "/proc/cmdline")?;
     found(tuning.boot_option(&["mitigations=off", "nospectre_v2"]).map(|option| {
         let remedy = "grep . /sys/devices/system/cpu/vulnerabilities/*";
@@ -13,15 +13,15 @@ pub fn mitigations_off(case: &Case<'_>) -> Judgement {
     }))
 }
 
-pub fn old_kernel(case: &Case<'_>) -> Judgement {
-    let topology = case.topology;
+pub fn old_kernel(inputs: &RuleInputs<'_>) -> RuleResult {
+    let topology = inputs.topology;
     // The scheduler of 5.18 counts L3s only when it balances between nodes.
     if topology.nodes_of(topology.online()).len() < 2 {
-        return SILENT;
+        return NO_FINDINGS;
     }
     let l3s = topology.nodes().iter().map(|node| topology.numbers_of(Level::Ccx, &node.cpus).len()).max();
-    let Some(l3s) = l3s.filter(|&l3s| l3s > 1) else { return SILENT };
-    let release = needs(case.figures.host().kernel.as_ref(), "the kernel's version")?;
+    let Some(l3s) = l3s.filter(|&l3s| l3s > 1) else { return NO_FINDINGS };
+    let release = needs(inputs.figures.host().kernel.as_ref(), "the kernel's version")?;
     let mut numbers =
         release.split(|character: char| !character.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
     let version = needs(numbers.next().flatten().zip(numbers.next().flatten()), "the kernel's version")?;
@@ -33,11 +33,11 @@ pub fn old_kernel(case: &Case<'_>) -> Judgement {
     }))
 }
 
-pub fn guest_topology(case: &Case<'_>) -> Judgement {
-    let (topology, processor) = (case.topology, case.topology.processor());
+pub fn guest_topology(inputs: &RuleInputs<'_>) -> RuleResult {
+    let (topology, processor) = (inputs.topology, inputs.topology.processor());
     let cpus = topology.online().len();
-    if !case.is_known_to_be_virtual()? || cpus < 4 {
-        return SILENT;
+    if !inputs.is_known_to_be_virtual()? || cpus < 4 {
+        return NO_FINDINGS;
     }
     let widest = topology.parts(Level::Ccx).map(|l3| topology.online_in(l3).len()).max().unwrap_or(0);
     let real = Generation::of(processor).map(|generation| generation.cores_per_ccx * 2).filter(|&real| widest > real);
@@ -49,7 +49,7 @@ pub fn guest_topology(case: &Case<'_>) -> Judgement {
         real.map(|real| format!("one L3 over {widest} of them, where this model has at most {real}")),
     ];
     let faults: Vec<String> = faults.into_iter().flatten().collect();
-    let bytes = case.figures.sample.memory_bytes();
+    let bytes = inputs.figures.sample.memory_bytes();
     found((!faults.is_empty()).then(|| {
         let remedy =
             format!("epyctop plan vm --vcpus {cpus} --memory {}G  # on the host", bytes.div_ceil(1 << 30).max(1));
@@ -57,16 +57,16 @@ pub fn guest_topology(case: &Case<'_>) -> Judgement {
     }))
 }
 
-pub fn haltpoll(case: &Case<'_>) -> Judgement {
-    if !case.is_known_to_be_virtual()? {
-        return SILENT;
+pub fn haltpoll(inputs: &RuleInputs<'_>) -> RuleResult {
+    if !inputs.is_known_to_be_virtual()? {
+        return NO_FINDINGS;
     }
-    let tuning = case.tuning()?;
+    let tuning = inputs.tuning()?;
     let driver = tuning.idle_driver.as_deref().unwrap_or("none");
     if tuning.kvm_steal_permille != Some(0) || driver == "haltpoll" || tuning.boot_option(&["idle="]).is_some() {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    found((!case.busy()?.is_empty()).then(|| {
+    found((!inputs.busy()?.is_empty()).then(|| {
         let message =
             format!("this KVM guest is busy and has lost under 0.1% to steal, and its idle driver is {driver}");
         Evidence::note(message, "modprobe cpuidle-haltpoll force=Y")

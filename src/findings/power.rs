@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::inputs::{Case, SILENT, found, needs};
-use super::{Evidence, Gap, Judgement, Severity};
+use super::inputs::{NO_FINDINGS, RuleInputs, found, needs};
+use super::{Evidence, RuleResult, Severity, SkipReason};
 use crate::ids::CpuSet;
-use crate::model::{Gauge, metric};
+use crate::model::{MetricColumn, metric};
 use crate::text::Text;
 use crate::topology::{Level, Part};
 
@@ -21,24 +21,24 @@ fn with_setting(settings: &BTreeMap<Text, CpuSet>, value: &str) -> CpuSet {
     settings.get(&Text::from(value)).cloned().unwrap_or_default()
 }
 
-pub fn governor(case: &Case<'_>) -> Judgement {
-    if case.is_virtual() {
-        return SILENT;
+pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.is_virtual() {
+        return NO_FINDINGS;
     }
-    let tuning = case.tuning()?;
+    let tuning = inputs.tuning()?;
     let thrifty: Vec<_> = tuning.governors.iter().filter(|(governor, _)| &***governor != "performance").collect();
     if thrifty.is_empty() {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    case.measured()?;
-    let (top_mhz, bursty) = (needs(tuning.top_khz, "cpuinfo_max_freq")? as f64 / 1e3, case.cpus_used(10.0..=70.0));
+    inputs.measured()?;
+    let (top_mhz, bursty) = (needs(tuning.top_khz, "cpuinfo_max_freq")? as f64 / 1e3, inputs.cpus_used(10.0..=70.0));
     // cpufreq's own figure is the clock of the last tick, which says nothing of a CPU that is mostly idle.
-    let clock = |cpu| metric::BUSY_MHZ.read(case.figures.usage(Part::Cpu(cpu))).ok().filter(|mhz| !mhz.estimated);
+    let clock = |cpu| metric::BUSY_MHZ.read(inputs.figures.usage(Part::Cpu(cpu))).ok().filter(|mhz| !mhz.estimated);
     if !bursty.is_empty() && bursty.iter().all(|cpu| clock(cpu).is_none()) {
         return Err("the clock while busy is not measured".into());
     }
     // Where CPUs that are fully busy are no faster, a limit on power or temperature holds the whole socket back.
-    let (topology, hot) = (case.topology, case.cpus_used(80.0..));
+    let (topology, hot) = (inputs.topology, inputs.cpus_used(80.0..));
     let mut explained = CpuSet::union_of(tuning.clock_limits.values());
     for cpus in topology.parts(Level::Socket).map(|socket| topology.cpus_of(socket)) {
         let busy_mhz = (cpus & &hot).iter().filter_map(clock).map(|mhz| mhz.value).reduce(f64::max);
@@ -49,7 +49,7 @@ pub fn governor(case: &Case<'_>) -> Judgement {
         &CpuSet::union_of(tuning.preferences.values()) - &with_setting(&tuning.preferences, "performance");
     found(thrifty.into_iter().find_map(|(governor, cpus)| {
         let slow = &(cpus & &bursty) - &explained;
-        let usage = case.figures.usage_of(&slow);
+        let usage = inputs.figures.usage_of(&slow);
         let (load, mhz) = (metric::BUSY.value(&usage)?, metric::BUSY_MHZ.value(&usage)?);
         let message =
             format!("under {governor}, CPU {slow} is {load:.0}% used and runs at {mhz:.0} of {top_mhz:.0} MHz");
@@ -57,22 +57,22 @@ pub fn governor(case: &Case<'_>) -> Judgement {
     }))
 }
 
-pub fn frequency_capped(case: &Case<'_>) -> Judgement {
-    if case.is_virtual() {
-        return SILENT;
+pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.is_virtual() {
+        return NO_FINDINGS;
     }
-    let tuning = case.tuning()?;
+    let tuning = inputs.tuning()?;
     let mut caps: Vec<(CpuSet, Severity, String, String)> = Vec::new();
     let mut add = |cpus, level, cap: &str, remedy: &str| caps.push((cpus, level, cap.to_owned(), remedy.to_owned()));
     if let Some(driver) =
-        case.figures.host().cpufreq_driver.as_deref().filter(|driver| !ACTIVE_DRIVERS.contains(driver))
+        inputs.figures.host().cpufreq_driver.as_deref().filter(|driver| !ACTIVE_DRIVERS.contains(driver))
     {
         let cap = format!("{driver}'s powersave holds it at the lowest clock");
         add(with_setting(&tuning.governors, "powersave"), Severity::Warn, &cap, PERFORMANCE);
     }
     if tuning.boost == Some(false) {
         let remedy = "echo 1 > /sys/devices/system/cpu/cpufreq/boost";
-        add(case.topology.online().clone(), Severity::Note, "boost is off", remedy);
+        add(inputs.topology.online().clone(), Severity::Note, "boost is off", remedy);
     }
     add(
         with_setting(&tuning.preferences, "power"),
@@ -85,30 +85,30 @@ pub fn frequency_capped(case: &Case<'_>) -> Judgement {
         add(cpus.clone(), Severity::Note, &cap, &format!("cpupower -c {cpus} frequency-set -u {top_khz}"));
     }
     if caps.iter().any(|(cpus, ..)| !cpus.is_empty()) {
-        case.measured()?;
+        inputs.measured()?;
     }
-    let hot = case.cpus_used(80.0..);
-    let judge = |(cpus, level, cap, remedy): (CpuSet, _, String, String)| {
+    let hot = inputs.cpus_used(80.0..);
+    let evaluate = |(cpus, level, cap, remedy): (CpuSet, _, String, String)| {
         let capped = &cpus & &hot;
-        let load = metric::BUSY.value(&case.figures.usage_of(&capped))?;
+        let load = metric::BUSY.value(&inputs.figures.usage_of(&capped))?;
         Some(Evidence::new(level, format!("CPU {capped} is {load:.0}% used, and {cap}"), remedy))
     };
-    Ok(caps.into_iter().filter_map(judge).collect())
+    Ok(caps.into_iter().filter_map(evaluate).collect())
 }
 
 /// Each C-state's name, with the CPUs on which it is disabled. A live machine without cpuidle has none.
-fn states<'a>(case: &Case<'a>) -> Result<Vec<(&'a Text, &'a CpuSet)>, Gap> {
-    let names = &case.figures.host().cstates;
-    let disabled = case.tuning()?.disabled_states.as_ref().filter(|_| !(names.is_empty() && case.is_sysroot()));
+fn states<'a>(inputs: &RuleInputs<'a>) -> Result<Vec<(&'a Text, &'a CpuSet)>, SkipReason> {
+    let names = &inputs.figures.host().cstates;
+    let disabled = inputs.tuning()?.disabled_states.as_ref().filter(|_| !(names.is_empty() && inputs.is_sysroot()));
     Ok(names.iter().zip(needs(disabled, "cpuidle's disable")?).collect())
 }
 
-pub fn cstate_siblings(case: &Case<'_>) -> Judgement {
-    let topology = case.topology;
+pub fn cstate_siblings(inputs: &RuleInputs<'_>) -> RuleResult {
+    let topology = inputs.topology;
     if topology.threads_per_core() < Some(2) {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    let judge = |(index, (name, disabled)): (usize, (&Text, &CpuSet))| {
+    let evaluate = |(index, (name, disabled)): (usize, (&Text, &CpuSet))| {
         let enabled = &(&topology.widened_to(Level::Core, disabled) & topology.online()) - disabled;
         let limited = &topology.widened_to(Level::Core, &enabled) & disabled;
         (!enabled.is_empty()).then(|| {
@@ -116,14 +116,14 @@ pub fn cstate_siblings(case: &Case<'_>) -> Judgement {
             Evidence::new(Severity::Warn, message, format!("cpupower -c {} idle-set -d {index}", &limited | &enabled))
         })
     };
-    Ok(states(case)?.into_iter().enumerate().filter_map(judge).collect())
+    Ok(states(inputs)?.into_iter().enumerate().filter_map(evaluate).collect())
 }
 
-pub fn idle_polling(case: &Case<'_>) -> Judgement {
-    let (tuning, inventory) = (case.tuning()?, case.topology.inventory());
-    let ordinary = case.topology.unreserved();
+pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
+    let (tuning, inventory) = (inputs.tuning()?, inputs.topology.inventory());
+    let ordinary = inputs.topology.unreserved();
     if tuning.idle_driver.as_deref() == Some("haltpoll") {
-        return SILENT;
+        return NO_FINDINGS;
     }
     needs(tuning.boot_options.as_ref(), "/proc/cmdline")?;
     if tuning.boot_option(&["idle=poll"]).is_some() {
@@ -131,15 +131,16 @@ pub fn idle_polling(case: &Case<'_>) -> Judgement {
         let remedy = "grep -rn idle=poll /etc/default/grub* /etc/tuned";
         return found((ordinary == inventory.online).then(|| Evidence::note(message, remedy)));
     }
-    let states = states(case)?;
+    let states = states(inputs)?;
     if states.iter().any(|(name, disabled)| &***name == "C2" && inventory.online.is_subset(disabled)) {
         let message = format!("C2 is disabled on all {} CPUs", inventory.online.len());
         return Ok(vec![Evidence::note(message, "cpupower idle-set -E")]);
     }
-    let Some(poll) = states.iter().position(|(name, _)| &***name == "POLL") else { return SILENT };
-    case.measured()?;
-    let usage = case.figures.usage_of(&ordinary);
-    let shares: Vec<f64> = (0..states.len()).map(|state| Gauge::cstate(state).value(&usage).unwrap_or(0.0)).collect();
+    let Some(poll) = states.iter().position(|(name, _)| &***name == "POLL") else { return NO_FINDINGS };
+    inputs.measured()?;
+    let usage = inputs.figures.usage_of(&ordinary);
+    let shares: Vec<f64> =
+        (0..states.len()).map(|state| MetricColumn::cstate(state).value(&usage).unwrap_or(0.0)).collect();
     let idle: f64 = shares.iter().sum();
     // A machine that is hardly ever idle has only short naps, for which polling is right.
     found((idle >= 10.0 && shares[poll] > idle / 2.0).then(|| {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::inputs::Case;
+use super::inputs::RuleInputs;
 use super::{Cure, Evidence, PinRequest, Severity};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::model::{GuestFigures, ProcessFigures};
@@ -17,7 +17,7 @@ impl PinRequest {
     }
 
     /// Without its thread.
-    pub(super) fn command(&self, case: &Case<'_>) -> String {
+    pub(super) fn command(&self, inputs: &RuleInputs<'_>) -> String {
         let pids: Vec<String> = self.processes.iter().map(|process| process.pid.to_string()).collect();
         let flags = [
             (self.migrate, " --migrate"),
@@ -26,11 +26,11 @@ impl PinRequest {
             (self.spread, " --spread"),
         ];
         let flags: String = flags.into_iter().filter_map(|(is_on, flag)| is_on.then_some(flag)).collect();
-        format!("epyctop pin {} {}{flags}", pids.join(","), selector::naming(&self.cpus, case.topology))
+        format!("epyctop pin {} {}{flags}", pids.join(","), selector::naming(&self.cpus, inputs.topology))
     }
 
-    pub(super) fn cures(self, level: Severity, message: String, case: &Case<'_>) -> Evidence {
-        let (pid, remedy) = (self.processes.first().map(|process| process.pid), self.command(case));
+    pub(super) fn cures(self, level: Severity, message: String, inputs: &RuleInputs<'_>) -> Evidence {
+        let (pid, remedy) = (self.processes.first().map(|process| process.pid), self.command(inputs));
         Evidence { level, pid, message, remedy, cure: Some(Cure::Pin(self)) }
     }
 }
@@ -47,11 +47,11 @@ pub fn for_each<T: Display>(variable: &str, items: &[T], command: impl Fn(&dyn D
 }
 
 /// The CPUs that a process could be given: those of its cpuset that are not reserved, unless it was put on such.
-pub fn room_of(subject: &ProcessFigures, case: &Case<'_>) -> CpuSet {
-    let usable = case.topology.unreserved();
+pub fn room_of(subject: &ProcessFigures, inputs: &RuleInputs<'_>) -> CpuSet {
+    let usable = inputs.topology.unreserved();
     match subject.process.cpuset() {
         Some(cpuset) if cpuset.intersects(&usable) => cpuset & &usable,
-        Some(cpuset) => cpuset & case.topology.online(),
+        Some(cpuset) => cpuset & inputs.topology.online(),
         None => usable,
     }
 }
@@ -73,21 +73,21 @@ pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> String {
 }
 
 /// Adds whole L3s to a mask until it has gained so many idle CPUs: its own first, then the nearest and idlest.
-pub fn widened(mask: &CpuSet, more_idle: usize, room: &CpuSet, case: &Case<'_>) -> CpuSet {
-    let topology = case.topology;
+pub fn widened(mask: &CpuSet, more_idle: usize, room: &CpuSet, inputs: &RuleInputs<'_>) -> CpuSet {
+    let topology = inputs.topology;
     let node_of = |cpus: &CpuSet| topology.node_of(cpus.first()?);
     let home = node_of(mask).and_then(|node| topology.node(node));
     let mut l3s: Vec<CpuSet> = topology.parts(Level::Ccx).map(|l3| topology.cpus_of(l3) & room).collect();
-    l3s.retain(|l3| l3.intersects(mask) || l3.intersects(&case.idle));
+    l3s.retain(|l3| l3.intersects(mask) || l3.intersects(&inputs.idle));
     l3s.sort_by_cached_key(|l3| {
         let distance = home.zip(node_of(l3)).and_then(|(home, node)| home.distances.get(&node).copied());
-        (!l3.intersects(mask), distance, (l3 - &case.idle).len())
+        (!l3.intersects(mask), distance, (l3 - &inputs.idle).len())
     });
     let mut unions = l3s.iter().scan(mask.clone(), |union, l3| {
         *union = &*union | l3;
         Some(union.clone())
     });
-    unions.find(|wider| (&(wider - mask) & &case.idle).len() >= more_idle).unwrap_or_else(|| mask | room)
+    unions.find(|wider| (&(wider - mask) & &inputs.idle).len() >= more_idle).unwrap_or_else(|| mask | room)
 }
 
 pub fn plan_for(guest: &GuestFigures<'_>) -> String {

@@ -2,27 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::inputs::{Case, SILENT};
+use super::inputs::{NO_FINDINGS, RuleInputs};
 use super::remedy::{plan_for, repin};
-use super::{Evidence, Judgement, Severity};
+use super::{Evidence, RuleResult, Severity};
 use crate::ids::{CpuId, CpuSet, IdSet, Tid};
 use crate::model::{GuestFigures, pinned_core};
 use crate::sample::Thread;
 use crate::text::count;
 use crate::topology::{Level, Part};
 
-pub fn vcpu_unpinned(case: &Case<'_>) -> Judgement {
-    let topology = case.topology;
+pub fn vcpu_unpinned(inputs: &RuleInputs<'_>) -> RuleResult {
+    let topology = inputs.topology;
     let is_overcommitted =
-        case.guests()?.iter().map(|guest| guest.vcpus.len()).sum::<usize>() > topology.online().len();
+        inputs.guests()?.iter().map(|guest| guest.vcpus.len()).sum::<usize>() > topology.online().len();
     let has_one_node = topology.nodes_of(topology.online()).len() <= 1;
     let span = |mask: &CpuSet| match has_one_node {
         true if is_overcommitted => 1,
         true => topology.numbers_of(Level::Ccx, mask).len(),
         false => topology.nodes_of(mask).len(),
     };
-    case.each_guest(|guest| {
-        case.watched()?;
+    inputs.each_guest(|guest| {
+        inputs.watched()?;
         let masks: Vec<&CpuSet> = guest.busy_vcpus().filter_map(|(_, vcpu)| vcpu.allowed.as_ref()).collect();
         let drifting: BTreeSet<&CpuSet> =
             BTreeSet::from_iter(masks.iter().copied()).into_iter().filter(|mask| span(mask) > 1).collect();
@@ -35,17 +35,21 @@ pub fn vcpu_unpinned(case: &Case<'_>) -> Judgement {
 }
 
 /// A guest's pinned vCPUs, by core.
-fn by_core<'a>(guest: &GuestFigures<'a>, case: &Case<'_>) -> BTreeMap<Part, Vec<(u32, &'a Thread)>> {
+fn by_core<'a>(guest: &GuestFigures<'a>, inputs: &RuleInputs<'_>) -> BTreeMap<Part, Vec<(u32, &'a Thread)>> {
     let mut cores: BTreeMap<Part, Vec<_>> = BTreeMap::new();
-    for (core, &vcpu) in guest.vcpus.iter().filter_map(|vcpu| Some((pinned_core(vcpu.1, case.topology)?, vcpu))) {
+    for (core, &vcpu) in guest.vcpus.iter().filter_map(|vcpu| Some((pinned_core(vcpu.1, inputs.topology)?, vcpu))) {
         cores.entry(core).or_default().push(vcpu);
     }
     cores
 }
 
 /// Gives each group of vCPUs the threads of a core that no guest has, near where it is. Empty if there are too few.
-fn onto_free_cores(groups: &[Vec<(u32, &Thread)>], taken: &mut CpuSet, case: &Case<'_>) -> Vec<(u32, Tid, CpuId)> {
-    let topology = case.topology;
+fn onto_free_cores(
+    groups: &[Vec<(u32, &Thread)>],
+    taken: &mut CpuSet,
+    inputs: &RuleInputs<'_>,
+) -> Vec<(u32, Tid, CpuId)> {
+    let topology = inputs.topology;
     let mut pins = Vec::new();
     for group in groups {
         let here = group.first().and_then(|(_, vcpu)| vcpu.allowed.as_ref()?.first()).unwrap_or_default();
@@ -53,7 +57,7 @@ fn onto_free_cores(groups: &[Vec<(u32, &Thread)>], taken: &mut CpuSet, case: &Ca
         let l3 = topology.widened_to(Level::Ccx, &CpuSet::single(here));
         let free =
             topology.parts(Level::Core).map(|core| topology.online_in(core)).filter(|cpus| !cpus.intersects(taken));
-        let Some(cpus) = free.filter(is_near).min_by_key(|cpus| (!cpus.is_subset(&case.idle), !cpus.is_subset(&l3)))
+        let Some(cpus) = free.filter(is_near).min_by_key(|cpus| (!cpus.is_subset(&inputs.idle), !cpus.is_subset(&l3)))
         else {
             return Vec::new();
         };
@@ -64,22 +68,23 @@ fn onto_free_cores(groups: &[Vec<(u32, &Thread)>], taken: &mut CpuSet, case: &Ca
     pins
 }
 
-fn taken_by_guests(case: &Case<'_>, guests: &[GuestFigures<'_>]) -> CpuSet {
-    case.topology.widened_to(Level::Core, &CpuSet::union_of(guests.iter().map(|guest| &guest.confined_to)))
+fn taken_by_guests(inputs: &RuleInputs<'_>, guests: &[GuestFigures<'_>]) -> CpuSet {
+    inputs.topology.widened_to(Level::Core, &CpuSet::union_of(guests.iter().map(|guest| &guest.confined_to)))
 }
 
-pub fn vm_shared_core(case: &Case<'_>) -> Judgement {
-    let guests = case.guests()?;
+pub fn vm_shared_core(inputs: &RuleInputs<'_>) -> RuleResult {
+    let guests = inputs.guests()?;
     if guests.len() < 2 {
-        return SILENT;
+        return NO_FINDINGS;
     }
     let mut by_age: Vec<&GuestFigures<'_>> = guests.iter().collect();
     by_age.sort_by_key(|guest| (guest.subject.process.id.started, guest.pid()));
-    let (mut owners, mut taken, mut seen) = (BTreeMap::<Part, &str>::new(), taken_by_guests(case, guests), Vec::new());
+    let (mut owners, mut taken, mut seen) =
+        (BTreeMap::<Part, &str>::new(), taken_by_guests(inputs, guests), Vec::new());
     // The guest that came later is the one to move.
     for guest in by_age {
         let (shared, own): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            by_core(guest, case).into_iter().partition(|(core, _)| owners.contains_key(core));
+            by_core(guest, inputs).into_iter().partition(|(core, _)| owners.contains_key(core));
         if !shared.is_empty() {
             let others: BTreeSet<&str> = shared.keys().map(|core| owners[core]).collect();
             let cores: IdSet<u32> = shared.keys().map(|core| core.number()).collect();
@@ -88,17 +93,17 @@ pub fn vm_shared_core(case: &Case<'_>) -> Judgement {
             let others = Vec::from_iter(others).join(", ");
             let message =
                 format!("guest {} has vCPU {vcpus} pinned to core {cores}, as has guest {others}", guest.name());
-            seen.push(repin(guest, &onto_free_cores(&groups, &mut taken, case), Severity::Warn, message));
+            seen.push(repin(guest, &onto_free_cores(&groups, &mut taken, inputs), Severity::Warn, message));
         }
         owners.extend(own.into_keys().map(|core| (core, guest.name())));
     }
     // Without a finding, a guest whose vCPUs cannot be told apart leaves the question open.
-    if seen.is_empty() { case.each_guest(|_| Ok(None)) } else { Ok(seen) }
+    if seen.is_empty() { inputs.each_guest(|_| Ok(None)) } else { Ok(seen) }
 }
 
-pub fn vm_sibling_mismatch(case: &Case<'_>) -> Judgement {
-    let topology = case.topology;
-    case.each_guest(|guest| {
+pub fn vm_sibling_mismatch(inputs: &RuleInputs<'_>) -> RuleResult {
+    let topology = inputs.topology;
+    inputs.each_guest(|guest| {
         let is_apart = |[(even, first), (odd, second)]: &&[(u32, &Thread); 2]| {
             let cores = pinned_core(first, topology).zip(pinned_core(second, topology));
             let is_one_cpu =
@@ -116,36 +121,36 @@ pub fn vm_sibling_mismatch(case: &Case<'_>) -> Judgement {
                 apart.len(),
                 count(pairs.len(), "core"),
             );
-            repin(guest, &in_sibling_order(guest, case), Severity::Warn, message)
+            repin(guest, &in_sibling_order(guest, inputs), Severity::Warn, message)
         }))
     })
 }
 
 /// The guest's own CPUs dealt out anew, if they make whole cores.
-fn in_sibling_order(guest: &GuestFigures<'_>, case: &Case<'_>) -> Vec<(u32, Tid, CpuId)> {
-    let cores: Vec<&CpuSet> = by_core(guest, case).keys().map(|&core| case.topology.cpus_of(core)).collect();
+fn in_sibling_order(guest: &GuestFigures<'_>, inputs: &RuleInputs<'_>) -> Vec<(u32, Tid, CpuId)> {
+    let cores: Vec<&CpuSet> = by_core(guest, inputs).keys().map(|&core| inputs.topology.cpus_of(core)).collect();
     let is_whole = cores.len() * 2 == guest.vcpus.len() && cores.iter().all(|cpus| cpus.len() == 2);
     let dealt = guest.vcpus.iter().zip(cores.iter().flat_map(|cpus| cpus.iter())).filter(|_| is_whole);
     let moved = dealt.filter(|((_, vcpu), cpu)| vcpu.allowed != Some(CpuSet::single(*cpu)));
     moved.map(|(&(number, vcpu), cpu)| (number, vcpu.tid, cpu)).collect()
 }
 
-pub fn vm_shared_l3(case: &Case<'_>) -> Judgement {
-    let (topology, guests) = (case.topology, case.guests()?);
+pub fn vm_shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
+    let (topology, guests) = (inputs.topology, inputs.guests()?);
     if !(2..=topology.count(Level::Ccx)).contains(&guests.len()) {
-        return SILENT;
+        return NO_FINDINGS;
     }
-    case.measured()?;
+    inputs.measured()?;
     let mut tenants: BTreeMap<u32, Vec<&GuestFigures<'_>>> = BTreeMap::new();
     for guest in guests {
         let pinned: CpuSet =
             guest.busy_vcpus().map(|(_, vcpu)| vcpu.cpu).filter(|&cpu| guest.confined_to.contains(cpu)).collect();
         topology.numbers_of(Level::Ccx, &pinned).iter().for_each(|l3| tenants.entry(l3).or_default().push(guest));
     }
-    let taken = taken_by_guests(case, guests);
-    let is_free = |cpus: &CpuSet| !cpus.is_empty() && cpus.is_subset(&case.idle) && !cpus.intersects(&taken);
+    let taken = taken_by_guests(inputs, guests);
+    let is_free = |cpus: &CpuSet| !cpus.is_empty() && cpus.is_subset(&inputs.idle) && !cpus.intersects(&taken);
     let free: Vec<Part> = topology.parts(Level::Ccx).filter(|&l3| is_free(&topology.online_in(l3))).collect();
-    let judge = |(&l3, tenants): (&u32, &Vec<&GuestFigures<'_>>)| {
+    let evaluate = |(&l3, tenants): (&u32, &Vec<&GuestFigures<'_>>)| {
         let (shared, [_, .., last]) = (Level::Ccx.part(l3), &tenants[..]) else { return None };
         let nodes = |l3| topology.nodes_of(topology.cpus_of(l3));
         let idle = free.iter().find(|&&other| nodes(other) == nodes(shared))?;
@@ -153,7 +158,7 @@ pub fn vm_shared_l3(case: &Case<'_>) -> Judgement {
         let message = format!("the busy guests {} share the L3 of {shared}, while {idle} is idle", names.join(", "));
         Some(Evidence { pid: Some(last.pid()), ..Evidence::note(message, plan_for(last)) })
     };
-    let mut seen: Vec<Evidence> = tenants.iter().filter_map(judge).collect();
+    let mut seen: Vec<Evidence> = tenants.iter().filter_map(evaluate).collect();
     seen.dedup_by_key(|evidence| evidence.pid);
-    if seen.is_empty() { case.each_guest(|_| Ok(None)) } else { Ok(seen) }
+    if seen.is_empty() { inputs.each_guest(|_| Ok(None)) } else { Ok(seen) }
 }

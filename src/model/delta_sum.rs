@@ -10,7 +10,7 @@ use super::system::SystemDelta;
 use crate::ids::{CpuId, ProcessId};
 use crate::sample::Sample;
 
-pub struct Span {
+pub struct DeltaSum {
     pub(super) latest: Arc<Sample>,
     pub(super) intervals: u32,
     pub(super) seconds: f64,
@@ -19,7 +19,7 @@ pub struct Span {
     pub(super) system: SystemDelta,
 }
 
-impl Span {
+impl DeltaSum {
     /// The span so far, if there is one, and a further sample.
     pub fn with(so_far: Option<Self>, sample: Arc<Sample>) -> Self {
         let Some(mut span) = so_far else {

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::delta::{CpuDelta, Rate};
-use super::delta_sum::Span;
-use super::metric::Gauge;
+use super::delta_sum::DeltaSum;
+use super::metric::MetricColumn;
 use super::process::ProcessFigures;
 use super::reading::Missing;
 use super::system::SystemDelta;
 use super::thermal;
-use super::usage::{Tally, Usage};
+use super::usage::{Ratio, Usage};
 use crate::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId};
 use crate::sample::{Host, Sample};
 use crate::topology::{Level, Part, Topology};
@@ -43,16 +43,16 @@ pub struct Occupant<'a> {
 impl Figures {
     /// Of one interval or, without an earlier sample, of one instant.
     pub fn between(before: Option<&Arc<Sample>>, after: &Arc<Sample>) -> Self {
-        Span::with(before.map(|before| Span::with(None, Arc::clone(before))), Arc::clone(after)).figures()
+        DeltaSum::with(before.map(|before| DeltaSum::with(None, Arc::clone(before))), Arc::clone(after)).figures()
     }
 
     /// Of consecutive samples. None if there are none.
     pub fn over(samples: impl IntoIterator<Item = Arc<Sample>>) -> Option<Self> {
-        samples.into_iter().fold(None, |so_far, sample| Some(Span::with(so_far, sample))).map(Span::figures)
+        samples.into_iter().fold(None, |so_far, sample| Some(DeltaSum::with(so_far, sample))).map(DeltaSum::figures)
     }
 
-    pub(super) fn from_span(span: Span) -> Self {
-        let Span { latest: sample, intervals, seconds, cpus, processes: mut deltas, system } = span;
+    pub(super) fn from_span(span: DeltaSum) -> Self {
+        let DeltaSum { latest: sample, intervals, seconds, cpus, processes: mut deltas, system } = span;
         let mut parts = roll_up(&sample, &cpus);
         let temperatures = thermal::assign(&sample.temperatures, &sample.topology);
         for part in
@@ -103,8 +103,8 @@ impl Figures {
     }
 
     /// The gauges that have a figure somewhere. A column of dashes says less than its source's reason does.
-    pub fn gauges(&self) -> Vec<Gauge> {
-        let mut gauges = Gauge::all(self.host());
+    pub fn gauges(&self) -> Vec<MetricColumn> {
+        let mut gauges = MetricColumn::all(self.host());
         gauges.retain(|gauge| gauge.read(self.usage(Part::Machine)).is_ok());
         gauges
     }
@@ -181,7 +181,7 @@ fn roll_up(sample: &Sample, deltas: &BTreeMap<CpuId, CpuDelta>) -> Parts {
     let unmeasured = CpuDelta::default();
     // Whichever of its CPUs was asked speaks for a core or a socket.
     let watts = |part, pick: fn(&CpuDelta) -> Rate| {
-        Tally::of_amount(topology.cpus_of(part).iter().find_map(|cpu| pick(deltas.get(&cpu)?).per_second()))
+        Ratio::of_amount(topology.cpus_of(part).iter().find_map(|cpu| pick(deltas.get(&cpu)?).per_second()))
     };
     let mut parts = Parts::default();
     for part in Level::ALL.into_iter().rev().flat_map(|level| topology.parts(level).rev()) {

@@ -20,16 +20,16 @@ pub struct Metric {
 
 /// A metric, or one state of it: what one column of a table shows.
 #[derive(Clone, Copy, Debug)]
-pub struct Gauge {
+pub struct MetricColumn {
     pub metric: &'static Metric,
     pub state: Option<usize>,
 }
 
-const fn gauge(metric: &'static Metric) -> Gauge {
-    Gauge { metric, state: None }
+const fn gauge(metric: &'static Metric) -> MetricColumn {
+    MetricColumn { metric, state: None }
 }
 
-pub const BUSY: Gauge = gauge(&Metric {
+pub const BUSY: MetricColumn = gauge(&Metric {
     name: "busy_pct",
     heading: "Busy%",
     help: "Share of time not idle",
@@ -39,7 +39,7 @@ pub const BUSY: Gauge = gauge(&Metric {
     derive: |usage, _| usage.busy.ratio(100.0),
 });
 
-pub const BUSY_MHZ: Gauge = gauge(&Metric {
+pub const BUSY_MHZ: MetricColumn = gauge(&Metric {
     name: "bzy_mhz",
     heading: "MHz",
     help: "Clock while busy: turbostat's Bzy_MHz",
@@ -49,7 +49,7 @@ pub const BUSY_MHZ: Gauge = gauge(&Metric {
     derive: |usage, _| usage.busy_hz.ratio(1e-6),
 });
 
-pub const AVERAGE_MHZ: Gauge = gauge(&Metric {
+pub const AVERAGE_MHZ: MetricColumn = gauge(&Metric {
     name: "avg_mhz",
     heading: "AvgMHz",
     help: "Clock over all time, idle included: turbostat's Avg_MHz",
@@ -59,7 +59,7 @@ pub const AVERAGE_MHZ: Gauge = gauge(&Metric {
     derive: |usage, _| usage.average_hz.ratio(1e-6),
 });
 
-pub const IPC: Gauge = gauge(&Metric {
+pub const IPC: MetricColumn = gauge(&Metric {
     name: "ipc",
     heading: "IPC",
     help: "Instructions per cycle of a thread",
@@ -79,7 +79,7 @@ const CSTATE: Metric = Metric {
     derive: |usage, state| usage.cstates.get(state).ok_or(Missing::NotMeasured)?.ratio(100.0),
 };
 
-pub const WATTS: Gauge = gauge(&Metric {
+pub const WATTS: MetricColumn = gauge(&Metric {
     name: "watts",
     heading: "W",
     help: "Power of the whole socket, or below it of the cores alone",
@@ -89,7 +89,7 @@ pub const WATTS: Gauge = gauge(&Metric {
     derive: |usage, _| usage.socket_watts.unwrap_or(usage.core_watts).sum(),
 });
 
-pub const CORE_WATTS: Gauge = gauge(&Metric {
+pub const CORE_WATTS: MetricColumn = gauge(&Metric {
     name: "core_watts",
     heading: "CoreW",
     help: "Power of the cores alone",
@@ -99,7 +99,7 @@ pub const CORE_WATTS: Gauge = gauge(&Metric {
     derive: |usage, _| usage.core_watts.sum(),
 });
 
-pub const TEMPERATURE: Gauge = gauge(&Metric {
+pub const TEMPERATURE: MetricColumn = gauge(&Metric {
     name: "celsius",
     heading: "°C",
     help: "Tctl of a socket, or Tccd of a CCD, paired by order and so marked ~",
@@ -109,7 +109,7 @@ pub const TEMPERATURE: Gauge = gauge(&Metric {
     derive: |usage, _| usage.celsius.unwrap_or(Err(Missing::NotApplicable)),
 });
 
-impl Gauge {
+impl MetricColumn {
     /// Every gauge of a host, in the order in which tables show them.
     pub fn all(host: &Host) -> Vec<Self> {
         Self::with_states(host.cstates.len()).collect()
@@ -160,7 +160,7 @@ impl Gauge {
     }
 }
 
-impl PartialEq for Gauge {
+impl PartialEq for MetricColumn {
     fn eq(&self, other: &Self) -> bool {
         (self.metric.name, self.state) == (other.metric.name, other.state)
     }
@@ -173,12 +173,13 @@ mod tests {
 
     #[test]
     fn the_manual_lists_the_metrics_of_the_table() {
-        let row = |gauge: Gauge| {
+        let row = |gauge: MetricColumn| {
             let Metric { name, heading, help, source, formula, .. } = *gauge.metric;
             let heading = gauge.state.map_or(heading, |_| "POLL%, C1%, C2%");
             [heading, &format!("`{name}`"), help, source, formula].map(String::from)
         };
-        let table = markdown_table(["Heading", "JSON", "Meaning", "Source", "Formula"], Gauge::with_states(1).map(row));
+        let table =
+            markdown_table(["Heading", "JSON", "Meaning", "Source", "Formula"], MetricColumn::with_states(1).map(row));
         assert_generated("metrics.md", "\nC-states are", &table);
     }
 }

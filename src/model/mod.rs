@@ -17,13 +17,13 @@ mod totals;
 mod trend;
 mod usage;
 
-pub use delta_sum::Span;
+pub use delta_sum::DeltaSum;
 pub use figures::Figures;
 pub use guest::{GuestFigures, pinned_core};
-pub use metric::Gauge;
+pub use metric::MetricColumn;
 pub use process::{NodeShare, ProcessFigures};
-pub use sweep::{Draw, SweepFigures};
+pub use sweep::{PowerUse, SweepFigures};
 pub use system::IrqGroup;
 pub use totals::{CpuTotals, Totals};
-pub use trend::{Load, Trend};
+pub use trend::{CpuLoads, LoadHistory};
 pub use usage::Usage;

@@ -18,7 +18,7 @@ impl Figure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Missing {
     Offline,
-    /// There is no source, or no two readings of it. The sample's `Sources` say why.
+    /// There is no source, or no two readings of it. The sample's `MetricSources` say why.
     NotMeasured,
     /// A clock while busy, of CPUs that never were.
     NeverBusy,

@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 use super::delta::{CpuDelta, Rate, seconds_between, wrapping_gain};
-use super::usage::{Tally, Usage};
+use super::usage::{Ratio, Usage};
 use crate::ids::CpuId;
 use crate::sample::{CpuEvents, CpuSample, Sweep};
 
@@ -11,15 +11,15 @@ use crate::sample::{CpuEvents, CpuSample, Sweep};
 #[derive(Clone, Debug, Default)]
 pub struct SweepFigures {
     pub usage: Usage,
-    pub tsc_hz: Tally,
+    pub tsc_hz: Ratio,
     pub irqs: Option<u64>,
     pub idle_entries: Vec<u64>,
-    pub core: Option<Draw>,
-    pub socket: Option<Draw>,
+    pub core: Option<PowerUse>,
+    pub socket: Option<PowerUse>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Draw {
+pub struct PowerUse {
     pub watts: f64,
     pub joules: f64,
 }
@@ -38,13 +38,13 @@ impl SweepFigures {
     }
 
     fn of(delta: &CpuDelta, before: &CpuEvents, after: &CpuEvents, cstates: usize) -> Self {
-        let draw = |joules: Rate| joules.per_second().map(|watts| Draw { watts, joules: joules.amount() });
+        let draw = |joules: Rate| joules.per_second().map(|watts| PowerUse { watts, joules: joules.amount() });
         // The sum falls when a driver gives its interrupts up.
         let irqs = before.irqs.zip(after.irqs).and_then(|(before, after)| wrapping_gain(before, after));
         let entries = before.idle_entries.iter().flatten().zip(after.idle_entries.iter().flatten());
         Self {
             usage: Usage::of_cpu(delta, cstates),
-            tsc_hz: Tally::of(Some((delta.clock.tsc, delta.clock.seconds)).filter(|&(tsc, _)| tsc > 0.0), false),
+            tsc_hz: Ratio::of(Some((delta.clock.tsc, delta.clock.seconds)).filter(|&(tsc, _)| tsc > 0.0), false),
             irqs: irqs.map(u64::from),
             idle_entries: entries.map_while(|(before, after)| after.checked_sub(*before)).collect(),
             core: draw(delta.core_joules),
@@ -64,7 +64,7 @@ impl AddAssign<&Self> for SweepFigures {
             .zip(&other.idle_entries)
             .for_each(|(sum, entries)| *sum = sum.saturating_add(*entries));
         for (sum, draw) in [(&mut self.core, other.core), (&mut self.socket, other.socket)] {
-            if let Some(Draw { watts, joules }) = draw {
+            if let Some(PowerUse { watts, joules }) = draw {
                 let sum = sum.get_or_insert_default();
                 (sum.watts, sum.joules) = (sum.watts + watts, sum.joules + joules);
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::delta::{Rate, seconds_between, wrapping_gain};
 use super::figures::Figures;
 use crate::ids::{CpuSet, IrqId, NodeId, NodeSet};
-use crate::sample::{Activity, Allocations, Device, Interrupts, Irq, LimitedCgroup, System, VmEvent};
+use crate::sample::{Allocations, Device, Interrupts, Irq, LimitedCgroup, MemoryActivity, System, VmEvent};
 use crate::text::Text;
 
 #[derive(Clone, Debug, Default)]
@@ -27,7 +27,7 @@ impl SystemDelta {
         }
     }
 
-    fn add_activity(&mut self, before: &Activity, after: &Activity, seconds: f64) {
+    fn add_activity(&mut self, before: &MemoryActivity, after: &MemoryActivity, seconds: f64) {
         let add = |rate: &mut Rate, before: u64, after: u64| {
             after.checked_sub(before).into_iter().for_each(|gain| rate.add(gain as f64, seconds));
         };

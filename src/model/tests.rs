@@ -40,7 +40,7 @@ fn ticked(busy: u64, idle: u64, micros: [u64; 2]) -> CpuSample {
     CpuSample { ticks: Some(Ticks { busy, idle }), idle: idle_states, khz: Some(3_000_000), ..CpuSample::default() }
 }
 
-fn row(figures: &Figures, part: Part, gauges: &[Gauge]) -> String {
+fn row(figures: &Figures, part: Part, gauges: &[MetricColumn]) -> String {
     gauges.iter().map(|gauge| gauge.format(figures.usage(part))).collect::<Vec<_>>().join(" ")
 }
 
@@ -108,7 +108,7 @@ fn a_restart_costs_only_its_own_interval() {
 
 #[test]
 fn without_a_clock_mhz_and_c_states_are_marked_as_estimates() {
-    let gauges = [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC, Gauge::cstate(0), Gauge::cstate(1)];
+    let gauges = [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC, MetricColumn::cstate(0), MetricColumn::cstate(1)];
     let after = |cpu| row(&over([sample(0, [ticked(0, 0, [0, 0])]), sample(1, [cpu])]), CPU_0, &gauges);
     assert_eq!(after(ticked(20, 80, [1_000_000, 3_000_000])), "20.0 ~3000 ~600 – ~20.0 ~60.0");
     assert_eq!(after(ticked(0, 100, [0, 0])), "0.0 ~3000 ~0 – ~0.0 ~100.0", "a sleep in progress is not booked yet");
@@ -232,9 +232,9 @@ proptest! {
     fn no_counters_make_an_impossible_figure(readings in prop::collection::vec(any_cpu(), 2..5)) {
         let blank = sample(0, []);
         let figures = over((0..).zip(readings).map(|(second, cpu)| Sample { at_ns: second * SECOND, cpus: vec![cpu], ..blank.clone() }));
-        let value = |gauge: Gauge| gauge.value(figures.usage(CPU_0)).unwrap_or(0.0);
-        prop_assert!(Gauge::all(figures.host()).into_iter().all(|gauge| value(gauge).is_finite() && value(gauge) >= 0.0));
+        let value = |gauge: MetricColumn| gauge.value(figures.usage(CPU_0)).unwrap_or(0.0);
+        prop_assert!(MetricColumn::all(figures.host()).into_iter().all(|gauge| value(gauge).is_finite() && value(gauge) >= 0.0));
         prop_assert!(value(BUSY) <= 100.0 + 1e-9);
-        prop_assert!(value(Gauge::cstate(0)) + value(Gauge::cstate(1)) <= 100.0 + 1e-9);
+        prop_assert!(value(MetricColumn::cstate(0)) + value(MetricColumn::cstate(1)) <= 100.0 + 1e-9);
     }
 }

@@ -10,9 +10,9 @@ const UNKNOWN: u8 = u8::MAX;
 
 /// Each CPU's Busy% in one interval. It is laid out by CPU number, gaps included, so that a run is a slice.
 #[derive(Debug, Default)]
-pub struct Load(Vec<u8>);
+pub struct CpuLoads(Vec<u8>);
 
-impl Load {
+impl CpuLoads {
     pub fn between(before: &Sample, after: &Sample) -> Self {
         let mut percents = Vec::new();
         let Some(interval) = seconds_between(before.at_ns, after.at_ns) else { return Self(percents) };
@@ -39,9 +39,9 @@ impl Load {
 
 /// Oldest first.
 #[derive(Clone, Debug, Default)]
-pub struct Trend(pub Vec<Arc<Load>>);
+pub struct LoadHistory(pub Vec<Arc<CpuLoads>>);
 
-impl Trend {
+impl LoadHistory {
     /// More than any graph is wide.
     pub const LENGTH: usize = 120;
 

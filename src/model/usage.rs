@@ -10,18 +10,18 @@ use super::reading::{Figure, Missing, Reading};
 const IDLE_WEIGHT: f64 = 1e-6;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
-    over: f64,
-    under: f64,
+pub struct Ratio {
+    numerator: f64,
+    denominator: f64,
     counted: u32,
     missing: u32,
     estimated: bool,
 }
 
-impl Tally {
+impl Ratio {
     pub(super) fn of(fraction: Option<(f64, f64)>, estimated: bool) -> Self {
         match fraction {
-            Some((over, under)) => Self { over, under, counted: 1, missing: 0, estimated },
+            Some((numerator, denominator)) => Self { numerator, denominator, counted: 1, missing: 0, estimated },
             None => Self { missing: 1, ..Self::default() },
         }
     }
@@ -34,24 +34,24 @@ impl Tally {
         match self {
             Self { counted: 0, missing: 0, .. } => Err(Missing::NotApplicable),
             Self { counted: 0, .. } => Err(Missing::NotMeasured),
-            _ => Ok(Figure { value: self.over, estimated: self.estimated || self.missing > 0 }),
+            _ => Ok(Figure { value: self.numerator, estimated: self.estimated || self.missing > 0 }),
         }
     }
 
     pub fn ratio(self, scale: f64) -> Reading {
         let sum = self.sum().map_err(|_| Missing::NotMeasured)?;
-        if self.under > 0.0 {
-            Ok(Figure { value: sum.value / self.under * scale, ..sum })
+        if self.denominator > 0.0 {
+            Ok(Figure { value: sum.value / self.denominator * scale, ..sum })
         } else {
             Err(Missing::NeverBusy)
         }
     }
 }
 
-impl AddAssign for Tally {
+impl AddAssign for Ratio {
     fn add_assign(&mut self, other: Self) {
-        self.over += other.over;
-        self.under += other.under;
+        self.numerator += other.numerator;
+        self.denominator += other.denominator;
         self.counted += other.counted;
         self.missing += other.missing;
         self.estimated |= other.estimated;
@@ -62,18 +62,18 @@ impl AddAssign for Tally {
 pub struct Usage {
     pub online: u32,
     /// Busy seconds over seconds.
-    pub busy: Tally,
+    pub busy: Ratio,
     /// Cycles over seconds.
-    pub average_hz: Tally,
+    pub average_hz: Ratio,
     /// Cycles over busy seconds.
-    pub busy_hz: Tally,
+    pub busy_hz: Ratio,
     /// Instructions over cycles.
-    pub ipc: Tally,
+    pub ipc: Ratio,
     /// For each C-state, its seconds over seconds.
-    pub cstates: Vec<Tally>,
-    pub core_watts: Tally,
+    pub cstates: Vec<Ratio>,
+    pub core_watts: Ratio,
     /// Set from the socket upwards only.
-    pub socket_watts: Option<Tally>,
+    pub socket_watts: Option<Ratio>,
     /// Set where a sensor could exist. It is not summed.
     pub celsius: Option<Reading>,
 }
@@ -83,25 +83,25 @@ impl Usage {
         let (clock, busy) = (delta.clock, delta.busy_seconds());
         let (average_hz, busy_hz) = if clock.tsc > 0.0 {
             let busy_seconds = clock.seconds * clock.mperf / clock.tsc;
-            (Tally::of(Some((clock.aperf, clock.seconds)), false), Tally::of(Some((clock.aperf, busy_seconds)), false))
+            (Ratio::of(Some((clock.aperf, clock.seconds)), false), Ratio::of(Some((clock.aperf, busy_seconds)), false))
         } else {
             let known = delta.cpufreq.per_second().zip(busy);
             let average = known.map(|(hz, (busy, seconds))| (hz * busy, seconds));
             let while_busy = known.map(|(hz, (busy, _))| (hz * busy.max(IDLE_WEIGHT), busy.max(IDLE_WEIGHT)));
-            (Tally::of(average, true), Tally::of(while_busy, true))
+            (Ratio::of(average, true), Ratio::of(while_busy, true))
         };
         // A sleep is booked whole when it ends, so a little of it can belong to the time before.
         let overbooked = (delta.states.iter().sum::<f64>() / delta.idle_seconds).max(1.0);
         let state = |index| {
             let fraction = delta.states.get(index).map(|seconds| (seconds / overbooked, delta.idle_seconds));
-            Tally::of(fraction, delta.idle_estimated)
+            Ratio::of(fraction, delta.idle_estimated)
         };
         Self {
             online: 1,
-            busy: Tally::of(busy, false),
+            busy: Ratio::of(busy, false),
             average_hz,
             busy_hz,
-            ipc: Tally::of(clock.counted_instructions(), false),
+            ipc: Ratio::of(clock.counted_instructions(), false),
             cstates: (0..cstates).map(state).collect(),
             ..Self::default()
         }
@@ -119,7 +119,7 @@ impl AddAssign<&Self> for Usage {
         if let Some(watts) = other.socket_watts {
             *self.socket_watts.get_or_insert_default() += watts;
         }
-        self.cstates.resize(other.cstates.len().max(self.cstates.len()), Tally::default());
+        self.cstates.resize(other.cstates.len().max(self.cstates.len()), Ratio::default());
         for (sum, state) in self.cstates.iter_mut().zip(&other.cstates) {
             *sum += *state;
         }

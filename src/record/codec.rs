@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::counters::{self, Row};
 use super::frame::{self, Frame, Header};
-use super::section::{Tag, cbor, find_section, put, put_cbor, section};
-use super::{Damage, Notes};
+use super::section::{SectionTag, cbor, find_section, put, put_cbor, section};
+use super::{FrameError, RecordingOptions};
 use crate::ids::Pid;
-use crate::sample::{Host, Interrupts, MOST_CSTATES, NodeMemory, Process, Sample, System, Temperature};
+use crate::sample::{Host, Interrupts, MAX_CSTATES, NodeMemory, Process, Sample, System, Temperature};
 use crate::topology::{Inventory, Topology};
 
 /// The most samples that one damaged key frame can cost.
@@ -22,10 +22,10 @@ const KEY_PERIOD: u32 = 20;
 /// The second key frame comes early, so that a short recording does not hang on one.
 const SECOND_KEY: u32 = 2;
 #[derive(Serialize, Deserialize)]
-struct Setting {
+struct HostAndTopology {
     host: Arc<Host>,
     inventory: Inventory,
-    notes: Notes,
+    notes: RecordingOptions,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,13 +41,13 @@ struct Readings {
 
 /// How the processes differ from the key frame's.
 #[derive(Serialize, Deserialize)]
-struct Changes {
+struct ProcessChanges {
     changed: Vec<Arc<Process>>,
     ended: Vec<Pid>,
 }
 
 pub struct Encoder {
-    notes: Notes,
+    notes: RecordingOptions,
     key: Option<WrittenKey>,
 }
 
@@ -59,7 +59,7 @@ struct WrittenKey {
 }
 
 impl Encoder {
-    pub fn new(notes: Notes) -> Self {
+    pub fn new(notes: RecordingOptions) -> Self {
         Self { notes, key: None }
     }
 
@@ -78,25 +78,28 @@ impl Encoder {
             &**sample;
         let mut payload = Vec::new();
         if key.is_none() {
-            let setting =
-                Setting { host: Arc::clone(host), inventory: topology.inventory().clone(), notes: self.notes.clone() };
-            put_cbor(&mut payload, Tag::Setting, &setting)?;
+            let setting = HostAndTopology {
+                host: Arc::clone(host),
+                inventory: topology.inventory().clone(),
+                notes: self.notes.clone(),
+            };
+            put_cbor(&mut payload, SectionTag::HostAndTopology, &setting)?;
         }
         let (memory, temperatures, knows_guests) = (memory.clone(), temperatures.clone(), system.knows_guests);
         put_cbor(
             &mut payload,
-            Tag::Readings,
+            SectionTag::Readings,
             &Readings { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures, knows_guests },
         )?;
-        put(&mut payload, Tag::Counters, &counters::encode(&rows, key_rows));
+        put(&mut payload, SectionTag::Counters, &counters::encode(&rows, key_rows));
         let changed =
             processes.iter().filter(|&process| key.and_then(|key| key.process(process.id.pid)) != Some(process));
         let pids = key.iter().flat_map(|key| &key.processes).map(|process| process.id.pid);
-        let changes = Changes {
+        let changes = ProcessChanges {
             changed: changed.cloned().collect(),
             ended: pids.filter(|&pid| sample.process(pid).is_none()).collect(),
         };
-        put_cbor(&mut payload, Tag::Processes, &changes)?;
+        put_cbor(&mut payload, SectionTag::Processes, &changes)?;
         put_system(&mut payload, system, key.map_or(&System::default(), |key| &key.system))?;
 
         let (unix_ms, monotonic_ms) = (time.map_or(0, Timestamp::as_millisecond), at_ns / 1_000_000);
@@ -116,25 +119,29 @@ impl Encoder {
 }
 
 fn put_system(payload: &mut Vec<u8>, system: &System, key: &System) -> io::Result<()> {
-    fn part<T: PartialEq + Serialize>(payload: &mut Vec<u8>, tag: Tag, [now, key]: [Option<T>; 2]) -> io::Result<()> {
+    fn part<T: PartialEq + Serialize>(
+        payload: &mut Vec<u8>,
+        tag: SectionTag,
+        [now, key]: [Option<T>; 2],
+    ) -> io::Result<()> {
         if now == key { Ok(()) } else { put_cbor(payload, tag, &now) }
     }
     let interrupts = [system, key].map(|system| system.interrupts.as_ref());
-    part(payload, Tag::Tuning, [system, key].map(|system| system.tuning.as_ref()))?;
-    part(payload, Tag::IrqLines, interrupts.map(|interrupts| Some(&interrupts?.lines)))?;
-    part(payload, Tag::IrqCounts, interrupts.map(|interrupts| Some(&interrupts?.counts)))?;
-    part(payload, Tag::Activity, [system, key].map(|system| system.activity.as_ref()))
+    part(payload, SectionTag::Tuning, [system, key].map(|system| system.tuning.as_ref()))?;
+    part(payload, SectionTag::IrqLines, interrupts.map(|interrupts| Some(&interrupts?.lines)))?;
+    part(payload, SectionTag::IrqCounts, interrupts.map(|interrupts| Some(&interrupts?.counts)))?;
+    part(payload, SectionTag::MemoryActivity, [system, key].map(|system| system.activity.as_ref()))
 }
 
-fn system(payload: &[u8], key: System) -> Result<System, Damage> {
-    fn part<T: DeserializeOwned>(payload: &[u8], tag: Tag, key: Option<T>) -> Result<Option<T>, Damage> {
+fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
+    fn part<T: DeserializeOwned>(payload: &[u8], tag: SectionTag, key: Option<T>) -> Result<Option<T>, FrameError> {
         if find_section(payload, tag)?.is_some() { cbor(payload, tag) } else { Ok(key) }
     }
     let (lines, counts) = key.interrupts.map(|Interrupts { lines, counts }| (lines, counts)).unzip();
-    let interrupts = part(payload, Tag::IrqLines, lines)?.zip(part(payload, Tag::IrqCounts, counts)?);
+    let interrupts = part(payload, SectionTag::IrqLines, lines)?.zip(part(payload, SectionTag::IrqCounts, counts)?);
     Ok(System {
-        activity: part(payload, Tag::Activity, key.activity)?,
-        tuning: part(payload, Tag::Tuning, key.tuning)?,
+        activity: part(payload, SectionTag::MemoryActivity, key.activity)?,
+        tuning: part(payload, SectionTag::Tuning, key.tuning)?,
         interrupts: interrupts.map(|(lines, counts)| Interrupts { lines, counts }),
         ..key
     })
@@ -142,7 +149,7 @@ fn system(payload: &[u8], key: System) -> Result<System, Damage> {
 
 /// How much of a sample is wanted. A graph of past load has no use for processes, which are dear to decode.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
+pub enum DecodeScope {
     Counters,
     Whole,
 }
@@ -150,40 +157,42 @@ pub enum Extent {
 /// A decoded key frame, against which the frames after it are read.
 pub struct Key {
     pub sequence: u32,
-    pub notes: Notes,
+    pub notes: RecordingOptions,
     pub payload: Vec<u8>,
     blank: Sample,
     rows: Vec<Row>,
-    processes: OnceCell<Result<BTreeMap<Pid, Arc<Process>>, Damage>>,
-    system: OnceCell<Result<System, Damage>>,
+    processes: OnceCell<Result<BTreeMap<Pid, Arc<Process>>, FrameError>>,
+    system: OnceCell<Result<System, FrameError>>,
 }
 
 impl Key {
     /// Shares the tree with an `earlier` key frame where it is the same.
-    pub fn decode(sequence: u32, payload: Vec<u8>, earlier: Option<&Self>) -> Result<Self, Damage> {
-        let (blank, notes) =
-            match earlier.filter(|key| section(&key.payload, Tag::Setting) == section(&payload, Tag::Setting)) {
-                Some(key) => (key.blank.clone(), key.notes.clone()),
-                None => {
-                    let Setting { host, inventory, notes } = cbor(&payload, Tag::Setting)?;
-                    if host.cstates.len() > MOST_CSTATES || !inventory.is_plausible() {
-                        return Err(Damage::Garbled);
-                    }
-                    (Sample::blank(host, Arc::new(Topology::new(inventory))), notes)
+    pub fn decode(sequence: u32, payload: Vec<u8>, earlier: Option<&Self>) -> Result<Self, FrameError> {
+        let (blank, notes) = match earlier.filter(|key| {
+            section(&key.payload, SectionTag::HostAndTopology) == section(&payload, SectionTag::HostAndTopology)
+        }) {
+            Some(key) => (key.blank.clone(), key.notes.clone()),
+            None => {
+                let HostAndTopology { host, inventory, notes } = cbor(&payload, SectionTag::HostAndTopology)?;
+                if host.cstates.len() > MAX_CSTATES || !inventory.is_plausible() {
+                    return Err(FrameError::Garbled);
                 }
-            };
-        let rows = counters::decode(section(&payload, Tag::Counters)?, &[])?;
+                (Sample::blank(host, Arc::new(Topology::new(inventory))), notes)
+            }
+        };
+        let rows = counters::decode(section(&payload, SectionTag::Counters)?, &[])?;
         Ok(Self { sequence, notes, payload, blank, rows, processes: OnceCell::new(), system: OnceCell::new() })
     }
 
     /// The sample in a later frame's payload or, without one, in this frame's own.
-    pub fn sample(&self, later: Option<&[u8]>, extent: Extent) -> Result<Sample, Damage> {
+    pub fn sample(&self, later: Option<&[u8]>, extent: DecodeScope) -> Result<Sample, FrameError> {
         let Readings { time, at_ns, scanned_ns, memory, temperatures, knows_guests } =
-            cbor(later.unwrap_or(&self.payload), Tag::Readings)?;
-        let rows = later.map(|payload| counters::decode(section(payload, Tag::Counters)?, &self.rows)).transpose()?;
+            cbor(later.unwrap_or(&self.payload), SectionTag::Readings)?;
+        let rows =
+            later.map(|payload| counters::decode(section(payload, SectionTag::Counters)?, &self.rows)).transpose()?;
         let cpus = rows.as_ref().unwrap_or(&self.rows).iter().map(From::from).collect();
         let (mut processes, mut rest) = Default::default();
-        if extent == Extent::Whole {
+        if extent == DecodeScope::Whole {
             rest = self.system.get_or_init(|| system(&self.payload, System::default())).clone()?;
             rest = later.into_iter().try_fold(rest, |key, payload| system(payload, key))?;
             processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
@@ -194,8 +203,11 @@ impl Key {
     }
 }
 
-fn changed(mut processes: BTreeMap<Pid, Arc<Process>>, payload: &[u8]) -> Result<BTreeMap<Pid, Arc<Process>>, Damage> {
-    let Changes { changed, ended } = cbor(payload, Tag::Processes)?;
+fn changed(
+    mut processes: BTreeMap<Pid, Arc<Process>>,
+    payload: &[u8],
+) -> Result<BTreeMap<Pid, Arc<Process>>, FrameError> {
+    let ProcessChanges { changed, ended } = cbor(payload, SectionTag::Processes)?;
     for pid in ended {
         processes.remove(&pid);
     }

@@ -1,8 +1,8 @@
 //! The CPUs' counters, which are most of a recording: column by column, as differences from the key frame.
 
-use super::{Damage, varint};
+use super::{FrameError, varint};
 use crate::ids::{CpuId, HIGHEST_ID};
-use crate::sample::{Clock, CpuSample, Energy, Idle, MOST_CSTATES, Stamp, Ticks};
+use crate::sample::{Clock, CpuSample, Energy, Idle, MAX_CSTATES, Stamp, Ticks};
 
 // The columns, or where a group of them starts. This order is the file format's.
 const CLOCK: usize = 0;
@@ -17,17 +17,17 @@ const CORE_ENERGY_EPOCH: usize = 10;
 const SOCKET_ENERGY: usize = 12;
 const RESTING: usize = 15;
 const STATES: usize = 16;
-const COLUMNS: usize = STATES + MOST_CSTATES;
+const COLUMNS: usize = STATES + MAX_CSTATES;
 
 /// Guesses each gain in a column from the CPU before, so that only the surprise is stored.
 struct Predictor {
-    rule: Rule,
+    rule: Prediction,
     /// The previous CPU's gain in this column, and in the guiding one.
     previous: (u64, u64),
 }
 
 #[derive(Clone, Copy)]
-enum Rule {
+enum Prediction {
     Nothing,
     /// The same as on the CPU before: times and epochs.
     InStep,
@@ -38,19 +38,19 @@ enum Rule {
 impl Predictor {
     fn of(column: usize) -> Self {
         let rule = match column {
-            CLOCK | CLOCK_EPOCH | CORE_ENERGY | CORE_ENERGY_EPOCH => Rule::InStep,
-            TSC => Rule::Guided(CLOCK),
-            APERF | INSTRUCTIONS => Rule::Guided(column - 1),
-            _ => Rule::Nothing,
+            CLOCK | CLOCK_EPOCH | CORE_ENERGY | CORE_ENERGY_EPOCH => Prediction::InStep,
+            TSC => Prediction::Guided(CLOCK),
+            APERF | INSTRUCTIONS => Prediction::Guided(column - 1),
+            _ => Prediction::Nothing,
         };
         Self { rule, previous: (0, 0) }
     }
 
     fn guide(&self, row: &Row, base: &[u64; COLUMNS]) -> u64 {
         match self.rule {
-            Rule::Nothing => 0,
-            Rule::InStep => 1,
-            Rule::Guided(column) => row.values[column].wrapping_sub(base[column]),
+            Prediction::Nothing => 0,
+            Prediction::InStep => 1,
+            Prediction::Guided(column) => row.values[column].wrapping_sub(base[column]),
         }
     }
 
@@ -168,13 +168,13 @@ pub fn encode(rows: &[Row], key: &[Row]) -> Vec<u8> {
     bytes
 }
 
-pub fn decode(mut bytes: &[u8], key: &[Row]) -> Result<Vec<Row>, Damage> {
+pub fn decode(mut bytes: &[u8], key: &[Row]) -> Result<Vec<Row>, FrameError> {
     let mut rows = Vec::with_capacity(key.len());
     let mut next_cpu: u64 = 0;
     for _ in 0..varint::take(&mut bytes)? {
         let cpu =
             u32::try_from(next_cpu.saturating_add(varint::take(&mut bytes)?)).ok().filter(|&cpu| cpu <= HIGHEST_ID);
-        let cpu = CpuId(cpu.ok_or(Damage::Garbled)?);
+        let cpu = CpuId(cpu.ok_or(FrameError::Garbled)?);
         rows.push(Row { cpu, present: varint::take(&mut bytes)?, ..Row::default() });
         next_cpu = u64::from(cpu.0) + 1;
     }

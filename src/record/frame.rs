@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use zstd::zstd_safe::{self, CCtx, DCtx};
 
-use super::Damage;
+use super::FrameError;
 
 pub const MARKER: [u8; 4] = *b"\xe9frm";
 pub const HEADER_LENGTH: usize = 46;
@@ -15,17 +15,17 @@ pub const SAMPLE: u8 = 1;
 pub const END: u8 = 2;
 
 /// A key frame of 768 CPUs and 10,000 processes has about 1.5 MiB.
-const LONGEST_PAYLOAD: u32 = 64 << 20;
+const MAX_PAYLOAD: u32 = 64 << 20;
 /// Real frames compress by 2 to 30. Small ones are exempt, as they cannot take much memory.
 const HIGHEST_RATIO: u32 = 1000;
 const SMALL_PAYLOAD: u32 = 1 << 20;
 const UNKNOWN_LOAD: u8 = u8::MAX;
 
 /// A frame may quote from this much of the end of its key frame, where the processes' names and masks are.
-const QUOTABLE: usize = 128 << 10;
+const DICTIONARY_BYTES: usize = 128 << 10;
 
 fn prefix(key: &[u8]) -> &[u8] {
-    &key[key.len().saturating_sub(QUOTABLE)..]
+    &key[key.len().saturating_sub(DICTIONARY_BYTES)..]
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,26 +89,26 @@ impl Header {
     }
 
     /// To be asked before any memory is taken for the payload.
-    pub(super) fn check_limits(&self) -> Result<(), Damage> {
+    pub(super) fn check_limits(&self) -> Result<(), FrameError> {
         match (self.stored_length, self.raw_length) {
-            (stored, raw) if stored.max(raw) > LONGEST_PAYLOAD => Err(Damage::TooLong),
-            (stored, raw) if raw > SMALL_PAYLOAD.max(stored.saturating_mul(HIGHEST_RATIO)) => Err(Damage::TooDense),
+            (stored, raw) if stored.max(raw) > MAX_PAYLOAD => Err(FrameError::TooLong),
+            (stored, raw) if raw > SMALL_PAYLOAD.max(stored.saturating_mul(HIGHEST_RATIO)) => Err(FrameError::TooDense),
             _ => Ok(()),
         }
     }
 
-    pub(super) fn verify(&self, stored: &[u8]) -> Result<(), Damage> {
-        if crc32fast::hash(stored) == self.checksum { Ok(()) } else { Err(Damage::Garbled) }
+    pub(super) fn verify(&self, stored: &[u8]) -> Result<(), FrameError> {
+        if crc32fast::hash(stored) == self.checksum { Ok(()) } else { Err(FrameError::Garbled) }
     }
 
     /// `key` is the key frame's payload, or empty for a key frame itself.
-    pub(super) fn unpack(&self, stored: &[u8], key: &[u8]) -> Result<Vec<u8>, Damage> {
+    pub(super) fn unpack(&self, stored: &[u8], key: &[u8]) -> Result<Vec<u8>, FrameError> {
         self.verify(stored)?;
         let (mut context, mut raw) = (DCtx::create(), Vec::with_capacity(self.raw_length as usize));
         context
             .ref_prefix(prefix(key))
             .and_then(|_| context.decompress(&mut raw, stored))
-            .map_err(|_| Damage::Garbled)?;
+            .map_err(|_| FrameError::Garbled)?;
         Ok(raw)
     }
 }

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use codec::Encoder;
 pub use frame::{Frame, Header};
 pub use output::{Output, OutputError};
-pub use recording::Tape;
+pub use recording::Recording;
 
 use crate::ids::Pid;
 use crate::text::Text;
@@ -35,7 +35,7 @@ const VERSION: u16 = 1;
 /// How a recording was asked for, so that a replay can show what its maker saw.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Notes {
+pub struct RecordingOptions {
     /// From `--pid`.
     pub asked: BTreeSet<Pid>,
     /// `-n` of the snapshot that saved it.
@@ -45,7 +45,7 @@ pub struct Notes {
     pub utc_offset_seconds: i32,
 }
 
-impl Notes {
+impl RecordingOptions {
     /// For a recording that is made here and now.
     pub fn here(asked: BTreeSet<Pid>) -> Self {
         Self { asked, utc_offset_seconds: jiff::ZonedDateTime::now().offset().seconds(), ..Self::default() }
@@ -84,7 +84,7 @@ impl From<io::Error> for OpenError {
 
 /// Why a frame cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub enum Damage {
+pub enum FrameError {
     #[error("damaged")]
     Garbled,
     #[error("larger than the limit of 64 MiB")]

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::codec::{Extent, Key};
+use super::codec::{DecodeScope, Key};
 use super::frame::{Frame, HEADER_LENGTH, Header};
-use super::scan::{self, Store};
-use super::{Damage, Notes, OpenError};
+use super::scan::{self, RecordingBytes};
+use super::{FrameError, OpenError, RecordingOptions};
 use crate::sample::Sample;
 use crate::text::count;
 
@@ -22,23 +22,23 @@ enum Payload {
 
 /// Samples are named by their sequence number, which stays the same when others are dropped.
 #[derive(Default)]
-pub struct Tape {
-    store: Option<Store>,
+pub struct Recording {
+    store: Option<RecordingBytes>,
     frames: VecDeque<(Header, Payload)>,
     /// The most recently used last.
     keys: Vec<Key>,
-    lost: BTreeMap<u32, Damage>,
+    lost: BTreeMap<u32, FrameError>,
     remarks: Vec<String>,
 }
 
-impl Tape {
+impl Recording {
     pub fn open(file: File) -> Result<Self, OpenError> {
-        Self::from_store(Store::open(file)?)
+        Self::from_store(RecordingBytes::open(file)?)
     }
 
-    pub(super) fn from_store(store: Store) -> Result<Self, OpenError> {
+    pub(super) fn from_store(store: RecordingBytes) -> Result<Self, OpenError> {
         let index = scan::scan(&store)?;
-        let mut tape = Self {
+        let mut recording = Self {
             store: Some(store),
             lost: index.lost.into_iter().collect(),
             remarks: index.remarks,
@@ -48,14 +48,16 @@ impl Tape {
         for (header, offset) in index.frames {
             key = header.is_key().then_some(header.key).or(key);
             if key == Some(header.key) {
-                tape.frames.push_back((header, Payload::AtOffset(offset)));
+                recording.frames.push_back((header, Payload::AtOffset(offset)));
             } else {
-                tape.lost.insert(header.sequence, Damage::Orphaned);
+                recording.lost.insert(header.sequence, FrameError::Orphaned);
             }
         }
-        match tape.read_near(0) {
-            Some(_) => Ok(tape),
-            None => Err(OpenError::NothingWhole(tape.losses().unwrap_or_else(|| "it ends before the first".into()))),
+        match recording.read_near(0) {
+            Some(_) => Ok(recording),
+            None => {
+                Err(OpenError::NothingWhole(recording.losses().unwrap_or_else(|| "it ends before the first".into())))
+            }
         }
     }
 
@@ -107,13 +109,13 @@ impl Tape {
     }
 
     /// Those of the sample that was read last.
-    pub fn notes(&self) -> Notes {
+    pub fn notes(&self) -> RecordingOptions {
         self.keys.last().map(|key| key.notes.clone()).unwrap_or_default()
     }
 
     /// What has been found to be lost so far, in words.
     pub fn losses(&self) -> Option<String> {
-        let mut by_cause: BTreeMap<Damage, Vec<u32>> = BTreeMap::new();
+        let mut by_cause: BTreeMap<FrameError, Vec<u32>> = BTreeMap::new();
         for (&sequence, &damage) in &self.lost {
             by_cause.entry(damage).or_default().push(sequence);
         }
@@ -147,15 +149,15 @@ impl Tape {
 
     /// None for a sample that turns out to be damaged. It is then gone from the tape, and among its losses.
     pub fn read(&mut self, sequence: u32) -> Option<Arc<Sample>> {
-        self.read_extent(sequence, Extent::Whole)
+        self.read_extent(sequence, DecodeScope::Whole)
     }
 
     /// A sample without its processes.
     pub fn read_counters(&mut self, sequence: u32) -> Option<Arc<Sample>> {
-        self.read_extent(sequence, Extent::Counters)
+        self.read_extent(sequence, DecodeScope::Counters)
     }
 
-    fn read_extent(&mut self, sequence: u32, extent: Extent) -> Option<Arc<Sample>> {
+    fn read_extent(&mut self, sequence: u32, extent: DecodeScope) -> Option<Arc<Sample>> {
         let index = self.index_of(sequence)?;
         let decoded = self.decode(index, extent).inspect_err(|&damage| {
             self.frames.remove(index);
@@ -168,15 +170,15 @@ impl Tape {
         self.frames.binary_search_by_key(&sequence, |(header, _)| header.sequence).ok()
     }
 
-    fn decode(&mut self, index: usize, extent: Extent) -> Result<Sample, Damage> {
+    fn decode(&mut self, index: usize, extent: DecodeScope) -> Result<Sample, FrameError> {
         let header = self.frames[index].0;
         let key = match self.keys.iter().position(|key| key.sequence == header.key) {
             Some(cached) => self.keys.remove(cached),
             None => {
                 let payload =
-                    self.index_of(header.key).ok_or(Damage::Orphaned).and_then(|index| self.payload(index, &[]));
+                    self.index_of(header.key).ok_or(FrameError::Orphaned).and_then(|index| self.payload(index, &[]));
                 let key = payload.and_then(|payload| Key::decode(header.key, payload, self.keys.last()));
-                key.map_err(|damage| if header.is_key() { damage } else { Damage::Orphaned })?
+                key.map_err(|damage| if header.is_key() { damage } else { FrameError::Orphaned })?
             }
         };
         let later = (!header.is_key()).then(|| self.payload(index, &key.payload)).transpose();
@@ -186,12 +188,12 @@ impl Tape {
         sample
     }
 
-    fn payload(&self, index: usize, key: &[u8]) -> Result<Vec<u8>, Damage> {
+    fn payload(&self, index: usize, key: &[u8]) -> Result<Vec<u8>, FrameError> {
         match (&self.frames[index], &self.store) {
             ((header, Payload::Held(stored)), _) => header.unpack(stored, key),
             ((header, Payload::AtOffset(offset)), store) => {
                 let stored = store.as_ref().and_then(|store| store.read(*offset, header.stored_length as usize).ok());
-                header.unpack(&stored.ok_or(Damage::Cut)?, key)
+                header.unpack(&stored.ok_or(FrameError::Cut)?, key)
             }
         }
     }

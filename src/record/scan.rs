@@ -5,27 +5,27 @@ use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 
 use super::frame::{self, HEADER_LENGTH, Header, MARKER};
-use super::{Damage, MAGIC, OpenError, VERSION};
+use super::{FrameError, MAGIC, OpenError, VERSION};
 use crate::sysfs::decompress::{decompress, is_compressed};
 
 /// A login banner may come before a recording that was piped through ssh.
-const LONGEST_PREAMBLE: usize = 16 << 10;
-const MOST_IN_MEMORY: u64 = 512 << 20;
+const MAX_PREAMBLE: usize = 16 << 10;
+const MAX_IN_MEMORY: u64 = 512 << 20;
 /// A file up to this size is checked whole when it is opened. In a larger one, damage shows when it is reached.
 const CHECKED_AT_ONCE: u64 = 64 << 20;
 /// 48 days at one sample a second. The index of so many takes about 300 MB.
-const MOST_FRAMES: usize = 4 << 20;
+const MAX_FRAMES: usize = 4 << 20;
 /// Four of the longest frames. Past so much damage in one piece, the rest of a file is given up.
-const LONGEST_SEARCH: u64 = 256 << 20;
+const MAX_SEARCH: u64 = 256 << 20;
 const SEARCH_STEP: usize = 16 << 10;
 
 /// The bytes of a recording, with random access.
-pub enum Store {
+pub enum RecordingBytes {
     File(File, u64),
     Memory(Vec<u8>),
 }
 
-impl Store {
+impl RecordingBytes {
     /// A pipe or a compressed file cannot be jumped about in, and so is read into memory.
     pub fn open(mut file: File) -> Result<Self, OpenError> {
         let metadata = file.metadata()?;
@@ -39,11 +39,11 @@ impl Store {
         }
         let (mut stream, mut bytes) = (decompress(file)?, Vec::new());
         // What came before an error is a recording that was cut, and the scan will say so.
-        let _ = stream.by_ref().take(LONGEST_PREAMBLE as u64).read_to_end(&mut bytes);
+        let _ = stream.by_ref().take(MAX_PREAMBLE as u64).read_to_end(&mut bytes);
         first_frame(&bytes)?;
-        let _ = stream.take(MOST_IN_MEMORY - LONGEST_PREAMBLE as u64).read_to_end(&mut bytes);
+        let _ = stream.take(MAX_IN_MEMORY - MAX_PREAMBLE as u64).read_to_end(&mut bytes);
         match bytes.len() as u64 {
-            MOST_IN_MEMORY => Err(OpenError::TooLargeForMemory(MOST_IN_MEMORY >> 20)),
+            MAX_IN_MEMORY => Err(OpenError::TooLargeForMemory(MAX_IN_MEMORY >> 20)),
             _ => Ok(Self::Memory(bytes)),
         }
     }
@@ -70,7 +70,7 @@ impl Store {
 
     /// The offset of the next valid header, or of the end.
     fn search(&self, mut offset: u64) -> io::Result<u64> {
-        let end = self.length().min(offset + LONGEST_SEARCH);
+        let end = self.length().min(offset + MAX_SEARCH);
         while offset < end {
             let chunk = self.read(offset, SEARCH_STEP + HEADER_LENGTH)?;
             let is_header = |&at: &usize| chunk[at] == MARKER[0] && Header::parse(&chunk[at..]).is_some();
@@ -108,18 +108,18 @@ fn first_frame(head: &[u8]) -> Result<u64, OpenError> {
 }
 
 #[derive(Default)]
-pub struct Index {
+pub struct FrameIndex {
     /// Each frame's header and the offset of its payload, by rising sequence number and time.
     pub frames: Vec<(Header, u64)>,
     /// The samples that are known to be lost.
-    pub lost: Vec<(u32, Damage)>,
+    pub lost: Vec<(u32, FrameError)>,
     /// Losses that cannot be counted in samples.
     pub remarks: Vec<String>,
 }
 
-pub fn scan(store: &Store) -> Result<Index, OpenError> {
-    let mut offset = first_frame(&store.read(0, LONGEST_PREAMBLE)?)?;
-    let mut index = Index::default();
+pub fn scan(store: &RecordingBytes) -> Result<FrameIndex, OpenError> {
+    let mut offset = first_frame(&store.read(0, MAX_PREAMBLE)?)?;
+    let mut index = FrameIndex::default();
     let (mut unreadable, mut is_closed) = (0, false);
     while offset < store.length() {
         let bytes = store.read(offset, HEADER_LENGTH)?;
@@ -138,34 +138,35 @@ pub fn scan(store: &Store) -> Result<Index, OpenError> {
             break;
         }
         is_closed = header.kind == frame::END;
-        let verdict = check(store, &header, payload_offset);
+        let check_report = check(store, &header, payload_offset);
         // Bytes may be missing from a bad frame, so its length does not say where the next one starts.
-        offset = if verdict.is_ok() {
+        offset = if check_report.is_ok() {
             payload_offset + u64::from(header.stored_length)
         } else {
             store.search(payload_offset)?
         };
-        match verdict {
+        match check_report {
             _ if header.kind != frame::SAMPLE => {}
             Ok(()) => index.frames.push((header, payload_offset)),
             Err(damage) => index.lost.push((header.sequence, damage)),
         }
     }
     index.remarks.extend((unreadable > 0).then(|| format!("{unreadable} bytes are damaged or belong to no frame")));
-    let is_explained = !index.remarks.is_empty() || index.lost.last().is_some_and(|&(_, damage)| damage == Damage::Cut);
+    let is_explained =
+        !index.remarks.is_empty() || index.lost.last().is_some_and(|&(_, damage)| damage == FrameError::Cut);
     index.remarks.extend(
         (!is_closed && !is_explained).then(|| "it is cut short after a whole frame, or still being written".into()),
     );
     Ok(index)
 }
 
-impl Index {
+impl FrameIndex {
     fn reason_to_stop(&self, next: &Header) -> Option<String> {
         let runs_back =
             |(last, _): &(Header, u64)| next.sequence <= last.sequence || next.monotonic_ms < last.monotonic_ms;
         match () {
-            () if self.frames.len() + self.lost.len() >= MOST_FRAMES => {
-                Some(format!("at most {MOST_FRAMES} samples are read"))
+            () if self.frames.len() + self.lost.len() >= MAX_FRAMES => {
+                Some(format!("at most {MAX_FRAMES} samples are read"))
             }
             () if next.kind == frame::SAMPLE && self.frames.last().is_some_and(runs_back) => {
                 Some("another recording follows".into())
@@ -175,12 +176,12 @@ impl Index {
     }
 }
 
-fn check(store: &Store, header: &Header, payload_offset: u64) -> Result<(), Damage> {
+fn check(store: &RecordingBytes, header: &Header, payload_offset: u64) -> Result<(), FrameError> {
     header.check_limits()?;
     match store.length() {
-        length if payload_offset + u64::from(header.stored_length) > length => Err(Damage::Cut),
+        length if payload_offset + u64::from(header.stored_length) > length => Err(FrameError::Cut),
         ..=CHECKED_AT_ONCE => {
-            header.verify(&store.read(payload_offset, header.stored_length as usize).map_err(|_| Damage::Garbled)?)
+            header.verify(&store.read(payload_offset, header.stored_length as usize).map_err(|_| FrameError::Garbled)?)
         }
         _ => Ok(()),
     }

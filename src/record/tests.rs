@@ -7,12 +7,13 @@ use ciborium::Value;
 use proptest::prelude::*;
 
 use super::frame::HEADER_LENGTH;
-use super::scan::Store;
-use super::section::{Tag, cbor, section};
+use super::scan::RecordingBytes;
+use super::section::{SectionTag, cbor, section};
 use super::*;
 use crate::ids::{CpuId, ProcessId};
 use crate::sample::{
-    Activity, Clock, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, Process, Sample, Stamp, System, Ticks, Tuning,
+    Clock, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System, Ticks,
+    Tuning,
 };
 use crate::testing::{Sketch, seeded};
 
@@ -34,7 +35,7 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
         let line = Irq { lands_on: [CpuId(second as u32 / 7)].into_iter().collect(), ..Irq::default() };
         let counts = IrqCounts { fired: vec![second as u32], ..IrqCounts::default() };
         let system = System {
-            activity: Some(Arc::new(Activity { thp_bytes: Some(second / 2), ..Activity::default() })),
+            activity: Some(Arc::new(MemoryActivity { thp_bytes: Some(second / 2), ..MemoryActivity::default() })),
             tuning: (second % 8 > 1).then(|| Arc::new(Tuning { top_khz: Some(second / 16), ..Tuning::default() })),
             interrupts: (!second.is_multiple_of(5)).then(|| Interrupts { lines: Arc::new(vec![line]), counts }),
             knows_guests: second.is_multiple_of(3),
@@ -53,7 +54,7 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
 static FRAMES: LazyLock<Vec<Frame>> = LazyLock::new(|| encode(&SAMPLES));
 
 fn encode(samples: &[Arc<Sample>]) -> Vec<Frame> {
-    let mut encoder = Encoder::new(Notes::default());
+    let mut encoder = Encoder::new(RecordingOptions::default());
     (0..).zip(samples).map(|(sequence, sample)| encoder.encode(sequence, sample, None).unwrap()).collect()
 }
 
@@ -65,13 +66,13 @@ fn file(frames: &[Frame]) -> (Vec<u8>, Vec<usize>) {
     (bytes, ends)
 }
 
-fn open(bytes: &[u8]) -> Result<Tape, OpenError> {
-    Tape::from_store(Store::Memory(bytes.to_vec()))
+fn open(bytes: &[u8]) -> Result<Recording, OpenError> {
+    Recording::from_store(RecordingBytes::Memory(bytes.to_vec()))
 }
 
 /// The numbers of the samples that can be read, each of which must be exactly what was written.
-fn whole(tape: &mut Tape) -> Vec<usize> {
-    let read = |number: usize| tape.read(number as u32).map(|sample| (number, sample));
+fn whole(recording: &mut Recording) -> Vec<usize> {
+    let read = |number: usize| recording.read(number as u32).map(|sample| (number, sample));
     (0..SAMPLES.len())
         .filter_map(read)
         .inspect(|(number, sample)| assert_eq!(sample, &SAMPLES[*number]))
@@ -97,8 +98,8 @@ fn key_frames_come_early_then_periodically_and_with_each_new_topology() {
     let keys: Vec<u32> =
         FRAMES.iter().filter(|frame| frame.header.is_key()).map(|frame| frame.header.sequence).collect();
     assert_eq!(keys, [0, 2, 22, 25]);
-    let mut tape = open(&file(&FRAMES).0).unwrap();
-    assert_eq!((whole(&mut tape).len(), tape.losses()), (30, None));
+    let mut recording = open(&file(&FRAMES).0).unwrap();
+    assert_eq!((whole(&mut recording).len(), recording.losses()), (30, None));
 }
 
 /// Maps may gain fields, but none may go or change.
@@ -122,20 +123,26 @@ fn assert_contains(now: &Value, released: &Value) {
 #[test]
 fn every_field_of_a_released_key_frame_is_read() {
     let bytes = include_bytes!("../../fixtures/format-1-all-sections.etop");
-    let mut tape = open(bytes).unwrap();
+    let mut recording = open(bytes).unwrap();
     let mut offset = START;
-    for header in tape.headers().copied().collect::<Vec<_>>() {
+    for header in recording.headers().copied().collect::<Vec<_>>() {
         let stored = &bytes[offset + HEADER_LENGTH..][..header.stored_length as usize];
         offset += HEADER_LENGTH + stored.len();
         if !header.is_key() {
             continue;
         }
-        let frame = Encoder::new(tape.notes()).encode(0, &tape.read(header.sequence).unwrap(), None).unwrap();
+        let frame = Encoder::new(recording.notes()).encode(0, &recording.read(header.sequence).unwrap(), None).unwrap();
         let [now, released] = [frame.header.unpack(&frame.stored, &[]), header.unpack(stored, &[])].map(Result::unwrap);
-        assert_eq!(section(&now, Tag::Counters), section(&released, Tag::Counters));
-        for tag in
-            [Tag::Setting, Tag::Readings, Tag::Processes, Tag::Activity, Tag::Tuning, Tag::IrqLines, Tag::IrqCounts]
-        {
+        assert_eq!(section(&now, SectionTag::Counters), section(&released, SectionTag::Counters));
+        for tag in [
+            SectionTag::HostAndTopology,
+            SectionTag::Readings,
+            SectionTag::Processes,
+            SectionTag::MemoryActivity,
+            SectionTag::Tuning,
+            SectionTag::IrqLines,
+            SectionTag::IrqCounts,
+        ] {
             assert_contains(&cbor(&now, tag).unwrap(), &cbor(&released, tag).unwrap());
         }
     }
@@ -151,8 +158,8 @@ fn unknown_frames_sections_and_fields_are_skipped() {
     payload.splice(8..8, *b"\x61x\x07");
     let mut frames = repacked(&[key, payload]);
     frames.insert(1, Frame::pack(Header { kind: 7, ..Header::default() }, b"from the future", &[]).unwrap());
-    let mut tape = open(&file(&frames).0).unwrap();
-    assert_eq!((whole(&mut tape), tape.losses()), (vec![0, 1], None));
+    let mut recording = open(&file(&frames).0).unwrap();
+    assert_eq!((whole(&mut recording), recording.losses()), (vec![0, 1], None));
 }
 
 #[test]
@@ -169,7 +176,7 @@ fn lengths_and_ratios_past_the_limits_are_refused_by_the_header_alone() {
 #[test]
 fn a_payload_longer_than_its_header_admits_is_not_unpacked() {
     let bomb = Frame::pack(Header::default(), &vec![0; 1 << 20], &[]).unwrap();
-    assert_eq!(Header { raw_length: 100, ..bomb.header }.unpack(&bomb.stored, &[]), Err(Damage::Garbled));
+    assert_eq!(Header { raw_length: 100, ..bomb.header }.unpack(&bomb.stored, &[]), Err(FrameError::Garbled));
 }
 
 #[test]
@@ -187,10 +194,10 @@ fn other_files_are_told_apart() {
 #[test]
 fn history_keeps_its_span_in_whole_groups_and_within_its_bytes() {
     let first_kept = |seconds, bytes| {
-        let mut tape = Tape::default();
-        FRAMES.iter().for_each(|frame| tape.push(frame.clone()));
-        tape.keep_within(Duration::from_secs(seconds), bytes);
-        whole(&mut tape)[0]
+        let mut recording = Recording::default();
+        FRAMES.iter().for_each(|frame| recording.push(frame.clone()));
+        recording.keep_within(Duration::from_secs(seconds), bytes);
+        whole(&mut recording)[0]
     };
     assert_eq!(
         [first_kept(29, usize::MAX), first_kept(8, usize::MAX), first_kept(7, usize::MAX), first_kept(29, 1)],
@@ -237,8 +244,8 @@ proptest! {
     fn any_counters_read_back(cpus in prop::array::uniform2(prop::collection::btree_map(prop_oneof![0..6u32, 65_530..=65_535u32], any_cpu(), 0..8))) {
         let numbered = |(cpu, sample)| CpuSample { cpu: CpuId(cpu), ..sample };
         let samples = cpus.map(|cpus| Arc::new(Sample { cpus: cpus.into_iter().map(numbered).collect(), ..Sample::clone(&SAMPLES[0]) }));
-        let mut tape = open(&file(&encode(&samples)).0).unwrap();
-        prop_assert_eq!([tape.read(0), tape.read(1)], samples.map(Some));
+        let mut recording = open(&file(&encode(&samples)).0).unwrap();
+        prop_assert_eq!([recording.read(0), recording.read(1)], samples.map(Some));
     }
 
     #[test]
@@ -247,9 +254,9 @@ proptest! {
         let cut = [cut.index(ends[1]), cut.index(bytes.len()), *cut.get(&ends)][place as usize];
         let complete = ends.iter().filter(|&&end| end <= cut).count();
         match open(&bytes[..cut]) {
-            Ok(mut tape) => {
-                prop_assert_eq!(whole(&mut tape), Vec::from_iter(0..complete));
-                prop_assert!(tape.losses().unwrap().contains("cut short"));
+            Ok(mut recording) => {
+                prop_assert_eq!(whole(&mut recording), Vec::from_iter(0..complete));
+                prop_assert!(recording.losses().unwrap().contains("cut short"));
             }
             Err(_) => prop_assert_eq!(complete, 0),
         }
@@ -262,9 +269,9 @@ proptest! {
         if flip == 0 { bytes.remove(at); } else { bytes[at] ^= flip; }
         let hit = ends.iter().filter(|&&end| end <= at).count() as u32;
         let survivors = FRAMES.iter().map(|frame| frame.header).filter(|header| header.sequence != hit && header.key != hit);
-        let mut tape = open(&bytes).unwrap();
-        prop_assert!(tape.losses().is_some());
-        prop_assert_eq!(whole(&mut tape), Vec::from_iter(survivors.map(|header| header.sequence as usize)));
+        let mut recording = open(&bytes).unwrap();
+        prop_assert!(recording.losses().is_some());
+        prop_assert_eq!(whole(&mut recording), Vec::from_iter(survivors.map(|header| header.sequence as usize)));
     }
 
     #[test]
@@ -273,9 +280,9 @@ proptest! {
         for (at, byte) in edits {
             *at.get_mut(&mut payloads[which]) = byte;
         }
-        if let Ok(mut tape) = open(&file(&repacked(&payloads)).0) {
-            let samples: Vec<_> = [0, 1].into_iter().filter_map(|number| tape.read(number)).collect();
-            prop_assert_eq!(samples.len() == 2, tape.losses().is_none());
+        if let Ok(mut recording) = open(&file(&repacked(&payloads)).0) {
+            let samples: Vec<_> = [0, 1].into_iter().filter_map(|number| recording.read(number)).collect();
+            prop_assert_eq!(samples.len() == 2, recording.losses().is_none());
             let figures = crate::model::Figures::over(samples).unwrap();
             prop_assert!(crate::report::snapshot(&figures, &crate::report::Options::default()).is_ok());
         }

@@ -3,7 +3,7 @@
 use crate::ids::CpuSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Notation {
+pub enum CpuNotation {
     #[default]
     List,
     /// taskset's.
@@ -15,18 +15,18 @@ pub enum Notation {
 }
 
 /// A line for each set, or for OpenMP one line of all. A kernel mask has as many digits as `present` needs.
-pub fn cpus(sets: &[CpuSet], notation: Notation, present: &CpuSet) -> String {
+pub fn cpus(sets: &[CpuSet], notation: CpuNotation, present: &CpuSet) -> String {
     let one = |cpus: &CpuSet| match notation {
-        Notation::List => cpus.to_string(),
-        Notation::Mask => format!("0x{}", cpus.to_mask()),
-        Notation::KernelMask => {
+        CpuNotation::List => cpus.to_string(),
+        CpuNotation::Mask => format!("0x{}", cpus.to_mask()),
+        CpuNotation::KernelMask => {
             let digits = format!("{:0>width$}", cpus.to_mask(), width = present.to_mask().len());
             digits.as_bytes().rchunks(8).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
         }
-        Notation::Omp => format!(
+        CpuNotation::Omp => format!(
             "{{{}}}",
             cpus.runs().map(|run| format!("{}:{}", run.start, run.len())).collect::<Vec<_>>().join(",")
         ),
     };
-    sets.iter().map(one).collect::<Vec<_>>().join(if notation == Notation::Omp { "," } else { "\n" }) + "\n"
+    sets.iter().map(one).collect::<Vec<_>>().join(if notation == CpuNotation::Omp { "," } else { "\n" }) + "\n"
 }

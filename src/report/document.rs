@@ -10,7 +10,7 @@ pub enum Block {
     Table(Table),
     Note(String),
     /// Words under a short label, and a command to paste.
-    Advice {
+    PinWarning {
         label: &'static str,
         paragraphs: Vec<String>,
         command: String,

@@ -11,7 +11,7 @@ pub fn render(blocks: &[Block]) -> String {
             facts.iter().map(|(label, value)| format!("- **{label}:** {}\n", escape(value))).collect()
         }
         Block::Table(table) => set_table(table),
-        Block::Advice { label, paragraphs, command } => {
+        Block::PinWarning { label, paragraphs, command } => {
             // A fence holds whatever has no longer run of its own character.
             let fence = "`".repeat(command.split(|character| character != '`').map(str::len).fold(2, usize::max) + 1);
             format!("**{label}** {}\n\n{fence}sh\n{command}\n{fence}\n", escape(&paragraphs.join(" ")))

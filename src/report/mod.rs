@@ -16,7 +16,7 @@ pub mod turbostat;
 
 use std::collections::BTreeSet;
 
-pub use cpus::{Notation, cpus};
+pub use cpus::{CpuNotation, cpus};
 pub use findings::check_text;
 
 use crate::ids::Pid;

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use crate::change::{Advice, Migration, PinPlan, PinReport, ProcessReport};
+use crate::change::{Migration, PinPlan, PinReport, PinWarning, ProcessReport};
 use crate::text::{Text, count, or_absent};
 use crate::topology::Topology;
 
-pub fn plan_text(plan: &PinPlan, advice: &[Advice], topology: &Topology) -> String {
+pub fn plan_text(plan: &PinPlan, advice: &[PinWarning], topology: &Topology) -> String {
     let names: Vec<String> = plan
         .members
         .iter()

@@ -15,7 +15,7 @@ pub fn render(blocks: &[Block]) -> String {
     for (before, block) in [None].into_iter().chain(blocks.iter().map(Some)).zip(blocks) {
         match (before, block) {
             (Some(Block::Heading(_)), Block::Heading(_)) => lines.push(String::new()),
-            (None | Some(Block::Heading(_)), _) | (Some(Block::Advice { .. }), Block::Advice { .. }) => {}
+            (None | Some(Block::Heading(_)), _) | (Some(Block::PinWarning { .. }), Block::PinWarning { .. }) => {}
             _ => lines.push(String::new()),
         }
         match block {
@@ -26,7 +26,7 @@ pub fn render(blocks: &[Block]) -> String {
             }
             Block::Facts(facts) => set_facts(facts, &mut lines),
             Block::Table(table) => set_table(table, &mut lines),
-            Block::Advice { label, paragraphs, command } => {
+            Block::PinWarning { label, paragraphs, command } => {
                 let width = WIDTH - label.len() - GAP.len();
                 let words = paragraphs.iter().flat_map(|paragraph| wrap(paragraph, width)).map(String::from);
                 let labels = [*label].into_iter().chain(std::iter::repeat(""));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use crate::findings::{RULES, Severity, Verdict};
+use crate::findings::{CheckReport, RULES, Severity};
 use crate::ids::CpuId;
 use crate::model::{CpuTotals, Figures, Totals, metric};
 use crate::sample::{NodeMemory, Sample, VmEvent};
@@ -13,8 +13,8 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 type Labels = Vec<(&'static str, u32)>;
 
-/// `verdict` is None where findings are turned off.
-pub fn render(figures: &Figures, totals: &Totals, verdict: Option<&Verdict>, per: Grouping) -> String {
+/// `check_report` is None where findings are turned off.
+pub fn render(figures: &Figures, totals: &Totals, check_report: Option<&CheckReport>, per: Grouping) -> String {
     let (mut page, sample) = (Page::default(), &figures.sample);
     let model = sample.topology.processor().name.as_deref().unwrap_or_default();
     let info = labels([
@@ -31,7 +31,7 @@ pub fn render(figures: &Figures, totals: &Totals, verdict: Option<&Verdict>, per
     });
     page.family("temperature_celsius", "Tctl of a socket, or Tccd of a CCD", temperatures);
     page.memory(sample);
-    verdict.into_iter().for_each(|verdict| page.findings(verdict));
+    check_report.into_iter().for_each(|check_report| page.findings(check_report));
     page.0
 }
 
@@ -150,12 +150,14 @@ impl Page {
     }
 
     /// No pid is a label, as each would start a new series.
-    fn findings(&mut self, verdict: &Verdict) {
-        let is_judged = |id| !verdict.unjudged.iter().any(|(_, rules)| rules.contains(&id));
+    fn findings(&mut self, check_report: &CheckReport) {
+        let is_judged = |id| !check_report.unjudged.iter().any(|(_, rules)| rules.contains(&id));
         let counts = RULES.iter().filter(|rule| is_judged(rule.id)).flat_map(|rule| {
             [Severity::Warn, Severity::Note].map(|level| {
-                let own =
-                    verdict.findings.iter().filter(|found| (found.rule.id, found.evidence.level) == (rule.id, level));
+                let own = check_report
+                    .findings
+                    .iter()
+                    .filter(|found| (found.rule.id, found.evidence.level) == (rule.id, level));
                 (labels([("rule", rule.id), ("level", level.name())]), own.count() as f64)
             })
         });

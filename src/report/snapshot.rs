@@ -2,7 +2,7 @@
 
 use super::document::{Block, Table};
 use super::{Options, findings, system};
-use crate::findings::Verdict;
+use crate::findings::CheckReport;
 use crate::ids::Pid;
 use crate::model::{Figures, ProcessFigures, metric, summary};
 use crate::text::{Text, count, or_absent, percent, size};
@@ -15,7 +15,7 @@ const THREAD_ROWS: usize = 24;
 
 pub fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     let mut blocks = vec![Block::Title(title(figures))];
-    blocks.extend(findings::in_brief(&Verdict::of(figures)));
+    blocks.extend(findings::in_brief(&CheckReport::of(figures)));
     blocks.extend([Block::Heading("Host".into()), Block::Facts(host_facts(figures))]);
     blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
     let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(TREE_ROWS));
@@ -128,7 +128,7 @@ fn tree(figures: &Figures, depth: Level) -> Table {
 fn tree_notes(figures: &Figures) -> impl Iterator<Item = String> {
     let gauges = figures.gauges();
     let is_estimated =
-        |gauge: &metric::Gauge| gauge.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
+        |gauge: &metric::MetricColumn| gauge.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
     let legend = [
         gauges.contains(&metric::BUSY_MHZ).then_some("MHz is the clock while busy."),
         gauges.contains(&metric::WATTS).then_some("W is the whole socket, or below it the cores."),

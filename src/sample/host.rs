@@ -17,7 +17,7 @@ pub struct Host {
     pub numa_balancing: bool,
     /// The names of the idle states, from shallow to deep.
     pub cstates: Vec<Text>,
-    pub sources: Sources,
+    pub sources: MetricSources,
     /// Ways in which the view is partial, as in a container.
     pub caveats: Vec<Text>,
     /// The one of those that says why some processes cannot be seen.
@@ -27,18 +27,18 @@ pub struct Host {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Sources {
-    pub clock: Origin,
-    pub ipc: Origin,
-    pub cstate: Origin,
-    pub power: Origin,
-    pub core_power: Origin,
-    pub temperature: Origin,
+pub struct MetricSources {
+    pub clock: SourceStatus,
+    pub ipc: SourceStatus,
+    pub cstate: SourceStatus,
+    pub power: SourceStatus,
+    pub core_power: SourceStatus,
+    pub temperature: SourceStatus,
 }
 
-impl Sources {
+impl MetricSources {
     /// Each with the words for what it measures.
-    pub fn labelled(&self) -> [(&'static str, &Origin); 6] {
+    pub fn labelled(&self) -> [(&'static str, &SourceStatus); 6] {
         [
             ("Busy%, MHz", &self.clock),
             ("IPC", &self.ipc),
@@ -54,13 +54,13 @@ impl Sources {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Origin {
+pub struct SourceStatus {
     pub used: Option<Text>,
     pub reason: Option<Text>,
     pub remedy: Option<Text>,
 }
 
-impl Origin {
+impl SourceStatus {
     pub fn using(source: &str) -> Self {
         Self { used: Some(source.into()), ..Self::default() }
     }

@@ -13,21 +13,21 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use host::{Host, Origin, Sources};
+pub use host::{Host, MetricSources, SourceStatus};
 pub use process::{
     Cgroup, CpusetLimit, Detail, Families, Guest, NodePages, Pages, Placement, Process, Thread, vcpu_number,
 };
 pub use redact::Redactor;
 pub use sweep::{CpuEvents, Sweep};
 pub use system::{
-    Activity, Allocations, Device, Interrupts, Irq, IrqCounts, LimitedCgroup, Pressure, System, Tuning, VmEvent,
+    Allocations, Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, Pressure, System, Tuning, VmEvent,
 };
 
 use crate::ids::{CpuId, NodeId, Pid, ProcessId};
 use crate::topology::Topology;
 
 /// The kernel's `CPUIDLE_STATE_MAX`.
-pub const MOST_CSTATES: usize = 10;
+pub const MAX_CSTATES: usize = 10;
 
 /// IRPERF has 48 bits, and neither the MSR device nor perf hides its wraps.
 pub const IRPERF_MASK: u64 = (1 << 48) - 1;

@@ -11,7 +11,7 @@ use crate::text::Text;
 /// Each part is missing where it was not collected, as in recordings that are older than it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct System {
-    pub activity: Option<Arc<Activity>>,
+    pub activity: Option<Arc<MemoryActivity>>,
     pub tuning: Option<Arc<Tuning>>,
     pub interrupts: Option<Interrupts>,
     /// Whether the processes were searched for guests.
@@ -79,7 +79,7 @@ impl VmEvent {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Activity {
+pub struct MemoryActivity {
     /// By name, so that a reader can pass over those that it does not know.
     pub events: BTreeMap<String, u64>,
     pub allocations: BTreeMap<NodeId, Allocations<u64>>,
@@ -103,7 +103,7 @@ pub struct LimitedCgroup {
     pub pressure: Option<Pressure>,
 }
 
-impl Activity {
+impl MemoryActivity {
     pub fn count(&self, event: VmEvent) -> Option<u64> {
         self.events.get(event.name()).copied()
     }

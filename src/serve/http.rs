@@ -5,8 +5,8 @@ use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
 /// Prometheus sends about 400 bytes.
-const LONGEST_HEAD: usize = 8 << 10;
-const MOST_HEADERS: usize = 64;
+const MAX_HEAD: usize = 8 << 10;
+const MAX_HEADERS: usize = 64;
 /// For the whole request, however it trickles in.
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const RESPONSE_TIME: Duration = Duration::from_secs(15);
@@ -51,7 +51,7 @@ impl Write for Deadline<'_> {
 }
 
 /// `answer` gets the target of a GET or a HEAD.
-pub fn converse(stream: &TcpStream, answer: impl FnOnce(&str) -> Response) -> io::Result<()> {
+pub fn handle_connection(stream: &TcpStream, answer: impl FnOnce(&str) -> Response) -> io::Result<()> {
     let (Response { status, content_type, body }, has_body) =
         match request(Deadline(stream, Instant::now() + REQUEST_TIME)) {
             Ok((method, target)) if matches!(&*method, "GET" | "HEAD") => (answer(&target), method == "GET"),
@@ -74,15 +74,15 @@ pub fn converse(stream: &TcpStream, answer: impl FnOnce(&str) -> Response) -> io
 fn request(mut input: impl Read) -> Result<(String, String), Response> {
     let too_large =
         || Response::text("431 Request Header Fields Too Large", "A request may have 8 KiB and 64 headers.");
-    let (mut head, mut length) = ([0; LONGEST_HEAD], 0);
-    while length < LONGEST_HEAD {
+    let (mut head, mut length) = ([0; MAX_HEAD], 0);
+    while length < MAX_HEAD {
         length += match input.read(&mut head[length..]) {
             Ok(0) => return Err(Response::text("400 Bad Request", "The request is cut short.")),
             Ok(more) => more,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(_) => return Err(Response::text("408 Request Timeout", "A request may take 5 seconds.")),
         };
-        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         match request.parse(&head[..length]) {
             Ok(httparse::Status::Partial) => {}

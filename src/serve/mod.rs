@@ -14,7 +14,7 @@ use crate::report::prometheus;
 use crate::topology::Grouping;
 
 /// Past this the oldest is cut off, so that idle connections cannot keep a scrape out.
-const MOST_CONNECTIONS: usize = 16;
+const MAX_CONNECTIONS: usize = 16;
 /// While descriptors or threads are short.
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -27,11 +27,17 @@ pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
                 thread::sleep(PAUSE);
                 continue;
             };
-            make_room(&mut open, MOST_CONNECTIONS);
+            make_room(&mut open, MAX_CONNECTIONS);
             open.push_back(Arc::downgrade(&stream));
             // A client that goes away, or that gets no thread, concerns nobody else.
-            let converse = move || drop(http::converse(&stream, |target| answer(target, exporter, per)));
-            drop(thread::Builder::new().name("scrape".into()).stack_size(256 << 10).spawn_scoped(scope, converse));
+            let handle_connection =
+                move || drop(http::handle_connection(&stream, |target| answer(target, exporter, per)));
+            drop(
+                thread::Builder::new()
+                    .name("scrape".into())
+                    .stack_size(256 << 10)
+                    .spawn_scoped(scope, handle_connection),
+            );
         }
     })
 }
@@ -53,8 +59,8 @@ fn answer(target: &str, exporter: &Exporter, per: Grouping) -> Response {
     let per = query.split('&').find_map(|pair| pair.strip_prefix("per=")).map_or(Ok(per), str::parse);
     match (path.trim_end_matches('/'), per) {
         ("/metrics", Ok(per)) => match exporter.scrape().as_deref() {
-            Some(Scrape { figures, totals, verdict, .. }) => {
-                let body = prometheus::render(figures, totals, verdict.as_ref(), per);
+            Some(Scrape { figures, totals, check_report, .. }) => {
+                let body = prometheus::render(figures, totals, check_report.as_ref(), per);
                 Response { status: "200 OK", content_type: prometheus::CONTENT_TYPE, body }
             }
             None => Response::text("503 Service Unavailable", "No sample could be taken in time."),

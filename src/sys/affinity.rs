@@ -5,7 +5,7 @@ use std::io;
 use super::{check, task};
 use crate::ids::{CpuId, CpuSet, Tid};
 
-const MOST_WORDS: usize = 1024;
+const MAX_WORDS: usize = 1024;
 
 pub fn this_thread() -> Tid {
     // SAFETY: the call takes no argument and cannot fail.
@@ -32,7 +32,7 @@ fn read_growing(mut read: impl FnMut(&mut [u64]) -> io::Result<i64>) -> io::Resu
     let mut words = vec![0; 16];
     loop {
         match read(&mut words) {
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) && words.len() < MOST_WORDS => {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) && words.len() < MAX_WORDS => {
                 words.resize(words.len() * 2, 0);
             }
             result => return result.map(|_| CpuSet::from_words(&words)),

@@ -15,14 +15,14 @@ pub type PageStatus = Result<NodeId, i32>;
 const UNWRITTEN: i32 = -libc::ECANCELED;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum MoveScope {
     /// Pages that no other process maps.
     Exclusive = 2,
     /// Needs `CAP_SYS_NICE`.
     All = 4,
 }
 
-fn move_pages(tid: Tid, addresses: &[usize], target: Option<(NodeId, Reach)>) -> io::Result<Vec<PageStatus>> {
+fn move_pages(tid: Tid, addresses: &[usize], target: Option<(NodeId, MoveScope)>) -> io::Result<Vec<PageStatus>> {
     let nodes = target.map(|(node, _)| vec![node.0; addresses.len()]);
     let (nodes, flags) = (nodes.as_ref().map_or(ptr::null(), Vec::as_ptr), target.map_or(0, |(_, reach)| reach as i32));
     let (tid, mut statuses) = (task(tid.0)?, vec![UNWRITTEN; addresses.len()]);
@@ -62,7 +62,7 @@ pub fn nodes_of(tid: Tid, addresses: &[usize]) -> io::Result<Vec<PageStatus>> {
 
 /// The statuses explain a failure, but only [`nodes_of`] tells what moved: part of a huge page can be reported as
 /// busy though it went along. With no address, this only checks the permission.
-pub fn move_to(tid: Tid, addresses: &[usize], node: NodeId, reach: Reach) -> io::Result<Vec<PageStatus>> {
+pub fn move_to(tid: Tid, addresses: &[usize], node: NodeId, reach: MoveScope) -> io::Result<Vec<PageStatus>> {
     move_pages(tid, addresses, Some((node, reach)))
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::only_machine;
 use super::kind::is_named_like_an_archive;
-use super::{CPU_DIR, Files, LARGEST_IN_PROC, LARGEST_IN_SYS, SysrootError};
+use super::{CPU_DIR, Files, MAX_IN_PROC, MAX_IN_SYS, SysrootError};
 
 /// How far below the given folder a machine is sought.
 const MAX_DEPTH: usize = 4;
@@ -78,7 +78,7 @@ impl Files for Folder {
         let mut bytes = head[..length].to_vec();
         // In sysfs a short read is the end, which spares thousands of files a second one. In procfs it need not be.
         let is_in_sys = path.starts_with("sys/");
-        let largest = if is_in_sys { LARGEST_IN_SYS } else { LARGEST_IN_PROC };
+        let largest = if is_in_sys { MAX_IN_SYS } else { MAX_IN_PROC };
         if length == head.len() || !is_in_sys {
             bytes.reserve(16 << 10);
             file.take(largest).read_to_end(&mut bytes).ok()?;

@@ -21,9 +21,9 @@ pub const CPU_DIR: &str = "sys/devices/system/cpu";
 pub const NODE_DIR: &str = "sys/devices/system/node";
 
 /// `/proc/interrupts` of a large host, the longest file of interest, has about 17 MB.
-const LARGEST_IN_PROC: u64 = 64 << 20;
+const MAX_IN_PROC: u64 = 64 << 20;
 /// A list of every second CPU out of 8,192 has 20 kB.
-const LARGEST_IN_SYS: u64 = 1 << 20;
+const MAX_IN_SYS: u64 = 1 << 20;
 
 trait Files: Send + Sync {
     fn read(&self, path: &str) -> Option<Vec<u8>>;
@@ -41,9 +41,9 @@ trait Files: Send + Sync {
     }
 }
 
-pub struct Source(Box<dyn Files>);
+pub struct SysFs(Box<dyn Files>);
 
-impl Source {
+impl SysFs {
     pub fn live() -> Self {
         Self(Box::new(Folder::at("/".into())))
     }

@@ -17,7 +17,7 @@ pub use shell::{shell_word, wrap_command};
 pub use units::{ABSENT, count, format_duration, or_absent, parse_duration, per_second, percent, size, size_flag};
 
 /// In bytes. A list of every second CPU out of 8,192 fits, and so does any path.
-const LONGEST: usize = 32 << 10;
+const MAX_BYTES: usize = 32 << 10;
 
 /// One line that cannot steer a terminal or reorder its neighbours, and is cut where it has no sane length.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -28,11 +28,11 @@ pub struct Text(Arc<str>);
 impl<S: AsRef<str> + ?Sized> From<&S> for Text {
     fn from(raw: &S) -> Self {
         let raw = raw.as_ref();
-        if raw.len() <= LONGEST && !raw.contains(steers_display) {
+        if raw.len() <= MAX_BYTES && !raw.contains(steers_display) {
             return Self(raw.into());
         }
         let mut clean = String::new();
-        for character in raw.chars().take(LONGEST + 1) {
+        for character in raw.chars().take(MAX_BYTES + 1) {
             // Writing to a String cannot fail.
             let _ = match character {
                 '\n' | '\r' | '\t' => write!(clean, "{}", character.escape_default()),
@@ -41,8 +41,8 @@ impl<S: AsRef<str> + ?Sized> From<&S> for Text {
                 _ => clean.write_char(character),
             };
         }
-        if clean.len() > LONGEST {
-            clean.replace_range(clean.floor_char_boundary(LONGEST - '…'.len_utf8()).., "…");
+        if clean.len() > MAX_BYTES {
+            clean.replace_range(clean.floor_char_boundary(MAX_BYTES - '…'.len_utf8()).., "…");
         }
         Self(clean.into())
     }

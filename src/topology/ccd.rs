@@ -2,14 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::generation::{CcdClue, Generation};
+use super::generation::{CcdHint, Generation};
 use super::inventory::{CpuFacts, Inventory};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CcdRule {
     Cpuid(u8),
     Dies,
-    Generation(CcdClue),
+    Generation(CcdHint),
     /// On Naples each die is a NUMA node.
     Nodes,
 }
@@ -39,7 +39,7 @@ impl CcdRule {
         match generation.clue {
             _ if inventory.cpus.iter().any(|facts| facts.apic_id.is_some()) => None,
             _ if generation.is_naples() && !inventory.numa_overridden => Some(Self::Nodes),
-            CcdClue::ApicId(shift) if has_smt => Some(Self::Generation(CcdClue::CoreId(shift - 1))),
+            CcdHint::ApicId(shift) if has_smt => Some(Self::Generation(CcdHint::CoreId(shift - 1))),
             _ => None,
         }
     }
@@ -47,11 +47,11 @@ impl CcdRule {
     /// A number that CPUs of one package share exactly when they are on one CCD.
     pub fn key(self, facts: &CpuFacts, inventory: &Inventory) -> Option<u32> {
         match self {
-            Self::Cpuid(shift) | Self::Generation(CcdClue::ApicId(shift)) => facts.apic_id?.checked_shr(shift.into()),
+            Self::Cpuid(shift) | Self::Generation(CcdHint::ApicId(shift)) => facts.apic_id?.checked_shr(shift.into()),
             Self::Nodes => inventory.nodes.iter().find(|node| node.cpus.contains(facts.cpu)).map(|node| node.id.0),
             Self::Dies => Some(facts.die?.leader.0),
-            Self::Generation(CcdClue::L3) => Some(facts.l3?.leader.0),
-            Self::Generation(CcdClue::CoreId(shift)) => facts.core?.kernel_id?.checked_shr(shift.into()),
+            Self::Generation(CcdHint::L3) => Some(facts.l3?.leader.0),
+            Self::Generation(CcdHint::CoreId(shift)) => facts.core?.kernel_id?.checked_shr(shift.into()),
         }
     }
 
@@ -61,9 +61,9 @@ impl CcdRule {
             Self::Cpuid(_) => "cpuid",
             Self::Nodes => "node",
             Self::Dies => "die_cpus_list",
-            Self::Generation(CcdClue::L3) => "l3",
-            Self::Generation(CcdClue::ApicId(_)) => "apicid",
-            Self::Generation(CcdClue::CoreId(_)) => "core_id",
+            Self::Generation(CcdHint::L3) => "l3",
+            Self::Generation(CcdHint::ApicId(_)) => "apicid",
+            Self::Generation(CcdHint::CoreId(_)) => "core_id",
         }
     }
 

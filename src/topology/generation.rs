@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::cpuinfo::Processor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CcdClue {
+pub enum CcdHint {
     /// The CCD is the L3 group.
     L3,
     /// The APIC id without this many low bits. Zen 4c spaces its core ids by SMT, so they will not do.
@@ -21,7 +21,7 @@ pub struct Generation {
     family: u32,
     models: &'static [RangeInclusive<u32>],
     pub ccxs_per_ccd: usize,
-    pub clue: CcdClue,
+    pub clue: CcdHint,
     /// The most that any model has.
     pub cores_per_ccx: usize,
     /// Each product line by the first digit of its model numbers, with the memory channels of a socket.
@@ -37,75 +37,75 @@ const FOUR_CHANNEL_ROMES: [&str; 4] = ["7232P", "7252", "7272", "7282"];
 const GENERATIONS: &[Generation] = &[
     Generation {
         name: NAPLES, family: 0x17, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 2, clue: CcdClue::ApicId(4), cores_per_ccx: 4, channels: &[('7', 8)],
+        ccxs_per_ccd: 2, clue: CcdHint::ApicId(4), cores_per_ccx: 4, channels: &[('7', 8)],
     },
     Generation {
         name: "Zen 1", family: 0x17, models: &[0x10..=0x2f, 0x50..=0x5f],
-        ccxs_per_ccd: 2, clue: CcdClue::ApicId(4), cores_per_ccx: 4, channels: &[],
+        ccxs_per_ccd: 2, clue: CcdHint::ApicId(4), cores_per_ccx: 4, channels: &[],
     },
     Generation {
         name: "Rome", family: 0x17, models: &[0x30..=0x3f],
-        ccxs_per_ccd: 2, clue: CcdClue::CoreId(3), cores_per_ccx: 4, channels: &[('7', 8)],
+        ccxs_per_ccd: 2, clue: CcdHint::CoreId(3), cores_per_ccx: 4, channels: &[('7', 8)],
     },
     Generation {
         name: "Zen 2", family: 0x17, models: &[0x40..=0x4f, 0x60..=0x7f, 0x90..=0x91, 0xa0..=0xaf],
-        ccxs_per_ccd: 2, clue: CcdClue::CoreId(3), cores_per_ccx: 4, channels: &[],
+        ccxs_per_ccd: 2, clue: CcdHint::CoreId(3), cores_per_ccx: 4, channels: &[],
     },
     Generation {
         name: "Milan", family: 0x19, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('7', 8)],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('7', 8)],
     },
     Generation {
         name: "Trento", family: 0x19, models: &[0x30..=0x3f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('7', 8)],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('7', 8)],
     },
     Generation {
         name: "Zen 3", family: 0x19, models: &[0x20..=0x5f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[],
     },
     Generation {
         name: "Genoa", family: 0x19, models: &[0x10..=0x1f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('9', 12)],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('9', 12)],
     },
     Generation {
         name: "Raphael", family: 0x19, models: &[0x60..=0x6f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('4', 2)],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('4', 2)],
     },
     Generation {
         name: "MI300", family: 0x19, models: &[0x90..=0x9f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[],
     },
     Generation {
         name: "Bergamo/Siena", family: 0x19, models: &[0xa0..=0xaf],
-        ccxs_per_ccd: 2, clue: CcdClue::ApicId(5), cores_per_ccx: 8, channels: &[('9', 12), ('8', 6)],
+        ccxs_per_ccd: 2, clue: CcdHint::ApicId(5), cores_per_ccx: 8, channels: &[('9', 12), ('8', 6)],
     },
     Generation {
         name: "Zen 4", family: 0x19, models: &[0x70..=0x8f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[],
     },
     Generation {
         name: "Turin", family: 0x1a, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('9', 12)],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('9', 12)],
     },
     Generation {
         name: "Turin dense", family: 0x1a, models: &[0x10..=0x1f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 16, channels: &[('9', 12)],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 16, channels: &[('9', 12)],
     },
     Generation {
         name: "Grado", family: 0x1a, models: &[0x40..=0x4f],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 8, channels: &[('4', 2)],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('4', 2)],
     },
     Generation {
         name: "Zen 5", family: 0x1a, models: &[0x20..=0x2f, 0x60..=0x6f],
-        ccxs_per_ccd: 2, clue: CcdClue::ApicId(5), cores_per_ccx: 8, channels: &[],
+        ccxs_per_ccd: 2, clue: CcdHint::ApicId(5), cores_per_ccx: 8, channels: &[],
     },
     Generation {
         name: "Zen 5", family: 0x1a, models: &[0x70..=0x7f, 0xd0..=0xd7],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 16, channels: &[],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 16, channels: &[],
     },
     Generation {
         name: "Zen 6", family: 0x1a, models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef],
-        ccxs_per_ccd: 1, clue: CcdClue::L3, cores_per_ccx: 32, channels: &[],
+        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 32, channels: &[],
     },
 ];
 

@@ -8,7 +8,7 @@ use super::cpuinfo::{CpuInfo, Processor};
 use super::node::{self, Node};
 use super::reserved;
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID};
-use crate::sysfs::{CPU_DIR, Source};
+use crate::sysfs::{CPU_DIR, SysFs};
 
 // The names under which kernels list the CPUs of each part.
 pub const PACKAGE_LISTS: &[&str] = &["package_cpus", "core_siblings"];
@@ -17,7 +17,7 @@ pub const CORE_LISTS: &[&str] = &["thread_siblings", "core_cpus"];
 
 /// Something that several CPUs share: a package, a die, an L3 or a core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shared {
+pub struct CpuGroup {
     /// The first of its CPUs that was seen, which names it. The kernel's ids repeat or are missing.
     pub leader: CpuId,
     pub kernel_id: Option<u32>,
@@ -30,10 +30,10 @@ pub struct Shared {
 pub struct CpuFacts {
     pub cpu: CpuId,
     pub apic_id: Option<u32>,
-    pub package: Option<Shared>,
-    pub die: Option<Shared>,
-    pub l3: Option<Shared>,
-    pub core: Option<Shared>,
+    pub package: Option<CpuGroup>,
+    pub die: Option<CpuGroup>,
+    pub l3: Option<CpuGroup>,
+    pub core: Option<CpuGroup>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn discover(source: &Source, ccd_shift: Option<u8>) -> Self {
+    pub fn discover(source: &SysFs, ccd_shift: Option<u8>) -> Self {
         let cpu_list = |name| source.parse::<CpuSet>(&format!("{CPU_DIR}/{name}"));
         let mounts = source.text("proc/self/mountinfo").unwrap_or_default();
         let boot_line = source.text("proc/cmdline").unwrap_or_default();
@@ -92,11 +92,11 @@ impl Inventory {
         let in_nodes: usize = self.nodes.iter().map(|node| node.cpus.len()).sum();
         let are_present =
             self.cpus.iter().all(|facts| facts.cpu.0 <= HIGHEST_ID) && self.online.is_subset(&self.present);
-        are_present && self.cpus.len() <= most_cpus && self.nodes.len() <= node::MOST_NODES && in_nodes <= most_cpus
+        are_present && self.cpus.len() <= most_cpus && self.nodes.len() <= node::MAX_NODES && in_nodes <= most_cpus
     }
 
     /// Catches up with CPUs and nodes that came or went. An offline CPU has no files, so its facts are kept.
-    pub fn refresh(&mut self, source: &Source) {
+    pub fn refresh(&mut self, source: &SysFs) {
         let folders: CpuSet = source.numbered(CPU_DIR, "cpu");
         let info = CpuInfo::parse(&source.text("proc/cpuinfo").unwrap_or_default());
         if self.cpus.is_empty() {
@@ -130,14 +130,14 @@ impl Inventory {
 }
 
 /// The things of one kind that are known so far, by CPU. Each list is read once, not once for each CPU in it.
-struct Sharing(HashMap<CpuId, Shared>);
+struct SharedGroups(HashMap<CpuId, CpuGroup>);
 
-impl Sharing {
-    fn known(cpus: &[CpuFacts], pick: fn(&CpuFacts) -> Option<Shared>) -> Self {
+impl SharedGroups {
+    fn known(cpus: &[CpuFacts], pick: fn(&CpuFacts) -> Option<CpuGroup>) -> Self {
         Self(cpus.iter().filter_map(|facts| Some((facts.cpu, pick(facts)?))).collect())
     }
 
-    fn find(&mut self, cpu: CpuId, read: impl FnOnce() -> Option<(CpuSet, Shared)>) -> Option<Shared> {
+    fn find(&mut self, cpu: CpuId, read: impl FnOnce() -> Option<(CpuSet, CpuGroup)>) -> Option<CpuGroup> {
         if let Some(&shared) = self.0.get(&cpu) {
             return Some(shared);
         }
@@ -151,27 +151,27 @@ impl Sharing {
 }
 
 struct FactReader<'a> {
-    source: &'a Source,
+    source: &'a SysFs,
     online: CpuSet,
-    packages_by_id: BTreeMap<u32, Shared>,
-    packages: Sharing,
-    dies: Sharing,
-    l3s: Sharing,
-    cores: Sharing,
+    packages_by_id: BTreeMap<u32, CpuGroup>,
+    packages: SharedGroups,
+    dies: SharedGroups,
+    l3s: SharedGroups,
+    cores: SharedGroups,
 }
 
 impl<'a> FactReader<'a> {
-    fn new(source: &'a Source, inventory: &Inventory) -> Self {
+    fn new(source: &'a SysFs, inventory: &Inventory) -> Self {
         let cpus = &inventory.cpus;
         let packages = cpus.iter().filter_map(|facts| facts.package);
         Self {
             source,
             online: inventory.online.clone(),
             packages_by_id: packages.filter_map(|package| Some((package.kernel_id?, package))).collect(),
-            packages: Sharing::known(cpus, |facts| facts.package),
-            dies: Sharing::known(cpus, |facts| facts.die),
-            l3s: Sharing::known(cpus, |facts| facts.l3),
-            cores: Sharing::known(cpus, |facts| facts.core),
+            packages: SharedGroups::known(cpus, |facts| facts.package),
+            dies: SharedGroups::known(cpus, |facts| facts.die),
+            l3s: SharedGroups::known(cpus, |facts| facts.l3),
+            cores: SharedGroups::known(cpus, |facts| facts.core),
         }
     }
 
@@ -182,12 +182,14 @@ impl<'a> FactReader<'a> {
         let id = |name| source.parse::<u32>(&format!("{folder}/{name}"));
         let group = |names: &[&str], id_name| {
             let members = &read_members(source, cpu, names)? & online;
-            Some((members, Shared { leader: cpu, kernel_id: id(id_name), bytes: None }))
+            Some((members, CpuGroup { leader: cpu, kernel_id: id(id_name), bytes: None }))
         };
         let package = match id("physical_package_id") {
-            Some(id) => {
-                Some(*self.packages_by_id.entry(id).or_insert(Shared { leader: cpu, kernel_id: Some(id), bytes: None }))
-            }
+            Some(id) => Some(*self.packages_by_id.entry(id).or_insert(CpuGroup {
+                leader: cpu,
+                kernel_id: Some(id),
+                bytes: None,
+            })),
             None => self.packages.find(cpu, || group(PACKAGE_LISTS, "physical_package_id")),
         };
         CpuFacts {
@@ -201,18 +203,18 @@ impl<'a> FactReader<'a> {
     }
 }
 
-pub fn read_members(source: &Source, cpu: CpuId, names: &[&str]) -> Option<CpuSet> {
+pub fn read_members(source: &SysFs, cpu: CpuId, names: &[&str]) -> Option<CpuSet> {
     let path = |name| format!("{CPU_DIR}/cpu{cpu}/topology/{name}");
     let mut lists = names.iter().filter_map(|name| source.list_or_mask(&(path(name) + "_list"), &path(name)));
     lists.find(|members: &CpuSet| !members.is_empty())
 }
 
-pub fn read_l3(source: &Source, cpu: CpuId) -> Option<(CpuSet, Shared)> {
+pub fn read_l3(source: &SysFs, cpu: CpuId) -> Option<(CpuSet, CpuGroup)> {
     let mut folders = [3, 2, 4, 1, 0].into_iter().map(|index| format!("{CPU_DIR}/cpu{cpu}/cache/index{index}"));
     let folder = folders.find(|folder| source.parse(&format!("{folder}/level")) == Some(3))?;
     let members = source.list_or_mask(&format!("{folder}/shared_cpu_list"), &format!("{folder}/shared_cpu_map"));
     let members = members.filter(|members: &CpuSet| !members.is_empty())?;
     let kib = source.text(&format!("{folder}/size")).and_then(|size| size.strip_suffix('K')?.parse::<u32>().ok());
     let bytes = kib.map(|kib| u64::from(kib) << 10);
-    Some((members, Shared { leader: cpu, kernel_id: source.parse(&format!("{folder}/id")), bytes }))
+    Some((members, CpuGroup { leader: cpu, kernel_id: source.parse(&format!("{folder}/id")), bytes }))
 }

@@ -1,7 +1,7 @@
 //! The CPUs that belong to something outside the tree: a device, or a cgroup.
 
 use crate::ids::CpuSet;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 /// `class/hwloc` holds the devices that hwloc's XML names.
 const DEVICE_FOLDERS: [&str; 8] = [
@@ -32,7 +32,7 @@ pub enum LocalityError {
     NoCgroup(String),
 }
 
-pub fn device_cpus(source: &Source, name: &str) -> Result<CpuSet, LocalityError> {
+pub fn device_cpus(source: &SysFs, name: &str) -> Result<CpuSet, LocalityError> {
     let name = name.strip_prefix("/dev/").unwrap_or(name);
     // With multipath, an NVMe namespace hangs under a virtual subsystem, and only its controller under PCI.
     let controller =
@@ -59,7 +59,7 @@ pub fn device_cpus(source: &Source, name: &str) -> Result<CpuSet, LocalityError>
 }
 
 /// Takes a path from the root of the hierarchy, one under `/sys/fs/cgroup`, or the name of a system service.
-pub fn cgroup_cpus(source: &Source, path: &str) -> Result<CpuSet, LocalityError> {
+pub fn cgroup_cpus(source: &SysFs, path: &str) -> Result<CpuSet, LocalityError> {
     let relative = path.strip_prefix("/sys/fs/cgroup").unwrap_or(path).trim_matches('/');
     let in_hierarchy = |hierarchy: Hierarchy| {
         let mut spellings = [format!("/{relative}"), format!("/system.slice/{relative}")].into_iter();
@@ -70,7 +70,7 @@ pub fn cgroup_cpus(source: &Source, path: &str) -> Result<CpuSet, LocalityError>
 }
 
 /// A cgroup without the controller is confined by its nearest ancestor that has it.
-pub fn nearest_cpuset(source: &Source, (mount, file): Hierarchy, path: &str) -> Option<CpuSet> {
+pub fn nearest_cpuset(source: &SysFs, (mount, file): Hierarchy, path: &str) -> Option<CpuSet> {
     // Such a cgroup lies outside our cgroup namespace.
     if path.split('/').any(|name| name == "..") {
         return None;

@@ -20,8 +20,8 @@ use std::collections::{BTreeMap, HashMap};
 use ccd::CcdRule;
 pub use cpuinfo::Processor;
 pub use generation::Generation;
+use inventory::CpuGroup;
 pub use inventory::Inventory;
-use inventory::Shared;
 pub use node::Node;
 pub use part::{Grouping, Level, Part};
 
@@ -225,7 +225,7 @@ fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<P
             continue;
         }
         let die = facts.die.filter(|_| ccd_rule == Some(CcdRule::Dies));
-        let leader = |shared: Option<Shared>| shared.map(|shared| shared.leader.0);
+        let leader = |shared: Option<CpuGroup>| shared.map(|shared| shared.leader.0);
         let path = [
             (Level::Socket, leader(facts.package), facts.package),
             (Level::Ccd, ccd_rule.and_then(|rule| rule.key(facts, inventory)), die),

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::generation::Generation;
 use super::{Level, Topology};
 use crate::ids::{CpuSet, NodeId, NodeSet};
-use crate::sysfs::{CPU_DIR, NODE_DIR, Source};
+use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
 
 /// Firmware gives nodes of one socket 11 or 12, and those of another at least 20.
 const OTHER_SOCKET_DISTANCE: u32 = 20;
 /// Between two L3s that are nodes only because of the L3-as-NUMA setting. On a part with four, nothing else tells.
 const SAME_DOMAIN_DISTANCE: u32 = 11;
 /// The kernel's own limit.
-pub const MOST_NODES: usize = 1024;
+pub const MAX_NODES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
@@ -26,11 +26,11 @@ pub struct Node {
     pub distances: BTreeMap<NodeId, u32>,
 }
 
-pub fn read_all(source: &Source, present: &CpuSet, online: &CpuSet) -> Vec<Node> {
+pub fn read_all(source: &SysFs, present: &CpuSet, online: &CpuSet) -> Vec<Node> {
     let with_memory = source.parse::<NodeSet>(&format!("{NODE_DIR}/has_memory")).filter(|nodes| !nodes.is_empty());
     let ids = &source.numbered(NODE_DIR, "node") | &source.parse(&format!("{NODE_DIR}/online")).unwrap_or_default();
     let lists: Vec<(NodeId, Option<CpuSet>)> =
-        ids.iter().take(MOST_NODES).map(|id| (id, read_cpus(source, id))).collect();
+        ids.iter().take(MAX_NODES).map(|id| (id, read_cpus(source, id))).collect();
     // An offline CPU leaves its node's list, but keeps a link to it. The links also stand in for a missing list.
     let unlisted = match lists.iter().all(|(_, cpus)| cpus.is_some()) {
         true => present - online,
@@ -51,11 +51,11 @@ pub fn read_all(source: &Source, present: &CpuSet, online: &CpuSet) -> Vec<Node>
     lists.into_iter().map(read).collect()
 }
 
-fn read_cpus(source: &Source, id: NodeId) -> Option<CpuSet> {
+fn read_cpus(source: &SysFs, id: NodeId) -> Option<CpuSet> {
     source.list_or_mask(&format!("{NODE_DIR}/node{id}/cpulist"), &format!("{NODE_DIR}/node{id}/cpumap"))
 }
 
-fn is_empty(source: &Source, folder: &str) -> bool {
+fn is_empty(source: &SysFs, folder: &str) -> bool {
     let meminfo = source.text(&format!("{folder}/meminfo")).unwrap_or_default();
     meminfo.split_ascii_whitespace().skip_while(|&word| word != "MemTotal:").nth(1) == Some("0")
 }

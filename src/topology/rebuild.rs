@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use super::cpuinfo::{CpuIds, CpuInfo};
-use super::inventory::{CORE_LISTS, CpuFacts, DIE_LISTS, Inventory, PACKAGE_LISTS, Shared, read_l3, read_members};
+use super::inventory::{CORE_LISTS, CpuFacts, CpuGroup, DIE_LISTS, Inventory, PACKAGE_LISTS, read_l3, read_members};
 use crate::ids::{CpuId, CpuSet};
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 /// One kind of part in a CPU's facts.
-type Field = fn(&mut CpuFacts) -> &mut Option<Shared>;
+type Field = fn(&mut CpuFacts) -> &mut Option<CpuGroup>;
 
 const PACKAGE: Field = |facts| &mut facts.package;
 const DIE: Field = |facts| &mut facts.die;
@@ -26,7 +26,7 @@ impl Inventory {
     }
 
     /// Goes by the lists of the other CPUs first, and then by the ids in `/proc/cpuinfo`.
-    pub fn rebuild(&mut self, source: &Source) {
+    pub fn rebuild(&mut self, source: &SysFs) {
         let lists = [(PACKAGE, PACKAGE_LISTS), (DIE, DIE_LISTS), (CORE, CORE_LISTS)];
         for (field, names) in lists {
             fill_from_lists(&mut self.cpus, field, |cpu| read_members(source, cpu, names));
@@ -37,7 +37,7 @@ impl Inventory {
         }
         let listed = CpuInfo::parse(&source.text("proc/cpuinfo").unwrap_or_default()).cpus;
         let ids = |cpu| listed.get(&cpu).copied().unwrap_or(CpuIds::default());
-        let fresh = |leader, kernel_id| Shared { leader, kernel_id, bytes: None };
+        let fresh = |leader, kernel_id| CpuGroup { leader, kernel_id, bytes: None };
         fill_by_key(&mut self.cpus, PACKAGE, |cpu| ids(cpu).package, |cpu| fresh(cpu, ids(cpu).package));
         // Old kernels repeat core ids on each die of a package. The APIC ids of one core differ in the low bits only.
         let core = |cpu| Some((ids(cpu).package?, ids(cpu).core?, ids(cpu).apic.map(|id| id >> 3)));
@@ -46,14 +46,14 @@ impl Inventory {
             let Some(shift) = apic_shift(&mut self.cpus, field) else { continue };
             let bytes = self.cpus.iter_mut().find_map(|facts| field(facts).as_ref()?.bytes);
             let key = |cpu| Some(ids(cpu).apic? >> shift);
-            fill_by_key(&mut self.cpus, field, key, |cpu| Shared { bytes, ..fresh(cpu, None) });
+            fill_by_key(&mut self.cpus, field, key, |cpu| CpuGroup { bytes, ..fresh(cpu, None) });
         }
     }
 }
 
 /// A CPU is read before the later ones whose lists name it.
 fn fill_from_lists(cpus: &mut [CpuFacts], field: Field, members_of: impl Fn(CpuId) -> Option<CpuSet>) {
-    let parts: BTreeMap<CpuId, Shared> =
+    let parts: BTreeMap<CpuId, CpuGroup> =
         cpus.iter_mut().filter_map(|facts| *field(facts)).map(|part| (part.leader, part)).collect();
     let mut part_of = HashMap::new();
     for (leader, part) in parts {
@@ -70,9 +70,10 @@ fn fill_by_key<K: Eq + Hash>(
     cpus: &mut [CpuFacts],
     field: Field,
     key: impl Fn(CpuId) -> Option<K>,
-    new_part: impl Fn(CpuId) -> Shared,
+    new_part: impl Fn(CpuId) -> CpuGroup,
 ) {
-    let mut parts: HashMap<K, Shared> = cpus.iter_mut().filter_map(|facts| key(facts.cpu).zip(*field(facts))).collect();
+    let mut parts: HashMap<K, CpuGroup> =
+        cpus.iter_mut().filter_map(|facts| key(facts.cpu).zip(*field(facts))).collect();
     for facts in cpus {
         let cpu = facts.cpu;
         if field(facts).is_none() {

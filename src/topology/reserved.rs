@@ -1,7 +1,7 @@
 //! The CPUs that are set aside for special work, by the boot line or by a cpuset partition.
 
 use crate::ids::CpuSet;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 const CGROUP_DIR: &str = "sys/fs/cgroup";
 
@@ -14,11 +14,11 @@ pub fn in_boot_line(boot_line: &str, option: &str) -> Option<CpuSet> {
 }
 
 /// Linux 6.8 and later list them. Before that a partition's parent had to be a partition too.
-pub fn in_partitions(source: &Source) -> CpuSet {
+pub fn in_partitions(source: &SysFs) -> CpuSet {
     source.parse(&format!("{CGROUP_DIR}/cpuset.cpus.isolated")).unwrap_or_else(|| below(source, CGROUP_DIR, 8))
 }
 
-fn below(source: &Source, folder: &str, levels: usize) -> CpuSet {
+fn below(source: &SysFs, folder: &str, levels: usize) -> CpuSet {
     let mut cpus = CpuSet::default();
     for child in source.list(folder).iter().map(|name| format!("{folder}/{name}")) {
         let kind = source.text(&format!("{child}/cpuset.cpus.partition"));
@@ -57,7 +57,7 @@ mod tests {
             ("c/cpuset.cpus.effective", "0-3"),
         ];
         assert_eq!(
-            in_partitions(&Source::of(files.map(|(path, text)| (format!("{CGROUP_DIR}/{path}"), text)))),
+            in_partitions(&SysFs::of(files.map(|(path, text)| (format!("{CGROUP_DIR}/{path}"), text)))),
             cpus("6-7")
         );
     }

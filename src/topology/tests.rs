@@ -1,7 +1,7 @@
 //! The rules of the tree, on small machines. `tests/suite/sysroot.rs` checks whole modelled EPYCs.
 
 use super::*;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::testing::{Sketch, cpus};
 
 fn groups(topology: &Topology, level: Level) -> Vec<String> {
@@ -158,7 +158,7 @@ fn under_lxcfs_nothing_is_taken_from_the_renumbered_files() {
 #[test]
 fn without_sysfs_the_cpus_hang_directly_under_the_machine() {
     let topology =
-        Topology::new(Inventory::discover(&Source::of([("proc/cpuinfo", "processor: 0\nprocessor: 2")]), None));
+        Topology::new(Inventory::discover(&SysFs::of([("proc/cpuinfo", "processor: 0\nprocessor: 2")]), None));
     assert_eq!(topology.children(Part::Machine), [Part::Cpu(CpuId(0)), Part::Cpu(CpuId(2))]);
 }
 

@@ -15,10 +15,10 @@ use super::views::page::Page;
 use super::views::picker::Picker;
 use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
-use super::views::{Scene, Tab, View};
-use crate::change::{PinPlan, Progress, RoutePlan};
+use super::views::{Tab, View, ViewContext};
+use crate::change::{IrqPlan, MoveProgress, PinPlan};
 use crate::collect::Extras;
-use crate::feed::{Demand, Findings, Moment, Seek};
+use crate::feed::{Demand, DisplayData, Findings, Seek};
 use crate::ids::ProcessId;
 use crate::text::Text;
 
@@ -40,7 +40,7 @@ pub enum Effect {
     Save,
     CountExactly(ProcessId),
     Pin(Box<PinPlan>),
-    Route(RoutePlan),
+    Route(IrqPlan),
     /// Stop moving pages.
     Cancel,
     Undo,
@@ -48,7 +48,7 @@ pub enum Effect {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mode {
-    Live,
+    LiveFeed,
     /// Live, and showing the past.
     Paused,
     Replay,
@@ -110,7 +110,7 @@ impl Views {
 
 pub struct App {
     pub(super) settings: Settings,
-    pub(super) moment: Moment,
+    pub(super) display_data: DisplayData,
     pub(super) size: Size,
     pub(super) views: Views,
     /// What is being typed, and for what: [`Action::Find`] or [`Action::GoToTime`].
@@ -118,56 +118,57 @@ pub struct App {
     /// The process that `/` found in the Tree, until the cursor moves on.
     pub(super) found: Option<ProcessId>,
     /// While pages are on their way.
-    pub(super) moving: Option<Progress>,
+    pub(super) moving: Option<MoveProgress>,
     pub(super) message: Option<Message>,
 }
 
 impl App {
-    pub fn new(settings: Settings, moment: Moment, size: Size) -> Self {
+    pub fn new(settings: Settings, display_data: DisplayData, size: Size) -> Self {
         let mut views = Views::default();
         if let Some(process) = settings.process {
             views.tab = Tab::Processes;
             views.processes.choose(process);
         }
-        let mut app = Self { settings, moment, size, views, prompt: None, found: None, moving: None, message: None };
+        let mut app =
+            Self { settings, display_data, size, views, prompt: None, found: None, moving: None, message: None };
         app.settle();
         app
     }
 
     pub(super) fn mode(&self) -> Mode {
-        match &self.moment.timeline {
+        match &self.display_data.timeline {
             Some(timeline) if timeline.is_replay => Mode::Replay,
             Some(_) => Mode::Paused,
-            None if self.moment.figures.sample.time.is_some() => Mode::Live,
+            None if self.display_data.figures.sample.time.is_some() => Mode::LiveFeed,
             None => Mode::Sysroot,
         }
     }
 
-    pub fn show(&mut self, moment: Moment) {
-        self.moment = moment;
+    pub fn show(&mut self, display_data: DisplayData) {
+        self.display_data = display_data;
         self.settle();
     }
 
     pub fn show_findings(&mut self, findings: Findings) {
-        self.moment.findings = findings;
+        self.display_data.findings = findings;
         self.settle();
     }
 
     /// What is on the screen, and dear to collect. It holds during a pause too, so that the history has no hole
     /// where somebody was looking.
     pub fn demand(&self) -> Demand {
-        let (Views { tab, processes, guests, findings, picker, .. }, scene) = (&self.views, self.scene());
+        let (Views { tab, processes, guests, findings, picker, .. }, context) = (&self.views, self.context());
         let only = |extras| Demand { extras, ..Demand::default() };
         let mut demand = match tab {
             Tab::Tree | Tab::Map => Demand::default(),
-            Tab::Processes => Demand { in_view: processes.in_view(scene), ..Demand::default() },
-            Tab::Memory => Demand { in_view: memory::in_view(scene), ..Demand::default() },
+            Tab::Processes => Demand { in_view: processes.in_view(context), ..Demand::default() },
+            Tab::Memory => Demand { in_view: memory::in_view(context), ..Demand::default() },
             Tab::Guests => {
-                Demand { in_view: guests.in_view(scene), ..only(Extras { guests: true, ..Extras::default() }) }
+                Demand { in_view: guests.in_view(context), ..only(Extras { guests: true, ..Extras::default() }) }
             }
             Tab::Irqs => only(Extras { interrupts: true, guests: picker.is_some(), ..Extras::default() }),
             Tab::Findings => Demand {
-                focus: findings.selected(scene).and_then(|found| found.evidence.pid).into_iter().collect(),
+                focus: findings.selected(context).and_then(|found| found.evidence.pid).into_iter().collect(),
                 ..Demand::of_rules()
             },
         };
@@ -175,7 +176,7 @@ impl App {
         demand.focus.extend(chosen.into_iter().chain(self.settings.process).map(|process| process.pid));
         if let Some(request) = picker.as_ref().and_then(|picker| picker.target.request()) {
             let roots = if request.children { &request.processes[..] } else { &[] };
-            demand.in_view = scene.figures.sample.descendants(roots).iter().map(|child| child.id.pid).collect();
+            demand.in_view = context.figures.sample.descendants(roots).iter().map(|child| child.id.pid).collect();
             demand.focus.extend(request.processes.iter().map(|process| process.pid));
             demand.busiest &= !request.children;
         }
@@ -190,18 +191,18 @@ impl App {
         self.message = Some(Message { text: text.into(), is_warning: true, stays: false });
     }
 
-    pub(super) fn scene(&self) -> Scene<'_> {
-        scene(&self.moment, &self.settings, self.size, &self.views)
+    pub(super) fn context(&self) -> ViewContext<'_> {
+        context(&self.display_data, &self.settings, self.size, &self.views)
     }
 
     /// Lets the view in front change itself.
-    pub(super) fn with_front(&mut self, change: impl FnOnce(&mut dyn View, Scene<'_>)) {
-        let scene = scene(&self.moment, &self.settings, self.size, &self.views);
-        change(self.views.front_mut(), scene);
+    pub(super) fn with_front(&mut self, change: impl FnOnce(&mut dyn View, ViewContext<'_>)) {
+        let context = context(&self.display_data, &self.settings, self.size, &self.views);
+        change(self.views.front_mut(), context);
     }
 
     pub(super) fn settle(&mut self) {
-        self.with_front(|view, scene| view.settle(scene));
+        self.with_front(|view, context| view.settle(context));
         // The Map marks the chosen process.
         if let Some(guest) = self.views.guests.chosen().filter(|_| self.views.tab == Tab::Guests) {
             self.views.processes.choose(guest);
@@ -209,9 +210,9 @@ impl App {
     }
 }
 
-fn scene<'a>(moment: &'a Moment, settings: &Settings, size: Size, views: &Views) -> Scene<'a> {
-    let Moment { figures, trend, findings, .. } = moment;
-    Scene {
+fn context<'a>(display_data: &'a DisplayData, settings: &Settings, size: Size, views: &Views) -> ViewContext<'a> {
+    let DisplayData { figures, trend, findings, .. } = display_data;
+    ViewContext {
         figures,
         trend,
         findings,

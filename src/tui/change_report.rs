@@ -2,23 +2,23 @@
 
 use super::app::{App, Message};
 use super::views::page::{Page, Section};
-use crate::change::{Done, Migration, ProcessReport, RouteReport};
+use crate::change::{IrqReport, JobResult, Migration, ProcessReport};
 
 impl App {
-    pub fn report(&mut self, done: Done) {
+    pub fn report(&mut self, done: JobResult) {
         self.moving = None;
         let (result, verb, hint) = match done {
-            Done::Moving(progress) => {
+            JobResult::Moving(progress) => {
                 (self.moving, self.message) = (Some(progress), None);
                 return;
             }
-            Done::Pinned(result) => (result, "Pinned", " · u undoes".to_owned()),
-            Done::Undone(result, next) => {
+            JobResult::Pinned(result) => (result, "Pinned", " · u undoes".to_owned()),
+            JobResult::Undone(result, next) => {
                 (result, "Restored", next.map(|next| format!(" · u again: {}", next.pid)).unwrap_or_default())
             }
-            Done::Routed(report) => return self.report_routes(report, "Moved", " · u undoes"),
-            Done::RoutesRestored(report) => return self.report_routes(report, "Restored", ""),
-            Done::NothingToUndo => return self.say("There is no pin to undo".into()),
+            JobResult::Routed(report) => return self.report_routes(report, "Moved", " · u undoes"),
+            JobResult::RoutesRestored(report) => return self.report_routes(report, "Restored", ""),
+            JobResult::NothingToUndo => return self.say("There is no pin to undo".into()),
         };
         let report = match result {
             Ok(report) => report,
@@ -37,7 +37,7 @@ impl App {
         }
     }
 
-    fn report_routes(&mut self, report: RouteReport, verb: &str, hint: &str) {
+    fn report_routes(&mut self, report: IrqReport, verb: &str, hint: &str) {
         let text = if report.moved.is_empty() {
             "No interrupt was moved".to_owned()
         } else {

@@ -8,11 +8,11 @@ use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
 
 use super::app::{App, Mode};
-use super::keys::{self, Action, Scope};
+use super::keys::{self, Action, KeyScope};
 use super::timeline;
 use super::views::Tab;
-use super::widgets::{Room, graph};
-use crate::change::Progress;
+use super::widgets::{ViewSize, graph};
+use crate::change::MoveProgress;
 use crate::findings::Severity;
 use crate::model::summary;
 use crate::text::{self, Align, count, fit, shorten, size};
@@ -37,24 +37,24 @@ fn areas(size: Size) -> Areas {
     Areas { header, tabs, view, status, footer }
 }
 
-pub fn room(size: Size) -> Room {
+pub fn room(size: Size) -> ViewSize {
     let view = areas(size).view;
-    Room { width: view.width.into(), height: view.height.into() }
+    ViewSize { width: view.width.into(), height: view.height.into() }
 }
 
-pub enum Spot {
+pub enum ClickTarget {
     Tab(Tab),
     View { x: usize, y: usize },
     Status { x: usize },
 }
 
-pub fn spot_at(x: u16, y: u16, size: Size, current: Tab) -> Option<Spot> {
+pub fn spot_at(x: u16, y: u16, size: Size, current: Tab) -> Option<ClickTarget> {
     let Areas { tabs, view, status, .. } = areas(size);
     if status.contains(Position { x, y }) {
-        return Some(Spot::Status { x: (x - status.x).into() });
+        return Some(ClickTarget::Status { x: (x - status.x).into() });
     }
     if view.contains(Position { x, y }) {
-        return Some(Spot::View { x: (x - view.x).into(), y: (y - view.y).into() });
+        return Some(ClickTarget::View { x: (x - view.x).into(), y: (y - view.y).into() });
     }
     let mut end = usize::from(tabs.x);
     let mut labels = Tab::ALL.into_iter().enumerate().filter(|_| y == tabs.y);
@@ -62,7 +62,7 @@ pub fn spot_at(x: u16, y: u16, size: Size, current: Tab) -> Option<Spot> {
         end += tab_label(index, tab, "", tab == current, tabs.width.into()).width();
         usize::from(x) < end
     });
-    hit.map(|(_, tab)| Spot::Tab(tab))
+    hit.map(|(_, tab)| ClickTarget::Tab(tab))
 }
 
 fn tab_label(index: usize, tab: Tab, count: &str, is_current: bool, width: usize) -> String {
@@ -74,17 +74,17 @@ fn tab_label(index: usize, tab: Tab, count: &str, is_current: bool, width: usize
 }
 
 /// Something for a line that may have to do without it. The highest rank is the first to go.
-struct Segment {
+struct LineSegment {
     spans: Vec<Span<'static>>,
     rank: u8,
 }
 
-fn segment(text: Option<String>, style: Style, rank: u8) -> Option<Segment> {
-    text.map(|text| Segment { spans: vec![Span::styled(text, style)], rank })
+fn segment(text: Option<String>, style: Style, rank: u8) -> Option<LineSegment> {
+    text.map(|text| LineSegment { spans: vec![Span::styled(text, style)], rank })
 }
 
-fn fitted(segments: impl IntoIterator<Item = Option<Segment>>, width: usize) -> Line<'static> {
-    let mut segments: Vec<Segment> = segments.into_iter().flatten().collect();
+fn fitted(segments: impl IntoIterator<Item = Option<LineSegment>>, width: usize) -> Line<'static> {
+    let mut segments: Vec<LineSegment> = segments.into_iter().flatten().collect();
     loop {
         let gaps = std::iter::once("").chain(std::iter::repeat("  ")).map(Span::from);
         let line: Line<'static> =
@@ -129,7 +129,7 @@ impl Widget for &App {
         self.header(width).render(header, buffer);
         let (tab_line, left_over) = self.tabs(width);
         tab_line.render(tabs, buffer);
-        for (line, row) in self.views.front().lines(self.scene()).iter().zip(view.rows()) {
+        for (line, row) in self.views.front().lines(self.context()).iter().zip(view.rows()) {
             paint(line, row, buffer);
         }
         self.status(width).render(status, buffer);
@@ -149,7 +149,7 @@ impl Widget for &App {
 
 impl App {
     fn header(&self, width: usize) -> Line<'static> {
-        let (figures, theme) = (&self.moment.figures, self.settings.theme);
+        let (figures, theme) = (&self.display_data.figures, self.settings.theme);
         let (topology, sample) = (figures.topology(), &figures.sample);
         let source = sample.time.map_or("sysroot", |_| sample.host.sources.clock.name());
         let pace =
@@ -179,8 +179,8 @@ impl App {
 
     /// `(2)`, or `(2+)` while what some rules need is not being collected.
     fn finding_count(&self) -> String {
-        let is_partial = self.moment.figures.sample.system.tuning.is_none();
-        match self.moment.findings.verdict.findings.len() {
+        let is_partial = self.display_data.figures.sample.system.tuning.is_none();
+        match self.display_data.findings.check_report.findings.len() {
             0 => String::new(),
             findings => format!(" ({findings}{})", if is_partial { "+" } else { "" }),
         }
@@ -192,7 +192,7 @@ impl App {
         let label = |(index, tab)| {
             let is_current = tab == self.views.tab;
             let (count, style) = match tab {
-                Tab::Findings if self.moment.findings.verdict.count(Severity::Warn) > 0 => {
+                Tab::Findings if self.display_data.findings.check_report.count(Severity::Warn) > 0 => {
                     (self.finding_count(), theme.warning())
                 }
                 Tab::Findings => (self.finding_count(), theme.plain()),
@@ -205,17 +205,17 @@ impl App {
         };
         let tabs: Line<'static> = Tab::ALL.into_iter().enumerate().map(label).collect();
         let day = self
-            .moment
+            .display_data
             .figures
             .sample
             .time
             .map(|time| time.to_zoned_datetime(self.settings.zone.clone()).strftime("%F UTC%:z"));
         let state = match self.mode() {
             Mode::Replay => day.map(|day| format!("replay of {day}").replace("+00:00", "")),
-            Mode::Live | Mode::Paused => self.settings.read_only.map(|_| "read-only".into()),
+            Mode::LiveFeed | Mode::Paused => self.settings.read_only.map(|_| "read-only".into()),
             Mode::Sysroot => None,
         };
-        let remark = self.views.front().remark(self.scene()).filter(|remark| !remark.is_empty());
+        let remark = self.views.front().remark(self.context()).filter(|remark| !remark.is_empty());
         let remarks =
             |state: Option<String>| [segment(remark.clone(), theme.quiet(), 2), segment(state, theme.quiet(), 1)];
         let beside = fitted(remarks(state.clone()), usize::MAX);
@@ -228,20 +228,20 @@ impl App {
 
     /// The first there is of: a message, the progress of a move, the timeline, and why the figures are not the best.
     fn status(&self, width: usize) -> Line<'static> {
-        let (theme, host) = (self.settings.theme, self.moment.figures.host());
+        let (theme, host) = (self.settings.theme, self.display_data.figures.host());
         let Some(message) = &self.message else {
-            if let Some(Progress { bytes, total_bytes }) = self.moving {
+            if let Some(MoveProgress { bytes, total_bytes }) = self.moving {
                 let bar = fit(&graph::bar(bytes as f64 / total_bytes.max(1) as f64 * 100.0, 24), 24, Align::Left);
                 let words = format!("│ {} of {} · Esc stops", size(bytes), size(total_bytes));
                 return Line::from(vec!["Moving pages │".into(), Span::styled(bar, theme.memory()), words.into()]);
             }
-            if let Some(timeline) = &self.moment.timeline {
+            if let Some(timeline) = &self.display_data.timeline {
                 return timeline::line(timeline, width, theme);
             }
             let clock = &host.sources.clock;
             let shortfall =
                 if clock.used.is_some() { clock.shortfall().map(|_| clock.describe()) } else { clock.shortfall() };
-            let notice = summary::delayed_threads(&self.moment.figures);
+            let notice = summary::delayed_threads(&self.display_data.figures);
             let notice = notice.or(host.caveats.first().map(ToString::to_string)).or(shortfall).unwrap_or_default();
             return Line::styled(shorten(&notice, width), theme.quiet());
         };
@@ -253,7 +253,7 @@ impl App {
         if let Some((purpose, typed)) = &self.prompt {
             let label = match (purpose, scope) {
                 (Action::GoToTime, _) => "Time: ",
-                (_, Scope::Picker) => "CPUs: ",
+                (_, KeyScope::Picker) => "CPUs: ",
                 _ => "Find: ",
             };
             // The end is where the typing is.
@@ -266,23 +266,23 @@ impl App {
             return spread(spans.into_iter().collect(), Line::styled("Enter ends  Esc cancels", theme.quiet()), width);
         }
         let hints = keys::in_scope(scope).filter_map(|binding| {
-            let is_playing = self.moment.timeline.as_ref().is_none_or(|timeline| timeline.speed.is_some());
+            let is_playing = self.display_data.timeline.as_ref().is_none_or(|timeline| timeline.speed.is_some());
             let action = binding.keys.first()?.1;
             let rank = match (action, self.mode()) {
                 (Action::Pin, _) if self.settings.read_only.is_some() => return None,
                 (Action::Pause | Action::Step(_) | Action::GoToTime, Mode::Sysroot)
-                | (Action::GoToTime, Mode::Live) => return None,
+                | (Action::GoToTime, Mode::LiveFeed) => return None,
                 (Action::Slower, mode) if mode != Mode::Replay => return None,
                 (Action::Save, Mode::Replay | Mode::Sysroot) => return None,
                 (Action::Help | Action::Quit | Action::Apply | Action::Back, _) => 0,
-                (Action::Step(_) | Action::Save, Mode::Live) | (Action::Sort, _) => 4,
+                (Action::Step(_) | Action::Save, Mode::LiveFeed) | (Action::Sort, _) => 4,
                 (Action::Slower | Action::GoToTime, _) => 3,
                 (Action::Move(_), _) => 2,
                 _ => 1,
             };
             let hint = if action == Action::Pause && !is_playing { "play" } else { binding.hint? };
             let word = Span::styled(format!(" {hint}"), theme.quiet());
-            Some(Segment { spans: vec![Span::styled(binding.short_label(), theme.strong()), word], rank })
+            Some(LineSegment { spans: vec![Span::styled(binding.short_label(), theme.strong()), word], rank })
         });
         fitted(hints.map(Some), width)
     }

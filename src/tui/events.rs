@@ -9,21 +9,21 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCONT, SIGHUP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
-use crate::change::Done;
-use crate::feed::Recorded;
+use crate::change::JobResult;
+use crate::feed::RecordedSample;
 use crate::sys;
 
 /// A terminal that takes no more output then holds up the sampler, rather than fill memory with its samples.
 const QUEUE_LENGTH: usize = 64;
 /// How long the screen gets to end in good order. It may be stuck in a write to a connection that has died.
-const GRACE: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub enum Event {
     Input(crossterm::event::Event),
-    Sampled(io::Result<Recorded>),
+    Sampled(io::Result<RecordedSample>),
     /// Words for how saving the history went.
     Saved(Result<String, String>),
-    Placed(Done),
+    Placed(JobResult),
     /// After a stop, during which a shell may have had the terminal.
     Continued,
     End,
@@ -64,7 +64,7 @@ pub fn watch_terminal(events: &SyncSender<Event>) -> io::Result<()> {
 
 fn end(events: &SyncSender<Event>) {
     let _ = events.try_send(Event::End);
-    thread::sleep(GRACE);
+    thread::sleep(EXIT_TIMEOUT);
     let _ = crossterm::terminal::disable_raw_mode();
     signal_hook::low_level::exit(0);
 }

@@ -6,15 +6,15 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, Mous
 use ratatui::layout::Size;
 
 use super::app::{App, Effect, Mode};
-use super::chrome::{self, Spot};
-use super::keys::{self, Action, Key, Scope};
+use super::chrome::{self, ClickTarget};
+use super::keys::{self, Action, Key, KeyScope};
 use super::timeline;
 use super::views::page::{Page, Section};
 use super::views::picker::{self, Picker, Target};
 use super::views::{Tab, help};
 use super::widgets::Motion;
-use crate::change::{PinPlan, PinRequest, RoutePlan};
-use crate::feed::{Seek, When};
+use crate::change::{IrqPlan, PinPlan, PinRequest};
+use crate::feed::{ReplayTime, Seek};
 use crate::ids::ProcessId;
 
 impl App {
@@ -44,7 +44,7 @@ impl App {
 
     fn press(&mut self, key: Key) -> Option<Effect> {
         self.message.take_if(|message| !message.stays || key == Key::Plain(KeyCode::Esc));
-        if self.prompt.is_some() && !matches!(key, Key::Control('c' | 'l' | 'z')) {
+        if self.prompt.is_some() && !matches!(key, Key::MoveControl('c' | 'l' | 'z')) {
             return self.type_key(key);
         }
         self.act(keys::action_for(key, self.views.front().scope())?)
@@ -54,16 +54,17 @@ impl App {
         match (mouse.kind, chrome::spot_at(mouse.column, mouse.row, self.size, self.views.tab)) {
             (MouseEventKind::ScrollUp, _) => return self.act(Action::Move(Motion::Up)),
             (MouseEventKind::ScrollDown, _) => return self.act(Action::Move(Motion::Down)),
-            (MouseEventKind::Down(MouseButton::Left), Some(Spot::Tab(tab))) => {
+            (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Tab(tab))) => {
                 (self.views.tab, self.views.picker, self.views.page) = (tab, None, None);
             }
-            (MouseEventKind::Down(MouseButton::Left), Some(Spot::Status { x })) => {
-                let fraction = timeline::fraction_at(self.moment.timeline.as_ref()?, x, self.scene().room.width)?;
+            (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Status { x })) => {
+                let fraction =
+                    timeline::fraction_at(self.display_data.timeline.as_ref()?, x, self.context().room.width)?;
                 return self.message.take().is_none().then_some(Effect::Seek(Seek::Along(fraction)));
             }
-            (MouseEventKind::Down(MouseButton::Left), Some(Spot::View { x, y })) => {
+            (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::View { x, y })) => {
                 self.found = None;
-                self.with_front(|view, scene| view.click(x, y, scene));
+                self.with_front(|view, context| view.click(x, y, context));
             }
             _ => {}
         }
@@ -80,9 +81,9 @@ impl App {
             (Action::Step(samples), _) => return self.seek(Seek::Step(samples)),
             (Action::Faster, _) => return self.seek(Seek::Faster),
             (Action::Slower, _) => return self.seek(Seek::Slower),
-            (Action::ToStart, _) => return self.seek(Seek::To(When::AfterStart(Duration::ZERO))),
-            (Action::ToEnd, _) => return self.seek(Seek::To(When::BeforeEnd(Duration::ZERO))),
-            (Action::Save, _) if matches!(self.mode(), Mode::Live | Mode::Paused) => return Some(Effect::Save),
+            (Action::ToStart, _) => return self.seek(Seek::To(ReplayTime::AfterStart(Duration::ZERO))),
+            (Action::ToEnd, _) => return self.seek(Seek::To(ReplayTime::BeforeEnd(Duration::ZERO))),
+            (Action::Save, _) if matches!(self.mode(), Mode::LiveFeed | Mode::Paused) => return Some(Effect::Save),
             (Action::Save, _) => self.say("Only the live view has a history to save".into()),
             (Action::Pin, _) => return self.open_picker(),
             (Action::Apply, _) => return self.apply(),
@@ -90,22 +91,22 @@ impl App {
             (Action::Suggest, _) => self.suggest(),
             (Action::ListWarnings, _) => {
                 self.views.page =
-                    Some(picker::warnings_page(&self.views.picker.as_ref()?.target, &self.moment.figures));
+                    Some(picker::warnings_page(&self.views.picker.as_ref()?.target, &self.display_data.figures));
             }
             (Action::Undo, _) => return self.undo(),
             (Action::Show(tab), _) => self.views.tab = tab,
             (Action::NextTab, _) => self.views.tab = self.views.tab.step(1),
             (Action::PreviousTab, _) => self.views.tab = self.views.tab.step(-1),
             (Action::Find | Action::GoToTime, _) => self.prompt = Some((action, String::new())),
-            (Action::Help | Action::Back, Scope::Page) => self.views.page = None,
-            (Action::Help, _) => self.views.page = Some(help::page(self.moment.figures.host(), scope)),
-            (Action::Back, Scope::Picker) => self.views.picker = None,
+            (Action::Help | Action::Back, KeyScope::Page) => self.views.page = None,
+            (Action::Help, _) => self.views.page = Some(help::page(self.display_data.figures.host(), scope)),
+            (Action::Back, KeyScope::Picker) => self.views.picker = None,
             (Action::Back, _) if self.moving.is_some() => return Some(Effect::Cancel),
-            (Action::Open, Scope::Map) => self.go_to_occupant(),
-            (Action::Open, Scope::Tree) if self.views.tree.is_on_cpu() => self.go_to_occupant(),
+            (Action::Open, KeyScope::Map) => self.go_to_occupant(),
+            (Action::Open, KeyScope::Tree) if self.views.tree.is_on_cpu() => self.go_to_occupant(),
             _ => {
                 self.found = None;
-                self.with_front(|view, scene| view.act(action, scene));
+                self.with_front(|view, context| view.act(action, context));
             }
         }
         None
@@ -123,7 +124,7 @@ impl App {
 
     /// The busiest process under the cursor, other than epyctop itself.
     fn occupant(&self) -> Option<ProcessId> {
-        let occupants = self.moment.figures.occupants(&self.views.front().cpus(self.scene()));
+        let occupants = self.display_data.figures.occupants(&self.views.front().cpus(self.context()));
         occupants.iter().map(|occupant| occupant.figures.process.id).find(|id| id.pid.0 != std::process::id())
     }
 
@@ -145,18 +146,18 @@ impl App {
     /// What `p` applies to, or why there is nothing.
     fn target(&self) -> Result<Target, &'static str> {
         const NO_PROCESS: &str = "No process is busy there; choose one in tab 3";
-        let (views, scene, chosen) = (&self.views, self.scene(), self.views.processes.chosen());
+        let (views, context, chosen) = (&self.views, self.context(), self.views.processes.chosen());
         let whole = |process: Option<ProcessId>| {
             process.map(|process| Target::Threads(PinRequest { processes: vec![process], ..PinRequest::default() }))
         };
         match views.tab {
             Tab::Tree => whole(self.found.or(self.occupant()).or(chosen)).ok_or(NO_PROCESS),
             Tab::Map | Tab::Memory => whole(chosen.or(self.occupant())).ok_or(NO_PROCESS),
-            Tab::Processes => views.processes.target(scene).map(Target::Threads).ok_or(NO_PROCESS),
+            Tab::Processes => views.processes.target(context).map(Target::Threads).ok_or(NO_PROCESS),
             Tab::Guests => views.guests.target().map(Target::Threads).ok_or("There is no guest to pin"),
-            Tab::Irqs => views.irqs.target(scene).map(Target::Interrupts).ok_or("There is no interrupt to move"),
+            Tab::Irqs => views.irqs.target(context).map(Target::Interrupts).ok_or("There is no interrupt to move"),
             Tab::Findings => {
-                let cure = views.findings.selected(scene).ok_or("No finding is selected")?.evidence.cure.clone();
+                let cure = views.findings.selected(context).ok_or("No finding is selected")?.evidence.cure.clone();
                 cure.map(Target::from).ok_or("The picker cannot do this remedy; run its command in a shell")
             }
         }
@@ -168,7 +169,7 @@ impl App {
         }
         let target = self.target().inspect_err(|reason| self.say(reason.to_string())).ok()?;
         if let Target::Interrupts(request) = &target
-            && let Some(reason) = RoutePlan::make(request, &self.moment.figures).refusal
+            && let Some(reason) = IrqPlan::make(request, &self.display_data.figures).refusal
         {
             let entries = vec![("!".to_owned(), reason)];
             self.views.page =
@@ -182,14 +183,14 @@ impl App {
     }
 
     fn apply(&mut self) -> Option<Effect> {
-        let (target, figures) = (&self.views.picker.as_ref()?.target, &self.moment.figures);
+        let (target, figures) = (&self.views.picker.as_ref()?.target, &self.display_data.figures);
         let (refusal, effect) = match target {
             Target::Threads(request) => {
                 let plan = PinPlan::make(request, figures);
                 (plan.refusal.clone(), Effect::Pin(Box::new(plan)))
             }
             Target::Interrupts(request) => {
-                let plan = RoutePlan::make(request, figures);
+                let plan = IrqPlan::make(request, figures);
                 (plan.refusal.clone(), Effect::Route(plan))
             }
         };
@@ -204,14 +205,14 @@ impl App {
 
     fn suggest(&mut self) {
         let Some(picker) = &mut self.views.picker else { return };
-        match picker.target.best(&self.moment.figures) {
+        match picker.target.best(&self.display_data.figures) {
             Ok(cpus) => picker.target.choose(cpus),
             Err(unknown) => self.say(format!("There is no best place without knowing {unknown}")),
         }
     }
 
     fn count_exactly(&mut self) -> Option<Effect> {
-        let is_live = self.mode() == Mode::Live;
+        let is_live = self.mode() == Mode::LiveFeed;
         self.say(if is_live { "Counting its pages…" } else { "Pages can be counted only in the present" }.into());
         self.views.processes.chosen().filter(|_| is_live).map(Effect::CountExactly)
     }

@@ -23,7 +23,7 @@ pub enum Action {
     Recolour,
     Pin,
     Tick,
-    Toggle(Switch),
+    Toggle(PickerOption),
     Suggest,
     ListWarnings,
     Apply,
@@ -46,7 +46,7 @@ pub enum Action {
 
 /// An option of the picker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Switch {
+pub enum PickerOption {
     Migrate,
     Shared,
     Children,
@@ -55,7 +55,7 @@ pub enum Switch {
 
 /// What has the keyboard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum KeyScope {
     Tree,
     Map,
     Processes,
@@ -69,7 +69,7 @@ pub enum Scope {
     Page,
 }
 
-impl Scope {
+impl KeyScope {
     pub fn title(self) -> &'static str {
         match self {
             Self::Tree => Tab::Tree.title(),
@@ -89,12 +89,12 @@ impl Scope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Plain(KeyCode),
-    Control(char),
+    MoveControl(char),
 }
 
 pub struct Binding {
     pub keys: &'static [(Key, Action)],
-    pub scopes: &'static [Scope],
+    pub scopes: &'static [KeyScope],
     pub help: &'static str,
     /// Its word in the footer, if it has a place there.
     pub hint: Option<&'static str>,
@@ -104,15 +104,15 @@ const fn letter(character: char) -> Key {
     Key::Plain(KeyCode::Char(character))
 }
 
-const EVERYWHERE: &[Scope] = {
-    use Scope::*;
+const EVERYWHERE: &[KeyScope] = {
+    use KeyScope::*;
     &[Picker, Page, Tree, Map, Processes, Threads, Guests, Irqs, Memory, Findings]
 };
-const TABS: &[Scope] = EVERYWHERE.split_at(2).1;
-const OUTSIDE_THE_PICKER: &[Scope] = EVERYWHERE.split_at(1).1;
-const OF_PROCESSES: &[Scope] = &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Threads];
-const OUTLINES: &[Scope] = &[Scope::Tree, Scope::Picker];
-const FOLDING: &[Scope] = &[Scope::Tree, Scope::Picker, Scope::Guests, Scope::Irqs];
+const TABS: &[KeyScope] = EVERYWHERE.split_at(2).1;
+const OUTSIDE_THE_PICKER: &[KeyScope] = EVERYWHERE.split_at(1).1;
+const OF_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Processes, KeyScope::Threads];
+const OUTLINES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker];
+const FOLDING: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker, KeyScope::Guests, KeyScope::Irqs];
 
 #[rustfmt::skip]
 pub const BINDINGS: &[Binding] = {
@@ -138,22 +138,22 @@ pub const BINDINGS: &[Binding] = {
         },
         Binding { keys: SIDEWAYS, scopes: FOLDING, help: "Fold and unfold a row", hint: Some("fold") },
         Binding {
-            keys: SIDEWAYS, scopes: &[Scope::Processes, Scope::Threads],
+            keys: SIDEWAYS, scopes: &[KeyScope::Processes, KeyScope::Threads],
             help: "Leave and enter a process's threads", hint: None,
         },
-        Binding { keys: SIDEWAYS, scopes: &[Scope::Map], help: "Move sideways", hint: None },
+        Binding { keys: SIDEWAYS, scopes: &[KeyScope::Map], help: "Move sideways", hint: None },
         Binding {
             keys: &[(letter('+'), Deeper), (letter('-'), Shallower)],
             scopes: OUTLINES, help: "Unfold or fold a whole level", hint: None,
         },
-        Binding { keys: &[(Plain(Code::Enter), Open)], scopes: &[Scope::Processes], help: "List a process's threads", hint: Some("threads") },
+        Binding { keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Processes], help: "List a process's threads", hint: Some("threads") },
         Binding {
-            keys: &[(Plain(Code::Enter), Open)], scopes: &[Scope::Tree, Scope::Map, Scope::Picker, Scope::Guests, Scope::Irqs],
+            keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Picker, KeyScope::Guests, KeyScope::Irqs],
             help: "Unfold a row; on a CPU, go to its busiest process", hint: None,
         },
         Binding {
             keys: &[(Plain(Code::Enter), Pin), (letter('p'), Pin)],
-            scopes: &[Scope::Findings], help: "Open the picker with a finding's remedy", hint: Some("remedy"),
+            scopes: &[KeyScope::Findings], help: "Open the picker with a finding's remedy", hint: Some("remedy"),
         },
         Binding {
             keys: &[(letter('1'), Show(Tab::Tree)), (letter('2'), Show(Tab::Map)), (letter('3'), Show(Tab::Processes))],
@@ -172,13 +172,13 @@ pub const BINDINGS: &[Binding] = {
         },
         Binding { keys: &[(letter('/'), Find)], scopes: OF_PROCESSES, help: "Find a selector's CPUs, or a process by name, user or pid", hint: Some("find") },
         Binding {
-            keys: &[(letter('s'), Sort)], scopes: &[Scope::Tree, Scope::Processes],
+            keys: &[(letter('s'), Sort)], scopes: &[KeyScope::Tree, KeyScope::Processes],
             help: "Sort by the next column; or click its heading", hint: Some("sort"),
         },
-        Binding { keys: &[(letter('r'), Reverse)], scopes: &[Scope::Tree, Scope::Processes], help: "Reverse the order", hint: None },
-        Binding { keys: &[(letter('c'), Recolour)], scopes: &[Scope::Map], help: "Colour the Map by busy%, MHz or deep idle", hint: Some("colour") },
+        Binding { keys: &[(letter('r'), Reverse)], scopes: &[KeyScope::Tree, KeyScope::Processes], help: "Reverse the order", hint: None },
+        Binding { keys: &[(letter('c'), Recolour)], scopes: &[KeyScope::Map], help: "Colour the Map by busy%, MHz or deep idle", hint: Some("colour") },
         Binding {
-            keys: &[(letter('x'), CountExactly)], scopes: &[Scope::Processes, Scope::Threads],
+            keys: &[(letter('x'), CountExactly)], scopes: &[KeyScope::Processes, KeyScope::Threads],
             help: "Count a huge process's pages exactly, which stalls it", hint: None,
         },
         Binding {
@@ -186,23 +186,23 @@ pub const BINDINGS: &[Binding] = {
             help: "Pin the selected process or thread; in the Tree, the busiest there", hint: Some("pin"),
         },
         Binding {
-            keys: &[(letter('p'), Pin)], scopes: &[Scope::Guests, Scope::Irqs],
+            keys: &[(letter('p'), Pin)], scopes: &[KeyScope::Guests, KeyScope::Irqs],
             help: "Pin the selected guest, vCPU, device or interrupt", hint: Some("pin"),
         },
-        Binding { keys: &[(letter(' '), Tick)], scopes: &[Scope::Picker], help: "Tick a row", hint: Some("tick") },
-        Binding { keys: &[(letter('/'), Find)], scopes: &[Scope::Picker], help: "Type a selector, such as ccd:3", hint: Some("selector") },
+        Binding { keys: &[(letter(' '), Tick)], scopes: &[KeyScope::Picker], help: "Tick a row", hint: Some("tick") },
+        Binding { keys: &[(letter('/'), Find)], scopes: &[KeyScope::Picker], help: "Type a selector, such as ccd:3", hint: Some("selector") },
         Binding {
-            keys: &[(letter('b'), Suggest)], scopes: &[Scope::Picker],
+            keys: &[(letter('b'), Suggest)], scopes: &[KeyScope::Picker],
             help: "Tick the quietest CCDs beside its pages, or its device's node", hint: Some("best"),
         },
         Binding {
-            keys: &[(letter('m'), Toggle(Switch::Migrate)), (letter('M'), Toggle(Switch::Shared))], scopes: &[Scope::Picker],
+            keys: &[(letter('m'), Toggle(PickerOption::Migrate)), (letter('M'), Toggle(PickerOption::Shared))], scopes: &[KeyScope::Picker],
             help: "Move its own pages too; and its shared ones", hint: None,
         },
-        Binding { keys: &[(letter('c'), Toggle(Switch::Children))], scopes: &[Scope::Picker], help: "Take its descendants along", hint: None },
-        Binding { keys: &[(letter('s'), Toggle(Switch::Spread))], scopes: &[Scope::Picker], help: "A core for each busy thread", hint: None },
-        Binding { keys: &[(letter('!'), ListWarnings)], scopes: &[Scope::Picker], help: "Every warning in full", hint: None },
-        Binding { keys: &[(letter('y'), Apply)], scopes: &[Scope::Picker], help: "Apply what the preview shows", hint: Some("apply") },
+        Binding { keys: &[(letter('c'), Toggle(PickerOption::Children))], scopes: &[KeyScope::Picker], help: "Take its descendants along", hint: None },
+        Binding { keys: &[(letter('s'), Toggle(PickerOption::Spread))], scopes: &[KeyScope::Picker], help: "A core for each busy thread", hint: None },
+        Binding { keys: &[(letter('!'), ListWarnings)], scopes: &[KeyScope::Picker], help: "Every warning in full", hint: None },
+        Binding { keys: &[(letter('y'), Apply)], scopes: &[KeyScope::Picker], help: "Apply what the preview shows", hint: Some("apply") },
         Binding {
             keys: &[(letter('u'), Undo)], scopes: OUTSIDE_THE_PICKER,
             help: "Undo the last pin", hint: None,
@@ -221,32 +221,32 @@ pub const BINDINGS: &[Binding] = {
         },
         Binding { keys: &[(letter('w'), Save)], scopes: TABS, help: "Write the last 10 min to a file, for --replay", hint: Some("save") },
         Binding {
-            keys: &[(Plain(Code::Esc), Back)], scopes: &[Scope::Threads, Scope::Picker, Scope::Page],
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Threads, KeyScope::Picker, KeyScope::Page],
             help: "Leave the picker, a page or the threads", hint: Some("back"),
         },
         Binding {
-            keys: &[(Plain(Code::Esc), Back)], scopes: &[Scope::Tree, Scope::Map, Scope::Processes, Scope::Memory, Scope::Guests, Scope::Irqs, Scope::Findings],
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Processes, KeyScope::Memory, KeyScope::Guests, KeyScope::Irqs, KeyScope::Findings],
             help: "Stop moving pages; clear the filter and the message", hint: None,
         },
-        Binding { keys: &[(Control('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },
-        Binding { keys: &[(Control('z'), Suspend)], scopes: EVERYWHERE, help: "Suspend", hint: None },
+        Binding { keys: &[(MoveControl('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },
+        Binding { keys: &[(MoveControl('z'), Suspend)], scopes: EVERYWHERE, help: "Suspend", hint: None },
         Binding { keys: &[(letter('?'), Help), (Plain(Code::F(1)), Help)], scopes: EVERYWHERE, help: "This help", hint: Some("help") },
-        Binding { keys: &[(letter('q'), Quit), (Control('c'), Quit)], scopes: EVERYWHERE, help: "Quit", hint: Some("quit") },
+        Binding { keys: &[(letter('q'), Quit), (MoveControl('c'), Quit)], scopes: EVERYWHERE, help: "Quit", hint: Some("quit") },
     ]
 };
 
-pub fn action_for(key: Key, scope: Scope) -> Option<Action> {
+pub fn action_for(key: Key, scope: KeyScope) -> Option<Action> {
     in_scope(scope).flat_map(|binding| binding.keys).find(|(bound, _)| *bound == key).map(|&(_, action)| action)
 }
 
-pub fn in_scope(scope: Scope) -> impl Iterator<Item = &'static Binding> {
+pub fn in_scope(scope: KeyScope) -> impl Iterator<Item = &'static Binding> {
     BINDINGS.iter().filter(move |binding| binding.scopes.contains(&scope))
 }
 
 impl Binding {
     /// Whether it works in all seven tabs.
     pub fn is_common(&self) -> bool {
-        TABS.iter().filter(|&&scope| scope != Scope::Threads).all(|scope| self.scopes.contains(scope))
+        TABS.iter().filter(|&&scope| scope != KeyScope::Threads).all(|scope| self.scopes.contains(scope))
     }
 
     pub fn places(&self) -> String {
@@ -277,7 +277,7 @@ impl From<KeyEvent> for Key {
             // What some terminals send for Enter and Backspace.
             (KeyCode::Char('j'), true) => Self::Plain(KeyCode::Enter),
             (KeyCode::Char('h'), true) => Self::Plain(KeyCode::Backspace),
-            (KeyCode::Char(character), true) => Self::Control(character),
+            (KeyCode::Char(character), true) => Self::MoveControl(character),
             (code, _) => Self::Plain(code),
         }
     }
@@ -286,7 +286,7 @@ impl From<KeyEvent> for Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Control(character) => return write!(f, "Ctrl-{}", character.to_ascii_uppercase()),
+            Self::MoveControl(character) => return write!(f, "Ctrl-{}", character.to_ascii_uppercase()),
             Self::Plain(KeyCode::Up) => "↑",
             Self::Plain(KeyCode::Down) => "↓",
             Self::Plain(KeyCode::Left) => "←",

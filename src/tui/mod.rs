@@ -16,7 +16,7 @@ mod views;
 mod widgets;
 
 pub use app::Settings;
-pub use session::{Sampler, run};
+pub use session::{LiveSource, run};
 pub use theme::Theme;
 #[cfg(feature = "internals")]
 pub use {

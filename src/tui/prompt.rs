@@ -5,19 +5,19 @@ use std::sync::Arc;
 use crossterm::event::KeyCode;
 
 use super::app::{App, Effect, Mode};
-use super::keys::{Action, Key, Scope};
+use super::keys::{Action, Key, KeyScope};
 use super::views::{Tab, processes};
 use crate::feed::Seek;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::topology::selector::{self, SelectorError};
 
 /// A list of every second CPU out of 8,192 still fits.
-const LONGEST_PROMPT: usize = 32 << 10;
+const MAX_PROMPT: usize = 32 << 10;
 
 impl App {
     /// Without a prompt it goes nowhere, and never passes for keys.
     pub(super) fn paste(&mut self, text: &str) {
-        for character in text.trim().chars().take(LONGEST_PROMPT) {
+        for character in text.trim().chars().take(MAX_PROMPT) {
             self.type_key(Key::Plain(KeyCode::Char(if character.is_whitespace() { ' ' } else { character })));
         }
     }
@@ -25,17 +25,17 @@ impl App {
     pub(super) fn type_key(&mut self, key: Key) -> Option<Effect> {
         let (purpose, mut text) = self.prompt.take()?;
         let is_filter =
-            purpose == Action::Find && matches!(self.views.front().scope(), Scope::Processes | Scope::Threads);
+            purpose == Action::Find && matches!(self.views.front().scope(), KeyScope::Processes | KeyScope::Threads);
         match key {
-            Key::Plain(KeyCode::Char(character)) if text.len() < LONGEST_PROMPT && !character.is_control() => {
+            Key::Plain(KeyCode::Char(character)) if text.len() < MAX_PROMPT && !character.is_control() => {
                 text.push(character)
             }
             Key::Plain(KeyCode::Backspace) => drop(text.pop()),
-            Key::Plain(KeyCode::Esc) | Key::Control('u') => text.clear(),
+            Key::Plain(KeyCode::Esc) | Key::MoveControl('u') => text.clear(),
             _ => {}
         }
         if is_filter {
-            self.with_front(|view, scene| view.filter(&text, scene));
+            self.with_front(|view, context| view.filter(&text, context));
         }
         let result = match (key, purpose) {
             (Key::Plain(KeyCode::Esc), _) => return None,
@@ -58,9 +58,9 @@ impl App {
 
     /// Takes a selector or, outside the picker, a process.
     fn find(&mut self, text: &str) -> Result<(), String> {
-        let figures = &self.moment.figures;
+        let figures = &self.display_data.figures;
         let topology = figures.topology();
-        let selected = selector::select(text, topology, (self.mode() == Mode::Live).then(Source::live).as_ref());
+        let selected = selector::select(text, topology, (self.mode() == Mode::LiveFeed).then(SysFs::live).as_ref());
         if let Some(picker) = &mut self.views.picker {
             picker.target.choose(selected.map_err(|error| error.to_string())?);
             return Ok(());

@@ -12,41 +12,46 @@ use crossterm::event::Event as Input;
 use super::app::{App, Effect, Settings};
 use super::events::{self, Event};
 use super::save;
-use super::terminal::Screen;
+use super::terminal::TerminalGuard;
 use crate::change::Worker;
 use crate::collect::Collector;
-use crate::feed::{Beat, Demand, Live, Player, Recorder, Update};
+use crate::feed::{Demand, LiveFeed, Player, Recorder, SampleIntervals, Update};
 
 /// The first figures should not take a whole long interval to appear.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What feeds the player of the live view.
-pub struct Sampler {
+pub struct LiveSource {
     pub collector: Collector,
     pub interval: Duration,
     pub recorder: Recorder,
 }
 
-impl Sampler {
-    fn start(self, events: SyncSender<Event>) -> io::Result<Live> {
+impl LiveSource {
+    fn start(self, events: SyncSender<Event>) -> io::Result<LiveFeed> {
         let Self { collector, interval, mut recorder } = self;
         let deliver = move |(Update::Next(sample) | Update::Amended(sample))| {
             drop(events.send(Event::Sampled(recorder.record(sample))))
         };
-        Live::start(collector, Beat { interval, first: interval.min(FIRST_INTERVAL) }, Demand::default(), deliver)
+        LiveFeed::start(
+            collector,
+            SampleIntervals { interval, first: interval.min(FIRST_INTERVAL) },
+            Demand::default(),
+            deliver,
+        )
     }
 }
 
 /// Runs until the user or a signal ends it, and gives the player back.
-pub fn run(mut player: Player, sampler: Option<Sampler>, settings: Settings) -> io::Result<Player> {
+pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) -> io::Result<Player> {
     let (events, inbox) = events::queue();
     events::watch_signals(events.clone())?;
     let live = sampler.map(|sampler| sampler.start(events.clone())).transpose()?;
-    let screen = Screen::open()?;
+    let screen = TerminalGuard::open()?;
     events::watch_terminal(&events)?;
     let placed = events.clone();
     let worker = Worker::start(move |done| drop(placed.send(Event::Placed(done))))?;
-    let app = App::new(settings, player.moment(), screen.size());
+    let app = App::new(settings, player.display_data(), screen.size());
     let mut session = Session {
         app,
         screen,
@@ -74,9 +79,9 @@ pub fn run(mut player: Player, sampler: Option<Sampler>, settings: Settings) -> 
 
 struct Session {
     app: App,
-    screen: Screen,
+    screen: TerminalGuard,
     player: Player,
-    live: Option<Live>,
+    live: Option<LiveFeed>,
     worker: Worker,
     events: SyncSender<Event>,
     demand: Demand,
@@ -123,12 +128,12 @@ impl Session {
             }
             Event::Sampled(recorded) => {
                 let recorded = recorded?;
-                let is_amendment = recorded.sample.at_ns == self.app.moment.figures.sample.at_ns;
+                let is_amendment = recorded.sample.at_ns == self.app.display_data.figures.sample.at_ns;
                 match self.player.receive(recorded) {
                     // Outside the Findings tab, the findings can wait for the next sample.
                     true if is_amendment && !self.demand.busiest => {
-                        let in_hand = std::mem::take(&mut self.app.moment.findings);
-                        self.app.show(self.player.moment_with(in_hand));
+                        let in_hand = std::mem::take(&mut self.app.display_data.findings);
+                        self.app.show(self.player.display_data_with(in_hand));
                     }
                     true => self.show(),
                     false => {}
@@ -136,7 +141,7 @@ impl Session {
             }
             Event::Placed(done) => {
                 self.app.report(done);
-                self.live.iter().for_each(Live::amend);
+                self.live.iter().for_each(LiveFeed::amend);
             }
             Event::Saved(Ok(text)) => self.app.say(text),
             Event::Saved(Err(text)) => self.app.warn(text),
@@ -151,8 +156,8 @@ impl Session {
             Effect::Repaint => self.screen.repaint().map(|()| self.tell_size())?,
             Effect::Seek(seek) => match self.player.seek(seek, Instant::now()) {
                 Ok(()) => {
-                    let in_hand = std::mem::take(&mut self.app.moment.findings);
-                    self.app.show(self.player.moment_with(in_hand));
+                    let in_hand = std::mem::take(&mut self.app.display_data.findings);
+                    self.app.show(self.player.display_data_with(in_hand));
                     self.is_unjudged = true;
                     self.tell_new_losses();
                 }
@@ -160,7 +165,7 @@ impl Session {
             },
             Effect::Save => self.save()?,
             Effect::CountExactly(process) => self.live.iter().for_each(|live| live.count_exactly(process)),
-            Effect::Pin(plan) => self.worker.pin(plan, Arc::clone(&self.app.moment.figures.sample.topology)),
+            Effect::Pin(plan) => self.worker.pin(plan, Arc::clone(&self.app.display_data.figures.sample.topology)),
             Effect::Route(plan) => self.worker.route(plan),
             Effect::Cancel => self.worker.cancel(),
             Effect::Undo => self.worker.undo(),
@@ -169,12 +174,12 @@ impl Session {
     }
 
     fn show(&mut self) {
-        self.app.show(self.player.moment());
+        self.app.show(self.player.display_data());
         self.tell_new_losses();
     }
 
     fn tell_new_losses(&mut self) {
-        let losses = self.live.is_none().then(|| self.player.tape().losses()).flatten();
+        let losses = self.live.is_none().then(|| self.player.recording().losses()).flatten();
         if let Some(words) = losses.filter(|words| Some(words) != self.losses.as_ref()) {
             self.app.warn(format!("Not whole: {words}"));
             self.losses = Some(words);
@@ -182,8 +187,11 @@ impl Session {
     }
 
     fn save(&mut self) -> io::Result<()> {
-        let (frames, host, events) =
-            (self.player.tape().held_frames(), self.app.moment.figures.host().name.clone(), self.events.clone());
+        let (frames, host, events) = (
+            self.player.recording().held_frames(),
+            self.app.display_data.figures.host().name.clone(),
+            self.events.clone(),
+        );
         let write = move || drop(events.send(Event::Saved(save::save(&frames, host.as_deref()))));
         self.saves.push(thread::Builder::new().name("save".into()).spawn(write)?);
         Ok(())

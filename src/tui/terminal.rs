@@ -18,17 +18,17 @@ const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 /// For a terminal that does not know its size, such as a serial console.
 const USUAL_SIZE: Size = Size { width: 80, height: 24 };
-const LARGEST_SIDE: u16 = 1000;
+const MAX_SIDE: u16 = 1000;
 const PANIC_STATUS: i32 = 101;
 
-pub struct Screen {
+pub struct TerminalGuard {
     /// What the terminal shows.
     shown: Buffer,
     /// The frame before, kept for its memory.
     spare: Buffer,
 }
 
-impl Screen {
+impl TerminalGuard {
     pub fn open() -> io::Result<Self> {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
@@ -77,7 +77,7 @@ impl Screen {
     pub fn resize(&mut self) -> io::Result<()> {
         let size = match terminal::window_size() {
             Ok(size) if size.columns > 0 && size.rows > 0 => {
-                Size::new(size.columns.min(LARGEST_SIDE), size.rows.min(LARGEST_SIDE))
+                Size::new(size.columns.min(MAX_SIDE), size.rows.min(MAX_SIDE))
             }
             _ => USUAL_SIZE,
         };
@@ -92,7 +92,7 @@ impl Screen {
     }
 }
 
-impl Drop for Screen {
+impl Drop for TerminalGuard {
     fn drop(&mut self) {
         leave();
     }

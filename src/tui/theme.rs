@@ -21,9 +21,9 @@ pub struct Theme {
 
 /// A percentage in six steps, of which the first means next to nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Heat(pub usize);
+pub struct HeatLevel(pub usize);
 
-impl Heat {
+impl HeatLevel {
     /// Where each step begins.
     pub const STEPS: [f64; 6] = [0.0, 5.0, 25.0, 50.0, 75.0, 90.0];
 
@@ -92,7 +92,7 @@ impl Theme {
         base.add_modifier(Modifier::REVERSED | Modifier::BOLD)
     }
 
-    pub fn heat_colour(self, heat: Heat) -> Color {
+    pub fn heat_colour(self, heat: HeatLevel) -> Color {
         match heat.0 {
             0 => self.colour(244, Color::Reset),
             1 => self.colour(67, Color::Cyan),
@@ -103,7 +103,7 @@ impl Theme {
         }
     }
 
-    pub fn heat(self, heat: Heat) -> Style {
+    pub fn heat(self, heat: HeatLevel) -> Style {
         if heat.0 == 0 { self.quiet() } else { Style::new().fg(self.heat_colour(heat)) }
     }
 

@@ -2,35 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use super::free_resources::Stock;
-use super::{GIB, GuestPlan, GuestRequest, Layout, Site, deal};
+use super::free_resources::FreeResources;
+use super::{GIB, GuestPlan, GuestRequest, GuestTopology, PlanningHost, allocate};
 use crate::ids::{CpuSet, NodeId};
 use crate::text::{count, size};
 use crate::topology::{Level, Topology};
 
 /// `names` go with `plans`.
-pub fn explain(request: GuestRequest, site: &Site<'_>, plans: &[GuestPlan], names: &[String]) -> Vec<String> {
-    let (topology, Ok(stock)) = (site.topology, Stock::of(site, request.reserved_cores)) else { return Vec::new() };
-    let mut lines = vec![match stock.reserved.is_empty() {
+pub fn explain(request: GuestRequest, site: &PlanningHost<'_>, plans: &[GuestPlan], names: &[String]) -> Vec<String> {
+    let (topology, Ok(resources)) = (site.topology, FreeResources::of(site, request.reserved_cores)) else {
+        return Vec::new();
+    };
+    let mut lines = vec![match resources.reserved.is_empty() {
         true => "the host keeps no core, so each emulator runs on its own guest's cores".to_owned(),
-        false => format!("the host keeps CPU {} for itself and the emulators, and 5% of each node", stock.reserved),
+        false => format!("the host keeps CPU {} for itself and the emulators, and 5% of each node", resources.reserved),
     }];
     lines.extend(
         site.tenants.iter().map(|tenant| format!("guest {} keeps the cores of CPU {}", tenant.name, tenant.cpus)),
     );
     lines.extend(plans.iter().zip(names).map(|(plan, name)| format!("{name}: {}", placement(plan, topology))));
     let Some(first) = plans.first() else { return lines };
-    if first.layout.threads < stock.threads_per_core && request.vcpus > 1 {
+    if first.layout.threads < resources.threads_per_core && request.vcpus > 1 {
         lines.push("an odd number of vCPUs cannot be paired, so each takes a whole core".to_owned());
     }
     if plans.iter().any(|plan| !mirrors_l3s(plan, topology)) {
         let mirrors = |&vcpus: &usize| {
-            let plans = deal(GuestRequest { vcpus, ..request }, stock.clone(), topology);
+            let plans = allocate(GuestRequest { vcpus, ..request }, resources.clone(), topology);
             plans.is_some_and(|plans| plans.iter().all(|plan| mirrors_l3s(plan, topology)))
         };
-        let better = (1..request.vcpus / stock.threads_per_core + 1)
+        let better = (1..request.vcpus / resources.threads_per_core + 1)
             .rev()
-            .map(|cores| cores * stock.threads_per_core)
+            .map(|cores| cores * resources.threads_per_core)
             .find(mirrors);
         let better = better.map(|vcpus| format!("; with --vcpus {vcpus} they would match")).unwrap_or_default();
         lines.push(format!("dies must be equal, so the guest sees more and smaller L3s than it really has{better}"));
@@ -56,7 +58,7 @@ fn mirrors_l3s(plan: &GuestPlan, topology: &Topology) -> bool {
 }
 
 fn placement(plan: &GuestPlan, topology: &Topology) -> String {
-    let Layout { sockets, dies, cores, threads } = plan.layout;
+    let GuestTopology { sockets, dies, cores, threads } = plan.layout;
     let cells = if plan.cells.len() > 1 { ", a cell on each" } else { "" };
     format!(
         "CPU {}; {} on node {}{cells}; it sees {} of {} of {} of {}",
@@ -71,7 +73,7 @@ fn placement(plan: &GuestPlan, topology: &Topology) -> String {
 }
 
 /// A plain count is spread evenly over the nodes. Linux 5.16 can take one for each node.
-fn boot_line(plans: &[GuestPlan], site: &Site<'_>) -> String {
+fn boot_line(plans: &[GuestPlan], site: &PlanningHost<'_>) -> String {
     let with_memory = site.memory.iter().filter(|memory| memory.total_bytes > 0);
     let mut pages: BTreeMap<NodeId, u64> = with_memory.map(|memory| (memory.node, 0)).collect();
     for cell in plans.iter().flat_map(|plan| &plan.cells) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{PlanError, Site};
+use super::{PlanError, PlanningHost};
 use crate::ids::{CpuSet, NodeId};
 use crate::topology::{Level, Part};
 
@@ -10,9 +10,9 @@ use crate::topology::{Level, Part};
 const HOST_SHARE_DIVISOR: u64 = 20;
 
 #[derive(Clone)]
-pub struct Stock {
+pub struct FreeResources {
     /// By socket, node and number.
-    pub l3s: Vec<L3>,
+    pub l3s: Vec<FreeL3>,
     pub bytes: BTreeMap<NodeId, u64>,
     /// The cores that the host keeps.
     pub reserved: CpuSet,
@@ -20,7 +20,7 @@ pub struct Stock {
 }
 
 #[derive(Clone)]
-pub struct L3 {
+pub struct FreeL3 {
     pub socket: Option<Part>,
     /// Where its CPUs get their memory.
     pub node: NodeId,
@@ -32,8 +32,8 @@ pub struct L3 {
     pub is_broken: bool,
 }
 
-impl Stock {
-    pub fn of(site: &Site<'_>, reserved_cores: usize) -> Result<Self, PlanError> {
+impl FreeResources {
+    pub fn of(site: &PlanningHost<'_>, reserved_cores: usize) -> Result<Self, PlanError> {
         let topology = site.topology;
         let threads_per_core =
             topology.threads_per_core().filter(|&threads| threads > 0).ok_or(PlanError::Unknown("cores"))?;
@@ -45,7 +45,7 @@ impl Stock {
             let Some(node) = topology.node_of(cpu).and_then(|node| topology.memory_node_for(node)) else { continue };
             let [socket, ccd, ccx] =
                 [Level::Socket, Level::Ccd, Level::Ccx].map(|level| topology.containing(cpu, level));
-            let fresh = L3 { socket, node, ccd: ccd.or(ccx), free: Vec::new(), has_guest: false, is_broken: false };
+            let fresh = FreeL3 { socket, node, ccd: ccd.or(ccx), free: Vec::new(), has_guest: false, is_broken: false };
             let l3 = l3s.entry((socket, node, ccd, ccx)).or_insert(fresh);
             l3.has_guest |= cpus.intersects(&taken);
             match cpus.intersects(&taken) || cpus.intersects(&reserved) || cpus.len() < threads_per_core {
@@ -79,7 +79,7 @@ impl Stock {
 }
 
 /// The first cores of each node that no guest has, the isolated ones last.
-fn reserved(site: &Site<'_>, taken: &CpuSet, per_node: usize) -> CpuSet {
+fn reserved(site: &PlanningHost<'_>, taken: &CpuSet, per_node: usize) -> CpuSet {
     let topology = site.topology;
     let of_node = |cpus: &CpuSet| {
         let numbers = topology.numbers_of(Level::Core, &(cpus & topology.online()));

@@ -6,45 +6,51 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::free_resources::{L3, Stock};
-use super::{Cell, GIB, GuestPlan, GuestRequest, Layout, MIB};
+use super::free_resources::{FreeL3, FreeResources};
+use super::{GIB, GuestNode, GuestPlan, GuestRequest, GuestTopology, MIB};
 use crate::ids::{CpuId, CpuSet, NodeId};
 use crate::topology::{Part, Topology};
 
 /// The part of a node that lies in one socket.
-type Pool = (Option<Part>, NodeId);
+type NodeInSocket = (Option<Part>, NodeId);
 
-pub struct Shape {
+pub struct CellChoice {
     cores_per_die: usize,
-    dies: BTreeMap<Pool, usize>,
+    dies: BTreeMap<NodeInSocket, usize>,
     /// The guest's: as many as it spans on the host if each holds as many dies, or else one.
     sockets: usize,
     bytes: BTreeMap<NodeId, u64>,
 }
 
-impl Shape {
+impl CellChoice {
     /// On the fewest sockets, then with equal sockets, then on the fewest nodes, then with the largest dies.
-    pub fn best(cores: usize, request: GuestRequest, stock: &Stock) -> Option<Self> {
+    pub fn best(cores: usize, request: GuestRequest, resources: &FreeResources) -> Option<Self> {
         let mut free: BTreeMap<Option<Part>, usize> = BTreeMap::new();
-        stock.l3s.iter().for_each(|l3| *free.entry(l3.socket).or_default() += l3.free.len());
+        resources.l3s.iter().for_each(|l3| *free.entry(l3.socket).or_default() += l3.free.len());
         let mut sockets: Vec<Option<Part>> = free.keys().copied().collect();
         sockets.sort_by_key(|socket| Reverse(free[socket]));
-        let widest = stock.l3s.iter().map(|l3| l3.free.len()).max()?;
+        let widest = resources.l3s.iter().map(|l3| l3.free.len()).max()?;
         let sizes = || (1..=widest.min(cores)).rev().filter(|&size| cores.is_multiple_of(size));
         (1..=sockets.len()).flat_map(|spanned| [(spanned, true), (spanned, false)]).find_map(|(spanned, is_even)| {
             let shapes = sizes().flat_map(|size| {
-                let search = Search { stock, request, cores_per_die: size, dies: cores / size };
+                let search = CellSearch { resources, request, cores_per_die: size, dies: cores / size };
                 sockets.windows(spanned).filter_map(move |sockets| search.on(sockets, is_even))
             });
             shapes.min_by_key(|shape| shape.dies.len())
         })
     }
 
-    pub fn take(self, threads: usize, hugepages: bool, stock: &mut Stock, topology: &Topology) -> GuestPlan {
+    pub fn take(
+        self,
+        threads: usize,
+        hugepages: bool,
+        resources: &mut FreeResources,
+        topology: &Topology,
+    ) -> GuestPlan {
         let (mut pins, mut siblings) = (Vec::<CpuId>::new(), Vec::new());
         let mut vcpus: BTreeMap<NodeId, Vec<u32>> = BTreeMap::new();
         for (&pool, &dies) in &self.dies {
-            for core in take_cores(stock, pool, dies, self.cores_per_die) {
+            for core in take_cores(resources, pool, dies, self.cores_per_die) {
                 vcpus.entry(pool.1).or_default().extend((pins.len() as u32..).take(threads));
                 pins.extend(core.iter().take(threads));
                 siblings.extend(core.iter().skip(threads));
@@ -55,58 +61,58 @@ impl Shape {
         let cell = |&node: &NodeId| {
             let distance = |other| topology.node(node)?.distances.get(other).copied();
             let distances = nodes.iter().map(distance).collect::<Option<_>>().unwrap_or_default();
-            Cell { node, vcpus: vcpus[&node].iter().copied().collect(), bytes: self.bytes[&node], distances }
+            GuestNode { node, vcpus: vcpus[&node].iter().copied().collect(), bytes: self.bytes[&node], distances }
         };
-        let cells: Vec<Cell> = nodes.iter().map(cell).collect();
+        let cells: Vec<GuestNode> = nodes.iter().map(cell).collect();
         for cell in &cells {
-            stock.bytes.entry(cell.node).and_modify(|left| *left -= cell.bytes);
+            resources.bytes.entry(cell.node).and_modify(|left| *left -= cell.bytes);
         }
         let own: CpuSet = pins.iter().copied().collect();
-        let kept = &stock.reserved & &topology.online_of_nodes(&topology.nodes_of(&own));
+        let kept = &resources.reserved & &topology.online_of_nodes(&topology.nodes_of(&own));
         let emulator = [kept, siblings.into_iter().collect()].into_iter().find(|cpus| !cpus.is_empty()).unwrap_or(own);
         let dies = self.dies.values().sum::<usize>() / self.sockets;
-        let layout = Layout { sockets: self.sockets, dies, cores: self.cores_per_die, threads };
+        let layout = GuestTopology { sockets: self.sockets, dies, cores: self.cores_per_die, threads };
         GuestPlan { pins, layout, cells, emulator, hugepages }
     }
 }
 
 #[derive(Clone, Copy)]
-struct Search<'a> {
-    stock: &'a Stock,
+struct CellSearch<'a> {
+    resources: &'a FreeResources,
     request: GuestRequest,
     cores_per_die: usize,
     dies: usize,
 }
 
-impl Search<'_> {
-    fn on(self, sockets: &[Option<Part>], is_even: bool) -> Option<Shape> {
+impl CellSearch<'_> {
+    fn on(self, sockets: &[Option<Part>], is_even: bool) -> Option<CellChoice> {
         let shares: Vec<&[Option<Part>]> = if is_even { sockets.chunks(1).collect() } else { vec![sockets] };
         let mut dies = BTreeMap::new();
         for share in shares.iter().filter(|_| self.dies.is_multiple_of(shares.len())) {
             dies.extend(self.spread(share, self.dies / shares.len())?);
         }
         let bytes = self.divide_memory(&dies)?;
-        Some(Shape { cores_per_die: self.cores_per_die, dies, sockets: shares.len(), bytes })
+        Some(CellChoice { cores_per_die: self.cores_per_die, dies, sockets: shares.len(), bytes })
     }
 
     /// Over the fewest nodes that have the cores and the memory, as evenly as those allow.
-    fn spread(self, sockets: &[Option<Part>], dies: usize) -> Option<Vec<(Pool, usize)>> {
-        let mut pools: BTreeMap<Pool, (usize, usize)> = BTreeMap::new();
-        for l3 in self.stock.l3s.iter().filter(|l3| sockets.contains(&l3.socket)) {
+    fn spread(self, sockets: &[Option<Part>], dies: usize) -> Option<Vec<(NodeInSocket, usize)>> {
+        let mut pools: BTreeMap<NodeInSocket, (usize, usize)> = BTreeMap::new();
+        for l3 in self.resources.l3s.iter().filter(|l3| sockets.contains(&l3.socket)) {
             let (room, cores) = pools.entry((l3.socket, l3.node)).or_default();
             (*room, *cores) = (*room + l3.free.len() / self.cores_per_die, *cores + l3.free.len());
         }
-        let room = |(pool, (room, cores)): (Pool, (usize, usize))| {
-            let bytes = u128::from(self.stock.bytes.get(&pool.1).copied().unwrap_or(0));
+        let room = |(pool, (room, cores)): (NodeInSocket, (usize, usize))| {
+            let bytes = u128::from(self.resources.bytes.get(&pool.1).copied().unwrap_or(0));
             let by_memory = bytes * self.dies as u128 / u128::from(self.request.bytes);
             (pool, (room as u128).min(by_memory) as usize, cores)
         };
-        let mut rooms: Vec<(Pool, usize, usize)> = pools.into_iter().map(room).collect();
+        let mut rooms: Vec<(NodeInSocket, usize, usize)> = pools.into_iter().map(room).collect();
         rooms.sort_by_key(|&(_, room, cores)| Reverse((room.min(dies), cores)));
         let needed =
             (1..=rooms.len()).find(|&pools| rooms[..pools].iter().map(|(_, room, _)| room).sum::<usize>() >= dies)?;
         let mut left = dies;
-        let share = |(index, &(pool, room, _)): (usize, &(Pool, usize, usize))| {
+        let share = |(index, &(pool, room, _)): (usize, &(NodeInSocket, usize, usize))| {
             let share = room.min(left.div_ceil(index + 1));
             left -= share;
             (pool, share)
@@ -116,14 +122,14 @@ impl Search<'_> {
     }
 
     /// In proportion to the vCPUs, and in whole pages of the size that may back it.
-    fn divide_memory(self, dies: &BTreeMap<Pool, usize>) -> Option<BTreeMap<NodeId, u64>> {
+    fn divide_memory(self, dies: &BTreeMap<NodeInSocket, usize>) -> Option<BTreeMap<NodeId, u64>> {
         let GuestRequest { bytes, hugepages, .. } = self.request;
         let unit = if hugepages { GIB } else { MIB << u8::from(bytes.is_multiple_of(2 * MIB)) };
         let mut by_node: BTreeMap<NodeId, u64> = BTreeMap::new();
         dies.iter().for_each(|(&(_, node), &dies)| *by_node.entry(node).or_default() += dies as u64);
         let (mut units_left, mut dies_left) = (bytes / unit, self.dies as u64);
         let share = |(node, dies): (NodeId, u64)| {
-            let room = self.stock.bytes.get(&node)? / unit;
+            let room = self.resources.bytes.get(&node)? / unit;
             let units = (units_left * dies).div_ceil(dies_left).min(room);
             (units_left, dies_left) = (units_left - units, dies_left - dies);
             (units > 0).then_some((node, units * unit))
@@ -134,10 +140,10 @@ impl Search<'_> {
 }
 
 /// L3s that no other guest has come first, and among them those of whole CCDs.
-fn take_cores(stock: &mut Stock, pool: Pool, mut dies: usize, cores_per_die: usize) -> Vec<CpuSet> {
-    let broken: Vec<Option<Part>> = stock.l3s.iter().filter(|l3| l3.is_broken).map(|l3| l3.ccd).collect();
-    let in_pool = stock.l3s.iter_mut().filter(|l3| (l3.socket, l3.node) == pool && l3.free.len() >= cores_per_die);
-    let mut l3s: Vec<(usize, &mut L3)> = in_pool.enumerate().collect();
+fn take_cores(resources: &mut FreeResources, pool: NodeInSocket, mut dies: usize, cores_per_die: usize) -> Vec<CpuSet> {
+    let broken: Vec<Option<Part>> = resources.l3s.iter().filter(|l3| l3.is_broken).map(|l3| l3.ccd).collect();
+    let in_pool = resources.l3s.iter_mut().filter(|l3| (l3.socket, l3.node) == pool && l3.free.len() >= cores_per_die);
+    let mut l3s: Vec<(usize, &mut FreeL3)> = in_pool.enumerate().collect();
     l3s.sort_by_key(|(_, l3)| (l3.has_guest, broken.contains(&l3.ccd), Reverse(l3.free.len())));
     let mut taken: BTreeMap<usize, Vec<CpuSet>> = BTreeMap::new();
     for (place, l3) in l3s {

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::collect::sysroot_sample;
 use crate::sample::Sample;
-use crate::sysfs::{CPU_DIR, NODE_DIR, Source};
+use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
 use crate::testing::{cpus, seeded};
 use crate::topology::{Level, Node};
 
@@ -18,13 +18,13 @@ const NAPLES: usize = 1;
 static MACHINES: LazyLock<[Sample; 7]> = LazyLock::new(|| {
     let path = |name| format!("{}/fixtures/machines/{name}.tar.zst", env!("CARGO_MANIFEST_DIR"));
     NAMES.map(|name| {
-        sysroot_sample(&if name == NAMES[NAPLES] { naples() } else { Source::sysroot(path(name).as_ref()).unwrap() })
+        sysroot_sample(&if name == NAMES[NAPLES] { naples() } else { SysFs::sysroot(path(name).as_ref()).unwrap() })
             .unwrap()
     })
 });
 
 /// Eight nodes of two L3s of four cores. CPU n and n + 64 are siblings.
-fn naples() -> Source {
+fn naples() -> SysFs {
     let sharing = |cpu: u32, cores: u32| {
         CpuSet::from_iter((0..128).filter(|other| other % 64 / cores == cpu % 64 / cores).map(CpuId)).to_string()
     };
@@ -41,11 +41,11 @@ fn naples() -> Source {
         let files = [("cpulist", sharing(node * 8, 8)), ("meminfo", "MemTotal: 33554432 kB".to_owned())];
         files.map(|(name, content)| (format!("{NODE_DIR}/node{node}/{name}"), content))
     });
-    Source::of(of_cpus.chain(of_nodes))
+    SysFs::of(of_cpus.chain(of_nodes))
 }
 
-fn site(machine: usize) -> Site<'static> {
-    Site { topology: &MACHINES[machine].topology, memory: &MACHINES[machine].memory, tenants: Vec::new() }
+fn site(machine: usize) -> PlanningHost<'static> {
+    PlanningHost { topology: &MACHINES[machine].topology, memory: &MACHINES[machine].memory, tenants: Vec::new() }
 }
 
 fn request(count: usize, vcpus: usize, gib: u64, reserved_cores: usize) -> GuestRequest {
@@ -60,7 +60,7 @@ fn pins(plan: &GuestPlan, vcpus: &[usize]) -> Vec<u32> {
 fn the_guest_that_takes_a_whole_turin() {
     let plan = &plan(GuestRequest { hugepages: true, ..request(1, 512, 672, 0) }, &site(TURIN)).unwrap()[0];
     assert_eq!(pins(plan, &[0, 1, 2, 3, 256, 257, 258, 259, 511]), [0, 256, 1, 257, 128, 384, 129, 385, 511]);
-    assert_eq!(plan.layout, Layout { sockets: 2, dies: 16, cores: 8, threads: 2 });
+    assert_eq!(plan.layout, GuestTopology { sockets: 2, dies: 16, cores: 8, threads: 2 });
     let cells: Vec<_> =
         plan.cells.iter().map(|cell| (cell.vcpus.to_string(), cell.bytes >> 10, &cell.distances[..])).collect();
     assert_eq!(cells, [("0-255".into(), 352_321_536, &[10, 32][..]), ("256-511".into(), 352_321_536, &[32, 10])]);
@@ -89,7 +89,7 @@ fn naples_keeps_the_first_core_of_each_node() {
 fn a_ccd_with_a_kept_core_goes_last_and_a_running_guest_keeps_its_cores() {
     let mut site = site(TURIN);
     assert_eq!(plan(request(1, 16, 8, 1), &site).unwrap()[0].cpus(), cpus("8-15,264-271"));
-    site.tenants = ["8", "136"].map(|list| Tenant { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
+    site.tenants = ["8", "136"].map(|list| RunningGuest { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
     assert_eq!(plan(request(1, 2, 8, 1), &site).unwrap()[0].cpus(), cpus("16,272"));
 }
 
@@ -116,8 +116,8 @@ fn an_iommu_is_needed_from_apic_id_255_on() {
     assert_eq!([needs(TURIN, 240), needs(TURIN, 256), needs(NAPLES, 96)], [false, true, false]);
 }
 
-fn check(plan: &GuestPlan, request: GuestRequest, site: &Site<'_>) -> Result<(), TestCaseError> {
-    let (Layout { sockets, dies, cores, threads }, topology) = (plan.layout, site.topology);
+fn check(plan: &GuestPlan, request: GuestRequest, site: &PlanningHost<'_>) -> Result<(), TestCaseError> {
+    let (GuestTopology { sockets, dies, cores, threads }, topology) = (plan.layout, site.topology);
     prop_assert_eq!([sockets * dies * cores * threads, plan.pins.len(), plan.cpus().len()], [request.vcpus; 3]);
     prop_assert!(plan.cpus().is_subset(topology.online()) && !plan.emulator.is_empty());
     let parts = |level, pins: &[CpuId]| topology.numbers_of(level, &pins.iter().copied().collect()).len();
@@ -150,7 +150,7 @@ proptest! {
     ) {
         let mut site = site(machine);
         let (topology, taken) = (site.topology, CpuSet::single(CpuId(taken)));
-        site.tenants.push(Tenant { name: "web".into(), cpus: taken.clone(), bytes: GIB });
+        site.tenants.push(RunningGuest { name: "web".into(), cpus: taken.clone(), bytes: GIB });
         let vcpus = 1 + (share * share * topology.online().len() as f64) as usize / count;
         let mut request = GuestRequest { hugepages, ..request(count, vcpus, gib, reserved_cores) };
         if let Err(refusal) = plan(request, &site) {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use epyctop::internals::collect::sysroot_sample;
 use epyctop::internals::feed::Player;
 use epyctop::internals::sample::Sample;
-use epyctop::internals::sysfs::Source;
+use epyctop::internals::sysfs::SysFs;
 use epyctop::internals::tui::{App, Colours, Settings, Theme};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -20,7 +20,7 @@ const AREA: Rect = Rect::new(0, 0, 200, 60);
 
 /// A sample for each second of so many minutes.
 pub fn samples(machine: &Path, minutes: usize) -> Result<impl Iterator<Item = Sample> + use<>> {
-    Ok(story::tell(&sysroot_sample(&Source::sysroot(machine)?)?).take(minutes * story::SECONDS + 1).map(roughened))
+    Ok(story::tell(&sysroot_sample(&SysFs::sysroot(machine)?)?).take(minutes * story::SECONDS + 1).map(roughened))
 }
 
 /// The story's round numbers would compress far better than a real machine's.
@@ -48,7 +48,7 @@ fn roughened(mut sample: Sample) -> Sample {
 pub fn open_screen(player: &mut Player) -> App {
     let theme = Theme { colours: Colours::Many, ascii: false };
     let settings = Settings { theme, zone: player.zone().clone(), read_only: None, process: None };
-    App::new(settings, player.moment(), AREA.as_size())
+    App::new(settings, player.display_data(), AREA.as_size())
 }
 
 pub fn draw(app: &App) {

@@ -13,13 +13,13 @@ use std::{env, fs};
 use anyhow::{Context, Error, Result, ensure};
 
 use epyctop::internals::feed::{Player, Recorder, Seek};
-use epyctop::internals::record::{Notes, Output, Tape};
+use epyctop::internals::record::{Output, Recording, RecordingOptions};
 
 const HOURS: usize = 6;
 const STEPS: u32 = 100;
 
 fn record(path: &Path) -> Result<()> {
-    let (mut output, mut recorder) = (Output::create(path, true)?, Recorder::new(Notes::default(), false));
+    let (mut output, mut recorder) = (Output::create(path, true)?, Recorder::new(RecordingOptions::default(), false));
     for sample in modelled::samples(modelled::MACHINE.as_ref(), HOURS * 60)? {
         output.write(&recorder.record(Arc::new(sample))?.frame)?;
     }
@@ -29,7 +29,7 @@ fn record(path: &Path) -> Result<()> {
 
 fn jump(path: &str, at: &str) -> Result<()> {
     let start = Instant::now();
-    let mut player = Player::replay(Tape::open(fs::File::open(path)?)?, false).context("no sample")?;
+    let mut player = Player::replay(Recording::open(fs::File::open(path)?)?, false).context("no sample")?;
     player.seek(Seek::To(at.parse().map_err(Error::msg)?), start).map_err(Error::msg)?;
     let mut app = modelled::open_screen(&mut player);
     modelled::draw(&app);
@@ -37,7 +37,7 @@ fn jump(path: &str, at: &str) -> Result<()> {
 
     for _ in 0..STEPS {
         player.seek(Seek::Step(-1), start).map_err(Error::msg)?;
-        app.show(player.moment());
+        app.show(player.display_data());
         modelled::draw(&app);
     }
     let step = (start.elapsed() - opened) / STEPS;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use epyctop::internals::change::{self, PlaceError};
+use epyctop::internals::change::{self, ChangeError};
 use epyctop::internals::collect::process::ProcessFolder;
 use epyctop::internals::ids::{CpuId, Pid, ProcessId};
 
@@ -92,7 +92,7 @@ fn a_reused_pid_and_a_strangers_tid_are_never_touched() {
     let heir = ProcessFolder::find(Pid(child.pid())).unwrap().id();
     assert!(matches!(
         change::undo(ProcessId { started: heir.started - 1, ..heir }, None, false, &change::Listings::default()),
-        Err(PlaceError::Process(_))
+        Err(ChangeError::Process(_))
     ));
     assert_error(
         &["pin", &child.pid().to_string(), &first.to_string(), "--tid", &stranger.pid().to_string()],

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use epyctop::internals::feed::{Player, Seek};
-use epyctop::internals::record::Tape;
+use epyctop::internals::record::Recording;
 use insta::assert_snapshot;
 use serde_json::Value;
 
@@ -29,7 +29,10 @@ impl Scratch {
 }
 
 fn samples_in(path: &str) -> usize {
-    fs::File::open(path).ok().and_then(|file| Tape::open(file).ok()).map_or(0, |tape| tape.headers().len())
+    fs::File::open(path)
+        .ok()
+        .and_then(|file| Recording::open(file).ok())
+        .map_or(0, |recording| recording.headers().len())
 }
 
 fn mode_of(path: &str) -> u32 {
@@ -176,8 +179,8 @@ fn redaction_reaches_the_file_itself() {
             &child.pid().to_string(),
             more,
         ]);
-        let mut tape = Tape::open(fs::File::open(scratch.path("r.etop")).unwrap()).unwrap();
-        (0..3).map(|sample| format!("{:?}", tape.read(sample).unwrap())).collect::<String>()
+        let mut recording = Recording::open(fs::File::open(scratch.path("r.etop")).unwrap()).unwrap();
+        (0..3).map(|sample| format!("{:?}", recording.read(sample).unwrap())).collect::<String>()
     };
     let plain = names("--clock=auto");
     assert!(plain.contains("secret-project") && !plain.contains("while :"), "it holds names and no command lines");
@@ -233,7 +236,7 @@ fn what_cannot_be_replayed_gets_a_clear_error() {
 fn a_replay_runs_at_its_speed_stops_at_the_end_and_starts_over() {
     let (mut player, start) = (player("9754"), Instant::now());
     let second = |player: &mut Player| {
-        player.moment().timeline.map(|timeline| (timeline.elapsed.as_secs(), timeline.speed)).unwrap()
+        player.display_data().timeline.map(|timeline| (timeline.elapsed.as_secs(), timeline.speed)).unwrap()
     };
     [Seek::Faster, Seek::Faster, Seek::Toggle].into_iter().for_each(|seek| player.seek(seek, start).unwrap());
     assert_eq!(player.next_due(start), Some(Duration::from_millis(250)));

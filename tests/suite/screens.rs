@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossterm::event::Event;
-use epyctop::internals::change::{Done, Progress};
+use epyctop::internals::change::{JobResult, MoveProgress};
 use epyctop::internals::feed::{Player, Seek};
 use epyctop::internals::ids::{Pid, Tid};
 use epyctop::internals::tui::{Colours, Effect, Theme};
@@ -27,7 +27,7 @@ fn tree() {
 
 #[test]
 fn tree_of_a_sysroot_with_offline_cpus_and_a_node_without_any() {
-    let of = |machine| Screen::new(Player::live(Arc::new(screen::sysroot(machine))).moment(), COLOURFUL, 80, 24);
+    let of = |machine| Screen::new(Player::live(Arc::new(screen::sysroot(machine))).display_data(), COLOURFUL, 80, 24);
     assert_snapshot!("tree_offline", of("7302p-l3-offline").text());
     assert_snapshot!("tree_cxl", of("9555-cxl-nosmt").press(&"j".repeat(20)).text());
 }
@@ -37,13 +37,13 @@ fn map() {
     assert_snapshot!("map_768_cpus", Screen::of("2x9965", 80, 24).press("32").text());
     assert_snapshot!("map_rome_by_mhz", Screen::of("2x7742-nps4", 80, 24).press("2c").text());
     assert_snapshot!("map_wide", Screen::of("2x9755", 160, 50).press("32").text());
-    assert_snapshot!("map_ascii", Screen::new(screen::moment("2x9965"), PLAIN, 80, 24).press("32").text());
+    assert_snapshot!("map_ascii", Screen::new(screen::display_data("2x9965"), PLAIN, 80, 24).press("32").text());
 }
 
 #[test]
 fn the_map_shows_all_768_cpus_at_80_by_24() {
     let cells = |theme, glyphs: &str| {
-        let text = Screen::new(screen::moment("2x9965"), theme, 80, 24).press("2").text();
+        let text = Screen::new(screen::display_data("2x9965"), theme, 80, 24).press("2").text();
         let rows = text.lines().skip(2).take_while(|line| !line.contains("Busy% ") || line.contains("Socket"));
         rows.filter(|line| !line.contains("Socket"))
             .flat_map(str::chars)
@@ -82,10 +82,10 @@ fn picker() {
 #[test]
 fn replay() {
     let mut player = screen::player("2x9755");
-    assert_snapshot!("replay_paused", Screen::new(player.moment(), COLOURFUL, 80, 24).text());
+    assert_snapshot!("replay_paused", Screen::new(player.display_data(), COLOURFUL, 80, 24).text());
     player.seek(Seek::To("14:02:45".parse().unwrap()), Instant::now()).unwrap();
     [Seek::Faster, Seek::Toggle].into_iter().for_each(|seek| player.seek(seek, Instant::now()).unwrap());
-    assert_snapshot!("replay_after_the_cure", Screen::new(player.moment(), COLOURFUL, 80, 24).press("3").text());
+    assert_snapshot!("replay_after_the_cure", Screen::new(player.display_data(), COLOURFUL, 80, 24).press("3").text());
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn pid_1_is_refused_on_the_screen() {
 #[test]
 fn a_move_shows_its_progress_and_esc_stops_it() {
     let mut screen = Screen::of("2x9755", 80, 24);
-    screen.app.report(Done::Moving(Progress { bytes: 3 << 30, total_bytes: 12 << 30 }));
+    screen.app.report(JobResult::Moving(MoveProgress { bytes: 3 << 30, total_bytes: 12 << 30 }));
     assert!(screen.text().contains("│██████                  │ 3 GiB of 12 GiB"), "{}", screen.text());
     assert_eq!(screen.press("\x1b").effects, [Effect::Cancel]);
 }
@@ -140,7 +140,7 @@ fn p_takes_the_process_that_was_found_and_never_a_bystander() {
     assert_eq!(pinned(Screen::of("2x9755", 80, 24).press("/pid:712\rp/0\ry")).0, Pid(712));
 
     let mut screen = Screen::of("2x9755", 80, 24);
-    let mut later = screen::moment("2x9755");
+    let mut later = screen::display_data("2x9755");
     later.figures.processes.retain(|figures| figures.process.id.pid != Pid(980));
     screen.press("3/nginx\r\x1b").app.show(later);
     assert!(screen.text().contains("Process 980 is not running"));
@@ -164,7 +164,7 @@ fn the_mouse_switches_tabs_folds_rows_and_sorts() {
 
 #[test]
 fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
-    let mut screen = Screen::new(screen::moment("9754"), PLAIN, 120, 50);
+    let mut screen = Screen::new(screen::display_data("9754"), PLAIN, 120, 50);
     for keys in ["", "2", "4", "5\r", "6\r", "7", "3", "p/0\r", "?"] {
         for cell in screen.press(keys).buffer().content {
             assert_eq!((cell.fg, cell.bg), (Color::Reset, Color::Reset));
@@ -180,7 +180,7 @@ fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
 #[test]
 fn every_view_is_drawn_at_every_tiny_size() {
     for keys in ["1", "2", "3", "3\r", "4", "5l", "6l", "7", "3pb", "6pb", "?", "/ccd"] {
-        let mut screen = Screen::new(screen::player("2x7742-nps4").moment(), COLOURFUL, 80, 24);
+        let mut screen = Screen::new(screen::player("2x7742-nps4").display_data(), COLOURFUL, 80, 24);
         screen.press(keys);
         for (width, height) in
             [1, 2, 3, 4, 9, 20, 41].into_iter().flat_map(|width| (1..=7).map(move |height| (width, height)))

@@ -5,9 +5,9 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
-use epyctop::internals::findings::Verdict;
+use epyctop::internals::findings::CheckReport;
 use epyctop::internals::model::{Figures, Totals};
-use epyctop::internals::record::Tape;
+use epyctop::internals::record::Recording;
 use epyctop::internals::report::prometheus;
 use insta::assert_snapshot;
 use serde_json::Value;
@@ -92,12 +92,13 @@ fn the_alert_rules_fire_and_stay_silent() {
 
 #[test]
 fn every_metric_of_a_modelled_machine_keeps_its_name_and_passes_promtool() {
-    let mut tape = Tape::open(fs::File::open(screen::recording("2x9755")).unwrap()).unwrap();
-    let samples: Vec<_> = (10..=20).map(|sequence| tape.read(sequence).unwrap()).collect();
+    let mut recording = Recording::open(fs::File::open(screen::recording("2x9755")).unwrap()).unwrap();
+    let samples: Vec<_> = (10..=20).map(|sequence| recording.read(sequence).unwrap()).collect();
     let mut totals = Totals::default();
     samples.array_windows().for_each(|[before, after]| totals.add(before, after));
     let figures = Figures::over(samples).unwrap();
-    let page = |per: &str| prometheus::render(&figures, &totals, Some(&Verdict::of(&figures)), per.parse().unwrap());
+    let page =
+        |per: &str| prometheus::render(&figures, &totals, Some(&CheckReport::of(&figures)), per.parse().unwrap());
     ["machine", "socket", "node", "ccx", "cpu"]
         .into_iter()
         .for_each(|per| assert_promtool(&["check", "metrics"], &page(per)));

@@ -18,7 +18,7 @@ fn turin() -> Screen {
 fn memory() {
     assert_snapshot!("memory", turin().press("4").text());
     assert_snapshot!("memory_wide", Screen::of("2x7742-nps4", 140, 36).press("4").text());
-    let sysroot = Player::live(Arc::new(screen::sysroot("9555-cxl-nosmt"))).moment();
+    let sysroot = Player::live(Arc::new(screen::sysroot("9555-cxl-nosmt"))).display_data();
     assert_snapshot!("memory_of_a_sysroot", Screen::new(sysroot, COLOURFUL, 80, 12).press("4").text());
 }
 
@@ -50,9 +50,9 @@ fn interrupts() {
 
 #[test]
 fn the_picker_warns_of_irqbalance() {
-    let mut moment = screen::moment("2x9755");
-    Arc::make_mut(&mut moment.figures.sample).system.interrupts.as_mut().unwrap().counts.irqbalance_runs = true;
-    assert!(Screen::new(moment, COLOURFUL, 80, 24).press("6pb").text().contains("--banirq=200"));
+    let mut display_data = screen::display_data("2x9755");
+    Arc::make_mut(&mut display_data.figures.sample).system.interrupts.as_mut().unwrap().counts.irqbalance_runs = true;
+    assert!(Screen::new(display_data, COLOURFUL, 80, 24).press("6pb").text().contains("--banirq=200"));
 }
 
 #[test]

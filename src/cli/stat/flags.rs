@@ -7,20 +7,20 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use super::Refusal;
-use super::table::{CLOCK, FLAGS, Flag};
+use super::StatError;
+use super::table::{CLOCK, FLAGS, FlagDefinition};
 use crate::collect::ClockChoice;
-use crate::report::turbostat::{Choice, OFF_BY_DEFAULT, Rows, Verb};
+use crate::report::turbostat::{ColumnAction, ColumnFlags, OFF_BY_DEFAULT, Rows};
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
-const LONGEST_INTERVAL: Duration = Duration::from_hours(24 * 366);
+const MIN_INTERVAL: Duration = Duration::from_millis(1);
+const MAX_INTERVAL: Duration = Duration::from_hours(24 * 366);
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Flags {
+pub struct StatFlags {
     pub interval: Option<Duration>,
     pub iterations: Option<u64>,
     pub header_every: Option<u64>,
-    pub choice: Choice,
+    pub choice: ColumnFlags,
     pub rows: Rows,
     pub out: Option<PathBuf>,
     pub clock: ClockChoice,
@@ -34,15 +34,15 @@ pub struct Flags {
     pub command: Vec<OsString>,
 }
 
-impl Flags {
-    pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self, Refusal> {
+impl StatFlags {
+    pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self, StatError> {
         let (mut flags, mut words) = (Self::default(), words.into_iter().peekable());
         while let Some(word) = words.next_if(|word| word.len() > 1 && word.as_encoded_bytes().starts_with(b"-")) {
             let word = word.to_string_lossy().into_owned();
             if word == "--" {
                 break;
             }
-            for (Flag { letter, value, .. }, attached) in resolve(&word)? {
+            for (FlagDefinition { letter, value, .. }, attached) in resolve(&word)? {
                 let takes_value = value.is_some();
                 let value = attached.map(OsString::from).or_else(|| takes_value.then(|| words.next()).flatten());
                 match value {
@@ -55,24 +55,24 @@ impl Flags {
         Ok(flags)
     }
 
-    fn set(&mut self, letter: char, value: OsString) -> Result<(), Refusal> {
+    fn set(&mut self, letter: char, value: OsString) -> Result<(), StatError> {
         let text = value.to_string_lossy().trim().to_owned();
         let count = || {
             text.parse()
                 .ok()
                 .filter(|&count| count > 0)
-                .ok_or_else(|| Refusal(2, format!("iterations '{text}': give a whole number from 1 on")))
+                .ok_or_else(|| StatError(2, format!("iterations '{text}': give a whole number from 1 on")))
         };
         let steps = &mut self.choice.steps;
         match letter {
             'i' => self.interval = Some(interval(&text)?),
             'n' => self.iterations = Some(count()?),
             'N' => self.header_every = Some(count()?),
-            's' => steps.push((Verb::Show, text)),
-            'H' => steps.push((Verb::Hide, text)),
-            'e' => steps.push((Verb::Enable, text)),
+            's' => steps.push((ColumnAction::Show, text)),
+            'H' => steps.push((ColumnAction::Hide, text)),
+            'e' => steps.push((ColumnAction::Enable, text)),
             'd' | 'l' => {
-                steps.push((Verb::Enable, OFF_BY_DEFAULT.to_owned()));
+                steps.push((ColumnAction::Enable, OFF_BY_DEFAULT.to_owned()));
                 *(if letter == 'd' { &mut self.debug } else { &mut self.list }) = true;
             }
             'c' => self.rows = rows(&text, &self.rows)?,
@@ -84,7 +84,7 @@ impl Flags {
             'P' => self.no_perf = true,
             'h' => self.help = true,
             'v' => self.version = true,
-            'a' | 'D' => return Err(Refusal(1, "--add and --Dump are not supported; leave them out".to_owned())),
+            'a' | 'D' => return Err(StatError(1, "--add and --Dump are not supported; leave them out".to_owned())),
             // They change nothing on AMD.
             'T' | 'I' | 'f' => {}
             _ => {
@@ -96,12 +96,12 @@ impl Flags {
     }
 }
 
-fn misuse(problem: String) -> Refusal {
-    Refusal(1, format!("{problem}; see epyctop stat --help"))
+fn misuse(problem: String) -> StatError {
+    StatError(1, format!("{problem}; see epyctop stat --help"))
 }
 
 /// The flags in a word, each with its value if that is in the same word.
-fn resolve(word: &str) -> Result<Vec<(Flag, Option<&str>)>, Refusal> {
+fn resolve(word: &str) -> Result<Vec<(FlagDefinition, Option<&str>)>, StatError> {
     let body = word.strip_prefix("--").unwrap_or(&word[1..]);
     let (name, value) = body.split_once('=').map_or((body, None), |(name, value)| (name, Some(value)));
     let short = |letter| FLAGS.into_iter().find(|flag| flag.letter == letter && !word.starts_with("--"));
@@ -130,16 +130,16 @@ fn resolve(word: &str) -> Result<Vec<(Flag, Option<&str>)>, Refusal> {
     Ok(flags)
 }
 
-fn interval(text: &str) -> Result<Duration, Refusal> {
+fn interval(text: &str) -> Result<Duration, StatError> {
     let interval =
-        crate::text::parse_duration(text).filter(|interval| (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(interval));
+        crate::text::parse_duration(text).filter(|interval| (MIN_INTERVAL..=MAX_INTERVAL).contains(interval));
     interval.ok_or_else(|| {
-        Refusal(2, format!("interval '{text}' is too small or no time; give from 0.001 seconds to a year"))
+        StatError(2, format!("interval '{text}' is too small or no time; give from 0.001 seconds to a year"))
     })
 }
 
 /// Lists add up.
-fn rows(text: &str, so_far: &Rows) -> Result<Rows, Refusal> {
+fn rows(text: &str, so_far: &Rows) -> Result<Rows, StatError> {
     let cpus = text.replace("..", "-").parse::<crate::ids::CpuSet>().ok().filter(|cpus| !cpus.is_empty());
     match (text.to_lowercase().as_str(), cpus, so_far) {
         ("core", ..) => Ok(Rows::FirstOfCore),
@@ -147,7 +147,7 @@ fn rows(text: &str, so_far: &Rows) -> Result<Rows, Refusal> {
         (_, Some(cpus), Rows::Only(earlier)) => Ok(Rows::Only(&cpus | earlier)),
         (_, Some(cpus), _) => Ok(Rows::Only(cpus)),
         (_, None, _) => {
-            Err(Refusal(255, format!("--cpu {text} is malformed; give core, package or CPUs such as 1,8..11,20-23")))
+            Err(StatError(255, format!("--cpu {text} is malformed; give core, package or CPUs such as 1,8..11,20-23")))
         }
     }
 }
@@ -158,8 +158,8 @@ mod tests {
 
     use super::*;
 
-    fn parse(line: &str) -> Result<Flags, u8> {
-        Flags::parse(line.split(' ').map(OsString::from)).map_err(|refusal| refusal.0)
+    fn parse(line: &str) -> Result<StatFlags, u8> {
+        StatFlags::parse(line.split(' ').map(OsString::from)).map_err(|refusal| refusal.0)
     }
 
     #[test]

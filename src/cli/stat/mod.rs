@@ -15,9 +15,9 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::flags::Flags;
+use self::flags::StatFlags;
 pub use self::table::described;
-use self::triggers::{Cue, Cues};
+use self::triggers::{IntervalTrigger, IntervalTriggers};
 use crate::collect::{self, SweepWants, Sweeper, Wants};
 use crate::report::turbostat::{Column, Layout, Rows, VERSION, preamble};
 use crate::sample::Sweep;
@@ -39,9 +39,9 @@ pub struct Stat {
 
 /// An exit status, and why.
 #[derive(Debug)]
-struct Refusal(u8, String);
+struct StatError(u8, String);
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for StatError {
     fn from(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::BrokenPipe { Self(0, String::new()) } else { Self(1, error.to_string()) }
     }
@@ -55,7 +55,7 @@ pub fn words() -> Option<Vec<OsString>> {
 }
 
 pub fn run(words: Vec<OsString>) -> u8 {
-    Flags::parse(words).and_then(|flags| follow(&flags)).unwrap_or_else(|Refusal(status, reason)| {
+    StatFlags::parse(words).and_then(|flags| follow(&flags)).unwrap_or_else(|StatError(status, reason)| {
         if !reason.is_empty() {
             super::tell(&reason);
         }
@@ -63,17 +63,18 @@ pub fn run(words: Vec<OsString>) -> u8 {
     })
 }
 
-fn follow(flags: &Flags) -> Result<u8, Refusal> {
+fn follow(flags: &StatFlags) -> Result<u8, StatError> {
     if flags.help || flags.version {
         let text = if flags.help { described().render_help().to_string() } else { format!("{VERSION}\n") };
         io::stderr().write_all(text.as_bytes())?;
         return Ok(flags.help.into());
     }
     // A signal that comes while the counters are being opened must not be lost, or be fatal.
-    let cues = if flags.command.is_empty() { Cues::between_tables() } else { Cues::of_a_command() }?;
+    let triggers =
+        if flags.command.is_empty() { IntervalTriggers::between_tables() } else { IntervalTriggers::of_a_command() }?;
     let (sweeper, layout) = open(flags)?;
     let create =
-        |path| File::create(path).map_err(|error| Refusal(1, format!("--out {}: {error}", Path::display(path))));
+        |path| File::create(path).map_err(|error| StatError(1, format!("--out {}: {error}", Path::display(path))));
     let file = flags.out.as_deref().map(create).transpose()?;
     let stream = |standard: &dyn AsFd| {
         file.as_ref().map_or_else(|| standard.as_fd().try_clone_to_owned().map(File::from), File::try_clone)
@@ -85,7 +86,7 @@ fn follow(flags: &Flags) -> Result<u8, Refusal> {
         stream(&io::stderr())?.write_all(preamble(&sweeper.topology, &sweeper.host, flags.debug).as_bytes())?;
     }
     let output = if flags.command.is_empty() { stream(&io::stdout()) } else { stream(&io::stderr()) }?;
-    let mut session = Session { flags, cues, sweeper, layout, output };
+    let mut session = StatRun { flags, triggers, sweeper, layout, output };
     match &flags.command[..] {
         [] => session.repeat().map(|()| 0),
         [program, arguments @ ..] => session.measure(Command::new(program).args(arguments)),
@@ -93,12 +94,12 @@ fn follow(flags: &Flags) -> Result<u8, Refusal> {
 }
 
 /// Only the counters that the columns need are opened.
-fn open(flags: &Flags) -> Result<(Sweeper, Layout), Refusal> {
+fn open(flags: &StatFlags) -> Result<(Sweeper, Layout), StatError> {
     let topology = collect::live_topology();
     if let Rows::Only(cpus) = &flags.rows
         && !cpus.is_subset(topology.online())
     {
-        return Err(Refusal(
+        return Err(StatError(
             1,
             format!("CPU {} is not present; choose among {}", cpus - topology.online(), topology.online()),
         ));
@@ -125,12 +126,12 @@ fn open(flags: &Flags) -> Result<(Sweeper, Layout), Refusal> {
         idle_entries: any(|column| matches!(column, Column::Entries(_))),
     };
     let sweeper = Sweeper::open(topology, flags.clock, wants)
-        .map_err(|obstacle| Refusal(1, format!("that --clock is out of reach: {obstacle}")))?;
+        .map_err(|obstacle| StatError(1, format!("that --clock is out of reach: {obstacle}")))?;
 
     columns.retain(|column| column.exists(&sweeper.topology, &sweeper.host));
     let unmet = flags.choice.unmet(&columns, &states).join(", ");
     if columns.is_empty() {
-        return Err(Refusal(
+        return Err(StatError(
             NO_SUCH_COLUMN,
             "no column is left to show; --list names those that can be had here".to_owned(),
         ));
@@ -143,16 +144,16 @@ fn open(flags: &Flags) -> Result<(Sweeper, Layout), Refusal> {
     Ok((sweeper, layout))
 }
 
-struct Session<'a> {
-    flags: &'a Flags,
-    cues: Cues,
+struct StatRun<'a> {
+    flags: &'a StatFlags,
+    triggers: IntervalTriggers,
     sweeper: Sweeper,
     layout: Layout,
     output: File,
 }
 
-impl Session<'_> {
-    fn repeat(&mut self) -> Result<(), Refusal> {
+impl StatRun<'_> {
+    fn repeat(&mut self) -> Result<(), StatError> {
         let (flags, interval) = (self.flags, self.flags.interval.unwrap_or(DEFAULT_INTERVAL));
         let (mut due, mut before) = (Instant::now(), self.sweeper.sweep());
         let (mut done, mut restarts) = (0, 0);
@@ -163,7 +164,7 @@ impl Session<'_> {
             due = due.min(Instant::now());
             let after = self.sweep(&before);
             // turbostat too prints nothing for an interval with hotplug, in which some CPUs have no figures.
-            if after.continues(&before) || cue == Some(Cue::Last) || restarts == MAX_RESTARTS {
+            if after.continues(&before) || cue == Some(IntervalTrigger::Last) || restarts == MAX_RESTARTS {
                 let has_header = !flags.choice.summary_only
                     || flags.header_every.map_or(done == 0, |every| done.is_multiple_of(every));
                 self.print(if has_header { self.layout.header("\t") } else { String::new() }, &before, &after)?;
@@ -172,16 +173,16 @@ impl Session<'_> {
                 restarts += 1;
             }
             before = after;
-            if cue == Some(Cue::Last) {
+            if cue == Some(IntervalTrigger::Last) {
                 break;
             }
         }
         Ok(())
     }
 
-    fn wait(&mut self, due: Instant) -> Option<Cue> {
+    fn wait(&mut self, due: Instant) -> Option<IntervalTrigger> {
         while let Some(left) = due.checked_duration_since(Instant::now()) {
-            if let Some(cue) = self.cues.wait(self.sweeper.watch_for_wraps(left)) {
+            if let Some(cue) = self.triggers.wait(self.sweeper.read_before_wrap(left)) {
                 return Some(cue);
             }
         }
@@ -189,10 +190,10 @@ impl Session<'_> {
     }
 
     /// The status is the command's, its raw wait status if it was killed, or errno if it could not be started.
-    fn measure(&mut self, command: &mut Command) -> Result<u8, Refusal> {
+    fn measure(&mut self, command: &mut Command) -> Result<u8, StatError> {
         let (before, start) = (self.sweeper.sweep(), Instant::now());
         let mut child = descriptors::pass_on_inherited_limit(command).spawn().map_err(|error| {
-            Refusal(
+            StatError(
                 error.raw_os_error().unwrap_or(1) as u8,
                 format!("cannot run {}: {error}", command.get_program().display()),
             )

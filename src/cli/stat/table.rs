@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, Command, ValueHint};
 
 #[derive(Clone, Copy)]
-pub struct Flag {
+pub struct FlagDefinition {
     pub letter: char,
     pub name: &'static str,
     /// The name of its value, if it takes one.
@@ -12,15 +12,15 @@ pub struct Flag {
     help: &'static str,
 }
 
-const fn switch(letter: char, name: &'static str, help: &'static str) -> Flag {
-    Flag { letter, name, value: None, help }
+const fn switch(letter: char, name: &'static str, help: &'static str) -> FlagDefinition {
+    FlagDefinition { letter, name, value: None, help }
 }
 
-const fn option(letter: char, name: &'static str, value: &'static str, help: &'static str) -> Flag {
-    Flag { letter, name, value: Some(value), help }
+const fn option(letter: char, name: &'static str, value: &'static str, help: &'static str) -> FlagDefinition {
+    FlagDefinition { letter, name, value: Some(value), help }
 }
 
-pub const FLAGS: [Flag; 22] = [
+pub const FLAGS: [FlagDefinition; 22] = [
     option('i', "interval", "SEC", "Seconds between tables [default: 5]"),
     option('n', "num_iterations", "N", "Stop after so many"),
     option('N', "header_iterations", "N", "With -S, repeat the header after so many"),
@@ -46,11 +46,11 @@ pub const FLAGS: [Flag; 22] = [
 ];
 
 /// Ours. It has no letter and answers to its whole name only, so that turbostat's prefixes keep their meaning.
-pub const CLOCK: Flag = option('\0', "clock", "SOURCE", "Force perf, msr, rdpru or proc");
+pub const CLOCK: FlagDefinition = option('\0', "clock", "SOURCE", "Force perf, msr, rdpru or proc");
 
 /// For people to read, and never for parsing.
 pub fn described() -> Command {
-    let argument = |flag: &Flag| {
+    let argument = |flag: &FlagDefinition| {
         let letter = Some(flag.letter).filter(char::is_ascii_alphabetic);
         let named = Arg::new(flag.name).short(letter).long(flag.name).help(flag.help);
         match flag.value {

@@ -13,20 +13,20 @@ use signal_hook::low_level::pipe;
 use crate::sys::poll;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cue {
+pub enum IntervalTrigger {
     /// End this interval now.
     Next,
     /// The same, and then stop.
     Last,
 }
 
-pub struct Cues {
+pub struct IntervalTriggers {
     signals: UnixStream,
     is_interrupted: Arc<AtomicBool>,
     reads_stdin: bool,
 }
 
-impl Cues {
+impl IntervalTriggers {
     pub fn between_tables() -> io::Result<Self> {
         Self::of(&[SIGINT, SIGUSR1], true)
     }
@@ -46,17 +46,23 @@ impl Cues {
     }
 
     /// None after `timeout`, and sometimes before.
-    pub fn wait(&mut self, timeout: Duration) -> Option<Cue> {
+    pub fn wait(&mut self, timeout: Duration) -> Option<IntervalTrigger> {
         let (stdin, mut bytes) = (io::stdin(), [0; 8192]);
         match poll::readable([Some(self.signals.as_fd()), self.reads_stdin.then(|| stdin.as_fd())], timeout) {
             [true, _] => {
                 self.signals.read(&mut bytes).ok().filter(|&signals| signals > 0)?;
-                Some(if self.is_interrupted.load(Ordering::Relaxed) { Cue::Last } else { Cue::Next })
+                Some(if self.is_interrupted.load(Ordering::Relaxed) {
+                    IntervalTrigger::Last
+                } else {
+                    IntervalTrigger::Next
+                })
             }
             [_, true] => {
                 let length = stdin.lock().read(&mut bytes).unwrap_or(0);
                 self.reads_stdin = length > 0;
-                self.reads_stdin.then(|| if bytes[..length].contains(&b'q') { Cue::Last } else { Cue::Next })
+                self.reads_stdin.then(|| {
+                    if bytes[..length].contains(&b'q') { IntervalTrigger::Last } else { IntervalTrigger::Next }
+                })
             }
             _ => None,
         }

@@ -2,18 +2,18 @@
 
 use std::fmt;
 
-use crate::sample::Origin;
+use crate::sample::SourceStatus;
 use crate::sys;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Obstacle {
+pub struct SourceError {
     pub reason: String,
     pub remedy: Option<&'static str>,
     /// The source exists, and only permission is missing.
     pub is_denial: bool,
 }
 
-impl Obstacle {
+impl SourceError {
     pub fn new(reason: impl Into<String>, remedy: Option<&'static str>) -> Self {
         Self { reason: reason.into(), remedy, is_denial: false }
     }
@@ -34,16 +34,16 @@ impl Obstacle {
     }
 
     /// The origin of figures that come from a lesser source, or from none, because of this.
-    pub fn leaving(&self, used: Option<&str>) -> Origin {
-        Origin { used: used.map(From::from), ..Origin::missing(&self.reason, self.remedy) }
+    pub fn leaving(&self, used: Option<&str>) -> SourceStatus {
+        SourceStatus { used: used.map(From::from), ..SourceStatus::missing(&self.reason, self.remedy) }
     }
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for SourceError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reason)?;
         self.remedy.map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
     }
 }
 
-impl std::error::Error for Obstacle {}
+impl std::error::Error for SourceError {}

@@ -15,18 +15,18 @@ const RESERVE: usize = 64;
 
 /// How many more descriptors may be held.
 #[derive(Clone)]
-pub struct Budget {
+pub struct DescriptorBudget {
     spare: Arc<AtomicUsize>,
     limit: usize,
 }
 
 /// Gives its descriptors back to the budget when dropped.
-pub struct Lease {
+pub struct DescriptorLease {
     spare: Arc<AtomicUsize>,
     count: usize,
 }
 
-impl Budget {
+impl DescriptorBudget {
     pub fn of_this_process() -> Self {
         let limit = descriptors::raise_limit();
         let inherited = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
@@ -42,26 +42,26 @@ impl Budget {
         self.limit
     }
 
-    pub fn lease(&self, count: usize) -> Option<Lease> {
+    pub fn lease(&self, count: usize) -> Option<DescriptorLease> {
         self.spare.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(count)).ok()?;
-        Some(Lease { spare: Arc::clone(&self.spare), count })
+        Some(DescriptorLease { spare: Arc::clone(&self.spare), count })
     }
 }
 
-impl Drop for Lease {
+impl Drop for DescriptorLease {
     fn drop(&mut self) {
         self.spare.fetch_add(self.count, Relaxed);
     }
 }
 
-pub struct Handle {
+pub struct CachedFile {
     path: PathBuf,
-    budget: Budget,
-    held: Option<(File, Lease)>,
+    budget: DescriptorBudget,
+    held: Option<(File, DescriptorLease)>,
 }
 
-impl Handle {
-    pub fn new(path: impl Into<PathBuf>, budget: &Budget) -> Self {
+impl CachedFile {
+    pub fn new(path: impl Into<PathBuf>, budget: &DescriptorBudget) -> Self {
         Self { path: path.into(), budget: budget.clone(), held: None }
     }
 
@@ -95,9 +95,9 @@ mod tests {
     #[test]
     fn files_are_held_within_the_budget_and_reopened_beyond_it() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, budget) = (folder.path().join("time"), Budget::new(32, 1));
+        let (path, budget) = (folder.path().join("time"), DescriptorBudget::new(32, 1));
         fs::write(&path, "7\n").unwrap();
-        let (mut held, mut reopened) = (Handle::new(&path, &budget), Handle::new(&path, &budget));
+        let (mut held, mut reopened) = (CachedFile::new(&path, &budget), CachedFile::new(&path, &budget));
         assert_eq!((held.number(), reopened.number()), (Some(7), Some(7)));
 
         fs::remove_file(&path).unwrap();

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::error::Obstacle;
-use super::handle::{Budget, Handle};
+use super::error::SourceError;
+use super::handle::{CachedFile, DescriptorBudget};
 use crate::ids::CpuId;
 use crate::sys::clock::now_ns;
 
@@ -22,20 +22,20 @@ pub enum Register {
     PackageEnergy = 0xc001_029b,
 }
 
-pub struct Msrs {
-    budget: Budget,
-    devices: HashMap<CpuId, Handle>,
+pub struct MsrDevices {
+    budget: DescriptorBudget,
+    devices: HashMap<CpuId, CachedFile>,
 }
 
 pub struct Device<'a>(&'a File);
 
-impl Msrs {
-    pub fn new(budget: &Budget) -> Self {
+impl MsrDevices {
+    pub fn new(budget: &DescriptorBudget) -> Self {
         Self { budget: budget.clone(), devices: HashMap::new() }
     }
 
     pub fn on<T>(&mut self, cpu: CpuId, read: impl Fn(Device<'_>) -> io::Result<T>) -> io::Result<T> {
-        let open = || Handle::new(format!("/dev/cpu/{cpu}/msr"), &self.budget);
+        let open = || CachedFile::new(format!("/dev/cpu/{cpu}/msr"), &self.budget);
         self.devices.entry(cpu).or_insert_with(open).with(|file| read(Device(file)))
     }
 }
@@ -55,11 +55,13 @@ impl Device<'_> {
     }
 }
 
-pub fn obstacle(error: &io::Error) -> Obstacle {
+pub fn obstacle(error: &io::Error) -> SourceError {
     match error.raw_os_error() {
-        Some(libc::ENOENT | libc::ENXIO) => Obstacle::new("/dev/cpu/*/msr is missing", Some("run modprobe msr")),
-        Some(libc::EACCES | libc::EPERM) => Obstacle::denial("/dev/cpu/*/msr is not readable", "grant CAP_SYS_RAWIO"),
-        Some(libc::EIO) => Obstacle::new("the processor has no such MSR", None),
-        _ => Obstacle::new(format!("/dev/cpu/*/msr failed: {error}"), None),
+        Some(libc::ENOENT | libc::ENXIO) => SourceError::new("/dev/cpu/*/msr is missing", Some("run modprobe msr")),
+        Some(libc::EACCES | libc::EPERM) => {
+            SourceError::denial("/dev/cpu/*/msr is not readable", "grant CAP_SYS_RAWIO")
+        }
+        Some(libc::EIO) => SourceError::new("the processor has no such MSR", None),
+        _ => SourceError::new(format!("/dev/cpu/*/msr failed: {error}"), None),
     }
 }

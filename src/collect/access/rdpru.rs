@@ -11,7 +11,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::error::Obstacle;
+use super::error::SourceError;
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::{Clock, Stamp};
 use crate::sys::clock::now_ns;
@@ -19,11 +19,11 @@ use crate::sys::rdpru::{Rdpru, Registers};
 use crate::sys::{affinity, futex, memory};
 
 /// The sweep ends when no answer has come for so long. That is several turns of the scheduler on a busy CPU.
-const PATIENCE: Duration = Duration::from_millis(40);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(40);
 /// A CPU that was late is waited for again once it has answered by itself so often in a row, within half that time.
 const TRUSTED_AFTER: u32 = 3;
 /// A reading that took longer was interrupted, and its registers are of different moments.
-const LONGEST_READING_NS: u64 = 500_000;
+const MAX_READING_NS: u64 = 500_000;
 /// The cpuset is looked at again once in so many sweeps.
 const REVIEW_SWEEPS: u32 = 16;
 /// So many threads sleep on one word. More would contend for its lock in the kernel, and fewer take more calls.
@@ -31,7 +31,7 @@ const SLEEPERS_PER_WORD: usize = 8;
 const STACK: usize = 64 << 10;
 
 /// The number of the sweep, for a few threads to sleep on.
-type Bell = Arc<AtomicU32>;
+type WakeWord = Arc<AtomicU32>;
 
 #[derive(Default)]
 struct Mailbox {
@@ -54,7 +54,7 @@ struct CpuThread {
 pub struct RdpruThreads {
     proof: Rdpru,
     round: u32,
-    bells: Vec<Bell>,
+    bells: Vec<WakeWord>,
     /// Counts down the answers that are waited for.
     awaited: Arc<AtomicU32>,
     threads: BTreeMap<CpuId, CpuThread>,
@@ -68,8 +68,8 @@ fn absent(reason: &'static str) -> io::Error {
     io::Error::other(reason)
 }
 
-pub fn obstacle(error: &io::Error) -> Obstacle {
-    Obstacle::new(error.to_string(), Some("run as root"))
+pub fn obstacle(error: &io::Error) -> SourceError {
+    SourceError::new(error.to_string(), Some("run as root"))
 }
 
 impl RdpruThreads {
@@ -91,7 +91,7 @@ impl RdpruThreads {
     }
 
     /// Makes room for CPUs that came or went.
-    pub fn follow(&mut self, online: &CpuSet) {
+    pub fn on_hotplug(&mut self, online: &CpuSet) {
         self.threads.retain(|&cpu, _| online.contains(cpu));
         self.reachable = reachable().unwrap_or_default();
     }
@@ -103,11 +103,11 @@ impl RdpruThreads {
             () if !self.reachable.contains(cpu) => Err(absent("the cpuset keeps epyctop off it")),
             () => {
                 // This list is one of each bell's owners.
-                if self.bells.last().is_none_or(|bell| Arc::strong_count(bell) > SLEEPERS_PER_WORD) {
+                if self.bells.last().is_none_or(|wake_word| Arc::strong_count(wake_word) > SLEEPERS_PER_WORD) {
                     self.bells.push(Arc::new(self.round.into()));
                 }
-                let bell = self.bells.last().cloned().unwrap_or_default();
-                let cpu_thread = CpuThread::start(cpu, self.proof, bell, Arc::clone(&self.awaited))?;
+                let wake_word = self.bells.last().cloned().unwrap_or_default();
+                let cpu_thread = CpuThread::start(cpu, self.proof, wake_word, Arc::clone(&self.awaited))?;
                 self.threads.insert(cpu, cpu_thread);
                 Ok(())
             }
@@ -119,7 +119,7 @@ impl RdpruThreads {
         for CpuThread { mailbox, prompt_answers, .. } in self.threads.values_mut() {
             let delay = Duration::from_nanos(mailbox.values[0].load(SeqCst).saturating_sub(self.rung_ns));
             if *prompt_answers < TRUSTED_AFTER {
-                let was_prompt = mailbox.answered.load(SeqCst) == self.round && delay < PATIENCE / 2;
+                let was_prompt = mailbox.answered.load(SeqCst) == self.round && delay < REPLY_TIMEOUT / 2;
                 *prompt_answers = if was_prompt { *prompt_answers + 1 } else { 0 };
             }
             mailbox.is_awaited.store(*prompt_answers >= TRUSTED_AFTER, SeqCst);
@@ -127,10 +127,10 @@ impl RdpruThreads {
         }
         (self.rung_ns, self.round) = (now_ns(), self.round.wrapping_add(1));
         self.awaited.store(awaited, SeqCst);
-        self.bells.retain(|bell| Arc::strong_count(bell) > 1);
-        for bell in &self.bells {
-            bell.store(self.round, SeqCst);
-            futex::wake_all(bell);
+        self.bells.retain(|wake_word| Arc::strong_count(wake_word) > 1);
+        for wake_word in &self.bells {
+            wake_word.store(self.round, SeqCst);
+            futex::wake_all(wake_word);
         }
     }
 
@@ -140,7 +140,7 @@ impl RdpruThreads {
             if left != before {
                 (before, since) = (left, Instant::now());
             }
-            let Some(patience) = PATIENCE.checked_sub(since.elapsed()) else { return };
+            let Some(patience) = REPLY_TIMEOUT.checked_sub(since.elapsed()) else { return };
             futex::wait(&self.awaited, left, Some(patience));
         }
     }
@@ -166,15 +166,15 @@ impl RdpruThreads {
 }
 
 impl CpuThread {
-    fn start(cpu: CpuId, proof: Rdpru, bell: Bell, awaited: Arc<AtomicU32>) -> io::Result<Self> {
+    fn start(cpu: CpuId, proof: Rdpru, wake_word: WakeWord, awaited: Arc<AtomicU32>) -> io::Result<Self> {
         let (mailbox, (report, started)) = (Arc::<Mailbox>::default(), mpsc::sync_channel(1));
-        let (own, round) = (Arc::clone(&mailbox), bell.load(SeqCst));
+        let (own, round) = (Arc::clone(&mailbox), wake_word.load(SeqCst));
         let thread = thread::Builder::new().name("rdpru".into()).stack_size(STACK);
         thread
             .spawn(move || {
                 let _ = report.send(affinity::this_thread());
                 drop(report);
-                attend(cpu, proof, &bell, &awaited, &own, round);
+                attend(cpu, proof, &wake_word, &awaited, &own, round);
             })
             .map_err(|_| absent("no more threads may be started"))?;
         // Only once the channel is closed, as the thread may not run again for long after it is pinned.
@@ -202,12 +202,12 @@ impl Drop for RdpruThreads {
     }
 }
 
-fn attend(cpu: CpuId, proof: Rdpru, bell: &AtomicU32, awaited: &AtomicU32, mailbox: &Mailbox, mut round: u32) {
+fn attend(cpu: CpuId, proof: Rdpru, wake_word: &AtomicU32, awaited: &AtomicU32, mailbox: &Mailbox, mut round: u32) {
     loop {
-        while bell.load(SeqCst) == round {
-            futex::wait(bell, round, None);
+        while wake_word.load(SeqCst) == round {
+            futex::wait(wake_word, round, None);
         }
-        round = bell.load(SeqCst);
+        round = wake_word.load(SeqCst);
         if mailbox.is_dismissed.load(SeqCst) {
             return;
         }
@@ -218,11 +218,11 @@ fn attend(cpu: CpuId, proof: Rdpru, bell: &AtomicU32, awaited: &AtomicU32, mailb
             (end_ns - start_ns, [if is_here { start_ns.max(1) } else { 0 }, tsc, mperf, aperf])
         };
         let (_, values) =
-            (0..3).map(|_| reading()).find(|&(took_ns, _)| took_ns <= LONGEST_READING_NS).unwrap_or_else(reading);
+            (0..3).map(|_| reading()).find(|&(took_ns, _)| took_ns <= MAX_READING_NS).unwrap_or_else(reading);
         mailbox.values.iter().zip(values).for_each(|(place, value)| place.store(value, SeqCst));
         mailbox.answered.store(round, SeqCst);
         // A late answer to an earlier round must not count for the present one.
-        let counts = bell.load(SeqCst) == round && mailbox.is_awaited.swap(false, SeqCst);
+        let counts = wake_word.load(SeqCst) == round && mailbox.is_awaited.swap(false, SeqCst);
         if counts && awaited.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1) {
             futex::wake_all(awaited);
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const SHORTEST_REST: Duration = Duration::from_secs(4);
+const MIN_REST: Duration = Duration::from_secs(4);
 /// The rest as a multiple of the time that the reading took: it costs at most half a percent of a CPU.
 const BACK_OFF: u32 = 200;
 
@@ -20,7 +20,7 @@ impl<T> Throttled<T> {
     pub fn get(&mut self, read: impl FnOnce() -> T) -> &mut Arc<T> {
         let now = Instant::now();
         self.0.take_if(|(_, due)| now >= *due);
-        let first = || (Arc::new(read()), now + SHORTEST_REST.max(now.elapsed() * BACK_OFF));
+        let first = || (Arc::new(read()), now + MIN_REST.max(now.elapsed() * BACK_OFF));
         &mut self.0.get_or_insert_with(first).0
     }
 

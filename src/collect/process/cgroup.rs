@@ -4,11 +4,11 @@ use procfs::{FromBufRead, ProcessCGroups};
 
 use crate::ids::CpuSet;
 use crate::sample::{Cgroup, CpusetLimit};
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2, Hierarchy, nearest_cpuset};
 
 /// From the content of `/proc/PID/cgroup`.
-pub fn describe(memberships: &str, source: &Source) -> Option<Cgroup> {
+pub fn describe(memberships: &str, source: &SysFs) -> Option<Cgroup> {
     let groups = ProcessCGroups::from_buf_read(memberships.as_bytes()).ok()?.0;
     let in_v1 = |controller: &str| groups.iter().find(|group| group.controllers.iter().any(|name| name == controller));
     let in_v2 = groups.iter().find(|group| group.hierarchy == 0);
@@ -21,7 +21,7 @@ pub fn describe(memberships: &str, source: &Source) -> Option<Cgroup> {
     Some(Cgroup { path: (&in_v1("name=systemd").or(in_v2).or(groups.first())?.pathname).into(), cpus, limits })
 }
 
-fn limits(source: &Source, hierarchy: Hierarchy, path: &str, effective: &CpuSet) -> Vec<CpusetLimit> {
+fn limits(source: &SysFs, hierarchy: Hierarchy, path: &str, effective: &CpuSet) -> Vec<CpusetLimit> {
     if path == "/" || nearest_cpuset(source, hierarchy, "").as_ref() == Some(effective) {
         return Vec::new();
     }
@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn the_limits_are_the_ancestors_that_set_cpus() {
-        let source = Source::of([
+        let source = SysFs::of([
             ("sys/fs/cgroup/cpuset.cpus.effective", "0-15"),
             ("sys/fs/cgroup/db.slice/cpuset.cpus", "4-7"),
             ("sys/fs/cgroup/db.slice/pg.service/cpuset.cpus", ""),
@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn the_cpuset_is_the_nearest_ancestors_in_either_version() {
-        let source = Source::of([
+        let source = SysFs::of([
             ("sys/fs/cgroup/cpuset.cpus.effective", "0-15"),
             ("sys/fs/cgroup/db.slice/cpuset.cpus.effective", "4-7"),
             ("sys/fs/cgroup/cpuset/batch/cpuset.effective_cpus", "8-9"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use procfs::process::Stat;
 
 use super::ProcessFolder;
-use super::threads::{ProcessState, ReadBudget, Tasks, ThreadTracker, refresh_masks};
+use super::threads::{ProcessState, ReadBudget, ThreadSource, ThreadTracker, refresh_masks};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::{Detail, Process, Thread, vcpu_number};
 use crate::sys::clock::now_ns;
@@ -34,7 +34,7 @@ impl DetailReader {
     pub fn read(&mut self, process: &Process, tracker: &mut ThreadTracker, is_due: bool) -> Option<Arc<Detail>> {
         let folder = ProcessFolder::open_without_totals(process.id.pid).filter(|folder| folder.id() == process.id)?;
         let read_ns = now_ns();
-        let tasks = LiveTasks { folder: Some(&folder), process, pids_are_ours: self.pids_are_ours };
+        let tasks = LiveThreads { folder: Some(&folder), process, pids_are_ours: self.pids_are_ours };
         let threads = match &process.detail {
             Some(earlier) => {
                 let needs_listing = folder.stat.num_threads != earlier.threads.len() as i64;
@@ -53,26 +53,26 @@ impl DetailReader {
 
     pub fn has_changed_mask(&self, process: &Process, tracker: &mut ThreadTracker) -> bool {
         tracker.has_changed_mask(
-            &LiveTasks { folder: None, process, pids_are_ours: self.pids_are_ours },
+            &LiveThreads { folder: None, process, pids_are_ours: self.pids_are_ours },
             process.threads(),
         )
     }
 
     pub fn with_present_masks(&self, process: &Process) -> Option<Arc<Detail>> {
         let mut detail = process.detail.as_deref()?.clone();
-        refresh_masks(&LiveTasks { folder: None, process, pids_are_ours: self.pids_are_ours }, &mut detail.threads);
+        refresh_masks(&LiveThreads { folder: None, process, pids_are_ours: self.pids_are_ours }, &mut detail.threads);
         Some(Arc::new(detail))
     }
 }
 
-struct LiveTasks<'a> {
+struct LiveThreads<'a> {
     /// Masks need none.
     folder: Option<&'a ProcessFolder>,
     process: &'a Process,
     pids_are_ours: bool,
 }
 
-impl Tasks for LiveTasks<'_> {
+impl ThreadSource for LiveThreads<'_> {
     fn tids(&self) -> Vec<Tid> {
         match self.folder.filter(|folder| folder.stat.num_threads != 1) {
             Some(folder) => folder.tids(),

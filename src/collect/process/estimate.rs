@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::maps::{Category, Region};
+use super::maps::{MappingKind, Region};
 use super::ownership::FileKind;
 use crate::ids::NodeId;
 use crate::sample::NodePages;
@@ -14,21 +14,21 @@ use crate::sample::NodePages;
 /// The addresses in each round, until one is good enough.
 const ROUNDS: [usize; 3] = [4096, 8192, 32_768];
 /// The largest standard error of a node's share or of the total: a quarter of the 3 points that are promised.
-const MOST_ERROR: f64 = 0.0075;
+const MAX_STANDARD_ERROR: f64 = 0.0075;
 /// How far the total may lie from the resident size.
-const MOST_UNEXPLAINED: f64 = 0.02;
+const MAX_UNEXPLAINED: f64 = 0.02;
 
 /// Whether others map a page too costs a system call to learn, so one answer stands for this many neighbours.
 const SHARING_STRIDE: usize = 16;
 
 /// What the rounds so far have shown of a region.
 #[derive(Clone, Copy, Default)]
-struct Evidence {
+struct RegionSamples {
     tries: f64,
     hits: f64,
 }
 
-struct Probe {
+struct PageProbe {
     region: usize,
     address: usize,
     /// The bytes that it stands for.
@@ -43,7 +43,7 @@ pub fn estimate(
     is_shared: impl Fn(usize) -> bool,
 ) -> Option<BTreeMap<NodeId, NodePages>> {
     let resident = resident_bytes as f64;
-    let mut evidence = vec![Evidence::default(); regions.len()];
+    let mut evidence = vec![RegionSamples::default(); regions.len()];
     for count in ROUNDS {
         let probes = draw(regions, &evidence, resident, count);
         let nodes = nodes_of(&probes.iter().map(|probe| probe.address).collect::<Vec<_>>())?;
@@ -62,8 +62,8 @@ pub fn estimate(
         }
         let total: f64 = pages.values().map(|pages| pages.total() as f64).sum();
         let is_steady =
-            |counts: &dyn Fn(NodeId) -> bool| standard_error(&probes, &nodes, counts) <= MOST_ERROR * resident;
-        let is_explained = (total - resident).abs() < MOST_UNEXPLAINED * resident;
+            |counts: &dyn Fn(NodeId) -> bool| standard_error(&probes, &nodes, counts) <= MAX_STANDARD_ERROR * resident;
+        let is_explained = (total - resident).abs() < MAX_UNEXPLAINED * resident;
         if is_explained && is_steady(&|_| true) && pages.keys().all(|&node| is_steady(&|other| other == node)) {
             return Some(pages);
         }
@@ -73,8 +73,8 @@ pub fn estimate(
 
 /// Lays the regions end to end, each as long as its expected bytes, and takes one address from each of `count`
 /// equal stretches.
-fn draw(regions: &[Region], evidence: &[Evidence], resident: f64, count: usize) -> Vec<Probe> {
-    let expected = |(region, evidence): (&Region, &Evidence)| {
+fn draw(regions: &[Region], evidence: &[RegionSamples], resident: f64, count: usize) -> Vec<PageProbe> {
+    let expected = |(region, evidence): (&Region, &RegionSamples)| {
         let size = region.range.len() as f64;
         let prior = (resident / size).min(1.0) * if region.is_accessible { 1.0 } else { 0.01 };
         (size * (evidence.hits + prior) / (evidence.tries + 1.0)).min(resident)
@@ -90,7 +90,7 @@ fn draw(regions: &[Region], evidence: &[Evidence], resident: f64, count: usize) 
         }
         let (range, length) = (&regions[region].range, lengths[region]);
         let offset = ((point - start) / length * range.len() as f64) as usize;
-        Some(Probe {
+        Some(PageProbe {
             region,
             address: range.start + offset.min(range.len() - 1),
             weight: stretch * range.len() as f64 / length,
@@ -109,7 +109,7 @@ fn jitter(index: usize) -> f64 {
 
 /// Of the bytes on the nodes that count. Neighbours differ little where pages lie in long runs, and then so does
 /// the estimate from the truth.
-fn standard_error(probes: &[Probe], nodes: &[Option<NodeId>], counts: &dyn Fn(NodeId) -> bool) -> f64 {
+fn standard_error(probes: &[PageProbe], nodes: &[Option<NodeId>], counts: &dyn Fn(NodeId) -> bool) -> f64 {
     let values: Vec<f64> = probes
         .iter()
         .zip(nodes)
@@ -127,11 +127,11 @@ fn pages_of(region: &Region, bytes: u64, is_shared: bool) -> NodePages {
     let of = |category| if region.category == category { bytes } else { 0 };
     let shared = if is_shared { own } else { 0 };
     NodePages {
-        huge: of(Category::Huge),
+        huge: of(MappingKind::Huge),
         gigantic: if region.has_gigantic_pages() { bytes } else { 0 },
-        heap: of(Category::Heap),
-        stack: of(Category::Stack),
-        private: of(Category::Private),
+        heap: of(MappingKind::Heap),
+        stack: of(MappingKind::Stack),
+        private: of(MappingKind::Private),
         own,
         shared,
     }
@@ -149,7 +149,7 @@ mod tests {
 
     /// Of a region's pages, every `stride`th is resident up to `touched` bytes, on `nodes` in turns of `run` pages.
     #[derive(Clone, Debug)]
-    struct Filling {
+    struct FakeRegion {
         size: usize,
         touched: usize,
         stride: usize,
@@ -157,22 +157,27 @@ mod tests {
         run: usize,
     }
 
-    fn dense(size: usize, touched: usize, node: u32) -> Filling {
-        Filling { size, touched, stride: 1, nodes: vec![node], run: 1 }
+    fn dense(size: usize, touched: usize, node: u32) -> FakeRegion {
+        FakeRegion { size, touched, stride: 1, nodes: vec![node], run: 1 }
     }
 
     /// The largest miss on any node in points, and the number of addresses asked.
-    fn miss(fillings: &[Filling]) -> (Option<f64>, usize) {
-        let region = |(index, filling): (usize, &Filling)| {
+    fn miss(fillings: &[FakeRegion]) -> (Option<f64>, usize) {
+        let region = |(index, filling): (usize, &FakeRegion)| {
             let start = index * 2 * TIB;
-            Region { range: start..start + filling.size, is_accessible: true, category: Category::Private, file: None }
+            Region {
+                range: start..start + filling.size,
+                is_accessible: true,
+                category: MappingKind::Private,
+                file: None,
+            }
         };
         let mut truth = [0.0; 4];
-        for Filling { touched, stride, nodes, .. } in fillings {
+        for FakeRegion { touched, stride, nodes, .. } in fillings {
             nodes.iter().for_each(|&node| truth[node as usize] += (touched / stride / nodes.len()) as f64);
         }
         let node_of = |&address: &usize| {
-            let (Filling { touched, stride, nodes, run, .. }, page) =
+            let (FakeRegion { touched, stride, nodes, run, .. }, page) =
                 (&fillings[address / (2 * TIB)], address % (2 * TIB) / 4096);
             (page * 4096 < *touched && page % stride == 0).then(|| NodeId(nodes[page / stride / run % nodes.len()]))
         };
@@ -201,21 +206,21 @@ mod tests {
 
     #[test]
     fn pages_scattered_thinly_in_a_reservation_make_it_give_up() {
-        let scattered = Filling { stride: 1024, ..dense(TIB, TIB, 1) };
+        let scattered = FakeRegion { stride: 1024, ..dense(TIB, TIB, 1) };
         assert_eq!(miss(&[dense(9 * GIB, 9 * GIB, 0), scattered]).0, None);
     }
 
     #[test]
     fn interleaved_pages_do_not_fool_it() {
-        let (points, _) = miss(&[Filling { nodes: vec![0, 1, 2, 3], ..dense(16 * GIB, 16 * GIB, 0) }]);
+        let (points, _) = miss(&[FakeRegion { nodes: vec![0, 1, 2, 3], ..dense(16 * GIB, 16 * GIB, 0) }]);
         assert!(points.unwrap() < 3.0);
     }
 
-    fn any_filling() -> impl Strategy<Value = Filling> {
+    fn any_filling() -> impl Strategy<Value = FakeRegion> {
         let (size, stride) =
             (prop::sample::select(vec![GIB, 7 * GIB, 60 * GIB, TIB]), prop::sample::select(vec![1, 1, 2, 9, 700]));
         (size, 0..=8usize, stride, prop::collection::vec(0..4u32, 1..4), prop::sample::select(vec![1, 8])).prop_map(
-            |(size, eighths, stride, nodes, run)| Filling { size, touched: size / 8 * eighths, stride, nodes, run },
+            |(size, eighths, stride, nodes, run)| FakeRegion { size, touched: size / 8 * eighths, stride, nodes, run },
         )
     }
 

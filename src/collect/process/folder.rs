@@ -11,7 +11,7 @@ use super::maps::{self, Region};
 use super::{MappedFiles, Pagemap, cgroup, hidden_processes, numbers_in};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FindError {
@@ -152,7 +152,7 @@ impl ProcessFolder {
 
     /// Threads of one process can be in different cgroups, as a guest's vCPUs are.
     pub fn cgroup(&self, tid: Tid) -> Option<Cgroup> {
-        cgroup::describe(&self.text(&format!("task/{tid}/cgroup"))?, &Source::live())
+        cgroup::describe(&self.text(&format!("task/{tid}/cgroup"))?, &SysFs::live())
     }
 
     pub(super) fn file(&self, name: &str) -> ProcResult<File> {

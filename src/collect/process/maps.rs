@@ -8,7 +8,7 @@ const SMALLEST_HUGE_PAGE: usize = 2 << 20;
 
 /// numastat's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Category {
+pub enum MappingKind {
     Huge,
     Heap,
     Stack,
@@ -20,7 +20,7 @@ pub struct Region {
     pub range: Range<usize>,
     /// False for a mere reservation, which seldom has a page.
     pub is_accessible: bool,
-    pub category: Category,
+    pub category: MappingKind,
     /// None for anonymous memory.
     pub file: Option<FileKind>,
 }
@@ -28,7 +28,7 @@ pub struct Region {
 impl Region {
     /// `maps` does not give the size of a page, and smaller ones are aligned like this only by rare chance.
     pub fn has_gigantic_pages(&self) -> bool {
-        self.category == Category::Huge && (self.range.start | self.range.end).is_multiple_of(1 << 30)
+        self.category == MappingKind::Huge && (self.range.start | self.range.end).is_multiple_of(1 << 30)
     }
 }
 
@@ -50,11 +50,11 @@ fn parse_line(line: &str, files: &MappedFiles) -> Option<Region> {
         || (files.has_hugetlb && is_unnamed && is_aligned && device != "00:01");
     let (category, file) = match path {
         _ if range.is_empty() || path.starts_with("[v") => return None,
-        _ if is_huge => (Category::Huge, Some(FileKind::SharedMemory)),
-        "[heap]" => (Category::Heap, None),
-        "[stack]" => (Category::Stack, None),
-        _ if path.is_empty() || path.starts_with("[anon:") => (Category::Private, None),
-        _ => (Category::Private, Some(files.kind_of(path))),
+        _ if is_huge => (MappingKind::Huge, Some(FileKind::SharedMemory)),
+        "[heap]" => (MappingKind::Heap, None),
+        "[stack]" => (MappingKind::Stack, None),
+        _ if path.is_empty() || path.starts_with("[anon:") => (MappingKind::Private, None),
+        _ => (MappingKind::Private, Some(files.kind_of(path))),
     };
     Some(Region { range, is_accessible: !permissions.starts_with("---"), category, file })
 }
@@ -74,11 +74,11 @@ mod tests {
         let regions = parse(maps, &MappedFiles { has_hugetlb: true, ..MappedFiles::default() });
         let told: Vec<_> = regions.iter().map(|region| (region.category, region.file, region.is_accessible)).collect();
         let expected = [
-            (Category::Private, Some(FileKind::Code), true),
-            (Category::Heap, None, true),
-            (Category::Private, None, false),
-            (Category::Private, Some(FileKind::SharedMemory), true),
-            (Category::Huge, Some(FileKind::SharedMemory), true),
+            (MappingKind::Private, Some(FileKind::Code), true),
+            (MappingKind::Heap, None, true),
+            (MappingKind::Private, None, false),
+            (MappingKind::Private, Some(FileKind::SharedMemory), true),
+            (MappingKind::Huge, Some(FileKind::SharedMemory), true),
         ];
         assert_eq!((&told[..], &regions[2].range), (&expected[..], &(0x4000..0x9000)));
     }

@@ -18,11 +18,11 @@ mod zones;
 use std::fs;
 
 pub use folder::{FindError, ProcessFolder};
-pub use maps::{Category, Region};
+pub use maps::{MappingKind, Region};
 pub use ownership::{FileKind, MappedFiles};
 pub use pagemap::Pagemap;
 pub use pages::{PlacementChoice, locate_pages};
-pub use scan::Scanner;
+pub use scan::ProcessScanner;
 pub use visibility::{hidden_processes, pid_namespace, unusable_proc};
 
 use crate::ids::Pid;

@@ -11,10 +11,10 @@ use super::{ProcessFolder, estimate, numa_maps, unusable_proc};
 use crate::ids::{ProcessId, Tid};
 use crate::sample::{Pages, Placement};
 use crate::sys;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::text::Text;
 
-const LARGEST_COUNTED: u64 = 8 << 30;
+const MAX_COUNTED: u64 = 8 << 30;
 /// Reading a line of `numa_maps` walks its mapping, which is harmless up to this size.
 const SMALL_REGION: usize = 256 << 20;
 const NOT_SAMPLED: &str =
@@ -45,7 +45,7 @@ fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, String> {
     }
     let tid = folder.live_thread().ok_or(ENDED)?;
     let resident = folder.resident_bytes(tid).unwrap_or(0);
-    let is_huge = resident > LARGEST_COUNTED && choice != PlacementChoice::Exact;
+    let is_huge = resident > MAX_COUNTED && choice != PlacementChoice::Exact;
     let estimate = if is_huge || choice == PlacementChoice::Sampled { sampled(&folder, tid, resident) } else { None };
     let placement = match estimate {
         Some(placement) => placement,
@@ -91,7 +91,7 @@ fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Plac
     let nodes = match estimate(None) {
         Some(nodes) => nodes,
         // The pages that are missing may be hidden ones, whose frames still tell their nodes.
-        None => estimate(Some(&Zones::parse(&Source::live().text("proc/zoneinfo")?)))?,
+        None => estimate(Some(&Zones::parse(&SysFs::live().text("proc/zoneinfo")?)))?,
     };
     let policy =
         regions.first().filter(|first| first.range.len() <= SMALL_REGION).and_then(|_| task_policy(folder, tid));

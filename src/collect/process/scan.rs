@@ -33,8 +33,8 @@ const BUSY_SINGLE_THREAD_NS: u64 = 100_000_000;
 /// A large process is expensive to read for the first time, so its threads are kept for so many scans.
 const KEEP_THREADS_SCANS: u32 = 30;
 
-pub struct Scanner {
-    known: BTreeMap<Pid, Known>,
+pub struct ProcessScanner {
+    known: BTreeMap<Pid, KnownProcess>,
     users: HashMap<u32, Text>,
     details: DetailReader,
     uses_hugetlb: bool,
@@ -44,7 +44,7 @@ pub struct Scanner {
 }
 
 #[derive(Default)]
-struct Known {
+struct KnownProcess {
     process: Arc<Process>,
     /// From the process's CPU clock. None where that cannot be asked.
     cpu_ns: Option<u64>,
@@ -61,7 +61,7 @@ struct Known {
     tracker: Option<Box<ThreadTracker>>,
 }
 
-impl Scanner {
+impl ProcessScanner {
     pub fn new(cpus: usize) -> Self {
         let users = sysinfo::Users::new_with_refreshed_list().ok();
         let users = users.iter().flat_map(|users| users.iter()).map(|user| (**user.id(), user.name().into())).collect();
@@ -157,7 +157,7 @@ impl Scanner {
     }
 
     /// None if the process has ended meanwhile, which is normal.
-    fn visit(&mut self, pid: Pid, earlier: Option<Known>, is_wanted: bool) -> Option<Known> {
+    fn visit(&mut self, pid: Pid, earlier: Option<KnownProcess>, is_wanted: bool) -> Option<KnownProcess> {
         let cpu_ns = if self.details.pids_are_ours { sys::clock::process_cpu_ns(pid) } else { None };
         let mut known = earlier.unwrap_or_default();
         // A clock that ran backwards is that of a new process with the same pid.
@@ -188,14 +188,19 @@ impl Scanner {
     }
 
     /// None if the process has ended.
-    fn read_stat(&mut self, pid: Pid, known: &mut Known) -> Option<()> {
+    fn read_stat(&mut self, pid: Pid, known: &mut KnownProcess) -> Option<()> {
         let is_large = known.cpu_ns.is_some() && known.process.thread_count as usize > SMALL_PROCESS;
         let folder = if is_large { ProcessFolder::open_without_totals(pid) } else { ProcessFolder::open(pid) }?;
         let (stat, uid) = (&folder.stat, folder.uid()?);
         if known.process.id != folder.id() {
             // With nothing to compare yet, a process that has used much so far is the best guess at a busy one.
             let process = Arc::new(Process { read_ns: now_ns(), ..Process::default() });
-            *known = Known { process, cpu_ns: known.cpu_ns, gained_ns: known.cpu_ns.unwrap_or(0), ..Known::default() };
+            *known = KnownProcess {
+                process,
+                cpu_ns: known.cpu_ns,
+                gained_ns: known.cpu_ns.unwrap_or(0),
+                ..KnownProcess::default()
+            };
         }
         if known.cpu_ns.is_none() {
             known.gained_ns = cpu_ms(stat).saturating_sub(known.process.cpu_ms).saturating_mul(1_000_000);
@@ -254,10 +259,10 @@ impl Scanner {
     }
 
     fn busiest(&self) -> BTreeSet<Pid> {
-        let is_busy = |known: &&Known| {
+        let is_busy = |known: &&KnownProcess| {
             known.gained_ns >= if known.process.thread_count > 1 { BUSY_NS } else { BUSY_SINGLE_THREAD_NS }
         };
-        let mut busy: Vec<&Known> = self.known.values().filter(is_busy).collect();
+        let mut busy: Vec<&KnownProcess> = self.known.values().filter(is_busy).collect();
         busy.sort_by_key(|known| Reverse(known.gained_ns));
         let mut threads = 0;
         let chosen = busy.iter().map(|known| &known.process).enumerate().filter(|&(rank, process)| {
@@ -271,7 +276,7 @@ impl Scanner {
     }
 }
 
-impl Known {
+impl KnownProcess {
     fn set_cpu_time(&mut self, cpu_ms: u64) {
         if self.process.cpu_ms != cpu_ms {
             let process = Arc::make_mut(&mut self.process);

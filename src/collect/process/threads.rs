@@ -23,7 +23,7 @@ const READS_PER_SECOND: f64 = 500.0;
 const MAX_SAVED_READS: f64 = 50_000.0;
 
 /// The threads of one process, as the kernel has them now.
-pub trait Tasks {
+pub trait ThreadSource {
     fn tids(&self) -> Vec<Tid>;
     /// None if it has ended.
     fn read(&self, tid: Tid, earlier: Option<&Thread>) -> Option<Thread>;
@@ -81,7 +81,7 @@ pub struct ThreadTracker {
 impl ThreadTracker {
     pub fn read_all(
         &mut self,
-        tasks: &impl Tasks,
+        tasks: &impl ThreadSource,
         earlier: &[Thread],
         cpu_ms: u64,
         budget: &mut ReadBudget,
@@ -103,7 +103,7 @@ impl ThreadTracker {
 
     pub fn update(
         &mut self,
-        tasks: &impl Tasks,
+        tasks: &impl ThreadSource,
         earlier: &[Thread],
         process: ProcessState,
         budget: &mut ReadBudget,
@@ -150,7 +150,7 @@ impl ThreadTracker {
     }
 
     /// Reads stale threads until the time that is sought has been found.
-    fn search(&mut self, tasks: &impl Tasks, threads: &mut [Thread], budget: &mut ReadBudget) {
+    fn search(&mut self, tasks: &impl ThreadSource, threads: &mut [Thread], budget: &mut ReadBudget) {
         let start = self.next_stale.min(threads.len());
         for index in (start..threads.len()).chain(0..start) {
             if self.sought_ms < 2.0 * TICK_MS {
@@ -193,7 +193,7 @@ impl ThreadTracker {
     }
 
     /// Checks the main thread's mask, and the next few in turn. Whoever changed one has probably changed more.
-    pub fn has_changed_mask(&mut self, tasks: &impl Tasks, threads: &[Thread]) -> bool {
+    pub fn has_changed_mask(&mut self, tasks: &impl ThreadSource, threads: &[Thread]) -> bool {
         let turn = threads.iter().skip(self.next_mask).take(MASKS_PER_SCAN);
         self.next_mask =
             if self.next_mask + MASKS_PER_SCAN < threads.len() { self.next_mask + MASKS_PER_SCAN } else { 0 };
@@ -203,7 +203,7 @@ impl ThreadTracker {
     }
 }
 
-pub fn refresh_masks(tasks: &impl Tasks, threads: &mut [Thread]) {
+pub fn refresh_masks(tasks: &impl ThreadSource, threads: &mut [Thread]) {
     for thread in threads {
         thread.allowed = tasks.mask(thread.tid).or(thread.allowed.take());
     }
@@ -226,14 +226,14 @@ mod tests {
     const SECOND: u64 = 1_000_000_000;
 
     /// A process whose threads use CPU time as a test says, and that counts how many are read.
-    struct Model {
+    struct FakeProcess {
         cpu_ms: BTreeMap<Tid, u64>,
         ended_ms: u64,
         reads: Cell<usize>,
         second: u64,
     }
 
-    impl Tasks for Model {
+    impl ThreadSource for FakeProcess {
         fn tids(&self) -> Vec<Tid> {
             self.cpu_ms.keys().copied().collect()
         }
@@ -248,17 +248,17 @@ mod tests {
         }
     }
 
-    struct Watch {
-        model: Model,
+    struct TrackerTest {
+        model: FakeProcess,
         tracker: ThreadTracker,
         budget: ReadBudget,
         threads: Vec<Thread>,
     }
 
-    impl Watch {
+    impl TrackerTest {
         fn of(count: u32) -> Self {
             let cpu_ms = (0..count).map(|tid| (Tid(tid), 0)).collect();
-            let model = Model { cpu_ms, ended_ms: 0, reads: Cell::new(0), second: 0 };
+            let model = FakeProcess { cpu_ms, ended_ms: 0, reads: Cell::new(0), second: 0 };
             let (mut tracker, mut budget) = (ThreadTracker::default(), ReadBudget::default());
             let threads = tracker.read_all(&model, &[], 0, &mut budget);
             Self { model, tracker, budget, threads }
@@ -284,7 +284,7 @@ mod tests {
 
     #[test]
     fn one_working_thread_costs_one_read_and_a_second_shows_at_once() {
-        let mut watch = Watch::of(10_000);
+        let mut watch = TrackerTest::of(10_000);
         watch.second(&[(700, 337)]);
         assert_eq!((0..50).map(|_| watch.second(&[(700, 337)])).max(), Some(1));
         watch.second(&[(700, 337), (9999, 200)]);
@@ -294,7 +294,7 @@ mod tests {
 
     #[test]
     fn work_that_wanders_is_read_within_the_budget_and_the_rest_is_marked() {
-        let mut watch = Watch::of(10_000);
+        let mut watch = TrackerTest::of(10_000);
         let reads: Vec<usize> = (0..60).map(|second| watch.second(&[(second * 3777 % 10_000, 900)])).collect();
         assert!(reads[20..].iter().all(|&reads| reads <= 600) && watch.stale() > 9000, "{reads:?}");
         (0..21).for_each(|_| _ = watch.second(&[]));
@@ -303,7 +303,7 @@ mod tests {
 
     #[test]
     fn the_time_of_a_thread_that_has_ended_is_sought_only_once() {
-        let mut watch = Watch::of(1000);
+        let mut watch = TrackerTest::of(1000);
         watch.model.cpu_ms.remove(&Tid(5));
         watch.model.ended_ms = 500;
         assert_eq!([watch.second(&[]), watch.second(&[]), watch.threads.len()], [999, 0, 999]);
@@ -311,7 +311,7 @@ mod tests {
 
     #[test]
     fn a_thread_that_takes_the_place_of_a_sleeping_one_is_found() {
-        let mut watch = Watch::of(1000);
+        let mut watch = TrackerTest::of(1000);
         watch.model.cpu_ms.remove(&Tid(5));
         (0..2).for_each(|_| _ = watch.second(&[(4000, 500)]));
         assert_eq!((watch.threads.len(), watch.threads[999].tid, watch.threads[999].cpu_ms), (1000, Tid(4000), 1000));
@@ -325,7 +325,7 @@ mod tests {
             seconds in prop::collection::vec(prop::collection::vec((0..300u32, 0..1000u64), 0..4), 1..30),
             saved_reads in 0.0..600.0f64,
         ) {
-            let mut watch = Watch::of(300);
+            let mut watch = TrackerTest::of(300);
             for work in seconds {
                 watch.budget = ReadBudget(saved_reads - READS_PER_SECOND);
                 watch.second(&work);

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use crate::sample::{Activity, Allocations, Pressure, VmEvent};
-use crate::sysfs::{NODE_DIR, Source};
+use crate::sample::{Allocations, MemoryActivity, Pressure, VmEvent};
+use crate::sysfs::{NODE_DIR, SysFs};
 use crate::topology::Topology;
 
 /// Some counters have a row for each zone, and old kernels split more of them.
 const ZONES: [&str; 6] = ["_dma", "_dma32", "_normal", "_high", "_movable", "_device"];
 
-pub fn read(source: &Source, topology: &Topology) -> Activity {
+pub fn read(source: &SysFs, topology: &Topology) -> MemoryActivity {
     let allocations = topology.nodes().iter().filter_map(|node| {
         let numastat = source.text(&format!("{NODE_DIR}/node{}/numastat", node.id))?;
         let count = |wanted| rows(&numastat).find(|&(name, _)| name == wanted).map(|(_, count)| count);
         let (hit, miss, foreign) = (count("numa_hit")?, count("numa_miss")?, count("numa_foreign")?);
         Some((node.id, Allocations { hit, miss, foreign }))
     });
-    Activity {
+    MemoryActivity {
         events: events(&source.text("proc/vmstat").unwrap_or_default()),
         allocations: allocations.collect(),
         pressure: source.text("proc/pressure/memory").and_then(|text| pressure(&text)),

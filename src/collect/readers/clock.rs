@@ -3,16 +3,16 @@
 use std::time::Duration;
 use std::{io, thread};
 
-use super::instructions::Instructions;
-use crate::collect::access::error::Obstacle;
-use crate::collect::access::msr::{self, Device, Msrs, Register};
-use crate::collect::access::perf::{self, Counts, Event, Pool};
+use super::instructions::InstructionReader;
+use crate::collect::access::error::SourceError;
+use crate::collect::access::msr::{self, Device, MsrDevices, Register};
+use crate::collect::access::perf::{self, Counts, Event, PerfPool};
 use crate::collect::access::probe::Probe;
 use crate::collect::access::rdpru::{self, RdpruThreads};
 use crate::ids::{CpuId, CpuSet};
-use crate::sample::{Clock, Origin, Stamp};
+use crate::sample::{Clock, SourceStatus, Stamp};
 use crate::sys::rdpru::Rdpru;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 /// Each read wakes the CPU, so a counter that works rises within a few of them.
 const MAX_TRIAL_READS: usize = 50;
@@ -28,10 +28,10 @@ pub enum ClockChoice {
     Proc,
 }
 
-enum Reader {
-    Perf(Pool),
+enum ClockAccess {
+    Perf(PerfPool),
     Msr {
-        msrs: Msrs,
+        msrs: MsrDevices,
         has_irperf: bool,
     },
     Rdpru(RdpruThreads),
@@ -39,25 +39,25 @@ enum Reader {
     Proc,
 }
 
-pub struct Clocks {
-    reader: Reader,
+pub struct ClockReader {
+    reader: ClockAccess,
     /// None where the source cannot count them at all.
-    instructions: Option<Instructions>,
+    instructions: Option<InstructionReader>,
     /// Why nothing better is in use.
-    obstacle: Option<Obstacle>,
+    obstacle: Option<SourceError>,
 }
 
-impl Clocks {
+impl ClockReader {
     /// Fails only where a source was forced.
-    pub fn open(choice: ClockChoice, probe: &Probe<'_>) -> Result<Self, Obstacle> {
+    pub fn open(choice: ClockChoice, probe: &Probe<'_>) -> Result<Self, SourceError> {
         let has_counters = || match probe.processor.has_flag("aperfmperf") {
             true => probe.cpu(),
             false => Err(probe.lacking("APERF/MPERF")),
         };
         let because = |clocks: Self, obstacle| Self { obstacle: Some(obstacle), ..clocks };
-        let proc = Self { reader: Reader::Proc, instructions: None, obstacle: None };
+        let proc = Self { reader: ClockAccess::Proc, instructions: None, obstacle: None };
         Ok(match (choice, has_counters()) {
-            (ClockChoice::Proc, _) => because(proc, Obstacle::new("chosen by --clock", None)),
+            (ClockChoice::Proc, _) => because(proc, SourceError::new("chosen by --clock", None)),
             (ClockChoice::Perf, cpu) => Self::by_perf(probe, cpu?)?,
             (ClockChoice::Msr, cpu) => Self::by_msr(probe, cpu?)?,
             (ClockChoice::Rdpru, _) => Self::by_rdpru(probe)?,
@@ -73,39 +73,39 @@ impl Clocks {
         })
     }
 
-    fn by_rdpru(probe: &Probe<'_>) -> Result<Self, Obstacle> {
+    fn by_rdpru(probe: &Probe<'_>) -> Result<Self, SourceError> {
         probe.cpu()?;
         // Older kernels, such as RHEL 8's, do not print the flag. Only trying the instruction tells.
         let is_listed = probe.processor.has_flag("rdpru");
         let proof = if is_listed || probe.processor.is_zen() { Rdpru::prove() } else { None };
         let proof = proof.ok_or_else(|| match is_listed {
-            true => Obstacle::new("RDPRU faults, though the processor lists it", None),
+            true => SourceError::new("RDPRU faults, though the processor lists it", None),
             false => probe.lacking("RDPRU"),
         })?;
-        let reader = Reader::Rdpru(RdpruThreads::new(proof, probe.isolated.clone()));
+        let reader = ClockAccess::Rdpru(RdpruThreads::new(proof, probe.isolated.clone()));
         Ok(Self { reader, instructions: None, obstacle: None })
     }
 
-    fn by_perf(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, Obstacle> {
+    fn by_perf(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, SourceError> {
         probe.may_use_perf()?;
         let find = |name| Event::find(probe.source, "msr", name);
         let events: Option<Vec<Event>> = ["tsc", "mperf", "aperf"].into_iter().map(find).collect();
-        let mut events = events.ok_or_else(|| Obstacle::new("perf has no msr/aperf event", None))?;
+        let mut events = events.ok_or_else(|| SourceError::new("perf has no msr/aperf event", None))?;
         if probe.wants.instructions {
             events.extend(find("irperf"));
         }
-        Self::tried(Reader::Perf(Pool::new(events, probe.budget)), probe, cpu)
+        Self::tried(ClockAccess::Perf(PerfPool::new(events, probe.budget)), probe, cpu)
     }
 
-    fn by_msr(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, Obstacle> {
+    fn by_msr(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, SourceError> {
         probe.may_use_msrs()?;
         // Linux clears this flag on Zen 1, where the register is there but miscounts.
         let has_irperf = probe.processor.has_flag("irperf") && probe.wants.instructions;
-        Self::tried(Reader::Msr { msrs: Msrs::new(probe.budget), has_irperf }, probe, cpu)
+        Self::tried(ClockAccess::Msr { msrs: MsrDevices::new(probe.budget), has_irperf }, probe, cpu)
     }
 
     /// A flag or an event does not prove that a counter counts, so one CPU is read until its APERF has risen.
-    fn tried(reader: Reader, probe: &Probe<'_>, cpu: CpuId) -> Result<Self, Obstacle> {
+    fn tried(reader: ClockAccess, probe: &Probe<'_>, cpu: CpuId) -> Result<Self, SourceError> {
         let mut clocks = Self { reader, instructions: None, obstacle: None };
         let mut read = || {
             let clock = clocks.read(&[cpu]).pop().unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()));
@@ -120,38 +120,38 @@ impl Clocks {
                     count if count == first.instructions => Some("the kernel has left IRPERF switched off"),
                     Some(_) => None,
                 };
-                return Ok(Self { instructions: Some(Instructions::open(probe, cpu, why_not_irperf)), ..clocks });
+                return Ok(Self { instructions: Some(InstructionReader::open(probe, cpu, why_not_irperf)), ..clocks });
             }
             thread::sleep(Duration::from_millis(1));
         }
-        Err(Obstacle::new("APERF and MPERF do not count", probe.processor.is_virtual().then_some("run on the host")))
+        Err(SourceError::new("APERF and MPERF do not count", probe.processor.is_virtual().then_some("run on the host")))
     }
 
     /// Whether reading a CPU wakes it, which makes cpuidle book the sleep that was in progress.
     pub fn wakes_cpus(&self) -> bool {
-        !matches!(self.reader, Reader::Proc)
+        !matches!(self.reader, ClockAccess::Proc)
     }
 
     /// Whether all CPUs are read at once, so that any one of them may fail to answer at any time.
     pub fn is_broadcast(&self) -> bool {
-        matches!(self.reader, Reader::Rdpru(_))
+        matches!(self.reader, ClockAccess::Rdpru(_))
     }
 
-    pub fn follow(&mut self, online: &CpuSet) {
-        if let Reader::Rdpru(threads) = &mut self.reader {
-            threads.follow(online);
+    pub fn on_hotplug(&mut self, online: &CpuSet) {
+        if let ClockAccess::Rdpru(threads) = &mut self.reader {
+            threads.on_hotplug(online);
         }
     }
 
     /// One result for each CPU in order, or none at all on `proc`.
     pub fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<Clock>> {
         let mut clocks: Vec<_> = match &mut self.reader {
-            Reader::Perf(pool) => pool.read(cpus).into_iter().map(|counts| from_counts(&counts?)).collect(),
-            Reader::Msr { msrs, has_irperf } => {
+            ClockAccess::Perf(pool) => pool.read(cpus).into_iter().map(|counts| from_counts(&counts?)).collect(),
+            ClockAccess::Msr { msrs, has_irperf } => {
                 cpus.iter().map(|&cpu| msrs.on(cpu, |device| read_registers(&device, *has_irperf))).collect()
             }
-            Reader::Rdpru(threads) => threads.read(cpus),
-            Reader::Proc => Vec::new(),
+            ClockAccess::Rdpru(threads) => threads.read(cpus),
+            ClockAccess::Proc => Vec::new(),
         };
         if let Some(instructions) = &mut self.instructions {
             instructions.fill(cpus, &mut clocks);
@@ -160,34 +160,36 @@ impl Clocks {
     }
 
     /// How often [`Self::read`] must be called for no wrap to go unseen.
-    pub fn longest_pause(&self) -> Option<Duration> {
-        self.instructions.as_ref()?.longest_pause()
+    pub fn max_read_interval(&self) -> Option<Duration> {
+        self.instructions.as_ref()?.max_read_interval()
     }
 
-    pub fn explain(&self, error: &io::Error, source: &Source) -> Obstacle {
+    pub fn explain(&self, error: &io::Error, source: &SysFs) -> SourceError {
         match self.reader {
-            Reader::Perf(_) => perf::obstacle(error, source),
-            Reader::Msr { .. } => msr::obstacle(error),
-            Reader::Rdpru(_) | Reader::Proc => rdpru::obstacle(error),
+            ClockAccess::Perf(_) => perf::obstacle(error, source),
+            ClockAccess::Msr { .. } => msr::obstacle(error),
+            ClockAccess::Rdpru(_) | ClockAccess::Proc => rdpru::obstacle(error),
         }
     }
 
-    pub fn origin(&self) -> Origin {
+    pub fn origin(&self) -> SourceStatus {
         let name = match self.reader {
-            Reader::Perf(_) => "perf",
-            Reader::Msr { .. } => "msr",
-            Reader::Rdpru(_) => "rdpru",
-            Reader::Proc => "proc",
+            ClockAccess::Perf(_) => "perf",
+            ClockAccess::Msr { .. } => "msr",
+            ClockAccess::Rdpru(_) => "rdpru",
+            ClockAccess::Proc => "proc",
         };
-        self.obstacle.as_ref().map_or_else(|| Origin::using(name), |obstacle| obstacle.leaving(Some(name)))
+        self.obstacle.as_ref().map_or_else(|| SourceStatus::using(name), |obstacle| obstacle.leaving(Some(name)))
     }
 
-    pub fn ipc_origin(&self) -> Origin {
+    pub fn ipc_origin(&self) -> SourceStatus {
         let clock = self.origin();
         match (&self.instructions, &self.reader) {
             (Some(instructions), _) => instructions.origin(clock.name()),
-            (None, Reader::Rdpru(_)) => Origin::missing("rdpru cannot count instructions", clock.remedy.as_deref()),
-            (None, _) => Origin { used: None, ..clock },
+            (None, ClockAccess::Rdpru(_)) => {
+                SourceStatus::missing("rdpru cannot count instructions", clock.remedy.as_deref())
+            }
+            (None, _) => SourceStatus { used: None, ..clock },
         }
     }
 }

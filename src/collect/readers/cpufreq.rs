@@ -3,23 +3,23 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::collect::access::handle::{Budget, Handle};
+use crate::collect::access::handle::{CachedFile, DescriptorBudget};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{CpuSample, MAX_HZ};
-use crate::sysfs::{CPU_DIR, Source};
+use crate::sysfs::{CPU_DIR, SysFs};
 use crate::text::Text;
 
 /// Some kernels take 15 ms to answer for one CPU. There, each sweep goes on where the last one stopped.
 const SWEEP_TIME: Duration = Duration::from_millis(100);
 
-pub struct CpuFreq {
-    budget: Budget,
-    cpus: BTreeMap<CpuId, (Handle, Option<u64>)>,
+pub struct CpuFreqReader {
+    budget: DescriptorBudget,
+    cpus: BTreeMap<CpuId, (CachedFile, Option<u64>)>,
     resume_at: CpuId,
 }
 
-impl CpuFreq {
-    pub fn new(budget: &Budget) -> Self {
+impl CpuFreqReader {
+    pub fn new(budget: &DescriptorBudget) -> Self {
         Self { budget: budget.clone(), cpus: BTreeMap::new(), resume_at: CpuId(0) }
     }
 
@@ -31,7 +31,8 @@ impl CpuFreq {
             due.iter_mut().chain(done).filter(|sample| sample.clock.is_none() && !skipped.contains(sample.cpu))
         {
             let cpu = sample.cpu;
-            let open = || (Handle::new(format!("/{CPU_DIR}/cpu{cpu}/cpufreq/scaling_cur_freq"), &self.budget), None);
+            let open =
+                || (CachedFile::new(format!("/{CPU_DIR}/cpu{cpu}/cpufreq/scaling_cur_freq"), &self.budget), None);
             let (file, khz) = self.cpus.entry(cpu).or_insert_with(open);
             if started.elapsed() < SWEEP_TIME {
                 *khz = file.number().filter(|&khz| khz > 0 && khz as f64 * 1e3 <= MAX_HZ);
@@ -43,7 +44,7 @@ impl CpuFreq {
 }
 
 /// The values that the CPUs have for a setting such as `scaling_governor`.
-pub fn cpus_by_setting(source: &Source, cpus: &CpuSet, name: &str) -> BTreeMap<Text, CpuSet> {
+pub fn cpus_by_setting(source: &SysFs, cpus: &CpuSet, name: &str) -> BTreeMap<Text, CpuSet> {
     let mut by_value: BTreeMap<String, Vec<CpuId>> = BTreeMap::new();
     for cpu in cpus.iter() {
         if let Some(value) = source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}")) {

@@ -3,23 +3,23 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::collect::access::accumulator::{Limits, Odometer};
-use crate::collect::access::error::Obstacle;
-use crate::collect::access::msr::{self, Msrs, Register};
-use crate::collect::access::perf::{self, Event, Pool};
+use crate::collect::access::accumulator::{CounterLimits, WrapAccumulator};
+use crate::collect::access::error::SourceError;
+use crate::collect::access::msr::{self, MsrDevices, Register};
+use crate::collect::access::perf::{self, Event, PerfPool};
 use crate::collect::access::probe::Probe;
 use crate::ids::{CpuId, CpuSet, IdSet};
-use crate::sample::{Energy, Origin, Stamp};
-use crate::sysfs::Source;
+use crate::sample::{Energy, SourceStatus, Stamp};
+use crate::sysfs::SysFs;
 use crate::topology::{Level, Part, Topology};
 
 /// perf's driver takes the change of a 32-bit register of 2^-16 J as a signed number. Its own timer is made for
 /// 200 W, and comes too late for an EPYC.
 const MAX_PERF_JOULES: f64 = 32_768.0;
 /// The registers are updated every millisecond, so those that work rise within this time.
-const STANDSTILL: Duration = Duration::from_millis(50);
+const MAX_UPDATE_WAIT: Duration = Duration::from_millis(50);
 
-pub struct Domain {
+pub struct EnergyDomain {
     level: Level,
     pmu: &'static str,
     event: &'static str,
@@ -28,14 +28,14 @@ pub struct Domain {
     most_watts: f64,
 }
 
-pub const SOCKET: Domain = Domain {
+pub const SOCKET: EnergyDomain = EnergyDomain {
     level: Level::Socket,
     pmu: "power",
     event: "energy-pkg",
     register: Register::PackageEnergy,
     most_watts: 800.0,
 };
-pub const CORE: Domain = Domain {
+pub const CORE: EnergyDomain = EnergyDomain {
     level: Level::Core,
     pmu: "power_core",
     event: "energy-core",
@@ -43,33 +43,33 @@ pub const CORE: Domain = Domain {
     most_watts: 50.0,
 };
 
-enum Access {
-    Perf(Pool),
-    Msr(Msrs),
+enum EnergyAccess {
+    Perf(PerfPool),
+    Msr(MsrDevices),
 }
 
-struct Reader {
-    access: Access,
+struct EnergyCounters {
+    access: EnergyAccess,
     joules_per_count: f64,
     /// The bits of a reading that count.
     mask: u64,
     /// The most energy between two readings that can be told from less.
     max_joules: f64,
-    odometers: HashMap<CpuId, Odometer>,
+    odometers: HashMap<CpuId, WrapAccumulator>,
 }
 
-pub struct Meter {
-    domain: &'static Domain,
-    reader: Result<Reader, Obstacle>,
+pub struct EnergyReader {
+    domain: &'static EnergyDomain,
+    reader: Result<EnergyCounters, SourceError>,
     /// One for each socket or core. A PMU's own `cpumask` will not do: Linux 6.10 lists every CCD there.
     delegates: Vec<CpuId>,
     /// The sockets or cores that are online and have no CPU that may be asked.
     left_out: IdSet<u32>,
 }
 
-impl Meter {
-    pub fn open(domain: &'static Domain, probe: &Probe<'_>, topology: &Topology, is_wanted: bool) -> Self {
-        let cpu = if is_wanted { probe.cpu() } else { Err(Obstacle::new("it was not asked for", None)) };
+impl EnergyReader {
+    pub fn open(domain: &'static EnergyDomain, probe: &Probe<'_>, topology: &Topology, is_wanted: bool) -> Self {
+        let cpu = if is_wanted { probe.cpu() } else { Err(SourceError::new("it was not asked for", None)) };
         let reader = cpu.and_then(|cpu| {
             let processor = probe.processor;
             let may_have_msrs = processor.is_zen() && (!processor.is_virtual() || processor.has_flag("aperfmperf"));
@@ -93,24 +93,26 @@ impl Meter {
         Self { domain, reader, delegates: Vec::new(), left_out: IdSet::default() }
     }
 
-    pub fn origin(&self) -> Origin {
+    pub fn origin(&self) -> SourceStatus {
         let name = match &self.reader {
-            Ok(reader) if reader.stands_still() => return Origin::missing("the energy counters do not count", None),
-            Ok(Reader { access: Access::Perf(_), .. }) => "perf",
-            Ok(Reader { access: Access::Msr(_), .. }) => "msr",
+            Ok(reader) if reader.stands_still() => {
+                return SourceStatus::missing("the energy counters do not count", None);
+            }
+            Ok(EnergyCounters { access: EnergyAccess::Perf(_), .. }) => "perf",
+            Ok(EnergyCounters { access: EnergyAccess::Msr(_), .. }) => "msr",
             Err(obstacle) => return obstacle.leaving(None),
         };
         if self.left_out.is_empty() {
-            return Origin::using(name);
+            return SourceStatus::using(name);
         }
         let reason = format!("reading {} {} would interrupt a skipped CPU", self.domain.level.noun(), self.left_out);
-        Obstacle::new(reason, Some("add --skip-cpus none")).leaving(Some(name))
+        SourceError::new(reason, Some("add --skip-cpus none")).leaving(Some(name))
     }
 
     /// Chooses the CPUs to ask. One that is still usable stays, as a new one would lose an interval.
-    pub fn delegate(&mut self, source: &Source, topology: &Topology, skipped: &CpuSet) {
+    pub fn delegate(&mut self, source: &SysFs, topology: &Topology, skipped: &CpuSet) {
         let usable = match self.reader {
-            Ok(Reader { access: Access::Perf(_), .. }) => {
+            Ok(EnergyCounters { access: EnergyAccess::Perf(_), .. }) => {
                 topology.online() - &self.domain.off_limits_to_perf(source, topology, skipped)
             }
             _ => topology.online() - skipped,
@@ -126,18 +128,18 @@ impl Meter {
     }
 
     /// How often [`Self::read`] must be called for no wrap to go unseen.
-    pub fn longest_pause(&self) -> Option<Duration> {
+    pub fn max_read_interval(&self) -> Option<Duration> {
         Some(self.domain.time_for(self.reader.as_ref().ok()?.max_joules) / 3)
     }
 
     pub fn read(&mut self) -> Vec<(CpuId, Energy)> {
         let Ok(reader) = &mut self.reader else { return Vec::new() };
         let readings: Vec<Option<(u64, Stamp)>> = match &mut reader.access {
-            Access::Perf(pool) => {
+            EnergyAccess::Perf(pool) => {
                 let counts = pool.read(&self.delegates).into_iter().map(Result::ok);
                 counts.map(|counts| counts.and_then(|counts| Some((*counts.values.first()?, counts.stamp)))).collect()
             }
-            Access::Msr(msrs) => {
+            EnergyAccess::Msr(msrs) => {
                 let mut read = |&cpu: &CpuId| msrs.on(cpu, |device| device.read_timed(self.domain.register)).ok();
                 self.delegates
                     .iter()
@@ -145,7 +147,7 @@ impl Meter {
                     .collect()
             }
         };
-        let limits = Limits {
+        let limits = CounterLimits {
             mask: reader.mask,
             max_pause: self.domain.time_for(reader.max_joules),
             max_counts_per_second: self.domain.most_watts / reader.joules_per_count,
@@ -153,10 +155,10 @@ impl Meter {
         let mut energies = Vec::with_capacity(readings.len());
         for (&cpu, reading) in self.delegates.iter().zip(readings) {
             let Some((value, stamp)) = reading else { continue };
-            let odometer = reader.odometers.entry(cpu).or_insert_with(|| Odometer::new(value, stamp));
-            odometer.advance(value, stamp, limits);
-            let microjoules = (odometer.total as f64 * reader.joules_per_count * 1e6) as u64;
-            energies.push((cpu, Energy { stamp: odometer.stamp(), microjoules }));
+            let accumulator = reader.odometers.entry(cpu).or_insert_with(|| WrapAccumulator::new(value, stamp));
+            accumulator.advance(value, stamp, limits);
+            let microjoules = (accumulator.total as f64 * reader.joules_per_count * 1e6) as u64;
+            energies.push((cpu, Energy { stamp: accumulator.stamp(), microjoules }));
         }
         if reader.stands_still() { Vec::new() } else { energies }
     }
@@ -169,36 +171,38 @@ impl Meter {
     }
 }
 
-impl Reader {
+impl EnergyCounters {
     /// Whether no counter has ever risen, as where firmware or a hypervisor has switched them off.
     fn stands_still(&self) -> bool {
         let mut odometers = self.odometers.values();
-        odometers.clone().all(|odometer| odometer.total == 0) && odometers.any(|odometer| odometer.age() >= STANDSTILL)
+        odometers.clone().all(|accumulator| accumulator.total == 0)
+            && odometers.any(|accumulator| accumulator.age() >= MAX_UPDATE_WAIT)
     }
 }
 
-impl Domain {
+impl EnergyDomain {
     /// The shortest time in which a part can use so much.
     fn time_for(&self, joules: f64) -> Duration {
         Duration::from_secs_f64(joules / self.most_watts)
     }
 
     /// The skipped CPUs, and each part that the PMU reads on one of them, whichever of its CPUs is asked.
-    fn off_limits_to_perf(&self, source: &Source, topology: &Topology, skipped: &CpuSet) -> CpuSet {
+    fn off_limits_to_perf(&self, source: &SysFs, topology: &Topology, skipped: &CpuSet) -> CpuSet {
         let readers = source.parse(&format!("sys/bus/event_source/devices/{}/cpumask", self.pmu));
         skipped | &topology.widened_to(self.level, &(&readers.unwrap_or_default() & skipped))
     }
 }
 
-fn by_perf(domain: &Domain, probe: &Probe<'_>, cpu: Option<CpuId>) -> Result<Reader, Obstacle> {
+fn by_perf(domain: &EnergyDomain, probe: &Probe<'_>, cpu: Option<CpuId>) -> Result<EnergyCounters, SourceError> {
     probe.may_use_perf()?;
-    let missing = || Obstacle::new(format!("perf has no {}/{} event", domain.pmu, domain.event), None);
+    let missing = || SourceError::new(format!("perf has no {}/{} event", domain.pmu, domain.event), None);
     let event = Event::find(probe.source, domain.pmu, domain.event).ok_or_else(missing)?;
-    let cpu = cpu.ok_or_else(|| Obstacle::new("perf would read it on a skipped CPU", Some("add --skip-cpus none")))?;
-    let mut pool = Pool::new(vec![event], probe.budget);
+    let cpu =
+        cpu.ok_or_else(|| SourceError::new("perf would read it on a skipped CPU", Some("add --skip-cpus none")))?;
+    let mut pool = PerfPool::new(vec![event], probe.budget);
     pool.probe(cpu).map_err(|error| perf::obstacle(&error, probe.source))?;
-    Ok(Reader {
-        access: Access::Perf(pool),
+    Ok(EnergyCounters {
+        access: EnergyAccess::Perf(pool),
         joules_per_count: event.scale,
         mask: u64::MAX,
         max_joules: MAX_PERF_JOULES,
@@ -206,9 +210,9 @@ fn by_perf(domain: &Domain, probe: &Probe<'_>, cpu: Option<CpuId>) -> Result<Rea
     })
 }
 
-fn by_msr(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obstacle> {
+fn by_msr(domain: &EnergyDomain, probe: &Probe<'_>, cpu: CpuId) -> Result<EnergyCounters, SourceError> {
     probe.may_use_msrs()?;
-    let mut msrs = Msrs::new(probe.budget);
+    let mut msrs = MsrDevices::new(probe.budget);
     let registers = msrs.on(cpu, |device| Ok((device.read(Register::EnergyUnit)?, device.read(domain.register)?)));
     let (unit, energy) = registers.map_err(|error| msr::obstacle(&error))?;
     let unit_bits = (unit >> 8 & 0x1f) as i32;
@@ -218,8 +222,8 @@ fn by_msr(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obst
     }
     // Only the low 32 bits count on every model.
     let joules_per_count = 0.5f64.powi(unit_bits);
-    Ok(Reader {
-        access: Access::Msr(msrs),
+    Ok(EnergyCounters {
+        access: EnergyAccess::Msr(msrs),
         joules_per_count,
         mask: u32::MAX.into(),
         max_joules: f64::from(u32::MAX) * joules_per_count,
@@ -230,7 +234,7 @@ fn by_msr(domain: &Domain, probe: &Probe<'_>, cpu: CpuId) -> Result<Reader, Obst
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::collect::access::handle::Budget;
+    use crate::collect::access::handle::DescriptorBudget;
     use crate::testing::{Sketch, cpus};
 
     #[test]
@@ -250,16 +254,24 @@ mod tests {
 
     #[test]
     fn counters_that_never_rise_are_off_and_one_idle_core_proves_nothing() {
-        let limits = Limits { mask: u64::MAX, max_pause: Duration::MAX, max_counts_per_second: 1e9 };
+        let limits = CounterLimits { mask: u64::MAX, max_pause: Duration::MAX, max_counts_per_second: 1e9 };
         let reader = |gains: [u64; 2]| {
-            let odometer = |(cpu, gain)| {
-                let mut odometer = Odometer::new(7, Stamp::default());
-                odometer.advance(7 + gain, Stamp { at_ns: 1_000_000_000, epoch: 0 }, limits);
-                (CpuId(cpu), odometer)
+            let accumulator = |(cpu, gain)| {
+                let mut accumulator = WrapAccumulator::new(7, Stamp::default());
+                accumulator.advance(7 + gain, Stamp { at_ns: 1_000_000_000, epoch: 0 }, limits);
+                (CpuId(cpu), accumulator)
             };
-            let (access, odometers) =
-                (Access::Msr(Msrs::new(&Budget::of_this_process())), (0..).zip(gains).map(odometer));
-            Reader { access, joules_per_count: 1.0, mask: u64::MAX, max_joules: 1.0, odometers: odometers.collect() }
+            let (access, odometers) = (
+                EnergyAccess::Msr(MsrDevices::new(&DescriptorBudget::of_this_process())),
+                (0..).zip(gains).map(accumulator),
+            );
+            EnergyCounters {
+                access,
+                joules_per_count: 1.0,
+                mask: u64::MAX,
+                max_joules: 1.0,
+                odometers: odometers.collect(),
+            }
         };
         assert_eq!([[0, 0], [0, 5]].map(|gains| reader(gains).stands_still()), [true, false]);
     }

@@ -4,34 +4,34 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use crate::collect::access::error::Obstacle;
-use crate::collect::access::perf::{self, Event, Pool};
+use crate::collect::access::error::SourceError;
+use crate::collect::access::perf::{self, Event, PerfPool};
 use crate::collect::access::probe::Probe;
 use crate::ids::CpuId;
-use crate::sample::{Clock, IRPERF_MASK, Origin};
+use crate::sample::{Clock, IRPERF_MASK, SourceStatus};
 
 /// At 8 instructions a cycle and 5 GHz, IRPERF takes two hours to wrap.
 const MAX_IRPERF_PAUSE: Duration = Duration::from_mins(30);
 
-pub enum Instructions {
+pub enum InstructionReader {
     /// It is read together with the clock. Each CPU has its last reading, and the total without wraps.
     Irperf(HashMap<CpuId, (u64, u64)>),
     /// It takes one of the core's hardware counters. The text says why IRPERF is not used.
-    Event(Box<Pool>, &'static str),
-    Unavailable(Obstacle),
+    Event(Box<PerfPool>, &'static str),
+    Unavailable(SourceError),
 }
 
-impl Instructions {
+impl InstructionReader {
     /// `why_not_irperf` is None where IRPERF counts.
     pub fn open(probe: &Probe<'_>, cpu: CpuId, why_not_irperf: Option<&'static str>) -> Self {
         let Some(reason) = why_not_irperf else { return Self::Irperf(HashMap::new()) };
         if !probe.wants.instructions {
-            return Self::Unavailable(Obstacle::new("it was not asked for", None));
+            return Self::Unavailable(SourceError::new("it was not asked for", None));
         }
         match open_event(probe, cpu) {
             Ok(pool) => Self::Event(Box::new(pool), reason),
             Err(no_event) => {
-                Self::Unavailable(Obstacle { reason: format!("{reason}, and {}", no_event.reason), ..no_event })
+                Self::Unavailable(SourceError { reason: format!("{reason}, and {}", no_event.reason), ..no_event })
             }
         }
     }
@@ -59,28 +59,28 @@ impl Instructions {
     }
 
     /// How often the clocks must be read for no wrap to go unseen.
-    pub fn longest_pause(&self) -> Option<Duration> {
+    pub fn max_read_interval(&self) -> Option<Duration> {
         matches!(self, Self::Irperf(_)).then_some(MAX_IRPERF_PAUSE)
     }
 
     /// `clock` names the source that IRPERF is read through.
-    pub fn origin(&self, clock: &str) -> Origin {
+    pub fn origin(&self, clock: &str) -> SourceStatus {
         match self {
-            Self::Irperf(_) => Origin::using(clock),
+            Self::Irperf(_) => SourceStatus::using(clock),
             Self::Event(_, reason) => {
-                Obstacle::new(format!("{reason}, so the instructions event is used"), None).leaving(Some("perf"))
+                SourceError::new(format!("{reason}, so the instructions event is used"), None).leaving(Some("perf"))
             }
             Self::Unavailable(obstacle) => obstacle.leaving(None),
         }
     }
 }
 
-fn open_event(probe: &Probe<'_>, cpu: CpuId) -> Result<Pool, Obstacle> {
+fn open_event(probe: &Probe<'_>, cpu: CpuId) -> Result<PerfPool, SourceError> {
     probe.may_use_perf()?;
     let event = Event::find(probe.source, "cpu", "instructions");
-    let event = event.ok_or_else(|| Obstacle::new("perf has no instructions event", None))?;
+    let event = event.ok_or_else(|| SourceError::new("perf has no instructions event", None))?;
     // An event that took turns with others would count only a part of the instructions.
-    let mut pool = Pool::new(vec![Event { is_pinned: true, ..event }], probe.budget);
+    let mut pool = PerfPool::new(vec![Event { is_pinned: true, ..event }], probe.budget);
     pool.probe(cpu).map_err(|error| perf::obstacle(&error, probe.source))?;
     Ok(pool)
 }
@@ -97,7 +97,7 @@ mod tests {
 
         #[test]
         fn the_total_survives_any_number_of_wraps(start in 0..1u64 << 48, steps in prop::collection::vec(0..1u64 << 47, 1..40)) {
-            let mut instructions = Instructions::Irperf(HashMap::new());
+            let mut instructions = InstructionReader::Irperf(HashMap::new());
             // perf subtracts the first reading of the register, without a mask.
             let mut read = |truth: u64| {
                 let count = (truth % (1 << 48)).wrapping_sub(start);

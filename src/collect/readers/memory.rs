@@ -2,14 +2,14 @@
 
 use crate::ids::NodeId;
 use crate::sample::NodeMemory;
-use crate::sysfs::{NODE_DIR, Source};
+use crate::sysfs::{NODE_DIR, SysFs};
 use crate::topology::Topology;
 
-pub fn read(source: &Source, topology: &Topology) -> Vec<NodeMemory> {
+pub fn read(source: &SysFs, topology: &Topology) -> Vec<NodeMemory> {
     topology.nodes().iter().filter_map(|node| node_memory(source, node.id)).collect()
 }
 
-pub fn node_memory(source: &Source, node: NodeId) -> Option<NodeMemory> {
+pub fn node_memory(source: &SysFs, node: NodeId) -> Option<NodeMemory> {
     let (meminfo, pools) =
         (source.text(&format!("{NODE_DIR}/node{node}/meminfo"))?, format!("{NODE_DIR}/node{node}/hugepages"));
     let sizes = source.list(&pools);

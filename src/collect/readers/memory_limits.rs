@@ -1,8 +1,8 @@
 //! The cgroups that run into their memory limit. They are sought only while something stalls, as a host has thousands.
 
 use super::activity::pressure;
-use crate::sample::{Activity, LimitedCgroup, VmEvent};
-use crate::sysfs::Source;
+use crate::sample::{LimitedCgroup, MemoryActivity, VmEvent};
+use crate::sysfs::SysFs;
 
 const V2_DIR: &str = "sys/fs/cgroup";
 const V1_DIR: &str = "sys/fs/cgroup/memory";
@@ -13,12 +13,12 @@ const NOTABLE_PRESSURE: u32 = 5;
 const NOTABLE_MAJOR_FAULTS: u64 = 50;
 
 #[derive(Default)]
-pub struct MemoryLimits {
+pub struct MemoryLimitReader {
     major_faults: Option<u64>,
 }
 
-impl MemoryLimits {
-    pub fn read(&mut self, source: &Source, activity: &Activity) -> Vec<LimitedCgroup> {
+impl MemoryLimitReader {
+    pub fn read(&mut self, source: &SysFs, activity: &MemoryActivity) -> Vec<LimitedCgroup> {
         let faults = activity.count(VmEvent::MajorFaults);
         let earlier_faults = std::mem::replace(&mut self.major_faults, faults);
         let is_stalled = match activity.pressure {
@@ -29,7 +29,7 @@ impl MemoryLimits {
     }
 }
 
-fn search(source: &Source) -> Vec<LimitedCgroup> {
+fn search(source: &SysFs) -> Vec<LimitedCgroup> {
     let is_v1 = source.text(&format!("{V1_DIR}/memory.failcnt")).is_some();
     let mount = if is_v1 { V1_DIR } else { V2_DIR };
     let (mut found, mut pending) = (Vec::new(), vec![String::new()]);
@@ -81,10 +81,10 @@ mod tests {
             ("calm/memory.pressure", stall("0.00")),
             ("calm/memory.events.local", "max 70".to_owned()),
         ];
-        let source = Source::of(files.map(|(path, text)| (format!("{V2_DIR}/{path}"), text)));
+        let source = SysFs::of(files.map(|(path, text)| (format!("{V2_DIR}/{path}"), text)));
         let found = |some| {
-            let activity = Activity { pressure: Some(Pressure { some, full: 0 }), ..Activity::default() };
-            let cgroups = MemoryLimits::default().read(&source, &activity);
+            let activity = MemoryActivity { pressure: Some(Pressure { some, full: 0 }), ..MemoryActivity::default() };
+            let cgroups = MemoryLimitReader::default().read(&source, &activity);
             cgroups.iter().map(|cgroup| format!("{} {}", cgroup.path, cgroup.hits)).collect::<Vec<_>>()
         };
         assert_eq!([found(0), found(40)], [vec![], vec!["/a.slice/db.service 7"]]);

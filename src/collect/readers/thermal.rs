@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::sample::{Origin, Temperature};
-use crate::sysfs::Source;
+use crate::sample::{SourceStatus, Temperature};
+use crate::sysfs::SysFs;
 use crate::topology::Processor;
 
 const HWMON_DIR: &str = "sys/class/hwmon";
@@ -13,7 +13,7 @@ const FIRST_NODE_DEVICE: u32 = 0x18;
 /// In millidegrees. A register of all zeros or all ones gives -49, 0, 207 or 256 degrees.
 const PLAUSIBLE: RangeInclusive<i32> = 1..=150_000;
 
-pub struct Sensors(Vec<Sensor>);
+pub struct TemperatureReader(Vec<Sensor>);
 
 struct Sensor {
     path: String,
@@ -21,8 +21,8 @@ struct Sensor {
     ccd_slot: Option<u32>,
 }
 
-impl Sensors {
-    pub fn find(source: &Source) -> Self {
+impl TemperatureReader {
+    pub fn find(source: &SysFs) -> Self {
         let folders = source.list(HWMON_DIR).into_iter().map(|name| format!("{HWMON_DIR}/{name}"));
         let chips = folders.filter(|folder| source.text(&format!("{folder}/name")).as_deref() == Some("k10temp"));
         let mut sensors: Vec<Sensor> = chips.filter_map(|folder| sensors_of_chip(source, &folder)).flatten().collect();
@@ -30,7 +30,7 @@ impl Sensors {
         Self(sensors)
     }
 
-    pub fn read(&self, source: &Source) -> Vec<Temperature> {
+    pub fn read(&self, source: &SysFs) -> Vec<Temperature> {
         let read = |&Sensor { ref path, chip, ccd_slot }| {
             Some(Temperature {
                 chip,
@@ -41,16 +41,19 @@ impl Sensors {
         self.0.iter().filter_map(read).collect()
     }
 
-    pub fn origin(&self, processor: &Processor) -> Origin {
+    pub fn origin(&self, processor: &Processor) -> SourceStatus {
         match () {
-            () if !self.0.is_empty() => Origin::using("k10temp"),
-            () if processor.is_virtual() => Origin::missing("this guest has no sensors", Some("run on its host")),
-            () => Origin::missing("there is no k10temp sensor", processor.is_amd().then_some("run modprobe k10temp")),
+            () if !self.0.is_empty() => SourceStatus::using("k10temp"),
+            () if processor.is_virtual() => SourceStatus::missing("this guest has no sensors", Some("run on its host")),
+            () => SourceStatus::missing(
+                "there is no k10temp sensor",
+                processor.is_amd().then_some("run modprobe k10temp"),
+            ),
         }
     }
 }
 
-fn sensors_of_chip(source: &Source, folder: &str) -> Option<Vec<Sensor>> {
+fn sensors_of_chip(source: &SysFs, folder: &str) -> Option<Vec<Sensor>> {
     // A capture may lack the link to the device, which the path of the hwmon folder names too.
     let paths = [source.link_target(&format!("{folder}/device")), source.link_target(folder)];
     let chip = paths.iter().flatten().flat_map(|path| path.iter().rev()).find_map(|name| chip_at(name.to_str()?))?;
@@ -80,13 +83,13 @@ mod tests {
     #[test]
     fn a_sensor_without_a_label_or_a_link_to_its_device_is_the_sockets() {
         let folder = "sys/devices/pci0000:00/0000:00:19.3/hwmon/hwmon0";
-        let source = Source::of([
+        let source = SysFs::of([
             (format!("{HWMON_DIR}/hwmon0"), format!("-> /{folder}")),
             (format!("{folder}/name"), "k10temp".into()),
             (format!("{folder}/temp1_input"), "57000".into()),
         ]);
         assert_eq!(
-            Sensors::find(&source).read(&source),
+            TemperatureReader::find(&source).read(&source),
             [Temperature { chip: 1, ccd_slot: None, millidegrees: 57_000 }]
         );
     }
@@ -107,9 +110,9 @@ mod tests {
             ("hwmon1/temp6_label", "Tccd4"),
             ("hwmon1/temp6_input", "206875"),
         ];
-        let source = Source::of(files.map(|(path, content)| (format!("{HWMON_DIR}/{path}"), content)));
+        let source = SysFs::of(files.map(|(path, content)| (format!("{HWMON_DIR}/{path}"), content)));
         let expected = [(None, 61250), (Some(3), 55000)];
         let expected = expected.map(|(ccd_slot, millidegrees)| Temperature { chip: 1, ccd_slot, millidegrees });
-        assert_eq!(Sensors::find(&source).read(&source), expected);
+        assert_eq!(TemperatureReader::find(&source).read(&source), expected);
     }
 }

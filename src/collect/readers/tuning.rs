@@ -6,7 +6,7 @@ use std::thread;
 use super::{cpufreq, cpuidle, ticks};
 use crate::ids::{CpuSet, IdSet};
 use crate::sample::Tuning;
-use crate::sysfs::{CPU_DIR, Source};
+use crate::sysfs::{CPU_DIR, SysFs};
 use crate::text::Text;
 use crate::topology::Topology;
 
@@ -15,7 +15,7 @@ const EDAC_DIR: &str = "sys/devices/system/edac/mc";
 const DMI_DIR: &str = "sys/firmware/dmi/entries";
 
 /// `skipped` CPUs are never interrupted.
-pub fn read(source: &Source, topology: &Topology, skipped: &CpuSet) -> Tuning {
+pub fn read(source: &SysFs, topology: &Topology, skipped: &CpuSet) -> Tuning {
     let online = topology.online();
     let states = 0..cpuidle::state_names(source, online.first().unwrap_or_default()).len();
     let disabled = || states.clone().map(|state| disabled_on(source, online, state)).collect();
@@ -27,7 +27,7 @@ pub fn read(source: &Source, topology: &Topology, skipped: &CpuSet) -> Tuning {
     })
 }
 
-fn all_but_disabled_states(source: &Source, online: &CpuSet, skipped: &CpuSet) -> Tuning {
+fn all_but_disabled_states(source: &SysFs, online: &CpuSet, skipped: &CpuSet) -> Tuning {
     let first = online.first().unwrap_or_default();
     let undisturbed = online - skipped;
     let has_cpufreq = source.text(&format!("{CPU_DIR}/cpu{first}/cpufreq/scaling_governor")).is_some();
@@ -55,7 +55,7 @@ fn all_but_disabled_states(source: &Source, online: &CpuSet, skipped: &CpuSet) -
 }
 
 /// Under acpi-cpufreq the hardware's maximum includes boost, which no limit can be set to. Its table of clocks tells.
-fn clock_limits(source: &Source, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
+fn clock_limits(source: &SysFs, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
     let highest = |cpu| {
         let read = |name| source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"));
         let has_table = read("scaling_driver").as_deref() == Some("acpi-cpufreq");
@@ -78,13 +78,13 @@ fn chosen(choices: &str) -> Option<Text> {
     Some(choices.split_once('[')?.1.split_once(']')?.0.into())
 }
 
-fn disabled_on(source: &Source, online: &CpuSet, state: usize) -> Option<CpuSet> {
+fn disabled_on(source: &SysFs, online: &CpuSet, state: usize) -> Option<CpuSet> {
     let answers = online.iter().map(|cpu| Some(cpuidle::is_disabled(source, cpu, state)?.then_some(cpu)));
     Some(answers.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 /// EDAC lists only the ranks that are there, each with a place such as `csrow 0 channel 3`.
-fn channels_by_edac(source: &Source) -> Option<u32> {
+fn channels_by_edac(source: &SysFs) -> Option<u32> {
     let controllers: IdSet<u32> = source.numbered(EDAC_DIR, "mc");
     let mut channels = BTreeSet::new();
     for controller in controllers.iter() {
@@ -99,13 +99,13 @@ fn channels_by_edac(source: &Source) -> Option<u32> {
 }
 
 /// SMBIOS has a record of type 17 for each slot. Its size, a word at offset 12, is 0 where the slot is empty.
-fn dimms_by_dmi(source: &Source) -> Option<u32> {
+fn dimms_by_dmi(source: &SysFs) -> Option<u32> {
     let slots: IdSet<u32> = source.numbered(DMI_DIR, "17-");
     let is_filled = |slot| Some(u32::from(source.bytes(&format!("{DMI_DIR}/17-{slot}/raw"))?.get(12..14)? != [0, 0]));
     slots.iter().map(is_filled).sum::<Option<u32>>().filter(|&dimms| dimms > 0)
 }
 
-fn kvm_steal_permille(source: &Source) -> Option<u64> {
+fn kvm_steal_permille(source: &SysFs) -> Option<u64> {
     let clocks = source.text("sys/devices/system/clocksource/clocksource0/available_clocksource")?;
     ticks::steal_permille(&clocks.contains("kvm-clock").then(|| source.text("proc/stat"))??)
 }
@@ -147,7 +147,7 @@ mod tests {
             ("cpu1/cpufreq/scaling_max_freq", "2000000"),
             ("cpu1/cpufreq/cpuinfo_max_freq", "3529052"),
         ];
-        let source = Source::of(files.map(|(path, khz)| (format!("{CPU_DIR}/{path}"), khz)));
+        let source = SysFs::of(files.map(|(path, khz)| (format!("{CPU_DIR}/{path}"), khz)));
         assert_eq!(clock_limits(&source, &cpus("0-1")), [(2_000_000, cpus("1"))].into());
     }
 
@@ -159,8 +159,8 @@ mod tests {
             rank("mc0/rank12", "csrow 1 channel 0 "),
             rank("mc1/rank0", "csrow 0 channel 0 "),
         ];
-        assert_eq!(channels_by_edac(&Source::of(ranks)), Some(2));
+        assert_eq!(channels_by_edac(&SysFs::of(ranks)), Some(2));
         let slot = |number: u32, size: [u8; 2]| (format!("{DMI_DIR}/17-{number}/raw"), [&[17; 12][..], &size].concat());
-        assert_eq!(dimms_by_dmi(&Source::of([slot(0, [0xff, 0x7f]), slot(1, [0, 0]), slot(2, [0, 0x40])])), Some(2));
+        assert_eq!(dimms_by_dmi(&SysFs::of([slot(0, [0xff, 0x7f]), slot(1, [0, 0]), slot(2, [0, 0x40])])), Some(2));
     }
 }

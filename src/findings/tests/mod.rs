@@ -6,13 +6,13 @@ mod world;
 
 use std::collections::BTreeSet;
 
-use self::world::{ALL, World};
-use super::{RULES, Rule, Verdict};
+use self::world::{ALL, TestHost};
+use super::{CheckReport, RULES, Rule};
 use crate::testing::{assert_generated, markdown_table};
 
-type Change = fn(&mut World);
+type Change = fn(&mut TestHost);
 
-struct Trial {
+struct RuleTest {
     rule: &'static str,
     spoil: Change,
     /// The level, words of the message, and the whole remedy.
@@ -22,16 +22,16 @@ struct Trial {
     silent_when: &'static [Change],
 }
 
-fn trials() -> impl Iterator<Item = &'static Trial> {
-    of_hosts::TRIALS.iter().chain(of_guests::TRIALS)
+fn trials() -> impl Iterator<Item = &'static RuleTest> {
+    of_hosts::RULE_TESTS.iter().chain(of_guests::RULE_TESTS)
 }
 
 /// The rule must be judged, so that silence is a verdict.
-fn judged(trial: &Trial, change: Change) -> Vec<[String; 3]> {
-    let mut world = World::healthy();
+fn judged(trial: &RuleTest, change: Change) -> Vec<[String; 3]> {
+    let mut world = TestHost::healthy();
     (trial.spoil)(&mut world);
     change(&mut world);
-    let Verdict { findings, unjudged } = Verdict::of(&world.figures());
+    let CheckReport { findings, unjudged } = CheckReport::of(&world.figures());
     assert!(!unjudged.iter().any(|(_, rules)| rules.contains(&trial.rule)), "{}: {unjudged:?}", trial.rule);
     let own = findings.into_iter().filter(|finding| finding.rule.id == trial.rule).map(|finding| finding.evidence);
     own.map(|evidence| [evidence.level.name().to_owned(), evidence.message, evidence.remedy]).collect()
@@ -73,15 +73,15 @@ fn each_rule_stays_silent_where_it_must() {
 
 #[test]
 fn a_healthy_machine_passes_every_rule() {
-    assert_eq!(Verdict::of(&World::healthy().figures()).summary(), "no warning, no note; 29 of 29 rules judged");
+    assert_eq!(CheckReport::of(&TestHost::healthy().figures()).summary(), "no warning, no note; 29 of 29 rules judged");
 }
 
 #[test]
 fn what_cannot_be_read_leaves_a_rule_unjudged() {
     let gap = |rule, change: Change| {
-        let mut world = World::healthy();
+        let mut world = TestHost::healthy();
         change(&mut world);
-        let unjudged = Verdict::of(&world.figures()).unjudged;
+        let unjudged = CheckReport::of(&world.figures()).unjudged;
         unjudged.into_iter().find(|(_, rules)| rules.contains(&rule)).map(|(reason, _)| reason).unwrap_or_default()
     };
     assert_eq!(
@@ -99,10 +99,10 @@ fn what_cannot_be_read_leaves_a_rule_unjudged() {
 
 #[test]
 fn where_processes_are_hidden_a_finding_stands_and_a_clean_bill_does_not() {
-    let mut world = World::healthy();
+    let mut world = TestHost::healthy();
     world.host.hidden_processes = Some("hidepid".into());
     world.run(&[1, 1], "1");
-    let Verdict { findings, unjudged } = Verdict::of(&world.figures());
+    let CheckReport { findings, unjudged } = CheckReport::of(&world.figures());
     let [(reason, rules)] = &unjudged[..] else { panic!("{unjudged:?}") };
     assert_eq!((findings[0].rule.id, &**reason), ("single-cpu-binding", "hidepid"));
     assert!(rules.contains(&"remote-memory") && rules.contains(&"vm-shared-core") && !rules.contains(&"zone-reclaim"));
@@ -111,7 +111,7 @@ fn where_processes_are_hidden_a_finding_stands_and_a_clean_bill_does_not() {
 #[test]
 fn under_l3_as_numa_the_nodes_of_one_socket_are_local() {
     let local_pct = |distance| {
-        let mut world = World::healthy();
+        let mut world = TestHost::healthy();
         world.node_per_l3(distance);
         world.run(&[0], ALL).pages = vec![(0, 100), (2, 200), (1, 100)];
         let figures = world.figures();
@@ -122,10 +122,10 @@ fn under_l3_as_numa_the_nodes_of_one_socket_are_local() {
 
 #[test]
 fn a_guests_name_stays_one_word_in_a_remedy() {
-    let mut world = World::healthy();
+    let mut world = TestHost::healthy();
     world.guest("db", &["0"]);
     world.guest("-x'; reboot; '", &["16"]).cgroup = r"/machine.slice/machine-qemu\x2d3\x2dx.scope";
-    let remedy = &Verdict::of(&world.figures()).findings[0].evidence.remedy;
+    let remedy = &CheckReport::of(&world.figures()).findings[0].evidence.remedy;
     assert_eq!(remedy, r"virsh vcpupin --domain '-x'\''; reboot; '\''' 0 1 --live --config");
 }
 

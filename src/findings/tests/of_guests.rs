@@ -1,20 +1,20 @@
 //! The trials of the rules on guests.
 
-use super::Trial;
-use super::world::{ALL, GIB, World};
+use super::RuleTest;
+use super::world::{ALL, GIB, TestHost};
 use crate::sample::Guest;
 use crate::sample::VmEvent::SwapOuts;
 
-fn shape(world: &mut World) -> &mut Guest {
+fn shape(world: &mut TestHost) -> &mut Guest {
     world.actors[0].guest.as_mut().unwrap()
 }
 
-fn wait(world: &mut World, waits_pct: u64) {
+fn wait(world: &mut TestHost, waits_pct: u64) {
     world.actors.iter_mut().flat_map(|actor| &mut actor.threads).for_each(|vcpu| vcpu.waits_pct = waits_pct);
 }
 
-pub const TRIALS: &[Trial] = &[
-    Trial {
+pub const RULE_TESTS: &[RuleTest] = &[
+    RuleTest {
         rule: "vcpu-unpinned",
         spoil: |w| _ = w.guest("web", &[ALL, ALL, "3"]),
         fires: [
@@ -22,7 +22,7 @@ pub const TRIALS: &[Trial] = &[
             "guest web has 2 busy vCPUs free to drift over 2 nodes",
             "epyctop plan vm --vcpus 3 --memory 2G",
         ],
-        variants: &[(World::one_node, ["note", "over 4 L3s", "epyctop plan vm --vcpus 3 --memory 2G"])],
+        variants: &[(TestHost::one_node, ["note", "over 4 L3s", "epyctop plan vm --vcpus 3 --memory 2G"])],
         silent_when: &[
             |w| w.load(5),
             |w| w.actors[0].threads.iter_mut().for_each(|vcpu| vcpu.mask = "0-7"),
@@ -32,7 +32,7 @@ pub const TRIALS: &[Trial] = &[
             },
         ],
     },
-    Trial {
+    RuleTest {
         rule: "vm-shared-core",
         spoil: |w| {
             w.guest("web", &["0"]);
@@ -49,7 +49,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.actors[1].guest = None,
         ],
     },
-    Trial {
+    RuleTest {
         rule: "vm-split-memory",
         spoil: |w| w.guest("web", &["0", "16"]).pages = vec![(0, 1536), (1, 512)],
         fires: ["warn", "pinned to node 0, but 25% of its 2 GiB lies on node 1", "migratepages 100 1 0"],
@@ -62,7 +62,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.actors[0].pages = vec![(0, 256), (1, 56)],
         ],
     },
-    Trial {
+    RuleTest {
         rule: "vm-sibling-mismatch",
         spoil: |w| _ = w.guest("web", &["0", "1", "16", "17"]),
         fires: [
@@ -80,7 +80,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.actors[0].threads.swap(1, 2),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "vm-shared-l3",
         spoil: |w| {
             w.guest("db", &["0", "16"]);
@@ -94,7 +94,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.load(5),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "vm-overcommit",
         spoil: |w| {
             w.guest("web", &[ALL; 20]);
@@ -131,7 +131,7 @@ pub const TRIALS: &[Trial] = &[
             },
         ],
     },
-    Trial {
+    RuleTest {
         rule: "vm-no-hugepages",
         spoil: |w| {
             w.guest("web", &["0"]);
@@ -145,7 +145,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.load(5),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "ksm",
         spoil: |w| {
             w.guest("web", &["0"]);

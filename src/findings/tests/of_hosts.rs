@@ -1,38 +1,38 @@
 //! The trials of the rules on processes, memory, interrupts, power and the platform.
 
-use super::Trial;
-use super::world::{ALL, GIB, World};
+use super::RuleTest;
+use super::world::{ALL, GIB, TestHost};
 use crate::ids::{CpuId, IrqId};
 use crate::sample::VmEvent::*;
 use crate::sample::{CpusetLimit, Irq, LimitedCgroup, Pressure};
 use crate::testing::cpus;
 
-fn in_a_guest(world: &mut World) {
+fn in_a_guest(world: &mut TestHost) {
     world.flags(&["hypervisor", "topoext"]);
 }
 
-fn fill_node_0(world: &mut World) {
+fn fill_node_0(world: &mut TestHost) {
     world.memory[0].free_bytes = Some(GIB);
 }
 
-fn keep_busy(world: &mut World, list: &'static str) {
+fn keep_busy(world: &mut TestHost, list: &'static str) {
     world.run(&cpus(list).iter().map(|cpu| cpu.0).collect::<Vec<_>>(), list);
 }
 
-fn disable(world: &mut World, state: usize, list: &str) {
+fn disable(world: &mut TestHost, state: usize, list: &str) {
     world.tuning.disabled_states.as_mut().unwrap()[state] = cpus(list);
 }
 
-fn govern(world: &mut World, driver: &str, governor: &str) {
+fn govern(world: &mut TestHost, driver: &str, governor: &str) {
     (world.host.cpufreq_driver, world.tuning.governors) = (Some(driver.into()), [(governor.into(), cpus(ALL))].into());
 }
 
-fn boot_with(world: &mut World, option: &str) {
+fn boot_with(world: &mut TestHost, option: &str) {
     world.tuning.boot_options = Some(vec![option.into()]);
 }
 
 /// The first process gets CPUs 0-1 from its parent cgroup.
-fn limit_by_parent(world: &mut World, is_v1: bool) {
+fn limit_by_parent(world: &mut TestHost, is_v1: bool) {
     let limit = |path: &str, list| CpusetLimit { path: path.into(), is_v1, cpus: cpus(list) };
     let actor = &mut world.actors[0];
     (actor.cpuset, actor.cgroup) = (Some("0-1"), "/db.slice/pg.service");
@@ -40,14 +40,14 @@ fn limit_by_parent(world: &mut World, is_v1: bool) {
         vec![limit("/db.slice", "0-1"), limit("/db.slice/pg.service", if is_v1 { "0-1" } else { ALL })];
 }
 
-fn limit_memory(world: &mut World, hits: u64, some: u32) {
+fn limit_memory(world: &mut TestHost, hits: u64, some: u32) {
     (world.events, world.pressure) = (Vec::new(), Some(Pressure { some: 20, full: 0 }));
     let pressure = Some(Pressure { some, full: 0 });
     world.limited_cgroups = vec![LimitedCgroup { path: "/db.slice".into(), is_v1: false, hits, pressure }];
 }
 
 /// Six channels on each socket do not divide among four nodes.
-fn siena_at_nps4(world: &mut World) {
+fn siena_at_nps4(world: &mut TestHost) {
     world.node_per_l3(12);
     world.inventory.cpus.iter_mut().for_each(|cpu| cpu.package.as_mut().unwrap().leader = CpuId(0));
     (world.inventory.processor.model, world.inventory.processor.name) = (0xa0, Some("AMD EPYC 8534P".into()));
@@ -57,8 +57,8 @@ fn siena_at_nps4(world: &mut World) {
 const BAN_CPU_8: &str =
     "echo IRQBALANCE_BANNED_CPULIST=8 | tee -a /etc/[ds]*/irqbalance && systemctl restart irqbalance";
 
-pub const TRIALS: &[Trial] = &[
-    Trial {
+pub const RULE_TESTS: &[RuleTest] = &[
+    RuleTest {
         rule: "remote-memory",
         spoil: |w| w.run(&[0, 1], "0-3").pages = vec![(0, 20), (1, 380)],
         fires: ["warn", "db 100 runs on node 0, but 95% of its own 400 MiB lies on node 1", "epyctop pin 100 node:1"],
@@ -94,7 +94,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.load(40),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "single-cpu-binding",
         spoil: |w| _ = w.run(&[1, 1, 1, 1], "1"),
         fires: ["warn", "db 100 has 4 busy threads bound to CPU 1, where each gets 25%", "epyctop pin 100 ccd:0"],
@@ -112,7 +112,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.load(20),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "oversubscribed-cpus",
         spoil: |w| _ = w.run(&[0, 0, 1, 1, 1], "0-1"),
         fires: ["warn", "5 busy threads of db 100 queue on CPU 0-1", "epyctop pin 100 ccd:0"],
@@ -148,7 +148,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.actors[0].threads.iter_mut().for_each(|thread| thread.mask = ALL),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "smt-contention",
         spoil: |w| _ = w.run(&[2, 18], ALL),
         fires: ["note", "core 2 are 100% used, while node 0 has 7 whole cores idle", "epyctop pin 100 node:0 --spread"],
@@ -160,7 +160,7 @@ pub const TRIALS: &[Trial] = &[
             in_a_guest,
         ],
     },
-    Trial {
+    RuleTest {
         rule: "node-pressure",
         spoil: |w| {
             fill_node_0(w);
@@ -185,7 +185,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.memory.iter_mut().for_each(|node| node.free_bytes = Some(GIB)),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "memory-stall",
         spoil: |w| (w.events, w.pressure) = (vec![(DirectScans, 2000)], Some(Pressure { some: 2400, full: 0 })),
         fires: [
@@ -218,14 +218,14 @@ pub const TRIALS: &[Trial] = &[
             |w| w.pressure = None,
         ],
     },
-    Trial {
+    RuleTest {
         rule: "zone-reclaim",
         spoil: |w| w.tuning.zone_reclaim_mode = Some(1),
         fires: ["note", "vm.zone_reclaim_mode is 1", "sysctl vm.zone_reclaim_mode=0"],
         variants: &[(|w| w.events = vec![(DirectScans, 30)], ["warn", "30 pages/s", "sysctl vm.zone_reclaim_mode=0"])],
-        silent_when: &[World::one_node],
+        silent_when: &[TestHost::one_node],
     },
-    Trial {
+    RuleTest {
         rule: "uneven-memory",
         spoil: |w| w.memory[1].total_bytes = 32 * GIB,
         fires: ["note", "node 1 has 32 GiB, and node 0 has 64 GiB", "dmidecode --type 17 | grep -E 'Size|Locator'"],
@@ -239,7 +239,7 @@ pub const TRIALS: &[Trial] = &[
             siena_at_nps4,
         ],
     },
-    Trial {
+    RuleTest {
         rule: "irq-remote",
         spoil: |w| w.irqs[0].0.lands_on = cpus("3"),
         fires: [
@@ -257,7 +257,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.irqs[0].1 = 900,
         ],
     },
-    Trial {
+    RuleTest {
         rule: "irqbalance",
         spoil: |w| {
             w.irqbalance_runs = true;
@@ -271,7 +271,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.irqs[0].0.name = "vfio-msi[0]".into(),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "governor",
         spoil: |w| {
             govern(w, "acpi-cpufreq", "ondemand");
@@ -303,7 +303,7 @@ pub const TRIALS: &[Trial] = &[
             in_a_guest,
         ],
     },
-    Trial {
+    RuleTest {
         rule: "frequency-capped",
         spoil: |w| {
             govern(w, "acpi-cpufreq", "powersave");
@@ -332,7 +332,7 @@ pub const TRIALS: &[Trial] = &[
         ],
         silent_when: &[|w| govern(w, "amd-pstate-epp", "powersave"), |w| w.load(70), in_a_guest],
     },
-    Trial {
+    RuleTest {
         rule: "cstate-siblings",
         spoil: |w| disable(w, 2, "3,5,21"),
         fires: [
@@ -343,7 +343,7 @@ pub const TRIALS: &[Trial] = &[
         variants: &[],
         silent_when: &[|w| disable(w, 2, "3,19"), |w| w.inventory.online = cpus("0-18,20-31")],
     },
-    Trial {
+    RuleTest {
         rule: "idle-polling",
         spoil: |w| w.idle_state = 0,
         fires: ["note", "100% of their time polling", "tuned-adm profile throughput-performance"],
@@ -360,7 +360,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.idle_state = 1,
         ],
     },
-    Trial {
+    RuleTest {
         rule: "thp-off",
         spoil: |w| (w.tuning.thp, w.run(&[0], ALL).pages) = (Some("never".into()), vec![(0, 2048)]),
         fires: ["note", "db 100 works on 2 GiB", "echo always > /sys/kernel/mm/transparent_hugepage/enabled"],
@@ -371,7 +371,7 @@ pub const TRIALS: &[Trial] = &[
             |w| w.actors[0].is_huge = true,
         ],
     },
-    Trial {
+    RuleTest {
         rule: "thp-churn",
         spoil: |w| w.events = vec![(ThpMappingSplits, 150), (ThpFaults, 120)],
         fires: [
@@ -382,7 +382,7 @@ pub const TRIALS: &[Trial] = &[
         variants: &[],
         silent_when: &[|w| w.events.clear(), |w| w.events.truncate(1)],
     },
-    Trial {
+    RuleTest {
         rule: "numa-balancing",
         spoil: |w| w.events = vec![(HintFaults, 2000), (LocalHintFaults, 1960)],
         fires: ["note", "2000 faults/s, 98% of them", "sysctl kernel.numa_balancing=0"],
@@ -410,14 +410,14 @@ pub const TRIALS: &[Trial] = &[
             |w| (w.tuning.numa_balancing, w.run(&[0], "0-3").pages) = (Some(false), vec![(1, 400)]),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "mitigations-off",
         spoil: |w| boot_with(w, "mitigations=off"),
         fires: ["note", "mitigations=off is on the boot line", "grep . /sys/devices/system/cpu/vulnerabilities/*"],
         variants: &[],
         silent_when: &[|w| boot_with(w, "mitigations=auto,nosmt")],
     },
-    Trial {
+    RuleTest {
         rule: "old-kernel",
         spoil: |w| w.host.kernel = Some("5.4.0-150-generic".into()),
         fires: ["note", "5.4.0-150-generic is older than 5.18, and a node has 2 L3s", "epyctop run ccx:0 -- COMMAND"],
@@ -425,11 +425,11 @@ pub const TRIALS: &[Trial] = &[
         silent_when: &[
             |w| w.host.kernel = Some("5.14.21-150400.24.63-default".into()),
             |w| w.host.kernel = Some("5.18.0".into()),
-            World::one_node,
+            TestHost::one_node,
             |w| w.inventory.nodes.iter_mut().for_each(|node| node.cpus = &node.cpus & &cpus("0-3,8-11")),
         ],
     },
-    Trial {
+    RuleTest {
         rule: "guest-topology",
         spoil: |w| w.flags(&["hypervisor"]),
         fires: ["note", "32 CPUs and no topoext", "epyctop plan vm --vcpus 32 --memory 192G  # on the host"],
@@ -448,7 +448,7 @@ pub const TRIALS: &[Trial] = &[
         )],
         silent_when: &[|w| w.flags(&[]), in_a_guest],
     },
-    Trial {
+    RuleTest {
         rule: "haltpoll",
         spoil: |w| {
             in_a_guest(w);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::ids::{CpuId, CpuSet, IrqId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
 use crate::sample::{
-    Activity, Allocations, Cgroup, Clock, CpuSample, CpusetLimit, Detail, Device, Guest, Host, Idle, Interrupts, Irq,
-    IrqCounts, LimitedCgroup, NodeMemory, NodePages, Pages, Placement, Pressure, Process, Sample, Stamp, System,
+    Allocations, Cgroup, Clock, CpuSample, CpusetLimit, Detail, Device, Guest, Host, Idle, Interrupts, Irq, IrqCounts,
+    LimitedCgroup, MemoryActivity, NodeMemory, NodePages, Pages, Placement, Pressure, Process, Sample, Stamp, System,
     Thread, Tuning, VmEvent,
 };
 use crate::testing::{Sketch, cpus};
@@ -17,7 +17,7 @@ pub const GIB: u64 = 1 << 30;
 pub const ALL: &str = "0-31";
 
 #[derive(Clone)]
-pub struct Worker {
+pub struct TestThread {
     pub cpu: u32,
     pub mask: &'static str,
     pub runs_pct: u64,
@@ -25,8 +25,8 @@ pub struct Worker {
 }
 
 #[derive(Clone, Default)]
-pub struct Actor {
-    pub threads: Vec<Worker>,
+pub struct TestProcess {
+    pub threads: Vec<TestThread>,
     /// Own MiB, by node.
     pub pages: Vec<(u32, u64)>,
     pub is_huge: bool,
@@ -39,13 +39,13 @@ pub struct Actor {
     pub guest: Option<Guest>,
 }
 
-pub struct World {
+pub struct TestHost {
     pub inventory: Inventory,
     pub host: Host,
     pub tuning: Tuning,
     pub memory: Vec<NodeMemory>,
     /// Their pids are 100, 200 and so on.
-    pub actors: Vec<Actor>,
+    pub actors: Vec<TestProcess>,
     pub events: Vec<(VmEvent, u64)>,
     /// Allocations a second that are meant for node 0 and made elsewhere.
     pub spill: u64,
@@ -60,7 +60,7 @@ pub struct World {
     pub seconds: u64,
 }
 
-impl World {
+impl TestHost {
     pub fn healthy() -> Self {
         let memory = |node| NodeMemory {
             node: NodeId(node),
@@ -105,23 +105,23 @@ impl World {
     }
 
     /// A process with a thread on each of these CPUs. Those on one CPU share it.
-    pub fn run(&mut self, on: &[u32], mask: &'static str) -> &mut Actor {
+    pub fn run(&mut self, on: &[u32], mask: &'static str) -> &mut TestProcess {
         let worker = |&cpu: &u32| {
             let runs_pct = 100 / on.iter().filter(|&&other| other == cpu).count() as u64;
-            Worker { cpu, mask, runs_pct, waits_pct: 100 - runs_pct }
+            TestThread { cpu, mask, runs_pct, waits_pct: 100 - runs_pct }
         };
-        self.actors.push_mut(Actor {
+        self.actors.push_mut(TestProcess {
             threads: on.iter().map(worker).collect(),
             policy: "default",
             cgroup: "/",
-            ..Actor::default()
+            ..TestProcess::default()
         })
     }
 
     /// A busy guest of 2 GiB on node 0, with a vCPU pinned to each of these CPUs.
-    pub fn guest(&mut self, name: &str, pins: &[&'static str]) -> &mut Actor {
+    pub fn guest(&mut self, name: &str, pins: &[&'static str]) -> &mut TestProcess {
         let guest = Guest { name: Some(name.into()), memory_bytes: Some(2 * GIB), threads_per_core: Some(2), cells: 0 };
-        let worker = |mask| Worker { cpu: cpus(mask).first().unwrap().0, mask, runs_pct: 100, waits_pct: 0 };
+        let worker = |mask| TestThread { cpu: cpus(mask).first().unwrap().0, mask, runs_pct: 100, waits_pct: 0 };
         let actor = self.run(&[], ALL);
         (actor.threads, actor.guest, actor.pages) =
             (pins.iter().copied().map(worker).collect(), Some(guest), vec![(0, 2048)]);
@@ -193,7 +193,7 @@ impl World {
 
     fn system(&self, second: u64) -> System {
         let rate = |event| self.events.iter().rfind(|(own, _)| *own == event).map_or(0, |&(_, rate)| rate);
-        let activity = Activity {
+        let activity = MemoryActivity {
             // All counters are large from the start.
             events: VmEvent::ALL.map(|event| (event.name().to_owned(), GIB + second * rate(event))).into(),
             allocations: [(NodeId(0), Allocations { hit: GIB, miss: GIB, foreign: GIB + second * self.spill })].into(),
@@ -218,9 +218,9 @@ impl World {
     }
 }
 
-impl Actor {
+impl TestProcess {
     fn at(&self, pid: u32, second: u64) -> Arc<Process> {
-        let thread = |(number, worker): (u32, &Worker)| Thread {
+        let thread = |(number, worker): (u32, &TestThread)| Thread {
             tid: Tid(pid + number),
             name: if self.guest.is_some() { format!("CPU {number}/KVM").into() } else { "db".into() },
             cpu_ms: second * worker.runs_pct * 10,

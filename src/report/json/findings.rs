@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::SCHEMA;
-use crate::findings::{Finding, Verdict};
+use crate::findings::{CheckReport, Finding};
 use crate::ids::Pid;
 
 #[derive(Serialize)]
@@ -17,13 +17,13 @@ pub(super) struct Check<'a> {
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Fields<'a> {
-    findings: Vec<Found<'a>>,
-    not_judged: Vec<Unjudged<'a>>,
+    findings: Vec<FindingFields<'a>>,
+    not_judged: Vec<SkippedRule<'a>>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Found<'a> {
+struct FindingFields<'a> {
     id: &'a str,
     level: &'a str,
     pid: Option<Pid>,
@@ -35,14 +35,14 @@ struct Found<'a> {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Unjudged<'a> {
+struct SkippedRule<'a> {
     id: &'a str,
     reason: &'a str,
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(verdict: &'a Verdict) -> Self {
-        let found = |Finding { rule, evidence }: &'a Finding| Found {
+    pub fn of(check_report: &'a CheckReport) -> Self {
+        let found = |Finding { rule, evidence }: &'a Finding| FindingFields {
             id: rule.id,
             level: evidence.level.name(),
             pid: evidence.pid,
@@ -51,12 +51,14 @@ impl<'a> Fields<'a> {
             advice: rule.advice,
             remedy: &evidence.remedy,
         };
-        let gaps =
-            verdict.unjudged.iter().flat_map(|(reason, rules)| rules.iter().map(move |id| Unjudged { id, reason }));
-        Self { findings: verdict.findings.iter().map(found).collect(), not_judged: gaps.collect() }
+        let gaps = check_report
+            .unjudged
+            .iter()
+            .flat_map(|(reason, rules)| rules.iter().map(move |id| SkippedRule { id, reason }));
+        Self { findings: check_report.findings.iter().map(found).collect(), not_judged: gaps.collect() }
     }
 }
 
-pub fn check(verdict: &Verdict) -> serde_json::Result<String> {
-    super::line(&Check { schema: SCHEMA, fields: Fields::of(verdict) })
+pub fn check(check_report: &CheckReport) -> serde_json::Result<String> {
+    super::line(&Check { schema: SCHEMA, fields: Fields::of(check_report) })
 }

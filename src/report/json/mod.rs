@@ -23,15 +23,15 @@ use crate::sample::Placement;
 const SCHEMA: u32 = 1;
 
 /// A snapshot of 768 CPUs and 5,000 interrupts has 16 MB.
-const LONGEST: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 /// A few bytes of a file can name thousands of CPUs, and each becomes an element of an array.
-struct Bounded(Vec<u8>);
+struct SizeLimitedWriter(Vec<u8>);
 
-impl io::Write for Bounded {
+impl io::Write for SizeLimitedWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self.0.len() + bytes.len() {
-            ..LONGEST => self.0.write(bytes),
+            ..MAX_BYTES => self.0.write(bytes),
             _ => Err(io::Error::other("the JSON would be longer than 256 MiB; --format text is short")),
         }
     }
@@ -42,7 +42,7 @@ impl io::Write for Bounded {
 }
 
 fn line(document: &impl Serialize) -> serde_json::Result<String> {
-    let mut json = Bounded(Vec::new());
+    let mut json = SizeLimitedWriter(Vec::new());
     serde_json::to_writer(&mut json, document)?;
     json.0.push(b'\n');
     String::from_utf8(json.0).map_err(serde::ser::Error::custom)

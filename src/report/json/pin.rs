@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, method};
-use crate::change::{self, Advice, MaskResult, Member, PinPlan, PinReport, ProcessReport};
+use crate::change::{self, MaskResult, PinPlan, PinReport, PinWarning, PlannedProcess, ProcessReport};
 use crate::ids::{CpuSet, NodeId, Pid, Tid};
 use crate::model::{Figures, ProcessFigures};
 use crate::text::Text;
@@ -63,8 +63,8 @@ struct Thread<'a> {
 struct Migration<'a> {
     nodes: Vec<NodeId>,
     moved_bytes: u64,
-    stayed: Vec<Stay<'a>>,
-    stopped: Option<Stay<'a>>,
+    stayed: Vec<NotMoved<'a>>,
+    stopped: Option<NotMoved<'a>>,
     own_bytes: Option<u64>,
     remote_bytes: Option<u64>,
     placement: Option<&'static str>,
@@ -72,7 +72,7 @@ struct Migration<'a> {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Stay<'a> {
+struct NotMoved<'a> {
     reason: &'static str,
     message: &'a str,
     bytes: Option<u64>,
@@ -81,7 +81,7 @@ struct Stay<'a> {
 /// With no report it is a dry run, and each thread has the mask that it would get.
 pub fn pin(
     plan: &PinPlan,
-    advice: &[Advice],
+    advice: &[PinWarning],
     figures: &Figures,
     report: Option<&PinReport>,
 ) -> serde_json::Result<String> {
@@ -93,7 +93,7 @@ pub fn pin(
         nodes: plan.nodes.iter().collect(),
         own_bytes: plan.bytes.map(|bytes| bytes.own),
         remote_bytes: plan.bytes.map(|bytes| bytes.remote),
-        warnings: advice.iter().map(|Advice { id, message }| Warning { id, message }).collect(),
+        warnings: advice.iter().map(|PinWarning { id, message }| Warning { id, message }).collect(),
         notes: report.map_or(&[], |report| &report.notes),
         processes: match report {
             Some(report) => report.processes.iter().map(done).collect(),
@@ -110,7 +110,7 @@ pub fn undo(report: &PinReport) -> serde_json::Result<String> {
     super::line(&Undo { schema: SCHEMA, complete: report.is_complete(), notes: &report.notes, processes })
 }
 
-fn planned<'a>(member: &'a Member, subject: Option<&'a ProcessFigures>, plan: &PinPlan) -> Process<'a> {
+fn planned<'a>(member: &'a PlannedProcess, subject: Option<&'a ProcessFigures>, plan: &PinPlan) -> Process<'a> {
     let threads = subject.into_iter().flat_map(|subject| plan.request.threads_of(subject));
     let threads = threads.map(|thread| {
         let allowed = plan.spread.get(&thread.tid).map_or_else(|| list(&plan.new), |&cpu| Cpus(CpuSet::single(cpu)));
@@ -133,7 +133,7 @@ fn done(report: &ProcessReport) -> Process<'_> {
 }
 
 fn migration(migration: &change::Migration) -> Migration<'_> {
-    let why = |(reason, message), bytes| Stay { reason, message, bytes };
+    let why = |(reason, message), bytes| NotMoved { reason, message, bytes };
     Migration {
         nodes: migration.nodes.iter().collect(),
         moved_bytes: migration.moved_bytes,

@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
 use super::{findings, pin, snapshot};
-use crate::model::Gauge;
+use crate::model::MetricColumn;
 use crate::testing::{assert_generated, manual};
 use crate::topology::Level;
 
@@ -22,11 +22,12 @@ impl JsonSchema for Metrics {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let field = |gauge: Gauge| match gauge.state {
+        let field = |gauge: MetricColumn| match gauge.state {
             Some(_) => json!({"type": ["object", "null"], "additionalProperties": {"type": "number"}}),
             None => json!({"type": ["number", "null"]}),
         };
-        let fields: Map<_, _> = Gauge::with_states(1).map(|gauge| (gauge.metric.name.into(), field(gauge))).collect();
+        let fields: Map<_, _> =
+            MetricColumn::with_states(1).map(|gauge| (gauge.metric.name.into(), field(gauge))).collect();
         json_schema!({"type": "object", "required": Vec::from_iter(fields.keys()), "properties": fields})
     }
 }

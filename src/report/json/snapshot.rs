@@ -7,10 +7,10 @@ use serde_json::{Map, Value};
 
 use super::process::{Process, process};
 use super::{Cpus, SCHEMA, findings, list, rounded, system};
-use crate::findings::Verdict;
+use crate::findings::CheckReport;
 use crate::ids::{CpuId, NodeId, Pid};
-use crate::model::{Figures, Gauge, Usage};
-use crate::sample::{self, Allocations, NodeMemory, Sources};
+use crate::model::{Figures, MetricColumn, Usage};
+use crate::sample::{self, Allocations, MetricSources, NodeMemory};
 use crate::text::Text;
 use crate::topology::{Generation, Level, Part};
 
@@ -22,9 +22,9 @@ pub(super) struct Snapshot<'a> {
     interval_s: Option<f64>,
     intervals: u32,
     host: Host<'a>,
-    sources: &'a Sources,
+    sources: &'a MetricSources,
     topology: Topology,
-    machine: Gauges,
+    machine: MetricFields,
     sockets: Vec<Group>,
     ccds: Vec<Group>,
     ccxs: Vec<Group>,
@@ -67,7 +67,7 @@ struct Topology {
 /// One field for each row of the metric table.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Gauges {
+struct MetricFields {
     #[serde(flatten)]
     #[cfg_attr(test, schemars(with = "super::schema::Metrics"))]
     values: Map<String, Value>,
@@ -86,7 +86,7 @@ struct Group {
     nodes: Vec<NodeId>,
     l3_bytes: Option<u64>,
     #[serde(flatten)]
-    gauges: Gauges,
+    gauges: MetricFields,
 }
 
 #[derive(Serialize)]
@@ -103,7 +103,7 @@ struct Cpu {
     /// The source of its Busy%, which is `proc` where it has fallen back.
     clock: Option<String>,
     #[serde(flatten)]
-    gauges: Gauges,
+    gauges: MetricFields,
 }
 
 #[derive(Serialize)]
@@ -121,7 +121,7 @@ struct Node<'a> {
     memory_node: Option<NodeId>,
     distances: &'a BTreeMap<NodeId, u32>,
     #[serde(flatten)]
-    gauges: Gauges,
+    gauges: MetricFields,
 }
 
 #[derive(Serialize)]
@@ -136,7 +136,7 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<
     let (sample, topology) = (&figures.sample, figures.topology());
     let groups = |level| topology.parts(level).map(|part| group(figures, part)).collect();
     let sensors = figures.unassigned_sensors.iter();
-    let verdict = Verdict::of(figures);
+    let check_report = CheckReport::of(figures);
     let snapshot = Snapshot {
         schema: SCHEMA,
         time: sample.time.map(|time| format!("{time:.0}")),
@@ -164,7 +164,7 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<
             .collect(),
         processes: figures.reported(asked).map(|own| process(figures, own, asked)).collect(),
         system: system::Fields::of(figures),
-        findings: findings::Fields::of(&verdict),
+        findings: findings::Fields::of(&check_report),
     };
     super::line(&snapshot)
 }
@@ -176,10 +176,10 @@ fn host(figures: &Figures) -> Host<'_> {
     Host { name, kernel, os, product, cpu_model, r#virtual, governor, cpufreq_driver, caveats }
 }
 
-fn gauges(usage: &Usage, host: &sample::Host) -> Gauges {
-    let mut values = Map::from_iter([(Gauge::cstate(0).metric.name.to_owned(), Value::Null)]);
+fn gauges(usage: &Usage, host: &sample::Host) -> MetricFields {
+    let mut values = Map::from_iter([(MetricColumn::cstate(0).metric.name.to_owned(), Value::Null)]);
     let mut estimated = BTreeSet::new();
-    for gauge in Gauge::all(host) {
+    for gauge in MetricColumn::all(host) {
         let (name, figure) = (gauge.metric.name, gauge.read(usage).ok());
         estimated.extend(figure.is_some_and(|figure| figure.estimated).then_some(name));
         let field = values.entry(name).or_insert(Value::Null);
@@ -192,7 +192,7 @@ fn gauges(usage: &Usage, host: &sample::Host) -> Gauges {
             (_, None) => {}
         }
     }
-    Gauges { values, estimated }
+    MetricFields { values, estimated }
 }
 
 fn group(figures: &Figures, part: Part) -> Group {

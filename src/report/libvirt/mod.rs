@@ -8,12 +8,12 @@ use roxmltree::{Document, Node, ParsingOptions};
 
 use self::element::{Element, element, escape, own_children};
 use crate::text::excerpt;
-use crate::vm::{Cell, GuestPlan, Layout};
+use crate::vm::{GuestNode, GuestPlan, GuestTopology};
 
 /// A domain of 768 vCPUs and a hundred devices has about 5,000.
-const MOST_NODES: u32 = 50_000;
+const MAX_NODES: u32 = 50_000;
 /// The parser recurses, and in the worst case every node lies within the one before.
-const PARSER_STACK: usize = MOST_NODES as usize * 4096;
+const PARSER_STACK: usize = MAX_NODES as usize * 4096;
 /// The parser compares each attribute of a tag with all others, and copies all namespaces for each tag that adds one.
 const MAX_ATTRIBUTES: usize = 256;
 const MAX_NAMESPACES: usize = 256;
@@ -123,7 +123,7 @@ fn with_root<T: Send>(
     work: impl FnOnce(Node<'_, '_>) -> Result<T, DomainError> + Send,
 ) -> Result<T, DomainError> {
     let parse = || {
-        let options = ParsingOptions { nodes_limit: MOST_NODES, ..ParsingOptions::default() };
+        let options = ParsingOptions { nodes_limit: MAX_NODES, ..ParsingOptions::default() };
         let document =
             Document::parse_with_options(xml, options).map_err(|error| DomainError::NotXml(error.to_string()))?;
         match document.root_element() {
@@ -198,7 +198,7 @@ fn changes(plan: &GuestPlan, root: Node<'_, '_>) -> Element {
 }
 
 fn numatune(plan: &GuestPlan) -> Element {
-    let memnode = |(id, cell): (usize, &Cell)| {
+    let memnode = |(id, cell): (usize, &GuestNode)| {
         element("memnode").with("cellid", id).with("mode", "strict").with("nodeset", cell.node)
     };
     let memory = element("memory").with("mode", "strict").with("nodeset", plan.nodes());
@@ -209,13 +209,13 @@ fn numatune(plan: &GuestPlan) -> Element {
 }
 
 fn cpu(plan: &GuestPlan, root: Node<'_, '_>) -> Element {
-    let Layout { sockets, dies, cores, threads } = plan.layout;
+    let GuestTopology { sockets, dies, cores, threads } = plan.layout;
     let topology =
         element("topology").with("sockets", sockets).with("dies", dies).with("cores", cores).with("threads", threads);
     let topoext = element("feature").with("policy", "require").with("name", "topoext");
     // vhost-user and virtiofs need the guest's memory to be shared.
     let access = find(root, &["cpu", "numa", "cell"]).and_then(|cell| cell.attribute("memAccess"));
-    let cell = |(id, cell): (usize, &Cell)| {
+    let cell = |(id, cell): (usize, &GuestNode)| {
         let siblings =
             cell.distances.iter().enumerate().map(|(id, value)| element("sibling").with("id", id).with("value", value));
         let bare = element("cell")

@@ -36,7 +36,7 @@ use Column::*;
 
 /// What a flag does to the columns that it names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
+pub enum ColumnAction {
     /// The first also hides all others.
     Show,
     Hide,
@@ -127,21 +127,23 @@ impl Column {
 
 /// The flags that decide on the columns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Choice {
+pub struct ColumnFlags {
     /// In the order given, each with its comma list.
-    pub steps: Vec<(Verb, String)>,
+    pub steps: Vec<(ColumnAction, String)>,
     pub joules: bool,
     pub summary_only: bool,
 }
 
-impl Choice {
+impl ColumnFlags {
     pub fn columns(&self, states: &[Text]) -> Vec<Column> {
-        let first_show = self.steps.iter().position(|(verb, _)| *verb == Verb::Show);
+        let first_show = self.steps.iter().position(|(verb, _)| *verb == ColumnAction::Show);
         let is_chosen = |column: &Column| {
             let by_default =
                 first_show.is_none() && !matches!(column, Ccd | Ccx) && !names(OFF_BY_DEFAULT, *column, states);
             let mut steps = self.steps[first_show.unwrap_or(0)..].iter();
-            steps.rfind(|(_, list)| names(list, *column, states)).map_or(by_default, |(verb, _)| *verb != Verb::Hide)
+            steps
+                .rfind(|(_, list)| names(list, *column, states))
+                .map_or(by_default, |(verb, _)| *verb != ColumnAction::Hide)
         };
         let applies = |column: &Column| match column {
             Package | Die | Ccd | Ccx | Node | Core | Cpu => !self.summary_only,
@@ -154,7 +156,8 @@ impl Choice {
 
     /// The names that were to be shown, and that none of these columns answers to.
     pub fn unmet(&self, columns: &[Column], states: &[Text]) -> Vec<&str> {
-        let shown = self.steps.iter().filter(|(verb, _)| *verb == Verb::Show).flat_map(|(_, list)| list.split(','));
+        let shown =
+            self.steps.iter().filter(|(verb, _)| *verb == ColumnAction::Show).flat_map(|(_, list)| list.split(','));
         shown.filter(|name| !columns.iter().any(|&column| names(name, column, states))).collect()
     }
 }
@@ -172,21 +175,30 @@ mod tests {
     #[test]
     fn flags_choose_as_turbostats_do() {
         let states = ["POLL", "C1_ACPI", "C2-X"].map(Text::from);
-        let header = |steps: &[(Verb, &str)], joules, summary_only| {
-            let choice =
-                Choice { steps: steps.iter().map(|&(verb, list)| (verb, list.into())).collect(), joules, summary_only };
+        let header = |steps: &[(ColumnAction, &str)], joules, summary_only| {
+            let choice = ColumnFlags {
+                steps: steps.iter().map(|&(verb, list)| (verb, list.into())).collect(),
+                joules,
+                summary_only,
+            };
             choice.columns(&states).iter().map(|column| column.heading(&states)).collect::<Vec<_>>().join(" ")
         };
         let of = |steps| header(steps, false, false);
         assert_eq!(
-            of(&[(Verb::Show, "idle,Busy%"), (Verb::Show, "Core")]),
+            of(&[(ColumnAction::Show, "idle,Busy%"), (ColumnAction::Show, "Core")]),
             "Core Busy% POLL C1ACPI C2 POLL% C1ACPI% C2%"
         );
-        assert_eq!(of(&[(Verb::Show, "CPU"), (Verb::Enable, "usec")]), "usec CPU");
-        assert_eq!(of(&[(Verb::Enable, "usec"), (Verb::Hide, "CPU"), (Verb::Show, "cpu, ccd")]), "CCD CPU");
-        assert_eq!(of(&[(Verb::Hide, "frequency,sysfs,other,foo")]), "Package Die Node Core CPU CorWatt PkgWatt");
+        assert_eq!(of(&[(ColumnAction::Show, "CPU"), (ColumnAction::Enable, "usec")]), "usec CPU");
         assert_eq!(
-            header(&[(Verb::Show, "all"), (Verb::Hide, "idle,frequency")], true, true),
+            of(&[(ColumnAction::Enable, "usec"), (ColumnAction::Hide, "CPU"), (ColumnAction::Show, "cpu, ccd")]),
+            "CCD CPU"
+        );
+        assert_eq!(
+            of(&[(ColumnAction::Hide, "frequency,sysfs,other,foo")]),
+            "Package Die Node Core CPU CorWatt PkgWatt"
+        );
+        assert_eq!(
+            header(&[(ColumnAction::Show, "all"), (ColumnAction::Hide, "idle,frequency")], true, true),
             "usec Time_Of_Day_Seconds APIC X2APIC IPC IRQ Cor_J Pkg_J"
         );
     }

@@ -5,11 +5,11 @@ mod preamble;
 
 use std::fmt::Write;
 
-pub use columns::{Choice, Column, OFF_BY_DEFAULT, Verb};
+pub use columns::{Column, ColumnAction, ColumnFlags, OFF_BY_DEFAULT};
 pub use preamble::{VERSION, preamble};
 
 use crate::ids::{CpuId, CpuSet};
-use crate::model::{Draw, Gauge, SweepFigures, metric};
+use crate::model::{MetricColumn, PowerUse, SweepFigures, metric};
 use crate::sample::Sweep;
 use crate::text::Text;
 use crate::topology::{Level, Topology};
@@ -29,7 +29,7 @@ pub enum Rows {
 }
 
 /// A CPU's place in the table.
-struct Seat {
+struct CpuPosition {
     cpu: CpuId,
     /// Its cells from Package to X2APIC, which never change.
     ids: String,
@@ -42,7 +42,7 @@ pub struct Layout {
     columns: Vec<Column>,
     states: Vec<Text>,
     rows: Rows,
-    seats: Vec<Seat>,
+    seats: Vec<CpuPosition>,
 }
 
 impl Layout {
@@ -86,7 +86,7 @@ impl Layout {
                 let cpus = part(level).map_or_else(|| CpuSet::single(facts.cpu), |part| topology.online_in(part));
                 above.is_none_or(|above| !cpus.contains(above)).then_some(cpus)
             };
-            self.seats.push(Seat {
+            self.seats.push(CpuPosition {
                 cpu: facts.cpu,
                 ids: ids.collect(),
                 core: leads(Level::Core),
@@ -119,7 +119,7 @@ impl Layout {
         };
         self.write_row(text, &summary);
 
-        let is_shown = |seat: &&Seat| match &self.rows {
+        let is_shown = |seat: &&CpuPosition| match &self.rows {
             Rows::All => true,
             Rows::FirstOfCore => seat.core.is_some(),
             Rows::FirstOfPackage => seat.socket.is_some(),
@@ -128,7 +128,7 @@ impl Layout {
         };
         for (seat, figures) in self.seats.iter().filter(is_shown).filter_map(|seat| Some((seat, of(seat.cpu)?))) {
             let draw =
-                |cpus: &CpuSet, pick: fn(&SweepFigures) -> Option<Draw>| cpus.iter().find_map(|cpu| pick(of(cpu)?));
+                |cpus: &CpuSet, pick: fn(&SweepFigures) -> Option<PowerUse>| cpus.iter().find_map(|cpu| pick(of(cpu)?));
             let row = Row {
                 ids: &seat.ids,
                 micros: summary.micros / cpus.len() as u64,
@@ -144,7 +144,7 @@ impl Layout {
     /// A row ends early where it does not speak for its core or its socket, and one without a cell is left out.
     fn write_row(&self, text: &mut String, row: &Row<'_>) {
         let (start, mut ids, figures) = (text.len(), row.ids, row.figures);
-        let gauge = |gauge: Gauge| gauge.value(&figures.usage);
+        let gauge = |gauge: MetricColumn| gauge.value(&figures.usage);
         for column in &self.columns {
             let (value, decimals) = match *column {
                 Column::Usec => {
@@ -163,7 +163,7 @@ impl Layout {
                 Column::Ipc => (gauge(metric::IPC), 2),
                 Column::Irq => (figures.irqs.map(|irqs| irqs as f64), 0),
                 Column::Entries(state) => (figures.idle_entries.get(state).map(|&entries| entries as f64), 0),
-                Column::Residency(state) => (gauge(Gauge::cstate(state)), 2),
+                Column::Residency(state) => (gauge(MetricColumn::cstate(state)), 2),
                 Column::CoreWatts | Column::CoreJoules if row.core.is_none() => break,
                 Column::SocketWatts | Column::SocketJoules if row.socket.is_none() => break,
                 Column::CoreWatts => (row.core.flatten().map(|draw| draw.watts), 2),
@@ -196,8 +196,8 @@ struct Row<'a> {
     micros: u64,
     figures: &'a SweepFigures,
     /// The outer None ends the row, and the inner is a figure that is missing.
-    core: Option<Option<Draw>>,
-    socket: Option<Option<Draw>>,
+    core: Option<Option<PowerUse>>,
+    socket: Option<Option<PowerUse>>,
 }
 
 /// With 0 or 2 decimals. The standard formatter is much of the cost of a sample.

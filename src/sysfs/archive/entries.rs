@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use super::{Archive, Content, Entry};
 use crate::sysfs::error::only_machine;
 use crate::sysfs::kind::is_named_like_an_archive;
-use crate::sysfs::{CPU_DIR, LARGEST_IN_PROC, LARGEST_IN_SYS, SysrootError};
+use crate::sysfs::{CPU_DIR, MAX_IN_PROC, MAX_IN_SYS, SysrootError};
 
 /// A sos report, logs included, rarely unpacks to more than 2 GiB.
 const MAX_UNPACKED: (u64, &str) = (8 << 30, "8 GiB");
@@ -45,9 +45,9 @@ pub fn normalise(path: &[u8]) -> String {
 fn is_wanted(path: &str, size: u64) -> bool {
     let mut names = path.split('/').skip_while(|name| !matches!(*name, "sys" | "proc"));
     match (names.next(), names.next()) {
-        (Some("proc"), Some(name)) => name.parse::<u32>().is_err() && size <= LARGEST_IN_PROC,
-        (Some(_), _) => size <= LARGEST_IN_SYS,
-        (None, _) => path.ends_with("etc/hostname") && size <= LARGEST_IN_SYS,
+        (Some("proc"), Some(name)) => name.parse::<u32>().is_err() && size <= MAX_IN_PROC,
+        (Some(_), _) => size <= MAX_IN_SYS,
+        (None, _) => path.ends_with("etc/hostname") && size <= MAX_IN_SYS,
     }
 }
 

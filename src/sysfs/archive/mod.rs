@@ -12,7 +12,7 @@ pub use zip_file::read_zip;
 
 use super::Files;
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 pub enum Entry {
     File(Box<[u8]>),
@@ -79,7 +79,7 @@ impl Archive {
                 _ => continue,
             };
             links += 1;
-            if links > MOST_LINKS {
+            if links > MAX_LINKS {
                 return None;
             }
             resolved = start.to_owned();

@@ -8,7 +8,7 @@ use self::notation::{as_mask, parse_numbers, tidy};
 use super::locality::{self, LocalityError};
 use super::{Level, Topology};
 use crate::ids::{CpuSet, Id, IdSet, NodeSet, ParseSetError};
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 use crate::text::excerpt;
 
 const EXAMPLES: &str =
@@ -49,7 +49,7 @@ pub enum SelectorError {
 }
 
 /// The online CPUs that a selector names, which are never none.
-pub fn select(selector: &str, topology: &Topology, files: Option<&Source>) -> Result<CpuSet, SelectorError> {
+pub fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Result<CpuSet, SelectorError> {
     // As they come from a file saved on Windows, or through one shell too few.
     let selector = selector.trim_matches(|end: char| end.is_whitespace() || "\u{feff}'\"‘’“”[]".contains(end));
     let operators = std::iter::once("+").chain(selector.matches(['+', '~', '&']));
@@ -95,7 +95,7 @@ pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
 }
 
 /// `dev:` and `cgroup:`, whose names keep their letter case and their spaces.
-fn by_name(operand: &str, files: Option<&Source>) -> Option<Result<CpuSet, SelectorError>> {
+fn by_name(operand: &str, files: Option<&SysFs>) -> Option<Result<CpuSet, SelectorError>> {
     let (word, names) = operand.trim().split_once([':', '=', ' '])?;
     let names = names.trim_start_matches([':', '=', ' ']);
     let cpus = match word.to_lowercase().as_str() {

@@ -2,12 +2,12 @@
 
 use ratatui::text::{Line, Span};
 
-use super::{Scene, View};
+use super::{View, ViewContext};
 use crate::findings::{Finding, FindingKey, ON_NOTES, Severity};
 use crate::text::{Align, count, fit, wrap_command};
-use crate::tui::keys::{Action, Scope};
+use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, styled, text};
-use crate::tui::widgets::{self, Groups, Place};
+use crate::tui::widgets::{self, GroupPosition, Groups};
 
 const PANEL_ROWS: usize = 10;
 const LABEL_WIDTH: usize = 8;
@@ -33,38 +33,47 @@ pub struct FindingView {
     is_steered: bool,
 }
 
-fn page(scene: Scene<'_>) -> usize {
-    scene.room.height.saturating_sub(1 + PANEL_ROWS).max(1)
+fn page(context: ViewContext<'_>) -> usize {
+    context.room.height.saturating_sub(1 + PANEL_ROWS).max(1)
 }
 
-fn finding<'a>(item: Item, scene: Scene<'a>) -> Option<&'a Finding> {
-    let verdict = &scene.findings.verdict;
-    verdict.findings.get(verdict.keys().into_iter().position(|key| Item::Found(key) == item)?)
+fn finding<'a>(item: Item, context: ViewContext<'a>) -> Option<&'a Finding> {
+    let check_report = &context.findings.check_report;
+    check_report.findings.get(check_report.keys().into_iter().position(|key| Item::Found(key) == item)?)
 }
 
-fn gap<'a>(item: Item, scene: Scene<'a>) -> Option<&'a (String, Vec<&'static str>)> {
-    if let Item::Unjudged(index) = item { scene.findings.verdict.unjudged.get(index) } else { None }
+fn gap<'a>(item: Item, context: ViewContext<'a>) -> Option<&'a (String, Vec<&'static str>)> {
+    if let Item::Unjudged(index) = item { context.findings.check_report.unjudged.get(index) } else { None }
 }
 
 impl FindingView {
-    pub fn selected<'a>(&self, scene: Scene<'a>) -> Option<&'a Finding> {
-        finding(self.list.selected?.0, scene)
+    pub fn selected<'a>(&self, context: ViewContext<'a>) -> Option<&'a Finding> {
+        finding(self.list.selected?.0, context)
     }
 
-    fn rows(&self, scene: Scene<'_>) -> Vec<Place<Item, ()>> {
-        let verdict = &scene.findings.verdict;
-        let items = verdict.keys().into_iter().map(Item::Found).chain((0..verdict.unjudged.len()).map(Item::Unjudged));
+    fn rows(&self, context: ViewContext<'_>) -> Vec<GroupPosition<Item, ()>> {
+        let check_report = &context.findings.check_report;
+        let items = check_report
+            .keys()
+            .into_iter()
+            .map(Item::Found)
+            .chain((0..check_report.unjudged.len()).map(Item::Unjudged));
         items.map(|item| (item, None)).collect()
     }
 
-    fn row(&self, place: &Place<Item, ()>, table: &Table<Kind>, scene: Scene<'_>) -> Option<Line<'static>> {
-        let theme = scene.theme;
-        let (level, rule, words) = match finding(place.0, scene) {
+    fn row(
+        &self,
+        place: &GroupPosition<Item, ()>,
+        table: &Table<Kind>,
+        context: ViewContext<'_>,
+    ) -> Option<Line<'static>> {
+        let theme = context.theme;
+        let (level, rule, words) = match finding(place.0, context) {
             Some(Finding { rule, evidence }) => {
                 let style = if evidence.level == Severity::Warn { theme.warning() } else { theme.accent() };
                 (styled(evidence.level.name(), style), rule.id.to_owned(), &evidence.message)
             }
-            None => gap(place.0, scene)
+            None => gap(place.0, context)
                 .map(|(reason, rules)| (text(""), format!("{} not judged", count(rules.len(), "rule")), reason))?,
         };
         let is_selected = self.list.is_selected(place);
@@ -77,13 +86,13 @@ impl FindingView {
     }
 }
 
-fn panel(item: Item, scene: Scene<'_>) -> Vec<Line<'static>> {
-    let Scene { theme, room, .. } = scene;
+fn panel(item: Item, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { theme, room, .. } = context;
     let entry = |label, words: &str| widgets::labelled(label, LABEL_WIDTH, words, room.width, theme);
     let rule =
         |facts: Vec<&str>| vec![widgets::rule(facts.into_iter().map(|fact| Some(fact.to_owned())), room.width, theme)];
-    let Some(Finding { rule: broken, evidence }) = finding(item, scene) else {
-        let gap = gap(item, scene).map(|(reason, rules)| {
+    let Some(Finding { rule: broken, evidence }) = finding(item, context) else {
+        let gap = gap(item, context).map(|(reason, rules)| {
             [rule(vec!["Not judged"]), entry("Rules", &rules.join(", ")), entry("Because", reason)]
         });
         return gap.map(|lines| lines.concat()).unwrap_or_default();
@@ -96,7 +105,7 @@ fn panel(item: Item, scene: Scene<'_>) -> Vec<Line<'static>> {
             Span::styled(line, theme.strong()),
         ])
     });
-    let can_cure = evidence.cure.is_some() && scene.may_pin;
+    let can_cure = evidence.cure.is_some() && context.may_pin;
     [
         rule([broken.id].into_iter().chain(can_cure.then_some("Enter opens the remedy")).collect()),
         entry("Seen", &evidence.message),
@@ -113,45 +122,45 @@ fn panel(item: Item, scene: Scene<'_>) -> Vec<Line<'static>> {
 }
 
 impl View for FindingView {
-    fn scope(&self) -> Scope {
-        Scope::Findings
+    fn scope(&self) -> KeyScope {
+        KeyScope::Findings
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
         self.is_steered = true;
-        self.list.act(action, &self.rows(scene), page(scene));
+        self.list.act(action, &self.rows(context), page(context));
     }
 
-    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
         self.is_steered = true;
-        self.list.click(x, y, &self.rows(scene), page(scene));
+        self.list.click(x, y, &self.rows(context), page(context));
     }
 
     /// Findings come and go by themselves, and Enter only opens a preview, so the cursor may move on to the first.
-    fn settle(&mut self, scene: Scene<'_>) {
-        let rows = self.rows(scene);
+    fn settle(&mut self, context: ViewContext<'_>) {
+        let rows = self.rows(context);
         self.list.selected.take_if(|place| !self.is_steered || !rows.contains(place));
-        self.list.settle(&rows, page(scene));
+        self.list.settle(&rows, page(context));
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let Scene { findings, theme, room, .. } = scene;
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        let ViewContext { findings, theme, room, .. } = context;
         let columns = vec![
             Column::left(Kind::Level, "", 4),
             Column::left(Kind::Rule, "", 19),
             Column::left(Kind::Words, "", 10).up_to(room.width).rank(1),
         ];
-        let (table, rows) = (Table::fit(columns, room.width), self.rows(scene));
+        let (table, rows) = (Table::fit(columns, room.width), self.rows(context));
         let unconfirmed =
             (findings.unconfirmed > 0).then(|| format!("; {} more being confirmed", findings.unconfirmed));
-        let heading = Line::styled(findings.verdict.summary() + &unconfirmed.unwrap_or_default(), theme.quiet());
-        let rows = self.list.visible(&rows, page(scene)).iter().filter_map(|place| self.row(place, &table, scene));
-        let mut lines = widgets::padded([heading].into_iter().chain(rows).collect(), 1 + page(scene));
-        lines.extend(self.list.selected.into_iter().flat_map(|(item, _)| panel(item, scene)));
+        let heading = Line::styled(findings.check_report.summary() + &unconfirmed.unwrap_or_default(), theme.quiet());
+        let rows = self.list.visible(&rows, page(context)).iter().filter_map(|place| self.row(place, &table, context));
+        let mut lines = widgets::padded([heading].into_iter().chain(rows).collect(), 1 + page(context));
+        lines.extend(self.list.selected.into_iter().flat_map(|(item, _)| panel(item, context)));
         lines
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
-        self.list.position(self.rows(scene).len(), page(scene))
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+        self.list.position(self.rows(context).len(), page(context))
     }
 }

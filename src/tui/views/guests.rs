@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use ratatui::text::{Line, Span};
 
-use super::{Scene, View, absent};
+use super::{View, ViewContext, absent};
 use crate::change::PinRequest;
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
 use crate::model::{GuestFigures, summary};
 use crate::sample::{NodePages, Thread};
 use crate::text::{count, or_absent, percent, size};
 use crate::topology::Level;
-use crate::tui::keys::{Action, Scope};
+use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
-use crate::tui::widgets::{self, Groups, Place, graph};
+use crate::tui::widgets::{self, GroupPosition, Groups, graph};
 
 /// The panel's title and headings, and what the guest shares.
 const OTHER_ROWS: usize = 3;
@@ -23,7 +23,7 @@ enum Kind {
     Name,
     Id,
     Vcpus,
-    Load,
+    CpuLoads,
     Bar,
     Wait,
     Cpu,
@@ -38,25 +38,25 @@ pub struct GuestView {
     list: Groups<ProcessId, Tid>,
 }
 
-fn page(scene: Scene<'_>) -> usize {
-    scene.room.height.saturating_sub(1 + OTHER_ROWS + scene.node_rows()).max(1)
+fn page(context: ViewContext<'_>) -> usize {
+    context.room.height.saturating_sub(1 + OTHER_ROWS + context.node_rows()).max(1)
 }
 
-fn table(scene: Scene<'_>) -> Table<Kind> {
+fn table(context: ViewContext<'_>) -> Table<Kind> {
     let columns = vec![
         Column::left(Kind::Name, "Guest", 14).up_to(32),
         Column::right(Kind::Id, "PID", 7).rank(5),
         Column::right(Kind::Vcpus, "vCPUs", 5).rank(4),
-        Column::right(Kind::Load, "Load%", 5),
+        Column::right(Kind::CpuLoads, "Load%", 5),
         Column::left(Kind::Bar, "", 7).up_to(16).rank(9),
         Column::right(Kind::Wait, "Wait%", 5).rank(7),
         Column::left(Kind::Cpu, "On CPU", 9).indented().up_to(20).rank(2),
-        Column::left(Kind::Die, scene.figures.topology().die_level().title(), 5).rank(3),
+        Column::left(Kind::Die, context.figures.topology().die_level().title(), 5).rank(3),
         Column::left(Kind::Allowed, "Allowed", 13).up_to(20).rank(1),
         Column::right(Kind::Memory, "Memory", 8).rank(6),
         Column::left(Kind::Shares, "Shares", 22).up_to(40).rank(8),
     ];
-    Table::fit(columns, scene.room.width)
+    Table::fit(columns, context.room.width)
 }
 
 impl GuestView {
@@ -69,23 +69,27 @@ impl GuestView {
         self.list.selected.map(|(guest, thread)| PinRequest { processes: vec![guest], thread, ..PinRequest::default() })
     }
 
-    pub fn in_view(&self, scene: Scene<'_>) -> BTreeSet<Pid> {
-        self.list.visible(&self.rows(&scene.figures.guests()), page(scene)).iter().map(|(guest, _)| guest.pid).collect()
+    pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
+        self.list
+            .visible(&self.rows(&context.figures.guests()), page(context))
+            .iter()
+            .map(|(guest, _)| guest.pid)
+            .collect()
     }
 
-    fn rows(&self, guests: &[GuestFigures<'_>]) -> Vec<Place<ProcessId, Tid>> {
+    fn rows(&self, guests: &[GuestFigures<'_>]) -> Vec<GroupPosition<ProcessId, Tid>> {
         let tids = |guest: &GuestFigures<'_>| guest.vcpus.iter().map(|(_, vcpu)| vcpu.tid).collect();
         self.list.rows(guests.iter().map(|guest| (guest.subject.process.id, tids(guest))))
     }
 
     fn row(
         &self,
-        place: &Place<ProcessId, Tid>,
+        place: &GroupPosition<ProcessId, Tid>,
         guests: &[GuestFigures<'_>],
         table: &Table<Kind>,
-        scene: Scene<'_>,
+        context: ViewContext<'_>,
     ) -> Option<Line<'static>> {
-        let (theme, topology) = (scene.theme, scene.figures.topology());
+        let (theme, topology) = (context.theme, context.figures.topology());
         let guest = guests.iter().find(|guest| guest.subject.process.id == place.0)?;
         let vcpu = guest.vcpus.iter().find(|(_, vcpu)| Some(vcpu.tid) == place.1);
         let threads: Vec<&Thread> =
@@ -106,7 +110,7 @@ impl GuestView {
                 if is_selected { theme.selected() } else { theme.plain() },
             ),
             Kind::Id => styled(id, theme.quiet()),
-            Kind::Load => text(percent(load, 1)),
+            Kind::CpuLoads => text(percent(load, 1)),
             Kind::Bar => vec![graph::load_bar(load, column.width, theme)],
             Kind::Wait => text(percent(waits.map(|sum| sum / threads.len() as f64), 1)),
             Kind::Cpu => list(cpus.to_string(), column.width),
@@ -120,8 +124,8 @@ impl GuestView {
     }
 }
 
-fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], scene: Scene<'_>) -> Vec<Line<'static>> {
-    let Scene { figures, theme, room, .. } = scene;
+fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, room, .. } = context;
     let shape = &guest.shape;
     let title = [
         Some(format!("{} {}", guest.name(), guest.pid())),
@@ -142,27 +146,27 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], scene: Scene<'_>
         _ => ("Shares", shares.join("; ")),
     };
     lines.push(widgets::facts([(fact.0.to_owned(), fact.1)], room.width, theme));
-    lines.extend(memory(guest, scene));
+    lines.extend(memory(guest, context));
     lines
 }
 
 /// By node and by size of page. Transparent huge pages cannot be told from small ones.
-fn memory(guest: &GuestFigures<'_>, scene: Scene<'_>) -> Vec<Line<'static>> {
-    let (theme, process) = (scene.theme, &guest.subject.process);
+fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let (theme, process) = (context.theme, &guest.subject.process);
     let Some(placement) = process.placement() else {
         let reason = process.why_no_pages().map_or("they have not been located", |reason| reason);
-        return vec![widgets::facts([("No pages:".to_owned(), reason.to_owned())], scene.room.width, theme)];
+        return vec![widgets::facts([("No pages:".to_owned(), reason.to_owned())], context.room.width, theme)];
     };
     let mut nodes: Vec<(&NodeId, &NodePages)> = placement.nodes.iter().collect();
     nodes.sort_by_key(|(_, pages)| std::cmp::Reverse(pages.total()));
-    let rest = nodes.split_off(if nodes.len() > scene.node_rows() { scene.node_rows() - 1 } else { nodes.len() });
+    let rest = nodes.split_off(if nodes.len() > context.node_rows() { context.node_rows() - 1 } else { nodes.len() });
     nodes.sort_by_key(|&(node, _)| node);
     let rest =
         rest.into_iter().map(|(_, &pages)| pages).reduce(NodePages::plus).map(|pages| ("rest".to_owned(), pages));
     let sizes = ["Total", "4K or THP", "2M pages", "1G pages"].into_iter().enumerate();
     let mut columns = vec![Column::left(None, "Node", 4)];
     columns.extend(sizes.map(|(index, heading)| Column::right(Some(index), heading, 10)));
-    let (table, all) = (Table::fit(columns, scene.room.width), placement.sum(|_| true).total().max(1));
+    let (table, all) = (Table::fit(columns, context.room.width), placement.sum(|_| true).total().max(1));
     let row = |(label, pages): (String, NodePages)| {
         let bytes = [
             pages.total(),
@@ -181,45 +185,48 @@ fn memory(guest: &GuestFigures<'_>, scene: Scene<'_>) -> Vec<Line<'static>> {
 }
 
 impl View for GuestView {
-    fn scope(&self) -> Scope {
-        Scope::Guests
+    fn scope(&self) -> KeyScope {
+        KeyScope::Guests
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
-        self.list.act(action, &self.rows(&scene.figures.guests()), page(scene));
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
+        self.list.act(action, &self.rows(&context.figures.guests()), page(context));
     }
 
-    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
-        self.list.click(x, y, &self.rows(&scene.figures.guests()), page(scene));
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
+        self.list.click(x, y, &self.rows(&context.figures.guests()), page(context));
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        self.list.settle(&self.rows(&scene.figures.guests()), page(scene));
+    fn settle(&mut self, context: ViewContext<'_>) {
+        self.list.settle(&self.rows(&context.figures.guests()), page(context));
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let (guests, sample) = (scene.figures.guests(), &scene.figures.sample);
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        let (guests, sample) = (context.figures.guests(), &context.figures.sample);
         if guests.is_empty() {
             let words = match sample.system.knows_guests {
                 true => "No QEMU guest runs here.",
                 false if sample.time.is_none() => "A sysroot holds no processes, and so no guests.",
                 false => "Guests have not been looked for at this moment.",
             };
-            return widgets::notice(words, scene.room.width, scene.theme);
+            return widgets::notice(words, context.room.width, context.theme);
         }
-        let (table, rows) = (table(scene), self.rows(&guests));
-        let rows =
-            self.list.visible(&rows, page(scene)).iter().filter_map(|place| self.row(place, &guests, &table, scene));
+        let (table, rows) = (table(context), self.rows(&guests));
+        let rows = self
+            .list
+            .visible(&rows, page(context))
+            .iter()
+            .filter_map(|place| self.row(place, &guests, &table, context));
         let mut lines =
-            widgets::padded([table.header(None, scene.theme)].into_iter().chain(rows).collect(), 1 + page(scene));
+            widgets::padded([table.header(None, context.theme)].into_iter().chain(rows).collect(), 1 + page(context));
         match guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen()) {
-            Some(guest) => lines.extend(panel(guest, &guests, scene)),
-            None => lines.extend(self.chosen().map(|process| absent(process, scene))),
+            Some(guest) => lines.extend(panel(guest, &guests, context)),
+            None => lines.extend(self.chosen().map(|process| absent(process, context))),
         }
         lines
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
-        self.list.position(self.rows(&scene.figures.guests()).len(), page(scene))
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+        self.list.position(self.rows(&context.figures.guests()).len(), page(context))
     }
 }

@@ -1,13 +1,13 @@
 //! The help, made from the tables of keys and metrics and from the sources in use.
 
 use super::page::{Page, Section};
-use crate::model::Gauge;
+use crate::model::MetricColumn;
 use crate::sample::Host;
 use crate::text::ABSENT;
-use crate::tui::keys::{BINDINGS, Binding, Scope};
+use crate::tui::keys::{BINDINGS, Binding, KeyScope};
 
 /// The keys of the view that it was opened from come first, as some mean other things elsewhere.
-pub fn page(host: &Host, scope: Scope) -> Page {
+pub fn page(host: &Host, scope: KeyScope) -> Page {
     let (here, elsewhere): (Vec<&Binding>, _) = BINDINGS.iter().partition(|binding| binding.scopes.contains(&scope));
     let (common, own): (Vec<&Binding>, _) = here.into_iter().partition(|binding| binding.is_common());
     let entries =
@@ -17,7 +17,7 @@ pub fn page(host: &Host, scope: Scope) -> Page {
     let owned = |(label, text): (&str, &str)| (label.to_owned(), text.to_owned());
     let sources = host.sources.labelled().into_iter().map(|(label, origin)| (label.to_owned(), origin.describe()));
     let caveats = host.caveats.iter().map(|caveat| owned(("Note", caveat)));
-    let metrics = Gauge::all(host).into_iter().map(|gauge| (gauge.heading(host), gauge.metric.help.to_owned()));
+    let metrics = MetricColumn::all(host).into_iter().map(|gauge| (gauge.heading(host), gauge.metric.help.to_owned()));
     let others = [
         ("Local%", "Over all nodes, its share of run time there times its share of own pages there"),
         ("Pages", "Own pages: shared memory counts, libraries and shared file cache do not"),

@@ -2,15 +2,15 @@
 
 use ratatui::text::Line;
 
-use super::{Scene, View};
-use crate::change::{MANAGED, RouteRequest};
+use super::{View, ViewContext};
+use crate::change::{IrqRequest, MANAGED};
 use crate::ids::{CpuSet, IrqId};
 use crate::model::{Figures, IrqGroup};
 use crate::sample::{Device, Irq};
 use crate::text::{ABSENT, count, or_absent, per_second, wrap};
-use crate::tui::keys::{Action, Scope};
+use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
-use crate::tui::widgets::{self, Groups, Place};
+use crate::tui::widgets::{self, GroupPosition, Groups};
 
 const PANEL_ROWS: usize = 4;
 
@@ -37,8 +37,8 @@ pub struct IrqView {
     is_steered: bool,
 }
 
-fn page(scene: Scene<'_>) -> usize {
-    scene.room.height.saturating_sub(1 + PANEL_ROWS).max(1)
+fn page(context: ViewContext<'_>) -> usize {
+    context.room.height.saturating_sub(1 + PANEL_ROWS).max(1)
 }
 
 fn key(group: &IrqGroup<'_>) -> GroupKey {
@@ -54,7 +54,7 @@ struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    fn at(((name, device), irq): &Place<GroupKey, IrqId>, groups: &'a [IrqGroup<'a>]) -> Option<Self> {
+    fn at(((name, device), irq): &GroupPosition<GroupKey, IrqId>, groups: &'a [IrqGroup<'a>]) -> Option<Self> {
         let group = groups.iter().find(|group| (group.name, group.device) == (name, device.as_ref()))?;
         let lines: Vec<&Irq> =
             group.lines.iter().copied().filter(|line| irq.is_none_or(|irq| irq == line.id)).collect();
@@ -87,7 +87,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn table(scene: Scene<'_>) -> Table<Kind> {
+fn table(context: ViewContext<'_>) -> Table<Kind> {
     let columns = vec![
         Column::left(Kind::Name, "Device", 21).up_to(40),
         Column::left(Kind::Address, "Address", 12).rank(8),
@@ -95,34 +95,34 @@ fn table(scene: Scene<'_>) -> Table<Kind> {
         Column::right(Kind::Lines, "IRQs", 4).rank(6),
         Column::right(Kind::Rate, "Rate/s", 6),
         Column::left(Kind::Cpus, "Lands on CPU", 12).indented().up_to(30).rank(1),
-        Column::left(Kind::Die, scene.figures.topology().die_level().title(), 5).up_to(12).rank(4),
+        Column::left(Kind::Die, context.figures.topology().die_level().title(), 5).up_to(12).rank(4),
         Column::left(Kind::Nodes, "On node", 7).rank(3),
         Column::left(Kind::Allowed, "Allowed", 12).up_to(24).rank(7),
         Column::left(Kind::Remark, "", 7).rank(5),
     ];
-    Table::fit(columns, scene.room.width)
+    Table::fit(columns, context.room.width)
 }
 
 impl IrqView {
     /// What a move from here would apply to.
-    pub fn target(&self, scene: Scene<'_>) -> Option<RouteRequest> {
-        let groups = scene.figures.irq_groups();
+    pub fn target(&self, context: ViewContext<'_>) -> Option<IrqRequest> {
+        let groups = context.figures.irq_groups();
         let irqs = Subject::at(self.list.selected.as_ref()?, &groups)?.lines.iter().map(|line| line.id).collect();
-        Some(RouteRequest { irqs, cpus: CpuSet::default() })
+        Some(IrqRequest { irqs, cpus: CpuSet::default() })
     }
 
-    fn rows(&self, groups: &[IrqGroup<'_>]) -> Vec<Place<GroupKey, IrqId>> {
+    fn rows(&self, groups: &[IrqGroup<'_>]) -> Vec<GroupPosition<GroupKey, IrqId>> {
         self.list.rows(groups.iter().map(|group| (key(group), group.lines.iter().map(|line| line.id).collect())))
     }
 
     fn row(
         &self,
-        place: &Place<GroupKey, IrqId>,
+        place: &GroupPosition<GroupKey, IrqId>,
         subject: &Subject<'_>,
         table: &Table<Kind>,
-        scene: Scene<'_>,
+        context: ViewContext<'_>,
     ) -> Line<'static> {
-        let Scene { figures, theme, .. } = scene;
+        let ViewContext { figures, theme, .. } = context;
         let (topology, device, is_selected) = (figures.topology(), subject.group.device, self.list.is_selected(place));
         let name =
             subject.line.map_or_else(|| subject.group.name.to_owned(), |line| format!("{} {}", line.id, line.name));
@@ -149,8 +149,8 @@ impl IrqView {
     }
 }
 
-fn panel(subject: &Subject<'_>, scene: Scene<'_>) -> Vec<Line<'static>> {
-    let Scene { figures, theme, room, .. } = scene;
+fn panel(subject: &Subject<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, room, .. } = context;
     let device = subject.group.device;
     let title = [
         subject.line.map(|line| format!("IRQ {} {}", line.id, line.name)),
@@ -177,45 +177,45 @@ fn panel(subject: &Subject<'_>, scene: Scene<'_>) -> Vec<Line<'static>> {
 }
 
 impl View for IrqView {
-    fn scope(&self) -> Scope {
-        Scope::Irqs
+    fn scope(&self) -> KeyScope {
+        KeyScope::Irqs
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
         self.is_steered = true;
-        self.list.act(action, &self.rows(&scene.figures.irq_groups()), page(scene));
+        self.list.act(action, &self.rows(&context.figures.irq_groups()), page(context));
     }
 
-    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
         self.is_steered = true;
-        self.list.click(x, y, &self.rows(&scene.figures.irq_groups()), page(scene));
+        self.list.click(x, y, &self.rows(&context.figures.irq_groups()), page(context));
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        let groups = scene.figures.irq_groups();
+    fn settle(&mut self, context: ViewContext<'_>) {
+        let groups = context.figures.irq_groups();
         self.list.selected.take_if(|_| !self.is_steered);
         self.is_steered |= groups.iter().any(|group| group.per_second.is_some());
-        self.list.settle(&self.rows(&groups), page(scene));
+        self.list.settle(&self.rows(&groups), page(context));
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let (groups, sample) = (scene.figures.irq_groups(), &scene.figures.sample);
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        let (groups, sample) = (context.figures.irq_groups(), &context.figures.sample);
         if groups.is_empty() {
             let words = "No interrupts are known at this moment: /proc/interrupts lists none, or it has not been read.";
             let words = if sample.time.is_none() { "The sysroot holds no /proc/interrupts." } else { words };
-            return widgets::notice(words, scene.room.width, scene.theme);
+            return widgets::notice(words, context.room.width, context.theme);
         }
-        let (table, rows) = (table(scene), self.rows(&groups));
-        let row = |place| Some(self.row(place, &Subject::at(place, &groups)?, &table, scene));
-        let rows = self.list.visible(&rows, page(scene)).iter().filter_map(row);
+        let (table, rows) = (table(context), self.rows(&groups));
+        let row = |place| Some(self.row(place, &Subject::at(place, &groups)?, &table, context));
+        let rows = self.list.visible(&rows, page(context)).iter().filter_map(row);
         let mut lines =
-            widgets::padded([table.header(None, scene.theme)].into_iter().chain(rows).collect(), 1 + page(scene));
+            widgets::padded([table.header(None, context.theme)].into_iter().chain(rows).collect(), 1 + page(context));
         let selected = self.list.selected.as_ref().and_then(|place| Subject::at(place, &groups));
-        lines.extend(selected.iter().flat_map(|subject| panel(subject, scene)));
+        lines.extend(selected.iter().flat_map(|subject| panel(subject, context)));
         lines
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
-        self.list.position(self.rows(&scene.figures.irq_groups()).len(), page(scene))
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+        self.list.position(self.rows(&context.figures.irq_groups()).len(), page(context))
     }
 }

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use ratatui::text::{Line, Span};
 
-use super::{Scene, View};
+use super::{View, ViewContext};
 use crate::ids::Pid;
 use crate::model::summary;
 use crate::sample::{Allocations, NodeMemory};
 use crate::text::{Align, fit, or_absent, per_second, size};
 use crate::topology::Node;
-use crate::tui::keys::{Action, Scope};
+use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, Pager, graph};
 
 /// So many of the largest processes have their pages located.
-const LOCATED: usize = 24;
+const MAX_LOCATED: usize = 24;
 const LABEL_WIDTH: usize = 11;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,12 +39,12 @@ pub struct MemoryView {
     pager: Pager,
 }
 
-pub fn in_view(scene: Scene<'_>) -> BTreeSet<Pid> {
-    scene.figures.largest(LOCATED).iter().map(|subject| subject.process.id.pid).collect()
+pub fn in_view(context: ViewContext<'_>) -> BTreeSet<Pid> {
+    context.figures.largest(MAX_LOCATED).iter().map(|subject| subject.process.id.pid).collect()
 }
 
-fn all_lines(scene: Scene<'_>) -> Vec<Line<'static>> {
-    let Scene { figures, theme, room, .. } = scene;
+fn all_lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, room, .. } = context;
     if figures.topology().nodes().is_empty() {
         return widgets::notice(
             "/sys shows no NUMA node: it is masked, or the kernel has no NUMA support.",
@@ -57,18 +57,18 @@ fn all_lines(scene: Scene<'_>) -> Vec<Line<'static>> {
         if lines.is_empty() { lines } else { [rule].into_iter().chain(lines).collect() }
     };
     let mut sections = vec![
-        nodes(scene),
-        titled("Machine", "scans and migrations count pages", activity(scene)),
-        titled("Largest processes", "by node", residents(scene)),
-        titled("Distances", "10 is local", distances(scene)),
+        nodes(context),
+        titled("Machine", "scans and migrations count pages", activity(context)),
+        titled("Largest processes", "by node", residents(context)),
+        titled("Distances", "10 is local", distances(context)),
     ];
     sections.retain(|lines| !lines.is_empty());
     let has_room_for_air = sections.iter().map(|lines| lines.len() + 1).sum::<usize>() <= room.height + 1;
     if has_room_for_air { sections.join(&Line::default()) } else { sections.concat() }
 }
 
-fn nodes(scene: Scene<'_>) -> Vec<Line<'static>> {
-    let Scene { figures, theme, room, .. } = scene;
+fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, room, .. } = context;
     let topology = figures.topology();
     let mut columns = vec![
         Column::left(Kind::Node, "Node", 4),
@@ -113,43 +113,44 @@ fn nodes(scene: Scene<'_>) -> Vec<Line<'static>> {
     [table.header(None, theme)].into_iter().chain(topology.nodes().iter().map(row)).collect()
 }
 
-fn labelled(label: &str, facts: impl IntoIterator<Item = (String, String)>, scene: Scene<'_>) -> Line<'static> {
-    let mut line = Line::from(Span::styled(fit(label, LABEL_WIDTH, Align::Left), scene.theme.accent()));
-    line.extend(widgets::facts(facts, scene.room.width.saturating_sub(LABEL_WIDTH), scene.theme));
+fn labelled(label: &str, facts: impl IntoIterator<Item = (String, String)>, context: ViewContext<'_>) -> Line<'static> {
+    let mut line = Line::from(Span::styled(fit(label, LABEL_WIDTH, Align::Left), context.theme.accent()));
+    line.extend(widgets::facts(facts, context.room.width.saturating_sub(LABEL_WIDTH), context.theme));
     line
 }
 
-fn activity(scene: Scene<'_>) -> Vec<Line<'static>> {
-    let topics = summary::memory_activity(scene.figures).into_iter().filter(|_| scene.figures.sample.time.is_some());
+fn activity(context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let topics =
+        summary::memory_activity(context.figures).into_iter().filter(|_| context.figures.sample.time.is_some());
     let owned = |(label, value): (&str, String)| (label.to_owned(), value);
-    topics.map(|(topic, facts)| labelled(topic, facts.into_iter().map(owned), scene)).collect()
+    topics.map(|(topic, facts)| labelled(topic, facts.into_iter().map(owned), context)).collect()
 }
 
-fn residents(scene: Scene<'_>) -> Vec<Line<'static>> {
-    let figures = scene.figures;
+fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let figures = context.figures;
     let line = |node: &Node| {
         let residents = figures.residents(node.id);
         let facts = residents.iter().map(|&(subject, bytes)| {
             (format!("{} {}", subject.process.known_as(), subject.process.id.pid), summary::pages_size(subject, bytes))
         });
-        (!residents.is_empty()).then(|| labelled(&format!("Node {}", node.id), facts, scene))
+        (!residents.is_empty()).then(|| labelled(&format!("Node {}", node.id), facts, context))
     };
     let mut lines: Vec<Line<'static>> = figures.topology().nodes().iter().filter_map(line).collect();
     let unreadable = figures
-        .largest(LOCATED)
+        .largest(MAX_LOCATED)
         .into_iter()
         .find_map(|subject| Some((subject.process.id.pid, subject.process.why_no_pages()?)));
     lines.extend(
-        unreadable.map(|(pid, reason)| labelled("", [(format!("No pages for {pid}:"), reason.to_string())], scene)),
+        unreadable.map(|(pid, reason)| labelled("", [(format!("No pages for {pid}:"), reason.to_string())], context)),
     );
     lines
 }
 
 /// In bands of as many columns as fit.
-fn distances(scene: Scene<'_>) -> Vec<Line<'static>> {
-    let (nodes, theme) = (scene.figures.topology().nodes(), scene.theme);
+fn distances(context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let (nodes, theme) = (context.figures.topology().nodes(), context.theme);
     let mut lines = Vec::new();
-    for band in nodes.chunks((scene.room.width.saturating_sub(4) / 4).max(1)) {
+    for band in nodes.chunks((context.room.width.saturating_sub(4) / 4).max(1)) {
         let numbers: String = band.iter().map(|node| format!("{:4}", node.id)).collect();
         lines.push(Line::styled(format!("Node{numbers}"), theme.quiet()));
         for from in nodes {
@@ -169,25 +170,25 @@ fn distances(scene: Scene<'_>) -> Vec<Line<'static>> {
 }
 
 impl View for MemoryView {
-    fn scope(&self) -> Scope {
-        Scope::Memory
+    fn scope(&self) -> KeyScope {
+        KeyScope::Memory
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
         if let Action::Move(motion) = action {
-            self.pager.step(motion, all_lines(scene).len(), scene.room.height);
+            self.pager.step(motion, all_lines(context).len(), context.room.height);
         }
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        self.pager.settle(all_lines(scene).len(), scene.room.height);
+    fn settle(&mut self, context: ViewContext<'_>) {
+        self.pager.settle(all_lines(context).len(), context.room.height);
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        self.pager.visible(all_lines(scene))
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        self.pager.visible(all_lines(context))
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
-        self.pager.remark(all_lines(scene).len(), scene.room.height)
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+        self.pager.remark(all_lines(context).len(), context.room.height)
     }
 }

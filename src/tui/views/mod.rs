@@ -1,4 +1,4 @@
-//! One file or folder for each view. A view holds its own state, and lays itself out from that and a [`Scene`].
+//! One file or folder for each view. A view holds its own state, and lays itself out from that and a [`ViewContext`].
 
 pub mod findings;
 pub mod guests;
@@ -15,12 +15,12 @@ pub mod tree;
 
 use ratatui::text::Line;
 
-use super::keys::{Action, Scope};
+use super::keys::{Action, KeyScope};
 use super::theme::Theme;
-use super::widgets::{self, Room};
+use super::widgets::{self, ViewSize};
 use crate::feed::Findings;
 use crate::ids::{CpuSet, ProcessId};
-use crate::model::{Figures, Trend};
+use crate::model::{Figures, LoadHistory};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tab {
@@ -58,18 +58,18 @@ impl Tab {
 
 /// Everything outside a view that decides how it looks.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct ViewContext<'a> {
     pub figures: &'a Figures,
-    pub trend: &'a Trend,
+    pub trend: &'a LoadHistory,
     pub findings: &'a Findings,
     pub may_pin: bool,
     pub theme: Theme,
-    pub room: Room,
+    pub room: ViewSize,
     /// The process chosen in the list of processes.
     pub chosen: Option<ProcessId>,
 }
 
-impl Scene<'_> {
+impl ViewContext<'_> {
     /// The rows that a panel gives to nodes. It depends on the machine and not on what is selected, so that the list
     /// above the panel keeps still.
     fn node_rows(self) -> usize {
@@ -78,34 +78,34 @@ impl Scene<'_> {
 }
 
 pub trait View {
-    fn scope(&self) -> Scope;
+    fn scope(&self) -> KeyScope;
 
     /// Ignores the actions that are not its own.
-    fn act(&mut self, action: Action, scene: Scene<'_>);
+    fn act(&mut self, action: Action, context: ViewContext<'_>);
 
-    fn click(&mut self, _x: usize, _y: usize, _scene: Scene<'_>) {}
+    fn click(&mut self, _x: usize, _y: usize, _scene: ViewContext<'_>) {}
 
     /// Narrows a list to what is being typed.
-    fn filter(&mut self, _text: &str, _scene: Scene<'_>) {}
+    fn filter(&mut self, _text: &str, _scene: ViewContext<'_>) {}
 
     /// Brings the state into line with new figures, a new size or a change of its own.
-    fn settle(&mut self, scene: Scene<'_>);
+    fn settle(&mut self, context: ViewContext<'_>);
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>>;
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>>;
 
     /// A few words for the end of the tab bar.
-    fn remark(&self, _scene: Scene<'_>) -> Option<String> {
+    fn remark(&self, _scene: ViewContext<'_>) -> Option<String> {
         None
     }
 
     /// The CPUs under the cursor.
-    fn cpus(&self, _scene: Scene<'_>) -> CpuSet {
+    fn cpus(&self, _scene: ViewContext<'_>) -> CpuSet {
         CpuSet::default()
     }
 }
 
 /// Stands in for the details of a process that is not in the sample.
-fn absent(process: ProcessId, scene: Scene<'_>) -> Line<'static> {
-    let fate = if scene.figures.processes.is_empty() { "is being read" } else { "is not running" };
-    widgets::rule([Some(format!("Process {} {fate}", process.pid))], scene.room.width, scene.theme)
+fn absent(process: ProcessId, context: ViewContext<'_>) -> Line<'static> {
+    let fate = if context.figures.processes.is_empty() { "is being read" } else { "is not running" };
+    widgets::rule([Some(format!("Process {} {fate}", process.pid))], context.room.width, context.theme)
 }

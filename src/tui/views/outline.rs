@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use unicode_width::UnicodeWidthStr;
 
 use crate::ids::{CpuSet, NodeId};
-use crate::model::{Figures, Gauge, Usage};
+use crate::model::{Figures, MetricColumn, Usage};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::keys::Action;
 use crate::tui::widgets::table::{Order, shorten_list};
@@ -98,7 +98,7 @@ impl Row {
 pub struct Outline {
     pub selected: Item,
     /// Orders siblings. None leaves them by number.
-    pub order: Option<Order<Gauge>>,
+    pub order: Option<Order<MetricColumn>>,
     open: BTreeSet<Item>,
     scroll: Scroll,
     /// The height that the folds were chosen for, until the user makes their own.

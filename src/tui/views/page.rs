@@ -3,8 +3,8 @@
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Scene, View};
-use crate::tui::keys::{Action, Scope};
+use super::{View, ViewContext};
+use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::{self, Pager};
 
 pub struct Section {
@@ -23,8 +23,8 @@ impl Page {
         Self { sections, pager: Pager::default() }
     }
 
-    fn all_lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let Scene { theme, room, .. } = scene;
+    fn all_lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        let ViewContext { theme, room, .. } = context;
         let mut lines = Vec::new();
         for Section { title, entries } in &self.sections {
             lines.push(widgets::rule([Some(title.clone())], room.width, theme));
@@ -40,25 +40,25 @@ impl Page {
 }
 
 impl View for Page {
-    fn scope(&self) -> Scope {
-        Scope::Page
+    fn scope(&self) -> KeyScope {
+        KeyScope::Page
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
         if let Action::Move(motion) = action {
-            self.pager.step(motion, self.all_lines(scene).len(), scene.room.height);
+            self.pager.step(motion, self.all_lines(context).len(), context.room.height);
         }
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        self.pager.settle(self.all_lines(scene).len(), scene.room.height);
+    fn settle(&mut self, context: ViewContext<'_>) {
+        self.pager.settle(self.all_lines(context).len(), context.room.height);
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        self.pager.visible(self.all_lines(scene))
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        self.pager.visible(self.all_lines(context))
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
-        self.pager.remark(self.all_lines(scene).len(), scene.room.height)
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+        self.pager.remark(self.all_lines(context).len(), context.room.height)
     }
 }

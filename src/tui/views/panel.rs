@@ -2,27 +2,27 @@
 
 use ratatui::text::{Line, Span};
 
-use super::Scene;
+use super::ViewContext;
 use super::outline::Item;
 use crate::ids::{CpuSet, NodeId};
-use crate::model::{Figures, Gauge, Trend, metric, summary};
+use crate::model::{Figures, LoadHistory, MetricColumn, metric, summary};
 use crate::text::{count, size};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::widgets::{self, graph};
 
 const SPARKLINE: usize = 16;
 
-pub fn title(item: Item, scene: Scene<'_>) -> Line<'static> {
-    let topology = scene.figures.topology();
+pub fn title(item: Item, context: ViewContext<'_>) -> Line<'static> {
+    let topology = context.figures.topology();
     let facts = match item {
         Item::Part(part) => part_facts(part, topology),
-        Item::Node(node) => node_facts(node, scene.figures),
+        Item::Node(node) => node_facts(node, context.figures),
         Item::Unplaced => vec![topology.numbering_warning()],
         Item::Nodes => {
             vec![Some(count(topology.nodes().len(), "node")), topology.numa_mode().map(|mode| mode.to_string())]
         }
     };
-    widgets::rule([Some(item.label(topology))].into_iter().chain(facts), scene.room.width, scene.theme)
+    widgets::rule([Some(item.label(topology))].into_iter().chain(facts), context.room.width, context.theme)
 }
 
 fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
@@ -77,32 +77,32 @@ fn node_facts(node: NodeId, figures: &Figures) -> Vec<Option<String>> {
 }
 
 /// The figures of an item for some gauges, as one line.
-pub fn gauges(item: Item, gauges: impl IntoIterator<Item = Gauge>, scene: Scene<'_>) -> Line<'static> {
-    let Some(usage) = item.usage(scene.figures) else { return Line::default() };
-    let values = gauges.into_iter().map(|gauge| (gauge.heading(scene.figures.host()), gauge.format(&usage)));
+pub fn gauges(item: Item, gauges: impl IntoIterator<Item = MetricColumn>, context: ViewContext<'_>) -> Line<'static> {
+    let Some(usage) = item.usage(context.figures) else { return Line::default() };
+    let values = gauges.into_iter().map(|gauge| (gauge.heading(context.figures.host()), gauge.format(&usage)));
     let sensors = match item {
         Item::Part(part) => {
-            summary::unassigned_sensors(scene.figures, part).map(|sensors| ("Unassigned °C".into(), sensors))
+            summary::unassigned_sensors(context.figures, part).map(|sensors| ("Unassigned °C".into(), sensors))
         }
         _ => None,
     };
-    widgets::facts(values.filter(|(_, value)| !value.is_empty()).chain(sensors), scene.room.width, scene.theme)
+    widgets::facts(values.filter(|(_, value)| !value.is_empty()).chain(sensors), context.room.width, context.theme)
 }
 
 /// The recent load of some CPUs, and who runs there now.
-pub fn activity(cpus: &CpuSet, scene: Scene<'_>) -> Line<'static> {
-    let Scene { theme, room, .. } = scene;
-    if cpus.is_empty() || scene.figures.intervals == 0 {
+pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
+    let ViewContext { theme, room, .. } = context;
+    if cpus.is_empty() || context.figures.intervals == 0 {
         return Line::default();
     }
     let mut line = Line::from(Span::styled("Busy ", theme.quiet()));
-    line.extend(graph::sparkline(&scene.trend.of(cpus, SPARKLINE), theme));
-    let occupants = scene.figures.occupants(cpus);
+    line.extend(graph::sparkline(&context.trend.of(cpus, SPARKLINE), theme));
+    let occupants = context.figures.occupants(cpus);
     let names = occupants.iter().take(12).map(|occupant| {
         let process = &occupant.figures.process;
         format!("{} {} ({})", process.name, process.id.pid, count(occupant.threads, "thread"))
     });
-    let names = match metric::BUSY.value(&scene.figures.usage_of(cpus)) {
+    let names = match metric::BUSY.value(&context.figures.usage_of(cpus)) {
         _ if !occupants.is_empty() => names.collect::<Vec<_>>().join(", "),
         Some(..5.0) => "nothing".to_owned(),
         _ => "interrupts, or threads that were not seen".to_owned(),
@@ -113,11 +113,11 @@ pub fn activity(cpus: &CpuSet, scene: Scene<'_>) -> Line<'static> {
 }
 
 /// A taller graph of the load of some CPUs, with its scale.
-pub fn history(cpus: &CpuSet, rows: usize, scene: Scene<'_>) -> impl Iterator<Item = Line<'static>> {
+pub fn history(cpus: &CpuSet, rows: usize, context: ViewContext<'_>) -> impl Iterator<Item = Line<'static>> {
     // The present is at the right edge, however wide the screen.
-    let width = scene.room.width.saturating_sub(6);
-    let cells = width.div_ceil(Trend::LENGTH).max(1);
-    let percents = scene.trend.of(cpus, width / cells);
+    let width = context.room.width.saturating_sub(6);
+    let cells = width.div_ceil(LoadHistory::LENGTH).max(1);
+    let percents = context.trend.of(cpus, width / cells);
     let percents: Vec<_> = percents.into_iter().flat_map(|percent| std::iter::repeat_n(percent, cells)).collect();
     let is_known = percents.iter().any(Option::is_some);
     (0..rows).filter(move |_| is_known).map(move |row| {
@@ -126,9 +126,9 @@ pub fn history(cpus: &CpuSet, rows: usize, scene: Scene<'_>) -> impl Iterator<It
             _ if row + 1 == rows => "  0% │",
             _ => "     │",
         };
-        [Span::styled(scale, scene.theme.quiet())]
+        [Span::styled(scale, context.theme.quiet())]
             .into_iter()
-            .chain(graph::history_row(&percents, row, rows, scene.theme))
+            .chain(graph::history_row(&percents, row, rows, context.theme))
             .collect()
     })
 }

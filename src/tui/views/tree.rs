@@ -3,14 +3,14 @@
 use ratatui::text::{Line, Span};
 
 use super::outline::{Item, Outline, Row};
-use super::{Scene, View, panel};
+use super::{View, ViewContext, panel};
 use crate::ids::CpuSet;
-use crate::model::{Gauge, metric};
+use crate::model::{MetricColumn, metric};
 use crate::text::size;
 use crate::topology::{Level, Part, Topology};
-use crate::tui::keys::{Action, Scope};
+use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Order, Table, shorten_list, styled, text};
-use crate::tui::widgets::{self, Room, graph};
+use crate::tui::widgets::{self, ViewSize, graph};
 
 const PANEL_ROWS: usize = 3;
 const GRAPH_ROWS: usize = 7;
@@ -23,7 +23,7 @@ enum Kind {
     Cpus,
     Node,
     L3,
-    Gauge(Gauge),
+    MetricColumn(MetricColumn),
     Bar,
     History,
 }
@@ -33,11 +33,11 @@ pub struct TreeView {
     outline: Outline,
 }
 
-fn graph_rows(room: Room) -> usize {
+fn graph_rows(room: ViewSize) -> usize {
     if room.height >= TALL { GRAPH_ROWS } else { 0 }
 }
 
-fn page(room: Room) -> usize {
+fn page(room: ViewSize) -> usize {
     room.height.saturating_sub(1 + PANEL_ROWS + graph_rows(room)).max(1)
 }
 
@@ -47,8 +47,8 @@ pub(super) fn cpus_width(topology: &Topology) -> usize {
     upper.map(|part| topology.cpus_of(part).to_string().len()).max().unwrap_or(0).clamp(12, 15)
 }
 
-fn table(scene: Scene<'_>) -> Table<Kind> {
-    let (figures, topology) = (scene.figures, scene.figures.topology());
+fn table(context: ViewContext<'_>) -> Table<Kind> {
+    let (figures, topology) = (context.figures, context.figures.topology());
     let mut columns = vec![
         Column::left(Kind::Name, "", Outline::label_width(topology)),
         Column::left(Kind::Cpus, "CPUs", cpus_width(topology)).up_to(22).rank(3),
@@ -64,20 +64,22 @@ fn table(scene: Scene<'_>) -> Table<Kind> {
     for gauge in gauges {
         let is_estimated = gauge.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
         let width = gauge.metric.unit.width() + usize::from(is_estimated);
-        columns.push(Column::right(Kind::Gauge(gauge), &gauge.heading(figures.host()), width).rank(rank(gauge, scene)));
+        columns.push(
+            Column::right(Kind::MetricColumn(gauge), &gauge.heading(figures.host()), width).rank(rank(gauge, context)),
+        );
         columns.extend((gauge == metric::BUSY).then(|| Column::left(Kind::Bar, "", 7).up_to(20).rank(2)));
     }
     columns.extend(is_live.then(|| Column::right(Kind::History, "History", 16).up_to(60).rank(10)));
-    Table::fit(columns, scene.room.width)
+    Table::fit(columns, context.room.width)
 }
 
-fn rank(gauge: Gauge, scene: Scene<'_>) -> u8 {
-    let host = scene.figures.host();
+fn rank(gauge: MetricColumn, context: ViewContext<'_>) -> u8 {
+    let host = context.figures.host();
     match gauge.state {
         _ if gauge == metric::BUSY => 0,
         _ if gauge == metric::BUSY_MHZ => 1,
         _ if gauge == metric::WATTS => 5,
-        Some(_) if Some(gauge) == Gauge::deepest_cstate(host) => 6,
+        Some(_) if Some(gauge) == MetricColumn::deepest_cstate(host) => 6,
         Some(_) if gauge.state_name(host) != Some("POLL") => 7,
         _ if gauge == metric::IPC => 8,
         _ if gauge == metric::TEMPERATURE => 9,
@@ -105,14 +107,14 @@ impl TreeView {
         matches!(self.outline.selected, Item::Part(Part::Cpu(_)))
     }
 
-    fn sort_by(&mut self, gauge: Option<Gauge>) {
+    fn sort_by(&mut self, gauge: Option<MetricColumn>) {
         let order = self.outline.order;
         let descending = order.is_none_or(|order| Some(order.kind) != gauge || !order.descending);
         self.outline.order = gauge.map(|kind| Order { kind, descending });
     }
 
-    fn row(&self, row: Row, table: &Table<Kind>, scene: Scene<'_>) -> Line<'static> {
-        let Scene { figures, theme, .. } = scene;
+    fn row(&self, row: Row, table: &Table<Kind>, context: ViewContext<'_>) -> Line<'static> {
+        let ViewContext { figures, theme, .. } = context;
         let (topology, usage) = (figures.topology(), row.item.usage(figures));
         let is_selected = row.item == self.outline.selected;
         let is_major = matches!(row.item, Item::Part(part) if part.level() <= Level::Socket);
@@ -123,13 +125,13 @@ impl TreeView {
                     if is_selected { theme.selected() } else { theme.plain() },
                 ),
                 (Kind::Cpus, Item::Part(Part::Cpu(cpu))) if topology.online().contains(cpu) => {
-                    vec![occupant(&CpuSet::single(cpu), column.width, scene)]
+                    vec![occupant(&CpuSet::single(cpu), column.width, context)]
                 }
                 (Kind::Cpus, item) => styled(shorten_list(&item.cpu_list(topology), column.width), theme.quiet()),
                 (Kind::Node, item) => styled(item.node_list(topology, column.width), theme.quiet()),
                 (Kind::L3, Item::Part(part)) => text(topology.l3_bytes(part).map(size).unwrap_or_default()),
                 (Kind::L3, _) => text(""),
-                (Kind::Gauge(gauge), _) => {
+                (Kind::MetricColumn(gauge), _) => {
                     text(usage.as_ref().map(|usage| gauge.format_within(usage, column.width)).unwrap_or_default())
                 }
                 (Kind::Bar, _) => vec![graph::load_bar(
@@ -137,78 +139,79 @@ impl TreeView {
                     column.width,
                     theme,
                 )],
-                (Kind::History, item) => graph::sparkline(&scene.trend.of(&item.cpus(topology), column.width), theme),
+                (Kind::History, item) => graph::sparkline(&context.trend.of(&item.cpus(topology), column.width), theme),
             }
         })
     }
 }
 
 /// The name gives way before the pid does.
-fn occupant(cpus: &CpuSet, width: usize, scene: Scene<'_>) -> Span<'static> {
-    let Some(process) = scene.figures.occupants(cpus).first().map(|occupant| &occupant.figures.process) else {
+fn occupant(cpus: &CpuSet, width: usize, context: ViewContext<'_>) -> Span<'static> {
+    let Some(process) = context.figures.occupants(cpus).first().map(|occupant| &occupant.figures.process) else {
         return Span::default();
     };
     let pid = format!(" {}", process.id.pid);
-    Span::styled(crate::text::shorten(&process.name, width.saturating_sub(pid.len())) + &pid, scene.theme.accent())
+    Span::styled(crate::text::shorten(&process.name, width.saturating_sub(pid.len())) + &pid, context.theme.accent())
 }
 
 impl View for TreeView {
-    fn scope(&self) -> Scope {
-        Scope::Tree
+    fn scope(&self) -> KeyScope {
+        KeyScope::Tree
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
         let sorted_by = self.outline.order.map(|order| order.kind);
         match action {
             Action::Sort => {
-                let shown = table(scene).columns.into_iter().filter_map(|column| match column.kind {
-                    Kind::Gauge(gauge) => Some(Some(gauge)),
+                let shown = table(context).columns.into_iter().filter_map(|column| match column.kind {
+                    Kind::MetricColumn(gauge) => Some(Some(gauge)),
                     _ => None,
                 });
                 self.sort_by([None].into_iter().chain(shown).skip_while(|&gauge| gauge != sorted_by).nth(1).flatten());
             }
             Action::Reverse => self.sort_by(sorted_by),
-            _ => self.outline.act(action, scene.figures, page(scene.room)),
+            _ => self.outline.act(action, context.figures, page(context.room)),
         }
     }
 
-    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
-        match (y.checked_sub(1), table(scene).kind_at(x)) {
-            (Some(y), _) => drop(self.outline.click(Some(x), y, scene.figures, page(scene.room))),
-            (None, Some(&Kind::Gauge(gauge))) => self.sort_by(Some(gauge)),
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
+        match (y.checked_sub(1), table(context).kind_at(x)) {
+            (Some(y), _) => drop(self.outline.click(Some(x), y, context.figures, page(context.room))),
+            (None, Some(&Kind::MetricColumn(gauge))) => self.sort_by(Some(gauge)),
             (None, _) => self.sort_by(None),
         }
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        self.outline.settle(scene.figures, page(scene.room));
+    fn settle(&mut self, context: ViewContext<'_>) {
+        self.outline.settle(context.figures, page(context.room));
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let (table, page, selected) = (table(scene), page(scene.room), self.outline.selected);
-        let order = self.outline.order.map(|Order { kind, descending }| Order { kind: Kind::Gauge(kind), descending });
-        let rows = self.outline.visible(scene.figures, page);
-        let mut lines = vec![table.header(order.as_ref(), scene.theme)];
-        lines.extend(rows.iter().map(|&row| self.row(row, &table, scene)));
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        let (table, page, selected) = (table(context), page(context.room), self.outline.selected);
+        let order =
+            self.outline.order.map(|Order { kind, descending }| Order { kind: Kind::MetricColumn(kind), descending });
+        let rows = self.outline.visible(context.figures, page);
+        let mut lines = vec![table.header(order.as_ref(), context.theme)];
+        lines.extend(rows.iter().map(|&row| self.row(row, &table, context)));
         // The graph has its own rows on a tall screen, and elsewhere takes those that the tree leaves.
-        let height = 1 + page + graph_rows(scene.room);
+        let height = 1 + page + graph_rows(context.room);
         let graph_height = Some((height - lines.len()).saturating_sub(1).min(GRAPH_ROWS - 1)).filter(|&rows| rows >= 3);
-        let cpus = self.cpus(scene);
-        let graph: Vec<_> = panel::history(&cpus, graph_height.unwrap_or(0), scene).collect();
+        let cpus = self.cpus(context);
+        let graph: Vec<_> = panel::history(&cpus, graph_height.unwrap_or(0), context).collect();
         let mut lines = widgets::padded(lines, height - graph.len());
         lines.extend(graph);
-        let unshown = scene.figures.gauges().into_iter().filter(|&gauge| !table.has(&Kind::Gauge(gauge)));
-        lines.push(panel::title(selected, scene));
-        lines.push(panel::activity(&cpus, scene));
-        lines.push(panel::gauges(selected, unshown, scene));
+        let unshown = context.figures.gauges().into_iter().filter(|&gauge| !table.has(&Kind::MetricColumn(gauge)));
+        lines.push(panel::title(selected, context));
+        lines.push(panel::activity(&cpus, context));
+        lines.push(panel::gauges(selected, unshown, context));
         lines
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
-        self.outline.position(scene.figures, page(scene.room))
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+        self.outline.position(context.figures, page(context.room))
     }
 
-    fn cpus(&self, scene: Scene<'_>) -> CpuSet {
-        self.outline.selected.online(scene.figures.topology())
+    fn cpus(&self, context: ViewContext<'_>) -> CpuSet {
+        self.outline.selected.online(context.figures.topology())
     }
 }

@@ -2,7 +2,7 @@
 
 use ratatui::text::Span;
 
-use crate::tui::theme::{Heat, Theme};
+use crate::tui::theme::{HeatLevel, Theme};
 
 const WIDTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 const HEIGHTS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
@@ -17,7 +17,7 @@ pub fn bar(percent: f64, cells: usize) -> String {
 }
 
 pub fn load_bar(percent: Option<f64>, cells: usize, theme: Theme) -> Span<'static> {
-    percent.map_or_else(Span::default, |percent| Span::styled(bar(percent, cells), theme.heat(Heat::of(percent))))
+    percent.map_or_else(Span::default, |percent| Span::styled(bar(percent, cells), theme.heat(HeatLevel::of(percent))))
 }
 
 /// One row of a graph that is `rows` high, counted from the top. A known value always shows, however small.
@@ -25,7 +25,7 @@ pub fn history_row(percents: &[Option<f64>], row: usize, rows: usize, theme: The
     let below = (rows - 1 - row) * 8;
     let column = |percent: f64| {
         let height = eighths(percent, rows).max(1).saturating_sub(below).min(8);
-        Span::styled(HEIGHTS[height], theme.heat(Heat::of(percent)))
+        Span::styled(HEIGHTS[height], theme.heat(HeatLevel::of(percent)))
     };
     // A tall graph has a floor, so that its first few columns do not hang in the air.
     let nothing = || if rows > 1 && below == 0 { Span::styled("·", theme.quiet()) } else { " ".into() };
@@ -40,8 +40,9 @@ pub fn sparkline(percents: &[Option<f64>], theme: Theme) -> Vec<Span<'static>> {
 /// Its colours keep their usual meaning.
 pub fn relief(percents: &[Option<f64>], theme: Theme) -> Vec<Span<'static>> {
     let peak = (percents.iter().flatten().copied().fold(5.0, f64::max) * 1.5).min(100.0);
-    let column =
-        |percent: f64| Span::styled(HEIGHTS[eighths(percent / peak * 100.0, 1).max(1)], theme.heat(Heat::of(percent)));
+    let column = |percent: f64| {
+        Span::styled(HEIGHTS[eighths(percent / peak * 100.0, 1).max(1)], theme.heat(HeatLevel::of(percent)))
+    };
     percents.iter().map(|percent| percent.map_or_else(|| " ".into(), column)).collect()
 }
 

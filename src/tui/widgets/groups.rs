@@ -6,10 +6,10 @@ use super::{Motion, Scroll};
 use crate::tui::keys::Action;
 
 /// A group, or one member of it.
-pub type Place<G, M> = (G, Option<M>);
+pub type GroupPosition<G, M> = (G, Option<M>);
 
 pub struct Groups<G, M> {
-    pub selected: Option<Place<G, M>>,
+    pub selected: Option<GroupPosition<G, M>>,
     open: BTreeSet<G>,
     scroll: Scroll,
 }
@@ -22,7 +22,7 @@ impl<G, M> Default for Groups<G, M> {
 
 impl<G: Clone + Ord, M: Clone + PartialEq> Groups<G, M> {
     /// The places of the groups, and of the members of those that are open.
-    pub fn rows(&self, groups: impl IntoIterator<Item = (G, Vec<M>)>) -> Vec<Place<G, M>> {
+    pub fn rows(&self, groups: impl IntoIterator<Item = (G, Vec<M>)>) -> Vec<GroupPosition<G, M>> {
         let mut rows = Vec::new();
         for (group, members) in groups {
             rows.push((group.clone(), None));
@@ -34,7 +34,7 @@ impl<G: Clone + Ord, M: Clone + PartialEq> Groups<G, M> {
     }
 
     /// The indentation and the fold mark of a row.
-    pub fn lead(&self, (group, member): &Place<G, M>) -> &'static str {
+    pub fn lead(&self, (group, member): &GroupPosition<G, M>) -> &'static str {
         match member {
             Some(_) => "   ",
             None if self.open.contains(group) => "▾ ",
@@ -42,21 +42,21 @@ impl<G: Clone + Ord, M: Clone + PartialEq> Groups<G, M> {
         }
     }
 
-    pub fn is_selected(&self, place: &Place<G, M>) -> bool {
+    pub fn is_selected(&self, place: &GroupPosition<G, M>) -> bool {
         self.selected.as_ref() == Some(place)
     }
 
-    fn index(&self, rows: &[Place<G, M>]) -> Option<usize> {
+    fn index(&self, rows: &[GroupPosition<G, M>]) -> Option<usize> {
         rows.iter().position(|row| self.is_selected(row))
     }
 
     /// An item that has gone keeps the cursor until the user moves it, so that a key cannot fall on a bystander.
-    pub fn settle(&mut self, rows: &[Place<G, M>], page: usize) {
+    pub fn settle(&mut self, rows: &[GroupPosition<G, M>], page: usize) {
         self.selected = self.selected.take().or_else(|| rows.first().cloned());
         self.scroll.follow(self.index(rows).unwrap_or(0), rows.len(), page);
     }
 
-    pub fn act(&mut self, action: Action, rows: &[Place<G, M>], page: usize) {
+    pub fn act(&mut self, action: Action, rows: &[GroupPosition<G, M>], page: usize) {
         let Some((group, member)) = self.selected.clone() else { return };
         let is_open = self.open.contains(&group);
         match action {
@@ -75,7 +75,7 @@ impl<G: Clone + Ord, M: Clone + PartialEq> Groups<G, M> {
     }
 
     /// Selects the row at `y`, counted from the heading. A click on its fold mark folds it too.
-    pub fn click(&mut self, x: usize, y: usize, rows: &[Place<G, M>], page: usize) {
+    pub fn click(&mut self, x: usize, y: usize, rows: &[GroupPosition<G, M>], page: usize) {
         if let Some(row) = y.checked_sub(1).and_then(|y| self.visible(rows, page).get(y)) {
             self.selected = Some(row.clone());
             if x < 2 {
@@ -84,7 +84,7 @@ impl<G: Clone + Ord, M: Clone + PartialEq> Groups<G, M> {
         }
     }
 
-    pub fn visible<'a>(&self, rows: &'a [Place<G, M>], page: usize) -> &'a [Place<G, M>] {
+    pub fn visible<'a>(&self, rows: &'a [GroupPosition<G, M>], page: usize) -> &'a [GroupPosition<G, M>] {
         self.scroll.visible(rows, page)
     }
 

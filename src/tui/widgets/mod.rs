@@ -8,7 +8,7 @@ pub mod table;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-pub use groups::{Groups, Place};
+pub use groups::{GroupPosition, Groups};
 pub use scroll::{Motion, Pager, Scroll};
 
 use super::theme::Theme;
@@ -16,7 +16,7 @@ use crate::text::{Align, fit, shorten, wrap};
 
 /// The space that a view has, in cells.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Room {
+pub struct ViewSize {
     pub width: usize,
     pub height: usize,
 }

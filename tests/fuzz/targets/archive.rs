@@ -8,7 +8,7 @@ use std::sync::Arc;
 use epyctop::internals::collect::sysroot_sample;
 use epyctop::internals::feed::Player;
 use epyctop::internals::sample::Sample;
-use epyctop::internals::sysfs::Source;
+use epyctop::internals::sysfs::SysFs;
 use epyctop::internals::topology::selector;
 
 use super::outputs;
@@ -38,7 +38,7 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 /// Two sockets with a core of two threads each.
-pub fn small_source() -> Source {
+pub fn small_source() -> SysFs {
     open(&packed(LISTING)).unwrap()
 }
 
@@ -46,10 +46,10 @@ pub fn small_machine() -> Sample {
     sysroot_sample(&small_source()).unwrap()
 }
 
-fn open(archive: &[u8]) -> Option<Source> {
+fn open(archive: &[u8]) -> Option<SysFs> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(archive).unwrap();
-    Source::sysroot(file.path()).ok()
+    SysFs::sysroot(file.path()).ok()
 }
 
 pub fn packed(listing: &[u8]) -> Vec<u8> {

@@ -3,19 +3,19 @@
 use std::sync::LazyLock;
 
 use epyctop::internals::report::libvirt::Domain;
-use epyctop::internals::vm::{self, GuestPlan, GuestRequest, Layout, Site};
+use epyctop::internals::vm::{self, GuestPlan, GuestRequest, GuestTopology, PlanningHost};
 
 use super::archive;
 
 /// Within one node; over two, with huge pages; and so wide that it needs an IOMMU.
 static PLANS: LazyLock<[GuestPlan; 3]> = LazyLock::new(|| {
     let machine = archive::small_machine();
-    let site = Site { topology: &machine.topology, memory: &machine.memory, tenants: Vec::new() };
+    let site = PlanningHost { topology: &machine.topology, memory: &machine.memory, tenants: Vec::new() };
     let plan = |vcpus, hugepages| {
         let request = GuestRequest { vcpus, bytes: 2 << 30, count: 1, reserved_cores: 0, hugepages };
         vm::plan(request, &site).unwrap().remove(0)
     };
-    let wide = Layout { sockets: 2, dies: 16, cores: 8, threads: 2 };
+    let wide = GuestTopology { sockets: 2, dies: 16, cores: 8, threads: 2 };
     [plan(2, false), plan(4, true), GuestPlan { layout: wide, ..plan(4, false) }]
 });
 

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use crossterm::event::{Event, KeyCode};
 use epyctop::internals::feed::Player;
-use epyctop::internals::findings::Verdict;
-use epyctop::internals::model::{Figures, Gauge, Totals, metric};
+use epyctop::internals::findings::CheckReport;
+use epyctop::internals::model::{Figures, MetricColumn, Totals, metric};
 use epyctop::internals::report::{self, Format, Options, prometheus};
 use epyctop::internals::topology::{Grouping, Level, Part};
 use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
-use epyctop::internals::vm::{self, GuestRequest, Site};
+use epyctop::internals::vm::{self, GuestRequest, PlanningHost};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::widgets::Widget;
@@ -19,7 +19,7 @@ const WALKS: [&str; 8] = ["1++jjs?", "2cjlc", "3jpbmcs!y", "3\rjp y", "4jG", "5l
 
 /// All of them would take too long for one input, so its length chooses.
 pub fn exercise(mut player: Player, choice: usize) {
-    let figures = player.moment().figures;
+    let figures = player.display_data().figures;
     assert_possible(&figures);
     match choice % (4 + WALKS.len()) {
         0 => snapshot(&figures, Format::Text),
@@ -32,7 +32,7 @@ pub fn exercise(mut player: Player, choice: usize) {
 
 pub fn assert_possible(figures: &Figures) {
     for part in figures.topology().parts(Level::Cpu).chain([Part::Machine]) {
-        for gauge in Gauge::all(figures.host()).into_iter().filter(|&gauge| gauge != metric::TEMPERATURE) {
+        for gauge in MetricColumn::all(figures.host()).into_iter().filter(|&gauge| gauge != metric::TEMPERATURE) {
             let most = if gauge.metric.name.ends_with("_pct") { 100.000_001 } else { f64::MAX };
             let value = gauge.value(figures.usage(part));
             assert!(value.is_none_or(|value| (0.0..=most).contains(&value)), "{part}: {gauge:?} is {value:?}");
@@ -50,10 +50,10 @@ fn snapshot(figures: &Figures, format: Format) {
 }
 
 fn advise(figures: &Figures) {
-    let verdict = Verdict::of(figures);
-    assert_harmless(&report::check_text(&verdict));
-    assert_harmless(&prometheus::render(figures, &Totals::default(), Some(&verdict), Grouping::Node));
-    let site = Site { topology: figures.topology(), memory: &figures.sample.memory, tenants: Vec::new() };
+    let check_report = CheckReport::of(figures);
+    assert_harmless(&report::check_text(&check_report));
+    assert_harmless(&prometheus::render(figures, &Totals::default(), Some(&check_report), Grouping::Node));
+    let site = PlanningHost { topology: figures.topology(), memory: &figures.sample.memory, tenants: Vec::new() };
     let request = GuestRequest { vcpus: 4, bytes: 1 << 29, count: 1, reserved_cores: 0, hugepages: false };
     if let Ok(plans) = vm::plan(request, &site) {
         assert_eq!((plans[0].pins.len(), plans[0].bytes()), (request.vcpus, request.bytes));
@@ -65,13 +65,13 @@ fn draw(mut player: Player, keys: &str) {
     let theme = Theme { colours: Colours::Many, ascii: false };
     let settings = Settings { theme, zone: player.zone().clone(), read_only: None, process: None };
     let area = Rect::new(0, 0, 80, 24);
-    let mut app = App::new(settings, player.moment(), area.as_size());
+    let mut app = App::new(settings, player.display_data(), area.as_size());
     for (index, key) in keys.chars().enumerate() {
         let code = if key == '\r' { KeyCode::Enter } else { KeyCode::Char(key) };
         if let Some(Effect::Seek(seek)) = app.handle(&Event::Key(code.into()))
             && player.seek(seek, Instant::now()).is_ok()
         {
-            app.show(player.moment());
+            app.show(player.display_data());
         }
         if index % 3 == 1 || index + 1 == keys.len() {
             let mut buffer = Buffer::empty(area);

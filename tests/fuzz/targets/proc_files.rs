@@ -8,7 +8,7 @@ use epyctop::internals::collect::readers::interrupts::{self, IrqReader};
 use epyctop::internals::collect::readers::ticks;
 use epyctop::internals::model::Figures;
 use epyctop::internals::sample::{CpuSample, Sample};
-use epyctop::internals::sysfs::Source;
+use epyctop::internals::sysfs::SysFs;
 
 use super::{archive, outputs};
 
@@ -53,7 +53,7 @@ pub fn interrupts(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let table = Table::new(&text);
     assert!(table.rows().flat_map(|row| row.counts).all(|(cpu, count)| count > 0 && table.cpus.contains(&cpu)));
-    let Some(interrupts) = interrupts::captured(&Source::of([("proc/interrupts", input)])) else { return false };
+    let Some(interrupts) = interrupts::captured(&SysFs::of([("proc/interrupts", input)])) else { return false };
     let lines = interrupts.lines.len();
     assert!(interrupts.lines.iter().all(|line| interrupts.get(line.id).is_some_and(|(found, _)| found == line)));
     let mut sample = MACHINE.clone();
@@ -79,7 +79,7 @@ pub fn stat(input: &[u8]) -> bool {
             ..CpuSample::default()
         };
         sample.cpus = sample.topology.online().iter().map(of_cpu).collect();
-        let files = Source::of([("proc/interrupts", INTERRUPTS), ("proc/stat", stat)]);
+        let files = SysFs::of([("proc/interrupts", INTERRUPTS), ("proc/stat", stat)]);
         sample.system.interrupts = irqs.read(&files, false);
         assert!(sample.system.interrupts.iter().all(|read| read.counts.fired.len() == read.lines.len()));
         Arc::new(sample)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use epyctop::internals::feed::{self, Player, Recorder};
-use epyctop::internals::record::{Notes, Tape};
+use epyctop::internals::record::{Recording, RecordingOptions};
 use epyctop::internals::sample::Sample;
 use zstd::zstd_safe::DCtx;
 
@@ -31,9 +31,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn run(input: &[u8]) -> bool {
     let is_file = input.starts_with(&START[..1]) || input.starts_with(b"\x1f");
-    let Some(mut player) = tape(&if is_file { input.to_vec() } else { sealed(input) }).and_then(|tape| {
-        assert!(tape.headers().is_sorted_by_key(|header| (header.sequence, header.monotonic_ms)));
-        Player::replay(tape, input.len().is_multiple_of(5))
+    let Some(mut player) = recording(&if is_file { input.to_vec() } else { sealed(input) }).and_then(|recording| {
+        assert!(recording.headers().is_sorted_by_key(|header| (header.sequence, header.monotonic_ms)));
+        Player::replay(recording, input.len().is_multiple_of(5))
     }) else {
         return false;
     };
@@ -44,16 +44,16 @@ pub fn run(input: &[u8]) -> bool {
     true
 }
 
-fn tape(bytes: &[u8]) -> Option<Tape> {
+fn recording(bytes: &[u8]) -> Option<Recording> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
-    Tape::open(file).ok()
+    Recording::open(file).ok()
 }
 
 /// The story's processes and interrupts on the small machine, as a key frame of 256 CPUs is too long to mutate.
 fn with_guests_and_interrupts() -> Vec<u8> {
-    let (mut story, small) = (tape(MODELLED).unwrap(), archive::small_machine());
-    let (mut file, mut recorder) = (START.to_vec(), Recorder::new(Notes::default(), false));
+    let (mut story, small) = (recording(MODELLED).unwrap(), archive::small_machine());
+    let (mut file, mut recorder) = (START.to_vec(), Recorder::new(RecordingOptions::default(), false));
     for sequence in [17, 20] {
         let mut sample =
             Sample { topology: Arc::clone(&small.topology), ..Sample::clone(&story.read(sequence).unwrap()) };

@@ -2,14 +2,14 @@
 
 use std::sync::LazyLock;
 
-use epyctop::internals::feed::When;
+use epyctop::internals::feed::ReplayTime;
 use epyctop::internals::sample::Sample;
-use epyctop::internals::sysfs::Source;
+use epyctop::internals::sysfs::SysFs;
 use epyctop::internals::topology::selector;
 
 use super::archive;
 
-static FILES: LazyLock<Source> = LazyLock::new(archive::small_source);
+static FILES: LazyLock<SysFs> = LazyLock::new(archive::small_source);
 static MACHINE: LazyLock<Sample> = LazyLock::new(archive::small_machine);
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -27,7 +27,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 pub fn run(input: &[u8]) -> bool {
     let (text, topology) = (String::from_utf8_lossy(input), &MACHINE.topology);
     let select = |text: &str| selector::select(text, topology, Some(&FILES));
-    let Ok(cpus) = select(&text) else { return text.parse::<When>().is_ok() };
+    let Ok(cpus) = select(&text) else { return text.parse::<ReplayTime>().is_ok() };
     assert!(!cpus.is_empty() && cpus.is_subset(topology.online()));
     for name in [selector::naming(&cpus, topology), topology.describe(&cpus), format!("0x{}", cpus.to_mask())] {
         assert_eq!(select(&name).as_ref(), Ok(&cpus), "{name}");

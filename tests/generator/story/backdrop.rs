@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use epyctop::internals::ids::{CpuSet, IrqId};
 use epyctop::internals::sample::{
-    Activity, Allocations, Device, Interrupts, Irq, IrqCounts, Pressure, Sample, System, VmEvent,
+    Allocations, Device, Interrupts, Irq, IrqCounts, MemoryActivity, Pressure, Sample, System, VmEvent,
 };
 use epyctop::internals::topology::{Level, Topology};
 
@@ -64,7 +64,7 @@ pub fn system(setting: &Sample, second: u64) -> System {
             },
         )
     });
-    let activity = Activity {
+    let activity = MemoryActivity {
         limited_cgroups: Vec::new(),
         events: VmEvent::ALL.map(|event| (event.name().to_owned(), counted(rate(event), second, event as u64))).into(),
         allocations: allocations.collect(),

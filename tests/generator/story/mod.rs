@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use epyctop::internals::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId, Tid};
 use epyctop::internals::sample::{
-    Cgroup, Clock, CpuSample, Detail, Energy, Guest, Host, Idle, NodePages, Origin, Pages, Placement, Process, Sample,
-    Sources, Stamp, Temperature, Thread, Ticks,
+    Cgroup, Clock, CpuSample, Detail, Energy, Guest, Host, Idle, MetricSources, NodePages, Pages, Placement, Process,
+    Sample, SourceStatus, Stamp, Temperature, Thread, Ticks,
 };
 use epyctop::internals::topology::{Level, Part, Topology};
 
@@ -259,10 +259,12 @@ impl Stage {
 
 /// The samples of the story, on the machine of a sysroot. It repeats without end.
 pub fn tell(sysroot: &Sample) -> impl Iterator<Item = Sample> + use<> {
-    let modelled = Origin::using("modelled");
+    let modelled = SourceStatus::using("modelled");
     let [clock, ipc, cstate, power, core_power, temperature] = std::array::from_fn(|_| modelled.clone());
-    let host =
-        Host { sources: Sources { clock, ipc, cstate, power, core_power, temperature }, ..Host::clone(&sysroot.host) };
+    let host = Host {
+        sources: MetricSources { clock, ipc, cstate, power, core_power, temperature },
+        ..Host::clone(&sysroot.host)
+    };
     let setting = Sample { host: Arc::new(host), ..sysroot.clone() };
     let mut stage = Stage::default();
     (0..).map(move |second| stage.second(&setting, second))

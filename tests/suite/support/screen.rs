@@ -4,10 +4,10 @@ use std::fs::File;
 use std::time::Instant;
 
 use crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
-use epyctop::internals::feed::{Moment, Player, Seek};
-use epyctop::internals::record::Tape;
+use epyctop::internals::feed::{DisplayData, Player, Seek};
+use epyctop::internals::record::Recording;
 use epyctop::internals::sample::Sample;
-use epyctop::internals::sysfs::Source;
+use epyctop::internals::sysfs::SysFs;
 use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::{Rect, Size};
@@ -16,7 +16,7 @@ use ratatui::widgets::Widget;
 pub const COLOURFUL: Theme = Theme { colours: Colours::Many, ascii: false };
 
 pub fn sysroot(machine: &str) -> Sample {
-    epyctop::internals::collect::sysroot_sample(&Source::sysroot(super::machine(machine).as_ref()).unwrap()).unwrap()
+    epyctop::internals::collect::sysroot_sample(&SysFs::sysroot(super::machine(machine).as_ref()).unwrap()).unwrap()
 }
 
 pub fn recording(machine: &str) -> String {
@@ -25,14 +25,14 @@ pub fn recording(machine: &str) -> String {
 
 /// A modelled recording, paused twenty seconds in.
 pub fn player(machine: &str) -> Player {
-    let mut player = Player::replay(Tape::open(File::open(recording(machine)).unwrap()).unwrap(), false).unwrap();
+    let mut player = Player::replay(Recording::open(File::open(recording(machine)).unwrap()).unwrap(), false).unwrap();
     player.seek(Seek::To("20s".parse().unwrap()), Instant::now()).unwrap();
     player
 }
 
 /// The same moment, as if it were live.
-pub fn moment(machine: &str) -> Moment {
-    Moment { timeline: None, ..player(machine).moment() }
+pub fn display_data(machine: &str) -> DisplayData {
+    DisplayData { timeline: None, ..player(machine).display_data() }
 }
 
 pub struct Screen {
@@ -44,13 +44,13 @@ pub struct Screen {
 impl Screen {
     /// A modelled machine, twenty seconds into its story, as if it were live.
     pub fn of(machine: &str, width: u16, height: u16) -> Self {
-        Self::new(moment(machine), COLOURFUL, width, height)
+        Self::new(display_data(machine), COLOURFUL, width, height)
     }
 
-    pub fn new(moment: Moment, theme: Theme, width: u16, height: u16) -> Self {
+    pub fn new(display_data: DisplayData, theme: Theme, width: u16, height: u16) -> Self {
         let settings = Settings { theme, zone: jiff::tz::TimeZone::UTC, read_only: None, process: None };
         let size = Size { width, height };
-        Self { app: App::new(settings, moment, size), effects: Vec::new(), size }
+        Self { app: App::new(settings, display_data, size), effects: Vec::new(), size }
     }
 
     /// `\r` is Enter, `\x1b` Esc and `\t` Tab.

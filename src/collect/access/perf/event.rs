@@ -1,6 +1,6 @@
 //! A named event of a PMU, as sysfs describes it. perf-event2's own parser cannot read AMD's split fields.
 
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Event {
@@ -14,7 +14,7 @@ pub struct Event {
 
 impl Event {
     /// The kernel lists only the events that work on this processor.
-    pub fn find(source: &Source, pmu: &str, name: &str) -> Option<Self> {
+    pub fn find(source: &SysFs, pmu: &str, name: &str) -> Option<Self> {
         let folder = format!("sys/bus/event_source/devices/{pmu}");
         let mut config = 0;
         for term in source.text(&format!("{folder}/events/{name}"))?.split(',') {
@@ -41,7 +41,7 @@ mod tests {
 
     #[test]
     fn a_split_field_lands_in_both_of_its_ranges() {
-        let source = Source::of([
+        let source = SysFs::of([
             ("sys/bus/event_source/devices/cpu/type", "4\n"),
             ("sys/bus/event_source/devices/cpu/format/event", "config:0-7,32-35\n"),
             ("sys/bus/event_source/devices/cpu/format/umask", "config:8-15\n"),

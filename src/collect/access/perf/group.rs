@@ -12,7 +12,7 @@ use crate::sample::Stamp;
 use crate::sys::clock::now_ns;
 use crate::sys::descriptors;
 
-const MOST_EVENTS: usize = 4;
+const MAX_EVENTS: usize = 4;
 
 pub struct Counts {
     pub stamp: Stamp,
@@ -21,12 +21,12 @@ pub struct Counts {
 }
 
 /// The groups in one descriptor table. Each opens when it is first read.
-pub struct Groups {
+pub struct EventGroups {
     events: Vec<Event>,
     open: HashMap<CpuId, Group>,
 }
 
-impl Groups {
+impl EventGroups {
     pub fn new(events: Vec<Event>) -> Self {
         Self { events, open: HashMap::new() }
     }
@@ -73,7 +73,7 @@ impl Group {
     /// The kernel takes the group's running time together with its counts, which no clock of ours could.
     fn read(&mut self) -> io::Result<Counts> {
         // The number of events, the running time, and a value and an id for each. perf-event2's own reader allocates.
-        let mut words = [0; 2 + 2 * MOST_EVENTS];
+        let mut words = [0; 2 + 2 * MAX_EVENTS];
         let (head, events) = descriptors::read_words(&self.leader, &mut words)?.split_at_checked(2).unwrap_or_default();
         let (running_ns, values) = (head.get(1).copied(), Vec::from_iter(events.iter().copied().step_by(2)));
         let advanced = running_ns > std::mem::replace(&mut self.last_running_ns, running_ns);

@@ -6,27 +6,27 @@ use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::Event;
-use super::group::{Counts, Groups};
-use crate::collect::access::handle::{Budget, Lease};
+use super::group::{Counts, EventGroups};
+use crate::collect::access::handle::{DescriptorBudget, DescriptorLease};
 use crate::ids::CpuId;
 use crate::sys::descriptors::{self, STANDARD_STREAMS};
 
-pub struct Pool {
+pub struct PerfPool {
     events: Vec<Event>,
-    budget: Budget,
-    local: Groups,
-    homes: HashMap<CpuId, Home>,
-    helpers: Vec<Helper>,
+    budget: DescriptorBudget,
+    local: EventGroups,
+    homes: HashMap<CpuId, GroupTable>,
+    helpers: Vec<TableThread>,
 }
 
-enum Home {
-    Local { _lease: Lease },
-    Helper(usize),
+enum GroupTable {
+    Local { _lease: DescriptorLease },
+    TableThread(usize),
 }
 
-impl Pool {
-    pub fn new(events: Vec<Event>, budget: &Budget) -> Self {
-        let local = Groups::new(events.clone());
+impl PerfPool {
+    pub fn new(events: Vec<Event>, budget: &DescriptorBudget) -> Self {
+        let local = EventGroups::new(events.clone());
         Self { events, budget: budget.clone(), local, homes: HashMap::new(), helpers: Vec::new() }
     }
 
@@ -39,8 +39,7 @@ impl Pool {
                 Ok(None) => results.push(self.local.read(cpu)),
                 Ok(Some(helper)) => {
                     // Neighbours mostly share a helper, and one message serves them all.
-                    let is_there =
-                        |cpu: &&CpuId| matches!(self.homes.get(cpu), Some(&Home::Helper(home)) if home == helper);
+                    let is_there = |cpu: &&CpuId| matches!(self.homes.get(cpu), Some(&GroupTable::TableThread(home)) if home == helper);
                     let batch = cpus[results.len()..].iter().take_while(is_there).copied().collect();
                     results.extend(self.helpers[helper].read(batch));
                 }
@@ -59,39 +58,39 @@ impl Pool {
             self.homes.insert(cpu, home);
         }
         Ok(match self.homes.get(&cpu) {
-            Some(&Home::Helper(helper)) => Some(helper),
+            Some(&GroupTable::TableThread(helper)) => Some(helper),
             _ => None,
         })
     }
 
-    fn find_room(&mut self) -> io::Result<Home> {
+    fn find_room(&mut self) -> io::Result<GroupTable> {
         if let Some(lease) = self.budget.lease(self.events.len()) {
-            return Ok(Home::Local { _lease: lease });
+            return Ok(GroupTable::Local { _lease: lease });
         }
         match self.helpers.last_mut() {
             Some(helper) if helper.room > 0 => helper.room -= 1,
-            _ => self.helpers.push(Helper::start(self.events.clone(), self.budget.limit())?),
+            _ => self.helpers.push(TableThread::start(self.events.clone(), self.budget.limit())?),
         }
-        Ok(Home::Helper(self.helpers.len() - 1))
+        Ok(GroupTable::TableThread(self.helpers.len() - 1))
     }
 }
 
 /// Only CPU numbers and counts travel to and from the thread, never a descriptor. It ends when this is dropped.
-struct Helper {
+struct TableThread {
     requests: Sender<Vec<CpuId>>,
     answers: Receiver<Vec<io::Result<Counts>>>,
     /// For how many more groups, after the one that it was started for.
     room: usize,
 }
 
-impl Helper {
+impl TableThread {
     fn start(events: Vec<Event>, limit: usize) -> io::Result<Self> {
         let groups = limit.saturating_sub(STANDARD_STREAMS) / events.len().max(1);
         let room = groups.checked_sub(1).ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))?;
         let (requests, inbox) = mpsc::channel::<Vec<CpuId>>();
         let (outbox, answers) = mpsc::channel();
         descriptors::spawn_with_own_table("perf", limit, move || {
-            let mut groups = Groups::new(events);
+            let mut groups = EventGroups::new(events);
             let _ = inbox.iter().try_for_each(|cpus| outbox.send(cpus.iter().map(|&cpu| groups.read(cpu)).collect()));
         })?;
         Ok(Self { requests, answers, room })

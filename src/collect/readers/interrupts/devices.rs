@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use crate::ids::{IdSet, IrqId, NodeId};
 use crate::sample::Device;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 const PCI_DIR: &str = "sys/bus/pci/devices";
 /// The folders that hold the names by which operators know a device.
 const CLASSES: [&str; 4] = ["net", "nvme", "block", "infiniband"];
 
 /// Each with the name of its driver.
-pub fn by_irq(source: &Source) -> HashMap<IrqId, (Device, String)> {
+pub fn by_irq(source: &SysFs) -> HashMap<IrqId, (Device, String)> {
     let mut devices = HashMap::new();
     let mut wired: HashMap<IrqId, Vec<(Device, String)>> = HashMap::new();
     for address in source.list(PCI_DIR) {
@@ -38,7 +38,7 @@ pub fn by_irq(source: &Source) -> HashMap<IrqId, (Device, String)> {
     devices
 }
 
-fn known_name(source: &Source, folder: &str) -> Option<String> {
+fn known_name(source: &SysFs, folder: &str) -> Option<String> {
     let entries = source.list(folder);
     if let Some(virtio) = entries.iter().find(|name| name.starts_with("virtio")) {
         let within = format!("{folder}/{virtio}");
@@ -47,7 +47,7 @@ fn known_name(source: &Source, folder: &str) -> Option<String> {
     first_of_a_class(source, folder, &entries)
 }
 
-fn first_of_a_class(source: &Source, folder: &str, entries: &[String]) -> Option<String> {
+fn first_of_a_class(source: &SysFs, folder: &str, entries: &[String]) -> Option<String> {
     let mut present = CLASSES.iter().filter(|class| entries.iter().any(|name| name == *class));
     present.find_map(|class| source.list(&format!("{folder}/{class}")).into_iter().min())
 }

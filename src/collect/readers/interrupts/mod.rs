@@ -11,10 +11,10 @@ use crate::collect::access::throttled::Throttled;
 use crate::ids::{CpuSet, HIGHEST_ID, IrqId};
 use crate::sample::{Interrupts, Irq, IrqCounts};
 use crate::sys::clock::now_ns;
-use crate::sysfs::Source;
+use crate::sysfs::SysFs;
 
 /// So many lines that have fired get their masks read again with each sample, the busiest first.
-const FOLLOWED: usize = 128;
+const MAX_REFRESHED_MASKS: usize = 128;
 
 #[derive(Default)]
 pub struct IrqReader {
@@ -24,7 +24,7 @@ pub struct IrqReader {
 }
 
 impl IrqReader {
-    pub fn read(&mut self, source: &Source, irqbalance_runs: bool) -> Option<Interrupts> {
+    pub fn read(&mut self, source: &SysFs, irqbalance_runs: bool) -> Option<Interrupts> {
         let lines = self.lines.get(|| describe(source).into_iter().map(|(line, _)| line).collect());
         let (totals, read_ns) = (totals(&source.text("proc/stat")?), now_ns());
         let total = |totals: &[u32], line: &Irq| totals.get(line.id.0 as usize).copied();
@@ -32,7 +32,7 @@ impl IrqReader {
         let mut fired: Vec<(u32, usize)> =
             lines.iter().enumerate().filter_map(|(index, line)| Some((gain(line)?, index))).collect();
         fired.sort_unstable();
-        for &(_, index) in fired.iter().rev().take(FOLLOWED).filter(|&&(gain, _)| gain > 0) {
+        for &(_, index) in fired.iter().rev().take(MAX_REFRESHED_MASKS).filter(|&&(gain, _)| gain > 0) {
             let moved = with_masks(lines[index].clone(), source);
             if moved != lines[index] {
                 Arc::make_mut(lines)[index] = moved;
@@ -44,7 +44,7 @@ impl IrqReader {
         (!lines.is_empty()).then(|| Interrupts { lines: Arc::clone(lines), counts })
     }
 
-    pub fn refresh_masks(&mut self, source: &Source, latest: &mut Interrupts) {
+    pub fn refresh_masks(&mut self, source: &SysFs, latest: &mut Interrupts) {
         latest.lines = Arc::new(latest.lines.iter().map(|line| with_masks(line.clone(), source)).collect());
         *self.lines.get(Vec::new) = Arc::clone(&latest.lines);
     }
@@ -56,14 +56,14 @@ impl IrqReader {
 }
 
 /// All that the files of a sysroot tell.
-pub fn captured(source: &Source) -> Option<Interrupts> {
+pub fn captured(source: &SysFs) -> Option<Interrupts> {
     let (lines, fired): (Vec<Irq>, Vec<u32>) = describe(source).into_iter().unzip();
     let counts = IrqCounts { fired, ..IrqCounts::default() };
     (!lines.is_empty()).then(|| Interrupts { lines: Arc::new(lines), counts })
 }
 
 /// Each interrupt that has a handler, and its count.
-fn describe(source: &Source) -> Vec<(Irq, u32)> {
+fn describe(source: &SysFs) -> Vec<(Irq, u32)> {
     let text = source.text("proc/interrupts").unwrap_or_default();
     let devices = devices::by_irq(source);
     let table = Table::new(&text);
@@ -98,11 +98,11 @@ pub fn mask_path(irq: IrqId) -> String {
 }
 
 /// None until the interrupt has been started.
-fn effective_cpus(source: &Source, irq: IrqId) -> Option<CpuSet> {
+fn effective_cpus(source: &SysFs, irq: IrqId) -> Option<CpuSet> {
     source.parse::<CpuSet>(&format!("proc/irq/{irq}/effective_affinity_list")).filter(|cpus| !cpus.is_empty())
 }
 
-fn with_masks(line: Irq, source: &Source) -> Irq {
+fn with_masks(line: Irq, source: &SysFs) -> Irq {
     let lands_on = effective_cpus(source, line.id).unwrap_or(line.lands_on);
     Irq { allowed: source.parse(&mask_path(line.id)), lands_on, ..line }
 }
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn a_line_gets_its_device_its_masks_and_its_count() {
         let device = "sys/bus/pci/devices/0000:41:00.0";
-        let source = Source::of([
+        let source = SysFs::of([
             (
                 "proc/interrupts".to_owned(),
                 "CPU0 CPU1\n1: 4 0 IO-APIC 1-edge i8042\n3: 1 8 PCI-MSI 0-edge virtio2-req.0",

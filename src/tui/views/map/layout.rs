@@ -2,10 +2,10 @@
 
 use crate::ids::CpuId;
 use crate::topology::{Level, Part, Topology};
-use crate::tui::widgets::Room;
+use crate::tui::widgets::ViewSize;
 
 /// Some guests have a socket for each CPU. Beyond this many, sockets get no headings.
-const MOST_SECTIONS: usize = 8;
+const MAX_SECTIONS: usize = 8;
 /// Enough for `CCD 15 › CCX 15  3712`.
 const TITLE_WIDTH: usize = 21;
 /// A compact block has its number before it and its figure after it.
@@ -62,7 +62,7 @@ type Threads = (CpuId, Option<CpuId>);
 type Section = (Part, Vec<(Part, Vec<Threads>)>);
 
 impl Layout {
-    pub fn choose(topology: &Topology, room: Room, has_half_blocks: bool) -> Self {
+    pub fn choose(topology: &Topology, room: ViewSize, has_half_blocks: bool) -> Self {
         let sections = sections(topology);
         let arrange = |(cell_width, split, titled, spaced): (usize, bool, bool, bool)| {
             Self::arrange(&sections, Shape { cell_width, split: split || !has_half_blocks, titled, spaced }, room.width)
@@ -127,7 +127,7 @@ impl Layout {
 
 /// The sockets, their CCXs, and the threads of each core in those. A missing level is stood in for by the one above.
 fn sections(topology: &Topology) -> Vec<Section> {
-    let has_sections = (1..=MOST_SECTIONS).contains(&topology.count(Level::Socket));
+    let has_sections = (1..=MAX_SECTIONS).contains(&topology.count(Level::Socket));
     let group = |cpu: CpuId, level: Level| {
         let above = topology.lineage(Part::Cpu(cpu)).find(|part| part.level() <= level);
         above.filter(|_| has_sections).map_or(Part::Machine, |part| topology.row_of(part))

@@ -8,13 +8,13 @@ use ratatui::text::{Line, Span};
 use self::layout::Layout;
 use self::paint::{Marks, Painter};
 use super::outline::Item;
-use super::{Scene, View, panel};
+use super::{View, ViewContext, panel};
 use crate::ids::{CpuId, CpuSet};
-use crate::model::{Gauge, metric};
+use crate::model::{MetricColumn, metric};
 use crate::text::shorten;
 use crate::topology::{Level, Part};
-use crate::tui::keys::{Action, Scope};
-use crate::tui::widgets::{self, Motion, Room, Scroll};
+use crate::tui::keys::{Action, KeyScope};
+use crate::tui::widgets::{self, Motion, Scroll, ViewSize};
 
 /// The legend, and a line on the selected core.
 const FOOT_ROWS: usize = 2;
@@ -23,7 +23,7 @@ const PANEL_ROWS: usize = 4;
 
 pub struct MapView {
     selected: Option<CpuId>,
-    gauge: Gauge,
+    gauge: MetricColumn,
     scroll: Scroll,
 }
 
@@ -33,15 +33,15 @@ impl Default for MapView {
     }
 }
 
-fn page(room: Room) -> usize {
+fn page(room: ViewSize) -> usize {
     room.height.saturating_sub(FOOT_ROWS).max(1)
 }
 
-fn layout(scene: Scene<'_>) -> Layout {
+fn layout(context: ViewContext<'_>) -> Layout {
     Layout::choose(
-        scene.figures.topology(),
-        Room { height: page(scene.room), ..scene.room },
-        scene.theme.has_half_blocks(),
+        context.figures.topology(),
+        ViewSize { height: page(context.room), ..context.room },
+        context.theme.has_half_blocks(),
     )
 }
 
@@ -69,12 +69,12 @@ impl MapView {
         self.selected = Some(target.unwrap_or(here).upper);
     }
 
-    fn marks(scene: Scene<'_>) -> Marks {
-        let Some(process) = scene.chosen.and_then(|id| scene.figures.process(id)) else { return Marks::default() };
-        let is_confined = |allowed: &CpuSet| !scene.figures.topology().online().is_subset(allowed);
+    fn marks(context: ViewContext<'_>) -> Marks {
+        let Some(process) = context.chosen.and_then(|id| context.figures.process(id)) else { return Marks::default() };
+        let is_confined = |allowed: &CpuSet| !context.figures.topology().online().is_subset(allowed);
         // A guest's other threads may run anywhere, which would hide where its vCPUs are.
         let (allowed, running) =
-            match process.as_guest(scene.figures.topology()).filter(|guest| !guest.vcpus.is_empty()) {
+            match process.as_guest(context.figures.topology()).filter(|guest| !guest.vcpus.is_empty()) {
                 Some(guest) => (guest.allowed(), guest.vcpus.iter().map(|(_, vcpu)| vcpu.cpu).collect()),
                 None => (process.process.allowed(), process.runs_on()),
             };
@@ -82,8 +82,8 @@ impl MapView {
     }
 
     /// `Core 8 · CCD 1 · CPU 8: 99.9 · CPU 264: 0.5 · postgres 4121`
-    fn core_line(&self, scene: Scene<'_>) -> Line<'static> {
-        let (figures, cpus) = (scene.figures, self.cpus(scene));
+    fn core_line(&self, context: ViewContext<'_>) -> Line<'static> {
+        let (figures, cpus) = (context.figures, self.cpus(context));
         let place = |level| Some(figures.topology().containing(self.selected?, level)?.to_string());
         let values =
             cpus.iter().map(|cpu| Some(format!("CPU {cpu}: {}", self.gauge.format(figures.usage(Part::Cpu(cpu))))));
@@ -93,32 +93,33 @@ impl MapView {
             .into_iter()
             .chain(values)
             .chain([occupant]);
-        widgets::rule(facts, scene.room.width, scene.theme)
+        widgets::rule(facts, context.room.width, context.theme)
     }
 }
 
 impl View for MapView {
-    fn scope(&self) -> Scope {
-        Scope::Map
+    fn scope(&self) -> KeyScope {
+        KeyScope::Map
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
         match action {
-            Action::Move(motion) => self.step(motion, &layout(scene)),
+            Action::Move(motion) => self.step(motion, &layout(context)),
             Action::Recolour => {
-                let gauges =
-                    [metric::BUSY, metric::BUSY_MHZ].into_iter().chain(Gauge::deepest_cstate(scene.figures.host()));
+                let gauges = [metric::BUSY, metric::BUSY_MHZ]
+                    .into_iter()
+                    .chain(MetricColumn::deepest_cstate(context.figures.host()));
                 let mut later = gauges.skip_while(|&gauge| gauge != self.gauge).skip(1);
-                self.gauge = later.find(|gauge| scene.figures.gauges().contains(gauge)).unwrap_or(metric::BUSY);
+                self.gauge = later.find(|gauge| context.figures.gauges().contains(gauge)).unwrap_or(metric::BUSY);
             }
             _ => {}
         }
     }
 
-    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
-        let layout = layout(scene);
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
+        let layout = layout(context);
         let rows: Vec<usize> = (0..layout.height).collect();
-        let Some(&y) = self.scroll.visible(&rows, page(scene.room)).get(y) else { return };
+        let Some(&y) = self.scroll.visible(&rows, page(context.room)).get(y) else { return };
         let is_hit = |cell: &&layout::Cell| {
             (cell.x..cell.x + layout.shape.cell_width).contains(&x)
                 && (cell.y..cell.y + layout.cell_height).contains(&y)
@@ -126,50 +127,50 @@ impl View for MapView {
         self.selected = layout.cells.iter().find(is_hit).map(|cell| cell.upper).or(self.selected);
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        let layout = layout(scene);
+    fn settle(&mut self, context: ViewContext<'_>) {
+        let layout = layout(context);
         let Some(cell) = layout.cells.get(layout.index_of(self.selected)) else { return };
         self.selected = Some(cell.upper);
         for y in [cell.y.saturating_sub(1), cell.y + layout.cell_height - 1] {
-            self.scroll.follow(y, layout.height, page(scene.room));
+            self.scroll.follow(y, layout.height, page(context.room));
         }
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let (layout, marks) = (layout(scene), Self::marks(scene));
-        let painter = Painter::new(scene, &layout, self.gauge);
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        let (layout, marks) = (layout(context), Self::marks(context));
+        let painter = Painter::new(context, &layout, self.gauge);
         let mut legend = Line::from(painter.legend());
-        if let Some(chosen) = scene.chosen.and_then(|id| scene.figures.process(id)) {
+        if let Some(chosen) = context.chosen.and_then(|id| context.figures.process(id)) {
             let words =
                 format!("  {}: {} {}", painter.mark_legend(&marks), chosen.process.known_as(), chosen.process.id.pid);
             legend.push_span(Span::styled(
-                shorten(&words, scene.room.width.saturating_sub(legend.width())),
-                scene.theme.accent(),
+                shorten(&words, context.room.width.saturating_sub(legend.width())),
+                context.theme.accent(),
             ));
         }
-        let mut foot = vec![legend, self.core_line(scene)];
-        let core = self.selected.and_then(|cpu| scene.figures.topology().containing(cpu, Level::Core));
-        if let Some(core) = core.filter(|_| layout.height + PANEL_ROWS <= scene.room.height) {
+        let mut foot = vec![legend, self.core_line(context)];
+        let core = self.selected.and_then(|cpu| context.figures.topology().containing(cpu, Level::Core));
+        if let Some(core) = core.filter(|_| layout.height + PANEL_ROWS <= context.room.height) {
             foot.extend([
-                panel::activity(&self.cpus(scene), scene),
-                panel::gauges(Item::Part(core), scene.figures.gauges(), scene),
+                panel::activity(&self.cpus(context), context),
+                panel::gauges(Item::Part(core), context.figures.gauges(), context),
             ]);
         }
         let rows = painter.paint(layout.index_of(self.selected), &marks);
-        let height = scene.room.height.saturating_sub(foot.len()).max(1);
+        let height = context.room.height.saturating_sub(foot.len()).max(1);
         let mut lines = widgets::padded(self.scroll.visible(&rows, height).to_vec(), height);
         lines.extend(foot);
         lines
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
-        let layout = layout(scene);
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+        let layout = layout(context);
         let key = (!layout.shape.titled).then(|| "a block per CCX, a cell per core".to_owned());
-        self.scroll.position(layout.height, page(scene.room)).or(key)
+        self.scroll.position(layout.height, page(context.room)).or(key)
     }
 
-    fn cpus(&self, scene: Scene<'_>) -> CpuSet {
-        let topology = scene.figures.topology();
+    fn cpus(&self, context: ViewContext<'_>) -> CpuSet {
+        let topology = context.figures.topology();
         let core = self.selected.map(|cpu| topology.containing(cpu, Level::Core).unwrap_or(Part::Cpu(cpu)));
         core.map(|core| topology.cpus_of(core).clone()).unwrap_or_default()
     }

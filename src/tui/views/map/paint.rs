@@ -5,11 +5,11 @@ use ratatui::text::{Line, Span};
 
 use super::layout::{Block, Cell, FIGURE_WIDTH, Layout, NUMBER_WIDTH};
 use crate::ids::{CpuId, CpuSet};
-use crate::model::{Gauge, metric};
+use crate::model::{MetricColumn, metric};
 use crate::text::{Align, fit};
 use crate::topology::{Level, Part};
-use crate::tui::theme::{Colours, Heat};
-use crate::tui::views::Scene;
+use crate::tui::theme::{Colours, HeatLevel};
+use crate::tui::views::ViewContext;
 
 const RAMP: [&str; 6] = ["·", "▂", "▃", "▅", "▆", "█"];
 const OFFLINE: &str = "×";
@@ -25,29 +25,30 @@ pub struct Marks {
 }
 
 pub struct Painter<'a> {
-    scene: Scene<'a>,
+    context: ViewContext<'a>,
     layout: &'a Layout,
-    gauge: Gauge,
+    gauge: MetricColumn,
     /// The values that the coldest and the hottest colour stand for.
     range: (f64, f64),
     rows: Vec<Line<'static>>,
 }
 
 impl<'a> Painter<'a> {
-    pub fn new(scene: Scene<'a>, layout: &'a Layout, gauge: Gauge) -> Self {
+    pub fn new(context: ViewContext<'a>, layout: &'a Layout, gauge: MetricColumn) -> Self {
         let mut range = (0.0, 100.0);
         if gauge == metric::BUSY_MHZ {
-            let clocks =
-                || scene.figures.topology().parts(Level::Cpu).filter_map(|cpu| gauge.value(scene.figures.usage(cpu)));
+            let clocks = || {
+                context.figures.topology().parts(Level::Cpu).filter_map(|cpu| gauge.value(context.figures.usage(cpu)))
+            };
             // Whole steps keep the legend from changing with every sample.
             let lowest = (clocks().reduce(f64::min).unwrap_or(0.0) / 500.0).floor() * 500.0;
             range = (lowest, ((clocks().fold(0.0, f64::max) / 500.0).ceil() * 500.0).max(lowest + 500.0));
         }
-        Self { scene, layout, gauge, range, rows: vec![Line::default(); layout.height] }
+        Self { context, layout, gauge, range, rows: vec![Line::default(); layout.height] }
     }
 
     pub fn legend(&self) -> Vec<Span<'static>> {
-        let Scene { theme, figures, .. } = self.scene;
+        let ViewContext { theme, figures, .. } = self.context;
         if figures.sample.time.is_none() {
             return vec![Span::styled(
                 "A sysroot has no load. On a large screen, the cells show CPU numbers.",
@@ -56,9 +57,9 @@ impl<'a> Painter<'a> {
         }
         let (lowest, highest) = self.range;
         let mut spans = vec![Span::styled(format!("{} ", self.gauge.heading(figures.host())), theme.strong())];
-        for (step, start) in Heat::STEPS.into_iter().enumerate() {
-            let swatch = if self.layout.shape.split || step == 0 { self.glyph(Heat(step)) } else { "█" };
-            spans.push(Span::styled(swatch, theme.heat(Heat(step))));
+        for (step, start) in HeatLevel::STEPS.into_iter().enumerate() {
+            let swatch = if self.layout.shape.split || step == 0 { self.glyph(HeatLevel(step)) } else { "█" };
+            spans.push(Span::styled(swatch, theme.heat(HeatLevel(step))));
             spans.push(Span::styled(format!("{:.0} ", lowest + start / 100.0 * (highest - lowest)), theme.quiet()));
         }
         spans
@@ -91,7 +92,7 @@ impl<'a> Painter<'a> {
             if !layout.shape.titled {
                 let figure = Span::styled(
                     fit(&format!(" {}", self.figure(block.part)), FIGURE_WIDTH, Align::Left),
-                    self.scene.theme.plain(),
+                    self.context.theme.plain(),
                 );
                 self.put(block.x + block.width - FIGURE_WIDTH, block.y, figure);
             }
@@ -108,11 +109,14 @@ impl<'a> Painter<'a> {
 
     fn figure(&self, part: Part) -> String {
         let percent = if self.gauge == metric::BUSY_MHZ { "" } else { "%" };
-        self.gauge.value(self.scene.figures.usage(part)).map(|value| format!("{value:.0}{percent}")).unwrap_or_default()
+        self.gauge
+            .value(self.context.figures.usage(part))
+            .map(|value| format!("{value:.0}{percent}"))
+            .unwrap_or_default()
     }
 
     fn heading(&mut self, y: usize, part: Part) {
-        let Scene { theme, figures, room, .. } = self.scene;
+        let ViewContext { theme, figures, room, .. } = self.context;
         self.put(0, y, Span::styled(format!("{part}  "), theme.strong()));
         let nodes = figures.topology().nodes_of(figures.topology().cpus_of(part));
         let shown = figures
@@ -130,7 +134,7 @@ impl<'a> Painter<'a> {
     }
 
     fn block_label(&mut self, block: &Block, marks: &Marks) {
-        let Scene { theme, figures, .. } = self.scene;
+        let ViewContext { theme, figures, .. } = self.context;
         let topology = figures.topology();
         if self.layout.shape.titled {
             let parent = topology.lineage(block.part).nth(1).filter(|parent| parent.level() == Level::Ccd);
@@ -146,20 +150,20 @@ impl<'a> Painter<'a> {
         }
     }
 
-    fn glyph(&self, heat: Heat) -> &'static str {
+    fn glyph(&self, heat: HeatLevel) -> &'static str {
         if self.layout.shape.split || heat.0 > 0 { RAMP[heat.0] } else { "░" }
     }
 
     /// The value and its heat, or the glyph that stands for having none.
-    fn reading(&self, cpu: CpuId) -> Result<(f64, Heat), &'static str> {
-        let figures = self.scene.figures;
+    fn reading(&self, cpu: CpuId) -> Result<(f64, HeatLevel), &'static str> {
+        let figures = self.context.figures;
         let absence = if figures.topology().online().contains(cpu) { UNKNOWN } else { OFFLINE };
         let value = self.gauge.value(figures.usage(Part::Cpu(cpu))).ok_or(absence)?;
-        Ok((value, Heat::of((value - self.range.0) / (self.range.1 - self.range.0) * 100.0)))
+        Ok((value, HeatLevel::of((value - self.range.0) / (self.range.1 - self.range.0) * 100.0)))
     }
 
     fn cell(&mut self, cell: Cell, is_selected: bool, marks: &Marks) {
-        let (shape, theme) = (self.layout.shape, self.scene.theme);
+        let (shape, theme) = (self.layout.shape, self.context.theme);
         let width = if shape.cell_width > 2 { shape.cell_width - 1 } else { shape.cell_width };
         let mut spans: Vec<Span<'static>> = match shape.split {
             true => cell.cpus().map(|cpu| self.thread(cpu, width)).collect(),
@@ -190,13 +194,13 @@ impl<'a> Painter<'a> {
 
     /// One thread in a row of its own: its figure where that fits, else a bar of its height.
     fn thread(&self, cpu: CpuId, width: usize) -> Span<'static> {
-        let theme = self.scene.theme;
+        let theme = self.context.theme;
         match self.reading(cpu) {
-            Err(UNKNOWN) if self.scene.figures.sample.time.is_none() && width >= 4 => format!("{cpu:>3}").into(),
+            Err(UNKNOWN) if self.context.figures.sample.time.is_none() && width >= 4 => format!("{cpu:>3}").into(),
             Err(glyph) => Span::styled(format!("{glyph:^width$}"), theme.quiet()),
             Ok((value, heat)) if width >= 4 => {
                 let style = match (heat, theme.colours) {
-                    (Heat(0), _) => theme.quiet(),
+                    (HeatLevel(0), _) => theme.quiet(),
                     (_, Colours::None) => theme.strong().add_modifier(Modifier::REVERSED),
                     (_, Colours::Sixteen) => Style::new().fg(Color::Black).bg(theme.heat_colour(heat)),
                     (_, Colours::Many) => Style::new().fg(Color::Indexed(16)).bg(theme.heat_colour(heat)),
@@ -209,14 +213,14 @@ impl<'a> Painter<'a> {
 
     /// Two threads in one character. The busier half is the drawn one, and an idle half stays blank.
     fn core(&self, cell: Cell, width: usize) -> Span<'static> {
-        let theme = self.scene.theme;
+        let theme = self.context.theme;
         let heat = |cpu| self.reading(cpu).map(|(_, heat)| heat);
         let (upper, lower) = match (heat(cell.upper), heat(cell.lower.unwrap_or(cell.upper))) {
             (Err(glyph), Err(_)) => return Span::styled(glyph.repeat(width), theme.quiet()),
-            (upper, lower) => (upper.unwrap_or(Heat(0)), lower.unwrap_or(Heat(0))),
+            (upper, lower) => (upper.unwrap_or(HeatLevel(0)), lower.unwrap_or(HeatLevel(0))),
         };
         let (glyph, drawn, behind) = match upper.cmp(&lower) {
-            std::cmp::Ordering::Equal => (if upper.0 == 0 { self.glyph(upper) } else { "█" }, upper, Heat(0)),
+            std::cmp::Ordering::Equal => (if upper.0 == 0 { self.glyph(upper) } else { "█" }, upper, HeatLevel(0)),
             std::cmp::Ordering::Greater => ("▀", upper, lower),
             std::cmp::Ordering::Less => ("▄", lower, upper),
         };

@@ -8,14 +8,14 @@ use ratatui::text::Line;
 pub use self::preview::warnings_page;
 pub use self::target::Target;
 use super::outline::{Item, Outline, Row};
-use super::{Scene, View, tree};
+use super::{View, ViewContext, tree};
 use crate::ids::CpuSet;
 use crate::model::{ProcessFigures, metric};
 
 use crate::text::percent;
-use crate::tui::keys::{Action, Scope, Switch};
+use crate::tui::keys::{Action, KeyScope, PickerOption};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
-use crate::tui::widgets::{self, Room, graph};
+use crate::tui::widgets::{self, ViewSize, graph};
 
 /// CCDs are what people pin to, so a socket's are shown even if that takes some scrolling.
 const OVERFLOW: usize = 9;
@@ -38,7 +38,7 @@ pub struct Picker {
     outline: Outline,
 }
 
-fn page(room: Room) -> usize {
+fn page(room: ViewSize) -> usize {
     room.height.saturating_sub(1 + preview::ROWS).max(1)
 }
 
@@ -47,23 +47,23 @@ impl Picker {
         Self { target, outline: Outline::overflowing_by(OVERFLOW) }
     }
 
-    fn toggle(&mut self, switch: Switch) {
+    fn toggle(&mut self, switch: PickerOption) {
         let Target::Threads(request) = &mut self.target else { return };
         match switch {
-            Switch::Migrate => (request.migrate, request.shared) = (!request.migrate, false),
-            Switch::Shared => (request.migrate, request.shared) = (true, !request.shared),
-            Switch::Children => request.children = !request.children && request.thread.is_none(),
-            Switch::Spread => request.spread = !request.spread,
+            PickerOption::Migrate => (request.migrate, request.shared) = (!request.migrate, false),
+            PickerOption::Shared => (request.migrate, request.shared) = (true, !request.shared),
+            PickerOption::Children => request.children = !request.children && request.thread.is_none(),
+            PickerOption::Spread => request.spread = !request.spread,
         }
     }
 
-    fn tick(&mut self, scene: Scene<'_>) {
-        let (ticked, cpus) = (self.target.cpus(), self.cpus(scene));
+    fn tick(&mut self, context: ViewContext<'_>) {
+        let (ticked, cpus) = (self.target.cpus(), self.cpus(context));
         self.target.choose(if cpus.is_subset(ticked) { ticked - &cpus } else { ticked | &cpus });
     }
 
-    fn table(&self, scene: Scene<'_>) -> Table<Kind> {
-        let topology = scene.figures.topology();
+    fn table(&self, context: ViewContext<'_>) -> Table<Kind> {
+        let topology = context.figures.topology();
         let mut columns = vec![
             Column::left(Kind::Box, "", BOX_WIDTH),
             Column::left(Kind::Name, "", Outline::label_width(topology)),
@@ -75,11 +75,17 @@ impl Picker {
             Column::right(Kind::Pages, "Pages", 6).rank(2),
         ];
         columns.retain(|column| self.target.request().is_some() || !matches!(column.kind, Kind::Threads | Kind::Pages));
-        Table::fit(columns, scene.room.width)
+        Table::fit(columns, context.room.width)
     }
 
-    fn row(&self, row: Row, subject: Option<&ProcessFigures>, table: &Table<Kind>, scene: Scene<'_>) -> Line<'static> {
-        let Scene { figures, theme, .. } = scene;
+    fn row(
+        &self,
+        row: Row,
+        subject: Option<&ProcessFigures>,
+        table: &Table<Kind>,
+        context: ViewContext<'_>,
+    ) -> Line<'static> {
+        let ViewContext { figures, theme, .. } = context;
         let topology = figures.topology();
         let cpus = row.item.online(topology);
         let busy = row.item.usage(figures).and_then(|usage| metric::BUSY.value(&usage));
@@ -103,7 +109,7 @@ impl Picker {
                 styled(if here == 0 { String::new() } else { here.to_string() }, theme.accent())
             }
             Kind::Pages => styled(
-                subject.and_then(|subject| pages_near(row.item, subject, scene)).unwrap_or_default(),
+                subject.and_then(|subject| pages_near(row.item, subject, context)).unwrap_or_default(),
                 theme.memory(),
             ),
         })
@@ -111,8 +117,8 @@ impl Picker {
 }
 
 /// The share of the process's own pages that is on the nodes of a row.
-fn pages_near(item: Item, subject: &ProcessFigures, scene: Scene<'_>) -> Option<String> {
-    let topology = scene.figures.topology();
+fn pages_near(item: Item, subject: &ProcessFigures, context: ViewContext<'_>) -> Option<String> {
+    let topology = context.figures.topology();
     let nodes = match item {
         Item::Node(node) => crate::ids::NodeSet::single(node),
         _ => topology.nodes_of(&item.online(topology)),
@@ -123,46 +129,47 @@ fn pages_near(item: Item, subject: &ProcessFigures, scene: Scene<'_>) -> Option<
 }
 
 impl View for Picker {
-    fn scope(&self) -> Scope {
-        Scope::Picker
+    fn scope(&self) -> KeyScope {
+        KeyScope::Picker
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
         match action {
-            Action::Tick => self.tick(scene),
+            Action::Tick => self.tick(context),
             Action::Toggle(switch) => self.toggle(switch),
-            _ => self.outline.act(action, scene.figures, page(scene.room)),
+            _ => self.outline.act(action, context.figures, page(context.room)),
         }
     }
 
-    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
         let in_name = x.checked_sub(BOX_WIDTH + 1);
         let is_on_row =
-            y.checked_sub(1).is_some_and(|y| self.outline.click(in_name, y, scene.figures, page(scene.room)));
+            y.checked_sub(1).is_some_and(|y| self.outline.click(in_name, y, context.figures, page(context.room)));
         if is_on_row && in_name.is_none() {
-            self.tick(scene);
+            self.tick(context);
         }
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        self.outline.settle(scene.figures, page(scene.room));
+    fn settle(&mut self, context: ViewContext<'_>) {
+        self.outline.settle(context.figures, page(context.room));
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        let (table, page) = (self.table(scene), page(scene.room));
-        let subject = self.target.request().and_then(|request| scene.figures.process(*request.processes.first()?));
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        let (table, page) = (self.table(context), page(context.room));
+        let subject = self.target.request().and_then(|request| context.figures.process(*request.processes.first()?));
         let rows =
-            self.outline.visible(scene.figures, page).into_iter().map(|row| self.row(row, subject, &table, scene));
-        let mut lines = widgets::padded([table.header(None, scene.theme)].into_iter().chain(rows).collect(), 1 + page);
-        lines.extend(preview::lines(&self.target, scene));
+            self.outline.visible(context.figures, page).into_iter().map(|row| self.row(row, subject, &table, context));
+        let mut lines =
+            widgets::padded([table.header(None, context.theme)].into_iter().chain(rows).collect(), 1 + page);
+        lines.extend(preview::lines(&self.target, context));
         lines
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
-        self.outline.position(scene.figures, page(scene.room))
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+        self.outline.position(context.figures, page(context.room))
     }
 
-    fn cpus(&self, scene: Scene<'_>) -> CpuSet {
-        self.outline.selected.online(scene.figures.topology())
+    fn cpus(&self, context: ViewContext<'_>) -> CpuSet {
+        self.outline.selected.online(context.figures.topology())
     }
 }

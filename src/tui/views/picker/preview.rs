@@ -3,12 +3,12 @@
 use ratatui::text::{Line, Span};
 
 use super::target::{Target, warnings_of};
-use crate::change::{PinPlan, PinRequest, RoutePlan, RouteRequest};
+use crate::change::{IrqPlan, IrqRequest, PinPlan, PinRequest};
 use crate::ids::{CpuSet, IdSet, IrqId};
 use crate::model::{Figures, summary};
 use crate::text::{count, or_absent, shorten, wrap};
 use crate::tui::views::page::{Page, Section};
-use crate::tui::views::{Scene, absent};
+use crate::tui::views::{ViewContext, absent};
 use crate::tui::widgets;
 
 const WARNING_ROWS: usize = 3;
@@ -16,25 +16,25 @@ pub const ROWS: usize = 5 + WARNING_ROWS;
 
 const HOW_TO_TICK: &str = "tick rows with space, type a selector after /, or let b choose";
 
-pub fn lines(target: &Target, scene: Scene<'_>) -> Vec<Line<'static>> {
+pub fn lines(target: &Target, context: ViewContext<'_>) -> Vec<Line<'static>> {
     match target {
-        Target::Threads(request) => of_threads(request, scene),
+        Target::Threads(request) => of_threads(request, context),
         Target::Interrupts(request) => {
-            [of_interrupts(request, scene), warning_lines(&target.warnings(scene.figures), scene)].concat()
+            [of_interrupts(request, context), warning_lines(&target.warnings(context.figures), context)].concat()
         }
     }
 }
 
-fn fact(label: &str, value: Option<String>, scene: Scene<'_>) -> Line<'static> {
-    widgets::facts([(format!("{label:6}"), or_absent(value))], scene.room.width, scene.theme)
+fn fact(label: &str, value: Option<String>, context: ViewContext<'_>) -> Line<'static> {
+    widgets::facts([(format!("{label:6}"), or_absent(value))], context.room.width, context.theme)
 }
 
-fn warning_lines(warnings: &[String], scene: Scene<'_>) -> Vec<Line<'static>> {
-    fitted(warnings, scene.room.width).into_iter().map(|line| Line::styled(line, scene.theme.warning())).collect()
+fn warning_lines(warnings: &[String], context: ViewContext<'_>) -> Vec<Line<'static>> {
+    fitted(warnings, context.room.width).into_iter().map(|line| Line::styled(line, context.theme.warning())).collect()
 }
 
-fn of_interrupts(request: &RouteRequest, scene: Scene<'_>) -> Vec<Line<'static>> {
-    let (lines, topology) = (RoutePlan::make(request, scene.figures).lines, scene.figures.topology());
+fn of_interrupts(request: &IrqRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let (lines, topology) = (IrqPlan::make(request, context.figures).lines, context.figures.topology());
     let irqs: IdSet<IrqId> = lines.iter().map(|line| line.id).collect();
     let device = lines.first().and_then(|line| line.device.as_ref());
     let title = [
@@ -46,18 +46,22 @@ fn of_interrupts(request: &RouteRequest, scene: Scene<'_>) -> Vec<Line<'static>>
     let old = CpuSet::union_of(lines.iter().filter_map(|line| line.allowed.as_ref()));
     let new = if request.cpus.is_empty() { HOW_TO_TICK.to_owned() } else { topology.describe_in_full(&request.cpus) };
     vec![
-        widgets::rule(title, scene.room.width, scene.theme),
-        fact("Now", (!old.is_empty()).then(|| topology.describe_in_full(&old)), scene),
-        fact("New", Some(new), scene),
-        fact("Lands", Some(format!("on CPU {} now", CpuSet::union_of(lines.iter().map(|line| &line.lands_on)))), scene),
-        Line::styled("The kernel picks one CPU of the mask, by the next time that it fires.", scene.theme.quiet()),
+        widgets::rule(title, context.room.width, context.theme),
+        fact("Now", (!old.is_empty()).then(|| topology.describe_in_full(&old)), context),
+        fact("New", Some(new), context),
+        fact(
+            "Lands",
+            Some(format!("on CPU {} now", CpuSet::union_of(lines.iter().map(|line| &line.lands_on)))),
+            context,
+        ),
+        Line::styled("The kernel picks one CPU of the mask, by the next time that it fires.", context.theme.quiet()),
     ]
 }
 
-fn of_threads(request: &PinRequest, scene: Scene<'_>) -> Vec<Line<'static>> {
-    let Scene { figures, theme, room, .. } = scene;
+fn of_threads(request: &PinRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, room, .. } = context;
     let Some(&id) = request.processes.first() else { return Vec::new() };
-    let Some(subject) = figures.process(id) else { return vec![absent(id, scene)] };
+    let Some(subject) = figures.process(id) else { return vec![absent(id, context)] };
     let (plan, topology) = (PinPlan::make(request, figures), figures.topology());
     let title = [
         Some(format!("Pin {} {}", subject.process.known_as(), id.pid)),
@@ -71,20 +75,20 @@ fn of_threads(request: &PinRequest, scene: Scene<'_>) -> Vec<Line<'static>> {
     };
     let as_it_is = || summary::pages_by_node(subject).map(|pages| format!("on node {pages}"));
     let memory = plan.describe_memory().or_else(as_it_is).or(subject.process.why_no_pages().map(ToString::to_string));
-    let fact = |label, value| fact(label, value, scene);
+    let fact = |label, value| fact(label, value, context);
     let mut lines = vec![
         widgets::rule(title, room.width, theme),
         fact("Now", plan.old.as_ref().map(|old| topology.describe_in_full(old))),
         fact("New", Some(new)),
         fact("Memory", memory),
-        switches(request, scene),
+        switches(request, context),
     ];
-    lines.extend(warning_lines(&warnings_of(&plan, figures), scene));
+    lines.extend(warning_lines(&warnings_of(&plan, figures), context));
     lines
 }
 
-fn switches(request: &PinRequest, scene: Scene<'_>) -> Line<'static> {
-    let theme = scene.theme;
+fn switches(request: &PinRequest, context: ViewContext<'_>) -> Line<'static> {
+    let theme = context.theme;
     let all = [
         ("m", "move pages", request.migrate),
         ("M", "shared too", request.shared),

@@ -1,6 +1,6 @@
 //! What the picker chooses CPUs for.
 
-use crate::change::{self, PinPlan, PinRequest, RoutePlan, RouteRequest, Wording};
+use crate::change::{self, IrqPlan, IrqRequest, OptionStyle, PinPlan, PinRequest};
 use crate::findings::Cure;
 use crate::ids::CpuSet;
 use crate::model::Figures;
@@ -8,7 +8,7 @@ use crate::model::Figures;
 #[derive(Clone, Debug)]
 pub enum Target {
     Threads(PinRequest),
-    Interrupts(RouteRequest),
+    Interrupts(IrqRequest),
 }
 
 impl From<Cure> for Target {
@@ -26,13 +26,13 @@ impl Target {
     }
 
     pub fn cpus(&self) -> &CpuSet {
-        let (Self::Threads(PinRequest { cpus, .. }) | Self::Interrupts(RouteRequest { cpus, .. })) = self;
+        let (Self::Threads(PinRequest { cpus, .. }) | Self::Interrupts(IrqRequest { cpus, .. })) = self;
         cpus
     }
 
     /// Replaces the ticks.
     pub fn choose(&mut self, chosen: CpuSet) {
-        let (Self::Threads(PinRequest { cpus, .. }) | Self::Interrupts(RouteRequest { cpus, .. })) = self;
+        let (Self::Threads(PinRequest { cpus, .. }) | Self::Interrupts(IrqRequest { cpus, .. })) = self;
         *cpus = chosen;
     }
 
@@ -40,7 +40,7 @@ impl Target {
     pub fn best(&self, figures: &Figures) -> Result<CpuSet, &'static str> {
         match self {
             Self::Threads(request) => change::suggest(request, figures).ok_or("where its pages are"),
-            Self::Interrupts(request) => change::suggest_route(request, figures).ok_or("its device's node"),
+            Self::Interrupts(request) => change::suggest_for_irqs(request, figures).ok_or("its device's node"),
         }
     }
 
@@ -48,7 +48,7 @@ impl Target {
         match self {
             Self::Threads(request) => warnings_of(&PinPlan::make(request, figures), figures),
             Self::Interrupts(request) => {
-                let plan = RoutePlan::make(request, figures);
+                let plan = IrqPlan::make(request, figures);
                 in_order(plan.refusal.as_deref(), plan.warnings, figures)
             }
         }
@@ -56,7 +56,7 @@ impl Target {
 }
 
 pub fn warnings_of(plan: &PinPlan, figures: &Figures) -> Vec<String> {
-    let advice = plan.advice(figures, Wording::Keys).into_iter().map(|advice| advice.message);
+    let advice = plan.advice(figures, OptionStyle::Keys).into_iter().map(|advice| advice.message);
     in_order(plan.refusal.as_deref(), advice, figures)
 }
 

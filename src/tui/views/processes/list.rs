@@ -7,7 +7,7 @@ use crate::model::{Figures, ProcessFigures, summary};
 use crate::sample::Process;
 use crate::text::{percent, size};
 use crate::tui::keys::Action;
-use crate::tui::views::Scene;
+use crate::tui::views::ViewContext;
 use crate::tui::widgets::table::{Column, Order, Table, shorten_list, styled, text};
 use crate::tui::widgets::{Motion, Scroll};
 
@@ -86,9 +86,9 @@ fn table(width: usize) -> Table<Kind> {
 }
 
 impl ProcessList {
-    fn rows<'a>(&self, scene: Scene<'a>) -> Vec<&'a ProcessFigures> {
+    fn rows<'a>(&self, context: ViewContext<'a>) -> Vec<&'a ProcessFigures> {
         let mut rows: Vec<_> =
-            scene.figures.processes.iter().filter(|row| matches(&row.process, &self.filter)).collect();
+            context.figures.processes.iter().filter(|row| matches(&row.process, &self.filter)).collect();
         // They come busiest first.
         rows.reverse();
         match self.order.kind {
@@ -109,77 +109,77 @@ impl ProcessList {
         rows.iter().position(|row| Some(row.process.id) == self.selected)
     }
 
-    pub fn target(&self, scene: Scene<'_>) -> Option<ProcessId> {
-        self.selected.or_else(|| self.rows(scene).first().map(|row| row.process.id))
+    pub fn target(&self, context: ViewContext<'_>) -> Option<ProcessId> {
+        self.selected.or_else(|| self.rows(context).first().map(|row| row.process.id))
     }
 
-    pub fn visible<'a>(&self, scene: Scene<'a>, page: usize) -> Vec<&'a ProcessFigures> {
-        self.scroll.visible(&self.rows(scene), page).to_vec()
+    pub fn visible<'a>(&self, context: ViewContext<'a>, page: usize) -> Vec<&'a ProcessFigures> {
+        self.scroll.visible(&self.rows(context), page).to_vec()
     }
 
-    pub fn position(&self, scene: Scene<'_>, page: usize) -> Option<String> {
-        self.scroll.position(self.rows(scene).len(), page)
+    pub fn position(&self, context: ViewContext<'_>, page: usize) -> Option<String> {
+        self.scroll.position(self.rows(context).len(), page)
     }
 
-    pub fn set_filter(&mut self, filter: String, scene: Scene<'_>) {
+    pub fn set_filter(&mut self, filter: String, context: ViewContext<'_>) {
         self.filter = filter;
-        let exact = with_pid(scene.figures, &self.filter).map(|row| row.process.id);
-        self.selected = exact.or(self.index(&self.rows(scene)).and(self.selected));
+        let exact = with_pid(context.figures, &self.filter).map(|row| row.process.id);
+        self.selected = exact.or(self.index(&self.rows(context)).and(self.selected));
     }
 
     /// A process that has ended keeps the cursor until the user moves it: `p` must not fall on a bystander.
-    pub fn settle(&mut self, scene: Scene<'_>, page: usize) {
-        let rows = self.rows(scene);
-        if self.selected.is_none() && scene.figures.intervals > 0 {
+    pub fn settle(&mut self, context: ViewContext<'_>, page: usize) {
+        let rows = self.rows(context);
+        if self.selected.is_none() && context.figures.intervals > 0 {
             self.selected = rows.first().map(|row| row.process.id);
         }
         self.scroll.follow(self.index(&rows).unwrap_or(0), rows.len(), page);
     }
 
-    pub fn act(&mut self, action: Action, scene: Scene<'_>, page: usize) {
+    pub fn act(&mut self, action: Action, context: ViewContext<'_>, page: usize) {
         match action {
-            Action::Move(motion) => self.step(motion, scene, page),
+            Action::Move(motion) => self.step(motion, context, page),
             Action::Sort => {
                 let next = SORTABLE.into_iter().skip_while(|&kind| kind != self.order.kind).nth(1);
-                self.sort_by(next.unwrap_or(Kind::Cpu), scene);
+                self.sort_by(next.unwrap_or(Kind::Cpu), context);
             }
-            Action::Reverse => self.sort_by(self.order.kind, scene),
+            Action::Reverse => self.sort_by(self.order.kind, context),
             Action::Back => self.filter.clear(),
             _ => {}
         }
     }
 
-    pub fn click(&mut self, x: usize, y: usize, scene: Scene<'_>, page: usize) {
-        match (y.checked_sub(1), table(scene.room.width).kind_at(x)) {
+    pub fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>, page: usize) {
+        match (y.checked_sub(1), table(context.room.width).kind_at(x)) {
             (Some(y), _) => {
-                self.selected = self.visible(scene, page).get(y).map(|row| row.process.id).or(self.selected)
+                self.selected = self.visible(context, page).get(y).map(|row| row.process.id).or(self.selected)
             }
-            (None, Some(kind)) if SORTABLE.contains(kind) => self.sort_by(*kind, scene),
+            (None, Some(kind)) if SORTABLE.contains(kind) => self.sort_by(*kind, context),
             (None, _) => {}
         }
     }
 
-    fn step(&mut self, motion: Motion, scene: Scene<'_>, page: usize) {
-        let rows = self.rows(scene);
+    fn step(&mut self, motion: Motion, context: ViewContext<'_>, page: usize) {
+        let rows = self.rows(context);
         let index = self.index(&rows).map_or(0, |index| motion.apply(index, rows.len(), page));
         self.selected = rows.get(index).map(|row| row.process.id).or(self.selected);
     }
 
     /// Whoever sorts wants to see the top of the new order.
-    fn sort_by(&mut self, kind: Kind, scene: Scene<'_>) {
+    fn sort_by(&mut self, kind: Kind, context: ViewContext<'_>) {
         let is_quantity = matches!(kind, Kind::Cpu | Kind::Memory | Kind::Threads);
         self.order =
             Order { kind, descending: if kind == self.order.kind { !self.order.descending } else { is_quantity } };
-        self.step(Motion::First, scene, 0);
+        self.step(Motion::First, context, 0);
     }
 
-    pub fn lines(&self, scene: Scene<'_>, page: usize) -> Vec<Line<'static>> {
-        let (table, target, theme) = (table(scene.room.width), self.target(scene), scene.theme);
-        let rows = self.visible(scene, page);
+    pub fn lines(&self, context: ViewContext<'_>, page: usize) -> Vec<Line<'static>> {
+        let (table, target, theme) = (table(context.room.width), self.target(context), context.theme);
+        let rows = self.visible(context, page);
         let mut lines = vec![table.header(Some(&self.order), theme)];
         lines.extend(rows.iter().map(|row| {
             let style = if Some(row.process.id) == target { theme.selected() } else { theme.plain() };
-            table.row(style, |column| cell(column, row, style == theme.plain(), scene))
+            table.row(style, |column| cell(column, row, style == theme.plain(), context))
         }));
         if rows.is_empty() && !self.filter.is_empty() {
             lines.push(Line::styled("No process has that name, user or pid. Esc shows all again.", theme.quiet()));
@@ -192,9 +192,9 @@ fn cell(
     column: &Column<Kind>,
     row: &ProcessFigures,
     may_colour: bool,
-    scene: Scene<'_>,
+    context: ViewContext<'_>,
 ) -> Vec<ratatui::text::Span<'static>> {
-    let (process, topology, theme) = (&row.process, scene.figures.topology(), scene.theme);
+    let (process, topology, theme) = (&row.process, context.figures.topology(), context.theme);
     let quiet = if may_colour { theme.quiet() } else { theme.plain() };
     match column.kind {
         Kind::Pid => text(process.id.pid),

@@ -11,11 +11,11 @@ use ratatui::text::Line;
 use self::list::ProcessList;
 pub use self::list::best_match;
 use self::threads::ThreadList;
-use super::{Scene, View, absent};
+use super::{View, ViewContext, absent};
 use crate::change::PinRequest;
 use crate::ids::{Pid, ProcessId};
 use crate::model::ProcessFigures;
-use crate::tui::keys::{Action, Scope};
+use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::{self, Motion};
 
 #[derive(Default)]
@@ -25,8 +25,8 @@ pub struct ProcessView {
     threads: Option<ThreadList>,
 }
 
-fn page(scene: Scene<'_>) -> usize {
-    scene.room.height.saturating_sub(1 + placement::height(scene)).max(1)
+fn page(context: ViewContext<'_>) -> usize {
+    context.room.height.saturating_sub(1 + placement::height(context)).max(1)
 }
 
 impl ProcessView {
@@ -41,88 +41,88 @@ impl ProcessView {
     }
 
     /// What a pin from here would apply to.
-    pub fn target(&self, scene: Scene<'_>) -> Option<PinRequest> {
+    pub fn target(&self, context: ViewContext<'_>) -> Option<PinRequest> {
         let thread = match &self.threads {
             Some(threads) => Some(threads.selected?),
             None => None,
         };
-        Some(PinRequest { processes: vec![self.list.target(scene)?], thread, ..PinRequest::default() })
+        Some(PinRequest { processes: vec![self.list.target(context)?], thread, ..PinRequest::default() })
     }
 
-    pub fn in_view(&self, scene: Scene<'_>) -> BTreeSet<Pid> {
-        let listed = if self.threads.is_none() { self.list.visible(scene, page(scene)) } else { Vec::new() };
+    pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
+        let listed = if self.threads.is_none() { self.list.visible(context, page(context)) } else { Vec::new() };
         listed.iter().map(|figures| figures.process.id.pid).collect()
     }
 
-    fn subject<'a>(&self, scene: Scene<'a>) -> Option<&'a ProcessFigures> {
-        scene.figures.process(self.list.target(scene)?)
+    fn subject<'a>(&self, context: ViewContext<'a>) -> Option<&'a ProcessFigures> {
+        context.figures.process(self.list.target(context)?)
     }
 }
 
 impl View for ProcessView {
-    fn scope(&self) -> Scope {
-        if self.threads.is_some() { Scope::Threads } else { Scope::Processes }
+    fn scope(&self) -> KeyScope {
+        if self.threads.is_some() { KeyScope::Threads } else { KeyScope::Processes }
     }
 
-    fn act(&mut self, action: Action, scene: Scene<'_>) {
-        let subject = self.subject(scene);
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
+        let subject = self.subject(context);
         match (&mut self.threads, action) {
             (Some(_), Action::Back | Action::Move(Motion::Left)) => self.threads = None,
-            (Some(threads), Action::Move(motion)) => threads.step(motion, subject, page(scene)),
+            (Some(threads), Action::Move(motion)) => threads.step(motion, subject, page(context)),
             (Some(_), _) => {}
             (None, Action::Open | Action::Move(Motion::Right)) => {
-                self.list.selected = self.list.target(scene);
+                self.list.selected = self.list.target(context);
                 self.threads = self.list.selected.map(|_| ThreadList::default());
             }
-            (None, _) => self.list.act(action, scene, page(scene)),
+            (None, _) => self.list.act(action, context, page(context)),
         }
     }
 
-    fn click(&mut self, x: usize, y: usize, scene: Scene<'_>) {
-        let subject = self.subject(scene);
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
+        let subject = self.subject(context);
         match &mut self.threads {
-            Some(threads) => threads.click(y, subject, page(scene)),
-            None => self.list.click(x, y, scene, page(scene)),
+            Some(threads) => threads.click(y, subject, page(context)),
+            None => self.list.click(x, y, context, page(context)),
         }
     }
 
-    fn filter(&mut self, text: &str, scene: Scene<'_>) {
+    fn filter(&mut self, text: &str, context: ViewContext<'_>) {
         match &mut self.threads {
             Some(threads) => (threads.filter, threads.selected) = (list::tidy_filter(text), None),
-            None => self.list.set_filter(list::tidy_filter(text), scene),
+            None => self.list.set_filter(list::tidy_filter(text), context),
         }
     }
 
-    fn settle(&mut self, scene: Scene<'_>) {
-        self.list.settle(scene, page(scene));
-        let subject = self.subject(scene);
+    fn settle(&mut self, context: ViewContext<'_>) {
+        self.list.settle(context, page(context));
+        let subject = self.subject(context);
         self.threads.take_if(|_| subject.is_none());
         if let Some(threads) = &mut self.threads {
-            threads.settle(subject, page(scene));
+            threads.settle(subject, page(context));
         }
     }
 
-    fn lines(&self, scene: Scene<'_>) -> Vec<Line<'static>> {
-        if scene.figures.sample.time.is_none() {
-            return widgets::notice("A sysroot holds no processes.", scene.room.width, scene.theme);
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        if context.figures.sample.time.is_none() {
+            return widgets::notice("A sysroot holds no processes.", context.room.width, context.theme);
         }
-        let (subject, page) = (self.subject(scene), page(scene));
+        let (subject, page) = (self.subject(context), page(context));
         let rows = match self.threads.as_ref().zip(subject) {
-            Some((threads, subject)) => threads.lines(subject, scene, page),
-            None => self.list.lines(scene, page),
+            Some((threads, subject)) => threads.lines(subject, context, page),
+            None => self.list.lines(context, page),
         };
         let mut lines = widgets::padded(rows, 1 + page);
         match (subject, self.chosen()) {
-            (Some(subject), _) => lines.extend(placement::lines(subject, scene)),
-            (None, chosen) => lines.extend(chosen.map(|process| absent(process, scene))),
+            (Some(subject), _) => lines.extend(placement::lines(subject, context)),
+            (None, chosen) => lines.extend(chosen.map(|process| absent(process, context))),
         }
         lines
     }
 
-    fn remark(&self, scene: Scene<'_>) -> Option<String> {
+    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
         let (filter, position) = match &self.threads {
-            Some(threads) => (&threads.filter, threads.position(self.subject(scene), page(scene))),
-            None => (&self.list.filter, self.list.position(scene, page(scene))),
+            Some(threads) => (&threads.filter, threads.position(self.subject(context), page(context))),
+            None => (&self.list.filter, self.list.position(context, page(context))),
         };
         let filter = (!filter.is_empty()).then(|| format!("only '{filter}'"));
         Some(filter.into_iter().chain(position).collect::<Vec<_>>().join(" · "))

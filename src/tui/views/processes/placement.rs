@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use crate::model::{NodeShare, ProcessFigures, summary};
 use crate::sample::NodePages;
 use crate::text::{count, percent, shorten};
-use crate::tui::views::Scene;
+use crate::tui::views::ViewContext;
 use crate::tui::widgets::table::{Column, Table, styled, text};
 use crate::tui::widgets::{self, graph};
 
@@ -29,12 +29,12 @@ enum Kind {
 
 const CATEGORIES: [&str; 4] = ["Huge", "Heap", "Stack", "Private"];
 
-pub fn height(scene: Scene<'_>) -> usize {
-    OTHER_ROWS + scene.node_rows()
+pub fn height(context: ViewContext<'_>) -> usize {
+    OTHER_ROWS + context.node_rows()
 }
 
-pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
-    let Scene { figures, theme, room, .. } = scene;
+pub fn lines(subject: &ProcessFigures, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, room, .. } = context;
     let (process, topology) = (&subject.process, figures.topology());
     let title = [
         Some(process.label()),
@@ -44,17 +44,17 @@ pub fn lines(subject: &ProcessFigures, scene: Scene<'_>) -> Vec<Line<'static>> {
         process.cgroup().and_then(|cgroup| cgroup.owner()),
     ];
     let table = table(room.width, process.placement().is_some_and(|placement| placement.is_sampled));
-    let mut lines = vec![widgets::rule(title, room.width, theme), facts(subject, scene), table.header(None, theme)];
-    let shares = most_telling(subject.node_shares(topology), scene.node_rows());
-    lines.extend(shares.iter().map(|(label, share)| row(label, share, subject, &table, scene)));
+    let mut lines = vec![widgets::rule(title, room.width, theme), facts(subject, context), table.header(None, theme)];
+    let shares = most_telling(subject.node_shares(topology), context.node_rows());
+    lines.extend(shares.iter().map(|(label, share)| row(label, share, subject, &table, context)));
 
     lines
 }
 
-fn facts(subject: &ProcessFigures, scene: Scene<'_>) -> Line<'static> {
-    let (process, topology) = (&subject.process, scene.figures.topology());
+fn facts(subject: &ProcessFigures, context: ViewContext<'_>) -> Line<'static> {
+    let (process, topology) = (&subject.process, context.figures.topology());
     let placement = process.placement();
-    let age = placement.map(|placement| scene.figures.sample.at_ns.saturating_sub(placement.read_ns) / 1_000_000_000);
+    let age = placement.map(|placement| context.figures.sample.at_ns.saturating_sub(placement.read_ns) / 1_000_000_000);
     let facts = [
         ("No pages:", process.why_no_pages().map(ToString::to_string)),
         ("Pages as of", age.filter(|&seconds| seconds >= STALE_SECONDS).map(|seconds| format!("{seconds} s ago"))),
@@ -65,8 +65,8 @@ fn facts(subject: &ProcessFigures, scene: Scene<'_>) -> Line<'static> {
     ];
     widgets::facts(
         facts.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?))),
-        scene.room.width,
-        scene.theme,
+        context.room.width,
+        context.theme,
     )
 }
 
@@ -116,9 +116,9 @@ fn row(
     share: &NodeShare,
     subject: &ProcessFigures,
     table: &Table<Kind>,
-    scene: Scene<'_>,
+    context: ViewContext<'_>,
 ) -> Line<'static> {
-    let theme = scene.theme;
+    let theme = context.theme;
     let NodePages { huge, heap, stack, private, own, .. } = share.pages;
     let with_sign = |value: Option<f64>| text(percent(value, 0) + if value.is_some() { "%" } else { "" });
     let bytes =

@@ -7,7 +7,7 @@ use crate::model::ProcessFigures;
 use crate::sample::Thread;
 use crate::text::{or_absent, percent};
 use crate::topology::Level;
-use crate::tui::views::Scene;
+use crate::tui::views::ViewContext;
 use crate::tui::widgets::table::{Column, Table, shorten_list, text};
 use crate::tui::widgets::{Motion, Scroll};
 
@@ -15,7 +15,7 @@ use crate::tui::widgets::{Motion, Scroll};
 enum Kind {
     Tid,
     Name,
-    Load,
+    CpuLoads,
     Cpu,
     Within(Level),
     Node,
@@ -66,26 +66,26 @@ impl ThreadList {
         self.scroll.position(self.rows(subject).len(), page)
     }
 
-    pub fn lines(&self, subject: &ProcessFigures, scene: Scene<'_>, page: usize) -> Vec<Line<'static>> {
-        let (topology, theme) = (scene.figures.topology(), scene.theme);
+    pub fn lines(&self, subject: &ProcessFigures, context: ViewContext<'_>, page: usize) -> Vec<Line<'static>> {
+        let (topology, theme) = (context.figures.topology(), context.theme);
         let group = topology.die_level();
         let columns = vec![
             Column::right(Kind::Tid, "TID", 7),
             Column::left(Kind::Name, "Thread", 15).up_to(24),
-            Column::right(Kind::Load, "CPU%", 6),
+            Column::right(Kind::CpuLoads, "CPU%", 6),
             Column::right(Kind::Cpu, "CPU", 5),
             Column::right(Kind::Within(group), group.title(), 4).rank(2),
             Column::right(Kind::Node, "Node", 5).rank(3),
-            Column::left(Kind::Allowed, "Allowed", 15).indented().up_to(scene.room.width).rank(1),
+            Column::left(Kind::Allowed, "Allowed", 15).indented().up_to(context.room.width).rank(1),
         ];
-        let table = Table::fit(columns, scene.room.width);
+        let table = Table::fit(columns, context.room.width);
 
         let row = |thread: &&Thread| {
             table.row(if Some(thread.tid) == self.selected { theme.selected() } else { theme.plain() }, |column| {
                 text(match column.kind {
                     Kind::Tid => thread.tid.to_string(),
                     Kind::Name => thread.name.to_string(),
-                    Kind::Load => percent(subject.thread_pct(thread.tid), 1),
+                    Kind::CpuLoads => percent(subject.thread_pct(thread.tid), 1),
                     Kind::Cpu => thread.cpu.to_string(),
                     Kind::Within(level) => {
                         or_absent(topology.containing(thread.cpu, level).map(|part| part.number().to_string()))
