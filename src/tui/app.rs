@@ -3,8 +3,9 @@
 use jiff::tz::TimeZone;
 use ratatui::layout::Size;
 
-use super::chrome;
+use super::areas;
 use super::keys::Action;
+use super::tab::Tab;
 use super::theme::Theme;
 use super::views::findings::FindingView;
 use super::views::guests::GuestView;
@@ -15,7 +16,7 @@ use super::views::page::Page;
 use super::views::picker::Picker;
 use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
-use super::views::{Tab, View, ViewContext};
+use super::views::{View, ViewContext};
 use crate::change::{IrqPlan, MoveProgress, PinPlan};
 use crate::collect::Extras;
 use crate::feed::{Demand, DisplayData, Findings, Seek};
@@ -218,7 +219,7 @@ fn context<'a>(display_data: &'a DisplayData, settings: &Settings, size: Size, v
         findings,
         may_pin: settings.read_only.is_none(),
         theme: settings.theme,
-        room: chrome::room(size),
+        room: areas::room(size),
         chosen: views.processes.chosen(),
     }
 }

@@ -1,17 +1,18 @@
 //! Draws the frame around the view in front: header, tabs, status line and footer.
 
 use ratatui::buffer::Buffer;
-use ratatui::layout::{Constraint, Layout, Margin, Position, Rect, Size};
+use ratatui::layout::{Position, Rect, Size};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
 
 use super::app::{App, Mode};
+use super::areas::{Areas, areas};
 use super::keys::{self, Action, KeyScope};
+use super::tab::Tab;
 use super::timeline;
-use super::views::Tab;
-use super::widgets::{ViewSize, graph};
+use super::widgets::graph;
 use crate::change::MoveProgress;
 use crate::findings::Severity;
 use crate::model::summary;
@@ -20,27 +21,6 @@ use crate::topology::Level;
 
 /// Below this, only the current tab has its title.
 const WIDTH_OF_TABS: usize = 68;
-
-struct Areas {
-    header: Rect,
-    tabs: Rect,
-    view: Rect,
-    status: Rect,
-    footer: Rect,
-}
-
-fn areas(size: Size) -> Areas {
-    let inner = Rect::from((Position::ORIGIN, size)).inner(Margin::new(1, 0));
-    let line = Constraint::Length(1);
-    let [header, tabs, view, status, footer] =
-        Layout::vertical([line, line, Constraint::Fill(1), line, line]).areas(inner);
-    Areas { header, tabs, view, status, footer }
-}
-
-pub fn room(size: Size) -> ViewSize {
-    let view = areas(size).view;
-    ViewSize { width: view.width.into(), height: view.height.into() }
-}
 
 pub enum ClickTarget {
     Tab(Tab),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::views::Tab;
+use super::tab::Tab;
 use super::widgets::Motion;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

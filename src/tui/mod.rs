@@ -1,6 +1,7 @@
 //! The full-screen monitor. A key yields an action, an action changes state, and drawing only reads state.
 
 mod app;
+mod areas;
 mod change_report;
 mod chrome;
 mod events;
@@ -9,6 +10,7 @@ mod keys;
 mod prompt;
 mod save;
 mod session;
+mod tab;
 mod terminal;
 mod theme;
 mod timeline;

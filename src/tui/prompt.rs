@@ -6,7 +6,8 @@ use crossterm::event::KeyCode;
 
 use super::app::{App, Effect, Mode};
 use super::keys::{Action, Key, KeyScope};
-use super::views::{Tab, processes};
+use super::tab::Tab;
+use super::views::processes;
 use crate::feed::Seek;
 use crate::sysfs::SysFs;
 use crate::topology::selector::{self, SelectorError};

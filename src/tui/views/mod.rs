@@ -22,40 +22,6 @@ use crate::feed::Findings;
 use crate::ids::{CpuSet, ProcessId};
 use crate::model::{Figures, LoadHistory};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Tab {
-    #[default]
-    Tree,
-    Map,
-    Processes,
-    Memory,
-    Guests,
-    Irqs,
-    Findings,
-}
-
-impl Tab {
-    pub const ALL: [Self; 7] =
-        [Self::Tree, Self::Map, Self::Processes, Self::Memory, Self::Guests, Self::Irqs, Self::Findings];
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Tree => "Tree",
-            Self::Map => "Map",
-            Self::Processes => "Processes",
-            Self::Memory => "Memory",
-            Self::Guests => "VMs",
-            Self::Irqs => "IRQs",
-            Self::Findings => "Findings",
-        }
-    }
-
-    pub fn step(self, by: isize) -> Self {
-        let index = Self::ALL.iter().position(|&tab| tab == self).unwrap_or(0);
-        Self::ALL[(index.cast_signed() + by).rem_euclid(Self::ALL.len().cast_signed()).cast_unsigned()]
-    }
-}
-
 /// Everything outside a view that decides how it looks.
 #[derive(Clone, Copy)]
 pub struct ViewContext<'a> {

@@ -1,0 +1,35 @@
+//! The tabs, in the order of the tab bar.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tab {
+    #[default]
+    Tree,
+    Map,
+    Processes,
+    Memory,
+    Guests,
+    Irqs,
+    Findings,
+}
+
+impl Tab {
+    pub const ALL: [Self; 7] =
+        [Self::Tree, Self::Map, Self::Processes, Self::Memory, Self::Guests, Self::Irqs, Self::Findings];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Tree => "Tree",
+            Self::Map => "Map",
+            Self::Processes => "Processes",
+            Self::Memory => "Memory",
+            Self::Guests => "VMs",
+            Self::Irqs => "IRQs",
+            Self::Findings => "Findings",
+        }
+    }
+
+    pub fn step(self, by: isize) -> Self {
+        let index = Self::ALL.iter().position(|&tab| tab == self).unwrap_or(0);
+        Self::ALL[(index.cast_signed() + by).rem_euclid(Self::ALL.len().cast_signed()).cast_unsigned()]
+    }
+}
