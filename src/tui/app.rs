@@ -12,8 +12,8 @@ use super::views::guests::GuestView;
 use super::views::irqs::IrqView;
 use super::views::map::MapView;
 use super::views::memory::{self, MemoryView};
-use super::views::page::Page;
-use super::views::picker::Picker;
+use super::views::page::TextPage;
+use super::views::picker::CpuPicker;
 use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
 use super::views::{View, ViewContext};
@@ -48,23 +48,23 @@ pub enum Effect {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mode {
-    LiveFeed,
+pub(super) enum PlayMode {
+    Live,
     /// Live, and showing the past.
     Paused,
     Replay,
     Sysroot,
 }
 
-pub(super) struct Message {
+pub(super) struct StatusMessage {
     pub text: Text,
     pub is_warning: bool,
     /// It tells what was done to the machine, and so outlasts the next key.
-    pub stays: bool,
+    pub is_sticky: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Views {
+pub(super) struct ViewStates {
     pub tab: Tab,
     pub tree: TreeView,
     pub map: MapView,
@@ -74,13 +74,13 @@ pub(super) struct Views {
     pub irqs: IrqView,
     pub findings: FindingView,
     /// Covers the tab.
-    pub picker: Option<Picker>,
+    pub picker: Option<CpuPicker>,
     /// Covers all else.
-    pub page: Option<Page>,
+    pub page: Option<TextPage>,
 }
 
-impl Views {
-    pub fn front(&self) -> &dyn View {
+impl ViewStates {
+    pub fn active(&self) -> &dyn View {
         match (&self.page, &self.picker, self.tab) {
             (Some(page), ..) => page,
             (_, Some(picker), _) => picker,
@@ -94,7 +94,7 @@ impl Views {
         }
     }
 
-    fn front_mut(&mut self) -> &mut dyn View {
+    fn active_mut(&mut self) -> &mut dyn View {
         match (&mut self.page, &mut self.picker, self.tab) {
             (Some(page), ..) => page,
             (_, Some(picker), _) => picker,
@@ -113,52 +113,52 @@ pub struct App {
     pub(super) settings: Settings,
     pub(super) display_data: DisplayData,
     pub(super) size: Size,
-    pub(super) views: Views,
+    pub(super) views: ViewStates,
     /// What is being typed, and for what: [`Action::Find`] or [`Action::GoToTime`].
     pub(super) prompt: Option<(Action, String)>,
     /// The process that `/` found in the Tree, until the cursor moves on.
     pub(super) found: Option<ProcessId>,
     /// While pages are on their way.
     pub(super) moving: Option<MoveProgress>,
-    pub(super) message: Option<Message>,
+    pub(super) message: Option<StatusMessage>,
 }
 
 impl App {
     pub fn new(settings: Settings, display_data: DisplayData, size: Size) -> Self {
-        let mut views = Views::default();
+        let mut views = ViewStates::default();
         if let Some(process) = settings.process {
             views.tab = Tab::Processes;
             views.processes.choose(process);
         }
         let mut app =
             Self { settings, display_data, size, views, prompt: None, found: None, moving: None, message: None };
-        app.settle();
+        app.refresh();
         app
     }
 
-    pub(super) fn mode(&self) -> Mode {
+    pub(super) fn mode(&self) -> PlayMode {
         match &self.display_data.timeline {
-            Some(timeline) if timeline.is_replay => Mode::Replay,
-            Some(_) => Mode::Paused,
-            None if self.display_data.figures.sample.time.is_some() => Mode::LiveFeed,
-            None => Mode::Sysroot,
+            Some(timeline) if timeline.is_replay => PlayMode::Replay,
+            Some(_) => PlayMode::Paused,
+            None if self.display_data.figures.sample.time.is_some() => PlayMode::Live,
+            None => PlayMode::Sysroot,
         }
     }
 
     pub fn show(&mut self, display_data: DisplayData) {
         self.display_data = display_data;
-        self.settle();
+        self.refresh();
     }
 
     pub fn show_findings(&mut self, findings: Findings) {
         self.display_data.findings = findings;
-        self.settle();
+        self.refresh();
     }
 
     /// What is on the screen, and dear to collect. It holds during a pause too, so that the history has no hole
     /// where somebody was looking.
     pub fn demand(&self) -> Demand {
-        let (Views { tab, processes, guests, findings, picker, .. }, context) = (&self.views, self.context());
+        let (ViewStates { tab, processes, guests, findings, picker, .. }, context) = (&self.views, self.context());
         let only = |extras| Demand { extras, ..Demand::default() };
         let mut demand = match tab {
             Tab::Tree | Tab::Map => Demand::default(),
@@ -184,12 +184,12 @@ impl App {
         demand
     }
 
-    pub(super) fn say(&mut self, text: String) {
-        self.message = Some(Message { text: text.into(), is_warning: false, stays: false });
+    pub(super) fn inform(&mut self, text: String) {
+        self.message = Some(StatusMessage { text: text.into(), is_warning: false, is_sticky: false });
     }
 
     pub(super) fn warn(&mut self, text: String) {
-        self.message = Some(Message { text: text.into(), is_warning: true, stays: false });
+        self.message = Some(StatusMessage { text: text.into(), is_warning: true, is_sticky: false });
     }
 
     pub(super) fn context(&self) -> ViewContext<'_> {
@@ -197,13 +197,13 @@ impl App {
     }
 
     /// Lets the view in front change itself.
-    pub(super) fn with_front(&mut self, change: impl FnOnce(&mut dyn View, ViewContext<'_>)) {
+    pub(super) fn with_active(&mut self, change: impl FnOnce(&mut dyn View, ViewContext<'_>)) {
         let context = context(&self.display_data, &self.settings, self.size, &self.views);
-        change(self.views.front_mut(), context);
+        change(self.views.active_mut(), context);
     }
 
-    pub(super) fn settle(&mut self) {
-        self.with_front(|view, context| view.settle(context));
+    pub(super) fn refresh(&mut self) {
+        self.with_active(|view, context| view.refresh(context));
         // The Map marks the chosen process.
         if let Some(guest) = self.views.guests.chosen().filter(|_| self.views.tab == Tab::Guests) {
             self.views.processes.choose(guest);
@@ -211,7 +211,7 @@ impl App {
     }
 }
 
-fn context<'a>(display_data: &'a DisplayData, settings: &Settings, size: Size, views: &Views) -> ViewContext<'a> {
+fn context<'a>(display_data: &'a DisplayData, settings: &Settings, size: Size, views: &ViewStates) -> ViewContext<'a> {
     let DisplayData { figures, trend, findings, .. } = display_data;
     ViewContext {
         figures,
@@ -219,7 +219,7 @@ fn context<'a>(display_data: &'a DisplayData, settings: &Settings, size: Size, v
         findings,
         may_pin: settings.read_only.is_none(),
         theme: settings.theme,
-        room: areas::room(size),
+        area: areas::view_size(size),
         chosen: views.processes.chosen(),
     }
 }

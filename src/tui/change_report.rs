@@ -1,7 +1,7 @@
 //! Tells what a pin, a move or an undo did: in the status line, and on a page where that is too short.
 
-use super::app::{App, Message};
-use super::views::page::{Page, Section};
+use super::app::{App, StatusMessage};
+use super::views::page::{PageSection, TextPage};
 use crate::change::{IrqReport, JobResult, Migration, ProcessReport};
 
 impl App {
@@ -18,7 +18,7 @@ impl App {
             }
             JobResult::Routed(report) => return self.report_routes(report, "Moved", " · u undoes"),
             JobResult::RoutesRestored(report) => return self.report_routes(report, "Restored", ""),
-            JobResult::NothingToUndo => return self.say("There is no pin to undo".into()),
+            JobResult::NothingToUndo => return self.inform("There is no pin to undo".into()),
         };
         let report = match result {
             Ok(report) => report,
@@ -28,12 +28,12 @@ impl App {
             true => format!("{verb} {}{hint}", report.summary()),
             false => format!("Could not move {}", report.summary()),
         };
-        self.message = Some(Message { text: text.into(), is_warning: !report.is_complete(), stays: true });
+        self.message = Some(StatusMessage { text: text.into(), is_warning: !report.is_complete(), is_sticky: true });
         if !report.is_complete() || !report.notes.is_empty() {
-            let mut sections: Vec<Section> = report.processes.iter().map(account).collect();
+            let mut sections: Vec<PageSection> = report.processes.iter().map(process_section).collect();
             let notes: Vec<_> = report.notes.into_iter().map(|note| ("!".to_owned(), note)).collect();
-            sections.splice(..0, (!notes.is_empty()).then(|| Section { title: "Note".to_owned(), entries: notes }));
-            self.views.page = Some(Page::new(sections));
+            sections.splice(..0, (!notes.is_empty()).then(|| PageSection { title: "Note".to_owned(), entries: notes }));
+            self.views.page = Some(TextPage::new(sections));
         }
     }
 
@@ -43,20 +43,21 @@ impl App {
         } else {
             format!("{verb} {}{hint}", report.summary())
         };
-        self.message = Some(Message { text: text.into(), is_warning: !report.refused.is_empty(), stays: true });
+        self.message =
+            Some(StatusMessage { text: text.into(), is_warning: !report.refused.is_empty(), is_sticky: true });
         if !report.refused.is_empty() {
             let entries = report.refused.into_iter().map(|(irq, reason)| (format!("IRQ {irq}"), reason)).collect();
-            self.views.page = Some(Page::new(vec![Section { title: "Left as it was".to_owned(), entries }]));
+            self.views.page = Some(TextPage::new(vec![PageSection { title: "Left as it was".to_owned(), entries }]));
         }
     }
 }
 
 /// What happened to a process's pages, and to each of its threads.
-fn account(process: &ProcessReport) -> Section {
+fn process_section(process: &ProcessReport) -> PageSection {
     let pages = process.migration.iter().flat_map(Migration::sentences).map(|sentence| ("Pages".to_owned(), sentence));
     let threads =
         process.outcome.threads.iter().map(|(tid, (name, result))| (format!("{tid} {name}"), result.describe()));
-    Section {
+    PageSection {
         title: format!("What the kernel did with {} {}", process.name, process.id.pid),
         entries: pages.chain(threads).collect(),
     }

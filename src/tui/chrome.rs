@@ -7,8 +7,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
 
-use super::app::{App, Mode};
-use super::areas::{Areas, areas};
+use super::app::{App, PlayMode};
+use super::areas::{ScreenAreas, areas};
 use super::keys::{self, Action, KeyScope};
 use super::tab::Tab;
 use super::timeline;
@@ -20,7 +20,7 @@ use crate::text::{self, Align, count, fit, shorten, size};
 use crate::topology::Level;
 
 /// Below this, only the current tab has its title.
-const WIDTH_OF_TABS: usize = 68;
+const MIN_WIDTH_FOR_TITLES: usize = 68;
 
 pub enum ClickTarget {
     Tab(Tab),
@@ -28,8 +28,8 @@ pub enum ClickTarget {
     Status { x: usize },
 }
 
-pub fn spot_at(x: u16, y: u16, size: Size, current: Tab) -> Option<ClickTarget> {
-    let Areas { tabs, view, status, .. } = areas(size);
+pub fn click_target(x: u16, y: u16, size: Size, current: Tab) -> Option<ClickTarget> {
+    let ScreenAreas { tabs, view, status, .. } = areas(size);
     if status.contains(Position { x, y }) {
         return Some(ClickTarget::Status { x: (x - status.x).into() });
     }
@@ -46,7 +46,7 @@ pub fn spot_at(x: u16, y: u16, size: Size, current: Tab) -> Option<ClickTarget> 
 }
 
 fn tab_label(index: usize, tab: Tab, count: &str, is_current: bool, width: usize) -> String {
-    if !is_current && width < WIDTH_OF_TABS {
+    if !is_current && width < MIN_WIDTH_FOR_TITLES {
         return format!(" {}{count} ", index + 1);
     }
     let (open, close) = if is_current { ('[', ']') } else { (' ', ' ') };
@@ -63,7 +63,7 @@ fn segment(text: Option<String>, style: Style, rank: u8) -> Option<LineSegment> 
     text.map(|text| LineSegment { spans: vec![Span::styled(text, style)], rank })
 }
 
-fn fitted(segments: impl IntoIterator<Item = Option<LineSegment>>, width: usize) -> Line<'static> {
+fn fit_segments(segments: impl IntoIterator<Item = Option<LineSegment>>, width: usize) -> Line<'static> {
     let mut segments: Vec<LineSegment> = segments.into_iter().flatten().collect();
     loop {
         let gaps = std::iter::once("").chain(std::iter::repeat("  ")).map(Span::from);
@@ -77,7 +77,7 @@ fn fitted(segments: impl IntoIterator<Item = Option<LineSegment>>, width: usize)
 }
 
 /// `left`, and `right` against the far edge.
-fn spread(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
+fn justify(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
     if let Some(gap) = width.checked_sub(left.width() + right.width()) {
         left.push_span(" ".repeat(gap));
         left.extend(right);
@@ -90,12 +90,12 @@ fn spread(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'
 fn paint(line: &Line<'_>, row: Rect, buffer: &mut Buffer) {
     let mut x = row.x;
     for span in &line.spans {
-        let (style, room) = (line.style.patch(span.style), usize::from(row.right() - x));
+        let (style, available) = (line.style.patch(span.style), usize::from(row.right() - x));
         if !span.content.chars().all(|character| matches!(character, ' '..='~' | '─'..='▟')) {
-            (x, _) = buffer.set_stringn(x, row.y, &span.content, room, style);
+            (x, _) = buffer.set_stringn(x, row.y, &span.content, available, style);
             continue;
         }
-        for character in span.content.chars().take(room) {
+        for character in span.content.chars().take(available) {
             buffer[(x, row.y)].set_char(character).set_style(style);
             x += 1;
         }
@@ -104,19 +104,19 @@ fn paint(line: &Line<'_>, row: Rect, buffer: &mut Buffer) {
 
 impl Widget for &App {
     fn render(self, area: Rect, buffer: &mut Buffer) {
-        let Areas { header, tabs, view, status, footer } = areas(area.as_size());
+        let ScreenAreas { header, tabs, view, status, footer } = areas(area.as_size());
         let width = usize::from(view.width);
         self.header(width).render(header, buffer);
         let (tab_line, left_over) = self.tabs(width);
         tab_line.render(tabs, buffer);
-        for (line, row) in self.views.front().lines(self.context()).iter().zip(view.rows()) {
+        for (line, row) in self.views.active().lines(self.context()).iter().zip(view.rows()) {
             paint(line, row, buffer);
         }
         self.status(width).render(status, buffer);
-        let room = width.saturating_sub(left_over.width() + usize::from(left_over.width() > 0) * 2);
+        let available = width.saturating_sub(left_over.width() + usize::from(left_over.width() > 0) * 2);
         match self.prompt {
             Some(_) => self.footer(width).render(footer, buffer),
-            None => spread(self.footer(room), left_over, width).render(footer, buffer),
+            None => justify(self.footer(available), left_over, width).render(footer, buffer),
         }
         if self.settings.theme.ascii {
             for cell in buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
@@ -132,29 +132,29 @@ impl App {
         let (figures, theme) = (&self.display_data.figures, self.settings.theme);
         let (topology, sample) = (figures.topology(), &figures.sample);
         let source = sample.time.map_or("sysroot", |_| sample.host.sources.clock.name());
-        let pace =
+        let interval =
             figures.interval_seconds().map(|seconds| format!(" {seconds:.0$}s", if seconds < 0.095 { 2 } else { 1 }));
         let clock = sample.time.map(|time| self.settings.zone.to_datetime(time).strftime("%H:%M:%S").to_string());
         let right = [
-            segment(Some(format!("{source}{}", pace.unwrap_or_default())), theme.plain(), 0),
-            segment(clock, theme.quiet(), 1),
+            segment(Some(format!("{source}{}", interval.unwrap_or_default())), theme.plain(), 0),
+            segment(clock, theme.dim(), 1),
         ];
-        let right = fitted(right, width / 2);
+        let right = fit_segments(right, width / 2);
         let mode = match topology.processor().is_virtual() {
             true => Some("virtual".to_owned()),
             false => topology.numa_mode().map(|mode| mode.to_string()),
         };
         let left = [
-            segment(Some("epyctop".into()), theme.accent().patch(theme.strong()), 3),
-            segment(sample.host.name.as_deref().map(|name| shorten(name, 24)), theme.strong(), 0),
+            segment(Some("epyctop".into()), theme.accent().patch(theme.bold()), 3),
+            segment(sample.host.name.as_deref().map(|name| shorten(name, 24)), theme.bold(), 0),
             segment(summary::processors(topology), theme.plain(), 4),
-            segment(topology.is_revealed().then(|| count(topology.count(Level::Core), "core")), theme.quiet(), 6),
-            segment(Some(summary::cpu_count(topology)), theme.quiet(), 2),
-            segment(mode, theme.quiet(), 1),
-            segment(sample.host.governor.as_deref().map(String::from), theme.quiet(), 7),
-            segment(sample.host.kernel.as_ref().map(|kernel| format!("Linux {kernel}")), theme.quiet(), 8),
+            segment(topology.is_revealed().then(|| count(topology.count(Level::Core), "core")), theme.dim(), 6),
+            segment(Some(summary::cpu_count(topology)), theme.dim(), 2),
+            segment(mode, theme.dim(), 1),
+            segment(sample.host.governor.as_deref().map(String::from), theme.dim(), 7),
+            segment(sample.host.kernel.as_ref().map(|kernel| format!("Linux {kernel}")), theme.dim(), 8),
         ];
-        spread(fitted(left, width.saturating_sub(right.width() + 2)), right, width)
+        justify(fit_segments(left, width.saturating_sub(right.width() + 2)), right, width)
     }
 
     /// `(2)`, or `(2+)` while what some rules need is not being collected.
@@ -191,19 +191,20 @@ impl App {
             .time
             .map(|time| time.to_zoned_datetime(self.settings.zone.clone()).strftime("%F UTC%:z"));
         let state = match self.mode() {
-            Mode::Replay => day.map(|day| format!("replay of {day}").replace("+00:00", "")),
-            Mode::LiveFeed | Mode::Paused => self.settings.read_only.map(|_| "read-only".into()),
-            Mode::Sysroot => None,
+            PlayMode::Replay => day.map(|day| format!("replay of {day}").replace("+00:00", "")),
+            PlayMode::Live | PlayMode::Paused => self.settings.read_only.map(|_| "read-only".into()),
+            PlayMode::Sysroot => None,
         };
-        let remark = self.views.front().remark(self.context()).filter(|remark| !remark.is_empty());
+        let tab_bar_note =
+            self.views.active().tab_bar_note(self.context()).filter(|tab_bar_note| !tab_bar_note.is_empty());
         let remarks =
-            |state: Option<String>| [segment(remark.clone(), theme.quiet(), 2), segment(state, theme.quiet(), 1)];
-        let beside = fitted(remarks(state.clone()), usize::MAX);
+            |state: Option<String>| [segment(tab_bar_note.clone(), theme.dim(), 2), segment(state, theme.dim(), 1)];
+        let beside = fit_segments(remarks(state.clone()), usize::MAX);
         if tabs.width() + beside.width() < width {
-            return (spread(tabs, beside, width), Line::default());
+            return (justify(tabs, beside, width), Line::default());
         }
         // A replay shows by its timeline too.
-        (tabs, fitted(remarks(state.filter(|_| self.mode() != Mode::Replay)), width / 3))
+        (tabs, fit_segments(remarks(state.filter(|_| self.mode() != PlayMode::Replay)), width / 3))
     }
 
     /// The first there is of: a message, the progress of a move, the timeline, and why the figures are not the best.
@@ -223,13 +224,13 @@ impl App {
                 if clock.used.is_some() { clock.shortfall().map(|_| clock.describe()) } else { clock.shortfall() };
             let notice = summary::delayed_threads(&self.display_data.figures);
             let notice = notice.or(host.caveats.first().map(ToString::to_string)).or(shortfall).unwrap_or_default();
-            return Line::styled(shorten(&notice, width), theme.quiet());
+            return Line::styled(shorten(&notice, width), theme.dim());
         };
         Line::styled(shorten(&message.text, width), if message.is_warning { theme.warning() } else { theme.accent() })
     }
 
     fn footer(&self, width: usize) -> Line<'static> {
-        let (theme, scope) = (self.settings.theme, self.views.front().scope());
+        let (theme, scope) = (self.settings.theme, self.views.active().scope());
         if let Some((purpose, typed)) = &self.prompt {
             let label = match (purpose, scope) {
                 (Action::GoToTime, _) => "Time: ",
@@ -243,27 +244,27 @@ impl App {
                 text::Text::from(end).to_string().into(),
                 Span::styled(" ", theme.selected()),
             ];
-            return spread(spans.into_iter().collect(), Line::styled("Enter ends  Esc cancels", theme.quiet()), width);
+            return justify(spans.into_iter().collect(), Line::styled("Enter ends  Esc cancels", theme.dim()), width);
         }
         let hints = keys::in_scope(scope).filter_map(|binding| {
             let is_playing = self.display_data.timeline.as_ref().is_none_or(|timeline| timeline.speed.is_some());
             let action = binding.keys.first()?.1;
             let rank = match (action, self.mode()) {
                 (Action::Pin, _) if self.settings.read_only.is_some() => return None,
-                (Action::Pause | Action::Step(_) | Action::GoToTime, Mode::Sysroot)
-                | (Action::GoToTime, Mode::LiveFeed) => return None,
-                (Action::Slower, mode) if mode != Mode::Replay => return None,
-                (Action::Save, Mode::Replay | Mode::Sysroot) => return None,
+                (Action::Pause | Action::Step(_) | Action::GoToTime, PlayMode::Sysroot)
+                | (Action::GoToTime, PlayMode::Live) => return None,
+                (Action::Slower, mode) if mode != PlayMode::Replay => return None,
+                (Action::Save, PlayMode::Replay | PlayMode::Sysroot) => return None,
                 (Action::Help | Action::Quit | Action::Apply | Action::Back, _) => 0,
-                (Action::Step(_) | Action::Save, Mode::LiveFeed) | (Action::Sort, _) => 4,
+                (Action::Step(_) | Action::Save, PlayMode::Live) | (Action::Sort, _) => 4,
                 (Action::Slower | Action::GoToTime, _) => 3,
                 (Action::Move(_), _) => 2,
                 _ => 1,
             };
             let hint = if action == Action::Pause && !is_playing { "play" } else { binding.hint? };
-            let word = Span::styled(format!(" {hint}"), theme.quiet());
-            Some(LineSegment { spans: vec![Span::styled(binding.short_label(), theme.strong()), word], rank })
+            let word = Span::styled(format!(" {hint}"), theme.dim());
+            Some(LineSegment { spans: vec![Span::styled(binding.short_label(), theme.bold()), word], rank })
         });
-        fitted(hints.map(Some), width)
+        fit_segments(hints.map(Some), width)
     }
 }

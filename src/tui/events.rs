@@ -18,18 +18,18 @@ const QUEUE_LENGTH: usize = 64;
 /// How long the screen gets to end in good order. It may be stuck in a write to a connection that has died.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub enum Event {
+pub enum SessionEvent {
     Input(crossterm::event::Event),
     Sampled(io::Result<RecordedSample>),
     /// Words for how saving the history went.
     Saved(Result<String, String>),
-    Placed(JobResult),
+    JobDone(JobResult),
     /// After a stop, during which a shell may have had the terminal.
     Continued,
     End,
 }
 
-pub fn queue() -> (SyncSender<Event>, Receiver<Event>) {
+pub fn queue() -> (SyncSender<SessionEvent>, Receiver<SessionEvent>) {
     mpsc::sync_channel(QUEUE_LENGTH)
 }
 
@@ -37,33 +37,33 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().name(name.to_owned()).spawn(work).map(drop)
 }
 
-pub fn watch_signals(events: SyncSender<Event>) -> io::Result<()> {
+pub fn watch_signals(events: SyncSender<SessionEvent>) -> io::Result<()> {
     let mut signals = Signals::new(TERM_SIGNALS.iter().chain(&[SIGHUP, SIGCONT]))?;
     spawn("signals", move || {
         for _ in signals.forever().take_while(|&signal| signal == SIGCONT) {
-            let _ = events.try_send(Event::Continued);
+            let _ = events.try_send(SessionEvent::Continued);
         }
-        end(&events);
+        shut_down(&events);
     })
 }
 
 /// crossterm spins for ever on a dead terminal, so the hang-up is watched for apart from it.
-pub fn watch_terminal(events: &SyncSender<Event>) -> io::Result<()> {
+pub fn watch_terminal(events: &SyncSender<SessionEvent>) -> io::Result<()> {
     let (keys, hangups) = (events.clone(), events.clone());
     spawn("input", move || {
-        while crossterm::event::read().is_ok_and(|event| keys.send(Event::Input(event)).is_ok()) {}
-        let _ = keys.send(Event::End);
+        while crossterm::event::read().is_ok_and(|event| keys.send(SessionEvent::Input(event)).is_ok()) {}
+        let _ = keys.send(SessionEvent::End);
     })?;
     spawn("hang-up", move || {
         let (stdin, stdout) = (io::stdin(), io::stdout());
         if sys::terminal::wait_for_hangup(if stdin.is_terminal() { stdin.as_fd() } else { stdout.as_fd() }).is_ok() {
-            end(&hangups);
+            shut_down(&hangups);
         }
     })
 }
 
-fn end(events: &SyncSender<Event>) {
-    let _ = events.try_send(Event::End);
+fn shut_down(events: &SyncSender<SessionEvent>) {
+    let _ = events.try_send(SessionEvent::End);
     thread::sleep(EXIT_TIMEOUT);
     let _ = crossterm::terminal::disable_raw_mode();
     signal_hook::low_level::exit(0);

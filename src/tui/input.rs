@@ -5,14 +5,14 @@ use std::time::Duration;
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Size;
 
-use super::app::{App, Effect, Mode};
+use super::app::{App, Effect, PlayMode};
 use super::chrome::{self, ClickTarget};
 use super::keys::{self, Action, Key, KeyScope};
 use super::tab::Tab;
 use super::timeline;
 use super::views::help;
-use super::views::page::{Page, Section};
-use super::views::picker::{self, Picker, Target};
+use super::views::page::{PageSection, TextPage};
+use super::views::picker::{self, CpuPicker, PickerTarget};
 use super::widgets::Motion;
 use crate::change::{IrqPlan, PinPlan, PinRequest};
 use crate::feed::{ReplayTime, Seek};
@@ -24,7 +24,7 @@ impl App {
             // A key that follows Esc closely, as over a slow link, arrives as Alt and that key.
             Event::Key(key) if key.modifiers.contains(KeyModifiers::ALT) => {
                 self.press(Key::Plain(KeyCode::Esc));
-                self.settle();
+                self.refresh();
                 self.press(KeyEvent::into(key))
             }
             Event::Key(key) => self.press(key.into()),
@@ -32,27 +32,27 @@ impl App {
                 self.paste(text);
                 None
             }
-            Event::Mouse(mouse) if self.prompt.is_none() => self.point(mouse),
+            Event::Mouse(mouse) if self.prompt.is_none() => self.handle_mouse(mouse),
             Event::Resize(width, height) => {
                 self.size = Size { width, height };
                 None
             }
             _ => None,
         };
-        self.settle();
+        self.refresh();
         effect
     }
 
     fn press(&mut self, key: Key) -> Option<Effect> {
-        self.message.take_if(|message| !message.stays || key == Key::Plain(KeyCode::Esc));
-        if self.prompt.is_some() && !matches!(key, Key::MoveControl('c' | 'l' | 'z')) {
+        self.message.take_if(|message| !message.is_sticky || key == Key::Plain(KeyCode::Esc));
+        if self.prompt.is_some() && !matches!(key, Key::Ctrl('c' | 'l' | 'z')) {
             return self.type_key(key);
         }
-        self.act(keys::action_for(key, self.views.front().scope())?)
+        self.act(keys::action_for(key, self.views.active().scope())?)
     }
 
-    fn point(&mut self, mouse: MouseEvent) -> Option<Effect> {
-        match (mouse.kind, chrome::spot_at(mouse.column, mouse.row, self.size, self.views.tab)) {
+    fn handle_mouse(&mut self, mouse: MouseEvent) -> Option<Effect> {
+        match (mouse.kind, chrome::click_target(mouse.column, mouse.row, self.size, self.views.tab)) {
             (MouseEventKind::ScrollUp, _) => return self.act(Action::Move(Motion::Up)),
             (MouseEventKind::ScrollDown, _) => return self.act(Action::Move(Motion::Down)),
             (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Tab(tab))) => {
@@ -60,12 +60,12 @@ impl App {
             }
             (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Status { x })) => {
                 let fraction =
-                    timeline::fraction_at(self.display_data.timeline.as_ref()?, x, self.context().room.width)?;
+                    timeline::fraction_at(self.display_data.timeline.as_ref()?, x, self.context().area.width)?;
                 return self.message.take().is_none().then_some(Effect::Seek(Seek::Along(fraction)));
             }
             (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::View { x, y })) => {
                 self.found = None;
-                self.with_front(|view, context| view.click(x, y, context));
+                self.with_active(|view, context| view.click(x, y, context));
             }
             _ => {}
         }
@@ -73,7 +73,7 @@ impl App {
     }
 
     fn act(&mut self, action: Action) -> Option<Effect> {
-        let scope = self.views.front().scope();
+        let scope = self.views.active().scope();
         match (action, scope) {
             (Action::Quit, _) => return Some(Effect::Quit),
             (Action::Suspend, _) => return Some(Effect::Suspend),
@@ -84,8 +84,8 @@ impl App {
             (Action::Slower, _) => return self.seek(Seek::Slower),
             (Action::ToStart, _) => return self.seek(Seek::To(ReplayTime::AfterStart(Duration::ZERO))),
             (Action::ToEnd, _) => return self.seek(Seek::To(ReplayTime::BeforeEnd(Duration::ZERO))),
-            (Action::Save, _) if matches!(self.mode(), Mode::LiveFeed | Mode::Paused) => return Some(Effect::Save),
-            (Action::Save, _) => self.say("Only the live view has a history to save".into()),
+            (Action::Save, _) if matches!(self.mode(), PlayMode::Live | PlayMode::Paused) => return Some(Effect::Save),
+            (Action::Save, _) => self.inform("Only the live view has a history to save".into()),
             (Action::Pin, _) => return self.open_picker(),
             (Action::Apply, _) => return self.apply(),
             (Action::CountExactly, _) => return self.count_exactly(),
@@ -107,15 +107,15 @@ impl App {
             (Action::Open, KeyScope::Tree) if self.views.tree.is_on_cpu() => self.go_to_occupant(),
             _ => {
                 self.found = None;
-                self.with_front(|view, context| view.act(action, context));
+                self.with_active(|view, context| view.act(action, context));
             }
         }
         None
     }
 
     pub(super) fn seek(&mut self, seek: Seek) -> Option<Effect> {
-        if self.mode() == Mode::Sysroot {
-            self.say("A sysroot holds one instant".into());
+        if self.mode() == PlayMode::Sysroot {
+            self.inform("A sysroot holds one instant".into());
             return None;
         }
         // The timeline needs the status line.
@@ -125,7 +125,7 @@ impl App {
 
     /// The busiest process under the cursor, other than epyctop itself.
     fn occupant(&self) -> Option<ProcessId> {
-        let occupants = self.display_data.figures.occupants(&self.views.front().cpus(self.context()));
+        let occupants = self.display_data.figures.occupants(&self.views.active().cpus(self.context()));
         occupants.iter().map(|occupant| occupant.figures.process.id).find(|id| id.pid.0 != std::process::id())
     }
 
@@ -135,7 +135,7 @@ impl App {
                 self.views.processes.choose(process);
                 self.views.tab = Tab::Processes;
             }
-            None => self.say("No process is busy there".into()),
+            None => self.inform("No process is busy there".into()),
         }
     }
 
@@ -145,21 +145,24 @@ impl App {
     }
 
     /// What `p` applies to, or why there is nothing.
-    fn target(&self) -> Result<Target, &'static str> {
+    fn target(&self) -> Result<PickerTarget, &'static str> {
         const NO_PROCESS: &str = "No process is busy there; choose one in tab 3";
         let (views, context, chosen) = (&self.views, self.context(), self.views.processes.chosen());
-        let whole = |process: Option<ProcessId>| {
-            process.map(|process| Target::Threads(PinRequest { processes: vec![process], ..PinRequest::default() }))
+        let whole_process = |process: Option<ProcessId>| {
+            process
+                .map(|process| PickerTarget::Threads(PinRequest { processes: vec![process], ..PinRequest::default() }))
         };
         match views.tab {
-            Tab::Tree => whole(self.found.or(self.occupant()).or(chosen)).ok_or(NO_PROCESS),
-            Tab::Map | Tab::Memory => whole(chosen.or(self.occupant())).ok_or(NO_PROCESS),
-            Tab::Processes => views.processes.target(context).map(Target::Threads).ok_or(NO_PROCESS),
-            Tab::Guests => views.guests.target().map(Target::Threads).ok_or("There is no guest to pin"),
-            Tab::Irqs => views.irqs.target(context).map(Target::Interrupts).ok_or("There is no interrupt to move"),
+            Tab::Tree => whole_process(self.found.or(self.occupant()).or(chosen)).ok_or(NO_PROCESS),
+            Tab::Map | Tab::Memory => whole_process(chosen.or(self.occupant())).ok_or(NO_PROCESS),
+            Tab::Processes => views.processes.target(context).map(PickerTarget::Threads).ok_or(NO_PROCESS),
+            Tab::Guests => views.guests.target().map(PickerTarget::Threads).ok_or("There is no guest to pin"),
+            Tab::Irqs => {
+                views.irqs.target(context).map(PickerTarget::Interrupts).ok_or("There is no interrupt to move")
+            }
             Tab::Findings => {
                 let cure = views.findings.selected(context).ok_or("No finding is selected")?.evidence.cure.clone();
-                cure.map(Target::from).ok_or("The picker cannot do this remedy; run its command in a shell")
+                cure.map(PickerTarget::from).ok_or("The picker cannot do this remedy; run its command in a shell")
             }
         }
     }
@@ -168,29 +171,29 @@ impl App {
         if !self.may_pin() {
             return None;
         }
-        let target = self.target().inspect_err(|reason| self.say(reason.to_string())).ok()?;
-        if let Target::Interrupts(request) = &target
+        let target = self.target().inspect_err(|reason| self.inform(reason.to_string())).ok()?;
+        if let PickerTarget::Interrupts(request) = &target
             && let Some(reason) = IrqPlan::make(request, &self.display_data.figures).refusal
         {
             let entries = vec![("!".to_owned(), reason)];
             self.views.page =
-                Some(Page::new(vec![Section { title: "This interrupt cannot be moved".to_owned(), entries }]));
+                Some(TextPage::new(vec![PageSection { title: "This interrupt cannot be moved".to_owned(), entries }]));
             return None;
         }
-        self.views.picker = Some(Picker::new(target));
+        self.views.picker = Some(CpuPicker::new(target));
         self.message = None;
         // A preview must rest on the present.
-        (self.mode() == Mode::Paused).then_some(Effect::Seek(Seek::Resume))
+        (self.mode() == PlayMode::Paused).then_some(Effect::Seek(Seek::Resume))
     }
 
     fn apply(&mut self) -> Option<Effect> {
         let (target, figures) = (&self.views.picker.as_ref()?.target, &self.display_data.figures);
         let (refusal, effect) = match target {
-            Target::Threads(request) => {
+            PickerTarget::Threads(request) => {
                 let plan = PinPlan::make(request, figures);
                 (plan.refusal.clone(), Effect::Pin(Box::new(plan)))
             }
-            Target::Interrupts(request) => {
+            PickerTarget::Interrupts(request) => {
                 let plan = IrqPlan::make(request, figures);
                 (plan.refusal.clone(), Effect::Route(plan))
             }
@@ -200,7 +203,7 @@ impl App {
             return None;
         }
         self.views.picker = None;
-        self.say("Pinning…".into());
+        self.inform("Pinning…".into());
         Some(effect)
     }
 
@@ -208,13 +211,13 @@ impl App {
         let Some(picker) = &mut self.views.picker else { return };
         match picker.target.best(&self.display_data.figures) {
             Ok(cpus) => picker.target.choose(cpus),
-            Err(unknown) => self.say(format!("There is no best place without knowing {unknown}")),
+            Err(unknown) => self.inform(format!("There is no best place without knowing {unknown}")),
         }
     }
 
     fn count_exactly(&mut self) -> Option<Effect> {
-        let is_live = self.mode() == Mode::LiveFeed;
-        self.say(if is_live { "Counting its pages…" } else { "Pages can be counted only in the present" }.into());
+        let is_live = self.mode() == PlayMode::Live;
+        self.inform(if is_live { "Counting its pages…" } else { "Pages can be counted only in the present" }.into());
         self.views.processes.chosen().filter(|_| is_live).map(Effect::CountExactly)
     }
 

@@ -15,8 +15,8 @@ pub enum Action {
     Show(Tab),
     NextTab,
     PreviousTab,
-    Deeper,
-    Shallower,
+    UnfoldLevel,
+    FoldLevel,
     Find,
     Sort,
     Reverse,
@@ -89,10 +89,10 @@ impl KeyScope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Plain(KeyCode),
-    MoveControl(char),
+    Ctrl(char),
 }
 
-pub struct Binding {
+pub struct KeyBinding {
     pub keys: &'static [(Key, Action)],
     pub scopes: &'static [KeyScope],
     pub help: &'static str,
@@ -110,128 +110,128 @@ const EVERYWHERE: &[KeyScope] = {
 };
 const TABS: &[KeyScope] = EVERYWHERE.split_at(2).1;
 const OUTSIDE_THE_PICKER: &[KeyScope] = EVERYWHERE.split_at(1).1;
-const OF_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Processes, KeyScope::Threads];
+const WITH_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Processes, KeyScope::Threads];
 const OUTLINES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker];
 const FOLDING: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker, KeyScope::Guests, KeyScope::Irqs];
 
 #[rustfmt::skip]
-pub const BINDINGS: &[Binding] = {
+pub const BINDINGS: &[KeyBinding] = {
     use {Action::*, Key::*, KeyCode as Code, Motion as To};
     const SIDEWAYS: &[(Key, Action)] = &[
         (Plain(Code::Left), Move(To::Left)), (Plain(Code::Right), Move(To::Right)),
         (letter('h'), Move(To::Left)), (letter('l'), Move(To::Right)),
     ];
     &[
-        Binding {
+        KeyBinding {
             keys: &[
                 (Plain(Code::Up), Move(To::Up)), (Plain(Code::Down), Move(To::Down)),
                 (letter('k'), Move(To::Up)), (letter('j'), Move(To::Down)),
             ],
             scopes: EVERYWHERE, help: "Move; the mouse and its wheel work too", hint: Some("move"),
         },
-        Binding {
+        KeyBinding {
             keys: &[
                 (Plain(Code::PageUp), Move(To::PageUp)), (Plain(Code::PageDown), Move(To::PageDown)),
                 (Plain(Code::Home), Move(To::First)), (Plain(Code::End), Move(To::Last)),
             ],
             scopes: EVERYWHERE, help: "Move by a page, or to either end", hint: None,
         },
-        Binding { keys: SIDEWAYS, scopes: FOLDING, help: "Fold and unfold a row", hint: Some("fold") },
-        Binding {
+        KeyBinding { keys: SIDEWAYS, scopes: FOLDING, help: "Fold and unfold a row", hint: Some("fold") },
+        KeyBinding {
             keys: SIDEWAYS, scopes: &[KeyScope::Processes, KeyScope::Threads],
             help: "Leave and enter a process's threads", hint: None,
         },
-        Binding { keys: SIDEWAYS, scopes: &[KeyScope::Map], help: "Move sideways", hint: None },
-        Binding {
-            keys: &[(letter('+'), Deeper), (letter('-'), Shallower)],
+        KeyBinding { keys: SIDEWAYS, scopes: &[KeyScope::Map], help: "Move sideways", hint: None },
+        KeyBinding {
+            keys: &[(letter('+'), UnfoldLevel), (letter('-'), FoldLevel)],
             scopes: OUTLINES, help: "Unfold or fold a whole level", hint: None,
         },
-        Binding { keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Processes], help: "List a process's threads", hint: Some("threads") },
-        Binding {
+        KeyBinding { keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Processes], help: "List a process's threads", hint: Some("threads") },
+        KeyBinding {
             keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Picker, KeyScope::Guests, KeyScope::Irqs],
             help: "Unfold a row; on a CPU, go to its busiest process", hint: None,
         },
-        Binding {
+        KeyBinding {
             keys: &[(Plain(Code::Enter), Pin), (letter('p'), Pin)],
             scopes: &[KeyScope::Findings], help: "Open the picker with a finding's remedy", hint: Some("remedy"),
         },
-        Binding {
+        KeyBinding {
             keys: &[(letter('1'), Show(Tab::Tree)), (letter('2'), Show(Tab::Map)), (letter('3'), Show(Tab::Processes))],
             scopes: TABS, help: "Tree, Map, Processes", hint: None,
         },
-        Binding {
+        KeyBinding {
             keys: &[
                 (letter('4'), Show(Tab::Memory)), (letter('5'), Show(Tab::Guests)),
                 (letter('6'), Show(Tab::Irqs)), (letter('7'), Show(Tab::Findings)),
             ],
             scopes: TABS, help: "Memory, VMs, IRQs, Findings", hint: None,
         },
-        Binding {
+        KeyBinding {
             keys: &[(Plain(Code::Tab), NextTab), (Plain(Code::BackTab), PreviousTab)],
             scopes: TABS, help: "The next and the previous tab", hint: None,
         },
-        Binding { keys: &[(letter('/'), Find)], scopes: OF_PROCESSES, help: "Find a selector's CPUs, or a process by name, user or pid", hint: Some("find") },
-        Binding {
+        KeyBinding { keys: &[(letter('/'), Find)], scopes: WITH_PROCESSES, help: "Find a selector's CPUs, or a process by name, user or pid", hint: Some("find") },
+        KeyBinding {
             keys: &[(letter('s'), Sort)], scopes: &[KeyScope::Tree, KeyScope::Processes],
             help: "Sort by the next column; or click its heading", hint: Some("sort"),
         },
-        Binding { keys: &[(letter('r'), Reverse)], scopes: &[KeyScope::Tree, KeyScope::Processes], help: "Reverse the order", hint: None },
-        Binding { keys: &[(letter('c'), Recolour)], scopes: &[KeyScope::Map], help: "Colour the Map by busy%, MHz or deep idle", hint: Some("colour") },
-        Binding {
+        KeyBinding { keys: &[(letter('r'), Reverse)], scopes: &[KeyScope::Tree, KeyScope::Processes], help: "Reverse the order", hint: None },
+        KeyBinding { keys: &[(letter('c'), Recolour)], scopes: &[KeyScope::Map], help: "Colour the Map by busy%, MHz or deep idle", hint: Some("colour") },
+        KeyBinding {
             keys: &[(letter('x'), CountExactly)], scopes: &[KeyScope::Processes, KeyScope::Threads],
             help: "Count a huge process's pages exactly, which stalls it", hint: None,
         },
-        Binding {
-            keys: &[(letter('p'), Pin)], scopes: OF_PROCESSES,
+        KeyBinding {
+            keys: &[(letter('p'), Pin)], scopes: WITH_PROCESSES,
             help: "Pin the selected process or thread; in the Tree, the busiest there", hint: Some("pin"),
         },
-        Binding {
+        KeyBinding {
             keys: &[(letter('p'), Pin)], scopes: &[KeyScope::Guests, KeyScope::Irqs],
             help: "Pin the selected guest, vCPU, device or interrupt", hint: Some("pin"),
         },
-        Binding { keys: &[(letter(' '), Tick)], scopes: &[KeyScope::Picker], help: "Tick a row", hint: Some("tick") },
-        Binding { keys: &[(letter('/'), Find)], scopes: &[KeyScope::Picker], help: "Type a selector, such as ccd:3", hint: Some("selector") },
-        Binding {
+        KeyBinding { keys: &[(letter(' '), Tick)], scopes: &[KeyScope::Picker], help: "Tick a row", hint: Some("tick") },
+        KeyBinding { keys: &[(letter('/'), Find)], scopes: &[KeyScope::Picker], help: "Type a selector, such as ccd:3", hint: Some("selector") },
+        KeyBinding {
             keys: &[(letter('b'), Suggest)], scopes: &[KeyScope::Picker],
             help: "Tick the quietest CCDs beside its pages, or its device's node", hint: Some("best"),
         },
-        Binding {
+        KeyBinding {
             keys: &[(letter('m'), Toggle(PickerOption::Migrate)), (letter('M'), Toggle(PickerOption::Shared))], scopes: &[KeyScope::Picker],
             help: "Move its own pages too; and its shared ones", hint: None,
         },
-        Binding { keys: &[(letter('c'), Toggle(PickerOption::Children))], scopes: &[KeyScope::Picker], help: "Take its descendants along", hint: None },
-        Binding { keys: &[(letter('s'), Toggle(PickerOption::Spread))], scopes: &[KeyScope::Picker], help: "A core for each busy thread", hint: None },
-        Binding { keys: &[(letter('!'), ListWarnings)], scopes: &[KeyScope::Picker], help: "Every warning in full", hint: None },
-        Binding { keys: &[(letter('y'), Apply)], scopes: &[KeyScope::Picker], help: "Apply what the preview shows", hint: Some("apply") },
-        Binding {
+        KeyBinding { keys: &[(letter('c'), Toggle(PickerOption::Children))], scopes: &[KeyScope::Picker], help: "Take its descendants along", hint: None },
+        KeyBinding { keys: &[(letter('s'), Toggle(PickerOption::Spread))], scopes: &[KeyScope::Picker], help: "A core for each busy thread", hint: None },
+        KeyBinding { keys: &[(letter('!'), ListWarnings)], scopes: &[KeyScope::Picker], help: "Every warning in full", hint: None },
+        KeyBinding { keys: &[(letter('y'), Apply)], scopes: &[KeyScope::Picker], help: "Apply what the preview shows", hint: Some("apply") },
+        KeyBinding {
             keys: &[(letter('u'), Undo)], scopes: OUTSIDE_THE_PICKER,
             help: "Undo the last pin", hint: None,
         },
-        Binding { keys: &[(letter(' '), Pause)], scopes: TABS, help: "Pause; resume, or play a replay", hint: Some("pause") },
-        Binding {
+        KeyBinding { keys: &[(letter(' '), Pause)], scopes: TABS, help: "Pause; resume, or play a replay", hint: Some("pause") },
+        KeyBinding {
             keys: &[(letter(','), Step(-1)), (letter('.'), Step(1))], scopes: TABS,
             help: "Step by a sample; live, through the last ten minutes", hint: Some("step"),
         },
-        Binding { keys: &[(letter('['), Step(-10)), (letter(']'), Step(10))], scopes: TABS, help: "Step by ten samples", hint: None },
-        Binding { keys: &[(letter('<'), Slower), (letter('>'), Faster)], scopes: TABS, help: "Replay slower and faster", hint: Some("speed") },
-        Binding { keys: &[(letter('g'), ToStart), (letter('G'), ToEnd)], scopes: TABS, help: "Go to the start and to the end", hint: None },
-        Binding {
+        KeyBinding { keys: &[(letter('['), Step(-10)), (letter(']'), Step(10))], scopes: TABS, help: "Step by ten samples", hint: None },
+        KeyBinding { keys: &[(letter('<'), Slower), (letter('>'), Faster)], scopes: TABS, help: "Replay slower and faster", hint: Some("speed") },
+        KeyBinding { keys: &[(letter('g'), ToStart), (letter('G'), ToEnd)], scopes: TABS, help: "Go to the start and to the end", hint: None },
+        KeyBinding {
             keys: &[(letter('t'), GoToTime)], scopes: TABS,
             help: "Go to a time: 90s, -5m or 14:02:11; or click the timeline", hint: Some("time"),
         },
-        Binding { keys: &[(letter('w'), Save)], scopes: TABS, help: "Write the last 10 min to a file, for --replay", hint: Some("save") },
-        Binding {
+        KeyBinding { keys: &[(letter('w'), Save)], scopes: TABS, help: "Write the last 10 min to a file, for --replay", hint: Some("save") },
+        KeyBinding {
             keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Threads, KeyScope::Picker, KeyScope::Page],
             help: "Leave the picker, a page or the threads", hint: Some("back"),
         },
-        Binding {
+        KeyBinding {
             keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Processes, KeyScope::Memory, KeyScope::Guests, KeyScope::Irqs, KeyScope::Findings],
             help: "Stop moving pages; clear the filter and the message", hint: None,
         },
-        Binding { keys: &[(MoveControl('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },
-        Binding { keys: &[(MoveControl('z'), Suspend)], scopes: EVERYWHERE, help: "Suspend", hint: None },
-        Binding { keys: &[(letter('?'), Help), (Plain(Code::F(1)), Help)], scopes: EVERYWHERE, help: "This help", hint: Some("help") },
-        Binding { keys: &[(letter('q'), Quit), (MoveControl('c'), Quit)], scopes: EVERYWHERE, help: "Quit", hint: Some("quit") },
+        KeyBinding { keys: &[(Ctrl('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },
+        KeyBinding { keys: &[(Ctrl('z'), Suspend)], scopes: EVERYWHERE, help: "Suspend", hint: None },
+        KeyBinding { keys: &[(letter('?'), Help), (Plain(Code::F(1)), Help)], scopes: EVERYWHERE, help: "This help", hint: Some("help") },
+        KeyBinding { keys: &[(letter('q'), Quit), (Ctrl('c'), Quit)], scopes: EVERYWHERE, help: "Quit", hint: Some("quit") },
     ]
 };
 
@@ -239,11 +239,11 @@ pub fn action_for(key: Key, scope: KeyScope) -> Option<Action> {
     in_scope(scope).flat_map(|binding| binding.keys).find(|(bound, _)| *bound == key).map(|&(_, action)| action)
 }
 
-pub fn in_scope(scope: KeyScope) -> impl Iterator<Item = &'static Binding> {
+pub fn in_scope(scope: KeyScope) -> impl Iterator<Item = &'static KeyBinding> {
     BINDINGS.iter().filter(move |binding| binding.scopes.contains(&scope))
 }
 
-impl Binding {
+impl KeyBinding {
     /// Whether it works in all seven tabs.
     pub fn is_common(&self) -> bool {
         TABS.iter().filter(|&&scope| scope != KeyScope::Threads).all(|scope| self.scopes.contains(scope))
@@ -277,7 +277,7 @@ impl From<KeyEvent> for Key {
             // What some terminals send for Enter and Backspace.
             (KeyCode::Char('j'), true) => Self::Plain(KeyCode::Enter),
             (KeyCode::Char('h'), true) => Self::Plain(KeyCode::Backspace),
-            (KeyCode::Char(character), true) => Self::MoveControl(character),
+            (KeyCode::Char(character), true) => Self::Ctrl(character),
             (code, _) => Self::Plain(code),
         }
     }
@@ -286,7 +286,7 @@ impl From<KeyEvent> for Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::MoveControl(character) => return write!(f, "Ctrl-{}", character.to_ascii_uppercase()),
+            Self::Ctrl(character) => return write!(f, "Ctrl-{}", character.to_ascii_uppercase()),
             Self::Plain(KeyCode::Up) => "↑",
             Self::Plain(KeyCode::Down) => "↓",
             Self::Plain(KeyCode::Left) => "←",
@@ -307,7 +307,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_the_keys_of_the_table() {
-        let row = |binding: &Binding| {
+        let row = |binding: &KeyBinding| {
             let keys: Vec<String> = binding.keys.iter().map(|(key, _)| format!("`{key}`")).collect();
             [keys.join(" "), binding.places(), binding.help.to_owned()]
         };

@@ -23,5 +23,5 @@ pub use theme::Theme;
 #[cfg(feature = "internals")]
 pub use {
     app::{App, Effect},
-    theme::Colours,
+    theme::ColourDepth,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crossterm::event::KeyCode;
 
-use super::app::{App, Effect, Mode};
+use super::app::{App, Effect, PlayMode};
 use super::keys::{Action, Key, KeyScope};
 use super::tab::Tab;
 use super::views::processes;
@@ -26,17 +26,17 @@ impl App {
     pub(super) fn type_key(&mut self, key: Key) -> Option<Effect> {
         let (purpose, mut text) = self.prompt.take()?;
         let is_filter =
-            purpose == Action::Find && matches!(self.views.front().scope(), KeyScope::Processes | KeyScope::Threads);
+            purpose == Action::Find && matches!(self.views.active().scope(), KeyScope::Processes | KeyScope::Threads);
         match key {
             Key::Plain(KeyCode::Char(character)) if text.len() < MAX_PROMPT && !character.is_control() => {
                 text.push(character)
             }
             Key::Plain(KeyCode::Backspace) => drop(text.pop()),
-            Key::Plain(KeyCode::Esc) | Key::MoveControl('u') => text.clear(),
+            Key::Plain(KeyCode::Esc) | Key::Ctrl('u') => text.clear(),
             _ => {}
         }
         if is_filter {
-            self.with_front(|view, context| view.filter(&text, context));
+            self.with_active(|view, context| view.filter(&text, context));
         }
         let result = match (key, purpose) {
             (Key::Plain(KeyCode::Esc), _) => return None,
@@ -61,7 +61,7 @@ impl App {
     fn find(&mut self, text: &str) -> Result<(), String> {
         let figures = &self.display_data.figures;
         let topology = figures.topology();
-        let selected = selector::select(text, topology, (self.mode() == Mode::LiveFeed).then(SysFs::live).as_ref());
+        let selected = selector::select(text, topology, (self.mode() == PlayMode::Live).then(SysFs::live).as_ref());
         if let Some(picker) = &mut self.views.picker {
             picker.target.choose(selected.map_err(|error| error.to_string())?);
             return Ok(());
@@ -81,7 +81,7 @@ impl App {
         self.found = found.as_ref().map(|process| process.id);
         if let Some(process) = found {
             self.views.processes.choose(process.id);
-            self.say(format!("{} {} runs on CPU {cpus}", process.name, process.id.pid));
+            self.inform(format!("{} {} runs on CPU {cpus}", process.name, process.id.pid));
         }
         Ok(())
     }

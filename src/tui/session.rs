@@ -10,7 +10,7 @@ use std::{io, iter};
 use crossterm::event::Event as Input;
 
 use super::app::{App, Effect, Settings};
-use super::events::{self, Event};
+use super::events::{self, SessionEvent};
 use super::save;
 use super::terminal::TerminalGuard;
 use crate::change::Worker;
@@ -28,10 +28,10 @@ pub struct LiveSource {
 }
 
 impl LiveSource {
-    fn start(self, events: SyncSender<Event>) -> io::Result<LiveFeed> {
+    fn start(self, events: SyncSender<SessionEvent>) -> io::Result<LiveFeed> {
         let Self { collector, interval, mut recorder } = self;
         let deliver = move |(Update::Next(sample) | Update::Amended(sample))| {
-            drop(events.send(Event::Sampled(recorder.record(sample))))
+            drop(events.send(SessionEvent::Sampled(recorder.record(sample))))
         };
         LiveFeed::start(
             collector,
@@ -49,8 +49,8 @@ pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) 
     let live = sampler.map(|sampler| sampler.start(events.clone())).transpose()?;
     let screen = TerminalGuard::open()?;
     events::watch_terminal(&events)?;
-    let placed = events.clone();
-    let worker = Worker::start(move |done| drop(placed.send(Event::Placed(done))))?;
+    let job_events = events.clone();
+    let worker = Worker::start(move |done| drop(job_events.send(SessionEvent::JobDone(done))))?;
     let app = App::new(settings, player.display_data(), screen.size());
     let mut session = Session {
         app,
@@ -60,12 +60,12 @@ pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) 
         worker,
         events,
         demand: Demand::default(),
-        is_unjudged: false,
+        has_stale_findings: false,
         losses: None,
         saves: Vec::new(),
     };
-    session.tell_new_losses();
-    let result = session.serve(&inbox);
+    session.warn_of_new_losses();
+    let result = session.event_loop(&inbox);
 
     drop((inbox, session.screen, session.live));
     session.worker.finish();
@@ -83,17 +83,17 @@ struct Session {
     player: Player,
     live: Option<LiveFeed>,
     worker: Worker,
-    events: SyncSender<Event>,
+    events: SyncSender<SessionEvent>,
     demand: Demand,
     /// The findings on the screen are still those from before a seek.
-    is_unjudged: bool,
+    has_stale_findings: bool,
     /// As last told.
     losses: Option<String>,
     saves: Vec<JoinHandle<()>>,
 }
 
 impl Session {
-    fn serve(&mut self, inbox: &Receiver<Event>) -> io::Result<()> {
+    fn event_loop(&mut self, inbox: &Receiver<SessionEvent>) -> io::Result<()> {
         loop {
             self.screen.draw(&self.app)?;
             let demand = self.app.demand();
@@ -102,9 +102,10 @@ impl Session {
                 live.demand(demand);
             }
             // All that is waiting is handled before the next frame, so that a held key builds up no lag.
-            let wait = if self.is_unjudged { Some(Duration::ZERO) } else { self.player.next_due(Instant::now()) };
+            let wait =
+                if self.has_stale_findings { Some(Duration::ZERO) } else { self.player.next_due(Instant::now()) };
             let first = inbox.recv_timeout(wait.unwrap_or(Duration::MAX)).ok();
-            if first.is_none() && std::mem::take(&mut self.is_unjudged) {
+            if first.is_none() && std::mem::take(&mut self.has_stale_findings) {
                 self.app.show_findings(self.player.findings());
             }
             for event in first.into_iter().chain(iter::from_fn(|| inbox.try_recv().ok()).take(256)) {
@@ -118,15 +119,15 @@ impl Session {
         }
     }
 
-    fn handle(&mut self, event: Event) -> io::Result<ControlFlow<()>> {
+    fn handle(&mut self, event: SessionEvent) -> io::Result<ControlFlow<()>> {
         match event {
-            Event::End => return Ok(ControlFlow::Break(())),
-            Event::Continued => return self.carry_out(Effect::Repaint),
-            Event::Input(Input::Resize(..)) => self.screen.resize().map(|()| self.tell_size())?,
-            Event::Input(input) => {
-                return self.app.handle(&input).map_or(Ok(ControlFlow::Continue(())), |effect| self.carry_out(effect));
+            SessionEvent::End => return Ok(ControlFlow::Break(())),
+            SessionEvent::Continued => return self.perform(Effect::Repaint),
+            SessionEvent::Input(Input::Resize(..)) => self.screen.resize().map(|()| self.update_size())?,
+            SessionEvent::Input(input) => {
+                return self.app.handle(&input).map_or(Ok(ControlFlow::Continue(())), |effect| self.perform(effect));
             }
-            Event::Sampled(recorded) => {
+            SessionEvent::Sampled(recorded) => {
                 let recorded = recorded?;
                 let is_amendment = recorded.sample.at_ns == self.app.display_data.figures.sample.at_ns;
                 match self.player.receive(recorded) {
@@ -139,27 +140,27 @@ impl Session {
                     false => {}
                 }
             }
-            Event::Placed(done) => {
+            SessionEvent::JobDone(done) => {
                 self.app.report(done);
                 self.live.iter().for_each(LiveFeed::amend);
             }
-            Event::Saved(Ok(text)) => self.app.say(text),
-            Event::Saved(Err(text)) => self.app.warn(text),
+            SessionEvent::Saved(Ok(text)) => self.app.inform(text),
+            SessionEvent::Saved(Err(text)) => self.app.warn(text),
         }
         Ok(ControlFlow::Continue(()))
     }
 
-    fn carry_out(&mut self, effect: Effect) -> io::Result<ControlFlow<()>> {
+    fn perform(&mut self, effect: Effect) -> io::Result<ControlFlow<()>> {
         match effect {
             Effect::Quit => return Ok(ControlFlow::Break(())),
-            Effect::Suspend => self.screen.suspend().map(|()| self.tell_size())?,
-            Effect::Repaint => self.screen.repaint().map(|()| self.tell_size())?,
+            Effect::Suspend => self.screen.suspend().map(|()| self.update_size())?,
+            Effect::Repaint => self.screen.repaint().map(|()| self.update_size())?,
             Effect::Seek(seek) => match self.player.seek(seek, Instant::now()) {
                 Ok(()) => {
                     let in_hand = std::mem::take(&mut self.app.display_data.findings);
                     self.app.show(self.player.display_data_with(in_hand));
-                    self.is_unjudged = true;
-                    self.tell_new_losses();
+                    self.has_stale_findings = true;
+                    self.warn_of_new_losses();
                 }
                 Err(problem) => self.app.warn(problem),
             },
@@ -175,10 +176,10 @@ impl Session {
 
     fn show(&mut self) {
         self.app.show(self.player.display_data());
-        self.tell_new_losses();
+        self.warn_of_new_losses();
     }
 
-    fn tell_new_losses(&mut self) {
+    fn warn_of_new_losses(&mut self) {
         let losses = self.live.is_none().then(|| self.player.recording().losses()).flatten();
         if let Some(words) = losses.filter(|words| Some(words) != self.losses.as_ref()) {
             self.app.warn(format!("Not whole: {words}"));
@@ -192,12 +193,12 @@ impl Session {
             self.app.display_data.figures.host().name.clone(),
             self.events.clone(),
         );
-        let write = move || drop(events.send(Event::Saved(save::save(&frames, host.as_deref()))));
+        let write = move || drop(events.send(SessionEvent::Saved(save::save(&frames, host.as_deref()))));
         self.saves.push(thread::Builder::new().name("save".into()).spawn(write)?);
         Ok(())
     }
 
-    fn tell_size(&mut self) {
+    fn update_size(&mut self) {
         let size = self.screen.size();
         self.app.handle(&Input::Resize(size.width, size.height));
     }

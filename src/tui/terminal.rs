@@ -17,7 +17,7 @@ use super::app::App;
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 /// For a terminal that does not know its size, such as a serial console.
-const USUAL_SIZE: Size = Size { width: 80, height: 24 };
+const DEFAULT_SIZE: Size = Size { width: 80, height: 24 };
 const MAX_SIDE: u16 = 1000;
 const PANIC_STATUS: i32 = 101;
 
@@ -32,7 +32,7 @@ impl TerminalGuard {
     pub fn open() -> io::Result<Self> {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            leave();
+            restore();
             report(info);
             // A monitor whose sampler has died must not go on showing its last figures as live ones.
             process::exit(PANIC_STATUS);
@@ -79,14 +79,14 @@ impl TerminalGuard {
             Ok(size) if size.columns > 0 && size.rows > 0 => {
                 Size::new(size.columns.min(MAX_SIDE), size.rows.min(MAX_SIDE))
             }
-            _ => USUAL_SIZE,
+            _ => DEFAULT_SIZE,
         };
         self.shown = Buffer::empty((Position::ORIGIN, size).into());
         execute!(io::stdout(), terminal::Clear(terminal::ClearType::All))
     }
 
     pub fn suspend(&mut self) -> io::Result<()> {
-        leave();
+        restore();
         crate::sys::terminal::suspend_job();
         self.repaint()
     }
@@ -94,12 +94,12 @@ impl TerminalGuard {
 
 impl Drop for TerminalGuard {
     fn drop(&mut self) {
-        leave();
+        restore();
     }
 }
 
 /// Errors are ignored: they mean that there is no terminal left to restore.
-fn leave() {
+fn restore() {
     let _ = terminal::disable_raw_mode();
     let _ = execute!(
         io::stdout(),

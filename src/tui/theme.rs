@@ -7,15 +7,15 @@ use ratatui::style::{Color, Modifier, Style};
 use crate::text::locale_is_utf8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Colours {
+pub enum ColourDepth {
     None,
-    Sixteen,
-    Many,
+    Ansi16,
+    Ansi256,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Theme {
-    pub colours: Colours,
+    pub colours: ColourDepth,
     pub ascii: bool,
 }
 
@@ -39,21 +39,20 @@ fn variable(name: &str) -> Option<String> {
 impl Theme {
     pub fn from_environment(ascii: bool) -> Self {
         let term = variable("TERM").unwrap_or_default();
-        let has_many =
-            ["256", "direct", "kitty", "alacritty", "foot", "ghostty"].iter().any(|sign| term.contains(sign));
+        let has_256 = ["256", "direct", "kitty", "alacritty", "foot", "ghostty"].iter().any(|sign| term.contains(sign));
         let colours = match () {
-            () if variable("NO_COLOR").is_some() || term.starts_with("vt") => Colours::None,
-            () if has_many || variable("COLORTERM").is_some() => Colours::Many,
-            () => Colours::Sixteen,
+            () if variable("NO_COLOR").is_some() || term.starts_with("vt") => ColourDepth::None,
+            () if has_256 || variable("COLORTERM").is_some() => ColourDepth::Ansi256,
+            () => ColourDepth::Ansi16,
         };
         Self { colours, ascii: ascii || !locale_is_utf8() }
     }
 
-    fn colour(self, of_many: u8, of_sixteen: Color) -> Color {
+    fn colour(self, ansi256: u8, ansi16: Color) -> Color {
         match self.colours {
-            Colours::None => Color::Reset,
-            Colours::Sixteen => of_sixteen,
-            Colours::Many => Color::Indexed(of_many),
+            ColourDepth::None => Color::Reset,
+            ColourDepth::Ansi16 => ansi16,
+            ColourDepth::Ansi256 => Color::Indexed(ansi256),
         }
     }
 
@@ -61,14 +60,14 @@ impl Theme {
         Style::new()
     }
 
-    pub fn strong(self) -> Style {
+    pub fn bold(self) -> Style {
         Style::new().add_modifier(Modifier::BOLD)
     }
 
     /// Among sixteen colours the only grey is the background of some themes, so there it is faint text instead.
-    pub fn quiet(self) -> Style {
+    pub fn dim(self) -> Style {
         match self.colours {
-            Colours::Many => Style::new().fg(Color::Indexed(244)),
+            ColourDepth::Ansi256 => Style::new().fg(Color::Indexed(244)),
             _ => Style::new().add_modifier(Modifier::DIM),
         }
     }
@@ -83,12 +82,12 @@ impl Theme {
     }
 
     pub fn warning(self) -> Style {
-        self.strong().fg(self.colour(166, Color::Red))
+        self.bold().fg(self.colour(166, Color::Red))
     }
 
     /// Of sixteen colours, none stands out from both a white and a black background.
     pub fn selected(self) -> Style {
-        let base = if self.colours == Colours::Many { self.accent() } else { self.plain() };
+        let base = if self.colours == ColourDepth::Ansi256 { self.accent() } else { self.plain() };
         base.add_modifier(Modifier::REVERSED | Modifier::BOLD)
     }
 
@@ -104,11 +103,11 @@ impl Theme {
     }
 
     pub fn heat(self, heat: HeatLevel) -> Style {
-        if heat.0 == 0 { self.quiet() } else { Style::new().fg(self.heat_colour(heat)) }
+        if heat.0 == 0 { self.dim() } else { Style::new().fg(self.heat_colour(heat)) }
     }
 
     /// Whether one character can show two values, in its upper and its lower half.
     pub fn has_half_blocks(self) -> bool {
-        self.colours != Colours::None && !self.ascii
+        self.colours != ColourDepth::None && !self.ascii
     }
 }

@@ -39,7 +39,7 @@ pub fn line(timeline: &Timeline, width: usize, theme: Theme) -> Line<'static> {
             .copied()
             .reduce(f64::max)
     };
-    let mut strip = graph::relief(&(0..cells).map(peak).collect::<Vec<_>>(), theme);
+    let mut strip = graph::scaled_sparkline(&(0..cells).map(peak).collect::<Vec<_>>(), theme);
     let along = timeline.elapsed.as_secs_f64() / timeline.length.as_secs_f64().max(f64::MIN_POSITIVE);
     if let Some(cursor) = strip.get_mut((along.min(1.0) * cells.saturating_sub(1) as f64).round() as usize) {
         *cursor = Span::styled("│", theme.selected());

@@ -10,7 +10,7 @@ use epyctop::internals::collect::sysroot_sample;
 use epyctop::internals::feed::Player;
 use epyctop::internals::sample::Sample;
 use epyctop::internals::sysfs::SysFs;
-use epyctop::internals::tui::{App, Colours, Settings, Theme};
+use epyctop::internals::tui::{App, ColourDepth, Settings, Theme};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::widgets::Widget;
@@ -46,7 +46,7 @@ fn roughened(mut sample: Sample) -> Sample {
 }
 
 pub fn open_screen(player: &mut Player) -> App {
-    let theme = Theme { colours: Colours::Many, ascii: false };
+    let theme = Theme { colours: ColourDepth::Ansi256, ascii: false };
     let settings = Settings { theme, zone: player.zone().clone(), read_only: None, process: None };
     App::new(settings, player.display_data(), AREA.as_size())
 }

@@ -7,14 +7,14 @@ use crossterm::event::Event;
 use epyctop::internals::change::{JobResult, MoveProgress};
 use epyctop::internals::feed::{Player, Seek};
 use epyctop::internals::ids::{Pid, Tid};
-use epyctop::internals::tui::{Colours, Effect, Theme};
+use epyctop::internals::tui::{ColourDepth, Effect, Theme};
 use insta::assert_snapshot;
 use proptest::prelude::*;
 use ratatui::style::Color;
 
 use crate::support::screen::{self, COLOURFUL, Screen};
 
-const PLAIN: Theme = Theme { colours: Colours::None, ascii: true };
+const PLAIN: Theme = Theme { colours: ColourDepth::None, ascii: true };
 
 #[test]
 fn tree() {

@@ -7,43 +7,43 @@ use crate::findings::{Finding, FindingKey, ON_NOTES, Severity};
 use crate::text::{Align, count, fit, wrap_command};
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, styled, text};
-use crate::tui::widgets::{self, GroupPosition, Groups};
+use crate::tui::widgets::{self, GroupList, GroupPosition};
 
 const PANEL_ROWS: usize = 10;
 const LABEL_WIDTH: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Item {
-    Found(FindingKey),
+enum FindingRow {
+    Finding(FindingKey),
     /// The rules of one reason, by its place in the verdict.
-    Unjudged(usize),
+    Skipped(usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum FindingColumn {
     Level,
     Rule,
-    Words,
+    Message,
 }
 
 #[derive(Default)]
 pub struct FindingView {
-    list: Groups<Item, ()>,
+    list: GroupList<FindingRow, ()>,
     /// Until then the cursor stays on the gravest finding.
-    is_steered: bool,
+    is_user_selected: bool,
 }
 
-fn page(context: ViewContext<'_>) -> usize {
-    context.room.height.saturating_sub(1 + PANEL_ROWS).max(1)
+fn page_rows(context: ViewContext<'_>) -> usize {
+    context.area.height.saturating_sub(1 + PANEL_ROWS).max(1)
 }
 
-fn finding<'a>(item: Item, context: ViewContext<'a>) -> Option<&'a Finding> {
+fn finding<'a>(item: FindingRow, context: ViewContext<'a>) -> Option<&'a Finding> {
     let check_report = &context.findings.check_report;
-    check_report.findings.get(check_report.keys().into_iter().position(|key| Item::Found(key) == item)?)
+    check_report.findings.get(check_report.keys().into_iter().position(|key| FindingRow::Finding(key) == item)?)
 }
 
-fn gap<'a>(item: Item, context: ViewContext<'a>) -> Option<&'a (String, Vec<&'static str>)> {
-    if let Item::Unjudged(index) = item { context.findings.check_report.unjudged.get(index) } else { None }
+fn skipped_group<'a>(item: FindingRow, context: ViewContext<'a>) -> Option<&'a (String, Vec<&'static str>)> {
+    if let FindingRow::Skipped(index) = item { context.findings.check_report.unjudged.get(index) } else { None }
 }
 
 impl FindingView {
@@ -51,69 +51,69 @@ impl FindingView {
         finding(self.list.selected?.0, context)
     }
 
-    fn rows(&self, context: ViewContext<'_>) -> Vec<GroupPosition<Item, ()>> {
+    fn rows(&self, context: ViewContext<'_>) -> Vec<GroupPosition<FindingRow, ()>> {
         let check_report = &context.findings.check_report;
         let items = check_report
             .keys()
             .into_iter()
-            .map(Item::Found)
-            .chain((0..check_report.unjudged.len()).map(Item::Unjudged));
+            .map(FindingRow::Finding)
+            .chain((0..check_report.unjudged.len()).map(FindingRow::Skipped));
         items.map(|item| (item, None)).collect()
     }
 
     fn row(
         &self,
-        place: &GroupPosition<Item, ()>,
-        table: &Table<Kind>,
+        place: &GroupPosition<FindingRow, ()>,
+        table: &Table<FindingColumn>,
         context: ViewContext<'_>,
     ) -> Option<Line<'static>> {
         let theme = context.theme;
-        let (level, rule, words) = match finding(place.0, context) {
+        let (level, rule, message) = match finding(place.0, context) {
             Some(Finding { rule, evidence }) => {
                 let style = if evidence.level == Severity::Warn { theme.warning() } else { theme.accent() };
                 (styled(evidence.level.name(), style), rule.id.to_owned(), &evidence.message)
             }
-            None => gap(place.0, context)
+            None => skipped_group(place.0, context)
                 .map(|(reason, rules)| (text(""), format!("{} not judged", count(rules.len(), "rule")), reason))?,
         };
         let is_selected = self.list.is_selected(place);
-        let style = if matches!(place.0, Item::Unjudged(_)) { theme.quiet() } else { theme.plain() };
-        Some(table.row(style, |column| match column.kind {
-            Kind::Level => level.clone(),
-            Kind::Rule => styled(&rule, if is_selected { theme.selected() } else { style }),
-            Kind::Words => text(words),
+        let style = if matches!(place.0, FindingRow::Skipped(_)) { theme.dim() } else { theme.plain() };
+        Some(table.row(style, |column| match column.key {
+            FindingColumn::Level => level.clone(),
+            FindingColumn::Rule => styled(&rule, if is_selected { theme.selected() } else { style }),
+            FindingColumn::Message => text(message),
         }))
     }
 }
 
-fn panel(item: Item, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { theme, room, .. } = context;
-    let entry = |label, words: &str| widgets::labelled(label, LABEL_WIDTH, words, room.width, theme);
+fn panel(item: FindingRow, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { theme, area, .. } = context;
+    let entry = |label, message: &str| widgets::labelled(label, LABEL_WIDTH, message, area.width, theme);
     let rule =
-        |facts: Vec<&str>| vec![widgets::rule(facts.into_iter().map(|fact| Some(fact.to_owned())), room.width, theme)];
+        |facts: Vec<&str>| vec![widgets::rule(facts.into_iter().map(|fact| Some(fact.to_owned())), area.width, theme)];
     let Some(Finding { rule: broken, evidence }) = finding(item, context) else {
-        let gap = gap(item, context).map(|(reason, rules)| {
+        let skipped_group = skipped_group(item, context).map(|(reason, rules)| {
             [rule(vec!["Not judged"]), entry("Rules", &rules.join(", ")), entry("Because", reason)]
         });
-        return gap.map(|lines| lines.concat()).unwrap_or_default();
+        return skipped_group.map(|lines| lines.concat()).unwrap_or_default();
     };
-    let command = wrap_command(&evidence.remedy, room.width.saturating_sub(LABEL_WIDTH - 2)).into_iter();
+    let command = wrap_command(&evidence.remedy, area.width.saturating_sub(LABEL_WIDTH - 2)).into_iter();
     let labels = ["Run"].into_iter().chain(std::iter::repeat(""));
     let command = labels.zip(command).map(|(label, line)| {
         Line::from(vec![
             Span::styled(fit(label, LABEL_WIDTH - 2, Align::Left), theme.accent()),
-            Span::styled(line, theme.strong()),
+            Span::styled(line, theme.bold()),
         ])
     });
-    let can_cure = evidence.cure.is_some() && context.may_pin;
+    let can_apply = evidence.cure.is_some() && context.may_pin;
     [
-        rule([broken.id].into_iter().chain(can_cure.then_some("Enter opens the remedy")).collect()),
+        rule([broken.id].into_iter().chain(can_apply.then_some("Enter opens the remedy")).collect()),
         entry("Seen", &evidence.message),
         entry("Why", broken.why),
         entry("Remedy", broken.advice),
         command.collect(),
         if evidence.level == Severity::Note {
-            entry("", ON_NOTES).into_iter().map(|line| line.style(theme.quiet())).collect()
+            entry("", ON_NOTES).into_iter().map(|line| line.style(theme.dim())).collect()
         } else {
             Vec::new()
         },
@@ -127,40 +127,41 @@ impl View for FindingView {
     }
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
-        self.is_steered = true;
-        self.list.act(action, &self.rows(context), page(context));
+        self.is_user_selected = true;
+        self.list.act(action, &self.rows(context), page_rows(context));
     }
 
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
-        self.is_steered = true;
-        self.list.click(x, y, &self.rows(context), page(context));
+        self.is_user_selected = true;
+        self.list.click(x, y, &self.rows(context), page_rows(context));
     }
 
     /// Findings come and go by themselves, and Enter only opens a preview, so the cursor may move on to the first.
-    fn settle(&mut self, context: ViewContext<'_>) {
+    fn refresh(&mut self, context: ViewContext<'_>) {
         let rows = self.rows(context);
-        self.list.selected.take_if(|place| !self.is_steered || !rows.contains(place));
-        self.list.settle(&rows, page(context));
+        self.list.selected.take_if(|place| !self.is_user_selected || !rows.contains(place));
+        self.list.refresh(&rows, page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let ViewContext { findings, theme, room, .. } = context;
+        let ViewContext { findings, theme, area, .. } = context;
         let columns = vec![
-            Column::left(Kind::Level, "", 4),
-            Column::left(Kind::Rule, "", 19),
-            Column::left(Kind::Words, "", 10).up_to(room.width).rank(1),
+            Column::left(FindingColumn::Level, "", 4),
+            Column::left(FindingColumn::Rule, "", 19),
+            Column::left(FindingColumn::Message, "", 10).up_to(area.width).rank(1),
         ];
-        let (table, rows) = (Table::fit(columns, room.width), self.rows(context));
+        let (table, rows) = (Table::fit(columns, area.width), self.rows(context));
         let unconfirmed =
             (findings.unconfirmed > 0).then(|| format!("; {} more being confirmed", findings.unconfirmed));
-        let heading = Line::styled(findings.check_report.summary() + &unconfirmed.unwrap_or_default(), theme.quiet());
-        let rows = self.list.visible(&rows, page(context)).iter().filter_map(|place| self.row(place, &table, context));
-        let mut lines = widgets::padded([heading].into_iter().chain(rows).collect(), 1 + page(context));
+        let heading = Line::styled(findings.check_report.summary() + &unconfirmed.unwrap_or_default(), theme.dim());
+        let rows =
+            self.list.visible(&rows, page_rows(context)).iter().filter_map(|place| self.row(place, &table, context));
+        let mut lines = widgets::padded([heading].into_iter().chain(rows).collect(), 1 + page_rows(context));
         lines.extend(self.list.selected.into_iter().flat_map(|(item, _)| panel(item, context)));
         lines
     }
 
-    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
-        self.list.position(self.rows(context).len(), page(context))
+    fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
+        self.list.position(self.rows(context).len(), page_rows(context))
     }
 }

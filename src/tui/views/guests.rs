@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ratatui::text::{Line, Span};
 
-use super::{View, ViewContext, absent};
+use super::{View, ViewContext, missing_process};
 use crate::change::PinRequest;
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
 use crate::model::{GuestFigures, summary};
@@ -13,17 +13,17 @@ use crate::text::{count, or_absent, percent, size};
 use crate::topology::Level;
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
-use crate::tui::widgets::{self, GroupPosition, Groups, graph};
+use crate::tui::widgets::{self, GroupList, GroupPosition, graph};
 
 /// The panel's title and headings, and what the guest shares.
 const OTHER_ROWS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum GuestColumn {
     Name,
     Id,
     Vcpus,
-    CpuLoads,
+    Load,
     Bar,
     Wait,
     Cpu,
@@ -35,28 +35,28 @@ enum Kind {
 
 #[derive(Default)]
 pub struct GuestView {
-    list: Groups<ProcessId, Tid>,
+    list: GroupList<ProcessId, Tid>,
 }
 
-fn page(context: ViewContext<'_>) -> usize {
-    context.room.height.saturating_sub(1 + OTHER_ROWS + context.node_rows()).max(1)
+fn page_rows(context: ViewContext<'_>) -> usize {
+    context.area.height.saturating_sub(1 + OTHER_ROWS + context.node_rows()).max(1)
 }
 
-fn table(context: ViewContext<'_>) -> Table<Kind> {
+fn table(context: ViewContext<'_>) -> Table<GuestColumn> {
     let columns = vec![
-        Column::left(Kind::Name, "Guest", 14).up_to(32),
-        Column::right(Kind::Id, "PID", 7).rank(5),
-        Column::right(Kind::Vcpus, "vCPUs", 5).rank(4),
-        Column::right(Kind::CpuLoads, "Load%", 5),
-        Column::left(Kind::Bar, "", 7).up_to(16).rank(9),
-        Column::right(Kind::Wait, "Wait%", 5).rank(7),
-        Column::left(Kind::Cpu, "On CPU", 9).indented().up_to(20).rank(2),
-        Column::left(Kind::Die, context.figures.topology().die_level().title(), 5).rank(3),
-        Column::left(Kind::Allowed, "Allowed", 13).up_to(20).rank(1),
-        Column::right(Kind::Memory, "Memory", 8).rank(6),
-        Column::left(Kind::Shares, "Shares", 22).up_to(40).rank(8),
+        Column::left(GuestColumn::Name, "Guest", 14).up_to(32),
+        Column::right(GuestColumn::Id, "PID", 7).rank(5),
+        Column::right(GuestColumn::Vcpus, "vCPUs", 5).rank(4),
+        Column::right(GuestColumn::Load, "Load%", 5),
+        Column::left(GuestColumn::Bar, "", 7).up_to(16).rank(9),
+        Column::right(GuestColumn::Wait, "Wait%", 5).rank(7),
+        Column::left(GuestColumn::Cpu, "On CPU", 9).indented().up_to(20).rank(2),
+        Column::left(GuestColumn::Die, context.figures.topology().die_level().title(), 5).rank(3),
+        Column::left(GuestColumn::Allowed, "Allowed", 13).up_to(20).rank(1),
+        Column::right(GuestColumn::Memory, "Memory", 8).rank(6),
+        Column::left(GuestColumn::Shares, "Shares", 22).up_to(40).rank(8),
     ];
-    Table::fit(columns, context.room.width)
+    Table::fit(columns, context.area.width)
 }
 
 impl GuestView {
@@ -71,7 +71,7 @@ impl GuestView {
 
     pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
         self.list
-            .visible(&self.rows(&context.figures.guests()), page(context))
+            .visible(&self.rows(&context.figures.guests()), page_rows(context))
             .iter()
             .map(|(guest, _)| guest.pid)
             .collect()
@@ -86,7 +86,7 @@ impl GuestView {
         &self,
         place: &GroupPosition<ProcessId, Tid>,
         guests: &[GuestFigures<'_>],
-        table: &Table<Kind>,
+        table: &Table<GuestColumn>,
         context: ViewContext<'_>,
     ) -> Option<Line<'static>> {
         let (theme, topology) = (context.theme, context.figures.topology());
@@ -104,28 +104,28 @@ impl GuestView {
         };
         let is_selected = self.list.is_selected(place);
         let list = |list: String, width| text(shorten_list(&list, width));
-        Some(table.row(if is_selected { theme.strong() } else { theme.plain() }, |column| match column.kind {
-            Kind::Name => styled(
+        Some(table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
+            GuestColumn::Name => styled(
                 format!("{}{name}", self.list.lead(place)),
                 if is_selected { theme.selected() } else { theme.plain() },
             ),
-            Kind::Id => styled(id, theme.quiet()),
-            Kind::CpuLoads => text(percent(load, 1)),
-            Kind::Bar => vec![graph::load_bar(load, column.width, theme)],
-            Kind::Wait => text(percent(waits.map(|sum| sum / threads.len() as f64), 1)),
-            Kind::Cpu => list(cpus.to_string(), column.width),
-            Kind::Die => list(topology.numbers_of(topology.die_level(), &cpus).to_string(), column.width),
-            Kind::Allowed => list(or_absent(allowed.as_ref().map(|cpus| topology.describe(cpus))), column.width),
-            Kind::Vcpus | Kind::Memory | Kind::Shares if vcpu.is_some() => text(""),
-            Kind::Vcpus => text(summary::vcpu_count(guest)),
-            Kind::Memory => text(size(guest.memory_bytes())),
-            Kind::Shares => text(summary::sharing(guest, guests, topology).unwrap_or_default()),
+            GuestColumn::Id => styled(id, theme.dim()),
+            GuestColumn::Load => text(percent(load, 1)),
+            GuestColumn::Bar => vec![graph::load_bar(load, column.width, theme)],
+            GuestColumn::Wait => text(percent(waits.map(|sum| sum / threads.len() as f64), 1)),
+            GuestColumn::Cpu => list(cpus.to_string(), column.width),
+            GuestColumn::Die => list(topology.numbers_of(topology.die_level(), &cpus).to_string(), column.width),
+            GuestColumn::Allowed => list(or_absent(allowed.as_ref().map(|cpus| topology.describe(cpus))), column.width),
+            GuestColumn::Vcpus | GuestColumn::Memory | GuestColumn::Shares if vcpu.is_some() => text(""),
+            GuestColumn::Vcpus => text(summary::vcpu_count(guest)),
+            GuestColumn::Memory => text(size(guest.memory_bytes())),
+            GuestColumn::Shares => text(summary::sharing(guest, guests, topology).unwrap_or_default()),
         }))
     }
 }
 
 fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, room, .. } = context;
+    let ViewContext { figures, theme, area, .. } = context;
     let shape = &guest.shape;
     let title = [
         Some(format!("{} {}", guest.name(), guest.pid())),
@@ -134,7 +134,7 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewCon
         shape.memory_bytes.map(size),
         (shape.cells > 1).then(|| count(shape.cells as usize, "cell")),
     ];
-    let mut lines = vec![widgets::rule(title, room.width, theme)];
+    let mut lines = vec![widgets::rule(title, area.width, theme)];
 
     let shares = [Level::Core, Level::Ccx].map(|level| summary::sharing_at(level, guest, guests, figures.topology()));
     let shares: Vec<String> = shares.into_iter().flatten().collect();
@@ -145,7 +145,7 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewCon
         [] => ("Shares", "no core and no L3 with another guest".to_owned()),
         _ => ("Shares", shares.join("; ")),
     };
-    lines.push(widgets::facts([(fact.0.to_owned(), fact.1)], room.width, theme));
+    lines.push(widgets::facts([(fact.0.to_owned(), fact.1)], area.width, theme));
     lines.extend(memory(guest, context));
     lines
 }
@@ -155,7 +155,7 @@ fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'stati
     let (theme, process) = (context.theme, &guest.subject.process);
     let Some(placement) = process.placement() else {
         let reason = process.why_no_pages().map_or("they have not been located", |reason| reason);
-        return vec![widgets::facts([("No pages:".to_owned(), reason.to_owned())], context.room.width, theme)];
+        return vec![widgets::facts([("No pages:".to_owned(), reason.to_owned())], context.area.width, theme)];
     };
     let mut nodes: Vec<(&NodeId, &NodePages)> = placement.nodes.iter().collect();
     nodes.sort_by_key(|(_, pages)| std::cmp::Reverse(pages.total()));
@@ -166,7 +166,7 @@ fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'stati
     let sizes = ["Total", "4K or THP", "2M pages", "1G pages"].into_iter().enumerate();
     let mut columns = vec![Column::left(None, "Node", 4)];
     columns.extend(sizes.map(|(index, heading)| Column::right(Some(index), heading, 10)));
-    let (table, all) = (Table::fit(columns, context.room.width), placement.sum(|_| true).total().max(1));
+    let (table, all) = (Table::fit(columns, context.area.width), placement.sum(|_| true).total().max(1));
     let row = |(label, pages): (String, NodePages)| {
         let bytes = [
             pages.total(),
@@ -175,7 +175,7 @@ fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'stati
             pages.gigantic,
         ];
         let mut line = table.row(theme.plain(), |column| {
-            text(column.kind.map_or_else(|| label.clone(), |index| summary::pages_size(guest.subject, bytes[index])))
+            text(column.key.map_or_else(|| label.clone(), |index| summary::pages_size(guest.subject, bytes[index])))
         });
         line.push_span(Span::styled(graph::bar(bytes[0] as f64 / all as f64 * 100.0, 24), theme.memory()));
         line
@@ -190,15 +190,15 @@ impl View for GuestView {
     }
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
-        self.list.act(action, &self.rows(&context.figures.guests()), page(context));
+        self.list.act(action, &self.rows(&context.figures.guests()), page_rows(context));
     }
 
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
-        self.list.click(x, y, &self.rows(&context.figures.guests()), page(context));
+        self.list.click(x, y, &self.rows(&context.figures.guests()), page_rows(context));
     }
 
-    fn settle(&mut self, context: ViewContext<'_>) {
-        self.list.settle(&self.rows(&context.figures.guests()), page(context));
+    fn refresh(&mut self, context: ViewContext<'_>) {
+        self.list.refresh(&self.rows(&context.figures.guests()), page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -209,24 +209,26 @@ impl View for GuestView {
                 false if sample.time.is_none() => "A sysroot holds no processes, and so no guests.",
                 false => "Guests have not been looked for at this moment.",
             };
-            return widgets::notice(words, context.room.width, context.theme);
+            return widgets::notice(words, context.area.width, context.theme);
         }
         let (table, rows) = (table(context), self.rows(&guests));
         let rows = self
             .list
-            .visible(&rows, page(context))
+            .visible(&rows, page_rows(context))
             .iter()
             .filter_map(|place| self.row(place, &guests, &table, context));
-        let mut lines =
-            widgets::padded([table.header(None, context.theme)].into_iter().chain(rows).collect(), 1 + page(context));
+        let mut lines = widgets::padded(
+            [table.header(None, context.theme)].into_iter().chain(rows).collect(),
+            1 + page_rows(context),
+        );
         match guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen()) {
             Some(guest) => lines.extend(panel(guest, &guests, context)),
-            None => lines.extend(self.chosen().map(|process| absent(process, context))),
+            None => lines.extend(self.chosen().map(|process| missing_process(process, context))),
         }
         lines
     }
 
-    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
-        self.list.position(self.rows(&context.figures.guests()).len(), page(context))
+    fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
+        self.list.position(self.rows(&context.figures.guests()).len(), page_rows(context))
     }
 }

@@ -1,23 +1,25 @@
 //! The help, made from the tables of keys and metrics and from the sources in use.
 
-use super::page::{Page, Section};
+use super::page::{PageSection, TextPage};
 use crate::model::MetricColumn;
 use crate::sample::Host;
 use crate::text::ABSENT;
-use crate::tui::keys::{BINDINGS, Binding, KeyScope};
+use crate::tui::keys::{BINDINGS, KeyBinding, KeyScope};
 
 /// The keys of the view that it was opened from come first, as some mean other things elsewhere.
-pub fn page(host: &Host, scope: KeyScope) -> Page {
-    let (here, elsewhere): (Vec<&Binding>, _) = BINDINGS.iter().partition(|binding| binding.scopes.contains(&scope));
-    let (common, own): (Vec<&Binding>, _) = here.into_iter().partition(|binding| binding.is_common());
-    let entries =
-        |bindings: Vec<&Binding>| bindings.iter().map(|binding| (binding.label(), binding.help.to_owned())).collect();
-    let with_place = |binding: &Binding| (binding.label(), format!("{}: {}", binding.places(), binding.help));
-    let section = |title: &str, entries: Vec<(String, String)>| Section { title: title.to_owned(), entries };
+pub fn page(host: &Host, scope: KeyScope) -> TextPage {
+    let (here, elsewhere): (Vec<&KeyBinding>, _) = BINDINGS.iter().partition(|binding| binding.scopes.contains(&scope));
+    let (common, own): (Vec<&KeyBinding>, _) = here.into_iter().partition(|binding| binding.is_common());
+    let entries = |bindings: Vec<&KeyBinding>| {
+        bindings.iter().map(|binding| (binding.label(), binding.help.to_owned())).collect()
+    };
+    let with_place = |binding: &KeyBinding| (binding.label(), format!("{}: {}", binding.places(), binding.help));
+    let section = |title: &str, entries: Vec<(String, String)>| PageSection { title: title.to_owned(), entries };
     let owned = |(label, text): (&str, &str)| (label.to_owned(), text.to_owned());
     let sources = host.sources.labelled().into_iter().map(|(label, origin)| (label.to_owned(), origin.describe()));
     let caveats = host.caveats.iter().map(|caveat| owned(("Note", caveat)));
-    let metrics = MetricColumn::all(host).into_iter().map(|gauge| (gauge.heading(host), gauge.metric.help.to_owned()));
+    let metrics =
+        MetricColumn::all(host).into_iter().map(|metric| (metric.heading(host), metric.metric.help.to_owned()));
     let others = [
         ("Local%", "Over all nodes, its share of run time there times its share of own pages there"),
         ("Pages", "Own pages: shared memory counts, libraries and shared file cache do not"),
@@ -43,5 +45,5 @@ pub fn page(host: &Host, scope: KeyScope) -> Page {
         section("Keys elsewhere", elsewhere.into_iter().map(with_place).collect()),
     ];
     sections.retain(|section| !section.entries.is_empty());
-    Page::new(sections)
+    TextPage::new(sections)
 }

@@ -10,18 +10,18 @@ use crate::sample::{Device, Irq};
 use crate::text::{ABSENT, count, or_absent, per_second, wrap};
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
-use crate::tui::widgets::{self, GroupPosition, Groups};
+use crate::tui::widgets::{self, GroupList, GroupPosition};
 
 const PANEL_ROWS: usize = 4;
 
 type GroupKey = (String, Option<Device>);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum IrqColumn {
     Name,
     Address,
-    Home,
-    Lines,
+    DeviceNode,
+    Count,
     Rate,
     Cpus,
     Die,
@@ -32,13 +32,13 @@ enum Kind {
 
 #[derive(Default)]
 pub struct IrqView {
-    list: Groups<GroupKey, IrqId>,
+    list: GroupList<GroupKey, IrqId>,
     /// Until then the cursor stays on the busiest device.
-    is_steered: bool,
+    is_user_selected: bool,
 }
 
-fn page(context: ViewContext<'_>) -> usize {
-    context.room.height.saturating_sub(1 + PANEL_ROWS).max(1)
+fn page_rows(context: ViewContext<'_>) -> usize {
+    context.area.height.saturating_sub(1 + PANEL_ROWS).max(1)
 }
 
 fn key(group: &IrqGroup<'_>) -> GroupKey {
@@ -46,14 +46,14 @@ fn key(group: &IrqGroup<'_>) -> GroupKey {
 }
 
 /// What a row stands for.
-struct Subject<'a> {
+struct IrqRow<'a> {
     group: &'a IrqGroup<'a>,
     /// None for a whole device.
     line: Option<&'a Irq>,
     lines: Vec<&'a Irq>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> IrqRow<'a> {
     fn at(((name, device), irq): &GroupPosition<GroupKey, IrqId>, groups: &'a [IrqGroup<'a>]) -> Option<Self> {
         let group = groups.iter().find(|group| (group.name, group.device) == (name, device.as_ref()))?;
         let lines: Vec<&Irq> =
@@ -87,27 +87,27 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn table(context: ViewContext<'_>) -> Table<Kind> {
+fn table(context: ViewContext<'_>) -> Table<IrqColumn> {
     let columns = vec![
-        Column::left(Kind::Name, "Device", 21).up_to(40),
-        Column::left(Kind::Address, "Address", 12).rank(8),
-        Column::left(Kind::Home, "Node", 4).rank(2),
-        Column::right(Kind::Lines, "IRQs", 4).rank(6),
-        Column::right(Kind::Rate, "Rate/s", 6),
-        Column::left(Kind::Cpus, "Lands on CPU", 12).indented().up_to(30).rank(1),
-        Column::left(Kind::Die, context.figures.topology().die_level().title(), 5).up_to(12).rank(4),
-        Column::left(Kind::Nodes, "On node", 7).rank(3),
-        Column::left(Kind::Allowed, "Allowed", 12).up_to(24).rank(7),
-        Column::left(Kind::Remark, "", 7).rank(5),
+        Column::left(IrqColumn::Name, "Device", 21).up_to(40),
+        Column::left(IrqColumn::Address, "Address", 12).rank(8),
+        Column::left(IrqColumn::DeviceNode, "Node", 4).rank(2),
+        Column::right(IrqColumn::Count, "IRQs", 4).rank(6),
+        Column::right(IrqColumn::Rate, "Rate/s", 6),
+        Column::left(IrqColumn::Cpus, "Lands on CPU", 12).indented().up_to(30).rank(1),
+        Column::left(IrqColumn::Die, context.figures.topology().die_level().title(), 5).up_to(12).rank(4),
+        Column::left(IrqColumn::Nodes, "On node", 7).rank(3),
+        Column::left(IrqColumn::Allowed, "Allowed", 12).up_to(24).rank(7),
+        Column::left(IrqColumn::Remark, "", 7).rank(5),
     ];
-    Table::fit(columns, context.room.width)
+    Table::fit(columns, context.area.width)
 }
 
 impl IrqView {
     /// What a move from here would apply to.
     pub fn target(&self, context: ViewContext<'_>) -> Option<IrqRequest> {
         let groups = context.figures.irq_groups();
-        let irqs = Subject::at(self.list.selected.as_ref()?, &groups)?.lines.iter().map(|line| line.id).collect();
+        let irqs = IrqRow::at(self.list.selected.as_ref()?, &groups)?.lines.iter().map(|line| line.id).collect();
         Some(IrqRequest { irqs, cpus: CpuSet::default() })
     }
 
@@ -118,49 +118,51 @@ impl IrqView {
     fn row(
         &self,
         place: &GroupPosition<GroupKey, IrqId>,
-        subject: &Subject<'_>,
-        table: &Table<Kind>,
+        irq_row: &IrqRow<'_>,
+        table: &Table<IrqColumn>,
         context: ViewContext<'_>,
     ) -> Line<'static> {
         let ViewContext { figures, theme, .. } = context;
-        let (topology, device, is_selected) = (figures.topology(), subject.group.device, self.list.is_selected(place));
+        let (topology, device, is_selected) = (figures.topology(), irq_row.group.device, self.list.is_selected(place));
         let name =
-            subject.line.map_or_else(|| subject.group.name.to_owned(), |line| format!("{} {}", line.id, line.name));
+            irq_row.line.map_or_else(|| irq_row.group.name.to_owned(), |line| format!("{} {}", line.id, line.name));
         let list = |list: String, width| text(shorten_list(&list, width));
-        table.row(if is_selected { theme.strong() } else { theme.plain() }, |column| match column.kind {
-            Kind::Name => styled(
+        table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
+            IrqColumn::Name => styled(
                 format!("{}{name}", self.list.lead(place)),
                 if is_selected { theme.selected() } else { theme.plain() },
             ),
-            Kind::Address | Kind::Home | Kind::Lines if subject.line.is_some() => text(""),
-            Kind::Address => styled(device.map_or("", |device| &device.address), theme.quiet()),
-            Kind::Home => text(or_absent(device.and_then(|device| device.node))),
-            Kind::Lines => styled(subject.lines.len(), theme.quiet()),
-            Kind::Rate => text(per_second(subject.rate(figures))),
-            Kind::Cpus => list(subject.lands_on().to_string(), column.width),
-            Kind::Die => list(topology.numbers_of(topology.die_level(), subject.lands_on()).to_string(), column.width),
-            Kind::Nodes => list(topology.nodes_of(subject.lands_on()).to_string(), column.width),
-            Kind::Allowed => list(subject.allowed(figures), column.width),
-            Kind::Remark if subject.is_remote(figures) => styled("remote", theme.warning()),
-            Kind::Remark => {
-                styled(if subject.managed() * 2 > subject.lines.len() { "managed" } else { "" }, theme.quiet())
+            IrqColumn::Address | IrqColumn::DeviceNode | IrqColumn::Count if irq_row.line.is_some() => text(""),
+            IrqColumn::Address => styled(device.map_or("", |device| &device.address), theme.dim()),
+            IrqColumn::DeviceNode => text(or_absent(device.and_then(|device| device.node))),
+            IrqColumn::Count => styled(irq_row.lines.len(), theme.dim()),
+            IrqColumn::Rate => text(per_second(irq_row.rate(figures))),
+            IrqColumn::Cpus => list(irq_row.lands_on().to_string(), column.width),
+            IrqColumn::Die => {
+                list(topology.numbers_of(topology.die_level(), irq_row.lands_on()).to_string(), column.width)
+            }
+            IrqColumn::Nodes => list(topology.nodes_of(irq_row.lands_on()).to_string(), column.width),
+            IrqColumn::Allowed => list(irq_row.allowed(figures), column.width),
+            IrqColumn::Remark if irq_row.is_remote(figures) => styled("remote", theme.warning()),
+            IrqColumn::Remark => {
+                styled(if irq_row.managed() * 2 > irq_row.lines.len() { "managed" } else { "" }, theme.dim())
             }
         })
     }
 }
 
-fn panel(subject: &Subject<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, room, .. } = context;
-    let device = subject.group.device;
+fn panel(irq_row: &IrqRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, area, .. } = context;
+    let device = irq_row.group.device;
     let title = [
-        subject.line.map(|line| format!("IRQ {} {}", line.id, line.name)),
-        Some(subject.group.name.to_owned()),
+        irq_row.line.map(|line| format!("IRQ {} {}", line.id, line.name)),
+        Some(irq_row.group.name.to_owned()),
         device.map(|device| device.address.to_string()),
         device.and_then(|device| Some(format!("on node {}", device.node?))),
     ];
-    let facts = [("Allowed", subject.allowed(figures)), ("Lands on CPU", subject.lands_on().to_string())];
+    let facts = [("Allowed", irq_row.allowed(figures)), ("Lands on CPU", irq_row.lands_on().to_string())];
     let is_balanced = figures.sample.system.irqbalance_runs();
-    let words = match (subject.managed(), subject.lines.len()) {
+    let note = match (irq_row.managed(), irq_row.lines.len()) {
         (managed, all) if managed == all => format!("It cannot be moved: {MANAGED}."),
         _ if is_balanced => "irqbalance runs, and may move it again within 10 s.".to_owned(),
         (0, _) => String::new(),
@@ -169,10 +171,10 @@ fn panel(subject: &Subject<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> 
         }
     };
     let mut lines = vec![
-        widgets::rule(title, room.width, theme),
-        widgets::facts(facts.map(|(label, value)| (label.to_owned(), value)), room.width, theme),
+        widgets::rule(title, area.width, theme),
+        widgets::facts(facts.map(|(label, value)| (label.to_owned(), value)), area.width, theme),
     ];
-    lines.extend(wrap(&words, room.width).into_iter().map(|line| Line::from(line.to_owned())));
+    lines.extend(wrap(&note, area.width).into_iter().map(|line| Line::from(line.to_owned())));
     lines
 }
 
@@ -182,40 +184,42 @@ impl View for IrqView {
     }
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
-        self.is_steered = true;
-        self.list.act(action, &self.rows(&context.figures.irq_groups()), page(context));
+        self.is_user_selected = true;
+        self.list.act(action, &self.rows(&context.figures.irq_groups()), page_rows(context));
     }
 
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
-        self.is_steered = true;
-        self.list.click(x, y, &self.rows(&context.figures.irq_groups()), page(context));
+        self.is_user_selected = true;
+        self.list.click(x, y, &self.rows(&context.figures.irq_groups()), page_rows(context));
     }
 
-    fn settle(&mut self, context: ViewContext<'_>) {
+    fn refresh(&mut self, context: ViewContext<'_>) {
         let groups = context.figures.irq_groups();
-        self.list.selected.take_if(|_| !self.is_steered);
-        self.is_steered |= groups.iter().any(|group| group.per_second.is_some());
-        self.list.settle(&self.rows(&groups), page(context));
+        self.list.selected.take_if(|_| !self.is_user_selected);
+        self.is_user_selected |= groups.iter().any(|group| group.per_second.is_some());
+        self.list.refresh(&self.rows(&groups), page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let (groups, sample) = (context.figures.irq_groups(), &context.figures.sample);
         if groups.is_empty() {
-            let words = "No interrupts are known at this moment: /proc/interrupts lists none, or it has not been read.";
-            let words = if sample.time.is_none() { "The sysroot holds no /proc/interrupts." } else { words };
-            return widgets::notice(words, context.room.width, context.theme);
+            let note = "No interrupts are known at this moment: /proc/interrupts lists none, or it has not been read.";
+            let note = if sample.time.is_none() { "The sysroot holds no /proc/interrupts." } else { note };
+            return widgets::notice(note, context.area.width, context.theme);
         }
         let (table, rows) = (table(context), self.rows(&groups));
-        let row = |place| Some(self.row(place, &Subject::at(place, &groups)?, &table, context));
-        let rows = self.list.visible(&rows, page(context)).iter().filter_map(row);
-        let mut lines =
-            widgets::padded([table.header(None, context.theme)].into_iter().chain(rows).collect(), 1 + page(context));
-        let selected = self.list.selected.as_ref().and_then(|place| Subject::at(place, &groups));
-        lines.extend(selected.iter().flat_map(|subject| panel(subject, context)));
+        let row = |place| Some(self.row(place, &IrqRow::at(place, &groups)?, &table, context));
+        let rows = self.list.visible(&rows, page_rows(context)).iter().filter_map(row);
+        let mut lines = widgets::padded(
+            [table.header(None, context.theme)].into_iter().chain(rows).collect(),
+            1 + page_rows(context),
+        );
+        let selected = self.list.selected.as_ref().and_then(|place| IrqRow::at(place, &groups));
+        lines.extend(selected.iter().flat_map(|irq_row| panel(irq_row, context)));
         lines
     }
 
-    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
-        self.list.position(self.rows(&context.figures.irq_groups()).len(), page(context))
+    fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
+        self.list.position(self.rows(&context.figures.irq_groups()).len(), page_rows(context))
     }
 }

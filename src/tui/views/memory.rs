@@ -19,7 +19,7 @@ const MAX_LOCATED: usize = 24;
 const LABEL_WIDTH: usize = 11;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum NodeColumn {
     Node,
     Cpus,
     Total,
@@ -44,16 +44,16 @@ pub fn in_view(context: ViewContext<'_>) -> BTreeSet<Pid> {
 }
 
 fn all_lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, room, .. } = context;
+    let ViewContext { figures, theme, area, .. } = context;
     if figures.topology().nodes().is_empty() {
         return widgets::notice(
             "/sys shows no NUMA node: it is masked, or the kernel has no NUMA support.",
-            room.width,
+            area.width,
             theme,
         );
     }
     let titled = |title: &str, note: &str, lines: Vec<Line<'static>>| {
-        let rule = widgets::rule([Some(title.to_owned()), Some(note.to_owned())], room.width, theme);
+        let rule = widgets::rule([Some(title.to_owned()), Some(note.to_owned())], area.width, theme);
         if lines.is_empty() { lines } else { [rule].into_iter().chain(lines).collect() }
     };
     let mut sections = vec![
@@ -63,28 +63,28 @@ fn all_lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
         titled("Distances", "10 is local", distances(context)),
     ];
     sections.retain(|lines| !lines.is_empty());
-    let has_room_for_air = sections.iter().map(|lines| lines.len() + 1).sum::<usize>() <= room.height + 1;
-    if has_room_for_air { sections.join(&Line::default()) } else { sections.concat() }
+    let has_room_for_gaps = sections.iter().map(|lines| lines.len() + 1).sum::<usize>() <= area.height + 1;
+    if has_room_for_gaps { sections.join(&Line::default()) } else { sections.concat() }
 }
 
 fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, room, .. } = context;
+    let ViewContext { figures, theme, area, .. } = context;
     let topology = figures.topology();
     let mut columns = vec![
-        Column::left(Kind::Node, "Node", 4),
-        Column::left(Kind::Cpus, "CPUs", 15).up_to(22).rank(7),
-        Column::right(Kind::Total, "Total", 8).rank(5),
-        Column::right(Kind::Used, "Used", 8).rank(1),
-        Column::left(Kind::Bar, "", 6).up_to(24).rank(6),
-        Column::right(Kind::Free, "Free", 8),
-        Column::right(Kind::File, "File", 8).rank(3),
-        Column::right(Kind::Anon, "Anon", 8).rank(3),
-        Column::right(Kind::Huge, "Huge", 8).rank(3),
+        Column::left(NodeColumn::Node, "Node", 4),
+        Column::left(NodeColumn::Cpus, "CPUs", 15).up_to(22).rank(7),
+        Column::right(NodeColumn::Total, "Total", 8).rank(5),
+        Column::right(NodeColumn::Used, "Used", 8).rank(1),
+        Column::left(NodeColumn::Bar, "", 6).up_to(24).rank(6),
+        Column::right(NodeColumn::Free, "Free", 8),
+        Column::right(NodeColumn::File, "File", 8).rank(3),
+        Column::right(NodeColumn::Anon, "Anon", 8).rank(3),
+        Column::right(NodeColumn::Huge, "Huge", 8).rank(3),
     ];
-    let rates = [(Kind::Hit, "Hit/s", 4), (Kind::Miss, "Miss/s", 2), (Kind::Foreign, "Frgn/s", 4)];
+    let rates = [(NodeColumn::Hit, "Hit/s", 4), (NodeColumn::Miss, "Miss/s", 2), (NodeColumn::Foreign, "Frgn/s", 4)];
     let rates = rates.into_iter().filter(|_| figures.sample.time.is_some());
-    columns.extend(rates.map(|(kind, heading, rank)| Column::right(kind, heading, 5).rank(rank)));
-    let table = Table::fit(columns, room.width);
+    columns.extend(rates.map(|(key, heading, rank)| Column::right(key, heading, 5).rank(rank)));
+    let table = Table::fit(columns, area.width);
     let row = |node: &Node| {
         let memory = figures.sample.memory_of(node.id);
         let bytes = |pick: fn(&NodeMemory) -> Option<u64>| text(or_absent(memory.and_then(pick).map(size)));
@@ -94,20 +94,20 @@ fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
         };
         let used_pct =
             memory.and_then(|memory| Some(memory.used_bytes()? as f64 / memory.total_bytes.max(1) as f64 * 100.0));
-        table.row(theme.plain(), |column| match column.kind {
-            Kind::Node => styled(node.id, theme.strong()),
-            Kind::Cpus if node.cpus.is_empty() => styled("no CPUs", theme.quiet()),
-            Kind::Cpus => styled(shorten_list(&node.cpus.to_string(), column.width), theme.quiet()),
-            Kind::Total => bytes(|memory| Some(memory.total_bytes)),
-            Kind::Used => bytes(NodeMemory::used_bytes),
-            Kind::Bar => styled(graph::bar(used_pct.unwrap_or(0.0), column.width), theme.memory()),
-            Kind::Free => bytes(|memory| memory.free_bytes),
-            Kind::File => bytes(|memory| memory.file_bytes),
-            Kind::Anon => bytes(|memory| memory.anon_bytes),
-            Kind::Huge => bytes(|memory| memory.huge_bytes),
-            Kind::Hit => rate(|rates| rates.hit, false),
-            Kind::Miss => rate(|rates| rates.miss, true),
-            Kind::Foreign => rate(|rates| rates.foreign, true),
+        table.row(theme.plain(), |column| match column.key {
+            NodeColumn::Node => styled(node.id, theme.bold()),
+            NodeColumn::Cpus if node.cpus.is_empty() => styled("no CPUs", theme.dim()),
+            NodeColumn::Cpus => styled(shorten_list(&node.cpus.to_string(), column.width), theme.dim()),
+            NodeColumn::Total => bytes(|memory| Some(memory.total_bytes)),
+            NodeColumn::Used => bytes(NodeMemory::used_bytes),
+            NodeColumn::Bar => styled(graph::bar(used_pct.unwrap_or(0.0), column.width), theme.memory()),
+            NodeColumn::Free => bytes(|memory| memory.free_bytes),
+            NodeColumn::File => bytes(|memory| memory.file_bytes),
+            NodeColumn::Anon => bytes(|memory| memory.anon_bytes),
+            NodeColumn::Huge => bytes(|memory| memory.huge_bytes),
+            NodeColumn::Hit => rate(|rates| rates.hit, false),
+            NodeColumn::Miss => rate(|rates| rates.miss, true),
+            NodeColumn::Foreign => rate(|rates| rates.foreign, true),
         })
     };
     [table.header(None, theme)].into_iter().chain(topology.nodes().iter().map(row)).collect()
@@ -115,7 +115,7 @@ fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
 
 fn labelled(label: &str, facts: impl IntoIterator<Item = (String, String)>, context: ViewContext<'_>) -> Line<'static> {
     let mut line = Line::from(Span::styled(fit(label, LABEL_WIDTH, Align::Left), context.theme.accent()));
-    line.extend(widgets::facts(facts, context.room.width.saturating_sub(LABEL_WIDTH), context.theme));
+    line.extend(widgets::facts(facts, context.area.width.saturating_sub(LABEL_WIDTH), context.theme));
     line
 }
 
@@ -150,16 +150,16 @@ fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {
 fn distances(context: ViewContext<'_>) -> Vec<Line<'static>> {
     let (nodes, theme) = (context.figures.topology().nodes(), context.theme);
     let mut lines = Vec::new();
-    for band in nodes.chunks((context.room.width.saturating_sub(4) / 4).max(1)) {
+    for band in nodes.chunks((context.area.width.saturating_sub(4) / 4).max(1)) {
         let numbers: String = band.iter().map(|node| format!("{:4}", node.id)).collect();
-        lines.push(Line::styled(format!("Node{numbers}"), theme.quiet()));
+        lines.push(Line::styled(format!("Node{numbers}"), theme.dim()));
         for from in nodes {
             let cell = |to: &Node| {
                 let distance = or_absent(from.distances.get(&to.id));
-                Span::styled(format!("{distance:>4}"), if from.id == to.id { theme.quiet() } else { theme.plain() })
+                Span::styled(format!("{distance:>4}"), if from.id == to.id { theme.dim() } else { theme.plain() })
             };
             lines.push(
-                [Span::styled(format!("{:<4}", from.id), theme.strong())]
+                [Span::styled(format!("{:<4}", from.id), theme.bold())]
                     .into_iter()
                     .chain(band.iter().map(cell))
                     .collect(),
@@ -176,19 +176,19 @@ impl View for MemoryView {
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
         if let Action::Move(motion) = action {
-            self.pager.step(motion, all_lines(context).len(), context.room.height);
+            self.pager.step(motion, all_lines(context).len(), context.area.height);
         }
     }
 
-    fn settle(&mut self, context: ViewContext<'_>) {
-        self.pager.settle(all_lines(context).len(), context.room.height);
+    fn refresh(&mut self, context: ViewContext<'_>) {
+        self.pager.refresh(all_lines(context).len(), context.area.height);
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         self.pager.visible(all_lines(context))
     }
 
-    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
-        self.pager.remark(all_lines(context).len(), context.room.height)
+    fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
+        self.pager.tab_bar_note(all_lines(context).len(), context.area.height)
     }
 }

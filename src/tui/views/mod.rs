@@ -30,7 +30,7 @@ pub struct ViewContext<'a> {
     pub findings: &'a Findings,
     pub may_pin: bool,
     pub theme: Theme,
-    pub room: ViewSize,
+    pub area: ViewSize,
     /// The process chosen in the list of processes.
     pub chosen: Option<ProcessId>,
 }
@@ -39,7 +39,7 @@ impl ViewContext<'_> {
     /// The rows that a panel gives to nodes. It depends on the machine and not on what is selected, so that the list
     /// above the panel keeps still.
     fn node_rows(self) -> usize {
-        self.figures.topology().nodes().len().clamp(1, (self.room.height / 5).max(2))
+        self.figures.topology().nodes().len().clamp(1, (self.area.height / 5).max(2))
     }
 }
 
@@ -49,29 +49,29 @@ pub trait View {
     /// Ignores the actions that are not its own.
     fn act(&mut self, action: Action, context: ViewContext<'_>);
 
-    fn click(&mut self, _x: usize, _y: usize, _scene: ViewContext<'_>) {}
+    fn click(&mut self, _x: usize, _y: usize, _context: ViewContext<'_>) {}
 
     /// Narrows a list to what is being typed.
-    fn filter(&mut self, _text: &str, _scene: ViewContext<'_>) {}
+    fn filter(&mut self, _text: &str, _context: ViewContext<'_>) {}
 
     /// Brings the state into line with new figures, a new size or a change of its own.
-    fn settle(&mut self, context: ViewContext<'_>);
+    fn refresh(&mut self, context: ViewContext<'_>);
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>>;
 
     /// A few words for the end of the tab bar.
-    fn remark(&self, _scene: ViewContext<'_>) -> Option<String> {
+    fn tab_bar_note(&self, _context: ViewContext<'_>) -> Option<String> {
         None
     }
 
     /// The CPUs under the cursor.
-    fn cpus(&self, _scene: ViewContext<'_>) -> CpuSet {
+    fn cpus(&self, _context: ViewContext<'_>) -> CpuSet {
         CpuSet::default()
     }
 }
 
 /// Stands in for the details of a process that is not in the sample.
-fn absent(process: ProcessId, context: ViewContext<'_>) -> Line<'static> {
-    let fate = if context.figures.processes.is_empty() { "is being read" } else { "is not running" };
-    widgets::rule([Some(format!("Process {} {fate}", process.pid))], context.room.width, context.theme)
+fn missing_process(process: ProcessId, context: ViewContext<'_>) -> Line<'static> {
+    let state = if context.figures.processes.is_empty() { "is being read" } else { "is not running" };
+    widgets::rule([Some(format!("Process {} {state}", process.pid))], context.area.width, context.theme)
 }

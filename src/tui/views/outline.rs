@@ -9,11 +9,11 @@ use crate::ids::{CpuSet, NodeId};
 use crate::model::{Figures, MetricColumn, Usage};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::keys::Action;
-use crate::tui::widgets::table::{Order, shorten_list};
+use crate::tui::widgets::table::{SortOrder, shorten_list};
 use crate::tui::widgets::{Motion, Scroll};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Item {
+pub enum OutlineItem {
     Part(Part),
     /// The CPUs that have not been online, and so have no known place.
     Unplaced,
@@ -21,7 +21,7 @@ pub enum Item {
     Node(NodeId),
 }
 
-impl Item {
+impl OutlineItem {
     pub fn label(self, topology: &Topology) -> String {
         match self {
             Self::Part(part) => topology.row_label(part),
@@ -81,14 +81,14 @@ impl Item {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Row {
-    pub item: Item,
+pub struct OutlineRow {
+    pub item: OutlineItem,
     pub indent: usize,
     /// None for a row with nothing below it.
     pub is_open: Option<bool>,
 }
 
-impl Row {
+impl OutlineRow {
     /// The indentation and the fold mark.
     pub fn lead(self) -> String {
         " ".repeat(self.indent) + self.is_open.map_or("  ", |is_open| if is_open { "▾ " } else { "▸ " })
@@ -96,14 +96,14 @@ impl Row {
 }
 
 pub struct Outline {
-    pub selected: Item,
+    pub selected: OutlineItem,
     /// Orders siblings. None leaves them by number.
-    pub order: Option<Order<MetricColumn>>,
-    open: BTreeSet<Item>,
+    pub order: Option<SortOrder<MetricColumn>>,
+    open: BTreeSet<OutlineItem>,
     scroll: Scroll,
     /// The height that the folds were chosen for, until the user makes their own.
     fitted_to: Option<usize>,
-    is_hand_folded: bool,
+    is_user_folded: bool,
     /// How many rows it may open beyond those that fit.
     overflow: usize,
 }
@@ -116,8 +116,8 @@ impl Default for Outline {
 
 impl Outline {
     pub fn overflowing_by(overflow: usize) -> Self {
-        let (order, open, scroll, fitted_to, is_hand_folded) = Default::default();
-        Self { selected: Item::Part(Part::Machine), order, open, scroll, fitted_to, is_hand_folded, overflow }
+        let (order, open, scroll, fitted_to, is_user_folded) = Default::default();
+        Self { selected: OutlineItem::Part(Part::Machine), order, open, scroll, fitted_to, is_user_folded, overflow }
     }
 
     /// The width of the longest label with its lead, at any depth, so that unfolding moves no column.
@@ -126,20 +126,20 @@ impl Outline {
         let last = last.chain(topology.parts(Level::Ccd)).map(|part| topology.row_of(part));
         let indent = |part| topology.lineage(part).skip(1).filter(|&above| topology.row_of(above) == above).count();
         let widest = last.map(|part| indent(part) + topology.row_label(part).width()).max().unwrap_or(0);
-        2 + widest.max(Item::Nodes.label(topology).width())
+        2 + widest.max(OutlineItem::Nodes.label(topology).width())
     }
 
-    pub fn rows(&self, figures: &Figures) -> Vec<Row> {
+    pub fn rows(&self, figures: &Figures) -> Vec<OutlineRow> {
         let topology = figures.topology();
         let mut pending = Vec::new();
-        pending.extend((topology.nodes().len() > 1).then_some((0, Item::Nodes)));
-        pending.extend((!Item::Unplaced.cpus(topology).is_empty()).then_some((1, Item::Unplaced)));
-        pending.push((0, Item::Part(Part::Machine)));
+        pending.extend((topology.nodes().len() > 1).then_some((0, OutlineItem::Nodes)));
+        pending.extend((!OutlineItem::Unplaced.cpus(topology).is_empty()).then_some((1, OutlineItem::Unplaced)));
+        pending.push((0, OutlineItem::Part(Part::Machine)));
         let mut rows = Vec::new();
         while let Some((indent, item)) = pending.pop() {
             let mut children = item.children(topology);
             let is_open = (!children.is_empty()).then(|| self.open.contains(&item));
-            rows.push(Row { item, indent, is_open });
+            rows.push(OutlineRow { item, indent, is_open });
             if is_open == Some(true) {
                 self.sort(&mut children, figures);
                 pending.extend(children.into_iter().rev().map(|child| (indent + 1, child)));
@@ -148,16 +148,16 @@ impl Outline {
         rows
     }
 
-    fn sort(&self, siblings: &mut [Item], figures: &Figures) {
-        let Some(Order { kind: gauge, descending }) = self.order else { return };
-        let key = |item: &Item| {
-            let value = item.usage(figures).and_then(|usage| gauge.value(&usage));
+    fn sort(&self, siblings: &mut [OutlineItem], figures: &Figures) {
+        let Some(SortOrder { key: metric, descending }) = self.order else { return };
+        let key = |item: &OutlineItem| {
+            let value = item.usage(figures).and_then(|usage| metric.value(&usage));
             value.map_or(f64::INFINITY, |value| if descending { -value } else { value })
         };
         siblings.sort_by(|a, b| key(a).total_cmp(&key(b)));
     }
 
-    pub fn visible(&self, figures: &Figures, page: usize) -> Vec<Row> {
+    pub fn visible(&self, figures: &Figures, page: usize) -> Vec<OutlineRow> {
         self.scroll.visible(&self.rows(figures), page).to_vec()
     }
 
@@ -165,17 +165,17 @@ impl Outline {
         self.scroll.position(self.rows(figures).len(), page)
     }
 
-    pub fn settle(&mut self, figures: &Figures, page: usize) {
-        if !self.is_hand_folded && self.fitted_to.replace(page) != Some(page) {
+    pub fn refresh(&mut self, figures: &Figures, page: usize) {
+        if !self.is_user_folded && self.fitted_to.replace(page) != Some(page) {
             self.fit(figures, page + self.overflow);
         }
         let rows = self.rows(figures);
         // A row that was folded away hands the cursor to the nearest one above it in the tree.
-        let heirs: Vec<Item> = match self.selected {
-            Item::Part(part) => figures.topology().lineage(part).map(Item::Part).collect(),
-            other => vec![other, Item::Nodes],
+        let candidates: Vec<OutlineItem> = match self.selected {
+            OutlineItem::Part(part) => figures.topology().lineage(part).map(OutlineItem::Part).collect(),
+            other => vec![other, OutlineItem::Nodes],
         };
-        let index = heirs.iter().find_map(|&heir| rows.iter().position(|row| row.item == heir)).unwrap_or(0);
+        let index = candidates.iter().find_map(|&item| rows.iter().position(|row| row.item == item)).unwrap_or(0);
         self.selected = rows[index].item;
         self.scroll.follow(index, rows.len(), page);
     }
@@ -191,10 +191,10 @@ impl Outline {
             .outline(level)
             .into_iter()
             .filter(|&(_, part)| has_rows_below(part))
-            .map(|(_, part)| Item::Part(part))
+            .map(|(_, part)| OutlineItem::Part(part))
             .collect();
-        let first_socket = topology.parts(Level::Socket).next().map(Item::Part);
-        for item in first_socket.into_iter().chain([Item::Nodes]) {
+        let first_socket = topology.parts(Level::Socket).next().map(OutlineItem::Part);
+        for item in first_socket.into_iter().chain([OutlineItem::Nodes]) {
             if self.open.insert(item) && self.rows(figures).len() > page {
                 self.open.remove(&item);
             }
@@ -202,17 +202,17 @@ impl Outline {
     }
 
     /// Selects an item, and unfolds what hides it.
-    pub fn reveal(&mut self, item: Item, topology: &Topology) {
-        self.is_hand_folded = true;
+    pub fn reveal(&mut self, item: OutlineItem, topology: &Topology) {
+        self.is_user_folded = true;
         self.selected = item;
         match item {
-            Item::Part(part) => {
+            OutlineItem::Part(part) => {
                 let row = topology.row_of(part);
-                self.selected = Item::Part(row);
-                self.open.extend(topology.lineage(row).skip(1).map(Item::Part));
+                self.selected = OutlineItem::Part(row);
+                self.open.extend(topology.lineage(row).skip(1).map(OutlineItem::Part));
             }
-            Item::Node(_) => self.open.extend([Item::Nodes]),
-            Item::Unplaced | Item::Nodes => {}
+            OutlineItem::Node(_) => self.open.extend([OutlineItem::Nodes]),
+            OutlineItem::Unplaced | OutlineItem::Nodes => {}
         }
     }
 
@@ -220,8 +220,9 @@ impl Outline {
         let rows = self.rows(figures);
         let index = rows.iter().position(|row| row.item == self.selected).unwrap_or(0);
         let row = rows[index];
-        let of_tree =
-            |is_open| rows.iter().filter(move |row| matches!(row.item, Item::Part(_)) && row.is_open == Some(is_open));
+        let of_tree = |is_open| {
+            rows.iter().filter(move |row| matches!(row.item, OutlineItem::Part(_)) && row.is_open == Some(is_open))
+        };
         match (action, row.is_open) {
             (Action::Open, Some(is_open)) => self.set_open([row], !is_open),
             (Action::Move(Motion::Left), Some(true)) => self.set_open([row], false),
@@ -231,11 +232,11 @@ impl Outline {
                 self.selected = rows[..index].iter().rfind(|above| above.indent < row.indent).unwrap_or(&row).item;
             }
             (Action::Move(motion), _) => self.selected = rows[motion.apply(index, rows.len(), page)].item,
-            (Action::Deeper, _) => {
+            (Action::UnfoldLevel, _) => {
                 let shallowest = of_tree(false).map(|row| row.indent).min();
                 self.set_open(of_tree(false).filter(|row| Some(row.indent) == shallowest).copied(), true);
             }
-            (Action::Shallower, _) => {
+            (Action::FoldLevel, _) => {
                 let deepest = of_tree(true).map(|row| row.indent).max();
                 self.set_open(of_tree(true).filter(|row| Some(row.indent) == deepest).copied(), false);
             }
@@ -253,8 +254,8 @@ impl Outline {
         true
     }
 
-    fn set_open(&mut self, rows: impl IntoIterator<Item = Row>, is_open: bool) {
-        self.is_hand_folded = true;
+    fn set_open(&mut self, rows: impl IntoIterator<Item = OutlineRow>, is_open: bool) {
+        self.is_user_folded = true;
         for row in rows {
             if is_open {
                 self.open.insert(row.item)

@@ -3,26 +3,26 @@
 use ratatui::text::{Line, Span};
 
 use super::ViewContext;
-use super::outline::Item;
+use super::outline::OutlineItem;
 use crate::ids::{CpuSet, NodeId};
 use crate::model::{Figures, LoadHistory, MetricColumn, metric, summary};
 use crate::text::{count, size};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::widgets::{self, graph};
 
-const SPARKLINE: usize = 16;
+const SPARKLINE_WIDTH: usize = 16;
 
-pub fn title(item: Item, context: ViewContext<'_>) -> Line<'static> {
+pub fn title(item: OutlineItem, context: ViewContext<'_>) -> Line<'static> {
     let topology = context.figures.topology();
     let facts = match item {
-        Item::Part(part) => part_facts(part, topology),
-        Item::Node(node) => node_facts(node, context.figures),
-        Item::Unplaced => vec![topology.numbering_warning()],
-        Item::Nodes => {
+        OutlineItem::Part(part) => part_facts(part, topology),
+        OutlineItem::Node(node) => node_facts(node, context.figures),
+        OutlineItem::Unplaced => vec![topology.numbering_warning()],
+        OutlineItem::Nodes => {
             vec![Some(count(topology.nodes().len(), "node")), topology.numa_mode().map(|mode| mode.to_string())]
         }
     };
-    widgets::rule([Some(item.label(topology))].into_iter().chain(facts), context.room.width, context.theme)
+    widgets::rule([Some(item.label(topology))].into_iter().chain(facts), context.area.width, context.theme)
 }
 
 fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
@@ -77,26 +77,30 @@ fn node_facts(node: NodeId, figures: &Figures) -> Vec<Option<String>> {
 }
 
 /// The figures of an item for some gauges, as one line.
-pub fn gauges(item: Item, gauges: impl IntoIterator<Item = MetricColumn>, context: ViewContext<'_>) -> Line<'static> {
+pub fn metric_values(
+    item: OutlineItem,
+    metrics: impl IntoIterator<Item = MetricColumn>,
+    context: ViewContext<'_>,
+) -> Line<'static> {
     let Some(usage) = item.usage(context.figures) else { return Line::default() };
-    let values = gauges.into_iter().map(|gauge| (gauge.heading(context.figures.host()), gauge.format(&usage)));
+    let values = metrics.into_iter().map(|metric| (metric.heading(context.figures.host()), metric.format(&usage)));
     let sensors = match item {
-        Item::Part(part) => {
+        OutlineItem::Part(part) => {
             summary::unassigned_sensors(context.figures, part).map(|sensors| ("Unassigned °C".into(), sensors))
         }
         _ => None,
     };
-    widgets::facts(values.filter(|(_, value)| !value.is_empty()).chain(sensors), context.room.width, context.theme)
+    widgets::facts(values.filter(|(_, value)| !value.is_empty()).chain(sensors), context.area.width, context.theme)
 }
 
 /// The recent load of some CPUs, and who runs there now.
 pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
-    let ViewContext { theme, room, .. } = context;
+    let ViewContext { theme, area, .. } = context;
     if cpus.is_empty() || context.figures.intervals == 0 {
         return Line::default();
     }
-    let mut line = Line::from(Span::styled("Busy ", theme.quiet()));
-    line.extend(graph::sparkline(&context.trend.of(cpus, SPARKLINE), theme));
+    let mut line = Line::from(Span::styled("Busy ", theme.dim()));
+    line.extend(graph::sparkline(&context.trend.of(cpus, SPARKLINE_WIDTH), theme));
     let occupants = context.figures.occupants(cpus);
     let names = occupants.iter().take(12).map(|occupant| {
         let process = &occupant.figures.process;
@@ -107,7 +111,7 @@ pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
         Some(..5.0) => "nothing".to_owned(),
         _ => "interrupts, or threads that were not seen".to_owned(),
     };
-    let left = room.width.saturating_sub(line.width());
+    let left = area.width.saturating_sub(line.width());
     line.extend(widgets::facts([("  Here now".to_owned(), names)], left, theme));
     line
 }
@@ -115,7 +119,7 @@ pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
 /// A taller graph of the load of some CPUs, with its scale.
 pub fn history(cpus: &CpuSet, rows: usize, context: ViewContext<'_>) -> impl Iterator<Item = Line<'static>> {
     // The present is at the right edge, however wide the screen.
-    let width = context.room.width.saturating_sub(6);
+    let width = context.area.width.saturating_sub(6);
     let cells = width.div_ceil(LoadHistory::LENGTH).max(1);
     let percents = context.trend.of(cpus, width / cells);
     let percents: Vec<_> = percents.into_iter().flat_map(|percent| std::iter::repeat_n(percent, cells)).collect();
@@ -126,7 +130,7 @@ pub fn history(cpus: &CpuSet, rows: usize, context: ViewContext<'_>) -> impl Ite
             _ if row + 1 == rows => "  0% │",
             _ => "     │",
         };
-        [Span::styled(scale, context.theme.quiet())]
+        [Span::styled(scale, context.theme.dim())]
             .into_iter()
             .chain(graph::history_row(&percents, row, rows, context.theme))
             .collect()

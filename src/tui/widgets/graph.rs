@@ -28,7 +28,7 @@ pub fn history_row(percents: &[Option<f64>], row: usize, rows: usize, theme: The
         Span::styled(HEIGHTS[height], theme.heat(HeatLevel::of(percent)))
     };
     // A tall graph has a floor, so that its first few columns do not hang in the air.
-    let nothing = || if rows > 1 && below == 0 { Span::styled("·", theme.quiet()) } else { " ".into() };
+    let nothing = || if rows > 1 && below == 0 { Span::styled("·", theme.dim()) } else { " ".into() };
     percents.iter().map(|percent| percent.map_or_else(nothing, column)).collect()
 }
 
@@ -38,7 +38,7 @@ pub fn sparkline(percents: &[Option<f64>], theme: Theme) -> Vec<Span<'static>> {
 
 /// A sparkline whose height is scaled to its own peak, so that changes show on a mostly idle machine too.
 /// Its colours keep their usual meaning.
-pub fn relief(percents: &[Option<f64>], theme: Theme) -> Vec<Span<'static>> {
+pub fn scaled_sparkline(percents: &[Option<f64>], theme: Theme) -> Vec<Span<'static>> {
     let peak = (percents.iter().flatten().copied().fold(5.0, f64::max) * 1.5).min(100.0);
     let column = |percent: f64| {
         Span::styled(HEIGHTS[eighths(percent / peak * 100.0, 1).max(1)], theme.heat(HeatLevel::of(percent)))

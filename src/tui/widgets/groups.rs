@@ -8,19 +8,19 @@ use crate::tui::keys::Action;
 /// A group, or one member of it.
 pub type GroupPosition<G, M> = (G, Option<M>);
 
-pub struct Groups<G, M> {
+pub struct GroupList<G, M> {
     pub selected: Option<GroupPosition<G, M>>,
     open: BTreeSet<G>,
     scroll: Scroll,
 }
 
-impl<G, M> Default for Groups<G, M> {
+impl<G, M> Default for GroupList<G, M> {
     fn default() -> Self {
         Self { selected: None, open: BTreeSet::new(), scroll: Scroll::default() }
     }
 }
 
-impl<G: Clone + Ord, M: Clone + PartialEq> Groups<G, M> {
+impl<G: Clone + Ord, M: Clone + PartialEq> GroupList<G, M> {
     /// The places of the groups, and of the members of those that are open.
     pub fn rows(&self, groups: impl IntoIterator<Item = (G, Vec<M>)>) -> Vec<GroupPosition<G, M>> {
         let mut rows = Vec::new();
@@ -51,7 +51,7 @@ impl<G: Clone + Ord, M: Clone + PartialEq> Groups<G, M> {
     }
 
     /// An item that has gone keeps the cursor until the user moves it, so that a key cannot fall on a bystander.
-    pub fn settle(&mut self, rows: &[GroupPosition<G, M>], page: usize) {
+    pub fn refresh(&mut self, rows: &[GroupPosition<G, M>], page: usize) {
         self.selected = self.selected.take().or_else(|| rows.first().cloned());
         self.scroll.follow(self.index(rows).unwrap_or(0), rows.len(), page);
     }

@@ -8,7 +8,7 @@ pub mod table;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-pub use groups::{GroupPosition, Groups};
+pub use groups::{GroupList, GroupPosition};
 pub use scroll::{Motion, Pager, Scroll};
 
 use super::theme::Theme;
@@ -31,10 +31,10 @@ pub fn rule(facts: impl IntoIterator<Item = Option<String>>, width: usize, theme
     );
     let end = format!(" {}", "─".repeat(width.saturating_sub(title.width() + rest.width() + 3)));
     Line::from(vec![
-        Span::styled("─ ", theme.quiet()),
-        Span::styled(title, theme.strong()),
+        Span::styled("─ ", theme.dim()),
+        Span::styled(title, theme.bold()),
         rest.into(),
-        Span::styled(end, theme.quiet()),
+        Span::styled(end, theme.dim()),
     ])
 }
 
@@ -48,7 +48,7 @@ pub fn facts(facts: impl IntoIterator<Item = (String, String)>, width: usize, th
         if left < value.width().min(12) {
             break;
         }
-        line.extend([Span::styled(label, theme.quiet()), shorten(&value, left).into()]);
+        line.extend([Span::styled(label, theme.dim()), shorten(&value, left).into()]);
     }
     line
 }
@@ -64,7 +64,7 @@ pub fn labelled(label: &str, label_width: usize, text: &str, width: usize, theme
 
 /// In place of a view that has nothing to show.
 pub fn notice(text: &str, width: usize, theme: Theme) -> Vec<Line<'static>> {
-    [""].into_iter().chain(wrap(text, width)).map(|line| Line::styled(line.to_owned(), theme.quiet())).collect()
+    [""].into_iter().chain(wrap(text, width)).map(|line| Line::styled(line.to_owned(), theme.dim())).collect()
 }
 
 /// Makes `lines` exactly so many.

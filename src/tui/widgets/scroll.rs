@@ -67,7 +67,7 @@ impl Pager {
         self.top = motion.apply(self.top, length.saturating_sub(page) + 1, page);
     }
 
-    pub fn settle(&mut self, length: usize, page: usize) {
+    pub fn refresh(&mut self, length: usize, page: usize) {
         self.top = self.top.min(length.saturating_sub(page));
     }
 
@@ -75,7 +75,7 @@ impl Pager {
         lines.split_off(self.top.min(lines.len()))
     }
 
-    pub fn remark(self, length: usize, page: usize) -> Option<String> {
+    pub fn tab_bar_note(self, length: usize, page: usize) -> Option<String> {
         (self.top + page < length).then(|| "↓ more".to_owned())
     }
 }

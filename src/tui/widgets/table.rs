@@ -8,7 +8,7 @@ use crate::text::{Align, fit, shorten};
 use crate::tui::theme::Theme;
 
 pub struct Column<K> {
-    pub kind: K,
+    pub key: K,
     pub width: usize,
     heading: String,
     align: Align,
@@ -21,13 +21,13 @@ pub struct Column<K> {
 }
 
 impl<K> Column<K> {
-    pub fn left(kind: K, heading: &str, width: usize) -> Self {
+    pub fn left(key: K, heading: &str, width: usize) -> Self {
         let width = width.max(heading.width());
-        Self { kind, heading: heading.to_owned(), width, align: Align::Left, widest: width, rank: 0, indent: 0 }
+        Self { key, heading: heading.to_owned(), width, align: Align::Left, widest: width, rank: 0, indent: 0 }
     }
 
-    pub fn right(kind: K, heading: &str, width: usize) -> Self {
-        Self { align: Align::Right, ..Self::left(kind, heading, width) }
+    pub fn right(key: K, heading: &str, width: usize) -> Self {
+        Self { align: Align::Right, ..Self::left(key, heading, width) }
     }
 
     pub fn up_to(self, widest: usize) -> Self {
@@ -46,8 +46,8 @@ impl<K> Column<K> {
 
 /// The column that rows are sorted by.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Order<K> {
-    pub kind: K,
+pub struct SortOrder<K> {
+    pub key: K,
     pub descending: bool,
 }
 
@@ -76,27 +76,27 @@ impl<K: PartialEq> Table<K> {
         Self { columns, gap }
     }
 
-    pub fn has(&self, kind: &K) -> bool {
-        self.columns.iter().any(|column| column.kind == *kind)
+    pub fn has(&self, key: &K) -> bool {
+        self.columns.iter().any(|column| column.key == *key)
     }
 
-    pub fn kind_at(&self, x: usize) -> Option<&K> {
+    pub fn key_at(&self, x: usize) -> Option<&K> {
         let mut end = 0;
         let reaches = |column: &&Column<K>| {
             end += column.indent + column.width + self.gap;
             x < end
         };
-        self.columns.iter().find(reaches).map(|column| &column.kind)
+        self.columns.iter().find(reaches).map(|column| &column.key)
     }
 
     /// The mark of the order takes the gap after its heading, so that no column moves.
-    pub fn header(&self, order: Option<&Order<K>>, theme: Theme) -> Line<'static> {
+    pub fn header(&self, order: Option<&SortOrder<K>>, theme: Theme) -> Line<'static> {
         let heading = |column: &Column<K>| {
-            let order = order.filter(|order| order.kind == column.kind);
+            let order = order.filter(|order| order.key == column.key);
             let mark = order.map_or(" ", |order| if order.descending { "▼" } else { "▲" });
             let text = fit(&format!("{}{mark}", column.heading), column.width + 1, column.align);
             let text = " ".repeat(column.indent) + &text + &" ".repeat(self.gap - 1);
-            Span::styled(text, if order.is_some() { theme.accent() } else { theme.quiet() })
+            Span::styled(text, if order.is_some() { theme.accent() } else { theme.dim() })
         };
         self.columns.iter().map(heading).collect()
     }

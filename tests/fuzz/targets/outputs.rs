@@ -8,7 +8,7 @@ use epyctop::internals::findings::CheckReport;
 use epyctop::internals::model::{Figures, MetricColumn, Totals, metric};
 use epyctop::internals::report::{self, Format, Options, prometheus};
 use epyctop::internals::topology::{Grouping, Level, Part};
-use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
+use epyctop::internals::tui::{App, ColourDepth, Effect, Settings, Theme};
 use epyctop::internals::vm::{self, GuestRequest, PlanningHost};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -62,7 +62,7 @@ fn advise(figures: &Figures) {
 }
 
 fn draw(mut player: Player, keys: &str) {
-    let theme = Theme { colours: Colours::Many, ascii: false };
+    let theme = Theme { colours: ColourDepth::Ansi256, ascii: false };
     let settings = Settings { theme, zone: player.zone().clone(), read_only: None, process: None };
     let area = Rect::new(0, 0, 80, 24);
     let mut app = App::new(settings, player.display_data(), area.as_size());

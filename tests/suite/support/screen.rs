@@ -8,12 +8,12 @@ use epyctop::internals::feed::{DisplayData, Player, Seek};
 use epyctop::internals::record::Recording;
 use epyctop::internals::sample::Sample;
 use epyctop::internals::sysfs::SysFs;
-use epyctop::internals::tui::{App, Colours, Effect, Settings, Theme};
+use epyctop::internals::tui::{App, ColourDepth, Effect, Settings, Theme};
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::{Rect, Size};
 use ratatui::widgets::Widget;
 
-pub const COLOURFUL: Theme = Theme { colours: Colours::Many, ascii: false };
+pub const COLOURFUL: Theme = Theme { colours: ColourDepth::Ansi256, ascii: false };
 
 pub fn sysroot(machine: &str) -> Sample {
     epyctop::internals::collect::sysroot_sample(&SysFs::sysroot(super::machine(machine).as_ref()).unwrap()).unwrap()

@@ -14,7 +14,7 @@ pub const FIGURE_WIDTH: usize = 5;
 const BLOCK_GAP: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
+pub struct MapStyle {
     /// Includes the gap to the next cell, which cells from three columns on have.
     pub cell_width: usize,
     /// Each thread has a row to itself, not half of one.
@@ -27,47 +27,51 @@ pub struct Shape {
 
 /// A core, or two threads of a core that has more.
 #[derive(Clone, Copy, Debug)]
-pub struct Cell {
+pub struct CoreCell {
     pub x: usize,
     pub y: usize,
     pub upper: CpuId,
     pub lower: Option<CpuId>,
 }
 
-impl Cell {
+impl CoreCell {
     pub fn cpus(self) -> impl Iterator<Item = CpuId> {
         [self.upper].into_iter().chain(self.lower)
     }
 }
 
-pub struct Block {
+pub struct CcxBlock {
     pub part: Part,
     pub x: usize,
     pub y: usize,
     pub width: usize,
 }
 
-pub struct Layout {
-    pub shape: Shape,
+pub struct MapLayout {
+    pub style: MapStyle,
     /// The rows that the cells of one core take.
     pub cell_height: usize,
     pub headings: Vec<(usize, Part)>,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<CcxBlock>,
     /// In reading order.
-    pub cells: Vec<Cell>,
+    pub cells: Vec<CoreCell>,
     pub height: usize,
 }
 
-type Threads = (CpuId, Option<CpuId>);
-type Section = (Part, Vec<(Part, Vec<Threads>)>);
+type ThreadPair = (CpuId, Option<CpuId>);
+type SocketSection = (Part, Vec<(Part, Vec<ThreadPair>)>);
 
-impl Layout {
-    pub fn choose(topology: &Topology, room: ViewSize, has_half_blocks: bool) -> Self {
+impl MapLayout {
+    pub fn choose(topology: &Topology, area: ViewSize, has_half_blocks: bool) -> Self {
         let sections = sections(topology);
         let arrange = |(cell_width, split, titled, spaced): (usize, bool, bool, bool)| {
-            Self::arrange(&sections, Shape { cell_width, split: split || !has_half_blocks, titled, spaced }, room.width)
+            Self::arrange(
+                &sections,
+                MapStyle { cell_width, split: split || !has_half_blocks, titled, spaced },
+                area.width,
+            )
         };
-        let roomier = [
+        let candidates = [
             (5, true, true, true),
             (3, true, true, true),
             (2, true, true, true),
@@ -77,39 +81,38 @@ impl Layout {
             (1, false, true, true),
             (1, false, false, true),
         ];
-        let fitting = roomier.into_iter().map(arrange).find(|layout| layout.height <= room.height);
+        let fitting = candidates.into_iter().map(arrange).find(|layout| layout.height <= area.height);
         fitting.unwrap_or_else(|| arrange((1, false, false, false)))
     }
 
-    fn arrange(sections: &[Section], shape: Shape, width: usize) -> Self {
+    fn arrange(sections: &[SocketSection], style: MapStyle, width: usize) -> Self {
         let all_blocks = || sections.iter().flat_map(|(_, blocks)| blocks);
         let has_smt = all_blocks().flat_map(|(_, cores)| cores).any(|(_, lower)| lower.is_some());
-        let cell_height = if shape.split && has_smt { 2 } else { 1 };
-        let (lead, trail) = if shape.titled { (0, 0) } else { (NUMBER_WIDTH, FIGURE_WIDTH) };
+        let cell_height = if style.split && has_smt { 2 } else { 1 };
+        let (lead, trail) = if style.titled { (0, 0) } else { (NUMBER_WIDTH, FIGURE_WIDTH) };
         // A block that is wider than the screen goes on in the next.
         let widest = all_blocks().map(|(_, cores)| cores.len()).max().unwrap_or(1);
-        let most_cells = (width.saturating_sub(lead + trail) / shape.cell_width).clamp(1, widest.max(1));
-        let block_width =
-            (lead + most_cells * shape.cell_width + trail).max(if shape.titled { TITLE_WIDTH } else { 0 });
-        let block_height = usize::from(shape.titled) + cell_height + usize::from(shape.spaced);
-        let most_across = ((width + BLOCK_GAP) / (block_width + BLOCK_GAP)).max(1);
+        let max_cells = (width.saturating_sub(lead + trail) / style.cell_width).clamp(1, widest.max(1));
+        let block_width = (lead + max_cells * style.cell_width + trail).max(if style.titled { TITLE_WIDTH } else { 0 });
+        let block_height = usize::from(style.titled) + cell_height + usize::from(style.spaced);
+        let max_across = ((width + BLOCK_GAP) / (block_width + BLOCK_GAP)).max(1);
 
         let mut layout =
-            Self { shape, cell_height, headings: Vec::new(), blocks: Vec::new(), cells: Vec::new(), height: 0 };
+            Self { style, cell_height, headings: Vec::new(), blocks: Vec::new(), cells: Vec::new(), height: 0 };
         for (section, blocks) in sections {
             layout.headings.push((layout.height, *section));
             layout.height += 1;
             let pieces: Vec<_> =
-                blocks.iter().flat_map(|(part, cores)| cores.chunks(most_cells).map(|chunk| (*part, chunk))).collect();
+                blocks.iter().flat_map(|(part, cores)| cores.chunks(max_cells).map(|chunk| (*part, chunk))).collect();
             // Rows of equal length look calmer than full ones and a stub.
-            let across = pieces.len().div_ceil(pieces.len().div_ceil(most_across).max(1)).max(1);
+            let across = pieces.len().div_ceil(pieces.len().div_ceil(max_across).max(1)).max(1);
             for row in pieces.chunks(across) {
                 for (column, &(part, cores)) in row.iter().enumerate() {
                     let (x, y) = (column * (block_width + BLOCK_GAP), layout.height);
-                    layout.blocks.push(Block { part, x, y, width: block_width });
-                    layout.cells.extend(cores.iter().enumerate().map(|(index, &(upper, lower))| Cell {
-                        x: x + lead + index * shape.cell_width,
-                        y: y + usize::from(shape.titled),
+                    layout.blocks.push(CcxBlock { part, x, y, width: block_width });
+                    layout.cells.extend(cores.iter().enumerate().map(|(index, &(upper, lower))| CoreCell {
+                        x: x + lead + index * style.cell_width,
+                        y: y + usize::from(style.titled),
                         upper,
                         lower,
                     }));
@@ -126,7 +129,7 @@ impl Layout {
 }
 
 /// The sockets, their CCXs, and the threads of each core in those. A missing level is stood in for by the one above.
-fn sections(topology: &Topology) -> Vec<Section> {
+fn sections(topology: &Topology) -> Vec<SocketSection> {
     let has_sections = (1..=MAX_SECTIONS).contains(&topology.count(Level::Socket));
     let group = |cpu: CpuId, level: Level| {
         let above = topology.lineage(Part::Cpu(cpu)).find(|part| part.level() <= level);

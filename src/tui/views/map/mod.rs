@@ -5,9 +5,9 @@ mod paint;
 
 use ratatui::text::{Line, Span};
 
-use self::layout::Layout;
-use self::paint::{Marks, Painter};
-use super::outline::Item;
+use self::layout::MapLayout;
+use self::paint::{MapPainter, ProcessMarks};
+use super::outline::OutlineItem;
 use super::{View, ViewContext, panel};
 use crate::ids::{CpuId, CpuSet};
 use crate::model::{MetricColumn, metric};
@@ -17,30 +17,30 @@ use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::{self, Motion, Scroll, ViewSize};
 
 /// The legend, and a line on the selected core.
-const FOOT_ROWS: usize = 2;
+const FOOTER_ROWS: usize = 2;
 /// Where the map leaves room, the Tree's fuller panel takes that line's place.
 const PANEL_ROWS: usize = 4;
 
 pub struct MapView {
     selected: Option<CpuId>,
-    gauge: MetricColumn,
+    metric: MetricColumn,
     scroll: Scroll,
 }
 
 impl Default for MapView {
     fn default() -> Self {
-        Self { selected: None, gauge: metric::BUSY, scroll: Scroll::default() }
+        Self { selected: None, metric: metric::BUSY, scroll: Scroll::default() }
     }
 }
 
-fn page(room: ViewSize) -> usize {
-    room.height.saturating_sub(FOOT_ROWS).max(1)
+fn page_rows(area: ViewSize) -> usize {
+    area.height.saturating_sub(FOOTER_ROWS).max(1)
 }
 
-fn layout(context: ViewContext<'_>) -> Layout {
-    Layout::choose(
+fn layout(context: ViewContext<'_>) -> MapLayout {
+    MapLayout::choose(
         context.figures.topology(),
-        ViewSize { height: page(context.room), ..context.room },
+        ViewSize { height: page_rows(context.area), ..context.area },
         context.theme.has_half_blocks(),
     )
 }
@@ -50,7 +50,7 @@ impl MapView {
         self.selected = cpus.first();
     }
 
-    fn step(&mut self, motion: Motion, layout: &Layout) {
+    fn step(&mut self, motion: Motion, layout: &MapLayout) {
         let (cells, index) = (&layout.cells, layout.index_of(self.selected));
         let Some(here) = cells.get(index) else { return };
         let nearest_in =
@@ -69,8 +69,10 @@ impl MapView {
         self.selected = Some(target.unwrap_or(here).upper);
     }
 
-    fn marks(context: ViewContext<'_>) -> Marks {
-        let Some(process) = context.chosen.and_then(|id| context.figures.process(id)) else { return Marks::default() };
+    fn marks(context: ViewContext<'_>) -> ProcessMarks {
+        let Some(process) = context.chosen.and_then(|id| context.figures.process(id)) else {
+            return ProcessMarks::default();
+        };
         let is_confined = |allowed: &CpuSet| !context.figures.topology().online().is_subset(allowed);
         // A guest's other threads may run anywhere, which would hide where its vCPUs are.
         let (allowed, running) =
@@ -78,7 +80,7 @@ impl MapView {
                 Some(guest) => (guest.allowed(), guest.vcpus.iter().map(|(_, vcpu)| vcpu.cpu).collect()),
                 None => (process.process.allowed(), process.runs_on()),
             };
-        Marks { allowed: allowed.filter(is_confined).unwrap_or_default(), running }
+        ProcessMarks { allowed: allowed.filter(is_confined).unwrap_or_default(), running }
     }
 
     /// `Core 8 · CCD 1 · CPU 8: 99.9 · CPU 264: 0.5 · postgres 4121`
@@ -86,14 +88,14 @@ impl MapView {
         let (figures, cpus) = (context.figures, self.cpus(context));
         let place = |level| Some(figures.topology().containing(self.selected?, level)?.to_string());
         let values =
-            cpus.iter().map(|cpu| Some(format!("CPU {cpu}: {}", self.gauge.format(figures.usage(Part::Cpu(cpu))))));
+            cpus.iter().map(|cpu| Some(format!("CPU {cpu}: {}", self.metric.format(figures.usage(Part::Cpu(cpu))))));
         let occupants = figures.occupants(&cpus);
         let occupant = occupants.first().map(|top| top.figures.process.label());
         let facts = [place(Level::Core), place(Level::Ccd).or_else(|| place(Level::Ccx))]
             .into_iter()
             .chain(values)
             .chain([occupant]);
-        widgets::rule(facts, context.room.width, context.theme)
+        widgets::rule(facts, context.area.width, context.theme)
     }
 }
 
@@ -106,11 +108,11 @@ impl View for MapView {
         match action {
             Action::Move(motion) => self.step(motion, &layout(context)),
             Action::Recolour => {
-                let gauges = [metric::BUSY, metric::BUSY_MHZ]
+                let metrics = [metric::BUSY, metric::BUSY_MHZ]
                     .into_iter()
                     .chain(MetricColumn::deepest_cstate(context.figures.host()));
-                let mut later = gauges.skip_while(|&gauge| gauge != self.gauge).skip(1);
-                self.gauge = later.find(|gauge| context.figures.gauges().contains(gauge)).unwrap_or(metric::BUSY);
+                let mut later = metrics.skip_while(|&metric| metric != self.metric).skip(1);
+                self.metric = later.find(|metric| context.figures.gauges().contains(metric)).unwrap_or(metric::BUSY);
             }
             _ => {}
         }
@@ -119,54 +121,54 @@ impl View for MapView {
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
         let layout = layout(context);
         let rows: Vec<usize> = (0..layout.height).collect();
-        let Some(&y) = self.scroll.visible(&rows, page(context.room)).get(y) else { return };
-        let is_hit = |cell: &&layout::Cell| {
-            (cell.x..cell.x + layout.shape.cell_width).contains(&x)
+        let Some(&y) = self.scroll.visible(&rows, page_rows(context.area)).get(y) else { return };
+        let is_hit = |cell: &&layout::CoreCell| {
+            (cell.x..cell.x + layout.style.cell_width).contains(&x)
                 && (cell.y..cell.y + layout.cell_height).contains(&y)
         };
         self.selected = layout.cells.iter().find(is_hit).map(|cell| cell.upper).or(self.selected);
     }
 
-    fn settle(&mut self, context: ViewContext<'_>) {
+    fn refresh(&mut self, context: ViewContext<'_>) {
         let layout = layout(context);
         let Some(cell) = layout.cells.get(layout.index_of(self.selected)) else { return };
         self.selected = Some(cell.upper);
         for y in [cell.y.saturating_sub(1), cell.y + layout.cell_height - 1] {
-            self.scroll.follow(y, layout.height, page(context.room));
+            self.scroll.follow(y, layout.height, page_rows(context.area));
         }
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let (layout, marks) = (layout(context), Self::marks(context));
-        let painter = Painter::new(context, &layout, self.gauge);
+        let painter = MapPainter::new(context, &layout, self.metric);
         let mut legend = Line::from(painter.legend());
         if let Some(chosen) = context.chosen.and_then(|id| context.figures.process(id)) {
             let words =
                 format!("  {}: {} {}", painter.mark_legend(&marks), chosen.process.known_as(), chosen.process.id.pid);
             legend.push_span(Span::styled(
-                shorten(&words, context.room.width.saturating_sub(legend.width())),
+                shorten(&words, context.area.width.saturating_sub(legend.width())),
                 context.theme.accent(),
             ));
         }
-        let mut foot = vec![legend, self.core_line(context)];
+        let mut footer = vec![legend, self.core_line(context)];
         let core = self.selected.and_then(|cpu| context.figures.topology().containing(cpu, Level::Core));
-        if let Some(core) = core.filter(|_| layout.height + PANEL_ROWS <= context.room.height) {
-            foot.extend([
+        if let Some(core) = core.filter(|_| layout.height + PANEL_ROWS <= context.area.height) {
+            footer.extend([
                 panel::activity(&self.cpus(context), context),
-                panel::gauges(Item::Part(core), context.figures.gauges(), context),
+                panel::metric_values(OutlineItem::Part(core), context.figures.gauges(), context),
             ]);
         }
         let rows = painter.paint(layout.index_of(self.selected), &marks);
-        let height = context.room.height.saturating_sub(foot.len()).max(1);
+        let height = context.area.height.saturating_sub(footer.len()).max(1);
         let mut lines = widgets::padded(self.scroll.visible(&rows, height).to_vec(), height);
-        lines.extend(foot);
+        lines.extend(footer);
         lines
     }
 
-    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+    fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
         let layout = layout(context);
-        let key = (!layout.shape.titled).then(|| "a block per CCX, a cell per core".to_owned());
-        self.scroll.position(layout.height, page(context.room)).or(key)
+        let key = (!layout.style.titled).then(|| "a block per CCX, a cell per core".to_owned());
+        self.scroll.position(layout.height, page_rows(context.area)).or(key)
     }
 
     fn cpus(&self, context: ViewContext<'_>) -> CpuSet {

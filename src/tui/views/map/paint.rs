@@ -3,12 +3,12 @@
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 
-use super::layout::{Block, Cell, FIGURE_WIDTH, Layout, NUMBER_WIDTH};
+use super::layout::{CcxBlock, CoreCell, FIGURE_WIDTH, MapLayout, NUMBER_WIDTH};
 use crate::ids::{CpuId, CpuSet};
 use crate::model::{MetricColumn, metric};
 use crate::text::{Align, fit};
 use crate::topology::{Level, Part};
-use crate::tui::theme::{Colours, HeatLevel};
+use crate::tui::theme::{ColourDepth, HeatLevel};
 use crate::tui::views::ViewContext;
 
 const RAMP: [&str; 6] = ["·", "▂", "▃", "▅", "▆", "█"];
@@ -19,32 +19,32 @@ const RUNS: &str = "▲";
 
 /// Where the chosen process may run, unless that is everywhere, and where it does.
 #[derive(Default)]
-pub struct Marks {
+pub struct ProcessMarks {
     pub allowed: CpuSet,
     pub running: CpuSet,
 }
 
-pub struct Painter<'a> {
+pub struct MapPainter<'a> {
     context: ViewContext<'a>,
-    layout: &'a Layout,
-    gauge: MetricColumn,
+    layout: &'a MapLayout,
+    metric: MetricColumn,
     /// The values that the coldest and the hottest colour stand for.
     range: (f64, f64),
     rows: Vec<Line<'static>>,
 }
 
-impl<'a> Painter<'a> {
-    pub fn new(context: ViewContext<'a>, layout: &'a Layout, gauge: MetricColumn) -> Self {
+impl<'a> MapPainter<'a> {
+    pub fn new(context: ViewContext<'a>, layout: &'a MapLayout, metric: MetricColumn) -> Self {
         let mut range = (0.0, 100.0);
-        if gauge == metric::BUSY_MHZ {
+        if metric == metric::BUSY_MHZ {
             let clocks = || {
-                context.figures.topology().parts(Level::Cpu).filter_map(|cpu| gauge.value(context.figures.usage(cpu)))
+                context.figures.topology().parts(Level::Cpu).filter_map(|cpu| metric.value(context.figures.usage(cpu)))
             };
             // Whole steps keep the legend from changing with every sample.
             let lowest = (clocks().reduce(f64::min).unwrap_or(0.0) / 500.0).floor() * 500.0;
             range = (lowest, ((clocks().fold(0.0, f64::max) / 500.0).ceil() * 500.0).max(lowest + 500.0));
         }
-        Self { context, layout, gauge, range, rows: vec![Line::default(); layout.height] }
+        Self { context, layout, metric, range, rows: vec![Line::default(); layout.height] }
     }
 
     pub fn legend(&self) -> Vec<Span<'static>> {
@@ -52,21 +52,21 @@ impl<'a> Painter<'a> {
         if figures.sample.time.is_none() {
             return vec![Span::styled(
                 "A sysroot has no load. On a large screen, the cells show CPU numbers.",
-                theme.quiet(),
+                theme.dim(),
             )];
         }
         let (lowest, highest) = self.range;
-        let mut spans = vec![Span::styled(format!("{} ", self.gauge.heading(figures.host())), theme.strong())];
+        let mut spans = vec![Span::styled(format!("{} ", self.metric.heading(figures.host())), theme.bold())];
         for (step, start) in HeatLevel::STEPS.into_iter().enumerate() {
-            let swatch = if self.layout.shape.split || step == 0 { self.glyph(HeatLevel(step)) } else { "█" };
+            let swatch = if self.layout.style.split || step == 0 { self.glyph(HeatLevel(step)) } else { "█" };
             spans.push(Span::styled(swatch, theme.heat(HeatLevel(step))));
-            spans.push(Span::styled(format!("{:.0} ", lowest + start / 100.0 * (highest - lowest)), theme.quiet()));
+            spans.push(Span::styled(format!("{:.0} ", lowest + start / 100.0 * (highest - lowest)), theme.dim()));
         }
         spans
     }
 
-    pub fn mark_legend(&self, marks: &Marks) -> String {
-        match (self.layout.shape.spaced, marks.allowed.is_empty()) {
+    pub fn mark_legend(&self, marks: &ProcessMarks) -> String {
+        match (self.layout.style.spaced, marks.allowed.is_empty()) {
             (true, true) => format!("{RUNS} runs"),
             (true, false) => format!("{RUNS} runs {MAY_RUN} allowed"),
             (false, _) => "* runs".to_owned(),
@@ -74,7 +74,7 @@ impl<'a> Painter<'a> {
     }
 
     /// The rows of the whole map. Everything is put from left to right.
-    pub fn paint(mut self, selected: usize, marks: &Marks) -> Vec<Line<'static>> {
+    pub fn paint(mut self, selected: usize, marks: &ProcessMarks) -> Vec<Line<'static>> {
         let layout = self.layout;
         for &(y, part) in &layout.headings {
             self.heading(y, part);
@@ -82,14 +82,14 @@ impl<'a> Painter<'a> {
         let mut cells = layout.cells.iter().enumerate().peekable();
         for block in &layout.blocks {
             self.block_label(block, marks);
-            let is_inside = |(_, cell): &(usize, &Cell)| {
-                cell.y == block.y + usize::from(layout.shape.titled)
+            let is_inside = |(_, cell): &(usize, &CoreCell)| {
+                cell.y == block.y + usize::from(layout.style.titled)
                     && (block.x..block.x + block.width).contains(&cell.x)
             };
             while let Some((index, &cell)) = cells.next_if(is_inside) {
                 self.cell(cell, index == selected, marks);
             }
-            if !layout.shape.titled {
+            if !layout.style.titled {
                 let figure = Span::styled(
                     fit(&format!(" {}", self.figure(block.part)), FIGURE_WIDTH, Align::Left),
                     self.context.theme.plain(),
@@ -108,68 +108,68 @@ impl<'a> Painter<'a> {
     }
 
     fn figure(&self, part: Part) -> String {
-        let percent = if self.gauge == metric::BUSY_MHZ { "" } else { "%" };
-        self.gauge
+        let percent = if self.metric == metric::BUSY_MHZ { "" } else { "%" };
+        self.metric
             .value(self.context.figures.usage(part))
             .map(|value| format!("{value:.0}{percent}"))
             .unwrap_or_default()
     }
 
     fn heading(&mut self, y: usize, part: Part) {
-        let ViewContext { theme, figures, room, .. } = self.context;
-        self.put(0, y, Span::styled(format!("{part}  "), theme.strong()));
+        let ViewContext { theme, figures, area, .. } = self.context;
+        self.put(0, y, Span::styled(format!("{part}  "), theme.bold()));
         let nodes = figures.topology().nodes_of(figures.topology().cpus_of(part));
         let shown = figures
             .gauges()
             .into_iter()
-            .filter(|gauge| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(gauge));
-        let values = shown.map(|gauge| (gauge.heading(figures.host()), gauge.format(figures.usage(part))));
+            .filter(|metric| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(metric));
+        let values = shown.map(|metric| (metric.heading(figures.host()), metric.format(figures.usage(part))));
         // It says what the bare numbers beside compact blocks are.
         let ccxs = figures.topology().numbers_of(Level::Ccx, figures.topology().cpus_of(part));
-        let ccxs = (!self.layout.shape.titled && !ccxs.is_empty()).then(|| ("CCX".to_owned(), ccxs.to_string()));
+        let ccxs = (!self.layout.style.titled && !ccxs.is_empty()).then(|| ("CCX".to_owned(), ccxs.to_string()));
         let facts =
             ccxs.into_iter().chain((!nodes.is_empty()).then(|| ("Node".to_owned(), nodes.to_string()))).chain(values);
-        let facts = crate::tui::widgets::facts(facts, room.width.saturating_sub(10), theme);
+        let facts = crate::tui::widgets::facts(facts, area.width.saturating_sub(10), theme);
         self.rows[y].extend(facts);
     }
 
-    fn block_label(&mut self, block: &Block, marks: &Marks) {
+    fn block_label(&mut self, block: &CcxBlock, marks: &ProcessMarks) {
         let ViewContext { theme, figures, .. } = self.context;
         let topology = figures.topology();
-        if self.layout.shape.titled {
+        if self.layout.style.titled {
             let parent = topology.lineage(block.part).nth(1).filter(|parent| parent.level() == Level::Ccd);
             let title = parent.map_or_else(|| topology.row_label(block.part), |ccd| format!("{ccd} › {}", block.part));
-            self.put(block.x, block.y, Span::styled(title, theme.quiet()));
+            self.put(block.x, block.y, Span::styled(title, theme.dim()));
             self.put(0, block.y, format!(" {}", self.figure(block.part)).into());
         } else {
-            let is_marked = !self.layout.shape.spaced && topology.cpus_of(block.part).intersects(&marks.running);
+            let is_marked = !self.layout.style.spaced && topology.cpus_of(block.part).intersects(&marks.running);
             let number =
                 if block.part.level() > Level::Socket { block.part.number().to_string() } else { String::new() };
             let label = fit(&format!("{number}{}", if is_marked { '*' } else { ' ' }), NUMBER_WIDTH, Align::Right);
-            self.put(block.x, block.y, Span::styled(label, if is_marked { theme.accent() } else { theme.quiet() }));
+            self.put(block.x, block.y, Span::styled(label, if is_marked { theme.accent() } else { theme.dim() }));
         }
     }
 
     fn glyph(&self, heat: HeatLevel) -> &'static str {
-        if self.layout.shape.split || heat.0 > 0 { RAMP[heat.0] } else { "░" }
+        if self.layout.style.split || heat.0 > 0 { RAMP[heat.0] } else { "░" }
     }
 
     /// The value and its heat, or the glyph that stands for having none.
     fn reading(&self, cpu: CpuId) -> Result<(f64, HeatLevel), &'static str> {
         let figures = self.context.figures;
         let absence = if figures.topology().online().contains(cpu) { UNKNOWN } else { OFFLINE };
-        let value = self.gauge.value(figures.usage(Part::Cpu(cpu))).ok_or(absence)?;
+        let value = self.metric.value(figures.usage(Part::Cpu(cpu))).ok_or(absence)?;
         Ok((value, HeatLevel::of((value - self.range.0) / (self.range.1 - self.range.0) * 100.0)))
     }
 
-    fn cell(&mut self, cell: Cell, is_selected: bool, marks: &Marks) {
-        let (shape, theme) = (self.layout.shape, self.context.theme);
-        let width = if shape.cell_width > 2 { shape.cell_width - 1 } else { shape.cell_width };
-        let mut spans: Vec<Span<'static>> = match shape.split {
+    fn cell(&mut self, cell: CoreCell, is_selected: bool, marks: &ProcessMarks) {
+        let (style, theme) = (self.layout.style, self.context.theme);
+        let width = if style.cell_width > 2 { style.cell_width - 1 } else { style.cell_width };
+        let mut spans: Vec<Span<'static>> = match style.split {
             true => cell.cpus().map(|cpu| self.thread(cpu, width)).collect(),
             false => vec![self.core(cell, width)],
         };
-        if is_selected && !shape.spaced {
+        if is_selected && !style.spaced {
             spans.iter_mut().for_each(|span| span.style = theme.selected());
         }
         for (row, span) in spans.into_iter().enumerate() {
@@ -182,7 +182,7 @@ impl<'a> Painter<'a> {
             () if is_selected => "↑",
             () => return,
         };
-        if shape.spaced {
+        if style.spaced {
             let mark = if mark == MAY_RUN { mark.repeat(width) } else { format!("{mark:^width$}") };
             self.put(
                 cell.x,
@@ -197,13 +197,13 @@ impl<'a> Painter<'a> {
         let theme = self.context.theme;
         match self.reading(cpu) {
             Err(UNKNOWN) if self.context.figures.sample.time.is_none() && width >= 4 => format!("{cpu:>3}").into(),
-            Err(glyph) => Span::styled(format!("{glyph:^width$}"), theme.quiet()),
+            Err(glyph) => Span::styled(format!("{glyph:^width$}"), theme.dim()),
             Ok((value, heat)) if width >= 4 => {
                 let style = match (heat, theme.colours) {
-                    (HeatLevel(0), _) => theme.quiet(),
-                    (_, Colours::None) => theme.strong().add_modifier(Modifier::REVERSED),
-                    (_, Colours::Sixteen) => Style::new().fg(Color::Black).bg(theme.heat_colour(heat)),
-                    (_, Colours::Many) => Style::new().fg(Color::Indexed(16)).bg(theme.heat_colour(heat)),
+                    (HeatLevel(0), _) => theme.dim(),
+                    (_, ColourDepth::None) => theme.bold().add_modifier(Modifier::REVERSED),
+                    (_, ColourDepth::Ansi16) => Style::new().fg(Color::Black).bg(theme.heat_colour(heat)),
+                    (_, ColourDepth::Ansi256) => Style::new().fg(Color::Indexed(16)).bg(theme.heat_colour(heat)),
                 };
                 Span::styled(format!("{:<width$}", format!("{value:3.0}")), style)
             }
@@ -212,11 +212,11 @@ impl<'a> Painter<'a> {
     }
 
     /// Two threads in one character. The busier half is the drawn one, and an idle half stays blank.
-    fn core(&self, cell: Cell, width: usize) -> Span<'static> {
+    fn core(&self, cell: CoreCell, width: usize) -> Span<'static> {
         let theme = self.context.theme;
         let heat = |cpu| self.reading(cpu).map(|(_, heat)| heat);
         let (upper, lower) = match (heat(cell.upper), heat(cell.lower.unwrap_or(cell.upper))) {
-            (Err(glyph), Err(_)) => return Span::styled(glyph.repeat(width), theme.quiet()),
+            (Err(glyph), Err(_)) => return Span::styled(glyph.repeat(width), theme.dim()),
             (upper, lower) => (upper.unwrap_or(HeatLevel(0)), lower.unwrap_or(HeatLevel(0))),
         };
         let (glyph, drawn, behind) = match upper.cmp(&lower) {

@@ -2,13 +2,13 @@
 
 use ratatui::text::{Line, Span};
 
-use super::target::{Target, warnings_of};
+use super::target::{PickerTarget, warnings_of};
 use crate::change::{IrqPlan, IrqRequest, PinPlan, PinRequest};
 use crate::ids::{CpuSet, IdSet, IrqId};
 use crate::model::{Figures, summary};
 use crate::text::{count, or_absent, shorten, wrap};
-use crate::tui::views::page::{Page, Section};
-use crate::tui::views::{ViewContext, absent};
+use crate::tui::views::page::{PageSection, TextPage};
+use crate::tui::views::{ViewContext, missing_process};
 use crate::tui::widgets;
 
 const WARNING_ROWS: usize = 3;
@@ -16,24 +16,27 @@ pub const ROWS: usize = 5 + WARNING_ROWS;
 
 const HOW_TO_TICK: &str = "tick rows with space, type a selector after /, or let b choose";
 
-pub fn lines(target: &Target, context: ViewContext<'_>) -> Vec<Line<'static>> {
+pub fn lines(target: &PickerTarget, context: ViewContext<'_>) -> Vec<Line<'static>> {
     match target {
-        Target::Threads(request) => of_threads(request, context),
-        Target::Interrupts(request) => {
-            [of_interrupts(request, context), warning_lines(&target.warnings(context.figures), context)].concat()
+        PickerTarget::Threads(request) => pin_preview(request, context),
+        PickerTarget::Interrupts(request) => {
+            [irq_preview(request, context), warning_lines(&target.warnings(context.figures), context)].concat()
         }
     }
 }
 
 fn fact(label: &str, value: Option<String>, context: ViewContext<'_>) -> Line<'static> {
-    widgets::facts([(format!("{label:6}"), or_absent(value))], context.room.width, context.theme)
+    widgets::facts([(format!("{label:6}"), or_absent(value))], context.area.width, context.theme)
 }
 
 fn warning_lines(warnings: &[String], context: ViewContext<'_>) -> Vec<Line<'static>> {
-    fitted(warnings, context.room.width).into_iter().map(|line| Line::styled(line, context.theme.warning())).collect()
+    fit_warnings(warnings, context.area.width)
+        .into_iter()
+        .map(|line| Line::styled(line, context.theme.warning()))
+        .collect()
 }
 
-fn of_interrupts(request: &IrqRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
+fn irq_preview(request: &IrqRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let (lines, topology) = (IrqPlan::make(request, context.figures).lines, context.figures.topology());
     let irqs: IdSet<IrqId> = lines.iter().map(|line| line.id).collect();
     let device = lines.first().and_then(|line| line.device.as_ref());
@@ -46,7 +49,7 @@ fn of_interrupts(request: &IrqRequest, context: ViewContext<'_>) -> Vec<Line<'st
     let old = CpuSet::union_of(lines.iter().filter_map(|line| line.allowed.as_ref()));
     let new = if request.cpus.is_empty() { HOW_TO_TICK.to_owned() } else { topology.describe_in_full(&request.cpus) };
     vec![
-        widgets::rule(title, context.room.width, context.theme),
+        widgets::rule(title, context.area.width, context.theme),
         fact("Now", (!old.is_empty()).then(|| topology.describe_in_full(&old)), context),
         fact("New", Some(new), context),
         fact(
@@ -54,14 +57,14 @@ fn of_interrupts(request: &IrqRequest, context: ViewContext<'_>) -> Vec<Line<'st
             Some(format!("on CPU {} now", CpuSet::union_of(lines.iter().map(|line| &line.lands_on)))),
             context,
         ),
-        Line::styled("The kernel picks one CPU of the mask, by the next time that it fires.", context.theme.quiet()),
+        Line::styled("The kernel picks one CPU of the mask, by the next time that it fires.", context.theme.dim()),
     ]
 }
 
-fn of_threads(request: &PinRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, room, .. } = context;
+fn pin_preview(request: &PinRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, area, .. } = context;
     let Some(&id) = request.processes.first() else { return Vec::new() };
-    let Some(subject) = figures.process(id) else { return vec![absent(id, context)] };
+    let Some(subject) = figures.process(id) else { return vec![missing_process(id, context)] };
     let (plan, topology) = (PinPlan::make(request, figures), figures.topology());
     let title = [
         Some(format!("Pin {} {}", subject.process.known_as(), id.pid)),
@@ -73,21 +76,22 @@ fn of_threads(request: &PinRequest, context: ViewContext<'_>) -> Vec<Line<'stati
         true => HOW_TO_TICK.to_owned(),
         false => plan.describe_new(topology),
     };
-    let as_it_is = || summary::pages_by_node(subject).map(|pages| format!("on node {pages}"));
-    let memory = plan.describe_memory().or_else(as_it_is).or(subject.process.why_no_pages().map(ToString::to_string));
+    let current_pages = || summary::pages_by_node(subject).map(|pages| format!("on node {pages}"));
+    let memory =
+        plan.describe_memory().or_else(current_pages).or(subject.process.why_no_pages().map(ToString::to_string));
     let fact = |label, value| fact(label, value, context);
     let mut lines = vec![
-        widgets::rule(title, room.width, theme),
+        widgets::rule(title, area.width, theme),
         fact("Now", plan.old.as_ref().map(|old| topology.describe_in_full(old))),
         fact("New", Some(new)),
         fact("Memory", memory),
-        switches(request, context),
+        option_line(request, context),
     ];
     lines.extend(warning_lines(&warnings_of(&plan, figures), context));
     lines
 }
 
-fn switches(request: &PinRequest, context: ViewContext<'_>) -> Line<'static> {
+fn option_line(request: &PinRequest, context: ViewContext<'_>) -> Line<'static> {
     let theme = context.theme;
     let all = [
         ("m", "move pages", request.migrate),
@@ -95,19 +99,19 @@ fn switches(request: &PinRequest, context: ViewContext<'_>) -> Line<'static> {
         ("c", "children", request.children),
         ("s", "spread", request.spread),
     ];
-    let switch = |(key, words, is_on): (&'static str, &str, bool)| {
-        let style = if is_on { theme.accent() } else { theme.quiet() };
+    let option = |(key, words, is_on): (&'static str, &str, bool)| {
+        let style = if is_on { theme.accent() } else { theme.dim() };
         [
             Span::styled(if is_on { "[x] " } else { "[ ] " }, style),
-            Span::styled(key, theme.strong()),
+            Span::styled(key, theme.bold()),
             Span::styled(format!(" {words}   "), style),
         ]
     };
-    all.into_iter().flat_map(switch).collect()
+    all.into_iter().flat_map(option).collect()
 }
 
 /// No warning is dropped in silence.
-fn fitted(warnings: &[String], width: usize) -> Vec<String> {
+fn fit_warnings(warnings: &[String], width: usize) -> Vec<String> {
     let wrapped = warnings.iter().flat_map(|warning| {
         let leads = ["! "].into_iter().chain(std::iter::repeat("  "));
         leads.zip(wrap(warning, width.saturating_sub(2))).map(|(lead, line)| format!("{lead}{line}"))
@@ -120,8 +124,11 @@ fn fitted(warnings: &[String], width: usize) -> Vec<String> {
     first.chain([format!("  press ! to read all {}", count(warnings.len(), "warning"))]).collect()
 }
 
-pub fn warnings_page(target: &Target, figures: &Figures) -> Page {
+pub fn warnings_page(target: &PickerTarget, figures: &Figures) -> TextPage {
     let warnings = target.warnings(figures);
     let title = format!("Before you pin: {}", count(warnings.len(), "warning"));
-    Page::new(vec![Section { title, entries: warnings.into_iter().map(|warning| ("!".to_owned(), warning)).collect() }])
+    TextPage::new(vec![PageSection {
+        title,
+        entries: warnings.into_iter().map(|warning| ("!".to_owned(), warning)).collect(),
+    }])
 }

@@ -6,12 +6,12 @@ use crate::ids::CpuSet;
 use crate::model::Figures;
 
 #[derive(Clone, Debug)]
-pub enum Target {
+pub enum PickerTarget {
     Threads(PinRequest),
     Interrupts(IrqRequest),
 }
 
-impl From<Cure> for Target {
+impl From<Cure> for PickerTarget {
     fn from(cure: Cure) -> Self {
         match cure {
             Cure::Pin(request) => Self::Threads(request),
@@ -20,7 +20,7 @@ impl From<Cure> for Target {
     }
 }
 
-impl Target {
+impl PickerTarget {
     pub fn request(&self) -> Option<&PinRequest> {
         if let Self::Threads(request) = self { Some(request) } else { None }
     }
@@ -49,7 +49,7 @@ impl Target {
             Self::Threads(request) => warnings_of(&PinPlan::make(request, figures), figures),
             Self::Interrupts(request) => {
                 let plan = IrqPlan::make(request, figures);
-                in_order(plan.refusal.as_deref(), plan.warnings, figures)
+                all_warnings(plan.refusal.as_deref(), plan.warnings, figures)
             }
         }
     }
@@ -57,10 +57,10 @@ impl Target {
 
 pub fn warnings_of(plan: &PinPlan, figures: &Figures) -> Vec<String> {
     let advice = plan.advice(figures, OptionStyle::Keys).into_iter().map(|advice| advice.message);
-    in_order(plan.refusal.as_deref(), advice, figures)
+    all_warnings(plan.refusal.as_deref(), advice, figures)
 }
 
-fn in_order(refusal: Option<&str>, warnings: impl IntoIterator<Item = String>, figures: &Figures) -> Vec<String> {
+fn all_warnings(refusal: Option<&str>, warnings: impl IntoIterator<Item = String>, figures: &Figures) -> Vec<String> {
     let refusal = refusal.map(|reason| format!("refused: {reason}"));
     refusal.into_iter().chain(warnings).chain(figures.topology().numbering_warning()).collect()
 }

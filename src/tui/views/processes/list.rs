@@ -8,14 +8,14 @@ use crate::sample::Process;
 use crate::text::{percent, size};
 use crate::tui::keys::Action;
 use crate::tui::views::ViewContext;
-use crate::tui::widgets::table::{Column, Order, Table, shorten_list, styled, text};
+use crate::tui::widgets::table::{Column, SortOrder, Table, shorten_list, styled, text};
 use crate::tui::widgets::{Motion, Scroll};
 
 /// Below this, Local% stands out.
 const MOSTLY_REMOTE_PCT: f64 = 50.0;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum ProcessColumn {
     Pid,
     User,
     Name,
@@ -29,26 +29,33 @@ enum Kind {
 }
 
 /// The other columns are known only for the rows in view, so there is no order by them.
-const SORTABLE: [Kind; 6] = [Kind::Cpu, Kind::Memory, Kind::Threads, Kind::Pid, Kind::User, Kind::Name];
+const SORTABLE: [ProcessColumn; 6] = [
+    ProcessColumn::Cpu,
+    ProcessColumn::Memory,
+    ProcessColumn::Threads,
+    ProcessColumn::Pid,
+    ProcessColumn::User,
+    ProcessColumn::Name,
+];
 
 pub struct ProcessList {
     /// None until there is something to choose by, while the cursor rests on the first row.
     pub selected: Option<ProcessId>,
     /// In lower case.
     pub filter: String,
-    order: Order<Kind>,
+    order: SortOrder<ProcessColumn>,
     scroll: Scroll,
 }
 
 impl Default for ProcessList {
     fn default() -> Self {
-        let order = Order { kind: Kind::Cpu, descending: true };
+        let order = SortOrder { key: ProcessColumn::Cpu, descending: true };
         Self { selected: None, filter: String::new(), order, scroll: Scroll::default() }
     }
 }
 
 /// Lower case, and without the `pid:` that tells a process's number from a CPU's.
-pub fn tidy_filter(text: &str) -> String {
+pub fn normalize_filter(text: &str) -> String {
     let text = text.trim().to_lowercase();
     let number = text.strip_prefix("pid").map(|rest| rest.trim_start_matches([':', '=', ' ']));
     number.filter(|digits| digits.parse::<u32>().is_ok()).unwrap_or(&text).to_owned()
@@ -65,22 +72,22 @@ fn with_pid<'a>(figures: &'a Figures, filter: &str) -> Option<&'a ProcessFigures
 
 /// The process with that very pid, or else the busiest that matches.
 pub fn best_match<'a>(figures: &'a Figures, text: &str) -> Option<&'a ProcessFigures> {
-    let filter = tidy_filter(text);
+    let filter = normalize_filter(text);
     with_pid(figures, &filter).or_else(|| figures.processes.iter().find(|found| matches(&found.process, &filter)))
 }
 
-fn table(width: usize) -> Table<Kind> {
+fn table(width: usize) -> Table<ProcessColumn> {
     let columns = vec![
-        Column::right(Kind::Pid, "PID", 7),
-        Column::left(Kind::User, "User", 8).up_to(12).rank(4),
-        Column::left(Kind::Name, "Name", 15).up_to(28),
-        Column::right(Kind::Cpu, "CPU%", 7),
-        Column::right(Kind::Memory, "Memory", 9).rank(3),
-        Column::right(Kind::Threads, "Thr", 4).rank(5),
-        Column::left(Kind::Allowed, "Allowed", 13).indented().up_to(23).rank(1),
-        Column::right(Kind::Local, "Local%", 6).rank(2),
-        Column::left(Kind::Pages, "Pages by node", 24).indented().up_to(40).rank(6),
-        Column::left(Kind::Cgroup, "Unit", 18).up_to(40).rank(7),
+        Column::right(ProcessColumn::Pid, "PID", 7),
+        Column::left(ProcessColumn::User, "User", 8).up_to(12).rank(4),
+        Column::left(ProcessColumn::Name, "Name", 15).up_to(28),
+        Column::right(ProcessColumn::Cpu, "CPU%", 7),
+        Column::right(ProcessColumn::Memory, "Memory", 9).rank(3),
+        Column::right(ProcessColumn::Threads, "Thr", 4).rank(5),
+        Column::left(ProcessColumn::Allowed, "Allowed", 13).indented().up_to(23).rank(1),
+        Column::right(ProcessColumn::Local, "Local%", 6).rank(2),
+        Column::left(ProcessColumn::Pages, "Pages by node", 24).indented().up_to(40).rank(6),
+        Column::left(ProcessColumn::Cgroup, "Unit", 18).up_to(40).rank(7),
     ];
     Table::fit(columns, width)
 }
@@ -91,12 +98,12 @@ impl ProcessList {
             context.figures.processes.iter().filter(|row| matches(&row.process, &self.filter)).collect();
         // They come busiest first.
         rows.reverse();
-        match self.order.kind {
-            Kind::Pid => rows.sort_by_key(|row| row.process.id.pid),
-            Kind::User => rows.sort_by(|a, b| a.process.user.cmp(&b.process.user)),
-            Kind::Name => rows.sort_by_cached_key(|row| row.process.name.to_lowercase()),
-            Kind::Memory => rows.sort_by_key(|row| row.process.resident_bytes),
-            Kind::Threads => rows.sort_by_key(|row| row.process.thread_count),
+        match self.order.key {
+            ProcessColumn::Pid => rows.sort_by_key(|row| row.process.id.pid),
+            ProcessColumn::User => rows.sort_by(|a, b| a.process.user.cmp(&b.process.user)),
+            ProcessColumn::Name => rows.sort_by_cached_key(|row| row.process.name.to_lowercase()),
+            ProcessColumn::Memory => rows.sort_by_key(|row| row.process.resident_bytes),
+            ProcessColumn::Threads => rows.sort_by_key(|row| row.process.thread_count),
             _ => {}
         }
         if self.order.descending {
@@ -128,7 +135,7 @@ impl ProcessList {
     }
 
     /// A process that has ended keeps the cursor until the user moves it: `p` must not fall on a bystander.
-    pub fn settle(&mut self, context: ViewContext<'_>, page: usize) {
+    pub fn refresh(&mut self, context: ViewContext<'_>, page: usize) {
         let rows = self.rows(context);
         if self.selected.is_none() && context.figures.intervals > 0 {
             self.selected = rows.first().map(|row| row.process.id);
@@ -140,21 +147,21 @@ impl ProcessList {
         match action {
             Action::Move(motion) => self.step(motion, context, page),
             Action::Sort => {
-                let next = SORTABLE.into_iter().skip_while(|&kind| kind != self.order.kind).nth(1);
-                self.sort_by(next.unwrap_or(Kind::Cpu), context);
+                let next = SORTABLE.into_iter().skip_while(|&key| key != self.order.key).nth(1);
+                self.sort_by(next.unwrap_or(ProcessColumn::Cpu), context);
             }
-            Action::Reverse => self.sort_by(self.order.kind, context),
+            Action::Reverse => self.sort_by(self.order.key, context),
             Action::Back => self.filter.clear(),
             _ => {}
         }
     }
 
     pub fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>, page: usize) {
-        match (y.checked_sub(1), table(context.room.width).kind_at(x)) {
+        match (y.checked_sub(1), table(context.area.width).key_at(x)) {
             (Some(y), _) => {
                 self.selected = self.visible(context, page).get(y).map(|row| row.process.id).or(self.selected)
             }
-            (None, Some(kind)) if SORTABLE.contains(kind) => self.sort_by(*kind, context),
+            (None, Some(key)) if SORTABLE.contains(key) => self.sort_by(*key, context),
             (None, _) => {}
         }
     }
@@ -166,15 +173,15 @@ impl ProcessList {
     }
 
     /// Whoever sorts wants to see the top of the new order.
-    fn sort_by(&mut self, kind: Kind, context: ViewContext<'_>) {
-        let is_quantity = matches!(kind, Kind::Cpu | Kind::Memory | Kind::Threads);
+    fn sort_by(&mut self, key: ProcessColumn, context: ViewContext<'_>) {
+        let is_quantity = matches!(key, ProcessColumn::Cpu | ProcessColumn::Memory | ProcessColumn::Threads);
         self.order =
-            Order { kind, descending: if kind == self.order.kind { !self.order.descending } else { is_quantity } };
+            SortOrder { key, descending: if key == self.order.key { !self.order.descending } else { is_quantity } };
         self.step(Motion::First, context, 0);
     }
 
     pub fn lines(&self, context: ViewContext<'_>, page: usize) -> Vec<Line<'static>> {
-        let (table, target, theme) = (table(context.room.width), self.target(context), context.theme);
+        let (table, target, theme) = (table(context.area.width), self.target(context), context.theme);
         let rows = self.visible(context, page);
         let mut lines = vec![table.header(Some(&self.order), theme)];
         lines.extend(rows.iter().map(|row| {
@@ -182,34 +189,34 @@ impl ProcessList {
             table.row(style, |column| cell(column, row, style == theme.plain(), context))
         }));
         if rows.is_empty() && !self.filter.is_empty() {
-            lines.push(Line::styled("No process has that name, user or pid. Esc shows all again.", theme.quiet()));
+            lines.push(Line::styled("No process has that name, user or pid. Esc shows all again.", theme.dim()));
         }
         lines
     }
 }
 
 fn cell(
-    column: &Column<Kind>,
+    column: &Column<ProcessColumn>,
     row: &ProcessFigures,
     may_colour: bool,
     context: ViewContext<'_>,
 ) -> Vec<ratatui::text::Span<'static>> {
     let (process, topology, theme) = (&row.process, context.figures.topology(), context.theme);
-    let quiet = if may_colour { theme.quiet() } else { theme.plain() };
-    match column.kind {
-        Kind::Pid => text(process.id.pid),
-        Kind::User => styled(&process.user, quiet),
-        Kind::Name if process.is_kernel_thread => styled(&process.name, quiet),
-        Kind::Name => text(&process.name),
-        Kind::Cpu => text(percent(row.cpu_pct(), 1)),
-        Kind::Memory => text(size(process.resident_bytes)),
-        Kind::Threads => styled(process.thread_count, quiet),
-        Kind::Allowed => text(shorten_list(&summary::allowed(process, topology), column.width)),
-        Kind::Local => {
+    let dim = if may_colour { theme.dim() } else { theme.plain() };
+    match column.key {
+        ProcessColumn::Pid => text(process.id.pid),
+        ProcessColumn::User => styled(&process.user, dim),
+        ProcessColumn::Name if process.is_kernel_thread => styled(&process.name, dim),
+        ProcessColumn::Name => text(&process.name),
+        ProcessColumn::Cpu => text(percent(row.cpu_pct(), 1)),
+        ProcessColumn::Memory => text(size(process.resident_bytes)),
+        ProcessColumn::Threads => styled(process.thread_count, dim),
+        ProcessColumn::Allowed => text(shorten_list(&summary::allowed(process, topology), column.width)),
+        ProcessColumn::Local => {
             let is_remote = row.local_pct(topology).is_some_and(|local| local.value < MOSTLY_REMOTE_PCT);
             styled(summary::local(row, topology), if is_remote && may_colour { theme.warning() } else { theme.plain() })
         }
-        Kind::Pages => text(shorten_list(&summary::pages_by_node(row).unwrap_or_default(), column.width)),
-        Kind::Cgroup => styled(process.cgroup().and_then(|cgroup| cgroup.owner()).unwrap_or_default(), quiet),
+        ProcessColumn::Pages => text(shorten_list(&summary::pages_by_node(row).unwrap_or_default(), column.width)),
+        ProcessColumn::Cgroup => styled(process.cgroup().and_then(|cgroup| cgroup.owner()).unwrap_or_default(), dim),
     }
 }

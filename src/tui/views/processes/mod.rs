@@ -11,7 +11,7 @@ use ratatui::text::Line;
 use self::list::ProcessList;
 pub use self::list::best_match;
 use self::threads::ThreadList;
-use super::{View, ViewContext, absent};
+use super::{View, ViewContext, missing_process};
 use crate::change::PinRequest;
 use crate::ids::{Pid, ProcessId};
 use crate::model::ProcessFigures;
@@ -25,8 +25,8 @@ pub struct ProcessView {
     threads: Option<ThreadList>,
 }
 
-fn page(context: ViewContext<'_>) -> usize {
-    context.room.height.saturating_sub(1 + placement::height(context)).max(1)
+fn page_rows(context: ViewContext<'_>) -> usize {
+    context.area.height.saturating_sub(1 + placement::height(context)).max(1)
 }
 
 impl ProcessView {
@@ -50,7 +50,7 @@ impl ProcessView {
     }
 
     pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
-        let listed = if self.threads.is_none() { self.list.visible(context, page(context)) } else { Vec::new() };
+        let listed = if self.threads.is_none() { self.list.visible(context, page_rows(context)) } else { Vec::new() };
         listed.iter().map(|figures| figures.process.id.pid).collect()
     }
 
@@ -68,45 +68,45 @@ impl View for ProcessView {
         let subject = self.subject(context);
         match (&mut self.threads, action) {
             (Some(_), Action::Back | Action::Move(Motion::Left)) => self.threads = None,
-            (Some(threads), Action::Move(motion)) => threads.step(motion, subject, page(context)),
+            (Some(threads), Action::Move(motion)) => threads.step(motion, subject, page_rows(context)),
             (Some(_), _) => {}
             (None, Action::Open | Action::Move(Motion::Right)) => {
                 self.list.selected = self.list.target(context);
                 self.threads = self.list.selected.map(|_| ThreadList::default());
             }
-            (None, _) => self.list.act(action, context, page(context)),
+            (None, _) => self.list.act(action, context, page_rows(context)),
         }
     }
 
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
         let subject = self.subject(context);
         match &mut self.threads {
-            Some(threads) => threads.click(y, subject, page(context)),
-            None => self.list.click(x, y, context, page(context)),
+            Some(threads) => threads.click(y, subject, page_rows(context)),
+            None => self.list.click(x, y, context, page_rows(context)),
         }
     }
 
     fn filter(&mut self, text: &str, context: ViewContext<'_>) {
         match &mut self.threads {
-            Some(threads) => (threads.filter, threads.selected) = (list::tidy_filter(text), None),
-            None => self.list.set_filter(list::tidy_filter(text), context),
+            Some(threads) => (threads.filter, threads.selected) = (list::normalize_filter(text), None),
+            None => self.list.set_filter(list::normalize_filter(text), context),
         }
     }
 
-    fn settle(&mut self, context: ViewContext<'_>) {
-        self.list.settle(context, page(context));
+    fn refresh(&mut self, context: ViewContext<'_>) {
+        self.list.refresh(context, page_rows(context));
         let subject = self.subject(context);
         self.threads.take_if(|_| subject.is_none());
         if let Some(threads) = &mut self.threads {
-            threads.settle(subject, page(context));
+            threads.refresh(subject, page_rows(context));
         }
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         if context.figures.sample.time.is_none() {
-            return widgets::notice("A sysroot holds no processes.", context.room.width, context.theme);
+            return widgets::notice("A sysroot holds no processes.", context.area.width, context.theme);
         }
-        let (subject, page) = (self.subject(context), page(context));
+        let (subject, page) = (self.subject(context), page_rows(context));
         let rows = match self.threads.as_ref().zip(subject) {
             Some((threads, subject)) => threads.lines(subject, context, page),
             None => self.list.lines(context, page),
@@ -114,15 +114,15 @@ impl View for ProcessView {
         let mut lines = widgets::padded(rows, 1 + page);
         match (subject, self.chosen()) {
             (Some(subject), _) => lines.extend(placement::lines(subject, context)),
-            (None, chosen) => lines.extend(chosen.map(|process| absent(process, context))),
+            (None, chosen) => lines.extend(chosen.map(|process| missing_process(process, context))),
         }
         lines
     }
 
-    fn remark(&self, context: ViewContext<'_>) -> Option<String> {
+    fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
         let (filter, position) = match &self.threads {
-            Some(threads) => (&threads.filter, threads.position(self.subject(context), page(context))),
-            None => (&self.list.filter, self.list.position(context, page(context))),
+            Some(threads) => (&threads.filter, threads.position(self.subject(context), page_rows(context))),
+            None => (&self.list.filter, self.list.position(context, page_rows(context))),
         };
         let filter = (!filter.is_empty()).then(|| format!("only '{filter}'"));
         Some(filter.into_iter().chain(position).collect::<Vec<_>>().join(" · "))

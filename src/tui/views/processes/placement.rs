@@ -15,7 +15,7 @@ const OTHER_ROWS: usize = 3;
 const STALE_SECONDS: u64 = 20;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum PlacementColumn {
     Node,
     Runs,
     RunsBar,
@@ -34,7 +34,7 @@ pub fn height(context: ViewContext<'_>) -> usize {
 }
 
 pub fn lines(subject: &ProcessFigures, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, room, .. } = context;
+    let ViewContext { figures, theme, area, .. } = context;
     let (process, topology) = (&subject.process, figures.topology());
     let title = [
         Some(process.label()),
@@ -43,9 +43,9 @@ pub fn lines(subject: &ProcessFigures, context: ViewContext<'_>) -> Vec<Line<'st
         Some(format!("allowed: {}", summary::allowed(process, topology))),
         process.cgroup().and_then(|cgroup| cgroup.owner()),
     ];
-    let table = table(room.width, process.placement().is_some_and(|placement| placement.is_sampled));
-    let mut lines = vec![widgets::rule(title, room.width, theme), facts(subject, context), table.header(None, theme)];
-    let shares = most_telling(subject.node_shares(topology), context.node_rows());
+    let table = table(area.width, process.placement().is_some_and(|placement| placement.is_sampled));
+    let mut lines = vec![widgets::rule(title, area.width, theme), facts(subject, context), table.header(None, theme)];
+    let shares = top_nodes(subject.node_shares(topology), context.node_rows());
     lines.extend(shares.iter().map(|(label, share)| row(label, share, subject, &table, context)));
 
     lines
@@ -65,33 +65,33 @@ fn facts(subject: &ProcessFigures, context: ViewContext<'_>) -> Line<'static> {
     ];
     widgets::facts(
         facts.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?))),
-        context.room.width,
+        context.area.width,
         context.theme,
     )
 }
 
-fn table(width: usize, is_sampled: bool) -> Table<Kind> {
+fn table(width: usize, is_sampled: bool) -> Table<PlacementColumn> {
     let size_width = 8 + usize::from(is_sampled);
     let mut columns = vec![
-        Column::left(Kind::Node, "Node", 4),
-        Column::right(Kind::Runs, "Runs", 4),
-        Column::left(Kind::RunsBar, "here", 5).up_to(24).rank(2),
-        Column::right(Kind::Own, "Pages", 5),
-        Column::left(Kind::OwnBar, "", 5).up_to(24).rank(2),
-        Column::right(Kind::Total, "Total", size_width).rank(1),
+        Column::left(PlacementColumn::Node, "Node", 4),
+        Column::right(PlacementColumn::Runs, "Runs", 4),
+        Column::left(PlacementColumn::RunsBar, "here", 5).up_to(24).rank(2),
+        Column::right(PlacementColumn::Own, "Pages", 5),
+        Column::left(PlacementColumn::OwnBar, "", 5).up_to(24).rank(2),
+        Column::right(PlacementColumn::Total, "Total", size_width).rank(1),
     ];
     columns.extend(
         CATEGORIES
             .iter()
             .enumerate()
-            .map(|(index, heading)| Column::right(Kind::Category(index), heading, size_width).rank(3)),
+            .map(|(index, heading)| Column::right(PlacementColumn::Category(index), heading, size_width).rank(3)),
     );
-    columns.push(Column::right(Kind::NotOwn, "Libraries, cache", 8).rank(4));
+    columns.push(Column::right(PlacementColumn::NotOwn, "Libraries, cache", 8).rank(4));
     Table::fit(columns, width)
 }
 
 /// At most so many rows, with their labels. The nodes that matter least are added up in the last.
-fn most_telling(mut shares: Vec<NodeShare>, rows: usize) -> Vec<(String, NodeShare)> {
+fn top_nodes(mut shares: Vec<NodeShare>, rows: usize) -> Vec<(String, NodeShare)> {
     let mut rest = None;
     if shares.len() > rows {
         let weight = |share: &NodeShare| share.runs_pct.max(share.own_pct.unwrap_or(0.0));
@@ -115,22 +115,24 @@ fn row(
     label: &str,
     share: &NodeShare,
     subject: &ProcessFigures,
-    table: &Table<Kind>,
+    table: &Table<PlacementColumn>,
     context: ViewContext<'_>,
 ) -> Line<'static> {
     let theme = context.theme;
     let NodePages { huge, heap, stack, private, own, .. } = share.pages;
     let with_sign = |value: Option<f64>| text(percent(value, 0) + if value.is_some() { "%" } else { "" });
     let bytes =
-        |bytes| styled(summary::pages_size(subject, bytes), if bytes == 0 { theme.quiet() } else { theme.plain() });
-    table.row(theme.plain(), |column| match column.kind {
-        Kind::Node => text(label),
-        Kind::Runs => with_sign(Some(share.runs_pct)),
-        Kind::RunsBar => vec![Span::styled(graph::bar(share.runs_pct, column.width), theme.accent())],
-        Kind::Own => with_sign(share.own_pct),
-        Kind::OwnBar => vec![Span::styled(graph::bar(share.own_pct.unwrap_or(0.0), column.width), theme.memory())],
-        Kind::Total => bytes(share.pages.total()),
-        Kind::Category(index) => bytes([huge, heap, stack, private][index]),
-        Kind::NotOwn => bytes(share.pages.total().saturating_sub(own)),
+        |bytes| styled(summary::pages_size(subject, bytes), if bytes == 0 { theme.dim() } else { theme.plain() });
+    table.row(theme.plain(), |column| match column.key {
+        PlacementColumn::Node => text(label),
+        PlacementColumn::Runs => with_sign(Some(share.runs_pct)),
+        PlacementColumn::RunsBar => vec![Span::styled(graph::bar(share.runs_pct, column.width), theme.accent())],
+        PlacementColumn::Own => with_sign(share.own_pct),
+        PlacementColumn::OwnBar => {
+            vec![Span::styled(graph::bar(share.own_pct.unwrap_or(0.0), column.width), theme.memory())]
+        }
+        PlacementColumn::Total => bytes(share.pages.total()),
+        PlacementColumn::Category(index) => bytes([huge, heap, stack, private][index]),
+        PlacementColumn::NotOwn => bytes(share.pages.total().saturating_sub(own)),
     })
 }

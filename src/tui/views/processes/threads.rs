@@ -12,10 +12,10 @@ use crate::tui::widgets::table::{Column, Table, shorten_list, text};
 use crate::tui::widgets::{Motion, Scroll};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum ThreadColumn {
     Tid,
     Name,
-    CpuLoads,
+    Load,
     Cpu,
     Within(Level),
     Node,
@@ -50,7 +50,7 @@ impl ThreadList {
     }
 
     /// A thread that has ended keeps the cursor until the user moves it, as a process does.
-    pub fn settle(&mut self, subject: Option<&ProcessFigures>, page: usize) {
+    pub fn refresh(&mut self, subject: Option<&ProcessFigures>, page: usize) {
         let rows = self.rows(subject);
         self.selected = self.selected.or(rows.first().map(|thread| thread.tid));
         self.scroll.follow(self.index(&rows).unwrap_or(0), rows.len(), page);
@@ -70,28 +70,28 @@ impl ThreadList {
         let (topology, theme) = (context.figures.topology(), context.theme);
         let group = topology.die_level();
         let columns = vec![
-            Column::right(Kind::Tid, "TID", 7),
-            Column::left(Kind::Name, "Thread", 15).up_to(24),
-            Column::right(Kind::CpuLoads, "CPU%", 6),
-            Column::right(Kind::Cpu, "CPU", 5),
-            Column::right(Kind::Within(group), group.title(), 4).rank(2),
-            Column::right(Kind::Node, "Node", 5).rank(3),
-            Column::left(Kind::Allowed, "Allowed", 15).indented().up_to(context.room.width).rank(1),
+            Column::right(ThreadColumn::Tid, "TID", 7),
+            Column::left(ThreadColumn::Name, "Thread", 15).up_to(24),
+            Column::right(ThreadColumn::Load, "CPU%", 6),
+            Column::right(ThreadColumn::Cpu, "CPU", 5),
+            Column::right(ThreadColumn::Within(group), group.title(), 4).rank(2),
+            Column::right(ThreadColumn::Node, "Node", 5).rank(3),
+            Column::left(ThreadColumn::Allowed, "Allowed", 15).indented().up_to(context.area.width).rank(1),
         ];
-        let table = Table::fit(columns, context.room.width);
+        let table = Table::fit(columns, context.area.width);
 
         let row = |thread: &&Thread| {
             table.row(if Some(thread.tid) == self.selected { theme.selected() } else { theme.plain() }, |column| {
-                text(match column.kind {
-                    Kind::Tid => thread.tid.to_string(),
-                    Kind::Name => thread.name.to_string(),
-                    Kind::CpuLoads => percent(subject.thread_pct(thread.tid), 1),
-                    Kind::Cpu => thread.cpu.to_string(),
-                    Kind::Within(level) => {
+                text(match column.key {
+                    ThreadColumn::Tid => thread.tid.to_string(),
+                    ThreadColumn::Name => thread.name.to_string(),
+                    ThreadColumn::Load => percent(subject.thread_pct(thread.tid), 1),
+                    ThreadColumn::Cpu => thread.cpu.to_string(),
+                    ThreadColumn::Within(level) => {
                         or_absent(topology.containing(thread.cpu, level).map(|part| part.number().to_string()))
                     }
-                    Kind::Node => or_absent(topology.node_of(thread.cpu).map(|node| node.to_string())),
-                    Kind::Allowed => {
+                    ThreadColumn::Node => or_absent(topology.node_of(thread.cpu).map(|node| node.to_string())),
+                    ThreadColumn::Allowed => {
                         let mask = or_absent(thread.allowed.as_ref().map(|cpus| topology.describe_in_full(cpus)));
                         shorten_list(&mask, column.width)
                     }
