@@ -158,7 +158,8 @@ impl App {
     /// What is on the screen, and dear to collect. It holds during a pause too, so that the history has no hole
     /// where somebody was looking.
     pub fn demand(&self) -> Demand {
-        let (ViewStates { tab, processes, guests, findings, picker, .. }, context) = (&self.views, self.context());
+        let ViewStates { tab, processes, guests, findings, picker, .. } = &self.views;
+        let context = self.context();
         let only = |extras| Demand { extras, ..Demand::default() };
         let mut demand = match tab {
             Tab::Tree | Tab::Map => Demand::default(),
@@ -173,8 +174,10 @@ impl App {
                 ..Demand::of_rules()
             },
         };
-        let chosen = processes.chosen().filter(|_| matches!(tab, Tab::Map | Tab::Processes | Tab::Guests));
-        demand.focus.extend(chosen.into_iter().chain(self.settings.process).map(|process| process.pid));
+        if matches!(tab, Tab::Map | Tab::Processes | Tab::Guests) {
+            demand.focus.extend(processes.chosen().map(|process| process.pid));
+        }
+        demand.focus.extend(self.settings.process.map(|process| process.pid));
         if let Some(request) = picker.as_ref().and_then(|picker| picker.target.request()) {
             let roots = if request.children { &request.processes[..] } else { &[] };
             demand.in_view = context.figures.sample.descendants(roots).iter().map(|child| child.id.pid).collect();
@@ -205,7 +208,9 @@ impl App {
     pub(super) fn refresh(&mut self) {
         self.with_active(|view, context| view.refresh(context));
         // The Map marks the chosen process.
-        if let Some(guest) = self.views.guests.chosen().filter(|_| self.views.tab == Tab::Guests) {
+        if self.views.tab == Tab::Guests
+            && let Some(guest) = self.views.guests.chosen()
+        {
             self.views.processes.choose(guest);
         }
     }

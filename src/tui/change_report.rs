@@ -31,8 +31,10 @@ impl App {
         self.message = Some(StatusMessage { text: text.into(), is_warning: !report.is_complete(), is_sticky: true });
         if !report.is_complete() || !report.notes.is_empty() {
             let mut sections: Vec<PageSection> = report.processes.iter().map(process_section).collect();
-            let notes: Vec<_> = report.notes.into_iter().map(|note| ("!".to_owned(), note)).collect();
-            sections.splice(..0, (!notes.is_empty()).then(|| PageSection { title: "Note".to_owned(), entries: notes }));
+            if !report.notes.is_empty() {
+                let entries = report.notes.into_iter().map(|note| ("!".to_owned(), note)).collect();
+                sections.insert(0, PageSection { title: "Note".to_owned(), entries });
+            }
             self.views.page = Some(TextPage::new(sections));
         }
     }
@@ -47,7 +49,7 @@ impl App {
             Some(StatusMessage { text: text.into(), is_warning: !report.refused.is_empty(), is_sticky: true });
         if !report.refused.is_empty() {
             let entries = report.refused.into_iter().map(|(irq, reason)| (format!("IRQ {irq}"), reason)).collect();
-            self.views.page = Some(TextPage::new(vec![PageSection { title: "Left as it was".to_owned(), entries }]));
+            self.views.page = Some(TextPage::single("Interrupts that were not moved", entries));
         }
     }
 }

@@ -36,9 +36,11 @@ pub fn click_target(x: u16, y: u16, size: Size, current: Tab) -> Option<ClickTar
     if view.contains(Position { x, y }) {
         return Some(ClickTarget::View { x: (x - view.x).into(), y: (y - view.y).into() });
     }
+    if y != tabs.y {
+        return None;
+    }
     let mut end = usize::from(tabs.x);
-    let mut labels = Tab::ALL.into_iter().enumerate().filter(|_| y == tabs.y);
-    let hit = labels.find(|&(index, tab)| {
+    let hit = Tab::ALL.into_iter().enumerate().find(|&(index, tab)| {
         end += tab_label(index, tab, "", tab == current, tabs.width.into()).width();
         usize::from(x) < end
     });
@@ -131,15 +133,13 @@ impl App {
     fn header(&self, width: usize) -> Line<'static> {
         let (figures, theme) = (&self.display_data.figures, self.settings.theme);
         let (topology, sample) = (figures.topology(), &figures.sample);
-        let source = sample.time.map_or("sysroot", |_| sample.host.sources.clock.name());
-        let interval =
-            figures.interval_seconds().map(|seconds| format!(" {seconds:.0$}s", if seconds < 0.095 { 2 } else { 1 }));
+        let source = sample.time.map(|_| format!("source: {}", sample.host.sources.clock.name()));
+        let interval = figures
+            .interval_seconds()
+            .map(|seconds| format!("every {seconds:.0$}s", if seconds < 0.095 { 2 } else { 1 }));
         let clock = sample.time.map(|time| self.settings.zone.to_datetime(time).strftime("%H:%M:%S").to_string());
-        let right = [
-            segment(Some(format!("{source}{}", interval.unwrap_or_default())), theme.plain(), 0),
-            segment(clock, theme.dim(), 1),
-        ];
-        let right = fit_segments(right, width / 2);
+        let interval = if sample.time.is_some() { interval } else { Some("sysroot".to_owned()) };
+        let right = fit_segments([segment(interval, theme.plain(), 0), segment(clock, theme.dim(), 1)], width / 2);
         let mode = match topology.processor().is_virtual() {
             true => Some("virtual".to_owned()),
             false => topology.numa_mode().map(|mode| mode.to_string()),
@@ -153,6 +153,7 @@ impl App {
             segment(mode, theme.dim(), 1),
             segment(sample.host.governor.as_deref().map(String::from), theme.dim(), 7),
             segment(sample.host.kernel.as_ref().map(|kernel| format!("Linux {kernel}")), theme.dim(), 8),
+            segment(source, theme.dim(), 5),
         ];
         justify(fit_segments(left, width.saturating_sub(right.width() + 2)), right, width)
     }
@@ -169,42 +170,31 @@ impl App {
     /// With the short remarks that found no room beside the tabs, and so go into the footer.
     fn tabs(&self, width: usize) -> (Line<'static>, Line<'static>) {
         let theme = self.settings.theme;
+        let has_warnings = self.display_data.findings.check_report.count(Severity::Warn) > 0;
         let label = |(index, tab)| {
             let is_current = tab == self.views.tab;
-            let (count, style) = match tab {
-                Tab::Findings if self.display_data.findings.check_report.count(Severity::Warn) > 0 => {
-                    (self.finding_count(), theme.warning())
-                }
-                Tab::Findings => (self.finding_count(), theme.plain()),
-                _ => (String::new(), theme.plain()),
-            };
-            Span::styled(
-                tab_label(index, tab, &count, is_current, width),
-                if is_current { theme.selected() } else { style },
-            )
+            let count = if tab == Tab::Findings { self.finding_count() } else { String::new() };
+            let style = if tab == Tab::Findings && has_warnings { theme.warning() } else { theme.plain() };
+            let style = if is_current { theme.selected() } else { style };
+            Span::styled(tab_label(index, tab, &count, is_current, width), style)
         };
         let tabs: Line<'static> = Tab::ALL.into_iter().enumerate().map(label).collect();
-        let day = self
-            .display_data
-            .figures
-            .sample
-            .time
-            .map(|time| time.to_zoned_datetime(self.settings.zone.clone()).strftime("%F UTC%:z"));
+        let time = self.display_data.figures.sample.time;
+        let day = time.map(|time| time.to_zoned_datetime(self.settings.zone.clone()).strftime("%F UTC%:z"));
         let state = match self.mode() {
             PlayMode::Replay => day.map(|day| format!("replay of {day}").replace("+00:00", "")),
             PlayMode::Live | PlayMode::Paused => self.settings.read_only.map(|_| "read-only".into()),
             PlayMode::Sysroot => None,
         };
-        let tab_bar_note =
-            self.views.active().tab_bar_note(self.context()).filter(|tab_bar_note| !tab_bar_note.is_empty());
-        let remarks =
-            |state: Option<String>| [segment(tab_bar_note.clone(), theme.dim(), 2), segment(state, theme.dim(), 1)];
-        let beside = fit_segments(remarks(state.clone()), usize::MAX);
+        let note = self.views.active().tab_bar_note(self.context()).filter(|note| !note.is_empty());
+        let notes = |state: Option<String>| [segment(note.clone(), theme.dim(), 2), segment(state, theme.dim(), 1)];
+        let beside = fit_segments(notes(state.clone()), usize::MAX);
         if tabs.width() + beside.width() < width {
             return (justify(tabs, beside, width), Line::default());
         }
-        // A replay shows by its timeline too.
-        (tabs, fit_segments(remarks(state.filter(|_| self.mode() != PlayMode::Replay)), width / 3))
+        // The timeline already shows that this is a replay.
+        let state = if self.mode() == PlayMode::Replay { None } else { state };
+        (tabs, fit_segments(notes(state), width / 3))
     }
 
     /// The first there is of: a message, the progress of a move, the timeline, and why the figures are not the best.

@@ -11,8 +11,8 @@ use super::keys::{self, Action, Key, KeyScope};
 use super::tab::Tab;
 use super::timeline;
 use super::views::help;
-use super::views::page::{PageSection, TextPage};
-use super::views::picker::{self, CpuPicker, PickerTarget};
+use super::views::page::TextPage;
+use super::views::picker::{CpuPicker, PickerTarget};
 use super::widgets::Motion;
 use crate::change::{IrqPlan, PinPlan, PinRequest};
 use crate::feed::{ReplayTime, Seek};
@@ -74,6 +74,7 @@ impl App {
 
     fn act(&mut self, action: Action) -> Option<Effect> {
         let scope = self.views.active().scope();
+        let figures = &self.display_data.figures;
         match (action, scope) {
             (Action::Quit, _) => return Some(Effect::Quit),
             (Action::Suspend, _) => return Some(Effect::Suspend),
@@ -90,17 +91,14 @@ impl App {
             (Action::Apply, _) => return self.apply(),
             (Action::CountExactly, _) => return self.count_exactly(),
             (Action::Suggest, _) => self.suggest(),
-            (Action::ListWarnings, _) => {
-                self.views.page =
-                    Some(picker::warnings_page(&self.views.picker.as_ref()?.target, &self.display_data.figures));
-            }
+            (Action::ListWarnings, _) => self.views.page = Some(self.views.picker.as_ref()?.warnings_page(figures)),
             (Action::Undo, _) => return self.undo(),
             (Action::Show(tab), _) => self.views.tab = tab,
             (Action::NextTab, _) => self.views.tab = self.views.tab.step(1),
             (Action::PreviousTab, _) => self.views.tab = self.views.tab.step(-1),
             (Action::Find | Action::GoToTime, _) => self.prompt = Some((action, String::new())),
             (Action::Help | Action::Back, KeyScope::Page) => self.views.page = None,
-            (Action::Help, _) => self.views.page = Some(help::page(self.display_data.figures.host(), scope)),
+            (Action::Help, _) => self.views.page = Some(help::page(figures, scope)),
             (Action::Back, KeyScope::Picker) => self.views.picker = None,
             (Action::Back, _) if self.moving.is_some() => return Some(Effect::Cancel),
             (Action::Open, KeyScope::Map) => self.go_to_occupant(),
@@ -175,9 +173,7 @@ impl App {
         if let PickerTarget::Interrupts(request) = &target
             && let Some(reason) = IrqPlan::make(request, &self.display_data.figures).refusal
         {
-            let entries = vec![("!".to_owned(), reason)];
-            self.views.page =
-                Some(TextPage::new(vec![PageSection { title: "This interrupt cannot be moved".to_owned(), entries }]));
+            self.views.page = Some(TextPage::single("This interrupt cannot be moved", vec![("!".to_owned(), reason)]));
             return None;
         }
         self.views.picker = Some(CpuPicker::new(target));
@@ -198,7 +194,8 @@ impl App {
                 (plan.refusal.clone(), Effect::Route(plan))
             }
         };
-        if let Some(reason) = target.cpus().is_empty().then(|| "no CPU is ticked".to_owned()).or(refusal) {
+        let refusal = if target.cpus().is_empty() { Some("no CPU is ticked".to_owned()) } else { refusal };
+        if let Some(reason) = refusal {
             self.warn(format!("Not applied: {reason}"));
             return None;
         }
@@ -216,9 +213,12 @@ impl App {
     }
 
     fn count_exactly(&mut self) -> Option<Effect> {
-        let is_live = self.mode() == PlayMode::Live;
-        self.inform(if is_live { "Counting its pages…" } else { "Pages can be counted only in the present" }.into());
-        self.views.processes.chosen().filter(|_| is_live).map(Effect::CountExactly)
+        if self.mode() != PlayMode::Live {
+            self.inform("Pages can be counted only while the view is live".into());
+            return None;
+        }
+        self.inform("Counting its pages…".into());
+        self.views.processes.chosen().map(Effect::CountExactly)
     }
 
     fn undo(&mut self) -> Option<Effect> {

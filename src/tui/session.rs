@@ -33,12 +33,8 @@ impl LiveSource {
         let deliver = move |(Update::Next(sample) | Update::Amended(sample))| {
             drop(events.send(SessionEvent::Sampled(recorder.record(sample))))
         };
-        LiveFeed::start(
-            collector,
-            SampleIntervals { interval, first: interval.min(FIRST_INTERVAL) },
-            Demand::default(),
-            deliver,
-        )
+        let intervals = SampleIntervals { interval, first: interval.min(FIRST_INTERVAL) };
+        LiveFeed::start(collector, intervals, Demand::default(), deliver)
     }
 }
 
@@ -97,7 +93,9 @@ impl Session {
         loop {
             self.screen.draw(&self.app)?;
             let demand = self.app.demand();
-            if let Some(live) = self.live.as_ref().filter(|_| demand != self.demand) {
+            if let Some(live) = &self.live
+                && demand != self.demand
+            {
                 self.demand = demand.clone();
                 live.demand(demand);
             }
@@ -132,10 +130,7 @@ impl Session {
                 let is_amendment = recorded.sample.at_ns == self.app.display_data.figures.sample.at_ns;
                 match self.player.receive(recorded) {
                     // Outside the Findings tab, the findings can wait for the next sample.
-                    true if is_amendment && !self.demand.busiest => {
-                        let in_hand = std::mem::take(&mut self.app.display_data.findings);
-                        self.app.show(self.player.display_data_with(in_hand));
-                    }
+                    true if is_amendment && !self.demand.busiest => self.show_keeping_findings(),
                     true => self.show(),
                     false => {}
                 }
@@ -157,8 +152,7 @@ impl Session {
             Effect::Repaint => self.screen.repaint().map(|()| self.update_size())?,
             Effect::Seek(seek) => match self.player.seek(seek, Instant::now()) {
                 Ok(()) => {
-                    let in_hand = std::mem::take(&mut self.app.display_data.findings);
-                    self.app.show(self.player.display_data_with(in_hand));
+                    self.show_keeping_findings();
                     self.has_stale_findings = true;
                     self.warn_of_new_losses();
                 }
@@ -179,8 +173,13 @@ impl Session {
         self.warn_of_new_losses();
     }
 
+    fn show_keeping_findings(&mut self) {
+        let findings = std::mem::take(&mut self.app.display_data.findings);
+        self.app.show(self.player.display_data_with(findings));
+    }
+
     fn warn_of_new_losses(&mut self) {
-        let losses = self.live.is_none().then(|| self.player.recording().losses()).flatten();
+        let losses = if self.live.is_none() { self.player.recording().losses() } else { None };
         if let Some(words) = losses.filter(|words| Some(words) != self.losses.as_ref()) {
             self.app.warn(format!("Not whole: {words}"));
             self.losses = Some(words);
@@ -188,11 +187,9 @@ impl Session {
     }
 
     fn save(&mut self) -> io::Result<()> {
-        let (frames, host, events) = (
-            self.player.recording().held_frames(),
-            self.app.display_data.figures.host().name.clone(),
-            self.events.clone(),
-        );
+        let frames = self.player.recording().held_frames();
+        let host = self.app.display_data.figures.host().name.clone();
+        let events = self.events.clone();
         let write = move || drop(events.send(SessionEvent::Saved(save::save(&frames, host.as_deref()))));
         self.saves.push(thread::Builder::new().name("save".into()).spawn(write)?);
         Ok(())

@@ -40,10 +40,12 @@ impl Theme {
     pub fn from_environment(ascii: bool) -> Self {
         let term = variable("TERM").unwrap_or_default();
         let has_256 = ["256", "direct", "kitty", "alacritty", "foot", "ghostty"].iter().any(|sign| term.contains(sign));
-        let colours = match () {
-            () if variable("NO_COLOR").is_some() || term.starts_with("vt") => ColourDepth::None,
-            () if has_256 || variable("COLORTERM").is_some() => ColourDepth::Ansi256,
-            () => ColourDepth::Ansi16,
+        let colours = if variable("NO_COLOR").is_some() || term.starts_with("vt") {
+            ColourDepth::None
+        } else if has_256 || variable("COLORTERM").is_some() {
+            ColourDepth::Ansi256
+        } else {
+            ColourDepth::Ansi16
         };
         Self { colours, ascii: ascii || !locale_is_utf8() }
     }
@@ -89,6 +91,10 @@ impl Theme {
     pub fn selected(self) -> Style {
         let base = if self.colours == ColourDepth::Ansi256 { self.accent() } else { self.plain() };
         base.add_modifier(Modifier::REVERSED | Modifier::BOLD)
+    }
+
+    pub fn selected_if(self, is_selected: bool) -> Style {
+        if is_selected { self.selected() } else { self.plain() }
     }
 
     pub fn heat_colour(self, heat: HeatLevel) -> Color {

@@ -13,13 +13,10 @@ const STATE_WIDTH: usize = 8;
 /// As wide at the start as at the end, so that the strip keeps still.
 fn position(timeline: &Timeline) -> String {
     let length = format_duration(timeline.length);
+    let width = length.len();
     match timeline.is_replay {
-        true => format!(" {:>width$} of {length}", format_duration(timeline.elapsed), width = length.len()),
-        false => format!(
-            " {:>width$} ago",
-            format_duration(timeline.length.saturating_sub(timeline.elapsed)),
-            width = length.len()
-        ),
+        true => format!(" {:>width$} of {length}", format_duration(timeline.elapsed)),
+        false => format!(" {:>width$} ago", format_duration(timeline.length.saturating_sub(timeline.elapsed))),
     }
 }
 
@@ -31,13 +28,8 @@ pub fn line(timeline: &Timeline, width: usize, theme: Theme) -> Line<'static> {
     let (cells, steps) = (strip_width(timeline, width), timeline.strip.len());
     let peak = |cell: usize| {
         let start = cell * steps / cells;
-        timeline
-            .strip
-            .get(start..((cell + 1) * steps / cells).max(start + 1))?
-            .iter()
-            .flatten()
-            .copied()
-            .reduce(f64::max)
+        let end = ((cell + 1) * steps / cells).max(start + 1);
+        timeline.strip.get(start..end)?.iter().flatten().copied().reduce(f64::max)
     };
     let mut strip = graph::scaled_sparkline(&(0..cells).map(peak).collect::<Vec<_>>(), theme);
     let along = timeline.elapsed.as_secs_f64() / timeline.length.as_secs_f64().max(f64::MIN_POSITIVE);
@@ -48,11 +40,8 @@ pub fn line(timeline: &Timeline, width: usize, theme: Theme) -> Line<'static> {
         Some(speed) => (format!("▶ {speed}×"), theme.accent()),
         None => ("PAUSED".to_owned(), theme.warning()),
     };
-    [Span::styled(fit(&state, STATE_WIDTH, Align::Left), style)]
-        .into_iter()
-        .chain(strip)
-        .chain([position(timeline).into()])
-        .collect()
+    let state = Span::styled(fit(&state, STATE_WIDTH, Align::Left), style);
+    [state].into_iter().chain(strip).chain([position(timeline).into()]).collect()
 }
 
 /// How far along the strip a click is.

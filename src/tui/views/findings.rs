@@ -52,13 +52,9 @@ impl FindingView {
     }
 
     fn rows(&self, context: ViewContext<'_>) -> Vec<GroupPosition<FindingRow, ()>> {
-        let check_report = &context.findings.check_report;
-        let items = check_report
-            .keys()
-            .into_iter()
-            .map(FindingRow::Finding)
-            .chain((0..check_report.unjudged.len()).map(FindingRow::Skipped));
-        items.map(|item| (item, None)).collect()
+        let report = &context.findings.check_report;
+        let findings = report.keys().into_iter().map(FindingRow::Finding);
+        findings.chain((0..report.unjudged.len()).map(FindingRow::Skipped)).map(|item| (item, None)).collect()
     }
 
     fn row(
@@ -89,36 +85,25 @@ impl FindingView {
 fn panel(item: FindingRow, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let ViewContext { theme, area, .. } = context;
     let entry = |label, message: &str| widgets::labelled(label, LABEL_WIDTH, message, area.width, theme);
-    let rule =
-        |facts: Vec<&str>| vec![widgets::rule(facts.into_iter().map(|fact| Some(fact.to_owned())), area.width, theme)];
-    let Some(Finding { rule: broken, evidence }) = finding(item, context) else {
-        let skipped_group = skipped_group(item, context).map(|(reason, rules)| {
-            [rule(vec!["Not judged"]), entry("Rules", &rules.join(", ")), entry("Because", reason)]
-        });
-        return skipped_group.map(|lines| lines.concat()).unwrap_or_default();
+    let Some(Finding { rule, evidence }) = finding(item, context) else {
+        let Some((reason, rules)) = skipped_group(item, context) else { return Vec::new() };
+        let title = vec![context.rule([Some("Skipped".to_owned())])];
+        return [title, entry("Rules", &rules.join(", ")), entry("Reason", reason)].concat();
     };
     let command = wrap_command(&evidence.remedy, area.width.saturating_sub(LABEL_WIDTH - 2)).into_iter();
     let labels = ["Run"].into_iter().chain(std::iter::repeat(""));
     let command = labels.zip(command).map(|(label, line)| {
-        Line::from(vec![
-            Span::styled(fit(label, LABEL_WIDTH - 2, Align::Left), theme.accent()),
-            Span::styled(line, theme.bold()),
-        ])
+        let label = Span::styled(fit(label, LABEL_WIDTH - 2, Align::Left), theme.accent());
+        Line::from(vec![label, Span::styled(line, theme.bold())])
     });
     let can_apply = evidence.cure.is_some() && context.may_pin;
-    [
-        rule([broken.id].into_iter().chain(can_apply.then_some("Enter opens the remedy")).collect()),
-        entry("Seen", &evidence.message),
-        entry("Why", broken.why),
-        entry("Remedy", broken.advice),
-        command.collect(),
-        if evidence.level == Severity::Note {
-            entry("", ON_NOTES).into_iter().map(|line| line.style(theme.dim())).collect()
-        } else {
-            Vec::new()
-        },
-    ]
-    .concat()
+    let mut lines = vec![context.rule([Some(rule.id.to_owned()), can_apply.then(|| "Enter opens the remedy".into())])];
+    lines.extend([entry("Seen", &evidence.message), entry("Why", rule.why), entry("Remedy", rule.advice)].concat());
+    lines.extend(command);
+    if evidence.level == Severity::Note {
+        lines.extend(entry("", ON_NOTES).into_iter().map(|line| line.style(theme.dim())));
+    }
+    lines
 }
 
 impl View for FindingView {
@@ -150,13 +135,14 @@ impl View for FindingView {
             Column::left(FindingColumn::Rule, "", 19),
             Column::left(FindingColumn::Message, "", 10).up_to(area.width).rank(1),
         ];
-        let (table, rows) = (Table::fit(columns, area.width), self.rows(context));
+        let table = Table::fit(columns, area.width);
+        let rows = self.rows(context);
         let unconfirmed =
             (findings.unconfirmed > 0).then(|| format!("; {} more being confirmed", findings.unconfirmed));
         let heading = Line::styled(findings.check_report.summary() + &unconfirmed.unwrap_or_default(), theme.dim());
         let rows =
             self.list.visible(&rows, page_rows(context)).iter().filter_map(|place| self.row(place, &table, context));
-        let mut lines = widgets::padded([heading].into_iter().chain(rows).collect(), 1 + page_rows(context));
+        let mut lines = widgets::padded([heading].into_iter().chain(rows), 1 + page_rows(context));
         lines.extend(self.list.selected.into_iter().flat_map(|(item, _)| panel(item, context)));
         lines
     }

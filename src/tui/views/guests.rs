@@ -70,11 +70,8 @@ impl GuestView {
     }
 
     pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
-        self.list
-            .visible(&self.rows(&context.figures.guests()), page_rows(context))
-            .iter()
-            .map(|(guest, _)| guest.pid)
-            .collect()
+        let rows = self.rows(&context.figures.guests());
+        self.list.visible(&rows, page_rows(context)).iter().map(|(guest, _)| guest.pid).collect()
     }
 
     fn rows(&self, guests: &[GuestFigures<'_>]) -> Vec<GroupPosition<ProcessId, Tid>> {
@@ -105,10 +102,7 @@ impl GuestView {
         let is_selected = self.list.is_selected(place);
         let list = |list: String, width| text(shorten_list(&list, width));
         Some(table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
-            GuestColumn::Name => styled(
-                format!("{}{name}", self.list.lead(place)),
-                if is_selected { theme.selected() } else { theme.plain() },
-            ),
+            GuestColumn::Name => styled(format!("{}{name}", self.list.lead(place)), theme.selected_if(is_selected)),
             GuestColumn::Id => styled(id, theme.dim()),
             GuestColumn::Load => text(percent(load, 1)),
             GuestColumn::Bar => vec![graph::load_bar(load, column.width, theme)],
@@ -134,18 +128,18 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewCon
         shape.memory_bytes.map(size),
         (shape.cells > 1).then(|| count(shape.cells as usize, "cell")),
     ];
-    let mut lines = vec![widgets::rule(title, area.width, theme)];
+    let mut lines = vec![context.rule(title)];
 
     let shares = [Level::Core, Level::Ccx].map(|level| summary::sharing_at(level, guest, guests, figures.topology()));
     let shares: Vec<String> = shares.into_iter().flatten().collect();
-    let fact = match shares[..] {
-        _ if guest.vcpus.is_empty() => {
-            ("No vCPUs:", "QEMU names its threads only with -name debug-threads=on".to_owned())
-        }
-        [] => ("Shares", "no core and no L3 with another guest".to_owned()),
-        _ => ("Shares", shares.join("; ")),
+    let fact = if guest.vcpus.is_empty() {
+        ("No vCPUs:", "QEMU names its threads only with -name debug-threads=on".to_owned())
+    } else if shares.is_empty() {
+        ("Shares", "no core and no L3 with another guest".to_owned())
+    } else {
+        ("Shares", shares.join("; "))
     };
-    lines.push(widgets::facts([(fact.0.to_owned(), fact.1)], area.width, theme));
+    lines.push(widgets::facts([fact], area.width, theme));
     lines.extend(memory(guest, context));
     lines
 }
@@ -155,7 +149,7 @@ fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'stati
     let (theme, process) = (context.theme, &guest.subject.process);
     let Some(placement) = process.placement() else {
         let reason = process.why_no_pages().map_or("they have not been located", |reason| reason);
-        return vec![widgets::facts([("No pages:".to_owned(), reason.to_owned())], context.area.width, theme)];
+        return vec![widgets::facts([("No pages:", reason.to_owned())], context.area.width, theme)];
     };
     let mut nodes: Vec<(&NodeId, &NodePages)> = placement.nodes.iter().collect();
     nodes.sort_by_key(|(_, pages)| std::cmp::Reverse(pages.total()));
@@ -166,18 +160,15 @@ fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'stati
     let sizes = ["Total", "4K or THP", "2M pages", "1G pages"].into_iter().enumerate();
     let mut columns = vec![Column::left(None, "Node", 4)];
     columns.extend(sizes.map(|(index, heading)| Column::right(Some(index), heading, 10)));
-    let (table, all) = (Table::fit(columns, context.area.width), placement.sum(|_| true).total().max(1));
+    let table = Table::fit(columns, context.area.width);
+    let all = placement.sum(|_| true).total().max(1);
     let row = |(label, pages): (String, NodePages)| {
-        let bytes = [
-            pages.total(),
-            pages.total().saturating_sub(pages.huge),
-            pages.huge.saturating_sub(pages.gigantic),
-            pages.gigantic,
-        ];
+        let (total, huge, gigantic) = (pages.total(), pages.huge, pages.gigantic);
+        let bytes = [total, total.saturating_sub(huge), huge.saturating_sub(gigantic), gigantic];
         let mut line = table.row(theme.plain(), |column| {
             text(column.key.map_or_else(|| label.clone(), |index| summary::pages_size(guest.subject, bytes[index])))
         });
-        line.push_span(Span::styled(graph::bar(bytes[0] as f64 / all as f64 * 100.0, 24), theme.memory()));
+        line.push_span(Span::styled(graph::bar(total as f64 / all as f64 * 100.0, 24), theme.memory()));
         line
     };
     let rows = nodes.into_iter().map(|(node, &pages)| (node.to_string(), pages)).chain(rest);
@@ -209,18 +200,13 @@ impl View for GuestView {
                 false if sample.time.is_none() => "A sysroot holds no processes, and so no guests.",
                 false => "Guests have not been looked for at this moment.",
             };
-            return widgets::notice(words, context.area.width, context.theme);
+            return context.notice(words);
         }
-        let (table, rows) = (table(context), self.rows(&guests));
-        let rows = self
-            .list
-            .visible(&rows, page_rows(context))
-            .iter()
-            .filter_map(|place| self.row(place, &guests, &table, context));
-        let mut lines = widgets::padded(
-            [table.header(None, context.theme)].into_iter().chain(rows).collect(),
-            1 + page_rows(context),
-        );
+        let table = table(context);
+        let page = page_rows(context);
+        let rows = self.rows(&guests);
+        let rows = self.list.visible(&rows, page).iter().filter_map(|place| self.row(place, &guests, &table, context));
+        let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
         match guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen()) {
             Some(guest) => lines.extend(panel(guest, &guests, context)),
             None => lines.extend(self.chosen().map(|process| missing_process(process, context))),

@@ -1,13 +1,13 @@
 //! The help, made from the tables of keys and metrics and from the sources in use.
 
 use super::page::{PageSection, TextPage};
-use crate::model::MetricColumn;
-use crate::sample::Host;
+use crate::model::{Figures, MetricColumn};
 use crate::text::ABSENT;
 use crate::tui::keys::{BINDINGS, KeyBinding, KeyScope};
 
 /// The keys of the view that it was opened from come first, as some mean other things elsewhere.
-pub fn page(host: &Host, scope: KeyScope) -> TextPage {
+pub fn page(figures: &Figures, scope: KeyScope) -> TextPage {
+    let host = figures.host();
     let (here, elsewhere): (Vec<&KeyBinding>, _) = BINDINGS.iter().partition(|binding| binding.scopes.contains(&scope));
     let (common, own): (Vec<&KeyBinding>, _) = here.into_iter().partition(|binding| binding.is_common());
     let entries = |bindings: Vec<&KeyBinding>| {
@@ -17,6 +17,7 @@ pub fn page(host: &Host, scope: KeyScope) -> TextPage {
     let section = |title: &str, entries: Vec<(String, String)>| PageSection { title: title.to_owned(), entries };
     let owned = |(label, text): (&str, &str)| (label.to_owned(), text.to_owned());
     let sources = host.sources.labelled().into_iter().map(|(label, origin)| (label.to_owned(), origin.describe()));
+    let ccds = figures.topology().ccd_source().map(|source| ("CCD grouping".to_owned(), source.to_owned()));
     let caveats = host.caveats.iter().map(|caveat| owned(("Note", caveat)));
     let metrics =
         MetricColumn::all(host).into_iter().map(|metric| (metric.heading(host), metric.metric.help.to_owned()));
@@ -39,7 +40,7 @@ pub fn page(host: &Host, scope: KeyScope) -> TextPage {
     let mut sections = vec![
         section(&format!("Keys here: {}", scope.title()), entries(own)),
         section("Common keys", entries(common)),
-        section("Sources", sources.chain(caveats).collect()),
+        section("Sources", sources.chain(ccds).chain(caveats).collect()),
         section("Figures", metrics.chain(others.map(owned)).collect()),
         section("Selectors", selectors.map(owned).into()),
         section("Keys elsewhere", elsewhere.into_iter().map(with_place).collect()),

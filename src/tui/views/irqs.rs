@@ -81,9 +81,8 @@ impl<'a> IrqRow<'a> {
 
     /// Whether one that could be moved fires far from its device.
     fn is_remote(&self, figures: &Figures) -> bool {
-        self.lines
-            .iter()
-            .any(|line| !line.is_managed && figures.is_remote(line) && figures.irq_rate(line.id) > Some(0.0))
+        let is_active = |line: &Irq| figures.irq_rate(line.id) > Some(0.0);
+        self.lines.iter().any(|line| !line.is_managed && figures.is_remote(line) && is_active(line))
     }
 }
 
@@ -118,51 +117,45 @@ impl IrqView {
     fn row(
         &self,
         place: &GroupPosition<GroupKey, IrqId>,
-        irq_row: &IrqRow<'_>,
+        row: &IrqRow<'_>,
         table: &Table<IrqColumn>,
         context: ViewContext<'_>,
     ) -> Line<'static> {
         let ViewContext { figures, theme, .. } = context;
-        let (topology, device, is_selected) = (figures.topology(), irq_row.group.device, self.list.is_selected(place));
-        let name =
-            irq_row.line.map_or_else(|| irq_row.group.name.to_owned(), |line| format!("{} {}", line.id, line.name));
+        let topology = figures.topology();
+        let device = row.group.device;
+        let is_selected = self.list.is_selected(place);
+        let name = row.line.map_or_else(|| row.group.name.to_owned(), |line| format!("{} {}", line.id, line.name));
         let list = |list: String, width| text(shorten_list(&list, width));
         table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
-            IrqColumn::Name => styled(
-                format!("{}{name}", self.list.lead(place)),
-                if is_selected { theme.selected() } else { theme.plain() },
-            ),
-            IrqColumn::Address | IrqColumn::DeviceNode | IrqColumn::Count if irq_row.line.is_some() => text(""),
+            IrqColumn::Name => styled(format!("{}{name}", self.list.lead(place)), theme.selected_if(is_selected)),
+            IrqColumn::Address | IrqColumn::DeviceNode | IrqColumn::Count if row.line.is_some() => text(""),
             IrqColumn::Address => styled(device.map_or("", |device| &device.address), theme.dim()),
             IrqColumn::DeviceNode => text(or_absent(device.and_then(|device| device.node))),
-            IrqColumn::Count => styled(irq_row.lines.len(), theme.dim()),
-            IrqColumn::Rate => text(per_second(irq_row.rate(figures))),
-            IrqColumn::Cpus => list(irq_row.lands_on().to_string(), column.width),
-            IrqColumn::Die => {
-                list(topology.numbers_of(topology.die_level(), irq_row.lands_on()).to_string(), column.width)
-            }
-            IrqColumn::Nodes => list(topology.nodes_of(irq_row.lands_on()).to_string(), column.width),
-            IrqColumn::Allowed => list(irq_row.allowed(figures), column.width),
-            IrqColumn::Remark if irq_row.is_remote(figures) => styled("remote", theme.warning()),
-            IrqColumn::Remark => {
-                styled(if irq_row.managed() * 2 > irq_row.lines.len() { "managed" } else { "" }, theme.dim())
-            }
+            IrqColumn::Count => styled(row.lines.len(), theme.dim()),
+            IrqColumn::Rate => text(per_second(row.rate(figures))),
+            IrqColumn::Cpus => list(row.lands_on().to_string(), column.width),
+            IrqColumn::Die => list(topology.numbers_of(topology.die_level(), row.lands_on()).to_string(), column.width),
+            IrqColumn::Nodes => list(topology.nodes_of(row.lands_on()).to_string(), column.width),
+            IrqColumn::Allowed => list(row.allowed(figures), column.width),
+            IrqColumn::Remark if row.is_remote(figures) => styled("remote", theme.warning()),
+            IrqColumn::Remark => styled(if row.managed() * 2 > row.lines.len() { "managed" } else { "" }, theme.dim()),
         })
     }
 }
 
-fn panel(irq_row: &IrqRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+fn panel(row: &IrqRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let ViewContext { figures, theme, area, .. } = context;
-    let device = irq_row.group.device;
+    let device = row.group.device;
     let title = [
-        irq_row.line.map(|line| format!("IRQ {} {}", line.id, line.name)),
-        Some(irq_row.group.name.to_owned()),
+        row.line.map(|line| format!("IRQ {} {}", line.id, line.name)),
+        Some(row.group.name.to_owned()),
         device.map(|device| device.address.to_string()),
         device.and_then(|device| Some(format!("on node {}", device.node?))),
     ];
-    let facts = [("Allowed", irq_row.allowed(figures)), ("Lands on CPU", irq_row.lands_on().to_string())];
+    let facts = [("Allowed", row.allowed(figures)), ("Lands on CPU", row.lands_on().to_string())];
     let is_balanced = figures.sample.system.irqbalance_runs();
-    let note = match (irq_row.managed(), irq_row.lines.len()) {
+    let note = match (row.managed(), row.lines.len()) {
         (managed, all) if managed == all => format!("It cannot be moved: {MANAGED}."),
         _ if is_balanced => "irqbalance runs, and may move it again within 10 s.".to_owned(),
         (0, _) => String::new(),
@@ -170,10 +163,7 @@ fn panel(irq_row: &IrqRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
             format!("The kernel manages {managed} of its {}; the others can be moved.", count(all, "IRQ"))
         }
     };
-    let mut lines = vec![
-        widgets::rule(title, area.width, theme),
-        widgets::facts(facts.map(|(label, value)| (label.to_owned(), value)), area.width, theme),
-    ];
+    let mut lines = vec![context.rule(title), widgets::facts(facts, area.width, theme)];
     lines.extend(wrap(&note, area.width).into_iter().map(|line| Line::from(line.to_owned())));
     lines
 }
@@ -195,7 +185,9 @@ impl View for IrqView {
 
     fn refresh(&mut self, context: ViewContext<'_>) {
         let groups = context.figures.irq_groups();
-        self.list.selected.take_if(|_| !self.is_user_selected);
+        if !self.is_user_selected {
+            self.list.selected = None;
+        }
         self.is_user_selected |= groups.iter().any(|group| group.per_second.is_some());
         self.list.refresh(&self.rows(&groups), page_rows(context));
     }
@@ -205,17 +197,16 @@ impl View for IrqView {
         if groups.is_empty() {
             let note = "No interrupts are known at this moment: /proc/interrupts lists none, or it has not been read.";
             let note = if sample.time.is_none() { "The sysroot holds no /proc/interrupts." } else { note };
-            return widgets::notice(note, context.area.width, context.theme);
+            return context.notice(note);
         }
-        let (table, rows) = (table(context), self.rows(&groups));
+        let table = table(context);
+        let page = page_rows(context);
+        let rows = self.rows(&groups);
         let row = |place| Some(self.row(place, &IrqRow::at(place, &groups)?, &table, context));
-        let rows = self.list.visible(&rows, page_rows(context)).iter().filter_map(row);
-        let mut lines = widgets::padded(
-            [table.header(None, context.theme)].into_iter().chain(rows).collect(),
-            1 + page_rows(context),
-        );
+        let rows = self.list.visible(&rows, page).iter().filter_map(row);
+        let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
         let selected = self.list.selected.as_ref().and_then(|place| IrqRow::at(place, &groups));
-        lines.extend(selected.iter().flat_map(|irq_row| panel(irq_row, context)));
+        lines.extend(selected.iter().flat_map(|row| panel(row, context)));
         lines
     }
 

@@ -1,6 +1,7 @@
 //! The Memory tab: each node, what the memory manager does, who is largest where, and the distances.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use ratatui::text::{Line, Span};
 
@@ -44,16 +45,12 @@ pub fn in_view(context: ViewContext<'_>) -> BTreeSet<Pid> {
 }
 
 fn all_lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, area, .. } = context;
+    let ViewContext { figures, area, .. } = context;
     if figures.topology().nodes().is_empty() {
-        return widgets::notice(
-            "/sys shows no NUMA node: it is masked, or the kernel has no NUMA support.",
-            area.width,
-            theme,
-        );
+        return context.notice("/sys shows no NUMA node: it is masked, or the kernel has no NUMA support.");
     }
     let titled = |title: &str, note: &str, lines: Vec<Line<'static>>| {
-        let rule = widgets::rule([Some(title.to_owned()), Some(note.to_owned())], area.width, theme);
+        let rule = context.rule([Some(title.to_owned()), Some(note.to_owned())]);
         if lines.is_empty() { lines } else { [rule].into_iter().chain(lines).collect() }
     };
     let mut sections = vec![
@@ -81,9 +78,11 @@ fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
         Column::right(NodeColumn::Anon, "Anon", 8).rank(3),
         Column::right(NodeColumn::Huge, "Huge", 8).rank(3),
     ];
-    let rates = [(NodeColumn::Hit, "Hit/s", 4), (NodeColumn::Miss, "Miss/s", 2), (NodeColumn::Foreign, "Frgn/s", 4)];
-    let rates = rates.into_iter().filter(|_| figures.sample.time.is_some());
-    columns.extend(rates.map(|(key, heading, rank)| Column::right(key, heading, 5).rank(rank)));
+    if figures.sample.time.is_some() {
+        columns.push(Column::right(NodeColumn::Hit, "Hit/s", 5).rank(4));
+        columns.push(Column::right(NodeColumn::Miss, "Miss/s", 5).rank(2));
+        columns.push(Column::right(NodeColumn::Foreign, "Foreign/s", 5).rank(4));
+    }
     let table = Table::fit(columns, area.width);
     let row = |node: &Node| {
         let memory = figures.sample.memory_of(node.id);
@@ -113,17 +112,18 @@ fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
     [table.header(None, theme)].into_iter().chain(topology.nodes().iter().map(row)).collect()
 }
 
-fn labelled(label: &str, facts: impl IntoIterator<Item = (String, String)>, context: ViewContext<'_>) -> Line<'static> {
+fn labelled(label: &str, facts: Vec<(impl Display, String)>, context: ViewContext<'_>) -> Line<'static> {
     let mut line = Line::from(Span::styled(fit(label, LABEL_WIDTH, Align::Left), context.theme.accent()));
     line.extend(widgets::facts(facts, context.area.width.saturating_sub(LABEL_WIDTH), context.theme));
     line
 }
 
 fn activity(context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let topics =
-        summary::memory_activity(context.figures).into_iter().filter(|_| context.figures.sample.time.is_some());
-    let owned = |(label, value): (&str, String)| (label.to_owned(), value);
-    topics.map(|(topic, facts)| labelled(topic, facts.into_iter().map(owned), context)).collect()
+    if context.figures.sample.time.is_none() {
+        return Vec::new();
+    }
+    let topics = summary::memory_activity(context.figures);
+    topics.into_iter().map(|(topic, facts)| labelled(topic, facts, context)).collect()
 }
 
 fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -133,16 +133,14 @@ fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {
         let facts = residents.iter().map(|&(subject, bytes)| {
             (format!("{} {}", subject.process.known_as(), subject.process.id.pid), summary::pages_size(subject, bytes))
         });
-        (!residents.is_empty()).then(|| labelled(&format!("Node {}", node.id), facts, context))
+        (!residents.is_empty()).then(|| labelled(&format!("Node {}", node.id), facts.collect(), context))
     };
     let mut lines: Vec<Line<'static>> = figures.topology().nodes().iter().filter_map(line).collect();
-    let unreadable = figures
-        .largest(MAX_LOCATED)
-        .into_iter()
-        .find_map(|subject| Some((subject.process.id.pid, subject.process.why_no_pages()?)));
-    lines.extend(
-        unreadable.map(|(pid, reason)| labelled("", [(format!("No pages for {pid}:"), reason.to_string())], context)),
-    );
+    let largest = figures.largest(MAX_LOCATED);
+    let unreadable = largest.iter().find_map(|subject| Some((subject.process.id.pid, subject.process.why_no_pages()?)));
+    if let Some((pid, reason)) = unreadable {
+        lines.push(labelled("", vec![(format!("No pages for {pid}:"), reason.to_string())], context));
+    }
     lines
 }
 
@@ -158,12 +156,8 @@ fn distances(context: ViewContext<'_>) -> Vec<Line<'static>> {
                 let distance = or_absent(from.distances.get(&to.id));
                 Span::styled(format!("{distance:>4}"), if from.id == to.id { theme.dim() } else { theme.plain() })
             };
-            lines.push(
-                [Span::styled(format!("{:<4}", from.id), theme.bold())]
-                    .into_iter()
-                    .chain(band.iter().map(cell))
-                    .collect(),
-            );
+            let label = Span::styled(format!("{:<4}", from.id), theme.bold());
+            lines.push([label].into_iter().chain(band.iter().map(cell)).collect());
         }
     }
     lines

@@ -21,6 +21,7 @@ use super::widgets::{self, ViewSize};
 use crate::feed::Findings;
 use crate::ids::{CpuSet, ProcessId};
 use crate::model::{Figures, LoadHistory};
+use crate::text::wrap;
 
 /// Everything outside a view that decides how it looks.
 #[derive(Clone, Copy)]
@@ -40,6 +41,16 @@ impl ViewContext<'_> {
     /// above the panel keeps still.
     fn node_rows(self) -> usize {
         self.figures.topology().nodes().len().clamp(1, (self.area.height / 5).max(2))
+    }
+
+    /// A message that replaces a view which has nothing to show.
+    fn notice(self, text: &str) -> Vec<Line<'static>> {
+        let lines = [""].into_iter().chain(wrap(text, self.area.width));
+        lines.map(|line| Line::styled(line.to_owned(), self.theme.dim())).collect()
+    }
+
+    fn rule(self, facts: impl IntoIterator<Item = Option<String>>) -> Line<'static> {
+        widgets::rule(facts, self.area.width, self.theme)
     }
 }
 
@@ -73,5 +84,5 @@ pub trait View {
 /// Stands in for the details of a process that is not in the sample.
 fn missing_process(process: ProcessId, context: ViewContext<'_>) -> Line<'static> {
     let state = if context.figures.processes.is_empty() { "is being read" } else { "is not running" };
-    widgets::rule([Some(format!("Process {} {state}", process.pid))], context.area.width, context.theme)
+    context.rule([Some(format!("Process {} {state}", process.pid))])
 }

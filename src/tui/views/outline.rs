@@ -132,8 +132,12 @@ impl Outline {
     pub fn rows(&self, figures: &Figures) -> Vec<OutlineRow> {
         let topology = figures.topology();
         let mut pending = Vec::new();
-        pending.extend((topology.nodes().len() > 1).then_some((0, OutlineItem::Nodes)));
-        pending.extend((!OutlineItem::Unplaced.cpus(topology).is_empty()).then_some((1, OutlineItem::Unplaced)));
+        if topology.nodes().len() > 1 {
+            pending.push((0, OutlineItem::Nodes));
+        }
+        if !OutlineItem::Unplaced.cpus(topology).is_empty() {
+            pending.push((1, OutlineItem::Unplaced));
+        }
         pending.push((0, OutlineItem::Part(Part::Machine)));
         let mut rows = Vec::new();
         while let Some((indent, item)) = pending.pop() {
@@ -187,12 +191,8 @@ impl Outline {
         let other_rows = self.rows(figures).len() - 1;
         let level = topology.deepest_level_within(page.saturating_sub(other_rows)).max(Level::Socket);
         let has_rows_below = |part| topology.rows_below(part).iter().any(|child| child.level() <= level);
-        self.open = topology
-            .outline(level)
-            .into_iter()
-            .filter(|&(_, part)| has_rows_below(part))
-            .map(|(_, part)| OutlineItem::Part(part))
-            .collect();
+        let parts = topology.outline(level).into_iter().map(|(_, part)| part);
+        self.open = parts.filter(|&part| has_rows_below(part)).map(OutlineItem::Part).collect();
         let first_socket = topology.parts(Level::Socket).next().map(OutlineItem::Part);
         for item in first_socket.into_iter().chain([OutlineItem::Nodes]) {
             if self.open.insert(item) && self.rows(figures).len() > page {

@@ -23,15 +23,19 @@ impl TextPage {
         Self { sections, pager: Pager::default() }
     }
 
+    pub fn single(title: &str, entries: Vec<(String, String)>) -> Self {
+        Self::new(vec![PageSection { title: title.to_owned(), entries }])
+    }
+
     fn all_lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let ViewContext { theme, area, .. } = context;
         let mut lines = Vec::new();
         for PageSection { title, entries } in &self.sections {
-            lines.push(widgets::rule([Some(title.clone())], area.width, theme));
+            lines.push(context.rule([Some(title.clone())]));
             let label_width = entries.iter().map(|(label, _)| label.width() + 2).max().unwrap_or(0).min(area.width / 2);
-            lines.extend(
-                entries.iter().flat_map(|(label, text)| widgets::labelled(label, label_width, text, area.width, theme)),
-            );
+            for (label, text) in entries {
+                lines.extend(widgets::labelled(label, label_width, text, area.width, theme));
+            }
             lines.push(Line::default());
         }
         lines.pop();

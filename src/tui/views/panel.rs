@@ -22,7 +22,7 @@ pub fn title(item: OutlineItem, context: ViewContext<'_>) -> Line<'static> {
             vec![Some(count(topology.nodes().len(), "node")), topology.numa_mode().map(|mode| mode.to_string())]
         }
     };
-    widgets::rule([Some(item.label(topology))].into_iter().chain(facts), context.area.width, context.theme)
+    context.rule([Some(item.label(topology))].into_iter().chain(facts))
 }
 
 fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
@@ -41,15 +41,12 @@ fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
     match part {
         Part::Machine if topology.processor().is_virtual() => vec![l3, Some("a hypervisor made up this tree".into())],
         Part::Machine => {
-            let ccds =
-                topology.ccd_source().map(|source| format!("{} by {source}", count(topology.count(Level::Ccd), "CCD")));
+            let ccds = topology.ccd_source().map(|_| count(topology.count(Level::Ccd), "CCD"));
             vec![ccds, l3, summary::smt(topology).map(|smt| format!("SMT {smt}"))]
         }
         Part::Cpu(cpu) => {
-            let above = topology
-                .lineage(part)
-                .skip(1)
-                .filter(|&above| above != Part::Machine && topology.row_of(above) == above);
+            let has_row = |&above: &Part| above != Part::Machine && topology.row_of(above) == above;
+            let above = topology.lineage(part).skip(1).filter(has_row);
             let isolated = match topology.inventory().isolated.contains(cpu) {
                 true => Some("isolated".into()),
                 false => topology.reserved().contains(cpu).then(|| "reserved".into()),
@@ -112,7 +109,7 @@ pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
         _ => "interrupts, or threads that were not seen".to_owned(),
     };
     let left = area.width.saturating_sub(line.width());
-    line.extend(widgets::facts([("  Here now".to_owned(), names)], left, theme));
+    line.extend(widgets::facts([("  Here now", names)], left, theme));
     line
 }
 
@@ -123,16 +120,14 @@ pub fn history(cpus: &CpuSet, rows: usize, context: ViewContext<'_>) -> impl Ite
     let cells = width.div_ceil(LoadHistory::LENGTH).max(1);
     let percents = context.trend.of(cpus, width / cells);
     let percents: Vec<_> = percents.into_iter().flat_map(|percent| std::iter::repeat_n(percent, cells)).collect();
-    let is_known = percents.iter().any(Option::is_some);
-    (0..rows).filter(move |_| is_known).map(move |row| {
+    let rows = if percents.iter().any(Option::is_some) { rows } else { 0 };
+    (0..rows).map(move |row| {
         let scale = match row {
             0 => "100% │",
             _ if row + 1 == rows => "  0% │",
             _ => "     │",
         };
-        [Span::styled(scale, context.theme.dim())]
-            .into_iter()
-            .chain(graph::history_row(&percents, row, rows, context.theme))
-            .collect()
+        let graph = graph::history_row(&percents, row, rows, context.theme);
+        [Span::styled(scale, context.theme.dim())].into_iter().chain(graph).collect()
     })
 }

@@ -60,17 +60,21 @@ fn table(context: ViewContext<'_>) -> Table<TreeColumn> {
     if is_live && !metrics.contains(&metric::BUSY) {
         metrics.insert(0, metric::BUSY);
     }
-    columns.extend((!is_live).then(|| Column::right(TreeColumn::L3, "L3", 8)));
+    if !is_live {
+        columns.push(Column::right(TreeColumn::L3, "L3", 8));
+    }
     for metric in metrics {
         let is_estimated = metric.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
         let width = metric.metric.unit.width() + usize::from(is_estimated);
-        columns.push(
-            Column::right(TreeColumn::Metric(metric), &metric.heading(figures.host()), width)
-                .rank(rank(metric, context)),
-        );
-        columns.extend((metric == metric::BUSY).then(|| Column::left(TreeColumn::Bar, "", 7).up_to(20).rank(2)));
+        let heading = metric.heading(figures.host());
+        columns.push(Column::right(TreeColumn::Metric(metric), &heading, width).rank(rank(metric, context)));
+        if metric == metric::BUSY {
+            columns.push(Column::left(TreeColumn::Bar, "", 7).up_to(20).rank(2));
+        }
     }
-    columns.extend(is_live.then(|| Column::right(TreeColumn::History, "History", 16).up_to(60).rank(10)));
+    if is_live {
+        columns.push(Column::right(TreeColumn::History, "History", 16).up_to(60).rank(10));
+    }
     Table::fit(columns, context.area.width)
 }
 
@@ -93,7 +97,8 @@ impl TreeView {
     pub fn find(&mut self, cpus: &CpuSet, hint: &str, topology: &Topology) {
         let Some(first) = cpus.first() else { return };
         let named = |keyword: &str| hint.to_lowercase().trim_start().starts_with(keyword);
-        let node = topology.node_of(first).map(OutlineItem::Node).filter(|_| named("n") && topology.nodes().len() > 1);
+        let wants_node = named("n") && topology.nodes().len() > 1;
+        let node = if wants_node { topology.node_of(first).map(OutlineItem::Node) } else { None };
         let within: Vec<Part> =
             topology.lineage(Part::Cpu(first)).filter(|&part| topology.online_in(part).is_subset(cpus)).collect();
         let by_name = within.iter().find(|part| named(part.level().keyword()));
@@ -117,14 +122,12 @@ impl TreeView {
     fn row(&self, row: OutlineRow, table: &Table<TreeColumn>, context: ViewContext<'_>) -> Line<'static> {
         let ViewContext { figures, theme, .. } = context;
         let (topology, usage) = (figures.topology(), row.item.usage(figures));
+        let busy = usage.as_ref().and_then(|usage| metric::BUSY.value(usage));
         let is_selected = row.item == self.outline.selected;
         let is_major = matches!(row.item, OutlineItem::Part(part) if part.level() <= Level::Socket);
         table.row(if is_selected || is_major { theme.bold() } else { theme.plain() }, |column| {
             match (column.key, row.item) {
-                (TreeColumn::Name, item) => styled(
-                    row.lead() + &item.label(topology),
-                    if is_selected { theme.selected() } else { theme.plain() },
-                ),
+                (TreeColumn::Name, item) => styled(row.lead() + &item.label(topology), theme.selected_if(is_selected)),
                 (TreeColumn::Cpus, OutlineItem::Part(Part::Cpu(cpu))) if topology.online().contains(cpu) => {
                     vec![occupant(&CpuSet::single(cpu), column.width, context)]
                 }
@@ -137,11 +140,7 @@ impl TreeView {
                 (TreeColumn::Metric(metric), _) => {
                     text(usage.as_ref().map(|usage| metric.format_within(usage, column.width)).unwrap_or_default())
                 }
-                (TreeColumn::Bar, _) => vec![graph::load_bar(
-                    usage.as_ref().and_then(|usage| metric::BUSY.value(usage)),
-                    column.width,
-                    theme,
-                )],
+                (TreeColumn::Bar, _) => vec![graph::load_bar(busy, column.width, theme)],
                 (TreeColumn::History, item) => {
                     graph::sparkline(&context.trend.of(&item.cpus(topology), column.width), theme)
                 }
@@ -194,11 +193,10 @@ impl View for TreeView {
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let (table, page, selected) = (table(context), page_rows(context.area), self.outline.selected);
-        let order = self
-            .outline
-            .order
-            .map(|SortOrder { key, descending }| SortOrder { key: TreeColumn::Metric(key), descending });
+        let table = table(context);
+        let page = page_rows(context.area);
+        let Outline { selected, order, .. } = self.outline;
+        let order = order.map(|SortOrder { key, descending }| SortOrder { key: TreeColumn::Metric(key), descending });
         let rows = self.outline.visible(context.figures, page);
         let mut lines = vec![table.header(order.as_ref(), context.theme)];
         lines.extend(rows.iter().map(|&row| self.row(row, &table, context)));

@@ -5,6 +5,9 @@ mod groups;
 mod scroll;
 pub mod table;
 
+use std::fmt::Display;
+use std::iter::repeat;
+
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
@@ -25,10 +28,8 @@ pub struct ViewSize {
 pub fn rule(facts: impl IntoIterator<Item = Option<String>>, width: usize, theme: Theme) -> Line<'static> {
     let mut facts = facts.into_iter().flatten();
     let title = shorten(&facts.next().unwrap_or_default(), width.saturating_sub(4));
-    let rest = shorten(
-        &facts.flat_map(|fact| [" · ".to_owned(), fact]).collect::<String>(),
-        width.saturating_sub(title.width() + 4),
-    );
+    let rest: String = facts.flat_map(|fact| [" · ".to_owned(), fact]).collect();
+    let rest = shorten(&rest, width.saturating_sub(title.width() + 4));
     let end = format!(" {}", "─".repeat(width.saturating_sub(title.width() + rest.width() + 3)));
     Line::from(vec![
         Span::styled("─ ", theme.dim()),
@@ -39,7 +40,7 @@ pub fn rule(facts: impl IntoIterator<Item = Option<String>>, width: usize, theme
 }
 
 /// Quiet labels, each followed by its value, as many as fit.
-pub fn facts(facts: impl IntoIterator<Item = (String, String)>, width: usize, theme: Theme) -> Line<'static> {
+pub fn facts(facts: impl IntoIterator<Item = (impl Display, String)>, width: usize, theme: Theme) -> Line<'static> {
     let mut line = Line::default();
     for (label, value) in facts {
         let label = format!("{}{label} ", if line.spans.is_empty() { "" } else { "  " });
@@ -55,20 +56,14 @@ pub fn facts(facts: impl IntoIterator<Item = (String, String)>, width: usize, th
 
 /// Text that is wrapped beside its label.
 pub fn labelled(label: &str, label_width: usize, text: &str, width: usize, theme: Theme) -> Vec<Line<'static>> {
-    let labels = [label].into_iter().chain(std::iter::repeat(""));
+    let labels = [label].into_iter().chain(repeat(""));
     let line = |(label, text): (&str, &str)| {
         Line::from(vec![Span::styled(fit(label, label_width, Align::Left), theme.accent()), text.to_owned().into()])
     };
     labels.zip(wrap(text, width.saturating_sub(label_width))).map(line).collect()
 }
 
-/// In place of a view that has nothing to show.
-pub fn notice(text: &str, width: usize, theme: Theme) -> Vec<Line<'static>> {
-    [""].into_iter().chain(wrap(text, width)).map(|line| Line::styled(line.to_owned(), theme.dim())).collect()
-}
-
-/// Makes `lines` exactly so many.
-pub fn padded(mut lines: Vec<Line<'static>>, height: usize) -> Vec<Line<'static>> {
-    lines.resize(height, Line::default());
-    lines
+/// Cuts `lines`, or pads them with blank ones, to exactly `height`.
+pub fn padded(lines: impl IntoIterator<Item = Line<'static>>, height: usize) -> Vec<Line<'static>> {
+    lines.into_iter().chain(repeat(Line::default())).take(height).collect()
 }

@@ -109,7 +109,10 @@ impl<K: PartialEq> Table<K> {
             if let [only] = &mut spans[..] {
                 only.content = fit(&only.content, column.width, column.align).into();
             }
-            line.extend((column.indent > 0).then(|| " ".repeat(column.indent).into()).into_iter().chain(spans));
+            if column.indent > 0 {
+                line.push_span(" ".repeat(column.indent));
+            }
+            line.extend(spans);
             line.push_span(" ".repeat(self.gap));
         }
         line

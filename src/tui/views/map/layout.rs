@@ -133,7 +133,7 @@ fn sections(topology: &Topology) -> Vec<SocketSection> {
     let has_sections = (1..=MAX_SECTIONS).contains(&topology.count(Level::Socket));
     let group = |cpu: CpuId, level: Level| {
         let above = topology.lineage(Part::Cpu(cpu)).find(|part| part.level() <= level);
-        above.filter(|_| has_sections).map_or(Part::Machine, |part| topology.row_of(part))
+        if has_sections { above.map_or(Part::Machine, |part| topology.row_of(part)) } else { Part::Machine }
     };
     let cpus: Vec<CpuId> = topology.outline(Level::Cpu).into_iter().filter_map(|(_, part)| part.as_cpu()).collect();
     let cores = |cpus: &[CpuId]| {

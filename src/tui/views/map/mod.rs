@@ -38,11 +38,8 @@ fn page_rows(area: ViewSize) -> usize {
 }
 
 fn layout(context: ViewContext<'_>) -> MapLayout {
-    MapLayout::choose(
-        context.figures.topology(),
-        ViewSize { height: page_rows(context.area), ..context.area },
-        context.theme.has_half_blocks(),
-    )
+    let area = ViewSize { height: page_rows(context.area), ..context.area };
+    MapLayout::choose(context.figures.topology(), area, context.theme.has_half_blocks())
 }
 
 impl MapView {
@@ -91,11 +88,8 @@ impl MapView {
             cpus.iter().map(|cpu| Some(format!("CPU {cpu}: {}", self.metric.format(figures.usage(Part::Cpu(cpu))))));
         let occupants = figures.occupants(&cpus);
         let occupant = occupants.first().map(|top| top.figures.process.label());
-        let facts = [place(Level::Core), place(Level::Ccd).or_else(|| place(Level::Ccx))]
-            .into_iter()
-            .chain(values)
-            .chain([occupant]);
-        widgets::rule(facts, context.area.width, context.theme)
+        let places = [place(Level::Core), place(Level::Ccd).or_else(|| place(Level::Ccx))];
+        context.rule(places.into_iter().chain(values).chain([occupant]))
     }
 }
 
@@ -108,9 +102,8 @@ impl View for MapView {
         match action {
             Action::Move(motion) => self.step(motion, &layout(context)),
             Action::Recolour => {
-                let metrics = [metric::BUSY, metric::BUSY_MHZ]
-                    .into_iter()
-                    .chain(MetricColumn::deepest_cstate(context.figures.host()));
+                let deep_idle = MetricColumn::deepest_cstate(context.figures.host());
+                let metrics = [metric::BUSY, metric::BUSY_MHZ].into_iter().chain(deep_idle);
                 let mut later = metrics.skip_while(|&metric| metric != self.metric).skip(1);
                 self.metric = later.find(|metric| context.figures.gauges().contains(metric)).unwrap_or(metric::BUSY);
             }
@@ -139,24 +132,23 @@ impl View for MapView {
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let (layout, marks) = (layout(context), Self::marks(context));
+        let layout = layout(context);
+        let marks = Self::marks(context);
         let painter = MapPainter::new(context, &layout, self.metric);
         let mut legend = Line::from(painter.legend());
         if let Some(chosen) = context.chosen.and_then(|id| context.figures.process(id)) {
-            let words =
-                format!("  {}: {} {}", painter.mark_legend(&marks), chosen.process.known_as(), chosen.process.id.pid);
-            legend.push_span(Span::styled(
-                shorten(&words, context.area.width.saturating_sub(legend.width())),
-                context.theme.accent(),
-            ));
+            let process = &chosen.process;
+            let text = format!("  {}: {} {}", painter.mark_legend(&marks), process.known_as(), process.id.pid);
+            let text = shorten(&text, context.area.width.saturating_sub(legend.width()));
+            legend.push_span(Span::styled(text, context.theme.accent()));
         }
         let mut footer = vec![legend, self.core_line(context)];
         let core = self.selected.and_then(|cpu| context.figures.topology().containing(cpu, Level::Core));
-        if let Some(core) = core.filter(|_| layout.height + PANEL_ROWS <= context.area.height) {
-            footer.extend([
-                panel::activity(&self.cpus(context), context),
-                panel::metric_values(OutlineItem::Part(core), context.figures.gauges(), context),
-            ]);
+        if let Some(core) = core
+            && layout.height + PANEL_ROWS <= context.area.height
+        {
+            footer.push(panel::activity(&self.cpus(context), context));
+            footer.push(panel::metric_values(OutlineItem::Part(core), context.figures.gauges(), context));
         }
         let rows = painter.paint(layout.index_of(self.selected), &marks);
         let height = context.area.height.saturating_sub(footer.len()).max(1);

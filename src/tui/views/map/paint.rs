@@ -50,10 +50,8 @@ impl<'a> MapPainter<'a> {
     pub fn legend(&self) -> Vec<Span<'static>> {
         let ViewContext { theme, figures, .. } = self.context;
         if figures.sample.time.is_none() {
-            return vec![Span::styled(
-                "A sysroot has no load. On a large screen, the cells show CPU numbers.",
-                theme.dim(),
-            )];
+            let text = "A sysroot has no load data. On a large screen, the cells show CPU numbers.";
+            return vec![Span::styled(text, theme.dim())];
         }
         let (lowest, highest) = self.range;
         let mut spans = vec![Span::styled(format!("{} ", self.metric.heading(figures.host())), theme.bold())];
@@ -90,10 +88,7 @@ impl<'a> MapPainter<'a> {
                 self.cell(cell, index == selected, marks);
             }
             if !layout.style.titled {
-                let figure = Span::styled(
-                    fit(&format!(" {}", self.figure(block.part)), FIGURE_WIDTH, Align::Left),
-                    self.context.theme.plain(),
-                );
+                let figure = Span::from(fit(&format!(" {}", self.figure(block.part)), FIGURE_WIDTH, Align::Left));
                 self.put(block.x + block.width - FIGURE_WIDTH, block.y, figure);
             }
         }
@@ -103,27 +98,26 @@ impl<'a> MapPainter<'a> {
     fn put(&mut self, x: usize, y: usize, span: Span<'static>) {
         if let Some(row) = self.rows.get_mut(y) {
             let gap = x.saturating_sub(row.width());
-            row.extend((gap > 0).then(|| Span::from(" ".repeat(gap))).into_iter().chain([span]));
+            if gap > 0 {
+                row.push_span(" ".repeat(gap));
+            }
+            row.push_span(span);
         }
     }
 
     fn figure(&self, part: Part) -> String {
         let percent = if self.metric == metric::BUSY_MHZ { "" } else { "%" };
-        self.metric
-            .value(self.context.figures.usage(part))
-            .map(|value| format!("{value:.0}{percent}"))
-            .unwrap_or_default()
+        let value = self.metric.value(self.context.figures.usage(part));
+        value.map(|value| format!("{value:.0}{percent}")).unwrap_or_default()
     }
 
     fn heading(&mut self, y: usize, part: Part) {
         let ViewContext { theme, figures, area, .. } = self.context;
         self.put(0, y, Span::styled(format!("{part}  "), theme.bold()));
         let nodes = figures.topology().nodes_of(figures.topology().cpus_of(part));
-        let shown = figures
-            .gauges()
-            .into_iter()
-            .filter(|metric| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(metric));
-        let values = shown.map(|metric| (metric.heading(figures.host()), metric.format(figures.usage(part))));
+        let mut shown = figures.gauges();
+        shown.retain(|metric| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(metric));
+        let values = shown.iter().map(|metric| (metric.heading(figures.host()), metric.format(figures.usage(part))));
         // It says what the bare numbers beside compact blocks are.
         let ccxs = figures.topology().numbers_of(Level::Ccx, figures.topology().cpus_of(part));
         let ccxs = (!self.layout.style.titled && !ccxs.is_empty()).then(|| ("CCX".to_owned(), ccxs.to_string()));
@@ -176,19 +170,18 @@ impl<'a> MapPainter<'a> {
             self.put(cell.x, cell.y + row, span);
         }
         let is_in = |cpus: &CpuSet| cell.cpus().any(|cpu| cpus.contains(cpu));
-        let mark = match () {
-            () if is_in(&marks.running) => RUNS,
-            () if is_in(&marks.allowed) => MAY_RUN,
-            () if is_selected => "↑",
-            () => return,
+        let mark = if is_in(&marks.running) {
+            format!("{RUNS:^width$}")
+        } else if is_in(&marks.allowed) {
+            MAY_RUN.repeat(width)
+        } else if is_selected {
+            format!("{:^width$}", "↑")
+        } else {
+            return;
         };
         if style.spaced {
-            let mark = if mark == MAY_RUN { mark.repeat(width) } else { format!("{mark:^width$}") };
-            self.put(
-                cell.x,
-                cell.y + self.layout.cell_height,
-                Span::styled(mark, if is_selected { theme.selected() } else { theme.accent() }),
-            );
+            let mark = Span::styled(mark, if is_selected { theme.selected() } else { theme.accent() });
+            self.put(cell.x, cell.y + self.layout.cell_height, mark);
         }
     }
 

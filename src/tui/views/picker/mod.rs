@@ -5,14 +5,13 @@ mod target;
 
 use ratatui::text::Line;
 
-pub use self::preview::warnings_page;
 pub use self::target::PickerTarget;
 use super::outline::{Outline, OutlineItem, OutlineRow};
+use super::page::TextPage;
 use super::{View, ViewContext, tree};
 use crate::ids::CpuSet;
-use crate::model::{ProcessFigures, metric};
-
-use crate::text::percent;
+use crate::model::{Figures, ProcessFigures, metric};
+use crate::text::{count, percent};
 use crate::tui::keys::{Action, KeyScope, PickerOption};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, ViewSize, graph};
@@ -45,6 +44,12 @@ fn page_rows(area: ViewSize) -> usize {
 impl CpuPicker {
     pub fn new(target: PickerTarget) -> Self {
         Self { target, outline: Outline::overflowing_by(MAX_OVERFLOW_ROWS) }
+    }
+
+    pub fn warnings_page(&self, figures: &Figures) -> TextPage {
+        let warnings = self.target.warnings(figures);
+        let title = format!("Before you pin: {}", count(warnings.len(), "warning"));
+        TextPage::single(&title, warnings.into_iter().map(|warning| ("!".to_owned(), warning)).collect())
     }
 
     fn toggle(&mut self, option: PickerOption) {
@@ -91,16 +96,14 @@ impl CpuPicker {
         let topology = figures.topology();
         let cpus = row.item.online(topology);
         let busy = row.item.usage(figures).and_then(|usage| metric::BUSY.value(&usage));
+        let pages = subject.and_then(|subject| pages_near(row.item, subject, context));
         let is_selected = row.item == self.outline.selected;
         table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
             PickerColumn::Box if cpus.is_empty() => text(""),
             PickerColumn::Box if cpus.is_subset(self.target.cpus()) => styled("[x]", theme.accent()),
             PickerColumn::Box if cpus.intersects(self.target.cpus()) => styled("[-]", theme.accent()),
             PickerColumn::Box => styled("[ ]", theme.dim()),
-            PickerColumn::Name => styled(
-                row.lead() + &row.item.label(topology),
-                if is_selected { theme.selected() } else { theme.plain() },
-            ),
+            PickerColumn::Name => styled(row.lead() + &row.item.label(topology), theme.selected_if(is_selected)),
             PickerColumn::Cpus => styled(shorten_list(&row.item.cpu_list(topology), column.width), theme.dim()),
             PickerColumn::Node => styled(row.item.node_list(topology, column.width), theme.dim()),
             PickerColumn::Busy => text(if cpus.is_empty() { String::new() } else { percent(busy, 1) }),
@@ -110,10 +113,7 @@ impl CpuPicker {
                 let here = threads.filter(|thread| cpus.contains(thread.cpu)).count();
                 styled(if here == 0 { String::new() } else { here.to_string() }, theme.accent())
             }
-            PickerColumn::Pages => styled(
-                subject.and_then(|subject| pages_near(row.item, subject, context)).unwrap_or_default(),
-                theme.memory(),
-            ),
+            PickerColumn::Pages => styled(pages.as_deref().unwrap_or_default(), theme.memory()),
         })
     }
 }
@@ -157,12 +157,12 @@ impl View for CpuPicker {
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let (table, page) = (self.table(context), page_rows(context.area));
+        let table = self.table(context);
+        let page = page_rows(context.area);
         let subject = self.target.request().and_then(|request| context.figures.process(*request.processes.first()?));
-        let rows =
-            self.outline.visible(context.figures, page).into_iter().map(|row| self.row(row, subject, &table, context));
-        let mut lines =
-            widgets::padded([table.header(None, context.theme)].into_iter().chain(rows).collect(), 1 + page);
+        let rows = self.outline.visible(context.figures, page);
+        let rows = rows.into_iter().map(|row| self.row(row, subject, &table, context));
+        let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
         lines.extend(preview::lines(&self.target, context));
         lines
     }

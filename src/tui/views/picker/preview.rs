@@ -5,9 +5,8 @@ use ratatui::text::{Line, Span};
 use super::target::{PickerTarget, warnings_of};
 use crate::change::{IrqPlan, IrqRequest, PinPlan, PinRequest};
 use crate::ids::{CpuSet, IdSet, IrqId};
-use crate::model::{Figures, summary};
+use crate::model::summary;
 use crate::text::{count, or_absent, shorten, wrap};
-use crate::tui::views::page::{PageSection, TextPage};
 use crate::tui::views::{ViewContext, missing_process};
 use crate::tui::widgets;
 
@@ -37,51 +36,47 @@ fn warning_lines(warnings: &[String], context: ViewContext<'_>) -> Vec<Line<'sta
 }
 
 fn irq_preview(request: &IrqRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let (lines, topology) = (IrqPlan::make(request, context.figures).lines, context.figures.topology());
+    let lines = IrqPlan::make(request, context.figures).lines;
+    let topology = context.figures.topology();
     let irqs: IdSet<IrqId> = lines.iter().map(|line| line.id).collect();
     let device = lines.first().and_then(|line| line.device.as_ref());
     let title = [
         Some(format!("Move IRQ {irqs}")),
-        lines.first().filter(|_| lines.len() == 1).map(|only| only.name.to_string()),
+        (lines.len() == 1).then(|| lines[0].name.to_string()),
         device.map(|device| device.name.to_string()),
         device.and_then(|device| Some(format!("on node {}", device.node?))),
     ];
+    let effective = CpuSet::union_of(lines.iter().map(|line| &line.lands_on));
     let old = CpuSet::union_of(lines.iter().filter_map(|line| line.allowed.as_ref()));
     let new = if request.cpus.is_empty() { HOW_TO_TICK.to_owned() } else { topology.describe_in_full(&request.cpus) };
     vec![
-        widgets::rule(title, context.area.width, context.theme),
+        context.rule(title),
         fact("Now", (!old.is_empty()).then(|| topology.describe_in_full(&old)), context),
         fact("New", Some(new), context),
-        fact(
-            "Lands",
-            Some(format!("on CPU {} now", CpuSet::union_of(lines.iter().map(|line| &line.lands_on)))),
-            context,
-        ),
+        fact("Active", Some(format!("on CPU {effective}")), context),
         Line::styled("The kernel picks one CPU of the mask, by the next time that it fires.", context.theme.dim()),
     ]
 }
 
 fn pin_preview(request: &PinRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, area, .. } = context;
+    let figures = context.figures;
     let Some(&id) = request.processes.first() else { return Vec::new() };
     let Some(subject) = figures.process(id) else { return vec![missing_process(id, context)] };
-    let (plan, topology) = (PinPlan::make(request, figures), figures.topology());
+    let plan = PinPlan::make(request, figures);
+    let topology = figures.topology();
     let title = [
         Some(format!("Pin {} {}", subject.process.known_as(), id.pid)),
         (request.processes.len() > 1).then(|| format!("and {} more", request.processes.len() - 1)),
         request.children.then(|| count(plan.members.len() - request.processes.len(), "child process")),
         Some(plan.describe_threads()),
     ];
-    let new = match request.cpus.is_empty() {
-        true => HOW_TO_TICK.to_owned(),
-        false => plan.describe_new(topology),
-    };
+    let new = if request.cpus.is_empty() { HOW_TO_TICK.to_owned() } else { plan.describe_new(topology) };
     let current_pages = || summary::pages_by_node(subject).map(|pages| format!("on node {pages}"));
     let memory =
         plan.describe_memory().or_else(current_pages).or(subject.process.why_no_pages().map(ToString::to_string));
     let fact = |label, value| fact(label, value, context);
     let mut lines = vec![
-        widgets::rule(title, area.width, theme),
+        context.rule(title),
         fact("Now", plan.old.as_ref().map(|old| topology.describe_in_full(old))),
         fact("New", Some(new)),
         fact("Memory", memory),
@@ -122,13 +117,4 @@ fn fit_warnings(warnings: &[String], width: usize) -> Vec<String> {
     }
     let first = warnings.iter().take(WARNING_ROWS - 1).map(|warning| shorten(&format!("! {warning}"), width));
     first.chain([format!("  press ! to read all {}", count(warnings.len(), "warning"))]).collect()
-}
-
-pub fn warnings_page(target: &PickerTarget, figures: &Figures) -> TextPage {
-    let warnings = target.warnings(figures);
-    let title = format!("Before you pin: {}", count(warnings.len(), "warning"));
-    TextPage::new(vec![PageSection {
-        title,
-        entries: warnings.into_iter().map(|warning| ("!".to_owned(), warning)).collect(),
-    }])
 }

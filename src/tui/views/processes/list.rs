@@ -1,6 +1,6 @@
 //! The list of processes. The cursor stays on its process, not on its row.
 
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
 use crate::ids::{Pid, ProcessId};
 use crate::model::{Figures, ProcessFigures, summary};
@@ -181,11 +181,13 @@ impl ProcessList {
     }
 
     pub fn lines(&self, context: ViewContext<'_>, page: usize) -> Vec<Line<'static>> {
-        let (table, target, theme) = (table(context.area.width), self.target(context), context.theme);
+        let theme = context.theme;
+        let table = table(context.area.width);
+        let target = self.target(context);
         let rows = self.visible(context, page);
         let mut lines = vec![table.header(Some(&self.order), theme)];
         lines.extend(rows.iter().map(|row| {
-            let style = if Some(row.process.id) == target { theme.selected() } else { theme.plain() };
+            let style = theme.selected_if(Some(row.process.id) == target);
             table.row(style, |column| cell(column, row, style == theme.plain(), context))
         }));
         if rows.is_empty() && !self.filter.is_empty() {
@@ -200,7 +202,7 @@ fn cell(
     row: &ProcessFigures,
     may_colour: bool,
     context: ViewContext<'_>,
-) -> Vec<ratatui::text::Span<'static>> {
+) -> Vec<Span<'static>> {
     let (process, topology, theme) = (&row.process, context.figures.topology(), context.theme);
     let dim = if may_colour { theme.dim() } else { theme.plain() };
     match column.key {

@@ -96,7 +96,9 @@ impl View for ProcessView {
     fn refresh(&mut self, context: ViewContext<'_>) {
         self.list.refresh(context, page_rows(context));
         let subject = self.subject(context);
-        self.threads.take_if(|_| subject.is_none());
+        if subject.is_none() {
+            self.threads = None;
+        }
         if let Some(threads) = &mut self.threads {
             threads.refresh(subject, page_rows(context));
         }
@@ -104,7 +106,7 @@ impl View for ProcessView {
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         if context.figures.sample.time.is_none() {
-            return widgets::notice("A sysroot holds no processes.", context.area.width, context.theme);
+            return context.notice("A sysroot holds no processes.");
         }
         let (subject, page) = (self.subject(context), page_rows(context));
         let rows = match self.threads.as_ref().zip(subject) {

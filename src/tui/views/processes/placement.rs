@@ -1,6 +1,6 @@
 //! The panel that joins where a process runs with where its pages lie.
 
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
 
 use crate::model::{NodeShare, ProcessFigures, summary};
 use crate::sample::NodePages;
@@ -44,10 +44,9 @@ pub fn lines(subject: &ProcessFigures, context: ViewContext<'_>) -> Vec<Line<'st
         process.cgroup().and_then(|cgroup| cgroup.owner()),
     ];
     let table = table(area.width, process.placement().is_some_and(|placement| placement.is_sampled));
-    let mut lines = vec![widgets::rule(title, area.width, theme), facts(subject, context), table.header(None, theme)];
+    let mut lines = vec![context.rule(title), facts(subject, context), table.header(None, theme)];
     let shares = top_nodes(subject.node_shares(topology), context.node_rows());
     lines.extend(shares.iter().map(|(label, share)| row(label, share, subject, &table, context)));
-
     lines
 }
 
@@ -63,11 +62,8 @@ fn facts(subject: &ProcessFigures, context: ViewContext<'_>) -> Line<'static> {
         ("Cpuset", process.cpuset().map(|cpus| shorten(&topology.describe(cpus), 24))),
         ("Cgroup", process.cgroup().map(|cgroup| cgroup.path.to_string())),
     ];
-    widgets::facts(
-        facts.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?))),
-        context.area.width,
-        context.theme,
-    )
+    let known = facts.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    widgets::facts(known, context.area.width, context.theme)
 }
 
 fn table(width: usize, is_sampled: bool) -> Table<PlacementColumn> {
@@ -80,12 +76,9 @@ fn table(width: usize, is_sampled: bool) -> Table<PlacementColumn> {
         Column::left(PlacementColumn::OwnBar, "", 5).up_to(24).rank(2),
         Column::right(PlacementColumn::Total, "Total", size_width).rank(1),
     ];
-    columns.extend(
-        CATEGORIES
-            .iter()
-            .enumerate()
-            .map(|(index, heading)| Column::right(PlacementColumn::Category(index), heading, size_width).rank(3)),
-    );
+    for (index, heading) in CATEGORIES.iter().enumerate() {
+        columns.push(Column::right(PlacementColumn::Category(index), heading, size_width).rank(3));
+    }
     columns.push(Column::right(PlacementColumn::NotOwn, "Libraries, cache", 8).rank(4));
     Table::fit(columns, width)
 }
@@ -104,11 +97,8 @@ fn top_nodes(mut shares: Vec<NodeShare>, rows: usize) -> Vec<(String, NodeShare)
         });
         shares.sort_by_key(|share| share.node);
     }
-    shares
-        .into_iter()
-        .map(|share| (share.node.to_string(), share))
-        .chain(rest.map(|rest| ("rest".into(), rest)))
-        .collect()
+    let labelled = shares.into_iter().map(|share| (share.node.to_string(), share));
+    labelled.chain(rest.map(|rest| ("rest".into(), rest))).collect()
 }
 
 fn row(
@@ -126,11 +116,9 @@ fn row(
     table.row(theme.plain(), |column| match column.key {
         PlacementColumn::Node => text(label),
         PlacementColumn::Runs => with_sign(Some(share.runs_pct)),
-        PlacementColumn::RunsBar => vec![Span::styled(graph::bar(share.runs_pct, column.width), theme.accent())],
+        PlacementColumn::RunsBar => styled(graph::bar(share.runs_pct, column.width), theme.accent()),
         PlacementColumn::Own => with_sign(share.own_pct),
-        PlacementColumn::OwnBar => {
-            vec![Span::styled(graph::bar(share.own_pct.unwrap_or(0.0), column.width), theme.memory())]
-        }
+        PlacementColumn::OwnBar => styled(graph::bar(share.own_pct.unwrap_or(0.0), column.width), theme.memory()),
         PlacementColumn::Total => bytes(share.pages.total()),
         PlacementColumn::Category(index) => bytes([huge, heap, stack, private][index]),
         PlacementColumn::NotOwn => bytes(share.pages.total().saturating_sub(own)),

@@ -81,7 +81,7 @@ impl ThreadList {
         let table = Table::fit(columns, context.area.width);
 
         let row = |thread: &&Thread| {
-            table.row(if Some(thread.tid) == self.selected { theme.selected() } else { theme.plain() }, |column| {
+            table.row(theme.selected_if(Some(thread.tid) == self.selected), |column| {
                 text(match column.key {
                     ThreadColumn::Tid => thread.tid.to_string(),
                     ThreadColumn::Name => thread.name.to_string(),
