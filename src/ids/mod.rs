@@ -1,4 +1,4 @@
-//! A type for each kind of id, so that a node's number can never pass for a CPU's.
+//! A newtype for each kind of id, so that a node number cannot be used as a CPU number by mistake.
 
 mod set;
 
@@ -11,7 +11,7 @@ pub use set::{HIGHEST_ID, IdSet, ParseSetError};
 pub type CpuSet = IdSet<CpuId>;
 pub type NodeSet = IdSet<NodeId>;
 
-/// A number that names something. Ids have gaps: never use one as a position in a list.
+/// A numeric id. Ids have gaps, so never use one as an index into a list.
 pub trait Id: Copy {
     fn new(number: u32) -> Self;
     fn number(self) -> u32;
@@ -78,7 +78,7 @@ impl Pid {
     }
 }
 
-/// Names one process for the length of a boot. A pid alone does not, as pids are reused.
+/// Identifies one process until reboot. A pid alone does not, because pids are reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: Pid,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::Id;
 use crate::text::excerpt;
 
-/// Eight times what the largest kernel configuration allows.
+/// The highest id that a set can hold: eight times what the largest kernel configuration allows.
 pub const HIGHEST_ID: u32 = 65_535;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,16 +19,16 @@ pub enum ParseSetError {
     NotAList(String),
     #[error("'{0}' is not a hexadecimal mask")]
     NotAMask(String),
-    #[error("the range {0}-{1} runs backwards; write {1}-{0}")]
+    #[error("the range {0}-{1} is reversed; write {1}-{0}")]
     Backwards(u32, u32),
-    #[error("ids end at {HIGHEST_ID}")]
+    #[error("ids cannot exceed {HIGHEST_ID}")]
     TooHigh,
 }
 
-/// Stored as runs, because a part of a machine is one or two runs however many CPUs there are.
+/// A set of ids, stored as ranges: a socket or CCD is one or two ranges however many CPUs it has.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IdSet<T> {
-    /// Rising. Each pair is the first id of a run and the first id after it.
+    /// Ascending range boundaries. Each pair is the first id of a range and the first id after it.
     edges: Vec<u32>,
     id: PhantomData<T>,
 }
@@ -64,7 +64,7 @@ impl<T: Id> IdSet<T> {
         self.runs().flatten().map(T::new)
     }
 
-    /// The stretches of consecutive numbers, rising.
+    /// The ranges of consecutive ids, in ascending order.
     pub fn runs(&self) -> impl Iterator<Item = Range<u32>> + '_ {
         self.edges.as_chunks().0.iter().map(|&[start, end]| start..end)
     }
@@ -77,7 +77,7 @@ impl<T: Id> IdSet<T> {
         self.runs().any(|run| other.edge_after(run.start).is_some_and(|(edge, is_inside)| is_inside || edge < run.end))
     }
 
-    /// The next edge above a number, and whether the number is in the set.
+    /// The next range boundary above `number`, and whether `number` is in the set.
     fn edge_after(&self, number: u32) -> Option<(u32, bool)> {
         let index = self.edges.partition_point(|&edge| edge <= number);
         Some((*self.edges.get(index)?, index % 2 == 1))
@@ -101,13 +101,13 @@ impl<T: Id> IdSet<T> {
         words
     }
 
-    /// Hexadecimal digits, without leading zeros.
+    /// The bit mask in hexadecimal, without leading zeros.
     pub fn to_mask(&self) -> String {
         let digits: String = self.to_words().iter().rev().map(|word| format!("{word:016x}")).collect();
         format!("{:0>1}", digits.trim_start_matches('0'))
     }
 
-    /// Reads hexadecimal digits. Commas, where present, part them into groups of 32 bits.
+    /// Parses a hexadecimal mask. Commas, if present, separate groups of 32 bits.
     pub fn from_mask(text: &str) -> Result<Self, ParseSetError> {
         let invalid = || ParseSetError::NotAMask(excerpt(text));
         let mut numbers = Vec::new();
@@ -142,7 +142,7 @@ impl<T: Id> IdSet<T> {
         Self { edges, id: PhantomData }
     }
 
-    /// Walks both sets' edges in step, and puts an edge wherever the verdict of `keep` flips.
+    /// Merges two sets. `keep` decides from an id's membership in each whether it is in the result.
     fn combine(&self, other: &Self, keep: fn(bool, bool) -> bool) -> Self {
         let (mut left, mut right) = (0, 0);
         let mut edges = Vec::new();
@@ -189,7 +189,7 @@ impl<T: Id> Sub for &IdSet<T> {
     }
 }
 
-/// Leaves out ids above the limit that parsing enforces, so that every set can be written and read back.
+/// Drops ids above the limit that parsing enforces, so that every set can be written and read back.
 impl<T: Id> FromIterator<T> for IdSet<T> {
     fn from_iter<I: IntoIterator<Item = T>>(ids: I) -> Self {
         let mut runs: Vec<Range<u32>> = Vec::new();
@@ -281,7 +281,7 @@ mod tests {
     }
 
     #[test]
-    fn bad_lists_name_their_fault() {
+    fn invalid_lists_give_specific_errors() {
         assert_eq!(list("7-3"), Err(ParseSetError::Backwards(7, 3)));
         assert_eq!(list("0-4294967295"), Err(ParseSetError::TooHigh));
         assert_eq!(list("1,-2"), Err(ParseSetError::NotAList("-2".into())));
@@ -296,7 +296,7 @@ mod tests {
     }
 
     #[test]
-    fn words_reach_past_1024_cpus() {
+    fn bit_masks_support_more_than_1024_cpus() {
         let words = "0,1024,4095".parse::<Set>().unwrap().to_words();
         assert_eq!((words.len(), words[0], words[16], words[63]), (64, 1, 1, 1 << 63));
     }
@@ -325,7 +325,7 @@ mod tests {
         }
 
         #[test]
-        fn every_notation_reads_back(numbers in numbers()) {
+        fn every_notation_round_trips(numbers in numbers()) {
             let set: Set = numbers.into_iter().collect();
             prop_assert_eq!(&set.to_string().parse::<Set>().unwrap(), &set);
             prop_assert_eq!(&Set::from_mask(&set.to_mask()).unwrap(), &set);
@@ -333,7 +333,7 @@ mod tests {
         }
 
         #[test]
-        fn whatever_parses_stays_within_the_limit(text in "[0-9a-g, -]{0,24}") {
+        fn parsed_ids_stay_within_the_limit(text in "[0-9a-g, -]{0,24}") {
             for set in [text.parse(), Set::from_mask(&text)].into_iter().flatten() {
                 prop_assert!(set.iter().all(|number| number <= HIGHEST_ID));
             }

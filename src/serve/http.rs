@@ -1,13 +1,13 @@
-//! As much HTTP as a scrape needs: one request for each connection, bounded in size and in time.
+//! A minimal HTTP server for scrapes: one request per connection, with size and time limits.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
-/// Prometheus sends about 400 bytes.
+/// The size limit for the request line and headers. Prometheus sends about 400 bytes.
 const MAX_HEAD: usize = 8 << 10;
 const MAX_HEADERS: usize = 64;
-/// For the whole request, however it trickles in.
+/// The time limit for the whole request, however slowly it arrives.
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const RESPONSE_TIME: Duration = Duration::from_secs(15);
 const LINGER_TIME: Duration = Duration::from_millis(500);
@@ -24,7 +24,7 @@ impl Response {
     }
 }
 
-/// A socket's own timeout starts anew with every byte.
+/// A stream with an absolute deadline. A socket timeout is not enough, because every byte restarts it.
 struct Deadline<'a>(&'a TcpStream, Instant);
 
 impl Deadline<'_> {
@@ -50,12 +50,12 @@ impl Write for Deadline<'_> {
     }
 }
 
-/// `answer` gets the target of a GET or a HEAD.
+/// Serves one request. `answer` builds the response from the target of a GET or HEAD request.
 pub fn handle_connection(stream: &TcpStream, answer: impl FnOnce(&str) -> Response) -> io::Result<()> {
     let (Response { status, content_type, body }, has_body) =
         match request(Deadline(stream, Instant::now() + REQUEST_TIME)) {
             Ok((method, target)) if matches!(&*method, "GET" | "HEAD") => (answer(&target), method == "GET"),
-            Ok(_) => (Response::text("405 Method Not Allowed", "Nothing here can be changed; use GET."), true),
+            Ok(_) => (Response::text("405 Method Not Allowed", "This server is read-only; use GET."), true),
             Err(refusal) => (refusal, true),
         };
     let head = format!(
@@ -65,22 +65,22 @@ pub fn handle_connection(stream: &TcpStream, answer: impl FnOnce(&str) -> Respon
     );
     Deadline(stream, Instant::now() + RESPONSE_TIME)
         .write_all((head + if has_body { &body } else { "" }).as_bytes())?;
-    // Closing with input unread would reset the connection, and the client could lose the answer.
+    // Closing with unread input would reset the connection, and the client could lose the response.
     stream.shutdown(Shutdown::Write)?;
     io::copy(&mut Deadline(stream, Instant::now() + LINGER_TIME).take(1 << 20), &mut io::sink()).map(drop)
 }
 
-/// The method and the target.
+/// Reads a request and returns its method and target, or the error response to send.
 fn request(mut input: impl Read) -> Result<(String, String), Response> {
     let too_large =
-        || Response::text("431 Request Header Fields Too Large", "A request may have 8 KiB and 64 headers.");
+        || Response::text("431 Request Header Fields Too Large", "A request is limited to 8 KiB and 64 headers.");
     let (mut head, mut length) = ([0; MAX_HEAD], 0);
     while length < MAX_HEAD {
         length += match input.read(&mut head[length..]) {
-            Ok(0) => return Err(Response::text("400 Bad Request", "The request is cut short.")),
+            Ok(0) => return Err(Response::text("400 Bad Request", "The request is incomplete.")),
             Ok(more) => more,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            Err(_) => return Err(Response::text("408 Request Timeout", "A request may take 5 seconds.")),
+            Err(_) => return Err(Response::text("408 Request Timeout", "A request must arrive within 5 seconds.")),
         };
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
@@ -93,7 +93,9 @@ fn request(mut input: impl Read) -> Result<(String, String), Response> {
                 ));
             }
             Err(httparse::Error::TooManyHeaders) => break,
-            Err(_) => return Err(Response::text("400 Bad Request", "That is not HTTP/1; this port has no TLS.")),
+            Err(_) => {
+                return Err(Response::text("400 Bad Request", "The request is not HTTP/1; this port does not use TLS."));
+            }
         }
     }
     Err(too_large())

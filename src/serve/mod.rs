@@ -1,4 +1,4 @@
-//! The `/metrics` listener. It only reads, and no client can make it hold more than a few threads.
+//! The `/metrics` listener. It is read-only, and uses a bounded number of threads whatever clients do.
 
 mod http;
 
@@ -13,9 +13,9 @@ use crate::feed::{Exporter, Scrape};
 use crate::report::prometheus;
 use crate::topology::Grouping;
 
-/// Past this the oldest is cut off, so that idle connections cannot keep a scrape out.
+/// At this limit the oldest connection is closed, so that idle connections cannot block a scrape.
 const MAX_CONNECTIONS: usize = 16;
-/// While descriptors or threads are short.
+/// The wait after `accept` fails, such as when file descriptors run out.
 const PAUSE: Duration = Duration::from_millis(20);
 
 pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
@@ -29,7 +29,7 @@ pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
             };
             make_room(&mut open, MAX_CONNECTIONS);
             open.push_back(Arc::downgrade(&stream));
-            // A client that goes away, or that gets no thread, concerns nobody else.
+            // A client that disconnects, or a thread that fails to start, affects only this connection.
             let handle_connection =
                 move || drop(http::handle_connection(&stream, |target| answer(target, exporter, per)));
             drop(
@@ -42,7 +42,7 @@ pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
     })
 }
 
-/// Returns once fewer than `most` connections are open.
+/// Closes the oldest connections until fewer than `limit` are open.
 fn make_room(open: &mut VecDeque<Weak<TcpStream>>, most: usize) {
     loop {
         open.retain(|stream| stream.strong_count() > 0);
@@ -67,6 +67,6 @@ fn answer(target: &str, exporter: &Exporter, per: Grouping) -> Response {
         },
         ("/metrics", Err(problem)) => Response::text("400 Bad Request", &format!("per: {problem}.")),
         ("", _) => Response::text("200 OK", "epyctop serves /metrics, and /metrics?per=cpu."),
-        _ => Response::text("404 Not Found", "There is only /metrics."),
+        _ => Response::text("404 Not Found", "Not found; use /metrics."),
     }
 }

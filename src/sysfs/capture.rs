@@ -1,4 +1,4 @@
-//! Opens a capture of any accepted kind.
+//! Opens a capture in any supported format.
 
 use std::fs::{self, File};
 use std::io::{Cursor, Read, Seek};
@@ -23,7 +23,7 @@ pub fn open(path: &Path) -> Result<Box<dyn Files>, SysrootError> {
     }
 }
 
-/// `sos collect` wraps a host's archive in another. No tool wraps it twice.
+/// Unpacks at most one level of nesting. `sos collect` wraps a host's archive in another, but no tool wraps it twice.
 fn open_file(file: File) -> Result<Box<dyn Files>, SysrootError> {
     match read(file)? {
         Content::Machine(machine) => Ok(Box::new(machine)),
@@ -35,7 +35,7 @@ fn open_file(file: File) -> Result<Box<dyn Files>, SysrootError> {
     }
 }
 
-/// Only a zip archive needs to seek, so the others can come from a pipe.
+/// Detects the format and reads the file. Only zip needs to seek, so the other formats can come from a pipe.
 fn read(mut input: impl Read + Seek) -> Result<Content, SysrootError> {
     let packed = archive::PackedBytes::default();
     let stream = decompress(packed.count(&mut input)).and_then(|stream| peek(stream, HEAD_BYTES));

@@ -1,10 +1,10 @@
-//! Recognises a compressed stream by its first bytes, whatever the file is called.
+//! Detects a compression format by its magic bytes, not by the file name, and decompresses the stream.
 
 use std::io::{self, BufReader, Cursor, Read};
 
 /// `xz -9` needs 65 MiB.
 const XZ_MEMORY_KIB: u32 = 256 << 10;
-/// As `zstd --long=31` writes. Only as much of the window is touched as is unpacked.
+/// The window size of `zstd --long=31`. Only the part of the window that is unpacked takes memory.
 const ZSTD_WINDOW_LOG: u32 = 31;
 
 /// The first `length` bytes, and a reader that still starts with them. Pipes cannot seek back.
@@ -27,7 +27,7 @@ fn recognise(head: &[u8]) -> Option<Compression> {
         [0x1f, 0x8b, ..] => Some(Compression::Gzip),
         [b'B', b'Z', b'h', b'1'..=b'9', ..] => Some(Compression::Bzip2),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Compression::Xz),
-        // pzstd opens with a skippable frame.
+        // pzstd output starts with a skippable frame.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Compression::Zstd),
         _ => None,
     }
@@ -37,7 +37,7 @@ pub fn is_compressed(head: &[u8]) -> bool {
     recognise(head).is_some()
 }
 
-/// Every decoder here reads on past the first stream, as parallel compressors write several.
+/// Decompresses `input` if needed. Every decoder accepts concatenated streams, which parallel compressors write.
 pub fn decompress<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let (head, input) = peek(input, 6)?;
     let input = BufReader::new(input);

@@ -1,4 +1,4 @@
-//! Why a sysroot cannot be opened, and the way out.
+//! Errors from opening a sysroot. Each message says what to do next.
 
 use std::io;
 
@@ -17,11 +17,11 @@ pub enum SysrootError {
     OtherKind(String),
     #[error("it is an epyctop recording; use --replay")]
     Recording,
-    #[error("the archive is cut short or damaged ({0}); copy it again")]
+    #[error("the archive is truncated or damaged ({0}); copy it again")]
     Damaged(io::Error),
-    #[error("the archive cannot be unpacked here ({0}); unpack it and give the folder")]
+    #[error("epyctop cannot unpack the archive ({0}); unpack it yourself and give the folder")]
     Unsupported(String),
-    #[error("the archive holds more than {0}; unpack it and give the folder")]
+    #[error("the archive unpacks to more than {0}; unpack it yourself and give the folder")]
     TooLarge(&'static str),
     #[error("it holds no {CPU_DIR}; capture the machine with hwloc-gather-topology or sos report")]
     NoMachine,
@@ -29,18 +29,18 @@ pub enum SysrootError {
     SeveralMachines(String, String),
     #[error("it holds another archive, {0}; unpack it and give that one")]
     Nested(String),
-    #[error("{0} within it: {1}")]
+    #[error("in {0}: {1}")]
     Within(String, Box<Self>),
-    #[error("hwloc's XML is cut short or damaged ({0}); copy it again, or write it anew with lstopo FILE.xml")]
+    #[error("hwloc's XML is truncated or damaged ({0}); copy it again, or regenerate it with lstopo FILE.xml")]
     BrokenXml(String),
-    #[error("the XML has more than {0}, which no machine needs; write it with lstopo --no-io FILE.xml")]
+    #[error("the XML is too large, with more than {0}; regenerate it with lstopo --no-io FILE.xml")]
     XmlTooLarge(&'static str),
-    #[error("its lists of CPUs and nodes fit no machine, whose ids end at {HIGHEST_ID}; capture it again")]
+    #[error("its CPU or node lists are invalid (too long, or ids above {HIGHEST_ID}); capture it again")]
     Implausible,
 }
 
 impl SysrootError {
-    /// For an error from a decompressor, which may only lack the memory for a large window.
+    /// Classifies a decompressor's error: the archive may be intact and only need more memory for its window.
     pub(super) fn of_unpacking(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::OutOfMemory || error.to_string().contains("memory") {
             Self::Unsupported(error.to_string())
@@ -50,7 +50,7 @@ impl SysrootError {
     }
 }
 
-/// The one machine among the folders or files that hold one.
+/// Returns the only candidate folder or file, or an error if there are none or several.
 pub fn only_machine(mut names: Vec<String>) -> Result<String, SysrootError> {
     names.sort();
     let mut names = names.into_iter();

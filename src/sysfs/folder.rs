@@ -9,24 +9,25 @@ use super::error::only_machine;
 use super::kind::is_named_like_an_archive;
 use super::{CPU_DIR, Files, MAX_IN_PROC, MAX_IN_SYS, SysrootError};
 
-/// How far below the given folder a machine is sought.
+/// How many levels below the given folder are searched for a machine.
 const MAX_DEPTH: usize = 4;
-/// The search gives up after so many entries, as in a home folder.
+/// The limit on entries searched per level, in case the given folder is huge, such as a home folder.
 const MAX_ENTRIES: usize = 20_000;
 
 pub struct Folder {
     root: PathBuf,
-    /// `sys` under the root, unless a copy of it has another name.
+    /// Normally `root/sys`, but a copy of `/sys` may have any name.
     sys: PathBuf,
 }
 
+/// What the search of a folder found.
 pub enum Found {
     Machine(Folder),
-    /// With its path from the given folder.
+    /// An archive's path, relative to the searched folder.
     Archive(String),
 }
 
-/// Takes `path` itself, the machine that it is a part of, or the one machine or archive below it.
+/// Finds a machine's root at `path` or above it, or else the only machine or archive below it.
 pub fn find_machine(path: &Path) -> Result<Found, SysrootError> {
     let holds_machine = |folder: &Path| folder.join(CPU_DIR).is_dir();
     if holds_machine(path) {
@@ -71,19 +72,19 @@ impl Folder {
 
 impl Files for Folder {
     fn read(&self, path: &str) -> Option<Vec<u8>> {
-        // Without the flag, a pipe in a file's place would block for ever.
+        // Without `O_NONBLOCK`, opening a FIFO would block forever.
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.locate(path)).ok()?;
         let mut head = [0; 1024];
         let length = (&file).read(&mut head).ok()?;
         let mut bytes = head[..length].to_vec();
-        // In sysfs a short read is the end, which spares thousands of files a second one. In procfs it need not be.
+        // In sysfs a short read means end of file, which saves a second read on thousands of files. Not so in procfs.
         let is_in_sys = path.starts_with("sys/");
         let largest = if is_in_sys { MAX_IN_SYS } else { MAX_IN_PROC };
         if length == head.len() || !is_in_sys {
             bytes.reserve(16 << 10);
             file.take(largest).read_to_end(&mut bytes).ok()?;
         }
-        // Part of a list would pass for the whole.
+        // Reject an oversized file, because a truncated list would look complete.
         (bytes.len() as u64 <= largest).then_some(bytes)
     }
 

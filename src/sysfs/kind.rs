@@ -1,4 +1,4 @@
-//! Tells the kind of a file by its first bytes, whatever it is called.
+//! Detects the format of a capture by its first bytes, not by the file name.
 
 use super::SysrootError;
 
@@ -15,7 +15,7 @@ pub enum Kind {
     Hwloc,
 }
 
-/// `head` is already decompressed.
+/// Detects the format from the first decompressed bytes. For an unsupported file, the error says what it is.
 pub fn recognise(head: &[u8]) -> Result<Kind, SysrootError> {
     if head.iter().all(|&byte| byte == 0) {
         return Err(SysrootError::Empty);
@@ -34,22 +34,22 @@ pub fn recognise(head: &[u8]) -> Result<Kind, SysrootError> {
     let words = match (xml_root(text).as_deref(), infer::get(head)) {
         (Some("topology"), _) => return Ok(Kind::Hwloc),
         (Some("html"), _) => "a web page".to_owned(),
-        (Some("domain"), _) => "a libvirt domain, which plan vm takes with --into".to_owned(),
+        (Some("domain"), _) => "a libvirt domain (pass it to plan vm --into)".to_owned(),
         (Some(root), _) => format!("XML with the root <{}>", crate::text::excerpt(root)),
-        (None, Some(known)) => format!("a file of the type {}", known.mime_type()),
+        (None, Some(known)) => format!("a file of type {}", known.mime_type()),
         (None, None) if head.contains(&0) => "binary data".to_owned(),
         (None, None) => describe_text(text).to_owned(),
     };
     Err(SysrootError::OtherKind(words))
 }
 
-/// Within a folder or an archive, only the name tells which files are worth opening.
+/// Whether the name has an archive suffix. Inside a folder or an archive, only such files are opened.
 pub fn is_named_like_an_archive(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
     !path.starts_with("__macosx/") && ARCHIVE_SUFFIXES.iter().any(|suffix| path.ends_with(suffix))
 }
 
-/// Old archives have no magic number, but every header holds the sum of its own bytes.
+/// Verifies the header's checksum, because old tar archives have no magic number.
 fn is_tar_header(block: &[u8]) -> bool {
     let mut header = tar::Header::from_byte_slice(block).clone();
     let stated = header.cksum().ok();
@@ -57,7 +57,7 @@ fn is_tar_header(block: &[u8]) -> bool {
     stated == header.cksum().ok()
 }
 
-/// The name of the first element, also if its tag is cut short.
+/// The name of the first element, even if its tag is truncated.
 fn xml_root(text: &str) -> Option<String> {
     let mut tags = text.strip_prefix('<')?.split('<');
     let tag = tags.find(|tag| tag.starts_with(char::is_alphabetic))?;
@@ -69,7 +69,7 @@ fn describe_text(text: &str) -> &'static str {
         ("processor", "a copy of /proc/cpuinfo"),
         ("Architecture:", "the output of lscpu"),
         ("available:", "the output of numactl --hardware"),
-        ("Machine", "lstopo's text, which lstopo FILE.xml would write as XML"),
+        ("Machine", "lstopo's text output (lstopo FILE.xml writes XML)"),
         ("epyctop", "a snapshot"),
         ("{", "JSON"),
         ("<", "XML without any element"),

@@ -1,5 +1,5 @@
-//! The bytes of `/proc` and `/sys`: of the live host, of a folder, of an archive, or as hwloc's XML describes them.
-//! Paths are relative to the machine's root. A file that cannot be read is simply absent.
+//! Reads `/proc` and `/sys` files from the live host, a folder, an archive or hwloc's XML. Paths are relative to the
+//! machine's root. A file that cannot be read is treated as missing.
 
 mod archive;
 mod capture;
@@ -20,27 +20,29 @@ use crate::ids::{Id, IdSet};
 pub const CPU_DIR: &str = "sys/devices/system/cpu";
 pub const NODE_DIR: &str = "sys/devices/system/node";
 
-/// `/proc/interrupts` of a large host, the longest file of interest, has about 17 MB.
+/// The size limit for a `/proc` file. The largest one needed is `/proc/interrupts`, about 17 MB on a large host.
 const MAX_IN_PROC: u64 = 64 << 20;
-/// A list of every second CPU out of 8,192 has 20 kB.
+/// The size limit for a `/sys` file. A list of every second CPU out of 8,192 takes 20 kB.
 const MAX_IN_SYS: u64 = 1 << 20;
 
+/// Storage that a machine's files can be read from.
 trait Files: Send + Sync {
     fn read(&self, path: &str) -> Option<Vec<u8>>;
     fn list(&self, folder: &str) -> Vec<String>;
     fn link_target(&self, path: &str) -> Option<PathBuf>;
 
-    /// Captures do not keep modes faithfully, so only the live host can tell.
+    /// Always false for a capture, because captures do not preserve file modes reliably.
     fn is_read_only(&self, _path: &str) -> bool {
         false
     }
 
-    /// What the capture itself says that it lacks.
+    /// Warnings about data that the capture is known to lack.
     fn caveats(&self) -> &[String] {
         &[]
     }
 }
 
+/// The `/proc` and `/sys` files of one machine, live or captured.
 pub struct SysFs(Box<dyn Files>);
 
 impl SysFs {
@@ -48,7 +50,7 @@ impl SysFs {
         Self(Box::new(Folder::at("/".into())))
     }
 
-    /// Opens another machine's files, which may lie within other folders or another archive.
+    /// Opens a capture of another machine, which may be nested in subfolders or in another archive.
     pub fn sysroot(path: &Path) -> Result<Self, SysrootError> {
         capture::open(path).map(Self)
     }
@@ -63,14 +65,14 @@ impl SysFs {
         Self(Box::new(archive::Archive::of(files)))
     }
 
-    /// The file without the white space around it, and without the NUL bytes that pad some captures.
+    /// The file's text, trimmed of white space and of the NUL bytes that pad some captures.
     pub fn text(&self, path: &str) -> Option<String> {
         let bytes = self.0.read(path)?;
         let content = bytes.split(|&byte| byte == 0).next()?;
         Some(String::from_utf8_lossy(content).trim_start_matches('\u{feff}').trim().to_owned())
     }
 
-    /// For a file that the kernel never leaves empty. Plain tar does that to all of `/proc`.
+    /// Like [`Self::text`], but treats an empty file as missing. Plain tar archives every `/proc` file as empty.
     pub fn filled_text(&self, path: &str) -> Option<String> {
         self.text(path).filter(|text| !text.is_empty())
     }

@@ -1,4 +1,4 @@
-//! For terminals and locales without UTF-8.
+//! ASCII output for terminals and locales without UTF-8.
 
 use std::env;
 

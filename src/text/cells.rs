@@ -1,4 +1,4 @@
-//! Fits text into the cells of a terminal, of which a character may take two.
+//! Fits text to a width in terminal cells. A character may be two cells wide.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -8,14 +8,14 @@ pub enum Align {
     Right,
 }
 
-/// The length in bytes of the longest start of `text` that fits into `cells`.
+/// The length in bytes of the longest prefix of `text` that fits into `cells`.
 fn fitting(text: &str, cells: usize) -> usize {
     let ends = text.char_indices().map(|(index, character)| index + character.len_utf8());
     ends.take_while(|&end| text[..end].width() <= cells).last().unwrap_or(0)
 }
 
-/// Cuts `text` to at most `cells`, with an ellipsis where something is lost. Part of a number would be another number,
-/// so that goes whole.
+/// Truncates `text` to at most `cells`, ending in an ellipsis if anything was cut. A number is dropped entirely rather
+/// than cut, because its first digits would read as a different number.
 pub fn shorten(text: &str, cells: usize) -> String {
     match cells {
         _ if text.width() <= cells => text.to_owned(),
@@ -28,12 +28,12 @@ pub fn shorten(text: &str, cells: usize) -> String {
     }
 }
 
-/// Enough of some input for an error to point at.
+/// The first 40 characters of some input, for quoting in an error message.
 pub fn excerpt(text: &str) -> String {
     text.chars().take(40).collect()
 }
 
-/// Makes `text` exactly `cells` wide.
+/// Pads or truncates `text` to exactly `cells`.
 pub fn fit(text: &str, cells: usize, align: Align) -> String {
     let text = shorten(text, cells);
     let padding = " ".repeat(cells.saturating_sub(text.width()));

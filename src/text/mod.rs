@@ -1,4 +1,4 @@
-//! Text from outside, made harmless once where it is read, and the helpers that word figures and fit text into cells.
+//! Sanitizing of untrusted text, and helpers that format values and fit text to the terminal.
 
 mod ascii;
 mod cells;
@@ -16,10 +16,10 @@ pub use cells::{Align, excerpt, fit, shorten, wrap};
 pub use shell::{shell_word, wrap_command};
 pub use units::{ABSENT, count, format_duration, or_absent, parse_duration, per_second, percent, size, size_flag};
 
-/// In bytes. A list of every second CPU out of 8,192 fits, and so does any path.
+/// The length limit of a [`Text`]. A list of every second CPU out of 8,192 fits, and so does any path.
 const MAX_BYTES: usize = 32 << 10;
 
-/// One line that cannot steer a terminal or reorder its neighbours, and is cut where it has no sane length.
+/// One line that is safe to print: control and text-direction characters are escaped, and the length is limited.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(transparent)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -54,7 +54,7 @@ impl From<String> for Text {
     }
 }
 
-/// Control codes, line separators, and the invisible marks that change the direction of writing.
+/// Whether it is a control code, a line separator, or an invisible mark such as those that change text direction.
 fn steers_display(character: char) -> bool {
     character.is_control()
         || matches!(
@@ -96,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn an_endless_name_is_cut_once() {
+    fn a_very_long_name_is_truncated_only_once() {
         let name = Text::from("\x01é".repeat(100_000));
         assert!(name.len() <= 32_768 && name.ends_with('…') && Text::from(&*name) == name);
     }
@@ -105,7 +105,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn cleaning_leaves_no_control_code_and_is_final(raw in any::<Vec<char>>()) {
+        fn sanitizing_removes_control_codes_and_is_idempotent(raw in any::<Vec<char>>()) {
             let clean = Text::from(String::from_iter(raw));
             prop_assert!(!clean.contains(char::is_control));
             prop_assert_eq!(Text::from(&*clean), clean);

@@ -1,8 +1,8 @@
-//! Commands that are printed for somebody to paste.
+//! Formats shell commands for the user to copy and paste.
 
 use unicode_width::UnicodeWidthStr;
 
-/// For a command that is meant to be pasted into a root shell, where somebody else chose the word.
+/// Quotes an untrusted word, if needed, for a command that may be pasted into a root shell.
 pub fn shell_word(word: &str) -> String {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.@:/".contains(character);
     if !word.is_empty() && word.chars().all(is_plain) {
@@ -12,7 +12,7 @@ pub fn shell_word(word: &str) -> String {
     }
 }
 
-/// Breaks a shell command into indented lines that still run as one: at spaces outside quotes, with a backslash.
+/// Wraps a shell command into indented lines joined by backslashes, breaking only at spaces outside quotes.
 pub fn wrap_command(command: &str, cells: usize) -> Vec<String> {
     let (mut is_quoted, mut is_escaped) = (false, false);
     let words = command.split(|character| {

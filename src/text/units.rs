@@ -1,10 +1,10 @@
-//! Counts, sizes, rates and times in words.
+//! Formats counts, sizes, rates and durations.
 
 use std::time::Duration;
 
 use jiff::SignedDuration;
 
-/// Stands for a figure that was not measured.
+/// The placeholder for a value that was not measured.
 pub const ABSENT: &str = "–";
 
 pub fn or_absent(value: Option<impl ToString>) -> String {
@@ -21,7 +21,7 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{ending}")
 }
 
-/// A percentage to the given number of decimals, or the mark of a missing figure.
+/// A percentage with the given number of decimals, or [`ABSENT`].
 pub fn percent(value: Option<f64>, decimals: usize) -> String {
     value.map_or_else(|| ABSENT.to_owned(), |value| format!("{value:.decimals$}"))
 }
@@ -55,7 +55,7 @@ pub fn size(bytes: u64) -> String {
     format!("{value:.1} TiB")
 }
 
-/// As `--memory` and QEMU take it: `64G`, or else the next whole MiB.
+/// A size in the syntax of `--memory` and QEMU: `64G`, or else rounded up to whole MiB.
 pub fn size_flag(bytes: u64) -> String {
     let mib = bytes.div_ceil(1 << 20).max(1);
     if mib.is_multiple_of(1024) { format!("{}G", mib / 1024) } else { format!("{mib}M") }

@@ -1,10 +1,11 @@
-//! Finds each CPU's CCD by the first rule that applies. Where none does, the tree has no CCDs.
+//! Assigns CPUs to CCDs by the first rule that applies. If none does, the tree has no CCD level.
 
 use std::collections::{HashMap, HashSet};
 
 use super::generation::{CcdHint, Generation};
 use super::inventory::{CpuFacts, Inventory};
 
+/// A way to determine which CPUs share a CCD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CcdRule {
     Cpuid(u8),
@@ -17,11 +18,11 @@ pub enum CcdRule {
 impl CcdRule {
     pub fn choose(inventory: &Inventory) -> Option<Self> {
         let processor = &inventory.processor;
-        // The dies of an Opteron are no CCDs, but a guest's are, whichever model it was given.
+        // An Opteron's dies are not CCDs. An AMD guest's dies count as CCDs, whichever CPU model it reports.
         if !(processor.is_zen() || processor.is_amd() && processor.is_virtual()) {
             return None;
         }
-        // A guest shows the host's model over a made-up topology, so its generation proves nothing.
+        // A guest reports the host's CPU model but a virtual topology, so rules based on the generation do not apply.
         let generation = Generation::of(processor).filter(|_| !processor.is_virtual());
         let rules = [
             inventory.ccd_shift.map(|shift| (Self::Cpuid(shift), usize::MAX)),
@@ -33,7 +34,7 @@ impl CcdRule {
         rules.into_iter().flatten().find(|&(rule, most_ccxs)| rule.fits(inventory, most_ccxs)).map(|(rule, _)| rule)
     }
 
-    /// For hwloc's XML. With SMT on, a core's id is its APIC id without the bit of the thread.
+    /// The fallback for hwloc's XML, which has no APIC ids. With SMT on, a core id is the APIC id minus its thread bit.
     fn without_apic_ids(generation: &Generation, inventory: &Inventory) -> Option<Self> {
         let has_smt = inventory.cpus.iter().any(|facts| facts.core.is_some_and(|core| core.leader != facts.cpu));
         match generation.clue {
@@ -55,7 +56,7 @@ impl CcdRule {
         }
     }
 
-    /// The input that the rule rests on, as reports name it.
+    /// The name of the rule's input, as shown in reports.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpuid(_) => "cpuid",
@@ -67,7 +68,7 @@ impl CcdRule {
         }
     }
 
-    /// Whether the rule places every CPU, splits no L3 and overfills no CCD.
+    /// Whether the rule assigns every CPU, splits no L3 between CCDs, and gives no CCD more than `max_ccxs` CCXs.
     fn fits(self, inventory: &Inventory, most_ccxs: usize) -> bool {
         let mut ccd_of_l3 = HashMap::new();
         let mut l3s_of_ccd: HashMap<_, HashSet<_>> = HashMap::new();
@@ -82,7 +83,7 @@ impl CcdRule {
     }
 }
 
-/// Kernels that do not know the CCDs report each package as one die.
+/// Whether any package has several dies. Kernels without CCD support report each package as one die.
 fn has_dies(cpus: &[CpuFacts]) -> bool {
     let mut first_die = HashMap::new();
     let mut dies = cpus.iter().filter_map(|facts| Some((facts.package?.leader, facts.die?.leader)));

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::ids::CpuId;
 use crate::text::Text;
 
-/// The flags that decide something here. The rest would only swell a recording.
+/// The CPU flags that epyctop uses. The rest are dropped to keep recordings small.
 const FLAGS_OF_INTEREST: [&str; 5] = ["hypervisor", "aperfmperf", "irperf", "rdpru", "topoext"];
 
+/// The processor's vendor, model and feature flags.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Processor {
@@ -18,7 +19,7 @@ pub struct Processor {
     pub family: u32,
     pub model: u32,
     pub flags: Vec<Text>,
-    /// The flags were inferred, as from hwloc's XML, so one that is not among them may still be set.
+    /// Whether the flags were inferred, as from hwloc's XML. If so, a flag that is not listed may still be set.
     pub has_inferred_flags: bool,
 }
 
@@ -40,7 +41,7 @@ impl Processor {
         self.is_amd() && self.family >= 0x17
     }
 
-    /// Ryzens share families and models with EPYCs and Instincts, but not their names or firmware settings.
+    /// Whether it is an EPYC or Instinct. Ryzens share their families and models, but not code names or BIOS settings.
     pub fn is_server_zen(&self) -> bool {
         self.is_zen()
             && self
@@ -64,12 +65,12 @@ impl Processor {
 
 #[derive(Debug, Default)]
 pub struct CpuInfo {
-    /// As the first CPU describes it.
+    /// Taken from the first CPU's entry.
     pub processor: Processor,
     pub cpus: BTreeMap<CpuId, CpuIds>,
 }
 
-/// Where a CPU sits. Only x86 prints these.
+/// A CPU's APIC, package and core ids. Only x86 kernels print them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CpuIds {
     pub apic: Option<u32>,

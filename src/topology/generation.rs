@@ -1,20 +1,22 @@
-//! The generations of Zen, and how each one's CCDs can be told from files alone. The models are the ranges of the
-//! kernel's `arch/x86/kernel/cpu/amd.c`.
+//! The Zen generations, and how to derive each one's CCDs without CPUID. The model ranges come from the kernel's
+//! `arch/x86/kernel/cpu/amd.c`.
 
 use std::ops::RangeInclusive;
 
 use super::cpuinfo::Processor;
 
+/// What identifies a CPU's CCD in one generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CcdHint {
     /// The CCD is the L3 group.
     L3,
-    /// The APIC id without this many low bits. Zen 4c spaces its core ids by SMT, so they will not do.
+    /// The APIC id shifted right by this many bits. Zen 4c's core ids depend on the SMT setting, so they are unusable.
     ApicId(u8),
-    /// The core id without this many low bits. Rome spaces its APIC ids by SMT, so they will not do.
+    /// The core id shifted right by this many bits. Rome's APIC ids depend on the SMT setting, so they are unusable.
     CoreId(u8),
 }
 
+/// A Zen generation or server code name, with its CCD layout.
 #[derive(Debug)]
 pub struct Generation {
     pub name: &'static str,
@@ -22,17 +24,17 @@ pub struct Generation {
     models: &'static [RangeInclusive<u32>],
     pub ccxs_per_ccd: usize,
     pub clue: CcdHint,
-    /// The most that any model has.
+    /// The maximum over all models.
     pub cores_per_ccx: usize,
-    /// Each product line by the first digit of its model numbers, with the memory channels of a socket.
+    /// Memory channels per socket for each product line, keyed by the first digit of its model numbers.
     channels: &'static [(char, usize)],
 }
 
 const NAPLES: &str = "Naples";
-/// They have eight channels, but the bandwidth of four.
+/// These models have eight memory channels, but only the bandwidth of four.
 const FOUR_CHANNEL_ROMES: [&str; 4] = ["7232P", "7252", "7272", "7282"];
 
-/// The first row that has a model counts. The rows without a code name cover the rest of the kernel's ranges.
+/// The first matching row wins. The rows without a code name cover the rest of the kernel's ranges.
 #[rustfmt::skip]
 const GENERATIONS: &[Generation] = &[
     Generation {
@@ -115,12 +117,12 @@ impl Generation {
         of_family.find(|known| known.models.iter().any(|models| models.contains(&processor.model)))
     }
 
-    /// The code names are those of server processors.
+    /// Like [`Self::of`], but only for server processors, because the code names do not apply to Ryzens.
     pub fn of_server(processor: &Processor) -> Option<&'static Self> {
         Self::of(processor).filter(|_| processor.is_server_zen())
     }
 
-    /// The channels that are worth filling. They follow the product line: Siena has Bergamo's cores and half its channels.
+    /// The memory channels worth populating. This depends on the product line: Siena has half of Bergamo's.
     pub fn channels_per_socket(processor: &Processor) -> Option<usize> {
         let words = processor.name.as_ref()?.split_whitespace().skip_while(|word| !word.starts_with("EPYC"));
         let number = words.into_iter().find(|word| word.starts_with(|first: char| first.is_ascii_digit()))?;
@@ -128,7 +130,7 @@ impl Generation {
         Some(if FOUR_CHANNEL_ROMES.contains(&number) { 4 } else { channels })
     }
 
-    /// Naples is four whole chips in a package, each with its own memory controller and sensors.
+    /// Naples is special: its package holds four complete chips, each with its own memory controller and sensors.
     pub fn is_naples(&self) -> bool {
         self.name == NAPLES
     }

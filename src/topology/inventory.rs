@@ -1,4 +1,4 @@
-//! The facts that the tree is built from, as the machine's files state them.
+//! Reads the raw topology data that the tree is built from. Field names are keys of the recording format.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +10,7 @@ use super::reserved;
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID};
 use crate::sysfs::{CPU_DIR, SysFs};
 
-// The names under which kernels list the CPUs of each part.
+// The file names under which different kernel versions list the CPUs of a package, die or core.
 pub const PACKAGE_LISTS: &[&str] = &["package_cpus", "core_siblings"];
 pub const DIE_LISTS: &[&str] = &["die_cpus"];
 pub const CORE_LISTS: &[&str] = &["thread_siblings", "core_cpus"];
@@ -18,7 +18,7 @@ pub const CORE_LISTS: &[&str] = &["thread_siblings", "core_cpus"];
 /// Something that several CPUs share: a package, a die, an L3 or a core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CpuGroup {
-    /// The first of its CPUs that was seen, which names it. The kernel's ids repeat or are missing.
+    /// The first CPU discovered in the group, which identifies it. The kernel's ids can repeat or be missing.
     pub leader: CpuId,
     pub kernel_id: Option<u32>,
     /// The size of a cache.
@@ -26,6 +26,7 @@ pub struct CpuGroup {
     pub bytes: Option<u64>,
 }
 
+/// One CPU's APIC id and the groups that it belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CpuFacts {
     pub cpu: CpuId,
@@ -36,11 +37,12 @@ pub struct CpuFacts {
     pub core: Option<CpuGroup>,
 }
 
+/// Everything that is read about a machine's CPUs and NUMA nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inventory {
     pub processor: Processor,
-    /// From CPUID, so only known on the live machine.
+    /// The number of low APIC id bits within a CCD. It comes from CPUID, so it is only known on the live machine.
     pub ccd_shift: Option<u8>,
     pub present: CpuSet,
     pub online: CpuSet,
@@ -48,13 +50,13 @@ pub struct Inventory {
     pub nohz_full: CpuSet,
     /// The CPUs of isolated cpuset partitions.
     pub partitioned: CpuSet,
-    /// Every CPU that has been online, in the order of discovery. That order gives the parts their numbers,
-    /// so they keep them when CPUs come and go.
+    /// Every CPU that has been online, in discovery order. Sockets, CCDs, CCXs and cores are numbered in this order, so
+    /// their numbers survive hotplug.
     pub cpus: Vec<CpuFacts>,
     pub nodes: Vec<Node>,
-    /// lxcfs renumbers the CPUs in `/proc`, so that nothing there can be matched to sysfs.
+    /// Whether lxcfs renumbers the CPUs in `/proc`, so that they cannot be matched to sysfs.
     pub proc_renumbered: bool,
-    /// The boot line has `numa=off` or `numa=fake`, so the nodes are not the firmware's.
+    /// Whether the kernel command line has `numa=off` or `numa=fake`, so that the nodes are not the firmware's.
     pub numa_overridden: bool,
 }
 
@@ -80,13 +82,13 @@ impl Inventory {
         inventory
     }
 
-    /// For CPUs of which nothing is known but their numbers.
+    /// Marks these CPUs as present and online when only their numbers are known.
     pub fn assume_online(&mut self, cpus: CpuSet) {
         self.cpus = cpus.iter().map(|cpu| CpuFacts { cpu, ..CpuFacts::default() }).collect();
         (self.present, self.online) = (cpus.clone(), cpus);
     }
 
-    /// Whether it could be a real machine's. One from a file is asked before a tree is built from it.
+    /// Whether the sizes and ids are possible on a real machine. Check this before building a tree from a file.
     pub fn is_plausible(&self) -> bool {
         let most_cpus = HIGHEST_ID as usize + 1;
         let in_nodes: usize = self.nodes.iter().map(|node| node.cpus.len()).sum();
@@ -95,7 +97,7 @@ impl Inventory {
         are_present && self.cpus.len() <= most_cpus && self.nodes.len() <= node::MAX_NODES && in_nodes <= most_cpus
     }
 
-    /// Catches up with CPUs and nodes that came or went. An offline CPU has no files, so its facts are kept.
+    /// Updates the CPUs and nodes after hotplug. An offline CPU has no topology files, so its earlier data is kept.
     pub fn refresh(&mut self, source: &SysFs) {
         let folders: CpuSet = source.numbered(CPU_DIR, "cpu");
         let info = CpuInfo::parse(&source.text("proc/cpuinfo").unwrap_or_default());
@@ -117,7 +119,7 @@ impl Inventory {
         let mut reader = FactReader::new(source, self);
         let mut newcomers: Vec<CpuFacts> = (&self.online - &known).iter().map(|cpu| reader.read(cpu)).collect();
         if self.cpus.iter().any(|facts| facts.package.is_some()) {
-            // A CPU counts as online a moment before its files appear. The next refresh will find them.
+            // A CPU is listed as online just before its files appear. The next refresh will find them.
             let unready = newcomers.extract_if(.., |facts| facts.package.is_none() || facts.core.is_none());
             self.online = &self.online - &unready.map(|facts| facts.cpu).collect();
         }
@@ -129,7 +131,7 @@ impl Inventory {
     }
 }
 
-/// The things of one kind that are known so far, by CPU. Each list is read once, not once for each CPU in it.
+/// A cache of each CPU's group at one level, so that each CPU list is read once and not once per member.
 struct SharedGroups(HashMap<CpuId, CpuGroup>);
 
 impl SharedGroups {
@@ -150,6 +152,7 @@ impl SharedGroups {
     }
 }
 
+/// Reads [`CpuFacts`] from sysfs, reusing the groups that are already known.
 struct FactReader<'a> {
     source: &'a SysFs,
     online: CpuSet,
@@ -178,7 +181,7 @@ impl<'a> FactReader<'a> {
     fn read(&mut self, cpu: CpuId) -> CpuFacts {
         let (source, online) = (self.source, &self.online);
         let folder = format!("{CPU_DIR}/cpu{cpu}/topology");
-        // An id that the firmware did not give reads as -1, which parses as none.
+        // An id that the firmware did not provide reads as -1, which parses as `None`.
         let id = |name| source.parse::<u32>(&format!("{folder}/{name}"));
         let group = |names: &[&str], id_name| {
             let members = &read_members(source, cpu, names)? & online;

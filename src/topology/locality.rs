@@ -1,4 +1,4 @@
-//! The CPUs that belong to something outside the tree: a device, or a cgroup.
+//! Finds the CPUs that are local to a device, or allowed by a cgroup.
 
 use crate::ids::CpuSet;
 use crate::sysfs::SysFs;
@@ -14,10 +14,10 @@ const DEVICE_FOLDERS: [&str; 8] = [
     "class/hwloc",
     "bus/pci/devices",
 ];
-/// A partition of an NVMe namespace lies five folders below its PCI function, and a SCSI disk's eight.
+/// How many parent folders to search. An NVMe partition is five below its PCI function, and a SCSI partition eight.
 const DEEPEST_DEVICE: usize = 12;
 
-/// Where a version of cgroups is mounted, and its file with the effective CPUs.
+/// A cgroup hierarchy's mount point, and the name of its file that lists the effective CPUs.
 pub type Hierarchy = (&'static str, &'static str);
 pub const CGROUP_V2: Hierarchy = ("sys/fs/cgroup", "cpuset.cpus.effective");
 pub const CGROUP_V1: Hierarchy = ("sys/fs/cgroup/cpuset", "cpuset.effective_cpus");
@@ -26,7 +26,7 @@ pub const CGROUP_V1: Hierarchy = ("sys/fs/cgroup/cpuset", "cpuset.effective_cpus
 pub enum LocalityError {
     #[error("there is no device '{0}'; give a network interface, a disk or a PCI address")]
     NoDevice(String),
-    #[error("'{0}' sits on no PCI bus, so no CPU is near it; name the physical device behind it")]
+    #[error("'{0}' is not a PCI device, so it has no local CPUs; give the underlying physical device")]
     Virtual(String),
     #[error("there is no cgroup '{0}' with a cpuset; give its path as in /proc/PID/cgroup")]
     NoCgroup(String),
@@ -34,7 +34,7 @@ pub enum LocalityError {
 
 pub fn device_cpus(source: &SysFs, name: &str) -> Result<CpuSet, LocalityError> {
     let name = name.strip_prefix("/dev/").unwrap_or(name);
-    // With multipath, an NVMe namespace hangs under a virtual subsystem, and only its controller under PCI.
+    // With multipath, an NVMe namespace is under a virtual subsystem, and only its controller is under PCI.
     let controller =
         name.strip_prefix("nvme").and_then(|rest| rest.split_once('n')).map(|(number, _)| format!("nvme{number}"));
     let spellings: Vec<String> = [name.to_owned(), format!("0000:{name}")].into_iter().chain(controller).collect();
@@ -58,7 +58,8 @@ pub fn device_cpus(source: &SysFs, name: &str) -> Result<CpuSet, LocalityError> 
     folders.iter().find_map(above).ok_or_else(|| error(name.to_owned()))
 }
 
-/// Takes a path from the root of the hierarchy, one under `/sys/fs/cgroup`, or the name of a system service.
+/// A cgroup's CPUs. `path` is relative to the hierarchy's root, starts with `/sys/fs/cgroup`, or names a system
+/// service.
 pub fn cgroup_cpus(source: &SysFs, path: &str) -> Result<CpuSet, LocalityError> {
     let relative = path.strip_prefix("/sys/fs/cgroup").unwrap_or(path).trim_matches('/');
     let in_hierarchy = |hierarchy: Hierarchy| {
@@ -69,9 +70,9 @@ pub fn cgroup_cpus(source: &SysFs, path: &str) -> Result<CpuSet, LocalityError> 
     [CGROUP_V2, CGROUP_V1].into_iter().find_map(in_hierarchy).ok_or_else(|| LocalityError::NoCgroup(path.to_owned()))
 }
 
-/// A cgroup without the controller is confined by its nearest ancestor that has it.
+/// The effective CPUs of a cgroup or, if it lacks the cpuset controller, of its nearest ancestor that has it.
 pub fn nearest_cpuset(source: &SysFs, (mount, file): Hierarchy, path: &str) -> Option<CpuSet> {
-    // Such a cgroup lies outside our cgroup namespace.
+    // A path with `..` is outside our cgroup namespace.
     if path.split('/').any(|name| name == "..") {
         return None;
     }

@@ -1,4 +1,4 @@
-//! The socket → CCD → CCX → core → thread tree. A level that the machine does not reveal is left out, not invented.
+//! The socket → CCD → CCX → core → thread tree. A level that the machine does not report is omitted, never guessed.
 
 mod ccd;
 mod cpuinfo;
@@ -27,19 +27,20 @@ pub use part::{Grouping, Level, Part};
 
 use crate::ids::{CpuId, CpuSet, IdSet, NodeId, NodeSet};
 
+/// The data that the tree stores for one [`Part`].
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Branch {
     parent: Option<Part>,
     children: Vec<Part>,
     cpus: CpuSet,
     kernel_id: Option<u32>,
-    /// The sizes of the L3s within, by their first CPU. A guest's may span several parts.
+    /// The size of each L3 in this part, keyed by its first CPU. In a guest, one L3 may span several parts.
     l3s: BTreeMap<CpuId, u64>,
-    /// The lowest APIC id within, which orders parts as the hardware does.
+    /// The lowest APIC id in this part, which gives the hardware's order of the parts.
     apic_id: Option<u32>,
 }
 
-/// A pure function of its [`Inventory`]. It never changes; hotplug makes a new one.
+/// The CPU tree, derived from an [`Inventory`] alone. It is immutable: hotplug creates a new one.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Topology {
     inventory: Inventory,
@@ -47,7 +48,7 @@ pub struct Topology {
     branches: BTreeMap<Part, Branch>,
     node_of_cpu: HashMap<CpuId, NodeId>,
     threads_per_core: Option<usize>,
-    /// Each node with those that share its memory channels, where any do.
+    /// For each node, the nodes that share its memory channels. Empty unless L3 as NUMA is on.
     memory_domains: HashMap<NodeId, NodeSet>,
     no_cpus: CpuSet,
 }
@@ -82,7 +83,7 @@ impl Topology {
         &self.inventory.present - self.online()
     }
 
-    /// `isolcpus`, `nohz_full` and isolated cpuset partitions. They look idle, but are not for ordinary work.
+    /// The CPUs in `isolcpus`, `nohz_full` or isolated cpuset partitions. They look idle, but are not for general use.
     pub fn reserved(&self) -> CpuSet {
         CpuSet::union_of([&self.inventory.isolated, &self.inventory.nohz_full, &self.inventory.partitioned])
     }
@@ -92,29 +93,30 @@ impl Topology {
         self.online() - &self.reserved()
     }
 
-    /// False where sysfs is masked, or missing from a capture.
+    /// Whether the topology is known. False if sysfs is masked, or missing from a capture.
     pub fn is_revealed(&self) -> bool {
         self.parts(Level::Socket).next().is_some()
     }
 
-    /// The CPUs that have a place in the tree: those that have been online while epyctop watched.
+    /// The CPUs whose position in the tree is known: those that have been online since epyctop started.
     pub fn placed(&self) -> CpuSet {
         self.inventory.cpus.iter().map(|facts| facts.cpu).collect()
     }
 
-    /// An offline CPU has no topology, so the parts after its own may be numbered otherwise than usual.
+    /// A warning if some CPU has never been online. Its topology is unknown, so later parts may be numbered
+    /// differently.
     pub fn numbering_warning(&self) -> Option<String> {
         let unplaced = &self.inventory.present - &self.placed();
         (!unplaced.is_empty())
             .then(|| format!("CPU {unplaced} is offline, which can shift the numbers of cores and CCDs"))
     }
 
-    /// What told the CCDs apart, if anything did.
+    /// The name of the input that identified the CCDs, or `None` if there are no CCDs.
     pub fn ccd_source(&self) -> Option<&'static str> {
         self.ccd_rule.map(CcdRule::name)
     }
 
-    /// The parts of one level, by rising number.
+    /// The parts of one level, in ascending order.
     pub fn parts(&self, level: Level) -> impl DoubleEndedIterator<Item = Part> + '_ {
         self.branches.range(level.part(0)..=level.part(u32::MAX)).map(|(&part, _)| part)
     }
@@ -123,7 +125,7 @@ impl Topology {
         self.parts(level).count()
     }
 
-    /// Offline CPUs included. Empty for a part that the machine does not have.
+    /// The part's CPUs, including offline ones. Empty for a part that the machine does not have.
     pub fn cpus_of(&self, part: Part) -> &CpuSet {
         self.branches.get(&part).map_or(&self.no_cpus, |branch| &branch.cpus)
     }
@@ -145,18 +147,18 @@ impl Topology {
         self.lineage(Part::Cpu(cpu)).find(|part| part.level() == level)
     }
 
-    /// The numbers of the parts of one level that some CPUs lie in.
+    /// The numbers of the parts at `level` that contain any of `cpus`.
     pub fn numbers_of(&self, level: Level, cpus: &CpuSet) -> IdSet<u32> {
         cpus.iter().filter_map(|cpu| self.containing(cpu, level)).map(Part::number).collect()
     }
 
-    /// Some CPUs, and all others that share a part of this level with one of them.
+    /// `cpus` plus every CPU that shares a part at `level` with one of them.
     pub fn widened_to(&self, level: Level, cpus: &CpuSet) -> CpuSet {
         let parts = self.numbers_of(level, cpus);
         CpuSet::union_of(parts.iter().map(|number| self.cpus_of(level.part(number))).chain([cpus]))
     }
 
-    /// The CCD, or the CCX on a machine that reveals none.
+    /// The CCD level, or the CCX level on a machine that reports no CCDs.
     pub fn die_level(&self) -> Level {
         if self.parts(Level::Ccd).next().is_some() { Level::Ccd } else { Level::Ccx }
     }
@@ -183,12 +185,12 @@ impl Topology {
         self.branches.get(&part)?.l3s.values().copied().reduce(u64::saturating_add)
     }
 
-    /// The most online threads that any core has.
+    /// The highest number of online threads in any core.
     pub fn threads_per_core(&self) -> Option<usize> {
         self.threads_per_core
     }
 
-    /// The shortest true name for a set of CPUs: `all`, `socket 1`, `CCD 2-3` or a plain list.
+    /// The shortest exact name for a set of CPUs: `all`, `socket 1`, `CCD 2-3` or a plain list.
     pub fn describe(&self, cpus: &CpuSet) -> String {
         let cpus = cpus & self.online();
         if cpus.is_empty() {
@@ -201,7 +203,7 @@ impl Topology {
             let touched: Vec<Part> = self.parts(level).filter(|&part| self.cpus_of(part).intersects(&cpus)).collect();
             let covered = &CpuSet::union_of(touched.iter().map(|&part| self.cpus_of(part))) & self.online();
             let numbers: IdSet<u32> = touched.iter().map(|part| part.number()).collect();
-            // Some guests have a socket for each CPU, where the CPUs' own numbers say more.
+            // Some guests have one socket per CPU. There the CPU numbers are more useful.
             (covered == cpus && touched.len() < cpus.len()).then(|| format!("{} {numbers}", level.noun()))
         };
         [Level::Socket, Level::Ccd, Level::Ccx].into_iter().find_map(exactly).unwrap_or_else(|| cpus.to_string())
@@ -214,10 +216,10 @@ impl Topology {
     }
 }
 
-/// Hangs each CPU into the tree, and numbers each part when its first CPU arrives.
+/// Inserts each CPU into the tree, numbering the parts in the order of their first CPUs.
 fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<Part, Branch> {
     let mut branches = BTreeMap::from([(Part::Machine, Branch::default())]);
-    // Keyed within the parent, so that even a made-up topology nests.
+    // The key includes the parent, so that even an inconsistent virtual topology forms a tree.
     let mut parts: HashMap<(Part, Level, u32), Part> = HashMap::new();
     let mut counts: HashMap<Level, u32> = HashMap::new();
     for facts in &inventory.cpus {
@@ -253,7 +255,7 @@ fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<P
     branches
 }
 
-/// Gives each part the sums of its children, from the bottom up.
+/// Aggregates the CPUs, L3s and lowest APIC id of each part from its children, bottom up.
 fn roll_up(branches: &mut BTreeMap<Part, Branch>) {
     let inner: Vec<Part> = branches.keys().rev().filter(|part| part.level() != Level::Cpu).copied().collect();
     for part in inner {

@@ -1,4 +1,4 @@
-//! NUMA nodes, which lie over the tree, and the firmware setting that they reveal.
+//! Reads the NUMA nodes from sysfs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -10,17 +10,18 @@ use super::{Level, Topology};
 use crate::ids::{CpuSet, NodeId, NodeSet};
 use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
 
-/// Firmware gives nodes of one socket 11 or 12, and those of another at least 20.
+/// Firmware reports a distance of 11 or 12 within a socket, and at least 20 between sockets.
 const OTHER_SOCKET_DISTANCE: u32 = 20;
-/// Between two L3s that are nodes only because of the L3-as-NUMA setting. On a part with four, nothing else tells.
+/// The distance between nodes that L3 as NUMA split from one. With four L3s, only this distinguishes it from NPS4.
 const SAME_DOMAIN_DISTANCE: u32 = 11;
 /// The kernel's own limit.
 pub const MAX_NODES: usize = 1024;
 
+/// A NUMA node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub id: NodeId,
-    /// Offline CPUs included. Empty for a node of memory alone, such as CXL.
+    /// Includes offline CPUs. Empty for a memory-only node, such as CXL.
     pub cpus: CpuSet,
     pub has_memory: bool,
     pub distances: BTreeMap<NodeId, u32>,
@@ -31,7 +32,7 @@ pub fn read_all(source: &SysFs, present: &CpuSet, online: &CpuSet) -> Vec<Node> 
     let ids = &source.numbered(NODE_DIR, "node") | &source.parse(&format!("{NODE_DIR}/online")).unwrap_or_default();
     let lists: Vec<(NodeId, Option<CpuSet>)> =
         ids.iter().take(MAX_NODES).map(|id| (id, read_cpus(source, id))).collect();
-    // An offline CPU leaves its node's list, but keeps a link to it. The links also stand in for a missing list.
+    // An offline CPU leaves its node's `cpulist` but keeps its `nodeN` link. The links also replace a missing list.
     let unlisted = match lists.iter().all(|(_, cpus)| cpus.is_some()) {
         true => present - online,
         false => present - &CpuSet::union_of(lists.iter().filter_map(|(_, cpus)| cpus.as_ref())),
@@ -43,7 +44,7 @@ pub fn read_all(source: &SysFs, present: &CpuSet, online: &CpuSet) -> Vec<Node> 
         let linked = homes.iter().filter(|(_, home)| *home == Some(id)).map(|&(cpu, _)| cpu).collect();
         let row = source.text(&format!("{folder}/distance")).unwrap_or_default();
         let row: Vec<u32> = row.split_whitespace().map_while(|distance| distance.parse().ok()).collect();
-        // The row has no labels, so one of another length cannot be matched to the nodes.
+        // The distances are unlabelled, so they can only be matched to the nodes if there is one per node.
         let distances = if row.len() == ids.len() { ids.iter().zip(row).collect() } else { BTreeMap::new() };
         let has_memory = with_memory.as_ref().map_or_else(|| !is_empty(source, &folder), |nodes| nodes.contains(id));
         Node { id, cpus: &listed.unwrap_or_default() | &linked, has_memory, distances }
@@ -60,10 +61,10 @@ fn is_empty(source: &SysFs, folder: &str) -> bool {
     meminfo.split_ascii_whitespace().skip_while(|&word| word != "MemTotal:").nth(1) == Some("0")
 }
 
-/// How an EPYC's firmware divides the machine. No file names it, so it is inferred from the nodes.
+/// An EPYC's NUMA setting in the firmware. No file reports it, so it is inferred from the nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NumaMode {
-    /// Nodes per socket; 0 means one node for both.
+    /// Nodes per socket. 0 means one node for both sockets.
     Nps(usize),
     NodePerL3,
     /// Naples, which has no NPS setting.
@@ -97,7 +98,7 @@ impl Topology {
         &CpuSet::union_of(nodes.iter().filter_map(|id| Some(&self.node(id)?.cpus))) & self.online()
     }
 
-    /// Where the CPUs of a node get their memory: there, or on the nearest node that has some.
+    /// The node that a node's CPUs allocate from: itself or, if it has no memory, the nearest one that does.
     pub fn memory_node_for(&self, id: NodeId) -> Option<NodeId> {
         let node = self.node(id)?;
         if node.has_memory {
@@ -111,7 +112,7 @@ impl Topology {
         self.nodes_of(cpus).iter().filter_map(|node| self.memory_node_for(node)).collect()
     }
 
-    /// These nodes, and those that share their memory channels. Pages on any of them are equally near.
+    /// These nodes plus those that share their memory channels. Pages on any of them are equally close.
     pub fn near_nodes(&self, nodes: &NodeSet) -> NodeSet {
         NodeSet::union_of(nodes.iter().filter_map(|node| self.memory_domains.get(&node)).chain([nodes]))
     }
@@ -121,7 +122,7 @@ impl Topology {
         self.near_nodes(&self.memory_nodes_for(cpus))
     }
 
-    /// L3 as NUMA divides the CPUs of a node, and leaves its memory interleaved over the same channels.
+    /// Groups nodes by memory channels. L3 as NUMA splits a node's CPUs, but its memory stays interleaved as before.
     pub(super) fn find_memory_domains(&self) -> HashMap<NodeId, NodeSet> {
         if self.numa_mode() != Some(NumaMode::NodePerL3) {
             return HashMap::new();
@@ -139,7 +140,7 @@ impl Topology {
         self.online() - &CpuSet::union_of(self.nodes().iter().map(|node| &node.cpus))
     }
 
-    /// None on other processors, and in a guest, whose nodes say nothing about the host's firmware.
+    /// The inferred NUMA setting. `None` on other processors, and in a guest, whose nodes do not reflect the firmware.
     pub fn numa_mode(&self) -> Option<NumaMode> {
         let processor = self.processor();
         let is_as_set = !processor.is_virtual() && !self.inventory.numa_overridden;
@@ -149,7 +150,7 @@ impl Topology {
         let is_naples = Generation::of(processor).is_some_and(Generation::is_naples);
         let socket = self.cpus_of(self.parts(Level::Socket).next()?);
         let home = self.nodes().iter().find(|node| node.cpus.intersects(socket))?;
-        // A node whose CPUs are all offline is in no socket of the tree, but its distance gives it away.
+        // A node whose CPUs are all offline is not in the tree, but its distance shows which socket it is in.
         let placed = self.placed();
         let is_near = |node: &Node| home.distances.get(&node.id).is_some_and(|&far| far < OTHER_SOCKET_DISTANCE);
         let is_dark = |node: &Node| !node.cpus.is_empty() && !node.cpus.intersects(&placed);

@@ -1,4 +1,4 @@
-//! Orders in which to hand CPUs out.
+//! Orderings of CPUs, for assigning them to threads.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use super::{Level, Part, Topology};
 use crate::ids::{CpuId, CpuSet};
 
 impl Topology {
-    /// Each CPU with its place among those of the set that share its core: 0 for the first.
+    /// Each CPU with its rank among its SMT siblings in the set, starting at 0.
     fn with_thread_rank<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = (usize, CpuId)> + 'a {
         cpus.iter().map(|cpu| {
             let siblings = self.containing(cpu, Level::Core).into_iter().flat_map(|core| self.cpus_of(core).iter());
@@ -19,14 +19,14 @@ impl Topology {
         self.with_thread_rank(cpus).filter(|&(rank, _)| rank == 0).map(|(_, cpu)| cpu).collect()
     }
 
-    /// A thread of every core before any sibling.
+    /// Orders the CPUs so that every core is used once before any SMT sibling.
     pub fn cores_first(&self, cpus: &CpuSet) -> Vec<CpuId> {
         let mut ranked: Vec<_> = self.with_thread_rank(cpus).collect();
         ranked.sort_unstable();
         ranked.into_iter().map(|(_, cpu)| cpu).collect()
     }
 
-    /// The same, and from one CCX after another in turn, so that few threads get much cache and many links.
+    /// Like [`Self::cores_first`], but round-robin across CCXs, to give few threads the most cache and fabric links.
     pub fn ccxs_in_turn(&self, cpus: &CpuSet) -> Vec<CpuId> {
         let mut turns: HashMap<(usize, Option<Part>), usize> = HashMap::new();
         let key = |(rank, cpu)| {

@@ -10,7 +10,7 @@ impl Topology {
         }
     }
 
-    /// The part whose row stands for this one.
+    /// The part whose row shows this one: the parent CCD for an only CCX, otherwise the part itself.
     pub fn row_of(&self, part: Part) -> Part {
         self.lineage(part).nth(1).filter(|&parent| self.only_ccx(parent).is_some()).unwrap_or(part)
     }
@@ -35,7 +35,7 @@ impl Topology {
         rows
     }
 
-    /// The deepest level whose outline has at most so many rows.
+    /// The deepest level whose outline has at most `rows` rows.
     pub fn deepest_level_within(&self, rows: usize) -> Level {
         Level::ALL.into_iter().take_while(|&level| self.outline(level).len() <= rows).last().unwrap_or(Level::Machine)
     }

@@ -1,9 +1,10 @@
-//! The levels of the tree, and the name of one part of it.
+//! The levels of the tree, and the identifier of one part of it.
 
 use std::fmt;
 
 use crate::ids::{CcdId, CcxId, CoreId, CpuId, SocketId};
 
+/// A level of the topology tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     Machine,
@@ -15,10 +16,10 @@ pub enum Level {
 }
 
 impl Level {
-    /// From the top down.
+    /// All levels, from the top down.
     pub const ALL: [Self; 6] = [Self::Machine, Self::Socket, Self::Ccd, Self::Ccx, Self::Core, Self::Cpu];
 
-    /// Takes the usual synonyms, in any letter case and in the plural.
+    /// Parses a level's name or a common synonym, in any letter case, singular or plural.
     pub fn from_word(word: &str) -> Option<Self> {
         let word = word.trim().to_ascii_lowercase();
         match word.strip_suffix('s').unwrap_or(&word) {
@@ -32,7 +33,7 @@ impl Level {
         }
     }
 
-    /// As selectors and JSON spell it.
+    /// The name used in selectors and JSON.
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Ccd => "ccd",
@@ -42,7 +43,7 @@ impl Level {
         }
     }
 
-    /// As it stands within a sentence.
+    /// The name used in the middle of a sentence.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Machine => "machine",
@@ -75,7 +76,7 @@ impl Level {
     }
 }
 
-/// A way to divide the CPUs: by a level of the tree, or by the nodes that lie over it.
+/// A way to group CPUs: by a level of the tree, or by NUMA node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grouping {
     Level(Level),
@@ -91,7 +92,7 @@ impl std::str::FromStr for Grouping {
     }
 }
 
-/// Parts sort by level, from the top down, and then by number.
+/// One element of the topology tree. Parts sort by level, from the top down, and then by number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {
     Machine,

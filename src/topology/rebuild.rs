@@ -1,4 +1,4 @@
-//! Places the CPUs whose own files a capture lacks. sos 4.12, for one, keeps only 64 `cpuN` folders.
+//! Reconstructs the topology of CPUs whose files a capture lacks. For example, sos 4.12 keeps only 64 `cpuN` folders.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -8,7 +8,7 @@ use super::inventory::{CORE_LISTS, CpuFacts, CpuGroup, DIE_LISTS, Inventory, PAC
 use crate::ids::{CpuId, CpuSet};
 use crate::sysfs::SysFs;
 
-/// One kind of part in a CPU's facts.
+/// An accessor for one of the groups in [`CpuFacts`].
 type Field = fn(&mut CpuFacts) -> &mut Option<CpuGroup>;
 
 const PACKAGE: Field = |facts| &mut facts.package;
@@ -25,7 +25,7 @@ impl Inventory {
         self.cpus.iter().filter(is_incomplete).map(|facts| facts.cpu).collect()
     }
 
-    /// Goes by the lists of the other CPUs first, and then by the ids in `/proc/cpuinfo`.
+    /// Fills in missing groups, first from the other CPUs' sibling lists and then from the ids in `/proc/cpuinfo`.
     pub fn rebuild(&mut self, source: &SysFs) {
         let lists = [(PACKAGE, PACKAGE_LISTS), (DIE, DIE_LISTS), (CORE, CORE_LISTS)];
         for (field, names) in lists {
@@ -51,7 +51,7 @@ impl Inventory {
     }
 }
 
-/// A CPU is read before the later ones whose lists name it.
+/// Adds CPUs to the groups whose lists name them. Discovery misses a CPU that is read before the list's owner.
 fn fill_from_lists(cpus: &mut [CpuFacts], field: Field, members_of: impl Fn(CpuId) -> Option<CpuSet>) {
     let parts: BTreeMap<CpuId, CpuGroup> =
         cpus.iter_mut().filter_map(|facts| *field(facts)).map(|part| (part.leader, part)).collect();
@@ -65,7 +65,7 @@ fn fill_from_lists(cpus: &mut [CpuFacts], field: Field, members_of: impl Fn(CpuI
     }
 }
 
-/// CPUs with the same key share a part.
+/// Fills in missing groups so that CPUs with the same key share one.
 fn fill_by_key<K: Eq + Hash>(
     cpus: &mut [CpuFacts],
     field: Field,
@@ -82,7 +82,7 @@ fn fill_by_key<K: Eq + Hash>(
     }
 }
 
-/// The number of low APIC bits within a part, if one number gives exactly the parts that are known.
+/// The right shift of the APIC id that reproduces the known groups exactly, if there is one.
 fn apic_shift(cpus: &mut [CpuFacts], field: Field) -> Option<u32> {
     let known = |facts: &mut CpuFacts| Some((facts.apic_id?, field(facts).map(|part| part.leader)));
     let cpus: Vec<(u32, Option<CpuId>)> = cpus.iter_mut().map(known).collect::<Option<_>>()?;
@@ -95,6 +95,6 @@ fn apic_shift(cpus: &mut [CpuFacts], field: Field) -> Option<u32> {
                 && part.is_none_or(|part| *key_of_part.entry(part).or_insert(key) == key)
         })
     };
-    // A part that is not known may have more cores, so the widest that fits is the safest.
+    // An unknown group may have more cores, so the largest shift that fits is the safest.
     (0..16).rev().find(fits)
 }

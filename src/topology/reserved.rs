@@ -1,11 +1,11 @@
-//! The CPUs that are set aside for special work, by the boot line or by a cpuset partition.
+//! Finds the CPUs that the kernel command line or a cpuset partition reserves for special work.
 
 use crate::ids::CpuSet;
 use crate::sysfs::SysFs;
 
 const CGROUP_DIR: &str = "sys/fs/cgroup";
 
-/// For a capture that lacks the kernel's own list. Flags such as `domain` may come before the CPUs.
+/// Parses a boot option's CPU list, for captures that lack the sysfs file. Flags such as `domain` may precede it.
 pub fn in_boot_line(boot_line: &str, option: &str) -> Option<CpuSet> {
     let words = boot_line.split_whitespace().take_while(|&word| word != "--");
     let value = words.filter_map(|word| word.strip_prefix(option)?.strip_prefix('=')).last()?;
@@ -13,7 +13,8 @@ pub fn in_boot_line(boot_line: &str, option: &str) -> Option<CpuSet> {
     if flags.is_empty() || flags.contains("domain") { list.parse().ok() } else { None }
 }
 
-/// Linux 6.8 and later list them. Before that a partition's parent had to be a partition too.
+/// The CPUs of isolated partitions. Linux 6.8 and later list them. On older kernels, search down from the root, because
+/// a partition's parent must be a partition too.
 pub fn in_partitions(source: &SysFs) -> CpuSet {
     source.parse(&format!("{CGROUP_DIR}/cpuset.cpus.isolated")).unwrap_or_else(|| below(source, CGROUP_DIR, 8))
 }

@@ -1,4 +1,4 @@
-//! The rules of the tree, on small machines. `tests/suite/sysroot.rs` checks whole modelled EPYCs.
+//! Tests of the tree on small machines. `tests/suite/sysroot.rs` checks models of full-size EPYCs.
 
 use super::*;
 use crate::sysfs::SysFs;
@@ -24,7 +24,7 @@ fn cpuid_comes_before_dies_and_dies_before_the_generation() {
 }
 
 #[test]
-fn a_rule_that_splits_an_l3_is_passed_over() {
+fn a_rule_that_splits_an_l3_is_skipped() {
     let topology = Topology::new(Inventory::discover(&Sketch::default().source(), Some(2)));
     assert_eq!(topology.ccd_source(), Some("l3"));
     assert_eq!(groups(&topology, Level::Ccd), PER_L3);
@@ -52,7 +52,7 @@ fn no_ccd_is_invented_for_guests_or_other_processors() {
 }
 
 #[test]
-fn a_later_zen_gets_what_its_files_show() {
+fn an_unknown_zen_generation_uses_only_sysfs_data() {
     let later = |l3s_per_die| Sketch { family: 0x1b, l3s_per_die, ..Sketch::default() }.topology();
     assert_eq!([1, 2].map(|l3s| later(l3s).count(Level::Ccd)), [4, 0]);
     assert_eq!(later(1).numa_mode().unwrap().to_string(), "NPS1");
@@ -117,7 +117,7 @@ fn an_amd_guests_dies_are_ccds() {
 }
 
 #[test]
-fn parts_keep_their_numbers_while_cpus_come_and_go() {
+fn parts_keep_their_numbers_across_hotplug() {
     let with_offline = |offline| Sketch { offline, ..Sketch::default() }.source();
     let mut inventory = Inventory::discover(&with_offline("4-7,20-23,16"), None);
     inventory.refresh(&with_offline("8-11,24-27"));
@@ -138,7 +138,7 @@ fn a_cpu_whose_files_have_not_appeared_yet_is_not_placed() {
 }
 
 #[test]
-fn a_node_without_memory_names_the_nearest_with_some() {
+fn a_node_without_memory_uses_the_nearest_node_with_memory() {
     let extra = &[("sys/devices/system/node/has_memory", "0,2")];
     let topology = Sketch { extra, ..Sketch::default() }.topology();
     assert_eq!(topology.memory_node_for(NodeId(1)), Some(NodeId(0)));
@@ -156,7 +156,7 @@ fn under_lxcfs_nothing_is_taken_from_the_renumbered_files() {
 }
 
 #[test]
-fn without_sysfs_the_cpus_hang_directly_under_the_machine() {
+fn without_sysfs_the_cpus_are_direct_children_of_the_machine() {
     let topology =
         Topology::new(Inventory::discover(&SysFs::of([("proc/cpuinfo", "processor: 0\nprocessor: 2")]), None));
     assert_eq!(topology.children(Part::Machine), [Part::Cpu(CpuId(0)), Part::Cpu(CpuId(2))]);
@@ -171,7 +171,7 @@ fn sets_are_described_by_the_largest_parts_that_match_exactly() {
 }
 
 #[test]
-fn the_numa_mode_is_claimed_only_where_the_nodes_prove_it() {
+fn the_numa_mode_is_reported_only_when_it_is_certain() {
     let mode = |extra| Sketch { extra, ..Sketch::default() }.topology().numa_mode().map(|mode| mode.to_string());
     assert_eq!(mode(&[]).unwrap(), "NPS1");
     assert_eq!(mode(&[("proc/cmdline", "ro numa=off")]), None);

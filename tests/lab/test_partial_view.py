@@ -31,7 +31,7 @@ def test_the_misplaced_process_is_found_or_the_rule_is_not_judged(lab, view):
         ("neither", "/sys shows no CPU topology"),
         ("hidepid", "hidepid hides other users' processes"),
         ("own-pids", "only the processes of this pid namespace"),
-        ("hosts-proc", "/proc is not this pid namespace's"),
+        ("hosts-proc", "/proc is from another pid namespace"),
     ],
 )
 def test_the_screen_the_snapshot_and_a_pin_name_the_cause(lab, view, words):

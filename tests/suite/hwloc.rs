@@ -78,10 +78,10 @@ fn a_file_that_was_saved_on_windows_or_compressed_reads_the_same() {
 fn a_broken_or_huge_file_is_refused() {
     let within = |content: String| format!("<topology>{content}</topology>");
     for (content, words) in [
-        (SMALL[..SMALL.len() / 2].to_owned(), "cut short or damaged"),
+        (SMALL[..SMALL.len() / 2].to_owned(), "truncated or damaged"),
         (SMALL.replace("</topology>", ""), "it ends before </topology>"),
         (SMALL.replace(r#""PU" os_index="5""#, r#""PU" os_index="4""#), "it has PU 4 twice"),
-        (SMALL.replace(r#""PU" os_index="5""#, r#""PU" os_index="70000""#), "fit no machine"),
+        (SMALL.replace(r#""PU" os_index="5""#, r#""PU" os_index="70000""#), "CPU or node lists are invalid"),
         (within(String::new()), "it has no PU"),
         (within("<object>".repeat(100)), "more than 64 levels"),
         (within("<object/>".repeat(200_001)), "more than 200,000 objects"),

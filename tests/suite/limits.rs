@@ -47,7 +47,7 @@ fn lists_of_cpus() {
         (&["run", "0-4294967295", "--", "true"], 125),
     ] {
         let (own, message) = within_a_gibibyte(arguments, None);
-        assert!(own == status && message.contains("ids end at 65535"), "{arguments:?}: {message}");
+        assert!(own == status && message.contains("ids cannot exceed 65535"), "{arguments:?}: {message}");
     }
 }
 
@@ -56,10 +56,10 @@ fn archives() {
     assert_refused(&["--sysroot"], &member("var/log/huge", 9 << 10), "more than 8 GiB");
     assert_refused(&["--sysroot"], &member("var/log/zeros", 7 << 10), "1000 times its own size");
     let machine = |more: &str| archive::packed(format!("=~cpu/cpu0/topology/physical_package_id 0\n{more}").as_bytes());
-    assert_refused(&["--sysroot"], &machine("=~cpu/online 0-4294967295"), "fit no machine");
-    assert_refused(&["--sysroot"], &machine("=~node/online 0,70000"), "fit no machine");
+    assert_refused(&["--sysroot"], &machine("=~cpu/online 0-4294967295"), "CPU or node lists are invalid");
+    assert_refused(&["--sysroot"], &machine("=~node/online 0,70000"), "CPU or node lists are invalid");
     let nodes: String = (0..1024).map(|node| format!("=~node/node{node}/cpulist 0-65535\n")).collect();
-    assert_refused(&["--sysroot"], &machine(&nodes), "fit no machine");
+    assert_refused(&["--sysroot"], &machine(&nodes), "CPU or node lists are invalid");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::sample::{Cgroup, CpusetLimit};
 use crate::sysfs::SysFs;
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2, Hierarchy, nearest_cpuset};
 
-/// From the content of `/proc/PID/cgroup`.
+/// Parses the content of `/proc/PID/cgroup` and looks up the cpuset that applies.
 pub fn describe(memberships: &str, source: &SysFs) -> Option<Cgroup> {
     let groups = ProcessCGroups::from_buf_read(memberships.as_bytes()).ok()?.0;
     let in_v1 = |controller: &str| groups.iter().find(|group| group.controllers.iter().any(|name| name == controller));
@@ -51,7 +51,7 @@ mod tests {
     }
 
     #[test]
-    fn the_cpuset_is_the_nearest_ancestors_in_either_version() {
+    fn the_cpuset_comes_from_the_nearest_ancestor_in_v1_and_v2() {
         let source = SysFs::of([
             ("sys/fs/cgroup/cpuset.cpus.effective", "0-15"),
             ("sys/fs/cgroup/db.slice/cpuset.cpus.effective", "4-7"),

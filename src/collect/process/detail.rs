@@ -1,4 +1,4 @@
-//! A process's threads and its cgroup, which are read only for the processes that matter.
+//! Reads a process's threads and cgroup. This is done only for busy or requested processes.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::sys::clock::now_ns;
 use crate::sys::{self};
 use crate::text::Text;
 
-/// Guest time is already within `utime`.
+/// User plus system time. Guest time is already included in `utime`.
 pub fn cpu_ms(stat: &Stat) -> u64 {
     stat.utime.saturating_add(stat.stime).saturating_mul(1000) / procfs::ticks_per_second().max(1)
 }
@@ -21,7 +21,7 @@ pub fn last_cpu(stat: &Stat) -> CpuId {
     CpuId(stat.processor.map_or(0, i32::unsigned_abs))
 }
 
-/// What the processes of one scan share.
+/// Reads a process's [`Detail`], and holds the state that all processes share.
 pub struct DetailReader {
     /// Whether a pid in `/proc` means the same process in a system call.
     pub pids_are_ours: bool,
@@ -30,7 +30,7 @@ pub struct DetailReader {
 }
 
 impl DetailReader {
-    /// The cgroup and its nodes are read again only if that `is_due`.
+    /// Reads the threads. The cgroup and the allowed memory nodes are reread only if `is_due`.
     pub fn read(&mut self, process: &Process, tracker: &mut ThreadTracker, is_due: bool) -> Option<Arc<Detail>> {
         let folder = ProcessFolder::open_without_totals(process.id.pid).filter(|folder| folder.id() == process.id)?;
         let read_ns = now_ns();
@@ -66,7 +66,7 @@ impl DetailReader {
 }
 
 struct LiveThreads<'a> {
-    /// Masks need none.
+    /// `None` when only affinity masks are read.
     folder: Option<&'a ProcessFolder>,
     process: &'a Process,
     pids_are_ours: bool,
@@ -84,8 +84,8 @@ impl ThreadSource for LiveThreads<'_> {
         let (folder, process) = (self.folder?, self.process);
         let stat = folder.thread_stat(tid)?;
         let (cpu_ms, running) = (cpu_ms(&stat), stat.state == 'R');
-        // A thread that has slept throughout has not waited either, which saves a file for most. One that is asleep
-        // when first seen needs a count only once it runs, unless it is a vCPU.
+        // A thread that slept the whole time has not waited for a CPU, which saves reading `schedstat` for most
+        // threads. A thread that is asleep when first seen needs no baseline until it runs, unless it is a vCPU.
         let wait_ms = match earlier {
             Some(earlier) if !running && !earlier.running && earlier.cpu_ms == cpu_ms => earlier.wait_ms,
             None if !running && vcpu_number(&stat.comm).is_none() => None,

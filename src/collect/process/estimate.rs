@@ -1,8 +1,8 @@
-//! Estimates where a huge process's pages lie from a sample of its addresses, and knows when it cannot.
+//! Estimates the NUMA placement of a very large process by sampling its addresses, and detects unreliable results.
 //!
-//! Each round spreads its addresses over the regions by the resident bytes expected there, so that a reservation
-//! of terabytes soon gets next to none. A round counts only if its own scatter is small and its total matches the
-//! resident size, which shows that no pages hide where it did not look.
+//! Each round samples the regions in proportion to their expected resident bytes, so an untouched reservation of
+//! terabytes soon gets almost no samples. A round is accepted only if its standard error is small and its total matches
+//! the resident size, which shows that the sample missed no significant pages.
 
 use std::collections::BTreeMap;
 
@@ -11,31 +11,33 @@ use super::ownership::FileKind;
 use crate::ids::NodeId;
 use crate::sample::NodePages;
 
-/// The addresses in each round, until one is good enough.
+/// The number of addresses sampled in each round. Sampling stops at the first round that is accepted.
 const ROUNDS: [usize; 3] = [4096, 8192, 32_768];
-/// The largest standard error of a node's share or of the total: a quarter of the 3 points that are promised.
+/// The limit on the standard error of a node's share or the total: a quarter of the documented 3 percentage points.
 const MAX_STANDARD_ERROR: f64 = 0.0075;
-/// How far the total may lie from the resident size.
+/// How far the estimated total may differ from the resident size, as a fraction of it.
 const MAX_UNEXPLAINED: f64 = 0.02;
 
-/// Whether others map a page too costs a system call to learn, so one answer stands for this many neighbours.
+/// Checking whether a page is shared takes a system call, so one result is reused for this many adjacent samples.
 const SHARING_STRIDE: usize = 16;
 
-/// What the rounds so far have shown of a region.
+/// How many addresses of a region have been sampled so far, and how many of them were resident.
 #[derive(Clone, Copy, Default)]
 struct RegionSamples {
     tries: f64,
     hits: f64,
 }
 
+/// One sampled address.
 struct PageProbe {
     region: usize,
     address: usize,
-    /// The bytes that it stands for.
+    /// The number of bytes that this sample represents.
     weight: f64,
 }
 
-/// `nodes_of` gives each address's node, if it is resident. None where no round is good enough, or that call fails.
+/// The estimated pages per node, or `None` if no round is accepted or `nodes_of` fails. `nodes_of` returns the node of
+/// each address that is resident.
 pub fn estimate(
     regions: &[Region],
     resident_bytes: u64,
@@ -71,8 +73,8 @@ pub fn estimate(
     None
 }
 
-/// Lays the regions end to end, each as long as its expected bytes, and takes one address from each of `count`
-/// equal stretches.
+/// Picks a stratified sample: concatenates the regions, each scaled to its expected resident bytes, and takes one
+/// address from each of `count` equal intervals.
 fn draw(regions: &[Region], evidence: &[RegionSamples], resident: f64, count: usize) -> Vec<PageProbe> {
     let expected = |(region, evidence): (&Region, &RegionSamples)| {
         let size = region.range.len() as f64;
@@ -99,7 +101,7 @@ fn draw(regions: &[Region], evidence: &[RegionSamples], resident: f64, count: us
     (0..count).map_while(probe).collect()
 }
 
-/// Between 0 and 1, by SplitMix64. Evenly spaced addresses would fall in step with interleaved pages.
+/// A pseudo-random number between 0 and 1 (SplitMix64). Evenly spaced samples would alias with interleaved pages.
 fn jitter(index: usize) -> f64 {
     let mut bits = (index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -107,8 +109,8 @@ fn jitter(index: usize) -> f64 {
     (bits >> 11) as f64 / (1u64 << 53) as f64
 }
 
-/// Of the bytes on the nodes that count. Neighbours differ little where pages lie in long runs, and then so does
-/// the estimate from the truth.
+/// The standard error of the bytes on the nodes that `counts` accepts, from the differences of adjacent samples. When
+/// pages are in long runs, adjacent samples rarely differ and the estimate is accurate.
 fn standard_error(probes: &[PageProbe], nodes: &[Option<NodeId>], counts: &dyn Fn(NodeId) -> bool) -> f64 {
     let values: Vec<f64> = probes
         .iter()
@@ -147,7 +149,7 @@ mod tests {
     const GIB: usize = 1 << 30;
     const TIB: usize = 1 << 40;
 
-    /// Of a region's pages, every `stride`th is resident up to `touched` bytes, on `nodes` in turns of `run` pages.
+    /// A region whose every `stride`th page is resident up to `touched` bytes, interleaved over `nodes` by `run` pages.
     #[derive(Clone, Debug)]
     struct FakeRegion {
         size: usize,
@@ -161,7 +163,7 @@ mod tests {
         FakeRegion { size, touched, stride: 1, nodes: vec![node], run: 1 }
     }
 
-    /// The largest miss on any node in points, and the number of addresses asked.
+    /// The largest error on any node in percentage points, and the number of addresses sampled.
     fn miss(fillings: &[FakeRegion]) -> (Option<f64>, usize) {
         let region = |(index, filling): (usize, &FakeRegion)| {
             let start = index * 2 * TIB;
@@ -205,13 +207,13 @@ mod tests {
     }
 
     #[test]
-    fn pages_scattered_thinly_in_a_reservation_make_it_give_up() {
+    fn sparse_pages_in_a_huge_reservation_give_no_estimate() {
         let scattered = FakeRegion { stride: 1024, ..dense(TIB, TIB, 1) };
         assert_eq!(miss(&[dense(9 * GIB, 9 * GIB, 0), scattered]).0, None);
     }
 
     #[test]
-    fn interleaved_pages_do_not_fool_it() {
+    fn interleaved_pages_do_not_bias_the_estimate() {
         let (points, _) = miss(&[FakeRegion { nodes: vec![0, 1, 2, 3], ..dense(16 * GIB, 16 * GIB, 0) }]);
         assert!(points.unwrap() < 3.0);
     }
@@ -228,7 +230,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
 
         #[test]
-        fn whatever_it_answers_is_within_3_points(fillings in prop::collection::vec(any_filling(), 1..5)) {
+        fn every_estimate_is_within_3_percentage_points(fillings in prop::collection::vec(any_filling(), 1..5)) {
             prop_assert!(miss(&fillings).0.is_none_or(|points| points <= 3.0));
         }
     }

@@ -1,4 +1,4 @@
-//! An open `/proc/PID`. It keeps meaning the same process: once that has ended, every read fails.
+//! An open `/proc/PID` folder. It always refers to the same process: once that has exited, every read fails.
 
 use std::fs::File;
 use std::io::Read;
@@ -15,13 +15,13 @@ use crate::sysfs::SysFs;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FindError {
-    #[error("there is no process {0}; ps -e lists those that you may see")]
+    #[error("there is no process {0}; ps -e lists the visible ones")]
     Missing(Pid),
     #[error("{0} is a thread of process {1}; give {1}")]
     Thread(Pid, Pid),
     #[error("process {0} has ended")]
     Ended(Pid),
-    #[error("there is no process {0} to be seen: {1}")]
+    #[error("there is no process {0} visible here: {1}")]
     Hidden(Pid, &'static str),
 }
 
@@ -33,19 +33,20 @@ pub struct ProcessFolder {
 }
 
 impl ProcessFolder {
-    /// Whichever process has the pid now.
+    /// Opens whichever process has this pid now.
     pub fn open(pid: Pid) -> Option<Self> {
         let folder = Process::new(pid.0.try_into().ok()?).ok()?;
         Some(Self { pid, stat: folder.stat().ok()?, folder })
     }
 
-    /// The same, with the CPU time of the main thread alone in `stat`. That spares the kernel two walks over all threads.
+    /// Like [`Self::open`], but `stat` has only the main thread's CPU time. This saves the kernel two passes over
+    /// threads.
     pub fn open_without_totals(pid: Pid) -> Option<Self> {
         let folder = Process::new(pid.0.try_into().ok()?).ok()?;
         Some(Self { pid, stat: folder.read(format!("task/{pid}/stat")).ok()?, folder })
     }
 
-    /// For a pid that somebody typed.
+    /// Opens a pid given by the user, with an error that explains why it is not a visible process.
     pub fn find(pid: Pid) -> Result<Self, FindError> {
         let missing = || hidden_processes().map_or(FindError::Missing(pid), |reason| FindError::Hidden(pid, reason));
         let folder = Self::open(pid).ok_or_else(missing)?;
@@ -55,7 +56,7 @@ impl ProcessFolder {
         }
     }
 
-    /// That very process, and not a later one with its pid.
+    /// Opens exactly this process, and fails if its pid has been reused.
     pub fn reopen(id: ProcessId) -> Result<Self, FindError> {
         Self::open(id.pid).filter(|folder| folder.id() == id).ok_or(FindError::Ended(id.pid))
     }
@@ -77,7 +78,7 @@ impl ProcessFolder {
         Pid(self.stat.ppid.unsigned_abs())
     }
 
-    /// A thread through which the memory can be reached. A main thread that has exited no longer sees it.
+    /// A running thread through which the process's memory can be read. A main thread that has exited has no access.
     pub fn live_thread(&self) -> Option<Tid> {
         let is_alive = |&tid: &Tid| self.thread_stat(tid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'));
         Some(self.pid.main_thread()).filter(is_alive).or_else(|| self.tids().into_iter().find(is_alive))
@@ -87,7 +88,7 @@ impl ProcessFolder {
         self.status_bytes(tid, "HugetlbPages:")
     }
 
-    /// From `status`, whose count is more exact than that in `stat` on recent kernels.
+    /// Resident memory including hugetlb. It uses `status`, which is more exact than `stat` on recent kernels.
     pub fn resident_bytes(&self, tid: Tid) -> Option<u64> {
         self.status_bytes(tid, "VmRSS:")?.checked_add(self.hugetlb_bytes(tid).unwrap_or(0))
     }
@@ -121,7 +122,7 @@ impl ProcessFolder {
         }
     }
 
-    /// Only candidates: [`Self::thread_stat`] tells whether one is a thread of this process now.
+    /// The thread ids, listed by path. The pid may have been reused, so confirm each with [`Self::thread_stat`].
     pub fn tids(&self) -> Vec<Tid> {
         numbers_in(&format!("/proc/{}/task", self.pid)).into_iter().map(Tid).collect()
     }
@@ -134,18 +135,18 @@ impl ProcessFolder {
         Some(self.text(&format!("task/{tid}/comm"))?.trim_end().to_owned())
     }
 
-    /// The time that the thread has spent on a run queue, where the kernel keeps count.
+    /// The time that the thread has spent waiting on a run queue, if the kernel tracks it.
     pub fn thread_wait_ms(&self, tid: Tid) -> Option<u64> {
         let schedstat: Schedstat = self.folder.read(format!("task/{tid}/schedstat")).ok()?;
         (schedstat.pcount > 0).then_some(schedstat.run_delay / 1_000_000)
     }
 
-    /// This waits for the process's memory lock, so it is only for guests.
+    /// Reading this waits for the process's mmap lock, so use it only for guests.
     pub fn command_line(&self) -> Option<String> {
         self.text("cmdline")
     }
 
-    /// The whole mask. `sched_getaffinity` hides the CPUs in it that are offline.
+    /// The thread's full affinity mask. `sched_getaffinity` omits the offline CPUs in it.
     pub fn thread_mask(&self, tid: Tid) -> Option<CpuSet> {
         self.status_field(&format!("task/{tid}/status"), "Cpus_allowed_list:")?.parse().ok()
     }
@@ -159,7 +160,7 @@ impl ProcessFolder {
         self.folder.open_relative(name)
     }
 
-    /// procfs's own readers give up on bytes that are not UTF-8, which any process can put into its name.
+    /// Reads a file lossily. The procfs crate rejects invalid UTF-8, which any process can put into its name.
     fn text(&self, name: &str) -> Option<String> {
         let mut bytes = Vec::with_capacity(4096);
         self.file(name).ok()?.read_to_end(&mut bytes).ok()?;

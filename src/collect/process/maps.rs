@@ -1,4 +1,4 @@
-//! The parser of `/proc/PID/maps`, which unlike `numa_maps` costs the kernel no walk of page tables.
+//! Parses `/proc/PID/maps`. Unlike `numa_maps`, reading it does not make the kernel walk page tables.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use super::ownership::{FileKind, MappedFiles};
 
 const SMALLEST_HUGE_PAGE: usize = 2 << 20;
 
-/// numastat's rows.
+/// The categories of memory that numastat reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MappingKind {
     Huge,
@@ -15,10 +15,11 @@ pub enum MappingKind {
     Private,
 }
 
+/// One mapping in a process's address space.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Region {
     pub range: Range<usize>,
-    /// False for a mere reservation, which seldom has a page.
+    /// False for a `PROT_NONE` reservation, which rarely has resident pages.
     pub is_accessible: bool,
     pub category: MappingKind,
     /// None for anonymous memory.
@@ -26,13 +27,13 @@ pub struct Region {
 }
 
 impl Region {
-    /// `maps` does not give the size of a page, and smaller ones are aligned like this only by rare chance.
+    /// Guesses 1 GiB pages from the alignment. `maps` omits the page size, and smaller pages are rarely so aligned.
     pub fn has_gigantic_pages(&self) -> bool {
         self.category == MappingKind::Huge && (self.range.start | self.range.end).is_multiple_of(1 << 30)
     }
 }
 
-/// Leaves out the kernel's own pages, such as the vDSO.
+/// Parses all mappings except the kernel's own, such as the vDSO.
 pub fn parse(maps: &str, files: &MappedFiles) -> Vec<Region> {
     maps.lines().filter_map(|line| parse_line(line, files)).collect()
 }
@@ -42,7 +43,7 @@ fn parse_line(line: &str, files: &MappedFiles) -> Option<Region> {
     let (start, end) = fields.next()?.split_once('-')?;
     let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
     let (permissions, device, path) = (fields.next()?, fields.nth(1)?, fields.nth(1).unwrap_or_default().trim_start());
-    // Nothing here marks hugetlb. Its unnamed files are told from shared memory's by their device and alignment.
+    // `maps` does not mark hugetlb. Its unnamed files differ from shared memory in their device and alignment.
     let is_unnamed = ["/SYSV", "/memfd:"].iter().any(|start| path.starts_with(start));
     let is_aligned = (range.start | range.end).is_multiple_of(SMALLEST_HUGE_PAGE);
     let is_huge = path.starts_with("/anon_hugepage")
@@ -64,7 +65,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_line_is_told_by_its_name_and_device() {
+    fn mappings_are_classified_by_name_and_device() {
         let maps = "1000-3000 r-xp 00000000 fe:00 12                         /usr/lib/lib c.so.6\n\
             3000-4000 rw-p 00000000 00:00 0                          [heap]\n\
             4000-9000 ---p 00000000 00:00 0 \n\

@@ -1,4 +1,4 @@
-//! Processes: all of them cheaply, and threads, cgroup and pages for a few.
+//! Collects process data: cheap totals for all processes, and threads, cgroup and pages for a few.
 
 mod cgroup;
 mod detail;
@@ -29,13 +29,13 @@ use crate::ids::Pid;
 use crate::sample::Families;
 use crate::text::Text;
 
-/// As they are now, with their names. This reads all of `/proc`.
+/// The current process tree, with names. This reads all of `/proc`.
 pub fn families() -> Families<Text> {
     let folders = numbers_in("/proc").into_iter().filter_map(|pid| ProcessFolder::open(Pid(pid)));
     folders.map(|folder| (folder.id(), folder.parent(), Text::from(&folder.stat.comm))).collect()
 }
 
-/// The entries of a folder whose names are numbers, rising.
+/// The numeric entry names of a folder, in ascending order.
 fn numbers_in(folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().map_while(Result::ok);
     let mut numbers: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();

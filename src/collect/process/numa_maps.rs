@@ -29,10 +29,10 @@ pub fn policy_of(line: &str) -> Option<Text> {
     Some(Mapping::parse(line).policy.join(" ")).filter(|policy| !policy.is_empty()).map(Text::from)
 }
 
-/// One line. Counts are in that line's own page size.
+/// One line of `numa_maps`. Counts are in that line's own page size.
 #[derive(Default)]
 struct Mapping<'a> {
-    /// Two of the modes hold a space.
+    /// The words of the policy. Two policy modes have a space in their names.
     policy: Vec<&'a str>,
     file: Option<&'a str>,
     /// `huge`, `heap` or `stack`.
@@ -66,10 +66,10 @@ impl<'a> Mapping<'a> {
         mapping
     }
 
-    /// Whether the pages of the file itself are the process's own. Its private copies always are.
+    /// Whether the file-backed pages count as the process's own. Its private copies always do.
     fn owns_file_pages(&self, files: &MappedFiles) -> bool {
         let Some(file) = self.file.filter(|_| self.tag != "huge") else { return true };
-        // A backslash itself is not escaped, so only these four may be decoded.
+        // The kernel does not escape a backslash itself, so decode only these four sequences.
         let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\075", "=")];
         match files.kind_of(&escapes.iter().fold(file.to_owned(), |path, (escape, plain)| path.replace(escape, plain)))
         {
@@ -79,7 +79,7 @@ impl<'a> Mapping<'a> {
         }
     }
 
-    /// Returns the own bytes that were added.
+    /// Adds this mapping's pages to `placement`, and returns how many of the bytes are the process's own.
     fn add_to(&self, placement: &mut Placement, files: &MappedFiles) -> u64 {
         let resident = self.pages.iter().fold(0, |sum: u64, &(_, pages)| sum.saturating_add(pages));
         let owned = if self.owns_file_pages(files) { resident } else { self.anonymous.min(resident) };
@@ -97,7 +97,7 @@ impl<'a> Mapping<'a> {
             if self.tag == "huge" && self.page_kib >= 1 << 20 {
                 on_node.gigantic = on_node.gigantic.saturating_add(bytes);
             }
-            // `anon=` is not split by node, so a mixed line's private copies are taken to lie like the rest.
+            // `anon=` is not split by node, so assume that private copies are distributed like the line's other pages.
             let own = (u128::from(bytes) * u128::from(owned) / u128::from(resident)) as u64;
             on_node.own = on_node.own.saturating_add(own);
             on_node.shared = on_node.shared.saturating_add(if self.is_shared && owned == resident { own } else { 0 });
@@ -176,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn policies_with_a_space_stay_whole() {
+    fn policies_with_a_space_are_not_split() {
         for policy in ["prefer (many):0-1", "weighted interleave=relative:0,2", "interleave:0-3"] {
             let placement = parse(format!("7f00 {policy} anon=1 N0=1 kernelpagesize_kB=4").as_bytes()).unwrap();
             assert_eq!(placement.policy.as_deref(), Some(policy));

@@ -1,24 +1,26 @@
-//! Which of a process's mapped files hold its own data. A library lies wherever it was first read, and says
-//! nothing about how well the process is placed.
+//! Decides which mapped files hold a process's own data. A library's pages are on whichever node first read them, so
+//! they say nothing about how well the process is placed.
 
-/// What backs shared memory. Its pages have no `anon=`, and yet belong to the process.
+/// Path prefixes of shared memory. Its pages have no `anon=` count, but still belong to the process.
 const SHARED_MEMORY: [&str; 5] = ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:", "[anon_shmem:"];
 
+/// What a mapped file is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
     SharedMemory,
     /// The program or a library.
     Code,
-    /// The process's own for as long as no other maps it.
+    /// Any other file. It counts as the process's own unless another process maps it too.
     Data,
 }
 
+/// The facts about a process that are needed to classify its mapped files.
 #[derive(Default)]
 pub struct MappedFiles {
     pub executable: Option<String>,
-    /// Where tmpfs is mounted, each with a final slash.
+    /// The tmpfs mount points, each with a trailing slash.
     pub memory_folders: Vec<String>,
-    /// The same for hugetlbfs.
+    /// The hugetlbfs mount points, each with a trailing slash.
     pub huge_folders: Vec<String>,
     pub has_hugetlb: bool,
 }

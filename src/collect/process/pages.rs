@@ -1,5 +1,5 @@
-//! Finds where a process's pages lie. For `numa_maps` the kernel walks all its page tables, which takes 8 to 16 s
-//! for each TiB and may stall it meanwhile, so a huge process is asked about a sample of its pages instead.
+//! Finds the NUMA nodes of a process's pages. Reading `numa_maps` walks all its page tables, which takes 8 to 16 s per
+//! TiB and may stall it, so the pages of a very large process are sampled instead.
 
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -18,16 +18,17 @@ const MAX_COUNTED: u64 = 8 << 30;
 /// Reading a line of `numa_maps` walks its mapping, which is harmless up to this size.
 const SMALL_REGION: usize = 256 << 20;
 const NOT_SAMPLED: &str =
-    "sampling gave no answer, and a count would stall it; --placement exact, or x on the screen, counts all the same";
+    "sampling failed, and an exact count would stall the process; to count anyway, use --placement exact or press x";
 const ENDED: &str = "the process has ended";
 
+/// Whether pages are counted exactly or sampled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PlacementChoice {
     /// Exact up to 8 GiB resident, and sampled above.
     #[default]
     Auto,
     Exact,
-    /// Exact only up to 8 GiB, and only where sampling is denied or inconclusive.
+    /// Sampled. If that is denied or inconclusive, exact up to 8 GiB resident.
     Sampled,
 }
 
@@ -52,7 +53,7 @@ fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, String> {
         None if is_huge => return Err(open_numa_maps(&folder, tid).err().unwrap_or_else(|| NOT_SAMPLED.to_owned())),
         None => counted(&folder, tid)?,
     };
-    // An exit in the middle of a read cuts the file short without an error.
+    // If the process exits during the read, the file is truncated without an error.
     folder.thread_stat(tid).filter(|stat| stat.vsize > 0).map(|_| placement).ok_or_else(|| ENDED.to_owned())
 }
 
@@ -90,7 +91,7 @@ fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Plac
     };
     let nodes = match estimate(None) {
         Some(nodes) => nodes,
-        // The pages that are missing may be hidden ones, whose frames still tell their nodes.
+        // `move_pages` may have reported resident pages as absent. Their frame numbers still identify their nodes.
         None => estimate(Some(&Zones::parse(&SysFs::live().text("proc/zoneinfo")?)))?,
     };
     let policy =
@@ -98,11 +99,11 @@ fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Plac
     Some(Placement { read_ns: 0, nodes, is_sampled: true, policy })
 }
 
-/// From the first line of `numa_maps`, which is the program's own. The kernel makes only as many lines as a read
-/// has room for, so this one is read byte by byte.
+/// The process's memory policy, from the first line of `numa_maps`, which maps the executable. The kernel generates
+/// only as many lines as a read has room for, so the line is read byte by byte.
 fn task_policy(folder: &ProcessFolder, tid: Tid) -> Option<Text> {
     let bytes = BufReader::with_capacity(1, folder.file(&format!("task/{tid}/numa_maps")).ok()?).bytes();
     let line: Vec<u8> = bytes.map_while(Result::ok).take_while(|&byte| byte != b'\n').take(128).collect();
-    // Its large mappings may each have a policy of their own, so the default here proves nothing.
+    // Large mappings may each have their own policy, so `default` on this line is inconclusive.
     numa_maps::policy_of(&String::from_utf8_lossy(&line)).filter(|policy| &**policy != "default")
 }

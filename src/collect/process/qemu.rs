@@ -1,9 +1,9 @@
-//! Recognises a QEMU guest, and reads its shape from its command line. Nothing else of that line is kept.
+//! Detects QEMU guests, and reads their name, memory and topology from the command line. The rest is discarded.
 
 use super::ProcessFolder;
 use crate::sample::{Guest, vcpu_number};
 
-/// QEMU starts its vCPUs early, so a look at this many threads finds one without reading thousands.
+/// How many threads to check for a vCPU name. QEMU starts its vCPUs early, so there is no need to read thousands.
 const FIRST_THREADS: usize = 8;
 
 pub fn has_qemus_name(name: &str) -> bool {
@@ -15,7 +15,7 @@ pub fn has_vcpus(folder: &ProcessFolder) -> bool {
     names.any(|name| vcpu_number(&name).is_some())
 }
 
-/// From the arguments, each of which ends in a NUL.
+/// Parses the content of `/proc/PID/cmdline`, in which each argument ends in a NUL.
 pub fn parse(command_line: &str) -> Guest {
     let arguments: Vec<&str> = command_line.split('\0').collect();
     let mut guest = Guest::default();
@@ -32,7 +32,8 @@ pub fn parse(command_line: &str) -> Guest {
     guest
 }
 
-/// Options are parted by commas, and `,,` is a comma within one. The first may do without its key.
+/// The value of `key` in a comma-separated list, where `,,` is a literal comma. If `is_implied`, the first option may
+/// omit its key.
 fn option(options: &str, key: &str, is_implied: bool) -> Option<String> {
     let options = options.replace(",,", "\0");
     let keyed = options.split(',').find_map(|option| option.strip_prefix(key)?.strip_prefix('='));
@@ -63,7 +64,7 @@ mod tests {
     }
 
     #[test]
-    fn libvirts_line() {
+    fn parses_a_libvirt_command_line() {
         let line = "qemu-system-x86_64 -name guest=db,,2,debug-threads=on -m size=4194304k,slots=16 \
                     -smp 8,sockets=1,dies=1,cores=4,threads=2 -numa node,nodeid=0 -numa node,nodeid=1 -numa dist,src=0";
         let expected =
@@ -72,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn lines_that_people_type() {
+    fn parses_handwritten_command_lines() {
         assert_eq!(
             guest("kvm --name web -m 64 -smp 4"),
             Guest { name: Some("web".into()), memory_bytes: Some(64 << 20), ..Guest::default() }

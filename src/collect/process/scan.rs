@@ -1,4 +1,4 @@
-//! The scan of all processes. Each costs one system call for its CPU time, and only some have a file read.
+//! Scans all processes. Each costs one system call for its CPU time, and files are read for only some of them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -15,22 +15,21 @@ use crate::sys::clock::now_ns;
 use crate::sys::{self};
 use crate::text::Text;
 
-/// A sleeping process can still lose pages or change its cgroup, so each is read once in so many scans.
+/// A sleeping process can still lose pages or change its cgroup, so each is reread at this interval, in scans.
 const REFRESH_SCANS: u32 = 16;
 const WANTED_REFRESH_SCANS: u32 = 4;
-/// Of the processes that have run, so many of the busiest have their name, size and CPU read: a fixed number, and
-/// more for each CPU of the machine.
+/// How many of the busiest processes have `stat` (name, size and CPU) read per scan: a base, plus some per CPU.
 const STAT_READS: usize = 64;
 const STAT_READS_PER_CPU: usize = 2;
-/// So many of the busiest processes get their threads read.
+/// How many of the busiest processes have their threads read.
 const BUSIEST: usize = 16;
-/// So do further busy ones, up to this many threads for each CPU of the machine.
+/// More busy processes have their threads read until the total reaches this many threads per CPU.
 const THREADS_PER_CPU: usize = 8;
-/// The CPU time in one scan from which a process counts as busy. The place of one with a single thread is known
-/// without reading that, so only its mask makes it worthwhile.
+/// The CPU time per scan at which a process counts as busy. It is higher for a single-threaded process, whose CPU is
+/// already known from `stat`, so that reading its thread only adds the affinity mask.
 const BUSY_NS: u64 = 5_000_000;
 const BUSY_SINGLE_THREAD_NS: u64 = 100_000_000;
-/// A large process is expensive to read for the first time, so its threads are kept for so many scans.
+/// How many scans the threads of a large process are kept after their last use, because the first read is expensive.
 const KEEP_THREADS_SCANS: u32 = 30;
 
 pub struct ProcessScanner {
@@ -43,10 +42,11 @@ pub struct ProcessScanner {
     scans: u32,
 }
 
+/// What the scanner remembers about a process between scans.
 #[derive(Default)]
 struct KnownProcess {
     process: Arc<Process>,
-    /// From the process's CPU clock. None where that cannot be asked.
+    /// From the process's CPU clock, or `None` if the clock cannot be read.
     cpu_ns: Option<u64>,
     /// CPU time gained in the last scan.
     gained_ns: u64,
@@ -54,7 +54,7 @@ struct KnownProcess {
     has_new_ticks: bool,
     /// Whether it has run since its `stat` was last read.
     is_behind: bool,
-    /// Its number of threads when it was last searched for vCPUs.
+    /// Its thread count when it was last searched for vCPUs.
     searched_at: Option<u32>,
     /// The last scan that needed its threads.
     detailed_in: u32,
@@ -80,12 +80,12 @@ impl ProcessScanner {
         }
     }
 
-    /// For a command that looks once or twice, and must not miss a thread.
+    /// Removes the limit on thread reads, for commands that scan once or twice and must not miss a thread.
     pub fn lift_budget(&mut self) {
         self.details.budget = ReadBudget::UNLIMITED;
     }
 
-    /// With `guests`, those are sought and count as wanted.
+    /// Scans all processes, and always reads the threads of those in `wanted`. With `guests`, VMs count as wanted too.
     pub fn scan(&mut self, wanted: &BTreeSet<Pid>, guests: bool) -> Vec<Arc<Process>> {
         let started_ns = now_ns();
         self.details.budget.refill(started_ns - self.details.previous_scan_ns);
@@ -106,8 +106,8 @@ impl ProcessScanner {
         self.processes()
     }
 
-    /// Reads the threads of those that lack them. Every counter stays as it is, so that the intervals before and after
-    /// stay true.
+    /// Reads the threads of the wanted processes that have none yet. No counter is updated, so that the rates of the
+    /// previous and the next interval stay correct.
     pub fn amend(&mut self, wanted: &BTreeSet<Pid>) -> Vec<Arc<Process>> {
         for pid in wanted {
             if let Some(known) = self.known.get_mut(pid) {
@@ -120,7 +120,7 @@ impl ProcessScanner {
         self.processes()
     }
 
-    /// As after a pin. The next call of [`Self::amend`] returns them.
+    /// Rereads the affinity masks, such as after pinning. The next call of [`Self::amend`] returns them.
     pub fn refresh_masks(&mut self, wanted: &BTreeSet<Pid>) {
         for pid in wanted {
             if let Some(known) = self.known.get_mut(pid) {
@@ -129,7 +129,7 @@ impl ProcessScanner {
         }
     }
 
-    /// Each process is searched once, and again now and then if its threads have changed in number.
+    /// The pids of QEMU guests. Each process is checked once, and periodically again if its thread count has changed.
     pub fn find_guests(&mut self) -> BTreeSet<Pid> {
         for (&pid, known) in &mut self.known {
             let Process { id, name, thread_count, guest, .. } = &*known.process;
@@ -141,7 +141,7 @@ impl ProcessScanner {
             if is_certain || known.searched_at.is_none_or(is_stale) {
                 known.searched_at = Some(*thread_count);
                 let folder = ProcessFolder::reopen(*id).ok().filter(|folder| is_certain || qemu::has_vcpus(folder));
-                // It is empty for a moment during an exec.
+                // The command line is briefly empty during an exec.
                 if let Some(command_line) =
                     folder.and_then(|folder| folder.command_line()).filter(|line| !line.is_empty())
                 {
@@ -156,11 +156,11 @@ impl ProcessScanner {
         self.known.values().map(|known| Arc::clone(&known.process)).collect()
     }
 
-    /// None if the process has ended meanwhile, which is normal.
+    /// Updates one process. `None` if it has exited, which is normal.
     fn visit(&mut self, pid: Pid, earlier: Option<KnownProcess>, is_wanted: bool) -> Option<KnownProcess> {
         let cpu_ns = if self.details.pids_are_ours { sys::clock::process_cpu_ns(pid) } else { None };
         let mut known = earlier.unwrap_or_default();
-        // A clock that ran backwards is that of a new process with the same pid.
+        // If the clock went backwards, the pid now belongs to a new process.
         let gained_ns = cpu_ns.zip(known.cpu_ns).and_then(|(now, before)| now.checked_sub(before));
         (known.cpu_ns, known.gained_ns) = (cpu_ns, gained_ns.unwrap_or(0));
         known.is_behind |= gained_ns != Some(0);
@@ -187,13 +187,13 @@ impl ProcessScanner {
         }
     }
 
-    /// None if the process has ended.
+    /// Updates the process from its `stat` file. `None` if it has exited.
     fn read_stat(&mut self, pid: Pid, known: &mut KnownProcess) -> Option<()> {
         let is_large = known.cpu_ns.is_some() && known.process.thread_count as usize > SMALL_PROCESS;
         let folder = if is_large { ProcessFolder::open_without_totals(pid) } else { ProcessFolder::open(pid) }?;
         let (stat, uid) = (&folder.stat, folder.uid()?);
         if known.process.id != folder.id() {
-            // With nothing to compare yet, a process that has used much so far is the best guess at a busy one.
+            // There is no earlier reading yet, so total CPU time is the best guess at how busy the process is.
             let process = Arc::new(Process { read_ns: now_ns(), ..Process::default() });
             *known = KnownProcess {
                 process,
@@ -206,7 +206,7 @@ impl ProcessScanner {
             known.gained_ns = cpu_ms(stat).saturating_sub(known.process.cpu_ms).saturating_mul(1_000_000);
         }
         known.set_cpu_time(known.cpu_ns.map_or_else(|| cpu_ms(stat), whole_ticks_ms));
-        // The kernel counts hugetlb pages apart, in a file that is expensive enough to skip on hosts that use none.
+        // The kernel reports hugetlb pages separately, in a file that is too expensive to read on hosts that use none.
         let huge_bytes = match self.uses_hugetlb && !folder.is_kernel_thread() {
             true => folder.hugetlb_bytes(pid.main_thread()).unwrap_or(0),
             false => 0,
@@ -249,7 +249,7 @@ impl ProcessScanner {
             if is_read {
                 known.read_detail(&mut self.details, is_due);
             }
-            // A small process that was read has had all its masks read too.
+            // Reading a small process's threads has already read all their masks.
             if (!is_read || threads > SMALL_PROCESS)
                 && self.details.has_changed_mask(&known.process, known.tracker.get_or_insert_default())
             {
@@ -266,7 +266,7 @@ impl ProcessScanner {
         busy.sort_by_key(|known| Reverse(known.gained_ns));
         let mut threads = 0;
         let chosen = busy.iter().map(|known| &known.process).enumerate().filter(|&(rank, process)| {
-            // Of a large process only a few threads are read in each scan.
+            // Only a few threads of a large process are read in each scan.
             let reads = process.thread_count.min(SMALL_PROCESS as u32);
             let is_chosen = rank < BUSIEST || (self.scans > 1 && threads + reads <= self.max_threads);
             threads += if is_chosen { reads } else { 0 };
@@ -298,12 +298,12 @@ impl KnownProcess {
     }
 }
 
-/// Spreads the refreshes over the scans.
+/// Whether it is this process's turn for a periodic refresh. Using the pid spreads the refreshes evenly over the scans.
 fn is_due(pid: Pid, scans: u32, period: u32) -> bool {
     pid.0.wrapping_add(scans).is_multiple_of(period)
 }
 
-/// As coarse as `/proc` has it, so that a process that only wakes briefly seldom changes in a recording.
+/// Rounds down to the 10 ms resolution of `/proc`, so that a mostly idle process rarely changes in a recording.
 fn whole_ticks_ms(cpu_ns: u64) -> u64 {
     cpu_ns / 10_000_000 * 10
 }

@@ -1,36 +1,36 @@
 //! Keeps a process's threads up to date without reading all of them in every scan.
 //!
-//! A large process has only its active threads read. The others are known to have slept for as long as those explain
-//! its CPU time. Once they do not, the others count as stale, and are read in turn as far as a budget allows.
+//! In a large process, only the active threads are read. While they account for the process's CPU time, the others must
+//! have slept. Otherwise the others are marked stale, and are read round-robin within a budget.
 
 use std::collections::HashMap;
 
 use crate::ids::{CpuSet, Tid};
 use crate::sample::Thread;
 
-/// A process with no more threads has all of them read whenever it has run.
+/// The most threads that a small process has. All its threads are read whenever it has run.
 pub const SMALL_PROCESS: usize = 64;
-/// A thread stays active for so many scans after it last worked.
+/// How many scans a thread stays active after it last ran.
 const ACTIVE_SCANS: u8 = 8;
 const MAX_ACTIVE: usize = 2048;
-/// Somebody else can change the mask of a thread that sleeps. So many are checked in each scan.
+/// How many affinity masks are checked per scan. Another process can change the mask of a sleeping thread.
 const MASKS_PER_SCAN: usize = 512;
 /// The kernel reports a thread's user and system time in whole ticks.
 const TICK_MS: f64 = 10.0;
 /// A read takes about 20 µs, so this is 1% of a CPU.
 const READS_PER_SECOND: f64 = 500.0;
-/// What can be saved up: enough to find a thread that wakes in a process of 10,000 at once, four times in a row.
+/// The cap on the unused budget: enough to search 10,000 threads for one that woke up, four scans in a row.
 const MAX_SAVED_READS: f64 = 50_000.0;
 
-/// The threads of one process, as the kernel has them now.
+/// Reads the current threads of one process. Tests replace it with a fake.
 pub trait ThreadSource {
     fn tids(&self) -> Vec<Tid>;
-    /// None if it has ended.
+    /// Reads one thread. `None` if it has exited.
     fn read(&self, tid: Tid, earlier: Option<&Thread>) -> Option<Thread>;
     fn mask(&self, tid: Tid) -> Option<CpuSet>;
 }
 
-/// How many threads beyond the active ones may be read, of all processes together.
+/// How many inactive threads may still be read, shared by all processes.
 pub struct ReadBudget(f64);
 
 impl Default for ReadBudget {
@@ -46,34 +46,35 @@ impl ReadBudget {
         self.0 = (self.0 + elapsed_ns as f64 / 1e9 * READS_PER_SECOND).min(MAX_SAVED_READS.max(self.0));
     }
 
-    /// Whether a process with so many threads can be read for the first time.
+    /// Whether the budget covers the first full read of a process with this many threads.
     pub fn affords(&self, threads: usize) -> bool {
         threads <= SMALL_PROCESS || self.0 >= MAX_SAVED_READS.min(threads as f64)
     }
 }
 
-/// What a scan knows of the whole process.
+/// The process-wide values from the current scan.
 #[derive(Clone, Copy)]
 pub struct ProcessState {
     pub cpu_ms: u64,
     /// Whether its number of threads has changed.
     pub needs_listing: bool,
-    /// Up to when the threads that are not stale were known.
+    /// The last time at which the threads that are not stale were known to be up to date.
     pub previous_ns: u64,
 }
 
+/// Decides which threads of one process are read in each scan.
 #[derive(Default)]
 pub struct ThreadTracker {
-    /// With the scans that each has left.
+    /// The active threads, each with the number of scans until it becomes inactive.
     active: HashMap<Tid, u8>,
     process_ms: u64,
-    /// CPU time that no thread has accounted for, and that is still too little to search for.
+    /// CPU time that no thread accounts for, but that is still too small to start a search.
     unexplained_ms: f64,
     /// CPU time that is being searched for among the stale threads.
     sought_ms: f64,
-    /// A thread that was read had ended, so another may have come in its place.
+    /// Whether a thread turned out to have exited. A new one may have replaced it without changing the thread count.
     needs_listing: bool,
-    /// Where the turns of the stale threads and of the masks go on.
+    /// The indexes at which the round-robin reads of stale threads and of masks resume.
     next_stale: usize,
     next_mask: usize,
 }
@@ -91,7 +92,7 @@ impl ThreadTracker {
         *self = Self { process_ms: cpu_ms, ..Self::default() };
         if threads.len() > SMALL_PROCESS {
             budget.0 -= threads.len() as f64;
-            // With nothing to compare yet, those that have used most so far are the best guess.
+            // There is no earlier reading yet, so the threads with the most CPU time are the most likely to be active.
             let mut likely: Vec<&Thread> =
                 threads.iter().filter(|thread| thread.running || thread.cpu_ms > 0).collect();
             likely.sort_by_key(|thread| std::cmp::Reverse((thread.running, thread.cpu_ms)));
@@ -132,7 +133,7 @@ impl ThreadTracker {
                 threads.push(thread);
             }
         }
-        // Each thread that was read is off by up to two ticks, and is read a little later than its process.
+        // Each thread's time is off by up to two ticks, and is read slightly later than the process's.
         let tolerance_ms = TICK_MS * (2.0 + ((threads.len() - unread.len()) as f64).sqrt()) + explained_ms / 50.0;
         let gained_ms = process.cpu_ms.saturating_sub(std::mem::replace(&mut self.process_ms, process.cpu_ms));
         self.unexplained_ms = (self.unexplained_ms + gained_ms as f64 - explained_ms).max(-tolerance_ms);
@@ -149,7 +150,7 @@ impl ThreadTracker {
         threads
     }
 
-    /// Reads stale threads until the time that is sought has been found.
+    /// Reads stale threads until they account for the missing CPU time.
     fn search(&mut self, tasks: &impl ThreadSource, threads: &mut [Thread], budget: &mut ReadBudget) {
         let start = self.next_stale.min(threads.len());
         for index in (start..threads.len()).chain(0..start) {
@@ -176,7 +177,8 @@ impl ThreadTracker {
         threads.iter_mut().for_each(|thread| thread.stale_since_ns = None);
     }
 
-    /// Returns the CPU time that the thread has gained. One tick is no sign of work, as any thread gains one in the end.
+    /// Returns the thread's new CPU time, and marks it active if it ran. One tick is ignored: any thread gains one in
+    /// time.
     fn note(&mut self, thread: &Thread, before: Option<&Thread>) -> f64 {
         let gained_ms = thread.cpu_ms.saturating_sub(before.map_or(0, |before| before.cpu_ms)) as f64;
         let is_active = self.active.contains_key(&thread.tid);
@@ -192,7 +194,7 @@ impl ThreadTracker {
         self.sought_ms > 0.0
     }
 
-    /// Checks the main thread's mask, and the next few in turn. Whoever changed one has probably changed more.
+    /// Checks the main thread's mask and the next batch of others. If one has changed, more probably have.
     pub fn has_changed_mask(&mut self, tasks: &impl ThreadSource, threads: &[Thread]) -> bool {
         let turn = threads.iter().skip(self.next_mask).take(MASKS_PER_SCAN);
         self.next_mask =
@@ -264,7 +266,7 @@ mod tests {
             Self { model, tracker, budget, threads }
         }
 
-        /// One second in which these threads work for so many ms. Returns how many were read.
+        /// Simulates one second, given the CPU time in ms of each thread that runs. Returns how many threads were read.
         fn second(&mut self, work: &[(u32, u64)]) -> usize {
             work.iter().for_each(|&(tid, ms)| *self.model.cpu_ms.entry(Tid(tid)).or_default() += ms);
             let cpu_ms = self.model.cpu_ms.values().sum::<u64>() + self.model.ended_ms;
@@ -293,7 +295,7 @@ mod tests {
     }
 
     #[test]
-    fn work_that_wanders_is_read_within_the_budget_and_the_rest_is_marked() {
+    fn load_moving_between_threads_stays_within_budget_and_marks_the_rest_stale() {
         let mut watch = TrackerTest::of(10_000);
         let reads: Vec<usize> = (0..60).map(|second| watch.second(&[(second * 3777 % 10_000, 900)])).collect();
         assert!(reads[20..].iter().all(|&reads| reads <= 600) && watch.stale() > 9000, "{reads:?}");
@@ -302,7 +304,7 @@ mod tests {
     }
 
     #[test]
-    fn the_time_of_a_thread_that_has_ended_is_sought_only_once() {
+    fn the_time_of_an_exited_thread_is_searched_for_only_once() {
         let mut watch = TrackerTest::of(1000);
         watch.model.cpu_ms.remove(&Tid(5));
         watch.model.ended_ms = 500;

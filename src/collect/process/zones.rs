@@ -1,9 +1,10 @@
-//! The node of a physical page frame, from `/proc/zoneinfo`.
+//! Maps physical page frames to NUMA nodes, using `/proc/zoneinfo`.
 
 use std::ops::Range;
 
 use crate::ids::NodeId;
 
+/// The frame range and node of each memory zone.
 pub struct Zones(Vec<(Range<u64>, NodeId)>);
 
 impl Zones {
@@ -16,7 +17,7 @@ impl Zones {
         Self(zoneinfo.split("Node ").filter_map(zone).collect())
     }
 
-    /// None where the zones of two nodes overlap.
+    /// The node of a frame, or `None` if no zone contains it or the zones of two nodes overlap there.
     pub fn node_of(&self, frame: u64) -> Option<NodeId> {
         let mut nodes = self.0.iter().filter(|(frames, _)| frames.contains(&frame)).map(|&(_, node)| node);
         let first = nodes.next()?;

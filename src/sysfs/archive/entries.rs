@@ -1,4 +1,4 @@
-//! Keeps the entries of an archive that matter, within limits that no file can talk it out of.
+//! Collects the relevant entries of an archive, with size limits that guard against decompression bombs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -12,23 +12,25 @@ use crate::sysfs::{CPU_DIR, MAX_IN_PROC, MAX_IN_SYS, SysrootError};
 const MAX_UNPACKED: (u64, &str) = (8 << 30, "8 GiB");
 /// The files of 768 CPUs take about 15 MB.
 const MAX_KEPT: (u64, &str) = (384 << 20, "384 MiB under sys/ and proc/");
-/// Captures compress by up to 300 to 1. Past the first 128 MiB, more than this is a run of zeros that would take minutes.
+/// Captures compress by up to 300 to 1. After the first 128 MiB, a higher ratio means zeros that take minutes to
+/// unpack.
 const MAX_RATIO: (u64, &str) = (1000, "1000 times its own size");
 const ANY_RATIO_UP_TO: u64 = 128 << 20;
-/// An archive within the archive is held in memory.
+/// The size limit of a nested archive, which is held in memory.
 const MAX_INNER_ARCHIVE: u64 = 256 << 20;
-/// What an entry costs in the archive beside its path and content, and what it costs in the map.
+/// The overhead of an entry beyond its path and content: in the archive, and in the map of kept entries.
 const HEADER_BYTES: u64 = 512;
 const ENTRY_OVERHEAD: u64 = 128;
 const STEP: u64 = 1 << 20;
 
+/// The entries kept so far, and the totals that are checked against the limits.
 #[derive(Default)]
 pub struct Entries {
     kept: BTreeMap<String, Entry>,
     unpacked_bytes: u64,
     kept_bytes: u64,
     has_machine: bool,
-    /// The names of the first two archives that were seen before any machine, and the content of the first.
+    /// The names of the first two nested archives seen before any machine's files, and the content of the first.
     inner_names: Vec<String>,
     inner_content: Option<Vec<u8>>,
 }
@@ -36,12 +38,12 @@ pub struct Entries {
 pub fn normalise(path: &[u8]) -> String {
     let path = String::from_utf8_lossy(path);
     let path = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect::<Vec<_>>().join("/");
-    // As `tar -C /sys .` writes it.
+    // `tar -C /sys .` writes paths without the `sys/` prefix.
     let is_in_sys = ["bus/", "class/", "devices/", "firmware/", "kernel/"].iter().any(|top| path.starts_with(top));
     if is_in_sys && !path.contains("/sys/") && !path.contains("/proc/") { format!("sys/{path}") } else { path }
 }
 
-/// Leaves out the logs and the per-process files that make up most of a sos report.
+/// Excludes the logs and the per-process files that make up most of a sos report.
 fn is_wanted(path: &str, size: u64) -> bool {
     let mut names = path.split('/').skip_while(|name| !matches!(*name, "sys" | "proc"));
     match (names.next(), names.next()) {
@@ -52,8 +54,8 @@ fn is_wanted(path: &str, size: u64) -> bool {
 }
 
 impl Entries {
-    /// Reads an entry to its end. `packed_bytes` tells how much of the file has been read so far, and `entry` makes
-    /// an entry of the content.
+    /// Reads one entry to its end. `packed_bytes` returns how much of the compressed file has been read so far, and
+    /// `entry` builds the [`Entry`] from the content.
     pub fn add(
         &mut self,
         path: String,
@@ -66,7 +68,7 @@ impl Entries {
         let is_inner = !self.has_machine && self.inner_names.len() < 2 && size > 0 && is_named_like_an_archive(&path);
         let holds_inner = is_inner && self.inner_names.is_empty() && size <= MAX_INNER_ARCHIVE;
         let mut content = Vec::new();
-        // In steps, so that the ratio is watched within a long entry too.
+        // Read in chunks, so that the compression ratio is also checked during a long entry.
         for left in (0..=size).rev().step_by(STEP as usize) {
             if self.unpacked_bytes - left > ANY_RATIO_UP_TO.max(packed_bytes().saturating_mul(MAX_RATIO.0)) {
                 return Err(SysrootError::TooLarge(MAX_RATIO.1));
@@ -113,7 +115,7 @@ impl Entries {
 fn machine_root(path: &str) -> Option<&str> {
     let (before, after) = path.split_once(CPU_DIR)?;
     let root = if before.is_empty() { before } else { before.strip_suffix('/')? };
-    // macOS keeps its own notes on each file in a copy of the tree.
+    // macOS stores each file's metadata in a parallel tree under `__MACOSX`.
     (after.starts_with("/cpu") && !root.starts_with("__MACOSX")).then_some(root)
 }
 

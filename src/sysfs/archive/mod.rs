@@ -18,7 +18,7 @@ pub enum Entry {
     File(Box<[u8]>),
     Folder,
     Symlink(String),
-    /// Names its target from the top of the archive.
+    /// The target is relative to the top of the archive.
     Hardlink(String),
 }
 
@@ -32,16 +32,16 @@ impl Entry {
     }
 }
 
-/// What an archive turned out to hold.
+/// What an archive contains.
 pub enum Content {
     Machine(Archive),
-    /// Only another archive, with its name.
+    /// No machine, but one nested archive: its name and its bytes.
     Archive(String, Vec<u8>),
 }
 
 pub struct Archive {
     entries: BTreeMap<String, Entry>,
-    /// The folder that holds `sys`; empty for the top.
+    /// The folder that contains `sys`, or empty if `sys` is at the top.
     root: String,
     caveats: Vec<String>,
 }
@@ -61,7 +61,7 @@ impl Archive {
         Self::new(entries, Vec::new())
     }
 
-    /// Follows links as the machine itself would have, and never out of the archive.
+    /// Resolves links as the captured machine would, without ever leaving the archive.
     fn resolve(&self, path: &str) -> Option<String> {
         let mut pending: Vec<&str> = path.rsplit('/').collect();
         let mut resolved = self.root.clone();
@@ -103,7 +103,7 @@ impl Files for Archive {
 
     fn list(&self, folder: &str) -> Vec<String> {
         let Some(prefix) = self.resolve(folder).map(|folder| join(&folder, "")) else { return Vec::new() };
-        // Some archivers leave out the entries of folders, so take the names from all that lies below.
+        // Some archivers omit folder entries, so derive the names from all paths below the folder.
         let below = self.entries.range(prefix.clone()..).map_while(|(path, _)| path.strip_prefix(&prefix));
         let names: BTreeSet<&str> = below.filter_map(|rest| rest.split('/').next()).collect();
         names.into_iter().map(From::from).collect()
@@ -194,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn an_endless_file_or_name_is_refused_before_it_is_read() {
+    fn an_oversized_file_or_name_is_refused_before_it_is_read() {
         let endless = |kind| read(header(kind, 1 << 40).as_bytes().chain(io::repeat(b'a')));
         assert!(matches!(endless(EntryType::Regular), Err(SysrootError::TooLarge(_))));
         assert!(matches!(endless(EntryType::GNULongName), Err(SysrootError::Damaged(_))));

@@ -9,7 +9,7 @@ use super::entries::{Entries, normalise};
 use super::{Content, Entry};
 use crate::sysfs::SysrootError;
 
-/// The most that may lie between two entries: headers, long names and padding.
+/// The limit on the bytes between two entries: headers, long names and padding.
 const MAX_HEADERS: u64 = 1 << 20;
 
 /// How much of the compressed file has been read.
@@ -33,8 +33,8 @@ impl<R: Read> Read for Counted<'_, R> {
     }
 }
 
-/// Hands out only as many bytes as the reader's owner has allowed, and treats the end of input as a cut.
-/// The tar crate would otherwise take a name of any length into memory, and a missing end marker for an end.
+/// A reader that fails once its allowance of bytes is used up, and reports the end of input as truncation. The tar
+/// crate would otherwise load a name of any length into memory, and accept an archive without an end marker.
 struct Metered<'a, R> {
     input: R,
     allowance: &'a Cell<u64>,
@@ -52,7 +52,7 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-/// `input` is already decompressed.
+/// Reads a tar archive from `input`, which is already decompressed.
 pub fn read_tar(input: impl Read, packed: &PackedBytes) -> Result<Content, SysrootError> {
     let allowance = Cell::new(MAX_HEADERS);
     let input = BufReader::with_capacity(1 << 16, input);
@@ -72,7 +72,7 @@ pub fn read_tar(input: impl Read, packed: &PackedBytes) -> Result<Content, Sysro
         entries.add(path, (size, member), || packed.0.get(), entry)?;
         allowance.set(MAX_HEADERS);
     }
-    // A compressor's checksum comes after the end marker.
+    // Read past the end marker, so that the decompressor verifies its checksum.
     io::copy(&mut archive.into_inner().input.take(MAX_HEADERS), &mut io::sink()).map_err(SysrootError::Damaged)?;
     entries.finish()
 }

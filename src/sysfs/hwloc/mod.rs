@@ -1,4 +1,4 @@
-//! hwloc's XML, as `lstopo` writes it, turned back into the files of `/sys` and `/proc` that it was made from.
+//! Converts hwloc's XML, as `lstopo` writes it, back into the `/sys` and `/proc` files that it was made from.
 
 mod parse;
 
@@ -17,7 +17,7 @@ const MAX_BYTES: u64 = 32 << 20;
 const MAX_CPUS: usize = 8192;
 const MAX_NODES: usize = 1024;
 
-/// The file does not hold the `hypervisor` flag, but a guest's DMI strings name who made it.
+/// DMI strings that identify a virtual machine. They are needed because the XML lacks the `hypervisor` CPU flag.
 const HYPERVISORS: [&str; 14] = [
     "Alibaba Cloud ECS",
     "Amazon EC2",
@@ -51,11 +51,12 @@ pub fn read(input: impl Read) -> Result<Archive, SysrootError> {
     Ok(Archive::new(machine.files.0, caveats))
 }
 
+/// The generated files, by path.
 #[derive(Default)]
 struct Files(BTreeMap<String, Entry>);
 
 impl Files {
-    /// A value that the XML lacks leaves its file absent.
+    /// Adds a file, unless the XML has no value for it.
     fn put(&mut self, path: String, value: Option<impl Display>) {
         self.0.extend(value.map(|value| (path, Entry::File(value.to_string().into_bytes().into()))));
     }
@@ -65,11 +66,12 @@ impl Files {
     }
 }
 
+/// Generates a machine's files from the parsed XML.
 struct Machine<'a> {
     description: &'a Description,
     /// For each object, the CPUs below it.
     cpus_below: Vec<CpuSet>,
-    /// The object of each CPU, and of each node.
+    /// The index of each CPU's object, and of each node's.
     cpus: BTreeMap<CpuId, usize>,
     nodes: BTreeMap<u32, usize>,
     files: Files,
@@ -97,7 +99,7 @@ impl<'a> Machine<'a> {
             return Err(SysrootError::BrokenXml("it has no PU".into()));
         }
         let mut nodes = numbered(Kind::Node, "NUMANode", MAX_NODES)?;
-        // Version 1 gives the memory of a single node to the machine itself.
+        // On a single-node machine, version 1 puts the memory size on the root object.
         if nodes.is_empty() && objects[0].bytes.is_some() {
             nodes.insert(0, 0);
         }
@@ -113,7 +115,7 @@ impl<'a> Machine<'a> {
         self.description.infos.get(name).map(String::as_str)
     }
 
-    /// A list is written for the first of its CPUs only, as the reader needs no more.
+    /// Writes each CPU list only for its first CPU, because topology discovery reads no other copy.
     fn write_cpus(&mut self) {
         let online: CpuSet = self.cpus.keys().copied().collect();
         self.files.put(format!("{CPU_DIR}/online"), Some(online));
@@ -140,14 +142,14 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// The nearest object that has CPUs, from this one upwards.
+    /// The index of the nearest object that has CPUs, starting at this one and going up.
     fn locality(&self, index: usize) -> usize {
         let mut lineage = lineage(&self.description.objects, index).map(|(index, _)| index);
         lineage.find(|&index| !self.cpus_below[index].is_empty()).unwrap_or(0)
     }
 
-    /// hwloc shows a node of memory alone beside the CPUs that are near it. Linux gives each CPU one node: that of
-    /// ordinary memory, the closest, and among equals the lowest.
+    /// hwloc attaches a memory-only node to the CPUs near it, so several nodes can list one CPU. Linux gives each CPU
+    /// one node, so prefer ordinary memory, then the node with the fewest CPUs, then the lowest id.
     fn write_nodes(&mut self) {
         let objects = &self.description.objects;
         let cpus_below = &self.cpus_below;
@@ -187,7 +189,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// For the selector `dev:`.
+    /// Writes the CPUs local to each device, which the `dev:` selector reads.
     fn write_devices(&mut self) {
         for (index, object) in self.description.objects.iter().enumerate() {
             let folder = match object.kind {
@@ -232,20 +234,20 @@ impl<'a> Machine<'a> {
         self.files.put("proc/cpuinfo".to_owned(), Some(cpuinfo));
     }
 
-    /// Within a batch job, lstopo leaves out the CPUs of other jobs.
+    /// A warning if the XML omits some CPUs. In a batch job, lstopo omits the CPUs of other jobs.
     fn missing_cpus(&self) -> Option<String> {
         let digits = self.description.complete_cpuset.as_ref()?.chars().filter_map(|digit| digit.to_digit(16));
         let (listed, all) = (self.cpus.len(), digits.map(|digit| digit.count_ones() as usize).sum::<usize>());
         (all > listed).then(|| {
             format!(
                 "the XML is partial: it lists {listed} of {all} CPUs, as the others were offline or outside lstopo's \
-                 cpuset; lstopo --disallowed lists the latter"
+                 cpuset; lstopo --disallowed includes CPUs outside its cpuset"
             )
         })
     }
 }
 
-/// Family and model, for a file that has only the name. A number's first digit is the line, and its last the generation.
+/// Infers family and model from a name. The first digit of its number is the product line, the last the generation.
 fn identify(name: &str) -> Option<(&'static str, &'static str)> {
     let number = name.split_once("EPYC ")?.1.get(..4)?;
     Some(match number.as_bytes() {
@@ -260,7 +262,7 @@ fn identify(name: &str) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// The object, its parent, and so on up to the machine.
+/// The object and its ancestors, up to the root.
 fn lineage(objects: &[Object], index: usize) -> impl Iterator<Item = (usize, &Object)> {
     std::iter::successors(Some(index), |&index| objects[index].parent).map(|index| (index, &objects[index]))
 }

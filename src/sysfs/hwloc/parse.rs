@@ -10,10 +10,10 @@ use crate::text::excerpt;
 
 /// A machine of 8,192 CPUs has about 30,000.
 const MAX_OBJECTS: (usize, &str) = (200_000, "200,000 objects");
-/// A drive behind several PCI switches lies about 15 deep.
+/// A drive behind several PCI switches is about 15 levels deep.
 const MAX_DEPTH: (usize, &str) = (64, "64 levels");
 const MAX_ATTRIBUTES: (usize, &str) = (64, "64 attributes in a tag");
-/// The matrix of the kernel's 1,024 nodes.
+/// Enough for a distance matrix of 1,024 nodes, the kernel's limit.
 const MAX_DISTANCES: (usize, &str) = (1 << 20, "1,048,576 distances");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,25 +31,27 @@ pub enum Kind {
     Other,
 }
 
+/// One `<object>` element.
 #[derive(Debug)]
 pub struct Object {
     pub kind: Kind,
-    /// Always before it in the list.
+    /// The parent's index, which is always lower than this object's.
     pub parent: Option<usize>,
-    /// The kernel's number.
+    /// The kernel's id, from `os_index`.
     pub id: Option<u32>,
     pub name: Option<String>,
-    /// Of a cache or a node.
+    /// The size of a cache, or the memory of a node.
     pub bytes: Option<u64>,
-    /// A node of memory such as HBM, a GPU's or CXL, which hwloc places beside CPUs that belong to another.
+    /// Whether it is a node of HBM, GPU or CXL memory, which hwloc attaches to CPUs that belong to another node.
     pub is_special_memory: bool,
-    /// The size of each kind of page, and how many there are.
+    /// Each page size, with the number of such pages.
     pub pages: Vec<(u64, u64)>,
 }
 
+/// The NUMA distance matrix.
 #[derive(Default)]
 pub struct Distances {
-    /// The nodes of the rows and columns. Version 1 leaves them out, and means the order of the file.
+    /// The node of each row and column. Version 1 omits this and uses the order of the nodes in the file.
     pub nodes: Vec<u32>,
     pub values: Vec<u32>,
 }
@@ -57,18 +59,18 @@ pub struct Distances {
 #[derive(Default)]
 pub struct Description {
     pub objects: Vec<Object>,
-    /// The first value of each name.
+    /// The `<info>` elements. If a name repeats, the first value is kept.
     pub infos: BTreeMap<String, String>,
     pub distances: Distances,
-    /// The mask of all the machine's CPUs, also those that the file leaves out.
+    /// The mask of all the machine's CPUs, including those that the file omits.
     pub complete_cpuset: Option<String>,
 }
 
-/// An element that is open.
+/// An XML element whose end tag has not been read yet.
 #[derive(Clone, Copy)]
 enum Open {
     Object(usize),
-    /// Between nodes. Version 1 gives them as multiples of a base.
+    /// A matrix of latencies between nodes. Version 1 gives them as multiples of `base`.
     Latencies {
         base: f64,
     },
@@ -132,7 +134,7 @@ pub fn parse(xml: &str) -> Result<Description, SysrootError> {
                     _ => continue,
                 };
                 for word in text.split_ascii_whitespace() {
-                    list.push(word.parse().map_err(|_| broken(format!("'{}' is no distance", excerpt(word))))?);
+                    list.push(word.parse().map_err(|_| broken(format!("'{}' is not a distance", excerpt(word))))?);
                     check(MAX_DISTANCES, list.len())?;
                 }
             }

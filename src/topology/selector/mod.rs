@@ -1,4 +1,4 @@
-//! Selectors, which name CPUs everywhere: `ccd:0,4`, `node:1 ~ core:12`, `0-7,256-263`, `0xff`.
+//! Parses selectors, the syntax for a set of CPUs: `ccd:0,4`, `node:1 ~ core:12`, `0-7,256-263`, `0xff`.
 
 mod notation;
 #[cfg(test)]
@@ -16,31 +16,31 @@ const EXAMPLES: &str =
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectorError {
-    #[error("name some CPUs, such as {EXAMPLES}")]
+    #[error("specify CPUs, such as {EXAMPLES}")]
     Missing,
-    #[error("'{0}' is no selector; use {EXAMPLES}")]
+    #[error("'{0}' is not a selector; use {EXAMPLES}")]
     Unknown(String),
-    #[error("say which {0}, from {1}")]
+    #[error("specify a {0} number from {1}")]
     NoNumber(&'static str, IdSet<u32>),
     #[error("there is no {noun} {wrong}; this machine has {valid}")]
     OutOfRange { noun: &'static str, wrong: IdSet<u32>, valid: IdSet<u32> },
-    #[error("this machine reveals no {0}s; select by another level, or by CPU number")]
+    #[error("this machine reports no {0}s; select by another level, or by CPU number")]
     NoSuchLevel(&'static str),
     #[error("node {0} has no CPUs; the nodes with CPUs are {1}")]
     NodeWithoutCpus(NodeSet, NodeSet),
-    #[error("CPU {0} is offline; choose among {1}")]
+    #[error("CPU {0} is offline; the online CPUs are {1}")]
     Offline(CpuSet, CpuSet),
-    #[error("it leaves no CPU; + adds, ~ removes and & intersects, from left to right")]
+    #[error("it matches no CPU; + adds, ~ removes and & intersects, from left to right")]
     NothingLeft,
-    #[error("dev: and cgroup: need the machine's files, which are not at hand here; name the CPUs")]
+    #[error("dev: and cgroup: need the machine's /sys, which is not available here; list the CPUs instead")]
     NoFiles,
     #[error("'{0}' could be a mask or a list; write 0x{0} for the mask, or leave out the zeros")]
     Ambiguous(String),
-    #[error("'{0}' is no range with a stride, such as 0-15:2")]
+    #[error("'{0}' is not a range with a stride, such as 0-15:2")]
     Stride(String),
-    #[error("'{0}' takes nothing out of the list before it; to remove CPUs from a part, write ccd:0 ~ 3")]
+    #[error("'{0}' excludes nothing from the list before it; to exclude a CPU from a CCD, write ccd:0 ~ 3")]
     IdleException(String),
-    #[error("'{0}' names a second level; join levels by + to add, ~ to remove or & to intersect")]
+    #[error("'{0}' contains a second level; combine levels with + to add, ~ to remove or & to intersect")]
     Nested(String),
     #[error(transparent)]
     Locality(#[from] LocalityError),
@@ -48,9 +48,9 @@ pub enum SelectorError {
     Numbers(#[from] ParseSetError),
 }
 
-/// The online CPUs that a selector names, which are never none.
+/// The online CPUs that a selector matches. An empty result is an error.
 pub fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Result<CpuSet, SelectorError> {
-    // As they come from a file saved on Windows, or through one shell too few.
+    // Strip a byte order mark from a file saved on Windows, and quotes or brackets that no shell removed.
     let selector = selector.trim_matches(|end: char| end.is_whitespace() || "\u{feff}'\"‘’“”[]".contains(end));
     let operators = std::iter::once("+").chain(selector.matches(['+', '~', '&']));
     let mut cpus = CpuSet::default();
@@ -76,7 +76,7 @@ pub fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Res
     })
 }
 
-/// The most telling selector for exactly these CPUs.
+/// The most readable selector that matches exactly these CPUs.
 pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
     let nodes = topology.nodes_of(cpus);
     if cpus == topology.online() {
@@ -85,7 +85,7 @@ pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
     if topology.online_of_nodes(&nodes) == *cpus {
         return format!("node:{nodes}");
     }
-    // With a CPU offline, another run may number the parts otherwise.
+    // With a CPU offline, another run may number the parts differently.
     let is_exact = |&level: &Level| {
         let parts = topology.numbers_of(level, cpus).len();
         topology.offline().is_empty() && (1..cpus.len()).contains(&parts) && topology.widened_to(level, cpus) == *cpus
@@ -94,7 +94,7 @@ pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
     level.map_or_else(|| cpus.to_string(), |level| format!("{}:{}", level.keyword(), topology.numbers_of(level, cpus)))
 }
 
-/// `dev:` and `cgroup:`, whose names keep their letter case and their spaces.
+/// Evaluates `dev:` and `cgroup:`, whose names keep their letter case and spaces. `None` for any other operand.
 fn by_name(operand: &str, files: Option<&SysFs>) -> Option<Result<CpuSet, SelectorError>> {
     let (word, names) = operand.trim().split_once([':', '=', ' '])?;
     let names = names.trim_start_matches([':', '=', ' ']);
@@ -110,7 +110,7 @@ fn by_name(operand: &str, files: Option<&SysFs>) -> Option<Result<CpuSet, Select
     Some(cpus.ok_or(SelectorError::NoFiles).and_then(|cpus| Ok(cpus?)))
 }
 
-/// Masks on lines of their own are so many sets, and not the groups of one wide mask.
+/// Evaluates any other operand. Masks separated by white space are separate sets, not groups of one wide mask.
 fn by_number(operand: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
     let is_whole_mask = |word: &str| word.to_lowercase().starts_with("0x") && !word.ends_with(',');
     let mut parts: Vec<&str> = operand.split_whitespace().collect();
@@ -185,7 +185,7 @@ fn check_numbers(noun: &'static str, wanted: &IdSet<u32>, valid: IdSet<u32>) -> 
     }
 }
 
-/// The nodes that a selector of one term names, if none of them has a CPU.
+/// The nodes without online CPUs among those that a single `node:` term names.
 fn nodes_without_cpus(selector: &str, topology: &Topology) -> NodeSet {
     let (word, numbers) = split_term(selector);
     let named: NodeSet = numbers.parse().ok().filter(|_| is_node_word(word)).unwrap_or_default();

@@ -1,10 +1,10 @@
-//! The ways in which people and other tools write numbers: lists, strides, exceptions and masks.
+//! Parses the number notations that people and other tools use: lists, strides, exclusions and masks.
 
 use super::SelectorError;
 use crate::ids::{IdSet, ParseSetError};
 use crate::text::excerpt;
 
-/// Lowers the case and drops spaces, but keeps `0 1 2`, as numactl prints it, from turning into twelve.
+/// Converts to lower case and removes spaces. Numbers separated by spaces, as numactl prints them, become a list.
 pub fn tidy(selector: &str) -> String {
     let mut tidy = String::new();
     for word in selector.to_lowercase().replace(['–', '−'], "-").replace("..", "-").split_whitespace() {
@@ -17,7 +17,7 @@ pub fn tidy(selector: &str) -> String {
     tidy
 }
 
-/// taskset's `0xff`, hwloc's `0x00000001,,0x000000ff`, or the kernel's `00000001,000000ff`.
+/// Parses taskset's `0xff`, hwloc's `0x00000001,,0x000000ff` or the kernel's `00000001,000000ff`. `None` if not a mask.
 pub fn as_mask(operand: &str) -> Result<Option<IdSet<u32>>, SelectorError> {
     let groups = || operand.split(',').map(|group| group.strip_prefix("0x").unwrap_or(group));
     let is_hexadecimal = operand.chars().all(|digit| digit.is_ascii_hexdigit() || digit == ',');
@@ -28,14 +28,14 @@ pub fn as_mask(operand: &str) -> Result<Option<IdSet<u32>>, SelectorError> {
         let digits: Vec<&str> = groups().map(|group| if group.is_empty() { "0" } else { group }).collect();
         return Ok(Some(IdSet::from_mask(&digits.join(","))?));
     }
-    // On a machine of 16 CPUs, smp_affinity says 0010 for CPU 4.
+    // Leading zeros are ambiguous: on a machine with 16 CPUs, `smp_affinity` shows CPU 4 as 0010.
     match is_hexadecimal && groups().any(|group| group.len() > 1 && group.starts_with('0')) {
         true => Err(SelectorError::Ambiguous(excerpt(operand))),
         false => Ok(None),
     }
 }
 
-/// A list, with taskset's strides (`0-15:2`) and libvirt's exceptions (`0-7,^3`).
+/// Parses a list, with taskset's strides (`0-15:2`) and libvirt's exclusions (`0-7,^3`).
 pub fn parse_numbers(list: &str) -> Result<IdSet<u32>, SelectorError> {
     if list.contains(':') && list.contains(char::is_alphabetic) {
         return Err(SelectorError::Nested(excerpt(list)));

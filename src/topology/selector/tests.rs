@@ -23,7 +23,7 @@ fn select_text(selector: &str) -> String {
 }
 
 #[test]
-fn every_form_names_its_cpus() {
+fn every_form_selects_the_expected_cpus() {
     for (selector, cpus) in [
         ("all", "0-30"),
         ("socket:0", "0-7,16-23"),
@@ -60,27 +60,27 @@ fn every_form_names_its_cpus() {
 }
 
 #[test]
-fn errors_name_the_way_out() {
+fn errors_explain_the_problem() {
     for (selector, error) in [
         ("ccd:3-5", "there is no CCD 4-5; this machine has 0-3"),
         ("0x100000000", "there is no CPU 32; this machine has 0-31"),
-        ("ccd", "say which CCD, from 0-3"),
+        ("ccd", "specify a CCD number from 0-3"),
         ("node:2", "node 2 has no CPUs; the nodes with CPUs are 0-1"),
-        ("31", "CPU 31 is offline; choose among 0-30"),
-        ("0-4294967295", "ids end at 65535"),
-        ("ccd:0&ccd:1", "it leaves no CPU"),
+        ("31", "CPU 31 is offline; the online CPUs are 0-30"),
+        ("0-4294967295", "ids cannot exceed 65535"),
+        ("ccd:0&ccd:1", "it matches no CPU"),
         ("dev:eth9", "there is no device 'eth9'"),
-        ("dev:lo", "'lo' sits on no PCI bus"),
+        ("dev:lo", "'lo' is not a PCI device"),
         ("cgroup:/system.slice/typo", "there is no cgroup '/system.slice/typo'"),
-        ("ccd:0+", "name some CPUs"),
+        ("ccd:0+", "specify CPUs"),
         ("0010", "'0010' could be a mask or a list"),
         ("010", "'010' could be a mask or a list"),
         ("0xff,8", "'0xff,8' is not a hexadecimal mask"),
-        ("ccd:0,^3", "'^3' takes nothing out"),
-        ("package:1.core:2", "'1.core:2' names a second level"),
-        ("0-7:0", "'0-7:0' is no range with a stride"),
-        ("0:8", "'0:8' is no range with a stride"),
-        ("chiplet:1", "'chiplet:1' is no selector"),
+        ("ccd:0,^3", "'^3' excludes nothing"),
+        ("package:1.core:2", "'1.core:2' contains a second level"),
+        ("0-7:0", "'0-7:0' is not a range with a stride"),
+        ("0:8", "'0:8' is not a range with a stride"),
+        ("chiplet:1", "'chiplet:1' is not a selector"),
     ] {
         assert!(select_text(selector).starts_with(error), "{selector}: {}", select_text(selector));
     }
