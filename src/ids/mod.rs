@@ -6,26 +6,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use set::{HIGHEST_ID, IdSet, ParseSetError};
+pub use set::{HIGHEST_ID, Id, IdSet, ParseSetError};
 
 pub type CpuSet = IdSet<CpuId>;
 pub type NodeSet = IdSet<NodeId>;
-
-/// A numeric id. Ids have gaps, so never use one as an index into a list.
-pub trait Id: Copy {
-    fn new(number: u32) -> Self;
-    fn number(self) -> u32;
-}
-
-impl Id for u32 {
-    fn new(number: u32) -> Self {
-        number
-    }
-
-    fn number(self) -> u32 {
-        self
-    }
-}
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(

@@ -7,11 +7,26 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Id;
 use crate::text::excerpt;
 
 /// The highest id that a set can hold: eight times what the largest kernel configuration allows.
 pub const HIGHEST_ID: u32 = 65_535;
+
+/// A numeric id. Ids have gaps, so never use one as an index into a list.
+pub trait Id: Copy {
+    fn new(number: u32) -> Self;
+    fn number(self) -> u32;
+}
+
+impl Id for u32 {
+    fn new(number: u32) -> Self {
+        number
+    }
+
+    fn number(self) -> u32 {
+        self
+    }
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParseSetError {

@@ -94,7 +94,10 @@ fn request(mut input: impl Read) -> Result<(String, String), Response> {
             }
             Err(httparse::Error::TooManyHeaders) => break,
             Err(_) => {
-                return Err(Response::text("400 Bad Request", "The request is not HTTP/1; this port does not use TLS."));
+                return Err(Response::text(
+                    "400 Bad Request",
+                    "The request is not HTTP/1; this port does not use TLS.",
+                ));
             }
         }
     }

@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 
-use super::archive::{self, Content};
+use super::archive::{Content, tar_file, zip_file};
 use super::decompress::{decompress, peek};
+use super::files::Files;
 use super::folder::{self, Found};
 use super::kind::{self, HEAD_BYTES, Kind};
-use super::{Files, SysrootError, hwloc};
+use super::{SysrootError, hwloc};
 
 pub fn open(path: &Path) -> Result<Box<dyn Files>, SysrootError> {
     if !fs::metadata(path).map_err(SysrootError::Unreadable)?.is_dir() {
@@ -37,15 +38,15 @@ fn open_file(file: File) -> Result<Box<dyn Files>, SysrootError> {
 
 /// Detects the format and reads the file. Only zip needs to seek, so the other formats can come from a pipe.
 fn read(mut input: impl Read + Seek) -> Result<Content, SysrootError> {
-    let packed = archive::PackedBytes::default();
+    let packed = tar_file::PackedBytes::default();
     let stream = decompress(packed.count(&mut input)).and_then(|stream| peek(stream, HEAD_BYTES));
     let (head, stream) = stream.map_err(SysrootError::of_unpacking)?;
     match kind::recognise(&head)? {
-        Kind::Tar => archive::read_tar(stream, &packed),
+        Kind::Tar => tar_file::read_tar(stream, &packed),
         Kind::Hwloc => hwloc::read(stream).map(Content::Machine),
         Kind::Zip => {
             drop(stream);
-            archive::read_zip(input)
+            zip_file::read_zip(input)
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::CPU_DIR;
+use super::files::CPU_DIR;
 use crate::ids::HIGHEST_ID;
 
 const ACCEPTED: &str = "give a folder or a tar or zip archive that holds sys/ and proc/, or the XML of lstopo";

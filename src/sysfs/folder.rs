@@ -5,9 +5,9 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::error::only_machine;
+use super::error::{SysrootError, only_machine};
+use super::files::{CPU_DIR, Files, MAX_IN_PROC, MAX_IN_SYS};
 use super::kind::is_named_like_an_archive;
-use super::{CPU_DIR, Files, MAX_IN_PROC, MAX_IN_SYS, SysrootError};
 
 /// How many levels below the given folder are searched for a machine.
 const MAX_DEPTH: usize = 4;

@@ -5,6 +5,7 @@ mod archive;
 mod capture;
 pub mod decompress;
 mod error;
+mod files;
 mod folder;
 mod hwloc;
 mod kind;
@@ -13,34 +14,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use error::SysrootError;
+use files::Files;
+pub use files::{CPU_DIR, NODE_DIR};
 use folder::Folder;
 
 use crate::ids::{Id, IdSet};
-
-pub const CPU_DIR: &str = "sys/devices/system/cpu";
-pub const NODE_DIR: &str = "sys/devices/system/node";
-
-/// The size limit for a `/proc` file. The largest one needed is `/proc/interrupts`, about 17 MB on a large host.
-const MAX_IN_PROC: u64 = 64 << 20;
-/// The size limit for a `/sys` file. A list of every second CPU out of 8,192 takes 20 kB.
-const MAX_IN_SYS: u64 = 1 << 20;
-
-/// Storage that a machine's files can be read from.
-trait Files: Send + Sync {
-    fn read(&self, path: &str) -> Option<Vec<u8>>;
-    fn list(&self, folder: &str) -> Vec<String>;
-    fn link_target(&self, path: &str) -> Option<PathBuf>;
-
-    /// Always false for a capture, because captures do not preserve file modes reliably.
-    fn is_read_only(&self, _path: &str) -> bool {
-        false
-    }
-
-    /// Warnings about data that the capture is known to lack.
-    fn caveats(&self) -> &[String] {
-        &[]
-    }
-}
 
 /// The `/proc` and `/sys` files of one machine, live or captured.
 pub struct SysFs(Box<dyn Files>);

@@ -6,6 +6,7 @@ mod generation;
 mod inventory;
 pub mod locality;
 mod node;
+mod numa;
 mod order;
 mod outline;
 mod part;

@@ -87,9 +87,13 @@ impl std::str::FromStr for Grouping {
     type Err = &'static str;
 
     fn from_str(word: &str) -> Result<Self, Self::Err> {
-        let node = super::selector::is_node_word(&word.trim().to_lowercase()).then_some(Self::Node);
+        let node = is_node_word(&word.trim().to_lowercase()).then_some(Self::Node);
         node.or(Level::from_word(word).map(Self::Level)).ok_or("give socket, node, ccd, ccx, core or cpu")
     }
+}
+
+pub fn is_node_word(word: &str) -> bool {
+    matches!(word, "node" | "nodes" | "numa" | "numanode")
 }
 
 /// One element of the topology tree. Parts sort by level, from the top down, and then by number.

@@ -1,14 +1,13 @@
 //! An open `/proc/PID` folder. It always refers to the same process: once that has exited, every read fails.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 
 use procfs::process::{MountInfos, Process, Schedstat, Stat};
 use procfs::{FromBufRead, ProcResult};
 
 use super::maps::{self, Region};
-
-use super::{MappedFiles, Pagemap, cgroup, hidden_processes, numbers_in};
+use super::{MappedFiles, Pagemap, cgroup, hidden_processes};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
 use crate::sysfs::SysFs;
@@ -178,4 +177,13 @@ impl ProcessFolder {
     fn status_field(&self, file: &str, key: &str) -> Option<String> {
         Some(self.text(file)?.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned())
     }
+}
+
+/// The numeric entry names of a folder, in ascending order.
+pub fn numbers_in(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map_while(Result::ok);
+    let mut numbers: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers.dedup();
+    numbers
 }

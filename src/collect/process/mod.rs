@@ -15,8 +15,6 @@ mod threads;
 mod visibility;
 mod zones;
 
-use std::fs;
-
 pub use folder::{FindError, ProcessFolder};
 pub use maps::{MappingKind, Region};
 pub use ownership::{FileKind, MappedFiles};
@@ -31,15 +29,6 @@ use crate::text::Text;
 
 /// The current process tree, with names. This reads all of `/proc`.
 pub fn families() -> Families<Text> {
-    let folders = numbers_in("/proc").into_iter().filter_map(|pid| ProcessFolder::open(Pid(pid)));
+    let folders = folder::numbers_in("/proc").into_iter().filter_map(|pid| ProcessFolder::open(Pid(pid)));
     folders.map(|folder| (folder.id(), folder.parent(), Text::from(&folder.stat.comm))).collect()
-}
-
-/// The numeric entry names of a folder, in ascending order.
-fn numbers_in(folder: &str) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().map_while(Result::ok);
-    let mut numbers: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    numbers.sort_unstable();
-    numbers.dedup();
-    numbers
 }

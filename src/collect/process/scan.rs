@@ -7,8 +7,9 @@ use std::sync::Arc;
 use procfs::{Current, Meminfo};
 
 use super::detail::{DetailReader, cpu_ms, last_cpu};
+use super::folder::{ProcessFolder, numbers_in};
 use super::threads::{ReadBudget, SMALL_PROCESS, ThreadTracker};
-use super::{ProcessFolder, numbers_in, qemu, unusable_proc};
+use super::{qemu, unusable_proc};
 use crate::ids::Pid;
 use crate::sample::{Detail, Process};
 use crate::sys::clock::now_ns;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
 use super::{Archive, Content, Entry};
-use crate::sysfs::error::only_machine;
+use crate::sysfs::error::{SysrootError, only_machine};
+use crate::sysfs::files::{CPU_DIR, MAX_IN_PROC, MAX_IN_SYS};
 use crate::sysfs::kind::is_named_like_an_archive;
-use crate::sysfs::{CPU_DIR, MAX_IN_PROC, MAX_IN_SYS, SysrootError};
 
 /// A sos report, logs included, rarely unpacks to more than 2 GiB.
 const MAX_UNPACKED: (u64, &str) = (8 << 30, "8 GiB");

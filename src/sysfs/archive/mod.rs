@@ -1,16 +1,13 @@
 //! A machine's files in memory, as read from an archive. Nothing is unpacked to disk.
 
 mod entries;
-mod tar_file;
-mod zip_file;
+pub mod tar_file;
+pub mod zip_file;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-pub use tar_file::{PackedBytes, read_tar};
-pub use zip_file::read_zip;
-
-use super::Files;
+use super::files::Files;
 
 const MAX_LINKS: usize = 40;
 
@@ -133,6 +130,7 @@ mod tests {
     use proptest::prelude::*;
     use tar::EntryType;
 
+    use super::tar_file::{PackedBytes, read_tar};
     use super::*;
     use crate::sysfs::SysrootError;
     use crate::testing::seeded;

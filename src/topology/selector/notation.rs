@@ -1,6 +1,6 @@
 //! Parses the number notations that people and other tools use: lists, strides, exclusions and masks.
 
-use super::SelectorError;
+use super::error::SelectorError;
 use crate::ids::{IdSet, ParseSetError};
 use crate::text::excerpt;
 

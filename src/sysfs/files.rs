@@ -1,0 +1,28 @@
+//! The interface, paths and size limits that all sources of files share.
+
+use std::path::PathBuf;
+
+pub const CPU_DIR: &str = "sys/devices/system/cpu";
+pub const NODE_DIR: &str = "sys/devices/system/node";
+
+/// The size limit for a `/proc` file. The largest one needed is `/proc/interrupts`, about 17 MB on a large host.
+pub const MAX_IN_PROC: u64 = 64 << 20;
+/// The size limit for a `/sys` file. A list of every second CPU out of 8,192 takes 20 kB.
+pub const MAX_IN_SYS: u64 = 1 << 20;
+
+/// Storage that a machine's files can be read from.
+pub trait Files: Send + Sync {
+    fn read(&self, path: &str) -> Option<Vec<u8>>;
+    fn list(&self, folder: &str) -> Vec<String>;
+    fn link_target(&self, path: &str) -> Option<PathBuf>;
+
+    /// Always false for a capture, because captures do not preserve file modes reliably.
+    fn is_read_only(&self, _path: &str) -> bool {
+        false
+    }
+
+    /// Warnings about data that the capture is known to lack.
+    fn caveats(&self) -> &[String] {
+        &[]
+    }
+}
