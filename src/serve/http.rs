@@ -72,9 +72,8 @@ pub fn handle_connection(stream: &TcpStream, answer: impl FnOnce(&str) -> Respon
 
 /// Reads a request and returns its method and target, or the error response to send.
 fn request(mut input: impl Read) -> Result<(String, String), Response> {
-    let too_large =
-        || Response::text("431 Request Header Fields Too Large", "A request is limited to 8 KiB and 64 headers.");
-    let (mut head, mut length) = ([0; MAX_HEAD], 0);
+    let mut head = [0; MAX_HEAD];
+    let mut length = 0;
     while length < MAX_HEAD {
         length += match input.read(&mut head[length..]) {
             Ok(0) => return Err(Response::text("400 Bad Request", "The request is incomplete.")),
@@ -101,5 +100,5 @@ fn request(mut input: impl Read) -> Result<(String, String), Response> {
             }
         }
     }
-    Err(too_large())
+    Err(Response::text("431 Request Header Fields Too Large", "A request is limited to 8 KiB and 64 headers."))
 }

@@ -30,14 +30,8 @@ pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
             make_room(&mut open, MAX_CONNECTIONS);
             open.push_back(Arc::downgrade(&stream));
             // A client that disconnects, or a thread that fails to start, affects only this connection.
-            let handle_connection =
-                move || drop(http::handle_connection(&stream, |target| answer(target, exporter, per)));
-            drop(
-                thread::Builder::new()
-                    .name("scrape".into())
-                    .stack_size(256 << 10)
-                    .spawn_scoped(scope, handle_connection),
-            );
+            let handler = move || drop(http::handle_connection(&stream, |target| answer(target, exporter, per)));
+            drop(thread::Builder::new().name("scrape".into()).stack_size(256 << 10).spawn_scoped(scope, handler));
         }
     })
 }
@@ -46,9 +40,9 @@ pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
 fn make_room(open: &mut VecDeque<Weak<TcpStream>>, most: usize) {
     loop {
         open.retain(|stream| stream.strong_count() > 0);
-        match open.front().and_then(Weak::upgrade).filter(|_| open.len() >= most) {
-            Some(oldest) => drop(oldest.shutdown(Shutdown::Both)),
-            None => return,
+        match open.front().and_then(Weak::upgrade) {
+            Some(oldest) if open.len() >= most => drop(oldest.shutdown(Shutdown::Both)),
+            _ => return,
         }
         thread::sleep(PAUSE / 10);
     }

@@ -53,10 +53,9 @@ impl SysrootError {
 /// Returns the only candidate folder or file, or an error if there are none or several.
 pub fn only_machine(mut names: Vec<String>) -> Result<String, SysrootError> {
     names.sort();
-    let mut names = names.into_iter();
-    match (names.next(), names.next()) {
-        (None, _) => Err(SysrootError::NoMachine),
-        (Some(only), None) => Ok(only),
-        (Some(one), Some(other)) => Err(SysrootError::SeveralMachines(one, other)),
+    match &names[..] {
+        [] => Err(SysrootError::NoMachine),
+        [only] => Ok(only.clone()),
+        [one, other, ..] => Err(SysrootError::SeveralMachines(one.clone(), other.clone())),
     }
 }

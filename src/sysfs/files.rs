@@ -26,3 +26,7 @@ pub trait Files: Send + Sync {
         &[]
     }
 }
+
+pub fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.to_owned() } else { [folder, name].join("/") }
+}

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::error::{SysrootError, only_machine};
-use super::files::{CPU_DIR, Files, MAX_IN_PROC, MAX_IN_SYS};
+use super::files::{CPU_DIR, Files, MAX_IN_PROC, MAX_IN_SYS, join};
 use super::kind::is_named_like_an_archive;
 
 /// How many levels below the given folder are searched for a machine.
@@ -44,12 +44,11 @@ pub fn find_machine(path: &Path) -> Result<Found, SysrootError> {
     if fs::read_dir(&path).map_err(SysrootError::Unreadable)?.next().is_none() {
         return Err(SysrootError::Empty);
     }
-    let (outer, mut level, mut archives) = (Folder::at(path.clone()), vec![String::new()], Vec::new());
+    let outer = Folder::at(path.clone());
+    let mut level = vec![String::new()];
+    let mut archives = Vec::new();
     for _ in 0..MAX_DEPTH {
-        let below = |folder: &String| {
-            let names = outer.list(folder).into_iter();
-            names.map(|name| if folder.is_empty() { name } else { format!("{folder}/{name}") }).collect::<Vec<_>>()
-        };
+        let below = |folder: &String| outer.list(folder).iter().map(|name| join(folder, name)).collect::<Vec<_>>();
         level = level.iter().flat_map(below).filter(|name| name != "__MACOSX").take(MAX_ENTRIES).collect();
         let machines: Vec<String> = level.iter().filter(|name| holds_machine(&path.join(name))).cloned().collect();
         if !machines.is_empty() {

@@ -17,15 +17,13 @@ fn fitting(text: &str, cells: usize) -> usize {
 /// Truncates `text` to at most `cells`, ending in an ellipsis if anything was cut. A number is dropped entirely rather
 /// than cut, because its first digits would read as a different number.
 pub fn shorten(text: &str, cells: usize) -> String {
-    match cells {
-        _ if text.width() <= cells => text.to_owned(),
-        0 => String::new(),
-        _ => {
-            let (kept, lost) = text.split_at(fitting(text, cells - 1));
-            let is_digit = |character: char| character.is_ascii_digit();
-            format!("{}…", if lost.starts_with(is_digit) { kept.trim_end_matches(is_digit) } else { kept })
-        }
+    if text.width() <= cells {
+        return text.to_owned();
     }
+    let Some(room) = cells.checked_sub(1) else { return String::new() };
+    let (kept, lost) = text.split_at(fitting(text, room));
+    let is_digit = |character: char| character.is_ascii_digit();
+    format!("{}…", if lost.starts_with(is_digit) { kept.trim_end_matches(is_digit) } else { kept })
 }
 
 /// The first 40 characters of some input, for quoting in an error message.
@@ -49,7 +47,7 @@ pub fn wrap(mut text: &str, cells: usize) -> Vec<&str> {
     while let Some(fits) = Some(fitting(text, cells)).filter(|&fits| fits < text.len()) {
         let limit = fits.max(text.ceil_char_boundary(1));
         let late_comma = text[..limit].rfind(',').filter(|&comma| comma >= limit / 2 && limit - comma <= 14);
-        let space = text[..limit].rfind([' ', ',']).filter(|_| !text[limit..].starts_with(' '));
+        let space = if text[limit..].starts_with(' ') { None } else { text[..limit].rfind([' ', ',']) };
         let end = late_comma.or(space).map_or(limit, |gap| gap + 1);
         lines.push(text[..end].trim_end());
         text = text[end..].trim_start();

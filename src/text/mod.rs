@@ -5,7 +5,7 @@ mod cells;
 mod shell;
 mod units;
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -33,13 +33,12 @@ impl<S: AsRef<str> + ?Sized> From<&S> for Text {
         }
         let mut clean = String::new();
         for character in raw.chars().take(MAX_BYTES + 1) {
-            // Writing to a String cannot fail.
-            let _ = match character {
-                '\n' | '\r' | '\t' => write!(clean, "{}", character.escape_default()),
-                _ if character.is_ascii_control() => write!(clean, "\\x{:02x}", u32::from(character)),
-                _ if steers_display(character) => write!(clean, "{}", character.escape_unicode()),
-                _ => clean.write_char(character),
-            };
+            match character {
+                '\n' | '\r' | '\t' => clean.extend(character.escape_default()),
+                _ if character.is_ascii_control() => clean += &format!("\\x{:02x}", u32::from(character)),
+                _ if steers_display(character) => clean.extend(character.escape_unicode()),
+                _ => clean.push(character),
+            }
         }
         if clean.len() > MAX_BYTES {
             clean.replace_range(clean.floor_char_boundary(MAX_BYTES - '…'.len_utf8()).., "…");
@@ -110,7 +109,5 @@ mod tests {
             prop_assert!(!clean.contains(char::is_control));
             prop_assert_eq!(Text::from(&*clean), clean);
         }
-
-
     }
 }

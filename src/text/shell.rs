@@ -20,13 +20,15 @@ pub fn wrap_command(command: &str, cells: usize) -> Vec<String> {
         is_escaped = character == '\\' && !is_quoted && !is_escaped;
         character == ' ' && !is_quoted
     });
-    let mut lines = vec![" ".to_owned()];
+    let mut lines = Vec::new();
+    let mut line = " ".to_owned();
     for word in words {
-        if let Some(line) = lines.last_mut().filter(|line| line.len() > 1 && line.width() + word.width() + 3 > cells) {
-            line.push_str(" \\");
-            lines.push("   ".to_owned());
+        if line.len() > 1 && line.width() + word.width() + 3 > cells {
+            lines.push(line + " \\");
+            line = "   ".to_owned();
         }
-        lines.iter_mut().rev().take(1).for_each(|line| line.extend([" ", word]));
+        line.extend([" ", word]);
     }
+    lines.push(line);
     lines
 }

@@ -23,7 +23,7 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// A percentage with the given number of decimals, or [`ABSENT`].
 pub fn percent(value: Option<f64>, decimals: usize) -> String {
-    value.map_or_else(|| ABSENT.to_owned(), |value| format!("{value:.decimals$}"))
+    or_absent(value.map(|value| format!("{value:.decimals$}")))
 }
 
 /// `0`, `0.3`, `9870`, `41.2k` or `1.25M`: at most five cells.
@@ -66,7 +66,8 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     let text = text.trim().to_lowercase();
     match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<SignedDuration>().ok().filter(|_| !text.contains(':'))?.try_into().ok(),
+        Err(_) if text.contains(':') => None,
+        Err(_) => text.parse::<SignedDuration>().ok()?.try_into().ok(),
     }
 }
 

@@ -23,7 +23,7 @@ impl CcdRule {
             return None;
         }
         // A guest reports the host's CPU model but a virtual topology, so rules based on the generation do not apply.
-        let generation = Generation::of(processor).filter(|_| !processor.is_virtual());
+        let generation = if processor.is_virtual() { None } else { Generation::of(processor) };
         let rules = [
             inventory.ccd_shift.map(|shift| (Self::Cpuid(shift), usize::MAX)),
             has_dies(&inventory.cpus).then_some((Self::Dies, usize::MAX)),

@@ -43,11 +43,8 @@ impl Processor {
 
     /// Whether it is an EPYC or Instinct. Ryzens share their families and models, but not code names or BIOS settings.
     pub fn is_server_zen(&self) -> bool {
-        self.is_zen()
-            && self
-                .name
-                .as_ref()
-                .is_some_and(|name| ["EPYC", "Instinct", "MI300"].iter().any(|line| name.contains(line)))
+        let name = self.name.as_deref().unwrap_or_default();
+        self.is_zen() && ["EPYC", "Instinct", "MI300"].iter().any(|line| name.contains(line))
     }
 
     pub fn is_virtual(&self) -> bool {
@@ -83,7 +80,8 @@ impl CpuInfo {
         let mut info = Self::default();
         let mut cpu = None;
         for (key, value) in text.lines().filter_map(|line| line.split_once(':')) {
-            let (value, first) = (value.trim(), info.cpus.len() <= 1);
+            let value = value.trim();
+            let is_first = info.cpus.len() <= 1;
             let processor = &mut info.processor;
             let mut set_id = |field: fn(&mut CpuIds) -> &mut Option<u32>| {
                 if let Some(ids) = cpu.and_then(|cpu| info.cpus.get_mut(&cpu)) {
@@ -98,11 +96,11 @@ impl CpuInfo {
                 "apicid" => set_id(|ids| &mut ids.apic),
                 "physical id" => set_id(|ids| &mut ids.package),
                 "core id" => set_id(|ids| &mut ids.core),
-                "vendor_id" if first => processor.vendor = value.into(),
-                "model name" | "cpu" if first => processor.name = Some(value.into()),
-                "cpu family" if first => processor.family = value.parse().unwrap_or(0),
-                "model" if first => processor.model = value.parse().unwrap_or(0),
-                key @ ("flags" | "inferred flags") if first => {
+                "vendor_id" if is_first => processor.vendor = value.into(),
+                "model name" | "cpu" if is_first => processor.name = Some(value.into()),
+                "cpu family" if is_first => processor.family = value.parse().unwrap_or(0),
+                "model" if is_first => processor.model = value.parse().unwrap_or(0),
+                key @ ("flags" | "inferred flags") if is_first => {
                     processor.has_inferred_flags = key != "flags";
                     let flags = value.split_whitespace().filter(|flag| FLAGS_OF_INTEREST.contains(flag));
                     processor.flags = flags.map(Text::from).collect();

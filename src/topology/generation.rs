@@ -34,80 +34,50 @@ const NAPLES: &str = "Naples";
 /// These models have eight memory channels, but only the bandwidth of four.
 const FOUR_CHANNEL_ROMES: [&str; 4] = ["7232P", "7252", "7272", "7282"];
 
+#[rustfmt::skip]
+const ZEN_1: Generation = Generation {
+    name: "Zen 1", family: 0x17, models: &[0x10..=0x2f, 0x50..=0x5f],
+    ccxs_per_ccd: 2, clue: CcdHint::ApicId(4), cores_per_ccx: 4, channels: &[],
+};
+#[rustfmt::skip]
+const ZEN_2: Generation = Generation {
+    name: "Zen 2", family: 0x17, models: &[0x40..=0x4f, 0x60..=0x7f, 0x90..=0x91, 0xa0..=0xaf],
+    ccxs_per_ccd: 2, clue: CcdHint::CoreId(3), cores_per_ccx: 4, channels: &[],
+};
+#[rustfmt::skip]
+const ZEN_3: Generation = Generation {
+    name: "Zen 3", family: 0x19, models: &[0x20..=0x5f],
+    ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[],
+};
+const ZEN_4: Generation = Generation { name: "Zen 4", models: &[0x70..=0x8f], ..ZEN_3 };
+/// Its models differ in layout, so each row of the table gives its own.
+const ZEN_5: Generation = Generation { name: "Zen 5", family: 0x1a, models: &[], ..ZEN_4 };
+
 /// The first matching row wins. The rows without a code name cover the rest of the kernel's ranges.
 #[rustfmt::skip]
 const GENERATIONS: &[Generation] = &[
+    Generation { name: NAPLES, models: &[0x00..=0x0f], channels: &[('7', 8)], ..ZEN_1 },
+    ZEN_1,
+    Generation { name: "Rome", models: &[0x30..=0x3f], channels: &[('7', 8)], ..ZEN_2 },
+    ZEN_2,
+    Generation { name: "Milan", models: &[0x00..=0x0f], channels: &[('7', 8)], ..ZEN_3 },
+    Generation { name: "Trento", models: &[0x30..=0x3f], channels: &[('7', 8)], ..ZEN_3 },
+    ZEN_3,
+    Generation { name: "Genoa", models: &[0x10..=0x1f], channels: &[('9', 12)], ..ZEN_4 },
+    Generation { name: "Raphael", models: &[0x60..=0x6f], channels: &[('4', 2)], ..ZEN_4 },
+    Generation { name: "MI300", models: &[0x90..=0x9f], ..ZEN_4 },
     Generation {
-        name: NAPLES, family: 0x17, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 2, clue: CcdHint::ApicId(4), cores_per_ccx: 4, channels: &[('7', 8)],
+        name: "Bergamo/Siena", models: &[0xa0..=0xaf], channels: &[('9', 12), ('8', 6)],
+        ccxs_per_ccd: 2, clue: CcdHint::ApicId(5), ..ZEN_4
     },
+    ZEN_4,
+    Generation { name: "Turin", models: &[0x00..=0x0f], channels: &[('9', 12)], ..ZEN_5 },
+    Generation { name: "Turin dense", models: &[0x10..=0x1f], channels: &[('9', 12)], cores_per_ccx: 16, ..ZEN_5 },
+    Generation { name: "Grado", models: &[0x40..=0x4f], channels: &[('4', 2)], ..ZEN_5 },
+    Generation { models: &[0x20..=0x2f, 0x60..=0x6f], ccxs_per_ccd: 2, clue: CcdHint::ApicId(5), ..ZEN_5 },
+    Generation { models: &[0x70..=0x7f, 0xd0..=0xd7], cores_per_ccx: 16, ..ZEN_5 },
     Generation {
-        name: "Zen 1", family: 0x17, models: &[0x10..=0x2f, 0x50..=0x5f],
-        ccxs_per_ccd: 2, clue: CcdHint::ApicId(4), cores_per_ccx: 4, channels: &[],
-    },
-    Generation {
-        name: "Rome", family: 0x17, models: &[0x30..=0x3f],
-        ccxs_per_ccd: 2, clue: CcdHint::CoreId(3), cores_per_ccx: 4, channels: &[('7', 8)],
-    },
-    Generation {
-        name: "Zen 2", family: 0x17, models: &[0x40..=0x4f, 0x60..=0x7f, 0x90..=0x91, 0xa0..=0xaf],
-        ccxs_per_ccd: 2, clue: CcdHint::CoreId(3), cores_per_ccx: 4, channels: &[],
-    },
-    Generation {
-        name: "Milan", family: 0x19, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('7', 8)],
-    },
-    Generation {
-        name: "Trento", family: 0x19, models: &[0x30..=0x3f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('7', 8)],
-    },
-    Generation {
-        name: "Zen 3", family: 0x19, models: &[0x20..=0x5f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[],
-    },
-    Generation {
-        name: "Genoa", family: 0x19, models: &[0x10..=0x1f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('9', 12)],
-    },
-    Generation {
-        name: "Raphael", family: 0x19, models: &[0x60..=0x6f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('4', 2)],
-    },
-    Generation {
-        name: "MI300", family: 0x19, models: &[0x90..=0x9f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[],
-    },
-    Generation {
-        name: "Bergamo/Siena", family: 0x19, models: &[0xa0..=0xaf],
-        ccxs_per_ccd: 2, clue: CcdHint::ApicId(5), cores_per_ccx: 8, channels: &[('9', 12), ('8', 6)],
-    },
-    Generation {
-        name: "Zen 4", family: 0x19, models: &[0x70..=0x8f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[],
-    },
-    Generation {
-        name: "Turin", family: 0x1a, models: &[0x00..=0x0f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('9', 12)],
-    },
-    Generation {
-        name: "Turin dense", family: 0x1a, models: &[0x10..=0x1f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 16, channels: &[('9', 12)],
-    },
-    Generation {
-        name: "Grado", family: 0x1a, models: &[0x40..=0x4f],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[('4', 2)],
-    },
-    Generation {
-        name: "Zen 5", family: 0x1a, models: &[0x20..=0x2f, 0x60..=0x6f],
-        ccxs_per_ccd: 2, clue: CcdHint::ApicId(5), cores_per_ccx: 8, channels: &[],
-    },
-    Generation {
-        name: "Zen 5", family: 0x1a, models: &[0x70..=0x7f, 0xd0..=0xd7],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 16, channels: &[],
-    },
-    Generation {
-        name: "Zen 6", family: 0x1a, models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef],
-        ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 32, channels: &[],
+        name: "Zen 6", models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef], cores_per_ccx: 32, ..ZEN_5
     },
 ];
 
@@ -119,7 +89,7 @@ impl Generation {
 
     /// Like [`Self::of`], but only for server processors, because the code names do not apply to Ryzens.
     pub fn of_server(processor: &Processor) -> Option<&'static Self> {
-        Self::of(processor).filter(|_| processor.is_server_zen())
+        if processor.is_server_zen() { Self::of(processor) } else { None }
     }
 
     /// The memory channels worth populating. This depends on the product line: Siena has half of Bergamo's.

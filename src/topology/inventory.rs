@@ -65,14 +65,11 @@ impl Inventory {
         let cpu_list = |name| source.parse::<CpuSet>(&format!("{CPU_DIR}/{name}"));
         let mounts = source.text("proc/self/mountinfo").unwrap_or_default();
         let boot_line = source.text("proc/cmdline").unwrap_or_default();
+        let reserved_by = |file, option| cpu_list(file).or_else(|| reserved::in_boot_line(&boot_line, option));
         let mut inventory = Self {
             ccd_shift,
-            isolated: cpu_list("isolated")
-                .or_else(|| reserved::in_boot_line(&boot_line, "isolcpus"))
-                .unwrap_or_default(),
-            nohz_full: cpu_list("nohz_full")
-                .or_else(|| reserved::in_boot_line(&boot_line, "nohz_full"))
-                .unwrap_or_default(),
+            isolated: reserved_by("isolated", "isolcpus").unwrap_or_default(),
+            nohz_full: reserved_by("nohz_full", "nohz_full").unwrap_or_default(),
             partitioned: reserved::in_partitions(source),
             proc_renumbered: mounts.lines().any(|line| line.contains("fuse.lxcfs") && line.contains(" /proc/")),
             numa_overridden: boot_line.split(' ').any(|word| word == "numa=off" || word.starts_with("numa=fake")),
@@ -108,7 +105,8 @@ impl Inventory {
             Some(online) if !online.is_empty() && !self.proc_renumbered => online,
             _ => {
                 // A capture may lack some folders, but cpuinfo lists every CPU.
-                let listed = info.cpus.keys().copied().filter(|_| folders.is_empty() || !self.proc_renumbered);
+                let use_cpuinfo = folders.is_empty() || !self.proc_renumbered;
+                let listed = if use_cpuinfo { info.cpus.keys().copied().collect() } else { Vec::new() };
                 let is_online = |cpu: &CpuId| source.parse(&format!("{CPU_DIR}/cpu{cpu}/online")) != Some(0);
                 folders.iter().chain(listed).filter(is_online).collect()
             }
@@ -123,8 +121,10 @@ impl Inventory {
             let unready = newcomers.extract_if(.., |facts| facts.package.is_none() || facts.core.is_none());
             self.online = &self.online - &unready.map(|facts| facts.cpu).collect();
         }
-        for facts in newcomers.iter_mut().filter(|_| !self.proc_renumbered) {
-            facts.apic_id = info.cpus.get(&facts.cpu).and_then(|ids| ids.apic);
+        if !self.proc_renumbered {
+            for facts in &mut newcomers {
+                facts.apic_id = info.cpus.get(&facts.cpu).and_then(|ids| ids.apic);
+            }
         }
         self.cpus.extend(newcomers);
         self.nodes = node::read_all(source, &self.present, &self.online);
@@ -183,16 +183,10 @@ impl<'a> FactReader<'a> {
         let folder = format!("{CPU_DIR}/cpu{cpu}/topology");
         // An id that the firmware did not provide reads as -1, which parses as `None`.
         let id = |name| source.parse::<u32>(&format!("{folder}/{name}"));
-        let group = |names: &[&str], id_name| {
-            let members = &read_members(source, cpu, names)? & online;
-            Some((members, CpuGroup { leader: cpu, kernel_id: id(id_name), bytes: None }))
-        };
+        let new_group = |kernel_id| CpuGroup { leader: cpu, kernel_id, bytes: None };
+        let group = |names, id_name| Some((&read_members(source, cpu, names)? & online, new_group(id(id_name))));
         let package = match id("physical_package_id") {
-            Some(id) => Some(*self.packages_by_id.entry(id).or_insert(CpuGroup {
-                leader: cpu,
-                kernel_id: Some(id),
-                bytes: None,
-            })),
+            Some(id) => Some(*self.packages_by_id.entry(id).or_insert(new_group(Some(id)))),
             None => self.packages.find(cpu, || group(PACKAGE_LISTS, "physical_package_id")),
         };
         CpuFacts {

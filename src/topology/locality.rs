@@ -37,18 +37,16 @@ pub fn device_cpus(source: &SysFs, name: &str) -> Result<CpuSet, LocalityError> 
     // With multipath, an NVMe namespace is under a virtual subsystem, and only its controller is under PCI.
     let controller =
         name.strip_prefix("nvme").and_then(|rest| rest.split_once('n')).map(|(number, _)| format!("nvme{number}"));
-    let spellings: Vec<String> = [name.to_owned(), format!("0000:{name}")].into_iter().chain(controller).collect();
-    let entries: Vec<_> = DEVICE_FOLDERS.iter().map(|folder| (folder, source.list(&format!("sys/{folder}")))).collect();
-    let folders: Vec<String> = (spellings.iter())
-        .flat_map(|spelling| entries.iter().map(move |(folder, names)| (spelling, folder, names)))
-        .filter_map(|(spelling, folder, names)| {
-            let exact = names.iter().find(|&entry| entry == spelling);
-            Some(format!(
-                "sys/{folder}/{}",
-                exact.or_else(|| names.iter().find(|entry| entry.eq_ignore_ascii_case(spelling)))?
-            ))
-        })
-        .collect();
+    let listings = DEVICE_FOLDERS.map(|folder| (folder, source.list(&format!("sys/{folder}"))));
+    let mut folders = Vec::new();
+    for spelling in [name.to_owned(), format!("0000:{name}")].into_iter().chain(controller) {
+        for (folder, entries) in &listings {
+            let exact = entries.iter().find(|&entry| *entry == spelling);
+            if let Some(entry) = exact.or_else(|| entries.iter().find(|entry| entry.eq_ignore_ascii_case(&spelling))) {
+                folders.push(format!("sys/{folder}/{entry}"));
+            }
+        }
+    }
     let above = |folder: &String| {
         let mut ancestors = (0..DEEPEST_DEVICE).map(|up| format!("{folder}{}", "/..".repeat(up)));
         ancestors

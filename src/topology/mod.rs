@@ -212,7 +212,8 @@ impl Topology {
 
     /// The list, and its name if it has one: `12-15 (CCD 3)`.
     pub fn describe_in_full(&self, cpus: &CpuSet) -> String {
-        let (list, name) = ((cpus & self.online()).to_string(), self.describe(cpus));
+        let list = (cpus & self.online()).to_string();
+        let name = self.describe(cpus);
         if list == name || list.is_empty() { name } else { format!("{list} ({name})") }
     }
 }
@@ -227,7 +228,7 @@ fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<P
         if branches.contains_key(&Part::Cpu(facts.cpu)) {
             continue;
         }
-        let die = facts.die.filter(|_| ccd_rule == Some(CcdRule::Dies));
+        let die = if ccd_rule == Some(CcdRule::Dies) { facts.die } else { None };
         let leader = |shared: Option<CpuGroup>| shared.map(|shared| shared.leader.0);
         let path = [
             (Level::Socket, leader(facts.package), facts.package),

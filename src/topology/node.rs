@@ -26,9 +26,10 @@ pub fn read_all(source: &SysFs, present: &CpuSet, online: &CpuSet) -> Vec<Node> 
     let lists: Vec<(NodeId, Option<CpuSet>)> =
         ids.iter().take(MAX_NODES).map(|id| (id, read_cpus(source, id))).collect();
     // An offline CPU leaves its node's `cpulist` but keeps its `nodeN` link. The links also replace a missing list.
-    let unlisted = match lists.iter().all(|(_, cpus)| cpus.is_some()) {
-        true => present - online,
-        false => present - &CpuSet::union_of(lists.iter().filter_map(|(_, cpus)| cpus.as_ref())),
+    let unlisted = if lists.iter().all(|(_, cpus)| cpus.is_some()) {
+        present - online
+    } else {
+        present - &CpuSet::union_of(lists.iter().filter_map(|(_, cpus)| cpus.as_ref()))
     };
     let homes: Vec<_> =
         unlisted.iter().map(|cpu| (cpu, source.numbered(&format!("{CPU_DIR}/cpu{cpu}"), "node").first())).collect();

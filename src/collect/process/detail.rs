@@ -8,8 +8,7 @@ use super::ProcessFolder;
 use super::threads::{ProcessState, ReadBudget, ThreadSource, ThreadTracker, refresh_masks};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::{Detail, Process, Thread, vcpu_number};
-use crate::sys::clock::now_ns;
-use crate::sys::{self};
+use crate::sys::{self, clock::now_ns};
 use crate::text::Text;
 
 /// User plus system time. Guest time is already included in `utime`.
@@ -44,18 +43,16 @@ impl DetailReader {
             }
             None => tracker.read_all(&tasks, &[], process.cpu_ms, &mut self.budget),
         };
-        let (cgroup, memory_nodes) = match process.detail.as_deref().filter(|_| !is_due) {
-            Some(earlier) => (earlier.cgroup.clone(), earlier.memory_nodes.clone()),
-            None => (folder.cgroup(process.id.pid.main_thread()), folder.memory_nodes()),
+        let (cgroup, memory_nodes) = match &process.detail {
+            Some(earlier) if !is_due => (earlier.cgroup.clone(), earlier.memory_nodes.clone()),
+            _ => (folder.cgroup(process.id.pid.main_thread()), folder.memory_nodes()),
         };
         Some(Arc::new(Detail { read_ns, threads, cgroup, memory_nodes }))
     }
 
     pub fn has_changed_mask(&self, process: &Process, tracker: &mut ThreadTracker) -> bool {
-        tracker.has_changed_mask(
-            &LiveThreads { folder: None, process, pids_are_ours: self.pids_are_ours },
-            process.threads(),
-        )
+        let tasks = LiveThreads { folder: None, process, pids_are_ours: self.pids_are_ours };
+        tracker.has_changed_mask(&tasks, process.threads())
     }
 
     pub fn with_present_masks(&self, process: &Process) -> Option<Arc<Detail>> {
@@ -83,7 +80,8 @@ impl ThreadSource for LiveThreads<'_> {
     fn read(&self, tid: Tid, earlier: Option<&Thread>) -> Option<Thread> {
         let (folder, process) = (self.folder?, self.process);
         let stat = folder.thread_stat(tid)?;
-        let (cpu_ms, running) = (cpu_ms(&stat), stat.state == 'R');
+        let cpu_ms = cpu_ms(&stat);
+        let running = stat.state == 'R';
         // A thread that slept the whole time has not waited for a CPU, which saves reading `schedstat` for most
         // threads. A thread that is asleep when first seen needs no baseline until it runs, unless it is a vCPU.
         let wait_ms = match earlier {
@@ -92,16 +90,8 @@ impl ThreadSource for LiveThreads<'_> {
             _ => folder.thread_wait_ms(tid),
         };
         let name = if stat.comm == *process.name { process.name.clone() } else { Text::from(&stat.comm) };
-        Some(Thread {
-            tid,
-            name,
-            cpu_ms,
-            cpu: last_cpu(&stat),
-            wait_ms,
-            running,
-            allowed: self.mask(tid),
-            stale_since_ns: None,
-        })
+        let cpu = last_cpu(&stat);
+        Some(Thread { tid, name, cpu_ms, cpu, wait_ms, running, allowed: self.mask(tid), stale_since_ns: None })
     }
 
     fn mask(&self, tid: Tid) -> Option<CpuSet> {

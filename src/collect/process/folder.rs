@@ -167,11 +167,8 @@ impl ProcessFolder {
     }
 
     fn status_bytes(&self, tid: Tid, key: &str) -> Option<u64> {
-        self.status_field(&format!("task/{tid}/status"), key)?
-            .trim_end_matches(" kB")
-            .parse::<u64>()
-            .ok()?
-            .checked_mul(1024)
+        let field = self.status_field(&format!("task/{tid}/status"), key)?;
+        field.trim_end_matches(" kB").parse::<u64>().ok()?.checked_mul(1024)
     }
 
     fn status_field(&self, file: &str, key: &str) -> Option<String> {

@@ -68,11 +68,14 @@ impl<'a> Mapping<'a> {
 
     /// Whether the file-backed pages count as the process's own. Its private copies always do.
     fn owns_file_pages(&self, files: &MappedFiles) -> bool {
-        let Some(file) = self.file.filter(|_| self.tag != "huge") else { return true };
+        let file = match self.file {
+            Some(file) if self.tag != "huge" => file,
+            _ => return true,
+        };
         // The kernel does not escape a backslash itself, so decode only these four sequences.
         let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\075", "=")];
-        match files.kind_of(&escapes.iter().fold(file.to_owned(), |path, (escape, plain)| path.replace(escape, plain)))
-        {
+        let path = escapes.iter().fold(file.to_owned(), |path, (escape, plain)| path.replace(escape, plain));
+        match files.kind_of(&path) {
             FileKind::SharedMemory => true,
             FileKind::Code => false,
             FileKind::Data => !self.is_shared,
@@ -118,14 +121,8 @@ mod tests {
     const KIB: u64 = 1 << 10;
 
     fn parse(maps: &[u8]) -> io::Result<Placement> {
-        super::parse(
-            maps,
-            &MappedFiles {
-                executable: Some("/opt/my db".into()),
-                memory_folders: vec!["/run/".into()],
-                ..MappedFiles::default()
-            },
-        )
+        let executable = Some("/opt/my db".into());
+        super::parse(maps, &MappedFiles { executable, memory_folders: vec!["/run/".into()], ..MappedFiles::default() })
     }
 
     fn node_0(line: &str) -> NodePages {

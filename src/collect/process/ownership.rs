@@ -29,12 +29,12 @@ impl MappedFiles {
     pub fn kind_of(&self, path: &str) -> FileKind {
         let name = path.trim_end_matches(" (deleted)");
         let mut memory = SHARED_MEMORY.into_iter().chain(self.memory_folders.iter().map(String::as_str));
-        match () {
-            () if name.ends_with(".so") || name.contains(".so.") || self.executable.as_deref() == Some(path) => {
-                FileKind::Code
-            }
-            () if memory.any(|start| path.starts_with(start)) => FileKind::SharedMemory,
-            () => FileKind::Data,
+        if name.ends_with(".so") || name.contains(".so.") || self.executable.as_deref() == Some(path) {
+            FileKind::Code
+        } else if memory.any(|start| path.starts_with(start)) {
+            FileKind::SharedMemory
+        } else {
+            FileKind::Data
         }
     }
 }

@@ -54,7 +54,7 @@ fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, String> {
         None => counted(&folder, tid)?,
     };
     // If the process exits during the read, the file is truncated without an error.
-    folder.thread_stat(tid).filter(|stat| stat.vsize > 0).map(|_| placement).ok_or_else(|| ENDED.to_owned())
+    if folder.thread_stat(tid).is_some_and(|stat| stat.vsize > 0) { Ok(placement) } else { Err(ENDED.to_owned()) }
 }
 
 fn counted(folder: &ProcessFolder, tid: Tid) -> Result<Placement, String> {
@@ -74,12 +74,16 @@ fn open_numa_maps(folder: &ProcessFolder, tid: Tid) -> Result<File, String> {
 }
 
 fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Placement> {
-    let regions = folder.regions(tid).filter(|_| unusable_proc().is_none())?;
+    if unusable_proc().is_some() {
+        return None;
+    }
+    let regions = folder.regions(tid)?;
     let pagemap = folder.pagemap(tid);
     let nodes_of = |addresses: &[usize], zones: Option<&Zones>| {
         let by_frame = |address, errno| {
-            let (zones, page) = (zones?, *pagemap.as_ref()?.read(address, 1).ok()?.first()?);
-            zones.node_of(page.frame().filter(|_| page.is_hidden(errno))?)
+            let zones = zones?;
+            let page = *pagemap.as_ref()?.read(address, 1).ok()?.first()?;
+            if page.is_hidden(errno) { zones.node_of(page.frame()?) } else { None }
         };
         let statuses = sys::memory::nodes_of(tid, addresses).ok()?.into_iter().zip(addresses);
         Some(statuses.map(|(status, &address)| status.map_or_else(|errno| by_frame(address, errno), Some)).collect())
@@ -94,8 +98,8 @@ fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Plac
         // `move_pages` may have reported resident pages as absent. Their frame numbers still identify their nodes.
         None => estimate(Some(&Zones::parse(&SysFs::live().text("proc/zoneinfo")?)))?,
     };
-    let policy =
-        regions.first().filter(|first| first.range.len() <= SMALL_REGION).and_then(|_| task_policy(folder, tid));
+    let is_cheap = regions.first().is_some_and(|first| first.range.len() <= SMALL_REGION);
+    let policy = if is_cheap { task_policy(folder, tid) } else { None };
     Some(Placement { read_ns: 0, nodes, is_sampled: true, policy })
 }
 

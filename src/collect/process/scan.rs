@@ -12,8 +12,7 @@ use super::threads::{ReadBudget, SMALL_PROCESS, ThreadTracker};
 use super::{qemu, unusable_proc};
 use crate::ids::Pid;
 use crate::sample::{Detail, Process};
-use crate::sys::clock::now_ns;
-use crate::sys::{self};
+use crate::sys::clock::{now_ns, process_cpu_ns};
 use crate::text::Text;
 
 /// A sleeping process can still lose pages or change its cgroup, so each is reread at this interval, in scans.
@@ -66,14 +65,11 @@ impl ProcessScanner {
     pub fn new(cpus: usize) -> Self {
         let users = sysinfo::Users::new_with_refreshed_list().ok();
         let users = users.iter().flat_map(|users| users.iter()).map(|user| (**user.id(), user.name().into())).collect();
+        let pids_are_ours = unusable_proc().is_none();
         Self {
             known: BTreeMap::new(),
             users,
-            details: DetailReader {
-                pids_are_ours: unusable_proc().is_none(),
-                budget: ReadBudget::default(),
-                previous_scan_ns: 0,
-            },
+            details: DetailReader { pids_are_ours, budget: ReadBudget::default(), previous_scan_ns: 0 },
             uses_hugetlb: false,
             max_stat_reads: STAT_READS + STAT_READS_PER_CPU * cpus,
             max_threads: (THREADS_PER_CPU * cpus).max(2048) as u32,
@@ -159,13 +155,13 @@ impl ProcessScanner {
 
     /// Updates one process. `None` if it has exited, which is normal.
     fn visit(&mut self, pid: Pid, earlier: Option<KnownProcess>, is_wanted: bool) -> Option<KnownProcess> {
-        let cpu_ns = if self.details.pids_are_ours { sys::clock::process_cpu_ns(pid) } else { None };
+        let cpu_ns = if self.details.pids_are_ours { process_cpu_ns(pid) } else { None };
         let mut known = earlier.unwrap_or_default();
         // If the clock went backwards, the pid now belongs to a new process.
         let gained_ns = cpu_ns.zip(known.cpu_ns).and_then(|(now, before)| now.checked_sub(before));
         (known.cpu_ns, known.gained_ns) = (cpu_ns, gained_ns.unwrap_or(0));
         known.is_behind |= gained_ns != Some(0);
-        if let Some(cpu_ns) = cpu_ns.filter(|_| gained_ns.is_some()) {
+        if let (Some(cpu_ns), Some(_)) = (cpu_ns, gained_ns) {
             known.set_cpu_time(whole_ticks_ms(cpu_ns));
         }
         if gained_ns.is_none() || (is_wanted && known.is_behind) || is_due(pid, self.scans, REFRESH_SCANS) {
@@ -192,26 +188,21 @@ impl ProcessScanner {
     fn read_stat(&mut self, pid: Pid, known: &mut KnownProcess) -> Option<()> {
         let is_large = known.cpu_ns.is_some() && known.process.thread_count as usize > SMALL_PROCESS;
         let folder = if is_large { ProcessFolder::open_without_totals(pid) } else { ProcessFolder::open(pid) }?;
-        let (stat, uid) = (&folder.stat, folder.uid()?);
+        let stat = &folder.stat;
+        let uid = folder.uid()?;
         if known.process.id != folder.id() {
             // There is no earlier reading yet, so total CPU time is the best guess at how busy the process is.
             let process = Arc::new(Process { read_ns: now_ns(), ..Process::default() });
-            *known = KnownProcess {
-                process,
-                cpu_ns: known.cpu_ns,
-                gained_ns: known.cpu_ns.unwrap_or(0),
-                ..KnownProcess::default()
-            };
+            let cpu_ns = known.cpu_ns;
+            *known = KnownProcess { process, cpu_ns, gained_ns: cpu_ns.unwrap_or(0), ..KnownProcess::default() };
         }
         if known.cpu_ns.is_none() {
             known.gained_ns = cpu_ms(stat).saturating_sub(known.process.cpu_ms).saturating_mul(1_000_000);
         }
         known.set_cpu_time(known.cpu_ns.map_or_else(|| cpu_ms(stat), whole_ticks_ms));
         // The kernel reports hugetlb pages separately, in a file that is too expensive to read on hosts that use none.
-        let huge_bytes = match self.uses_hugetlb && !folder.is_kernel_thread() {
-            true => folder.hugetlb_bytes(pid.main_thread()).unwrap_or(0),
-            false => 0,
-        };
+        let may_use_hugetlb = self.uses_hugetlb && !folder.is_kernel_thread();
+        let huge_bytes = if may_use_hugetlb { folder.hugetlb_bytes(pid.main_thread()).unwrap_or(0) } else { 0 };
         let process = Process {
             id: folder.id(),
             parent: folder.parent(),
@@ -231,9 +222,11 @@ impl ProcessScanner {
     }
 
     fn read_details(&mut self, wanted: &BTreeSet<Pid>) {
-        let (busiest, scans) = (self.busiest(), self.scans);
+        let busiest = self.busiest();
+        let scans = self.scans;
         for (&pid, known) in &mut self.known {
-            let (is_wanted, threads) = (wanted.contains(&pid), known.process.thread_count as usize);
+            let is_wanted = wanted.contains(&pid);
+            let threads = known.process.thread_count as usize;
             let has_detail = known.process.detail.is_some();
             if is_wanted || (busiest.contains(&pid) && (has_detail || self.details.budget.affords(threads))) {
                 known.detailed_in = scans;

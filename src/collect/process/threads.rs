@@ -119,12 +119,15 @@ impl ThreadTracker {
             earlier.iter().map(|thread| thread.tid).collect()
         };
         let (mut threads, mut unread) = (Vec::with_capacity(tids.len()), Vec::with_capacity(tids.len()));
-        let (mut explained_ms, mut has_new_mask) = (0.0, false);
+        let mut explained_ms = 0.0;
+        let mut has_new_mask = false;
         let mut remaining = earlier.iter().peekable();
         for tid in tids {
             while remaining.next_if(|thread| thread.tid < tid).is_some() {}
             let before = remaining.next_if(|thread| thread.tid == tid);
-            if let Some(before) = before.filter(|_| !self.active.contains_key(&tid)) {
+            if let Some(before) = before
+                && !self.active.contains_key(&tid)
+            {
                 unread.push(threads.len());
                 threads.push(before.clone());
             } else if let Some(thread) = tasks.read(tid, before) {

@@ -19,13 +19,15 @@ pub fn unusable_proc() -> Option<&'static str> {
 
 /// The reason, if some processes or their affinity masks are not visible.
 pub fn hidden_processes() -> Option<&'static str> {
-    unusable_proc().or_else(|| match () {
-        () if pid_namespace() != HOSTS_PID_NAMESPACE => {
-            Some("only the processes of this pid namespace are visible; run on the host")
-        }
-        () if File::open("/proc/1/stat").is_err() => Some("hidepid hides other users' processes; run as root"),
-        () => None,
-    })
+    if let Some(reason) = unusable_proc() {
+        Some(reason)
+    } else if pid_namespace() != HOSTS_PID_NAMESPACE {
+        Some("only the processes of this pid namespace are visible; run on the host")
+    } else if File::open("/proc/1/stat").is_err() {
+        Some("hidepid hides other users' processes; run as root")
+    } else {
+        None
+    }
 }
 
 /// The inode number of our pid namespace. A kernel without pid namespaces counts as the host's.

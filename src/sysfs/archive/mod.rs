@@ -7,7 +7,7 @@ pub mod zip_file;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::files::Files;
+use super::files::{Files, join};
 
 const MAX_LINKS: usize = 40;
 
@@ -117,10 +117,6 @@ impl Files for Archive {
 
 fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(parent, _)| parent)
-}
-
-fn join(folder: &str, name: &str) -> String {
-    if folder.is_empty() { name.to_owned() } else { [folder, name].join("/") }
 }
 
 #[cfg(test)]

@@ -60,7 +60,9 @@ pub fn read_tar(input: impl Read, packed: &PackedBytes) -> Result<Content, Sysro
     let mut entries = Entries::default();
     for member in archive.entries().map_err(SysrootError::of_unpacking)? {
         let member = member.map_err(SysrootError::of_unpacking)?;
-        let (path, size, kind) = (normalise(&member.path_bytes()), member.size(), member.header().entry_type());
+        let path = normalise(&member.path_bytes());
+        let size = member.size();
+        let kind = member.header().entry_type();
         let target = member.link_name_bytes().unwrap_or_default().into_owned();
         let entry = |content: Vec<u8>| match kind {
             EntryType::Directory => Entry::Folder,

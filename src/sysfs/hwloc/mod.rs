@@ -3,7 +3,7 @@
 mod parse;
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 use std::io::Read;
 
 use self::parse::{Description, Kind, Object};
@@ -58,11 +58,9 @@ struct Files(BTreeMap<String, Entry>);
 impl Files {
     /// Adds a file, unless the XML has no value for it.
     fn put(&mut self, path: String, value: Option<impl Display>) {
-        self.0.extend(value.map(|value| (path, Entry::File(value.to_string().into_bytes().into()))));
-    }
-
-    fn link(&mut self, path: String, target: &str) {
-        self.0.insert(path, Entry::Symlink(format!("/{target}")));
+        if let Some(value) = value {
+            self.0.insert(path, Entry::File(value.to_string().into_bytes().into()));
+        }
     }
 }
 
@@ -203,19 +201,14 @@ impl<'a> Machine<'a> {
             if !self.files.0.contains_key(&shared_list) {
                 self.files.put(shared_list.clone(), Some(&self.cpus_below[locality]));
             }
-            self.files.link(format!("{folder}/{name}/local_cpulist"), &shared_list);
+            self.files.0.insert(format!("{folder}/{name}/local_cpulist"), Entry::Symlink(format!("/{shared_list}")));
         }
     }
 
     fn write_host(&mut self) {
-        let files = [
-            ("proc/sys/kernel/hostname", "HostName"),
-            ("proc/sys/kernel/osrelease", "OSRelease"),
-            ("sys/devices/virtual/dmi/id/product_name", "DMIProductName"),
-        ];
-        for (path, name) in files {
-            self.files.put(path.to_owned(), self.info(name));
-        }
+        self.files.put("proc/sys/kernel/hostname".to_owned(), self.info("HostName"));
+        self.files.put("proc/sys/kernel/osrelease".to_owned(), self.info("OSRelease"));
+        self.files.put("sys/devices/virtual/dmi/id/product_name".to_owned(), self.info("DMIProductName"));
         let dmi = ["DMIProductName", "DMISysVendor"].map(|name| self.info(name).unwrap_or_default()).join(" ");
         let is_guest = HYPERVISORS.iter().any(|name| dmi.contains(name)) && !dmi.contains("metal");
         let by_name = self.info("CPUModel").and_then(identify);
@@ -226,18 +219,16 @@ impl<'a> Machine<'a> {
             ("model name", self.info("CPUModel")),
             ("inferred flags", Some(if is_guest { "hypervisor" } else { "" })),
         ];
-        let mut cpuinfo = String::new();
-        for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
-            // Writing to a String cannot fail.
-            let _ = writeln!(cpuinfo, "{name}: {}", value.replace('\n', " "));
-        }
+        let line = |(name, value): (&str, Option<&str>)| Some(format!("{name}: {}\n", value?.replace('\n', " ")));
+        let cpuinfo: String = fields.into_iter().filter_map(line).collect();
         self.files.put("proc/cpuinfo".to_owned(), Some(cpuinfo));
     }
 
     /// A warning if the XML omits some CPUs. In a batch job, lstopo omits the CPUs of other jobs.
     fn missing_cpus(&self) -> Option<String> {
         let digits = self.description.complete_cpuset.as_ref()?.chars().filter_map(|digit| digit.to_digit(16));
-        let (listed, all) = (self.cpus.len(), digits.map(|digit| digit.count_ones() as usize).sum::<usize>());
+        let all: usize = digits.map(|digit| digit.count_ones() as usize).sum();
+        let listed = self.cpus.len();
         (all > listed).then(|| {
             format!(
                 "the XML is partial: it lists {listed} of {all} CPUs, as the others were offline or outside lstopo's \

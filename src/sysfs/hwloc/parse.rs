@@ -70,10 +70,8 @@ pub struct Description {
 #[derive(Clone, Copy)]
 enum Open {
     Object(usize),
-    /// A matrix of latencies between nodes. Version 1 gives them as multiples of `base`.
-    Latencies {
-        base: f64,
-    },
+    /// A matrix of latencies between nodes. Version 1 gives them as multiples of this base value.
+    Latencies(f64),
     Indexes,
     Values,
     Other,
@@ -111,7 +109,9 @@ impl Attributes {
 }
 
 pub fn parse(xml: &str) -> Result<Description, SysrootError> {
-    let (mut reader, mut description, mut open) = (Reader::from_str(xml), Description::default(), Vec::new());
+    let mut description = Description::default();
+    let mut open = Vec::new();
+    let mut reader = Reader::from_str(xml);
     reader.config_mut().expand_empty_elements = true;
     loop {
         match reader.read_event().map_err(|error| broken(format!("byte {}: {error}", reader.error_position())))? {
@@ -168,22 +168,22 @@ impl Description {
                 self.objects[parent].pages.extend(attributes.number("size").zip(attributes.number("count")));
             }
             ("distances", _) if is_first_matrix => {
-                return Ok(Open::Latencies { base: attributes.number("latency_base").unwrap_or(10.0) });
+                return Ok(Open::Latencies(attributes.number("latency_base").unwrap_or(10.0)));
             }
             ("distances2", _) if is_first_matrix && attributes.text("type") == Some("NUMANode") => {
                 const MEANS_LATENCY: u32 = 4;
                 let is_latency = attributes.number::<u32>("kind").is_some_and(|kind| kind & MEANS_LATENCY != 0);
                 if is_latency && attributes.text("indexing") == Some("os") {
-                    return Ok(Open::Latencies { base: 1.0 });
+                    return Ok(Open::Latencies(1.0));
                 }
             }
-            ("latency", Some(Open::Latencies { base })) => {
+            ("latency", Some(Open::Latencies(base))) => {
                 let value: f64 = attributes.number("value").ok_or_else(|| broken("a latency has no value"))?;
                 self.distances.values.push((value * base).round() as u32);
                 check(MAX_DISTANCES, self.distances.values.len())?;
             }
-            ("indexes", Some(Open::Latencies { .. })) => return Ok(Open::Indexes),
-            ("u64values", Some(Open::Latencies { .. })) => return Ok(Open::Values),
+            ("indexes", Some(Open::Latencies(_))) => return Ok(Open::Indexes),
+            ("u64values", Some(Open::Latencies(_))) => return Ok(Open::Values),
             _ => {}
         }
         Ok(Open::Other)

@@ -31,14 +31,14 @@ pub fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Res
     if !online.is_empty() {
         return Ok(online);
     }
-    let idle_nodes = nodes_without_cpus(&tidy(selector), topology);
-    Err(match () {
-        () if !cpus.is_empty() => SelectorError::Offline(cpus, topology.online().clone()),
-        () if !idle_nodes.is_empty() => {
-            SelectorError::NodeWithoutCpus(idle_nodes, topology.nodes_of(topology.online()))
-        }
-        () => SelectorError::NothingLeft,
-    })
+    if !cpus.is_empty() {
+        return Err(SelectorError::Offline(cpus, topology.online().clone()));
+    }
+    let cpuless_nodes = nodes_without_cpus(&tidy(selector), topology);
+    if cpuless_nodes.is_empty() {
+        return Err(SelectorError::NothingLeft);
+    }
+    Err(SelectorError::NodeWithoutCpus(cpuless_nodes, topology.nodes_of(topology.online())))
 }
 
 /// The most readable selector that matches exactly these CPUs.
@@ -63,16 +63,15 @@ pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
 fn by_name(operand: &str, files: Option<&SysFs>) -> Option<Result<CpuSet, SelectorError>> {
     let (word, names) = operand.trim().split_once([':', '=', ' '])?;
     let names = names.trim_start_matches([':', '=', ' ']);
-    let cpus = match word.to_lowercase().as_str() {
-        "dev" | "device" => files.map(|files| {
-            names
-                .split(',')
-                .try_fold(CpuSet::default(), |cpus, name| Ok(&cpus | &locality::device_cpus(files, name.trim())?))
-        }),
-        "cgroup" => files.map(|files| locality::cgroup_cpus(files, names)),
+    let cpus = match (word.to_lowercase().as_str(), files) {
+        ("dev" | "device", Some(files)) => names
+            .split(',')
+            .try_fold(CpuSet::default(), |cpus, name| Ok(&cpus | &locality::device_cpus(files, name.trim())?)),
+        ("cgroup", Some(files)) => locality::cgroup_cpus(files, names),
+        ("dev" | "device" | "cgroup", None) => return Some(Err(SelectorError::NoFiles)),
         _ => return None,
     };
-    Some(cpus.ok_or(SelectorError::NoFiles).and_then(|cpus| Ok(cpus?)))
+    Some(cpus.map_err(SelectorError::Locality))
 }
 
 /// Evaluates any other operand. Masks separated by white space are separate sets, not groups of one wide mask.
@@ -149,6 +148,6 @@ fn check_numbers(noun: &'static str, wanted: &IdSet<u32>, valid: IdSet<u32>) -> 
 /// The nodes without online CPUs among those that a single `node:` term names.
 fn nodes_without_cpus(selector: &str, topology: &Topology) -> NodeSet {
     let (word, numbers) = split_term(selector);
-    let named: NodeSet = numbers.parse().ok().filter(|_| is_node_word(word)).unwrap_or_default();
+    let named: NodeSet = if is_node_word(word) { numbers.parse().unwrap_or_default() } else { NodeSet::default() };
     &named - &topology.nodes_of(topology.online())
 }

@@ -29,10 +29,8 @@ pub fn as_mask(operand: &str) -> Result<Option<IdSet<u32>>, SelectorError> {
         return Ok(Some(IdSet::from_mask(&digits.join(","))?));
     }
     // Leading zeros are ambiguous: on a machine with 16 CPUs, `smp_affinity` shows CPU 4 as 0010.
-    match is_hexadecimal && groups().any(|group| group.len() > 1 && group.starts_with('0')) {
-        true => Err(SelectorError::Ambiguous(excerpt(operand))),
-        false => Ok(None),
-    }
+    let is_ambiguous = is_hexadecimal && groups().any(|group| group.len() > 1 && group.starts_with('0'));
+    if is_ambiguous { Err(SelectorError::Ambiguous(excerpt(operand))) } else { Ok(None) }
 }
 
 /// Parses a list, with taskset's strides (`0-15:2`) and libvirt's exclusions (`0-7,^3`).
