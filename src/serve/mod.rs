@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use self::http::Response;
+use self::http::HttpResponse;
 use crate::feed::{Exporter, Scrape};
 use crate::report::prometheus;
 use crate::topology::Grouping;
@@ -16,18 +16,18 @@ use crate::topology::Grouping;
 /// At this limit the oldest connection is closed, so that idle connections cannot block a scrape.
 const MAX_CONNECTIONS: usize = 16;
 /// The wait after `accept` fails, such as when file descriptors run out.
-const PAUSE: Duration = Duration::from_millis(20);
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
     let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
     thread::scope(|scope| {
         loop {
             let Ok(stream) = listener.accept().map(|(stream, _)| Arc::new(stream)) else {
-                make_room(&mut open, 1);
-                thread::sleep(PAUSE);
+                close_oldest(&mut open, 1);
+                thread::sleep(RETRY_DELAY);
                 continue;
             };
-            make_room(&mut open, MAX_CONNECTIONS);
+            close_oldest(&mut open, MAX_CONNECTIONS);
             open.push_back(Arc::downgrade(&stream));
             // A client that disconnects, or a thread that fails to start, affects only this connection.
             let handler = move || drop(http::handle_connection(&stream, |target| answer(target, exporter, per)));
@@ -37,30 +37,30 @@ pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
 }
 
 /// Closes the oldest connections until fewer than `limit` are open.
-fn make_room(open: &mut VecDeque<Weak<TcpStream>>, most: usize) {
+fn close_oldest(open: &mut VecDeque<Weak<TcpStream>>, limit: usize) {
     loop {
         open.retain(|stream| stream.strong_count() > 0);
         match open.front().and_then(Weak::upgrade) {
-            Some(oldest) if open.len() >= most => drop(oldest.shutdown(Shutdown::Both)),
+            Some(oldest) if open.len() >= limit => drop(oldest.shutdown(Shutdown::Both)),
             _ => return,
         }
-        thread::sleep(PAUSE / 10);
+        thread::sleep(RETRY_DELAY / 10);
     }
 }
 
-fn answer(target: &str, exporter: &Exporter, per: Grouping) -> Response {
+fn answer(target: &str, exporter: &Exporter, per: Grouping) -> HttpResponse {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let per = query.split('&').find_map(|pair| pair.strip_prefix("per=")).map_or(Ok(per), str::parse);
     match (path.trim_end_matches('/'), per) {
         ("/metrics", Ok(per)) => match exporter.scrape().as_deref() {
             Some(Scrape { figures, totals, check_report, .. }) => {
                 let body = prometheus::render(figures, totals, check_report.as_ref(), per);
-                Response { status: "200 OK", content_type: prometheus::CONTENT_TYPE, body }
+                HttpResponse { status: "200 OK", content_type: prometheus::CONTENT_TYPE, body }
             }
-            None => Response::text("503 Service Unavailable", "No sample could be taken in time."),
+            None => HttpResponse::text("503 Service Unavailable", "No sample could be taken in time."),
         },
-        ("/metrics", Err(problem)) => Response::text("400 Bad Request", &format!("per: {problem}.")),
-        ("", _) => Response::text("200 OK", "epyctop serves /metrics, and /metrics?per=cpu."),
-        _ => Response::text("404 Not Found", "Not found; use /metrics."),
+        ("/metrics", Err(problem)) => HttpResponse::text("400 Bad Request", &format!("per: {problem}.")),
+        ("", _) => HttpResponse::text("200 OK", "epyctop serves /metrics, and /metrics?per=cpu."),
+        _ => HttpResponse::text("404 Not Found", "Not found; use /metrics."),
     }
 }

@@ -5,15 +5,15 @@ use std::io;
 use super::files::CPU_DIR;
 use crate::ids::HIGHEST_ID;
 
-const ACCEPTED: &str = "give a folder or a tar or zip archive that holds sys/ and proc/, or the XML of lstopo";
+const ACCEPTED_INPUTS: &str = "give a folder or a tar or zip archive that holds sys/ and proc/, or the XML of lstopo";
 
 #[derive(Debug, thiserror::Error)]
 pub enum SysrootError {
-    #[error("{0}; {ACCEPTED}")]
+    #[error("{0}; {ACCEPTED_INPUTS}")]
     Unreadable(io::Error),
-    #[error("it is empty; {ACCEPTED}")]
+    #[error("it is empty; {ACCEPTED_INPUTS}")]
     Empty,
-    #[error("it seems to be {0}, and is not a tar archive, a zip archive or hwloc's XML; {ACCEPTED}")]
+    #[error("it seems to be {0}, and is not a tar archive, a zip archive or hwloc's XML; {ACCEPTED_INPUTS}")]
     OtherKind(String),
     #[error("it is an epyctop recording; use --replay")]
     Recording,
@@ -41,7 +41,7 @@ pub enum SysrootError {
 
 impl SysrootError {
     /// Classifies a decompressor's error: the archive may be intact and only need more memory for its window.
-    pub(super) fn of_unpacking(error: io::Error) -> Self {
+    pub(super) fn from_decompression(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::OutOfMemory || error.to_string().contains("memory") {
             Self::Unsupported(error.to_string())
         } else {
@@ -51,7 +51,7 @@ impl SysrootError {
 }
 
 /// Returns the only candidate folder or file, or an error if there are none or several.
-pub fn only_machine(mut names: Vec<String>) -> Result<String, SysrootError> {
+pub fn single_candidate(mut names: Vec<String>) -> Result<String, SysrootError> {
     names.sort();
     match &names[..] {
         [] => Err(SysrootError::NoMachine),

@@ -6,12 +6,12 @@ pub const CPU_DIR: &str = "sys/devices/system/cpu";
 pub const NODE_DIR: &str = "sys/devices/system/node";
 
 /// The size limit for a `/proc` file. The largest one needed is `/proc/interrupts`, about 17 MB on a large host.
-pub const MAX_IN_PROC: u64 = 64 << 20;
+pub const MAX_PROC_FILE_BYTES: u64 = 64 << 20;
 /// The size limit for a `/sys` file. A list of every second CPU out of 8,192 takes 20 kB.
-pub const MAX_IN_SYS: u64 = 1 << 20;
+pub const MAX_SYS_FILE_BYTES: u64 = 1 << 20;
 
 /// Storage that a machine's files can be read from.
-pub trait Files: Send + Sync {
+pub trait FileSource: Send + Sync {
     fn read(&self, path: &str) -> Option<Vec<u8>>;
     fn list(&self, folder: &str) -> Vec<String>;
     fn link_target(&self, path: &str) -> Option<PathBuf>;

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::error::{SysrootError, only_machine};
-use super::files::{CPU_DIR, Files, MAX_IN_PROC, MAX_IN_SYS, join};
+use super::error::{SysrootError, single_candidate};
+use super::files::{CPU_DIR, FileSource, MAX_PROC_FILE_BYTES, MAX_SYS_FILE_BYTES, join};
 use super::kind::is_named_like_an_archive;
 
 /// How many levels below the given folder are searched for a machine.
@@ -21,25 +21,25 @@ pub struct Folder {
 }
 
 /// What the search of a folder found.
-pub enum Found {
+pub enum FolderContent {
     Machine(Folder),
     /// An archive's path, relative to the searched folder.
     Archive(String),
 }
 
 /// Finds a machine's root at `path` or above it, or else the only machine or archive below it.
-pub fn find_machine(path: &Path) -> Result<Found, SysrootError> {
+pub fn find_machine(path: &Path) -> Result<FolderContent, SysrootError> {
     let holds_machine = |folder: &Path| folder.join(CPU_DIR).is_dir();
     if holds_machine(path) {
-        return Ok(Found::Machine(Folder::at(path.to_owned())));
+        return Ok(FolderContent::Machine(Folder::at(path.to_owned())));
     }
     let path = path.canonicalize().map_err(SysrootError::Unreadable)?;
     let mut trees = path.ancestors().filter(|folder| folder.ends_with("sys") || folder.ends_with("proc"));
     if let Some(root) = trees.find_map(|tree| tree.parent().filter(|root| holds_machine(root))) {
-        return Ok(Found::Machine(Folder::at(root.to_owned())));
+        return Ok(FolderContent::Machine(Folder::at(root.to_owned())));
     }
     if path.join("devices/system/cpu").is_dir() {
-        return Ok(Found::Machine(Folder { root: path.clone(), sys: path }));
+        return Ok(FolderContent::Machine(Folder { root: path.clone(), sys: path }));
     }
     if fs::read_dir(&path).map_err(SysrootError::Unreadable)?.next().is_none() {
         return Err(SysrootError::Empty);
@@ -52,11 +52,11 @@ pub fn find_machine(path: &Path) -> Result<Found, SysrootError> {
         level = level.iter().flat_map(below).filter(|name| name != "__MACOSX").take(MAX_ENTRIES).collect();
         let machines: Vec<String> = level.iter().filter(|name| holds_machine(&path.join(name))).cloned().collect();
         if !machines.is_empty() {
-            return Ok(Found::Machine(Folder::at(path.join(only_machine(machines)?))));
+            return Ok(FolderContent::Machine(Folder::at(path.join(single_candidate(machines)?))));
         }
         archives.extend(level.iter().filter(|name| is_named_like_an_archive(name)).cloned());
     }
-    only_machine(archives).map(Found::Archive)
+    single_candidate(archives).map(FolderContent::Archive)
 }
 
 impl Folder {
@@ -69,7 +69,7 @@ impl Folder {
     }
 }
 
-impl Files for Folder {
+impl FileSource for Folder {
     fn read(&self, path: &str) -> Option<Vec<u8>> {
         // Without `O_NONBLOCK`, opening a FIFO would block forever.
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.locate(path)).ok()?;
@@ -78,7 +78,7 @@ impl Files for Folder {
         let mut bytes = head[..length].to_vec();
         // In sysfs a short read means end of file, which saves a second read on thousands of files. Not so in procfs.
         let is_in_sys = path.starts_with("sys/");
-        let largest = if is_in_sys { MAX_IN_SYS } else { MAX_IN_PROC };
+        let largest = if is_in_sys { MAX_SYS_FILE_BYTES } else { MAX_PROC_FILE_BYTES };
         if length == head.len() || !is_in_sys {
             bytes.reserve(16 << 10);
             file.take(largest).read_to_end(&mut bytes).ok()?;

@@ -9,30 +9,30 @@ const ARCHIVE_SUFFIXES: [&str; 11] =
     [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tzst", ".zip"];
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum CaptureFormat {
     Tar,
     Zip,
     Hwloc,
 }
 
 /// Detects the format from the first decompressed bytes. For an unsupported file, the error says what it is.
-pub fn recognise(head: &[u8]) -> Result<Kind, SysrootError> {
+pub fn recognise(head: &[u8]) -> Result<CaptureFormat, SysrootError> {
     if head.iter().all(|&byte| byte == 0) {
         return Err(SysrootError::Empty);
     }
     if head.get(..512).is_some_and(is_tar_header) {
-        return Ok(Kind::Tar);
+        return Ok(CaptureFormat::Tar);
     }
     if head.starts_with(b"PK\x03\x04") {
-        return Ok(Kind::Zip);
+        return Ok(CaptureFormat::Zip);
     }
     if head.starts_with(b"\x89EPYCTOP") {
         return Err(SysrootError::Recording);
     }
     let text = String::from_utf8_lossy(head);
     let text = text.trim_start_matches('\u{feff}').trim_start();
-    let words = match (xml_root(text).as_deref(), infer::get(head)) {
-        (Some("topology"), _) => return Ok(Kind::Hwloc),
+    let description = match (xml_root(text).as_deref(), infer::get(head)) {
+        (Some("topology"), _) => return Ok(CaptureFormat::Hwloc),
         (Some("html"), _) => "a web page".to_owned(),
         (Some("domain"), _) => "a libvirt domain (pass it to plan vm --into)".to_owned(),
         (Some(root), _) => format!("XML with the root <{}>", crate::text::excerpt(root)),
@@ -40,7 +40,7 @@ pub fn recognise(head: &[u8]) -> Result<Kind, SysrootError> {
         (None, None) if head.contains(&0) => "binary data".to_owned(),
         (None, None) => describe_text(text).to_owned(),
     };
-    Err(SysrootError::OtherKind(words))
+    Err(SysrootError::OtherKind(description))
 }
 
 /// Whether the name has an archive suffix. Inside a folder or an archive, only such files are opened.
@@ -74,5 +74,5 @@ fn describe_text(text: &str) -> &'static str {
         ("{", "JSON"),
         ("<", "XML without any element"),
     ];
-    starts.into_iter().find(|(start, _)| text.starts_with(start)).map_or("text", |(_, words)| words)
+    starts.into_iter().find(|(start, _)| text.starts_with(start)).map_or("text", |(_, description)| description)
 }

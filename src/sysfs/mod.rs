@@ -14,14 +14,14 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use error::SysrootError;
-use files::Files;
+use files::FileSource;
 pub use files::{CPU_DIR, NODE_DIR};
 use folder::Folder;
 
 use crate::ids::{Id, IdSet};
 
 /// The `/proc` and `/sys` files of one machine, live or captured.
-pub struct SysFs(Box<dyn Files>);
+pub struct SysFs(Box<dyn FileSource>);
 
 impl SysFs {
     pub fn live() -> Self {

@@ -9,7 +9,7 @@ pub enum Align {
 }
 
 /// The length in bytes of the longest prefix of `text` that fits into `cells`.
-fn fitting(text: &str, cells: usize) -> usize {
+fn fitting_prefix_len(text: &str, cells: usize) -> usize {
     let ends = text.char_indices().map(|(index, character)| index + character.len_utf8());
     ends.take_while(|&end| text[..end].width() <= cells).last().unwrap_or(0)
 }
@@ -21,7 +21,7 @@ pub fn shorten(text: &str, cells: usize) -> String {
         return text.to_owned();
     }
     let Some(room) = cells.checked_sub(1) else { return String::new() };
-    let (kept, lost) = text.split_at(fitting(text, room));
+    let (kept, lost) = text.split_at(fitting_prefix_len(text, room));
     let is_digit = |character: char| character.is_ascii_digit();
     format!("{}…", if lost.starts_with(is_digit) { kept.trim_end_matches(is_digit) } else { kept })
 }
@@ -44,7 +44,7 @@ pub fn fit(text: &str, cells: usize, align: Align) -> String {
 /// Breaks `text` into lines of at most `cells`, after a comma near the end or else at a space.
 pub fn wrap(mut text: &str, cells: usize) -> Vec<&str> {
     let mut lines = Vec::new();
-    while let Some(fits) = Some(fitting(text, cells)).filter(|&fits| fits < text.len()) {
+    while let Some(fits) = Some(fitting_prefix_len(text, cells)).filter(|&fits| fits < text.len()) {
         let limit = fits.max(text.ceil_char_boundary(1));
         let late_comma = text[..limit].rfind(',').filter(|&comma| comma >= limit / 2 && limit - comma <= 14);
         let space = if text[limit..].starts_with(' ') { None } else { text[..limit].rfind([' ', ',']) };

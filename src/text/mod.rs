@@ -28,7 +28,7 @@ pub struct Text(Arc<str>);
 impl<S: AsRef<str> + ?Sized> From<&S> for Text {
     fn from(raw: &S) -> Self {
         let raw = raw.as_ref();
-        if raw.len() <= MAX_BYTES && !raw.contains(steers_display) {
+        if raw.len() <= MAX_BYTES && !raw.contains(is_unsafe_to_print) {
             return Self(raw.into());
         }
         let mut clean = String::new();
@@ -36,7 +36,7 @@ impl<S: AsRef<str> + ?Sized> From<&S> for Text {
             match character {
                 '\n' | '\r' | '\t' => clean.extend(character.escape_default()),
                 _ if character.is_ascii_control() => clean += &format!("\\x{:02x}", u32::from(character)),
-                _ if steers_display(character) => clean.extend(character.escape_unicode()),
+                _ if is_unsafe_to_print(character) => clean.extend(character.escape_unicode()),
                 _ => clean.push(character),
             }
         }
@@ -54,7 +54,7 @@ impl From<String> for Text {
 }
 
 /// Whether it is a control code, a line separator, or an invisible mark such as those that change text direction.
-fn steers_display(character: char) -> bool {
+fn is_unsafe_to_print(character: char) -> bool {
     character.is_control()
         || matches!(
             character,

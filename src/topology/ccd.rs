@@ -27,17 +27,17 @@ impl CcdRule {
         let rules = [
             inventory.ccd_shift.map(|shift| (Self::Cpuid(shift), usize::MAX)),
             has_dies(&inventory.cpus).then_some((Self::Dies, usize::MAX)),
-            generation.map(|generation| (Self::Generation(generation.clue), generation.ccxs_per_ccd)),
+            generation.map(|generation| (Self::Generation(generation.ccd_hint), generation.ccxs_per_ccd)),
             generation
                 .and_then(|generation| Some((Self::without_apic_ids(generation, inventory)?, generation.ccxs_per_ccd))),
         ];
-        rules.into_iter().flatten().find(|&(rule, most_ccxs)| rule.fits(inventory, most_ccxs)).map(|(rule, _)| rule)
+        rules.into_iter().flatten().find(|&(rule, max_ccxs)| rule.fits(inventory, max_ccxs)).map(|(rule, _)| rule)
     }
 
     /// The fallback for hwloc's XML, which has no APIC ids. With SMT on, a core id is the APIC id minus its thread bit.
     fn without_apic_ids(generation: &Generation, inventory: &Inventory) -> Option<Self> {
         let has_smt = inventory.cpus.iter().any(|facts| facts.core.is_some_and(|core| core.leader != facts.cpu));
-        match generation.clue {
+        match generation.ccd_hint {
             _ if inventory.cpus.iter().any(|facts| facts.apic_id.is_some()) => None,
             _ if generation.is_naples() && !inventory.numa_overridden => Some(Self::Nodes),
             CcdHint::ApicId(shift) if has_smt => Some(Self::Generation(CcdHint::CoreId(shift - 1))),
@@ -69,7 +69,7 @@ impl CcdRule {
     }
 
     /// Whether the rule assigns every CPU, splits no L3 between CCDs, and gives no CCD more than `max_ccxs` CCXs.
-    fn fits(self, inventory: &Inventory, most_ccxs: usize) -> bool {
+    fn fits(self, inventory: &Inventory, max_ccxs: usize) -> bool {
         let mut ccd_of_l3 = HashMap::new();
         let mut l3s_of_ccd: HashMap<_, HashSet<_>> = HashMap::new();
         inventory.cpus.iter().all(|facts| {
@@ -78,7 +78,7 @@ impl CcdRule {
             let package = facts.package.map(|package| package.leader);
             let l3s = l3s_of_ccd.entry((package, ccd)).or_default();
             l3s.insert(l3);
-            l3s.len() <= most_ccxs && *ccd_of_l3.entry((package, l3)).or_insert(ccd) == ccd
+            l3s.len() <= max_ccxs && *ccd_of_l3.entry((package, l3)).or_insert(ccd) == ccd
         })
     }
 }

@@ -64,12 +64,12 @@ impl Processor {
 pub struct CpuInfo {
     /// Taken from the first CPU's entry.
     pub processor: Processor,
-    pub cpus: BTreeMap<CpuId, CpuIds>,
+    pub cpus: BTreeMap<CpuId, CpuHardwareIds>,
 }
 
 /// A CPU's APIC, package and core ids. Only x86 kernels print them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CpuIds {
+pub struct CpuHardwareIds {
     pub apic: Option<u32>,
     pub package: Option<u32>,
     pub core: Option<u32>,
@@ -83,7 +83,7 @@ impl CpuInfo {
             let value = value.trim();
             let is_first = info.cpus.len() <= 1;
             let processor = &mut info.processor;
-            let mut set_id = |field: fn(&mut CpuIds) -> &mut Option<u32>| {
+            let mut set_id = |field: fn(&mut CpuHardwareIds) -> &mut Option<u32>| {
                 if let Some(ids) = cpu.and_then(|cpu| info.cpus.get_mut(&cpu)) {
                     *field(ids) = value.parse().ok();
                 }
@@ -91,7 +91,7 @@ impl CpuInfo {
             match key.trim() {
                 "processor" => {
                     cpu = value.parse().ok().map(CpuId);
-                    info.cpus.extend(cpu.map(|cpu| (cpu, CpuIds::default())));
+                    info.cpus.extend(cpu.map(|cpu| (cpu, CpuHardwareIds::default())));
                 }
                 "apicid" => set_id(|ids| &mut ids.apic),
                 "physical id" => set_id(|ids| &mut ids.package),

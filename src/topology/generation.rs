@@ -23,7 +23,7 @@ pub struct Generation {
     family: u32,
     models: &'static [RangeInclusive<u32>],
     pub ccxs_per_ccd: usize,
-    pub clue: CcdHint,
+    pub ccd_hint: CcdHint,
     /// The maximum over all models.
     pub cores_per_ccx: usize,
     /// Memory channels per socket for each product line, keyed by the first digit of its model numbers.
@@ -37,17 +37,17 @@ const FOUR_CHANNEL_ROMES: [&str; 4] = ["7232P", "7252", "7272", "7282"];
 #[rustfmt::skip]
 const ZEN_1: Generation = Generation {
     name: "Zen 1", family: 0x17, models: &[0x10..=0x2f, 0x50..=0x5f],
-    ccxs_per_ccd: 2, clue: CcdHint::ApicId(4), cores_per_ccx: 4, channels: &[],
+    ccxs_per_ccd: 2, ccd_hint: CcdHint::ApicId(4), cores_per_ccx: 4, channels: &[],
 };
 #[rustfmt::skip]
 const ZEN_2: Generation = Generation {
     name: "Zen 2", family: 0x17, models: &[0x40..=0x4f, 0x60..=0x7f, 0x90..=0x91, 0xa0..=0xaf],
-    ccxs_per_ccd: 2, clue: CcdHint::CoreId(3), cores_per_ccx: 4, channels: &[],
+    ccxs_per_ccd: 2, ccd_hint: CcdHint::CoreId(3), cores_per_ccx: 4, channels: &[],
 };
 #[rustfmt::skip]
 const ZEN_3: Generation = Generation {
     name: "Zen 3", family: 0x19, models: &[0x20..=0x5f],
-    ccxs_per_ccd: 1, clue: CcdHint::L3, cores_per_ccx: 8, channels: &[],
+    ccxs_per_ccd: 1, ccd_hint: CcdHint::L3, cores_per_ccx: 8, channels: &[],
 };
 const ZEN_4: Generation = Generation { name: "Zen 4", models: &[0x70..=0x8f], ..ZEN_3 };
 /// Its models differ in layout, so each row of the table gives its own.
@@ -68,13 +68,13 @@ const GENERATIONS: &[Generation] = &[
     Generation { name: "MI300", models: &[0x90..=0x9f], ..ZEN_4 },
     Generation {
         name: "Bergamo/Siena", models: &[0xa0..=0xaf], channels: &[('9', 12), ('8', 6)],
-        ccxs_per_ccd: 2, clue: CcdHint::ApicId(5), ..ZEN_4
+        ccxs_per_ccd: 2, ccd_hint: CcdHint::ApicId(5), ..ZEN_4
     },
     ZEN_4,
     Generation { name: "Turin", models: &[0x00..=0x0f], channels: &[('9', 12)], ..ZEN_5 },
     Generation { name: "Turin dense", models: &[0x10..=0x1f], channels: &[('9', 12)], cores_per_ccx: 16, ..ZEN_5 },
     Generation { name: "Grado", models: &[0x40..=0x4f], channels: &[('4', 2)], ..ZEN_5 },
-    Generation { models: &[0x20..=0x2f, 0x60..=0x6f], ccxs_per_ccd: 2, clue: CcdHint::ApicId(5), ..ZEN_5 },
+    Generation { models: &[0x20..=0x2f, 0x60..=0x6f], ccxs_per_ccd: 2, ccd_hint: CcdHint::ApicId(5), ..ZEN_5 },
     Generation { models: &[0x70..=0x7f, 0xd0..=0xd7], cores_per_ccx: 16, ..ZEN_5 },
     Generation {
         name: "Zen 6", models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef], cores_per_ccx: 32, ..ZEN_5

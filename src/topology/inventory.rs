@@ -61,21 +61,21 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn discover(source: &SysFs, ccd_shift: Option<u8>) -> Self {
-        let cpu_list = |name| source.parse::<CpuSet>(&format!("{CPU_DIR}/{name}"));
-        let mounts = source.text("proc/self/mountinfo").unwrap_or_default();
-        let boot_line = source.text("proc/cmdline").unwrap_or_default();
+    pub fn discover(sysfs: &SysFs, ccd_shift: Option<u8>) -> Self {
+        let cpu_list = |name| sysfs.parse::<CpuSet>(&format!("{CPU_DIR}/{name}"));
+        let mounts = sysfs.text("proc/self/mountinfo").unwrap_or_default();
+        let boot_line = sysfs.text("proc/cmdline").unwrap_or_default();
         let reserved_by = |file, option| cpu_list(file).or_else(|| reserved::in_boot_line(&boot_line, option));
         let mut inventory = Self {
             ccd_shift,
             isolated: reserved_by("isolated", "isolcpus").unwrap_or_default(),
             nohz_full: reserved_by("nohz_full", "nohz_full").unwrap_or_default(),
-            partitioned: reserved::in_partitions(source),
+            partitioned: reserved::in_partitions(sysfs),
             proc_renumbered: mounts.lines().any(|line| line.contains("fuse.lxcfs") && line.contains(" /proc/")),
             numa_overridden: boot_line.split(' ').any(|word| word == "numa=off" || word.starts_with("numa=fake")),
             ..Self::default()
         };
-        inventory.refresh(source);
+        inventory.refresh(sysfs);
         inventory
     }
 
@@ -87,104 +87,104 @@ impl Inventory {
 
     /// Whether the sizes and ids are possible on a real machine. Check this before building a tree from a file.
     pub fn is_plausible(&self) -> bool {
-        let most_cpus = HIGHEST_ID as usize + 1;
+        let max_cpus = HIGHEST_ID as usize + 1;
         let in_nodes: usize = self.nodes.iter().map(|node| node.cpus.len()).sum();
         let are_present =
             self.cpus.iter().all(|facts| facts.cpu.0 <= HIGHEST_ID) && self.online.is_subset(&self.present);
-        are_present && self.cpus.len() <= most_cpus && self.nodes.len() <= node::MAX_NODES && in_nodes <= most_cpus
+        are_present && self.cpus.len() <= max_cpus && self.nodes.len() <= node::MAX_NODES && in_nodes <= max_cpus
     }
 
     /// Updates the CPUs and nodes after hotplug. An offline CPU has no topology files, so its earlier data is kept.
-    pub fn refresh(&mut self, source: &SysFs) {
-        let folders: CpuSet = source.numbered(CPU_DIR, "cpu");
-        let info = CpuInfo::parse(&source.text("proc/cpuinfo").unwrap_or_default());
+    pub fn refresh(&mut self, sysfs: &SysFs) {
+        let folders: CpuSet = sysfs.numbered(CPU_DIR, "cpu");
+        let info = CpuInfo::parse(&sysfs.text("proc/cpuinfo").unwrap_or_default());
         if self.cpus.is_empty() {
             self.processor = info.processor;
         }
-        self.online = match source.parse::<CpuSet>(&format!("{CPU_DIR}/online")) {
+        self.online = match sysfs.parse::<CpuSet>(&format!("{CPU_DIR}/online")) {
             Some(online) if !online.is_empty() && !self.proc_renumbered => online,
             _ => {
                 // A capture may lack some folders, but cpuinfo lists every CPU.
                 let use_cpuinfo = folders.is_empty() || !self.proc_renumbered;
                 let listed = if use_cpuinfo { info.cpus.keys().copied().collect() } else { Vec::new() };
-                let is_online = |cpu: &CpuId| source.parse(&format!("{CPU_DIR}/cpu{cpu}/online")) != Some(0);
+                let is_online = |cpu: &CpuId| sysfs.parse(&format!("{CPU_DIR}/cpu{cpu}/online")) != Some(0);
                 folders.iter().chain(listed).filter(is_online).collect()
             }
         };
-        self.present = &source.parse(&format!("{CPU_DIR}/present")).unwrap_or(folders) | &self.online;
+        self.present = &sysfs.parse(&format!("{CPU_DIR}/present")).unwrap_or(folders) | &self.online;
 
         let known: CpuSet = self.cpus.iter().map(|facts| facts.cpu).collect();
-        let mut reader = FactReader::new(source, self);
-        let mut newcomers: Vec<CpuFacts> = (&self.online - &known).iter().map(|cpu| reader.read(cpu)).collect();
+        let mut reader = CpuFactsReader::new(sysfs, self);
+        let mut new_cpus: Vec<CpuFacts> = (&self.online - &known).iter().map(|cpu| reader.read(cpu)).collect();
         if self.cpus.iter().any(|facts| facts.package.is_some()) {
             // A CPU is listed as online just before its files appear. The next refresh will find them.
-            let unready = newcomers.extract_if(.., |facts| facts.package.is_none() || facts.core.is_none());
+            let unready = new_cpus.extract_if(.., |facts| facts.package.is_none() || facts.core.is_none());
             self.online = &self.online - &unready.map(|facts| facts.cpu).collect();
         }
         if !self.proc_renumbered {
-            for facts in &mut newcomers {
+            for facts in &mut new_cpus {
                 facts.apic_id = info.cpus.get(&facts.cpu).and_then(|ids| ids.apic);
             }
         }
-        self.cpus.extend(newcomers);
-        self.nodes = node::read_all(source, &self.present, &self.online);
+        self.cpus.extend(new_cpus);
+        self.nodes = node::read_all(sysfs, &self.present, &self.online);
     }
 }
 
 /// A cache of each CPU's group at one level, so that each CPU list is read once and not once per member.
-struct SharedGroups(HashMap<CpuId, CpuGroup>);
+struct GroupCache(HashMap<CpuId, CpuGroup>);
 
-impl SharedGroups {
+impl GroupCache {
     fn known(cpus: &[CpuFacts], pick: fn(&CpuFacts) -> Option<CpuGroup>) -> Self {
         Self(cpus.iter().filter_map(|facts| Some((facts.cpu, pick(facts)?))).collect())
     }
 
     fn find(&mut self, cpu: CpuId, read: impl FnOnce() -> Option<(CpuSet, CpuGroup)>) -> Option<CpuGroup> {
-        if let Some(&shared) = self.0.get(&cpu) {
-            return Some(shared);
+        if let Some(&group) = self.0.get(&cpu) {
+            return Some(group);
         }
-        let (members, fresh) = read()?;
-        let shared = members.iter().find_map(|member| self.0.get(&member).copied()).unwrap_or(fresh);
+        let (members, new_group) = read()?;
+        let group = members.iter().find_map(|member| self.0.get(&member).copied()).unwrap_or(new_group);
         for member in members.iter().chain([cpu]) {
-            self.0.entry(member).or_insert(shared);
+            self.0.entry(member).or_insert(group);
         }
-        Some(shared)
+        Some(group)
     }
 }
 
 /// Reads [`CpuFacts`] from sysfs, reusing the groups that are already known.
-struct FactReader<'a> {
-    source: &'a SysFs,
+struct CpuFactsReader<'a> {
+    sysfs: &'a SysFs,
     online: CpuSet,
     packages_by_id: BTreeMap<u32, CpuGroup>,
-    packages: SharedGroups,
-    dies: SharedGroups,
-    l3s: SharedGroups,
-    cores: SharedGroups,
+    packages: GroupCache,
+    dies: GroupCache,
+    l3s: GroupCache,
+    cores: GroupCache,
 }
 
-impl<'a> FactReader<'a> {
-    fn new(source: &'a SysFs, inventory: &Inventory) -> Self {
+impl<'a> CpuFactsReader<'a> {
+    fn new(sysfs: &'a SysFs, inventory: &Inventory) -> Self {
         let cpus = &inventory.cpus;
         let packages = cpus.iter().filter_map(|facts| facts.package);
         Self {
-            source,
+            sysfs,
             online: inventory.online.clone(),
             packages_by_id: packages.filter_map(|package| Some((package.kernel_id?, package))).collect(),
-            packages: SharedGroups::known(cpus, |facts| facts.package),
-            dies: SharedGroups::known(cpus, |facts| facts.die),
-            l3s: SharedGroups::known(cpus, |facts| facts.l3),
-            cores: SharedGroups::known(cpus, |facts| facts.core),
+            packages: GroupCache::known(cpus, |facts| facts.package),
+            dies: GroupCache::known(cpus, |facts| facts.die),
+            l3s: GroupCache::known(cpus, |facts| facts.l3),
+            cores: GroupCache::known(cpus, |facts| facts.core),
         }
     }
 
     fn read(&mut self, cpu: CpuId) -> CpuFacts {
-        let (source, online) = (self.source, &self.online);
+        let (sysfs, online) = (self.sysfs, &self.online);
         let folder = format!("{CPU_DIR}/cpu{cpu}/topology");
         // An id that the firmware did not provide reads as -1, which parses as `None`.
-        let id = |name| source.parse::<u32>(&format!("{folder}/{name}"));
+        let id = |name| sysfs.parse::<u32>(&format!("{folder}/{name}"));
         let new_group = |kernel_id| CpuGroup { leader: cpu, kernel_id, bytes: None };
-        let group = |names, id_name| Some((&read_members(source, cpu, names)? & online, new_group(id(id_name))));
+        let group = |names, id_name| Some((&read_members(sysfs, cpu, names)? & online, new_group(id(id_name))));
         let package = match id("physical_package_id") {
             Some(id) => Some(*self.packages_by_id.entry(id).or_insert(new_group(Some(id)))),
             None => self.packages.find(cpu, || group(PACKAGE_LISTS, "physical_package_id")),
@@ -194,24 +194,24 @@ impl<'a> FactReader<'a> {
             apic_id: None,
             package,
             die: self.dies.find(cpu, || group(DIE_LISTS, "die_id")),
-            l3: self.l3s.find(cpu, || read_l3(source, cpu).map(|(members, l3)| (&members & online, l3))),
+            l3: self.l3s.find(cpu, || read_l3(sysfs, cpu).map(|(members, l3)| (&members & online, l3))),
             core: self.cores.find(cpu, || group(CORE_LISTS, "core_id")),
         }
     }
 }
 
-pub fn read_members(source: &SysFs, cpu: CpuId, names: &[&str]) -> Option<CpuSet> {
+pub fn read_members(sysfs: &SysFs, cpu: CpuId, names: &[&str]) -> Option<CpuSet> {
     let path = |name| format!("{CPU_DIR}/cpu{cpu}/topology/{name}");
-    let mut lists = names.iter().filter_map(|name| source.list_or_mask(&(path(name) + "_list"), &path(name)));
+    let mut lists = names.iter().filter_map(|name| sysfs.list_or_mask(&(path(name) + "_list"), &path(name)));
     lists.find(|members: &CpuSet| !members.is_empty())
 }
 
-pub fn read_l3(source: &SysFs, cpu: CpuId) -> Option<(CpuSet, CpuGroup)> {
+pub fn read_l3(sysfs: &SysFs, cpu: CpuId) -> Option<(CpuSet, CpuGroup)> {
     let mut folders = [3, 2, 4, 1, 0].into_iter().map(|index| format!("{CPU_DIR}/cpu{cpu}/cache/index{index}"));
-    let folder = folders.find(|folder| source.parse(&format!("{folder}/level")) == Some(3))?;
-    let members = source.list_or_mask(&format!("{folder}/shared_cpu_list"), &format!("{folder}/shared_cpu_map"));
+    let folder = folders.find(|folder| sysfs.parse(&format!("{folder}/level")) == Some(3))?;
+    let members = sysfs.list_or_mask(&format!("{folder}/shared_cpu_list"), &format!("{folder}/shared_cpu_map"));
     let members = members.filter(|members: &CpuSet| !members.is_empty())?;
-    let kib = source.text(&format!("{folder}/size")).and_then(|size| size.strip_suffix('K')?.parse::<u32>().ok());
+    let kib = sysfs.text(&format!("{folder}/size")).and_then(|size| size.strip_suffix('K')?.parse::<u32>().ok());
     let bytes = kib.map(|kib| u64::from(kib) << 10);
-    Some((members, CpuGroup { leader: cpu, kernel_id: source.parse(&format!("{folder}/id")), bytes }))
+    Some((members, CpuGroup { leader: cpu, kernel_id: sysfs.parse(&format!("{folder}/id")), bytes }))
 }

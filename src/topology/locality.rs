@@ -15,12 +15,12 @@ const DEVICE_FOLDERS: [&str; 8] = [
     "bus/pci/devices",
 ];
 /// How many parent folders to search. An NVMe partition is five below its PCI function, and a SCSI partition eight.
-const DEEPEST_DEVICE: usize = 12;
+const MAX_DEVICE_DEPTH: usize = 12;
 
 /// A cgroup hierarchy's mount point, and the name of its file that lists the effective CPUs.
-pub type Hierarchy = (&'static str, &'static str);
-pub const CGROUP_V2: Hierarchy = ("sys/fs/cgroup", "cpuset.cpus.effective");
-pub const CGROUP_V1: Hierarchy = ("sys/fs/cgroup/cpuset", "cpuset.effective_cpus");
+pub type CgroupHierarchy = (&'static str, &'static str);
+pub const CGROUP_V2: CgroupHierarchy = ("sys/fs/cgroup", "cpuset.cpus.effective");
+pub const CGROUP_V1: CgroupHierarchy = ("sys/fs/cgroup/cpuset", "cpuset.effective_cpus");
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LocalityError {
@@ -32,12 +32,12 @@ pub enum LocalityError {
     NoCgroup(String),
 }
 
-pub fn device_cpus(source: &SysFs, name: &str) -> Result<CpuSet, LocalityError> {
+pub fn device_cpus(sysfs: &SysFs, name: &str) -> Result<CpuSet, LocalityError> {
     let name = name.strip_prefix("/dev/").unwrap_or(name);
     // With multipath, an NVMe namespace is under a virtual subsystem, and only its controller is under PCI.
     let controller =
         name.strip_prefix("nvme").and_then(|rest| rest.split_once('n')).map(|(number, _)| format!("nvme{number}"));
-    let listings = DEVICE_FOLDERS.map(|folder| (folder, source.list(&format!("sys/{folder}"))));
+    let listings = DEVICE_FOLDERS.map(|folder| (folder, sysfs.list(&format!("sys/{folder}"))));
     let mut folders = Vec::new();
     for spelling in [name.to_owned(), format!("0000:{name}")].into_iter().chain(controller) {
         for (folder, entries) in &listings {
@@ -48,9 +48,9 @@ pub fn device_cpus(source: &SysFs, name: &str) -> Result<CpuSet, LocalityError> 
         }
     }
     let above = |folder: &String| {
-        let mut ancestors = (0..DEEPEST_DEVICE).map(|up| format!("{folder}{}", "/..".repeat(up)));
+        let mut ancestors = (0..MAX_DEVICE_DEPTH).map(|up| format!("{folder}{}", "/..".repeat(up)));
         ancestors
-            .find_map(|folder| source.list_or_mask(&format!("{folder}/local_cpulist"), &format!("{folder}/local_cpus")))
+            .find_map(|folder| sysfs.list_or_mask(&format!("{folder}/local_cpulist"), &format!("{folder}/local_cpus")))
     };
     let error = if folders.is_empty() { LocalityError::NoDevice } else { LocalityError::Virtual };
     folders.iter().find_map(above).ok_or_else(|| error(name.to_owned()))
@@ -58,22 +58,22 @@ pub fn device_cpus(source: &SysFs, name: &str) -> Result<CpuSet, LocalityError> 
 
 /// A cgroup's CPUs. `path` is relative to the hierarchy's root, starts with `/sys/fs/cgroup`, or names a system
 /// service.
-pub fn cgroup_cpus(source: &SysFs, path: &str) -> Result<CpuSet, LocalityError> {
+pub fn cgroup_cpus(sysfs: &SysFs, path: &str) -> Result<CpuSet, LocalityError> {
     let relative = path.strip_prefix("/sys/fs/cgroup").unwrap_or(path).trim_matches('/');
-    let in_hierarchy = |hierarchy: Hierarchy| {
+    let in_hierarchy = |hierarchy: CgroupHierarchy| {
         let mut spellings = [format!("/{relative}"), format!("/system.slice/{relative}")].into_iter();
-        let found = spellings.find(|path| !source.list(&format!("{}{path}", hierarchy.0)).is_empty())?;
-        nearest_cpuset(source, hierarchy, &found)
+        let found = spellings.find(|path| !sysfs.list(&format!("{}{path}", hierarchy.0)).is_empty())?;
+        nearest_cpuset(sysfs, hierarchy, &found)
     };
     [CGROUP_V2, CGROUP_V1].into_iter().find_map(in_hierarchy).ok_or_else(|| LocalityError::NoCgroup(path.to_owned()))
 }
 
 /// The effective CPUs of a cgroup or, if it lacks the cpuset controller, of its nearest ancestor that has it.
-pub fn nearest_cpuset(source: &SysFs, (mount, file): Hierarchy, path: &str) -> Option<CpuSet> {
+pub fn nearest_cpuset(sysfs: &SysFs, (mount, file): CgroupHierarchy, path: &str) -> Option<CpuSet> {
     // A path with `..` is outside our cgroup namespace.
     if path.split('/').any(|name| name == "..") {
         return None;
     }
     let mut ancestors = std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0));
-    ancestors.find_map(|path| source.parse(&format!("{mount}{path}/{file}")))
+    ancestors.find_map(|path| sysfs.parse(&format!("{mount}{path}/{file}")))
 }

@@ -30,7 +30,7 @@ use crate::ids::{CpuId, CpuSet, IdSet, NodeId, NodeSet};
 
 /// The data that the tree stores for one [`Part`].
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Branch {
+struct TreeEntry {
     parent: Option<Part>,
     children: Vec<Part>,
     cpus: CpuSet,
@@ -46,7 +46,7 @@ struct Branch {
 pub struct Topology {
     inventory: Inventory,
     ccd_rule: Option<CcdRule>,
-    branches: BTreeMap<Part, Branch>,
+    entries: BTreeMap<Part, TreeEntry>,
     node_of_cpu: HashMap<CpuId, NodeId>,
     threads_per_core: Option<usize>,
     /// For each node, the nodes that share its memory channels. Empty unless L3 as NUMA is on.
@@ -57,14 +57,14 @@ pub struct Topology {
 impl Topology {
     pub fn new(inventory: Inventory) -> Self {
         let ccd_rule = CcdRule::choose(&inventory);
-        let mut branches = grow_branches(&inventory, ccd_rule);
-        roll_up(&mut branches);
-        branches.entry(Part::Machine).or_default().cpus = inventory.present.clone();
+        let mut entries = build_tree(&inventory, ccd_rule);
+        aggregate_children(&mut entries);
+        entries.entry(Part::Machine).or_default().cpus = inventory.present.clone();
         let node_of_cpu = inventory.nodes.iter().flat_map(|node| node.cpus.iter().map(|cpu| (cpu, node.id))).collect();
-        let cores = branches.iter().filter(|(part, _)| part.level() == Level::Core);
+        let cores = entries.iter().filter(|(part, _)| part.level() == Level::Core);
         let threads_per_core = cores.map(|(_, core)| (&core.cpus & &inventory.online).len()).max();
         let (memory_domains, no_cpus) = Default::default();
-        let topology = Self { inventory, ccd_rule, branches, node_of_cpu, threads_per_core, memory_domains, no_cpus };
+        let topology = Self { inventory, ccd_rule, entries, node_of_cpu, threads_per_core, memory_domains, no_cpus };
         Self { memory_domains: topology.find_memory_domains(), ..topology }
     }
 
@@ -119,7 +119,7 @@ impl Topology {
 
     /// The parts of one level, in ascending order.
     pub fn parts(&self, level: Level) -> impl DoubleEndedIterator<Item = Part> + '_ {
-        self.branches.range(level.part(0)..=level.part(u32::MAX)).map(|(&part, _)| part)
+        self.entries.range(level.part(0)..=level.part(u32::MAX)).map(|(&part, _)| part)
     }
 
     pub fn count(&self, level: Level) -> usize {
@@ -128,7 +128,7 @@ impl Topology {
 
     /// The part's CPUs, including offline ones. Empty for a part that the machine does not have.
     pub fn cpus_of(&self, part: Part) -> &CpuSet {
-        self.branches.get(&part).map_or(&self.no_cpus, |branch| &branch.cpus)
+        self.entries.get(&part).map_or(&self.no_cpus, |entry| &entry.cpus)
     }
 
     pub fn online_in(&self, part: Part) -> CpuSet {
@@ -136,12 +136,12 @@ impl Topology {
     }
 
     pub fn children(&self, part: Part) -> &[Part] {
-        self.branches.get(&part).map_or(&[], |branch| &branch.children)
+        self.entries.get(&part).map_or(&[], |entry| &entry.children)
     }
 
     /// The part, its parent, and so on up to the machine.
     pub fn lineage(&self, part: Part) -> impl Iterator<Item = Part> + '_ {
-        std::iter::successors(Some(part), |part| self.branches.get(part)?.parent)
+        std::iter::successors(Some(part), |part| self.entries.get(part)?.parent)
     }
 
     pub fn containing(&self, cpu: CpuId, level: Level) -> Option<Part> {
@@ -174,16 +174,16 @@ impl Topology {
 
     /// `physical_package_id`, `die_id`, the L3's `id` or `core_id`.
     pub fn kernel_id(&self, part: Part) -> Option<u32> {
-        self.branches.get(&part)?.kernel_id
+        self.entries.get(&part)?.kernel_id
     }
 
     pub fn apic_id(&self, part: Part) -> Option<u32> {
-        self.branches.get(&part)?.apic_id
+        self.entries.get(&part)?.apic_id
     }
 
     /// The sum of the L3 caches within the part.
     pub fn l3_bytes(&self, part: Part) -> Option<u64> {
-        self.branches.get(&part)?.l3s.values().copied().reduce(u64::saturating_add)
+        self.entries.get(&part)?.l3s.values().copied().reduce(u64::saturating_add)
     }
 
     /// The highest number of online threads in any core.
@@ -219,17 +219,17 @@ impl Topology {
 }
 
 /// Inserts each CPU into the tree, numbering the parts in the order of their first CPUs.
-fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<Part, Branch> {
-    let mut branches = BTreeMap::from([(Part::Machine, Branch::default())]);
+fn build_tree(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<Part, TreeEntry> {
+    let mut entries = BTreeMap::from([(Part::Machine, TreeEntry::default())]);
     // The key includes the parent, so that even an inconsistent virtual topology forms a tree.
     let mut parts: HashMap<(Part, Level, u32), Part> = HashMap::new();
     let mut counts: HashMap<Level, u32> = HashMap::new();
     for facts in &inventory.cpus {
-        if branches.contains_key(&Part::Cpu(facts.cpu)) {
+        if entries.contains_key(&Part::Cpu(facts.cpu)) {
             continue;
         }
         let die = if ccd_rule == Some(CcdRule::Dies) { facts.die } else { None };
-        let leader = |shared: Option<CpuGroup>| shared.map(|shared| shared.leader.0);
+        let leader = |group: Option<CpuGroup>| group.map(|group| group.leader.0);
         let path = [
             (Level::Socket, leader(facts.package), facts.package),
             (Level::Ccd, ccd_rule.and_then(|rule| rule.key(facts, inventory)), die),
@@ -238,35 +238,35 @@ fn grow_branches(inventory: &Inventory, ccd_rule: Option<CcdRule>) -> BTreeMap<P
             (Level::Cpu, Some(facts.cpu.0), None),
         ];
         let mut parent = Part::Machine;
-        for (level, key, shared) in path {
+        for (level, key, group) in path {
             let Some(key) = key else { continue };
             parent = *parts.entry((parent, level, key)).or_insert_with(|| {
                 let count = counts.entry(level).or_default();
                 let part = level.part(if level == Level::Cpu { key } else { *count });
                 *count += 1;
-                let kernel_id = shared.and_then(|shared| shared.kernel_id);
-                let l3s = shared.and_then(|shared| Some((shared.leader, shared.bytes?))).into_iter().collect();
-                branches.insert(part, Branch { parent: Some(parent), kernel_id, l3s, ..Branch::default() });
-                branches.entry(parent).or_default().children.push(part);
+                let kernel_id = group.and_then(|group| group.kernel_id);
+                let l3s = group.and_then(|group| Some((group.leader, group.bytes?))).into_iter().collect();
+                entries.insert(part, TreeEntry { parent: Some(parent), kernel_id, l3s, ..TreeEntry::default() });
+                entries.entry(parent).or_default().children.push(part);
                 part
             });
         }
-        let leaf = branches.entry(parent).or_default();
+        let leaf = entries.entry(parent).or_default();
         (leaf.cpus, leaf.apic_id) = (CpuSet::single(facts.cpu), facts.apic_id);
     }
-    branches
+    entries
 }
 
 /// Aggregates the CPUs, L3s and lowest APIC id of each part from its children, bottom up.
-fn roll_up(branches: &mut BTreeMap<Part, Branch>) {
-    let inner: Vec<Part> = branches.keys().rev().filter(|part| part.level() != Level::Cpu).copied().collect();
+fn aggregate_children(entries: &mut BTreeMap<Part, TreeEntry>) {
+    let inner: Vec<Part> = entries.keys().rev().filter(|part| part.level() != Level::Cpu).copied().collect();
     for part in inner {
-        let Some(mut branch) = branches.remove(&part) else { continue };
-        branch.children.sort_unstable();
-        let children = || branch.children.iter().filter_map(|child| branches.get(child));
-        branch.cpus = CpuSet::union_of(children().map(|child| &child.cpus));
-        branch.apic_id = children().filter_map(|child| child.apic_id).min();
-        branch.l3s.extend(Vec::from_iter(children().flat_map(|child| child.l3s.clone())));
-        branches.insert(part, branch);
+        let Some(mut entry) = entries.remove(&part) else { continue };
+        entry.children.sort_unstable();
+        let children = || entry.children.iter().filter_map(|child| entries.get(child));
+        entry.cpus = CpuSet::union_of(children().map(|child| &child.cpus));
+        entry.apic_id = children().filter_map(|child| child.apic_id).min();
+        entry.l3s.extend(Vec::from_iter(children().flat_map(|child| child.l3s.clone())));
+        entries.insert(part, entry);
     }
 }

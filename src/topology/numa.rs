@@ -93,8 +93,8 @@ impl Topology {
     /// The inferred NUMA setting. `None` on other processors, and in a guest, whose nodes do not reflect the firmware.
     pub fn numa_mode(&self) -> Option<NumaMode> {
         let processor = self.processor();
-        let is_as_set = !processor.is_virtual() && !self.inventory.numa_overridden;
-        if !(processor.is_server_zen() && is_as_set && self.cpus_without_node().is_empty()) {
+        let is_from_firmware = !processor.is_virtual() && !self.inventory.numa_overridden;
+        if !(processor.is_server_zen() && is_from_firmware && self.cpus_without_node().is_empty()) {
             return None;
         }
         let is_naples = Generation::of(processor).is_some_and(Generation::is_naples);
@@ -102,15 +102,18 @@ impl Topology {
         let home = self.nodes().iter().find(|node| node.cpus.intersects(socket))?;
         // A node whose CPUs are all offline is not in the tree, but its distance shows which socket it is in.
         let placed = self.placed();
-        let is_near = |node: &Node| home.distances.get(&node.id).is_some_and(|&far| far < OTHER_SOCKET_DISTANCE);
-        let is_dark = |node: &Node| !node.cpus.is_empty() && !node.cpus.intersects(&placed);
-        let in_socket = |node: &&Node| node.cpus.intersects(socket) || (is_dark(node) && is_near(node));
+        let is_near =
+            |node: &Node| home.distances.get(&node.id).is_some_and(|&distance| distance < OTHER_SOCKET_DISTANCE);
+        let is_all_offline = |node: &Node| !node.cpus.is_empty() && !node.cpus.intersects(&placed);
+        let in_socket = |node: &&Node| node.cpus.intersects(socket) || (is_all_offline(node) && is_near(node));
         let spanned = |level| self.parts(level).filter(|&part| self.cpus_of(part).intersects(&home.cpus)).count();
         match self.nodes().iter().filter(in_socket).count() {
             _ if spanned(Level::Socket) > 1 => Some(NumaMode::Nps(0)),
             4 if is_naples => Some(NumaMode::NodePerDie),
             _ if is_naples => None,
-            _ if spanned(Level::Ccx) == 1 && home.distances.values().any(|&far| far == SAME_DOMAIN_DISTANCE) => {
+            _ if spanned(Level::Ccx) == 1
+                && home.distances.values().any(|&distance| distance == SAME_DOMAIN_DISTANCE) =>
+            {
                 Some(NumaMode::NodePerL3)
             }
             nodes @ (1 | 2 | 4) => Some(NumaMode::Nps(nodes)),

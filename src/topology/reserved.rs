@@ -15,19 +15,19 @@ pub fn in_boot_line(boot_line: &str, option: &str) -> Option<CpuSet> {
 
 /// The CPUs of isolated partitions. Linux 6.8 and later list them. On older kernels, search down from the root, because
 /// a partition's parent must be a partition too.
-pub fn in_partitions(source: &SysFs) -> CpuSet {
-    source.parse(&format!("{CGROUP_DIR}/cpuset.cpus.isolated")).unwrap_or_else(|| below(source, CGROUP_DIR, 8))
+pub fn in_partitions(sysfs: &SysFs) -> CpuSet {
+    sysfs.parse(&format!("{CGROUP_DIR}/cpuset.cpus.isolated")).unwrap_or_else(|| isolated_below(sysfs, CGROUP_DIR, 8))
 }
 
-fn below(source: &SysFs, folder: &str, levels: usize) -> CpuSet {
+fn isolated_below(sysfs: &SysFs, folder: &str, levels: usize) -> CpuSet {
     let mut cpus = CpuSet::default();
-    for child in source.list(folder).iter().map(|name| format!("{folder}/{name}")) {
-        let kind = source.text(&format!("{child}/cpuset.cpus.partition"));
+    for child in sysfs.list(folder).iter().map(|name| format!("{folder}/{name}")) {
+        let kind = sysfs.text(&format!("{child}/cpuset.cpus.partition"));
         if kind.as_deref() == Some("isolated") {
-            cpus = &cpus | &source.parse(&format!("{child}/cpuset.cpus.effective")).unwrap_or_default();
+            cpus = &cpus | &sysfs.parse(&format!("{child}/cpuset.cpus.effective")).unwrap_or_default();
         }
         if levels > 1 && matches!(kind.as_deref(), Some("isolated" | "root")) {
-            cpus = &cpus | &below(source, &child, levels - 1);
+            cpus = &cpus | &isolated_below(sysfs, &child, levels - 1);
         }
     }
     cpus

@@ -55,7 +55,7 @@ impl DetailReader {
         tracker.has_changed_mask(&tasks, process.threads())
     }
 
-    pub fn with_present_masks(&self, process: &Process) -> Option<Arc<Detail>> {
+    pub fn with_current_masks(&self, process: &Process) -> Option<Arc<Detail>> {
         let mut detail = process.detail.as_deref()?.clone();
         refresh_masks(&LiveThreads { folder: None, process, pids_are_ours: self.pids_are_ours }, &mut detail.threads);
         Some(Arc::new(detail))

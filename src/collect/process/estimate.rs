@@ -45,16 +45,16 @@ pub fn estimate(
     is_shared: impl Fn(usize) -> bool,
 ) -> Option<BTreeMap<NodeId, NodePages>> {
     let resident = resident_bytes as f64;
-    let mut evidence = vec![RegionSamples::default(); regions.len()];
+    let mut samples = vec![RegionSamples::default(); regions.len()];
     for count in ROUNDS {
-        let probes = draw(regions, &evidence, resident, count);
+        let probes = pick_probes(regions, &samples, resident, count);
         let nodes = nodes_of(&probes.iter().map(|probe| probe.address).collect::<Vec<_>>())?;
         let mut pages: BTreeMap<NodeId, NodePages> = BTreeMap::new();
         let mut sharing = (usize::MAX, false);
         for (index, (probe, node)) in probes.iter().zip(&nodes).enumerate() {
-            evidence[probe.region].tries += 1.0;
+            samples[probe.region].tries += 1.0;
             if let Some(node) = node {
-                evidence[probe.region].hits += 1.0;
+                samples[probe.region].hits += 1.0;
                 if sharing.0 != probe.region || index % SHARING_STRIDE == 0 {
                     sharing = (probe.region, is_shared(probe.address));
                 }
@@ -63,10 +63,10 @@ pub fn estimate(
             }
         }
         let total: f64 = pages.values().map(|pages| pages.total() as f64).sum();
-        let is_steady =
+        let is_precise =
             |counts: &dyn Fn(NodeId) -> bool| standard_error(&probes, &nodes, counts) <= MAX_STANDARD_ERROR * resident;
-        let is_explained = (total - resident).abs() < MAX_UNEXPLAINED * resident;
-        if is_explained && is_steady(&|_| true) && pages.keys().all(|&node| is_steady(&|other| other == node)) {
+        let matches_resident = (total - resident).abs() < MAX_UNEXPLAINED * resident;
+        if matches_resident && is_precise(&|_| true) && pages.keys().all(|&node| is_precise(&|other| other == node)) {
             return Some(pages);
         }
     }
@@ -75,17 +75,17 @@ pub fn estimate(
 
 /// Picks a stratified sample: concatenates the regions, each scaled to its expected resident bytes, and takes one
 /// address from each of `count` equal intervals.
-fn draw(regions: &[Region], evidence: &[RegionSamples], resident: f64, count: usize) -> Vec<PageProbe> {
-    let expected = |(region, evidence): (&Region, &RegionSamples)| {
+fn pick_probes(regions: &[Region], samples: &[RegionSamples], resident: f64, count: usize) -> Vec<PageProbe> {
+    let expected = |(region, samples): (&Region, &RegionSamples)| {
         let size = region.range.len() as f64;
         let prior = (resident / size).min(1.0) * if region.is_accessible { 1.0 } else { 0.01 };
-        (size * (evidence.hits + prior) / (evidence.tries + 1.0)).min(resident)
+        (size * (samples.hits + prior) / (samples.tries + 1.0)).min(resident)
     };
-    let lengths: Vec<f64> = regions.iter().zip(evidence).map(expected).collect();
-    let stretch = lengths.iter().sum::<f64>() / count as f64;
+    let lengths: Vec<f64> = regions.iter().zip(samples).map(expected).collect();
+    let interval = lengths.iter().sum::<f64>() / count as f64;
     let (mut region, mut start) = (0, 0.0);
     let probe = |index: usize| {
-        let point = (index as f64 + jitter(index + count)) * stretch;
+        let point = (index as f64 + jitter(index + count)) * interval;
         while start + lengths.get(region)? <= point {
             start += lengths[region];
             region += 1;
@@ -95,7 +95,7 @@ fn draw(regions: &[Region], evidence: &[RegionSamples], resident: f64, count: us
         Some(PageProbe {
             region,
             address: range.start + offset.min(range.len() - 1),
-            weight: stretch * range.len() as f64 / length,
+            weight: interval * range.len() as f64 / length,
         })
     };
     (0..count).map_while(probe).collect()
@@ -164,31 +164,26 @@ mod tests {
     }
 
     /// The largest error on any node in percentage points, and the number of addresses sampled.
-    fn miss(fillings: &[FakeRegion]) -> (Option<f64>, usize) {
-        let region = |(index, filling): (usize, &FakeRegion)| {
+    fn worst_error(fakes: &[FakeRegion]) -> (Option<f64>, usize) {
+        let region = |(index, fake): (usize, &FakeRegion)| {
             let start = index * 2 * TIB;
-            Region {
-                range: start..start + filling.size,
-                is_accessible: true,
-                category: MappingKind::Private,
-                file: None,
-            }
+            Region { range: start..start + fake.size, is_accessible: true, category: MappingKind::Private, file: None }
         };
         let mut truth = [0.0; 4];
-        for FakeRegion { touched, stride, nodes, .. } in fillings {
+        for FakeRegion { touched, stride, nodes, .. } in fakes {
             nodes.iter().for_each(|&node| truth[node as usize] += (touched / stride / nodes.len()) as f64);
         }
         let node_of = |&address: &usize| {
             let (FakeRegion { touched, stride, nodes, run, .. }, page) =
-                (&fillings[address / (2 * TIB)], address % (2 * TIB) / 4096);
+                (&fakes[address / (2 * TIB)], address % (2 * TIB) / 4096);
             (page * 4096 < *touched && page % stride == 0).then(|| NodeId(nodes[page / stride / run % nodes.len()]))
         };
-        let (resident, mut asked) = (truth.iter().sum::<f64>(), 0);
+        let (resident, mut sampled) = (truth.iter().sum::<f64>(), 0);
         let pages = estimate(
-            &fillings.iter().enumerate().map(region).collect::<Vec<_>>(),
+            &fakes.iter().enumerate().map(region).collect::<Vec<_>>(),
             resident as u64,
             |addresses| {
-                asked += addresses.len();
+                sampled += addresses.len();
                 Some(addresses.iter().map(node_of).collect())
             },
             |_| false,
@@ -197,28 +192,29 @@ mod tests {
             let on = |node: usize| pages.get(&NodeId(node as u32)).map_or(0.0, |pages| pages.total() as f64);
             (0..4).map(|node| (on(node) - truth[node]).abs() / resident * 100.0).fold(0.0, f64::max)
         };
-        (pages.map(worst), asked)
+        (pages.map(worst), sampled)
     }
 
     #[test]
     fn an_untouched_terabyte_and_a_half_used_heap_cost_one_round() {
-        let (points, asked) = miss(&[dense(TIB, 0, 0), dense(9 * GIB, 9 * GIB, 0), dense(8 * GIB, 3 * GIB, 3)]);
-        assert!(points.unwrap() < 0.5 && asked == 4096, "{points:?} {asked}");
+        let (points, sampled) =
+            worst_error(&[dense(TIB, 0, 0), dense(9 * GIB, 9 * GIB, 0), dense(8 * GIB, 3 * GIB, 3)]);
+        assert!(points.unwrap() < 0.5 && sampled == 4096, "{points:?} {sampled}");
     }
 
     #[test]
     fn sparse_pages_in_a_huge_reservation_give_no_estimate() {
         let scattered = FakeRegion { stride: 1024, ..dense(TIB, TIB, 1) };
-        assert_eq!(miss(&[dense(9 * GIB, 9 * GIB, 0), scattered]).0, None);
+        assert_eq!(worst_error(&[dense(9 * GIB, 9 * GIB, 0), scattered]).0, None);
     }
 
     #[test]
     fn interleaved_pages_do_not_bias_the_estimate() {
-        let (points, _) = miss(&[FakeRegion { nodes: vec![0, 1, 2, 3], ..dense(16 * GIB, 16 * GIB, 0) }]);
+        let (points, _) = worst_error(&[FakeRegion { nodes: vec![0, 1, 2, 3], ..dense(16 * GIB, 16 * GIB, 0) }]);
         assert!(points.unwrap() < 3.0);
     }
 
-    fn any_filling() -> impl Strategy<Value = FakeRegion> {
+    fn any_region() -> impl Strategy<Value = FakeRegion> {
         let (size, stride) =
             (prop::sample::select(vec![GIB, 7 * GIB, 60 * GIB, TIB]), prop::sample::select(vec![1, 1, 2, 9, 700]));
         (size, 0..=8usize, stride, prop::collection::vec(0..4u32, 1..4), prop::sample::select(vec![1, 8])).prop_map(
@@ -230,8 +226,8 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
 
         #[test]
-        fn every_estimate_is_within_3_percentage_points(fillings in prop::collection::vec(any_filling(), 1..5)) {
-            prop_assert!(miss(&fillings).0.is_none_or(|points| points <= 3.0));
+        fn every_estimate_is_within_3_percentage_points(fakes in prop::collection::vec(any_region(), 1..5)) {
+            prop_assert!(worst_error(&fakes).0.is_none_or(|points| points <= 3.0));
         }
     }
 }

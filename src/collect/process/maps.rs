@@ -73,7 +73,8 @@ mod tests {
             600000-800000 rw-s 00000000 00:10 8                      /SYSV0052e2c2 (deleted)\n\
             ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0  [vsyscall]\n";
         let regions = parse(maps, &MappedFiles { has_hugetlb: true, ..MappedFiles::default() });
-        let told: Vec<_> = regions.iter().map(|region| (region.category, region.file, region.is_accessible)).collect();
+        let actual: Vec<_> =
+            regions.iter().map(|region| (region.category, region.file, region.is_accessible)).collect();
         let expected = [
             (MappingKind::Private, Some(FileKind::Code), true),
             (MappingKind::Heap, None, true),
@@ -81,6 +82,6 @@ mod tests {
             (MappingKind::Private, Some(FileKind::SharedMemory), true),
             (MappingKind::Huge, Some(FileKind::SharedMemory), true),
         ];
-        assert_eq!((&told[..], &regions[2].range), (&expected[..], &(0x4000..0x9000)));
+        assert_eq!((&actual[..], &regions[2].range), (&expected[..], &(0x4000..0x9000)));
     }
 }

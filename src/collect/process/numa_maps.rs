@@ -14,7 +14,7 @@ pub fn parse(input: impl BufRead, files: &MappedFiles) -> io::Result<Placement> 
     for line in input.split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(&line);
-        let mapping = Mapping::parse(&line);
+        let mapping = NumaMapsLine::parse(&line);
         let own = mapping.add_to(&mut placement, files);
         if own > 0 {
             let total = own_by_policy.entry(mapping.policy.join(" ")).or_default();
@@ -26,12 +26,12 @@ pub fn parse(input: impl BufRead, files: &MappedFiles) -> io::Result<Placement> 
 }
 
 pub fn policy_of(line: &str) -> Option<Text> {
-    Some(Mapping::parse(line).policy.join(" ")).filter(|policy| !policy.is_empty()).map(Text::from)
+    Some(NumaMapsLine::parse(line).policy.join(" ")).filter(|policy| !policy.is_empty()).map(Text::from)
 }
 
 /// One line of `numa_maps`. Counts are in that line's own page size.
 #[derive(Default)]
-struct Mapping<'a> {
+struct NumaMapsLine<'a> {
     /// The words of the policy. Two policy modes have a space in their names.
     policy: Vec<&'a str>,
     file: Option<&'a str>,
@@ -43,7 +43,7 @@ struct Mapping<'a> {
     page_kib: u64,
 }
 
-impl<'a> Mapping<'a> {
+impl<'a> NumaMapsLine<'a> {
     fn parse(line: &'a str) -> Self {
         // The kernel escapes spaces and `=` in a path, so neither can fake a field.
         let mut fields = line.split(' ').skip(1).peekable();

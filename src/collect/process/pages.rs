@@ -14,7 +14,7 @@ use crate::sys;
 use crate::sysfs::SysFs;
 use crate::text::Text;
 
-const MAX_COUNTED: u64 = 8 << 30;
+const MAX_EXACT_BYTES: u64 = 8 << 30;
 /// Reading a line of `numa_maps` walks its mapping, which is harmless up to this size.
 const SMALL_REGION: usize = 256 << 20;
 const NOT_SAMPLED: &str =
@@ -46,7 +46,7 @@ fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, String> {
     }
     let tid = folder.live_thread().ok_or(ENDED)?;
     let resident = folder.resident_bytes(tid).unwrap_or(0);
-    let is_huge = resident > MAX_COUNTED && choice != PlacementChoice::Exact;
+    let is_huge = resident > MAX_EXACT_BYTES && choice != PlacementChoice::Exact;
     let estimate = if is_huge || choice == PlacementChoice::Sampled { sampled(&folder, tid, resident) } else { None };
     let placement = match estimate {
         Some(placement) => placement,

@@ -6,7 +6,7 @@ use crate::sample::{Guest, vcpu_number};
 /// How many threads to check for a vCPU name. QEMU starts its vCPUs early, so there is no need to read thousands.
 const FIRST_THREADS: usize = 8;
 
-pub fn has_qemus_name(name: &str) -> bool {
+pub fn is_qemu_name(name: &str) -> bool {
     name.starts_with("qemu-system") || matches!(name, "qemu-kvm" | "qemu" | "kvm")
 }
 

@@ -8,7 +8,7 @@ use procfs::{Current, Meminfo};
 
 use super::detail::{DetailReader, cpu_ms, last_cpu};
 use super::folder::{ProcessFolder, numbers_in};
-use super::threads::{ReadBudget, SMALL_PROCESS, ThreadTracker};
+use super::threads::{MAX_SMALL_THREADS, ReadBudget, ThreadTracker};
 use super::{qemu, unusable_proc};
 use crate::ids::Pid;
 use crate::sample::{Detail, Process};
@@ -22,7 +22,7 @@ const WANTED_REFRESH_SCANS: u32 = 4;
 const STAT_READS: usize = 64;
 const STAT_READS_PER_CPU: usize = 2;
 /// How many of the busiest processes have their threads read.
-const BUSIEST: usize = 16;
+const BUSIEST_PROCESSES: usize = 16;
 /// More busy processes have their threads read until the total reaches this many threads per CPU.
 const THREADS_PER_CPU: usize = 8;
 /// The CPU time per scan at which a process counts as busy. It is higher for a single-threaded process, whose CPU is
@@ -53,11 +53,11 @@ struct KnownProcess {
     /// Whether it has gained a tick since its threads were last read.
     has_new_ticks: bool,
     /// Whether it has run since its `stat` was last read.
-    is_behind: bool,
+    is_stat_stale: bool,
     /// Its thread count when it was last searched for vCPUs.
-    searched_at: Option<u32>,
+    threads_at_vcpu_search: Option<u32>,
     /// The last scan that needed its threads.
-    detailed_in: u32,
+    last_detail_scan: u32,
     tracker: Option<Box<ThreadTracker>>,
 }
 
@@ -95,7 +95,7 @@ impl ProcessScanner {
         let pids = numbers_in("/proc").into_iter().map(Pid);
         self.known =
             pids.filter_map(|pid| Some((pid, self.visit(pid, earlier.remove(&pid), wanted.contains(&pid))?))).collect();
-        self.catch_up();
+        self.refresh_busiest_stats();
 
         let wanted = &if guests { &self.find_guests() | wanted } else { wanted.clone() };
         self.read_details(wanted);
@@ -108,7 +108,7 @@ impl ProcessScanner {
     pub fn amend(&mut self, wanted: &BTreeSet<Pid>) -> Vec<Arc<Process>> {
         for pid in wanted {
             if let Some(known) = self.known.get_mut(pid) {
-                known.detailed_in = self.scans;
+                known.last_detail_scan = self.scans;
                 if known.process.detail.is_none() {
                     known.read_detail(&mut self.details, true);
                 }
@@ -121,7 +121,7 @@ impl ProcessScanner {
     pub fn refresh_masks(&mut self, wanted: &BTreeSet<Pid>) {
         for pid in wanted {
             if let Some(known) = self.known.get_mut(pid) {
-                known.set_detail(self.details.with_present_masks(&known.process));
+                known.set_detail(self.details.with_current_masks(&known.process));
             }
         }
     }
@@ -134,9 +134,9 @@ impl ProcessScanner {
             if guest.is_some() || *thread_count < 2 {
                 continue;
             }
-            let is_certain = qemu::has_qemus_name(name) || known.process.vcpus().next().is_some();
-            if is_certain || known.searched_at.is_none_or(is_stale) {
-                known.searched_at = Some(*thread_count);
+            let is_certain = qemu::is_qemu_name(name) || known.process.vcpus().next().is_some();
+            if is_certain || known.threads_at_vcpu_search.is_none_or(is_stale) {
+                known.threads_at_vcpu_search = Some(*thread_count);
                 let folder = ProcessFolder::reopen(*id).ok().filter(|folder| is_certain || qemu::has_vcpus(folder));
                 // The command line is briefly empty during an exec.
                 if let Some(command_line) =
@@ -160,19 +160,19 @@ impl ProcessScanner {
         // If the clock went backwards, the pid now belongs to a new process.
         let gained_ns = cpu_ns.zip(known.cpu_ns).and_then(|(now, before)| now.checked_sub(before));
         (known.cpu_ns, known.gained_ns) = (cpu_ns, gained_ns.unwrap_or(0));
-        known.is_behind |= gained_ns != Some(0);
+        known.is_stat_stale |= gained_ns != Some(0);
         if let (Some(cpu_ns), Some(_)) = (cpu_ns, gained_ns) {
             known.set_cpu_time(whole_ticks_ms(cpu_ns));
         }
-        if gained_ns.is_none() || (is_wanted && known.is_behind) || is_due(pid, self.scans, REFRESH_SCANS) {
+        if gained_ns.is_none() || (is_wanted && known.is_stat_stale) || is_due(pid, self.scans, REFRESH_SCANS) {
             self.read_stat(pid, &mut known)?;
         }
         Some(known)
     }
 
     /// Reads `stat` of the busiest processes that have run since it was last read.
-    fn catch_up(&mut self) {
-        let behind = self.known.iter().filter(|(_, known)| known.is_behind);
+    fn refresh_busiest_stats(&mut self) {
+        let behind = self.known.iter().filter(|(_, known)| known.is_stat_stale);
         let mut behind: Vec<_> = behind.map(|(&pid, known)| (Reverse(known.gained_ns), pid)).collect();
         behind.sort_unstable();
         for (_, pid) in behind.into_iter().take(self.max_stat_reads) {
@@ -186,7 +186,7 @@ impl ProcessScanner {
 
     /// Updates the process from its `stat` file. `None` if it has exited.
     fn read_stat(&mut self, pid: Pid, known: &mut KnownProcess) -> Option<()> {
-        let is_large = known.cpu_ns.is_some() && known.process.thread_count as usize > SMALL_PROCESS;
+        let is_large = known.cpu_ns.is_some() && known.process.thread_count as usize > MAX_SMALL_THREADS;
         let folder = if is_large { ProcessFolder::open_without_totals(pid) } else { ProcessFolder::open(pid) }?;
         let stat = &folder.stat;
         let uid = folder.uid()?;
@@ -217,7 +217,7 @@ impl ProcessScanner {
         if *known.process != process {
             known.process = Arc::new(process);
         }
-        known.is_behind = false;
+        known.is_stat_stale = false;
         Some(())
     }
 
@@ -229,10 +229,10 @@ impl ProcessScanner {
             let threads = known.process.thread_count as usize;
             let has_detail = known.process.detail.is_some();
             if is_wanted || (busiest.contains(&pid) && (has_detail || self.details.budget.affords(threads))) {
-                known.detailed_in = scans;
+                known.last_detail_scan = scans;
             } else if !has_detail {
                 continue;
-            } else if threads <= SMALL_PROCESS || scans.wrapping_sub(known.detailed_in) > KEEP_THREADS_SCANS {
+            } else if threads <= MAX_SMALL_THREADS || scans.wrapping_sub(known.last_detail_scan) > KEEP_THREADS_SCANS {
                 known.set_detail(None);
                 known.tracker = None;
                 continue;
@@ -244,10 +244,10 @@ impl ProcessScanner {
                 known.read_detail(&mut self.details, is_due);
             }
             // Reading a small process's threads has already read all their masks.
-            if (!is_read || threads > SMALL_PROCESS)
+            if (!is_read || threads > MAX_SMALL_THREADS)
                 && self.details.has_changed_mask(&known.process, known.tracker.get_or_insert_default())
             {
-                known.set_detail(self.details.with_present_masks(&known.process));
+                known.set_detail(self.details.with_current_masks(&known.process));
             }
         }
     }
@@ -261,8 +261,8 @@ impl ProcessScanner {
         let mut threads = 0;
         let chosen = busy.iter().map(|known| &known.process).enumerate().filter(|&(rank, process)| {
             // Only a few threads of a large process are read in each scan.
-            let reads = process.thread_count.min(SMALL_PROCESS as u32);
-            let is_chosen = rank < BUSIEST || (self.scans > 1 && threads + reads <= self.max_threads);
+            let reads = process.thread_count.min(MAX_SMALL_THREADS as u32);
+            let is_chosen = rank < BUSIEST_PROCESSES || (self.scans > 1 && threads + reads <= self.max_threads);
             threads += if is_chosen { reads } else { 0 };
             is_chosen
         });

@@ -9,7 +9,7 @@ use crate::ids::{CpuSet, Tid};
 use crate::sample::Thread;
 
 /// The most threads that a small process has. All its threads are read whenever it has run.
-pub const SMALL_PROCESS: usize = 64;
+pub const MAX_SMALL_THREADS: usize = 64;
 /// How many scans a thread stays active after it last ran.
 const ACTIVE_SCANS: u8 = 8;
 const MAX_ACTIVE: usize = 2048;
@@ -48,7 +48,7 @@ impl ReadBudget {
 
     /// Whether the budget covers the first full read of a process with this many threads.
     pub fn affords(&self, threads: usize) -> bool {
-        threads <= SMALL_PROCESS || self.0 >= MAX_SAVED_READS.min(threads as f64)
+        threads <= MAX_SMALL_THREADS || self.0 >= MAX_SAVED_READS.min(threads as f64)
     }
 }
 
@@ -71,7 +71,7 @@ pub struct ThreadTracker {
     /// CPU time that no thread accounts for, but that is still too small to start a search.
     unexplained_ms: f64,
     /// CPU time that is being searched for among the stale threads.
-    sought_ms: f64,
+    missing_ms: f64,
     /// Whether a thread turned out to have exited. A new one may have replaced it without changing the thread count.
     needs_listing: bool,
     /// The indexes at which the round-robin reads of stale threads and of masks resume.
@@ -90,13 +90,13 @@ impl ThreadTracker {
         let threads: Vec<Thread> =
             tasks.tids().into_iter().filter_map(|tid| tasks.read(tid, find(earlier, tid))).collect();
         *self = Self { process_ms: cpu_ms, ..Self::default() };
-        if threads.len() > SMALL_PROCESS {
+        if threads.len() > MAX_SMALL_THREADS {
             budget.0 -= threads.len() as f64;
             // There is no earlier reading yet, so the threads with the most CPU time are the most likely to be active.
             let mut likely: Vec<&Thread> =
                 threads.iter().filter(|thread| thread.running || thread.cpu_ms > 0).collect();
             likely.sort_by_key(|thread| std::cmp::Reverse((thread.running, thread.cpu_ms)));
-            let count = likely.iter().filter(|thread| thread.running).count().clamp(SMALL_PROCESS, MAX_ACTIVE);
+            let count = likely.iter().filter(|thread| thread.running).count().clamp(MAX_SMALL_THREADS, MAX_ACTIVE);
             self.active = likely.iter().take(count).map(|thread| (thread.tid, ACTIVE_SCANS)).collect();
         }
         threads
@@ -109,7 +109,7 @@ impl ThreadTracker {
         process: ProcessState,
         budget: &mut ReadBudget,
     ) -> Vec<Thread> {
-        if earlier.len() <= SMALL_PROCESS {
+        if earlier.len() <= MAX_SMALL_THREADS {
             return self.read_all(tasks, earlier, process.cpu_ms, budget);
         }
         self.active.retain(|_, scans| std::mem::replace(scans, scans.saturating_sub(1)) > 0);
@@ -132,7 +132,7 @@ impl ThreadTracker {
                 threads.push(before.clone());
             } else if let Some(thread) = tasks.read(tid, before) {
                 has_new_mask |= before.is_some_and(|before| before.allowed != thread.allowed);
-                explained_ms += self.note(&thread, before);
+                explained_ms += self.track_activity(&thread, before);
                 threads.push(thread);
             }
         }
@@ -141,7 +141,7 @@ impl ThreadTracker {
         let gained_ms = process.cpu_ms.saturating_sub(std::mem::replace(&mut self.process_ms, process.cpu_ms));
         self.unexplained_ms = (self.unexplained_ms + gained_ms as f64 - explained_ms).max(-tolerance_ms);
         if self.unexplained_ms > tolerance_ms {
-            self.sought_ms += std::mem::take(&mut self.unexplained_ms);
+            self.missing_ms += std::mem::take(&mut self.unexplained_ms);
             for &index in &unread {
                 threads[index].stale_since_ns.get_or_insert(process.previous_ns);
             }
@@ -157,7 +157,7 @@ impl ThreadTracker {
     fn search(&mut self, tasks: &impl ThreadSource, threads: &mut [Thread], budget: &mut ReadBudget) {
         let start = self.next_stale.min(threads.len());
         for index in (start..threads.len()).chain(0..start) {
-            if self.sought_ms < 2.0 * TICK_MS {
+            if self.missing_ms < 2.0 * TICK_MS {
                 break;
             }
             if threads[index].stale_since_ns.is_none() {
@@ -169,20 +169,20 @@ impl ThreadTracker {
             }
             budget.0 -= 1.0;
             if let Some(thread) = tasks.read(threads[index].tid, Some(&threads[index])) {
-                self.sought_ms -= self.note(&thread, Some(&threads[index]));
+                self.missing_ms -= self.track_activity(&thread, Some(&threads[index]));
                 threads[index] = thread;
             } else {
                 self.needs_listing = true;
             }
         }
         // What is left was rounding, or belongs to threads that have ended.
-        self.sought_ms = 0.0;
+        self.missing_ms = 0.0;
         threads.iter_mut().for_each(|thread| thread.stale_since_ns = None);
     }
 
     /// Returns the thread's new CPU time, and marks it active if it ran. One tick is ignored: any thread gains one in
     /// time.
-    fn note(&mut self, thread: &Thread, before: Option<&Thread>) -> f64 {
+    fn track_activity(&mut self, thread: &Thread, before: Option<&Thread>) -> f64 {
         let gained_ms = thread.cpu_ms.saturating_sub(before.map_or(0, |before| before.cpu_ms)) as f64;
         let is_active = self.active.contains_key(&thread.tid);
         let has_worked = thread.running || gained_ms > if is_active { 0.0 } else { TICK_MS };
@@ -194,17 +194,17 @@ impl ThreadTracker {
 
     /// Whether some threads are stale, so that an update has work even if the process has not run.
     pub fn is_searching(&self) -> bool {
-        self.sought_ms > 0.0
+        self.missing_ms > 0.0
     }
 
     /// Checks the main thread's mask and the next batch of others. If one has changed, more probably have.
     pub fn has_changed_mask(&mut self, tasks: &impl ThreadSource, threads: &[Thread]) -> bool {
-        let turn = threads.iter().skip(self.next_mask).take(MASKS_PER_SCAN);
+        let batch = threads.iter().skip(self.next_mask).take(MASKS_PER_SCAN);
         self.next_mask =
             if self.next_mask + MASKS_PER_SCAN < threads.len() { self.next_mask + MASKS_PER_SCAN } else { 0 };
         let is_changed =
             |thread: &Thread| tasks.mask(thread.tid).is_some_and(|mask| Some(&mask) != thread.allowed.as_ref());
-        threads.first().into_iter().chain(turn).any(is_changed)
+        threads.first().into_iter().chain(batch).any(is_changed)
     }
 }
 
@@ -289,37 +289,37 @@ mod tests {
 
     #[test]
     fn one_working_thread_costs_one_read_and_a_second_shows_at_once() {
-        let mut watch = TrackerTest::of(10_000);
-        watch.second(&[(700, 337)]);
-        assert_eq!((0..50).map(|_| watch.second(&[(700, 337)])).max(), Some(1));
-        watch.second(&[(700, 337), (9999, 200)]);
-        assert_eq!((watch.threads[9999].cpu_ms, watch.stale()), (200, 0));
-        assert_eq!(watch.second(&[(700, 337), (9999, 200)]), 2);
+        let mut test = TrackerTest::of(10_000);
+        test.second(&[(700, 337)]);
+        assert_eq!((0..50).map(|_| test.second(&[(700, 337)])).max(), Some(1));
+        test.second(&[(700, 337), (9999, 200)]);
+        assert_eq!((test.threads[9999].cpu_ms, test.stale()), (200, 0));
+        assert_eq!(test.second(&[(700, 337), (9999, 200)]), 2);
     }
 
     #[test]
     fn load_moving_between_threads_stays_within_budget_and_marks_the_rest_stale() {
-        let mut watch = TrackerTest::of(10_000);
-        let reads: Vec<usize> = (0..60).map(|second| watch.second(&[(second * 3777 % 10_000, 900)])).collect();
-        assert!(reads[20..].iter().all(|&reads| reads <= 600) && watch.stale() > 9000, "{reads:?}");
-        (0..21).for_each(|_| _ = watch.second(&[]));
-        assert_eq!((watch.stale(), watch.threads.iter().map(|thread| thread.cpu_ms).sum()), (0, 60 * 900));
+        let mut test = TrackerTest::of(10_000);
+        let reads: Vec<usize> = (0..60).map(|second| test.second(&[(second * 3777 % 10_000, 900)])).collect();
+        assert!(reads[20..].iter().all(|&reads| reads <= 600) && test.stale() > 9000, "{reads:?}");
+        (0..21).for_each(|_| _ = test.second(&[]));
+        assert_eq!((test.stale(), test.threads.iter().map(|thread| thread.cpu_ms).sum()), (0, 60 * 900));
     }
 
     #[test]
     fn the_time_of_an_exited_thread_is_searched_for_only_once() {
-        let mut watch = TrackerTest::of(1000);
-        watch.model.cpu_ms.remove(&Tid(5));
-        watch.model.ended_ms = 500;
-        assert_eq!([watch.second(&[]), watch.second(&[]), watch.threads.len()], [999, 0, 999]);
+        let mut test = TrackerTest::of(1000);
+        test.model.cpu_ms.remove(&Tid(5));
+        test.model.ended_ms = 500;
+        assert_eq!([test.second(&[]), test.second(&[]), test.threads.len()], [999, 0, 999]);
     }
 
     #[test]
     fn a_thread_that_takes_the_place_of_a_sleeping_one_is_found() {
-        let mut watch = TrackerTest::of(1000);
-        watch.model.cpu_ms.remove(&Tid(5));
-        (0..2).for_each(|_| _ = watch.second(&[(4000, 500)]));
-        assert_eq!((watch.threads.len(), watch.threads[999].tid, watch.threads[999].cpu_ms), (1000, Tid(4000), 1000));
+        let mut test = TrackerTest::of(1000);
+        test.model.cpu_ms.remove(&Tid(5));
+        (0..2).for_each(|_| _ = test.second(&[(4000, 500)]));
+        assert_eq!((test.threads.len(), test.threads[999].tid, test.threads[999].cpu_ms), (1000, Tid(4000), 1000));
     }
 
     proptest! {
@@ -330,13 +330,13 @@ mod tests {
             seconds in prop::collection::vec(prop::collection::vec((0..300u32, 0..1000u64), 0..4), 1..30),
             saved_reads in 0.0..600.0f64,
         ) {
-            let mut watch = TrackerTest::of(300);
+            let mut test = TrackerTest::of(300);
             for work in seconds {
-                watch.budget = ReadBudget(saved_reads - READS_PER_SECOND);
-                watch.second(&work);
+                test.budget = ReadBudget(saved_reads - READS_PER_SECOND);
+                test.second(&work);
                 for (tid, _) in work.into_iter().filter(|&(_, ms)| ms >= 400) {
-                    let thread = &watch.threads[tid as usize];
-                    prop_assert!(thread.stale_since_ns.is_some() || watch.model.cpu_ms[&Tid(tid)] - thread.cpu_ms < 10);
+                    let thread = &test.threads[tid as usize];
+                    prop_assert!(thread.stale_since_ns.is_some() || test.model.cpu_ms[&Tid(tid)] - thread.cpu_ms < 10);
                 }
             }
         }

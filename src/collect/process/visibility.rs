@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process;
 
 /// The kernel's `PROC_PID_INIT_INO`.
-const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
+const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 /// The reason, if pids from `/proc` cannot be used in system calls.
 pub fn unusable_proc() -> Option<&'static str> {
@@ -21,7 +21,7 @@ pub fn unusable_proc() -> Option<&'static str> {
 pub fn hidden_processes() -> Option<&'static str> {
     if let Some(reason) = unusable_proc() {
         Some(reason)
-    } else if pid_namespace() != HOSTS_PID_NAMESPACE {
+    } else if pid_namespace() != HOST_PID_NAMESPACE {
         Some("only the processes of this pid namespace are visible; run on the host")
     } else if File::open("/proc/1/stat").is_err() {
         Some("hidepid hides other users' processes; run as root")
@@ -32,5 +32,5 @@ pub fn hidden_processes() -> Option<&'static str> {
 
 /// The inode number of our pid namespace. A kernel without pid namespaces counts as the host's.
 pub fn pid_namespace() -> u64 {
-    fs::metadata("/proc/self/ns/pid").map_or(HOSTS_PID_NAMESPACE, |namespace| namespace.ino())
+    fs::metadata("/proc/self/ns/pid").map_or(HOST_PID_NAMESPACE, |namespace| namespace.ino())
 }

@@ -7,11 +7,11 @@ pub mod zip_file;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::files::{Files, join};
+use super::files::{FileSource, join};
 
 const MAX_LINKS: usize = 40;
 
-pub enum Entry {
+pub enum ArchiveEntry {
     File(Box<[u8]>),
     Folder,
     Symlink(String),
@@ -19,7 +19,7 @@ pub enum Entry {
     Hardlink(String),
 }
 
-impl Entry {
+impl ArchiveEntry {
     fn bytes(&self) -> usize {
         match self {
             Self::File(content) => content.len(),
@@ -30,29 +30,29 @@ impl Entry {
 }
 
 /// What an archive contains.
-pub enum Content {
+pub enum ArchiveContent {
     Machine(Archive),
     /// No machine, but one nested archive: its name and its bytes.
     Archive(String, Vec<u8>),
 }
 
 pub struct Archive {
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, ArchiveEntry>,
     /// The folder that contains `sys`, or empty if `sys` is at the top.
     root: String,
     caveats: Vec<String>,
 }
 
 impl Archive {
-    pub fn new(entries: BTreeMap<String, Entry>, caveats: Vec<String>) -> Self {
+    pub fn new(entries: BTreeMap<String, ArchiveEntry>, caveats: Vec<String>) -> Self {
         Self { entries, root: String::new(), caveats }
     }
 
     #[cfg(any(test, feature = "internals"))]
     pub fn of<P: Into<String>, C: Into<Vec<u8>>>(files: impl IntoIterator<Item = (P, C)>) -> Self {
         let entry = |content: Vec<u8>| match content.strip_prefix(b"-> ") {
-            Some(target) => Entry::Symlink(String::from_utf8_lossy(target).into()),
-            None => Entry::File(content.into()),
+            Some(target) => ArchiveEntry::Symlink(String::from_utf8_lossy(target).into()),
+            None => ArchiveEntry::File(content.into()),
         };
         let entries = files.into_iter().map(|(path, content)| (path.into(), entry(content.into()))).collect();
         Self::new(entries, Vec::new())
@@ -70,9 +70,9 @@ impl Archive {
                 _ => resolved = join(&resolved, name),
             }
             let (start, target) = match self.entries.get(&resolved) {
-                Some(Entry::Symlink(target)) if target.starts_with('/') => (self.root.as_str(), target),
-                Some(Entry::Symlink(target)) => (parent(&resolved), target),
-                Some(Entry::Hardlink(target)) => ("", target),
+                Some(ArchiveEntry::Symlink(target)) if target.starts_with('/') => (self.root.as_str(), target),
+                Some(ArchiveEntry::Symlink(target)) => (parent(&resolved), target),
+                Some(ArchiveEntry::Hardlink(target)) => ("", target),
                 _ => continue,
             };
             links += 1;
@@ -86,14 +86,14 @@ impl Archive {
     }
 }
 
-impl Files for Archive {
+impl FileSource for Archive {
     fn caveats(&self) -> &[String] {
         &self.caveats
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {
         match self.entries.get(&self.resolve(path)?)? {
-            Entry::File(content) => Some(content.to_vec()),
+            ArchiveEntry::File(content) => Some(content.to_vec()),
             _ => None,
         }
     }
@@ -109,7 +109,7 @@ impl Files for Archive {
     fn link_target(&self, path: &str) -> Option<PathBuf> {
         let (folder, name) = path.rsplit_once('/')?;
         match self.entries.get(&join(&self.resolve(folder)?, name))? {
-            Entry::Symlink(target) => Some(target.into()),
+            ArchiveEntry::Symlink(target) => Some(target.into()),
             _ => None,
         }
     }
@@ -135,7 +135,9 @@ mod tests {
 
     fn read(input: impl Read) -> Result<Archive, SysrootError> {
         let packed = PackedBytes::default();
-        let Content::Machine(machine) = read_tar(packed.count(input), &packed)? else { panic!("it holds no machine") };
+        let ArchiveContent::Machine(machine) = read_tar(packed.count(input), &packed)? else {
+            panic!("it holds no machine")
+        };
         Ok(machine)
     }
 

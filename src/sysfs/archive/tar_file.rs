@@ -5,8 +5,8 @@ use std::io::{self, BufReader, Read};
 
 use tar::EntryType;
 
-use super::entries::{Entries, normalise};
-use super::{Content, Entry};
+use super::entries::{EntryCollector, normalise};
+use super::{ArchiveContent, ArchiveEntry};
 use crate::sysfs::SysrootError;
 
 /// The limit on the bytes between two entries: headers, long names and padding.
@@ -18,16 +18,16 @@ pub struct PackedBytes(Cell<u64>);
 
 impl PackedBytes {
     pub fn count(&self, input: impl Read) -> impl Read {
-        Counted { input, total: &self.0 }
+        CountingReader { input, total: &self.0 }
     }
 }
 
-struct Counted<'a, R> {
+struct CountingReader<'a, R> {
     input: R,
     total: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Counted<'_, R> {
+impl<R: Read> Read for CountingReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.input.read(buffer).inspect(|&length| self.total.update(|total| total + length as u64))
     }
@@ -35,12 +35,12 @@ impl<R: Read> Read for Counted<'_, R> {
 
 /// A reader that fails once its allowance of bytes is used up, and reports the end of input as truncation. The tar
 /// crate would otherwise load a name of any length into memory, and accept an archive without an end marker.
-struct Metered<'a, R> {
+struct LimitedReader<'a, R> {
     input: R,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
         if length == 0 && !buffer.is_empty() {
@@ -53,22 +53,22 @@ impl<R: Read> Read for Metered<'_, R> {
 }
 
 /// Reads a tar archive from `input`, which is already decompressed.
-pub fn read_tar(input: impl Read, packed: &PackedBytes) -> Result<Content, SysrootError> {
+pub fn read_tar(input: impl Read, packed: &PackedBytes) -> Result<ArchiveContent, SysrootError> {
     let allowance = Cell::new(MAX_HEADERS);
     let input = BufReader::with_capacity(1 << 16, input);
-    let mut archive = tar::Archive::new(Metered { input, allowance: &allowance });
-    let mut entries = Entries::default();
-    for member in archive.entries().map_err(SysrootError::of_unpacking)? {
-        let member = member.map_err(SysrootError::of_unpacking)?;
+    let mut archive = tar::Archive::new(LimitedReader { input, allowance: &allowance });
+    let mut entries = EntryCollector::default();
+    for member in archive.entries().map_err(SysrootError::from_decompression)? {
+        let member = member.map_err(SysrootError::from_decompression)?;
         let path = normalise(&member.path_bytes());
         let size = member.size();
         let kind = member.header().entry_type();
         let target = member.link_name_bytes().unwrap_or_default().into_owned();
         let entry = |content: Vec<u8>| match kind {
-            EntryType::Directory => Entry::Folder,
-            EntryType::Symlink => Entry::Symlink(String::from_utf8_lossy(&target).into()),
-            EntryType::Link => Entry::Hardlink(normalise(&target)),
-            _ => Entry::File(content.into()),
+            EntryType::Directory => ArchiveEntry::Folder,
+            EntryType::Symlink => ArchiveEntry::Symlink(String::from_utf8_lossy(&target).into()),
+            EntryType::Link => ArchiveEntry::Hardlink(normalise(&target)),
+            _ => ArchiveEntry::File(content.into()),
         };
         allowance.set(size.saturating_add(MAX_HEADERS));
         entries.add(path, (size, member), || packed.0.get(), entry)?;

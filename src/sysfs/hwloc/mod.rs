@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Read;
 
-use self::parse::{Description, Kind, Object};
-use super::archive::{Archive, Entry};
+use self::parse::{HwlocObject, HwlocObjectType, HwlocTopology};
+use super::archive::{Archive, ArchiveEntry};
 use super::{CPU_DIR, NODE_DIR, SysrootError};
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID, IdSet};
 
@@ -37,80 +37,80 @@ const HYPERVISORS: [&str; 14] = [
 
 pub fn read(input: impl Read) -> Result<Archive, SysrootError> {
     let mut bytes = Vec::new();
-    input.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(SysrootError::of_unpacking)?;
+    input.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(SysrootError::from_decompression)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(SysrootError::XmlTooLarge("32 MiB"));
     }
-    let description = parse::parse(&String::from_utf8_lossy(&bytes))?;
-    let mut machine = Machine::new(&description)?;
-    machine.write_cpus();
-    machine.write_nodes();
-    machine.write_devices();
-    machine.write_host();
-    let caveats = machine.missing_cpus().into_iter().collect();
-    Ok(Archive::new(machine.files.0, caveats))
+    let topology = parse::parse(&String::from_utf8_lossy(&bytes))?;
+    let mut converter = HwlocConverter::new(&topology)?;
+    converter.write_cpus();
+    converter.write_nodes();
+    converter.write_devices();
+    converter.write_host();
+    let caveats = converter.missing_cpus().into_iter().collect();
+    Ok(Archive::new(converter.files.0, caveats))
 }
 
 /// The generated files, by path.
 #[derive(Default)]
-struct Files(BTreeMap<String, Entry>);
+struct GeneratedFiles(BTreeMap<String, ArchiveEntry>);
 
-impl Files {
+impl GeneratedFiles {
     /// Adds a file, unless the XML has no value for it.
     fn put(&mut self, path: String, value: Option<impl Display>) {
         if let Some(value) = value {
-            self.0.insert(path, Entry::File(value.to_string().into_bytes().into()));
+            self.0.insert(path, ArchiveEntry::File(value.to_string().into_bytes().into()));
         }
     }
 }
 
 /// Generates a machine's files from the parsed XML.
-struct Machine<'a> {
-    description: &'a Description,
+struct HwlocConverter<'a> {
+    topology: &'a HwlocTopology,
     /// For each object, the CPUs below it.
     cpus_below: Vec<CpuSet>,
     /// The index of each CPU's object, and of each node's.
     cpus: BTreeMap<CpuId, usize>,
     nodes: BTreeMap<u32, usize>,
-    files: Files,
+    files: GeneratedFiles,
 }
 
-impl<'a> Machine<'a> {
-    fn new(description: &'a Description) -> Result<Self, SysrootError> {
-        let objects = &description.objects;
-        let numbered = |kind, noun: &str, most: usize| {
+impl<'a> HwlocConverter<'a> {
+    fn new(topology: &'a HwlocTopology) -> Result<Self, SysrootError> {
+        let objects = &topology.objects;
+        let numbered = |kind, noun: &str, limit: usize| {
             let mut by_id = BTreeMap::new();
             for (index, object) in objects.iter().enumerate().filter(|(_, object)| object.kind == kind) {
                 let id = object.id.ok_or_else(|| SysrootError::BrokenXml(format!("a {noun} has no os_index")))?;
                 if by_id.insert(id, index).is_some() {
                     return Err(SysrootError::BrokenXml(format!("it has {noun} {id} twice")));
                 }
-                if id > HIGHEST_ID || by_id.len() > most {
+                if id > HIGHEST_ID || by_id.len() > limit {
                     return Err(SysrootError::Implausible);
                 }
             }
             Ok(by_id)
         };
         let cpus: BTreeMap<_, _> =
-            numbered(Kind::Cpu, "PU", MAX_CPUS)?.into_iter().map(|(id, index)| (CpuId(id), index)).collect();
+            numbered(HwlocObjectType::Cpu, "PU", MAX_CPUS)?.into_iter().map(|(id, index)| (CpuId(id), index)).collect();
         if cpus.is_empty() {
             return Err(SysrootError::BrokenXml("it has no PU".into()));
         }
-        let mut nodes = numbered(Kind::Node, "NUMANode", MAX_NODES)?;
+        let mut nodes = numbered(HwlocObjectType::Node, "NUMANode", MAX_NODES)?;
         // On a single-node machine, version 1 puts the memory size on the root object.
         if nodes.is_empty() && objects[0].bytes.is_some() {
             nodes.insert(0, 0);
         }
         let mut below = vec![Vec::new(); objects.len()];
         for (&cpu, &index) in &cpus {
-            lineage(objects, index).for_each(|(ancestor, _)| below[ancestor].push(cpu));
+            ancestors(objects, index).for_each(|(ancestor, _)| below[ancestor].push(cpu));
         }
         let cpus_below = below.into_iter().map(CpuSet::from_iter).collect();
-        Ok(Self { description, cpus_below, cpus, nodes, files: Files::default() })
+        Ok(Self { topology, cpus_below, cpus, nodes, files: GeneratedFiles::default() })
     }
 
     fn info(&self, name: &str) -> Option<&'a str> {
-        self.description.infos.get(name).map(String::as_str)
+        self.topology.infos.get(name).map(String::as_str)
     }
 
     /// Writes each CPU list only for its first CPU, because topology discovery reads no other copy.
@@ -118,19 +118,19 @@ impl<'a> Machine<'a> {
         let online: CpuSet = self.cpus.keys().copied().collect();
         self.files.put(format!("{CPU_DIR}/online"), Some(online));
         for (&cpu, &own) in &self.cpus {
-            for (index, object) in lineage(&self.description.objects, own) {
+            for (index, object) in ancestors(&self.topology.objects, own) {
                 let (list, id) = match object.kind {
-                    Kind::Package => ("topology/package_cpus_list", "topology/physical_package_id"),
-                    Kind::Die => ("topology/die_cpus_list", "topology/die_id"),
-                    Kind::L3 => ("cache/index3/shared_cpu_list", "cache/index3/id"),
-                    Kind::Core => ("topology/thread_siblings_list", "topology/core_id"),
+                    HwlocObjectType::Package => ("topology/package_cpus_list", "topology/physical_package_id"),
+                    HwlocObjectType::Die => ("topology/die_cpus_list", "topology/die_id"),
+                    HwlocObjectType::L3 => ("cache/index3/shared_cpu_list", "cache/index3/id"),
+                    HwlocObjectType::Core => ("topology/thread_siblings_list", "topology/core_id"),
                     _ => continue,
                 };
                 let path = |name| format!("{CPU_DIR}/cpu{cpu}/{name}");
                 self.files.put(path(id), object.id);
                 if self.cpus_below[index].first() == Some(cpu) {
                     self.files.put(path(list), Some(&self.cpus_below[index]));
-                    if object.kind == Kind::L3 {
+                    if object.kind == HwlocObjectType::L3 {
                         self.files.put(path("cache/index3/level"), Some(3));
                         self.files
                             .put(path("cache/index3/size"), object.bytes.map(|bytes| format!("{}K", bytes >> 10)));
@@ -142,16 +142,16 @@ impl<'a> Machine<'a> {
 
     /// The index of the nearest object that has CPUs, starting at this one and going up.
     fn locality(&self, index: usize) -> usize {
-        let mut lineage = lineage(&self.description.objects, index).map(|(index, _)| index);
-        lineage.find(|&index| !self.cpus_below[index].is_empty()).unwrap_or(0)
+        let mut ancestors = ancestors(&self.topology.objects, index).map(|(index, _)| index);
+        ancestors.find(|&index| !self.cpus_below[index].is_empty()).unwrap_or(0)
     }
 
     /// hwloc attaches a memory-only node to the CPUs near it, so several nodes can list one CPU. Linux gives each CPU
     /// one node, so prefer ordinary memory, then the node with the fewest CPUs, then the lowest id.
     fn write_nodes(&mut self) {
-        let objects = &self.description.objects;
+        let objects = &self.topology.objects;
         let cpus_below = &self.cpus_below;
-        let mut claims: Vec<(u32, &Object, &CpuSet)> =
+        let mut claims: Vec<(u32, &HwlocObject, &CpuSet)> =
             self.nodes.iter().map(|(&id, &index)| (id, &objects[index], &cpus_below[self.locality(index)])).collect();
         claims.sort_by_cached_key(|&(id, node, cpus)| (node.is_special_memory, cpus.len(), id));
         let mut taken = CpuSet::default();
@@ -171,7 +171,7 @@ impl<'a> Machine<'a> {
     }
 
     fn write_distances(&mut self) {
-        let distances = &self.description.distances;
+        let distances = &self.topology.distances;
         let mut order = distances.nodes.clone();
         if order.is_empty() {
             order = self.nodes.keys().copied().collect();
@@ -189,10 +189,10 @@ impl<'a> Machine<'a> {
 
     /// Writes the CPUs local to each device, which the `dev:` selector reads.
     fn write_devices(&mut self) {
-        for (index, object) in self.description.objects.iter().enumerate() {
+        for (index, object) in self.topology.objects.iter().enumerate() {
             let folder = match object.kind {
-                Kind::PciDevice => "sys/bus/pci/devices",
-                Kind::OsDevice => "sys/class/hwloc",
+                HwlocObjectType::PciDevice => "sys/bus/pci/devices",
+                HwlocObjectType::OsDevice => "sys/class/hwloc",
                 _ => continue,
             };
             let Some(name) = object.name.as_ref().filter(|name| !name.contains('/')) else { continue };
@@ -201,7 +201,9 @@ impl<'a> Machine<'a> {
             if !self.files.0.contains_key(&shared_list) {
                 self.files.put(shared_list.clone(), Some(&self.cpus_below[locality]));
             }
-            self.files.0.insert(format!("{folder}/{name}/local_cpulist"), Entry::Symlink(format!("/{shared_list}")));
+            self.files
+                .0
+                .insert(format!("{folder}/{name}/local_cpulist"), ArchiveEntry::Symlink(format!("/{shared_list}")));
         }
     }
 
@@ -211,7 +213,7 @@ impl<'a> Machine<'a> {
         self.files.put("sys/devices/virtual/dmi/id/product_name".to_owned(), self.info("DMIProductName"));
         let dmi = ["DMIProductName", "DMISysVendor"].map(|name| self.info(name).unwrap_or_default()).join(" ");
         let is_guest = HYPERVISORS.iter().any(|name| dmi.contains(name)) && !dmi.contains("metal");
-        let by_name = self.info("CPUModel").and_then(identify);
+        let by_name = self.info("CPUModel").and_then(family_and_model);
         let fields = [
             ("vendor_id", self.info("CPUVendor").or(by_name.map(|_| "AuthenticAMD"))),
             ("cpu family", self.info("CPUFamilyNumber").or(by_name.map(|(family, _)| family))),
@@ -226,7 +228,7 @@ impl<'a> Machine<'a> {
 
     /// A warning if the XML omits some CPUs. In a batch job, lstopo omits the CPUs of other jobs.
     fn missing_cpus(&self) -> Option<String> {
-        let digits = self.description.complete_cpuset.as_ref()?.chars().filter_map(|digit| digit.to_digit(16));
+        let digits = self.topology.complete_cpuset.as_ref()?.chars().filter_map(|digit| digit.to_digit(16));
         let all: usize = digits.map(|digit| digit.count_ones() as usize).sum();
         let listed = self.cpus.len();
         (all > listed).then(|| {
@@ -239,7 +241,7 @@ impl<'a> Machine<'a> {
 }
 
 /// Infers family and model from a name. The first digit of its number is the product line, the last the generation.
-fn identify(name: &str) -> Option<(&'static str, &'static str)> {
+fn family_and_model(name: &str) -> Option<(&'static str, &'static str)> {
     let number = name.split_once("EPYC ")?.1.get(..4)?;
     Some(match number.as_bytes() {
         [b'7', .., b'1'] => ("23", "1"),
@@ -254,6 +256,6 @@ fn identify(name: &str) -> Option<(&'static str, &'static str)> {
 }
 
 /// The object and its ancestors, up to the root.
-fn lineage(objects: &[Object], index: usize) -> impl Iterator<Item = (usize, &Object)> {
+fn ancestors(objects: &[HwlocObject], index: usize) -> impl Iterator<Item = (usize, &HwlocObject)> {
     std::iter::successors(Some(index), |&index| objects[index].parent).map(|index| (index, &objects[index]))
 }

@@ -17,7 +17,7 @@ const MAX_ATTRIBUTES: (usize, &str) = (64, "64 attributes in a tag");
 const MAX_DISTANCES: (usize, &str) = (1 << 20, "1,048,576 distances");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum HwlocObjectType {
     Package,
     Die,
     L3,
@@ -33,8 +33,8 @@ pub enum Kind {
 
 /// One `<object>` element.
 #[derive(Debug)]
-pub struct Object {
-    pub kind: Kind,
+pub struct HwlocObject {
+    pub kind: HwlocObjectType,
     /// The parent's index, which is always lower than this object's.
     pub parent: Option<usize>,
     /// The kernel's id, from `os_index`.
@@ -50,26 +50,26 @@ pub struct Object {
 
 /// The NUMA distance matrix.
 #[derive(Default)]
-pub struct Distances {
+pub struct DistanceMatrix {
     /// The node of each row and column. Version 1 omits this and uses the order of the nodes in the file.
     pub nodes: Vec<u32>,
     pub values: Vec<u32>,
 }
 
 #[derive(Default)]
-pub struct Description {
-    pub objects: Vec<Object>,
+pub struct HwlocTopology {
+    pub objects: Vec<HwlocObject>,
     /// The `<info>` elements. If a name repeats, the first value is kept.
     pub infos: BTreeMap<String, String>,
-    pub distances: Distances,
+    pub distances: DistanceMatrix,
     /// The mask of all the machine's CPUs, including those that the file omits.
     pub complete_cpuset: Option<String>,
 }
 
 /// An XML element whose end tag has not been read yet.
 #[derive(Clone, Copy)]
-enum Open {
-    Object(usize),
+enum OpenElement {
+    HwlocObject(usize),
     /// A matrix of latencies between nodes. Version 1 gives them as multiples of this base value.
     Latencies(f64),
     Indexes,
@@ -77,24 +77,24 @@ enum Open {
     Other,
 }
 
-struct Attributes(Vec<(String, String)>);
+struct XmlAttributes(Vec<(String, String)>);
 
-fn check((limit, words): (usize, &'static str), count: usize) -> Result<(), SysrootError> {
-    if count > limit { Err(SysrootError::XmlTooLarge(words)) } else { Ok(()) }
+fn check_limit((limit, limit_text): (usize, &'static str), count: usize) -> Result<(), SysrootError> {
+    if count > limit { Err(SysrootError::XmlTooLarge(limit_text)) } else { Ok(()) }
 }
 
-fn broken(cause: impl ToString) -> SysrootError {
+fn broken_xml(cause: impl ToString) -> SysrootError {
     SysrootError::BrokenXml(crate::text::shorten(&cause.to_string(), 80))
 }
 
-impl Attributes {
+impl XmlAttributes {
     fn of(tag: &BytesStart<'_>) -> Result<Self, SysrootError> {
         let mut pairs = Vec::new();
         for attribute in tag.attributes() {
-            let attribute = attribute.map_err(broken)?;
-            let value = attribute.normalized_value(quick_xml::XmlVersion::Implicit1_0).map_err(broken)?;
+            let attribute = attribute.map_err(broken_xml)?;
+            let value = attribute.normalized_value(quick_xml::XmlVersion::Implicit1_0).map_err(broken_xml)?;
             pairs.push((attribute.key.as_ref().to_owned(), value.trim().to_owned()));
-            check(MAX_ATTRIBUTES, pairs.len())?;
+            check_limit(MAX_ATTRIBUTES, pairs.len())?;
         }
         Ok(Self(pairs))
     }
@@ -108,110 +108,117 @@ impl Attributes {
     }
 }
 
-pub fn parse(xml: &str) -> Result<Description, SysrootError> {
-    let mut description = Description::default();
+pub fn parse(xml: &str) -> Result<HwlocTopology, SysrootError> {
+    let mut topology = HwlocTopology::default();
     let mut open = Vec::new();
     let mut reader = Reader::from_str(xml);
     reader.config_mut().expand_empty_elements = true;
     loop {
-        match reader.read_event().map_err(|error| broken(format!("byte {}: {error}", reader.error_position())))? {
+        match reader.read_event().map_err(|error| broken_xml(format!("byte {}: {error}", reader.error_position())))? {
             Event::Start(tag) => {
-                let element = description.start(tag.name().as_ref(), &Attributes::of(&tag)?, &open)?;
+                let element = topology.start(tag.name().as_ref(), &XmlAttributes::of(&tag)?, &open)?;
                 open.push(element);
-                check(MAX_DEPTH, open.len())?;
-                check(MAX_OBJECTS, description.objects.len())?;
+                check_limit(MAX_DEPTH, open.len())?;
+                check_limit(MAX_OBJECTS, topology.objects.len())?;
             }
             Event::End(_) => {
                 open.pop();
                 if open.is_empty() {
-                    return Ok(description);
+                    return Ok(topology);
                 }
             }
             Event::Text(text) => {
                 let list = match open.last() {
-                    Some(Open::Indexes) => &mut description.distances.nodes,
-                    Some(Open::Values) => &mut description.distances.values,
+                    Some(OpenElement::Indexes) => &mut topology.distances.nodes,
+                    Some(OpenElement::Values) => &mut topology.distances.values,
                     _ => continue,
                 };
                 for word in text.split_ascii_whitespace() {
-                    list.push(word.parse().map_err(|_| broken(format!("'{}' is not a distance", excerpt(word))))?);
-                    check(MAX_DISTANCES, list.len())?;
+                    list.push(word.parse().map_err(|_| broken_xml(format!("'{}' is not a distance", excerpt(word))))?);
+                    check_limit(MAX_DISTANCES, list.len())?;
                 }
             }
-            Event::Eof => return Err(broken("it ends before </topology>")),
+            Event::Eof => return Err(broken_xml("it ends before </topology>")),
             _ => {}
         }
     }
 }
 
-impl Description {
-    fn start(&mut self, name: &str, attributes: &Attributes, open: &[Open]) -> Result<Open, SysrootError> {
-        let parent = if let Some(&Open::Object(parent)) = open.last() { Some(parent) } else { None };
+impl HwlocTopology {
+    fn start(
+        &mut self,
+        name: &str,
+        attributes: &XmlAttributes,
+        open: &[OpenElement],
+    ) -> Result<OpenElement, SysrootError> {
+        let parent = if let Some(&OpenElement::HwlocObject(parent)) = open.last() { Some(parent) } else { None };
         let is_first_matrix = self.distances.values.is_empty();
         match (name, open.last()) {
             ("object", _) => {
                 if self.objects.is_empty() {
                     self.complete_cpuset = attributes.text("complete_cpuset").map(String::from);
                 }
-                self.objects.push(Object::new(attributes, parent));
-                return Ok(Open::Object(self.objects.len() - 1));
+                self.objects.push(HwlocObject::new(attributes, parent));
+                return Ok(OpenElement::HwlocObject(self.objects.len() - 1));
             }
             ("info", _) => match (attributes.text("name").zip(attributes.text("value")), parent) {
                 // Version 1 has no dies, so hwloc 2 writes them as groups of this type.
-                (Some(("Type", "Die")), Some(parent)) => self.objects[parent].kind = Kind::Die,
+                (Some(("Type", "Die")), Some(parent)) => self.objects[parent].kind = HwlocObjectType::Die,
                 (Some((name, value)), _) if self.infos.len() < 1000 => {
                     self.infos.entry(name.to_owned()).or_insert_with(|| value.to_owned());
                 }
                 _ => {}
             },
-            ("page_type", Some(&Open::Object(parent))) if self.objects[parent].pages.len() < 8 => {
+            ("page_type", Some(&OpenElement::HwlocObject(parent))) if self.objects[parent].pages.len() < 8 => {
                 self.objects[parent].pages.extend(attributes.number("size").zip(attributes.number("count")));
             }
             ("distances", _) if is_first_matrix => {
-                return Ok(Open::Latencies(attributes.number("latency_base").unwrap_or(10.0)));
+                return Ok(OpenElement::Latencies(attributes.number("latency_base").unwrap_or(10.0)));
             }
             ("distances2", _) if is_first_matrix && attributes.text("type") == Some("NUMANode") => {
                 const MEANS_LATENCY: u32 = 4;
                 let is_latency = attributes.number::<u32>("kind").is_some_and(|kind| kind & MEANS_LATENCY != 0);
                 if is_latency && attributes.text("indexing") == Some("os") {
-                    return Ok(Open::Latencies(1.0));
+                    return Ok(OpenElement::Latencies(1.0));
                 }
             }
-            ("latency", Some(Open::Latencies(base))) => {
-                let value: f64 = attributes.number("value").ok_or_else(|| broken("a latency has no value"))?;
+            ("latency", Some(OpenElement::Latencies(base))) => {
+                let value: f64 = attributes.number("value").ok_or_else(|| broken_xml("a latency has no value"))?;
                 self.distances.values.push((value * base).round() as u32);
-                check(MAX_DISTANCES, self.distances.values.len())?;
+                check_limit(MAX_DISTANCES, self.distances.values.len())?;
             }
-            ("indexes", Some(Open::Latencies(_))) => return Ok(Open::Indexes),
-            ("u64values", Some(Open::Latencies(_))) => return Ok(Open::Values),
+            ("indexes", Some(OpenElement::Latencies(_))) => return Ok(OpenElement::Indexes),
+            ("u64values", Some(OpenElement::Latencies(_))) => return Ok(OpenElement::Values),
             _ => {}
         }
-        Ok(Open::Other)
+        Ok(OpenElement::Other)
     }
 }
 
-impl Object {
-    fn new(attributes: &Attributes, parent: Option<usize>) -> Self {
+impl HwlocObject {
+    fn new(attributes: &XmlAttributes, parent: Option<usize>) -> Self {
         let subtype = attributes.text("subtype");
         let kind = match attributes.text("type").unwrap_or_default() {
-            "Package" | "Socket" => Kind::Package,
-            "Die" => Kind::Die,
-            "Group" if subtype == Some("Die") => Kind::Die,
-            "L3Cache" => Kind::L3,
-            "Cache" if attributes.text("depth") == Some("3") => Kind::L3,
-            "Core" => Kind::Core,
-            "PU" => Kind::Cpu,
-            "NUMANode" => Kind::Node,
-            "PCIDev" => Kind::PciDevice,
-            "OSDev" => Kind::OsDevice,
-            _ => Kind::Other,
+            "Package" | "Socket" => HwlocObjectType::Package,
+            "Die" => HwlocObjectType::Die,
+            "Group" if subtype == Some("Die") => HwlocObjectType::Die,
+            "L3Cache" => HwlocObjectType::L3,
+            "Cache" if attributes.text("depth") == Some("3") => HwlocObjectType::L3,
+            "Core" => HwlocObjectType::Core,
+            "PU" => HwlocObjectType::Cpu,
+            "NUMANode" => HwlocObjectType::Node,
+            "PCIDev" => HwlocObjectType::PciDevice,
+            "OSDev" => HwlocObjectType::OsDevice,
+            _ => HwlocObjectType::Other,
         };
         Self {
             kind,
             parent,
             id: attributes.number("os_index").filter(|&id| id != u32::MAX),
-            name: attributes.text(if kind == Kind::PciDevice { "pci_busid" } else { "name" }).map(String::from),
-            bytes: attributes.number(if kind == Kind::L3 { "cache_size" } else { "local_memory" }),
+            name: attributes
+                .text(if kind == HwlocObjectType::PciDevice { "pci_busid" } else { "name" })
+                .map(String::from),
+            bytes: attributes.number(if kind == HwlocObjectType::L3 { "cache_size" } else { "local_memory" }),
             is_special_memory: subtype.is_some_and(|subtype| subtype != "DRAM"),
             pages: Vec::new(),
         }

@@ -23,7 +23,7 @@ pub enum SelectorError {
     #[error("CPU {0} is offline; the online CPUs are {1}")]
     Offline(CpuSet, CpuSet),
     #[error("it matches no CPU; + adds, ~ removes and & intersects, from left to right")]
-    NothingLeft,
+    NoMatch,
     #[error("dev: and cgroup: need the machine's /sys, which is not available here; list the CPUs instead")]
     NoFiles,
     #[error("'{0}' could be a mask or a list; write 0x{0} for the mask, or leave out the zeros")]
@@ -31,7 +31,7 @@ pub enum SelectorError {
     #[error("'{0}' is not a range with a stride, such as 0-15:2")]
     Stride(String),
     #[error("'{0}' excludes nothing from the list before it; to exclude a CPU from a CCD, write ccd:0 ~ 3")]
-    IdleException(String),
+    UselessExclusion(String),
     #[error("'{0}' contains a second level; combine levels with + to add, ~ to remove or & to intersect")]
     Nested(String),
     #[error(transparent)]

@@ -6,7 +6,7 @@ mod notation;
 mod tests;
 
 pub use self::error::SelectorError;
-use self::notation::{as_mask, parse_numbers, tidy};
+use self::notation::{as_mask, normalize, parse_numbers};
 use super::part::is_node_word;
 use super::{Level, Topology, locality};
 use crate::ids::{CpuSet, Id, IdSet, NodeSet};
@@ -34,9 +34,9 @@ pub fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Res
     if !cpus.is_empty() {
         return Err(SelectorError::Offline(cpus, topology.online().clone()));
     }
-    let cpuless_nodes = nodes_without_cpus(&tidy(selector), topology);
+    let cpuless_nodes = nodes_without_cpus(&normalize(selector), topology);
     if cpuless_nodes.is_empty() {
-        return Err(SelectorError::NothingLeft);
+        return Err(SelectorError::NoMatch);
     }
     Err(SelectorError::NodeWithoutCpus(cpuless_nodes, topology.nodes_of(topology.online())))
 }
@@ -76,12 +76,12 @@ fn by_name(operand: &str, files: Option<&SysFs>) -> Option<Result<CpuSet, Select
 
 /// Evaluates any other operand. Masks separated by white space are separate sets, not groups of one wide mask.
 fn by_number(operand: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
-    let is_whole_mask = |word: &str| word.to_lowercase().starts_with("0x") && !word.ends_with(',');
+    let is_complete_mask = |word: &str| word.to_lowercase().starts_with("0x") && !word.ends_with(',');
     let mut parts: Vec<&str> = operand.split_whitespace().collect();
-    if parts.is_empty() || !parts.iter().all(|word| is_whole_mask(word)) {
+    if parts.is_empty() || !parts.iter().all(|word| is_complete_mask(word)) {
         parts = vec![operand];
     }
-    parts.into_iter().try_fold(CpuSet::default(), |cpus, part| Ok(&cpus | &union_of_terms(&tidy(part), topology)?))
+    parts.into_iter().try_fold(CpuSet::default(), |cpus, part| Ok(&cpus | &union_of_terms(&normalize(part), topology)?))
 }
 
 /// A comma continues a list of numbers, unless a new term follows it: `ccd:0,4,node:1`.

@@ -5,16 +5,16 @@ use crate::ids::{IdSet, ParseSetError};
 use crate::text::excerpt;
 
 /// Converts to lower case and removes spaces. Numbers separated by spaces, as numactl prints them, become a list.
-pub fn tidy(selector: &str) -> String {
-    let mut tidy = String::new();
+pub fn normalize(selector: &str) -> String {
+    let mut normalize = String::new();
     for word in selector.to_lowercase().replace(['–', '−'], "-").replace("..", "-").split_whitespace() {
-        let after_number = tidy.ends_with(|last: char| last.is_ascii_digit()) && !tidy.ends_with("l3");
+        let after_number = normalize.ends_with(|last: char| last.is_ascii_digit()) && !normalize.ends_with("l3");
         if after_number && word.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-            tidy.push(',');
+            normalize.push(',');
         }
-        tidy.push_str(word);
+        normalize.push_str(word);
     }
-    tidy
+    normalize
 }
 
 /// Parses taskset's `0xff`, hwloc's `0x00000001,,0x000000ff` or the kernel's `00000001,000000ff`. `None` if not a mask.
@@ -49,7 +49,7 @@ pub fn parse_numbers(list: &str) -> Result<IdSet<u32>, SelectorError> {
         let numbers = range.parse::<IdSet<u32>>()?.iter().step_by(stride).collect();
         match item.starts_with('^') {
             true if so_far.intersects(&numbers) => Ok(&so_far - &numbers),
-            true => Err(SelectorError::IdleException(excerpt(item))),
+            true => Err(SelectorError::UselessExclusion(excerpt(item))),
             false => Ok(&so_far | &numbers),
         }
     })
