@@ -9,14 +9,20 @@ use serde_json::Value;
 use crate::support::child::{Child, masks, two_cpus};
 use crate::support::{epyctop, fixture, json, stdout};
 
-/// Fields may be added, but none may go or change.
+/// Sentences for people, which may be reworded.
+const PROSE_FIELDS: [&str; 4] = ["message", "why", "advice", "reason"];
+
+/// Fields may be added, but none may be removed or change its value. Prose only has to stay a non-empty string.
 fn assert_contains(now: &Value, released: &Value, path: &str) {
     match (now, released) {
         (Value::Object(now), Value::Object(released)) => {
-            // The sentences of a finding may be reworded.
-            for (name, value) in released.iter().filter(|(name, _)| *name != "message") {
+            for (name, value) in released {
                 let own = now.get(name).unwrap_or_else(|| panic!("{path}.{name} is gone"));
-                assert_contains(own, value, &format!("{path}.{name}"));
+                if value.is_string() && PROSE_FIELDS.contains(&name.as_str()) {
+                    assert!(own.as_str().is_some_and(|text| !text.is_empty()), "{path}.{name} is {own}");
+                } else {
+                    assert_contains(own, value, &format!("{path}.{name}"));
+                }
             }
         }
         (Value::Array(now), Value::Array(released)) => {
