@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-use super::{Evidence, Rule, RuleResult, SkipReason};
+use super::{Evidence, RuleResult, SkipReason};
 use crate::ids::{CpuId, CpuSet, Pid};
 use crate::model::{Figures, GuestFigures, ProcessFigures, metric};
 use crate::sample::{Interrupts, Placement, Thread, Tuning, VmEvent};
@@ -63,9 +63,9 @@ impl<'a> RuleInputs<'a> {
     }
 
     /// What a rule finds in a partial view stands, but to find nothing there is no clean bill.
-    pub fn evaluate(&self, rule: &Rule) -> RuleResult {
+    pub fn evaluate(&self, rule: fn(&Self) -> RuleResult) -> RuleResult {
         self.asked_for_processes.set(false);
-        let found = (rule.evaluate)(self)?;
+        let found = rule(self)?;
         match &self.figures.host().hidden_processes {
             _ if !found.is_empty() => Ok(found),
             _ if !self.topology.is_revealed() => Err("/sys shows no CPU topology".into()),

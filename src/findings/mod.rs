@@ -1,6 +1,7 @@
 //! The checks of the tuning guides: small pure functions behind one table.
 
 mod binding;
+mod check_report;
 mod guests;
 mod inputs;
 mod irqs;
@@ -14,13 +15,12 @@ mod table;
 mod tests;
 mod vcpus;
 
+pub use check_report::{CheckReport, Finding, FindingKey};
 pub use inputs::{MIN_WATCH, worth_locating};
-pub use table::RULES;
+pub use table::{RULES, Rule};
 
-use self::inputs::RuleInputs;
 use crate::change::{IrqRequest, PinRequest};
 use crate::ids::Pid;
-use crate::model::Figures;
 
 /// Goes with every note.
 pub const ON_NOTES: &str =
@@ -29,17 +29,6 @@ pub const ON_NOTES: &str =
 /// Why a rule could not be judged.
 type SkipReason = String;
 type RuleResult = Result<Vec<Evidence>, SkipReason>;
-
-#[derive(Debug)]
-pub struct Rule {
-    /// Stable, for scripts.
-    pub id: &'static str,
-    pub fires_when: &'static str,
-    pub why: &'static str,
-    /// What to do, in words.
-    pub advice: &'static str,
-    evaluate: fn(&RuleInputs<'_>) -> RuleResult,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -88,66 +77,4 @@ impl Evidence {
 pub enum Cure {
     Pin(PinRequest),
     Route(IrqRequest),
-}
-
-#[derive(Clone, Debug)]
-pub struct Finding {
-    pub rule: &'static Rule,
-    pub evidence: Evidence,
-}
-
-/// Names a finding from sample to sample: its rule, its process, and its place among those with the same.
-pub type FindingKey = (&'static str, Option<Pid>, usize);
-
-#[derive(Clone, Debug, Default)]
-pub struct CheckReport {
-    /// Warnings first, and then in the order of the table.
-    pub findings: Vec<Finding>,
-    /// Each reason, with the rules that it kept from being judged.
-    pub unjudged: Vec<(SkipReason, Vec<&'static str>)>,
-}
-
-impl CheckReport {
-    pub fn of(figures: &Figures) -> Self {
-        let (inputs, mut check_report) = (RuleInputs::new(figures), Self::default());
-        for rule in RULES {
-            match inputs.evaluate(rule) {
-                Ok(seen) => check_report.findings.extend(seen.into_iter().map(|evidence| Finding { rule, evidence })),
-                Err(gap) => match check_report.unjudged.iter_mut().find(|(known, _)| *known == gap) {
-                    Some((_, rules)) => rules.push(rule.id),
-                    None => check_report.unjudged.push((gap, vec![rule.id])),
-                },
-            }
-        }
-        check_report.findings.sort_by_key(|finding| finding.evidence.level);
-        check_report
-    }
-
-    pub fn count(&self, level: Severity) -> usize {
-        self.findings.iter().filter(|finding| finding.evidence.level == level).count()
-    }
-
-    pub fn skipped_rules(&self) -> usize {
-        self.unjudged.iter().map(|(_, rules)| rules.len()).sum()
-    }
-
-    /// One for each finding, in order.
-    pub fn keys(&self) -> Vec<FindingKey> {
-        let mut keys: Vec<FindingKey> = Vec::new();
-        for Finding { rule, evidence } in &self.findings {
-            let namesake = keys.iter().rfind(|&&(id, pid, _)| (id, pid) == (rule.id, evidence.pid));
-            keys.push((rule.id, evidence.pid, namesake.map_or(0, |&(.., place)| place + 1)));
-        }
-        keys
-    }
-
-    /// `1 warning, 2 notes; 26 of 29 rules judged`.
-    pub fn summary(&self) -> String {
-        let [warnings, notes] =
-            [(Severity::Warn, "warning"), (Severity::Note, "note")].map(|(level, noun)| match self.count(level) {
-                0 => format!("no {noun}"),
-                number => crate::text::count(number, noun),
-            });
-        format!("{warnings}, {notes}; {} of {} rules judged", RULES.len() - self.skipped_rules(), RULES.len())
-    }
 }

@@ -1,6 +1,18 @@
 //! Each rule, described once. `check`, the snapshot, the Findings tab and `docs/rules.md` all read this table.
 
-use super::{Rule, binding, guests, irqs, locality, memory, platform, power, vcpus};
+use super::inputs::RuleInputs;
+use super::{RuleResult, binding, guests, irqs, locality, memory, platform, power, vcpus};
+
+#[derive(Debug)]
+pub struct Rule {
+    /// Stable, for scripts.
+    pub id: &'static str,
+    pub fires_when: &'static str,
+    pub why: &'static str,
+    /// What to do, in words.
+    pub advice: &'static str,
+    pub(super) evaluate: fn(&RuleInputs<'_>) -> RuleResult,
+}
 
 pub const RULES: &[Rule] = &[
     Rule {

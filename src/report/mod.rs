@@ -18,10 +18,9 @@ use std::collections::BTreeSet;
 
 pub use cpus::{CpuNotation, cpus};
 pub use findings::check_text;
+pub use snapshot::snapshot;
 
 use crate::ids::Pid;
-use crate::model::Figures;
-use crate::text;
 use crate::topology::Level;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,13 +39,4 @@ pub struct Options {
     /// Processes to describe in full.
     pub asked: BTreeSet<Pid>,
     pub ascii: bool,
-}
-
-pub fn snapshot(figures: &Figures, options: &Options) -> serde_json::Result<String> {
-    let text = match options.format {
-        Format::Json => return json::snapshot(figures, &options.asked),
-        Format::Text => plain::render(&snapshot::compose(figures, options)),
-        Format::Markdown => markdown::render(&snapshot::compose(figures, options)),
-    };
-    Ok(if options.ascii { text::to_ascii(&text) } else { text })
 }

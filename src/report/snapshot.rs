@@ -1,11 +1,11 @@
 //! What a snapshot says, for text and Markdown alike.
 
 use super::document::{Block, Table};
-use super::{Options, findings, system};
+use super::{Format, Options, findings, json, markdown, plain, system};
 use crate::findings::CheckReport;
 use crate::ids::Pid;
 use crate::model::{Figures, ProcessFigures, metric, summary};
-use crate::text::{Text, count, or_absent, percent, size};
+use crate::text::{Text, count, or_absent, percent, size, to_ascii};
 use crate::topology::{Generation, Level, Part, Topology};
 
 /// The tree goes as deep as fits into so many rows, which keeps a snapshot of 768 CPUs near 100 lines.
@@ -13,7 +13,16 @@ const TREE_ROWS: usize = 56;
 /// A process's busiest threads are listed up to this number, unless `--depth cpu` asks for everything.
 const THREAD_ROWS: usize = 24;
 
-pub fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
+pub fn snapshot(figures: &Figures, options: &Options) -> serde_json::Result<String> {
+    let text = match options.format {
+        Format::Json => return json::snapshot(figures, &options.asked),
+        Format::Text => plain::render(&compose(figures, options)),
+        Format::Markdown => markdown::render(&compose(figures, options)),
+    };
+    Ok(if options.ascii { to_ascii(&text) } else { text })
+}
+
+fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     let mut blocks = vec![Block::Title(title(figures))];
     blocks.extend(findings::in_brief(&CheckReport::of(figures)));
     blocks.extend([Block::Heading("Host".into()), Block::Facts(host_facts(figures))]);

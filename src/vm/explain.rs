@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::free_resources::FreeResources;
-use super::{GIB, GuestPlan, GuestRequest, GuestTopology, PlanningHost, allocate};
+use super::planner::allocate;
+use super::{GIB, GuestPlan, GuestRequest, GuestTopology, PlanningHost};
 use crate::ids::{CpuSet, NodeId};
 use crate::text::{count, size};
 use crate::topology::{Level, Topology};

@@ -1,0 +1,68 @@
+//! The result of evaluating all rules.
+
+use super::inputs::RuleInputs;
+use super::{Evidence, RULES, Rule, Severity, SkipReason};
+use crate::ids::Pid;
+use crate::model::Figures;
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub rule: &'static Rule,
+    pub evidence: Evidence,
+}
+
+/// Names a finding from sample to sample: its rule, its process, and its place among those with the same.
+pub type FindingKey = (&'static str, Option<Pid>, usize);
+
+#[derive(Clone, Debug, Default)]
+pub struct CheckReport {
+    /// Warnings first, and then in the order of the table.
+    pub findings: Vec<Finding>,
+    /// Each reason, with the rules that it kept from being judged.
+    pub unjudged: Vec<(SkipReason, Vec<&'static str>)>,
+}
+
+impl CheckReport {
+    pub fn of(figures: &Figures) -> Self {
+        let (inputs, mut check_report) = (RuleInputs::new(figures), Self::default());
+        for rule in RULES {
+            match inputs.evaluate(rule.evaluate) {
+                Ok(seen) => check_report.findings.extend(seen.into_iter().map(|evidence| Finding { rule, evidence })),
+                Err(gap) => match check_report.unjudged.iter_mut().find(|(known, _)| *known == gap) {
+                    Some((_, rules)) => rules.push(rule.id),
+                    None => check_report.unjudged.push((gap, vec![rule.id])),
+                },
+            }
+        }
+        check_report.findings.sort_by_key(|finding| finding.evidence.level);
+        check_report
+    }
+
+    pub fn count(&self, level: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.evidence.level == level).count()
+    }
+
+    pub fn skipped_rules(&self) -> usize {
+        self.unjudged.iter().map(|(_, rules)| rules.len()).sum()
+    }
+
+    /// One for each finding, in order.
+    pub fn keys(&self) -> Vec<FindingKey> {
+        let mut keys: Vec<FindingKey> = Vec::new();
+        for Finding { rule, evidence } in &self.findings {
+            let namesake = keys.iter().rfind(|&&(id, pid, _)| (id, pid) == (rule.id, evidence.pid));
+            keys.push((rule.id, evidence.pid, namesake.map_or(0, |&(.., place)| place + 1)));
+        }
+        keys
+    }
+
+    /// `1 warning, 2 notes; 26 of 29 rules judged`.
+    pub fn summary(&self) -> String {
+        let [warnings, notes] =
+            [(Severity::Warn, "warning"), (Severity::Note, "note")].map(|(level, noun)| match self.count(level) {
+                0 => format!("no {noun}"),
+                number => crate::text::count(number, noun),
+            });
+        format!("{warnings}, {notes}; {} of {} rules judged", RULES.len() - self.skipped_rules(), RULES.len())
+    }
+}
