@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::inputs::{NO_FINDINGS, RuleInputs, found};
-use super::remedy::{for_each, room_of, widen_cpusets, widened};
+use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one};
+use super::remedy::{for_each, usable_cpus, widen_cpusets, widened};
 use super::{Evidence, PinRequest, RuleResult, Severity};
 use crate::ids::{CpuSet, NodeSet, Tid};
 use crate::model::{ProcessFigures, metric};
@@ -25,10 +25,10 @@ fn is_single_cpu_binding(subject: &ProcessFigures, mask: &CpuSet, threads: usize
 
 pub fn single_cpu_binding(inputs: &RuleInputs<'_>) -> RuleResult {
     let evaluate = |(subject, busy): &(&ProcessFigures, Vec<&Thread>)| {
-        let mut crowds = by_mask(busy);
-        crowds.retain(|mask, tids| is_single_cpu_binding(subject, mask, tids.len(), inputs));
+        let mut groups = by_mask(busy);
+        groups.retain(|mask, tids| is_single_cpu_binding(subject, mask, tids.len(), inputs));
         let (cpus, tids) =
-            (CpuSet::union_of(crowds.keys().copied()), crowds.into_values().flatten().collect::<Vec<_>>());
+            (CpuSet::union_of(groups.keys().copied()), groups.into_values().flatten().collect::<Vec<_>>());
         let share =
             tids.iter().filter_map(|&tid| subject.thread_pct(tid)).reduce(|sum, pct| sum + pct)? / tids.len() as f64;
         let message = format!(
@@ -36,15 +36,16 @@ pub fn single_cpu_binding(inputs: &RuleInputs<'_>) -> RuleResult {
             subject.process.label(),
             tids.len()
         );
-        let pin = PinRequest::of(subject, widened(&cpus, tids.len() - cpus.len(), &room_of(subject, inputs), inputs));
+        let pin =
+            PinRequest::of(subject, widened(&cpus, tids.len() - cpus.len(), &usable_cpus(subject, inputs), inputs));
         if tids.len() == busy.len() {
-            return Some(pin.cures(Severity::Warn, message, inputs));
+            return Some(pin.into_evidence(Severity::Warn, message, inputs));
         }
         // Its other busy threads were placed with care, and keep their masks.
         let remedy = for_each("tid", &tids, |tid| format!("{} --tid {tid}", pin.command(inputs)));
         Some(Evidence {
             remedy,
-            ..PinRequest { thread: tids.first().copied(), ..pin }.cures(Severity::Warn, message, inputs)
+            ..PinRequest { thread: tids.first().copied(), ..pin }.into_evidence(Severity::Warn, message, inputs)
         })
     };
     Ok(inputs.busy()?.iter().filter_map(evaluate).collect())
@@ -54,22 +55,22 @@ pub fn single_cpu_binding(inputs: &RuleInputs<'_>) -> RuleResult {
 type ThreadsOnMask<'a> = Vec<(&'a ProcessFigures, usize)>;
 
 pub fn oversubscribed_cpus(inputs: &RuleInputs<'_>) -> RuleResult {
-    inputs.measured()?;
-    let mut crowds: BTreeMap<&CpuSet, ThreadsOnMask<'_>> = BTreeMap::new();
+    inputs.require_cpu_load()?;
+    let mut groups: BTreeMap<&CpuSet, ThreadsOnMask<'_>> = BTreeMap::new();
     for (subject, busy) in inputs.busy()? {
         for (mask, tids) in by_mask(busy) {
             // The other rule has those, and once they are set free they crowd nobody.
             if !is_single_cpu_binding(subject, mask, tids.len(), inputs) {
-                crowds.entry(mask).or_default().push((subject, tids.len()));
+                groups.entry(mask).or_default().push((subject, tids.len()));
             }
         }
     }
     let evaluate = |mask: &CpuSet| {
         let load = metric::BUSY.value(&inputs.figures.usage_of(mask)).filter(|&load| load >= 90.0)?;
         let within: ThreadsOnMask<'_> = match mask.len() {
-            1 => crowds[mask].clone(),
+            1 => groups[mask].clone(),
             _ => {
-                crowds.iter().filter(|(inner, _)| inner.is_subset(mask)).flat_map(|(_, crowd)| crowd).copied().collect()
+                groups.iter().filter(|(inner, _)| inner.is_subset(mask)).flat_map(|(_, group)| group).copied().collect()
             }
         };
         let threads: usize = within.iter().map(|(_, threads)| threads).sum();
@@ -77,32 +78,32 @@ pub fn oversubscribed_cpus(inputs: &RuleInputs<'_>) -> RuleResult {
         let excess = threads.checked_sub(mask.len()).filter(|excess| (1..=idle).contains(excess))?;
         let message = format!(
             "{threads} busy threads of {} queue on CPU {}, which is {load:.0}% used while {} idle",
-            names(&within),
+            process_names(&within),
             inputs.topology.describe_in_full(mask),
             if idle == 1 { "1 other CPU is".to_owned() } else { format!("{idle} other CPUs are") },
         );
-        relief(mask, &crowds[mask], excess, message, inputs)
+        widening_remedy(mask, &groups[mask], excess, message, inputs)
     };
-    let seen: Vec<(&CpuSet, Evidence)> = crowds.keys().filter_map(|&mask| Some((mask, evaluate(mask)?))).collect();
-    let is_outermost = |mask: &CpuSet| !seen.iter().any(|(outer, _)| *outer != mask && mask.is_subset(outer));
-    Ok(seen.iter().filter(|(mask, _)| is_outermost(mask)).map(|(_, evidence)| evidence.clone()).collect())
+    let findings: Vec<(&CpuSet, Evidence)> = groups.keys().filter_map(|&mask| Some((mask, evaluate(mask)?))).collect();
+    let is_outermost = |mask: &CpuSet| !findings.iter().any(|(outer, _)| *outer != mask && mask.is_subset(outer));
+    Ok(findings.iter().filter(|(mask, _)| is_outermost(mask)).map(|(_, evidence)| evidence.clone()).collect())
 }
 
-fn names(crowd: &ThreadsOnMask<'_>) -> String {
-    let processes: BTreeSet<_> = crowd.iter().map(|(subject, _)| subject.process.id).collect();
-    let first = crowd.first().map(|(subject, _)| subject.process.label()).unwrap_or_default();
+fn process_names(group: &ThreadsOnMask<'_>) -> String {
+    let processes: BTreeSet<_> = group.iter().map(|(subject, _)| subject.process.id).collect();
+    let first = group.first().map(|(subject, _)| subject.process.label()).unwrap_or_default();
     if processes.len() > 1 { format!("{first} and {} more", processes.len() - 1) } else { first }
 }
 
 /// More CPUs for the processes that have this very mask, or for their cgroup if that is the limit.
-fn relief(
+fn widening_remedy(
     mask: &CpuSet,
-    crowd: &ThreadsOnMask<'_>,
+    group: &ThreadsOnMask<'_>,
     excess: usize,
     message: String,
     inputs: &RuleInputs<'_>,
 ) -> Option<Evidence> {
-    let (first, _) = crowd.first()?;
+    let (first, _) = group.first()?;
     if let Some(cgroup) =
         first.process.cgroup().filter(|_| first.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)))
     {
@@ -111,10 +112,13 @@ fn relief(
         let evidence = Evidence::note(format!("{message}; its cpuset allows no more"), remedy);
         return Some(Evidence { pid: Some(first.process.id.pid), ..evidence });
     }
-    let processes = crowd.iter().map(|(subject, _)| subject.process.id).collect();
-    let pin =
-        PinRequest { processes, cpus: widened(mask, excess, &room_of(first, inputs), inputs), ..PinRequest::default() };
-    Some(pin.cures(Severity::Warn, message, inputs))
+    let processes = group.iter().map(|(subject, _)| subject.process.id).collect();
+    let pin = PinRequest {
+        processes,
+        cpus: widened(mask, excess, &usable_cpus(first, inputs), inputs),
+        ..PinRequest::default()
+    };
+    Some(pin.into_evidence(Severity::Warn, message, inputs))
 }
 
 pub fn smt_contention(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -122,19 +126,20 @@ pub fn smt_contention(inputs: &RuleInputs<'_>) -> RuleResult {
     if inputs.is_virtual() || topology.threads_per_core() < Some(2) {
         return NO_FINDINGS;
     }
-    inputs.measured()?;
+    inputs.require_cpu_load()?;
     let (hot, cores) = (inputs.cpus_used(80.0..), || topology.parts(Level::Core).map(|core| topology.online_in(core)));
     let free: Vec<CpuSet> = cores().filter(|cpus| !cpus.is_empty() && cpus.is_subset(&inputs.idle)).collect();
-    let roomy = topology.nodes_of(&CpuSet::union_of(&free));
-    let of_a_guest: Vec<CpuSet> =
+    let nodes_with_free_cores = topology.nodes_of(&CpuSet::union_of(&free));
+    let guest_cpus: Vec<CpuSet> =
         inputs.figures.guests().iter().map(|guest| guest.busy_vcpus().map(|(_, vcpu)| vcpu.cpu).collect()).collect();
     let mut contended: Vec<CpuSet> = cores().filter(|cpus| cpus.len() > 1 && cpus.is_subset(&hot)).collect();
-    contended
-        .retain(|cpus| topology.nodes_of(cpus).is_subset(&roomy) && !of_a_guest.iter().any(|own| cpus.is_subset(own)));
+    contended.retain(|cpus| {
+        topology.nodes_of(cpus).is_subset(&nodes_with_free_cores) && !guest_cpus.iter().any(|own| cpus.is_subset(own))
+    });
     let cpus = CpuSet::union_of(&contended);
     let nodes: NodeSet = topology.nodes_of(&cpus);
     let near = &topology.online_of_nodes(&nodes) - &topology.reserved();
-    found((!cpus.is_empty()).then(|| {
+    at_most_one((!cpus.is_empty()).then(|| {
         let load = metric::BUSY.value(&inputs.figures.usage_of(&cpus)).unwrap_or_default();
         let message = format!(
             "both threads of core {} are {load:.0}% used, while node {nodes} has {} idle",
@@ -143,9 +148,9 @@ pub fn smt_contention(inputs: &RuleInputs<'_>) -> RuleResult {
         );
         let occupants = inputs.figures.occupants(&cpus);
         let top = occupants.iter().map(|occupant| occupant.figures).find(|top| !top.process.is_kernel_thread);
-        let pin = top.map(|top| PinRequest { spread: true, ..PinRequest::of(top, &near & &room_of(top, inputs)) });
+        let pin = top.map(|top| PinRequest { spread: true, ..PinRequest::of(top, &near & &usable_cpus(top, inputs)) });
         match pin.filter(|pin| !pin.cpus.is_empty()) {
-            Some(pin) => pin.cures(Severity::Note, message, inputs),
+            Some(pin) => pin.into_evidence(Severity::Note, message, inputs),
             None => Evidence::note(
                 message,
                 format!("epyctop run {} --no-smt -- COMMAND", selector::naming(&near, topology)),

@@ -24,18 +24,18 @@ pub struct CheckReport {
 
 impl CheckReport {
     pub fn of(figures: &Figures) -> Self {
-        let (inputs, mut check_report) = (RuleInputs::new(figures), Self::default());
+        let (inputs, mut report) = (RuleInputs::new(figures), Self::default());
         for rule in RULES {
             match inputs.evaluate(rule.evaluate) {
-                Ok(seen) => check_report.findings.extend(seen.into_iter().map(|evidence| Finding { rule, evidence })),
-                Err(gap) => match check_report.unjudged.iter_mut().find(|(known, _)| *known == gap) {
+                Ok(findings) => report.findings.extend(findings.into_iter().map(|evidence| Finding { rule, evidence })),
+                Err(reason) => match report.unjudged.iter_mut().find(|(known, _)| *known == reason) {
                     Some((_, rules)) => rules.push(rule.id),
-                    None => check_report.unjudged.push((gap, vec![rule.id])),
+                    None => report.unjudged.push((reason, vec![rule.id])),
                 },
             }
         }
-        check_report.findings.sort_by_key(|finding| finding.evidence.level);
-        check_report
+        report.findings.sort_by_key(|finding| finding.evidence.level);
+        report
     }
 
     pub fn count(&self, level: Severity) -> usize {
@@ -50,8 +50,8 @@ impl CheckReport {
     pub fn keys(&self) -> Vec<FindingKey> {
         let mut keys: Vec<FindingKey> = Vec::new();
         for Finding { rule, evidence } in &self.findings {
-            let namesake = keys.iter().rfind(|&&(id, pid, _)| (id, pid) == (rule.id, evidence.pid));
-            keys.push((rule.id, evidence.pid, namesake.map_or(0, |&(.., place)| place + 1)));
+            let previous = keys.iter().rfind(|&&(id, pid, _)| (id, pid) == (rule.id, evidence.pid));
+            keys.push((rule.id, evidence.pid, previous.map_or(0, |&(.., index)| index + 1)));
         }
         keys
     }

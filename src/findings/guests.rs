@@ -1,7 +1,7 @@
 //! Rules on guests' size and memory.
 
-use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, found, needs, pages};
-use super::remedy::{domain, plan_for};
+use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, placement_of, required};
+use super::remedy::{domain, plan_command};
 use super::{Evidence, RuleResult, Severity, SkipReason};
 use crate::ids::NodeSet;
 use crate::model::GuestFigures;
@@ -14,7 +14,7 @@ fn total(bytes: impl Iterator<Item = u64>) -> u64 {
 
 fn host_bytes(inputs: &RuleInputs<'_>) -> Result<u64, SkipReason> {
     let bytes = inputs.figures.sample.memory_bytes();
-    needs(Some(bytes).filter(|&bytes| bytes > 0), "the nodes' meminfo")
+    required(Some(bytes).filter(|&bytes| bytes > 0), "the nodes' meminfo")
 }
 
 pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -22,7 +22,7 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
         return NO_FINDINGS;
     }
     inputs.each_guest(|guest| {
-        let placement = pages(guest.subject)?;
+        let placement = placement_of(guest.subject)?;
         let own = placement.sum(|_| true).own;
         let near =
             inputs.topology.local_nodes_for(&guest.allowed().unwrap_or_else(|| inputs.topology.online().clone()));
@@ -30,10 +30,10 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
         // QEMU's own pages lie anywhere, and are a few dozen MiB.
         let outside = |nodes: &NodeSet| {
             let bytes = placement.sum(|node| !nodes.contains(node)).own;
-            let strays =
+            let remote =
                 placement.nodes.iter().filter(|(node, pages)| !nodes.contains(**node) && pages.own > bytes / 20);
             let share = format!("{:.0}% of its {}", bytes as f64 / own as f64 * 100.0, size(own));
-            (bytes > (own / 10).max(NOTABLE_BYTES)).then(|| (share, strays.map(|(&node, _)| node).collect::<NodeSet>()))
+            (bytes > (own / 10).max(NOTABLE_BYTES)).then(|| (share, remote.map(|(&node, _)| node).collect::<NodeSet>()))
         };
         let is_pinned = near != inputs.topology.local_nodes_for(inputs.topology.online());
         if let Some((share, far)) = outside(&near).filter(|_| is_pinned) {
@@ -47,7 +47,7 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
         Ok(outside(&home).filter(|_| guest.shape.cells < 2).map(|(share, far)| {
             let message =
                 format!("guest {} sees one node, but {share} lies on node {far} and not on {home}", guest.name());
-            Evidence::note(message, plan_for(guest))
+            Evidence::note(message, plan_command(guest))
         }))
     })
 }
@@ -64,19 +64,22 @@ pub fn vm_overcommit(inputs: &RuleInputs<'_>) -> RuleResult {
             size(memory),
             size(bytes)
         );
-        let evidence = Evidence { pid: Some(guest.pid()), ..Evidence::new(Severity::Warn, message, plan_for(guest)) };
+        let evidence =
+            Evidence { pid: Some(guest.pid()), ..Evidence::new(Severity::Warn, message, plan_command(guest)) };
         (vcpus > cpus || memory > bytes).then_some(evidence)
     };
-    let giants: Vec<Evidence> = guests.iter().filter_map(too_large).collect();
-    if !giants.is_empty() {
-        return Ok(giants);
+    let oversized: Vec<Evidence> = guests.iter().filter_map(too_large).collect();
+    if !oversized.is_empty() {
+        return Ok(oversized);
     }
-    let message = strain(guests, cpus, bytes, inputs)?;
-    found(message.map(|message| Evidence::note(message, format!("{} --count {}", plan_for(largest), guests.len()))))
+    let message = overcommit_message(guests, cpus, bytes, inputs)?;
+    at_most_one(
+        message.map(|message| Evidence::note(message, format!("{} --count {}", plan_command(largest), guests.len()))),
+    )
 }
 
 /// How the guests together are too much for the host, if they are.
-fn strain(
+fn overcommit_message(
     guests: &[GuestFigures<'_>],
     cpus: usize,
     bytes: u64,
@@ -84,20 +87,20 @@ fn strain(
 ) -> Result<Option<String>, SkipReason> {
     let vcpus: usize = guests.iter().map(|guest| guest.vcpus.len()).sum();
     if vcpus > cpus {
-        inputs.watched()?;
+        inputs.require_rates()?;
         let waits =
             guests.iter().flat_map(|guest| guest.vcpus.iter().filter_map(|(_, vcpu)| guest.subject.wait_pct(vcpu.tid)));
-        let wait_pct = needs(waits.reduce(|sum, wait| sum + wait), "the vCPUs' schedstat")? / vcpus as f64;
+        let wait_pct = required(waits.reduce(|sum, wait| sum + wait), "the vCPUs' schedstat")? / vcpus as f64;
         if wait_pct >= 10.0 {
             return Ok(Some(format!("{vcpus} vCPUs share {cpus} CPUs, and wait for {wait_pct:.0}% of the time")));
         }
     }
-    let promised = total(guests.iter().map(GuestFigures::memory_bytes));
-    if promised > bytes && inputs.rate(VmEvent::SwapOuts)? > 0.0 {
+    let configured = total(guests.iter().map(GuestFigures::memory_bytes));
+    if configured > bytes && inputs.rate(VmEvent::SwapOuts)? > 0.0 {
         let swapped = per_second(inputs.figures.event_rate(VmEvent::SwapOuts));
         return Ok(Some(format!(
             "guests have {} of {}, and {swapped} pages/s go to swap",
-            size(promised),
+            size(configured),
             size(bytes)
         )));
     }
@@ -106,19 +109,19 @@ fn strain(
 }
 
 pub fn vm_no_hugepages(inputs: &RuleInputs<'_>) -> RuleResult {
-    let promised = total(inputs.guests()?.iter().map(GuestFigures::memory_bytes));
-    if promised < 4 << 30 || promised > host_bytes(inputs)? {
+    let configured = total(inputs.guests()?.iter().map(GuestFigures::memory_bytes));
+    if configured < 4 << 30 || configured > host_bytes(inputs)? {
         return NO_FINDINGS;
     }
-    inputs.watched()?;
+    inputs.require_rates()?;
     inputs.each_guest(|guest| {
         if guest.memory_bytes() < 4 << 30 || !guest.is_busy() {
             return Ok(None);
         }
-        Ok((pages(guest.subject)?.sum(|_| true).huge == 0).then(|| {
+        Ok((placement_of(guest.subject)?.sum(|_| true).huge == 0).then(|| {
             let message =
                 format!("guest {} is busy, and none of its {} is hugetlb", guest.name(), size(guest.memory_bytes()));
-            Evidence::note(message, format!("{} --hugepages", plan_for(guest)))
+            Evidence::note(message, format!("{} --hugepages", plan_command(guest)))
         }))
     })
 }
@@ -128,15 +131,15 @@ pub fn ksm(inputs: &RuleInputs<'_>) -> RuleResult {
     if guests.is_empty() {
         return NO_FINDINGS;
     }
-    let sharing = needs(inputs.tuning()?.ksm_sharing, "/sys/kernel/mm/ksm")?;
+    let sharing = required(inputs.tuning()?.ksm_sharing, "/sys/kernel/mm/ksm")?;
     if sharing == 0 {
         return NO_FINDINGS;
     }
-    inputs.watched()?;
-    let is_exposed = |guest: &&GuestFigures<'_>| {
+    inputs.require_rates()?;
+    let is_affected = |guest: &&GuestFigures<'_>| {
         !guest.confined_to.is_empty() && guest.is_busy() && guest.has_huge_pages() != Some(true)
     };
-    found(guests.iter().find(is_exposed).map(|guest| {
+    at_most_one(guests.iter().find(is_affected).map(|guest| {
         let message = format!("KSM has merged {sharing} pages, while the pinned guest {} is busy", guest.name());
         // 0 would stop it and leave the pages merged.
         Evidence { pid: Some(guest.pid()), ..Evidence::note(message, "echo 2 > /sys/kernel/mm/ksm/run") }

@@ -14,7 +14,7 @@ pub const MIN_WATCH: f64 = 1.9;
 /// Fewer own bytes than this are not worth moving.
 pub const NOTABLE_BYTES: u64 = 64 << 20;
 /// So many of the busiest processes are looked at for remote memory.
-const MAX_SUSPECTS: usize = 64;
+const MAX_BUSY_PROCESSES: usize = 64;
 /// How many of the largest it locates, so that each node's largest can be named.
 const LARGEST_PROCESSES: usize = 8;
 const IDLE_PCT: f64 = 10.0;
@@ -26,7 +26,7 @@ pub fn worth_locating(figures: &Figures, asked: &BTreeSet<Pid>) -> BTreeSet<Pid>
     let largest =
         figures.largest(LARGEST_PROCESSES).into_iter().filter(|large| large.process.resident_bytes >= all_bytes / 100);
     let guests = figures.processes.iter().filter(|subject| is_guest(subject));
-    let subjects = figures.reported(asked).chain(largest).chain(guests).chain(heavy_workers(figures));
+    let subjects = figures.reported(asked).chain(largest).chain(guests).chain(large_busy_processes(figures));
     subjects.map(|subject| subject.process.id.pid).collect()
 }
 
@@ -34,9 +34,9 @@ fn is_guest(subject: &ProcessFigures) -> bool {
     subject.process.guest.is_some() || subject.process.vcpus().next().is_some()
 }
 
-fn heavy_workers(figures: &Figures) -> impl Iterator<Item = &ProcessFigures> {
+fn large_busy_processes(figures: &Figures) -> impl Iterator<Item = &ProcessFigures> {
     let large = figures.processes.iter().filter(|subject| subject.process.resident_bytes >= NOTABLE_BYTES);
-    large.filter(|subject| subject.busy_threads().next().is_some() && !is_guest(subject)).take(MAX_SUSPECTS)
+    large.filter(|subject| subject.busy_threads().next().is_some() && !is_guest(subject)).take(MAX_BUSY_PROCESSES)
 }
 
 pub struct RuleInputs<'a> {
@@ -81,7 +81,7 @@ impl<'a> RuleInputs<'a> {
     /// For the rules that are about guests only. A capture without `cpuinfo` does not tell.
     pub fn is_known_to_be_virtual(&self) -> Result<bool, SkipReason> {
         let is_known = self.topology.processor().is_known() || !self.is_sysroot();
-        needs(is_known.then(|| self.is_virtual()), "/proc/cpuinfo")
+        required(is_known.then(|| self.is_virtual()), "/proc/cpuinfo")
     }
 
     pub fn is_sysroot(&self) -> bool {
@@ -97,7 +97,7 @@ impl<'a> RuleInputs<'a> {
     }
 
     /// Whether there are rates to go by.
-    pub fn watched(&self) -> Result<(), SkipReason> {
+    pub fn require_rates(&self) -> Result<(), SkipReason> {
         match self.figures.seconds {
             _ if self.is_sysroot() => Err("a sysroot holds no rates and no processes".into()),
             ..MIN_WATCH => Err("rates need at least 2 seconds".into()),
@@ -106,9 +106,9 @@ impl<'a> RuleInputs<'a> {
     }
 
     /// The same, and whether the CPUs' load is among them.
-    pub fn measured(&self) -> Result<(), SkipReason> {
-        self.watched()?;
-        needs(self.load(Part::Machine), "/proc/stat").map(drop)
+    pub fn require_cpu_load(&self) -> Result<(), SkipReason> {
+        self.require_rates()?;
+        required(self.load(Part::Machine), "/proc/stat").map(drop)
     }
 
     pub fn load(&self, part: Part) -> Option<f64> {
@@ -121,7 +121,7 @@ impl<'a> RuleInputs<'a> {
     }
 
     pub fn rate(&self, event: VmEvent) -> Result<f64, SkipReason> {
-        self.watched()?;
+        self.require_rates()?;
         collected(self.figures.sample.system.activity.as_ref(), "the memory counters")?;
         self.figures.event_rate(event).ok_or_else(|| format!("/proc/vmstat has no {}", event.name()))
     }
@@ -131,7 +131,7 @@ impl<'a> RuleInputs<'a> {
     }
 
     pub fn interrupts(&self) -> Result<&'a Interrupts, SkipReason> {
-        self.watched()?;
+        self.require_rates()?;
         let interrupts = self.figures.sample.system.interrupts.as_ref();
         let has_rates = |all: &&Interrupts| all.lines.iter().any(|line| self.figures.irq_rate(line.id).is_some());
         collected(interrupts.filter(has_rates), "the interrupts' rates")
@@ -140,18 +140,18 @@ impl<'a> RuleInputs<'a> {
     /// Each process that has busy threads, with those. Kernel threads are left out.
     pub fn busy(&self) -> Result<&[(&'a ProcessFigures, Vec<&'a Thread>)], SkipReason> {
         self.asked_for_processes.set(true);
-        self.watched().map(|()| &self.busy[..])
+        self.require_rates().map(|()| &self.busy[..])
     }
 
     /// The busy processes of some size that are no guests.
-    pub fn heavy_workers(&self) -> Result<impl Iterator<Item = &'a ProcessFigures>, SkipReason> {
+    pub fn large_busy_processes(&self) -> Result<impl Iterator<Item = &'a ProcessFigures>, SkipReason> {
         self.asked_for_processes.set(true);
-        self.watched().map(|()| heavy_workers(self.figures))
+        self.require_rates().map(|()| large_busy_processes(self.figures))
     }
 
     pub fn guests(&self) -> Result<&[GuestFigures<'a>], SkipReason> {
         if self.is_sysroot() {
-            self.watched()?;
+            self.require_rates()?;
         }
         self.asked_for_processes.set(true);
         collected(self.figures.sample.system.knows_guests.then_some(&self.guests[..]), "the guests")
@@ -162,14 +162,14 @@ impl<'a> RuleInputs<'a> {
         &self,
         evaluate: impl Fn(&GuestFigures<'a>) -> Result<Option<Evidence>, SkipReason>,
     ) -> RuleResult {
-        gathered(self.guests()?.iter().map(|guest| match guest.vcpus[..] {
+        combine_results(self.guests()?.iter().map(|guest| match guest.vcpus[..] {
             [] => Err(format!("guest {} names no vCPU thread; start it with -name debug-threads=on", guest.name())),
             _ => Ok(evaluate(guest)?.map(|evidence| Evidence { pid: Some(guest.pid()), ..evidence })),
         }))
     }
 }
 
-pub fn needs<T>(input: Option<T>, file: &str) -> Result<T, SkipReason> {
+pub fn required<T>(input: Option<T>, file: &str) -> Result<T, SkipReason> {
     input.ok_or_else(|| format!("{file} cannot be read"))
 }
 
@@ -177,7 +177,7 @@ fn collected<T>(input: Option<T>, what: &str) -> Result<T, SkipReason> {
     input.ok_or_else(|| format!("{what} were not collected"))
 }
 
-pub fn pages(subject: &ProcessFigures) -> Result<&Placement, SkipReason> {
+pub fn placement_of(subject: &ProcessFigures) -> Result<&Placement, SkipReason> {
     let process = &subject.process;
     process.placement().ok_or_else(|| {
         let reason = process.why_no_pages().map_or("they were not located", |reason| reason);
@@ -186,19 +186,19 @@ pub fn pages(subject: &ProcessFigures) -> Result<&Placement, SkipReason> {
 }
 
 /// What was found stands even if some subject could not be judged. A clean bill needs all of them.
-pub fn gathered(results: impl Iterator<Item = Result<Option<Evidence>, SkipReason>>) -> RuleResult {
-    let (mut found, mut gap) = (Vec::new(), None);
+pub fn combine_results(results: impl Iterator<Item = Result<Option<Evidence>, SkipReason>>) -> RuleResult {
+    let (mut found, mut skipped) = (Vec::new(), None);
     for result in results {
         match result {
             Ok(evidence) => found.extend(evidence),
-            Err(reason) => gap = gap.or(Some(reason)),
+            Err(reason) => skipped = skipped.or(Some(reason)),
         }
     }
-    gap.filter(|_| found.is_empty()).map_or(Ok(found), Err)
+    skipped.filter(|_| found.is_empty()).map_or(Ok(found), Err)
 }
 
 pub const NO_FINDINGS: RuleResult = Ok(Vec::new());
 
-pub fn found(evidence: Option<Evidence>) -> RuleResult {
+pub fn at_most_one(evidence: Option<Evidence>) -> RuleResult {
     Ok(Vec::from_iter(evidence))
 }

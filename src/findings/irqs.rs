@@ -1,6 +1,6 @@
 //! Rules on where interrupts land.
 
-use super::inputs::{NO_FINDINGS, RuleInputs, found};
+use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one};
 use super::remedy::for_each;
 use super::{Cure, Evidence, IrqRequest, RuleResult};
 use crate::ids::{CpuSet, IrqId, NodeSet};
@@ -9,7 +9,7 @@ use crate::sample::Irq;
 use crate::text::{count, per_second};
 
 /// None for an interrupt that is not the operator's to move.
-fn brisk_rate(line: &Irq, inputs: &RuleInputs<'_>) -> Option<f64> {
+fn rate_if_worth_moving(line: &Irq, inputs: &RuleInputs<'_>) -> Option<f64> {
     inputs.figures.irq_rate(line.id).filter(|&rate| rate >= 1000.0 && !line.is_managed && !line.belongs_to_a_guest())
 }
 
@@ -22,12 +22,13 @@ pub fn irq_remote(inputs: &RuleInputs<'_>) -> RuleResult {
     let evaluate = |group: &IrqGroup<'_>| {
         // With a vector for each CPU, the work that caused an interrupt runs where it lands.
         let home = group.device?.node.filter(|_| group.lines.len() < topology.online().len())?;
-        let is_stray = |line: &&&Irq| brisk_rate(line, inputs).is_some() && inputs.figures.is_remote(line);
-        let strays: Vec<&&Irq> = group.lines.iter().filter(is_stray).collect();
-        let rate = strays.iter().filter_map(|line| brisk_rate(line, inputs)).reduce(|sum, rate| sum + rate)?;
-        let landing = CpuSet::union_of(strays.iter().map(|line| &line.lands_on));
+        let is_remote = |line: &&&Irq| rate_if_worth_moving(line, inputs).is_some() && inputs.figures.is_remote(line);
+        let remote: Vec<&&Irq> = group.lines.iter().filter(is_remote).collect();
+        let rate =
+            remote.iter().filter_map(|line| rate_if_worth_moving(line, inputs)).reduce(|sum, rate| sum + rate)?;
+        let landing = CpuSet::union_of(remote.iter().map(|line| &line.lands_on));
         let cpus = &topology.online_of_nodes(&topology.near_nodes(&NodeSet::single(home))) - &topology.reserved();
-        let irqs: Vec<IrqId> = strays.iter().map(|line| line.id).collect();
+        let irqs: Vec<IrqId> = remote.iter().map(|line| line.id).collect();
         let message = format!(
             "{} sits on node {home}, but {} interrupts/s of {} land on node {}",
             group.name,
@@ -52,9 +53,11 @@ pub fn irqbalance(inputs: &RuleInputs<'_>) -> RuleResult {
         vcpus.filter(|vcpu| pinned_core(vcpu, inputs.topology).is_some()).filter_map(|vcpu| vcpu.allowed.as_ref());
     let reserved = &inputs.topology.reserved();
     let dedicated = CpuSet::union_of(pinned.chain([reserved]));
-    let intruders = interrupts.lines.iter().filter(|line| line.lands_on.intersects(&dedicated));
-    let worst = intruders.filter_map(|line| Some((line, brisk_rate(line, inputs)?))).max_by(|a, b| a.1.total_cmp(&b.1));
-    found(worst.map(|(line, rate)| {
+    let on_dedicated = interrupts.lines.iter().filter(|line| line.lands_on.intersects(&dedicated));
+    let worst = on_dedicated
+        .filter_map(|line| Some((line, rate_if_worth_moving(line, inputs)?)))
+        .max_by(|a, b| a.1.total_cmp(&b.1));
+    at_most_one(worst.map(|(line, rate)| {
         let message = format!(
             "irqbalance runs, and IRQ {} ({}) fires {}/s on CPU {}, which is {}",
             line.id,

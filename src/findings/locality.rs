@@ -1,7 +1,7 @@
 //! Rules on the distance between a process and its pages.
 
-use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, found, gathered, needs, pages};
-use super::remedy::room_of;
+use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, combine_results, placement_of, required};
+use super::remedy::usable_cpus;
 use super::{Evidence, PinRequest, RuleResult, Severity};
 use crate::ids::{CpuSet, NodeSet};
 use crate::model::{NodeShare, ProcessFigures};
@@ -13,14 +13,16 @@ pub fn remote_memory(inputs: &RuleInputs<'_>) -> RuleResult {
     if inputs.has_one_node()? {
         return NO_FINDINGS;
     }
-    gathered(inputs.heavy_workers()?.map(|subject| Ok(far_from_its_pages(subject, pages(subject)?, inputs))))
+    combine_results(
+        inputs.large_busy_processes()?.map(|subject| Ok(remote_memory_of(subject, placement_of(subject)?, inputs))),
+    )
 }
 
 fn has_policy(placement: &Placement, mode: &str) -> bool {
     placement.policy.as_ref().is_some_and(|policy| policy.contains(mode))
 }
 
-fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, inputs: &RuleInputs<'_>) -> Option<Evidence> {
+fn remote_memory_of(subject: &ProcessFigures, placement: &Placement, inputs: &RuleInputs<'_>) -> Option<Evidence> {
     let (topology, own) = (inputs.topology, placement.sum(|_| true).own);
     let shares = subject.node_shares(topology);
     let runs_near = |node| -> f64 {
@@ -52,13 +54,17 @@ fn far_from_its_pages(subject: &ProcessFigures, placement: &Placement, inputs: &
         size(own),
     );
     let sockets = topology.numbers_of(Level::Socket, &topology.online_of_nodes(&(&far | &runs)));
-    Some(reunion(subject, placement, &runs, inputs).cures(Severity::warn_if(sockets.len() > 1), message, inputs))
+    Some(colocate(subject, placement, &runs, inputs).into_evidence(
+        Severity::warn_if(sockets.len() > 1),
+        message,
+        inputs,
+    ))
 }
 
 /// Threads move at once and pages slowly, so the threads go to the pages wherever there is room for them.
-fn reunion(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, inputs: &RuleInputs<'_>) -> PinRequest {
-    let (topology, room, own) = (inputs.topology, room_of(subject, inputs), placement.sum(|_| true).own);
-    let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &room;
+fn colocate(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, inputs: &RuleInputs<'_>) -> PinRequest {
+    let (topology, usable, own) = (inputs.topology, usable_cpus(subject, inputs), placement.sum(|_| true).own);
+    let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &usable;
     let home = cpus_of(&topology.near_nodes(&placement.home().into_iter().collect()));
     // A policy would only put new pages there again.
     let has_room = (&home & &inputs.idle).len() >= subject.busy_threads().count() || has_policy(placement, "bind");
@@ -75,18 +81,18 @@ pub fn numa_balancing(inputs: &RuleInputs<'_>) -> RuleResult {
     if inputs.has_one_node()? {
         return NO_FINDINGS;
     }
-    inputs.watched()?;
+    inputs.require_rates()?;
     let is_unbound = |mask: Option<&CpuSet>| mask.is_none_or(|mask| inputs.topology.nodes_of(mask).len() > 1);
     // The setting is a bit mask, whose other bit must stay as it is.
     let tiering_bit = u8::from(inputs.tuning()?.memory_tiering) << 1;
     let switch = |is_on: bool| format!("sysctl kernel.numa_balancing={}", tiering_bit | u8::from(is_on));
-    if !needs(inputs.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
-        let mut strays =
-            remote_memory(inputs)?.into_iter().filter_map(|stray| inputs.figures.process_with_pid(stray.pid?));
-        return found(strays.find(|stray| is_unbound(stray.process.allowed().as_ref())).map(|stray| {
+    if !required(inputs.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
+        let mut remote =
+            remote_memory(inputs)?.into_iter().filter_map(|found| inputs.figures.process_with_pid(found.pid?));
+        return at_most_one(remote.find(|subject| is_unbound(subject.process.allowed().as_ref())).map(|subject| {
             let message =
-                format!("NUMA balancing is off, while {} is unbound and far from its pages", stray.process.label());
-            Evidence { pid: Some(stray.process.id.pid), ..Evidence::note(message, switch(true)) }
+                format!("NUMA balancing is off, while {} is unbound and far from its pages", subject.process.label());
+            Evidence { pid: Some(subject.process.id.pid), ..Evidence::note(message, switch(true)) }
         }));
     }
     let faults = inputs.rate(VmEvent::HintFaults)?;
@@ -96,7 +102,7 @@ pub fn numa_balancing(inputs: &RuleInputs<'_>) -> RuleResult {
     let (local_pct, busy) = (inputs.rate(VmEvent::LocalHintFaults)? / faults * 100.0, inputs.busy()?);
     let is_all_pinned = !busy.is_empty()
         && !busy.iter().flat_map(|(_, threads)| threads).any(|thread| is_unbound(thread.allowed.as_ref()));
-    found((local_pct >= 95.0 || is_all_pinned).then(|| {
+    at_most_one((local_pct >= 95.0 || is_all_pinned).then(|| {
         let pinned = if is_all_pinned { ", and all busy work is pinned" } else { "" };
         let message = format!(
             "NUMA balancing takes {} faults/s, {:.0}% of them on pages that are local already{pinned}",

@@ -1,7 +1,7 @@
 //! Rules on the supply of memory, and on the size of its pages.
 
-use super::inputs::{NO_FINDINGS, RuleInputs, found, gathered, needs, pages};
-use super::remedy::room_of;
+use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, combine_results, placement_of, required};
+use super::remedy::usable_cpus;
 use super::{Evidence, PinRequest, RuleResult, Severity, SkipReason};
 use crate::ids::NodeSet;
 use crate::sample::{NodeMemory, Pressure, VmEvent};
@@ -9,7 +9,7 @@ use crate::text::{per_second, shell_word, size};
 use crate::topology::{Generation, Level, Topology};
 
 const NOTABLE_PAGES_PER_SECOND: f64 = 1000.0;
-const THP_SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
+const THP_ENABLED: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 
 fn free_pct(memory: &NodeMemory) -> Option<f64> {
     (memory.total_bytes > 0).then_some(memory.free_bytes? as f64 / memory.total_bytes as f64 * 100.0)
@@ -21,7 +21,7 @@ fn is_mostly_cache(memory: &NodeMemory) -> bool {
 }
 
 fn nodes<'a>(inputs: &RuleInputs<'a>) -> Result<&'a [NodeMemory], SkipReason> {
-    needs(Some(&inputs.figures.sample.memory[..]).filter(|nodes| !nodes.is_empty()), "the nodes' meminfo")
+    required(Some(&inputs.figures.sample.memory[..]).filter(|nodes| !nodes.is_empty()), "the nodes' meminfo")
 }
 
 pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -30,13 +30,13 @@ pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let (direct, faults) = (inputs.rate(VmEvent::DirectScans)?, inputs.rate(VmEvent::MajorFaults)?);
     let (scans, nodes) = (inputs.rate(VmEvent::KswapdScans)? + direct, nodes(inputs)?);
-    let roomy: Vec<(&NodeMemory, f64)> =
+    let spare_nodes: Vec<(&NodeMemory, f64)> =
         nodes.iter().filter_map(|node| Some((node, free_pct(node).filter(|&free| free >= 25.0)?))).collect();
     let evaluate = |full: &NodeMemory| {
         let free = free_pct(full).filter(|&free| free < 5.0 && !is_mostly_cache(full))?;
         let home = inputs.topology.node(full.node)?;
 
-        let (lender, room) = roomy
+        let (spare, spare_pct) = spare_nodes
             .iter()
             .min_by_key(|(other, _)| (!inputs.topology.has_cpus(other.node), home.distances.get(&other.node)))?;
         let rates = inputs.figures.allocation_rates(full.node).unwrap_or_default();
@@ -44,28 +44,26 @@ pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
             return None;
         }
         let message = format!(
-            "node {} has {free:.1}% free while node {} has {room:.0}%: {} allocations/s spill over, and reclaim scans \
+            "node {} has {free:.1}% free while node {} has {spare_pct:.0}%: {} allocations/s spill over, and reclaim scans \
              {} pages/s, {} of them directly",
             full.node,
-            lender.node,
+            spare.node,
             per_second(Some(rates.foreign)),
             per_second(Some(scans)),
             per_second(Some(direct)),
         );
         // Any host has a stray major fault now and then.
         let level = Severity::warn_if(direct > 0.0 || faults >= 10.0);
-        let both = inputs.topology.online_of_nodes(&NodeSet::from_iter([full.node, lender.node]));
+        let both = inputs.topology.online_of_nodes(&NodeSet::from_iter([full.node, spare.node]));
         let mut residents = inputs.figures.residents(full.node).into_iter().map(|(subject, _)| subject);
         let confined =
             residents.next().filter(|top| top.process.allowed().is_some_and(|cpus| cpus.is_subset(&home.cpus)));
         let pin = confined
-            .map(|top| PinRequest::of(top, &both & &room_of(top, inputs)))
+            .map(|top| PinRequest::of(top, &both & &usable_cpus(top, inputs)))
             .filter(|pin| !pin.cpus.is_subset(&home.cpus));
         Some(match pin {
-            Some(pin) => pin.cures(level, message, inputs),
-            None => {
-                Evidence::new(level, message, format!("numactl --interleave={},{} COMMAND", full.node, lender.node))
-            }
+            Some(pin) => pin.into_evidence(level, message, inputs),
+            None => Evidence::new(level, message, format!("numactl --interleave={},{} COMMAND", full.node, spare.node)),
         })
     };
     Ok(nodes.iter().filter_map(evaluate).collect())
@@ -74,12 +72,15 @@ pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
 pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
     let (direct, stalls) = (inputs.rate(VmEvent::DirectScans)?, inputs.rate(VmEvent::Stalls)?);
     let Some(activity) = &inputs.figures.sample.system.activity else { return NO_FINDINGS };
-    let mut seen = Vec::new();
+    let mut findings = Vec::new();
     for cgroup in &activity.limited_cgroups {
         let Some(hits) = inputs.figures.limit_hit_rate(cgroup).filter(|&hits| hits > 0.0) else { continue };
-        seen.extend(stall_harm(cgroup.pressure.or(activity.pressure), inputs)?.map(|harm| {
-            let message =
-                format!("cgroup {} hits its memory limit {} times/s, and {harm}", cgroup.path, per_second(Some(hits)));
+        findings.extend(stall_impact(cgroup.pressure.or(activity.pressure), inputs)?.map(|impact| {
+            let message = format!(
+                "cgroup {} hits its memory limit {} times/s, and {impact}",
+                cgroup.path,
+                per_second(Some(hits))
+            );
             let (mount, files) = match cgroup.is_v1 {
                 true => ("/sys/fs/cgroup/memory", "{usage,limit}_in_bytes"),
                 false => ("/sys/fs/cgroup", "{current,high,max}"),
@@ -89,16 +90,16 @@ pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
         }));
     }
     if direct + stalls > 0.0 && !node_pressure(inputs).is_ok_and(|covered| !covered.is_empty()) {
-        seen.extend(stall_harm(activity.pressure, inputs)?.map(|harm| {
-            let message = format!("direct reclaim scans {} pages/s, and {harm}", per_second(Some(direct)));
+        findings.extend(stall_impact(activity.pressure, inputs)?.map(|impact| {
+            let message = format!("direct reclaim scans {} pages/s, and {impact}", per_second(Some(direct)));
             Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
         }));
     }
-    Ok(seen)
+    Ok(findings)
 }
 
 /// How tasks suffer from reclaim, if they do.
-fn stall_harm(pressure: Option<Pressure>, inputs: &RuleInputs<'_>) -> Result<Option<String>, SkipReason> {
+fn stall_impact(pressure: Option<Pressure>, inputs: &RuleInputs<'_>) -> Result<Option<String>, SkipReason> {
     Ok(match pressure {
         Some(pressure) => (pressure.some >= 1000)
             .then(|| format!("tasks stall on memory for {:.0}% of the time", f64::from(pressure.some) / 100.0)),
@@ -112,11 +113,11 @@ pub fn zone_reclaim(inputs: &RuleInputs<'_>) -> RuleResult {
     if inputs.has_one_node()? {
         return NO_FINDINGS;
     }
-    let mode = needs(inputs.tuning()?.zone_reclaim_mode, "/proc/sys/vm/zone_reclaim_mode")?;
+    let mode = required(inputs.tuning()?.zone_reclaim_mode, "/proc/sys/vm/zone_reclaim_mode")?;
     let scans = inputs.rate(VmEvent::DirectScans).ok().filter(|&scans| scans > 0.0);
-    found((mode != 0).then(|| {
-        let harm = scans.map(|scans| format!(", and direct reclaim scans {} pages/s", per_second(Some(scans))));
-        let message = format!("vm.zone_reclaim_mode is {mode}{}", harm.unwrap_or_default());
+    at_most_one((mode != 0).then(|| {
+        let impact = scans.map(|scans| format!(", and direct reclaim scans {} pages/s", per_second(Some(scans))));
+        let message = format!("vm.zone_reclaim_mode is {mode}{}", impact.unwrap_or_default());
         Evidence::new(Severity::warn_if(scans.is_some()), message, "sysctl vm.zone_reclaim_mode=0")
     }))
 }
@@ -131,15 +132,19 @@ pub fn uneven_memory(inputs: &RuleInputs<'_>) -> RuleResult {
     if !inputs.has_one_node()? {
         let sizes = comparable_sizes(nodes(inputs)?, per_socket, topology);
         let ends = sizes.iter().min().zip(sizes.iter().max());
-        if let Some(((least, poor), (most, rich))) = ends.filter(|((least, _), (most, _))| most - least > most / 10) {
+        if let Some(((least, smallest), (most, largest))) =
+            ends.filter(|((least, _), (most, _))| most - least > most / 10)
+        {
             let least = if *least == 0 { "no memory".to_owned() } else { size(*least) };
-            return Ok(vec![note(format!("node {poor} has {least}, and node {rich} has {}", size(*most)))]);
+            return Ok(vec![note(format!("node {smallest} has {least}, and node {largest} has {}", size(*most)))]);
         }
     }
     let channels = per_socket.map(|each| each * topology.count(Level::Socket));
     let counts =
         inputs.tuning()?.filled_channels.zip(channels).filter(|&(filled, channels)| (filled as usize) < channels);
-    found(counts.map(|(filled, channels)| note(format!("only {filled} of {channels} memory channels hold a DIMM"))))
+    at_most_one(
+        counts.map(|(filled, channels)| note(format!("only {filled} of {channels} memory channels hold a DIMM"))),
+    )
 }
 
 /// The sizes that ought to be equal, each with its nodes. Nodes of one socket need not be where its channels do not
@@ -163,26 +168,26 @@ fn comparable_sizes(memory: &[NodeMemory], channels: Option<usize>, topology: &T
 }
 
 pub fn thp_off(inputs: &RuleInputs<'_>) -> RuleResult {
-    if &**needs(inputs.tuning()?.thp.as_ref(), THP_SWITCH)? != "never"
+    if &**required(inputs.tuning()?.thp.as_ref(), THP_ENABLED)? != "never"
         || inputs.guests()?.iter().any(|guest| guest.has_huge_pages() == Some(true))
     {
         return NO_FINDINGS;
     }
-    let large = inputs.heavy_workers()?.filter(|subject| subject.process.resident_bytes >= 1 << 30);
-    let mut seen = gathered(large.map(|subject| {
-        let pages = pages(subject)?.sum(|_| true);
+    let large = inputs.large_busy_processes()?.filter(|subject| subject.process.resident_bytes >= 1 << 30);
+    let mut findings = combine_results(large.map(|subject| {
+        let pages = placement_of(subject)?.sum(|_| true);
         let anonymous = pages.own.saturating_sub(pages.shared.max(pages.huge));
         Ok((anonymous >= 1 << 30).then(|| {
             let message =
                 format!("THP is off, while {} works on {} of small pages", subject.process.label(), size(anonymous));
             Evidence {
                 pid: Some(subject.process.id.pid),
-                ..Evidence::note(message, format!("echo always > {THP_SWITCH}"))
+                ..Evidence::note(message, format!("echo always > {THP_ENABLED}"))
             }
         }))
     }))?;
-    seen.truncate(1);
-    Ok(seen)
+    findings.truncate(1);
+    Ok(findings)
 }
 
 /// mprotect and madvise split only the mapping of a huge page. khugepaged rebuilds under one a second, so nearly
@@ -197,5 +202,5 @@ pub fn thp_churn(inputs: &RuleInputs<'_>) -> RuleResult {
     let stricter = if inputs.tuning()?.thp.as_deref() == Some("always") { "madvise" } else { "never" };
     let [splits, made] = [splits, made].map(|rate| per_second(Some(rate)));
     let message = format!("{made} huge pages/s are made, and {splits} are split");
-    Ok(vec![Evidence::note(message, format!("echo {stricter} > {THP_SWITCH}"))])
+    Ok(vec![Evidence::note(message, format!("echo {stricter} > {THP_ENABLED}"))])
 }

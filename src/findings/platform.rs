@@ -1,13 +1,13 @@
 //! Rules on the kernel, and on the machine that a hypervisor presents.
 
-use super::inputs::{NO_FINDINGS, RuleInputs, found, needs};
+use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, required};
 use super::{Evidence, RuleResult};
 use crate::topology::{Generation, Level};
 
 pub fn mitigations_off(inputs: &RuleInputs<'_>) -> RuleResult {
     let tuning = inputs.tuning()?;
-    needs(tuning.boot_options.as_ref(), "/proc/cmdline")?;
-    found(tuning.boot_option(&["mitigations=off", "nospectre_v2"]).map(|option| {
+    required(tuning.boot_options.as_ref(), "/proc/cmdline")?;
+    at_most_one(tuning.boot_option(&["mitigations=off", "nospectre_v2"]).map(|option| {
         let remedy = "grep . /sys/devices/system/cpu/vulnerabilities/*";
         Evidence::note(format!("{option} is on the boot line"), remedy)
     }))
@@ -21,13 +21,13 @@ pub fn old_kernel(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let l3s = topology.nodes().iter().map(|node| topology.numbers_of(Level::Ccx, &node.cpus).len()).max();
     let Some(l3s) = l3s.filter(|&l3s| l3s > 1) else { return NO_FINDINGS };
-    let release = needs(inputs.figures.host().kernel.as_ref(), "the kernel's version")?;
+    let release = required(inputs.figures.host().kernel.as_ref(), "the kernel's version")?;
     let mut numbers =
         release.split(|character: char| !character.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
-    let version = needs(numbers.next().flatten().zip(numbers.next().flatten()), "the kernel's version")?;
+    let version = required(numbers.next().flatten().zip(numbers.next().flatten()), "the kernel's version")?;
     // SLES 15 SP4 is 5.14.21-150400, and RHEL 9 is 5.14.0-70.el9.
     let has_backports = release.contains(".el9") || numbers.nth(1).flatten().is_some_and(|build| build >= 150_400);
-    found((version < (5, 18) && !has_backports).then(|| {
+    at_most_one((version < (5, 18) && !has_backports).then(|| {
         let message = format!("Linux {release} is older than 5.18, and a node has {l3s} L3s");
         Evidence::note(message, "epyctop run ccx:0 -- COMMAND")
     }))
@@ -41,19 +41,19 @@ pub fn guest_topology(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let widest = topology.parts(Level::Ccx).map(|l3| topology.online_in(l3).len()).max().unwrap_or(0);
     let real = Generation::of(processor).map(|generation| generation.cores_per_ccx * 2).filter(|&real| widest > real);
-    let faults = [
+    let problems = [
         (processor.is_amd() && !processor.has_inferred_flags && !processor.has_flag("topoext"))
             .then(|| "no topoext".to_owned()),
         (topology.count(Level::Socket) == cpus).then(|| "a socket for each".to_owned()),
         (topology.count(Level::Ccx) == cpus).then(|| "an L3 for each".to_owned()),
         real.map(|real| format!("one L3 over {widest} of them, where this model has at most {real}")),
     ];
-    let faults: Vec<String> = faults.into_iter().flatten().collect();
+    let problems: Vec<String> = problems.into_iter().flatten().collect();
     let bytes = inputs.figures.sample.memory_bytes();
-    found((!faults.is_empty()).then(|| {
+    at_most_one((!problems.is_empty()).then(|| {
         let remedy =
             format!("epyctop plan vm --vcpus {cpus} --memory {}G  # on the host", bytes.div_ceil(1 << 30).max(1));
-        Evidence::note(format!("this guest has {cpus} CPUs and {}", faults.join(", and ")), remedy)
+        Evidence::note(format!("this guest has {cpus} CPUs and {}", problems.join(", and ")), remedy)
     }))
 }
 
@@ -66,7 +66,7 @@ pub fn haltpoll(inputs: &RuleInputs<'_>) -> RuleResult {
     if tuning.kvm_steal_permille != Some(0) || driver == "haltpoll" || tuning.boot_option(&["idle="]).is_some() {
         return NO_FINDINGS;
     }
-    found((!inputs.busy()?.is_empty()).then(|| {
+    at_most_one((!inputs.busy()?.is_empty()).then(|| {
         let message =
             format!("this KVM guest is busy and has lost under 0.1% to steal, and its idle driver is {driver}");
         Evidence::note(message, "modprobe cpuidle-haltpoll force=Y")

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::inputs::{NO_FINDINGS, RuleInputs, found, needs};
+use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, required};
 use super::{Evidence, RuleResult, Severity, SkipReason};
 use crate::ids::CpuSet;
 use crate::model::{MetricColumn, metric};
@@ -26,12 +26,12 @@ pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
         return NO_FINDINGS;
     }
     let tuning = inputs.tuning()?;
-    let thrifty: Vec<_> = tuning.governors.iter().filter(|(governor, _)| &***governor != "performance").collect();
-    if thrifty.is_empty() {
+    let governors: Vec<_> = tuning.governors.iter().filter(|(governor, _)| &***governor != "performance").collect();
+    if governors.is_empty() {
         return NO_FINDINGS;
     }
-    inputs.measured()?;
-    let (top_mhz, bursty) = (needs(tuning.top_khz, "cpuinfo_max_freq")? as f64 / 1e3, inputs.cpus_used(10.0..=70.0));
+    inputs.require_cpu_load()?;
+    let (top_mhz, bursty) = (required(tuning.top_khz, "cpuinfo_max_freq")? as f64 / 1e3, inputs.cpus_used(10.0..=70.0));
     // cpufreq's own figure is the clock of the last tick, which says nothing of a CPU that is mostly idle.
     let clock = |cpu| metric::BUSY_MHZ.read(inputs.figures.usage(Part::Cpu(cpu))).ok().filter(|mhz| !mhz.estimated);
     if !bursty.is_empty() && bursty.iter().all(|cpu| clock(cpu).is_none()) {
@@ -47,7 +47,7 @@ pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let has_preference =
         &CpuSet::union_of(tuning.preferences.values()) - &with_setting(&tuning.preferences, "performance");
-    found(thrifty.into_iter().find_map(|(governor, cpus)| {
+    at_most_one(governors.into_iter().find_map(|(governor, cpus)| {
         let slow = &(cpus & &bursty) - &explained;
         let usage = inputs.figures.usage_of(&slow);
         let (load, mhz) = (metric::BUSY.value(&usage)?, metric::BUSY_MHZ.value(&usage)?);
@@ -85,7 +85,7 @@ pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
         add(cpus.clone(), Severity::Note, &cap, &format!("cpupower -c {cpus} frequency-set -u {top_khz}"));
     }
     if caps.iter().any(|(cpus, ..)| !cpus.is_empty()) {
-        inputs.measured()?;
+        inputs.require_cpu_load()?;
     }
     let hot = inputs.cpus_used(80.0..);
     let evaluate = |(cpus, level, cap, remedy): (CpuSet, _, String, String)| {
@@ -100,7 +100,7 @@ pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
 fn states<'a>(inputs: &RuleInputs<'a>) -> Result<Vec<(&'a Text, &'a CpuSet)>, SkipReason> {
     let names = &inputs.figures.host().cstates;
     let disabled = inputs.tuning()?.disabled_states.as_ref().filter(|_| !(names.is_empty() && inputs.is_sysroot()));
-    Ok(names.iter().zip(needs(disabled, "cpuidle's disable")?).collect())
+    Ok(names.iter().zip(required(disabled, "cpuidle's disable")?).collect())
 }
 
 pub fn cstate_siblings(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -125,11 +125,11 @@ pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
     if tuning.idle_driver.as_deref() == Some("haltpoll") {
         return NO_FINDINGS;
     }
-    needs(tuning.boot_options.as_ref(), "/proc/cmdline")?;
+    required(tuning.boot_options.as_ref(), "/proc/cmdline")?;
     if tuning.boot_option(&["idle=poll"]).is_some() {
         let message = format!("idle=poll is on the boot line, so none of the {} CPUs ever sleeps", ordinary.len());
         let remedy = "grep -rn idle=poll /etc/default/grub* /etc/tuned";
-        return found((ordinary == inventory.online).then(|| Evidence::note(message, remedy)));
+        return at_most_one((ordinary == inventory.online).then(|| Evidence::note(message, remedy)));
     }
     let states = states(inputs)?;
     if states.iter().any(|(name, disabled)| &***name == "C2" && inventory.online.is_subset(disabled)) {
@@ -137,13 +137,13 @@ pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
         return Ok(vec![Evidence::note(message, "cpupower idle-set -E")]);
     }
     let Some(poll) = states.iter().position(|(name, _)| &***name == "POLL") else { return NO_FINDINGS };
-    inputs.measured()?;
+    inputs.require_cpu_load()?;
     let usage = inputs.figures.usage_of(&ordinary);
     let shares: Vec<f64> =
         (0..states.len()).map(|state| MetricColumn::cstate(state).value(&usage).unwrap_or(0.0)).collect();
     let idle: f64 = shares.iter().sum();
     // A machine that is hardly ever idle has only short naps, for which polling is right.
-    found((idle >= 10.0 && shares[poll] > idle / 2.0).then(|| {
+    at_most_one((idle >= 10.0 && shares[poll] > idle / 2.0).then(|| {
         let message = format!("idle CPUs spend {:.0}% of their time polling", shares[poll] / idle * 100.0);
         Evidence::note(message, "tuned-adm profile throughput-performance")
     }))

@@ -29,7 +29,7 @@ impl PinRequest {
         format!("epyctop pin {} {}{flags}", pids.join(","), selector::naming(&self.cpus, inputs.topology))
     }
 
-    pub(super) fn cures(self, level: Severity, message: String, inputs: &RuleInputs<'_>) -> Evidence {
+    pub(super) fn into_evidence(self, level: Severity, message: String, inputs: &RuleInputs<'_>) -> Evidence {
         let (pid, remedy) = (self.processes.first().map(|process| process.pid), self.command(inputs));
         Evidence { level, pid, message, remedy, cure: Some(Cure::Pin(self)) }
     }
@@ -47,7 +47,7 @@ pub fn for_each<T: Display>(variable: &str, items: &[T], command: impl Fn(&dyn D
 }
 
 /// The CPUs that a process could be given: those of its cpuset that are not reserved, unless it was put on such.
-pub fn room_of(subject: &ProcessFigures, inputs: &RuleInputs<'_>) -> CpuSet {
+pub fn usable_cpus(subject: &ProcessFigures, inputs: &RuleInputs<'_>) -> CpuSet {
     let usable = inputs.topology.unreserved();
     match subject.process.cpuset() {
         Some(cpuset) if cpuset.intersects(&usable) => cpuset & &usable,
@@ -73,11 +73,11 @@ pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> String {
 }
 
 /// Adds whole L3s to a mask until it has gained so many idle CPUs: its own first, then the nearest and idlest.
-pub fn widened(mask: &CpuSet, more_idle: usize, room: &CpuSet, inputs: &RuleInputs<'_>) -> CpuSet {
+pub fn widened(mask: &CpuSet, more_idle: usize, usable: &CpuSet, inputs: &RuleInputs<'_>) -> CpuSet {
     let topology = inputs.topology;
     let node_of = |cpus: &CpuSet| topology.node_of(cpus.first()?);
     let home = node_of(mask).and_then(|node| topology.node(node));
-    let mut l3s: Vec<CpuSet> = topology.parts(Level::Ccx).map(|l3| topology.cpus_of(l3) & room).collect();
+    let mut l3s: Vec<CpuSet> = topology.parts(Level::Ccx).map(|l3| topology.cpus_of(l3) & usable).collect();
     l3s.retain(|l3| l3.intersects(mask) || l3.intersects(&inputs.idle));
     l3s.sort_by_cached_key(|l3| {
         let distance = home.zip(node_of(l3)).and_then(|(home, node)| home.distances.get(&node).copied());
@@ -87,10 +87,10 @@ pub fn widened(mask: &CpuSet, more_idle: usize, room: &CpuSet, inputs: &RuleInpu
         *union = &*union | l3;
         Some(union.clone())
     });
-    unions.find(|wider| (&(wider - mask) & &inputs.idle).len() >= more_idle).unwrap_or_else(|| mask | room)
+    unions.find(|wider| (&(wider - mask) & &inputs.idle).len() >= more_idle).unwrap_or_else(|| mask | usable)
 }
 
-pub fn plan_for(guest: &GuestFigures<'_>) -> String {
+pub fn plan_command(guest: &GuestFigures<'_>) -> String {
     let memory = size_flag(guest.memory_bytes());
     format!("epyctop plan vm --vcpus {} --memory {memory}", guest.vcpus.len().max(1))
 }
@@ -110,7 +110,7 @@ pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], level: Severi
     };
     let named = |&(number, tid, cpu): &(u32, Tid, CpuId)| (if domain.is_some() { number } else { tid.0 }, cpu);
     let remedy = match pins.iter().map(named).collect::<Vec<_>>()[..] {
-        [] => plan_for(guest),
+        [] => plan_command(guest),
         [(vcpu, cpu)] => command(&vcpu, &cpu),
         ref several => {
             let pairs: Vec<String> = several.iter().map(|(vcpu, cpu)| format!("{vcpu}:{cpu}")).collect();

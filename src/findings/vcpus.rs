@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::inputs::{NO_FINDINGS, RuleInputs};
-use super::remedy::{plan_for, repin};
+use super::remedy::{plan_command, repin};
 use super::{Evidence, RuleResult, Severity};
 use crate::ids::{CpuId, CpuSet, IdSet, Tid};
 use crate::model::{GuestFigures, pinned_core};
@@ -22,14 +22,17 @@ pub fn vcpu_unpinned(inputs: &RuleInputs<'_>) -> RuleResult {
         false => topology.nodes_of(mask).len(),
     };
     inputs.each_guest(|guest| {
-        inputs.watched()?;
+        inputs.require_rates()?;
         let masks: Vec<&CpuSet> = guest.busy_vcpus().filter_map(|(_, vcpu)| vcpu.allowed.as_ref()).collect();
-        let drifting: BTreeSet<&CpuSet> =
+        let unpinned: BTreeSet<&CpuSet> =
             BTreeSet::from_iter(masks.iter().copied()).into_iter().filter(|mask| span(mask) > 1).collect();
-        Ok(drifting.iter().map(|mask| span(mask)).max().map(|widest| {
-            let vcpus = count(masks.iter().filter(|mask| drifting.contains(*mask)).count(), "busy vCPU");
+        Ok(unpinned.iter().map(|mask| span(mask)).max().map(|widest| {
+            let vcpus = count(masks.iter().filter(|mask| unpinned.contains(*mask)).count(), "busy vCPU");
             let parts = count(widest, if has_one_node { "L3" } else { "node" });
-            Evidence::note(format!("guest {} has {vcpus} free to drift over {parts}", guest.name()), plan_for(guest))
+            Evidence::note(
+                format!("guest {} has {vcpus} free to drift over {parts}", guest.name()),
+                plan_command(guest),
+            )
         }))
     })
 }
@@ -79,7 +82,7 @@ pub fn vm_shared_core(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let mut by_age: Vec<&GuestFigures<'_>> = guests.iter().collect();
     by_age.sort_by_key(|guest| (guest.subject.process.id.started, guest.pid()));
-    let (mut owners, mut taken, mut seen) =
+    let (mut owners, mut taken, mut findings) =
         (BTreeMap::<Part, &str>::new(), taken_by_guests(inputs, guests), Vec::new());
     // The guest that came later is the one to move.
     for guest in by_age {
@@ -93,12 +96,12 @@ pub fn vm_shared_core(inputs: &RuleInputs<'_>) -> RuleResult {
             let others = Vec::from_iter(others).join(", ");
             let message =
                 format!("guest {} has vCPU {vcpus} pinned to core {cores}, as has guest {others}", guest.name());
-            seen.push(repin(guest, &onto_free_cores(&groups, &mut taken, inputs), Severity::Warn, message));
+            findings.push(repin(guest, &onto_free_cores(&groups, &mut taken, inputs), Severity::Warn, message));
         }
         owners.extend(own.into_keys().map(|core| (core, guest.name())));
     }
     // Without a finding, a guest whose vCPUs cannot be told apart leaves the question open.
-    if seen.is_empty() { inputs.each_guest(|_| Ok(None)) } else { Ok(seen) }
+    if findings.is_empty() { inputs.each_guest(|_| Ok(None)) } else { Ok(findings) }
 }
 
 pub fn vm_sibling_mismatch(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -129,9 +132,9 @@ pub fn vm_sibling_mismatch(inputs: &RuleInputs<'_>) -> RuleResult {
 /// The guest's own CPUs dealt out anew, if they make whole cores.
 fn in_sibling_order(guest: &GuestFigures<'_>, inputs: &RuleInputs<'_>) -> Vec<(u32, Tid, CpuId)> {
     let cores: Vec<&CpuSet> = by_core(guest, inputs).keys().map(|&core| inputs.topology.cpus_of(core)).collect();
-    let is_whole = cores.len() * 2 == guest.vcpus.len() && cores.iter().all(|cpus| cpus.len() == 2);
-    let dealt = guest.vcpus.iter().zip(cores.iter().flat_map(|cpus| cpus.iter())).filter(|_| is_whole);
-    let moved = dealt.filter(|((_, vcpu), cpu)| vcpu.allowed != Some(CpuSet::single(*cpu)));
+    let fills_cores = cores.len() * 2 == guest.vcpus.len() && cores.iter().all(|cpus| cpus.len() == 2);
+    let assigned = guest.vcpus.iter().zip(cores.iter().flat_map(|cpus| cpus.iter())).filter(|_| fills_cores);
+    let moved = assigned.filter(|((_, vcpu), cpu)| vcpu.allowed != Some(CpuSet::single(*cpu)));
     moved.map(|(&(number, vcpu), cpu)| (number, vcpu.tid, cpu)).collect()
 }
 
@@ -140,25 +143,25 @@ pub fn vm_shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
     if !(2..=topology.count(Level::Ccx)).contains(&guests.len()) {
         return NO_FINDINGS;
     }
-    inputs.measured()?;
-    let mut tenants: BTreeMap<u32, Vec<&GuestFigures<'_>>> = BTreeMap::new();
+    inputs.require_cpu_load()?;
+    let mut sharers: BTreeMap<u32, Vec<&GuestFigures<'_>>> = BTreeMap::new();
     for guest in guests {
         let pinned: CpuSet =
             guest.busy_vcpus().map(|(_, vcpu)| vcpu.cpu).filter(|&cpu| guest.confined_to.contains(cpu)).collect();
-        topology.numbers_of(Level::Ccx, &pinned).iter().for_each(|l3| tenants.entry(l3).or_default().push(guest));
+        topology.numbers_of(Level::Ccx, &pinned).iter().for_each(|l3| sharers.entry(l3).or_default().push(guest));
     }
     let taken = taken_by_guests(inputs, guests);
     let is_free = |cpus: &CpuSet| !cpus.is_empty() && cpus.is_subset(&inputs.idle) && !cpus.intersects(&taken);
     let free: Vec<Part> = topology.parts(Level::Ccx).filter(|&l3| is_free(&topology.online_in(l3))).collect();
-    let evaluate = |(&l3, tenants): (&u32, &Vec<&GuestFigures<'_>>)| {
-        let (shared, [_, .., last]) = (Level::Ccx.part(l3), &tenants[..]) else { return None };
+    let evaluate = |(&l3, sharers): (&u32, &Vec<&GuestFigures<'_>>)| {
+        let (shared, [_, .., last]) = (Level::Ccx.part(l3), &sharers[..]) else { return None };
         let nodes = |l3| topology.nodes_of(topology.cpus_of(l3));
         let idle = free.iter().find(|&&other| nodes(other) == nodes(shared))?;
-        let names: Vec<&str> = tenants.iter().map(|guest| guest.name()).collect();
+        let names: Vec<&str> = sharers.iter().map(|guest| guest.name()).collect();
         let message = format!("the busy guests {} share the L3 of {shared}, while {idle} is idle", names.join(", "));
-        Some(Evidence { pid: Some(last.pid()), ..Evidence::note(message, plan_for(last)) })
+        Some(Evidence { pid: Some(last.pid()), ..Evidence::note(message, plan_command(last)) })
     };
-    let mut seen: Vec<Evidence> = tenants.iter().filter_map(evaluate).collect();
-    seen.dedup_by_key(|evidence| evidence.pid);
-    if seen.is_empty() { inputs.each_guest(|_| Ok(None)) } else { Ok(seen) }
+    let mut findings: Vec<Evidence> = sharers.iter().filter_map(evaluate).collect();
+    findings.dedup_by_key(|evidence| evidence.pid);
+    if findings.is_empty() { inputs.each_guest(|_| Ok(None)) } else { Ok(findings) }
 }

@@ -10,7 +10,7 @@ pub enum Block {
     Table(Table),
     Note(String),
     /// Words under a short label, and a command to paste.
-    PinWarning {
+    Finding {
         label: &'static str,
         paragraphs: Vec<String>,
         command: String,
@@ -20,10 +20,10 @@ pub enum Block {
 /// Built column by column, so that a heading stands beside the code for its cells.
 #[derive(Default)]
 pub struct Table {
-    pub columns: Vec<Column>,
+    pub columns: Vec<TableColumn>,
 }
 
-pub struct Column {
+pub struct TableColumn {
     pub heading: String,
     pub align: Align,
     pub cells: Vec<String>,
@@ -41,7 +41,7 @@ impl Table {
     /// A column with nothing in it is left out.
     fn with(mut self, heading: &str, align: Align, cells: Vec<String>) -> Self {
         if cells.iter().any(|cell| !cell.is_empty()) {
-            self.columns.push(Column { heading: heading.to_owned(), align, cells });
+            self.columns.push(TableColumn { heading: heading.to_owned(), align, cells });
         }
         self
     }

@@ -4,24 +4,24 @@ use super::document::{Block, Table};
 use crate::text::Align;
 
 pub fn render(blocks: &[Block]) -> String {
-    let set = |block: &Block| match block {
+    let render_block = |block: &Block| match block {
         Block::Title(text) => format!("# {}\n", escape(text)),
         Block::Heading(text) => format!("## {}\n", escape(text)),
         Block::Facts(facts) => {
             facts.iter().map(|(label, value)| format!("- **{label}:** {}\n", escape(value))).collect()
         }
-        Block::Table(table) => set_table(table),
-        Block::PinWarning { label, paragraphs, command } => {
+        Block::Table(table) => render_table(table),
+        Block::Finding { label, paragraphs, command } => {
             // A fence holds whatever has no longer run of its own character.
             let fence = "`".repeat(command.split(|character| character != '`').map(str::len).fold(2, usize::max) + 1);
             format!("**{label}** {}\n\n{fence}sh\n{command}\n{fence}\n", escape(&paragraphs.join(" ")))
         }
         Block::Note(text) => format!("{}\n", escape(text)),
     };
-    blocks.iter().map(set).collect::<Vec<_>>().join("\n")
+    blocks.iter().map(render_block).collect::<Vec<_>>().join("\n")
 }
 
-fn set_table(table: &Table) -> String {
+fn render_table(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let columns = || table.columns.iter();
     let rule = |align| if align == Align::Left { "---" } else { "--:" }.to_owned();

@@ -2,20 +2,20 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::document::{Block, Column, Table};
+use super::document::{Block, Table, TableColumn};
 use crate::text::{Align, fit, shorten, wrap, wrap_command};
 
 const WIDTH: usize = 100;
 const GAP: &str = "  ";
 /// A column of words is wrapped down to this width before the table is split.
-const NARROWEST: usize = 20;
+const MIN_COLUMN_WIDTH: usize = 20;
 
 pub fn render(blocks: &[Block]) -> String {
     let mut lines: Vec<String> = Vec::new();
     for (before, block) in [None].into_iter().chain(blocks.iter().map(Some)).zip(blocks) {
         match (before, block) {
             (Some(Block::Heading(_)), Block::Heading(_)) => lines.push(String::new()),
-            (None | Some(Block::Heading(_)), _) | (Some(Block::PinWarning { .. }), Block::PinWarning { .. }) => {}
+            (None | Some(Block::Heading(_)), _) | (Some(Block::Finding { .. }), Block::Finding { .. }) => {}
             _ => lines.push(String::new()),
         }
         match block {
@@ -24,9 +24,9 @@ pub fn render(blocks: &[Block]) -> String {
                 let start = format!("── {} ", shorten(text, WIDTH - 8));
                 lines.push(format!("{start}{}", "─".repeat(WIDTH.saturating_sub(start.width()))));
             }
-            Block::Facts(facts) => set_facts(facts, &mut lines),
-            Block::Table(table) => set_table(table, &mut lines),
-            Block::PinWarning { label, paragraphs, command } => {
+            Block::Facts(facts) => render_facts(facts, &mut lines),
+            Block::Table(table) => render_table(table, &mut lines),
+            Block::Finding { label, paragraphs, command } => {
                 let width = WIDTH - label.len() - GAP.len();
                 let words = paragraphs.iter().flat_map(|paragraph| wrap(paragraph, width)).map(String::from);
                 let labels = [*label].into_iter().chain(std::iter::repeat(""));
@@ -38,10 +38,10 @@ pub fn render(blocks: &[Block]) -> String {
     lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
-fn set_facts(facts: &[(&str, String)], lines: &mut Vec<String>) {
+fn render_facts(facts: &[(&str, String)], lines: &mut Vec<String>) {
     let label_width = facts.iter().map(|(label, _)| label.width()).max().unwrap_or(0);
     for (label, value) in facts {
-        lines.extend(set_row(&[
+        lines.extend(render_row(&[
             (label, label_width, Align::Left),
             (value, WIDTH - label_width - GAP.len(), Align::Left),
         ]));
@@ -49,8 +49,8 @@ fn set_facts(facts: &[(&str, String)], lines: &mut Vec<String>) {
 }
 
 /// A table that is too wide even when wrapped goes on in a further band, which repeats the first column.
-fn set_table(table: &Table, lines: &mut Vec<String>) {
-    let columns: Vec<(&Column, usize)> = table.columns.iter().zip(widths(&table.columns)).collect();
+fn render_table(table: &Table, lines: &mut Vec<String>) {
+    let columns: Vec<(&TableColumn, usize)> = table.columns.iter().zip(widths(&table.columns)).collect();
     let Some((&first, mut rest)) = columns.split_first() else { return };
     loop {
         let ends = rest.iter().scan(first.1, |end, (_, width)| {
@@ -59,11 +59,11 @@ fn set_table(table: &Table, lines: &mut Vec<String>) {
         });
         let (band, later) = rest.split_at(ends.take_while(|&end| end <= WIDTH).count().max(1).min(rest.len()));
         let band = || [first].into_iter().chain(band.iter().copied());
-        lines.extend(set_row(
+        lines.extend(render_row(
             &band().map(|(column, width)| (&*column.heading, width, column.align)).collect::<Vec<_>>(),
         ));
         for row in 0..table.row_count() {
-            lines.extend(set_row(
+            lines.extend(render_row(
                 &band().map(|(column, width)| (&*column.cells[row], width, column.align)).collect::<Vec<_>>(),
             ));
         }
@@ -76,12 +76,12 @@ fn set_table(table: &Table, lines: &mut Vec<String>) {
 }
 
 /// Takes from the widest column until the table fits, or none has more to give.
-fn widths(columns: &[Column]) -> Vec<usize> {
-    let natural = |column: &Column| column.cells.iter().chain([&column.heading]).map(|cell| cell.width()).max();
+fn widths(columns: &[TableColumn]) -> Vec<usize> {
+    let natural = |column: &TableColumn| column.cells.iter().chain([&column.heading]).map(|cell| cell.width()).max();
     let mut widths: Vec<usize> =
-        columns.iter().map(|column| natural(column).unwrap_or(0).min(WIDTH / 2 + NARROWEST)).collect();
+        columns.iter().map(|column| natural(column).unwrap_or(0).min(WIDTH / 2 + MIN_COLUMN_WIDTH)).collect();
     while widths.iter().map(|width| width + GAP.len()).sum::<usize>() > WIDTH + GAP.len() {
-        match widths.iter_mut().max().filter(|width| **width > NARROWEST) {
+        match widths.iter_mut().max().filter(|width| **width > MIN_COLUMN_WIDTH) {
             Some(widest) => *widest -= 1,
             None => break,
         }
@@ -89,7 +89,7 @@ fn widths(columns: &[Column]) -> Vec<usize> {
     widths
 }
 
-fn set_row(cells: &[(&str, usize, Align)]) -> Vec<String> {
+fn render_row(cells: &[(&str, usize, Align)]) -> Vec<String> {
     let wrapped: Vec<Vec<&str>> = cells.iter().map(|&(text, width, _)| wrap(text, width)).collect();
     let line = |index: usize| {
         let parts = wrapped

@@ -9,9 +9,9 @@ use crate::text::{Text, count, or_absent, percent, size, to_ascii};
 use crate::topology::{Generation, Level, Part, Topology};
 
 /// The tree goes as deep as fits into so many rows, which keeps a snapshot of 768 CPUs near 100 lines.
-const TREE_ROWS: usize = 56;
+const MAX_TREE_ROWS: usize = 56;
 /// A process's busiest threads are listed up to this number, unless `--depth cpu` asks for everything.
-const THREAD_ROWS: usize = 24;
+const MAX_THREAD_ROWS: usize = 24;
 
 pub fn snapshot(figures: &Figures, options: &Options) -> serde_json::Result<String> {
     let text = match options.format {
@@ -27,7 +27,7 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     blocks.extend(findings::in_brief(&CheckReport::of(figures)));
     blocks.extend([Block::Heading("Host".into()), Block::Facts(host_facts(figures))]);
     blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
-    let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(TREE_ROWS));
+    let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(MAX_TREE_ROWS));
     blocks.extend([Block::Heading("Topology".into()), Block::Table(tree(figures, depth))]);
     blocks.extend(tree_notes(figures).map(Block::Note));
     blocks.extend(system::memory(figures));
@@ -45,7 +45,7 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
         blocks.extend(process_in_full(
             figures,
             pid,
-            if options.depth == Some(Level::Cpu) { usize::MAX } else { THREAD_ROWS },
+            if options.depth == Some(Level::Cpu) { usize::MAX } else { MAX_THREAD_ROWS },
         ));
     }
     blocks
@@ -102,7 +102,7 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
 
 fn sources(figures: &Figures) -> Vec<(&'static str, String)> {
     let mut facts: Vec<_> =
-        figures.host().sources.labelled().iter().map(|(label, origin)| (*label, origin.describe())).collect();
+        figures.host().sources.labelled().iter().map(|(label, status)| (*label, status.describe())).collect();
     let topology = figures.topology();
     let is_capture = figures.sample.time.is_none();
     let no_ccds = if is_capture { "none: these files reveal no CCDs" } else { "none: this machine reveals no CCDs" };
@@ -120,28 +120,28 @@ fn tree(figures: &Figures, depth: Level) -> Table {
             cpus => cpus.to_string(),
         })
         .left("Node", &rows, |&(_, part)| topology.nodes_of(topology.cpus_of(part)).to_string());
-    let mut gauges = figures.gauges();
-    if gauges.contains(&metric::WATTS) {
+    let mut columns = figures.gauges();
+    if columns.contains(&metric::WATTS) {
         // Below the socket it would only repeat that column.
-        gauges.retain(|&gauge| gauge != metric::CORE_WATTS);
+        columns.retain(|&column| column != metric::CORE_WATTS);
     }
     let table = match figures.intervals {
         0 => table.right("L3", &rows, |&(_, part)| topology.l3_bytes(part).map(size).unwrap_or_default()),
         _ => table,
     };
-    gauges.into_iter().fold(table, |table, gauge| {
-        table.right(&gauge.heading(figures.host()), &rows, |&(_, part)| gauge.format(figures.usage(part)))
+    columns.into_iter().fold(table, |table, column| {
+        table.right(&column.heading(figures.host()), &rows, |&(_, part)| column.format(figures.usage(part)))
     })
 }
 
 fn tree_notes(figures: &Figures) -> impl Iterator<Item = String> {
-    let gauges = figures.gauges();
+    let columns = figures.gauges();
     let is_estimated =
-        |gauge: &metric::MetricColumn| gauge.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
+        |column: &metric::MetricColumn| column.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
     let legend = [
-        gauges.contains(&metric::BUSY_MHZ).then_some("MHz is the clock while busy."),
-        gauges.contains(&metric::WATTS).then_some("W is the whole socket, or below it the cores."),
-        (gauges.iter().any(is_estimated) || gauges.contains(&metric::TEMPERATURE)).then_some("~ marks an estimate."),
+        columns.contains(&metric::BUSY_MHZ).then_some("MHz is the clock while busy."),
+        columns.contains(&metric::WATTS).then_some("W is the whole socket, or below it the cores."),
+        (columns.iter().any(is_estimated) || columns.contains(&metric::TEMPERATURE)).then_some("~ marks an estimate."),
     ];
     let legend = legend.into_iter().flatten().collect::<Vec<_>>().join(" ");
     let sensors = figures.topology().parts(Level::Socket).filter_map(|socket| {
@@ -170,7 +170,7 @@ fn unreadable_pages(rows: &[&ProcessFigures]) -> Option<String> {
     others.find_map(|row| Some(format!("No pages for {}: {}.", row.process.id.pid, row.process.why_no_pages()?)))
 }
 
-fn process_in_full(figures: &Figures, pid: Pid, most_threads: usize) -> Vec<Block> {
+fn process_in_full(figures: &Figures, pid: Pid, max_threads: usize) -> Vec<Block> {
     let Some(subject) = figures.process_with_pid(pid) else {
         return vec![Block::Heading(format!("Process {pid}")), Block::Note("It ended before the last sample.".into())];
     };
@@ -188,9 +188,9 @@ fn process_in_full(figures: &Figures, pid: Pid, most_threads: usize) -> Vec<Bloc
         Block::Heading(format!("Process {pid}: {}", process.name)),
         Block::Facts(facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()),
         Block::Table(process_nodes(subject, topology)),
-        Block::Table(threads(subject, topology, most_threads)),
+        Block::Table(threads(subject, topology, max_threads)),
     ];
-    let unlisted = process.threads().len().saturating_sub(most_threads);
+    let unlisted = process.threads().len().saturating_sub(max_threads);
     blocks.extend(
         (unlisted > 0).then(|| Block::Note(format!("And {unlisted} less busy; --depth cpu lists all threads."))),
     );
@@ -212,9 +212,9 @@ fn process_nodes(subject: &ProcessFigures, topology: &Topology) -> Table {
         .right("Not own", &rows, |share| bytes(share.pages.total().saturating_sub(share.pages.own)))
 }
 
-fn threads(subject: &ProcessFigures, topology: &Topology, most: usize) -> Table {
+fn threads(subject: &ProcessFigures, topology: &Topology, max_threads: usize) -> Table {
     let mut rows = subject.threads_by_load();
-    rows.truncate(most);
+    rows.truncate(max_threads);
     let number = |part: Option<Part>| part.map(|part| part.number().to_string()).unwrap_or_default();
     Table::default()
         .right("TID", &rows, |thread| thread.tid.to_string())

@@ -6,8 +6,8 @@ use crate::sample::NodeMemory;
 use crate::text::{or_absent, per_second, percent, size};
 use crate::topology::{Level, Node};
 
-const DEVICE_ROWS: usize = 5;
-const GUEST_ROWS: usize = 12;
+const MAX_DEVICE_ROWS: usize = 5;
+const MAX_GUEST_ROWS: usize = 12;
 
 pub fn memory(figures: &Figures) -> Vec<Block> {
     let topology = figures.topology();
@@ -15,36 +15,36 @@ pub fn memory(figures: &Figures) -> Vec<Block> {
     let bytes = |pick: fn(&NodeMemory) -> Option<u64>| {
         move |node: &Node| or_absent(figures.sample.memory_of(node.id).and_then(pick).map(size))
     };
-    let if_watched = |text: String| if figures.intervals == 0 { String::new() } else { text };
+    let if_sampled = |text: String| if figures.intervals == 0 { String::new() } else { text };
     let table = Table::default()
         .left("Node", nodes, |node| node.id.to_string())
         .left("CPUs", nodes, |node| match &node.cpus & topology.online() {
             cpus if cpus.is_empty() => "none".into(),
             cpus => cpus.to_string(),
         })
-        .right("Busy%", nodes, |node| if_watched(metric::BUSY.format(&figures.usage_of(&node.cpus))))
+        .right("Busy%", nodes, |node| if_sampled(metric::BUSY.format(&figures.usage_of(&node.cpus))))
         .right("Memory", nodes, bytes(|memory| Some(memory.total_bytes)))
         .right("Free", nodes, bytes(|memory| memory.free_bytes))
         .right("File", nodes, bytes(|memory| memory.file_bytes))
         .right("Anon", nodes, bytes(|memory| memory.anon_bytes))
         .right("Huge", nodes, bytes(|memory| memory.huge_bytes))
         .right("Miss/s", nodes, |node| {
-            if_watched(per_second(figures.allocation_rates(node.id).map(|rates| rates.miss)))
+            if_sampled(per_second(figures.allocation_rates(node.id).map(|rates| rates.miss)))
         })
         .left("Distance", nodes, summary::distances);
-    let borrowers = nodes
+    let memoryless = nodes
         .iter()
         .filter_map(|node| Some(format!("Node {} has {}.", node.id, summary::borrowed_memory(topology, node.id)?)));
     let joined =
         |facts: Vec<(&str, String)>| facts.iter().map(|(label, value)| format!("{label} {value}")).collect::<Vec<_>>();
-    let is_stirring = |(_, facts): &(&str, Vec<(&str, String)>)| {
+    let is_nonzero = |(_, facts): &(&str, Vec<(&str, String)>)| {
         facts.iter().any(|(_, value)| value.contains(|digit| matches!(digit, '1'..='9')))
     };
-    let topics = summary::memory_activity(figures).into_iter().filter(is_stirring);
+    let topics = summary::memory_activity(figures).into_iter().filter(is_nonzero);
     let activity: Vec<_> = topics.map(|(label, facts)| (label, joined(facts).join(", "))).collect();
     let mut blocks = vec![Block::Heading("NUMA nodes".into()), Block::Table(table)];
     blocks.extend(
-        borrowers
+        memoryless
             .map(Block::Note)
             .chain((figures.intervals > 0 && !activity.is_empty()).then_some(Block::Facts(activity))),
     );
@@ -56,7 +56,7 @@ pub fn guests(figures: &Figures) -> Vec<Block> {
     let (all, topology) = (figures.guests(), figures.topology());
     let mut guests: Vec<_> = all.iter().collect();
     guests.sort_by(|a, b| b.load_pct().unwrap_or(0.0).total_cmp(&a.load_pct().unwrap_or(0.0)));
-    guests.truncate(GUEST_ROWS);
+    guests.truncate(MAX_GUEST_ROWS);
     let heading =
         if guests.len() < all.len() { format!("Guests: the busiest of {}", all.len()) } else { "Guests".to_owned() };
     let table = Table::default()
@@ -73,7 +73,7 @@ pub fn guests(figures: &Figures) -> Vec<Block> {
 pub fn interrupts(figures: &Figures) -> Vec<Block> {
     let (mut groups, topology) = (figures.irq_groups(), figures.topology());
     groups.retain(|group| group.per_second >= Some(1.0));
-    groups.truncate(DEVICE_ROWS);
+    groups.truncate(MAX_DEVICE_ROWS);
     let home = |group: &IrqGroup<'_>| group.device.and_then(|device| device.node);
     let table = Table::default()
         .left("Device", &groups, |group| group.name.to_owned())

@@ -10,26 +10,25 @@ use crate::text::{count, size};
 use crate::topology::{Level, Topology};
 
 /// `names` go with `plans`.
-pub fn explain(request: GuestRequest, site: &PlanningHost<'_>, plans: &[GuestPlan], names: &[String]) -> Vec<String> {
-    let (topology, Ok(resources)) = (site.topology, FreeResources::of(site, request.reserved_cores)) else {
+pub fn explain(request: GuestRequest, host: &PlanningHost<'_>, plans: &[GuestPlan], names: &[String]) -> Vec<String> {
+    let (topology, Ok(resources)) = (host.topology, FreeResources::of(host, request.reserved_cores)) else {
         return Vec::new();
     };
     let mut lines = vec![match resources.reserved.is_empty() {
         true => "the host keeps no core, so each emulator runs on its own guest's cores".to_owned(),
         false => format!("the host keeps CPU {} for itself and the emulators, and 5% of each node", resources.reserved),
     }];
-    lines.extend(
-        site.tenants.iter().map(|tenant| format!("guest {} keeps the cores of CPU {}", tenant.name, tenant.cpus)),
-    );
+    lines
+        .extend(host.tenants.iter().map(|guest| format!("guest {} keeps the cores of CPU {}", guest.name, guest.cpus)));
     lines.extend(plans.iter().zip(names).map(|(plan, name)| format!("{name}: {}", placement(plan, topology))));
     let Some(first) = plans.first() else { return lines };
     if first.layout.threads < resources.threads_per_core && request.vcpus > 1 {
         lines.push("an odd number of vCPUs cannot be paired, so each takes a whole core".to_owned());
     }
-    if plans.iter().any(|plan| !mirrors_l3s(plan, topology)) {
+    if plans.iter().any(|plan| !dies_match_l3s(plan, topology)) {
         let mirrors = |&vcpus: &usize| {
             let plans = allocate(GuestRequest { vcpus, ..request }, resources.clone(), topology);
-            plans.is_some_and(|plans| plans.iter().all(|plan| mirrors_l3s(plan, topology)))
+            plans.is_some_and(|plans| plans.iter().all(|plan| dies_match_l3s(plan, topology)))
         };
         let better = (1..request.vcpus / resources.threads_per_core + 1)
             .rev()
@@ -48,12 +47,12 @@ pub fn explain(request: GuestRequest, site: &PlanningHost<'_>, plans: &[GuestPla
             "APIC ids reach 255, which takes q35, QEMU's I/O APIC and a virtual IOMMU, and rules out SEV".to_owned(),
         );
     }
-    lines.extend(request.hugepages.then(|| format!("boot the host with: {}", boot_line(plans, site))));
+    lines.extend(request.hugepages.then(|| format!("boot the host with: {}", kernel_options(plans, host))));
     lines.extend(topology.processor().is_virtual().then(|| "a hypervisor made up this host's topology".to_owned()));
     lines
 }
 
-fn mirrors_l3s(plan: &GuestPlan, topology: &Topology) -> bool {
+fn dies_match_l3s(plan: &GuestPlan, topology: &Topology) -> bool {
     let l3s = topology.numbers_of(Level::Ccx, &plan.cpus()).len();
     l3s == 0 || l3s == plan.layout.sockets * plan.layout.dies
 }
@@ -74,8 +73,8 @@ fn placement(plan: &GuestPlan, topology: &Topology) -> String {
 }
 
 /// A plain count is spread evenly over the nodes. Linux 5.16 can take one for each node.
-fn boot_line(plans: &[GuestPlan], site: &PlanningHost<'_>) -> String {
-    let with_memory = site.memory.iter().filter(|memory| memory.total_bytes > 0);
+fn kernel_options(plans: &[GuestPlan], host: &PlanningHost<'_>) -> String {
+    let with_memory = host.memory.iter().filter(|memory| memory.total_bytes > 0);
     let mut pages: BTreeMap<NodeId, u64> = with_memory.map(|memory| (memory.node, 0)).collect();
     for cell in plans.iter().flat_map(|plan| &plan.cells) {
         *pages.entry(cell.node).or_default() += cell.bytes / GIB;
@@ -87,7 +86,7 @@ fn boot_line(plans: &[GuestPlan], site: &PlanningHost<'_>) -> String {
             used.map(|(node, pages)| format!("{node}:{pages}")).collect::<Vec<_>>().join(",")
         }
     };
-    let others = if site.tenants.is_empty() { "" } else { "  (and add the pages of the guests that run)" };
+    let others = if host.tenants.is_empty() { "" } else { "  (and add the pages of the guests that run)" };
     format!(
         "default_hugepagesz=1GB hugepagesz=1GB hugepages={counts} transparent_hugepage=never numa_balancing=disable{others}"
     )

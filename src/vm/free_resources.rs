@@ -29,38 +29,39 @@ pub struct FreeL3 {
     pub free: Vec<CpuSet>,
     pub has_guest: bool,
     /// Whether the host or a guest has a core of it.
-    pub is_broken: bool,
+    pub is_partly_used: bool,
 }
 
 impl FreeResources {
-    pub fn of(site: &PlanningHost<'_>, reserved_cores: usize) -> Result<Self, PlanError> {
-        let topology = site.topology;
+    pub fn of(host: &PlanningHost<'_>, reserved_cores: usize) -> Result<Self, PlanError> {
+        let topology = host.topology;
         let threads_per_core =
             topology.threads_per_core().filter(|&threads| threads > 0).ok_or(PlanError::Unknown("cores"))?;
-        let taken = CpuSet::union_of(site.tenants.iter().map(|tenant| &tenant.cpus));
-        let reserved = reserved(site, &taken, reserved_cores);
+        let taken = CpuSet::union_of(host.tenants.iter().map(|guest| &guest.cpus));
+        let reserved = reserved(host, &taken, reserved_cores);
         let mut l3s = BTreeMap::new();
         for cpus in topology.parts(Level::Core).map(|core| topology.online_in(core)) {
             let Some(cpu) = cpus.first() else { continue };
             let Some(node) = topology.node_of(cpu).and_then(|node| topology.memory_node_for(node)) else { continue };
             let [socket, ccd, ccx] =
                 [Level::Socket, Level::Ccd, Level::Ccx].map(|level| topology.containing(cpu, level));
-            let fresh = FreeL3 { socket, node, ccd: ccd.or(ccx), free: Vec::new(), has_guest: false, is_broken: false };
+            let fresh =
+                FreeL3 { socket, node, ccd: ccd.or(ccx), free: Vec::new(), has_guest: false, is_partly_used: false };
             let l3 = l3s.entry((socket, node, ccd, ccx)).or_insert(fresh);
             l3.has_guest |= cpus.intersects(&taken);
             match cpus.intersects(&taken) || cpus.intersects(&reserved) || cpus.len() < threads_per_core {
-                true => l3.is_broken = true,
+                true => l3.is_partly_used = true,
                 false => l3.free.push(cpus),
             }
         }
         let for_guests = |total: u64| total - total / HOST_SHARE_DIVISOR;
         let mut bytes: BTreeMap<NodeId, u64> =
-            site.memory.iter().map(|memory| (memory.node, for_guests(memory.total_bytes))).collect();
+            host.memory.iter().map(|memory| (memory.node, for_guests(memory.total_bytes))).collect();
         bytes.retain(|node, _| l3s.values().any(|l3| l3.node == *node));
-        for tenant in &site.tenants {
-            let nodes = topology.memory_nodes_for(&tenant.cpus);
+        for guest in &host.tenants {
+            let nodes = topology.memory_nodes_for(&guest.cpus);
             for (_, left) in bytes.iter_mut().filter(|(node, _)| nodes.contains(**node)) {
-                *left = left.saturating_sub(tenant.bytes / nodes.len() as u64);
+                *left = left.saturating_sub(guest.bytes / nodes.len() as u64);
             }
         }
         if bytes.is_empty() {
@@ -79,8 +80,8 @@ impl FreeResources {
 }
 
 /// The first cores of each node that no guest has, the isolated ones last.
-fn reserved(site: &PlanningHost<'_>, taken: &CpuSet, per_node: usize) -> CpuSet {
-    let topology = site.topology;
+fn reserved(host: &PlanningHost<'_>, taken: &CpuSet, per_node: usize) -> CpuSet {
+    let topology = host.topology;
     let of_node = |cpus: &CpuSet| {
         let numbers = topology.numbers_of(Level::Core, &(cpus & topology.online()));
         let mut cores: Vec<CpuSet> = numbers.iter().map(|core| topology.online_in(Level::Core.part(core))).collect();

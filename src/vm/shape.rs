@@ -14,7 +14,7 @@ use crate::topology::{Part, Topology};
 /// The part of a node that lies in one socket.
 type NodeInSocket = (Option<Part>, NodeId);
 
-pub struct CellChoice {
+pub struct GuestShape {
     cores_per_die: usize,
     dies: BTreeMap<NodeInSocket, usize>,
     /// The guest's: as many as it spans on the host if each holds as many dies, or else one.
@@ -22,7 +22,7 @@ pub struct CellChoice {
     bytes: BTreeMap<NodeId, u64>,
 }
 
-impl CellChoice {
+impl GuestShape {
     /// On the fewest sockets, then with equal sockets, then on the fewest nodes, then with the largest dies.
     pub fn best(cores: usize, request: GuestRequest, resources: &FreeResources) -> Option<Self> {
         let mut free: BTreeMap<Option<Part>, usize> = BTreeMap::new();
@@ -33,7 +33,7 @@ impl CellChoice {
         let sizes = || (1..=widest.min(cores)).rev().filter(|&size| cores.is_multiple_of(size));
         (1..=sockets.len()).flat_map(|spanned| [(spanned, true), (spanned, false)]).find_map(|(spanned, is_even)| {
             let shapes = sizes().flat_map(|size| {
-                let search = CellSearch { resources, request, cores_per_die: size, dies: cores / size };
+                let search = ShapeSearch { resources, request, cores_per_die: size, dies: cores / size };
                 sockets.windows(spanned).filter_map(move |sockets| search.on(sockets, is_even))
             });
             shapes.min_by_key(|shape| shape.dies.len())
@@ -68,8 +68,9 @@ impl CellChoice {
             resources.bytes.entry(cell.node).and_modify(|left| *left -= cell.bytes);
         }
         let own: CpuSet = pins.iter().copied().collect();
-        let kept = &resources.reserved & &topology.online_of_nodes(&topology.nodes_of(&own));
-        let emulator = [kept, siblings.into_iter().collect()].into_iter().find(|cpus| !cpus.is_empty()).unwrap_or(own);
+        let reserved = &resources.reserved & &topology.online_of_nodes(&topology.nodes_of(&own));
+        let emulator =
+            [reserved, siblings.into_iter().collect()].into_iter().find(|cpus| !cpus.is_empty()).unwrap_or(own);
         let dies = self.dies.values().sum::<usize>() / self.sockets;
         let layout = GuestTopology { sockets: self.sockets, dies, cores: self.cores_per_die, threads };
         GuestPlan { pins, layout, cells, emulator, hugepages }
@@ -77,48 +78,48 @@ impl CellChoice {
 }
 
 #[derive(Clone, Copy)]
-struct CellSearch<'a> {
+struct ShapeSearch<'a> {
     resources: &'a FreeResources,
     request: GuestRequest,
     cores_per_die: usize,
     dies: usize,
 }
 
-impl CellSearch<'_> {
-    fn on(self, sockets: &[Option<Part>], is_even: bool) -> Option<CellChoice> {
+impl ShapeSearch<'_> {
+    fn on(self, sockets: &[Option<Part>], is_even: bool) -> Option<GuestShape> {
         let shares: Vec<&[Option<Part>]> = if is_even { sockets.chunks(1).collect() } else { vec![sockets] };
         let mut dies = BTreeMap::new();
         for share in shares.iter().filter(|_| self.dies.is_multiple_of(shares.len())) {
             dies.extend(self.spread(share, self.dies / shares.len())?);
         }
         let bytes = self.divide_memory(&dies)?;
-        Some(CellChoice { cores_per_die: self.cores_per_die, dies, sockets: shares.len(), bytes })
+        Some(GuestShape { cores_per_die: self.cores_per_die, dies, sockets: shares.len(), bytes })
     }
 
     /// Over the fewest nodes that have the cores and the memory, as evenly as those allow.
     fn spread(self, sockets: &[Option<Part>], dies: usize) -> Option<Vec<(NodeInSocket, usize)>> {
         let mut pools: BTreeMap<NodeInSocket, (usize, usize)> = BTreeMap::new();
         for l3 in self.resources.l3s.iter().filter(|l3| sockets.contains(&l3.socket)) {
-            let (room, cores) = pools.entry((l3.socket, l3.node)).or_default();
-            (*room, *cores) = (*room + l3.free.len() / self.cores_per_die, *cores + l3.free.len());
+            let (capacity, cores) = pools.entry((l3.socket, l3.node)).or_default();
+            (*capacity, *cores) = (*capacity + l3.free.len() / self.cores_per_die, *cores + l3.free.len());
         }
-        let room = |(pool, (room, cores)): (NodeInSocket, (usize, usize))| {
+        let capacity = |(pool, (capacity, cores)): (NodeInSocket, (usize, usize))| {
             let bytes = u128::from(self.resources.bytes.get(&pool.1).copied().unwrap_or(0));
             let by_memory = bytes * self.dies as u128 / u128::from(self.request.bytes);
-            (pool, (room as u128).min(by_memory) as usize, cores)
+            (pool, (capacity as u128).min(by_memory) as usize, cores)
         };
-        let mut rooms: Vec<(NodeInSocket, usize, usize)> = pools.into_iter().map(room).collect();
-        rooms.sort_by_key(|&(_, room, cores)| Reverse((room.min(dies), cores)));
-        let needed =
-            (1..=rooms.len()).find(|&pools| rooms[..pools].iter().map(|(_, room, _)| room).sum::<usize>() >= dies)?;
+        let mut capacities: Vec<(NodeInSocket, usize, usize)> = pools.into_iter().map(capacity).collect();
+        capacities.sort_by_key(|&(_, capacity, cores)| Reverse((capacity.min(dies), cores)));
+        let needed = (1..=capacities.len())
+            .find(|&pools| capacities[..pools].iter().map(|(_, capacity, _)| capacity).sum::<usize>() >= dies)?;
         let mut left = dies;
-        let share = |(index, &(pool, room, _)): (usize, &(NodeInSocket, usize, usize))| {
-            let share = room.min(left.div_ceil(index + 1));
+        let share = |(index, &(pool, capacity, _)): (usize, &(NodeInSocket, usize, usize))| {
+            let share = capacity.min(left.div_ceil(index + 1));
             left -= share;
             (pool, share)
         };
         // The tightest first, so that the roomier ones can make up for them.
-        Some(rooms[..needed].iter().enumerate().rev().map(share).filter(|&(_, share)| share > 0).collect())
+        Some(capacities[..needed].iter().enumerate().rev().map(share).filter(|&(_, share)| share > 0).collect())
     }
 
     /// In proportion to the vCPUs, and in whole pages of the size that may back it.
@@ -129,8 +130,8 @@ impl CellSearch<'_> {
         dies.iter().for_each(|(&(_, node), &dies)| *by_node.entry(node).or_default() += dies as u64);
         let (mut units_left, mut dies_left) = (bytes / unit, self.dies as u64);
         let share = |(node, dies): (NodeId, u64)| {
-            let room = self.resources.bytes.get(&node)? / unit;
-            let units = (units_left * dies).div_ceil(dies_left).min(room);
+            let capacity = self.resources.bytes.get(&node)? / unit;
+            let units = (units_left * dies).div_ceil(dies_left).min(capacity);
             (units_left, dies_left) = (units_left - units, dies_left - dies);
             (units > 0).then_some((node, units * unit))
         };
@@ -141,16 +142,16 @@ impl CellSearch<'_> {
 
 /// L3s that no other guest has come first, and among them those of whole CCDs.
 fn take_cores(resources: &mut FreeResources, pool: NodeInSocket, mut dies: usize, cores_per_die: usize) -> Vec<CpuSet> {
-    let broken: Vec<Option<Part>> = resources.l3s.iter().filter(|l3| l3.is_broken).map(|l3| l3.ccd).collect();
+    let partly_used: Vec<Option<Part>> = resources.l3s.iter().filter(|l3| l3.is_partly_used).map(|l3| l3.ccd).collect();
     let in_pool = resources.l3s.iter_mut().filter(|l3| (l3.socket, l3.node) == pool && l3.free.len() >= cores_per_die);
     let mut l3s: Vec<(usize, &mut FreeL3)> = in_pool.enumerate().collect();
-    l3s.sort_by_key(|(_, l3)| (l3.has_guest, broken.contains(&l3.ccd), Reverse(l3.free.len())));
+    l3s.sort_by_key(|(_, l3)| (l3.has_guest, partly_used.contains(&l3.ccd), Reverse(l3.free.len())));
     let mut taken: BTreeMap<usize, Vec<CpuSet>> = BTreeMap::new();
     for (place, l3) in l3s {
         let here = dies.min(l3.free.len() / cores_per_die);
         if here > 0 {
             taken.insert(place, l3.free.drain(..here * cores_per_die).collect());
-            (l3.has_guest, l3.is_broken, dies) = (true, true, dies - here);
+            (l3.has_guest, l3.is_partly_used, dies) = (true, true, dies - here);
         }
     }
     taken.into_values().flatten().collect()

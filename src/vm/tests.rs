@@ -44,7 +44,7 @@ fn naples() -> SysFs {
     SysFs::of(of_cpus.chain(of_nodes))
 }
 
-fn site(machine: usize) -> PlanningHost<'static> {
+fn host(machine: usize) -> PlanningHost<'static> {
     PlanningHost { topology: &MACHINES[machine].topology, memory: &MACHINES[machine].memory, tenants: Vec::new() }
 }
 
@@ -58,7 +58,7 @@ fn pins(plan: &GuestPlan, vcpus: &[usize]) -> Vec<u32> {
 
 #[test]
 fn the_guest_that_takes_a_whole_turin() {
-    let plan = &plan(GuestRequest { hugepages: true, ..request(1, 512, 672, 0) }, &site(TURIN)).unwrap()[0];
+    let plan = &plan(GuestRequest { hugepages: true, ..request(1, 512, 672, 0) }, &host(TURIN)).unwrap()[0];
     assert_eq!(pins(plan, &[0, 1, 2, 3, 256, 257, 258, 259, 511]), [0, 256, 1, 257, 128, 384, 129, 385, 511]);
     assert_eq!(plan.layout, GuestTopology { sockets: 2, dies: 16, cores: 8, threads: 2 });
     let cells: Vec<_> =
@@ -68,11 +68,11 @@ fn the_guest_that_takes_a_whole_turin() {
 
 #[test]
 fn equal_guests_get_whole_ccds_for_as_long_as_there_are_enough() {
-    let site = site(TURIN);
+    let host = host(TURIN);
     for (count, ccds) in [(2, 16), (4, 8), (8, 4), (16, 2), (32, 1), (64, 1), (128, 1), (256, 1)] {
         let request = GuestRequest { bytes: 672 * GIB / count as u64, ..request(count, 512 / count, 0, 0) };
-        for plan in plan(request, &site).unwrap() {
-            let spanned = site.topology.numbers_of(Level::Ccd, &plan.cpus()).len();
+        for plan in plan(request, &host).unwrap() {
+            let spanned = host.topology.numbers_of(Level::Ccd, &plan.cpus()).len();
             assert_eq!((spanned, plan.layout.sockets, plan.layout.dies, plan.cells.len()), (ccds, 1, ccds, 1));
         }
     }
@@ -80,28 +80,28 @@ fn equal_guests_get_whole_ccds_for_as_long_as_there_are_enough() {
 
 #[test]
 fn naples_keeps_the_first_core_of_each_node() {
-    let plan = &plan(request(1, 96, 200, 1), &site(NAPLES)).unwrap()[0];
+    let plan = &plan(request(1, 96, 200, 1), &host(NAPLES)).unwrap()[0];
     assert_eq!(pins(plan, &[0, 1, 11, 12, 95]), [1, 65, 70, 9, 126]);
     assert_eq!((plan.cells.len(), plan.emulator.len(), plan.emulator.first()), (8, 16, Some(CpuId(0))));
 }
 
 #[test]
 fn a_ccd_with_a_kept_core_goes_last_and_a_running_guest_keeps_its_cores() {
-    let mut site = site(TURIN);
-    assert_eq!(plan(request(1, 16, 8, 1), &site).unwrap()[0].cpus(), cpus("8-15,264-271"));
-    site.tenants = ["8", "136"].map(|list| RunningGuest { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
-    assert_eq!(plan(request(1, 2, 8, 1), &site).unwrap()[0].cpus(), cpus("16,272"));
+    let mut host = host(TURIN);
+    assert_eq!(plan(request(1, 16, 8, 1), &host).unwrap()[0].cpus(), cpus("8-15,264-271"));
+    host.tenants = ["8", "136"].map(|list| RunningGuest { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
+    assert_eq!(plan(request(1, 2, 8, 1), &host).unwrap()[0].cpus(), cpus("16,272"));
 }
 
 #[test]
 fn memory_that_one_node_cannot_hold_takes_a_second() {
-    let plan = &plan(request(1, 16, 1000, 1), &site(TURIN)).unwrap()[0];
+    let plan = &plan(request(1, 16, 1000, 1), &host(TURIN)).unwrap()[0];
     assert_eq!(plan.cells.iter().map(|cell| (cell.vcpus.len(), cell.bytes / GIB)).collect::<Vec<_>>(), [(8, 500); 2]);
 }
 
 #[test]
 fn what_does_not_fit_gets_the_largest_size_that_would() {
-    let refusal = |request| plan(request, &site(TURIN)).unwrap_err().to_string();
+    let refusal = |request| plan(request, &host(TURIN)).unwrap_err().to_string();
     assert!(refusal(request(1, 512, 672, 1)).ends_with("--vcpus 508 --memory 672G, or add --reserve-cores 0"));
     // Each node has 756 GiB, of which the host keeps 5%.
     assert!(refusal(request(1, 64, 2000, 1)).ends_with("--vcpus 64 --memory 1436G"));
@@ -111,13 +111,13 @@ fn what_does_not_fit_gets_the_largest_size_that_would() {
 
 #[test]
 fn an_iommu_is_needed_from_apic_id_255_on() {
-    let needs = |machine, vcpus| plan(request(1, vcpus, 8, 0), &site(machine)).unwrap()[0].needs_iommu();
+    let needs = |machine, vcpus| plan(request(1, vcpus, 8, 0), &host(machine)).unwrap()[0].needs_iommu();
     // On Naples, 96 vCPUs end at APIC id 125.
     assert_eq!([needs(TURIN, 240), needs(TURIN, 256), needs(NAPLES, 96)], [false, true, false]);
 }
 
-fn check(plan: &GuestPlan, request: GuestRequest, site: &PlanningHost<'_>) -> Result<(), TestCaseError> {
-    let (GuestTopology { sockets, dies, cores, threads }, topology) = (plan.layout, site.topology);
+fn check(plan: &GuestPlan, request: GuestRequest, host: &PlanningHost<'_>) -> Result<(), TestCaseError> {
+    let (GuestTopology { sockets, dies, cores, threads }, topology) = (plan.layout, host.topology);
     prop_assert_eq!([sockets * dies * cores * threads, plan.pins.len(), plan.cpus().len()], [request.vcpus; 3]);
     prop_assert!(plan.cpus().is_subset(topology.online()) && !plan.emulator.is_empty());
     let parts = |level, pins: &[CpuId]| topology.numbers_of(level, &pins.iter().copied().collect()).len();
@@ -148,14 +148,14 @@ proptest! {
         machine in 0..NAMES.len(), count in 1..6usize, share in 0.0..1.1f64, gib in 1..300u64,
         reserved_cores in 0..3usize, hugepages in any::<bool>(), taken in 0..40u32,
     ) {
-        let mut site = site(machine);
-        let (topology, taken) = (site.topology, CpuSet::single(CpuId(taken)));
-        site.tenants.push(RunningGuest { name: "web".into(), cpus: taken.clone(), bytes: GIB });
+        let mut host = host(machine);
+        let (topology, taken) = (host.topology, CpuSet::single(CpuId(taken)));
+        host.tenants.push(RunningGuest { name: "web".into(), cpus: taken.clone(), bytes: GIB });
         let vcpus = 1 + (share * share * topology.online().len() as f64) as usize / count;
         let mut request = GuestRequest { hugepages, ..request(count, vcpus, gib, reserved_cores) };
-        if let Err(refusal) = plan(request, &site) {
+        if let Err(refusal) = plan(request, &host) {
             // One guest with a quarter of the CPUs, and memory that half of any node could hold, always fits.
-            let least_bytes = site.memory.iter().map(|memory| memory.total_bytes).min().unwrap();
+            let least_bytes = host.memory.iter().map(|memory| memory.total_bytes).min().unwrap();
             let is_modest = vcpus <= topology.online().len() / 4 && request.bytes <= least_bytes / 2;
             prop_assert!(!(is_modest && count == 1 && reserved_cores == 0), "{refusal}");
             let offer = refusal.to_string();
@@ -172,17 +172,17 @@ proptest! {
             let (number, unit) = memory.split_at(memory.len() - 1);
             (request.vcpus, request.bytes) = (vcpus.parse()?, number.parse::<u64>()? * if unit == "G" { GIB } else { MIB });
         }
-        let plans = plan(request, &site)?;
+        let plans = plan(request, &host)?;
         prop_assert_eq!(plans.len(), count);
         let mut given = topology.widened_to(Level::Core, &taken);
         for plan in &plans {
-            check(plan, request, &site)?;
+            check(plan, request, &host)?;
             let cores = topology.widened_to(Level::Core, &plan.cpus());
             prop_assert!(!cores.intersects(&given));
             prop_assert!(plans.iter().all(|other| other == plan || !other.emulator.intersects(&cores)));
             given = &given | &cores;
         }
-        for memory in site.memory {
+        for memory in host.memory {
             let cells = plans.iter().flat_map(|plan| &plan.cells).filter(|cell| cell.node == memory.node);
             prop_assert!(cells.map(|cell| cell.bytes).sum::<u64>() as f64 <= 0.95 * memory.total_bytes as f64 + 1.0);
         }

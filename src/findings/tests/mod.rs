@@ -2,11 +2,11 @@
 
 mod of_guests;
 mod of_hosts;
-mod world;
+mod test_host;
 
 use std::collections::BTreeSet;
 
-use self::world::{ALL, TestHost};
+use self::test_host::{ALL, TestHost};
 use super::{CheckReport, RULES, Rule};
 use crate::testing::{assert_generated, markdown_table};
 
@@ -14,7 +14,7 @@ type Change = fn(&mut TestHost);
 
 struct RuleTest {
     rule: &'static str,
-    spoil: Change,
+    setup: Change,
     /// The level, words of the message, and the whole remedy.
     fires: [&'static str; 3],
     /// Further changes, each with what it then gives.
@@ -22,40 +22,39 @@ struct RuleTest {
     silent_when: &'static [Change],
 }
 
-fn trials() -> impl Iterator<Item = &'static RuleTest> {
+fn cases() -> impl Iterator<Item = &'static RuleTest> {
     of_hosts::RULE_TESTS.iter().chain(of_guests::RULE_TESTS)
 }
 
 /// The rule must be judged, so that silence is a verdict.
-fn judged(trial: &RuleTest, change: Change) -> Vec<[String; 3]> {
-    let mut world = TestHost::healthy();
-    (trial.spoil)(&mut world);
-    change(&mut world);
-    let CheckReport { findings, unjudged } = CheckReport::of(&world.figures());
-    assert!(!unjudged.iter().any(|(_, rules)| rules.contains(&trial.rule)), "{}: {unjudged:?}", trial.rule);
-    let own = findings.into_iter().filter(|finding| finding.rule.id == trial.rule).map(|finding| finding.evidence);
+fn findings_of(case: &RuleTest, change: Change) -> Vec<[String; 3]> {
+    let mut host = TestHost::healthy();
+    (case.setup)(&mut host);
+    change(&mut host);
+    let CheckReport { findings, unjudged } = CheckReport::of(&host.figures());
+    assert!(!unjudged.iter().any(|(_, rules)| rules.contains(&case.rule)), "{}: {unjudged:?}", case.rule);
+    let own = findings.into_iter().filter(|finding| finding.rule.id == case.rule).map(|finding| finding.evidence);
     own.map(|evidence| [evidence.level.name().to_owned(), evidence.message, evidence.remedy]).collect()
 }
 
 #[test]
 fn every_rule_has_a_trial_that_fires_and_one_that_is_silent() {
-    let tried: BTreeSet<&str> =
-        trials().filter(|trial| !trial.silent_when.is_empty()).map(|trial| trial.rule).collect();
-    assert_eq!(tried, RULES.iter().map(|rule| rule.id).collect());
+    let covered: BTreeSet<&str> = cases().filter(|case| !case.silent_when.is_empty()).map(|case| case.rule).collect();
+    assert_eq!(covered, RULES.iter().map(|rule| rule.id).collect());
 }
 
 #[test]
 fn each_rule_fires_with_its_evidence_and_its_remedy() {
-    for trial in trials() {
-        for &(change, [level, words, remedy]) in [((|_| ()) as Change, trial.fires)].iter().chain(trial.variants) {
-            let seen = judged(trial, change);
+    for case in cases() {
+        for &(change, [level, words, remedy]) in [((|_| ()) as Change, case.fires)].iter().chain(case.variants) {
+            let findings = findings_of(case, change);
             let is_expected = |[own_level, message, own_remedy]: &[String; 3]| {
                 own_level == level && message.contains(words) && own_remedy == remedy
             };
             assert!(
-                seen.len() == 1 && is_expected(&seen[0]),
-                "{}: {seen:?} is not {:?}",
-                trial.rule,
+                findings.len() == 1 && is_expected(&findings[0]),
+                "{}: {findings:?} is not {:?}",
+                case.rule,
                 [level, words, remedy]
             );
         }
@@ -64,9 +63,9 @@ fn each_rule_fires_with_its_evidence_and_its_remedy() {
 
 #[test]
 fn each_rule_stays_silent_where_it_must() {
-    for trial in trials() {
-        for (index, &change) in trial.silent_when.iter().enumerate() {
-            assert_eq!(judged(trial, change), [[""; 3]; 0], "{}, case {index}", trial.rule);
+    for case in cases() {
+        for (index, &change) in case.silent_when.iter().enumerate() {
+            assert_eq!(findings_of(case, change), [[""; 3]; 0], "{}, case {index}", case.rule);
         }
     }
 }
@@ -78,31 +77,33 @@ fn a_healthy_machine_passes_every_rule() {
 
 #[test]
 fn what_cannot_be_read_leaves_a_rule_unjudged() {
-    let gap = |rule, change: Change| {
-        let mut world = TestHost::healthy();
-        change(&mut world);
-        let unjudged = CheckReport::of(&world.figures()).unjudged;
+    let skip_reason = |rule, change: Change| {
+        let mut host = TestHost::healthy();
+        change(&mut host);
+        let unjudged = CheckReport::of(&host.figures()).unjudged;
         unjudged.into_iter().find(|(_, rules)| rules.contains(&rule)).map(|(reason, _)| reason).unwrap_or_default()
     };
     assert_eq!(
-        gap("zone-reclaim", |world| world.tuning.zone_reclaim_mode = None),
+        skip_reason("zone-reclaim", |host| host.tuning.zone_reclaim_mode = None),
         "/proc/sys/vm/zone_reclaim_mode cannot be read"
     );
-    assert_eq!(gap("node-pressure", |world| world.seconds = 1), "rates need at least 2 seconds");
-    let hide_pages: Change = |world| {
-        let actor = world.run(&[0], ALL);
-        (actor.pages, actor.is_unreadable) = (vec![(1, 400)], true);
+    assert_eq!(skip_reason("node-pressure", |host| host.seconds = 1), "rates need at least 2 seconds");
+    let hide_pages: Change = |host| {
+        let process = host.run(&[0], ALL);
+        (process.pages, process.is_unreadable) = (vec![(1, 400)], true);
     };
-    assert_eq!(gap("remote-memory", hide_pages), "no pages for db 100: denied");
-    assert!(gap("vm-sibling-mismatch", |world| world.guest("web", &[]).pages.clear()).contains("debug-threads=on"));
+    assert_eq!(skip_reason("remote-memory", hide_pages), "no pages for db 100: denied");
+    assert!(
+        skip_reason("vm-sibling-mismatch", |host| host.guest("web", &[]).pages.clear()).contains("debug-threads=on")
+    );
 }
 
 #[test]
 fn where_processes_are_hidden_a_finding_stands_and_a_clean_bill_does_not() {
-    let mut world = TestHost::healthy();
-    world.host.hidden_processes = Some("hidepid".into());
-    world.run(&[1, 1], "1");
-    let CheckReport { findings, unjudged } = CheckReport::of(&world.figures());
+    let mut host = TestHost::healthy();
+    host.info.hidden_processes = Some("hidepid".into());
+    host.run(&[1, 1], "1");
+    let CheckReport { findings, unjudged } = CheckReport::of(&host.figures());
     let [(reason, rules)] = &unjudged[..] else { panic!("{unjudged:?}") };
     assert_eq!((findings[0].rule.id, &**reason), ("single-cpu-binding", "hidepid"));
     assert!(rules.contains(&"remote-memory") && rules.contains(&"vm-shared-core") && !rules.contains(&"zone-reclaim"));
@@ -111,10 +112,10 @@ fn where_processes_are_hidden_a_finding_stands_and_a_clean_bill_does_not() {
 #[test]
 fn under_l3_as_numa_the_nodes_of_one_socket_are_local() {
     let local_pct = |distance| {
-        let mut world = TestHost::healthy();
-        world.node_per_l3(distance);
-        world.run(&[0], ALL).pages = vec![(0, 100), (2, 200), (1, 100)];
-        let figures = world.figures();
+        let mut host = TestHost::healthy();
+        host.node_per_l3(distance);
+        host.run(&[0], ALL).pages = vec![(0, 100), (2, 200), (1, 100)];
+        let figures = host.figures();
         figures.processes[0].local_pct(figures.topology()).unwrap().value
     };
     assert_eq!([11, 12].map(local_pct), [75.0, 25.0]);
@@ -122,10 +123,10 @@ fn under_l3_as_numa_the_nodes_of_one_socket_are_local() {
 
 #[test]
 fn a_guests_name_stays_one_word_in_a_remedy() {
-    let mut world = TestHost::healthy();
-    world.guest("db", &["0"]);
-    world.guest("-x'; reboot; '", &["16"]).cgroup = r"/machine.slice/machine-qemu\x2d3\x2dx.scope";
-    let remedy = &CheckReport::of(&world.figures()).findings[0].evidence.remedy;
+    let mut host = TestHost::healthy();
+    host.guest("db", &["0"]);
+    host.guest("-x'; reboot; '", &["16"]).cgroup = r"/machine.slice/machine-qemu\x2d3\x2dx.scope";
+    let remedy = &CheckReport::of(&host.figures()).findings[0].evidence.remedy;
     assert_eq!(remedy, r"virsh vcpupin --domain '-x'\''; reboot; '\''' 0 1 --live --config");
 }
 

@@ -41,7 +41,7 @@ struct SkippedRule<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(check_report: &'a CheckReport) -> Self {
+    pub fn of(report: &'a CheckReport) -> Self {
         let found = |Finding { rule, evidence }: &'a Finding| FindingFields {
             id: rule.id,
             level: evidence.level.name(),
@@ -51,14 +51,12 @@ impl<'a> Fields<'a> {
             advice: rule.advice,
             remedy: &evidence.remedy,
         };
-        let gaps = check_report
-            .unjudged
-            .iter()
-            .flat_map(|(reason, rules)| rules.iter().map(move |id| SkippedRule { id, reason }));
-        Self { findings: check_report.findings.iter().map(found).collect(), not_judged: gaps.collect() }
+        let skipped =
+            report.unjudged.iter().flat_map(|(reason, rules)| rules.iter().map(move |id| SkippedRule { id, reason }));
+        Self { findings: report.findings.iter().map(found).collect(), not_judged: skipped.collect() }
     }
 }
 
-pub fn check(check_report: &CheckReport) -> serde_json::Result<String> {
-    super::line(&Check { schema: SCHEMA, fields: Fields::of(check_report) })
+pub fn check(report: &CheckReport) -> serde_json::Result<String> {
+    super::line(&Check { schema: SCHEMA, fields: Fields::of(report) })
 }

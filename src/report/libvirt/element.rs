@@ -25,7 +25,7 @@ pub fn element(name: &'static str) -> Element {
 }
 
 /// Bytes of the document, and what takes their place.
-type Edit = (Range<usize>, String);
+type TextEdit = (Range<usize>, String);
 
 impl Element {
     pub fn with(mut self, name: &'static str, value: impl Display) -> Self {
@@ -63,7 +63,7 @@ impl Element {
         merged + &source[done..]
     }
 
-    fn merge(&self, node: Node<'_, '_>, edits: &mut Vec<Edit>) {
+    fn merge(&self, node: Node<'_, '_>, edits: &mut Vec<TextEdit>) {
         let (source, range, depth) = (node.document().input_text(), node.range(), node.ancestors().count() - 1);
         let after_name = range.start + 1 + self.name.len();
         let missing = self.attributes.iter().filter(|(name, _)| !node.has_attribute(*name));
@@ -79,7 +79,7 @@ impl Element {
         for child in &self.children {
             let sibling = kept.iter().find(|sibling| Some(sibling.tag_name().name()) == child.before);
             let line = format!("\n{}{}", INDENT.repeat(depth), child.render(depth));
-            match (kept.iter().find(|old| child.stands_for(old)), sibling) {
+            match (kept.iter().find(|old| child.replaces(old)), sibling) {
                 (Some(&old), _) if child.merges_without.is_some() => child.merge(old, edits),
                 (Some(old), _) => edits.push((old.range(), child.render(depth))),
                 (None, Some(sibling)) => {
@@ -100,7 +100,7 @@ impl Element {
     }
 
     /// Features of a CPU are told apart by their `name`.
-    fn stands_for(&self, old: &Node<'_, '_>) -> bool {
+    fn replaces(&self, old: &Node<'_, '_>) -> bool {
         let name = self.attributes.iter().find(|(attribute, _)| *attribute == "name");
         old.tag_name().name() == self.name && name.is_none_or(|(_, name)| old.attribute("name") == Some(name))
     }

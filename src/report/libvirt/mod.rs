@@ -42,7 +42,7 @@ pub struct Domain {
     pub name: Option<String>,
 }
 
-pub struct Merged {
+pub struct MergedDomain {
     pub xml: String,
     /// What was kept, and may not suit the plan.
     pub cautions: Vec<&'static str>,
@@ -82,13 +82,13 @@ impl Domain {
         Ok(Self { xml, line_end, name })
     }
 
-    pub fn with(&self, plan: &GuestPlan) -> Result<Merged, DomainError> {
+    pub fn with(&self, plan: &GuestPlan) -> Result<MergedDomain, DomainError> {
         with_root(&self.xml, |root| {
             if plan.needs_iommu() {
                 check_iommu(root)?;
             }
             let xml = format!("{}\n", changes(plan, root).merged_into(root).trim_end());
-            Ok(Merged { xml: xml.replace('\n', self.line_end), cautions: cautions(plan, root) })
+            Ok(MergedDomain { xml: xml.replace('\n', self.line_end), cautions: cautions(plan, root) })
         })
     }
 }

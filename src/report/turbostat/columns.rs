@@ -136,14 +136,14 @@ pub struct ColumnFlags {
 
 impl ColumnFlags {
     pub fn columns(&self, states: &[Text]) -> Vec<Column> {
-        let first_show = self.steps.iter().position(|(verb, _)| *verb == ColumnAction::Show);
+        let first_show = self.steps.iter().position(|(action, _)| *action == ColumnAction::Show);
         let is_chosen = |column: &Column| {
             let by_default =
                 first_show.is_none() && !matches!(column, Ccd | Ccx) && !names(OFF_BY_DEFAULT, *column, states);
             let mut steps = self.steps[first_show.unwrap_or(0)..].iter();
             steps
                 .rfind(|(_, list)| names(list, *column, states))
-                .map_or(by_default, |(verb, _)| *verb != ColumnAction::Hide)
+                .map_or(by_default, |(action, _)| *action != ColumnAction::Hide)
         };
         let applies = |column: &Column| match column {
             Package | Die | Ccd | Ccx | Node | Core | Cpu => !self.summary_only,
@@ -157,7 +157,7 @@ impl ColumnFlags {
     /// The names that were to be shown, and that none of these columns answers to.
     pub fn unmet(&self, columns: &[Column], states: &[Text]) -> Vec<&str> {
         let shown =
-            self.steps.iter().filter(|(verb, _)| *verb == ColumnAction::Show).flat_map(|(_, list)| list.split(','));
+            self.steps.iter().filter(|(action, _)| *action == ColumnAction::Show).flat_map(|(_, list)| list.split(','));
         shown.filter(|name| !columns.iter().any(|&column| names(name, column, states))).collect()
     }
 }
@@ -177,7 +177,7 @@ mod tests {
         let states = ["POLL", "C1_ACPI", "C2-X"].map(Text::from);
         let header = |steps: &[(ColumnAction, &str)], joules, summary_only| {
             let choice = ColumnFlags {
-                steps: steps.iter().map(|&(verb, list)| (verb, list.into())).collect(),
+                steps: steps.iter().map(|&(action, list)| (action, list.into())).collect(),
                 joules,
                 summary_only,
             };

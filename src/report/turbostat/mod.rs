@@ -42,12 +42,12 @@ pub struct Layout {
     columns: Vec<Column>,
     states: Vec<Text>,
     rows: Rows,
-    seats: Vec<CpuPosition>,
+    positions: Vec<CpuPosition>,
 }
 
 impl Layout {
     pub fn new(columns: Vec<Column>, states: Vec<Text>, rows: Rows, topology: &Topology) -> Self {
-        let mut layout = Self { columns, states, rows, seats: Vec::new() };
+        let mut layout = Self { columns, states, rows, positions: Vec::new() };
         layout.follow(topology);
         layout
     }
@@ -62,7 +62,7 @@ impl Layout {
             (package, topology.node_of(facts.cpu), core, facts.cpu)
         });
         let mut above: Option<CpuId> = None;
-        self.seats.clear();
+        self.positions.clear();
         for facts in cpus {
             let part = |level| topology.containing(facts.cpu, level);
             let id = |column: &Column| match column {
@@ -86,7 +86,7 @@ impl Layout {
                 let cpus = part(level).map_or_else(|| CpuSet::single(facts.cpu), |part| topology.online_in(part));
                 above.is_none_or(|above| !cpus.contains(above)).then_some(cpus)
             };
-            self.seats.push(CpuPosition {
+            self.positions.push(CpuPosition {
                 cpu: facts.cpu,
                 ids: ids.collect(),
                 core: leads(Level::Core),
@@ -109,7 +109,7 @@ impl Layout {
         cpus.iter().for_each(|(_, figures)| all += figures);
         let dashes = "-\t".repeat(self.columns.iter().filter(|column| is_id(column)).count());
         let time = format!("{:10}.{:06}", after.ended.as_second(), after.ended.subsec_microsecond());
-        let summary = Row {
+        let summary = RowValues {
             ids: &dashes,
             time: &time,
             micros: after.took_ns / 1000,
@@ -119,22 +119,24 @@ impl Layout {
         };
         self.write_row(text, &summary);
 
-        let is_shown = |seat: &&CpuPosition| match &self.rows {
+        let is_shown = |position: &&CpuPosition| match &self.rows {
             Rows::All => true,
-            Rows::FirstOfCore => seat.core.is_some(),
-            Rows::FirstOfPackage => seat.socket.is_some(),
-            Rows::Only(cpus) => cpus.contains(seat.cpu),
+            Rows::FirstOfCore => position.core.is_some(),
+            Rows::FirstOfPackage => position.socket.is_some(),
+            Rows::Only(cpus) => cpus.contains(position.cpu),
             Rows::None => false,
         };
-        for (seat, figures) in self.seats.iter().filter(is_shown).filter_map(|seat| Some((seat, of(seat.cpu)?))) {
-            let draw =
+        for (position, figures) in
+            self.positions.iter().filter(is_shown).filter_map(|position| Some((position, of(position.cpu)?)))
+        {
+            let power =
                 |cpus: &CpuSet, pick: fn(&SweepFigures) -> Option<PowerUse>| cpus.iter().find_map(|cpu| pick(of(cpu)?));
-            let row = Row {
-                ids: &seat.ids,
+            let row = RowValues {
+                ids: &position.ids,
                 micros: summary.micros / cpus.len() as u64,
                 figures,
-                core: seat.core.as_ref().map(|cpus| draw(cpus, |figures| figures.core)),
-                socket: seat.socket.as_ref().map(|cpus| draw(cpus, |figures| figures.socket)),
+                core: position.core.as_ref().map(|cpus| power(cpus, |figures| figures.core)),
+                socket: position.socket.as_ref().map(|cpus| power(cpus, |figures| figures.socket)),
                 ..summary
             };
             self.write_row(text, &row);
@@ -142,9 +144,9 @@ impl Layout {
     }
 
     /// A row ends early where it does not speak for its core or its socket, and one without a cell is left out.
-    fn write_row(&self, text: &mut String, row: &Row<'_>) {
+    fn write_row(&self, text: &mut String, row: &RowValues<'_>) {
         let (start, mut ids, figures) = (text.len(), row.ids, row.figures);
-        let gauge = |gauge: MetricColumn| gauge.value(&figures.usage);
+        let value_of = |column: MetricColumn| column.value(&figures.usage);
         for column in &self.columns {
             let (value, decimals) = match *column {
                 Column::Usec => {
@@ -156,20 +158,20 @@ impl Layout {
                     text.extend([row.time, "\t"]);
                     continue;
                 }
-                Column::AverageMhz => (gauge(metric::AVERAGE_MHZ), 0),
-                Column::Busy => (gauge(metric::BUSY), 2),
-                Column::BusyMhz => (gauge(metric::BUSY_MHZ), 0),
+                Column::AverageMhz => (value_of(metric::AVERAGE_MHZ), 0),
+                Column::Busy => (value_of(metric::BUSY), 2),
+                Column::BusyMhz => (value_of(metric::BUSY_MHZ), 0),
                 Column::TscMhz => (figures.tsc_hz.ratio(1e-6).ok().map(|mhz| mhz.value), 0),
-                Column::Ipc => (gauge(metric::IPC), 2),
+                Column::Ipc => (value_of(metric::IPC), 2),
                 Column::Irq => (figures.irqs.map(|irqs| irqs as f64), 0),
                 Column::Entries(state) => (figures.idle_entries.get(state).map(|&entries| entries as f64), 0),
-                Column::Residency(state) => (gauge(MetricColumn::cstate(state)), 2),
+                Column::Residency(state) => (value_of(MetricColumn::cstate(state)), 2),
                 Column::CoreWatts | Column::CoreJoules if row.core.is_none() => break,
                 Column::SocketWatts | Column::SocketJoules if row.socket.is_none() => break,
-                Column::CoreWatts => (row.core.flatten().map(|draw| draw.watts), 2),
-                Column::CoreJoules => (row.core.flatten().map(|draw| draw.joules), 2),
-                Column::SocketWatts => (row.socket.flatten().map(|draw| draw.watts), 2),
-                Column::SocketJoules => (row.socket.flatten().map(|draw| draw.joules), 2),
+                Column::CoreWatts => (row.core.flatten().map(|power| power.watts), 2),
+                Column::CoreJoules => (row.core.flatten().map(|power| power.joules), 2),
+                Column::SocketWatts => (row.socket.flatten().map(|power| power.watts), 2),
+                Column::SocketJoules => (row.socket.flatten().map(|power| power.joules), 2),
                 // The ids stand side by side, and the first brings all.
                 _ => {
                     text.push_str(std::mem::take(&mut ids));
@@ -190,7 +192,7 @@ fn is_id(column: &Column) -> bool {
 }
 
 #[derive(Clone, Copy)]
-struct Row<'a> {
+struct RowValues<'a> {
     ids: &'a str,
     time: &'a str,
     micros: u64,

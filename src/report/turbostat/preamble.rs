@@ -42,7 +42,7 @@ pub fn preamble(topology: &Topology, host: &Host, lists_cpus: bool) -> String {
             .map(|(driver, governor)| format!("cpufreq: {driver}, {governor}")),
     );
     let measured =
-        host.sources.labelled().into_iter().filter(|(_, origin)| origin.used.is_some() || origin.reason.is_some());
-    lines.extend(measured.map(|(label, origin)| format!("{label}: {}", origin.describe())));
+        host.sources.labelled().into_iter().filter(|(_, status)| status.used.is_some() || status.reason.is_some());
+    lines.extend(measured.map(|(label, status)| format!("{label}: {}", status.describe())));
     lines.iter().flat_map(|line| [line, "\n"]).collect()
 }

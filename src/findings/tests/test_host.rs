@@ -41,11 +41,11 @@ pub struct TestProcess {
 
 pub struct TestHost {
     pub inventory: Inventory,
-    pub host: Host,
+    pub info: Host,
     pub tuning: Tuning,
     pub memory: Vec<NodeMemory>,
     /// Their pids are 100, 200 and so on.
-    pub actors: Vec<TestProcess>,
+    pub procs: Vec<TestProcess>,
     pub events: Vec<(VmEvent, u64)>,
     /// Allocations a second that are meant for node 0 and made elsewhere.
     pub spill: u64,
@@ -72,7 +72,7 @@ impl TestHost {
         let line = Irq { id: IrqId(40), name: "eth0-0".into(), device, lands_on: cpus("8"), ..Irq::default() };
         Self {
             inventory: Sketch::default().topology().inventory().clone(),
-            host: Host {
+            info: Host {
                 kernel: Some("6.12.0".into()),
                 cstates: ["POLL", "C1", "C2"].map(From::from).into(),
                 ..Host::default()
@@ -91,7 +91,7 @@ impl TestHost {
                 ..Tuning::default()
             },
             memory: [0, 1, 2].map(memory).into(),
-            actors: Vec::new(),
+            procs: Vec::new(),
             events: Vec::new(),
             spill: 0,
             pressure: Some(Pressure::default()),
@@ -106,12 +106,12 @@ impl TestHost {
 
     /// A process with a thread on each of these CPUs. Those on one CPU share it.
     pub fn run(&mut self, on: &[u32], mask: &'static str) -> &mut TestProcess {
-        let worker = |&cpu: &u32| {
+        let thread = |&cpu: &u32| {
             let runs_pct = 100 / on.iter().filter(|&&other| other == cpu).count() as u64;
             TestThread { cpu, mask, runs_pct, waits_pct: 100 - runs_pct }
         };
-        self.actors.push_mut(TestProcess {
-            threads: on.iter().map(worker).collect(),
+        self.procs.push_mut(TestProcess {
+            threads: on.iter().map(thread).collect(),
             policy: "default",
             cgroup: "/",
             ..TestProcess::default()
@@ -121,16 +121,16 @@ impl TestHost {
     /// A busy guest of 2 GiB on node 0, with a vCPU pinned to each of these CPUs.
     pub fn guest(&mut self, name: &str, pins: &[&'static str]) -> &mut TestProcess {
         let guest = Guest { name: Some(name.into()), memory_bytes: Some(2 * GIB), threads_per_core: Some(2), cells: 0 };
-        let worker = |mask| TestThread { cpu: cpus(mask).first().unwrap().0, mask, runs_pct: 100, waits_pct: 0 };
-        let actor = self.run(&[], ALL);
-        (actor.threads, actor.guest, actor.pages) =
-            (pins.iter().copied().map(worker).collect(), Some(guest), vec![(0, 2048)]);
-        actor
+        let thread = |mask| TestThread { cpu: cpus(mask).first().unwrap().0, mask, runs_pct: 100, waits_pct: 0 };
+        let process = self.run(&[], ALL);
+        (process.threads, process.guest, process.pages) =
+            (pins.iter().copied().map(thread).collect(), Some(guest), vec![(0, 2048)]);
+        process
     }
 
     pub fn load(&mut self, runs_pct: u64) {
-        for worker in self.actors.iter_mut().flat_map(|actor| &mut actor.threads) {
-            (worker.runs_pct, worker.waits_pct) = (runs_pct, 0);
+        for thread in self.procs.iter_mut().flat_map(|process| &mut process.threads) {
+            (thread.runs_pct, thread.waits_pct) = (runs_pct, 0);
         }
     }
 
@@ -160,7 +160,7 @@ impl TestHost {
     }
 
     pub fn figures(&self) -> Figures {
-        let blank = Sample::blank(Arc::new(self.host.clone()), Arc::new(Topology::new(self.inventory.clone())));
+        let blank = Sample::blank(Arc::new(self.info.clone()), Arc::new(Topology::new(self.inventory.clone())));
         let sample = |second: u64| Sample {
             time: Some(jiff::Timestamp::UNIX_EPOCH),
             at_ns: second * 1_000_000_000,
@@ -168,15 +168,15 @@ impl TestHost {
             cpus: self.inventory.online.iter().map(|cpu| self.cpu(cpu, second)).collect(),
             memory: self.memory.clone(),
             system: self.system(second),
-            processes: (100..).step_by(100).zip(&self.actors).map(|(pid, actor)| actor.at(pid, second)).collect(),
+            processes: (100..).step_by(100).zip(&self.procs).map(|(pid, process)| process.at(pid, second)).collect(),
             ..blank.clone()
         };
         Figures::over((1..=1 + self.seconds).map(sample).map(Arc::new)).unwrap()
     }
 
     fn cpu(&self, cpu: CpuId, second: u64) -> CpuSample {
-        let workers = self.actors.iter().flat_map(|actor| &actor.threads).filter(|worker| worker.cpu == cpu.0);
-        let busy_pct = workers.map(|worker| worker.runs_pct).sum::<u64>().min(100);
+        let threads = self.procs.iter().flat_map(|process| &process.threads).filter(|thread| thread.cpu == cpu.0);
+        let busy_pct = threads.map(|thread| thread.runs_pct).sum::<u64>().min(100);
         let (stamp, cycles) =
             (Stamp { at_ns: second * 1_000_000_000, epoch: 0 }, |mhz, pct| second * mhz * 10_000 * pct);
         let clock = Clock {
@@ -220,15 +220,15 @@ impl TestHost {
 
 impl TestProcess {
     fn at(&self, pid: u32, second: u64) -> Arc<Process> {
-        let thread = |(number, worker): (u32, &TestThread)| Thread {
+        let thread = |(number, thread): (u32, &TestThread)| Thread {
             tid: Tid(pid + number),
             name: if self.guest.is_some() { format!("CPU {number}/KVM").into() } else { "db".into() },
-            cpu_ms: second * worker.runs_pct * 10,
-            wait_ms: Some(second * worker.waits_pct * 10),
-            cpu: CpuId(worker.cpu),
+            cpu_ms: second * thread.runs_pct * 10,
+            wait_ms: Some(second * thread.waits_pct * 10),
+            cpu: CpuId(thread.cpu),
             running: false,
             stale_since_ns: None,
-            allowed: Some(cpus(worker.mask)),
+            allowed: Some(cpus(thread.mask)),
         };
         let threads: Vec<Thread> = (0..).zip(&self.threads).map(thread).collect();
         let pages = |&(node, mib): &(u32, u64)| {
