@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::args::Args;
 use super::flags::{ClockFlags, ProcessFlags, SamplingFlags};
 use crate::collect::process::ProcessFolder;
-use crate::collect::{self, Collector};
+use crate::collect::{self, Collector, CounterOptions, Request};
 use crate::feed::ReplayTime;
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::record::Recording;
@@ -72,8 +72,12 @@ pub fn open_collector(counting: &ClockFlags) -> Result<Collector> {
         Some(selector) => select(selector, &topology, Some(&SysFs::live())).context("--skip-cpus")?,
     };
     stay_off(&skipped);
-    Collector::open(topology, counting.clock, skipped)
-        .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))
+    Collector::open(
+        topology,
+        CounterOptions { clock: counting.clock, skipped, ..CounterOptions::default() },
+        Request::default(),
+    )
+    .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))
 }
 
 /// Running on a CPU disturbs it too. Threads that are started later inherit the mask.

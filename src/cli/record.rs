@@ -13,7 +13,8 @@ use signal_hook::iterator::Signals;
 
 use super::flags::SamplingFlags;
 use super::values;
-use crate::feed::{Demand, DormantFilter, LiveFeed, Recorder, SampleIntervals, Update};
+use crate::collect::Request;
+use crate::feed::{DormantFilter, LiveFeed, Recorder, SampleIntervals, Update};
 use crate::record::{Output, RecordingOptions};
 use crate::sample::Sample;
 use crate::text::{count, format_duration, size};
@@ -46,7 +47,7 @@ pub struct Record {
 
 pub fn run(args: &Record) -> Result<()> {
     let asked = args.sampling.find_pids()?;
-    let collector = args.sampling.open_collector()?;
+    let mut collector = args.sampling.open_collector()?;
     // A sample, or None for the end.
     let (sender, samples) = mpsc::sync_channel(16);
     stop_on_signal(sender.clone())?;
@@ -54,8 +55,8 @@ pub fn run(args: &Record) -> Result<()> {
     let mut output = Output::create(&args.file, args.force).with_context(name)?;
 
     let interval = args.sampling.interval.min(args.duration.unwrap_or(Duration::MAX));
-    let demand = Demand { focus: asked.clone(), ..Demand::of_rules() };
-    let _live = LiveFeed::start(collector, SampleIntervals { interval, first: interval }, demand, move |update| {
+    collector.request = Request { focus: asked.clone(), ..Request::of_rules() };
+    let _live = LiveFeed::start(collector, SampleIntervals { interval, first: interval }, move |update| {
         if let Update::Next(sample) = update {
             let _ = sender.send(Some(sample));
         }

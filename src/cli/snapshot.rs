@@ -89,5 +89,5 @@ fn gather(
         span = Some(DeltaSum::with(span, sample));
     }
     output.iter_mut().try_for_each(Output::finish).with_context(name)?;
-    Ok((span.context("no sample is whole")?.figures(), notes))
+    Ok((span.context("no sample is whole")?.into(), notes))
 }

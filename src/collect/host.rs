@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sysinfo::{Product, System};
 
-use super::gaps;
+use super::caveats;
 use super::readers::{cpufreq, cpuidle};
 use crate::ids::CpuSet;
 use crate::sample::Host;
@@ -16,37 +16,33 @@ fn text(value: Option<String>) -> Option<Text> {
     value.as_deref().map(str::trim).filter(|value| !value.is_empty()).map(Text::from)
 }
 
-pub fn live(source: &SysFs, topology: &Topology) -> Host {
+pub fn live(sysfs: &SysFs, topology: &Topology) -> Host {
     Host {
         name: text(System::host_name().ok()),
         kernel: text(System::kernel_version().ok()),
         os: text(System::long_os_version().ok()),
         product: text(Product::name().ok()),
-        ..settings(source, topology)
+        ..settings(&cpufreq::cpus_by_setting(sysfs, topology.online(), "scaling_governor"), sysfs, topology)
     }
 }
 
-/// sysinfo only knows the machine that it runs on, so a capture is asked through its files.
-pub fn captured(source: &SysFs, topology: &Topology, governors: &BTreeMap<Text, CpuSet>) -> Host {
-    let hwloc_notes = source.text("proc/hwloc-nofile-info").unwrap_or_default();
+/// sysinfo only knows the machine that it runs on, so a capture's files are read instead.
+pub fn captured(sysfs: &SysFs, topology: &Topology, governors: &BTreeMap<Text, CpuSet>) -> Host {
+    let hwloc_notes = sysfs.text("proc/hwloc-nofile-info").unwrap_or_default();
     let noted = |key| hwloc_notes.lines().find_map(|line| line.strip_prefix(key)).map(String::from);
-    let from_version = || Some(source.text("proc/version")?.split(' ').nth(2)?.to_owned());
-    let name = source.filled_text("proc/sys/kernel/hostname").or_else(|| source.text("etc/hostname"));
+    let from_version = || Some(sysfs.text("proc/version")?.split(' ').nth(2)?.to_owned());
+    let name = sysfs.filled_text("proc/sys/kernel/hostname").or_else(|| sysfs.text("etc/hostname"));
     Host {
         name: text(name.or_else(|| noted("HostName:"))),
         kernel: text(
-            source.filled_text("proc/sys/kernel/osrelease").or_else(|| noted("OSRelease:")).or_else(from_version),
+            sysfs.filled_text("proc/sys/kernel/osrelease").or_else(|| noted("OSRelease:")).or_else(from_version),
         ),
-        product: text(source.text("sys/devices/virtual/dmi/id/product_name")),
-        ..under(governors, source, topology)
+        product: text(sysfs.text("sys/devices/virtual/dmi/id/product_name")),
+        ..settings(governors, sysfs, topology)
     }
 }
 
-pub fn settings(source: &SysFs, topology: &Topology) -> Host {
-    under(&cpufreq::cpus_by_setting(source, topology.online(), "scaling_governor"), source, topology)
-}
-
-fn under(governors: &BTreeMap<Text, CpuSet>, source: &SysFs, topology: &Topology) -> Host {
+fn settings(governors: &BTreeMap<Text, CpuSet>, sysfs: &SysFs, topology: &Topology) -> Host {
     let joined = |values: &BTreeMap<Text, CpuSet>| {
         text(Some(values.keys().map(|value| &**value).collect::<Vec<_>>().join(", ")))
     };
@@ -55,16 +51,16 @@ fn under(governors: &BTreeMap<Text, CpuSet>, source: &SysFs, topology: &Topology
     if topology.inventory().proc_renumbered {
         caveats.push("lxcfs renumbers the CPUs in /proc, so /proc/stat is not used; run on the host".into());
     } else {
-        caveats.extend(gaps::stat_rows(source, topology).map(Text::from));
+        caveats.extend(caveats::stat_rows(sysfs, topology).map(Text::from));
     }
     if !topology.is_revealed() {
         caveats.push("/sys shows no CPU topology, so the CPUs are not grouped; mount the host's /sys".into());
     }
     Host {
         governor: joined(governors),
-        cpufreq_driver: joined(&cpufreq::cpus_by_setting(source, &CpuSet::from_iter(online.first()), "scaling_driver")),
-        cstates: online.first().map(|cpu| cpuidle::state_names(source, cpu)).unwrap_or_default(),
-        numa_balancing: source.parse::<u32>("proc/sys/kernel/numa_balancing").is_some_and(|modes| modes & 1 == 1),
+        cpufreq_driver: joined(&cpufreq::cpus_by_setting(sysfs, &CpuSet::from_iter(online.first()), "scaling_driver")),
+        cstates: online.first().map(|cpu| cpuidle::state_names(sysfs, cpu)).unwrap_or_default(),
+        numa_balancing: sysfs.parse::<u32>("proc/sys/kernel/numa_balancing").is_some_and(|modes| modes & 1 == 1),
         caveats,
         ..Host::default()
     }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::findings_tracker::{FindingsTracker, INTERVALS, MIN_STEP_MS};
-use super::{Demand, LiveFeed, SampleIntervals, Update};
-use crate::collect::Collector;
+use super::{LiveFeed, SampleIntervals, Update};
+use crate::collect::{Collector, Request};
 use crate::findings::CheckReport;
 use crate::model::{Figures, Totals};
 use crate::sample::Sample;
@@ -43,28 +43,29 @@ struct ScrapeSource {
     /// The samples that the rules see.
     window: VecDeque<Arc<Sample>>,
     tracker: FindingsTracker,
-    judged: u32,
+    evaluations: u32,
     check_report: Option<CheckReport>,
 }
 
 impl Exporter {
     /// Without scrapes it samples at `interval`.
-    pub fn start(collector: Collector, interval: Duration, finds: bool) -> io::Result<Self> {
-        let (shared, mut accumulator) = (Arc::<LatestScrape>::default(), ScrapeSource::default());
+    pub fn start(mut collector: Collector, interval: Duration, with_findings: bool) -> io::Result<Self> {
+        let (shared, mut source) = (Arc::<LatestScrape>::default(), ScrapeSource::default());
         let published = Arc::clone(&shared);
         let deliver = move |update| {
             if let Update::Next(sample) = update {
-                let scrape = accumulator.add(sample, finds).map(Arc::new);
+                let scrape = source.add(sample, with_findings).map(Arc::new);
                 *published.scrape.lock().unwrap_or_else(PoisonError::into_inner) = scrape;
                 published.changed.notify_all();
             }
         };
-        let demand = if finds { Demand::of_rules() } else { Demand::default() };
+        if with_findings {
+            collector.request = Request::of_rules();
+        }
         Ok(Self {
             live: LiveFeed::start(
                 collector,
                 SampleIntervals { interval, first: interval.min(MAX_SAMPLE_AGE) },
-                demand,
                 deliver,
             )?,
             shared,
@@ -82,21 +83,21 @@ impl Exporter {
             self.live.sample_now(asked);
         }
         let (latest, wait) = self.shared.changed.wait_timeout_while(latest, MAX_WAIT, is_stale).ok()?;
-        latest.clone().filter(|_| !wait.timed_out())
+        if wait.timed_out() { None } else { latest.clone() }
     }
 }
 
 impl ScrapeSource {
     /// None for the first sample, which ends no interval.
-    fn add(&mut self, sample: Arc<Sample>, finds: bool) -> Option<Scrape> {
+    fn add(&mut self, sample: Arc<Sample>, with_findings: bool) -> Option<Scrape> {
         let is_a_step = |last: &Arc<Sample>| sample.at_ns.saturating_sub(last.at_ns) / 1_000_000 >= MIN_STEP_MS;
-        if finds && self.window.back().is_none_or(is_a_step) {
+        if with_findings && self.window.back().is_none_or(is_a_step) {
             self.window.push_back(Arc::clone(&sample));
             self.window.drain(..self.window.len().saturating_sub(INTERVALS + 1));
-            self.judged = self.judged.wrapping_add(1);
+            self.evaluations = self.evaluations.wrapping_add(1);
             let check_report = Figures::over(self.window.iter().cloned()).map(|figures| CheckReport::of(&figures));
             self.check_report =
-                check_report.map(|check_report| self.tracker.confirm(check_report, self.judged).check_report);
+                check_report.map(|check_report| self.tracker.confirm(check_report, self.evaluations).check_report);
         }
         let before = self.previous.replace(Arc::clone(&sample))?;
         self.totals.add(&before, &sample);

@@ -1,12 +1,12 @@
-//! A short look at a few processes, for a plan.
+//! Samples a few processes briefly, for a plan.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::attach_pages;
-use crate::collect::Collector;
+use super::pages::attach_pages;
+use crate::collect::{Collector, DataKind};
 use crate::ids::{Pid, ProcessId};
 use crate::model::Figures;
 use crate::sample::Sample;
@@ -20,20 +20,21 @@ pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool
         let descendants = if children { sample.descendants(processes) } else { Vec::new() };
         processes.iter().copied().chain(descendants.iter().map(|child| child.id)).map(|id| id.pid).collect()
     };
-    let mut before = collector.sample(&BTreeSet::new());
-    let wanted = family(&before);
-    collector.amend(&mut before, &wanted);
+    let mut before = collector.sample();
+    collector.request.focus = family(&before);
+    collector.amend(&mut before);
     // A scan that took long must not make the threads' interval look too short to count.
     thread::sleep(WATCH_TIME.max(Duration::from_nanos(crate::sys::clock::now_ns() - before.scanned_ns)));
-    let mut after = collector.sample(&wanted);
-    let wanted = family(&after);
-    collector.amend(&mut after, &wanted);
+    let mut after = collector.sample();
+    collector.request.focus = family(&after);
+    collector.amend(&mut after);
+    let wanted = &collector.request.focus;
     attach_pages(&mut after, |id| wanted.contains(&id.pid).then(|| Arc::new(collector.locate_pages(id))));
     Figures::between(Some(&Arc::new(before)), &Arc::new(after))
 }
 
 /// One instant, with the threads of every guest.
 pub fn guests_now(mut collector: Collector) -> Figures {
-    collector.extras.guests = true;
-    Figures::between(None, &Arc::new(collector.sample(&BTreeSet::new())))
+    collector.request.kinds.insert(DataKind::Guests);
+    Figures::between(None, &Arc::new(collector.sample()))
 }

@@ -5,17 +5,16 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::pages::{PageScan, PageSchedule};
+use super::pages::{PageScan, PageSchedule, attach_pages};
 use super::timer::SampleTimer;
-use super::{Demand, attach_pages};
-use crate::collect::Collector;
 use crate::collect::process::{PlacementChoice, locate_pages};
+use crate::collect::{Collector, Request};
 use crate::findings::worth_locating;
 use crate::ids::ProcessId;
 use crate::model::Figures;
 use crate::sample::Sample;
 
-/// Gathers the answers to a held key, or a screenful of looks, into one amendment.
+/// Batches the requests of a repeating key, or a screenful of page scans, into one amendment.
 const AMEND_DELAY: Duration = Duration::from_millis(60);
 
 pub enum Update {
@@ -31,11 +30,11 @@ pub struct SampleIntervals {
     pub first: Duration,
 }
 
-enum Message {
-    Demand(Demand),
+enum SamplerMessage {
+    Request(Request),
     Amend,
     CountExactly(ProcessId),
-    Looked(PageScan),
+    Scanned(PageScan),
     /// With the time at which it was asked for.
     SampleNow(Instant),
     Stop,
@@ -43,25 +42,22 @@ enum Message {
 
 /// Sampling ends when this is dropped.
 pub struct LiveFeed {
-    messages: Sender<Message>,
+    messages: Sender<SamplerMessage>,
 }
 
 impl LiveFeed {
     pub fn start(
-        mut collector: Collector,
+        collector: Collector,
         intervals: SampleIntervals,
-        demand: Demand,
         deliver: impl FnMut(Update) + Send + 'static,
     ) -> io::Result<Self> {
         let (messages, inbox) = mpsc::channel();
-        collector.extras = demand.extras;
         let sampler = SamplerThread {
             latest: Arc::new(collector.blank_sample()),
             collector,
-            demand,
             schedule: PageSchedule::default(),
-            looks: start_looking(messages.clone())?,
-            is_looking: false,
+            page_scans: start_page_thread(messages.clone())?,
+            is_scanning: false,
             amend_at: None,
             are_masks_stale: false,
         };
@@ -69,26 +65,26 @@ impl LiveFeed {
         Ok(Self { messages })
     }
 
-    pub fn demand(&self, demand: Demand) {
-        self.send(Message::Demand(demand));
+    pub fn request(&self, request: Request) {
+        self.send(SamplerMessage::Request(request));
     }
 
     /// Reads the masks of the interrupts, and of the processes in demand, again: as after a pin.
     pub fn amend(&self) {
-        self.send(Message::Amend);
+        self.send(SamplerMessage::Amend);
     }
 
     /// Has a process's pages counted once, whatever its size.
     pub fn count_exactly(&self, process: ProcessId) {
-        self.send(Message::CountExactly(process));
+        self.send(SamplerMessage::CountExactly(process));
     }
 
-    /// The beat starts afresh from that sample.
+    /// The next interval starts from that sample.
     pub fn sample_now(&self, asked: Instant) {
-        self.send(Message::SampleNow(asked));
+        self.send(SamplerMessage::SampleNow(asked));
     }
 
-    fn send(&self, message: Message) {
+    fn send(&self, message: SamplerMessage) {
         // The sampler outlives this handle, so there is always a receiver.
         let _ = self.messages.send(message);
     }
@@ -96,35 +92,34 @@ impl LiveFeed {
 
 impl Drop for LiveFeed {
     fn drop(&mut self) {
-        self.send(Message::Stop);
+        self.send(SamplerMessage::Stop);
     }
 }
 
-fn start_looking(answers: Sender<Message>) -> io::Result<Sender<(ProcessId, PlacementChoice)>> {
-    let (looks, wanted) = mpsc::channel();
-    let look = |(process, choice)| {
+fn start_page_thread(answers: Sender<SamplerMessage>) -> io::Result<Sender<(ProcessId, PlacementChoice)>> {
+    let (page_scans, wanted) = mpsc::channel();
+    let scan = |(process, choice)| {
         let started = Instant::now();
         let pages = Arc::new(locate_pages(process, choice));
-        Message::Looked(PageScan { process, pages, ended: Instant::now(), took: started.elapsed() })
+        SamplerMessage::Scanned(PageScan { process, pages, ended: Instant::now(), took: started.elapsed() })
     };
-    let work = move || drop(wanted.iter().try_for_each(|wish| answers.send(look(wish))));
+    let work = move || drop(wanted.iter().try_for_each(|job| answers.send(scan(job))));
     thread::Builder::new().name("pages".into()).spawn(work)?;
-    Ok(looks)
+    Ok(page_scans)
 }
 
 struct SamplerThread {
     collector: Collector,
-    demand: Demand,
     latest: Arc<Sample>,
     schedule: PageSchedule,
-    looks: Sender<(ProcessId, PlacementChoice)>,
-    is_looking: bool,
+    page_scans: Sender<(ProcessId, PlacementChoice)>,
+    is_scanning: bool,
     amend_at: Option<Instant>,
     are_masks_stale: bool,
 }
 
 impl SamplerThread {
-    fn run(mut self, intervals: SampleIntervals, inbox: &Receiver<Message>, mut deliver: impl FnMut(Update)) {
+    fn run(mut self, intervals: SampleIntervals, inbox: &Receiver<SamplerMessage>, mut deliver: impl FnMut(Update)) {
         let SampleIntervals { interval, first: mut step } = intervals;
         let mut timer = SampleTimer::start(&mut self.collector, interval);
         loop {
@@ -133,8 +128,8 @@ impl SamplerThread {
             let idle = timer.idle_time(&mut self.collector);
             let wait = idle.unwrap_or_default().min(until_amend.unwrap_or(Duration::MAX));
             match inbox.recv_timeout(wait) {
-                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
-                Ok(Message::SampleNow(asked)) => timer.make_due(asked),
+                Ok(SamplerMessage::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Ok(SamplerMessage::SampleNow(asked)) => timer.make_due(asked),
                 Ok(message) => self.receive(message),
                 Err(RecvTimeoutError::Timeout) if idle.is_none() => {
                     let sample = self.sample();
@@ -145,74 +140,74 @@ impl SamplerThread {
                 Err(RecvTimeoutError::Timeout) if until_amend.is_some_and(|left| left <= wait) => {
                     let mut sample = Sample::clone(&self.latest);
                     if std::mem::take(&mut self.are_masks_stale) {
-                        self.collector.refresh_masks(&mut sample, &self.demand.all());
+                        self.collector.refresh_masks(&mut sample);
                     }
-                    self.collector.amend(&mut sample, &self.demand.all());
+                    self.collector.amend(&mut sample);
                     deliver(Update::Amended(self.publish(sample)));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
             }
-            if !self.is_looking
-                && let Some(process) = self.schedule.next(&self.demand, &self.latest, Instant::now())
+            if !self.is_scanning
+                && let Some(process) = self.schedule.next(&self.collector.request, &self.latest, Instant::now())
             {
-                self.is_looking = self.looks.send((process, self.collector.placement)).is_ok();
+                self.is_scanning = self.page_scans.send((process, self.collector.placement)).is_ok();
             }
         }
     }
 
     fn sample(&mut self) -> Sample {
-        let mut sample = self.collector.sample(&self.demand.all());
-        if self.demand.busiest {
+        let mut sample = self.collector.sample();
+        if self.collector.request.busiest {
             let figures = Figures::between(Some(&self.latest), &Arc::new(sample.clone()));
-            let needed = worth_locating(&figures, &self.demand.focus);
+            let needed = worth_locating(&figures, &self.collector.request.focus);
             let needed = needed.iter().filter_map(|&pid| sample.process(pid));
             // The first sample has no rates, but the scan has read the threads of those that used most so far.
             let likely =
                 sample.processes.iter().filter(|process| self.latest.cpus.is_empty() && process.detail.is_some());
-            self.demand.in_view = needed
+            self.collector.request.in_view = needed
                 .chain(likely)
                 .filter(|process| !process.is_kernel_thread)
                 .map(|process| process.id.pid)
                 .collect();
-            self.collector.amend(&mut sample, &self.demand.in_view);
+            self.collector.amend(&mut sample);
         }
         sample
     }
 
-    fn receive(&mut self, message: Message) {
-        let is_news = match message {
-            Message::Demand(mut demand) => {
-                if demand.busiest && self.demand.busiest {
-                    demand.in_view.clone_from(&self.demand.in_view);
+    fn receive(&mut self, message: SamplerMessage) {
+        let needs_amendment = match message {
+            SamplerMessage::Request(mut request) => {
+                if request.busiest && self.collector.request.busiest {
+                    request.in_view.clone_from(&self.collector.request.in_view);
                 }
-                let has_newcomers = !demand.all().is_subset(&self.demand.all()) || demand.extras != self.demand.extras;
-                self.collector.extras = demand.extras;
-                self.demand = demand;
-                has_newcomers
+                let asks_for_more = !request.pids().is_subset(&self.collector.request.pids())
+                    || request.kinds != self.collector.request.kinds;
+                self.collector.request = request;
+                asks_for_more
             }
-            Message::Looked(look) => {
-                self.is_looking = false;
-                self.schedule.note(look)
+            SamplerMessage::Scanned(scan) => {
+                self.is_scanning = false;
+                self.schedule.note(scan)
             }
-            Message::CountExactly(process) => {
+            SamplerMessage::CountExactly(process) => {
                 if self.schedule.begin_count(process) {
-                    self.is_looking = self.looks.send((process, PlacementChoice::Exact)).is_ok();
+                    self.is_scanning = self.page_scans.send((process, PlacementChoice::Exact)).is_ok();
                 }
                 false
             }
-            Message::Amend => {
+            SamplerMessage::Amend => {
                 self.are_masks_stale = true;
                 true
             }
-            Message::SampleNow(_) | Message::Stop => false,
+            SamplerMessage::SampleNow(_) | SamplerMessage::Stop => false,
         };
-        if is_news && !self.latest.cpus.is_empty() {
+        if needs_amendment && !self.latest.cpus.is_empty() {
             self.amend_at.get_or_insert_with(|| Instant::now() + AMEND_DELAY);
         }
     }
 
     fn publish(&mut self, mut sample: Sample) -> Arc<Sample> {
-        let wanted = self.demand.all();
+        let wanted = self.collector.request.pids();
         attach_pages(&mut sample, |id| wanted.contains(&id.pid).then(|| self.schedule.pages_of(id)).flatten());
         self.amend_at = None;
         self.latest = Arc::new(sample);

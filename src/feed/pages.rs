@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Demand;
+use crate::collect::Request;
 use crate::ids::ProcessId;
 use crate::sample::{Pages, Sample};
 
@@ -61,12 +61,20 @@ impl PageSchedule {
     }
 
     /// The process to look at now, those in focus first.
-    pub fn next(&self, demand: &Demand, sample: &Sample, now: Instant) -> Option<ProcessId> {
-        let focus = demand.focus.iter().map(|pid| (pid, FOCUS_PAUSE));
-        focus.chain(demand.in_view.iter().map(|pid| (pid, IN_VIEW_PAUSE))).find_map(|(&pid, pause)| {
+    pub fn next(&self, request: &Request, sample: &Sample, now: Instant) -> Option<ProcessId> {
+        let focus = request.focus.iter().map(|pid| (pid, FOCUS_PAUSE));
+        focus.chain(request.in_view.iter().map(|pid| (pid, IN_VIEW_PAUSE))).find_map(|(&pid, pause)| {
             let id = sample.process(pid)?.id;
             self.looks.get(&id).is_none_or(|look| look.is_stale(pause, now)).then_some(id)
         })
+    }
+}
+
+pub fn attach_pages(sample: &mut Sample, mut pages_of: impl FnMut(ProcessId) -> Option<Arc<Pages>>) {
+    for process in &mut sample.processes {
+        if let Some(pages) = pages_of(process.id) {
+            Arc::make_mut(process).pages = Some(pages);
+        }
     }
 }
 
@@ -82,11 +90,11 @@ mod tests {
         let id = |pid| ProcessId { pid: Pid(pid), started: 0 };
         let processes = [1, 2, 3].map(|pid| Arc::new(Process { id: id(pid), ..Process::default() })).into();
         let sample = Sample { processes, ..Sample::blank(Arc::default(), Arc::new(Sketch::default().topology())) };
-        let demand = Demand { focus: [Pid(3)].into(), in_view: [Pid(2)].into(), ..Demand::default() };
+        let request = Request { focus: [Pid(3)].into(), in_view: [Pid(2)].into(), ..Request::default() };
         let (mut schedule, start) = (PageSchedule::default(), Instant::now());
 
         for (pid, took) in [(3, Duration::from_secs(8)), (2, Duration::from_millis(1))] {
-            assert_eq!(schedule.next(&demand, &sample, start), Some(id(pid)));
+            assert_eq!(schedule.next(&request, &sample, start), Some(id(pid)));
             schedule.note(PageScan {
                 process: id(pid),
                 pages: Arc::new(Pages::Unreadable("".into())),
@@ -94,7 +102,7 @@ mod tests {
                 took,
             });
         }
-        let after = |seconds| schedule.next(&demand, &sample, start + Duration::from_secs(seconds));
+        let after = |seconds| schedule.next(&request, &sample, start + Duration::from_secs(seconds));
         assert_eq!([14, 15, 799, 800].map(after), [None, Some(id(2)), Some(id(2)), Some(id(3))]);
     }
 }

@@ -1,13 +1,11 @@
-//! What one CPU's counters gained. Gains add up over intervals, so a gap costs only the interval that it is in.
+//! What one CPU's clock, ticks and idle times gained. Gains add up over intervals, so a gap costs only the interval that it is in.
 
-use crate::sample::{Clock, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, Stamp};
+use crate::sample::{Clock, Counter, CpuSample, IRPERF_MASK, Idle, MAX_HZ, Sample, Series, Stamp};
 
-// A gain beyond these is physically impossible, and its interval is dropped.
+/// A higher IPC is physically impossible, and its interval is dropped.
 const MAX_IPC: f64 = 16.0;
-const MAX_SOCKET_WATTS: f64 = 2000.0;
-const MAX_CORE_WATTS: f64 = 200.0;
 /// A counter and its timestamp are not read at quite the same moment.
-const SLACK_SECONDS: f64 = 0.01;
+pub const SLACK_SECONDS: f64 = 0.01;
 
 #[derive(Clone, Debug, Default)]
 pub struct CpuDelta {
@@ -19,8 +17,6 @@ pub struct CpuDelta {
     pub idle_estimated: bool,
     /// cpufreq's figures, weighted by the length of their intervals.
     pub cpufreq: Rate,
-    pub core_joules: Rate,
-    pub socket_joules: Rate,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,6 +38,7 @@ pub struct TicksDelta {
     pub total: f64,
 }
 
+/// An amount, and the time in which it was counted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rate {
     amount: f64,
@@ -63,13 +60,19 @@ impl Rate {
     }
 }
 
+/// Each CPU that is in both samples, with its earlier and its later reading.
+pub fn cpu_pairs<'a>(before: &'a Sample, after: &'a Sample) -> impl Iterator<Item = (&'a CpuSample, &'a CpuSample)> {
+    after.cpus.iter().filter_map(|later| Some((before.cpu(later.cpu)?, later)))
+}
+
 /// None unless time has moved on.
 pub fn seconds_between(before_ns: u64, after_ns: u64) -> Option<f64> {
     (after_ns > before_ns).then(|| (after_ns - before_ns) as f64 / 1e9)
 }
 
-fn seconds(before: Stamp, after: Stamp) -> Option<f64> {
-    seconds_between(before.at_ns, after.at_ns).filter(|_| before.epoch == after.epoch)
+/// None across a restart of the counter.
+pub fn seconds(before: Stamp, after: Stamp) -> Option<f64> {
+    if before.epoch == after.epoch { seconds_between(before.at_ns, after.at_ns) } else { None }
 }
 
 /// None for a counter that ran backwards.
@@ -83,8 +86,8 @@ impl CpuDelta {
         let idle = before.idle.as_ref().zip(after.idle.as_ref());
         if let Some(clock) = before.clock.zip(after.clock).and_then(|(before, after)| clock_delta(&before, &after)) {
             self.clock.add(clock);
-            if let Some(booked) = idle.and_then(booked_seconds) {
-                self.add_states(&booked, clock.seconds);
+            if let Some(accounted) = idle.and_then(accounted_seconds) {
+                self.add_states(&accounted, clock.seconds);
             }
         } else if let Some((earlier, later)) = before.ticks.zip(after.ticks) {
             let busy = later.busy.saturating_sub(earlier.busy) as f64;
@@ -95,14 +98,14 @@ impl CpuDelta {
             if let Some(khz) = after.khz {
                 self.cpufreq.add(khz as f64 * 1e3 * interval, interval);
             }
-            if let Some(shares) = idle.filter(|_| total > 0.0).and_then(shares_of_sleep) {
+            if total > 0.0
+                && let Some(shares) = idle.and_then(shares_of_sleep)
+            {
                 let asleep = interval * (1.0 - busy / total);
                 self.add_states(&shares.iter().map(|share| share * asleep).collect::<Vec<_>>(), interval);
                 self.idle_estimated = true;
             }
         }
-        add_energy(&mut self.core_joules, before.core_energy, after.core_energy, MAX_CORE_WATTS);
-        add_energy(&mut self.socket_joules, before.socket_energy, after.socket_energy, MAX_SOCKET_WATTS);
     }
 
     fn add_states(&mut self, states: &[f64], seconds: f64) {
@@ -113,7 +116,22 @@ impl CpuDelta {
         self.idle_seconds += seconds;
     }
 
-    /// The seconds spent busy, and the seconds watched.
+    /// The gains of the table's derived counters.
+    pub fn derived(&self) -> impl Iterator<Item = (Series, f64)> {
+        let (busy, seconds) = self.busy_seconds().unzip();
+        let clock = Some(self.clock).filter(|clock| clock.tsc > 0.0);
+        let gains = [
+            (Counter::MeasuredTime, seconds),
+            (Counter::BusyTime, busy),
+            (Counter::ClockedTime, clock.and(busy)),
+            (Counter::Cycles, clock.map(|clock| clock.aperf)),
+            (Counter::Instructions, self.clock.counted_instructions().map(|(instructions, _)| instructions)),
+        ];
+        let states = self.states.iter().enumerate().map(|(state, gain)| (Counter::IdleTime.of_state(state), *gain));
+        gains.into_iter().filter_map(|(counter, gain)| Some((counter.into(), gain?))).chain(states)
+    }
+
+    /// The seconds spent busy, and the seconds measured.
     pub fn busy_seconds(&self) -> Option<(f64, f64)> {
         let Self { clock, ticks, .. } = self;
         let sources = [(clock.mperf, clock.tsc, clock.seconds), (ticks.busy, ticks.total, ticks.seconds)];
@@ -161,30 +179,19 @@ fn instructions_between(before: u64, after: u64, cycles: f64) -> Option<f64> {
     [gain, gain & IRPERF_MASK].into_iter().map(|gain| gain as f64).find(|&gain| gain > 0.0 && gain <= MAX_IPC * cycles)
 }
 
-/// What a 32-bit count of interrupts gained. More than half a turn is no wrap but a fresh start, as after a driver's
-/// reset.
+/// What a 32-bit count of interrupts gained. More than half its range is a reset, as when a driver restarts.
 pub fn wrapping_gain(before: u32, after: u32) -> Option<u32> {
     Some(after.wrapping_sub(before)).filter(|&gain| gain < 1 << 31)
 }
 
-fn booked_seconds((before, after): (&Idle, &Idle)) -> Option<Vec<f64>> {
+fn accounted_seconds((before, after): (&Idle, &Idle)) -> Option<Vec<f64>> {
     before.micros.iter().zip(&after.micros).map(|(&before, &after)| Some(gain(before, after)? / 1e6)).collect()
 }
 
-/// How to share out idle time that is known only in total. A CPU that slept throughout has booked nothing.
+/// How to share out idle time that is known only in total. A CPU that slept throughout has no accounted time yet.
 fn shares_of_sleep(idle: (&Idle, &Idle)) -> Option<Vec<f64>> {
-    let booked = booked_seconds(idle)?;
-    let total: f64 = booked.iter().sum();
+    let accounted = accounted_seconds(idle)?;
+    let total: f64 = accounted.iter().sum();
     let share = |(state, seconds)| if total > 0.0 { seconds / total } else { f64::from(state == idle.1.resting) };
-    Some(booked.into_iter().enumerate().map(share).collect())
-}
-
-fn add_energy(joules: &mut Rate, before: Option<Energy>, after: Option<Energy>, max_watts: f64) {
-    if let Some((before, after)) = before.zip(after)
-        && let Some((micros, seconds)) =
-            gain(before.microjoules, after.microjoules).zip(seconds(before.stamp, after.stamp))
-        && micros / 1e6 <= max_watts * (seconds + SLACK_SECONDS)
-    {
-        joules.add(micros / 1e6, seconds);
-    }
+    Some(accounted.into_iter().enumerate().map(share).collect())
 }

@@ -1,18 +1,19 @@
 //! Everything that a screen or a report shows, for one span of time.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::delta::{CpuDelta, Rate};
+use super::counters::CounterDeltas;
+use super::delta::CpuDelta;
 use super::delta_sum::DeltaSum;
 use super::metric::MetricColumn;
 use super::process::ProcessFigures;
 use super::reading::Missing;
 use super::system::SystemDelta;
 use super::thermal;
-use super::usage::{Ratio, Usage};
-use crate::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId};
+use super::usage::{SeriesSum, Usage};
+use crate::ids::{CpuSet, NodeId, Pid, ProcessId};
 use crate::sample::{Host, Sample};
 use crate::topology::{Level, Part, Topology};
 
@@ -29,7 +30,7 @@ pub struct Figures {
     /// `Tccd` sensors that could not be tied to a CCD, as socket, label and degrees.
     pub unassigned_sensors: Vec<(Part, String, f64)>,
     pub(super) system: SystemDelta,
-    parts: Parts,
+    parts: UsageByPart,
     nothing: Usage,
 }
 
@@ -40,20 +41,10 @@ pub struct Occupant<'a> {
     pub cpu_pct: f64,
 }
 
-impl Figures {
-    /// Of one interval or, without an earlier sample, of one instant.
-    pub fn between(before: Option<&Arc<Sample>>, after: &Arc<Sample>) -> Self {
-        DeltaSum::with(before.map(|before| DeltaSum::with(None, Arc::clone(before))), Arc::clone(after)).figures()
-    }
-
-    /// Of consecutive samples. None if there are none.
-    pub fn over(samples: impl IntoIterator<Item = Arc<Sample>>) -> Option<Self> {
-        samples.into_iter().fold(None, |so_far, sample| Some(DeltaSum::with(so_far, sample))).map(DeltaSum::figures)
-    }
-
-    pub(super) fn from_span(span: DeltaSum) -> Self {
-        let DeltaSum { latest: sample, intervals, seconds, cpus, processes: mut deltas, system } = span;
-        let mut parts = roll_up(&sample, &cpus);
+impl From<DeltaSum> for Figures {
+    fn from(sum: DeltaSum) -> Self {
+        let DeltaSum { latest: sample, intervals, seconds, counters, processes: mut deltas, system } = sum;
+        let mut parts = roll_up(&sample, &counters);
         let temperatures = thermal::assign(&sample.temperatures, &sample.topology);
         for part in
             [Level::Machine, Level::Socket, Level::Ccd].into_iter().flat_map(|level| sample.topology.parts(level))
@@ -74,6 +65,18 @@ impl Figures {
             busy(b).total_cmp(&busy(a)).then(b.process.resident_bytes.cmp(&a.process.resident_bytes))
         });
         Self { sample, intervals, seconds, processes, unassigned_sensors, system, parts, nothing: Usage::default() }
+    }
+}
+
+impl Figures {
+    /// Of one interval or, without an earlier sample, of one instant.
+    pub fn between(before: Option<&Arc<Sample>>, after: &Arc<Sample>) -> Self {
+        DeltaSum::with(before.map(|before| DeltaSum::with(None, Arc::clone(before))), Arc::clone(after)).into()
+    }
+
+    /// Of consecutive samples. None if there are none.
+    pub fn over(samples: impl IntoIterator<Item = Arc<Sample>>) -> Option<Self> {
+        samples.into_iter().fold(None, |so_far, sample| Some(DeltaSum::with(so_far, sample))).map(Self::from)
     }
 
     pub fn topology(&self) -> &Topology {
@@ -102,11 +105,18 @@ impl Figures {
         sum
     }
 
-    /// The gauges that have a figure somewhere. A column of dashes says less than its source's reason does.
+    /// The columns that have a figure somewhere. A column of dashes says less than its source's reason does.
     pub fn gauges(&self) -> Vec<MetricColumn> {
-        let mut gauges = MetricColumn::all(self.host());
-        gauges.retain(|gauge| gauge.read(self.usage(Part::Machine)).is_ok());
-        gauges
+        self.measured().filter(|column| column.priority(self.host()).is_some()).collect()
+    }
+
+    /// The measured metrics that are shown only in a part's details.
+    pub fn detail_metrics(&self) -> Vec<MetricColumn> {
+        self.measured().filter(|column| column.priority(self.host()).is_none()).collect()
+    }
+
+    fn measured(&self) -> impl Iterator<Item = MetricColumn> {
+        MetricColumn::all(self.host()).into_iter().filter(|column| column.read(self.usage(Part::Machine)).is_ok())
     }
 
     pub fn process(&self, id: ProcessId) -> Option<&ProcessFigures> {
@@ -161,9 +171,9 @@ impl Figures {
 
 /// For each level, by number. Only the CPUs' numbers have gaps, and those end at 65,535.
 #[derive(Default)]
-struct Parts([Vec<Usage>; Level::ALL.len()]);
+struct UsageByPart([Vec<Usage>; Level::ALL.len()]);
 
-impl Parts {
+impl UsageByPart {
     fn get(&self, part: Part) -> Option<&Usage> {
         self.0[part.level() as usize].get(part.number() as usize)
     }
@@ -176,28 +186,28 @@ impl Parts {
 }
 
 /// Sums each part from its children, from the bottom up.
-fn roll_up(sample: &Sample, deltas: &BTreeMap<CpuId, CpuDelta>) -> Parts {
+fn roll_up(sample: &Sample, deltas: &CounterDeltas) -> UsageByPart {
     let topology = &sample.topology;
     let unmeasured = CpuDelta::default();
-    // Whichever of its CPUs was asked speaks for a core or a socket.
-    let watts = |part, pick: fn(&CpuDelta) -> Rate| {
-        Ratio::of_amount(topology.cpus_of(part).iter().find_map(|cpu| pick(deltas.get(&cpu)?).per_second()))
-    };
-    let mut parts = Parts::default();
+    let mut parts = UsageByPart::default();
     for part in Level::ALL.into_iter().rev().flat_map(|level| topology.parts(level).rev()) {
         let mut usage = match part {
             Part::Cpu(cpu) if topology.online().contains(cpu) => {
-                Usage::of_cpu(deltas.get(&cpu).unwrap_or(&unmeasured), sample.host.cstates.len())
+                Usage::of_cpu(deltas.cpus.get(&cpu).unwrap_or(&unmeasured), sample.host.cstates.len())
             }
             _ => Usage::default(),
         };
+        usage.level = Some(part.level());
         for child in topology.children(part).iter().filter_map(|&child| parts.get(child)) {
             usage += child;
         }
-        match part {
-            Part::Core(_) if usage.online > 0 => usage.core_watts = watts(part, |delta| delta.core_joules),
-            Part::Socket(_) => usage.socket_watts = Some(watts(part, |delta| delta.socket_joules)),
-            _ => {}
+        // A socket draws power even while all its CPUs are offline.
+        if usage.online > 0 || part.level() == Level::Socket {
+            for (&series, rates) in deltas.series.iter().filter(|(it, _)| it.counter.definition().level == part.level())
+            {
+                let mut of_cpus = topology.cpus_of(part).iter().filter_map(|cpu| rates.get(cpu.0 as usize).copied());
+                usage.series.push((series, SeriesSum::of_part(of_cpus.find(|rate| rate.per_second().is_some()))));
+            }
         }
         *parts.slot(part) = usage;
     }

@@ -2,7 +2,7 @@
 
 use super::reading::{Missing, Reading, Unit};
 use super::usage::Usage;
-use crate::sample::Host;
+use crate::sample::{Counter, Host};
 
 #[derive(Debug)]
 pub struct Metric {
@@ -14,6 +14,8 @@ pub struct Metric {
     pub source: &'static str,
     pub formula: &'static str,
     pub unit: Unit,
+    /// Its rank among the Tree's columns: the highest number is dropped first. None puts it in the details instead.
+    priority: Option<u8>,
     /// The second argument picks the state, for the metric that has one figure for each.
     derive: fn(&Usage, usize) -> Reading,
 }
@@ -25,47 +27,51 @@ pub struct MetricColumn {
     pub state: Option<usize>,
 }
 
-const fn gauge(metric: &'static Metric) -> MetricColumn {
+const fn column(metric: &'static Metric) -> MetricColumn {
     MetricColumn { metric, state: None }
 }
 
-pub const BUSY: MetricColumn = gauge(&Metric {
+pub const BUSY: MetricColumn = column(&Metric {
     name: "busy_pct",
     heading: "Busy%",
     help: "Share of time not idle",
     source: "The clock; on `proc`, `/proc/stat`",
     formula: "100 × ΔMPERF / ΔTSC; on `proc`, the share of ticks outside idle and iowait",
     unit: Unit::Percent,
+    priority: Some(0),
     derive: |usage, _| usage.busy.ratio(100.0),
 });
 
-pub const BUSY_MHZ: MetricColumn = gauge(&Metric {
+pub const BUSY_MHZ: MetricColumn = column(&Metric {
     name: "bzy_mhz",
     heading: "MHz",
     help: "Clock while busy: turbostat's Bzy_MHz",
     source: "The clock; on `proc`, cpufreq",
     formula: "ΔTSC / t × ΔAPERF / ΔMPERF; on `proc`, `scaling_cur_freq` as an estimate",
     unit: Unit::Megahertz,
+    priority: Some(1),
     derive: |usage, _| usage.busy_hz.ratio(1e-6),
 });
 
-pub const AVERAGE_MHZ: MetricColumn = gauge(&Metric {
+pub const AVERAGE_MHZ: MetricColumn = column(&Metric {
     name: "avg_mhz",
     heading: "AvgMHz",
     help: "Clock over all time, idle included: turbostat's Avg_MHz",
     source: "The clock; on `proc`, cpufreq",
     formula: "ΔAPERF / t; on `proc`, the busy share of MHz",
     unit: Unit::Megahertz,
+    priority: Some(11),
     derive: |usage, _| usage.average_hz.ratio(1e-6),
 });
 
-pub const IPC: MetricColumn = gauge(&Metric {
+pub const IPC: MetricColumn = column(&Metric {
     name: "ipc",
     heading: "IPC",
     help: "Instructions per cycle of a thread",
     source: "`perf` or `msr`; else perf's `instructions` event",
     formula: "ΔIRPERF / ΔAPERF",
     unit: Unit::Ratio,
+    priority: Some(8),
     derive: |usage, _| usage.ipc.ratio(1.0),
 });
 
@@ -76,48 +82,105 @@ const CSTATE: Metric = Metric {
     source: "cpuidle",
     formula: "100 × Δ`time` / t, scaled down if a CPU's states would pass 100",
     unit: Unit::Percent,
+    priority: Some(7),
     derive: |usage, state| usage.cstates.get(state).ok_or(Missing::NotMeasured)?.ratio(100.0),
 };
 
-pub const WATTS: MetricColumn = gauge(&Metric {
+pub const WATTS: MetricColumn = column(&Metric {
     name: "watts",
     heading: "W",
     help: "Power of the whole socket, or below it of the cores alone",
     source: "perf's `power/energy-pkg`, or MSR C001_029B",
     formula: "Δjoules / t",
     unit: Unit::Watts,
-    derive: |usage, _| usage.socket_watts.unwrap_or(usage.core_watts).sum(),
+    priority: Some(5),
+    derive: |usage, _| {
+        usage.per_second(if usage.covers(Counter::SocketEnergy) { Counter::SocketEnergy } else { Counter::CoreEnergy })
+    },
 });
 
-pub const CORE_WATTS: MetricColumn = gauge(&Metric {
+pub const CORE_WATTS: MetricColumn = column(&Metric {
     name: "core_watts",
     heading: "CoreW",
     help: "Power of the cores alone",
     source: "perf's `power_core/energy-core`, or MSR C001_029A",
     formula: "Δjoules / t",
     unit: Unit::Watts,
-    derive: |usage, _| usage.core_watts.sum(),
+    priority: Some(11),
+    derive: |usage, _| usage.per_second(Counter::CoreEnergy),
 });
 
-pub const TEMPERATURE: MetricColumn = gauge(&Metric {
+pub const TEMPERATURE: MetricColumn = column(&Metric {
     name: "celsius",
     heading: "°C",
     help: "Tctl of a socket, or Tccd of a CCD, paired by order and so marked ~",
     source: "k10temp",
     formula: "The latest reading; for the machine, its hottest socket",
     unit: Unit::Celsius,
+    priority: Some(9),
     derive: |usage, _| usage.celsius.unwrap_or(Err(Missing::NotApplicable)),
 });
 
+const CPU_TIME: Metric = Metric {
+    source: "`/proc/stat`",
+    formula: "100 × Δticks in this mode / Δall ticks",
+    unit: Unit::Percent,
+    priority: None,
+    ..CSTATE
+};
+
+/// The metrics that no code needs by name.
+const OTHERS: &[Metric] = &[
+    Metric {
+        name: "user_pct",
+        heading: "User%",
+        help: "Share of time in user mode, including nice and guests",
+        derive: |usage, _| usage.percent(Counter::UserTime, Counter::AccountedTime),
+        ..CPU_TIME
+    },
+    Metric {
+        name: "system_pct",
+        heading: "Sys%",
+        help: "Share of time in the kernel, outside interrupts",
+        derive: |usage, _| usage.percent(Counter::SystemTime, Counter::AccountedTime),
+        ..CPU_TIME
+    },
+    Metric {
+        name: "irq_pct",
+        heading: "IRQ%",
+        help: "Share of time in hardware and software interrupts",
+        derive: |usage, _| usage.percent(Counter::IrqTime, Counter::AccountedTime),
+        ..CPU_TIME
+    },
+    Metric {
+        name: "iowait_pct",
+        heading: "IOwait%",
+        help: "Share of time idle with I/O outstanding",
+        derive: |usage, _| usage.percent(Counter::IowaitTime, Counter::AccountedTime),
+        ..CPU_TIME
+    },
+    Metric {
+        name: "steal_pct",
+        heading: "Steal%",
+        help: "Share of time that the hypervisor gave to others",
+        derive: |usage, _| usage.percent(Counter::StealTime, Counter::AccountedTime),
+        ..CPU_TIME
+    },
+];
+
 impl MetricColumn {
-    /// Every gauge of a host, in the order in which tables show them.
+    /// Every column of a host, in the order in which tables show them.
     pub fn all(host: &Host) -> Vec<Self> {
         Self::with_states(host.cstates.len()).collect()
     }
 
     pub fn with_states(states: usize) -> impl Iterator<Item = Self> {
         let cstates = (0..states).map(Self::cstate);
-        [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC].into_iter().chain(cstates).chain([WATTS, CORE_WATTS, TEMPERATURE])
+        [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC]
+            .into_iter()
+            .chain(cstates)
+            .chain([WATTS, CORE_WATTS, TEMPERATURE])
+            .chain(OTHERS.iter().map(column))
     }
 
     pub fn cstate(state: usize) -> Self {
@@ -126,6 +189,15 @@ impl MetricColumn {
 
     pub fn deepest_cstate(host: &Host) -> Option<Self> {
         host.cstates.len().checked_sub(1).map(Self::cstate)
+    }
+
+    /// Of the C-states, the deepest matters most and `POLL` least.
+    pub fn priority(self, host: &Host) -> Option<u8> {
+        match self.state_name(host) {
+            Some(_) if Some(self) == Self::deepest_cstate(host) => Some(6),
+            Some("POLL") => Some(11),
+            _ => self.metric.priority,
+        }
     }
 
     pub fn state_name(self, host: &Host) -> Option<&str> {
@@ -173,9 +245,9 @@ mod tests {
 
     #[test]
     fn the_manual_lists_the_metrics_of_the_table() {
-        let row = |gauge: MetricColumn| {
-            let Metric { name, heading, help, source, formula, .. } = *gauge.metric;
-            let heading = gauge.state.map_or(heading, |_| "POLL%, C1%, C2%");
+        let row = |column: MetricColumn| {
+            let Metric { name, heading, help, source, formula, .. } = *column.metric;
+            let heading = column.state.map_or(heading, |_| "POLL%, C1%, C2%");
             [heading, &format!("`{name}`"), help, source, formula].map(String::from)
         };
         let table =

@@ -1,5 +1,6 @@
 //! Pure functions from samples to figures: no clock, no file, and so the same answer live and in a replay.
 
+mod counters;
 mod delta;
 mod delta_sum;
 mod figures;
@@ -8,22 +9,20 @@ pub mod metric;
 mod process;
 mod reading;
 pub mod summary;
-mod sweep;
 mod system;
+mod system_rates;
 #[cfg(test)]
 mod tests;
 mod thermal;
-mod totals;
 mod trend;
 mod usage;
 
+pub use counters::Totals;
 pub use delta_sum::DeltaSum;
 pub use figures::Figures;
 pub use guest::{GuestFigures, pinned_core};
 pub use metric::MetricColumn;
 pub use process::{NodeShare, ProcessFigures};
-pub use sweep::{PowerUse, SweepFigures};
-pub use system::IrqGroup;
-pub use totals::{CpuTotals, Totals};
+pub use system_rates::IrqGroup;
 pub use trend::{CpuLoads, LoadHistory};
 pub use usage::Usage;

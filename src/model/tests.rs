@@ -41,7 +41,7 @@ fn ticked(busy: u64, idle: u64, micros: [u64; 2]) -> CpuSample {
 }
 
 fn row(figures: &Figures, part: Part, gauges: &[MetricColumn]) -> String {
-    gauges.iter().map(|gauge| gauge.format(figures.usage(part))).collect::<Vec<_>>().join(" ")
+    gauges.iter().map(|column| column.format(figures.usage(part))).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -232,8 +232,8 @@ proptest! {
     fn no_counters_make_an_impossible_figure(readings in prop::collection::vec(any_cpu(), 2..5)) {
         let blank = sample(0, []);
         let figures = over((0..).zip(readings).map(|(second, cpu)| Sample { at_ns: second * SECOND, cpus: vec![cpu], ..blank.clone() }));
-        let value = |gauge: MetricColumn| gauge.value(figures.usage(CPU_0)).unwrap_or(0.0);
-        prop_assert!(MetricColumn::all(figures.host()).into_iter().all(|gauge| value(gauge).is_finite() && value(gauge) >= 0.0));
+        let value = |column: MetricColumn| column.value(figures.usage(CPU_0)).unwrap_or(0.0);
+        prop_assert!(MetricColumn::all(figures.host()).into_iter().all(|column| value(column).is_finite() && value(column) >= 0.0));
         prop_assert!(value(BUSY) <= 100.0 + 1e-9);
         prop_assert!(value(MetricColumn::cstate(0)) + value(MetricColumn::cstate(1)) <= 100.0 + 1e-9);
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::delta::{CpuDelta, seconds_between};
+use super::delta::{CpuDelta, cpu_pairs, seconds_between};
 use crate::ids::CpuSet;
 use crate::sample::Sample;
 
@@ -16,8 +16,7 @@ impl CpuLoads {
     pub fn between(before: &Sample, after: &Sample) -> Self {
         let mut percents = Vec::new();
         let Some(interval) = seconds_between(before.at_ns, after.at_ns) else { return Self(percents) };
-        for later in &after.cpus {
-            let Some(earlier) = before.cpu(later.cpu) else { continue };
+        for (earlier, later) in cpu_pairs(before, after) {
             let mut delta = CpuDelta::default();
             delta.add(earlier, later, interval);
             percents.resize(later.cpu.0 as usize, UNKNOWN);

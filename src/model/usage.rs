@@ -3,12 +3,15 @@
 
 use std::ops::AddAssign;
 
-use super::delta::CpuDelta;
+use super::delta::{CpuDelta, Rate};
 use super::reading::{Figure, Missing, Reading};
+use crate::sample::{Counter, Series};
+use crate::topology::Level;
 
-/// Gives an idle CPU's cpufreq figure a voice when no busy one is there to drown it.
+/// Minimum weight, so that an all-idle group still has a frequency.
 const IDLE_WEIGHT: f64 = 1e-6;
 
+/// A numerator and a denominator, each summed over CPUs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ratio {
     numerator: f64,
@@ -26,20 +29,15 @@ impl Ratio {
         }
     }
 
-    pub fn of_amount(amount: Option<f64>) -> Self {
-        Self::of(amount.map(|amount| (amount, 0.0)), false)
-    }
-
-    pub fn sum(self) -> Reading {
-        match self {
-            Self { counted: 0, missing: 0, .. } => Err(Missing::NotApplicable),
-            Self { counted: 0, .. } => Err(Missing::NotMeasured),
+    fn sum(self) -> Reading {
+        match self.counted {
+            0 => Err(Missing::NotMeasured),
             _ => Ok(Figure { value: self.numerator, estimated: self.estimated || self.missing > 0 }),
         }
     }
 
     pub fn ratio(self, scale: f64) -> Reading {
-        let sum = self.sum().map_err(|_| Missing::NotMeasured)?;
+        let sum = self.sum()?;
         if self.denominator > 0.0 {
             Ok(Figure { value: sum.value / self.denominator * scale, ..sum })
         } else {
@@ -58,8 +56,27 @@ impl AddAssign for Ratio {
     }
 }
 
+/// One series of the counter table, summed over the parts of a group.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SeriesSum {
+    /// The numerator is the sum of the parts' rates.
+    per_second: Ratio,
+    amount: f64,
+}
+
+impl SeriesSum {
+    /// `rate` is None for a part that has no reading.
+    pub(super) fn of_part(rate: Option<Rate>) -> Self {
+        let per_second = Ratio::of(rate.and_then(Rate::per_second).map(|rate| (rate, 0.0)), false);
+        Self { per_second, amount: rate.map_or(0.0, Rate::amount) }
+    }
+}
+
+/// The sums over a group of CPUs, from which every metric is computed.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
+    /// None for a group that is not a part of the tree.
+    pub level: Option<Level>,
     pub online: u32,
     /// Busy seconds over seconds.
     pub busy: Ratio,
@@ -71,9 +88,9 @@ pub struct Usage {
     pub ipc: Ratio,
     /// For each C-state, its seconds over seconds.
     pub cstates: Vec<Ratio>,
-    pub core_watts: Ratio,
-    /// Set from the socket upwards only.
-    pub socket_watts: Option<Ratio>,
+    /// TSC counts over seconds.
+    pub tsc_hz: Ratio,
+    pub(super) series: Vec<(Series, SeriesSum)>,
     /// Set where a sensor could exist. It is not summed.
     pub celsius: Option<Reading>,
 }
@@ -90,10 +107,10 @@ impl Usage {
             let while_busy = known.map(|(hz, (busy, _))| (hz * busy.max(IDLE_WEIGHT), busy.max(IDLE_WEIGHT)));
             (Ratio::of(average, true), Ratio::of(while_busy, true))
         };
-        // A sleep is booked whole when it ends, so a little of it can belong to the time before.
-        let overbooked = (delta.states.iter().sum::<f64>() / delta.idle_seconds).max(1.0);
+        // A sleep is accounted all at once when it ends, so a part of it can belong to the interval before.
+        let excess = (delta.states.iter().sum::<f64>() / delta.idle_seconds).max(1.0);
         let state = |index| {
-            let fraction = delta.states.get(index).map(|seconds| (seconds / overbooked, delta.idle_seconds));
+            let fraction = delta.states.get(index).map(|seconds| (seconds / excess, delta.idle_seconds));
             Ratio::of(fraction, delta.idle_estimated)
         };
         Self {
@@ -102,9 +119,43 @@ impl Usage {
             average_hz,
             busy_hz,
             ipc: Ratio::of(clock.counted_instructions(), false),
+            tsc_hz: Ratio::of((clock.tsc > 0.0).then_some((clock.tsc, clock.seconds)), false),
             cstates: (0..cstates).map(state).collect(),
             ..Self::default()
         }
+    }
+
+    /// In the counter's unit.
+    pub fn per_second(&self, counter: Counter) -> Reading {
+        self.sum_of(counter.into())?.per_second.sum()
+    }
+
+    /// The gain over all intervals, in the counter's unit.
+    pub fn amount(&self, series: Series) -> Reading {
+        let sum = self.sum_of(series)?;
+        Ok(Figure { value: sum.amount, ..sum.per_second.sum()? })
+    }
+
+    /// One counter's rate as a percentage of another's.
+    pub fn percent(&self, part: Counter, whole: Counter) -> Reading {
+        let (part, whole) = (self.per_second(part)?, self.per_second(whole)?);
+        if whole.value <= 0.0 {
+            return Err(Missing::NotMeasured);
+        }
+        Ok(Figure {
+            value: (100.0 * part.value / whole.value).min(100.0),
+            estimated: part.estimated || whole.estimated,
+        })
+    }
+
+    /// Whether the group is made of whole parts of the counter's level.
+    pub fn covers(&self, counter: Counter) -> bool {
+        self.level.unwrap_or(Level::Cpu) <= counter.definition().level
+    }
+
+    fn sum_of(&self, series: Series) -> Result<SeriesSum, Missing> {
+        let absent = if self.covers(series.counter) { Missing::NotMeasured } else { Missing::NotApplicable };
+        self.series.iter().find(|(own, _)| *own == series).map(|(_, sum)| *sum).ok_or(absent)
     }
 }
 
@@ -115,9 +166,15 @@ impl AddAssign<&Self> for Usage {
         self.average_hz += other.average_hz;
         self.busy_hz += other.busy_hz;
         self.ipc += other.ipc;
-        self.core_watts += other.core_watts;
-        if let Some(watts) = other.socket_watts {
-            *self.socket_watts.get_or_insert_default() += watts;
+        self.tsc_hz += other.tsc_hz;
+        for &(series, more) in &other.series {
+            match self.series.iter_mut().find(|(own, _)| *own == series) {
+                Some((_, sum)) => {
+                    sum.per_second += more.per_second;
+                    sum.amount += more.amount;
+                }
+                None => self.series.push((series, more)),
+            }
         }
         self.cstates.resize(other.cstates.len().max(self.cstates.len()), Ratio::default());
         for (sum, state) in self.cstates.iter_mut().zip(&other.cstates) {

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::counters::{self, Row};
 use super::frame::{self, Frame, Header};
 use super::section::{SectionTag, cbor, find_section, put, put_cbor, section};
-use super::{FrameError, RecordingOptions};
+use super::{FrameError, RecordingOptions, series};
 use crate::ids::Pid;
-use crate::sample::{Host, Interrupts, MAX_CSTATES, NodeMemory, Process, Sample, System, Temperature};
+use crate::sample::{CounterValues, Host, Interrupts, MAX_CSTATES, NodeMemory, Process, Sample, System, Temperature};
 use crate::topology::{Inventory, Topology};
 
 /// The most samples that one damaged key frame can cost.
@@ -74,8 +74,19 @@ impl Encoder {
             Some(key) => (key.number, Some(&*key.sample), &key.rows[..], &key.payload[..]),
             None => (sequence, None, &[][..], &[][..]),
         };
-        let Sample { host, topology, time, at_ns, cpus: _, memory, temperatures, system, scanned_ns, processes } =
-            &**sample;
+        let Sample {
+            host,
+            topology,
+            time,
+            at_ns,
+            cpus: _,
+            counts,
+            memory,
+            temperatures,
+            system,
+            scanned_ns,
+            processes,
+        } = &**sample;
         let mut payload = Vec::new();
         if key.is_none() {
             let setting = HostAndTopology {
@@ -92,6 +103,10 @@ impl Encoder {
             &Readings { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures, knows_guests },
         )?;
         put(&mut payload, SectionTag::Counters, &counters::encode(&rows, key_rows));
+        if counts.iter().next().is_some() {
+            let none = CounterValues::default();
+            put(&mut payload, SectionTag::Series, &series::encode(counts, key.map_or(&none, |key| &key.counts)));
+        }
         let changed =
             processes.iter().filter(|&process| key.and_then(|key| key.process(process.id.pid)) != Some(process));
         let pids = key.iter().flat_map(|key| &key.processes).map(|process| process.id.pid);
@@ -155,7 +170,7 @@ pub enum DecodeScope {
 }
 
 /// A decoded key frame, against which the frames after it are read.
-pub struct Key {
+pub struct KeyFrame {
     pub sequence: u32,
     pub notes: RecordingOptions,
     pub payload: Vec<u8>,
@@ -163,9 +178,10 @@ pub struct Key {
     rows: Vec<Row>,
     processes: OnceCell<Result<BTreeMap<Pid, Arc<Process>>, FrameError>>,
     system: OnceCell<Result<System, FrameError>>,
+    counts: OnceCell<Result<CounterValues, FrameError>>,
 }
 
-impl Key {
+impl KeyFrame {
     /// Shares the tree with an `earlier` key frame where it is the same.
     pub fn decode(sequence: u32, payload: Vec<u8>, earlier: Option<&Self>) -> Result<Self, FrameError> {
         let (blank, notes) = match earlier.filter(|key| {
@@ -181,7 +197,16 @@ impl Key {
             }
         };
         let rows = counters::decode(section(&payload, SectionTag::Counters)?, &[])?;
-        Ok(Self { sequence, notes, payload, blank, rows, processes: OnceCell::new(), system: OnceCell::new() })
+        Ok(Self {
+            sequence,
+            notes,
+            payload,
+            blank,
+            rows,
+            processes: OnceCell::new(),
+            system: OnceCell::new(),
+            counts: OnceCell::new(),
+        })
     }
 
     /// The sample in a later frame's payload or, without one, in this frame's own.
@@ -191,15 +216,31 @@ impl Key {
         let rows =
             later.map(|payload| counters::decode(section(payload, SectionTag::Counters)?, &self.rows)).transpose()?;
         let cpus = rows.as_ref().unwrap_or(&self.rows).iter().map(From::from).collect();
-        let (mut processes, mut rest) = Default::default();
+        let (mut processes, mut rest, mut counts) = Default::default();
         if extent == DecodeScope::Whole {
+            let decode =
+                |payload, key| series::decode(find_section(payload, SectionTag::Series)?.unwrap_or_default(), key);
+            let none = CounterValues::default();
+            let of_key = self.counts.get_or_init(|| decode(&self.payload, &none)).as_ref().map_err(|error| *error)?;
+            counts = later.map_or_else(|| Ok(of_key.clone()), |payload| decode(payload, of_key))?;
             rest = self.system.get_or_init(|| system(&self.payload, System::default())).clone()?;
             rest = later.into_iter().try_fold(rest, |key, payload| system(payload, key))?;
             processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
             processes = later.into_iter().try_fold(processes, changed)?;
         }
         let (processes, system) = (processes.into_values().collect(), System { knows_guests, ..rest });
-        Ok(Sample { time, at_ns, scanned_ns, memory, temperatures, cpus, system, processes, ..self.blank.clone() })
+        Ok(Sample {
+            time,
+            at_ns,
+            scanned_ns,
+            memory,
+            temperatures,
+            cpus,
+            counts,
+            system,
+            processes,
+            ..self.blank.clone()
+        })
     }
 }
 

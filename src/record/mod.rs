@@ -10,6 +10,7 @@ mod output;
 mod recording;
 mod scan;
 mod section;
+mod series;
 #[cfg(test)]
 mod tests;
 mod varint;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::codec::{DecodeScope, Key};
+use super::codec::{DecodeScope, KeyFrame};
 use super::frame::{Frame, HEADER_LENGTH, Header};
 use super::scan::{self, RecordingBytes};
 use super::{FrameError, OpenError, RecordingOptions};
@@ -26,7 +26,7 @@ pub struct Recording {
     store: Option<RecordingBytes>,
     frames: VecDeque<(Header, Payload)>,
     /// The most recently used last.
-    keys: Vec<Key>,
+    keys: Vec<KeyFrame>,
     lost: BTreeMap<u32, FrameError>,
     remarks: Vec<String>,
 }
@@ -177,7 +177,7 @@ impl Recording {
             None => {
                 let payload =
                     self.index_of(header.key).ok_or(FrameError::Orphaned).and_then(|index| self.payload(index, &[]));
-                let key = payload.and_then(|payload| Key::decode(header.key, payload, self.keys.last()));
+                let key = payload.and_then(|payload| KeyFrame::decode(header.key, payload, self.keys.last()));
                 key.map_err(|damage| if header.is_key() { damage } else { FrameError::Orphaned })?
             }
         };

@@ -26,6 +26,8 @@ pub enum SectionTag {
     Tuning = 6,
     IrqLines = 7,
     IrqCounts = 8,
+    /// Left out where the sample has none.
+    Series = 9,
 }
 
 pub fn put(payload: &mut Vec<u8>, tag: SectionTag, content: &[u8]) {

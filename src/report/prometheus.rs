@@ -5,8 +5,8 @@ use std::fmt::{Display, Write};
 
 use crate::findings::{CheckReport, RULES, Severity};
 use crate::ids::CpuId;
-use crate::model::{CpuTotals, Figures, Totals, metric};
-use crate::sample::{NodeMemory, Sample, VmEvent};
+use crate::model::{Figures, Totals, metric};
+use crate::sample::{Counter, CounterDefinition, NodeMemory, Sample, VmEvent};
 use crate::topology::{Grouping, Level, Topology};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -15,7 +15,7 @@ type Labels = Vec<(&'static str, u32)>;
 
 /// `check_report` is None where findings are turned off.
 pub fn render(figures: &Figures, totals: &Totals, check_report: Option<&CheckReport>, per: Grouping) -> String {
-    let (mut page, sample) = (Page::default(), &figures.sample);
+    let (mut page, sample) = (MetricsPage::default(), &figures.sample);
     let model = sample.topology.processor().name.as_deref().unwrap_or_default();
     let info = labels([
         ("version", env!("CARGO_PKG_VERSION")),
@@ -58,10 +58,10 @@ fn joined(first: &str, second: &str) -> String {
 }
 
 #[derive(Default)]
-struct Page(String);
+struct MetricsPage(String);
 
-impl Page {
-    /// One without a series is left out: what was not measured is absent, and never 0.
+impl MetricsPage {
+    /// A family without a series is left out: what was not measured is absent, and never 0.
     fn family(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (String, f64)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         for (index, (labels, value)) in series.into_iter().enumerate() {
@@ -81,11 +81,6 @@ impl Page {
             topology.placed().iter().for_each(|cpu| groups.entry(place(cpu, per, topology)).or_default().push(cpu));
             groups.into_iter().map(|(place, cpus)| (labels(place), cpus)).collect()
         };
-        let sums = |groups: &[(String, Vec<CpuId>)], pick: &dyn Fn(&CpuTotals) -> Option<f64>| -> Vec<(String, f64)> {
-            let sum =
-                |cpus: &[CpuId]| cpus.iter().filter_map(|cpu| pick(totals.0.get(cpu)?)).reduce(|sum, more| sum + more);
-            groups.iter().filter_map(|(labels, cpus)| Some((labels.clone(), sum(cpus)?))).collect()
-        };
         let groups = grouped(per);
         let online = |cpus: &[CpuId]| cpus.iter().filter(|&&cpu| topology.online().contains(cpu)).count() as f64;
         self.family(
@@ -93,37 +88,27 @@ impl Page {
             "Hardware threads that are online",
             groups.iter().map(|(labels, cpus)| (labels.clone(), online(cpus))),
         );
-        self.family(
-            "cpu_seconds_total",
-            "Time measured, busy or idle, summed over CPUs",
-            sums(&groups, &|cpu| cpu.seconds),
-        );
-        self.family(
-            "cpu_busy_seconds_total",
-            "Time not idle, summed over CPUs",
-            sums(&groups, &|cpu| cpu.busy_seconds),
-        );
-        self.family(
-            "cpu_clocked_seconds_total",
-            "Busy time in which cycles were counted",
-            sums(&groups, &|cpu| cpu.clocked_seconds),
-        );
-        self.family("cpu_cycles_total", "Clock cycles while busy (APERF)", sums(&groups, &|cpu| cpu.cycles));
-        self.family("cpu_instructions_total", "Instructions retired (IRPERF)", sums(&groups, &|cpu| cpu.instructions));
-        let states = sample.host.cstates.iter().enumerate().flat_map(|(index, name)| {
-            let series = sums(&groups, &|cpu| cpu.state_seconds.get(index).copied());
-            series.into_iter().map(move |(place, seconds)| (joined(&place, &labels([("state", name)])), seconds))
-        });
-        self.family("cpu_idle_state_seconds_total", "Time in each idle state, summed over CPUs", states);
-        let cores =
-            if per == Grouping::Level(Level::Cpu) { grouped(Grouping::Level(Level::Core)) } else { groups.clone() };
-        self.family("core_energy_joules_total", "Energy used by the cores", sums(&cores, &|cpu| cpu.core_joules));
-        let sockets = grouped(Grouping::Level(Level::Socket));
-        self.family(
-            "socket_energy_joules_total",
-            "Energy used by the whole socket",
-            sums(&sockets, &|cpu| cpu.socket_joules),
-        );
+        for &counter in Counter::ALL {
+            let CounterDefinition { level, per_state, prometheus, .. } = *counter.definition();
+            let Some((name, help)) = prometheus else { continue };
+            // A counter cannot be split among groups that are smaller than its own part.
+            let is_too_fine = matches!(per, Grouping::Level(per) if per > level);
+            let own_groups;
+            let groups = if is_too_fine || level == Level::Socket {
+                own_groups = grouped(Grouping::Level(level));
+                &own_groups
+            } else {
+                &groups
+            };
+            let series = counter.series(sample.host.cstates.len()).flat_map(|series| {
+                groups.iter().filter_map(move |(place, cpus)| {
+                    let state =
+                        per_state.then(|| joined(place, &labels([("state", &sample.host.cstates[series.state])])));
+                    Some((state.unwrap_or_else(|| place.clone()), totals.sum(series, cpus)?))
+                })
+            });
+            self.family(name, help, series);
+        }
     }
 
     fn memory(&mut self, sample: &Sample) {
@@ -151,8 +136,8 @@ impl Page {
 
     /// No pid is a label, as each would start a new series.
     fn findings(&mut self, check_report: &CheckReport) {
-        let is_judged = |id| !check_report.unjudged.iter().any(|(_, rules)| rules.contains(&id));
-        let counts = RULES.iter().filter(|rule| is_judged(rule.id)).flat_map(|rule| {
+        let is_checked = |id| !check_report.unjudged.iter().any(|(_, rules)| rules.contains(&id));
+        let counts = RULES.iter().filter(|rule| is_checked(rule.id)).flat_map(|rule| {
             [Severity::Warn, Severity::Note].map(|level| {
                 let own = check_report
                     .findings
@@ -162,7 +147,7 @@ impl Page {
             })
         });
         self.family("findings", "Findings of epyctop check that have held for three samples", counts);
-        let judged = RULES.iter().map(|rule| (labels([("rule", rule.id)]), f64::from(u8::from(is_judged(rule.id)))));
-        self.family("rule_judged", "Whether a rule had the inputs that it needs", judged);
+        let checked = RULES.iter().map(|rule| (labels([("rule", rule.id)]), f64::from(u8::from(is_checked(rule.id)))));
+        self.family("rule_judged", "Whether a rule had the inputs that it needs", checked);
     }
 }

@@ -3,59 +3,92 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Cgroup, Host, Process, Sample, vcpu_number};
+use super::process::{Cgroup, CpusetLimit, Detail, Guest, Process, Thread, vcpu_number};
+use super::system::{Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, System, Tuning};
+use super::{Host, Sample};
 use crate::text::Text;
 
-/// Gives one name the same stand-in every time. Stand-ins are counted, not hashed, so no guess can be tested.
+/// Gives one name the same placeholder every time. Placeholders are numbered, not hashed, so no guess can be tested.
+///
+/// Each pattern below lists every field, so that a new field does not compile until it is marked public (`_`) or redacted.
 #[derive(Default)]
 pub struct Redactor {
-    stand_ins: HashMap<&'static str, HashMap<Text, Text>>,
+    placeholders: HashMap<&'static str, HashMap<Text, Text>>,
 }
 
+#[rustfmt::skip]
 impl Redactor {
     /// Passes the sample through where there is no redactor.
-    pub fn apply(redactor: Option<&mut Self>, sample: Arc<Sample>) -> Arc<Sample> {
-        redactor.map_or_else(|| Arc::clone(&sample), |redactor| Arc::new(redactor.redact(&sample)))
+    pub fn apply(redactor: Option<&mut Self>, mut sample: Arc<Sample>) -> Arc<Sample> {
+        if let Some(redactor) = redactor {
+            redactor.redact(Arc::make_mut(&mut sample));
+        }
+        sample
     }
 
-    fn redact(&mut self, sample: &Sample) -> Sample {
-        let host = Host { name: sample.host.name.as_ref().map(|_| "host".into()), ..Host::clone(&sample.host) };
-        let processes = sample.processes.iter().map(|process| Arc::new(self.redact_process(process))).collect();
-        let mut system = sample.system.clone();
-        if let Some(activity) = system.activity.as_mut().filter(|activity| !activity.limited_cgroups.is_empty()) {
-            for cgroup in &mut Arc::make_mut(activity).limited_cgroups {
-                cgroup.path = self.stand_in("/cgroup", &cgroup.path);
+    fn redact(&mut self, sample: &mut Sample) {
+        let Sample {
+            host, system, processes, topology: _, time: _, at_ns: _, cpus: _, counts: _, memory: _, temperatures: _,
+            scanned_ns: _,
+        } = sample;
+        let Host {
+            name, kernel: _, os: _, product: _, governor: _, cpufreq_driver: _, numa_balancing: _, cstates: _,
+            sources: _, caveats: _, hidden_processes: _,
+        } = Arc::make_mut(host);
+        *name = name.as_ref().map(|_| "host".into());
+        processes.iter_mut().for_each(|process| self.redact_process(Arc::make_mut(process)));
+        self.redact_system(system);
+    }
+
+    fn redact_system(&mut self, System { activity, tuning, interrupts, knows_guests: _ }: &mut System) {
+        if let Some(activity) = activity.as_mut().map(Arc::make_mut) {
+            let MemoryActivity { limited_cgroups, events: _, allocations: _, pressure: _, thp_bytes: _ } = activity;
+            for LimitedCgroup { path, is_v1: _, hits: _, pressure: _ } in limited_cgroups {
+                *path = self.placeholder_for("/cgroup", path);
             }
         }
-        Sample { host: Arc::new(host), processes, system, ..sample.clone() }
+        // Nothing in the settings or the interrupts is private.
+        let _ = tuning.as_deref().map(|Tuning {
+            boot_options: _, zone_reclaim_mode: _, numa_balancing: _, memory_tiering: _, thp: _, ksm_sharing: _,
+            boost: _, top_khz: _, clock_limits: _, governors: _, preferences: _, idle_driver: _, disabled_states: _,
+            filled_channels: _, kvm_steal_permille: _,
+        }| ());
+        if let Some(Interrupts { lines, counts: IrqCounts { read_ns: _, fired: _, irqbalance_runs: _ } }) = interrupts
+            && let Some(Irq { device, id: _, name: _, allowed: _, lands_on: _, is_managed: _ }) = lines.first()
+            && let Some(Device { name: _, address: _, node: _ }) = device
+        {}
     }
 
-    fn redact_process(&mut self, original: &Process) -> Process {
-        let mut process = original.clone();
-        process.name = self.stand_in("process", &original.name);
-        process.user = self.stand_in("user", &original.user);
-        if let Some(guest) = process.guest.as_mut().map(Arc::make_mut) {
-            guest.name = guest.name.as_ref().map(|name| self.stand_in("guest", name));
+    fn redact_process(&mut self, process: &mut Process) {
+        let Process {
+            name, user, detail, guest, id: _, parent: _, is_kernel_thread: _, read_ns: _, cpu_ms: _, resident_bytes: _,
+            thread_count: _, cpu: _, pages: _,
+        } = process;
+        let placeholder = self.placeholder_for("process", name);
+        let real_name = std::mem::replace(name, placeholder.clone());
+        *user = self.placeholder_for("user", user);
+        if let Some(Guest { name, memory_bytes: _, threads_per_core: _, cells: _ }) = guest.as_mut().map(Arc::make_mut) {
+            *name = name.as_ref().map(|name| self.placeholder_for("guest", name));
         }
-        if let Some(detail) = process.detail.as_mut().map(Arc::make_mut) {
+        let Some(detail) = detail.as_mut().map(Arc::make_mut) else { return };
+        let Detail { threads, cgroup, read_ns: _, memory_nodes: _ } = detail;
+        for Thread { name, tid: _, cpu_ms: _, wait_ms: _, cpu: _, running: _, allowed: _, stale_since_ns: _ } in threads {
             // The name of a vCPU says nothing but its number.
-            for thread in detail.threads.iter_mut().filter(|thread| vcpu_number(&thread.name).is_none()) {
-                let is_namesake = thread.name == original.name;
-                thread.name = if is_namesake { process.name.clone() } else { self.stand_in("thread", &thread.name) };
-            }
-            // The path of a cgroup names services, users and guests.
-            if let Some(Cgroup { path, cpus: _, limits }) = &mut detail.cgroup {
-                let paths = [path].into_iter().chain(limits.iter_mut().map(|limit| &mut limit.path));
-                for path in paths.filter(|path| &***path != "/") {
-                    *path = self.stand_in("/cgroup", path);
-                }
+            if vcpu_number(name).is_none() {
+                *name = if *name == real_name { placeholder.clone() } else { self.placeholder_for("thread", name) };
             }
         }
-        process
+        // The path of a cgroup names services, users and guests.
+        if let Some(Cgroup { path, limits, cpus: _ }) = cgroup {
+            let limits = limits.iter_mut().map(|CpusetLimit { path, is_v1: _, cpus: _ }| path);
+            for path in [path].into_iter().chain(limits).filter(|path| &***path != "/") {
+                *path = self.placeholder_for("/cgroup", path);
+            }
+        }
     }
 
-    fn stand_in(&mut self, kind: &'static str, name: &Text) -> Text {
-        let known = self.stand_ins.entry(kind).or_default();
+    fn placeholder_for(&mut self, kind: &'static str, name: &Text) -> Text {
+        let known = self.placeholders.entry(kind).or_default();
         let number = known.len() + 1;
         known.entry(name.clone()).or_insert_with(|| format!("{kind}-{number}").into()).clone()
     }

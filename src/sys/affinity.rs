@@ -2,14 +2,13 @@
 
 use std::io;
 
-use super::{check, task};
+use super::raw::{check, task};
 use crate::ids::{CpuId, CpuSet, Tid};
 
 const MAX_WORDS: usize = 1024;
 
 pub fn this_thread() -> Tid {
-    // SAFETY: the call takes no argument and cannot fail.
-    Tid(unsafe { libc::gettid() }.unsigned_abs())
+    Tid(rustix::thread::gettid().as_raw_pid().unsigned_abs())
 }
 
 /// Where the caller runs at this instant.
@@ -40,7 +39,7 @@ fn read_growing(mut read: impl FnMut(&mut [u64]) -> io::Result<i64>) -> io::Resu
     }
 }
 
-/// Asks for a mask. The kernel may narrow it without a word, so read it back.
+/// Asks for a mask. The kernel may narrow it silently, so read it back.
 pub fn set(tid: Tid, cpus: &CpuSet) -> io::Result<()> {
     let (tid, words) = (task(tid.0)?, cpus.to_words());
     // SAFETY: the kernel reads at most the given number of bytes, which is the size of `words`.

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use super::{check, task};
+use super::raw::{check, task};
 use crate::ids::Pid;
 
 /// Nanoseconds since the first call. Stepping the wall clock does not move it.

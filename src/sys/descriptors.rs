@@ -7,23 +7,20 @@ use std::process::Command;
 use std::sync::{LazyLock, mpsc};
 use std::{io, ptr, thread};
 
-use super::check;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::raw::check;
 
 /// Standard input, output and error, which every table keeps.
 pub const STANDARD_STREAMS: usize = 3;
 
-static INHERITED: LazyLock<libc::rlimit> = LazyLock::new(|| {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is a valid place for the result.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
-    limit
-});
+static INHERITED: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
 
-/// Has a command start with the limit that this process was given, and not with the raised one.
+/// Makes a command start with the limit that this process was given, and not with the raised one.
 pub fn pass_on_inherited_limit(command: &mut Command) -> &mut Command {
     let limit = *INHERITED;
     // SAFETY: between fork and exec the closure makes one system call, which only reads its own copy of the limit.
-    unsafe { command.pre_exec(move || check(libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit)).map(drop)) }
+    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) }
 }
 
 /// One read. Returns the whole words that it gave.
@@ -36,16 +33,17 @@ pub fn read_words<'a>(file: &impl AsRawFd, words: &'a mut [u64]) -> io::Result<&
 /// Raises the soft limit to the hard one where that is allowed, and returns the limit in force.
 pub fn raise_limit() -> usize {
     let limit = *INHERITED;
-    let raised = libc::rlimit { rlim_cur: limit.rlim_max, ..limit };
-    // SAFETY: `raised` is a valid limit, and is only read.
-    let refused = check(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const raised) }).is_err();
-    usize::try_from(if refused { limit.rlim_cur } else { raised.rlim_cur }).unwrap_or(usize::MAX)
+    let is_raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).is_ok();
+    let in_force = if is_raised { limit.maximum } else { limit.current };
+    in_force.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }
 
 /// Starts a thread with a descriptor table of its own, in which only the standard streams are open.
 ///
-/// A descriptor's number means another file on each side, so none may be captured by `body` or sent to or from it.
-pub fn spawn_with_own_table(name: &str, limit: usize, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
+/// # Safety
+/// A descriptor's number means another file on each side. So `body` must not capture a descriptor, reach one through
+/// shared state, or send one to another thread.
+pub unsafe fn spawn_with_own_table(name: &str, limit: usize, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let (report, outcome) = mpsc::channel();
     let thread = thread::Builder::new().name(name.to_owned()).stack_size(256 << 10);
     thread.spawn(move || {
@@ -97,7 +95,8 @@ mod tests {
         let ours = File::open("/dev/null").unwrap();
         let (send, receive) = mpsc::channel();
         let first_number = move || send.send(File::open("/dev/null").unwrap().as_raw_fd()).unwrap();
-        spawn_with_own_table("test", 1024, first_number).unwrap();
+        // SAFETY: only a number is sent, and it is not used as a descriptor.
+        unsafe { spawn_with_own_table("test", 1024, first_number) }.unwrap();
         assert_eq!(receive.recv(), Ok(3));
         assert!(ours.metadata().is_ok());
     }

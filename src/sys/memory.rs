@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::{io, ptr};
 
-use super::{check, task};
+use super::raw::{check, task};
 use crate::ids::{NodeId, NodeSet, Tid};
 
 /// A page's node, or the `errno` that stands in its place.

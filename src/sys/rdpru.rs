@@ -21,7 +21,7 @@ mod x86 {
 
     const MPERF: u32 = 0;
     const APERF: u32 = 1;
-    const LENGTH: i64 = 3;
+    const OPCODE: [u8; 3] = [0x0f, 0x01, 0xfd];
 
     /// 0 where the instruction is skipped.
     ///
@@ -29,19 +29,26 @@ mod x86 {
     /// The processor must have the instruction, or [`skip_instruction`] must handle SIGILL.
     unsafe fn rdpru(register: u32) -> u64 {
         let (mut low, mut high) = (0u32, 0u32);
-        // SAFETY: it writes only these two registers and the flags, and the caller answers for the fault.
+        // SAFETY: it writes only these two registers and the flags, and the caller handles the fault.
         unsafe {
             asm!(".byte 0x0f, 0x01, 0xfd", in("ecx") register, inout("eax") low, inout("edx") high, options(nostack, nomem))
         };
         u64::from(high) << 32 | u64::from(low)
     }
 
-    extern "C" fn skip_instruction(_signal: libc::c_int, info: *mut libc::siginfo_t, context: *mut libc::c_void) {
-        // SAFETY: with SA_SIGINFO the kernel passes both, valid until the handler returns. A positive code means
-        // a fault and not a `kill`, and no other instruction of this program is illegal.
+    /// Steps over RDPRU. Any other SIGILL gets its default action.
+    extern "C" fn skip_instruction(signal: libc::c_int, info: *mut libc::siginfo_t, context: *mut libc::c_void) {
+        // SAFETY: with SA_SIGINFO the kernel passes both, valid until the handler returns. A positive code means a
+        // fault, so RIP points at an instruction, and each byte is read only if those before it begin a longer one.
+        // `signal` and `raise` may be called in a handler.
         unsafe {
-            if (*info).si_code > 0 {
-                (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs[libc::REG_RIP as usize] += LENGTH;
+            let rip = &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs[libc::REG_RIP as usize];
+            let code = ptr::with_exposed_provenance::<u8>(*rip as usize);
+            if (*info).si_code > 0 && OPCODE.iter().enumerate().all(|(index, &byte)| *code.add(index) == byte) {
+                *rip += OPCODE.len() as i64;
+            } else {
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
             }
         }
     }
@@ -49,8 +56,8 @@ mod x86 {
     impl Rdpru {
         /// Tries the instruction under a handler that steps over it if it faults.
         pub fn prove() -> Option<Self> {
-            static ALONE: Mutex<()> = Mutex::new(());
-            let _alone = ALONE.lock().ok()?;
+            static HANDLER_LOCK: Mutex<()> = Mutex::new(());
+            let _guard = HANDLER_LOCK.lock().ok()?;
             // SAFETY: all zeros are valid for these C structures, and each call gets valid places. The instruction
             // runs only while the handler is in place and the signal is not blocked.
             let works = unsafe {

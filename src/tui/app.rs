@@ -18,8 +18,8 @@ use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
 use super::views::{View, ViewContext};
 use crate::change::{IrqPlan, MoveProgress, PinPlan};
-use crate::collect::Extras;
-use crate::feed::{Demand, DisplayData, Findings, Seek};
+use crate::collect::{DataKind, Request};
+use crate::feed::{DisplayData, Findings, Seek};
 use crate::ids::ProcessId;
 use crate::text::Text;
 
@@ -157,34 +157,32 @@ impl App {
 
     /// What is on the screen, and dear to collect. It holds during a pause too, so that the history has no hole
     /// where somebody was looking.
-    pub fn demand(&self) -> Demand {
+    pub fn request(&self) -> Request {
         let ViewStates { tab, processes, guests, findings, picker, .. } = &self.views;
         let context = self.context();
-        let only = |extras| Demand { extras, ..Demand::default() };
-        let mut demand = match tab {
-            Tab::Tree | Tab::Map => Demand::default(),
-            Tab::Processes => Demand { in_view: processes.in_view(context), ..Demand::default() },
-            Tab::Memory => Demand { in_view: memory::in_view(context), ..Demand::default() },
-            Tab::Guests => {
-                Demand { in_view: guests.in_view(context), ..only(Extras { guests: true, ..Extras::default() }) }
-            }
-            Tab::Irqs => only(Extras { interrupts: true, guests: picker.is_some(), ..Extras::default() }),
-            Tab::Findings => Demand {
+        let mut request = match tab {
+            Tab::Tree | Tab::Map => Request::default(),
+            Tab::Processes => Request { in_view: processes.in_view(context), ..Request::default() },
+            Tab::Memory => Request { in_view: memory::in_view(context), ..Request::default() },
+            Tab::Guests => Request { in_view: guests.in_view(context), ..Request::default() }.with([DataKind::Guests]),
+            Tab::Irqs if picker.is_some() => Request::default().with([DataKind::Interrupts, DataKind::Guests]),
+            Tab::Irqs => Request::default().with([DataKind::Interrupts]),
+            Tab::Findings => Request {
                 focus: findings.selected(context).and_then(|found| found.evidence.pid).into_iter().collect(),
-                ..Demand::of_rules()
+                ..Request::of_rules()
             },
         };
         if matches!(tab, Tab::Map | Tab::Processes | Tab::Guests) {
-            demand.focus.extend(processes.chosen().map(|process| process.pid));
+            request.focus.extend(processes.chosen().map(|process| process.pid));
         }
-        demand.focus.extend(self.settings.process.map(|process| process.pid));
-        if let Some(request) = picker.as_ref().and_then(|picker| picker.target.request()) {
-            let roots = if request.children { &request.processes[..] } else { &[] };
-            demand.in_view = context.figures.sample.descendants(roots).iter().map(|child| child.id.pid).collect();
-            demand.focus.extend(request.processes.iter().map(|process| process.pid));
-            demand.busiest &= !request.children;
+        request.focus.extend(self.settings.process.map(|process| process.pid));
+        if let Some(pin) = picker.as_ref().and_then(|picker| picker.target.request()) {
+            let roots = if pin.children { &pin.processes[..] } else { &[] };
+            request.in_view = context.figures.sample.descendants(roots).iter().map(|child| child.id.pid).collect();
+            request.focus.extend(pin.processes.iter().map(|process| process.pid));
+            request.busiest &= !pin.children;
         }
-        demand
+        request
     }
 
     pub(super) fn inform(&mut self, text: String) {

@@ -14,8 +14,8 @@ use super::events::{self, SessionEvent};
 use super::save;
 use super::terminal::TerminalGuard;
 use crate::change::Worker;
-use crate::collect::Collector;
-use crate::feed::{Demand, LiveFeed, Player, Recorder, SampleIntervals, Update};
+use crate::collect::{Collector, Request};
+use crate::feed::{LiveFeed, Player, Recorder, SampleIntervals, Update};
 
 /// The first figures should not take a whole long interval to appear.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,7 +34,7 @@ impl LiveSource {
             drop(events.send(SessionEvent::Sampled(recorder.record(sample))))
         };
         let intervals = SampleIntervals { interval, first: interval.min(FIRST_INTERVAL) };
-        LiveFeed::start(collector, intervals, Demand::default(), deliver)
+        LiveFeed::start(collector, intervals, deliver)
     }
 }
 
@@ -55,7 +55,7 @@ pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) 
         live,
         worker,
         events,
-        demand: Demand::default(),
+        request: Request::default(),
         has_stale_findings: false,
         losses: None,
         saves: Vec::new(),
@@ -80,7 +80,7 @@ struct Session {
     live: Option<LiveFeed>,
     worker: Worker,
     events: SyncSender<SessionEvent>,
-    demand: Demand,
+    request: Request,
     /// The findings on the screen are still those from before a seek.
     has_stale_findings: bool,
     /// As last told.
@@ -92,12 +92,12 @@ impl Session {
     fn event_loop(&mut self, inbox: &Receiver<SessionEvent>) -> io::Result<()> {
         loop {
             self.screen.draw(&self.app)?;
-            let demand = self.app.demand();
+            let request = self.app.request();
             if let Some(live) = &self.live
-                && demand != self.demand
+                && request != self.request
             {
-                self.demand = demand.clone();
-                live.demand(demand);
+                self.request = request.clone();
+                live.request(request);
             }
             // All that is waiting is handled before the next frame, so that a held key builds up no lag.
             let wait =
@@ -130,7 +130,7 @@ impl Session {
                 let is_amendment = recorded.sample.at_ns == self.app.display_data.figures.sample.at_ns;
                 match self.player.receive(recorded) {
                     // Outside the Findings tab, the findings can wait for the next sample.
-                    true if is_amendment && !self.demand.busiest => self.show_keeping_findings(),
+                    true if is_amendment && !self.request.busiest => self.show_keeping_findings(),
                     true => self.show(),
                     false => {}
                 }

@@ -150,9 +150,9 @@ fn p_takes_the_process_that_was_found_and_never_a_bystander() {
 #[test]
 fn pages_are_wanted_only_for_processes_on_the_screen() {
     let mut screen = Screen::of("2x9755", 80, 24);
-    assert_eq!(screen.app.demand(), Default::default());
-    assert_eq!(screen.press("3/nginx\r").app.demand().in_view, [Pid(980)].into());
-    assert_eq!(screen.press("1").app.demand(), Default::default());
+    assert_eq!(screen.app.request(), Default::default());
+    assert_eq!(screen.press("3/nginx\r").app.request().in_view, [Pid(980)].into());
+    assert_eq!(screen.press("1").app.request(), Default::default());
 }
 
 #[test]

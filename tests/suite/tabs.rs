@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use epyctop::internals::collect::Extras;
+use epyctop::internals::collect::{DataKind, Request};
 use epyctop::internals::feed::Player;
 use epyctop::internals::ids::{Pid, Tid};
 use epyctop::internals::tui::Effect;
@@ -67,7 +67,9 @@ fn enter_on_a_finding_fills_in_the_picker() {
 
 #[test]
 fn costly_data_is_wanted_only_by_the_tab_that_shows_it() {
-    let (mut screen, none) = (turin(), Extras::default());
-    let expected = [none, Extras { guests: true, ..none }, Extras { interrupts: true, ..none }, Extras::ALL, none];
-    assert_eq!(["4", "5", "6", "7", "1"].map(|key| screen.press(key).app.demand().extras), expected);
+    use DataKind::{Guests, Interrupts, Tuning};
+    let mut screen = turin();
+    let beyond_the_basics = |key| Vec::from_iter(&screen.press(key).app.request().kinds - &Request::default().kinds);
+    let expected: [&[DataKind]; 5] = [&[], &[Guests], &[Interrupts], &[Guests, Interrupts, Tuning], &[]];
+    assert_eq!(["4", "5", "6", "7", "1"].map(beyond_the_basics), expected);
 }

@@ -18,9 +18,9 @@ use std::time::{Duration, Instant};
 use self::flags::StatFlags;
 pub use self::table::described;
 use self::triggers::{IntervalTrigger, IntervalTriggers};
-use crate::collect::{self, SweepWants, Sweeper, Wants};
+use crate::collect::{self, Collector, CounterOptions, DataKind, Request};
 use crate::report::turbostat::{Column, Layout, Rows, VERSION, preamble};
-use crate::sample::Sweep;
+use crate::sample::Sample;
 use crate::sys::descriptors;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
@@ -55,7 +55,7 @@ pub fn words() -> Option<Vec<OsString>> {
 }
 
 pub fn run(words: Vec<OsString>) -> u8 {
-    StatFlags::parse(words).and_then(|flags| follow(&flags)).unwrap_or_else(|StatError(status, reason)| {
+    StatFlags::parse(words).and_then(|flags| run_with(&flags)).unwrap_or_else(|StatError(status, reason)| {
         if !reason.is_empty() {
             super::tell(&reason);
         }
@@ -63,7 +63,7 @@ pub fn run(words: Vec<OsString>) -> u8 {
     })
 }
 
-fn follow(flags: &StatFlags) -> Result<u8, StatError> {
+fn run_with(flags: &StatFlags) -> Result<u8, StatError> {
     if flags.help || flags.version {
         let text = if flags.help { described().render_help().to_string() } else { format!("{VERSION}\n") };
         io::stderr().write_all(text.as_bytes())?;
@@ -72,7 +72,7 @@ fn follow(flags: &StatFlags) -> Result<u8, StatError> {
     // A signal that comes while the counters are being opened must not be lost, or be fatal.
     let triggers =
         if flags.command.is_empty() { IntervalTriggers::between_tables() } else { IntervalTriggers::of_a_command() }?;
-    let (sweeper, layout) = open(flags)?;
+    let (collector, layout) = open(flags)?;
     let create =
         |path| File::create(path).map_err(|error| StatError(1, format!("--out {}: {error}", Path::display(path))));
     let file = flags.out.as_deref().map(create).transpose()?;
@@ -83,10 +83,11 @@ fn follow(flags: &StatFlags) -> Result<u8, StatError> {
         return Ok(stream(&io::stdout())?.write_all(layout.header(",").as_bytes()).map(|()| 0)?);
     }
     if !flags.quiet {
-        stream(&io::stderr())?.write_all(preamble(&sweeper.topology, &sweeper.host, flags.debug).as_bytes())?;
+        let Sample { topology, host, .. } = collector.blank_sample();
+        stream(&io::stderr())?.write_all(preamble(&topology, &host, flags.debug).as_bytes())?;
     }
     let output = if flags.command.is_empty() { stream(&io::stdout()) } else { stream(&io::stderr()) }?;
-    let mut session = StatRun { flags, triggers, sweeper, layout, output };
+    let mut session = StatRun { flags, triggers, collector, layout, output };
     match &flags.command[..] {
         [] => session.repeat().map(|()| 0),
         [program, arguments @ ..] => session.measure(Command::new(program).args(arguments)),
@@ -94,7 +95,7 @@ fn follow(flags: &StatFlags) -> Result<u8, StatError> {
 }
 
 /// Only the counters that the columns need are opened.
-fn open(flags: &StatFlags) -> Result<(Sweeper, Layout), StatError> {
+fn open(flags: &StatFlags) -> Result<(Collector, Layout), StatError> {
     let topology = collect::live_topology();
     if let Rows::Only(cpus) = &flags.rows
         && !cpus.is_subset(topology.online())
@@ -107,47 +108,52 @@ fn open(flags: &StatFlags) -> Result<(Sweeper, Layout), StatError> {
     let states = collect::idle_states(&topology);
     let mut columns = flags.choice.columns(&states);
     let any = |is_wanted: fn(&Column) -> bool| columns.iter().any(is_wanted);
-    let counters = Wants {
-        clocks: any(|column| {
-            (Column::AverageMhz..=Column::Ipc).contains(column)
-                || matches!(column, Column::Entries(_) | Column::Residency(_))
-        }),
-        instructions: columns.contains(&Column::Ipc),
-        idle_times: any(|column| matches!(column, Column::Residency(_))),
-        socket_energy: any(|column| matches!(column, Column::SocketWatts | Column::SocketJoules)),
-        core_energy: any(|column| matches!(column, Column::CoreWatts | Column::CoreJoules)),
-        stand_ins: false,
-        by_perf: !flags.no_perf,
-        by_msr: !flags.no_msr,
+    let kinds = [
+        (
+            DataKind::Clocks,
+            any(|column| {
+                (Column::AverageMhz..=Column::Ipc).contains(column)
+                    || matches!(column, Column::Entries(_) | Column::Residency(_))
+            }),
+        ),
+        (DataKind::Instructions, columns.contains(&Column::Ipc)),
+        (DataKind::IdleTimes, any(|column| matches!(column, Column::Residency(_)))),
+        (DataKind::IdleEntries, any(|column| matches!(column, Column::Entries(_)))),
+        (DataKind::SocketEnergy, any(|column| matches!(column, Column::SocketWatts | Column::SocketJoules))),
+        (DataKind::CoreEnergy, any(|column| matches!(column, Column::CoreWatts | Column::CoreJoules))),
+        (DataKind::IrqTotals, columns.contains(&Column::Irq)),
+    ];
+    let request = Request::only(kinds.into_iter().filter(|&(_, is_wanted)| is_wanted).map(|(kind, _)| kind));
+    let options = CounterOptions {
+        clock: flags.clock,
+        no_perf: flags.no_perf,
+        no_msr: flags.no_msr,
+        ..CounterOptions::default()
     };
-    let wants = SweepWants {
-        counters,
-        irqs: columns.contains(&Column::Irq),
-        idle_entries: any(|column| matches!(column, Column::Entries(_))),
-    };
-    let sweeper = Sweeper::open(topology, flags.clock, wants)
-        .map_err(|obstacle| StatError(1, format!("that --clock is out of reach: {obstacle}")))?;
+    let mut collector = Collector::open(topology, options, request)
+        .map_err(|error| StatError(1, format!("cannot use --clock {}: {error}", flags.clock)))?;
+    let Sample { topology, host, .. } = collector.warm_up();
 
-    columns.retain(|column| column.exists(&sweeper.topology, &sweeper.host));
+    columns.retain(|column| column.exists(&topology, &host));
     let unmet = flags.choice.unmet(&columns, &states).join(", ");
     if columns.is_empty() {
         return Err(StatError(
             NO_SUCH_COLUMN,
-            "no column is left to show; --list names those that can be had here".to_owned(),
+            "no column is left to show; --list names those that are available".to_owned(),
         ));
     }
     if !unmet.is_empty() && !flags.quiet && !flags.list {
-        super::tell(&format!("warning: there is no column {unmet} here; --list names those that can be had"));
+        super::tell(&format!("warning: there is no column {unmet} here; --list names those that are available"));
     }
     let rows = if flags.choice.summary_only { Rows::None } else { flags.rows.clone() };
-    let layout = Layout::new(columns, states, rows, &sweeper.topology);
-    Ok((sweeper, layout))
+    let layout = Layout::new(columns, states, rows, &topology);
+    Ok((collector, layout))
 }
 
 struct StatRun<'a> {
     flags: &'a StatFlags,
     triggers: IntervalTriggers,
-    sweeper: Sweeper,
+    collector: Collector,
     layout: Layout,
     output: File,
 }
@@ -155,16 +161,16 @@ struct StatRun<'a> {
 impl StatRun<'_> {
     fn repeat(&mut self) -> Result<(), StatError> {
         let (flags, interval) = (self.flags, self.flags.interval.unwrap_or(DEFAULT_INTERVAL));
-        let (mut due, mut before) = (Instant::now(), self.sweeper.sweep());
+        let (mut due, mut before) = (Instant::now(), Arc::new(self.collector.sample()));
         let (mut done, mut restarts) = (0, 0);
         while done < flags.iterations.unwrap_or(u64::MAX) {
-            // After a stall the beat starts afresh, rather than catch up in a burst.
+            // After a stall the schedule restarts, so that no burst of tables follows.
             due = (due + interval).max(Instant::now() + interval / 2);
-            let cue = self.wait(due);
+            let trigger = self.wait(due);
             due = due.min(Instant::now());
-            let after = self.sweep(&before);
+            let after = self.end_interval(&before);
             // turbostat too prints nothing for an interval with hotplug, in which some CPUs have no figures.
-            if after.continues(&before) || cue == Some(IntervalTrigger::Last) || restarts == MAX_RESTARTS {
+            if after.continues(&before) || trigger == Some(IntervalTrigger::Last) || restarts == MAX_RESTARTS {
                 let has_header = !flags.choice.summary_only
                     || flags.header_every.map_or(done == 0, |every| done.is_multiple_of(every));
                 self.print(if has_header { self.layout.header("\t") } else { String::new() }, &before, &after)?;
@@ -173,7 +179,7 @@ impl StatRun<'_> {
                 restarts += 1;
             }
             before = after;
-            if cue == Some(IntervalTrigger::Last) {
+            if trigger == Some(IntervalTrigger::Last) {
                 break;
             }
         }
@@ -182,8 +188,9 @@ impl StatRun<'_> {
 
     fn wait(&mut self, due: Instant) -> Option<IntervalTrigger> {
         while let Some(left) = due.checked_duration_since(Instant::now()) {
-            if let Some(cue) = self.triggers.wait(self.sweeper.read_before_wrap(left)) {
-                return Some(cue);
+            self.collector.read_before_wrap(left);
+            if let Some(trigger) = self.triggers.wait(self.collector.max_read_interval().unwrap_or(left).min(left)) {
+                return Some(trigger);
             }
         }
         None
@@ -191,7 +198,7 @@ impl StatRun<'_> {
 
     /// The status is the command's, its raw wait status if it was killed, or errno if it could not be started.
     fn measure(&mut self, command: &mut Command) -> Result<u8, StatError> {
-        let (before, start) = (self.sweeper.sweep(), Instant::now());
+        let (before, start) = (Arc::new(self.collector.sample()), Instant::now());
         let mut child = descriptors::pass_on_inherited_limit(command).spawn().map_err(|error| {
             StatError(
                 error.raw_os_error().unwrap_or(1) as u8,
@@ -204,14 +211,13 @@ impl StatRun<'_> {
                 None => self.wait(Instant::now() + Duration::from_hours(1)),
             };
         };
-        let (seconds, after) = (start.elapsed().as_secs_f64(), self.sweep(&before));
+        let (seconds, after) = (start.elapsed().as_secs_f64(), self.end_interval(&before));
         self.print(format!("{seconds:.6} sec\n{}", self.layout.header("\t")), &before, &after)?;
         Ok(status.code().unwrap_or(status.into_raw()) as u8)
     }
 
-    /// Ends an interval.
-    fn sweep(&mut self, before: &Sweep) -> Sweep {
-        let after = self.sweeper.sweep();
+    fn end_interval(&mut self, before: &Arc<Sample>) -> Arc<Sample> {
+        let after = Arc::new(self.collector.sample());
         if !Arc::ptr_eq(&before.topology, &after.topology) {
             self.layout.follow(&after.topology);
             if !self.flags.quiet {
@@ -222,7 +228,7 @@ impl StatRun<'_> {
     }
 
     /// Writes an interval's rows after `text`, in one piece.
-    fn print(&mut self, mut text: String, before: &Sweep, after: &Sweep) -> io::Result<()> {
+    fn print(&mut self, mut text: String, before: &Arc<Sample>, after: &Arc<Sample>) -> io::Result<()> {
         self.layout.write_rows(&mut text, before, after);
         self.output.write_all(text.as_bytes())
     }

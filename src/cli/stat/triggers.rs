@@ -1,16 +1,14 @@
 //! What ends a wait of `stat` early: a signal, or a line on standard input.
 
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGCHLD, SIGINT, SIGQUIT, SIGUSR1};
 use signal_hook::low_level::pipe;
-
-use crate::sys::poll;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IntervalTrigger {
@@ -31,7 +29,7 @@ impl IntervalTriggers {
         Self::of(&[SIGINT, SIGUSR1], true)
     }
 
-    /// Ctrl-C is for the command, whose end is the cue. Standard input is its too.
+    /// Ctrl-C and standard input belong to the command. Its exit ends the interval.
     pub fn of_a_command() -> io::Result<Self> {
         Self::of(&[SIGINT, SIGQUIT, SIGCHLD], false)
     }
@@ -47,8 +45,11 @@ impl IntervalTriggers {
 
     /// None after `timeout`, and sometimes before.
     pub fn wait(&mut self, timeout: Duration) -> Option<IntervalTrigger> {
-        let (stdin, mut bytes) = (io::stdin(), [0; 8192]);
-        match poll::readable([Some(self.signals.as_fd()), self.reads_stdin.then(|| stdin.as_fd())], timeout) {
+        let stdin = io::stdin();
+        let mut bytes = [0; 8192];
+        let mut inputs = [PollFd::new(&self.signals, PollFlags::IN), PollFd::new(&stdin, PollFlags::IN)];
+        poll(&mut inputs[..1 + usize::from(self.reads_stdin)], timeout.try_into().ok().as_ref()).ok()?;
+        match inputs.map(|input| !input.revents().is_empty()) {
             [true, _] => {
                 self.signals.read(&mut bytes).ok().filter(|&signals| signals > 0)?;
                 Some(if self.is_interrupted.load(Ordering::Relaxed) {

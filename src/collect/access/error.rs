@@ -1,4 +1,4 @@
-//! Why a source of counters is out of reach, in words for the operator.
+//! Why a source of counters cannot be used, and what the operator can do about it.
 
 use std::fmt;
 
@@ -10,31 +10,31 @@ pub struct SourceError {
     pub reason: String,
     pub remedy: Option<&'static str>,
     /// The source exists, and only permission is missing.
-    pub is_denial: bool,
+    pub is_permission_error: bool,
 }
 
 impl SourceError {
     pub fn new(reason: impl Into<String>, remedy: Option<&'static str>) -> Self {
-        Self { reason: reason.into(), remedy, is_denial: false }
+        Self { reason: reason.into(), remedy, is_permission_error: false }
     }
 
     /// `grant` is the remedy for a root that lacks a capability, as in a container.
     pub fn denial(reason: impl Into<String>, grant: &'static str) -> Self {
         let remedy = if sys::effective_uid() == 0 { grant } else { "run as root" };
-        Self { reason: reason.into(), remedy: Some(remedy), is_denial: true }
+        Self { reason: reason.into(), remedy: Some(remedy), is_permission_error: true }
     }
 
     /// Explains the failure of two sources. Where one only lacks permission, the other does not matter.
     pub fn and(self, other: Self) -> Self {
-        match (self.is_denial, other.is_denial) {
+        match (self.is_permission_error, other.is_permission_error) {
             (true, _) => self,
             (_, true) => other,
             _ => Self::new(format!("{}, and {}", self.reason, other.reason), self.remedy.or(other.remedy)),
         }
     }
 
-    /// The origin of figures that come from a lesser source, or from none, because of this.
-    pub fn leaving(&self, used: Option<&str>) -> SourceStatus {
+    /// The status of figures that, because of this error, come from a fallback source or from none.
+    pub fn status(&self, used: Option<&str>) -> SourceStatus {
         SourceStatus { used: used.map(From::from), ..SourceStatus::missing(&self.reason, self.remedy) }
     }
 }

@@ -1,11 +1,45 @@
 //! The mechanisms below the readers: descriptors, perf events, MSRs, RDPRU, and what makes their values reliable.
 
-pub mod accumulator;
-pub mod error;
-pub mod handle;
-pub mod msr;
-pub mod perf;
-pub mod probe;
-pub mod rdpru;
-pub mod stall_retry;
-pub mod throttled;
+mod accumulator;
+mod cached_file;
+mod error;
+mod event;
+mod group;
+mod msr;
+mod perf_group;
+mod perf_pool;
+mod rdpru;
+mod stall_retry;
+mod throttled;
+
+pub use accumulator::{CounterLimits, WrapAccumulator};
+pub use cached_file::{CachedFile, DescriptorBudget};
+pub use error::SourceError;
+pub use event::PerfEvent;
+pub use group::{CounterAccess, CounterGroup, GroupValues, Register};
+pub use stall_retry::StallRetry;
+pub use throttled::Throttled;
+
+use crate::ids::CpuSet;
+use crate::sys::rdpru::Rdpru;
+
+/// The counters of the machine that epyctop runs on.
+pub struct KernelAccess(pub DescriptorBudget);
+
+impl CounterAccess for KernelAccess {
+    fn perf(&self, events: Vec<PerfEvent>) -> Box<dyn CounterGroup> {
+        Box::new(perf_pool::PerfPool::new(events, &self.0))
+    }
+
+    fn msr(&self, registers: Vec<Register>) -> Box<dyn CounterGroup> {
+        Box::new(msr::MsrDevices::new(registers, &self.0))
+    }
+
+    fn rdpru(&self, isolated: &CpuSet) -> Option<Box<dyn CounterGroup>> {
+        Some(Box::new(rdpru::RdpruThreads::new(Rdpru::prove()?, isolated.clone())))
+    }
+
+    fn file(&self, path: &str) -> CachedFile {
+        CachedFile::new(format!("/{path}"), &self.0)
+    }
+}

@@ -1,4 +1,4 @@
-//! A sweep that was held up halfway, as by SIGSTOP, joins counters of one moment with times of another. It is taken again.
+//! Repeats a sweep that stalled halfway, as under SIGSTOP: its counters and its timestamps would not match.
 
 use std::time::{Duration, Instant};
 

@@ -8,7 +8,8 @@ use super::ProcessFolder;
 use super::threads::{ProcessState, ReadBudget, ThreadSource, ThreadTracker, refresh_masks};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::{Detail, Process, Thread, vcpu_number};
-use crate::sys::{self, clock::now_ns};
+use crate::sys::clock::now_ns;
+use crate::sys::{self};
 use crate::text::Text;
 
 /// User plus system time. Guest time is already included in `utime`.

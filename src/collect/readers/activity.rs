@@ -1,26 +1,36 @@
 //! What the memory manager does: `/proc/vmstat`, each node's `numastat`, and memory pressure.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::sample::{Allocations, MemoryActivity, Pressure, VmEvent};
+use super::{ReadContext, Reader};
+use crate::sample::{Allocations, MemoryActivity, Pressure, Sample, VmEvent};
 use crate::sysfs::{NODE_DIR, SysFs};
 use crate::topology::Topology;
 
 /// Some counters have a row for each zone, and old kernels split more of them.
 const ZONES: [&str; 6] = ["_dma", "_dma32", "_normal", "_high", "_movable", "_device"];
 
-pub fn read(source: &SysFs, topology: &Topology) -> MemoryActivity {
+pub struct MemoryActivityReader;
+
+impl Reader for MemoryActivityReader {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        sample.system.activity = Some(Arc::new(read(context.sysfs, context.topology)));
+    }
+}
+
+fn read(sysfs: &SysFs, topology: &Topology) -> MemoryActivity {
     let allocations = topology.nodes().iter().filter_map(|node| {
-        let numastat = source.text(&format!("{NODE_DIR}/node{}/numastat", node.id))?;
+        let numastat = sysfs.text(&format!("{NODE_DIR}/node{}/numastat", node.id))?;
         let count = |wanted| rows(&numastat).find(|&(name, _)| name == wanted).map(|(_, count)| count);
         let (hit, miss, foreign) = (count("numa_hit")?, count("numa_miss")?, count("numa_foreign")?);
         Some((node.id, Allocations { hit, miss, foreign }))
     });
     MemoryActivity {
-        events: events(&source.text("proc/vmstat").unwrap_or_default()),
+        events: events(&sysfs.text("proc/vmstat").unwrap_or_default()),
         allocations: allocations.collect(),
-        pressure: source.text("proc/pressure/memory").and_then(|text| pressure(&text)),
-        thp_bytes: source.text("proc/meminfo").and_then(|text| super::memory::bytes(&text, "AnonHugePages:")),
+        pressure: sysfs.text("proc/pressure/memory").and_then(|text| pressure(&text)),
+        thp_bytes: sysfs.text("proc/meminfo").and_then(|text| super::memory::bytes(&text, "AnonHugePages:")),
         limited_cgroups: Vec::new(),
     }
 }
@@ -54,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn zones_are_added_up_and_namesakes_left_out() {
+    fn zones_are_added_up_and_similar_names_left_out() {
         let vmstat = "allocstall_dma32 2\nallocstall_normal 5\npgscan_direct 70\npgscan_direct_throttle 9\n\
                       thp_split_page 3\nthp_split_page_failed 4\npgmajfault x";
         let expected = [("allocstall", 7), ("pgscan_direct", 70), ("thp_split_page", 3)];

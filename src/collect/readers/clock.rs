@@ -1,212 +1,221 @@
-//! TSC, MPERF, APERF and retired instructions, from the best source within reach.
+//! TSC, MPERF, APERF and retired instructions from the best source that works, and the idle times that go with them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::instructions::InstructionReader;
-use crate::collect::access::error::SourceError;
-use crate::collect::access::msr::{self, Device, MsrDevices, Register};
-use crate::collect::access::perf::{self, Counts, Event, PerfPool};
-use crate::collect::access::probe::Probe;
-use crate::collect::access::rdpru::{self, RdpruThreads};
+use super::cpuidle::CpuIdleFiles;
+use super::instructions::InstructionSource;
+use crate::collect::access::{CounterGroup, GroupValues, PerfEvent, Register, SourceError};
+use crate::collect::reader::{ReadContext, Reader};
+use crate::collect::request::{ClockChoice, DataKind};
 use crate::ids::{CpuId, CpuSet};
-use crate::sample::{Clock, SourceStatus, Stamp};
-use crate::sys::rdpru::Rdpru;
-use crate::sysfs::SysFs;
+use crate::sample::{Clock, CpuSample, MetricSources, Sample, SourceStatus};
 
 /// Each read wakes the CPU, so a counter that works rises within a few of them.
 const MAX_TRIAL_READS: usize = 50;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ClockChoice {
-    /// The first of the others that works.
-    #[default]
-    Auto,
-    Perf,
-    Msr,
-    Rdpru,
-    Proc,
-}
-
-enum ClockAccess {
-    Perf(PerfPool),
-    Msr {
-        msrs: MsrDevices,
-        has_irperf: bool,
-    },
-    Rdpru(RdpruThreads),
-    /// `/proc/stat` is read in any case, so there is nothing to add.
-    Proc,
-}
+/// cpuidle accounts a sleep just after the interrupt that read the clock has ended it. So each batch's idle times are
+/// read after the next batch's clocks: late enough to include that sleep, and early enough to match the timestamp.
+const BATCH: usize = 8;
 
 pub struct ClockReader {
-    reader: ClockAccess,
-    /// None where the source cannot count them at all.
-    instructions: Option<InstructionReader>,
-    /// Why nothing better is in use.
-    obstacle: Option<SourceError>,
+    /// None where Busy% comes from `/proc/stat`.
+    source: Option<ClockSource>,
+    /// Why no better source is in use.
+    fallback_reason: Option<SourceError>,
+    /// The CPUs whose clock failed in the last sweep, and why the first did.
+    failure: Option<(CpuSet, SourceError)>,
+    last_read: Instant,
+    idle: CpuIdleFiles,
+}
+
+struct ClockSource {
+    group: Box<dyn CounterGroup>,
+    /// None for RDPRU, which cannot count them.
+    instructions: Option<InstructionSource>,
 }
 
 impl ClockReader {
     /// Fails only where a source was forced.
-    pub fn open(choice: ClockChoice, probe: &Probe<'_>) -> Result<Self, SourceError> {
-        let has_counters = || match probe.processor.has_flag("aperfmperf") {
-            true => probe.cpu(),
-            false => Err(probe.lacking("APERF/MPERF")),
+    pub fn open(context: &ReadContext<'_>) -> Result<Self, SourceError> {
+        let cpu = match context.topology.processor().has_flag("aperfmperf") {
+            true => context.trial_cpu(),
+            false => Err(context.not_supported("APERF/MPERF")),
         };
-        let because = |clocks: Self, obstacle| Self { obstacle: Some(obstacle), ..clocks };
-        let proc = Self { reader: ClockAccess::Proc, instructions: None, obstacle: None };
-        Ok(match (choice, has_counters()) {
-            (ClockChoice::Proc, _) => because(proc, SourceError::new("chosen by --clock", None)),
-            (ClockChoice::Perf, cpu) => Self::by_perf(probe, cpu?)?,
-            (ClockChoice::Msr, cpu) => Self::by_msr(probe, cpu?)?,
-            (ClockChoice::Rdpru, _) => Self::by_rdpru(probe)?,
-            (ClockChoice::Auto, cpu) => {
-                let privileged = cpu.and_then(|cpu| {
-                    Self::by_perf(probe, cpu).or_else(|no_perf| match Self::by_msr(probe, cpu) {
-                        Ok(msr) => Ok(because(msr, no_perf)),
+        let (source, fallback_reason) = match context.options.clock {
+            ClockChoice::Proc => (None, Some(SourceError::new("chosen by --clock", None))),
+            ClockChoice::Perf => (Some(by_perf(context, cpu?)?), None),
+            ClockChoice::Msr => (Some(by_msr(context, cpu?)?), None),
+            ClockChoice::Rdpru => (Some(by_rdpru(context)?), None),
+            ClockChoice::Auto => {
+                let privileged = cpu.and_then(|cpu| match by_perf(context, cpu) {
+                    Ok(perf) => Ok((Some(perf), None)),
+                    Err(no_perf) => match by_msr(context, cpu) {
+                        Ok(msr) => Ok((Some(msr), Some(no_perf))),
                         Err(no_msr) => Err(no_perf.and(no_msr)),
-                    })
+                    },
                 });
-                privileged.unwrap_or_else(|obstacle| because(Self::by_rdpru(probe).unwrap_or(proc), obstacle))
+                privileged.unwrap_or_else(|error| (by_rdpru(context).ok(), Some(error)))
             }
-        })
-    }
-
-    fn by_rdpru(probe: &Probe<'_>) -> Result<Self, SourceError> {
-        probe.cpu()?;
-        // Older kernels, such as RHEL 8's, do not print the flag. Only trying the instruction tells.
-        let is_listed = probe.processor.has_flag("rdpru");
-        let proof = if is_listed || probe.processor.is_zen() { Rdpru::prove() } else { None };
-        let proof = proof.ok_or_else(|| match is_listed {
-            true => SourceError::new("RDPRU faults, though the processor lists it", None),
-            false => probe.lacking("RDPRU"),
-        })?;
-        let reader = ClockAccess::Rdpru(RdpruThreads::new(proof, probe.isolated.clone()));
-        Ok(Self { reader, instructions: None, obstacle: None })
-    }
-
-    fn by_perf(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, SourceError> {
-        probe.may_use_perf()?;
-        let find = |name| Event::find(probe.source, "msr", name);
-        let events: Option<Vec<Event>> = ["tsc", "mperf", "aperf"].into_iter().map(find).collect();
-        let mut events = events.ok_or_else(|| SourceError::new("perf has no msr/aperf event", None))?;
-        if probe.wants.instructions {
-            events.extend(find("irperf"));
-        }
-        Self::tried(ClockAccess::Perf(PerfPool::new(events, probe.budget)), probe, cpu)
-    }
-
-    fn by_msr(probe: &Probe<'_>, cpu: CpuId) -> Result<Self, SourceError> {
-        probe.may_use_msrs()?;
-        // Linux clears this flag on Zen 1, where the register is there but miscounts.
-        let has_irperf = probe.processor.has_flag("irperf") && probe.wants.instructions;
-        Self::tried(ClockAccess::Msr { msrs: MsrDevices::new(probe.budget), has_irperf }, probe, cpu)
-    }
-
-    /// A flag or an event does not prove that a counter counts, so one CPU is read until its APERF has risen.
-    fn tried(reader: ClockAccess, probe: &Probe<'_>, cpu: CpuId) -> Result<Self, SourceError> {
-        let mut clocks = Self { reader, instructions: None, obstacle: None };
-        let mut read = || {
-            let clock = clocks.read(&[cpu]).pop().unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()));
-            clock.map_err(|error| clocks.explain(&error, probe.source))
         };
-        let first = read()?;
-        for _ in 0..MAX_TRIAL_READS {
-            let later = read()?;
-            if later.aperf != first.aperf && later.mperf != first.mperf {
-                let why_not_irperf = match later.instructions {
-                    None => Some("this processor has no usable IRPERF"),
-                    count if count == first.instructions => Some("the kernel has left IRPERF switched off"),
-                    Some(_) => None,
-                };
-                return Ok(Self { instructions: Some(InstructionReader::open(probe, cpu, why_not_irperf)), ..clocks });
+        Ok(Self { source, fallback_reason, failure: None, last_read: Instant::now(), idle: CpuIdleFiles::new(context) })
+    }
+
+    fn read_clocks(&mut self, context: &ReadContext<'_>, batch: &mut [CpuSample]) {
+        let Some(source) = &mut self.source else { return };
+        let is_allowed = |cpu| !context.options.skipped.contains(cpu);
+        let cpus: Vec<CpuId> = batch.iter().map(|sample| sample.cpu).filter(|&cpu| is_allowed(cpu)).collect();
+        for (sample, result) in batch.iter_mut().filter(|sample| is_allowed(sample.cpu)).zip(source.read(&cpus)) {
+            match result {
+                Ok(clock) => sample.clock = Some(clock),
+                Err(error) => {
+                    let explain = || (CpuSet::default(), source.group.explain(&error, context.sysfs));
+                    let (failed, _) = self.failure.get_or_insert_with(explain);
+                    *failed = &*failed | &CpuSet::single(sample.cpu);
+                }
             }
-            thread::sleep(Duration::from_millis(1));
-        }
-        Err(SourceError::new("APERF and MPERF do not count", probe.processor.is_virtual().then_some("run on the host")))
-    }
-
-    /// Whether reading a CPU wakes it, which makes cpuidle book the sleep that was in progress.
-    pub fn wakes_cpus(&self) -> bool {
-        !matches!(self.reader, ClockAccess::Proc)
-    }
-
-    /// Whether all CPUs are read at once, so that any one of them may fail to answer at any time.
-    pub fn is_broadcast(&self) -> bool {
-        matches!(self.reader, ClockAccess::Rdpru(_))
-    }
-
-    pub fn on_hotplug(&mut self, online: &CpuSet) {
-        if let ClockAccess::Rdpru(threads) = &mut self.reader {
-            threads.on_hotplug(online);
         }
     }
 
-    /// One result for each CPU in order, or none at all on `proc`.
-    pub fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<Clock>> {
-        let mut clocks: Vec<_> = match &mut self.reader {
-            ClockAccess::Perf(pool) => pool.read(cpus).into_iter().map(|counts| from_counts(&counts?)).collect(),
-            ClockAccess::Msr { msrs, has_irperf } => {
-                cpus.iter().map(|&cpu| msrs.on(cpu, |device| read_registers(&device, *has_irperf))).collect()
-            }
-            ClockAccess::Rdpru(threads) => threads.read(cpus),
-            ClockAccess::Proc => Vec::new(),
+    fn mechanism(&self) -> &'static str {
+        self.source.as_ref().map_or("proc", |source| source.group.mechanism())
+    }
+}
+
+impl Reader for ClockReader {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        if !context.wants(DataKind::Clocks) {
+            return;
+        }
+        self.failure = None;
+        self.last_read = Instant::now();
+        // RDPRU's threads are all woken at once.
+        let batch_size = if self.mechanism() == "rdpru" { usize::MAX } else { BATCH };
+        let mut previous: &mut [CpuSample] = &mut [];
+        for batch in sample.cpus.chunks_mut(batch_size) {
+            self.read_clocks(context, batch);
+            self.idle.read_times(context, std::mem::replace(&mut previous, batch));
+        }
+        self.idle.read_times(context, previous);
+        self.idle.read_entries(context, sample);
+    }
+
+    fn report_status(&self, context: &ReadContext<'_>, sources: &mut MetricSources) {
+        let (name, skipped) = (self.mechanism(), &context.options.skipped);
+        let clock = self.fallback_reason.as_ref().map_or_else(|| SourceStatus::using(name), |it| it.status(Some(name)));
+        sources.ipc = match self.source.as_ref().map(|source| &source.instructions) {
+            Some(Some(instructions)) => instructions.status(name),
+            Some(None) => SourceStatus::missing("rdpru cannot count instructions", clock.remedy.as_deref()),
+            None => SourceStatus { used: None, ..clock.clone() },
         };
+        sources.cstate = if !self.idle.has_states() {
+            SourceStatus::missing("there is no cpuidle driver", None)
+        } else if self.source.is_some() {
+            SourceStatus::using("cpuidle")
+        } else {
+            let reason = "estimated, because the kernel counts a sleep only when it ends";
+            SourceStatus { used: Some("cpuidle".into()), ..SourceStatus::missing(reason, clock.remedy.as_deref()) }
+        };
+        sources.clock = if let Some((cpus, cause)) = &self.failure {
+            SourceError::new(format!("CPU {cpus} on proc: {}", cause.reason), cause.remedy).status(Some(name))
+        } else if self.source.is_some() && !skipped.is_empty() {
+            let reason = format!("CPU {skipped} left undisturbed on proc");
+            SourceError::new(reason, Some("add --skip-cpus none")).status(Some(name))
+        } else {
+            clock
+        };
+    }
+
+    fn on_hotplug(&mut self, context: &ReadContext<'_>) {
+        if let Some(source) = &mut self.source {
+            source.group.on_hotplug(context.topology.online());
+        }
+    }
+
+    fn max_read_interval(&self) -> Option<Duration> {
+        self.source.as_ref()?.instructions.as_ref()?.max_read_interval()
+    }
+
+    fn read_before_wrap(&mut self, context: &ReadContext<'_>, _: Duration) {
+        if self.max_read_interval().is_some_and(|max| self.last_read.elapsed() >= max / 2)
+            && let Some(source) = &mut self.source
+        {
+            self.last_read = Instant::now();
+            source.read(&Vec::from_iter((context.topology.online() - &context.options.skipped).iter()));
+        }
+    }
+}
+
+impl ClockSource {
+    fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<Clock>> {
+        let clock = |GroupValues { stamp, values }| match values[..] {
+            [tsc, mperf, aperf, ..] => Ok(Clock { stamp, tsc, mperf, aperf, instructions: values.get(3).copied() }),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        };
+        let mut clocks: Vec<_> = self.group.read(cpus).into_iter().map(|values| clock(values?)).collect();
         if let Some(instructions) = &mut self.instructions {
             instructions.fill(cpus, &mut clocks);
         }
         clocks
     }
+}
 
-    /// How often [`Self::read`] must be called for no wrap to go unseen.
-    pub fn max_read_interval(&self) -> Option<Duration> {
-        self.instructions.as_ref()?.max_read_interval()
+fn by_perf(context: &ReadContext<'_>, cpu: CpuId) -> Result<ClockSource, SourceError> {
+    let find = |name| PerfEvent::find(context.sysfs, "msr", name);
+    let mut events: Option<Vec<PerfEvent>> = ["tsc", "mperf", "aperf"].into_iter().map(find).collect();
+    if let Some(events) = &mut events
+        && context.wants(DataKind::Instructions)
+    {
+        events.extend(find("irperf"));
     }
+    let group = context.perf(events.ok_or_else(|| SourceError::new("perf has no msr/aperf event", None)))?;
+    verify(group, context, cpu)
+}
 
-    pub fn explain(&self, error: &io::Error, source: &SysFs) -> SourceError {
-        match self.reader {
-            ClockAccess::Perf(_) => perf::obstacle(error, source),
-            ClockAccess::Msr { .. } => msr::obstacle(error),
-            ClockAccess::Rdpru(_) | ClockAccess::Proc => rdpru::obstacle(error),
-        }
+fn by_msr(context: &ReadContext<'_>, cpu: CpuId) -> Result<ClockSource, SourceError> {
+    // Each register is read right after the one that it will be divided by.
+    let mut registers = vec![Register::Tsc, Register::Mperf, Register::Aperf];
+    // Linux clears this flag on Zen 1, where the register is there but miscounts.
+    if context.topology.processor().has_flag("irperf") && context.wants(DataKind::Instructions) {
+        registers.push(Register::Irperf);
     }
+    verify(context.msr(registers)?, context, cpu)
+}
 
-    pub fn origin(&self) -> SourceStatus {
-        let name = match self.reader {
-            ClockAccess::Perf(_) => "perf",
-            ClockAccess::Msr { .. } => "msr",
-            ClockAccess::Rdpru(_) => "rdpru",
-            ClockAccess::Proc => "proc",
-        };
-        self.obstacle.as_ref().map_or_else(|| SourceStatus::using(name), |obstacle| obstacle.leaving(Some(name)))
-    }
-
-    pub fn ipc_origin(&self) -> SourceStatus {
-        let clock = self.origin();
-        match (&self.instructions, &self.reader) {
-            (Some(instructions), _) => instructions.origin(clock.name()),
-            (None, ClockAccess::Rdpru(_)) => {
-                SourceStatus::missing("rdpru cannot count instructions", clock.remedy.as_deref())
-            }
-            (None, _) => SourceStatus { used: None, ..clock },
-        }
+fn by_rdpru(context: &ReadContext<'_>) -> Result<ClockSource, SourceError> {
+    context.trial_cpu()?;
+    let processor = context.topology.processor();
+    // Older kernels, such as RHEL 8's, do not print the flag, so the instruction is tried on every Zen.
+    let is_listed = processor.has_flag("rdpru");
+    if (is_listed || processor.is_zen())
+        && let Some(group) = context.access.and_then(|access| access.rdpru(&context.topology.inventory().isolated))
+    {
+        Ok(ClockSource { group, instructions: None })
+    } else if is_listed {
+        Err(SourceError::new("RDPRU faults, though the processor lists it", None))
+    } else {
+        Err(context.not_supported("RDPRU"))
     }
 }
 
-fn from_counts(counts: &Counts) -> io::Result<Clock> {
-    let &[tsc, mperf, aperf, ref rest @ ..] = &counts.values[..] else { return Err(io::ErrorKind::InvalidData.into()) };
-    Ok(Clock { stamp: counts.stamp, tsc, mperf, aperf, instructions: rest.first().copied() })
-}
-
-/// Each register is read right after the one that it will be divided by.
-fn read_registers(device: &Device<'_>, instructions: bool) -> io::Result<Clock> {
-    let (tsc, at_ns) = device.read_timed(Register::Tsc)?;
-    Ok(Clock {
-        stamp: Stamp { at_ns, epoch: 0 },
-        tsc,
-        mperf: device.read(Register::Mperf)?,
-        aperf: device.read(Register::Aperf)?,
-        instructions: instructions.then(|| device.read(Register::Irperf)).transpose()?,
-    })
+/// A flag or an event does not prove that a counter counts, so one CPU is read until its MPERF and APERF have risen.
+fn verify(mut group: Box<dyn CounterGroup>, context: &ReadContext<'_>, cpu: CpuId) -> Result<ClockSource, SourceError> {
+    let first = group.read_one(cpu, context.sysfs)?.values;
+    for _ in 0..MAX_TRIAL_READS {
+        let later = group.read_one(cpu, context.sysfs)?.values;
+        let has_risen = |index: usize| Some(first.get(index)? != later.get(index)?);
+        if let [Some(true), Some(true), irperf] = [1, 2, 3].map(has_risen) {
+            let why_not_irperf = match irperf {
+                None => Some("this processor has no usable IRPERF"),
+                Some(false) => Some("the kernel has left IRPERF switched off"),
+                Some(true) => None,
+            };
+            return Ok(ClockSource {
+                group,
+                instructions: Some(InstructionSource::open(context, cpu, why_not_irperf)),
+            });
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    let remedy = context.topology.processor().is_virtual().then_some("run on the host");
+    Err(SourceError::new("APERF and MPERF do not count", remedy))
 }

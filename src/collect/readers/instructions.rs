@@ -4,39 +4,39 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use crate::collect::access::error::SourceError;
-use crate::collect::access::perf::{self, Event, PerfPool};
-use crate::collect::access::probe::Probe;
+use crate::collect::access::{CounterGroup, PerfEvent, SourceError};
+use crate::collect::reader::ReadContext;
+use crate::collect::request::DataKind;
 use crate::ids::CpuId;
 use crate::sample::{Clock, IRPERF_MASK, SourceStatus};
 
 /// At 8 instructions a cycle and 5 GHz, IRPERF takes two hours to wrap.
 const MAX_IRPERF_PAUSE: Duration = Duration::from_mins(30);
 
-pub enum InstructionReader {
+pub enum InstructionSource {
     /// It is read together with the clock. Each CPU has its last reading, and the total without wraps.
     Irperf(HashMap<CpuId, (u64, u64)>),
     /// It takes one of the core's hardware counters. The text says why IRPERF is not used.
-    Event(Box<PerfPool>, &'static str),
+    Event(Box<dyn CounterGroup>, &'static str),
     Unavailable(SourceError),
 }
 
-impl InstructionReader {
+impl InstructionSource {
     /// `why_not_irperf` is None where IRPERF counts.
-    pub fn open(probe: &Probe<'_>, cpu: CpuId, why_not_irperf: Option<&'static str>) -> Self {
+    pub fn open(context: &ReadContext<'_>, cpu: CpuId, why_not_irperf: Option<&'static str>) -> Self {
         let Some(reason) = why_not_irperf else { return Self::Irperf(HashMap::new()) };
-        if !probe.wants.instructions {
+        if !context.wants(DataKind::Instructions) {
             return Self::Unavailable(SourceError::new("it was not asked for", None));
         }
-        match open_event(probe, cpu) {
-            Ok(pool) => Self::Event(Box::new(pool), reason),
+        match open_event(context, cpu) {
+            Ok(group) => Self::Event(group, reason),
             Err(no_event) => {
                 Self::Unavailable(SourceError { reason: format!("{reason}, and {}", no_event.reason), ..no_event })
             }
         }
     }
 
-    /// Gives each clock its count, and takes away that of an IRPERF that is not to be used.
+    /// Sets each clock's instruction count, or clears it where IRPERF is unusable.
     pub fn fill(&mut self, cpus: &[CpuId], clocks: &mut [io::Result<Clock>]) {
         match self {
             Self::Irperf(totals) => {
@@ -47,8 +47,8 @@ impl InstructionReader {
                     *last = std::mem::replace(count, *total);
                 }
             }
-            Self::Event(pool, _) => {
-                for (counts, clock) in pool.read(cpus).into_iter().zip(clocks) {
+            Self::Event(group, _) => {
+                for (counts, clock) in group.read(cpus).into_iter().zip(clocks) {
                     if let Ok(clock) = clock {
                         clock.instructions = counts.ok().and_then(|counts| counts.values.first().copied());
                     }
@@ -64,25 +64,24 @@ impl InstructionReader {
     }
 
     /// `clock` names the source that IRPERF is read through.
-    pub fn origin(&self, clock: &str) -> SourceStatus {
+    pub fn status(&self, clock: &str) -> SourceStatus {
         match self {
             Self::Irperf(_) => SourceStatus::using(clock),
             Self::Event(_, reason) => {
-                SourceError::new(format!("{reason}, so the instructions event is used"), None).leaving(Some("perf"))
+                SourceError::new(format!("{reason}, so the instructions event is used"), None).status(Some("perf"))
             }
-            Self::Unavailable(obstacle) => obstacle.leaving(None),
+            Self::Unavailable(error) => error.status(None),
         }
     }
 }
 
-fn open_event(probe: &Probe<'_>, cpu: CpuId) -> Result<PerfPool, SourceError> {
-    probe.may_use_perf()?;
-    let event = Event::find(probe.source, "cpu", "instructions");
-    let event = event.ok_or_else(|| SourceError::new("perf has no instructions event", None))?;
-    // An event that took turns with others would count only a part of the instructions.
-    let mut pool = PerfPool::new(vec![Event { is_pinned: true, ..event }], probe.budget);
-    pool.probe(cpu).map_err(|error| perf::obstacle(&error, probe.source))?;
-    Ok(pool)
+fn open_event(context: &ReadContext<'_>, cpu: CpuId) -> Result<Box<dyn CounterGroup>, SourceError> {
+    let event = PerfEvent::find(context.sysfs, "cpu", "instructions");
+    // A multiplexed event would count only a part of the instructions.
+    let events = event.map(|event| vec![PerfEvent { is_pinned: true, ..event }]);
+    let mut group = context.perf(events.ok_or_else(|| SourceError::new("perf has no instructions event", None)))?;
+    group.read_one(cpu, context.sysfs)?;
+    Ok(group)
 }
 
 #[cfg(test)]
@@ -97,7 +96,7 @@ mod tests {
 
         #[test]
         fn the_total_survives_any_number_of_wraps(start in 0..1u64 << 48, steps in prop::collection::vec(0..1u64 << 47, 1..40)) {
-            let mut instructions = InstructionReader::Irperf(HashMap::new());
+            let mut instructions = InstructionSource::Irperf(HashMap::new());
             // perf subtracts the first reading of the register, without a mask.
             let mut read = |truth: u64| {
                 let count = (truth % (1 << 48)).wrapping_sub(start);

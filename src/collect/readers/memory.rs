@@ -1,22 +1,27 @@
 //! Each node's memory.
 
+use super::{ReadContext, Reader};
 use crate::ids::NodeId;
-use crate::sample::NodeMemory;
+use crate::sample::{NodeMemory, Sample};
 use crate::sysfs::{NODE_DIR, SysFs};
-use crate::topology::Topology;
 
-pub fn read(source: &SysFs, topology: &Topology) -> Vec<NodeMemory> {
-    topology.nodes().iter().filter_map(|node| node_memory(source, node.id)).collect()
+pub struct NodeMemoryReader;
+
+impl Reader for NodeMemoryReader {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        sample.memory =
+            context.topology.nodes().iter().filter_map(|node| node_memory(context.sysfs, node.id)).collect();
+    }
 }
 
-pub fn node_memory(source: &SysFs, node: NodeId) -> Option<NodeMemory> {
-    let (meminfo, pools) =
-        (source.text(&format!("{NODE_DIR}/node{node}/meminfo"))?, format!("{NODE_DIR}/node{node}/hugepages"));
-    let sizes = source.list(&pools);
+pub fn node_memory(sysfs: &SysFs, node: NodeId) -> Option<NodeMemory> {
+    let meminfo = sysfs.text(&format!("{NODE_DIR}/node{node}/meminfo"))?;
+    let pools = format!("{NODE_DIR}/node{node}/hugepages");
+    let sizes = sysfs.list(&pools);
     let pooled = |file: &str| {
         let in_pool = |pool: &String| {
             let kib: u64 = pool.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
-            kib.checked_mul(1024)?.checked_mul(source.parse(&format!("{pools}/{pool}/{file}"))?)
+            kib.checked_mul(1024)?.checked_mul(sysfs.parse(&format!("{pools}/{pool}/{file}"))?)
         };
         sizes.iter().filter_map(in_pool).reduce(u64::saturating_add)
     };
@@ -25,7 +30,7 @@ pub fn node_memory(source: &SysFs, node: NodeId) -> Option<NodeMemory> {
     let huge_bytes = pooled("nr_hugepages").or_else(has_no_pool);
     let free_gigantic_pages: u64 = match huge_bytes {
         Some(0) => 0,
-        _ => source.parse(&format!("{pools}/hugepages-1048576kB/free_hugepages")).unwrap_or(0),
+        _ => sysfs.parse(&format!("{pools}/hugepages-1048576kB/free_hugepages")).unwrap_or(0),
     };
     Some(NodeMemory {
         node,

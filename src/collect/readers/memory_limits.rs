@@ -1,7 +1,11 @@
-//! The cgroups that run into their memory limit. They are sought only while something stalls, as a host has thousands.
+//! The cgroups that run into their memory limit. A host has thousands, so they are searched only during a stall.
+
+use std::sync::Arc;
 
 use super::activity::pressure;
-use crate::sample::{LimitedCgroup, MemoryActivity, VmEvent};
+use super::{ReadContext, Reader};
+use crate::collect::DataKind;
+use crate::sample::{LimitedCgroup, MemoryActivity, Sample, VmEvent};
 use crate::sysfs::SysFs;
 
 const V2_DIR: &str = "sys/fs/cgroup";
@@ -17,25 +21,37 @@ pub struct MemoryLimitReader {
     major_faults: Option<u64>,
 }
 
+impl Reader for MemoryLimitReader {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        // The tuning reader runs later, so its data marks a sample that has been here before.
+        if context.wants(DataKind::Tuning)
+            && sample.system.tuning.is_none()
+            && let Some(activity) = sample.system.activity.as_mut().map(Arc::make_mut)
+        {
+            activity.limited_cgroups = self.limited_cgroups(context.sysfs, activity);
+        }
+    }
+}
+
 impl MemoryLimitReader {
-    pub fn read(&mut self, source: &SysFs, activity: &MemoryActivity) -> Vec<LimitedCgroup> {
+    fn limited_cgroups(&mut self, sysfs: &SysFs, activity: &MemoryActivity) -> Vec<LimitedCgroup> {
         let faults = activity.count(VmEvent::MajorFaults);
         let earlier_faults = std::mem::replace(&mut self.major_faults, faults);
         let is_stalled = match activity.pressure {
             Some(pressure) => pressure.some >= NOTABLE_PRESSURE,
             None => faults.zip(earlier_faults).is_some_and(|(now, before)| now >= before + NOTABLE_MAJOR_FAULTS),
         };
-        if is_stalled { search(source) } else { Vec::new() }
+        if is_stalled { search(sysfs) } else { Vec::new() }
     }
 }
 
-fn search(source: &SysFs) -> Vec<LimitedCgroup> {
-    let is_v1 = source.text(&format!("{V1_DIR}/memory.failcnt")).is_some();
+fn search(sysfs: &SysFs) -> Vec<LimitedCgroup> {
+    let is_v1 = sysfs.text(&format!("{V1_DIR}/memory.failcnt")).is_some();
     let mount = if is_v1 { V1_DIR } else { V2_DIR };
     let (mut found, mut pending) = (Vec::new(), vec![String::new()]);
     for _ in 0..MAX_VISITED {
         let Some(path) = pending.pop() else { break };
-        let read = |name| source.text(&format!("{mount}{path}/{name}"));
+        let read = |name| sysfs.text(&format!("{mount}{path}/{name}"));
         let pressure = read("memory.pressure").and_then(|text| pressure(&text));
         // A cgroup's pressure includes that of its descendants.
         if !path.is_empty() && pressure.is_some_and(|pressure| pressure.some == 0) {
@@ -48,7 +64,7 @@ fn search(source: &SysFs) -> Vec<LimitedCgroup> {
         if let Some(hits) = hits.filter(|&hits| hits > 0) {
             found.push(LimitedCgroup { path: (&path).into(), is_v1, hits, pressure });
         }
-        let children = source.list(&format!("{mount}{path}")).into_iter().filter(|name| !is_control_file(name));
+        let children = sysfs.list(&format!("{mount}{path}")).into_iter().filter(|name| !is_control_file(name));
         pending.extend(children.map(|name| format!("{path}/{name}")));
     }
     found
@@ -81,10 +97,10 @@ mod tests {
             ("calm/memory.pressure", stall("0.00")),
             ("calm/memory.events.local", "max 70".to_owned()),
         ];
-        let source = SysFs::of(files.map(|(path, text)| (format!("{V2_DIR}/{path}"), text)));
+        let sysfs = SysFs::of(files.map(|(path, text)| (format!("{V2_DIR}/{path}"), text)));
         let found = |some| {
             let activity = MemoryActivity { pressure: Some(Pressure { some, full: 0 }), ..MemoryActivity::default() };
-            let cgroups = MemoryLimitReader::default().read(&source, &activity);
+            let cgroups = MemoryLimitReader::default().limited_cgroups(&sysfs, &activity);
             cgroups.iter().map(|cgroup| format!("{} {}", cgroup.path, cgroup.hits)).collect::<Vec<_>>()
         };
         assert_eq!([found(0), found(40)], [vec![], vec!["/a.slice/db.service 7"]]);

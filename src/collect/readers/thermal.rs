@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use crate::sample::{SourceStatus, Temperature};
+use super::{ReadContext, Reader};
+use crate::sample::{MetricSources, Sample, SourceStatus, Temperature};
 use crate::sysfs::SysFs;
-use crate::topology::Processor;
 
 const HWMON_DIR: &str = "sys/class/hwmon";
 /// AMD's node 0 is this PCI device, and the others follow it.
@@ -13,61 +13,70 @@ const FIRST_NODE_DEVICE: u32 = 0x18;
 /// In millidegrees. A register of all zeros or all ones gives -49, 0, 207 or 256 degrees.
 const PLAUSIBLE: RangeInclusive<i32> = 1..=150_000;
 
-pub struct TemperatureReader(Vec<Sensor>);
+pub struct TemperatureReader(Vec<SensorFile>);
 
-struct Sensor {
+struct SensorFile {
     path: String,
     chip: u32,
     ccd_slot: Option<u32>,
 }
 
 impl TemperatureReader {
-    pub fn find(source: &SysFs) -> Self {
-        let folders = source.list(HWMON_DIR).into_iter().map(|name| format!("{HWMON_DIR}/{name}"));
-        let chips = folders.filter(|folder| source.text(&format!("{folder}/name")).as_deref() == Some("k10temp"));
-        let mut sensors: Vec<Sensor> = chips.filter_map(|folder| sensors_of_chip(source, &folder)).flatten().collect();
+    pub fn find(sysfs: &SysFs) -> Self {
+        let folders = sysfs.list(HWMON_DIR).into_iter().map(|name| format!("{HWMON_DIR}/{name}"));
+        let chips = folders.filter(|folder| sysfs.text(&format!("{folder}/name")).as_deref() == Some("k10temp"));
+        let mut sensors: Vec<SensorFile> =
+            chips.filter_map(|folder| sensors_of_chip(sysfs, &folder)).flatten().collect();
         sensors.sort_by_key(|sensor| (sensor.chip, sensor.ccd_slot));
         Self(sensors)
     }
 
-    pub fn read(&self, source: &SysFs) -> Vec<Temperature> {
-        let read = |&Sensor { ref path, chip, ccd_slot }| {
+    fn temperatures(&self, sysfs: &SysFs) -> Vec<Temperature> {
+        let read = |&SensorFile { ref path, chip, ccd_slot }| {
             Some(Temperature {
                 chip,
                 ccd_slot,
-                millidegrees: source.parse(path).filter(|value| PLAUSIBLE.contains(value))?,
+                millidegrees: sysfs.parse(path).filter(|value| PLAUSIBLE.contains(value))?,
             })
         };
         self.0.iter().filter_map(read).collect()
     }
+}
 
-    pub fn origin(&self, processor: &Processor) -> SourceStatus {
-        match () {
-            () if !self.0.is_empty() => SourceStatus::using("k10temp"),
-            () if processor.is_virtual() => SourceStatus::missing("this guest has no sensors", Some("run on its host")),
-            () => SourceStatus::missing(
-                "there is no k10temp sensor",
-                processor.is_amd().then_some("run modprobe k10temp"),
-            ),
-        }
+impl Reader for TemperatureReader {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        sample.temperatures = self.temperatures(context.sysfs);
+    }
+
+    fn report_status(&self, context: &ReadContext<'_>, sources: &mut MetricSources) {
+        let processor = context.topology.processor();
+        sources.temperature = if !self.0.is_empty() {
+            SourceStatus::using("k10temp")
+        } else if context.access.is_none() {
+            SourceStatus::missing("the sysroot holds no k10temp sensor", None)
+        } else if processor.is_virtual() {
+            SourceStatus::missing("this guest has no sensors", Some("run on its host"))
+        } else {
+            SourceStatus::missing("there is no k10temp sensor", processor.is_amd().then_some("run modprobe k10temp"))
+        };
     }
 }
 
-fn sensors_of_chip(source: &SysFs, folder: &str) -> Option<Vec<Sensor>> {
+fn sensors_of_chip(sysfs: &SysFs, folder: &str) -> Option<Vec<SensorFile>> {
     // A capture may lack the link to the device, which the path of the hwmon folder names too.
-    let paths = [source.link_target(&format!("{folder}/device")), source.link_target(folder)];
+    let paths = [sysfs.link_target(&format!("{folder}/device")), sysfs.link_target(folder)];
     let chip = paths.iter().flatten().flat_map(|path| path.iter().rev()).find_map(|name| chip_at(name.to_str()?))?;
     let sensor = |name: &String| {
         let number: u32 = name.strip_prefix("temp")?.strip_suffix("_input")?.parse().ok()?;
-        let ccd_slot = match source.text(&format!("{folder}/temp{number}_label")).as_deref() {
+        let ccd_slot = match sysfs.text(&format!("{folder}/temp{number}_label")).as_deref() {
             Some("Tctl") => None,
             // Older drivers label nothing where Tctl is the only sensor.
             None | Some("") if number == 1 => None,
             label => Some(label?.strip_prefix("Tccd")?.parse().ok()?),
         };
-        Some(Sensor { path: format!("{folder}/{name}"), chip, ccd_slot })
+        Some(SensorFile { path: format!("{folder}/{name}"), chip, ccd_slot })
     };
-    Some(source.list(folder).iter().filter_map(sensor).collect())
+    Some(sysfs.list(folder).iter().filter_map(sensor).collect())
 }
 
 /// From a PCI address such as `0000:00:19.3`.
@@ -83,13 +92,13 @@ mod tests {
     #[test]
     fn a_sensor_without_a_label_or_a_link_to_its_device_is_the_sockets() {
         let folder = "sys/devices/pci0000:00/0000:00:19.3/hwmon/hwmon0";
-        let source = SysFs::of([
+        let sysfs = SysFs::of([
             (format!("{HWMON_DIR}/hwmon0"), format!("-> /{folder}")),
             (format!("{folder}/name"), "k10temp".into()),
             (format!("{folder}/temp1_input"), "57000".into()),
         ]);
         assert_eq!(
-            TemperatureReader::find(&source).read(&source),
+            TemperatureReader::find(&sysfs).temperatures(&sysfs),
             [Temperature { chip: 1, ccd_slot: None, millidegrees: 57_000 }]
         );
     }
@@ -110,9 +119,9 @@ mod tests {
             ("hwmon1/temp6_label", "Tccd4"),
             ("hwmon1/temp6_input", "206875"),
         ];
-        let source = SysFs::of(files.map(|(path, content)| (format!("{HWMON_DIR}/{path}"), content)));
+        let sysfs = SysFs::of(files.map(|(path, content)| (format!("{HWMON_DIR}/{path}"), content)));
         let expected = [(None, 61250), (Some(3), 55000)];
         let expected = expected.map(|(ccd_slot, millidegrees)| Temperature { chip: 1, ccd_slot, millidegrees });
-        assert_eq!(TemperatureReader::find(&source).read(&source), expected);
+        assert_eq!(TemperatureReader::find(&sysfs).temperatures(&sysfs), expected);
     }
 }

@@ -1,11 +1,14 @@
 //! The settings that the rules of `check` read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::thread;
 
-use super::{cpufreq, cpuidle, ticks};
+use super::{ReadContext, Reader, cpu_times, cpufreq, cpuidle};
+use crate::collect::DataKind;
+use crate::collect::access::Throttled;
 use crate::ids::{CpuSet, IdSet};
-use crate::sample::Tuning;
+use crate::sample::{Sample, Tuning};
 use crate::sysfs::{CPU_DIR, SysFs};
 use crate::text::Text;
 use crate::topology::Topology;
@@ -14,55 +17,71 @@ const BOOT_OPTIONS: [&str; 3] = ["idle=", "mitigations=", "nospectre_v2"];
 const EDAC_DIR: &str = "sys/devices/system/edac/mc";
 const DMI_DIR: &str = "sys/firmware/dmi/entries";
 
+#[derive(Default)]
+pub struct TuningReader(Throttled<Tuning>);
+
+impl Reader for TuningReader {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        if context.wants(DataKind::Tuning) && sample.system.tuning.is_none() {
+            let tuning = self.0.get(|| read(context.sysfs, context.topology, &context.options.skipped));
+            sample.system.tuning = Some(Arc::clone(tuning));
+        }
+    }
+
+    fn on_hotplug(&mut self, _: &ReadContext<'_>) {
+        self.0.forget();
+    }
+}
+
 /// `skipped` CPUs are never interrupted.
-pub fn read(source: &SysFs, topology: &Topology, skipped: &CpuSet) -> Tuning {
+fn read(sysfs: &SysFs, topology: &Topology, skipped: &CpuSet) -> Tuning {
     let online = topology.online();
-    let states = 0..cpuidle::state_names(source, online.first().unwrap_or_default()).len();
-    let disabled = || states.clone().map(|state| disabled_on(source, online, state)).collect();
+    let states = 0..cpuidle::state_names(sysfs, online.first().unwrap_or_default()).len();
+    let disabled = || states.clone().map(|state| disabled_on(sysfs, online, state)).collect();
     // These are over half of the thousands of files on a large host.
     thread::scope(|scope| {
         let helper = thread::Builder::new().spawn_scoped(scope, disabled);
-        let tuning = all_but_disabled_states(source, online, skipped);
+        let tuning = all_but_disabled_states(sysfs, online, skipped);
         Tuning { disabled_states: helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(disabled), ..tuning }
     })
 }
 
-fn all_but_disabled_states(source: &SysFs, online: &CpuSet, skipped: &CpuSet) -> Tuning {
+fn all_but_disabled_states(sysfs: &SysFs, online: &CpuSet, skipped: &CpuSet) -> Tuning {
     let first = online.first().unwrap_or_default();
     let undisturbed = online - skipped;
-    let has_cpufreq = source.text(&format!("{CPU_DIR}/cpu{first}/cpufreq/scaling_governor")).is_some();
-    let setting = |cpus, name| if has_cpufreq { cpufreq::cpus_by_setting(source, cpus, name) } else { BTreeMap::new() };
-    let switch = |path: &str| source.parse::<u32>(path).map(|modes| modes & 1 == 1);
-    let balancing_modes = source.parse::<u32>("proc/sys/kernel/numa_balancing");
+    let has_cpufreq = sysfs.text(&format!("{CPU_DIR}/cpu{first}/cpufreq/scaling_governor")).is_some();
+    let setting = |cpus, name| if has_cpufreq { cpufreq::cpus_by_setting(sysfs, cpus, name) } else { BTreeMap::new() };
+    let switch = |path: &str| sysfs.parse::<u32>(path).map(|modes| modes & 1 == 1);
+    let balancing_modes = sysfs.parse::<u32>("proc/sys/kernel/numa_balancing");
     Tuning {
-        boot_options: source.filled_text("proc/cmdline").map(|line| boot_options(&line)),
-        zone_reclaim_mode: source.parse("proc/sys/vm/zone_reclaim_mode"),
+        boot_options: sysfs.filled_text("proc/cmdline").map(|line| boot_options(&line)),
+        zone_reclaim_mode: sysfs.parse("proc/sys/vm/zone_reclaim_mode"),
         numa_balancing: balancing_modes.map(|modes| modes & 1 != 0),
         memory_tiering: balancing_modes.is_some_and(|modes| modes & 2 != 0),
-        thp: source.text("sys/kernel/mm/transparent_hugepage/enabled").and_then(|choices| chosen(&choices)),
-        ksm_sharing: source.parse("sys/kernel/mm/ksm/pages_sharing"),
+        thp: sysfs.text("sys/kernel/mm/transparent_hugepage/enabled").and_then(|choices| chosen(&choices)),
+        ksm_sharing: sysfs.parse("sys/kernel/mm/ksm/pages_sharing"),
         boost: switch(&format!("{CPU_DIR}/cpufreq/boost")),
-        top_khz: source.parse(&format!("{CPU_DIR}/cpu{first}/cpufreq/cpuinfo_max_freq")),
-        clock_limits: if has_cpufreq { clock_limits(source, online) } else { BTreeMap::new() },
+        top_khz: sysfs.parse(&format!("{CPU_DIR}/cpu{first}/cpufreq/cpuinfo_max_freq")),
+        clock_limits: if has_cpufreq { clock_limits(sysfs, online) } else { BTreeMap::new() },
         governors: setting(online, "scaling_governor"),
         // The driver reads this from a register of the CPU itself.
         preferences: setting(&undisturbed, "energy_performance_preference"),
-        idle_driver: source.text(&format!("{CPU_DIR}/cpuidle/current_driver")).map(Text::from),
+        idle_driver: sysfs.text(&format!("{CPU_DIR}/cpuidle/current_driver")).map(Text::from),
         disabled_states: None,
-        filled_channels: channels_by_edac(source).or_else(|| dimms_by_dmi(source)),
-        kvm_steal_permille: kvm_steal_permille(source),
+        filled_channels: channels_by_edac(sysfs).or_else(|| dimms_by_dmi(sysfs)),
+        kvm_steal_permille: kvm_steal_permille(sysfs),
     }
 }
 
 /// Under acpi-cpufreq the hardware's maximum includes boost, which no limit can be set to. Its table of clocks tells.
-fn clock_limits(source: &SysFs, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
+fn clock_limits(sysfs: &SysFs, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
     let highest = |cpu| {
-        let read = |name| source.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"));
+        let read = |name| sysfs.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"));
         let has_table = read("scaling_driver").as_deref() == Some("acpi-cpufreq");
         let clocks = read(if has_table { "scaling_available_frequencies" } else { "cpuinfo_max_freq" })?;
         clocks.split_whitespace().filter_map(|khz| khz.parse::<u64>().ok()).max()
     };
-    let limits = cpufreq::cpus_by_setting(source, online, "scaling_max_freq").into_iter();
+    let limits = cpufreq::cpus_by_setting(sysfs, online, "scaling_max_freq").into_iter();
     let limits = limits.filter_map(|(khz, cpus)| Some((khz.parse::<u64>().ok()?, cpus)));
     limits.filter(|(khz, cpus)| cpus.first().and_then(highest).is_some_and(|top| *khz < top - top / 50)).collect()
 }
@@ -78,19 +97,19 @@ fn chosen(choices: &str) -> Option<Text> {
     Some(choices.split_once('[')?.1.split_once(']')?.0.into())
 }
 
-fn disabled_on(source: &SysFs, online: &CpuSet, state: usize) -> Option<CpuSet> {
-    let answers = online.iter().map(|cpu| Some(cpuidle::is_disabled(source, cpu, state)?.then_some(cpu)));
+fn disabled_on(sysfs: &SysFs, online: &CpuSet, state: usize) -> Option<CpuSet> {
+    let answers = online.iter().map(|cpu| Some(cpuidle::is_disabled(sysfs, cpu, state)?.then_some(cpu)));
     Some(answers.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 /// EDAC lists only the ranks that are there, each with a place such as `csrow 0 channel 3`.
-fn channels_by_edac(source: &SysFs) -> Option<u32> {
-    let controllers: IdSet<u32> = source.numbered(EDAC_DIR, "mc");
+fn channels_by_edac(sysfs: &SysFs) -> Option<u32> {
+    let controllers: IdSet<u32> = sysfs.numbered(EDAC_DIR, "mc");
     let mut channels = BTreeSet::new();
     for controller in controllers.iter() {
         let folder = format!("{EDAC_DIR}/mc{controller}");
-        for name in source.list(&folder).iter().filter(|name| name.starts_with("rank") || name.starts_with("dimm")) {
-            let place = source.text(&format!("{folder}/{name}/dimm_location"))?;
+        for name in sysfs.list(&folder).iter().filter(|name| name.starts_with("rank") || name.starts_with("dimm")) {
+            let place = sysfs.text(&format!("{folder}/{name}/dimm_location"))?;
             let channel = place.split(' ').skip_while(|&word| word != "channel").nth(1)?.to_owned();
             channels.insert((controller, channel));
         }
@@ -99,15 +118,15 @@ fn channels_by_edac(source: &SysFs) -> Option<u32> {
 }
 
 /// SMBIOS has a record of type 17 for each slot. Its size, a word at offset 12, is 0 where the slot is empty.
-fn dimms_by_dmi(source: &SysFs) -> Option<u32> {
-    let slots: IdSet<u32> = source.numbered(DMI_DIR, "17-");
-    let is_filled = |slot| Some(u32::from(source.bytes(&format!("{DMI_DIR}/17-{slot}/raw"))?.get(12..14)? != [0, 0]));
+fn dimms_by_dmi(sysfs: &SysFs) -> Option<u32> {
+    let slots: IdSet<u32> = sysfs.numbered(DMI_DIR, "17-");
+    let is_filled = |slot| Some(u32::from(sysfs.bytes(&format!("{DMI_DIR}/17-{slot}/raw"))?.get(12..14)? != [0, 0]));
     slots.iter().map(is_filled).sum::<Option<u32>>().filter(|&dimms| dimms > 0)
 }
 
-fn kvm_steal_permille(source: &SysFs) -> Option<u64> {
-    let clocks = source.text("sys/devices/system/clocksource/clocksource0/available_clocksource")?;
-    ticks::steal_permille(&clocks.contains("kvm-clock").then(|| source.text("proc/stat"))??)
+fn kvm_steal_permille(sysfs: &SysFs) -> Option<u64> {
+    let clocks = sysfs.text("sys/devices/system/clocksource/clocksource0/available_clocksource")?;
+    cpu_times::steal_permille(&clocks.contains("kvm-clock").then(|| sysfs.text("proc/stat"))??)
 }
 
 #[cfg(test)]
@@ -134,7 +153,7 @@ mod tests {
             disabled_states: Some(Vec::new()),
             ..Tuning::default()
         };
-        assert_eq!(read(&sketch.source(), &sketch.topology(), &CpuSet::default()), expected);
+        assert_eq!(read(&sketch.sysfs(), &sketch.topology(), &CpuSet::default()), expected);
     }
 
     #[test]
@@ -147,8 +166,8 @@ mod tests {
             ("cpu1/cpufreq/scaling_max_freq", "2000000"),
             ("cpu1/cpufreq/cpuinfo_max_freq", "3529052"),
         ];
-        let source = SysFs::of(files.map(|(path, khz)| (format!("{CPU_DIR}/{path}"), khz)));
-        assert_eq!(clock_limits(&source, &cpus("0-1")), [(2_000_000, cpus("1"))].into());
+        let sysfs = SysFs::of(files.map(|(path, khz)| (format!("{CPU_DIR}/{path}"), khz)));
+        assert_eq!(clock_limits(&sysfs, &cpus("0-1")), [(2_000_000, cpus("1"))].into());
     }
 
     #[test]

@@ -4,15 +4,17 @@ mod columns;
 mod preamble;
 
 use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
 
 pub use columns::{Column, ColumnAction, ColumnFlags, OFF_BY_DEFAULT};
 pub use preamble::{VERSION, preamble};
 
 use crate::ids::{CpuId, CpuSet};
-use crate::model::{MetricColumn, PowerUse, SweepFigures, metric};
-use crate::sample::Sweep;
+use crate::model::{Figures, MetricColumn, Usage, metric};
+use crate::sample::{Counter, Sample, Series};
 use crate::text::Text;
-use crate::topology::{Level, Topology};
+use crate::topology::{Level, Part, Topology};
 
 /// A cell can never be empty, and consumers read this as a number that is missing.
 const UNKNOWN: &str = "nan";
@@ -33,9 +35,9 @@ struct CpuPosition {
     cpu: CpuId,
     /// Its cells from Package to X2APIC, which never change.
     ids: String,
-    /// The CPUs of its core and of its socket, on the first row of each.
-    core: Option<CpuSet>,
-    socket: Option<CpuSet>,
+    /// Its core and its socket, on the first row of each.
+    core: Option<Part>,
+    socket: Option<Part>,
 }
 
 pub struct Layout {
@@ -83,8 +85,8 @@ impl Layout {
                 .filter_map(id)
                 .map(|id| id.map_or_else(|| "-1\t".to_owned(), |id| format!("{id}\t")));
             let leads = |level| {
-                let cpus = part(level).map_or_else(|| CpuSet::single(facts.cpu), |part| topology.online_in(part));
-                above.is_none_or(|above| !cpus.contains(above)).then_some(cpus)
+                let part = part(level).unwrap_or(Part::Cpu(facts.cpu));
+                above.is_none_or(|above| !topology.cpus_of(part).contains(above)).then_some(part)
             };
             self.positions.push(CpuPosition {
                 cpu: facts.cpu,
@@ -102,20 +104,20 @@ impl Layout {
     }
 
     /// The summary, and the rows of the CPUs.
-    pub fn write_rows(&self, text: &mut String, before: &Sweep, after: &Sweep) {
-        let cpus = SweepFigures::between(before, after, self.states.len());
-        let of = |cpu| cpus.binary_search_by_key(&cpu, |&(cpu, _)| cpu).ok().map(|index| &cpus[index].1);
-        let mut all = SweepFigures::default();
-        cpus.iter().for_each(|(_, figures)| all += figures);
+    pub fn write_rows(&self, text: &mut String, before: &Arc<Sample>, after: &Arc<Sample>) {
+        let figures = Figures::between(Some(before), after);
+        let machine = figures.usage(Part::Machine);
+        let read_time = Duration::from_nanos(after.scanned_ns.saturating_sub(after.at_ns));
+        let ended = after.time.and_then(|time| time.checked_add(read_time).ok()).unwrap_or_default();
         let dashes = "-\t".repeat(self.columns.iter().filter(|column| is_id(column)).count());
-        let time = format!("{:10}.{:06}", after.ended.as_second(), after.ended.subsec_microsecond());
+        let time = format!("{:10}.{:06}", ended.as_second(), ended.subsec_microsecond());
         let summary = RowValues {
             ids: &dashes,
             time: &time,
-            micros: after.took_ns / 1000,
-            figures: &all,
-            core: Some(all.core),
-            socket: Some(all.socket),
+            micros: read_time.as_micros() as u64,
+            usage: machine,
+            core: Some(machine),
+            socket: Some(machine),
         };
         self.write_row(text, &summary);
 
@@ -126,17 +128,13 @@ impl Layout {
             Rows::Only(cpus) => cpus.contains(position.cpu),
             Rows::None => false,
         };
-        for (position, figures) in
-            self.positions.iter().filter(is_shown).filter_map(|position| Some((position, of(position.cpu)?)))
-        {
-            let power =
-                |cpus: &CpuSet, pick: fn(&SweepFigures) -> Option<PowerUse>| cpus.iter().find_map(|cpu| pick(of(cpu)?));
+        for position in self.positions.iter().filter(is_shown).filter(|position| before.cpu(position.cpu).is_some()) {
             let row = RowValues {
                 ids: &position.ids,
-                micros: summary.micros / cpus.len() as u64,
-                figures,
-                core: position.core.as_ref().map(|cpus| power(cpus, |figures| figures.core)),
-                socket: position.socket.as_ref().map(|cpus| power(cpus, |figures| figures.socket)),
+                micros: summary.micros / after.cpus.len().max(1) as u64,
+                usage: figures.usage(Part::Cpu(position.cpu)),
+                core: position.core.map(|part| figures.usage(part)),
+                socket: position.socket.map(|part| figures.usage(part)),
                 ..summary
             };
             self.write_row(text, &row);
@@ -145,8 +143,11 @@ impl Layout {
 
     /// A row ends early where it does not speak for its core or its socket, and one without a cell is left out.
     fn write_row(&self, text: &mut String, row: &RowValues<'_>) {
-        let (start, mut ids, figures) = (text.len(), row.ids, row.figures);
-        let value_of = |column: MetricColumn| column.value(&figures.usage);
+        let start = text.len();
+        let mut ids = row.ids;
+        let amount = |usage: &Usage, series: Series| usage.amount(series).ok().map(|figure| figure.value);
+        let watts = |usage: &Usage, counter| usage.per_second(counter).ok().map(|figure| figure.value);
+        let value_of = |column: MetricColumn| column.value(row.usage);
         for column in &self.columns {
             let (value, decimals) = match *column {
                 Column::Usec => {
@@ -161,17 +162,17 @@ impl Layout {
                 Column::AverageMhz => (value_of(metric::AVERAGE_MHZ), 0),
                 Column::Busy => (value_of(metric::BUSY), 2),
                 Column::BusyMhz => (value_of(metric::BUSY_MHZ), 0),
-                Column::TscMhz => (figures.tsc_hz.ratio(1e-6).ok().map(|mhz| mhz.value), 0),
+                Column::TscMhz => (row.usage.tsc_hz.ratio(1e-6).ok().map(|mhz| mhz.value), 0),
                 Column::Ipc => (value_of(metric::IPC), 2),
-                Column::Irq => (figures.irqs.map(|irqs| irqs as f64), 0),
-                Column::Entries(state) => (figures.idle_entries.get(state).map(|&entries| entries as f64), 0),
+                Column::Irq => (amount(row.usage, Counter::Irqs.into()), 0),
+                Column::Entries(state) => (amount(row.usage, Counter::IdleEntries.of_state(state)), 0),
                 Column::Residency(state) => (value_of(MetricColumn::cstate(state)), 2),
                 Column::CoreWatts | Column::CoreJoules if row.core.is_none() => break,
                 Column::SocketWatts | Column::SocketJoules if row.socket.is_none() => break,
-                Column::CoreWatts => (row.core.flatten().map(|power| power.watts), 2),
-                Column::CoreJoules => (row.core.flatten().map(|power| power.joules), 2),
-                Column::SocketWatts => (row.socket.flatten().map(|power| power.watts), 2),
-                Column::SocketJoules => (row.socket.flatten().map(|power| power.joules), 2),
+                Column::CoreWatts => (row.core.and_then(|usage| watts(usage, Counter::CoreEnergy)), 2),
+                Column::CoreJoules => (row.core.and_then(|usage| amount(usage, Counter::CoreEnergy.into())), 2),
+                Column::SocketWatts => (row.socket.and_then(|usage| watts(usage, Counter::SocketEnergy)), 2),
+                Column::SocketJoules => (row.socket.and_then(|usage| amount(usage, Counter::SocketEnergy.into())), 2),
                 // The ids stand side by side, and the first brings all.
                 _ => {
                     text.push_str(std::mem::take(&mut ids));
@@ -196,10 +197,10 @@ struct RowValues<'a> {
     ids: &'a str,
     time: &'a str,
     micros: u64,
-    figures: &'a SweepFigures,
-    /// The outer None ends the row, and the inner is a figure that is missing.
-    core: Option<Option<PowerUse>>,
-    socket: Option<Option<PowerUse>>,
+    usage: &'a Usage,
+    /// None ends the row before that column.
+    core: Option<&'a Usage>,
+    socket: Option<&'a Usage>,
 }
 
 /// With 0 or 2 decimals. The standard formatter is much of the cost of a sample.
@@ -221,8 +222,6 @@ fn write_cell(text: &mut String, value: Option<f64>, decimals: usize) {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::sample::{Clock, CpuEvents, CpuSample, Energy, Stamp};
     use crate::testing::{Sketch, cpus};
@@ -239,23 +238,23 @@ mod tests {
                     Clock { stamp, tsc: second * 2_000_000_000, mperf: busy * 2, aperf: busy * 3, instructions: None };
                 let (core_energy, socket_energy) =
                     ((cpu.0 >= 16).then(|| energy(2)), (cpu.0 == 18).then(|| energy(100)));
-                let sample = CpuSample {
+                CpuSample {
                     cpu,
                     clock: (cpu.0 != 17).then_some(clock),
                     core_energy,
                     socket_energy,
                     ..CpuSample::default()
-                };
-                (sample, CpuEvents { irqs: Some((second as u32 * 5).wrapping_sub(7)), idle_entries: None })
+                }
             };
             let cpus = topology.online().iter().map(cpu).collect();
-            Sweep {
-                topology: Arc::clone(&topology),
-                at_ns: stamp.at_ns,
-                took_ns: 64_000,
-                ended: jiff::Timestamp::UNIX_EPOCH,
-                cpus,
-            }
+            let mut sample = Sample::blank(Arc::default(), Arc::clone(&topology));
+            (sample.at_ns, sample.scanned_ns, sample.cpus) = (stamp.at_ns, stamp.at_ns + 64_000, cpus);
+            let value = (second as u32 * 5).wrapping_sub(7).into();
+            topology
+                .online()
+                .iter()
+                .for_each(|cpu| sample.counts.push(Counter::Irqs.into(), CounterValue { cpu, stamp, value }));
+            Arc::new(sample)
         };
         let layout = Layout::new(columns, Vec::new(), rows, &topology);
         let mut text = layout.header("\t");

@@ -37,8 +37,9 @@ fn graph_rows(area: ViewSize) -> usize {
     if area.height >= MIN_HEIGHT_FOR_GRAPH { GRAPH_ROWS } else { 0 }
 }
 
-fn page_rows(area: ViewSize) -> usize {
-    area.height.saturating_sub(1 + PANEL_ROWS + graph_rows(area)).max(1)
+fn page_rows(context: ViewContext<'_>) -> usize {
+    let detail_rows = usize::from(!context.figures.detail_metrics().is_empty());
+    context.area.height.saturating_sub(1 + PANEL_ROWS + detail_rows + graph_rows(context.area)).max(1)
 }
 
 /// The width of the CPU lists, of which a socket's is nearly always the longest.
@@ -67,7 +68,10 @@ fn table(context: ViewContext<'_>) -> Table<TreeColumn> {
         let is_estimated = metric.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
         let width = metric.metric.unit.width() + usize::from(is_estimated);
         let heading = metric.heading(figures.host());
-        columns.push(Column::right(TreeColumn::Metric(metric), &heading, width).rank(rank(metric, context)));
+        columns.push(
+            Column::right(TreeColumn::Metric(metric), &heading, width)
+                .rank(metric.priority(figures.host()).unwrap_or(u8::MAX)),
+        );
         if metric == metric::BUSY {
             columns.push(Column::left(TreeColumn::Bar, "", 7).up_to(20).rank(2));
         }
@@ -76,20 +80,6 @@ fn table(context: ViewContext<'_>) -> Table<TreeColumn> {
         columns.push(Column::right(TreeColumn::History, "History", 16).up_to(60).rank(10));
     }
     Table::fit(columns, context.area.width)
-}
-
-fn rank(metric: MetricColumn, context: ViewContext<'_>) -> u8 {
-    let host = context.figures.host();
-    match metric.state {
-        _ if metric == metric::BUSY => 0,
-        _ if metric == metric::BUSY_MHZ => 1,
-        _ if metric == metric::WATTS => 5,
-        Some(_) if Some(metric) == MetricColumn::deepest_cstate(host) => 6,
-        Some(_) if metric.state_name(host) != Some("POLL") => 7,
-        _ if metric == metric::IPC => 8,
-        _ if metric == metric::TEMPERATURE => 9,
-        _ => 11,
-    }
 }
 
 impl TreeView {
@@ -176,25 +166,25 @@ impl View for TreeView {
                 );
             }
             Action::Reverse => self.sort_by(sorted_by),
-            _ => self.outline.act(action, context.figures, page_rows(context.area)),
+            _ => self.outline.act(action, context.figures, page_rows(context)),
         }
     }
 
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
         match (y.checked_sub(1), table(context).key_at(x)) {
-            (Some(y), _) => drop(self.outline.click(Some(x), y, context.figures, page_rows(context.area))),
+            (Some(y), _) => drop(self.outline.click(Some(x), y, context.figures, page_rows(context))),
             (None, Some(&TreeColumn::Metric(metric))) => self.sort_by(Some(metric)),
             (None, _) => self.sort_by(None),
         }
     }
 
     fn refresh(&mut self, context: ViewContext<'_>) {
-        self.outline.refresh(context.figures, page_rows(context.area));
+        self.outline.refresh(context.figures, page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let table = table(context);
-        let page = page_rows(context.area);
+        let page = page_rows(context);
         let Outline { selected, order, .. } = self.outline;
         let order = order.map(|SortOrder { key, descending }| SortOrder { key: TreeColumn::Metric(key), descending });
         let rows = self.outline.visible(context.figures, page);
@@ -210,12 +200,16 @@ impl View for TreeView {
         let unshown = context.figures.gauges().into_iter().filter(|&metric| !table.has(&TreeColumn::Metric(metric)));
         lines.push(panel::title(selected, context));
         lines.push(panel::activity(&cpus, context));
+        let details = context.figures.detail_metrics();
+        if !details.is_empty() {
+            lines.push(panel::metric_values(selected, details, context));
+        }
         lines.push(panel::metric_values(selected, unshown, context));
         lines
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
-        self.outline.position(context.figures, page_rows(context.area))
+        self.outline.position(context.figures, page_rows(context))
     }
 
     fn cpus(&self, context: ViewContext<'_>) -> CpuSet {

@@ -3,9 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use epyctop::internals::collect::process::{MappedFiles, maps, numa_maps, qemu};
-use epyctop::internals::collect::readers::interrupts::table::Table;
+use epyctop::internals::collect::readers::cpu_times;
+use epyctop::internals::collect::readers::interrupts::table::IrqTable;
 use epyctop::internals::collect::readers::interrupts::{self, IrqReader};
-use epyctop::internals::collect::readers::ticks;
 use epyctop::internals::model::Figures;
 use epyctop::internals::sample::{CpuSample, Sample};
 use epyctop::internals::sysfs::SysFs;
@@ -51,7 +51,7 @@ pub fn interrupts_seeds() -> Vec<Vec<u8>> {
 
 pub fn interrupts(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
-    let table = Table::new(&text);
+    let table = IrqTable::new(&text);
     assert!(table.rows().flat_map(|row| row.counts).all(|(cpu, count)| count > 0 && table.cpus.contains(&cpu)));
     let Some(interrupts) = interrupts::captured(&SysFs::of([("proc/interrupts", input)])) else { return false };
     let lines = interrupts.lines.len();
@@ -71,16 +71,12 @@ pub fn stat_seeds() -> Vec<Vec<u8>> {
 pub fn stat(input: &[u8]) -> bool {
     let (text, mut irqs) = (String::from_utf8_lossy(input), IrqReader::default());
     let sample = |(second, stat): (u64, &str)| {
-        assert!(ticks::steal_permille(stat).is_none_or(|permille| permille <= 1000));
+        assert!(cpu_times::steal_permille(stat).is_none_or(|permille| permille <= 1000));
         let mut sample = Sample { at_ns: second * 1_000_000_000, ..MACHINE.clone() };
-        let of_cpu = |cpu| CpuSample {
-            cpu,
-            ticks: ticks::parse(stat).find_map(|(own, ticks)| (own == cpu).then_some(ticks)),
-            ..CpuSample::default()
-        };
-        sample.cpus = sample.topology.online().iter().map(of_cpu).collect();
+        sample.cpus = sample.topology.online().iter().map(|cpu| CpuSample { cpu, ..CpuSample::default() }).collect();
+        cpu_times::add_rows(stat, sample.at_ns, &mut sample);
         let files = SysFs::of([("proc/interrupts", INTERRUPTS), ("proc/stat", stat)]);
-        sample.system.interrupts = irqs.read(&files, false);
+        sample.system.interrupts = irqs.read_live(&files, false);
         assert!(sample.system.interrupts.iter().all(|read| read.counts.fired.len() == read.lines.len()));
         Arc::new(sample)
     };

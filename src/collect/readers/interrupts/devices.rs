@@ -11,21 +11,21 @@ const PCI_DIR: &str = "sys/bus/pci/devices";
 const CLASSES: [&str; 4] = ["net", "nvme", "block", "infiniband"];
 
 /// Each with the name of its driver.
-pub fn by_irq(source: &SysFs) -> HashMap<IrqId, (Device, String)> {
+pub fn by_irq(sysfs: &SysFs) -> HashMap<IrqId, (Device, String)> {
     let mut devices = HashMap::new();
     let mut wired: HashMap<IrqId, Vec<(Device, String)>> = HashMap::new();
-    for address in source.list(PCI_DIR) {
+    for address in sysfs.list(PCI_DIR) {
         let folder = format!("{PCI_DIR}/{address}");
         // Most functions of an EPYC have no driver, and so no interrupt.
-        let Some(driver) = source.link_name(&format!("{folder}/driver")) else { continue };
+        let Some(driver) = sysfs.link_name(&format!("{folder}/driver")) else { continue };
         let device = Device {
-            name: known_name(source, &folder).unwrap_or_else(|| driver.clone()).into(),
+            name: known_name(sysfs, &folder).unwrap_or_else(|| driver.clone()).into(),
             address: address.into(),
-            node: source.parse(&format!("{folder}/numa_node")).map(NodeId),
+            node: sysfs.parse(&format!("{folder}/numa_node")).map(NodeId),
         };
-        let vectors: IdSet<IrqId> = source.numbered(&format!("{folder}/msi_irqs"), "");
+        let vectors: IdSet<IrqId> = sysfs.numbered(&format!("{folder}/msi_irqs"), "");
         devices.extend(vectors.iter().map(|irq| (irq, (device.clone(), driver.clone()))));
-        if let Some(irq) = source.parse(&format!("{folder}/irq")).filter(|&irq| irq != 0 && vectors.is_empty()) {
+        if let Some(irq) = sysfs.parse(&format!("{folder}/irq")).filter(|&irq| irq != 0 && vectors.is_empty()) {
             wired.entry(IrqId(irq)).or_default().push((device, driver));
         }
     }
@@ -38,16 +38,16 @@ pub fn by_irq(source: &SysFs) -> HashMap<IrqId, (Device, String)> {
     devices
 }
 
-fn known_name(source: &SysFs, folder: &str) -> Option<String> {
-    let entries = source.list(folder);
+fn known_name(sysfs: &SysFs, folder: &str) -> Option<String> {
+    let entries = sysfs.list(folder);
     if let Some(virtio) = entries.iter().find(|name| name.starts_with("virtio")) {
         let within = format!("{folder}/{virtio}");
-        return first_of_a_class(source, &within, &source.list(&within)).or_else(|| Some(virtio.clone()));
+        return first_of_a_class(sysfs, &within, &sysfs.list(&within)).or_else(|| Some(virtio.clone()));
     }
-    first_of_a_class(source, folder, &entries)
+    first_of_a_class(sysfs, folder, &entries)
 }
 
-fn first_of_a_class(source: &SysFs, folder: &str, entries: &[String]) -> Option<String> {
+fn first_of_a_class(sysfs: &SysFs, folder: &str, entries: &[String]) -> Option<String> {
     let mut present = CLASSES.iter().filter(|class| entries.iter().any(|name| name == *class));
-    present.find_map(|class| source.list(&format!("{folder}/{class}")).into_iter().min())
+    present.find_map(|class| sysfs.list(&format!("{folder}/{class}")).into_iter().min())
 }

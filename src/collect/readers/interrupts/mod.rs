@@ -1,19 +1,22 @@
-//! Interrupts. Their counts come from one line of `/proc/stat` with every sample, and the dear rest now and then.
+//! Interrupts. Their counts come from one line of `/proc/stat` with every sample, and the expensive rest less often.
 
 mod devices;
 mod managed;
 pub mod table;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use self::table::Table;
-use crate::collect::access::throttled::Throttled;
-use crate::ids::{CpuSet, HIGHEST_ID, IrqId};
-use crate::sample::{Interrupts, Irq, IrqCounts};
+use self::table::IrqTable;
+use crate::collect::DataKind;
+use crate::collect::access::Throttled;
+use crate::collect::readers::{ReadContext, Reader};
+use crate::ids::{CpuId, CpuSet, HIGHEST_ID, IrqId};
+use crate::sample::{Counter, CounterValue, Interrupts, Irq, IrqCounts, Sample, Stamp};
 use crate::sys::clock::now_ns;
 use crate::sysfs::SysFs;
 
-/// So many lines that have fired get their masks read again with each sample, the busiest first.
+/// How many of the busiest lines have their masks read again with each sample.
 const MAX_REFRESHED_MASKS: usize = 128;
 
 #[derive(Default)]
@@ -24,16 +27,16 @@ pub struct IrqReader {
 }
 
 impl IrqReader {
-    pub fn read(&mut self, source: &SysFs, irqbalance_runs: bool) -> Option<Interrupts> {
-        let lines = self.lines.get(|| describe(source).into_iter().map(|(line, _)| line).collect());
-        let (totals, read_ns) = (totals(&source.text("proc/stat")?), now_ns());
+    pub fn read_live(&mut self, sysfs: &SysFs, irqbalance_runs: bool) -> Option<Interrupts> {
+        let lines = self.lines.get(|| describe(sysfs).into_iter().map(|(line, _)| line).collect());
+        let (totals, read_ns) = (totals(&sysfs.text("proc/stat")?), now_ns());
         let total = |totals: &[u32], line: &Irq| totals.get(line.id.0 as usize).copied();
         let gain = |line: &Irq| Some(total(&totals, line)?.wrapping_sub(total(&self.totals, line)?));
         let mut fired: Vec<(u32, usize)> =
             lines.iter().enumerate().filter_map(|(index, line)| Some((gain(line)?, index))).collect();
         fired.sort_unstable();
         for &(_, index) in fired.iter().rev().take(MAX_REFRESHED_MASKS).filter(|&&(gain, _)| gain > 0) {
-            let moved = with_masks(lines[index].clone(), source);
+            let moved = with_masks(lines[index].clone(), sysfs);
             if moved != lines[index] {
                 Arc::make_mut(lines)[index] = moved;
             }
@@ -43,30 +46,64 @@ impl IrqReader {
         let counts = IrqCounts { read_ns, fired: fired?, irqbalance_runs };
         (!lines.is_empty()).then(|| Interrupts { lines: Arc::clone(lines), counts })
     }
+}
 
-    pub fn refresh_masks(&mut self, source: &SysFs, latest: &mut Interrupts) {
-        latest.lines = Arc::new(latest.lines.iter().map(|line| with_masks(line.clone(), source)).collect());
-        *self.lines.get(Vec::new) = Arc::clone(&latest.lines);
+impl Reader for IrqReader {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        if context.wants(DataKind::Interrupts) && sample.system.interrupts.is_none() {
+            let irqbalance_runs = sample.processes.iter().any(|process| &*process.name == "irqbalance");
+            sample.system.interrupts = match context.access {
+                Some(_) => self.read_live(context.sysfs, irqbalance_runs),
+                None => captured(context.sysfs),
+            };
+        }
     }
 
-    /// Has all lines read anew with the next sample.
-    pub fn forget(&mut self) {
+    fn on_hotplug(&mut self, _: &ReadContext<'_>) {
         self.lines.forget();
+    }
+
+    fn refresh_masks(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        if let Some(Interrupts { lines, .. }) = &mut sample.system.interrupts {
+            *lines = Arc::new(lines.iter().map(|line| with_masks(line.clone(), context.sysfs)).collect());
+            *self.lines.get(Vec::new) = Arc::clone(lines);
+        }
     }
 }
 
-/// All that the files of a sysroot tell.
-pub fn captured(source: &SysFs) -> Option<Interrupts> {
-    let (lines, fired): (Vec<Irq>, Vec<u32>) = describe(source).into_iter().unzip();
+/// Adds up each CPU's column of `/proc/interrupts`.
+pub struct IrqTotalsReader;
+
+impl Reader for IrqTotalsReader {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        if !context.wants(DataKind::IrqTotals) {
+            return;
+        }
+        let text = context.sysfs.text("proc/interrupts").unwrap_or_default();
+        let table = IrqTable::new(&text);
+        let mut sums: BTreeMap<CpuId, u32> = table.cpus.iter().map(|&cpu| (cpu, 0)).collect();
+        for (cpu, count) in table.rows().flat_map(|row| row.counts) {
+            sums.entry(cpu).and_modify(|sum| *sum = sum.wrapping_add(count));
+        }
+        let stamp = Stamp { at_ns: sample.at_ns, epoch: 0 };
+        for (cpu, sum) in sums {
+            sample.counts.push(Counter::Irqs.into(), CounterValue { cpu, stamp, value: sum.into() });
+        }
+    }
+}
+
+/// The interrupts of a sysroot, whose counts come from `/proc/interrupts`.
+pub fn captured(sysfs: &SysFs) -> Option<Interrupts> {
+    let (lines, fired): (Vec<Irq>, Vec<u32>) = describe(sysfs).into_iter().unzip();
     let counts = IrqCounts { fired, ..IrqCounts::default() };
     (!lines.is_empty()).then(|| Interrupts { lines: Arc::new(lines), counts })
 }
 
 /// Each interrupt that has a handler, and its count.
-fn describe(source: &SysFs) -> Vec<(Irq, u32)> {
-    let text = source.text("proc/interrupts").unwrap_or_default();
-    let devices = devices::by_irq(source);
-    let table = Table::new(&text);
+fn describe(sysfs: &SysFs) -> Vec<(Irq, u32)> {
+    let text = sysfs.text("proc/interrupts").unwrap_or_default();
+    let devices = devices::by_irq(sysfs);
+    let table = IrqTable::new(&text);
     let lines = table.rows().take(HIGHEST_ID as usize).filter(|row| !row.handlers().is_empty()).filter_map(|row| {
         let id = row.irq?;
         let line = Irq {
@@ -75,9 +112,9 @@ fn describe(source: &SysFs) -> Vec<(Irq, u32)> {
             device: devices.get(&id).map(|(device, _)| device.clone()),
             allowed: None,
             lands_on: row.counts.iter().map(|&(cpu, _)| cpu).collect(),
-            is_managed: source.is_read_only(&mask_path(id)),
+            is_managed: sysfs.is_read_only(&mask_path(id)),
         };
-        Some((with_masks(line, source), row.counts.iter().fold(0, |sum: u32, &(_, count)| sum.wrapping_add(count))))
+        Some((with_masks(line, sysfs), row.counts.iter().fold(0, |sum: u32, &(_, count)| sum.wrapping_add(count))))
     });
     let mut lines: Vec<(Irq, u32)> = lines.collect();
     lines.sort_by_key(|(line, _)| line.id);
@@ -98,13 +135,13 @@ pub fn mask_path(irq: IrqId) -> String {
 }
 
 /// None until the interrupt has been started.
-fn effective_cpus(source: &SysFs, irq: IrqId) -> Option<CpuSet> {
-    source.parse::<CpuSet>(&format!("proc/irq/{irq}/effective_affinity_list")).filter(|cpus| !cpus.is_empty())
+fn effective_cpus(sysfs: &SysFs, irq: IrqId) -> Option<CpuSet> {
+    sysfs.parse::<CpuSet>(&format!("proc/irq/{irq}/effective_affinity_list")).filter(|cpus| !cpus.is_empty())
 }
 
-fn with_masks(line: Irq, source: &SysFs) -> Irq {
-    let lands_on = effective_cpus(source, line.id).unwrap_or(line.lands_on);
-    Irq { allowed: source.parse(&mask_path(line.id)), lands_on, ..line }
+fn with_masks(line: Irq, sysfs: &SysFs) -> Irq {
+    let lands_on = effective_cpus(sysfs, line.id).unwrap_or(line.lands_on);
+    Irq { allowed: sysfs.parse(&mask_path(line.id)), lands_on, ..line }
 }
 
 /// The `intr` line has the sum of all, and then a count for each number from 0.
@@ -123,7 +160,7 @@ mod tests {
     #[test]
     fn a_line_gets_its_device_its_masks_and_its_count() {
         let device = "sys/bus/pci/devices/0000:41:00.0";
-        let source = SysFs::of([
+        let sysfs = SysFs::of([
             (
                 "proc/interrupts".to_owned(),
                 "CPU0 CPU1\n1: 4 0 IO-APIC 1-edge i8042\n3: 1 8 PCI-MSI 0-edge virtio2-req.0",
@@ -136,7 +173,7 @@ mod tests {
             (format!("{device}/msi_irqs/3"), "msix"),
             (format!("{device}/virtio2/block/vda/size"), "8"),
         ]);
-        let live = IrqReader::default().read(&source, false).unwrap();
+        let live = IrqReader::default().read_live(&sysfs, false).unwrap();
         let (disk, keyboard) = (live.get(IrqId(3)).unwrap(), live.get(IrqId(1)).unwrap());
         assert_eq!(
             disk.0.device,
@@ -144,6 +181,6 @@ mod tests {
         );
         assert_eq!((&disk.0.allowed, &disk.0.lands_on, disk.1), (&Some(cpus("0-1")), &cpus("1"), 9));
         assert_eq!((&keyboard.0.device, &keyboard.0.lands_on, keyboard.1), (&None, &cpus("0"), 4));
-        assert_eq!(captured(&source).unwrap().counts.fired, [4, 9]);
+        assert_eq!(captured(&sysfs).unwrap().counts.fired, [4, 9]);
     }
 }

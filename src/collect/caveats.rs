@@ -1,6 +1,6 @@
 //! Says what a capture or a container leaves out, so that an absent file is never taken for a fact.
 
-use super::readers::ticks;
+use super::readers::cpu_times;
 use crate::ids::{CpuSet, NodeSet};
 use crate::sysfs::{NODE_DIR, SysFs};
 use crate::text::{count, shorten};
@@ -8,21 +8,21 @@ use crate::topology::{Level, Topology};
 
 const CAPTURE_AGAIN: &str = "capture it with hwloc-gather-topology";
 
-/// A long list would push the way out off the screen.
-fn some(cpus: &CpuSet) -> String {
+/// A long list would push the remedy off the screen.
+fn brief_list(cpus: &CpuSet) -> String {
     format!("{} ({})", count(cpus.len(), "CPU"), shorten(&cpus.to_string(), 24))
 }
 
 /// `rebuilt` are the CPUs whose own files are missing.
-pub fn of_capture(source: &SysFs, topology: &Topology, rebuilt: &CpuSet) -> Vec<String> {
-    let gaps = [cpuinfo(source, topology), cpu_files(topology, rebuilt), caches(topology), nodes(source, topology)];
-    source.caveats().iter().cloned().chain(gaps.into_iter().flatten()).collect()
+pub fn of_capture(sysfs: &SysFs, topology: &Topology, rebuilt: &CpuSet) -> Vec<String> {
+    let caveats = [cpuinfo(sysfs, topology), cpu_files(topology, rebuilt), caches(topology), nodes(sysfs, topology)];
+    sysfs.caveats().iter().cloned().chain(caveats.into_iter().flatten()).collect()
 }
 
-fn cpuinfo(source: &SysFs, topology: &Topology) -> Option<String> {
+fn cpuinfo(sysfs: &SysFs, topology: &Topology) -> Option<String> {
     let cpus = &topology.inventory().cpus;
     let unlisted: CpuSet = cpus.iter().filter(|facts| facts.apic_id.is_none()).map(|facts| facts.cpu).collect();
-    match source.text("proc/cpuinfo").as_deref() {
+    match sysfs.text("proc/cpuinfo").as_deref() {
         None => {
             Some(format!("the capture lacks proc/cpuinfo, so the processor and its CCDs are unknown; {CAPTURE_AGAIN}"))
         }
@@ -31,7 +31,7 @@ fn cpuinfo(source: &SysFs, topology: &Topology) -> Option<String> {
              {CAPTURE_AGAIN}, or copy the files with cp first"
         )),
         Some(_) if !unlisted.is_empty() && unlisted.len() < cpus.len() => {
-            Some(format!("the capture is partial: proc/cpuinfo lacks {}; {CAPTURE_AGAIN}", some(&unlisted)))
+            Some(format!("the capture is partial: proc/cpuinfo lacks {}; {CAPTURE_AGAIN}", brief_list(&unlisted)))
         }
         Some(_) => None,
     }
@@ -46,7 +46,10 @@ fn cpu_files(topology: &Topology, rebuilt: &CpuSet) -> Option<String> {
         true => "their places were rebuilt from proc/cpuinfo and the other CPUs' lists".to_owned(),
         false => format!("the place of {} is unknown, so counts are too low", count(unplaced.len(), "CPU")),
     };
-    Some(format!("the capture is partial: it lacks the files of {}, and {result}; {CAPTURE_AGAIN}", some(rebuilt)))
+    Some(format!(
+        "the capture is partial: it lacks the files of {}, and {result}; {CAPTURE_AGAIN}",
+        brief_list(rebuilt)
+    ))
 }
 
 /// Every Zen has an L3.
@@ -56,31 +59,31 @@ fn caches(topology: &Topology) -> Option<String> {
         .then(|| format!("the capture is partial: it lacks the L3 caches, so the CCXs are unknown; {CAPTURE_AGAIN}"))
 }
 
-fn nodes(source: &SysFs, topology: &Topology) -> Option<String> {
-    let homeless = topology.cpus_without_node();
-    let lacks_size = |id| source.filled_text(&format!("{NODE_DIR}/node{id}/meminfo")).is_none();
+fn nodes(sysfs: &SysFs, topology: &Topology) -> Option<String> {
+    let without_node = topology.cpus_without_node();
+    let lacks_size = |id| sysfs.filled_text(&format!("{NODE_DIR}/node{id}/meminfo")).is_none();
     let unsized_nodes: NodeSet =
         topology.nodes().iter().filter(|node| node.has_memory && lacks_size(node.id)).map(|node| node.id).collect();
-    let gap = if topology.nodes().is_empty() {
+    let missing = if topology.nodes().is_empty() {
         format!("it lacks {NODE_DIR}, unless the kernel has no NUMA support")
-    } else if !homeless.is_empty() {
-        format!("no node lists {}", some(&homeless))
+    } else if !without_node.is_empty() {
+        format!("no node lists {}", brief_list(&without_node))
     } else if !unsized_nodes.is_empty() {
         format!("it lacks the size of node {unsized_nodes}")
     } else {
         return None;
     };
-    Some(format!("the capture is partial: {gap}; {CAPTURE_AGAIN}"))
+    Some(format!("the capture is partial: {missing}; {CAPTURE_AGAIN}"))
 }
 
 /// A container's runtime may make up `/proc/stat`, and a capture may have been taken during hotplug.
-pub fn stat_rows(source: &SysFs, topology: &Topology) -> Option<String> {
-    let rows: CpuSet = ticks::parse(&source.text("proc/stat")?).map(|(cpu, _)| cpu).collect();
+pub fn stat_rows(sysfs: &SysFs, topology: &Topology) -> Option<String> {
+    let rows = cpu_times::listed_cpus(&sysfs.text("proc/stat")?);
     (!rows.is_empty() && rows != *topology.online()).then(|| {
         format!(
             "/proc/stat has rows for {}, but /sys shows {} online, so its Busy% may be that of other CPUs",
-            some(&rows),
-            some(topology.online())
+            brief_list(&rows),
+            brief_list(topology.online())
         )
     })
 }

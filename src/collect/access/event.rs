@@ -3,7 +3,7 @@
 use crate::sysfs::SysFs;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Event {
+pub struct PerfEvent {
     pub pmu_type: u32,
     pub config: u64,
     /// Turns a count into the event's unit.
@@ -12,18 +12,18 @@ pub struct Event {
     pub is_pinned: bool,
 }
 
-impl Event {
+impl PerfEvent {
     /// The kernel lists only the events that work on this processor.
-    pub fn find(source: &SysFs, pmu: &str, name: &str) -> Option<Self> {
+    pub fn find(sysfs: &SysFs, pmu: &str, name: &str) -> Option<Self> {
         let folder = format!("sys/bus/event_source/devices/{pmu}");
         let mut config = 0;
-        for term in source.text(&format!("{folder}/events/{name}"))?.split(',') {
+        for term in sysfs.text(&format!("{folder}/events/{name}"))?.split(',') {
             let (field, value) = term.split_once('=').unwrap_or((term, "1"));
             let value = value.strip_prefix("0x").map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16));
-            config |= deposit(value.ok()?, &source.text(&format!("{folder}/format/{field}"))?)?;
+            config |= deposit(value.ok()?, &sysfs.text(&format!("{folder}/format/{field}"))?)?;
         }
-        let scale = source.parse(&format!("{folder}/events/{name}.scale")).unwrap_or(1.0);
-        Some(Self { pmu_type: source.parse(&format!("{folder}/type"))?, config, scale, is_pinned: false })
+        let scale = sysfs.parse(&format!("{folder}/events/{name}.scale")).unwrap_or(1.0);
+        Some(Self { pmu_type: sysfs.parse(&format!("{folder}/type"))?, config, scale, is_pinned: false })
     }
 }
 
@@ -41,14 +41,14 @@ mod tests {
 
     #[test]
     fn a_split_field_lands_in_both_of_its_ranges() {
-        let source = SysFs::of([
+        let sysfs = SysFs::of([
             ("sys/bus/event_source/devices/cpu/type", "4\n"),
             ("sys/bus/event_source/devices/cpu/format/event", "config:0-7,32-35\n"),
             ("sys/bus/event_source/devices/cpu/format/umask", "config:8-15\n"),
             ("sys/bus/event_source/devices/cpu/events/fetches", "event=0x28f,umask=3\n"),
         ]);
-        let event = Event::find(&source, "cpu", "fetches");
-        assert_eq!(event, Some(Event { pmu_type: 4, config: 0x2_0000_038f, scale: 1.0, is_pinned: false }));
-        assert_eq!(Event::find(&source, "cpu", "other"), None);
+        let event = PerfEvent::find(&sysfs, "cpu", "fetches");
+        assert_eq!(event, Some(PerfEvent { pmu_type: 4, config: 0x2_0000_038f, scale: 1.0, is_pinned: false }));
+        assert_eq!(PerfEvent::find(&sysfs, "cpu", "other"), None);
     }
 }

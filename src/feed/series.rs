@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::attach_pages;
+use super::pages::attach_pages;
 use super::timer::SampleTimer;
-use crate::collect::{Collector, Extras};
+use crate::collect::{Collector, Request};
 use crate::findings::worth_locating;
 use crate::ids::Pid;
 use crate::model::DeltaSum;
@@ -19,22 +19,22 @@ pub struct SampleSeries {
     timer: SampleTimer,
     interval: Duration,
     samples_left: u64,
-    asked: BTreeSet<Pid>,
     so_far: Option<DeltaSum>,
 }
 
 impl SampleSeries {
     pub fn new(mut collector: Collector, interval: Duration, intervals: u32, asked: BTreeSet<Pid>) -> Self {
-        collector.extras = Extras::ALL;
+        collector.request = Request { focus: asked, ..Request::of_rules() };
         let timer = SampleTimer::start(&mut collector, interval);
-        Self { collector, timer, interval, samples_left: u64::from(intervals) + 1, asked, so_far: None }
+        Self { collector, timer, interval, samples_left: u64::from(intervals) + 1, so_far: None }
     }
 
     /// Pages are located after the last sample, so that the stall is in no figure.
-    fn complete(&mut self, last: &Sample, span: DeltaSum) -> Sample {
-        let wanted = worth_locating(&span.figures(), &self.asked);
+    fn complete(&mut self, last: &Sample, sum: DeltaSum) -> Sample {
+        let wanted = worth_locating(&sum.into(), &self.collector.request.focus);
+        self.collector.request.in_view.clone_from(&wanted);
         let mut sample = last.clone();
-        self.collector.amend(&mut sample, &wanted);
+        self.collector.amend(&mut sample);
         attach_pages(&mut sample, |id| wanted.contains(&id.pid).then(|| Arc::new(self.collector.locate_pages(id))));
         sample
     }
@@ -48,13 +48,13 @@ impl Iterator for SampleSeries {
         while let Some(idle) = self.timer.idle_time(&mut self.collector) {
             thread::sleep(idle);
         }
-        let sample = Arc::new(self.collector.sample(&self.asked));
+        let sample = Arc::new(self.collector.sample());
         self.timer.sampled(self.interval);
-        let span = DeltaSum::with(self.so_far.take(), Arc::clone(&sample));
+        let sum = DeltaSum::with(self.so_far.take(), Arc::clone(&sample));
         if self.samples_left == 0 {
-            return Some(Arc::new(self.complete(&sample, span)));
+            return Some(Arc::new(self.complete(&sample, sum)));
         }
-        self.so_far = Some(span);
+        self.so_far = Some(sum);
         Some(sample)
     }
 }

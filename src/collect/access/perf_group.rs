@@ -6,7 +6,8 @@ use std::io;
 use perf_event::events::Raw;
 use perf_event::{Builder, Counter, ReadFormat};
 
-use super::Event;
+use super::event::PerfEvent;
+use super::group::GroupValues;
 use crate::ids::CpuId;
 use crate::sample::Stamp;
 use crate::sys::clock::now_ns;
@@ -14,37 +15,31 @@ use crate::sys::descriptors;
 
 const MAX_EVENTS: usize = 4;
 
-pub struct Counts {
-    pub stamp: Stamp,
-    /// In the order of the events.
-    pub values: Vec<u64>,
-}
-
 /// The groups in one descriptor table. Each opens when it is first read.
 pub struct EventGroups {
-    events: Vec<Event>,
-    open: HashMap<CpuId, Group>,
+    events: Vec<PerfEvent>,
+    open: HashMap<CpuId, OpenGroup>,
 }
 
 impl EventGroups {
-    pub fn new(events: Vec<Event>) -> Self {
+    pub fn new(events: Vec<PerfEvent>) -> Self {
         Self { events, open: HashMap::new() }
     }
 
-    pub fn read(&mut self, cpu: CpuId) -> io::Result<Counts> {
-        if let Some(Ok(counts)) = self.open.get_mut(&cpu).map(Group::read) {
+    pub fn read(&mut self, cpu: CpuId) -> io::Result<GroupValues> {
+        if let Some(Ok(counts)) = self.open.get_mut(&cpu).map(OpenGroup::read) {
             return Ok(counts);
         }
         // Close before opening: the table may have room for no second copy.
         self.open.remove(&cpu);
-        let mut group = Group::open(&self.events, cpu)?;
+        let mut group = OpenGroup::open(&self.events, cpu)?;
         let counts = group.read()?;
         self.open.insert(cpu, group);
         Ok(counts)
     }
 }
 
-struct Group {
+struct OpenGroup {
     leader: Counter,
     /// A member leaves its group when it is closed.
     members: Vec<Counter>,
@@ -52,9 +47,9 @@ struct Group {
     last_running_ns: Option<u64>,
 }
 
-impl Group {
-    fn open(events: &[Event], cpu: CpuId) -> io::Result<Self> {
-        let builder = |event: &Event| {
+impl OpenGroup {
+    fn open(events: &[PerfEvent], cpu: CpuId) -> io::Result<Self> {
+        let builder = |event: &PerfEvent| {
             let mut builder = Builder::new(Raw::new(event.config));
             builder.attrs_mut().type_ = event.pmu_type;
             // These PMUs refuse any exclusion, and the builder starts with two.
@@ -70,16 +65,18 @@ impl Group {
         Ok(Self { leader, members, opened_ns: now_ns(), last_running_ns: None })
     }
 
-    /// The kernel takes the group's running time together with its counts, which no clock of ours could.
-    fn read(&mut self) -> io::Result<Counts> {
+    /// The timestamp is the group's running time, which the kernel reads atomically with the counts.
+    fn read(&mut self) -> io::Result<GroupValues> {
         // The number of events, the running time, and a value and an id for each. perf-event2's own reader allocates.
         let mut words = [0; 2 + 2 * MAX_EVENTS];
         let (head, events) = descriptors::read_words(&self.leader, &mut words)?.split_at_checked(2).unwrap_or_default();
         let (running_ns, values) = (head.get(1).copied(), Vec::from_iter(events.iter().copied().step_by(2)));
         let advanced = running_ns > std::mem::replace(&mut self.last_running_ns, running_ns);
         // Taking a CPU offline breaks up its group, and leaves the leader frozen even when the CPU returns.
-        let running_ns = running_ns.filter(|_| advanced && values.len() == 1 + self.members.len());
-        let running_ns = running_ns.ok_or_else(|| io::Error::other("the counters stand still"))?;
-        Ok(Counts { stamp: Stamp { at_ns: self.opened_ns + running_ns, epoch: self.opened_ns }, values })
+        if !advanced || values.len() != 1 + self.members.len() {
+            return Err(io::Error::other("the counters have stopped"));
+        }
+        let at_ns = self.opened_ns + running_ns.unwrap_or(0);
+        Ok(GroupValues { stamp: Stamp { at_ns, epoch: self.opened_ns }, values })
     }
 }

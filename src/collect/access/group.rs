@@ -1,0 +1,61 @@
+//! The interface between the readers and the hardware, which tests replace.
+
+use std::io;
+
+use super::cached_file::CachedFile;
+use super::error::SourceError;
+use super::event::PerfEvent;
+use crate::ids::{CpuId, CpuSet};
+use crate::sample::Stamp;
+use crate::sysfs::SysFs;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Register {
+    Tsc = 0x10,
+    Mperf = 0xe7,
+    Aperf = 0xe8,
+    Irperf = 0xc000_00e9,
+    EnergyUnit = 0xc001_0299,
+    CoreEnergy = 0xc001_029a,
+    PackageEnergy = 0xc001_029b,
+}
+
+/// One reading of a group on one CPU.
+pub struct GroupValues {
+    pub stamp: Stamp,
+    /// In the order of the group's events or registers.
+    pub values: Vec<u64>,
+}
+
+/// Hardware counters that are read together, on any CPU.
+pub trait CounterGroup: Send {
+    /// `perf`, `msr` or `rdpru`.
+    fn mechanism(&self) -> &'static str;
+
+    /// One result for each CPU, in order.
+    fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<GroupValues>>;
+
+    /// Turns an error of [`Self::read`] into a reason and a remedy.
+    fn explain(&self, error: &io::Error, sysfs: &SysFs) -> SourceError;
+
+    fn on_hotplug(&mut self, _online: &CpuSet) {}
+
+    fn read_one(&mut self, cpu: CpuId, sysfs: &SysFs) -> Result<GroupValues, SourceError> {
+        let result = self.read(&[cpu]).pop().unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()));
+        result.map_err(|error| self.explain(&error, sysfs))
+    }
+}
+
+/// Opens what [`SysFs`] cannot read. A group opens its descriptors when it is first read, and fails only then.
+pub trait CounterAccess: Send {
+    fn perf(&self, events: Vec<PerfEvent>) -> Box<dyn CounterGroup>;
+
+    fn msr(&self, registers: Vec<Register>) -> Box<dyn CounterGroup>;
+
+    /// TSC, MPERF and APERF, or None if the instruction faults. No thread is started on an `isolated` CPU.
+    fn rdpru(&self, isolated: &CpuSet) -> Option<Box<dyn CounterGroup>>;
+
+    /// A file below the machine's root that is read with every sample.
+    fn file(&self, path: &str) -> CachedFile;
+}

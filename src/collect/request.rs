@@ -1,0 +1,100 @@
+//! What a sample is to hold, and how the hardware counters may be read.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::ids::{CpuSet, Pid};
+
+/// A kind of data in a sample. One that is not requested costs nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DataKind {
+    // The hardware counters. They are opened only if the first request names them.
+    Clocks,
+    Instructions,
+    SocketEnergy,
+    CoreEnergy,
+    IdleTimes,
+    IdleEntries,
+    /// `/proc/stat`, even for CPUs that have a clock.
+    CpuTimes,
+    /// cpufreq's frequency, for CPUs that have no clock.
+    CpuFreq,
+    /// Each CPU's total in `/proc/interrupts`.
+    IrqTotals,
+    Memory,
+    Temperatures,
+    Processes,
+    /// No limit on how many threads are read for one sample.
+    EveryThread,
+    Guests,
+    Interrupts,
+    Tuning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub kinds: BTreeSet<DataKind>,
+    /// Selected or named processes, whose pages are located often.
+    pub focus: BTreeSet<Pid>,
+    /// Processes that are only listed on the screen.
+    pub in_view: BTreeSet<Pid>,
+    /// Treat the processes that a report or the rules need as in view.
+    pub busiest: bool,
+}
+
+impl Default for Request {
+    /// What every screen shows.
+    fn default() -> Self {
+        use DataKind::*;
+        let counters = [Clocks, Instructions, SocketEnergy, CoreEnergy, IdleTimes, CpuTimes, CpuFreq];
+        Self::only(counters).with([Memory, Temperatures, Processes])
+    }
+}
+
+impl Request {
+    pub fn only(kinds: impl IntoIterator<Item = DataKind>) -> Self {
+        Self { kinds: kinds.into_iter().collect(), focus: BTreeSet::new(), in_view: BTreeSet::new(), busiest: false }
+    }
+
+    /// Everything that the rules need.
+    pub fn of_rules() -> Self {
+        Self { busiest: true, ..Self::default() }.with([DataKind::Guests, DataKind::Interrupts, DataKind::Tuning])
+    }
+
+    pub fn with(mut self, kinds: impl IntoIterator<Item = DataKind>) -> Self {
+        self.kinds.extend(kinds);
+        self
+    }
+
+    /// The processes whose threads are read, besides the busiest.
+    pub fn pids(&self) -> BTreeSet<Pid> {
+        &self.focus | &self.in_view
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClockChoice {
+    /// The first of the others that works.
+    #[default]
+    Auto,
+    Perf,
+    Msr,
+    Rdpru,
+    Proc,
+}
+
+impl fmt::Display for ClockChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// How the hardware counters may be read. Unlike a [`Request`], it is fixed for a run.
+#[derive(Clone, Debug, Default)]
+pub struct CounterOptions {
+    pub clock: ClockChoice,
+    /// CPUs that must never be interrupted.
+    pub skipped: CpuSet,
+    pub no_perf: bool,
+    pub no_msr: bool,
+}

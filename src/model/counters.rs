@@ -1,0 +1,109 @@
+//! What the counters of all CPUs gained: one delta for every row of the counter table.
+
+use std::collections::BTreeMap;
+
+use super::delta::{CpuDelta, Rate, SLACK_SECONDS, cpu_pairs, seconds, seconds_between};
+use crate::ids::CpuId;
+use crate::sample::{Counter, CounterDefinition, Energy, Sample, Series, Stamp, value_on};
+
+/// The gains over any number of intervals.
+#[derive(Default)]
+pub struct CounterDeltas {
+    pub cpus: BTreeMap<CpuId, CpuDelta>,
+    /// In the counter's unit, and indexed by CPU number. A series that never gained anything valid is absent.
+    pub series: BTreeMap<Series, Vec<Rate>>,
+}
+
+impl CounterDeltas {
+    pub fn add(&mut self, before: &Sample, after: &Sample) {
+        let Some(interval) = seconds_between(before.at_ns, after.at_ns) else { return };
+        for (earlier, later) in cpu_pairs(before, after) {
+            self.cpus.entry(later.cpu).or_default().add(earlier, later, interval);
+            let energies = [
+                (Counter::CoreEnergy, earlier.core_energy.zip(later.core_energy)),
+                (Counter::SocketEnergy, earlier.socket_energy.zip(later.socket_energy)),
+            ];
+            for (counter, readings) in energies {
+                let raw = |energy: Energy| (energy.stamp, energy.microjoules);
+                let gain = readings.and_then(|(before, after)| gain(counter.definition(), raw(before), raw(after)));
+                self.add_gains(counter.into(), gain.map(|gain| (later.cpu, gain)));
+            }
+        }
+        for (series, values) in after.counts.iter() {
+            let (definition, earlier_values) = (series.counter.definition(), before.counts.of(series));
+            let gains = values.iter().filter_map(|later| {
+                let earlier = value_on(earlier_values, later.cpu)?;
+                Some((later.cpu, gain(definition, (earlier.stamp, earlier.value), (later.stamp, later.value))?))
+            });
+            self.add_gains(series, gains);
+        }
+    }
+
+    fn add_gains(&mut self, series: Series, gains: impl IntoIterator<Item = (CpuId, (f64, f64))>) {
+        let mut gains = gains.into_iter().peekable();
+        if gains.peek().is_some() {
+            let rates = self.series.entry(series).or_default();
+            for (CpuId(cpu), (amount, seconds)) in gains {
+                rates.resize(rates.len().max(cpu as usize + 1), Rate::default());
+                rates[cpu as usize].add(amount, seconds);
+            }
+        }
+    }
+}
+
+/// The gain in the counter's unit, and the seconds that it took. None after a reset, and for an impossible rate.
+fn gain(definition: &CounterDefinition, before: (Stamp, u64), after: (Stamp, u64)) -> Option<(f64, f64)> {
+    let seconds = seconds(before.0, after.0)?;
+    let mask = u64::MAX >> (64 - definition.bits);
+    let counts = match after.1.wrapping_sub(before.1) & mask {
+        counts if counts <= mask / 2 => counts,
+        _ if definition.may_fall => 0,
+        _ => return None,
+    };
+    let amount = counts as f64 * definition.unit;
+    (amount <= definition.max_rate * (seconds + SLACK_SECONDS)).then_some((amount, seconds))
+}
+
+/// Running totals of every series on every CPU. They never fall, and a CPU that goes offline keeps its own.
+#[derive(Clone, Debug, Default)]
+pub struct Totals(BTreeMap<Series, BTreeMap<CpuId, f64>>);
+
+impl Totals {
+    pub fn add(&mut self, before: &Sample, after: &Sample) {
+        let mut deltas = CounterDeltas::default();
+        deltas.add(before, after);
+        let mut add = |series, cpu, gain: f64| *self.0.entry(series).or_default().entry(cpu).or_default() += gain;
+        for (&cpu, delta) in &deltas.cpus {
+            delta.derived().for_each(|(series, gain)| add(series, cpu, gain));
+        }
+        for (&series, rates) in &deltas.series {
+            let counted = (0..).zip(rates).filter(|(_, rate)| rate.per_second().is_some());
+            counted.for_each(|(cpu, rate)| add(series, CpuId(cpu), rate.amount()));
+        }
+    }
+
+    /// None until one of the CPUs has counted something.
+    pub fn sum(&self, series: Series, cpus: &[CpuId]) -> Option<f64> {
+        let totals = self.0.get(&series)?;
+        cpus.iter().filter_map(|cpu| totals.get(cpu)).copied().reduce(|sum, total| sum + total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_decides_what_is_a_wrap_a_correction_a_reset_or_impossible() {
+        let over_a_second = |counter: Counter, before, after| {
+            let later = Stamp { at_ns: 1_000_000_000, epoch: 0 };
+            gain(counter.definition(), (Stamp::default(), before), (later, after)).map(|(amount, _)| amount)
+        };
+        assert_eq!(over_a_second(Counter::Irqs, 0xffff_fffe, 3), Some(5.0));
+        assert_eq!(over_a_second(Counter::Irqs, 1000, 3), None);
+        assert_eq!(over_a_second(Counter::IowaitTime, 500, 490), Some(0.0));
+        assert_eq!(over_a_second(Counter::UserTime, 500, 490), None);
+        assert_eq!(over_a_second(Counter::UserTime, 500, 550), Some(0.5));
+        assert_eq!(over_a_second(Counter::SocketEnergy, 0, 3_000_000_000), None);
+    }
+}
