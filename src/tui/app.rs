@@ -1,4 +1,4 @@
-//! The state of the screen. It does no input or output: what must happen outside, it asks for as an [`Effect`].
+//! The UI state. It does no I/O, and returns an [`Effect`] for the session to perform instead.
 
 use jiff::tz::TimeZone;
 use ratatui::layout::Size;
@@ -26,12 +26,13 @@ use crate::text::Text;
 pub struct Settings {
     pub theme: Theme,
     pub zone: TimeZone,
-    /// Why nothing may be pinned, if that is so.
+    /// The reason that pinning is disabled, if it is.
     pub read_only: Option<&'static str>,
-    /// The process to open on.
+    /// The process to select at startup.
     pub process: Option<ProcessId>,
 }
 
+/// I/O that the UI state asks the session to perform.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Quit,
@@ -50,7 +51,7 @@ pub enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PlayMode {
     Live,
-    /// Live, and showing the past.
+    /// A live session that is showing an earlier sample.
     Paused,
     Replay,
     Sysroot,
@@ -59,10 +60,11 @@ pub(super) enum PlayMode {
 pub(super) struct StatusMessage {
     pub text: Text,
     pub is_warning: bool,
-    /// It tells what was done to the machine, and so outlasts the next key.
+    /// Stays until Esc or the next message, because it reports a change to the machine.
     pub is_sticky: bool,
 }
 
+/// The state of every view, and which one is active.
 #[derive(Default)]
 pub(super) struct ViewStates {
     pub tab: Tab,
@@ -73,9 +75,9 @@ pub(super) struct ViewStates {
     pub guests: GuestView,
     pub irqs: IrqView,
     pub findings: FindingView,
-    /// Covers the tab.
+    /// Drawn in place of the tab.
     pub picker: Option<CpuPicker>,
-    /// Covers all else.
+    /// Drawn in place of both the tab and the picker.
     pub page: Option<TextPage>,
 }
 
@@ -114,11 +116,11 @@ pub struct App {
     pub(super) display_data: DisplayData,
     pub(super) size: Size,
     pub(super) views: ViewStates,
-    /// What is being typed, and for what: [`Action::Find`] or [`Action::GoToTime`].
+    /// The open prompt's purpose ([`Action::Find`] or [`Action::GoToTime`]) and its text.
     pub(super) prompt: Option<(Action, String)>,
-    /// The process that `/` found in the Tree, until the cursor moves on.
+    /// The process that `/` found in the Tree. Cleared when the cursor moves.
     pub(super) found: Option<ProcessId>,
-    /// While pages are on their way.
+    /// The progress of the page migration that is running.
     pub(super) moving: Option<MoveProgress>,
     pub(super) message: Option<StatusMessage>,
 }
@@ -155,8 +157,8 @@ impl App {
         self.refresh();
     }
 
-    /// What is on the screen, and dear to collect. It holds during a pause too, so that the history has no hole
-    /// where somebody was looking.
+    /// The expensive data that the active view needs. It is also collected during a pause, so that the history of
+    /// that view has no gap.
     pub fn request(&self) -> Request {
         let ViewStates { tab, processes, guests, findings, picker, .. } = &self.views;
         let context = self.context();
@@ -197,7 +199,7 @@ impl App {
         context(&self.display_data, &self.settings, self.size, &self.views)
     }
 
-    /// Lets the view in front change itself.
+    /// Calls `change` with the active view and its context.
     pub(super) fn with_active(&mut self, change: impl FnOnce(&mut dyn View, ViewContext<'_>)) {
         let context = context(&self.display_data, &self.settings, self.size, &self.views);
         change(self.views.active_mut(), context);

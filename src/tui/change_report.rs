@@ -1,4 +1,4 @@
-//! Tells what a pin, a move or an undo did: in the status line, and on a page where that is too short.
+//! Reports the result of a pin, migration or undo in the status line, and on a page if there are details.
 
 use super::app::{App, StatusMessage};
 use super::views::page::{PageSection, TextPage};
@@ -12,11 +12,11 @@ impl App {
                 (self.moving, self.message) = (Some(progress), None);
                 return;
             }
-            JobResult::Pinned(result) => (result, "Pinned", " · u undoes".to_owned()),
+            JobResult::Pinned(result) => (result, "Pinned", " · u to undo".to_owned()),
             JobResult::Undone(result, next) => {
-                (result, "Restored", next.map(|next| format!(" · u again: {}", next.pid)).unwrap_or_default())
+                (result, "Restored", next.map(|next| format!(" · u to undo pid {}", next.pid)).unwrap_or_default())
             }
-            JobResult::Routed(report) => return self.report_routes(report, "Moved", " · u undoes"),
+            JobResult::Routed(report) => return self.report_routes(report, "Moved", " · u to undo"),
             JobResult::RoutesRestored(report) => return self.report_routes(report, "Restored", ""),
             JobResult::NothingToUndo => return self.inform("There is no pin to undo".into()),
         };

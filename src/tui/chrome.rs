@@ -1,4 +1,4 @@
-//! Draws the frame around the view in front: header, tabs, status line and footer.
+//! Draws the frame around the active view: header, tab bar, status line and footer.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect, Size};
@@ -19,7 +19,7 @@ use crate::model::summary;
 use crate::text::{self, Align, count, fit, shorten, size};
 use crate::topology::Level;
 
-/// Below this, only the current tab has its title.
+/// Below this width, only the current tab shows its title.
 const MIN_WIDTH_FOR_TITLES: usize = 68;
 
 pub enum ClickTarget {
@@ -55,7 +55,7 @@ fn tab_label(index: usize, tab: Tab, count: &str, is_current: bool, width: usize
     format!("{open}{} {}{count}{close}", index + 1, tab.title())
 }
 
-/// Something for a line that may have to do without it. The highest rank is the first to go.
+/// Part of a line, dropped if the line is too long. The highest rank is dropped first.
 struct LineSegment {
     spans: Vec<Span<'static>>,
     rank: u8,
@@ -78,7 +78,7 @@ fn fit_segments(segments: impl IntoIterator<Item = Option<LineSegment>>, width: 
     }
 }
 
-/// `left`, and `right` against the far edge.
+/// Appends `right` to `left`, aligned to the right edge, if it fits.
 fn justify(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
     if let Some(gap) = width.checked_sub(left.width() + right.width()) {
         left.push_span(" ".repeat(gap));
@@ -87,8 +87,8 @@ fn justify(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<
     left
 }
 
-/// Nearly all text is ASCII, lines and blocks, of which each character is one cell. Finding graphemes and their
-/// widths, as ratatui does for any text, would take half the time of a frame.
+/// Draws a line, with a fast path for ASCII, box-drawing and block characters, which are one cell each. Ratatui's
+/// grapheme and width lookup would take half the time of a frame.
 fn paint(line: &Line<'_>, row: Rect, buffer: &mut Buffer) {
     let mut x = row.x;
     for span in &line.spans {
@@ -158,7 +158,7 @@ impl App {
         justify(fit_segments(left, width.saturating_sub(right.width() + 2)), right, width)
     }
 
-    /// `(2)`, or `(2+)` while what some rules need is not being collected.
+    /// The number of findings: `(2)`, or `(2+)` while the inputs of some rules are not being collected.
     fn finding_count(&self) -> String {
         let is_partial = self.display_data.figures.sample.system.tuning.is_none();
         match self.display_data.findings.check_report.findings.len() {
@@ -167,7 +167,7 @@ impl App {
         }
     }
 
-    /// With the short remarks that found no room beside the tabs, and so go into the footer.
+    /// The tab bar, and any notes that did not fit in it and go in the footer instead.
     fn tabs(&self, width: usize) -> (Line<'static>, Line<'static>) {
         let theme = self.settings.theme;
         let has_warnings = self.display_data.findings.check_report.count(Severity::Warn) > 0;
@@ -197,13 +197,13 @@ impl App {
         (tabs, fit_segments(notes(state), width / 3))
     }
 
-    /// The first there is of: a message, the progress of a move, the timeline, and why the figures are not the best.
+    /// The status line. By priority: a message, migration progress, the timeline, or a note on data quality.
     fn status(&self, width: usize) -> Line<'static> {
         let (theme, host) = (self.settings.theme, self.display_data.figures.host());
         let Some(message) = &self.message else {
             if let Some(MoveProgress { bytes, total_bytes }) = self.moving {
                 let bar = fit(&graph::bar(bytes as f64 / total_bytes.max(1) as f64 * 100.0, 24), 24, Align::Left);
-                let words = format!("│ {} of {} · Esc stops", size(bytes), size(total_bytes));
+                let words = format!("│ {} of {} · Esc cancels", size(bytes), size(total_bytes));
                 return Line::from(vec!["Moving pages │".into(), Span::styled(bar, theme.memory()), words.into()]);
             }
             if let Some(timeline) = &self.display_data.timeline {
@@ -227,14 +227,18 @@ impl App {
                 (_, KeyScope::Picker) => "CPUs: ",
                 _ => "Find: ",
             };
-            // The end is where the typing is.
+            // Show the end of the text, where the cursor is.
             let end = &typed[typed.floor_char_boundary(typed.len().saturating_sub(width.saturating_sub(8)))..];
             let spans = [
                 Span::styled(label, theme.accent()),
                 text::Text::from(end).to_string().into(),
                 Span::styled(" ", theme.selected()),
             ];
-            return justify(spans.into_iter().collect(), Line::styled("Enter ends  Esc cancels", theme.dim()), width);
+            return justify(
+                spans.into_iter().collect(),
+                Line::styled("Enter confirms  Esc cancels", theme.dim()),
+                width,
+            );
         }
         let hints = keys::in_scope(scope).filter_map(|binding| {
             let is_playing = self.display_data.timeline.as_ref().is_none_or(|timeline| timeline.speed.is_some());

@@ -1,4 +1,4 @@
-//! Everything that can wake the screen, gathered into one queue by threads that are never joined.
+//! The event queue of the main loop, and the detached threads that feed it.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
@@ -13,18 +13,18 @@ use crate::change::JobResult;
 use crate::feed::RecordedSample;
 use crate::sys;
 
-/// A terminal that takes no more output then holds up the sampler, rather than fill memory with its samples.
+/// Bounded, so that a stalled terminal blocks the sampler and samples do not fill memory.
 const QUEUE_LENGTH: usize = 64;
-/// How long the screen gets to end in good order. It may be stuck in a write to a connection that has died.
+/// How long the main loop has to exit cleanly. It may be blocked writing to a dead connection.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub enum SessionEvent {
     Input(crossterm::event::Event),
     Sampled(io::Result<RecordedSample>),
-    /// Words for how saving the history went.
+    /// The success or error message from saving the history.
     Saved(Result<String, String>),
     JobDone(JobResult),
-    /// After a stop, during which a shell may have had the terminal.
+    /// SIGCONT. A shell may have used the terminal while the process was stopped.
     Continued,
     End,
 }
@@ -47,7 +47,7 @@ pub fn watch_signals(events: SyncSender<SessionEvent>) -> io::Result<()> {
     })
 }
 
-/// crossterm spins for ever on a dead terminal, so the hang-up is watched for apart from it.
+/// Starts the input threads. crossterm spins forever on a dead terminal, so a second thread waits for the hang-up.
 pub fn watch_terminal(events: &SyncSender<SessionEvent>) -> io::Result<()> {
     let (keys, hangups) = (events.clone(), events.clone());
     spawn("input", move || {

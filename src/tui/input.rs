@@ -1,4 +1,4 @@
-//! What keys and the mouse do to the state.
+//! Applies keyboard and mouse input to the state.
 
 use std::time::Duration;
 
@@ -113,7 +113,7 @@ impl App {
 
     pub(super) fn seek(&mut self, seek: Seek) -> Option<Effect> {
         if self.mode() == PlayMode::Sysroot {
-            self.inform("A sysroot holds one instant".into());
+            self.inform("A sysroot is a single snapshot, so it has no timeline".into());
             return None;
         }
         // The timeline needs the status line.
@@ -133,18 +133,18 @@ impl App {
                 self.views.processes.choose(process);
                 self.views.tab = Tab::Processes;
             }
-            None => self.inform("No process is busy there".into()),
+            None => self.inform("No process is busy on these CPUs".into()),
         }
     }
 
-    /// Says why not, where not.
+    /// Whether pinning is allowed. If not, shows the reason in the status line.
     fn may_pin(&mut self) -> bool {
         self.settings.read_only.inspect(|reason| self.warn(format!("Pinning is off: {reason}"))).is_none()
     }
 
-    /// What `p` applies to, or why there is nothing.
+    /// What `p` applies to, or the message to show if there is no target.
     fn target(&self) -> Result<PickerTarget, &'static str> {
-        const NO_PROCESS: &str = "No process is busy there; choose one in tab 3";
+        const NO_PROCESS: &str = "No process is busy on these CPUs; choose one in tab 3";
         let (views, context, chosen) = (&self.views, self.context(), self.views.processes.chosen());
         let whole_process = |process: Option<ProcessId>| {
             process
@@ -160,7 +160,7 @@ impl App {
             }
             Tab::Findings => {
                 let cure = views.findings.selected(context).ok_or("No finding is selected")?.evidence.cure.clone();
-                cure.map(PickerTarget::from).ok_or("The picker cannot do this remedy; run its command in a shell")
+                cure.map(PickerTarget::from).ok_or("The picker cannot apply this remedy; run its command in a shell")
             }
         }
     }
@@ -178,7 +178,7 @@ impl App {
         }
         self.views.picker = Some(CpuPicker::new(target));
         self.message = None;
-        // A preview must rest on the present.
+        // Resume, because the preview must use current data.
         (self.mode() == PlayMode::Paused).then_some(Effect::Seek(Seek::Resume))
     }
 
@@ -208,7 +208,7 @@ impl App {
         let Some(picker) = &mut self.views.picker else { return };
         match picker.target.best(&self.display_data.figures) {
             Ok(cpus) => picker.target.choose(cpus),
-            Err(unknown) => self.inform(format!("There is no best place without knowing {unknown}")),
+            Err(unknown) => self.inform(format!("Cannot suggest CPUs: {unknown} is unknown")),
         }
     }
 

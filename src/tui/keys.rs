@@ -1,4 +1,4 @@
-//! Each key, described once. Dispatch, the help and the footer all read this table.
+//! The key bindings. Dispatch, the help and the footer all read this one table.
 
 use std::fmt;
 
@@ -7,6 +7,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::tab::Tab;
 use super::widgets::Motion;
 
+/// What a key press does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Move(Motion),
@@ -30,7 +31,7 @@ pub enum Action {
     CountExactly,
     Undo,
     Pause,
-    /// Through time, by so many samples.
+    /// Moves through time by this number of samples.
     Step(isize),
     Faster,
     Slower,
@@ -53,7 +54,7 @@ pub enum PickerOption {
     Spread,
 }
 
-/// What has the keyboard.
+/// The view that receives keys, which decides the bindings that apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyScope {
     Tree,
@@ -96,7 +97,7 @@ pub struct KeyBinding {
     pub keys: &'static [(Key, Action)],
     pub scopes: &'static [KeyScope],
     pub help: &'static str,
-    /// Its word in the footer, if it has a place there.
+    /// Its label in the footer, if it is shown there.
     pub hint: Option<&'static str>,
 }
 
@@ -136,10 +137,10 @@ pub const BINDINGS: &[KeyBinding] = {
             ],
             scopes: EVERYWHERE, help: "Move by a page, or to either end", hint: None,
         },
-        KeyBinding { keys: SIDEWAYS, scopes: FOLDING, help: "Fold and unfold a row", hint: Some("fold") },
+        KeyBinding { keys: SIDEWAYS, scopes: FOLDING, help: "Fold or unfold a row", hint: Some("fold") },
         KeyBinding {
             keys: SIDEWAYS, scopes: &[KeyScope::Processes, KeyScope::Threads],
-            help: "Leave and enter a process's threads", hint: None,
+            help: "Close or open a process's thread list", hint: None,
         },
         KeyBinding { keys: SIDEWAYS, scopes: &[KeyScope::Map], help: "Move sideways", hint: None },
         KeyBinding {
@@ -168,7 +169,7 @@ pub const BINDINGS: &[KeyBinding] = {
         },
         KeyBinding {
             keys: &[(Plain(Code::Tab), NextTab), (Plain(Code::BackTab), PreviousTab)],
-            scopes: TABS, help: "The next and the previous tab", hint: None,
+            scopes: TABS, help: "Go to the next or previous tab", hint: None,
         },
         KeyBinding { keys: &[(letter('/'), Find)], scopes: WITH_PROCESSES, help: "Find a selector's CPUs, or a process by name, user or pid", hint: Some("find") },
         KeyBinding {
@@ -183,7 +184,7 @@ pub const BINDINGS: &[KeyBinding] = {
         },
         KeyBinding {
             keys: &[(letter('p'), Pin)], scopes: WITH_PROCESSES,
-            help: "Pin the selected process or thread; in the Tree, the busiest there", hint: Some("pin"),
+            help: "Pin the selected process or thread; in the Tree, the busiest one", hint: Some("pin"),
         },
         KeyBinding {
             keys: &[(letter('p'), Pin)], scopes: &[KeyScope::Guests, KeyScope::Irqs],
@@ -193,28 +194,28 @@ pub const BINDINGS: &[KeyBinding] = {
         KeyBinding { keys: &[(letter('/'), Find)], scopes: &[KeyScope::Picker], help: "Type a selector, such as ccd:3", hint: Some("selector") },
         KeyBinding {
             keys: &[(letter('b'), Suggest)], scopes: &[KeyScope::Picker],
-            help: "Tick the quietest CCDs beside its pages, or its device's node", hint: Some("best"),
+            help: "Tick the least busy CCDs near its pages, or the device's node", hint: Some("best"),
         },
         KeyBinding {
             keys: &[(letter('m'), Toggle(PickerOption::Migrate)), (letter('M'), Toggle(PickerOption::Shared))], scopes: &[KeyScope::Picker],
-            help: "Move its own pages too; and its shared ones", hint: None,
+            help: "Also move its own pages (m), or its shared pages too (M)", hint: None,
         },
-        KeyBinding { keys: &[(letter('c'), Toggle(PickerOption::Children))], scopes: &[KeyScope::Picker], help: "Take its descendants along", hint: None },
-        KeyBinding { keys: &[(letter('s'), Toggle(PickerOption::Spread))], scopes: &[KeyScope::Picker], help: "A core for each busy thread", hint: None },
-        KeyBinding { keys: &[(letter('!'), ListWarnings)], scopes: &[KeyScope::Picker], help: "Every warning in full", hint: None },
+        KeyBinding { keys: &[(letter('c'), Toggle(PickerOption::Children))], scopes: &[KeyScope::Picker], help: "Also pin its descendants", hint: None },
+        KeyBinding { keys: &[(letter('s'), Toggle(PickerOption::Spread))], scopes: &[KeyScope::Picker], help: "Give each busy thread its own core", hint: None },
+        KeyBinding { keys: &[(letter('!'), ListWarnings)], scopes: &[KeyScope::Picker], help: "Show all warnings in full", hint: None },
         KeyBinding { keys: &[(letter('y'), Apply)], scopes: &[KeyScope::Picker], help: "Apply what the preview shows", hint: Some("apply") },
         KeyBinding {
             keys: &[(letter('u'), Undo)], scopes: OUTSIDE_THE_PICKER,
             help: "Undo the last pin", hint: None,
         },
-        KeyBinding { keys: &[(letter(' '), Pause)], scopes: TABS, help: "Pause; resume, or play a replay", hint: Some("pause") },
+        KeyBinding { keys: &[(letter(' '), Pause)], scopes: TABS, help: "Pause or resume", hint: Some("pause") },
         KeyBinding {
             keys: &[(letter(','), Step(-1)), (letter('.'), Step(1))], scopes: TABS,
-            help: "Step by a sample; live, through the last ten minutes", hint: Some("step"),
+            help: "Step by one sample; the live view keeps the last ten minutes", hint: Some("step"),
         },
         KeyBinding { keys: &[(letter('['), Step(-10)), (letter(']'), Step(10))], scopes: TABS, help: "Step by ten samples", hint: None },
-        KeyBinding { keys: &[(letter('<'), Slower), (letter('>'), Faster)], scopes: TABS, help: "Replay slower and faster", hint: Some("speed") },
-        KeyBinding { keys: &[(letter('g'), ToStart), (letter('G'), ToEnd)], scopes: TABS, help: "Go to the start and to the end", hint: None },
+        KeyBinding { keys: &[(letter('<'), Slower), (letter('>'), Faster)], scopes: TABS, help: "Replay slower or faster", hint: Some("speed") },
+        KeyBinding { keys: &[(letter('g'), ToStart), (letter('G'), ToEnd)], scopes: TABS, help: "Go to the start or the end", hint: None },
         KeyBinding {
             keys: &[(letter('t'), GoToTime)], scopes: TABS,
             help: "Go to a time: 90s, -5m or 14:02:11; or click the timeline", hint: Some("time"),
@@ -306,7 +307,7 @@ mod tests {
     use crate::testing::{assert_generated, markdown_table};
 
     #[test]
-    fn the_manual_lists_the_keys_of_the_table() {
+    fn the_manual_lists_every_key_binding() {
         let row = |binding: &KeyBinding| {
             let keys: Vec<String> = binding.keys.iter().map(|(key, _)| format!("`{key}`")).collect();
             [keys.join(" "), binding.places(), binding.help.to_owned()]

@@ -1,4 +1,4 @@
-//! The full-screen monitor. A key yields an action, an action changes state, and drawing only reads state.
+//! The full-screen monitor. Keys map to actions, actions change the state, and drawing only reads the state.
 
 mod app;
 mod areas;

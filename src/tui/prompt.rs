@@ -1,4 +1,4 @@
-//! The line at the bottom into which a selector, a name or a time is typed.
+//! The prompt in the footer, for typing a selector, a name or a time.
 
 use std::sync::Arc;
 
@@ -12,11 +12,11 @@ use crate::feed::Seek;
 use crate::sysfs::SysFs;
 use crate::topology::selector::{self, SelectorError};
 
-/// A list of every second CPU out of 8,192 still fits.
+/// In bytes. Long enough for a list of every second CPU out of 8,192.
 const MAX_PROMPT: usize = 32 << 10;
 
 impl App {
-    /// Without a prompt it goes nowhere, and never passes for keys.
+    /// Adds pasted text to the prompt. With no prompt open it is discarded, never treated as key presses.
     pub(super) fn paste(&mut self, text: &str) {
         for character in text.trim().chars().take(MAX_PROMPT) {
             self.type_key(Key::Plain(KeyCode::Char(if character.is_whitespace() { ' ' } else { character })));
@@ -57,7 +57,7 @@ impl App {
         })
     }
 
-    /// Takes a selector or, outside the picker, a process.
+    /// Resolves `text` as a selector or, outside the picker, as a process.
     fn find(&mut self, text: &str) -> Result<(), String> {
         let figures = &self.display_data.figures;
         let topology = figures.topology();
@@ -70,7 +70,7 @@ impl App {
             (Ok(cpus), _) => (cpus, None),
             (Err(_), Some(found)) => (found.runs_on(), Some(Arc::clone(&found.process))),
             (Err(SelectorError::Unknown(_)), None) => {
-                return Err(format!("No process or part is called '{}'; try ccd:3, pid:4121 or a name", text.trim()));
+                return Err(format!("No process or selector matches '{}'; try ccd:3, pid:4121 or a name", text.trim()));
             }
             (Err(error), None) => return Err(error.to_string()),
         };

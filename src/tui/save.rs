@@ -8,7 +8,7 @@ use jiff::ZonedDateTime;
 use crate::record::{Frame, Output, OutputError};
 use crate::text::count;
 
-/// Into the current folder or, where that cannot be written, the temporary one. Either way it says what happened.
+/// Saves to the current directory, or else the temporary one. Both `Ok` and `Err` hold a message for the user.
 pub fn save(frames: &[Frame], host: Option<&str>) -> Result<String, String> {
     if frames.is_empty() {
         return Err("There is no sample to save yet".to_owned());
@@ -18,7 +18,7 @@ pub fn save(frames: &[Frame], host: Option<&str>) -> Result<String, String> {
     let stem = format!("epyctop-{host}-{}", ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
     let path = write(Path::new(""), &stem, frames).or_else(|_| write(&env::temp_dir(), &stem, frames));
     let path = path.map_err(|error| {
-        format!("Not saved here or in {}: {:#}", env::temp_dir().display(), anyhow::Error::new(error))
+        format!("Cannot save here or in {}: {:#}", env::temp_dir().display(), anyhow::Error::new(error))
     })?;
     Ok(format!("Saved {} to {}", count(frames.len(), "sample"), path.display()))
 }

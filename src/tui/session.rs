@@ -1,4 +1,4 @@
-//! The loop that joins the screen's state to the terminal, the player, the sampler and the worker that pins.
+//! The main loop, which connects the UI state to the terminal, the player, the sampler and the pinning worker.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use crate::change::Worker;
 use crate::collect::{Collector, Request};
 use crate::feed::{LiveFeed, Player, Recorder, SampleIntervals, Update};
 
-/// The first figures should not take a whole long interval to appear.
+/// Caps the first interval, so that figures appear quickly even with a long `--interval`.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What feeds the player of the live view.
+/// The collector and recorder that supply samples to the live view.
 pub struct LiveSource {
     pub collector: Collector,
     pub interval: Duration,
@@ -38,7 +38,7 @@ impl LiveSource {
     }
 }
 
-/// Runs until the user or a signal ends it, and gives the player back.
+/// Runs until the user quits or a signal arrives, and returns the player.
 pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) -> io::Result<Player> {
     let (events, inbox) = events::queue();
     events::watch_signals(events.clone())?;
@@ -73,6 +73,7 @@ pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) 
     }
 }
 
+/// Everything that the main loop owns.
 struct Session {
     app: App,
     screen: TerminalGuard,
@@ -83,7 +84,7 @@ struct Session {
     request: Request,
     /// The findings on the screen are still those from before a seek.
     has_stale_findings: bool,
-    /// As last told.
+    /// The last warning shown about samples missing from the recording.
     losses: Option<String>,
     saves: Vec<JoinHandle<()>>,
 }
@@ -99,7 +100,7 @@ impl Session {
                 self.request = request.clone();
                 live.request(request);
             }
-            // All that is waiting is handled before the next frame, so that a held key builds up no lag.
+            // Handle all queued events before the next frame, so that a held key builds up no lag.
             let wait =
                 if self.has_stale_findings { Some(Duration::ZERO) } else { self.player.next_due(Instant::now()) };
             let first = inbox.recv_timeout(wait.unwrap_or(Duration::MAX)).ok();
@@ -181,7 +182,7 @@ impl Session {
     fn warn_of_new_losses(&mut self) {
         let losses = if self.live.is_none() { self.player.recording().losses() } else { None };
         if let Some(words) = losses.filter(|words| Some(words) != self.losses.as_ref()) {
-            self.app.warn(format!("Not whole: {words}"));
+            self.app.warn(format!("Incomplete recording: {words}"));
             self.losses = Some(words);
         }
     }

@@ -1,4 +1,4 @@
-//! Takes the terminal over and gives it back, on every way out. Nothing here may panic when the terminal is gone,
+//! Sets up the terminal and restores it on every exit path. Nothing here may panic when the terminal is gone,
 //! which rules out ratatui's `Terminal`, `init` and `restore`: they report failure with `eprintln!`.
 
 use std::io::{self, Write};
@@ -24,7 +24,7 @@ const PANIC_STATUS: i32 = 101;
 pub struct TerminalGuard {
     /// What the terminal shows.
     shown: Buffer,
-    /// The frame before, kept for its memory.
+    /// The previous frame, kept to reuse its allocation.
     spare: Buffer,
 }
 
@@ -37,7 +37,7 @@ impl TerminalGuard {
             // A monitor whose sampler has died must not go on showing its last figures as live ones.
             process::exit(PANIC_STATUS);
         }));
-        // crossterm hears of resizes only from its first poll on, which must thus come before the size is read.
+        // crossterm reports resizes only after its first poll, so poll before reading the size.
         event::poll(Duration::ZERO)?;
         let mut screen = Self { shown: Buffer::default(), spare: Buffer::default() };
         screen.repaint()?;
@@ -63,13 +63,13 @@ impl TerminalGuard {
         stdout.write_all(&bytes).and_then(|()| stdout.flush())
     }
 
-    /// Assumes nothing of the terminal's modes, size or content.
+    /// Sets the terminal's modes again, reads its size and clears it.
     pub fn repaint(&mut self) -> io::Result<()> {
-        // crossterm does nothing if it believes that raw mode is on, though a shell may have turned it off.
+        // crossterm skips enabling raw mode if it has already done so, but a shell may have turned it off since.
         terminal::disable_raw_mode()?;
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), terminal::EnterAlternateScreen, cursor::Hide, style::Print(MOUSE_ON))?;
-        // Pasted text must never pass for keys: "cp a b; sync" would pin a process.
+        // Pasted text must never be treated as key presses: "cp a b; sync" would pin a process.
         execute!(io::stdout(), event::EnableBracketedPaste)?;
         self.resize()
     }
@@ -98,7 +98,7 @@ impl Drop for TerminalGuard {
     }
 }
 
-/// Errors are ignored: they mean that there is no terminal left to restore.
+/// Restores the terminal. Errors are ignored, because they mean that it is gone.
 fn restore() {
     let _ = terminal::disable_raw_mode();
     let _ = execute!(

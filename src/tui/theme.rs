@@ -1,4 +1,4 @@
-//! Colours that read on light and dark backgrounds alike. The text and its background are always the terminal's own.
+//! Colours that are legible on light and dark backgrounds. Plain text uses the terminal's default colours.
 
 use std::env;
 
@@ -19,12 +19,12 @@ pub struct Theme {
     pub ascii: bool,
 }
 
-/// A percentage in six steps, of which the first means next to nothing.
+/// A percentage as one of six levels. Level 0 is close to zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HeatLevel(pub usize);
 
 impl HeatLevel {
-    /// Where each step begins.
+    /// The lower bound of each level.
     pub const STEPS: [f64; 6] = [0.0, 5.0, 25.0, 50.0, 75.0, 90.0];
 
     pub fn of(percent: f64) -> Self {
@@ -66,7 +66,7 @@ impl Theme {
         Style::new().add_modifier(Modifier::BOLD)
     }
 
-    /// Among sixteen colours the only grey is the background of some themes, so there it is faint text instead.
+    /// Secondary text. The only grey in the 16-colour palette is the background of some themes, so that uses DIM.
     pub fn dim(self) -> Style {
         match self.colours {
             ColourDepth::Ansi256 => Style::new().fg(Color::Indexed(244)),
@@ -78,7 +78,7 @@ impl Theme {
         Style::new().fg(self.colour(32, Color::Cyan))
     }
 
-    /// For pages, wherever they stand beside run time.
+    /// The colour of memory figures, which distinguishes them from CPU time.
     pub fn memory(self) -> Style {
         Style::new().fg(self.colour(133, Color::Magenta))
     }
@@ -87,7 +87,7 @@ impl Theme {
         self.bold().fg(self.colour(166, Color::Red))
     }
 
-    /// Of sixteen colours, none stands out from both a white and a black background.
+    /// The cursor. It has no colour in the 16-colour palette, where none contrasts with both white and black.
     pub fn selected(self) -> Style {
         let base = if self.colours == ColourDepth::Ansi256 { self.accent() } else { self.plain() };
         base.add_modifier(Modifier::REVERSED | Modifier::BOLD)

@@ -1,4 +1,4 @@
-//! The line that shows where in a recording, or in the recent past, the screen is.
+//! The timeline, which shows the current position in a recording or in the live history.
 
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
@@ -10,7 +10,7 @@ use crate::text::{Align, fit, format_duration};
 
 const STATE_WIDTH: usize = 8;
 
-/// As wide at the start as at the end, so that the strip keeps still.
+/// The position as text, padded to a constant width so that the strip does not resize.
 fn position(timeline: &Timeline) -> String {
     let length = format_duration(timeline.length);
     let width = length.len();
@@ -44,7 +44,7 @@ pub fn line(timeline: &Timeline, width: usize, theme: Theme) -> Line<'static> {
     [state].into_iter().chain(strip).chain([position(timeline).into()]).collect()
 }
 
-/// How far along the strip a click is.
+/// The position of a click on the strip, from 0 to 1.
 pub fn fraction_at(timeline: &Timeline, x: usize, width: usize) -> Option<f64> {
     let cells = strip_width(timeline, width);
     x.checked_sub(STATE_WIDTH).filter(|&cell| cell < cells).map(|cell| cell as f64 / (cells - 1).max(1) as f64)

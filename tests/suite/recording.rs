@@ -198,7 +198,7 @@ fn a_damaged_file_replays_what_is_whole_and_says_what_was_lost() {
     assert_eq!(String::from_utf8(output.stdout).unwrap(), stdout(&["--replay", &recording("9754"), "--at", "49s"]));
     let warning = String::from_utf8(output.stderr).unwrap();
     assert!(warning.contains("lost sample 10, which is damaged; lost sample 50, which is cut short"), "{warning}");
-    Pty::start(&["--replay", &scratch.path("hurt.etop")]).see("Not whole: lost sample 10");
+    Pty::start(&["--replay", &scratch.path("hurt.etop")]).see("Incomplete recording: lost sample 10");
 }
 
 #[test]

@@ -15,7 +15,7 @@ const LABEL_WIDTH: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum FindingRow {
     Finding(FindingKey),
-    /// The rules of one reason, by its place in the verdict.
+    /// The rules skipped for one reason, as an index into the check report's list of reasons.
     Skipped(usize),
 }
 
@@ -29,7 +29,7 @@ enum FindingColumn {
 #[derive(Default)]
 pub struct FindingView {
     list: GroupList<FindingRow, ()>,
-    /// Until then the cursor stays on the gravest finding.
+    /// While false, the cursor follows the most severe finding.
     is_user_selected: bool,
 }
 
@@ -70,7 +70,7 @@ impl FindingView {
                 (styled(evidence.level.name(), style), rule.id.to_owned(), &evidence.message)
             }
             None => skipped_group(place.0, context)
-                .map(|(reason, rules)| (text(""), format!("{} not judged", count(rules.len(), "rule")), reason))?,
+                .map(|(reason, rules)| (text(""), format!("{} skipped", count(rules.len(), "rule")), reason))?,
         };
         let is_selected = self.list.is_selected(place);
         let style = if matches!(place.0, FindingRow::Skipped(_)) { theme.dim() } else { theme.plain() };
@@ -121,7 +121,7 @@ impl View for FindingView {
         self.list.click(x, y, &self.rows(context), page_rows(context));
     }
 
-    /// Findings come and go by themselves, and Enter only opens a preview, so the cursor may move on to the first.
+    /// If the selected finding disappears, selects the first. That is safe because Enter only opens a preview.
     fn refresh(&mut self, context: ViewContext<'_>) {
         let rows = self.rows(context);
         self.list.selected.take_if(|place| !self.is_user_selected || !rows.contains(place));

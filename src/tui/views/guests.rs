@@ -1,4 +1,4 @@
-//! The VMs tab: each guest and its vCPUs, above the selected one's memory and neighbours.
+//! The VMs tab: guests and their vCPUs, above the selected guest's memory and the cores and caches that it shares.
 
 use std::collections::BTreeSet;
 
@@ -124,9 +124,9 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewCon
     let title = [
         Some(format!("{} {}", guest.name(), guest.pid())),
         (!guest.vcpus.is_empty()).then(|| count(guest.vcpus.len(), "vCPU")),
-        shape.threads_per_core.map(|threads| format!("{} a core", count(threads as usize, "thread"))),
+        shape.threads_per_core.map(|threads| format!("{} per core", count(threads as usize, "thread"))),
         shape.memory_bytes.map(size),
-        (shape.cells > 1).then(|| count(shape.cells as usize, "cell")),
+        (shape.cells > 1).then(|| count(shape.cells as usize, "NUMA cell")),
     ];
     let mut lines = vec![context.rule(title)];
 
@@ -144,11 +144,11 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewCon
     lines
 }
 
-/// By node and by size of page. Transparent huge pages cannot be told from small ones.
+/// A guest's memory by node and page size. Transparent huge pages cannot be distinguished from small ones.
 fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let (theme, process) = (context.theme, &guest.subject.process);
     let Some(placement) = process.placement() else {
-        let reason = process.why_no_pages().map_or("they have not been located", |reason| reason);
+        let reason = process.why_no_pages().map_or("they have not been counted yet", |reason| reason);
         return vec![widgets::facts([("No pages:", reason.to_owned())], context.area.width, theme)];
     };
     let mut nodes: Vec<(&NodeId, &NodePages)> = placement.nodes.iter().collect();
@@ -196,9 +196,9 @@ impl View for GuestView {
         let (guests, sample) = (context.figures.guests(), &context.figures.sample);
         if guests.is_empty() {
             let words = match sample.system.knows_guests {
-                true => "No QEMU guest runs here.",
-                false if sample.time.is_none() => "A sysroot holds no processes, and so no guests.",
-                false => "Guests have not been looked for at this moment.",
+                true => "No QEMU guest is running.",
+                false if sample.time.is_none() => "A sysroot has no process data, so it shows no guests.",
+                false => "This sample has no data on guests.",
             };
             return context.notice(words);
         }

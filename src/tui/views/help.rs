@@ -5,7 +5,7 @@ use crate::model::{Figures, MetricColumn};
 use crate::text::ABSENT;
 use crate::tui::keys::{BINDINGS, KeyBinding, KeyScope};
 
-/// The keys of the view that it was opened from come first, as some mean other things elsewhere.
+/// Builds the help page. The keys of `scope` come first, as some have other meanings in other views.
 pub fn page(figures: &Figures, scope: KeyScope) -> TextPage {
     let host = figures.host();
     let (here, elsewhere): (Vec<&KeyBinding>, _) = BINDINGS.iter().partition(|binding| binding.scopes.contains(&scope));
@@ -22,12 +22,12 @@ pub fn page(figures: &Figures, scope: KeyScope) -> TextPage {
     let metrics =
         MetricColumn::all(host).into_iter().map(|metric| (metric.heading(host), metric.metric.help.to_owned()));
     let others = [
-        ("Local%", "Over all nodes, its share of run time there times its share of own pages there"),
-        ("Pages", "Own pages: shared memory counts, libraries and shared file cache do not"),
-        ("Hit, Miss", "Allocations made on a node that were meant for it, and meant for another"),
-        ("Frgn", "Foreign: allocations meant for a node that were made on another"),
-        ("Wait%", "Share of time in which a vCPU was ready to run, and had no CPU"),
-        ("(2+)", "Findings so far: the dearer rules are judged only while tab 7 is open"),
+        ("Local%", "Share of CPU time on a node times share of own pages on it, summed over nodes"),
+        ("Pages", "A process's own pages: includes shared memory, excludes libraries and shared file cache"),
+        ("Hit, Miss", "Allocations on a node that were meant for it (hit) or for another node (miss)"),
+        ("Foreign", "Allocations meant for a node that were made on another"),
+        ("Wait%", "Share of time in which a vCPU was runnable but waiting for a CPU"),
+        ("(2+)", "Findings so far. Open tab 7 to run the remaining checks."),
         ("~", "An estimate, or a total with parts missing"),
         (ABSENT, "Not measured; the sources above say why"),
     ];

@@ -1,4 +1,4 @@
-//! The IRQs tab: each device's interrupts, where they land, and where the device is.
+//! The IRQs tab: each device's interrupts, the CPUs that handle them, and the device's node.
 
 use ratatui::text::Line;
 
@@ -33,7 +33,7 @@ enum IrqColumn {
 #[derive(Default)]
 pub struct IrqView {
     list: GroupList<GroupKey, IrqId>,
-    /// Until then the cursor stays on the busiest device.
+    /// While false, the cursor follows the busiest device.
     is_user_selected: bool,
 }
 
@@ -45,7 +45,7 @@ fn key(group: &IrqGroup<'_>) -> GroupKey {
     (group.name.to_owned(), group.device.cloned())
 }
 
-/// What a row stands for.
+/// The device or single interrupt that a row shows.
 struct IrqRow<'a> {
     group: &'a IrqGroup<'a>,
     /// None for a whole device.
@@ -79,7 +79,7 @@ impl<'a> IrqRow<'a> {
         self.lines.iter().filter(|line| line.is_managed).count()
     }
 
-    /// Whether one that could be moved fires far from its device.
+    /// Whether a movable, active interrupt is handled outside its device's node.
     fn is_remote(&self, figures: &Figures) -> bool {
         let is_active = |line: &Irq| figures.irq_rate(line.id) > Some(0.0);
         self.lines.iter().any(|line| !line.is_managed && figures.is_remote(line) && is_active(line))
@@ -93,7 +93,7 @@ fn table(context: ViewContext<'_>) -> Table<IrqColumn> {
         Column::left(IrqColumn::DeviceNode, "Node", 4).rank(2),
         Column::right(IrqColumn::Count, "IRQs", 4).rank(6),
         Column::right(IrqColumn::Rate, "Rate/s", 6),
-        Column::left(IrqColumn::Cpus, "Lands on CPU", 12).indented().up_to(30).rank(1),
+        Column::left(IrqColumn::Cpus, "Active CPUs", 12).indented().up_to(30).rank(1),
         Column::left(IrqColumn::Die, context.figures.topology().die_level().title(), 5).up_to(12).rank(4),
         Column::left(IrqColumn::Nodes, "On node", 7).rank(3),
         Column::left(IrqColumn::Allowed, "Allowed", 12).up_to(24).rank(7),
@@ -153,11 +153,11 @@ fn panel(row: &IrqRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
         device.map(|device| device.address.to_string()),
         device.and_then(|device| Some(format!("on node {}", device.node?))),
     ];
-    let facts = [("Allowed", row.allowed(figures)), ("Lands on CPU", row.lands_on().to_string())];
+    let facts = [("Allowed", row.allowed(figures)), ("Active CPUs", row.lands_on().to_string())];
     let is_balanced = figures.sample.system.irqbalance_runs();
     let note = match (row.managed(), row.lines.len()) {
         (managed, all) if managed == all => format!("It cannot be moved: {MANAGED}."),
-        _ if is_balanced => "irqbalance runs, and may move it again within 10 s.".to_owned(),
+        _ if is_balanced => "irqbalance is running and may move it again within 10 s.".to_owned(),
         (0, _) => String::new(),
         (managed, all) => {
             format!("The kernel manages {managed} of its {}; the others can be moved.", count(all, "IRQ"))
@@ -195,8 +195,8 @@ impl View for IrqView {
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let (groups, sample) = (context.figures.irq_groups(), &context.figures.sample);
         if groups.is_empty() {
-            let note = "No interrupts are known at this moment: /proc/interrupts lists none, or it has not been read.";
-            let note = if sample.time.is_none() { "The sysroot holds no /proc/interrupts." } else { note };
+            let note = "This sample has no interrupts: /proc/interrupts lists none, or it was not read.";
+            let note = if sample.time.is_none() { "The sysroot has no /proc/interrupts." } else { note };
             return context.notice(note);
         }
         let table = table(context);

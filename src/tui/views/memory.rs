@@ -1,4 +1,4 @@
-//! The Memory tab: each node, what the memory manager does, who is largest where, and the distances.
+//! The Memory tab: memory by node, kernel memory activity, the largest processes on each node, and node distances.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -15,7 +15,7 @@ use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, Pager, graph};
 
-/// So many of the largest processes have their pages located.
+/// The number of largest processes whose pages are counted by node.
 const MAX_LOCATED: usize = 24;
 const LABEL_WIDTH: usize = 11;
 
@@ -55,7 +55,7 @@ fn all_lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
     };
     let mut sections = vec![
         nodes(context),
-        titled("Machine", "scans and migrations count pages", activity(context)),
+        titled("Machine", "scans and migrations are in pages", activity(context)),
         titled("Largest processes", "by node", residents(context)),
         titled("Distances", "10 is local", distances(context)),
     ];
@@ -144,7 +144,7 @@ fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {
     lines
 }
 
-/// In bands of as many columns as fit.
+/// The distance matrix, split into bands of as many columns as fit.
 fn distances(context: ViewContext<'_>) -> Vec<Line<'static>> {
     let (nodes, theme) = (context.figures.topology().nodes(), context.theme);
     let mut lines = Vec::new();

@@ -23,7 +23,7 @@ use crate::ids::{CpuSet, ProcessId};
 use crate::model::{Figures, LoadHistory};
 use crate::text::wrap;
 
-/// Everything outside a view that decides how it looks.
+/// The data and settings that a view needs to draw itself.
 #[derive(Clone, Copy)]
 pub struct ViewContext<'a> {
     pub figures: &'a Figures,
@@ -37,8 +37,8 @@ pub struct ViewContext<'a> {
 }
 
 impl ViewContext<'_> {
-    /// The rows that a panel gives to nodes. It depends on the machine and not on what is selected, so that the list
-    /// above the panel keeps still.
+    /// The number of node rows in a panel. It depends only on the machine and the screen, so that the list above the
+    /// panel does not resize when the selection changes.
     fn node_rows(self) -> usize {
         self.figures.topology().nodes().len().clamp(1, (self.area.height / 5).max(2))
     }
@@ -54,23 +54,24 @@ impl ViewContext<'_> {
     }
 }
 
+/// The content between the tab bar and the status line: a tab, the picker or a text page.
 pub trait View {
     fn scope(&self) -> KeyScope;
 
-    /// Ignores the actions that are not its own.
+    /// Handles an action, or ignores it if it does not apply to this view.
     fn act(&mut self, action: Action, context: ViewContext<'_>);
 
     fn click(&mut self, _x: usize, _y: usize, _context: ViewContext<'_>) {}
 
-    /// Narrows a list to what is being typed.
+    /// Filters a list by the text in the prompt.
     fn filter(&mut self, _text: &str, _context: ViewContext<'_>) {}
 
-    /// Brings the state into line with new figures, a new size or a change of its own.
+    /// Updates the cursor and scroll position after new figures, a resize or an action.
     fn refresh(&mut self, context: ViewContext<'_>);
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>>;
 
-    /// A few words for the end of the tab bar.
+    /// A short note for the right end of the tab bar.
     fn tab_bar_note(&self, _context: ViewContext<'_>) -> Option<String> {
         None
     }
@@ -81,8 +82,8 @@ pub trait View {
     }
 }
 
-/// Stands in for the details of a process that is not in the sample.
+/// The line shown in place of the details of a process that is not in the sample.
 fn missing_process(process: ProcessId, context: ViewContext<'_>) -> Line<'static> {
-    let state = if context.figures.processes.is_empty() { "is being read" } else { "is not running" };
+    let state = if context.figures.processes.is_empty() { "has not been read yet" } else { "is not running" };
     context.rule([Some(format!("Process {} {state}", process.pid))])
 }

@@ -10,12 +10,12 @@ use crate::model::{Figures, MetricColumn, Usage};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::keys::Action;
 use crate::tui::widgets::table::{SortOrder, shorten_list};
-use crate::tui::widgets::{Motion, Scroll};
+use crate::tui::widgets::{ListScroll, Motion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OutlineItem {
     Part(Part),
-    /// The CPUs that have not been online, and so have no known place.
+    /// CPUs that have never been online, so their place in the topology is unknown.
     Unplaced,
     Nodes,
     Node(NodeId),
@@ -31,7 +31,7 @@ impl OutlineItem {
         }
     }
 
-    /// Offline CPUs included.
+    /// Its CPUs, including offline ones.
     pub fn cpus(self, topology: &Topology) -> CpuSet {
         match self {
             Self::Part(part) => topology.cpus_of(part).clone(),
@@ -45,7 +45,7 @@ impl OutlineItem {
         &self.cpus(topology) & topology.online()
     }
 
-    /// The words for its CPUs.
+    /// The text for the CPUs column.
     pub fn cpu_list(self, topology: &Topology) -> String {
         match (self, self.online(topology)) {
             (Self::Unplaced | Self::Nodes, _) => self.cpus(topology).to_string(),
@@ -84,7 +84,7 @@ impl OutlineItem {
 pub struct OutlineRow {
     pub item: OutlineItem,
     pub indent: usize,
-    /// None for a row with nothing below it.
+    /// None for a row without children.
     pub is_open: Option<bool>,
 }
 
@@ -95,16 +95,17 @@ impl OutlineRow {
     }
 }
 
+/// The cursor, folds and sort order of a topology tree.
 pub struct Outline {
     pub selected: OutlineItem,
-    /// Orders siblings. None leaves them by number.
+    /// The order of siblings. None sorts them by number.
     pub order: Option<SortOrder<MetricColumn>>,
     open: BTreeSet<OutlineItem>,
-    scroll: Scroll,
-    /// The height that the folds were chosen for, until the user makes their own.
+    scroll: ListScroll,
+    /// The height that the automatic folding was last computed for. Unused once the user folds a row.
     fitted_to: Option<usize>,
     is_user_folded: bool,
-    /// How many rows it may open beyond those that fit.
+    /// The number of rows that automatic unfolding may add beyond those that fit.
     overflow: usize,
 }
 
@@ -120,7 +121,7 @@ impl Outline {
         Self { selected: OutlineItem::Part(Part::Machine), order, open, scroll, fitted_to, is_user_folded, overflow }
     }
 
-    /// The width of the longest label with its lead, at any depth, so that unfolding moves no column.
+    /// The width of the longest indented label at any depth, so that unfolding moves no column.
     pub fn label_width(topology: &Topology) -> usize {
         let last = Level::ALL.into_iter().filter_map(|level| topology.parts(level).next_back());
         let last = last.chain(topology.parts(Level::Ccd)).map(|part| topology.row_of(part));
@@ -174,7 +175,7 @@ impl Outline {
             self.fit(figures, page + self.overflow);
         }
         let rows = self.rows(figures);
-        // A row that was folded away hands the cursor to the nearest one above it in the tree.
+        // If the selected row is now hidden, select its nearest visible ancestor.
         let candidates: Vec<OutlineItem> = match self.selected {
             OutlineItem::Part(part) => figures.topology().lineage(part).map(OutlineItem::Part).collect(),
             other => vec![other, OutlineItem::Nodes],
@@ -184,7 +185,7 @@ impl Outline {
         self.scroll.follow(index, rows.len(), page);
     }
 
-    /// Opens the deepest level that fits. Where that shows only sockets, the room left over opens what it can.
+    /// Unfolds to the deepest level that fits, then unfolds the first socket and the nodes if there is room.
     fn fit(&mut self, figures: &Figures, page: usize) {
         let topology = figures.topology();
         self.open.clear();
@@ -201,7 +202,7 @@ impl Outline {
         }
     }
 
-    /// Selects an item, and unfolds what hides it.
+    /// Selects an item and unfolds its ancestors.
     pub fn reveal(&mut self, item: OutlineItem, topology: &Topology) {
         self.is_user_folded = true;
         self.selected = item;

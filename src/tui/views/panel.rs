@@ -39,7 +39,9 @@ fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
         Some(format!("{name} {}", topology.kernel_id(part)?))
     };
     match part {
-        Part::Machine if topology.processor().is_virtual() => vec![l3, Some("a hypervisor made up this tree".into())],
+        Part::Machine if topology.processor().is_virtual() => {
+            vec![l3, Some("virtual topology from the hypervisor".into())]
+        }
         Part::Machine => {
             let ccds = topology.ccd_source().map(|_| count(topology.count(Level::Ccd), "CCD"));
             vec![ccds, l3, summary::smt(topology).map(|smt| format!("SMT {smt}"))]
@@ -73,7 +75,7 @@ fn node_facts(node: NodeId, figures: &Figures) -> Vec<Option<String>> {
     ]
 }
 
-/// The figures of an item for some gauges, as one line.
+/// One line with an item's values for the given metrics.
 pub fn metric_values(
     item: OutlineItem,
     metrics: impl IntoIterator<Item = MetricColumn>,
@@ -90,7 +92,7 @@ pub fn metric_values(
     widgets::facts(values.filter(|(_, value)| !value.is_empty()).chain(sensors), context.area.width, context.theme)
 }
 
-/// The recent load of some CPUs, and who runs there now.
+/// The recent load of some CPUs, and the processes running on them.
 pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
     let ViewContext { theme, area, .. } = context;
     if cpus.is_empty() || context.figures.intervals == 0 {
@@ -106,7 +108,7 @@ pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
     let names = match metric::BUSY.value(&context.figures.usage_of(cpus)) {
         _ if !occupants.is_empty() => names.collect::<Vec<_>>().join(", "),
         Some(..5.0) => "nothing".to_owned(),
-        _ => "interrupts, or threads that were not seen".to_owned(),
+        _ => "interrupts, or threads that were not sampled".to_owned(),
     };
     let left = area.width.saturating_sub(line.width());
     line.extend(widgets::facts([("  Here now", names)], left, theme));
@@ -115,7 +117,7 @@ pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
 
 /// A taller graph of the load of some CPUs, with its scale.
 pub fn history(cpus: &CpuSet, rows: usize, context: ViewContext<'_>) -> impl Iterator<Item = Line<'static>> {
-    // The present is at the right edge, however wide the screen.
+    // The latest sample is at the right edge at any screen width.
     let width = context.area.width.saturating_sub(6);
     let cells = width.div_ceil(LoadHistory::LENGTH).max(1);
     let percents = context.trend.of(cpus, width / cells);

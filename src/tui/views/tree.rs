@@ -14,7 +14,7 @@ use crate::tui::widgets::{self, ViewSize, graph};
 
 const PANEL_ROWS: usize = 3;
 const GRAPH_ROWS: usize = 7;
-/// From this height on, rows are set aside for a graph.
+/// From this height up, rows are reserved for a graph.
 const MIN_HEIGHT_FOR_GRAPH: usize = 44;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,7 @@ fn table(context: ViewContext<'_>) -> Table<TreeColumn> {
         Column::left(TreeColumn::Cpus, "CPUs", cpus_width(topology)).up_to(22).rank(3),
         Column::left(TreeColumn::Node, "Node", if topology.nodes().len() > 10 { 5 } else { 4 }).rank(4),
     ];
-    // Until there are two samples, the columns that every live machine has keep their place.
+    // Busy% needs two samples. Reserve its column from the start so that the layout does not shift.
     let is_live = figures.sample.time.is_some();
     let mut metrics = figures.gauges();
     if is_live && !metrics.contains(&metric::BUSY) {
@@ -139,7 +139,7 @@ impl TreeView {
     }
 }
 
-/// The name gives way before the pid does.
+/// The busiest process on `cpus`. The name is shortened to keep the pid visible.
 fn occupant(cpus: &CpuSet, width: usize, context: ViewContext<'_>) -> Span<'static> {
     let Some(process) = context.figures.occupants(cpus).first().map(|occupant| &occupant.figures.process) else {
         return Span::default();
@@ -190,7 +190,7 @@ impl View for TreeView {
         let rows = self.outline.visible(context.figures, page);
         let mut lines = vec![table.header(order.as_ref(), context.theme)];
         lines.extend(rows.iter().map(|&row| self.row(row, &table, context)));
-        // The graph has its own rows on a tall screen, and elsewhere takes those that the tree leaves.
+        // A tall screen reserves rows for the graph. On others it uses the rows that the tree leaves empty.
         let height = 1 + page + graph_rows(context.area);
         let graph_height = Some((height - lines.len()).saturating_sub(1).min(GRAPH_ROWS - 1)).filter(|&rows| rows >= 3);
         let cpus = self.cpus(context);

@@ -20,14 +20,14 @@ pub fn load_bar(percent: Option<f64>, cells: usize, theme: Theme) -> Span<'stati
     percent.map_or_else(Span::default, |percent| Span::styled(bar(percent, cells), theme.heat(HeatLevel::of(percent))))
 }
 
-/// One row of a graph that is `rows` high, counted from the top. A known value always shows, however small.
+/// One row, counted from the top, of a graph that is `rows` high. Even the smallest known value is visible.
 pub fn history_row(percents: &[Option<f64>], row: usize, rows: usize, theme: Theme) -> Vec<Span<'static>> {
     let below = (rows - 1 - row) * 8;
     let column = |percent: f64| {
         let height = eighths(percent, rows).max(1).saturating_sub(below).min(8);
         Span::styled(HEIGHTS[height], theme.heat(HeatLevel::of(percent)))
     };
-    // A tall graph has a floor, so that its first few columns do not hang in the air.
+    // A graph of several rows gets a dotted baseline where it has no data yet.
     let nothing = || if rows > 1 && below == 0 { Span::styled("·", theme.dim()) } else { " ".into() };
     percents.iter().map(|percent| percent.map_or_else(nothing, column)).collect()
 }
@@ -51,7 +51,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bar_is_true_to_an_eighth_and_never_overflows() {
+    fn a_bar_is_accurate_to_an_eighth_of_a_cell_and_never_overflows() {
         assert_eq!(
             [0.0, 41.3, 100.0, 250.0, f64::NAN].map(|percent| bar(percent, 10)),
             ["", "████▏", "██████████", "██████████", ""]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Motion, Scroll};
+use super::{ListScroll, Motion};
 use crate::tui::keys::Action;
 
 /// A group, or one member of it.
@@ -11,17 +11,17 @@ pub type GroupPosition<G, M> = (G, Option<M>);
 pub struct GroupList<G, M> {
     pub selected: Option<GroupPosition<G, M>>,
     open: BTreeSet<G>,
-    scroll: Scroll,
+    scroll: ListScroll,
 }
 
 impl<G, M> Default for GroupList<G, M> {
     fn default() -> Self {
-        Self { selected: None, open: BTreeSet::new(), scroll: Scroll::default() }
+        Self { selected: None, open: BTreeSet::new(), scroll: ListScroll::default() }
     }
 }
 
 impl<G: Clone + Ord, M: Clone + PartialEq> GroupList<G, M> {
-    /// The places of the groups, and of the members of those that are open.
+    /// The rows of the list: every group, and the members of open groups.
     pub fn rows(&self, groups: impl IntoIterator<Item = (G, Vec<M>)>) -> Vec<GroupPosition<G, M>> {
         let mut rows = Vec::new();
         for (group, members) in groups {
@@ -50,7 +50,7 @@ impl<G: Clone + Ord, M: Clone + PartialEq> GroupList<G, M> {
         rows.iter().position(|row| self.is_selected(row))
     }
 
-    /// An item that has gone keeps the cursor until the user moves it, so that a key cannot fall on a bystander.
+    /// Scrolls to the selection. A removed item stays selected, so that a key cannot act on another by accident.
     pub fn refresh(&mut self, rows: &[GroupPosition<G, M>], page: usize) {
         self.selected = self.selected.take().or_else(|| rows.first().cloned());
         self.scroll.follow(self.index(rows).unwrap_or(0), rows.len(), page);

@@ -1,4 +1,4 @@
-//! The pieces that views are built from. Each yields lines of text, which are safe to draw at any size.
+//! The building blocks of views. Each returns lines of text, which are safe to draw at any size.
 
 pub mod graph;
 mod groups;
@@ -12,7 +12,7 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 pub use groups::{GroupList, GroupPosition};
-pub use scroll::{Motion, Pager, Scroll};
+pub use scroll::{ListScroll, Motion, Pager};
 
 use super::theme::Theme;
 use crate::text::{Align, fit, shorten, wrap};
@@ -24,7 +24,7 @@ pub struct ViewSize {
     pub height: usize,
 }
 
-/// `─ CCD 1 · L3 32 MiB · node 0 ─────`, whose first fact stands out.
+/// A horizontal rule with facts, the first in bold: `─ CCD 1 · L3 32 MiB · node 0 ─────`.
 pub fn rule(facts: impl IntoIterator<Item = Option<String>>, width: usize, theme: Theme) -> Line<'static> {
     let mut facts = facts.into_iter().flatten();
     let title = shorten(&facts.next().unwrap_or_default(), width.saturating_sub(4));
@@ -39,13 +39,13 @@ pub fn rule(facts: impl IntoIterator<Item = Option<String>>, width: usize, theme
     ])
 }
 
-/// Quiet labels, each followed by its value, as many as fit.
+/// A line of dim labels and their values, as many as fit.
 pub fn facts(facts: impl IntoIterator<Item = (impl Display, String)>, width: usize, theme: Theme) -> Line<'static> {
     let mut line = Line::default();
     for (label, value) in facts {
         let label = format!("{}{label} ", if line.spans.is_empty() { "" } else { "  " });
         let left = width.saturating_sub(line.width() + label.width());
-        // A cut word still says something, and a cut number says something wrong.
+        // Truncated text is still useful, but a truncated number is wrong. So only long values are cut.
         if left < value.width().min(12) {
             break;
         }

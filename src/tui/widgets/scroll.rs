@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+/// A cursor movement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Motion {
     Up,
@@ -15,7 +16,7 @@ pub enum Motion {
 }
 
 impl Motion {
-    /// Where it leads from `index`, in a list of `length` rows of which `page` are in view.
+    /// The new index after moving from `index`, in a list of `length` rows of which `page` are visible.
     pub fn apply(self, index: usize, length: usize, page: usize) -> usize {
         let target = match self {
             Self::Up => index.saturating_sub(1),
@@ -31,12 +32,12 @@ impl Motion {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Scroll {
+pub struct ListScroll {
     top: usize,
 }
 
-impl Scroll {
-    /// Scrolls as little as will show `index`, and leaves no blank rows that the list could fill.
+impl ListScroll {
+    /// Scrolls the minimum distance to show `index`, and leaves no blank rows that the list could fill.
     pub fn follow(&mut self, index: usize, length: usize, page: usize) {
         self.top = self.top.max((index + 1).saturating_sub(page)).min(index).min(length.saturating_sub(page));
     }
@@ -49,7 +50,7 @@ impl Scroll {
         self.top.min(length)..(self.top + page).min(length)
     }
 
-    /// `17-32 of 410`, where some rows are out of view.
+    /// The visible range, such as `17-32 of 410`. None if all rows are visible.
     pub fn position(self, length: usize, page: usize) -> Option<String> {
         let range = self.range(length, page);
         (range.len() < length && !range.is_empty()).then(|| format!("{}-{} of {length}", range.start + 1, range.end))

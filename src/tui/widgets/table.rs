@@ -1,4 +1,4 @@
-//! Columns that give way in order of importance as the terminal narrows.
+//! A table that drops its least important columns as the terminal narrows.
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
@@ -7,6 +7,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::text::{Align, fit, shorten};
 use crate::tui::theme::Theme;
 
+/// A table column, identified by a key of type `K`.
 pub struct Column<K> {
     pub key: K,
     pub width: usize,
@@ -14,7 +15,7 @@ pub struct Column<K> {
     align: Align,
     /// The width that it grows to if there is room.
     widest: usize,
-    /// The highest rank is the first to go.
+    /// The column with the highest rank is dropped first.
     rank: u8,
     /// Blank cells before its content, which its width does not count.
     indent: usize,
@@ -34,7 +35,7 @@ impl<K> Column<K> {
         Self { widest, ..self }
     }
 
-    /// For a list of numbers that follows a figure, and would run into it.
+    /// Adds a space before the column, to separate a list of numbers from a figure on its left.
     pub fn indented(self) -> Self {
         Self { indent: 1, ..self }
     }
@@ -89,7 +90,7 @@ impl<K: PartialEq> Table<K> {
         self.columns.iter().find(reaches).map(|column| &column.key)
     }
 
-    /// The mark of the order takes the gap after its heading, so that no column moves.
+    /// The heading row. The sort arrow goes in the gap after its heading, so that no column moves.
     pub fn header(&self, order: Option<&SortOrder<K>>, theme: Theme) -> Line<'static> {
         let heading = |column: &Column<K>| {
             let order = order.filter(|order| order.key == column.key);
@@ -101,7 +102,7 @@ impl<K: PartialEq> Table<K> {
         self.columns.iter().map(heading).collect()
     }
 
-    /// A cell of one span is cut and padded to its column. A cell of several must fill it.
+    /// Builds a row. A cell of one span is cut or padded to its column; a cell of several must fill it exactly.
     pub fn row(&self, style: Style, cell: impl Fn(&Column<K>) -> Vec<Span<'static>>) -> Line<'static> {
         let mut line = Line::default().style(style);
         for column in &self.columns {
@@ -128,7 +129,7 @@ pub fn styled(text: impl ToString, style: Style) -> Vec<Span<'static>> {
     vec![Span::styled(text.to_string(), style)]
 }
 
-/// A list of numbers, cut after a comma: `8-15,26…` would name CPUs that are not in it.
+/// Shortens a list of numbers at a comma. A cut such as `8-15,26…` would name CPUs that are not in the list.
 pub fn shorten_list(list: &str, cells: usize) -> String {
     let short = shorten(list, cells);
     let Some(kept) = short.strip_suffix('…') else { return short };

@@ -1,4 +1,4 @@
-//! Where each block and cell of the Map goes: the roomiest arrangement that shows every CPU at once.
+//! Positions the Map's blocks and cells, using the largest style that shows every CPU at once.
 
 use crate::ids::CpuId;
 use crate::topology::{Level, Part, Topology};
@@ -13,15 +13,16 @@ pub const NUMBER_WIDTH: usize = 3;
 pub const FIGURE_WIDTH: usize = 5;
 const BLOCK_GAP: usize = 2;
 
+/// How densely the Map is drawn.
 #[derive(Clone, Copy, Debug)]
 pub struct MapStyle {
-    /// Includes the gap to the next cell, which cells from three columns on have.
+    /// Includes the gap to the next cell. Only cells of three or more columns have one.
     pub cell_width: usize,
     /// Each thread has a row to itself, not half of one.
     pub split: bool,
     /// A block has a title above it, not a number beside it.
     pub titled: bool,
-    /// A row below each block, for the marks and for air.
+    /// Each block has a row below it, for marks and spacing.
     pub spaced: bool,
 }
 
@@ -90,7 +91,7 @@ impl MapLayout {
         let has_smt = all_blocks().flat_map(|(_, cores)| cores).any(|(_, lower)| lower.is_some());
         let cell_height = if style.split && has_smt { 2 } else { 1 };
         let (lead, trail) = if style.titled { (0, 0) } else { (NUMBER_WIDTH, FIGURE_WIDTH) };
-        // A block that is wider than the screen goes on in the next.
+        // A CCX that is wider than the screen is split into several blocks.
         let widest = all_blocks().map(|(_, cores)| cores.len()).max().unwrap_or(1);
         let max_cells = (width.saturating_sub(lead + trail) / style.cell_width).clamp(1, widest.max(1));
         let block_width = (lead + max_cells * style.cell_width + trail).max(if style.titled { TITLE_WIDTH } else { 0 });
@@ -104,7 +105,7 @@ impl MapLayout {
             layout.height += 1;
             let pieces: Vec<_> =
                 blocks.iter().flat_map(|(part, cores)| cores.chunks(max_cells).map(|chunk| (*part, chunk))).collect();
-            // Rows of equal length look calmer than full ones and a stub.
+            // Balance the rows, which looks better than full rows followed by a short one.
             let across = pieces.len().div_ceil(pieces.len().div_ceil(max_across).max(1)).max(1);
             for row in pieces.chunks(across) {
                 for (column, &(part, cores)) in row.iter().enumerate() {
@@ -128,7 +129,7 @@ impl MapLayout {
     }
 }
 
-/// The sockets, their CCXs, and the threads of each core in those. A missing level is stood in for by the one above.
+/// The sockets, their CCXs, and the threads of each core. If a level is missing, the one above it is used.
 fn sections(topology: &Topology) -> Vec<SocketSection> {
     let has_sections = (1..=MAX_SECTIONS).contains(&topology.count(Level::Socket));
     let group = |cpu: CpuId, level: Level| {

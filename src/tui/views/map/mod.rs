@@ -14,22 +14,22 @@ use crate::model::{MetricColumn, metric};
 use crate::text::shorten;
 use crate::topology::{Level, Part};
 use crate::tui::keys::{Action, KeyScope};
-use crate::tui::widgets::{self, Motion, Scroll, ViewSize};
+use crate::tui::widgets::{self, ListScroll, Motion, ViewSize};
 
 /// The legend, and a line on the selected core.
 const FOOTER_ROWS: usize = 2;
-/// Where the map leaves room, the Tree's fuller panel takes that line's place.
+/// The footer's height when there is room to add the Tree's detail lines.
 const PANEL_ROWS: usize = 4;
 
 pub struct MapView {
     selected: Option<CpuId>,
     metric: MetricColumn,
-    scroll: Scroll,
+    scroll: ListScroll,
 }
 
 impl Default for MapView {
     fn default() -> Self {
-        Self { selected: None, metric: metric::BUSY, scroll: Scroll::default() }
+        Self { selected: None, metric: metric::BUSY, scroll: ListScroll::default() }
     }
 }
 
@@ -80,7 +80,7 @@ impl MapView {
         ProcessMarks { allowed: allowed.filter(is_confined).unwrap_or_default(), running }
     }
 
-    /// `Core 8 · CCD 1 · CPU 8: 99.9 · CPU 264: 0.5 · postgres 4121`
+    /// Describes the selected core: `Core 8 · CCD 1 · CPU 8: 99.9 · CPU 264: 0.5 · postgres 4121`.
     fn core_line(&self, context: ViewContext<'_>) -> Line<'static> {
         let (figures, cpus) = (context.figures, self.cpus(context));
         let place = |level| Some(figures.topology().containing(self.selected?, level)?.to_string());

@@ -1,4 +1,4 @@
-//! Turns a layout and figures into characters. Shape carries the load as well as colour does.
+//! Draws the Map. Load is shown by glyph as well as by colour.
 
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
@@ -17,7 +17,7 @@ const UNKNOWN: &str = "–";
 const MAY_RUN: &str = "▔";
 const RUNS: &str = "▲";
 
-/// Where the chosen process may run, unless that is everywhere, and where it does.
+/// The CPUs that the chosen process is allowed on (empty if all) and the CPUs that it runs on.
 #[derive(Default)]
 pub struct ProcessMarks {
     pub allowed: CpuSet,
@@ -40,7 +40,7 @@ impl<'a> MapPainter<'a> {
             let clocks = || {
                 context.figures.topology().parts(Level::Cpu).filter_map(|cpu| metric.value(context.figures.usage(cpu)))
             };
-            // Whole steps keep the legend from changing with every sample.
+            // Round to 500 MHz, so that the legend does not change with every sample.
             let lowest = (clocks().reduce(f64::min).unwrap_or(0.0) / 500.0).floor() * 500.0;
             range = (lowest, ((clocks().fold(0.0, f64::max) / 500.0).ceil() * 500.0).max(lowest + 500.0));
         }
@@ -71,7 +71,7 @@ impl<'a> MapPainter<'a> {
         }
     }
 
-    /// The rows of the whole map. Everything is put from left to right.
+    /// Draws all rows. Each row must be filled from left to right.
     pub fn paint(mut self, selected: usize, marks: &ProcessMarks) -> Vec<Line<'static>> {
         let layout = self.layout;
         for &(y, part) in &layout.headings {
@@ -118,7 +118,7 @@ impl<'a> MapPainter<'a> {
         let mut shown = figures.gauges();
         shown.retain(|metric| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(metric));
         let values = shown.iter().map(|metric| (metric.heading(figures.host()), metric.format(figures.usage(part))));
-        // It says what the bare numbers beside compact blocks are.
+        // Explains the unlabelled numbers beside compact blocks.
         let ccxs = figures.topology().numbers_of(Level::Ccx, figures.topology().cpus_of(part));
         let ccxs = (!self.layout.style.titled && !ccxs.is_empty()).then(|| ("CCX".to_owned(), ccxs.to_string()));
         let facts =
@@ -148,7 +148,7 @@ impl<'a> MapPainter<'a> {
         if self.layout.style.split || heat.0 > 0 { RAMP[heat.0] } else { "░" }
     }
 
-    /// The value and its heat, or the glyph that stands for having none.
+    /// A CPU's value and heat level, or the glyph to draw if it has none.
     fn reading(&self, cpu: CpuId) -> Result<(f64, HeatLevel), &'static str> {
         let figures = self.context.figures;
         let absence = if figures.topology().online().contains(cpu) { UNKNOWN } else { OFFLINE };
@@ -185,7 +185,7 @@ impl<'a> MapPainter<'a> {
         }
     }
 
-    /// One thread in a row of its own: its figure where that fits, else a bar of its height.
+    /// Draws one thread in its own row: the value if it fits, or else a bar.
     fn thread(&self, cpu: CpuId, width: usize) -> Span<'static> {
         let theme = self.context.theme;
         match self.reading(cpu) {
@@ -204,7 +204,7 @@ impl<'a> MapPainter<'a> {
         }
     }
 
-    /// Two threads in one character. The busier half is the drawn one, and an idle half stays blank.
+    /// Draws two threads in one character. The busier one is the foreground, and an idle one stays blank.
     fn core(&self, cell: CoreCell, width: usize) -> Span<'static> {
         let theme = self.context.theme;
         let heat = |cpu| self.reading(cpu).map(|(_, heat)| heat);

@@ -16,7 +16,7 @@ use crate::tui::keys::{Action, KeyScope, PickerOption};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, ViewSize, graph};
 
-/// CCDs are what people pin to, so a socket's are shown even if that takes some scrolling.
+/// Users usually pin to CCDs, so a socket's CCDs are shown even if that needs some scrolling.
 const MAX_OVERFLOW_ROWS: usize = 9;
 const BOX_WIDTH: usize = 3;
 

@@ -1,4 +1,4 @@
-//! The lines below the picker's tree: its options, what would change, and what to beware of.
+//! The preview below the picker's tree: options, planned changes and warnings.
 
 use ratatui::text::{Line, Span};
 
@@ -13,7 +13,7 @@ use crate::tui::widgets;
 const WARNING_ROWS: usize = 3;
 pub const ROWS: usize = 5 + WARNING_ROWS;
 
-const HOW_TO_TICK: &str = "tick rows with space, type a selector after /, or let b choose";
+const HOW_TO_TICK: &str = "tick rows with space, type a selector after /, or b to suggest";
 
 pub fn lines(target: &PickerTarget, context: ViewContext<'_>) -> Vec<Line<'static>> {
     match target {
@@ -54,7 +54,7 @@ fn irq_preview(request: &IrqRequest, context: ViewContext<'_>) -> Vec<Line<'stat
         fact("Now", (!old.is_empty()).then(|| topology.describe_in_full(&old)), context),
         fact("New", Some(new), context),
         fact("Active", Some(format!("on CPU {effective}")), context),
-        Line::styled("The kernel picks one CPU of the mask, by the next time that it fires.", context.theme.dim()),
+        Line::styled("The kernel moves it to one CPU of the mask by the time it next fires.", context.theme.dim()),
     ]
 }
 
@@ -105,7 +105,7 @@ fn option_line(request: &PinRequest, context: ViewContext<'_>) -> Line<'static> 
     all.into_iter().flat_map(option).collect()
 }
 
-/// No warning is dropped in silence.
+/// Fits the warnings into `WARNING_ROWS` lines. If they do not fit, the last line says how to read them all.
 fn fit_warnings(warnings: &[String], width: usize) -> Vec<String> {
     let wrapped = warnings.iter().flat_map(|warning| {
         let leads = ["! "].into_iter().chain(std::iter::repeat("  "));

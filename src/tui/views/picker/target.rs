@@ -30,17 +30,17 @@ impl PickerTarget {
         cpus
     }
 
-    /// Replaces the ticks.
+    /// Replaces the ticked CPUs.
     pub fn choose(&mut self, chosen: CpuSet) {
         let (Self::Threads(PinRequest { cpus, .. }) | Self::Interrupts(IrqRequest { cpus, .. })) = self;
         *cpus = chosen;
     }
 
-    /// An error says what is not known.
+    /// Suggests CPUs. The error names the missing information.
     pub fn best(&self, figures: &Figures) -> Result<CpuSet, &'static str> {
         match self {
-            Self::Threads(request) => change::suggest(request, figures).ok_or("where its pages are"),
-            Self::Interrupts(request) => change::suggest_for_irqs(request, figures).ok_or("its device's node"),
+            Self::Threads(request) => change::suggest(request, figures).ok_or("the location of its pages"),
+            Self::Interrupts(request) => change::suggest_for_irqs(request, figures).ok_or("the device's node"),
         }
     }
 

@@ -9,9 +9,9 @@ use crate::text::{percent, size};
 use crate::tui::keys::Action;
 use crate::tui::views::ViewContext;
 use crate::tui::widgets::table::{Column, SortOrder, Table, shorten_list, styled, text};
-use crate::tui::widgets::{Motion, Scroll};
+use crate::tui::widgets::{ListScroll, Motion};
 
-/// Below this, Local% stands out.
+/// Below this, Local% is shown as a warning.
 const MOSTLY_REMOTE_PCT: f64 = 50.0;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +28,7 @@ enum ProcessColumn {
     Cgroup,
 }
 
-/// The other columns are known only for the rows in view, so there is no order by them.
+/// The other columns are collected only for visible rows, so they cannot be sorted.
 const SORTABLE: [ProcessColumn; 6] = [
     ProcessColumn::Cpu,
     ProcessColumn::Memory,
@@ -39,22 +39,22 @@ const SORTABLE: [ProcessColumn; 6] = [
 ];
 
 pub struct ProcessList {
-    /// None until there is something to choose by, while the cursor rests on the first row.
+    /// None until CPU use is known. Until then the cursor stays on the first row.
     pub selected: Option<ProcessId>,
     /// In lower case.
     pub filter: String,
     order: SortOrder<ProcessColumn>,
-    scroll: Scroll,
+    scroll: ListScroll,
 }
 
 impl Default for ProcessList {
     fn default() -> Self {
         let order = SortOrder { key: ProcessColumn::Cpu, descending: true };
-        Self { selected: None, filter: String::new(), order, scroll: Scroll::default() }
+        Self { selected: None, filter: String::new(), order, scroll: ListScroll::default() }
     }
 }
 
-/// Lower case, and without the `pid:` that tells a process's number from a CPU's.
+/// Converts to lower case and strips `pid:`, the prefix that distinguishes a pid from a CPU number.
 pub fn normalize_filter(text: &str) -> String {
     let text = text.trim().to_lowercase();
     let number = text.strip_prefix("pid").map(|rest| rest.trim_start_matches([':', '=', ' ']));
@@ -70,7 +70,7 @@ fn with_pid<'a>(figures: &'a Figures, filter: &str) -> Option<&'a ProcessFigures
     figures.process_with_pid(Pid(filter.parse().ok()?))
 }
 
-/// The process with that very pid, or else the busiest that matches.
+/// The process with exactly that pid, or else the busiest that matches.
 pub fn best_match<'a>(figures: &'a Figures, text: &str) -> Option<&'a ProcessFigures> {
     let filter = normalize_filter(text);
     with_pid(figures, &filter).or_else(|| figures.processes.iter().find(|found| matches(&found.process, &filter)))
@@ -96,7 +96,7 @@ impl ProcessList {
     fn rows<'a>(&self, context: ViewContext<'a>) -> Vec<&'a ProcessFigures> {
         let mut rows: Vec<_> =
             context.figures.processes.iter().filter(|row| matches(&row.process, &self.filter)).collect();
-        // They come busiest first.
+        // The input is sorted busiest first, and the sorts below are ascending.
         rows.reverse();
         match self.order.key {
             ProcessColumn::Pid => rows.sort_by_key(|row| row.process.id.pid),
@@ -134,7 +134,7 @@ impl ProcessList {
         self.selected = exact.or(self.index(&self.rows(context)).and(self.selected));
     }
 
-    /// A process that has ended keeps the cursor until the user moves it: `p` must not fall on a bystander.
+    /// An exited process stays selected until the user moves, so that `p` cannot pin another by accident.
     pub fn refresh(&mut self, context: ViewContext<'_>, page: usize) {
         let rows = self.rows(context);
         if self.selected.is_none() && context.figures.intervals > 0 {
@@ -172,7 +172,7 @@ impl ProcessList {
         self.selected = rows.get(index).map(|row| row.process.id).or(self.selected);
     }
 
-    /// Whoever sorts wants to see the top of the new order.
+    /// Sorts by a column, or reverses the order if already sorted by it, and moves to the first row.
     fn sort_by(&mut self, key: ProcessColumn, context: ViewContext<'_>) {
         let is_quantity = matches!(key, ProcessColumn::Cpu | ProcessColumn::Memory | ProcessColumn::Threads);
         self.order =
@@ -191,7 +191,7 @@ impl ProcessList {
             table.row(style, |column| cell(column, row, style == theme.plain(), context))
         }));
         if rows.is_empty() && !self.filter.is_empty() {
-            lines.push(Line::styled("No process has that name, user or pid. Esc shows all again.", theme.dim()));
+            lines.push(Line::styled("No process has that name, user or pid. Esc clears the filter.", theme.dim()));
         }
         lines
     }

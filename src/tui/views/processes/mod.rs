@@ -1,4 +1,4 @@
-//! The Processes tab: a list of processes or of one's threads, above where it runs and where its pages lie.
+//! The Processes tab: a list of processes or threads, above the selected process's CPU and memory placement.
 
 mod list;
 mod placement;
@@ -106,7 +106,7 @@ impl View for ProcessView {
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         if context.figures.sample.time.is_none() {
-            return context.notice("A sysroot holds no processes.");
+            return context.notice("A sysroot has no process data.");
         }
         let (subject, page) = (self.subject(context), page_rows(context));
         let rows = match self.threads.as_ref().zip(subject) {
@@ -126,7 +126,7 @@ impl View for ProcessView {
             Some(threads) => (&threads.filter, threads.position(self.subject(context), page_rows(context))),
             None => (&self.list.filter, self.list.position(context, page_rows(context))),
         };
-        let filter = (!filter.is_empty()).then(|| format!("only '{filter}'"));
+        let filter = (!filter.is_empty()).then(|| format!("filter '{filter}'"));
         Some(filter.into_iter().chain(position).collect::<Vec<_>>().join(" · "))
     }
 }

@@ -1,4 +1,4 @@
-//! The panel that joins where a process runs with where its pages lie.
+//! The panel that compares, for each node, a process's CPU time with its share of pages.
 
 use ratatui::text::Line;
 
@@ -11,7 +11,7 @@ use crate::tui::widgets::{self, graph};
 
 /// The title, the line of facts and the headings.
 const OTHER_ROWS: usize = 3;
-/// Pages that were located longer ago than this are shown with their age.
+/// Page counts older than this are shown with their age.
 const STALE_SECONDS: u64 = 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +22,7 @@ enum PlacementColumn {
     Own,
     OwnBar,
     Total,
-    /// One of numastat's four.
+    /// An index into `CATEGORIES`, which are those of numastat.
     Category(usize),
     NotOwn,
 }
@@ -57,7 +57,7 @@ fn facts(subject: &ProcessFigures, context: ViewContext<'_>) -> Line<'static> {
     let facts = [
         ("No pages:", process.why_no_pages().map(ToString::to_string)),
         ("Pages as of", age.filter(|&seconds| seconds >= STALE_SECONDS).map(|seconds| format!("{seconds} s ago"))),
-        ("~ sampled;", placement.filter(|placement| placement.is_sampled).map(|_| "x counts exactly".to_owned())),
+        ("~ sampled;", placement.filter(|placement| placement.is_sampled).map(|_| "x for exact counts".to_owned())),
         ("Policy", placement.and_then(|placement| Some(shorten(placement.policy.as_ref()?, 24)))),
         ("Cpuset", process.cpuset().map(|cpus| shorten(&topology.describe(cpus), 24))),
         ("Cgroup", process.cgroup().map(|cgroup| cgroup.path.to_string())),
@@ -83,7 +83,7 @@ fn table(width: usize, is_sampled: bool) -> Table<PlacementColumn> {
     Table::fit(columns, width)
 }
 
-/// At most so many rows, with their labels. The nodes that matter least are added up in the last.
+/// At most `rows` labelled rows. The nodes with the smallest shares are summed in the last.
 fn top_nodes(mut shares: Vec<NodeShare>, rows: usize) -> Vec<(String, NodeShare)> {
     let mut rest = None;
     if shares.len() > rows {

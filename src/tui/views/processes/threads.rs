@@ -9,7 +9,7 @@ use crate::text::{or_absent, percent};
 use crate::topology::Level;
 use crate::tui::views::ViewContext;
 use crate::tui::widgets::table::{Column, Table, shorten_list, text};
-use crate::tui::widgets::{Motion, Scroll};
+use crate::tui::widgets::{ListScroll, Motion};
 
 #[derive(Clone, Copy, PartialEq)]
 enum ThreadColumn {
@@ -27,11 +27,11 @@ pub struct ThreadList {
     pub selected: Option<Tid>,
     /// In lower case.
     pub filter: String,
-    scroll: Scroll,
+    scroll: ListScroll,
 }
 
 impl ThreadList {
-    /// By tid: an order by load would shuffle a pool of like workers with every sample.
+    /// The matching threads by tid. Sorting by load would reorder a pool of similar workers on every sample.
     fn rows<'a>(&self, subject: Option<&'a ProcessFigures>) -> Vec<&'a Thread> {
         let matches = |thread: &&Thread| {
             thread.name.to_lowercase().contains(&self.filter) || thread.tid.to_string().starts_with(&self.filter)
@@ -49,7 +49,7 @@ impl ThreadList {
         self.selected = rows.get(index).map(|thread| thread.tid);
     }
 
-    /// A thread that has ended keeps the cursor until the user moves it, as a process does.
+    /// An exited thread stays selected until the user moves, as a process does.
     pub fn refresh(&mut self, subject: Option<&ProcessFigures>, page: usize) {
         let rows = self.rows(subject);
         self.selected = self.selected.or(rows.first().map(|thread| thread.tid));
