@@ -11,20 +11,21 @@ pub struct Finding {
     pub evidence: Evidence,
 }
 
-/// Names a finding from sample to sample: its rule, its process, and its place among those with the same.
+/// Identifies a finding across samples: its rule, its process, and its index among the findings that share both.
 pub type FindingKey = (&'static str, Option<Pid>, usize);
 
 #[derive(Clone, Debug, Default)]
 pub struct CheckReport {
     /// Warnings first, and then in the order of the table.
     pub findings: Vec<Finding>,
-    /// Each reason, with the rules that it kept from being judged.
+    /// The skipped rules, grouped by reason.
     pub unjudged: Vec<(SkipReason, Vec<&'static str>)>,
 }
 
 impl CheckReport {
     pub fn of(figures: &Figures) -> Self {
-        let (inputs, mut report) = (RuleInputs::new(figures), Self::default());
+        let inputs = RuleInputs::new(figures);
+        let mut report = Self::default();
         for rule in RULES {
             match inputs.evaluate(rule.evaluate) {
                 Ok(findings) => report.findings.extend(findings.into_iter().map(|evidence| Finding { rule, evidence })),
@@ -46,7 +47,7 @@ impl CheckReport {
         self.unjudged.iter().map(|(_, rules)| rules.len()).sum()
     }
 
-    /// One for each finding, in order.
+    /// The key of each finding, in order.
     pub fn keys(&self) -> Vec<FindingKey> {
         let mut keys: Vec<FindingKey> = Vec::new();
         for Finding { rule, evidence } in &self.findings {
@@ -56,13 +57,13 @@ impl CheckReport {
         keys
     }
 
-    /// `1 warning, 2 notes; 26 of 29 rules judged`.
+    /// `1 warning, 2 notes; 26 of 29 rules checked`.
     pub fn summary(&self) -> String {
         let [warnings, notes] =
             [(Severity::Warn, "warning"), (Severity::Note, "note")].map(|(level, noun)| match self.count(level) {
-                0 => format!("no {noun}"),
+                0 => format!("no {noun}s"),
                 number => crate::text::count(number, noun),
             });
-        format!("{warnings}, {notes}; {} of {} rules judged", RULES.len() - self.skipped_rules(), RULES.len())
+        format!("{warnings}, {notes}; {} of {} rules checked", RULES.len() - self.skipped_rules(), RULES.len())
     }
 }

@@ -2,7 +2,7 @@
 
 use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, placement_of, required};
 use super::remedy::{domain, plan_command};
-use super::{Evidence, RuleResult, Severity, SkipReason};
+use super::{Evidence, RuleResult, Severity, SkipReason, numbered};
 use crate::ids::NodeSet;
 use crate::model::GuestFigures;
 use crate::sample::VmEvent;
@@ -27,26 +27,30 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
         let near =
             inputs.topology.local_nodes_for(&guest.allowed().unwrap_or_else(|| inputs.topology.online().clone()));
         let home = inputs.topology.near_nodes(&placement.home().into_iter().collect());
-        // QEMU's own pages lie anywhere, and are a few dozen MiB.
+        // QEMU itself has a few dozen MiB, which may be on any node.
         let outside = |nodes: &NodeSet| {
             let bytes = placement.sum(|node| !nodes.contains(node)).own;
-            let remote =
+            let nodes =
                 placement.nodes.iter().filter(|(node, pages)| !nodes.contains(**node) && pages.own > bytes / 20);
-            let share = format!("{:.0}% of its {}", bytes as f64 / own as f64 * 100.0, size(own));
-            (bytes > (own / 10).max(NOTABLE_BYTES)).then(|| (share, remote.map(|(&node, _)| node).collect::<NodeSet>()))
+            let far: NodeSet = nodes.map(|(&node, _)| node).collect();
+            let pct = bytes as f64 / own as f64 * 100.0;
+            let share = format!("{pct:.0}% of its {} is on {}", size(own), numbered("node", &far));
+            (bytes > (own / 10).max(NOTABLE_BYTES)).then_some((share, far))
         };
         let is_pinned = near != inputs.topology.local_nodes_for(inputs.topology.online());
-        if let Some((share, far)) = outside(&near).filter(|_| is_pinned) {
-            let message = format!("guest {} is pinned to node {near}, but {share} lies on node {far}", guest.name());
+        if is_pinned && let Some((share, far)) = outside(&near) {
+            let message = format!("Guest {} is pinned to {}, but {share}.", guest.name(), numbered("node", &near));
             let remedy = match domain(guest) {
                 Some(domain) => format!("virsh numatune {domain} --mode strict --nodeset {near} --config"),
                 None => format!("migratepages {} {far} {near}", guest.pid()),
             };
             return Ok(Some(Evidence::new(Severity::Warn, message, remedy)));
         }
-        Ok(outside(&home).filter(|_| guest.shape.cells < 2).map(|(share, far)| {
-            let message =
-                format!("guest {} sees one node, but {share} lies on node {far} and not on {home}", guest.name());
+        if guest.shape.cells > 1 {
+            return Ok(None);
+        }
+        Ok(outside(&home).map(|(share, _)| {
+            let message = format!("Guest {} sees one node, but {share} instead of node {home}.", guest.name());
             Evidence::note(message, plan_command(guest))
         }))
     })
@@ -55,17 +59,13 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
 pub fn vm_overcommit(inputs: &RuleInputs<'_>) -> RuleResult {
     let guests = inputs.guests()?;
     let Some(largest) = guests.iter().max_by_key(|guest| guest.memory_bytes()) else { return NO_FINDINGS };
-    let (cpus, bytes) = (inputs.topology.online().len(), host_bytes(inputs)?);
+    let cpus = inputs.topology.online().len();
+    let bytes = host_bytes(inputs)?;
     let too_large = |guest: &GuestFigures<'_>| {
         let (vcpus, memory) = (guest.vcpus.len(), guest.memory_bytes());
-        let message = format!(
-            "guest {} has {vcpus} vCPUs and {}, on {cpus} CPUs and {}",
-            guest.name(),
-            size(memory),
-            size(bytes)
-        );
-        let evidence =
-            Evidence { pid: Some(guest.pid()), ..Evidence::new(Severity::Warn, message, plan_command(guest)) };
+        let host = format!("{cpus} CPUs and {}", size(bytes));
+        let message = format!("Guest {} has {vcpus} vCPUs and {}, on a host with {host}.", guest.name(), size(memory));
+        let evidence = Evidence::new(Severity::Warn, message, plan_command(guest)).about(guest.pid());
         (vcpus > cpus || memory > bytes).then_some(evidence)
     };
     let oversized: Vec<Evidence> = guests.iter().filter_map(too_large).collect();
@@ -78,7 +78,7 @@ pub fn vm_overcommit(inputs: &RuleInputs<'_>) -> RuleResult {
     )
 }
 
-/// How the guests together are too much for the host, if they are.
+/// Describes how the guests together overcommit the host, if they do.
 fn overcommit_message(
     guests: &[GuestFigures<'_>],
     cpus: usize,
@@ -92,20 +92,17 @@ fn overcommit_message(
             guests.iter().flat_map(|guest| guest.vcpus.iter().filter_map(|(_, vcpu)| guest.subject.wait_pct(vcpu.tid)));
         let wait_pct = required(waits.reduce(|sum, wait| sum + wait), "the vCPUs' schedstat")? / vcpus as f64;
         if wait_pct >= 10.0 {
-            return Ok(Some(format!("{vcpus} vCPUs share {cpus} CPUs, and wait for {wait_pct:.0}% of the time")));
+            return Ok(Some(format!("{vcpus} vCPUs share {cpus} CPUs and wait {wait_pct:.0}% of the time.")));
         }
     }
     let configured = total(guests.iter().map(GuestFigures::memory_bytes));
     if configured > bytes && inputs.rate(VmEvent::SwapOuts)? > 0.0 {
         let swapped = per_second(inputs.figures.event_rate(VmEvent::SwapOuts));
-        return Ok(Some(format!(
-            "guests have {} of {}, and {swapped} pages/s go to swap",
-            size(configured),
-            size(bytes)
-        )));
+        let [configured, host] = [configured, bytes].map(size);
+        return Ok(Some(format!("Guests have {configured} on a host with {host}, which swaps out {swapped} pages/s.")));
     }
     let left = bytes.saturating_sub(total(guests.iter().map(|guest| guest.subject.process.resident_bytes)));
-    Ok((left < bytes / 20).then(|| format!("guests leave the host {} of its {}", size(left), size(bytes))))
+    Ok((left < bytes / 20).then(|| format!("Guests leave the host only {} of its {}.", size(left), size(bytes))))
 }
 
 pub fn vm_no_hugepages(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -118,11 +115,9 @@ pub fn vm_no_hugepages(inputs: &RuleInputs<'_>) -> RuleResult {
         if guest.memory_bytes() < 4 << 30 || !guest.is_busy() {
             return Ok(None);
         }
-        Ok((placement_of(guest.subject)?.sum(|_| true).huge == 0).then(|| {
-            let message =
-                format!("guest {} is busy, and none of its {} is hugetlb", guest.name(), size(guest.memory_bytes()));
-            Evidence::note(message, format!("{} --hugepages", plan_command(guest)))
-        }))
+        let message = format!("Busy guest {} has {} without hugetlb pages.", guest.name(), size(guest.memory_bytes()));
+        let evidence = Evidence::note(message, format!("{} --hugepages", plan_command(guest)));
+        Ok((placement_of(guest.subject)?.sum(|_| true).huge == 0).then_some(evidence))
     })
 }
 
@@ -140,8 +135,8 @@ pub fn ksm(inputs: &RuleInputs<'_>) -> RuleResult {
         !guest.confined_to.is_empty() && guest.is_busy() && guest.has_huge_pages() != Some(true)
     };
     at_most_one(guests.iter().find(is_affected).map(|guest| {
-        let message = format!("KSM has merged {sharing} pages, while the pinned guest {} is busy", guest.name());
-        // 0 would stop it and leave the pages merged.
-        Evidence { pid: Some(guest.pid()), ..Evidence::note(message, "echo 2 > /sys/kernel/mm/ksm/run") }
+        let message = format!("KSM has merged {sharing} pages while pinned guest {} is busy.", guest.name());
+        // Writing 0 would stop KSM but leave the pages merged.
+        Evidence::note(message, "echo 2 > /sys/kernel/mm/ksm/run").about(guest.pid())
     }))
 }

@@ -1,4 +1,4 @@
-//! What the rules get to see. Each input that may be missing comes with the reason, and is never taken as zero.
+//! The inputs of the rules. A missing input gives a reason to skip the rule, and is never treated as zero.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -9,18 +9,17 @@ use crate::model::{Figures, GuestFigures, ProcessFigures, metric};
 use crate::sample::{Interrupts, Placement, Thread, Tuning, VmEvent};
 use crate::topology::{Level, Part, Topology};
 
-/// Two seconds, less the jitter of the samples at either end.
+/// The shortest interval for rates: two seconds, minus an allowance for sampling jitter.
 pub const MIN_WATCH: f64 = 1.9;
-/// Fewer own bytes than this are not worth moving.
+/// Less memory than this is not worth moving.
 pub const NOTABLE_BYTES: u64 = 64 << 20;
-/// So many of the busiest processes are looked at for remote memory.
+/// How many of the busiest processes are checked for remote memory.
 const MAX_BUSY_PROCESSES: usize = 64;
-/// How many of the largest it locates, so that each node's largest can be named.
+/// How many of the largest processes get a page scan, so that each node's largest can be named.
 const LARGEST_PROCESSES: usize = 8;
 const IDLE_PCT: f64 = 10.0;
 
-/// The processes whose pages a report or a recording needs: those it names, the largest, guests, and the busy ones
-/// of some size.
+/// The processes that need a page scan for a report or recording: listed, largest, large and busy, and guests.
 pub fn worth_locating(figures: &Figures, asked: &BTreeSet<Pid>) -> BTreeSet<Pid> {
     let all_bytes = figures.sample.memory_bytes();
     let largest =
@@ -42,11 +41,11 @@ fn large_busy_processes(figures: &Figures) -> impl Iterator<Item = &ProcessFigur
 pub struct RuleInputs<'a> {
     pub figures: &'a Figures,
     pub topology: &'a Topology,
-    /// The CPUs that could take more work. Reserved ones never can.
+    /// The CPUs that could take more work, which excludes reserved ones.
     pub idle: CpuSet,
     busy: Vec<(&'a ProcessFigures, Vec<&'a Thread>)>,
     guests: Vec<GuestFigures<'a>>,
-    /// Whether the rule in hand has asked for the processes.
+    /// Whether the current rule has read the process list.
     asked_for_processes: Cell<bool>,
 }
 
@@ -62,7 +61,7 @@ impl<'a> RuleInputs<'a> {
         inputs
     }
 
-    /// What a rule finds in a partial view stands, but to find nothing there is no clean bill.
+    /// Runs a rule. If part of /proc or /sys is hidden, its findings still count, but an empty result becomes a skip.
     pub fn evaluate(&self, rule: fn(&Self) -> RuleResult) -> RuleResult {
         self.asked_for_processes.set(false);
         let found = rule(self)?;
@@ -78,7 +77,7 @@ impl<'a> RuleInputs<'a> {
         self.topology.processor().is_virtual()
     }
 
-    /// For the rules that are about guests only. A capture without `cpuinfo` does not tell.
+    /// Like `is_virtual`, but skips the rule for a capture without `cpuinfo`.
     pub fn is_known_to_be_virtual(&self) -> Result<bool, SkipReason> {
         let is_known = self.topology.processor().is_known() || !self.is_sysroot();
         required(is_known.then(|| self.is_virtual()), "/proc/cpuinfo")
@@ -88,7 +87,7 @@ impl<'a> RuleInputs<'a> {
         self.figures.sample.time.is_none()
     }
 
-    /// A kernel without NUMA support shows no node either, but on several sockets that proves nothing.
+    /// A kernel without NUMA support shows no nodes, which counts as one node only on a single socket.
     pub fn has_one_node(&self) -> Result<bool, SkipReason> {
         match self.topology.nodes().len() {
             0 if self.topology.count(Level::Socket) != 1 => Err("/sys shows no NUMA node".into()),
@@ -96,16 +95,16 @@ impl<'a> RuleInputs<'a> {
         }
     }
 
-    /// Whether there are rates to go by.
+    /// Skips the rule unless the samples span enough time for rates.
     pub fn require_rates(&self) -> Result<(), SkipReason> {
         match self.figures.seconds {
-            _ if self.is_sysroot() => Err("a sysroot holds no rates and no processes".into()),
+            _ if self.is_sysroot() => Err("a sysroot has no rates or processes".into()),
             ..MIN_WATCH => Err("rates need at least 2 seconds".into()),
             _ => Ok(()),
         }
     }
 
-    /// The same, and whether the CPUs' load is among them.
+    /// Skips the rule unless the CPU load was measured.
     pub fn require_cpu_load(&self) -> Result<(), SkipReason> {
         self.require_rates()?;
         required(self.load(Part::Machine), "/proc/stat").map(drop)
@@ -134,16 +133,16 @@ impl<'a> RuleInputs<'a> {
         self.require_rates()?;
         let interrupts = self.figures.sample.system.interrupts.as_ref();
         let has_rates = |all: &&Interrupts| all.lines.iter().any(|line| self.figures.irq_rate(line.id).is_some());
-        collected(interrupts.filter(has_rates), "the interrupts' rates")
+        collected(interrupts.filter(has_rates), "interrupt rates")
     }
 
-    /// Each process that has busy threads, with those. Kernel threads are left out.
+    /// Each user process that has busy threads, with those threads.
     pub fn busy(&self) -> Result<&[(&'a ProcessFigures, Vec<&'a Thread>)], SkipReason> {
         self.asked_for_processes.set(true);
         self.require_rates().map(|()| &self.busy[..])
     }
 
-    /// The busy processes of some size that are no guests.
+    /// Excludes guests.
     pub fn large_busy_processes(&self) -> Result<impl Iterator<Item = &'a ProcessFigures>, SkipReason> {
         self.asked_for_processes.set(true);
         self.require_rates().map(|()| large_busy_processes(self.figures))
@@ -157,14 +156,16 @@ impl<'a> RuleInputs<'a> {
         collected(self.figures.sample.system.knows_guests.then_some(&self.guests[..]), "the guests")
     }
 
-    /// Judges each guest on its own.
+    /// Evaluates a rule for each guest separately.
     pub fn each_guest(
         &self,
         evaluate: impl Fn(&GuestFigures<'a>) -> Result<Option<Evidence>, SkipReason>,
     ) -> RuleResult {
         combine_results(self.guests()?.iter().map(|guest| match guest.vcpus[..] {
-            [] => Err(format!("guest {} names no vCPU thread; start it with -name debug-threads=on", guest.name())),
-            _ => Ok(evaluate(guest)?.map(|evidence| Evidence { pid: Some(guest.pid()), ..evidence })),
+            [] => {
+                Err(format!("guest {} has no named vCPU threads; start it with -name debug-threads=on", guest.name()))
+            }
+            _ => Ok(evaluate(guest)?.map(|evidence| evidence.about(guest.pid()))),
         }))
     }
 }
@@ -178,23 +179,23 @@ fn collected<T>(input: Option<T>, what: &str) -> Result<T, SkipReason> {
 }
 
 pub fn placement_of(subject: &ProcessFigures) -> Result<&Placement, SkipReason> {
-    let process = &subject.process;
-    process.placement().ok_or_else(|| {
-        let reason = process.why_no_pages().map_or("they were not located", |reason| reason);
-        format!("no pages for {}: {reason}", subject.process.label())
+    subject.process.placement().ok_or_else(|| {
+        let reason = subject.process.why_no_pages().map_or("not scanned", |reason| reason);
+        format!("cannot locate the pages of {}: {reason}", subject.process.label())
     })
 }
 
-/// What was found stands even if some subject could not be judged. A clean bill needs all of them.
+/// Collects the results for several processes. If one was skipped and no other has a finding, the rule is skipped.
 pub fn combine_results(results: impl Iterator<Item = Result<Option<Evidence>, SkipReason>>) -> RuleResult {
-    let (mut found, mut skipped) = (Vec::new(), None);
+    let mut found = Vec::new();
+    let mut skipped = None;
     for result in results {
         match result {
             Ok(evidence) => found.extend(evidence),
             Err(reason) => skipped = skipped.or(Some(reason)),
         }
     }
-    skipped.filter(|_| found.is_empty()).map_or(Ok(found), Err)
+    if found.is_empty() { skipped.map_or(NO_FINDINGS, Err) } else { Ok(found) }
 }
 
 pub const NO_FINDINGS: RuleResult = Ok(Vec::new());

@@ -1,14 +1,14 @@
-//! Rules on where interrupts land.
+//! Rules on which CPUs handle interrupts.
 
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one};
 use super::remedy::for_each;
-use super::{Cure, Evidence, IrqRequest, RuleResult};
+use super::{Cure, Evidence, IrqRequest, RuleResult, numbered};
 use crate::ids::{CpuSet, IrqId, NodeSet};
 use crate::model::{IrqGroup, pinned_core};
 use crate::sample::Irq;
 use crate::text::{count, per_second};
 
-/// None for an interrupt that is not the operator's to move.
+/// The rate of an interrupt, if it is high and neither the kernel nor a guest controls its affinity.
 fn rate_if_worth_moving(line: &Irq, inputs: &RuleInputs<'_>) -> Option<f64> {
     inputs.figures.irq_rate(line.id).filter(|&rate| rate >= 1000.0 && !line.is_managed && !line.belongs_to_a_guest())
 }
@@ -20,8 +20,11 @@ pub fn irq_remote(inputs: &RuleInputs<'_>) -> RuleResult {
     inputs.interrupts()?;
     let topology = inputs.topology;
     let evaluate = |group: &IrqGroup<'_>| {
-        // With a vector for each CPU, the work that caused an interrupt runs where it lands.
-        let home = group.device?.node.filter(|_| group.lines.len() < topology.online().len())?;
+        // With a vector per CPU, each interrupt is handled on the CPU that caused it.
+        if group.lines.len() >= topology.online().len() {
+            return None;
+        }
+        let home = group.device?.node?;
         let is_remote = |line: &&&Irq| rate_if_worth_moving(line, inputs).is_some() && inputs.figures.is_remote(line);
         let remote: Vec<&&Irq> = group.lines.iter().filter(is_remote).collect();
         let rate =
@@ -30,11 +33,11 @@ pub fn irq_remote(inputs: &RuleInputs<'_>) -> RuleResult {
         let cpus = &topology.online_of_nodes(&topology.near_nodes(&NodeSet::single(home))) - &topology.reserved();
         let irqs: Vec<IrqId> = remote.iter().map(|line| line.id).collect();
         let message = format!(
-            "{} sits on node {home}, but {} interrupts/s of {} land on node {}",
+            "{} is on node {home}, but {} interrupts/s from {} are handled on {}.",
             group.name,
             per_second(Some(rate)),
-            count(irqs.len(), "line"),
-            topology.nodes_of(&landing),
+            count(irqs.len(), "IRQ"),
+            numbered("node", &topology.nodes_of(&landing)),
         );
         let remedy = for_each("irq", &irqs, |irq| format!("echo {cpus} > /proc/irq/{irq}/smp_affinity_list"));
         (!cpus.is_empty())
@@ -59,12 +62,12 @@ pub fn irqbalance(inputs: &RuleInputs<'_>) -> RuleResult {
         .max_by(|a, b| a.1.total_cmp(&b.1));
     at_most_one(worst.map(|(line, rate)| {
         let message = format!(
-            "irqbalance runs, and IRQ {} ({}) fires {}/s on CPU {}, which is {}",
+            "irqbalance is running, and IRQ {} ({}) fires {}/s on CPU {}, which {}.",
             line.id,
             line.name,
             per_second(Some(rate)),
             line.lands_on,
-            if line.lands_on.intersects(reserved) { "reserved" } else { "pinned to a vCPU" },
+            if line.lands_on.intersects(reserved) { "is reserved" } else { "runs a pinned vCPU" },
         );
         // The pattern finds Debian's /etc/default and Red Hat's /etc/sysconfig.
         let ban = format!("echo IRQBALANCE_BANNED_CPULIST={dedicated} | tee -a /etc/[ds]*/irqbalance");

@@ -2,7 +2,7 @@
 
 use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
-use super::{Evidence, PinRequest, RuleResult, Severity};
+use super::{Evidence, PinRequest, RuleResult, Severity, numbered};
 use crate::ids::{CpuSet, NodeSet};
 use crate::model::{NodeShare, ProcessFigures};
 use crate::sample::{Placement, VmEvent};
@@ -23,17 +23,12 @@ fn has_policy(placement: &Placement, mode: &str) -> bool {
 }
 
 fn remote_memory_of(subject: &ProcessFigures, placement: &Placement, inputs: &RuleInputs<'_>) -> Option<Evidence> {
-    let (topology, own) = (inputs.topology, placement.sum(|_| true).own);
+    let topology = inputs.topology;
+    let own = placement.sum(|_| true).own;
     let shares = subject.node_shares(topology);
-    let runs_near = |node| -> f64 {
-        shares
-            .iter()
-            .filter(|share| {
-                topology.near_nodes(&topology.memory_node_for(share.node).into_iter().collect()).contains(node)
-            })
-            .map(|share| share.runs_pct)
-            .sum()
-    };
+    let near_to = |share: &NodeShare| topology.near_nodes(&topology.memory_node_for(share.node).into_iter().collect());
+    let runs_near =
+        |node| -> f64 { shares.iter().filter(|share| near_to(share).contains(node)).map(|share| share.runs_pct).sum() };
     // On many nodes, a process that is spread evenly spends under a tenth of its time on each, and is well placed.
     let is_far = |share: &&NodeShare| {
         topology.has_cpus(share.node) && runs_near(share.node) < (share.own_pct.unwrap_or(0.0) / 2.0).min(10.0)
@@ -47,11 +42,13 @@ fn remote_memory_of(subject: &ProcessFigures, placement: &Placement, inputs: &Ru
     let runs: NodeSet =
         shares.iter().filter(|share| share.runs_pct >= most_pct.min(10.0)).map(|share| share.node).collect();
     let message = format!(
-        "{} runs on node {runs}, but {}{:.0}% of its own {} lies on node {far}",
+        "{} runs on {}, but {}{:.0}% of its own {} is on {}.",
         subject.process.label(),
+        numbered("node", &runs),
         if placement.is_sampled { "~" } else { "" },
         remote as f64 / own as f64 * 100.0,
         size(own),
+        numbered("node", &far),
     );
     let sockets = topology.numbers_of(Level::Socket, &topology.online_of_nodes(&(&far | &runs)));
     Some(colocate(subject, placement, &runs, inputs).into_evidence(
@@ -61,12 +58,14 @@ fn remote_memory_of(subject: &ProcessFigures, placement: &Placement, inputs: &Ru
     ))
 }
 
-/// Threads move at once and pages slowly, so the threads go to the pages wherever there is room for them.
+/// Brings threads and pages together. Threads move much faster, so they are moved if there are enough idle CPUs.
 fn colocate(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, inputs: &RuleInputs<'_>) -> PinRequest {
-    let (topology, usable, own) = (inputs.topology, usable_cpus(subject, inputs), placement.sum(|_| true).own);
+    let topology = inputs.topology;
+    let usable = usable_cpus(subject, inputs);
+    let own = placement.sum(|_| true).own;
     let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &usable;
     let home = cpus_of(&topology.near_nodes(&placement.home().into_iter().collect()));
-    // A policy would only put new pages there again.
+    // With a bind policy, new pages would go to the old node again, so the threads have to move.
     let has_room = (&home & &inputs.idle).len() >= subject.busy_threads().count() || has_policy(placement, "bind");
     let choices: [CpuSet; 2] = [if has_room { home } else { CpuSet::default() }, cpus_of(runs)];
     let cpus = choices.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_else(|| subject.runs_on());
@@ -83,32 +82,30 @@ pub fn numa_balancing(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     inputs.require_rates()?;
     let is_unbound = |mask: Option<&CpuSet>| mask.is_none_or(|mask| inputs.topology.nodes_of(mask).len() > 1);
-    // The setting is a bit mask, whose other bit must stay as it is.
+    // The setting is a bit mask, and the memory tiering bit must be preserved.
     let tiering_bit = u8::from(inputs.tuning()?.memory_tiering) << 1;
     let switch = |is_on: bool| format!("sysctl kernel.numa_balancing={}", tiering_bit | u8::from(is_on));
     if !required(inputs.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
         let mut remote =
             remote_memory(inputs)?.into_iter().filter_map(|found| inputs.figures.process_with_pid(found.pid?));
         return at_most_one(remote.find(|subject| is_unbound(subject.process.allowed().as_ref())).map(|subject| {
-            let message =
-                format!("NUMA balancing is off, while {} is unbound and far from its pages", subject.process.label());
-            Evidence { pid: Some(subject.process.id.pid), ..Evidence::note(message, switch(true)) }
+            let message = format!("NUMA balancing is off, and unpinned {} has remote memory.", subject.process.label());
+            Evidence::note(message, switch(true)).about(subject.process.id.pid)
         }));
     }
     let faults = inputs.rate(VmEvent::HintFaults)?;
     if faults < 1000.0 || inputs.guests()?.iter().any(|guest| is_unbound(guest.allowed().as_ref())) {
         return NO_FINDINGS;
     }
-    let (local_pct, busy) = (inputs.rate(VmEvent::LocalHintFaults)? / faults * 100.0, inputs.busy()?);
+    let local_pct = inputs.rate(VmEvent::LocalHintFaults)? / faults * 100.0;
+    let busy = inputs.busy()?;
     let is_all_pinned = !busy.is_empty()
         && !busy.iter().flat_map(|(_, threads)| threads).any(|thread| is_unbound(thread.allowed.as_ref()));
     at_most_one((local_pct >= 95.0 || is_all_pinned).then(|| {
-        let pinned = if is_all_pinned { ", and all busy work is pinned" } else { "" };
-        let message = format!(
-            "NUMA balancing takes {} faults/s, {:.0}% of them on pages that are local already{pinned}",
-            per_second(Some(faults)),
-            local_pct.min(100.0)
-        );
+        let pinned = if is_all_pinned { " All busy threads are pinned." } else { "" };
+        let faults = per_second(Some(faults));
+        let pct = local_pct.min(100.0);
+        let message = format!("NUMA balancing causes {faults} faults/s, {pct:.0}% of them on local pages.{pinned}");
         Evidence::note(message, switch(false))
     }))
 }

@@ -1,4 +1,4 @@
-//! Rules on the supply of memory, and on the size of its pages.
+//! Rules on memory pressure, memory population and huge pages.
 
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
@@ -15,7 +15,7 @@ fn free_pct(memory: &NodeMemory) -> Option<f64> {
     (memory.total_bytes > 0).then_some(memory.free_bytes? as f64 / memory.total_bytes as f64 * 100.0)
 }
 
-/// The kernel fills free memory with cache on purpose, and gives it up cheaply.
+/// The kernel fills free memory with cache on purpose, and can reclaim it cheaply.
 fn is_mostly_cache(memory: &NodeMemory) -> bool {
     memory.file_bytes.unwrap_or(0).saturating_sub(memory.shmem_bytes.unwrap_or(0)) > memory.total_bytes / 2
 }
@@ -29,13 +29,13 @@ pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
         return NO_FINDINGS;
     }
     let (direct, faults) = (inputs.rate(VmEvent::DirectScans)?, inputs.rate(VmEvent::MajorFaults)?);
-    let (scans, nodes) = (inputs.rate(VmEvent::KswapdScans)? + direct, nodes(inputs)?);
+    let scans = inputs.rate(VmEvent::KswapdScans)? + direct;
+    let nodes = nodes(inputs)?;
     let spare_nodes: Vec<(&NodeMemory, f64)> =
         nodes.iter().filter_map(|node| Some((node, free_pct(node).filter(|&free| free >= 25.0)?))).collect();
     let evaluate = |full: &NodeMemory| {
         let free = free_pct(full).filter(|&free| free < 5.0 && !is_mostly_cache(full))?;
         let home = inputs.topology.node(full.node)?;
-
         let (spare, spare_pct) = spare_nodes
             .iter()
             .min_by_key(|(other, _)| (!inputs.topology.has_cpus(other.node), home.distances.get(&other.node)))?;
@@ -44,15 +44,15 @@ pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
             return None;
         }
         let message = format!(
-            "node {} has {free:.1}% free while node {} has {spare_pct:.0}%: {} allocations/s spill over, and reclaim scans \
-             {} pages/s, {} of them directly",
+            "Node {} has {free:.1}% free memory, while node {} has {spare_pct:.0}%. {} allocations/s go to other \
+             nodes, and reclaim scans {} pages/s ({} in direct reclaim).",
             full.node,
             spare.node,
             per_second(Some(rates.foreign)),
             per_second(Some(scans)),
             per_second(Some(direct)),
         );
-        // Any host has a stray major fault now and then.
+        // A few major faults are normal on any host.
         let level = Severity::warn_if(direct > 0.0 || faults >= 10.0);
         let both = inputs.topology.online_of_nodes(&NodeSet::from_iter([full.node, spare.node]));
         let mut residents = inputs.figures.residents(full.node).into_iter().map(|(subject, _)| subject);
@@ -75,34 +75,30 @@ pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
     let mut findings = Vec::new();
     for cgroup in &activity.limited_cgroups {
         let Some(hits) = inputs.figures.limit_hit_rate(cgroup).filter(|&hits| hits > 0.0) else { continue };
-        findings.extend(stall_impact(cgroup.pressure.or(activity.pressure), inputs)?.map(|impact| {
-            let message = format!(
-                "cgroup {} hits its memory limit {} times/s, and {impact}",
-                cgroup.path,
-                per_second(Some(hits))
-            );
-            let (mount, files) = match cgroup.is_v1 {
-                true => ("/sys/fs/cgroup/memory", "{usage,limit}_in_bytes"),
-                false => ("/sys/fs/cgroup", "{current,high,max}"),
-            };
-            let folder = shell_word(&format!("{mount}{}", cgroup.path));
-            Evidence::new(Severity::Warn, message, format!("grep . {folder}/memory.{files}"))
-        }));
+        let Some(impact) = stall_impact(cgroup.pressure.or(activity.pressure), inputs)? else { continue };
+        let hits = per_second(Some(hits));
+        let message = format!("Cgroup {} hits its memory limit {hits} times/s, and {impact}.", cgroup.path);
+        let (mount, files) = match cgroup.is_v1 {
+            true => ("/sys/fs/cgroup/memory", "{usage,limit}_in_bytes"),
+            false => ("/sys/fs/cgroup", "{current,high,max}"),
+        };
+        let folder = shell_word(&format!("{mount}{}", cgroup.path));
+        findings.push(Evidence::new(Severity::Warn, message, format!("grep . {folder}/memory.{files}")));
     }
     if direct + stalls > 0.0 && !node_pressure(inputs).is_ok_and(|covered| !covered.is_empty()) {
         findings.extend(stall_impact(activity.pressure, inputs)?.map(|impact| {
-            let message = format!("direct reclaim scans {} pages/s, and {impact}", per_second(Some(direct)));
+            let message = format!("Direct reclaim scans {} pages/s, and {impact}.", per_second(Some(direct)));
             Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
         }));
     }
     Ok(findings)
 }
 
-/// How tasks suffer from reclaim, if they do.
+/// Describes how reclaim slows tasks down, if it does.
 fn stall_impact(pressure: Option<Pressure>, inputs: &RuleInputs<'_>) -> Result<Option<String>, SkipReason> {
     Ok(match pressure {
         Some(pressure) => (pressure.some >= 1000)
-            .then(|| format!("tasks stall on memory for {:.0}% of the time", f64::from(pressure.some) / 100.0)),
+            .then(|| format!("tasks stall on memory {:.0}% of the time", f64::from(pressure.some) / 100.0)),
         None => Some(inputs.rate(VmEvent::MajorFaults)?)
             .filter(|&faults| faults >= 100.0)
             .map(|faults| format!("there are {} major faults/s", per_second(Some(faults)))),
@@ -117,7 +113,7 @@ pub fn zone_reclaim(inputs: &RuleInputs<'_>) -> RuleResult {
     let scans = inputs.rate(VmEvent::DirectScans).ok().filter(|&scans| scans > 0.0);
     at_most_one((mode != 0).then(|| {
         let impact = scans.map(|scans| format!(", and direct reclaim scans {} pages/s", per_second(Some(scans))));
-        let message = format!("vm.zone_reclaim_mode is {mode}{}", impact.unwrap_or_default());
+        let message = format!("vm.zone_reclaim_mode is {mode}{}.", impact.unwrap_or_default());
         Evidence::new(Severity::warn_if(scans.is_some()), message, "sysctl vm.zone_reclaim_mode=0")
     }))
 }
@@ -136,19 +132,19 @@ pub fn uneven_memory(inputs: &RuleInputs<'_>) -> RuleResult {
             ends.filter(|((least, _), (most, _))| most - least > most / 10)
         {
             let least = if *least == 0 { "no memory".to_owned() } else { size(*least) };
-            return Ok(vec![note(format!("node {smallest} has {least}, and node {largest} has {}", size(*most)))]);
+            return Ok(vec![note(format!("Node {smallest} has {least}, but node {largest} has {}.", size(*most)))]);
         }
     }
     let channels = per_socket.map(|each| each * topology.count(Level::Socket));
     let counts =
         inputs.tuning()?.filled_channels.zip(channels).filter(|&(filled, channels)| (filled as usize) < channels);
     at_most_one(
-        counts.map(|(filled, channels)| note(format!("only {filled} of {channels} memory channels hold a DIMM"))),
+        counts.map(|(filled, channels)| note(format!("Only {filled} of {channels} memory channels have a DIMM."))),
     )
 }
 
-/// The sizes that ought to be equal, each with its nodes. Nodes of one socket need not be where its channels do not
-/// divide among them, as Siena's six among four, or are unknown. Then whole sockets are compared.
+/// The memory sizes that should be equal, each with its nodes. These are per node, or per socket if the channel count
+/// is unknown or not a multiple of the node count (Siena has six channels for four nodes).
 fn comparable_sizes(memory: &[NodeMemory], channels: Option<usize>, topology: &Topology) -> Vec<(u64, NodeSet)> {
     let mut groups = Vec::new();
     for socket in topology.parts(Level::Socket) {
@@ -179,11 +175,8 @@ pub fn thp_off(inputs: &RuleInputs<'_>) -> RuleResult {
         let anonymous = pages.own.saturating_sub(pages.shared.max(pages.huge));
         Ok((anonymous >= 1 << 30).then(|| {
             let message =
-                format!("THP is off, while {} works on {} of small pages", subject.process.label(), size(anonymous));
-            Evidence {
-                pid: Some(subject.process.id.pid),
-                ..Evidence::note(message, format!("echo always > {THP_ENABLED}"))
-            }
+                format!("THP is off, and {} uses {} of small pages.", subject.process.label(), size(anonymous));
+            Evidence::note(message, format!("echo always > {THP_ENABLED}")).about(subject.process.id.pid)
         }))
     }))?;
     findings.truncate(1);
@@ -201,6 +194,6 @@ pub fn thp_churn(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let stricter = if inputs.tuning()?.thp.as_deref() == Some("always") { "madvise" } else { "never" };
     let [splits, made] = [splits, made].map(|rate| per_second(Some(rate)));
-    let message = format!("{made} huge pages/s are made, and {splits} are split");
+    let message = format!("{made} huge pages/s are allocated, and {splits}/s are split.");
     Ok(vec![Evidence::note(message, format!("echo {stricter} > {THP_ENABLED}"))])
 }

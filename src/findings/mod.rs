@@ -1,4 +1,4 @@
-//! The checks of the tuning guides: small pure functions behind one table.
+//! Checks a host against the tuning guides. Each rule is a pure function, listed in one table.
 
 mod binding;
 mod check_report;
@@ -20,19 +20,19 @@ pub use inputs::{MIN_WATCH, worth_locating};
 pub use table::{RULES, Rule};
 
 use crate::change::{IrqRequest, PinRequest};
-use crate::ids::Pid;
+use crate::ids::{Id, IdSet, Pid};
 
-/// Goes with every note.
+/// Shown with every note.
 pub const ON_NOTES: &str =
-    "A note is a trade-off: choose one metric, and measure it several times before and after a change.";
+    "A note is a trade-off: pick one metric and measure it several times before and after the change.";
 
-/// Why a rule could not be judged.
+/// Why a rule could not be evaluated.
 type SkipReason = String;
 type RuleResult = Result<Vec<Evidence>, SkipReason>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// It harms nearly any workload.
+    /// Harms nearly any workload.
     Warn,
     /// A trade-off.
     Note,
@@ -51,11 +51,12 @@ impl Severity {
     }
 }
 
-/// What a rule saw.
+/// One problem that a rule found, and how to fix it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Evidence {
     pub level: Severity,
     pub pid: Option<Pid>,
+    /// A complete sentence.
     pub message: String,
     /// A command to paste.
     pub remedy: String,
@@ -70,6 +71,10 @@ impl Evidence {
     fn note(message: String, remedy: impl Into<String>) -> Self {
         Self::new(Severity::Note, message, remedy)
     }
+
+    fn about(self, pid: Pid) -> Self {
+        Self { pid: Some(pid), ..self }
+    }
 }
 
 /// The remedy, or its first step, where the picker can do it.
@@ -77,4 +82,9 @@ impl Evidence {
 pub enum Cure {
     Pin(PinRequest),
     Route(IrqRequest),
+}
+
+/// `core 3` or `cores 3-4`.
+fn numbered<T: Id>(noun: &str, ids: &IdSet<T>) -> String {
+    format!("{noun}{} {ids}", if ids.len() == 1 { "" } else { "s" })
 }

@@ -9,13 +9,13 @@ pub fn mitigations_off(inputs: &RuleInputs<'_>) -> RuleResult {
     required(tuning.boot_options.as_ref(), "/proc/cmdline")?;
     at_most_one(tuning.boot_option(&["mitigations=off", "nospectre_v2"]).map(|option| {
         let remedy = "grep . /sys/devices/system/cpu/vulnerabilities/*";
-        Evidence::note(format!("{option} is on the boot line"), remedy)
+        Evidence::note(format!("The kernel was booted with {option}."), remedy)
     }))
 }
 
 pub fn old_kernel(inputs: &RuleInputs<'_>) -> RuleResult {
     let topology = inputs.topology;
-    // The scheduler of 5.18 counts L3s only when it balances between nodes.
+    // The scheduler of 5.18 considers L3s only when it balances between nodes.
     if topology.nodes_of(topology.online()).len() < 2 {
         return NO_FINDINGS;
     }
@@ -28,32 +28,33 @@ pub fn old_kernel(inputs: &RuleInputs<'_>) -> RuleResult {
     // SLES 15 SP4 is 5.14.21-150400, and RHEL 9 is 5.14.0-70.el9.
     let has_backports = release.contains(".el9") || numbers.nth(1).flatten().is_some_and(|build| build >= 150_400);
     at_most_one((version < (5, 18) && !has_backports).then(|| {
-        let message = format!("Linux {release} is older than 5.18, and a node has {l3s} L3s");
+        let message = format!("Linux {release} is older than 5.18, and a node has {l3s} L3s.");
         Evidence::note(message, "epyctop run ccx:0 -- COMMAND")
     }))
 }
 
 pub fn guest_topology(inputs: &RuleInputs<'_>) -> RuleResult {
-    let (topology, processor) = (inputs.topology, inputs.topology.processor());
+    let topology = inputs.topology;
+    let processor = topology.processor();
     let cpus = topology.online().len();
     if !inputs.is_known_to_be_virtual()? || cpus < 4 {
         return NO_FINDINGS;
     }
     let widest = topology.parts(Level::Ccx).map(|l3| topology.online_in(l3).len()).max().unwrap_or(0);
     let real = Generation::of(processor).map(|generation| generation.cores_per_ccx * 2).filter(|&real| widest > real);
+    let lacks_topoext = processor.is_amd() && !processor.has_inferred_flags && !processor.has_flag("topoext");
     let problems = [
-        (processor.is_amd() && !processor.has_inferred_flags && !processor.has_flag("topoext"))
-            .then(|| "no topoext".to_owned()),
-        (topology.count(Level::Socket) == cpus).then(|| "a socket for each".to_owned()),
-        (topology.count(Level::Ccx) == cpus).then(|| "an L3 for each".to_owned()),
-        real.map(|real| format!("one L3 over {widest} of them, where this model has at most {real}")),
+        lacks_topoext.then(|| "no topoext flag".to_owned()),
+        (topology.count(Level::Socket) == cpus).then(|| "one socket per CPU".to_owned()),
+        (topology.count(Level::Ccx) == cpus).then(|| "one L3 per CPU".to_owned()),
+        real.map(|real| format!("an L3 shared by {widest} CPUs (this model has at most {real})")),
     ];
     let problems: Vec<String> = problems.into_iter().flatten().collect();
     let bytes = inputs.figures.sample.memory_bytes();
     at_most_one((!problems.is_empty()).then(|| {
         let remedy =
             format!("epyctop plan vm --vcpus {cpus} --memory {}G  # on the host", bytes.div_ceil(1 << 30).max(1));
-        Evidence::note(format!("this guest has {cpus} CPUs and {}", problems.join(", and ")), remedy)
+        Evidence::note(format!("This guest with {cpus} CPUs sees {}.", problems.join(" and ")), remedy)
     }))
 }
 
@@ -67,8 +68,7 @@ pub fn haltpoll(inputs: &RuleInputs<'_>) -> RuleResult {
         return NO_FINDINGS;
     }
     at_most_one((!inputs.busy()?.is_empty()).then(|| {
-        let message =
-            format!("this KVM guest is busy and has lost under 0.1% to steal, and its idle driver is {driver}");
+        let message = format!("This busy KVM guest has under 0.1% steal time, but its idle driver is {driver}.");
         Evidence::note(message, "modprobe cpuidle-haltpoll force=Y")
     }))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, required};
-use super::{Evidence, RuleResult, Severity, SkipReason};
+use super::{Evidence, RuleResult, Severity, SkipReason, numbered};
 use crate::ids::CpuSet;
 use crate::model::{MetricColumn, metric};
 use crate::text::Text;
@@ -13,8 +13,8 @@ const PERFORMANCE: &str = "cpupower frequency-set -g performance";
 const PREFER_PERFORMANCE: &str =
     "echo performance | tee /sys/devices/system/cpu/cpu*/cpufreq/energy_performance_preference";
 
-/// Under these the processor picks the clock, and `powersave` is a normal default. Under any other driver it is the
-/// kernel's governor of that name.
+/// Drivers that let the processor choose its frequency, so `powersave` is a normal default. With any other driver,
+/// `powersave` fixes the frequency at its minimum.
 const ACTIVE_DRIVERS: [&str; 3] = ["amd-pstate-epp", "amd_pstate_epp", "intel_pstate"];
 
 fn with_setting(settings: &BTreeMap<Text, CpuSet>, value: &str) -> CpuSet {
@@ -31,16 +31,17 @@ pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
         return NO_FINDINGS;
     }
     inputs.require_cpu_load()?;
-    let (top_mhz, bursty) = (required(tuning.top_khz, "cpuinfo_max_freq")? as f64 / 1e3, inputs.cpus_used(10.0..=70.0));
-    // cpufreq's own figure is the clock of the last tick, which says nothing of a CPU that is mostly idle.
+    let top_mhz = required(tuning.top_khz, "cpuinfo_max_freq")? as f64 / 1e3;
+    let bursty = inputs.cpus_used(10.0..=70.0);
+    // cpufreq reports the frequency at the last tick, which is meaningless for a mostly idle CPU.
     let clock = |cpu| metric::BUSY_MHZ.read(inputs.figures.usage(Part::Cpu(cpu))).ok().filter(|mhz| !mhz.estimated);
     if !bursty.is_empty() && bursty.iter().all(|cpu| clock(cpu).is_none()) {
-        return Err("the clock while busy is not measured".into());
+        return Err("the frequency while busy is not measured".into());
     }
-    // Where CPUs that are fully busy are no faster, a limit on power or temperature holds the whole socket back.
-    let (topology, hot) = (inputs.topology, inputs.cpus_used(80.0..));
+    // If fully busy CPUs are no faster, the cause is a power or thermal limit on the socket.
+    let hot = inputs.cpus_used(80.0..);
     let mut explained = CpuSet::union_of(tuning.clock_limits.values());
-    for cpus in topology.parts(Level::Socket).map(|socket| topology.cpus_of(socket)) {
+    for cpus in inputs.topology.parts(Level::Socket).map(|socket| inputs.topology.cpus_of(socket)) {
         let busy_mhz = (cpus & &hot).iter().filter_map(clock).map(|mhz| mhz.value).reduce(f64::max);
         let limit = (0.7 * top_mhz).min(0.85 * busy_mhz.unwrap_or(top_mhz));
         explained = &explained | &cpus.iter().filter(|&cpu| clock(cpu).is_none_or(|mhz| mhz.value >= limit)).collect();
@@ -51,8 +52,9 @@ pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
         let slow = &(cpus & &bursty) - &explained;
         let usage = inputs.figures.usage_of(&slow);
         let (load, mhz) = (metric::BUSY.value(&usage)?, metric::BUSY_MHZ.value(&usage)?);
+        let cpus = numbered("CPU", &slow);
         let message =
-            format!("under {governor}, CPU {slow} is {load:.0}% used and runs at {mhz:.0} of {top_mhz:.0} MHz");
+            format!("The {governor} governor runs {cpus} at {mhz:.0} of {top_mhz:.0} MHz under {load:.0}% load.");
         Some(Evidence::note(message, if slow.intersects(&has_preference) { PREFER_PERFORMANCE } else { PERFORMANCE }))
     }))
 }
@@ -67,21 +69,17 @@ pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
     if let Some(driver) =
         inputs.figures.host().cpufreq_driver.as_deref().filter(|driver| !ACTIVE_DRIVERS.contains(driver))
     {
-        let cap = format!("{driver}'s powersave holds it at the lowest clock");
+        let cap = format!("{driver}'s powersave governor keeps the lowest frequency");
         add(with_setting(&tuning.governors, "powersave"), Severity::Warn, &cap, PERFORMANCE);
     }
     if tuning.boost == Some(false) {
         let remedy = "echo 1 > /sys/devices/system/cpu/cpufreq/boost";
         add(inputs.topology.online().clone(), Severity::Note, "boost is off", remedy);
     }
-    add(
-        with_setting(&tuning.preferences, "power"),
-        Severity::Note,
-        "its energy preference is power",
-        PREFER_PERFORMANCE,
-    );
+    let prefers_power = with_setting(&tuning.preferences, "power");
+    add(prefers_power, Severity::Note, "the energy preference is power", PREFER_PERFORMANCE);
     for ((khz, cpus), top_khz) in tuning.clock_limits.iter().filter_map(|limit| Some((limit, tuning.top_khz?))) {
-        let cap = format!("scaling_max_freq holds it at {} of {} MHz", khz / 1000, top_khz / 1000);
+        let cap = format!("scaling_max_freq is only {} of {} MHz", khz / 1000, top_khz / 1000);
         add(cpus.clone(), Severity::Note, &cap, &format!("cpupower -c {cpus} frequency-set -u {top_khz}"));
     }
     if caps.iter().any(|(cpus, ..)| !cpus.is_empty()) {
@@ -91,7 +89,7 @@ pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
     let evaluate = |(cpus, level, cap, remedy): (CpuSet, _, String, String)| {
         let capped = &cpus & &hot;
         let load = metric::BUSY.value(&inputs.figures.usage_of(&capped))?;
-        Some(Evidence::new(level, format!("CPU {capped} is {load:.0}% used, and {cap}"), remedy))
+        Some(Evidence::new(level, format!("Load is {load:.0}% on {}, but {cap}.", numbered("CPU", &capped)), remedy))
     };
     Ok(caps.into_iter().filter_map(evaluate).collect())
 }
@@ -99,8 +97,9 @@ pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
 /// Each C-state's name, with the CPUs on which it is disabled. A live machine without cpuidle has none.
 fn states<'a>(inputs: &RuleInputs<'a>) -> Result<Vec<(&'a Text, &'a CpuSet)>, SkipReason> {
     let names = &inputs.figures.host().cstates;
-    let disabled = inputs.tuning()?.disabled_states.as_ref().filter(|_| !(names.is_empty() && inputs.is_sysroot()));
-    Ok(names.iter().zip(required(disabled, "cpuidle's disable")?).collect())
+    let disabled = inputs.tuning()?.disabled_states.as_ref();
+    let disabled = if names.is_empty() && inputs.is_sysroot() { None } else { disabled };
+    Ok(names.iter().zip(required(disabled, "cpuidle/state*/disable")?).collect())
 }
 
 pub fn cstate_siblings(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -112,7 +111,8 @@ pub fn cstate_siblings(inputs: &RuleInputs<'_>) -> RuleResult {
         let enabled = &(&topology.widened_to(Level::Core, disabled) & topology.online()) - disabled;
         let limited = &topology.widened_to(Level::Core, &enabled) & disabled;
         (!enabled.is_empty()).then(|| {
-            let message = format!("{name} is disabled on CPU {limited}, but not on its SMT sibling, CPU {enabled}");
+            let siblings = numbered("SMT sibling", &enabled);
+            let message = format!("{name} is disabled on {}, but not on {siblings}.", numbered("CPU", &limited));
             Evidence::new(Severity::Warn, message, format!("cpupower -c {} idle-set -d {index}", &limited | &enabled))
         })
     };
@@ -120,20 +120,21 @@ pub fn cstate_siblings(inputs: &RuleInputs<'_>) -> RuleResult {
 }
 
 pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
-    let (tuning, inventory) = (inputs.tuning()?, inputs.topology.inventory());
+    let tuning = inputs.tuning()?;
+    let inventory = inputs.topology.inventory();
     let ordinary = inputs.topology.unreserved();
     if tuning.idle_driver.as_deref() == Some("haltpoll") {
         return NO_FINDINGS;
     }
     required(tuning.boot_options.as_ref(), "/proc/cmdline")?;
     if tuning.boot_option(&["idle=poll"]).is_some() {
-        let message = format!("idle=poll is on the boot line, so none of the {} CPUs ever sleeps", ordinary.len());
+        let message = format!("The kernel was booted with idle=poll, so none of the {} CPUs sleeps.", ordinary.len());
         let remedy = "grep -rn idle=poll /etc/default/grub* /etc/tuned";
         return at_most_one((ordinary == inventory.online).then(|| Evidence::note(message, remedy)));
     }
     let states = states(inputs)?;
     if states.iter().any(|(name, disabled)| &***name == "C2" && inventory.online.is_subset(disabled)) {
-        let message = format!("C2 is disabled on all {} CPUs", inventory.online.len());
+        let message = format!("C2 is disabled on all {} CPUs.", inventory.online.len());
         return Ok(vec![Evidence::note(message, "cpupower idle-set -E")]);
     }
     let Some(poll) = states.iter().position(|(name, _)| &***name == "POLL") else { return NO_FINDINGS };
@@ -142,9 +143,9 @@ pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
     let shares: Vec<f64> =
         (0..states.len()).map(|state| MetricColumn::cstate(state).value(&usage).unwrap_or(0.0)).collect();
     let idle: f64 = shares.iter().sum();
-    // A machine that is hardly ever idle has only short naps, for which polling is right.
+    // A machine that is rarely idle has only short idle periods, for which polling is correct.
     at_most_one((idle >= 10.0 && shares[poll] > idle / 2.0).then(|| {
-        let message = format!("idle CPUs spend {:.0}% of their time polling", shares[poll] / idle * 100.0);
+        let message = format!("Idle CPUs spend {:.0}% of their time polling.", shares[poll] / idle * 100.0);
         Evidence::note(message, "tuned-adm profile throughput-performance")
     }))
 }

@@ -16,7 +16,7 @@ impl PinRequest {
         Self { processes: vec![subject.process.id], cpus, ..Self::default() }
     }
 
-    /// Without its thread.
+    /// The `epyctop pin` command for this request, without `--tid`.
     pub(super) fn command(&self, inputs: &RuleInputs<'_>) -> String {
         let pids: Vec<String> = self.processes.iter().map(|process| process.pid.to_string()).collect();
         let flags = [
@@ -30,8 +30,8 @@ impl PinRequest {
     }
 
     pub(super) fn into_evidence(self, level: Severity, message: String, inputs: &RuleInputs<'_>) -> Evidence {
-        let (pid, remedy) = (self.processes.first().map(|process| process.pid), self.command(inputs));
-        Evidence { level, pid, message, remedy, cure: Some(Cure::Pin(self)) }
+        let pid = self.processes.first().map(|process| process.pid);
+        Evidence { level, pid, message, remedy: self.command(inputs), cure: Some(Cure::Pin(self)) }
     }
 }
 
@@ -46,7 +46,7 @@ pub fn for_each<T: Display>(variable: &str, items: &[T], command: impl Fn(&dyn D
     }
 }
 
-/// The CPUs that a process could be given: those of its cpuset that are not reserved, unless it was put on such.
+/// The CPUs that a process could be given: the unreserved ones in its cpuset, or all if it has only reserved ones.
 pub fn usable_cpus(subject: &ProcessFigures, inputs: &RuleInputs<'_>) -> CpuSet {
     let usable = inputs.topology.unreserved();
     match subject.process.cpuset() {
@@ -56,7 +56,7 @@ pub fn usable_cpus(subject: &ProcessFigures, inputs: &RuleInputs<'_>) -> CpuSet 
     }
 }
 
-/// Widens each cpuset that stands in the way, from the top down, as cgroup v1 demands.
+/// A command that widens each limiting cpuset, parents first, as cgroup v1 requires.
 pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> String {
     // Older recordings do not say which cgroup sets the limit.
     let own = [CpusetLimit { path: cgroup.path.clone(), ..CpusetLimit::default() }];
@@ -72,7 +72,7 @@ pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> String {
     limits.iter().filter(|limit| !wanted.is_subset(&limit.cpus)).map(command).collect::<Vec<_>>().join(" && ")
 }
 
-/// Adds whole L3s to a mask until it has gained so many idle CPUs: its own first, then the nearest and idlest.
+/// Adds whole L3s to a mask until it gains `more_idle` idle CPUs: its own L3s first, then the nearest and most idle.
 pub fn widened(mask: &CpuSet, more_idle: usize, usable: &CpuSet, inputs: &RuleInputs<'_>) -> CpuSet {
     let topology = inputs.topology;
     let node_of = |cpus: &CpuSet| topology.node_of(cpus.first()?);
@@ -95,13 +95,13 @@ pub fn plan_command(guest: &GuestFigures<'_>) -> String {
     format!("epyctop plan vm --vcpus {} --memory {memory}", guest.vcpus.len().max(1))
 }
 
-/// The guest as virsh takes it, if libvirt runs it.
+/// The `--domain` argument for virsh, if libvirt runs the guest.
 pub fn domain(guest: &GuestFigures<'_>) -> Option<String> {
     let in_cgroup = guest.subject.process.cgroup()?.libvirt_guest()?;
     Some(format!("--domain {}", shell_word(guest.shape.name.as_deref().unwrap_or(&in_cgroup))))
 }
 
-/// Gives some vCPUs a CPU each. Under libvirt each has a cpuset, which only virsh can change.
+/// A remedy that pins each given vCPU to one CPU. Under libvirt each vCPU has a cpuset, which only virsh can change.
 pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], level: Severity, message: String) -> Evidence {
     let domain = domain(guest);
     let command = |vcpu: &dyn Display, cpu: &dyn Display| match &domain {
@@ -121,6 +121,6 @@ pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], level: Severi
         thread: Some(tid),
         ..PinRequest::of(guest.subject, CpuSet::single(cpu))
     };
-    let cure = pins.first().filter(|_| domain.is_none()).map(first_step).map(Cure::Pin);
+    let cure = if domain.is_none() { pins.first().map(first_step).map(Cure::Pin) } else { None };
     Evidence { level, pid: Some(guest.pid()), message, remedy, cure }
 }

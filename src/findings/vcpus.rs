@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::inputs::{NO_FINDINGS, RuleInputs};
 use super::remedy::{plan_command, repin};
-use super::{Evidence, RuleResult, Severity};
-use crate::ids::{CpuId, CpuSet, IdSet, Tid};
+use super::{Evidence, RuleResult, Severity, numbered};
+use crate::ids::{CpuId, CpuSet, Tid};
 use crate::model::{GuestFigures, pinned_core};
 use crate::sample::Thread;
 use crate::text::count;
@@ -30,7 +30,7 @@ pub fn vcpu_unpinned(inputs: &RuleInputs<'_>) -> RuleResult {
             let vcpus = count(masks.iter().filter(|mask| unpinned.contains(*mask)).count(), "busy vCPU");
             let parts = count(widest, if has_one_node { "L3" } else { "node" });
             Evidence::note(
-                format!("guest {} has {vcpus} free to drift over {parts}", guest.name()),
+                format!("Guest {} has {vcpus} that can move across {parts}.", guest.name()),
                 plan_command(guest),
             )
         }))
@@ -46,7 +46,7 @@ fn by_core<'a>(guest: &GuestFigures<'a>, inputs: &RuleInputs<'_>) -> BTreeMap<Pa
     cores
 }
 
-/// Gives each group of vCPUs the threads of a core that no guest has, near where it is. Empty if there are too few.
+/// Assigns each group of vCPUs to a free core on its current node. Empty if there are too few free cores.
 fn onto_free_cores(
     groups: &[Vec<(u32, &Thread)>],
     taken: &mut CpuSet,
@@ -82,31 +82,35 @@ pub fn vm_shared_core(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let mut by_age: Vec<&GuestFigures<'_>> = guests.iter().collect();
     by_age.sort_by_key(|guest| (guest.subject.process.id.started, guest.pid()));
-    let (mut owners, mut taken, mut findings) =
-        (BTreeMap::<Part, &str>::new(), taken_by_guests(inputs, guests), Vec::new());
-    // The guest that came later is the one to move.
+    let mut owners = BTreeMap::<Part, &str>::new();
+    let mut taken = taken_by_guests(inputs, guests);
+    let mut findings = Vec::new();
+    // The remedy moves the guest that started later.
     for guest in by_age {
         let (shared, own): (BTreeMap<_, _>, BTreeMap<_, _>) =
             by_core(guest, inputs).into_iter().partition(|(core, _)| owners.contains_key(core));
         if !shared.is_empty() {
             let others: BTreeSet<&str> = shared.keys().map(|core| owners[core]).collect();
-            let cores: IdSet<u32> = shared.keys().map(|core| core.number()).collect();
+            let cores = numbered("core", &shared.keys().map(|core| core.number()).collect());
+            let message = match &Vec::from_iter(others)[..] {
+                [other] => format!("Guests {} and {other} are both pinned to {cores}.", guest.name()),
+                others => format!("Guest {} shares {cores} with guests {}.", guest.name(), others.join(", ")),
+            };
             let groups: Vec<_> = shared.into_values().collect();
-            let vcpus: IdSet<u32> = groups.iter().flatten().map(|&(number, _)| number).collect();
-            let others = Vec::from_iter(others).join(", ");
-            let message =
-                format!("guest {} has vCPU {vcpus} pinned to core {cores}, as has guest {others}", guest.name());
             findings.push(repin(guest, &onto_free_cores(&groups, &mut taken, inputs), Severity::Warn, message));
         }
         owners.extend(own.into_keys().map(|core| (core, guest.name())));
     }
-    // Without a finding, a guest whose vCPUs cannot be told apart leaves the question open.
+    // With no finding, the rule is still skipped if the vCPU threads of some guest are unknown.
     if findings.is_empty() { inputs.each_guest(|_| Ok(None)) } else { Ok(findings) }
 }
 
 pub fn vm_sibling_mismatch(inputs: &RuleInputs<'_>) -> RuleResult {
     let topology = inputs.topology;
     inputs.each_guest(|guest| {
+        if guest.shape.threads_per_core != Some(2) {
+            return Ok(None);
+        }
         let is_apart = |[(even, first), (odd, second)]: &&[(u32, &Thread); 2]| {
             let cores = pinned_core(first, topology).zip(pinned_core(second, topology));
             let is_one_cpu =
@@ -114,12 +118,12 @@ pub fn vm_sibling_mismatch(inputs: &RuleInputs<'_>) -> RuleResult {
             even / 2 == odd / 2 && cores.is_some_and(|(one, other)| one != other || is_one_cpu)
         };
         let pairs = guest.vcpus.as_chunks::<2>().0;
-        let apart: Vec<_> = pairs.iter().filter(|_| guest.shape.threads_per_core == Some(2)).filter(is_apart).collect();
+        let apart: Vec<_> = pairs.iter().filter(is_apart).collect();
         Ok(apart.first().map(|[(even, first), (odd, second)]| {
             let [one, other] = [first, second].map(|vcpu| vcpu.allowed.clone().unwrap_or_default());
             let message = format!(
-                "guest {} takes vCPU {even} and {odd} for siblings, but they are on CPU {one} and {other}; so it is \
-                 with {} of its {}",
+                "Guest {} sees vCPUs {even} and {odd} as SMT siblings, but they are pinned to CPUs {one} and {other}. \
+                 This affects {} of its {}.",
                 guest.name(),
                 apart.len(),
                 count(pairs.len(), "core"),
@@ -129,17 +133,20 @@ pub fn vm_sibling_mismatch(inputs: &RuleInputs<'_>) -> RuleResult {
     })
 }
 
-/// The guest's own CPUs dealt out anew, if they make whole cores.
+/// Reassigns the guest's CPUs so that each vCPU pair gets one core. Empty unless those CPUs form whole cores.
 fn in_sibling_order(guest: &GuestFigures<'_>, inputs: &RuleInputs<'_>) -> Vec<(u32, Tid, CpuId)> {
     let cores: Vec<&CpuSet> = by_core(guest, inputs).keys().map(|&core| inputs.topology.cpus_of(core)).collect();
-    let fills_cores = cores.len() * 2 == guest.vcpus.len() && cores.iter().all(|cpus| cpus.len() == 2);
-    let assigned = guest.vcpus.iter().zip(cores.iter().flat_map(|cpus| cpus.iter())).filter(|_| fills_cores);
+    if cores.len() * 2 != guest.vcpus.len() || cores.iter().any(|cpus| cpus.len() != 2) {
+        return Vec::new();
+    }
+    let assigned = guest.vcpus.iter().zip(cores.iter().flat_map(|cpus| cpus.iter()));
     let moved = assigned.filter(|((_, vcpu), cpu)| vcpu.allowed != Some(CpuSet::single(*cpu)));
     moved.map(|(&(number, vcpu), cpu)| (number, vcpu.tid, cpu)).collect()
 }
 
 pub fn vm_shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
-    let (topology, guests) = (inputs.topology, inputs.guests()?);
+    let topology = inputs.topology;
+    let guests = inputs.guests()?;
     if !(2..=topology.count(Level::Ccx)).contains(&guests.len()) {
         return NO_FINDINGS;
     }
@@ -158,8 +165,8 @@ pub fn vm_shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
         let nodes = |l3| topology.nodes_of(topology.cpus_of(l3));
         let idle = free.iter().find(|&&other| nodes(other) == nodes(shared))?;
         let names: Vec<&str> = sharers.iter().map(|guest| guest.name()).collect();
-        let message = format!("the busy guests {} share the L3 of {shared}, while {idle} is idle", names.join(", "));
-        Some(Evidence { pid: Some(last.pid()), ..Evidence::note(message, plan_command(last)) })
+        let message = format!("Busy guests {} share the L3 of {shared}, while {idle} is idle.", names.join(", "));
+        Some(Evidence::note(message, plan_command(last)).about(last.pid()))
     };
     let mut findings: Vec<Evidence> = sharers.iter().filter_map(evaluate).collect();
     findings.dedup_by_key(|evidence| evidence.pid);

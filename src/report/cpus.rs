@@ -6,15 +6,15 @@ use crate::ids::CpuSet;
 pub enum CpuNotation {
     #[default]
     List,
-    /// taskset's.
+    /// A hexadecimal mask, as taskset takes it.
     Mask,
-    /// `smp_affinity`'s.
+    /// A mask in comma-separated groups, as in `smp_affinity`.
     KernelMask,
     /// `OMP_PLACES`, with a place for each set.
     Omp,
 }
 
-/// A line for each set, or for OpenMP one line of all. A kernel mask has as many digits as `present` needs.
+/// One line per set, or a single line for OpenMP. A kernel mask has as many digits as `present` needs.
 pub fn cpus(sets: &[CpuSet], notation: CpuNotation, present: &CpuSet) -> String {
     let one = |cpus: &CpuSet| match notation {
         CpuNotation::List => cpus.to_string(),
@@ -23,10 +23,10 @@ pub fn cpus(sets: &[CpuSet], notation: CpuNotation, present: &CpuSet) -> String 
             let digits = format!("{:0>width$}", cpus.to_mask(), width = present.to_mask().len());
             digits.as_bytes().rchunks(8).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
         }
-        CpuNotation::Omp => format!(
-            "{{{}}}",
-            cpus.runs().map(|run| format!("{}:{}", run.start, run.len())).collect::<Vec<_>>().join(",")
-        ),
+        CpuNotation::Omp => {
+            let runs: Vec<String> = cpus.runs().map(|run| format!("{}:{}", run.start, run.len())).collect();
+            format!("{{{}}}", runs.join(","))
+        }
     };
     sets.iter().map(one).collect::<Vec<_>>().join(if notation == CpuNotation::Omp { "," } else { "\n" }) + "\n"
 }

@@ -1,7 +1,8 @@
-//! What a report says, apart from how it is set. Text and Markdown are two settings of the same document.
+//! A report's content, independent of its format. It can be rendered as plain text or as Markdown.
 
 use crate::text::Align;
 
+/// One element of a report.
 pub enum Block {
     Title(String),
     Heading(String),
@@ -9,7 +10,7 @@ pub enum Block {
     Facts(Vec<(&'static str, String)>),
     Table(Table),
     Note(String),
-    /// Words under a short label, and a command to paste.
+    /// Paragraphs under a severity label, and a command to paste.
     Finding {
         label: &'static str,
         paragraphs: Vec<String>,
@@ -17,7 +18,7 @@ pub enum Block {
     },
 }
 
-/// Built column by column, so that a heading stands beside the code for its cells.
+/// Built column by column, so that each heading is next to the code for its cells.
 #[derive(Default)]
 pub struct Table {
     pub columns: Vec<TableColumn>,

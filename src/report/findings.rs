@@ -1,10 +1,10 @@
-//! Findings, as `check` prints them and as they lead a snapshot.
+//! Findings, as `check` prints them and as they appear at the top of a snapshot.
 
 use super::document::Block;
 use super::plain;
 use crate::findings::{CheckReport, Finding, ON_NOTES, Severity};
 
-/// A snapshot names so many, so that it stays short.
+/// Limits the findings in a snapshot, to keep it short.
 const MAX_IN_SNAPSHOT: usize = 6;
 
 fn block(finding: &Finding, in_full: bool) -> Block {
@@ -12,7 +12,7 @@ fn block(finding: &Finding, in_full: bool) -> Block {
     let reasons = in_full.then(|| format!("{} {}", rule.why, rule.advice));
     Block::Finding {
         label: evidence.level.name(),
-        paragraphs: [format!("{}: {}.", rule.id, evidence.message)].into_iter().chain(reasons).collect(),
+        paragraphs: [format!("{}: {}", rule.id, evidence.message)].into_iter().chain(reasons).collect(),
         command: evidence.remedy.clone(),
     }
 }
@@ -21,16 +21,21 @@ pub fn in_brief(report: &CheckReport) -> Vec<Block> {
     let mut blocks = vec![Block::Heading(format!("Findings: {}", report.summary()))];
     blocks.extend(report.findings.iter().take(MAX_IN_SNAPSHOT).map(|finding| block(finding, false)));
     let more = report.findings.len().saturating_sub(MAX_IN_SNAPSHOT);
-    blocks.extend((more > 0).then(|| Block::Note(format!("And {more} more; epyctop check lists all."))));
+    if more > 0 {
+        blocks.push(Block::Note(format!("And {more} more; epyctop check lists all.")));
+    }
     blocks
 }
 
 pub fn check_text(report: &CheckReport) -> String {
-    let mut paragraphs: Vec<Vec<Block>> = report.findings.iter().map(|finding| vec![block(finding, true)]).collect();
-    paragraphs.extend((report.count(Severity::Note) > 0).then(|| vec![Block::Note(ON_NOTES.to_owned())]));
-    let skipped =
-        report.unjudged.iter().map(|(reason, rules)| ("Not judged", format!("{}: {reason}", rules.join(", "))));
-    paragraphs.extend((!report.unjudged.is_empty()).then(|| vec![Block::Facts(skipped.collect())]));
-    paragraphs.push(vec![Block::Note(format!("Result: {}.", report.summary()))]);
-    paragraphs.iter().map(|blocks| plain::render(blocks)).collect::<Vec<_>>().join("\n")
+    let mut blocks: Vec<Block> = report.findings.iter().map(|finding| block(finding, true)).collect();
+    if report.count(Severity::Note) > 0 {
+        blocks.push(Block::Note(ON_NOTES.to_owned()));
+    }
+    if !report.unjudged.is_empty() {
+        let skipped = report.unjudged.iter().map(|(why, rules)| ("Skipped", format!("{}: {why}", rules.join(", "))));
+        blocks.push(Block::Facts(skipped.collect()));
+    }
+    blocks.push(Block::Note(format!("Result: {}.", report.summary())));
+    blocks.chunks(1).map(plain::render).collect::<Vec<_>>().join("\n")
 }

@@ -1,4 +1,4 @@
-//! Sets a document as GitHub-flavoured Markdown.
+//! Renders a document as GitHub-flavoured Markdown.
 
 use super::document::{Block, Table};
 use crate::text::Align;
@@ -12,7 +12,7 @@ pub fn render(blocks: &[Block]) -> String {
         }
         Block::Table(table) => render_table(table),
         Block::Finding { label, paragraphs, command } => {
-            // A fence holds whatever has no longer run of its own character.
+            // The fence must be longer than any run of backticks in the command.
             let fence = "`".repeat(command.split(|character| character != '`').map(str::len).fold(2, usize::max) + 1);
             format!("**{label}** {}\n\n{fence}sh\n{command}\n{fence}\n", escape(&paragraphs.join(" ")))
         }
@@ -39,7 +39,7 @@ fn indented(cell: &str) -> String {
     "&ensp;".repeat(cell.len() - text.len()) + &escape(text)
 }
 
-/// A process may be named like a link, a tag, a mention or the end of a cell.
+/// A process name could otherwise be read as a link, a tag, a mention or a cell separator.
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {

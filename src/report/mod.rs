@@ -34,7 +34,7 @@ pub enum Format {
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub format: Format,
-    /// How deep the tree goes in text and Markdown; by default as deep as stays short. JSON always has it all.
+    /// Depth of the tree in text and Markdown. The default is the deepest that stays short. JSON has all levels.
     pub depth: Option<Level>,
     /// Processes to describe in full.
     pub asked: BTreeSet<Pid>,

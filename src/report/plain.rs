@@ -1,4 +1,4 @@
-//! Sets a document as plain text that survives being pasted into a ticket.
+//! Renders a document as plain text that can be pasted into a ticket.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -7,7 +7,7 @@ use crate::text::{Align, fit, shorten, wrap, wrap_command};
 
 const WIDTH: usize = 100;
 const GAP: &str = "  ";
-/// A column of words is wrapped down to this width before the table is split.
+/// A text column is wrapped down to this width before the table is split.
 const MIN_COLUMN_WIDTH: usize = 20;
 
 pub fn render(blocks: &[Block]) -> String {
@@ -40,15 +40,13 @@ pub fn render(blocks: &[Block]) -> String {
 
 fn render_facts(facts: &[(&str, String)], lines: &mut Vec<String>) {
     let label_width = facts.iter().map(|(label, _)| label.width()).max().unwrap_or(0);
+    let value_width = WIDTH - label_width - GAP.len();
     for (label, value) in facts {
-        lines.extend(render_row(&[
-            (label, label_width, Align::Left),
-            (value, WIDTH - label_width - GAP.len(), Align::Left),
-        ]));
+        lines.extend(render_row(&[(label, label_width, Align::Left), (value, value_width, Align::Left)]));
     }
 }
 
-/// A table that is too wide even when wrapped goes on in a further band, which repeats the first column.
+/// A table that is too wide even when wrapped is split into several, each of which repeats the first column.
 fn render_table(table: &Table, lines: &mut Vec<String>) {
     let columns: Vec<(&TableColumn, usize)> = table.columns.iter().zip(widths(&table.columns)).collect();
     let Some((&first, mut rest)) = columns.split_first() else { return };
@@ -59,13 +57,11 @@ fn render_table(table: &Table, lines: &mut Vec<String>) {
         });
         let (band, later) = rest.split_at(ends.take_while(|&end| end <= WIDTH).count().max(1).min(rest.len()));
         let band = || [first].into_iter().chain(band.iter().copied());
-        lines.extend(render_row(
-            &band().map(|(column, width)| (&*column.heading, width, column.align)).collect::<Vec<_>>(),
-        ));
+        let headings: Vec<_> = band().map(|(column, width)| (&*column.heading, width, column.align)).collect();
+        lines.extend(render_row(&headings));
         for row in 0..table.row_count() {
-            lines.extend(render_row(
-                &band().map(|(column, width)| (&*column.cells[row], width, column.align)).collect::<Vec<_>>(),
-            ));
+            let cells: Vec<_> = band().map(|(column, width)| (&*column.cells[row], width, column.align)).collect();
+            lines.extend(render_row(&cells));
         }
         if later.is_empty() {
             return;
@@ -75,7 +71,7 @@ fn render_table(table: &Table, lines: &mut Vec<String>) {
     }
 }
 
-/// Takes from the widest column until the table fits, or none has more to give.
+/// Column widths. Narrows the widest column until the table fits or no column exceeds the minimum.
 fn widths(columns: &[TableColumn]) -> Vec<usize> {
     let natural = |column: &TableColumn| column.cells.iter().chain([&column.heading]).map(|cell| cell.width()).max();
     let mut widths: Vec<usize> =
@@ -92,11 +88,8 @@ fn widths(columns: &[TableColumn]) -> Vec<usize> {
 fn render_row(cells: &[(&str, usize, Align)]) -> Vec<String> {
     let wrapped: Vec<Vec<&str>> = cells.iter().map(|&(text, width, _)| wrap(text, width)).collect();
     let line = |index: usize| {
-        let parts = wrapped
-            .iter()
-            .zip(cells)
-            .map(|(lines, &(_, width, align))| fit(lines.get(index).unwrap_or(&""), width, align));
-        parts.collect::<Vec<_>>().join(GAP)
+        let parts = wrapped.iter().map(|lines| lines.get(index).unwrap_or(&"")).zip(cells);
+        parts.map(|(text, &(_, width, align))| fit(text, width, align)).collect::<Vec<_>>().join(GAP)
     };
     (0..wrapped.iter().map(Vec::len).max().unwrap_or(0)).map(line).collect()
 }

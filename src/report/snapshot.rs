@@ -1,4 +1,4 @@
-//! What a snapshot says, for text and Markdown alike.
+//! Builds a snapshot. Text and Markdown share the same content.
 
 use super::document::{Block, Table};
 use super::{Format, Options, findings, json, markdown, plain, system};
@@ -8,7 +8,7 @@ use crate::model::{Figures, ProcessFigures, metric, summary};
 use crate::text::{Text, count, or_absent, percent, size, to_ascii};
 use crate::topology::{Generation, Level, Part, Topology};
 
-/// The tree goes as deep as fits into so many rows, which keeps a snapshot of 768 CPUs near 100 lines.
+/// Limits the default depth of the tree, which keeps a snapshot of 768 CPUs near 100 lines.
 const MAX_TREE_ROWS: usize = 56;
 /// A process's busiest threads are listed up to this number, unless `--depth cpu` asks for everything.
 const MAX_THREAD_ROWS: usize = 24;
@@ -33,21 +33,14 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     blocks.extend(system::memory(figures));
     let processes: Vec<_> = figures.reported(&options.asked).collect();
     if !processes.is_empty() {
-        blocks.extend([
-            Block::Heading("Busiest processes".into()),
-            Block::Table(process_list(&processes, figures.topology())),
-        ]);
+        blocks.push(Block::Heading("Busiest processes".into()));
+        blocks.push(Block::Table(process_list(&processes, figures.topology())));
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
         blocks.extend(summary::delayed_threads(figures).map(|notice| Block::Note(notice + ".")));
     }
     blocks.extend(system::guests(figures).into_iter().chain(system::interrupts(figures)));
-    for &pid in &options.asked {
-        blocks.extend(process_in_full(
-            figures,
-            pid,
-            if options.depth == Some(Level::Cpu) { usize::MAX } else { MAX_THREAD_ROWS },
-        ));
-    }
+    let max_threads = if options.depth == Some(Level::Cpu) { usize::MAX } else { MAX_THREAD_ROWS };
+    blocks.extend(options.asked.iter().flat_map(|&pid| process_in_full(figures, pid, max_threads)));
     blocks
 }
 
@@ -55,7 +48,9 @@ fn title(figures: &Figures) -> String {
     let mut title = format!("epyctop {} snapshot", env!("CARGO_PKG_VERSION"));
     title.extend(figures.host().name.as_ref().map(|name| format!(" of {name}")));
     title.extend(figures.sample.time.map(|time| format!(" at {}", time.strftime("%Y-%m-%d %H:%M:%S UTC"))));
-    title.extend((figures.intervals > 0).then(|| format!(", over {:.1} s", figures.seconds)));
+    if figures.intervals > 0 {
+        title += &format!(", over {:.1} s", figures.seconds);
+    }
     title
 }
 
@@ -74,23 +69,20 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
     let mode = topology.numa_mode().map(|mode| mode.to_string());
     let mode = mode.or_else(|| processor.is_virtual().then(|| "NPS unknown in a guest".into()));
     let listed = |cpus: &crate::ids::CpuSet| (!cpus.is_empty()).then(|| format!("CPU {cpus}"));
+    let numa =
+        if topology.nodes().is_empty() { None } else { joined([Some(count(topology.nodes().len(), "node")), mode]) };
+    let driver = host.cpufreq_driver.as_ref().map(|driver| format!("driver {driver}"));
     let always = [
         ("Kernel", joined([owned(&host.kernel), owned(&host.os)])),
         ("Processor", joined([owned(&processor.name), generation.map(|generation| generation.name.into())])),
         ("Layout", joined(counts.into_iter().chain([Some(summary::cpu_count(topology))]))),
-        ("NUMA", joined([Some(count(topology.nodes().len(), "node")), mode]).filter(|_| !topology.nodes().is_empty())),
+        ("NUMA", numa),
         ("SMT", summary::smt(topology)),
-        (
-            "Governor",
-            joined([owned(&host.governor), host.cpufreq_driver.as_ref().map(|driver| format!("by {driver}"))]),
-        ),
+        ("Governor", joined([owned(&host.governor), driver])),
     ];
     let sometimes = [
         ("System", owned(&host.product)),
-        (
-            "Virtual",
-            processor.is_virtual().then(|| "a hypervisor made up this topology; it need not match the host's".into()),
-        ),
+        ("Virtual", processor.is_virtual().then(|| "this is a guest, so its topology may not match the host's".into())),
         ("Offline", listed(&topology.offline())),
         ("Isolated", listed(&inventory.isolated)),
         ("nohz_full", listed(&inventory.nohz_full)),
@@ -103,10 +95,9 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
 fn sources(figures: &Figures) -> Vec<(&'static str, String)> {
     let mut facts: Vec<_> =
         figures.host().sources.labelled().iter().map(|(label, status)| (*label, status.describe())).collect();
-    let topology = figures.topology();
     let is_capture = figures.sample.time.is_none();
     let no_ccds = if is_capture { "none: these files reveal no CCDs" } else { "none: this machine reveals no CCDs" };
-    facts.push(("CCDs", topology.ccd_source().unwrap_or(no_ccds).into()));
+    facts.push(("CCDs", figures.topology().ccd_source().unwrap_or(no_ccds).into()));
     facts
 }
 
@@ -122,7 +113,7 @@ fn tree(figures: &Figures, depth: Level) -> Table {
         .left("Node", &rows, |&(_, part)| topology.nodes_of(topology.cpus_of(part)).to_string());
     let mut columns = figures.gauges();
     if columns.contains(&metric::WATTS) {
-        // Below the socket it would only repeat that column.
+        // Below socket level, the two columns are the same.
         columns.retain(|&column| column != metric::CORE_WATTS);
     }
     let table = match figures.intervals {
@@ -140,15 +131,13 @@ fn tree_notes(figures: &Figures) -> impl Iterator<Item = String> {
         |column: &metric::MetricColumn| column.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
     let legend = [
         columns.contains(&metric::BUSY_MHZ).then_some("MHz is the clock while busy."),
-        columns.contains(&metric::WATTS).then_some("W is the whole socket, or below it the cores."),
+        columns.contains(&metric::WATTS).then_some("W is package power for sockets, and core power below."),
         (columns.iter().any(is_estimated) || columns.contains(&metric::TEMPERATURE)).then_some("~ marks an estimate."),
     ];
     let legend = legend.into_iter().flatten().collect::<Vec<_>>().join(" ");
     let sensors = figures.topology().parts(Level::Socket).filter_map(|socket| {
-        Some(format!(
-            "{socket} has sensors that match no CCD for certain (°C): {}",
-            summary::unassigned_sensors(figures, socket)?
-        ))
+        let readings = summary::unassigned_sensors(figures, socket)?;
+        Some(format!("{socket} has sensors that cannot be matched to a CCD (°C): {readings}"))
     });
     (!legend.is_empty()).then_some(legend).into_iter().chain(sensors)
 }
@@ -167,7 +156,9 @@ fn process_list(rows: &[&ProcessFigures], topology: &Topology) -> Table {
 
 fn unreadable_pages(rows: &[&ProcessFigures]) -> Option<String> {
     let mut others = rows.iter().filter(|row| !row.process.is_kernel_thread);
-    others.find_map(|row| Some(format!("No pages for {}: {}.", row.process.id.pid, row.process.why_no_pages()?)))
+    others.find_map(|row| {
+        Some(format!("Cannot locate the pages of {}: {}.", row.process.id.pid, row.process.why_no_pages()?))
+    })
 }
 
 fn process_in_full(figures: &Figures, pid: Pid, max_threads: usize) -> Vec<Block> {
@@ -191,9 +182,9 @@ fn process_in_full(figures: &Figures, pid: Pid, max_threads: usize) -> Vec<Block
         Block::Table(threads(subject, topology, max_threads)),
     ];
     let unlisted = process.threads().len().saturating_sub(max_threads);
-    blocks.extend(
-        (unlisted > 0).then(|| Block::Note(format!("And {unlisted} less busy; --depth cpu lists all threads."))),
-    );
+    if unlisted > 0 {
+        blocks.push(Block::Note(format!("And {unlisted} less busy; --depth cpu lists all threads.")));
+    }
     blocks
 }
 

@@ -1,7 +1,7 @@
 //! A snapshot's sections on memory, guests and interrupts.
 
 use super::document::{Block, Table};
-use crate::model::{Figures, IrqGroup, metric, summary};
+use crate::model::{Figures, metric, summary};
 use crate::sample::NodeMemory;
 use crate::text::{or_absent, per_second, percent, size};
 use crate::topology::{Level, Node};
@@ -12,6 +12,9 @@ const MAX_GUEST_ROWS: usize = 12;
 pub fn memory(figures: &Figures) -> Vec<Block> {
     let topology = figures.topology();
     let nodes = topology.nodes();
+    if nodes.is_empty() {
+        return Vec::new();
+    }
     let bytes = |pick: fn(&NodeMemory) -> Option<u64>| {
         move |node: &Node| or_absent(figures.sample.memory_of(node.id).and_then(pick).map(size))
     };
@@ -43,17 +46,16 @@ pub fn memory(figures: &Figures) -> Vec<Block> {
     let topics = summary::memory_activity(figures).into_iter().filter(is_nonzero);
     let activity: Vec<_> = topics.map(|(label, facts)| (label, joined(facts).join(", "))).collect();
     let mut blocks = vec![Block::Heading("NUMA nodes".into()), Block::Table(table)];
-    blocks.extend(
-        memoryless
-            .map(Block::Note)
-            .chain((figures.intervals > 0 && !activity.is_empty()).then_some(Block::Facts(activity))),
-    );
-    blocks.retain(|_| !nodes.is_empty());
+    blocks.extend(memoryless.map(Block::Note));
+    if figures.intervals > 0 && !activity.is_empty() {
+        blocks.push(Block::Facts(activity));
+    }
     blocks
 }
 
 pub fn guests(figures: &Figures) -> Vec<Block> {
-    let (all, topology) = (figures.guests(), figures.topology());
+    let topology = figures.topology();
+    let all = figures.guests();
     let mut guests: Vec<_> = all.iter().collect();
     guests.sort_by(|a, b| b.load_pct().unwrap_or(0.0).total_cmp(&a.load_pct().unwrap_or(0.0)));
     guests.truncate(MAX_GUEST_ROWS);
@@ -71,13 +73,13 @@ pub fn guests(figures: &Figures) -> Vec<Block> {
 }
 
 pub fn interrupts(figures: &Figures) -> Vec<Block> {
-    let (mut groups, topology) = (figures.irq_groups(), figures.topology());
+    let topology = figures.topology();
+    let mut groups = figures.irq_groups();
     groups.retain(|group| group.per_second >= Some(1.0));
     groups.truncate(MAX_DEVICE_ROWS);
-    let home = |group: &IrqGroup<'_>| group.device.and_then(|device| device.node);
     let table = Table::default()
         .left("Device", &groups, |group| group.name.to_owned())
-        .left("Node", &groups, |group| or_absent(home(group)))
+        .left("Node", &groups, |group| or_absent(group.device.and_then(|device| device.node)))
         .right("IRQs", &groups, |group| group.lines.len().to_string())
         .right("Rate/s", &groups, |group| per_second(group.per_second))
         .left("Lands on CPU", &groups, |group| group.lands_on.to_string())

@@ -1,4 +1,4 @@
-//! The cores and the memory that a host still has to give.
+//! The cores and the memory that are still available for guests.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,12 @@ use super::{PlanError, PlanningHost};
 use crate::ids::{CpuSet, NodeId};
 use crate::topology::{Level, Part};
 
-/// The host keeps a twentieth of each node.
+/// The host keeps 5% of each node's memory.
 const HOST_SHARE_DIVISOR: u64 = 20;
 
 #[derive(Clone)]
 pub struct FreeResources {
-    /// By socket, node and number.
+    /// Sorted by socket, node and number.
     pub l3s: Vec<FreeL3>,
     pub bytes: BTreeMap<NodeId, u64>,
     /// The cores that the host keeps.
@@ -22,13 +22,13 @@ pub struct FreeResources {
 #[derive(Clone)]
 pub struct FreeL3 {
     pub socket: Option<Part>,
-    /// Where its CPUs get their memory.
+    /// The node that supplies memory to its CPUs.
     pub node: NodeId,
     pub ccd: Option<Part>,
-    /// The CPUs of each core that is still to be had.
+    /// The CPUs of each free core.
     pub free: Vec<CpuSet>,
     pub has_guest: bool,
-    /// Whether the host or a guest has a core of it.
+    /// Whether any of its cores is unavailable.
     pub is_partly_used: bool,
 }
 
@@ -49,9 +49,10 @@ impl FreeResources {
                 FreeL3 { socket, node, ccd: ccd.or(ccx), free: Vec::new(), has_guest: false, is_partly_used: false };
             let l3 = l3s.entry((socket, node, ccd, ccx)).or_insert(fresh);
             l3.has_guest |= cpus.intersects(&taken);
-            match cpus.intersects(&taken) || cpus.intersects(&reserved) || cpus.len() < threads_per_core {
-                true => l3.is_partly_used = true,
-                false => l3.free.push(cpus),
+            if cpus.intersects(&taken) || cpus.intersects(&reserved) || cpus.len() < threads_per_core {
+                l3.is_partly_used = true;
+            } else {
+                l3.free.push(cpus);
             }
         }
         let for_guests = |total: u64| total - total / HOST_SHARE_DIVISOR;
@@ -79,7 +80,7 @@ impl FreeResources {
     }
 }
 
-/// The first cores of each node that no guest has, the isolated ones last.
+/// The cores to leave to the host: the first `per_node` of each node that no guest uses, preferring non-isolated ones.
 fn reserved(host: &PlanningHost<'_>, taken: &CpuSet, per_node: usize) -> CpuSet {
     let topology = host.topology;
     let of_node = |cpus: &CpuSet| {

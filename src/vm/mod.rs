@@ -1,4 +1,4 @@
-//! Plans guests: whole cores, few nodes, and a topology that tells the guest the truth. It changes nothing.
+//! Plans guests on whole cores and few nodes, with a virtual topology that matches the host. It changes nothing.
 
 mod explain;
 mod free_resources;
@@ -20,15 +20,15 @@ const GIB: u64 = 1 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GuestRequest {
     pub vcpus: usize,
-    /// Of each guest.
+    /// Memory per guest.
     pub bytes: u64,
     pub count: usize,
-    /// On each node, for the host.
+    /// Cores per node that are left to the host.
     pub reserved_cores: usize,
     pub hugepages: bool,
 }
 
-/// The host, and what it has given away already.
+/// The host to plan for, with the guests that already run on it.
 pub struct PlanningHost<'a> {
     pub topology: &'a Topology,
     pub memory: &'a [NodeMemory],
@@ -47,13 +47,13 @@ pub struct GuestPlan {
     /// The host's CPU for each vCPU.
     pub pins: Vec<CpuId>,
     pub layout: GuestTopology,
-    /// One for each of the host's nodes that it has.
+    /// One NUMA cell for each host node that the guest uses.
     pub cells: Vec<GuestNode>,
     pub emulator: CpuSet,
     pub hugepages: bool,
 }
 
-/// As libvirt counts: dies in a socket, cores in a die, threads in a core.
+/// A guest's CPU topology, as libvirt counts it: dies per socket, cores per die and threads per core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GuestTopology {
     pub sockets: usize,
@@ -67,13 +67,13 @@ pub struct GuestNode {
     pub node: NodeId,
     pub vcpus: IdSet<u32>,
     pub bytes: u64,
-    /// The host's, to each cell in order. Empty where the host has none.
+    /// The host's NUMA distance to each cell, in order. Empty if the host reports none.
     pub distances: Vec<u32>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlanError {
-    #[error("this machine reveals no {0}, so there is nothing to plan by")]
+    #[error("cannot plan a guest: this machine reports no {0}")]
     Unknown(&'static str),
     #[error("with --hugepages the memory must be a whole number of GiB; give {0}G")]
     NotWholePages(u64),
@@ -94,8 +94,8 @@ impl GuestPlan {
         self.cells.iter().map(|cell| cell.node).collect()
     }
 
-    /// Beyond this the guest needs x2APIC ids, and so interrupt remapping. QEMU rounds each level up to a power of
-    /// two in those ids, so a guest can pass the limit with far fewer than 256 vCPUs.
+    /// Whether APIC ids reach 255, which requires x2APIC and interrupt remapping. QEMU rounds each level up to a power
+    /// of two in those ids, so a guest can pass the limit with far fewer than 256 vCPUs.
     pub fn needs_iommu(&self) -> bool {
         let GuestTopology { sockets, dies, cores, threads } = self.layout;
         let levels = [sockets, dies, cores, threads].into_iter();

@@ -16,15 +16,18 @@ pub fn plan(request: GuestRequest, host: &PlanningHost<'_>) -> Result<Vec<GuestP
 }
 
 pub fn allocate(request: GuestRequest, mut resources: FreeResources, topology: &Topology) -> Option<Vec<GuestPlan>> {
-    // Pairs of vCPUs are the threads of a core. An odd number cannot be shown as pairs, so each gets a core.
+    // Each pair of vCPUs gets the two threads of a core. With an odd count, each vCPU gets a whole core.
     let threads = if request.vcpus.is_multiple_of(resources.threads_per_core) { resources.threads_per_core } else { 1 };
     let cores = request.vcpus / threads;
-    let has_room = cores.checked_mul(request.count)? <= resources.free_cores()
-        && request.bytes.checked_mul(request.count as u64)? <= resources.free_bytes();
-    let mut next = || {
+    if cores.checked_mul(request.count)? > resources.free_cores()
+        || request.bytes.checked_mul(request.count as u64)? > resources.free_bytes()
+    {
+        return None;
+    }
+    let next = |_| {
         Some(GuestShape::best(cores, request, &resources)?.take(threads, request.hugepages, &mut resources, topology))
     };
-    has_room.then(|| (0..request.count).map(|_| next()).collect())?
+    (0..request.count).map(next).collect()
 }
 
 /// Says what does not fit, and the largest size that would.
@@ -39,15 +42,15 @@ fn no_room_message(request: GuestRequest, resources: &FreeResources, host: &Plan
         let limit = request.bytes.min(resources.free_bytes() / request.count as u64) / unit;
         (1..=limit).rev().map(|units| units * unit).find(|&bytes| fits(GuestRequest { vcpus, bytes, ..request }))
     };
-    // With huge pages each cell needs a whole one, so the least memory that could do is one for each node.
+    // With huge pages each cell needs at least one page, so the minimum is one page per node.
     let least = if request.hugepages { GIB * host.memory.len() as u64 } else { 64 * MIB }.min(request.bytes);
     let largest = max_vcpus(request.bytes)
         .map(|vcpus| (vcpus, request.bytes))
         .or_else(|| max_vcpus(least).and_then(|vcpus| Some((vcpus, max_bytes(vcpus)?))));
     let suggestion = match largest {
-        Some((vcpus, bytes)) => format!("the largest that would is --vcpus {vcpus} --memory {}", size_flag(bytes)),
+        Some((vcpus, bytes)) => format!("the largest size that fits is --vcpus {vcpus} --memory {}", size_flag(bytes)),
         None if request.count > 1 => "give a lower --count".to_owned(),
-        None => "no guest would".to_owned(),
+        None => "no smaller guest fits either".to_owned(),
     };
     let unreserved = FreeResources::of(host, 0).ok().and_then(|resources| allocate(request, resources, host.topology));
     format!(

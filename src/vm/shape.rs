@@ -1,4 +1,4 @@
-//! Finds the best shape for one guest, and takes its cores out of the stock.
+//! Finds the best shape for one guest, and removes its cores from the free resources.
 //!
 //! QEMU gives each die one L3, and all dies the same size. So a guest is made of equal dies, each within one L3 of
 //! the host, and the search is over their size and over the sockets that hold them.
@@ -14,16 +14,17 @@ use crate::topology::{Part, Topology};
 /// The part of a node that lies in one socket.
 type NodeInSocket = (Option<Part>, NodeId);
 
+/// A guest's die size, and the number of dies and bytes that it gets on each host node.
 pub struct GuestShape {
     cores_per_die: usize,
     dies: BTreeMap<NodeInSocket, usize>,
-    /// The guest's: as many as it spans on the host if each holds as many dies, or else one.
+    /// Guest sockets: one per host socket used if all have equally many dies, and otherwise one in total.
     sockets: usize,
     bytes: BTreeMap<NodeId, u64>,
 }
 
 impl GuestShape {
-    /// On the fewest sockets, then with equal sockets, then on the fewest nodes, then with the largest dies.
+    /// Prefers the fewest sockets, then equal sockets, then the fewest nodes, then the largest dies.
     pub fn best(cores: usize, request: GuestRequest, resources: &FreeResources) -> Option<Self> {
         let mut free: BTreeMap<Option<Part>, usize> = BTreeMap::new();
         resources.l3s.iter().for_each(|l3| *free.entry(l3.socket).or_default() += l3.free.len());
@@ -40,17 +41,12 @@ impl GuestShape {
         })
     }
 
-    pub fn take(
-        self,
-        threads: usize,
-        hugepages: bool,
-        resources: &mut FreeResources,
-        topology: &Topology,
-    ) -> GuestPlan {
-        let (mut pins, mut siblings) = (Vec::<CpuId>::new(), Vec::new());
+    pub fn take(self, threads: usize, hugepages: bool, free: &mut FreeResources, topology: &Topology) -> GuestPlan {
+        let mut pins: Vec<CpuId> = Vec::new();
+        let mut siblings = Vec::new();
         let mut vcpus: BTreeMap<NodeId, Vec<u32>> = BTreeMap::new();
         for (&pool, &dies) in &self.dies {
-            for core in take_cores(resources, pool, dies, self.cores_per_die) {
+            for core in take_cores(free, pool, dies, self.cores_per_die) {
                 vcpus.entry(pool.1).or_default().extend((pins.len() as u32..).take(threads));
                 pins.extend(core.iter().take(threads));
                 siblings.extend(core.iter().skip(threads));
@@ -65,10 +61,10 @@ impl GuestShape {
         };
         let cells: Vec<GuestNode> = nodes.iter().map(cell).collect();
         for cell in &cells {
-            resources.bytes.entry(cell.node).and_modify(|left| *left -= cell.bytes);
+            free.bytes.entry(cell.node).and_modify(|left| *left -= cell.bytes);
         }
         let own: CpuSet = pins.iter().copied().collect();
-        let reserved = &resources.reserved & &topology.online_of_nodes(&topology.nodes_of(&own));
+        let reserved = &free.reserved & &topology.online_of_nodes(&topology.nodes_of(&own));
         let emulator =
             [reserved, siblings.into_iter().collect()].into_iter().find(|cpus| !cpus.is_empty()).unwrap_or(own);
         let dies = self.dies.values().sum::<usize>() / self.sockets;
@@ -77,6 +73,7 @@ impl GuestShape {
     }
 }
 
+/// The search for a shape with a fixed number and size of dies.
 #[derive(Clone, Copy)]
 struct ShapeSearch<'a> {
     resources: &'a FreeResources,
@@ -88,15 +85,18 @@ struct ShapeSearch<'a> {
 impl ShapeSearch<'_> {
     fn on(self, sockets: &[Option<Part>], is_even: bool) -> Option<GuestShape> {
         let shares: Vec<&[Option<Part>]> = if is_even { sockets.chunks(1).collect() } else { vec![sockets] };
+        if !self.dies.is_multiple_of(shares.len()) {
+            return None;
+        }
         let mut dies = BTreeMap::new();
-        for share in shares.iter().filter(|_| self.dies.is_multiple_of(shares.len())) {
+        for share in &shares {
             dies.extend(self.spread(share, self.dies / shares.len())?);
         }
         let bytes = self.divide_memory(&dies)?;
         Some(GuestShape { cores_per_die: self.cores_per_die, dies, sockets: shares.len(), bytes })
     }
 
-    /// Over the fewest nodes that have the cores and the memory, as evenly as those allow.
+    /// Spreads the dies as evenly as possible over the fewest nodes that have enough cores and memory.
     fn spread(self, sockets: &[Option<Part>], dies: usize) -> Option<Vec<(NodeInSocket, usize)>> {
         let mut pools: BTreeMap<NodeInSocket, (usize, usize)> = BTreeMap::new();
         for l3 in self.resources.l3s.iter().filter(|l3| sockets.contains(&l3.socket)) {
@@ -118,11 +118,11 @@ impl ShapeSearch<'_> {
             left -= share;
             (pool, share)
         };
-        // The tightest first, so that the roomier ones can make up for them.
+        // Smallest nodes first, so that the larger ones can take the remainder.
         Some(capacities[..needed].iter().enumerate().rev().map(share).filter(|&(_, share)| share > 0).collect())
     }
 
-    /// In proportion to the vCPUs, and in whole pages of the size that may back it.
+    /// Divides the memory among the nodes in proportion to their vCPUs, in multiples of the backing page size.
     fn divide_memory(self, dies: &BTreeMap<NodeInSocket, usize>) -> Option<BTreeMap<NodeId, u64>> {
         let GuestRequest { bytes, hugepages, .. } = self.request;
         let unit = if hugepages { GIB } else { MIB << u8::from(bytes.is_multiple_of(2 * MIB)) };
@@ -140,7 +140,7 @@ impl ShapeSearch<'_> {
     }
 }
 
-/// L3s that no other guest has come first, and among them those of whole CCDs.
+/// Takes the cores for `dies` dies. Prefers L3s without another guest, and among them those in unused CCDs.
 fn take_cores(resources: &mut FreeResources, pool: NodeInSocket, mut dies: usize, cores_per_die: usize) -> Vec<CpuSet> {
     let partly_used: Vec<Option<Part>> = resources.l3s.iter().filter(|l3| l3.is_partly_used).map(|l3| l3.ccd).collect();
     let in_pool = resources.l3s.iter_mut().filter(|l3| (l3.socket, l3.node) == pool && l3.free.len() >= cores_per_die);

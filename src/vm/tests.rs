@@ -79,14 +79,14 @@ fn equal_guests_get_whole_ccds_for_as_long_as_there_are_enough() {
 }
 
 #[test]
-fn naples_keeps_the_first_core_of_each_node() {
+fn naples_reserves_the_first_core_of_each_node() {
     let plan = &plan(request(1, 96, 200, 1), &host(NAPLES)).unwrap()[0];
     assert_eq!(pins(plan, &[0, 1, 11, 12, 95]), [1, 65, 70, 9, 126]);
     assert_eq!((plan.cells.len(), plan.emulator.len(), plan.emulator.first()), (8, 16, Some(CpuId(0))));
 }
 
 #[test]
-fn a_ccd_with_a_kept_core_goes_last_and_a_running_guest_keeps_its_cores() {
+fn a_ccd_with_a_reserved_core_is_used_last_and_a_running_guest_keeps_its_cores() {
     let mut host = host(TURIN);
     assert_eq!(plan(request(1, 16, 8, 1), &host).unwrap()[0].cpus(), cpus("8-15,264-271"));
     host.tenants = ["8", "136"].map(|list| RunningGuest { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
@@ -100,7 +100,7 @@ fn memory_that_one_node_cannot_hold_takes_a_second() {
 }
 
 #[test]
-fn what_does_not_fit_gets_the_largest_size_that_would() {
+fn a_request_that_does_not_fit_suggests_the_largest_size_that_does() {
     let refusal = |request| plan(request, &host(TURIN)).unwrap_err().to_string();
     assert!(refusal(request(1, 512, 672, 1)).ends_with("--vcpus 508 --memory 672G, or add --reserve-cores 0"));
     // Each node has 756 GiB, of which the host keeps 5%.
@@ -161,7 +161,7 @@ proptest! {
             let offer = refusal.to_string();
             let flag = |name| offer.split([' ', ',']).skip_while(|&word| word != name).nth(1);
             let Some((vcpus, memory)) = flag("--vcpus").zip(flag("--memory")) else {
-                // No size helps only where there are fewer free cores than guests.
+                // The error may omit a size only if there are fewer free cores than guests.
                 let of_node = |node: &Node| {
                     let cpus = &(&node.cpus & topology.online()) - &topology.widened_to(Level::Core, &taken);
                     topology.numbers_of(Level::Core, &cpus).len().saturating_sub(reserved_cores)

@@ -32,4 +32,4 @@ def test_settings(lab):
 
 
 def test_a_full_node_that_spills_over(lab):
-    assert lab.findings("pressure")["node-pressure"]["message"].startswith("node 1 has")
+    assert lab.findings("pressure")["node-pressure"]["message"].startswith("Node 1 has")

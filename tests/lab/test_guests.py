@@ -65,7 +65,7 @@ def test_guests_are_listed_with_their_vcpus_and_pages(lab):
 
 def test_two_guests_on_one_core_are_a_warning(lab):
     found = {finding["id"]: finding["message"] for finding in lab.json("shared.out")["findings"]}
-    assert found["vm-shared-core"] == "guest db,1 has vCPU 0-1 pinned to core 1, as has guest web"
+    assert found["vm-shared-core"] == "Guests db,1 and web are both pinned to core 1."
     assert "vm-sibling-mismatch" in found
     assert lab.status("shared") == 1
 

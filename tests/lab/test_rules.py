@@ -68,7 +68,7 @@ def test_the_printed_remedy_clears_the_finding(lab, rule):
 
 @pytest.mark.full
 def test_a_stall_at_a_cgroups_limit_names_it(lab):
-    assert lab.findings("memory-stall")["memory-stall"]["message"].startswith("cgroup /tight hits its memory limit")
+    assert lab.findings("memory-stall")["memory-stall"]["message"].startswith("Cgroup /tight hits its memory limit")
 
 
 @pytest.mark.full

@@ -50,7 +50,7 @@ fn redaction_reaches_guests_and_their_remedies() {
 }
 
 #[test]
-fn a_sysroot_is_judged_as_far_as_files_can_tell() {
+fn a_sysroot_is_checked_by_the_rules_that_need_only_files() {
     let rome = machine("2x7742-nps4");
     let document = json(&["check", "--sysroot", &rome]);
     assert_eq!(ids(&document["findings"]), ["old-kernel"]);
@@ -66,9 +66,9 @@ fn a_recording_from_before_the_rules_says_what_it_lacks() {
 }
 
 #[test]
-fn too_short_a_look_is_no_verdict() {
+fn rules_on_rates_are_skipped_if_the_interval_is_too_short() {
     let (status, text) = check(&["-i", "0.05", "-n", "1", "--strict"]);
-    assert!(status == 1 && text.contains("Not judged") && text.contains("2 seconds"), "{text}");
+    assert!(status == 1 && text.contains("Skipped") && text.contains("2 seconds"), "{text}");
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn what_cannot_be_planned_says_why() {
         (EXISTING.replace("pc-q35-7.2", "pc-i440fx-7.2"), "need a q35 machine"),
         (EXISTING.replace("<features/>", "<launchSecurity type='sev'/>"), "encrypted"),
         (EXISTING.replace("</domain>", ""), "not well-formed"),
-        ("<network/>".to_owned(), "holds <network>"),
+        ("<network/>".to_owned(), "root element is <network>"),
         ("<domain>".repeat(200_000), "not well-formed"),
     ] {
         let path = folder.path().join("domain.xml");

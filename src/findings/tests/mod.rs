@@ -1,4 +1,4 @@
-//! Each rule on a machine that breaks it, and on that machine changed in each way that must keep it silent.
+//! Tests each rule on a host that violates it, and on variations of that host where it must not fire.
 
 mod of_guests;
 mod of_hosts;
@@ -15,9 +15,9 @@ type Change = fn(&mut TestHost);
 struct RuleTest {
     rule: &'static str,
     setup: Change,
-    /// The level, words of the message, and the whole remedy.
+    /// The expected level, part of the message, and the exact remedy.
     fires: [&'static str; 3],
-    /// Further changes, each with what it then gives.
+    /// Further changes, each with its expected finding.
     variants: &'static [(Change, [&'static str; 3])],
     silent_when: &'static [Change],
 }
@@ -26,7 +26,7 @@ fn cases() -> impl Iterator<Item = &'static RuleTest> {
     of_hosts::RULE_TESTS.iter().chain(of_guests::RULE_TESTS)
 }
 
-/// The rule must be judged, so that silence is a verdict.
+/// The rule's findings after the setup and `change`. Fails if it was skipped, so an empty result means that it passed.
 fn findings_of(case: &RuleTest, change: Change) -> Vec<[String; 3]> {
     let mut host = TestHost::healthy();
     (case.setup)(&mut host);
@@ -38,7 +38,7 @@ fn findings_of(case: &RuleTest, change: Change) -> Vec<[String; 3]> {
 }
 
 #[test]
-fn every_rule_has_a_trial_that_fires_and_one_that_is_silent() {
+fn every_rule_has_a_case_that_fires_and_one_that_is_silent() {
     let covered: BTreeSet<&str> = cases().filter(|case| !case.silent_when.is_empty()).map(|case| case.rule).collect();
     assert_eq!(covered, RULES.iter().map(|rule| rule.id).collect());
 }
@@ -48,14 +48,12 @@ fn each_rule_fires_with_its_evidence_and_its_remedy() {
     for case in cases() {
         for &(change, [level, words, remedy]) in [((|_| ()) as Change, case.fires)].iter().chain(case.variants) {
             let findings = findings_of(case, change);
-            let is_expected = |[own_level, message, own_remedy]: &[String; 3]| {
-                own_level == level && message.contains(words) && own_remedy == remedy
-            };
+            assert_eq!(findings.len(), 1, "{}: {findings:?}", case.rule);
+            let [own_level, message, own_remedy] = &findings[0];
+            assert_eq!([own_level, own_remedy], [level, remedy], "{}", case.rule);
             assert!(
-                findings.len() == 1 && is_expected(&findings[0]),
-                "{}: {findings:?} is not {:?}",
-                case.rule,
-                [level, words, remedy]
+                message.contains(words) && message.ends_with('.'),
+                "{message:?} should be a sentence with {words:?}"
             );
         }
     }
@@ -72,11 +70,14 @@ fn each_rule_stays_silent_where_it_must() {
 
 #[test]
 fn a_healthy_machine_passes_every_rule() {
-    assert_eq!(CheckReport::of(&TestHost::healthy().figures()).summary(), "no warning, no note; 29 of 29 rules judged");
+    assert_eq!(
+        CheckReport::of(&TestHost::healthy().figures()).summary(),
+        "no warnings, no notes; 29 of 29 rules checked"
+    );
 }
 
 #[test]
-fn what_cannot_be_read_leaves_a_rule_unjudged() {
+fn a_rule_is_skipped_if_its_input_cannot_be_read() {
     let skip_reason = |rule, change: Change| {
         let mut host = TestHost::healthy();
         change(&mut host);
@@ -92,14 +93,14 @@ fn what_cannot_be_read_leaves_a_rule_unjudged() {
         let process = host.run(&[0], ALL);
         (process.pages, process.is_unreadable) = (vec![(1, 400)], true);
     };
-    assert_eq!(skip_reason("remote-memory", hide_pages), "no pages for db 100: denied");
+    assert_eq!(skip_reason("remote-memory", hide_pages), "cannot locate the pages of db 100: denied");
     assert!(
         skip_reason("vm-sibling-mismatch", |host| host.guest("web", &[]).pages.clear()).contains("debug-threads=on")
     );
 }
 
 #[test]
-fn where_processes_are_hidden_a_finding_stands_and_a_clean_bill_does_not() {
+fn with_hidden_processes_findings_are_kept_and_rules_without_any_are_skipped() {
     let mut host = TestHost::healthy();
     host.info.hidden_processes = Some("hidepid".into());
     host.run(&[1, 1], "1");

@@ -1,4 +1,4 @@
-//! The trials of the rules on guests.
+//! Test cases for the rules on guests.
 
 use super::RuleTest;
 use super::test_host::{ALL, GIB, TestHost};
@@ -13,16 +13,15 @@ fn wait(host: &mut TestHost, waits_pct: u64) {
     host.procs.iter_mut().flat_map(|process| &mut process.threads).for_each(|vcpu| vcpu.waits_pct = waits_pct);
 }
 
+const PLAN_2_VCPUS: &str = "epyctop plan vm --vcpus 2 --memory 2G";
+const PLAN_3_VCPUS: &str = "epyctop plan vm --vcpus 3 --memory 2G";
+
 pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "vcpu-unpinned",
         setup: |h| _ = h.guest("web", &[ALL, ALL, "3"]),
-        fires: [
-            "note",
-            "guest web has 2 busy vCPUs free to drift over 2 nodes",
-            "epyctop plan vm --vcpus 3 --memory 2G",
-        ],
-        variants: &[(TestHost::one_node, ["note", "over 4 L3s", "epyctop plan vm --vcpus 3 --memory 2G"])],
+        fires: ["note", "web has 2 busy vCPUs that can move across 2 nodes", PLAN_3_VCPUS],
+        variants: &[(TestHost::one_node, ["note", "across 4 L3s", PLAN_3_VCPUS])],
         silent_when: &[
             |h| h.load(5),
             |h| h.procs[0].threads.iter_mut().for_each(|vcpu| vcpu.mask = "0-7"),
@@ -38,11 +37,24 @@ pub const RULE_TESTS: &[RuleTest] = &[
             h.guest("web", &["0"]);
             h.guest("db", &["16", "2"]);
         },
-        fires: ["warn", "guest db has vCPU 0 pinned to core 0, as has guest web", "epyctop pin 200 1 --tid 200"],
-        variants: &[(
-            |h| h.procs[1].threads[1].mask = "0,16",
-            ["warn", "vCPU 0-1", "for pin in 200:1 201:17; do epyctop pin 200 ${pin#*:} --tid ${pin%:*}; done"],
-        )],
+        fires: ["warn", "Guests db and web are both pinned to core 0.", "epyctop pin 200 1 --tid 200"],
+        variants: &[
+            (
+                |h| h.procs[1].threads[1].mask = "0,16",
+                ["warn", "to core 0.", "for pin in 200:1 201:17; do epyctop pin 200 ${pin#*:} --tid ${pin%:*}; done"],
+            ),
+            (
+                |h| {
+                    h.procs[1].threads[0].mask = "3";
+                    h.guest("mail", &["16", "19"]);
+                },
+                [
+                    "warn",
+                    "Guest mail shares cores 0,3 with guests db, web.",
+                    "for pin in 300:1 301:4; do epyctop pin 300 ${pin#*:} --tid ${pin%:*}; done",
+                ],
+            ),
+        ],
         silent_when: &[
             |h| h.procs[1].threads[0].mask = "18",
             |h| h.procs[1].threads[0].mask = ALL,
@@ -52,10 +64,10 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "vm-split-memory",
         setup: |h| h.guest("web", &["0", "16"]).pages = vec![(0, 1536), (1, 512)],
-        fires: ["warn", "pinned to node 0, but 25% of its 2 GiB lies on node 1", "migratepages 100 1 0"],
+        fires: ["warn", "pinned to node 0, but 25% of its 2 GiB is on node 1", "migratepages 100 1 0"],
         variants: &[(
             |h| h.procs[0].threads[1].mask = "8",
-            ["note", "sees one node, but 25% of its 2 GiB lies on node 1", "epyctop plan vm --vcpus 2 --memory 2G"],
+            ["note", "sees one node, but 25% of its 2 GiB is on node 1", PLAN_2_VCPUS],
         )],
         silent_when: &[
             |h| (h.procs[0].threads[1].mask, shape(h).cells) = ("8", 2),
@@ -67,13 +79,10 @@ pub const RULE_TESTS: &[RuleTest] = &[
         setup: |h| _ = h.guest("web", &["0", "1", "16", "17"]),
         fires: [
             "warn",
-            "vCPU 0 and 1 for siblings, but they are on CPU 0 and 1",
+            "vCPUs 0 and 1 as SMT siblings, but they are pinned to CPUs 0 and 1",
             "for pin in 101:16 102:1; do epyctop pin 100 ${pin#*:} --tid ${pin%:*}; done",
         ],
-        variants: &[(
-            |h| h.procs[0].threads.truncate(2),
-            ["warn", "1 of its 1 core", "epyctop plan vm --vcpus 2 --memory 2G"],
-        )],
+        variants: &[(|h| h.procs[0].threads.truncate(2), ["warn", "1 of its 1 core", PLAN_2_VCPUS])],
         silent_when: &[
             |h| shape(h).threads_per_core = Some(1),
             |h| h.procs[0].threads.iter_mut().for_each(|vcpu| vcpu.mask = ALL),
@@ -86,7 +95,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
             h.guest("db", &["0", "16"]);
             h.guest("web", &["1", "17"]);
         },
-        fires: ["note", "db, web share the L3 of CCX 0, while CCX 1 is idle", "epyctop plan vm --vcpus 2 --memory 2G"],
+        fires: ["note", "db, web share the L3 of CCX 0, while CCX 1 is idle", PLAN_2_VCPUS],
         variants: &[],
         silent_when: &[
             |h| ["2", "3", "8"].into_iter().for_each(|cpu| _ = h.guest("more", &[cpu])),
@@ -101,11 +110,15 @@ pub const RULE_TESTS: &[RuleTest] = &[
             h.guest("db", &[ALL; 20]);
             wait(h, 30);
         },
-        fires: ["note", "40 vCPUs share 32 CPUs, and wait for 30%", "epyctop plan vm --vcpus 20 --memory 2G --count 2"],
+        fires: ["note", "40 vCPUs share 32 CPUs and wait 30%", "epyctop plan vm --vcpus 20 --memory 2G --count 2"],
         variants: &[
             (
                 |h| shape(h).memory_bytes = Some(200 * GIB),
-                ["warn", "20 vCPUs and 200 GiB, on 32 CPUs and 192 GiB", "epyctop plan vm --vcpus 20 --memory 200G"],
+                [
+                    "warn",
+                    "20 vCPUs and 200 GiB, on a host with 32 CPUs and 192 GiB",
+                    "epyctop plan vm --vcpus 20 --memory 200G",
+                ],
             ),
             (
                 |h| {
@@ -113,14 +126,18 @@ pub const RULE_TESTS: &[RuleTest] = &[
                     shape(h).memory_bytes = Some(191 * GIB);
                     h.events = vec![(SwapOuts, 80)];
                 },
-                ["note", "80 pages/s go to swap", "epyctop plan vm --vcpus 20 --memory 191G --count 2"],
+                ["note", "swaps out 80 pages/s", "epyctop plan vm --vcpus 20 --memory 191G --count 2"],
             ),
             (
                 |h| {
                     wait(h, 0);
                     h.procs[0].pages = vec![(0, 185 * 1024)];
                 },
-                ["note", "leave the host 5 GiB of its 192 GiB", "epyctop plan vm --vcpus 20 --memory 2G --count 2"],
+                [
+                    "note",
+                    "leave the host only 5 GiB of its 192 GiB",
+                    "epyctop plan vm --vcpus 20 --memory 2G --count 2",
+                ],
             ),
         ],
         silent_when: &[
@@ -137,7 +154,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
             h.guest("web", &["0"]);
             shape(h).memory_bytes = Some(8 * GIB);
         },
-        fires: ["note", "none of its 8 GiB is hugetlb", "epyctop plan vm --vcpus 1 --memory 8G --hugepages"],
+        fires: ["note", "has 8 GiB without hugetlb pages", "epyctop plan vm --vcpus 1 --memory 8G --hugepages"],
         variants: &[],
         silent_when: &[
             |h| h.guest("db", &["1"]).guest.as_mut().unwrap().memory_bytes = Some(190 * GIB),
@@ -151,7 +168,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
             h.guest("web", &["0"]);
             h.tuning.ksm_sharing = Some(7000);
         },
-        fires: ["note", "merged 7000 pages, while the pinned guest web", "echo 2 > /sys/kernel/mm/ksm/run"],
+        fires: ["note", "merged 7000 pages while pinned guest web", "echo 2 > /sys/kernel/mm/ksm/run"],
         variants: &[],
         silent_when: &[|h| h.procs.clear(), |h| h.procs[0].is_huge = true, |h| h.procs[0].threads[0].mask = ALL],
     },

@@ -1,4 +1,4 @@
-//! The trials of the rules on processes, memory, interrupts, power and the platform.
+//! Test cases for the rules on processes, memory, interrupts, power and the platform.
 
 use super::RuleTest;
 use super::test_host::{ALL, GIB, TestHost};
@@ -54,6 +54,11 @@ fn siena_at_nps4(host: &mut TestHost) {
     host.tuning.filled_channels = Some(6);
 }
 
+const INTERLEAVE: &str = "numactl --interleave=0,1 COMMAND";
+const LIST_LARGEST: &str = "ps -eo pid,rss,cgroup,comm --sort=-rss | head";
+const LIST_DIMMS: &str = "dmidecode --type 17 | grep -E 'Size|Locator'";
+const SET_GOVERNOR: &str = "cpupower frequency-set -g performance";
+const PLAN_ON_HOST: &str = "epyctop plan vm --vcpus 32 --memory 192G  # on the host";
 const BAN_CPU_8: &str =
     "echo IRQBALANCE_BANNED_CPULIST=8 | tee -a /etc/[ds]*/irqbalance && systemctl restart irqbalance";
 
@@ -61,7 +66,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "remote-memory",
         setup: |h| h.run(&[0, 1], "0-3").pages = vec![(0, 20), (1, 380)],
-        fires: ["warn", "db 100 runs on node 0, but 95% of its own 400 MiB lies on node 1", "epyctop pin 100 node:1"],
+        fires: ["warn", "db 100 runs on node 0, but 95% of its own 400 MiB is on node 1", "epyctop pin 100 node:1"],
         variants: &[
             (|h| keep_busy(h, "8-15,24-31"), ["warn", "95%", "epyctop pin 100 node:0 --migrate"]),
             (|h| h.inventory.nohz_full = cpus("12-15,28-31"), ["warn", "95%", "epyctop pin 100 ccd:2"]),
@@ -70,7 +75,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
                     h.node_per_l3(12);
                     h.procs[0].pages = vec![(2, 400)];
                 },
-                ["note", "lies on node 2", "epyctop pin 100 node:2"],
+                ["note", "is on node 2", "epyctop pin 100 node:2"],
             ),
             (|h| h.procs[0].cpuset = Some("0-3"), ["warn", "95%", "epyctop pin 100 0-3 --migrate"]),
             (|h| h.procs[0].pages[0].1 = 300, ["warn", "56%", "epyctop pin 100 node:1 --migrate"]),
@@ -97,7 +102,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "single-cpu-binding",
         setup: |h| _ = h.run(&[1, 1, 1, 1], "1"),
-        fires: ["warn", "db 100 has 4 busy threads bound to CPU 1, where each gets 25%", "epyctop pin 100 ccd:0"],
+        fires: ["warn", "db 100 has 4 busy threads bound to CPU 1, so each gets 25%", "epyctop pin 100 ccd:0"],
         variants: &[
             (
                 |h| (h.procs[0].threads[3].cpu, h.procs[0].threads[3].mask) = (9, "9"),
@@ -115,7 +120,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "oversubscribed-cpus",
         setup: |h| _ = h.run(&[0, 0, 1, 1, 1], "0-1"),
-        fires: ["warn", "5 busy threads of db 100 queue on CPU 0-1", "epyctop pin 100 ccd:0"],
+        fires: ["warn", "5 busy threads of db 100 compete for CPUs 0-1", "epyctop pin 100 ccd:0"],
         variants: &[
             (
                 |h| _ = h.run(&[0, 0, 0, 1], "0-1"),
@@ -123,7 +128,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
             ),
             (
                 |h| (h.procs[0].cpuset, h.procs[0].cgroup) = (Some("0-1"), "/jobs/a b"),
-                ["note", "its cpuset allows no more", "echo 0-3,16-19 > '/sys/fs/cgroup/jobs/a b/cpuset.cpus'"],
+                ["note", "The cpuset allows no more", "echo 0-3,16-19 > '/sys/fs/cgroup/jobs/a b/cpuset.cpus'"],
             ),
             (
                 |h| limit_by_parent(h, false),
@@ -151,7 +156,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "smt-contention",
         setup: |h| _ = h.run(&[2, 18], ALL),
-        fires: ["note", "core 2 are 100% used, while node 0 has 7 whole cores idle", "epyctop pin 100 node:0 --spread"],
+        fires: ["note", "core 2 are 100% busy, with 7 cores idle on node 0", "epyctop pin 100 node:0 --spread"],
         variants: &[],
         silent_when: &[
             |h| h.inventory.online = cpus("0-15"),
@@ -166,17 +171,13 @@ pub const RULE_TESTS: &[RuleTest] = &[
             fill_node_0(h);
             h.spill = 4000;
         },
-        fires: [
-            "note",
-            "node 0 has 1.6% free while node 1 has 75%: 4000 allocations/s",
-            "numactl --interleave=0,1 COMMAND",
-        ],
+        fires: ["note", "Node 0 has 1.6% free memory, while node 1 has 75%. 4000 allocations/s", INTERLEAVE],
         variants: &[
             (
                 |h| (h.spill, h.events) = (0, vec![(KswapdScans, 600), (DirectScans, 500)]),
-                ["warn", "scans 1100 pages/s, 500 of them directly", "numactl --interleave=0,1 COMMAND"],
+                ["warn", "scans 1100 pages/s (500 in direct reclaim)", INTERLEAVE],
             ),
-            (|h| h.run(&[0], "0-3").pages = vec![(0, 60_000)], ["note", "node 0", "epyctop pin 100 all"]),
+            (|h| h.run(&[0], "0-3").pages = vec![(0, 60_000)], ["note", "Node 0", "epyctop pin 100 all"]),
         ],
         silent_when: &[
             |h| h.spill = 0,
@@ -188,24 +189,20 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "memory-stall",
         setup: |h| (h.events, h.pressure) = (vec![(DirectScans, 2000)], Some(Pressure { some: 2400, full: 0 })),
-        fires: [
-            "warn",
-            "2000 pages/s, and tasks stall on memory for 24%",
-            "ps -eo pid,rss,cgroup,comm --sort=-rss | head",
-        ],
+        fires: ["warn", "2000 pages/s, and tasks stall on memory 24%", LIST_LARGEST],
         variants: &[
             (
                 |h| {
                     h.pressure = None;
                     h.events.push((MajorFaults, 150));
                 },
-                ["warn", "150 major faults/s", "ps -eo pid,rss,cgroup,comm --sort=-rss | head"],
+                ["warn", "150 major faults/s", LIST_LARGEST],
             ),
             (
                 |h| limit_memory(h, 800, 3100),
                 [
                     "warn",
-                    "/db.slice hits its memory limit 800 times/s, and tasks stall on memory for 31%",
+                    "/db.slice hits its memory limit 800 times/s, and tasks stall on memory 31%",
                     "grep . /sys/fs/cgroup/db.slice/memory.{current,high,max}",
                 ],
             ),
@@ -228,10 +225,10 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "uneven-memory",
         setup: |h| h.memory[1].total_bytes = 32 * GIB,
-        fires: ["note", "node 1 has 32 GiB, and node 0 has 64 GiB", "dmidecode --type 17 | grep -E 'Size|Locator'"],
+        fires: ["note", "Node 1 has 32 GiB, but node 0 has 64 GiB", LIST_DIMMS],
         variants: &[(
             |h| (h.memory[1].total_bytes, h.tuning.filled_channels) = (64 * GIB, Some(12)),
-            ["note", "only 12 of 16", "dmidecode --type 17 | grep -E 'Size|Locator'"],
+            ["note", "Only 12 of 16", LIST_DIMMS],
         )],
         silent_when: &[
             |h| (h.memory[1].total_bytes, h.memory[2].total_bytes) = (63 * GIB, GIB),
@@ -242,11 +239,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "irq-remote",
         setup: |h| h.irqs[0].0.lands_on = cpus("3"),
-        fires: [
-            "note",
-            "eth0 sits on node 1, but 5000 interrupts/s",
-            "echo 8-15,24-31 > /proc/irq/40/smp_affinity_list",
-        ],
+        fires: ["note", "eth0 is on node 1, but 5000 interrupts/s", "echo 8-15,24-31 > /proc/irq/40/smp_affinity_list"],
         variants: &[],
         silent_when: &[
             |h| h.irqs[0].0.device.as_mut().unwrap().node = None,
@@ -263,7 +256,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
             h.irqbalance_runs = true;
             h.guest("web", &["8"]);
         },
-        fires: ["note", "IRQ 40 (eth0-0) fires 5000/s on CPU 8, which is pinned", BAN_CPU_8],
+        fires: ["note", "IRQ 40 (eth0-0) fires 5000/s on CPU 8, which runs a pinned vCPU", BAN_CPU_8],
         variants: &[(|h| h.inventory.nohz_full = cpus("8"), ["note", "reserved", BAN_CPU_8])],
         silent_when: &[|h| h.procs.clear(), |h| h.irqbalance_runs = false, |h| h.irqs[0].0.name = "vfio-msi[0]".into()],
     },
@@ -274,7 +267,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
             h.run(&[4], ALL).threads[0].runs_pct = 40;
             h.mhz = 1500;
         },
-        fires: ["note", "CPU 4 is 40% used and runs at 1500 of 4000 MHz", "cpupower frequency-set -g performance"],
+        fires: ["note", "runs CPU 4 at 1500 of 4000 MHz under 40% load", SET_GOVERNOR],
         variants: &[
             (
                 |h| h.tuning.preferences = [("balance_power".into(), cpus(ALL))].into(),
@@ -284,10 +277,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
                     "echo performance | tee /sys/devices/system/cpu/cpu*/cpufreq/energy_performance_preference",
                 ],
             ),
-            (
-                |h| h.tuning.preferences = [("performance".into(), cpus(ALL))].into(),
-                ["note", "CPU 4", "cpupower frequency-set -g performance"],
-            ),
+            (|h| h.tuning.preferences = [("performance".into(), cpus(ALL))].into(), ["note", "CPU 4", SET_GOVERNOR]),
         ],
         silent_when: &[
             |h| keep_busy(h, "0-1"),
@@ -305,7 +295,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
             set_governor(h, "acpi-cpufreq", "powersave");
             h.run(&[4], ALL);
         },
-        fires: ["warn", "CPU 4 is 100% used", "cpupower frequency-set -g performance"],
+        fires: ["warn", "Load is 100% on CPU 4", SET_GOVERNOR],
         variants: &[
             (
                 |h| {
@@ -314,16 +304,13 @@ pub const RULE_TESTS: &[RuleTest] = &[
                 },
                 ["note", "boost is off", "echo 1 > /sys/devices/system/cpu/cpufreq/boost"],
             ),
-            (
-                |h| set_governor(h, "amd-pstate", "powersave"),
-                ["warn", "amd-pstate's powersave", "cpupower frequency-set -g performance"],
-            ),
+            (|h| set_governor(h, "amd-pstate", "powersave"), ["warn", "amd-pstate's powersave", SET_GOVERNOR]),
             (
                 |h| {
                     set_governor(h, "amd-pstate-epp", "performance");
                     h.tuning.clock_limits = [(2_000_000, cpus("4-5"))].into();
                 },
-                ["note", "at 2000 of 4000 MHz", "cpupower -c 4-5 frequency-set -u 4000000"],
+                ["note", "only 2000 of 4000 MHz", "cpupower -c 4-5 frequency-set -u 4000000"],
             ),
         ],
         silent_when: &[|h| set_governor(h, "amd-pstate-epp", "powersave"), |h| h.load(70), in_a_guest],
@@ -331,11 +318,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "cstate-siblings",
         setup: |h| disable(h, 2, "3,5,21"),
-        fires: [
-            "warn",
-            "C2 is disabled on CPU 3, but not on its SMT sibling, CPU 19",
-            "cpupower -c 3,19 idle-set -d 2",
-        ],
+        fires: ["warn", "C2 is disabled on CPU 3, but not on SMT sibling 19", "cpupower -c 3,19 idle-set -d 2"],
         variants: &[],
         silent_when: &[|h| disable(h, 2, "3,19"), |h| h.inventory.online = cpus("0-18,20-31")],
     },
@@ -359,7 +342,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "thp-off",
         setup: |h| (h.tuning.thp, h.run(&[0], ALL).pages) = (Some("never".into()), vec![(0, 2048)]),
-        fires: ["note", "db 100 works on 2 GiB", "echo always > /sys/kernel/mm/transparent_hugepage/enabled"],
+        fires: ["note", "db 100 uses 2 GiB", "echo always > /sys/kernel/mm/transparent_hugepage/enabled"],
         variants: &[],
         silent_when: &[
             |h| h.tuning.thp = Some("madvise".into()),
@@ -372,7 +355,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
         setup: |h| h.events = vec![(ThpMappingSplits, 150), (ThpFaults, 120)],
         fires: [
             "note",
-            "120 huge pages/s are made, and 150 are split",
+            "120 huge pages/s are allocated, and 150/s are split",
             "echo madvise > /sys/kernel/mm/transparent_hugepage/enabled",
         ],
         variants: &[],
@@ -389,11 +372,11 @@ pub const RULE_TESTS: &[RuleTest] = &[
                     h.events.pop();
                     h.run(&[0], "0-3");
                 },
-                ["note", "all busy work is pinned", "sysctl kernel.numa_balancing=0"],
+                ["note", "All busy threads are pinned", "sysctl kernel.numa_balancing=0"],
             ),
             (
                 |h| (h.tuning.numa_balancing, h.run(&[0], ALL).pages) = (Some(false), vec![(1, 400)]),
-                ["note", "db 100 is unbound", "sysctl kernel.numa_balancing=1"],
+                ["note", "unpinned db 100", "sysctl kernel.numa_balancing=1"],
             ),
         ],
         silent_when: &[
@@ -409,7 +392,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "mitigations-off",
         setup: |h| boot_with(h, "mitigations=off"),
-        fires: ["note", "mitigations=off is on the boot line", "grep . /sys/devices/system/cpu/vulnerabilities/*"],
+        fires: ["note", "booted with mitigations=off", "grep . /sys/devices/system/cpu/vulnerabilities/*"],
         variants: &[],
         silent_when: &[|h| boot_with(h, "mitigations=auto,nosmt")],
     },
@@ -428,7 +411,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "guest-topology",
         setup: |h| h.flags(&["hypervisor"]),
-        fires: ["note", "32 CPUs and no topoext", "epyctop plan vm --vcpus 32 --memory 192G  # on the host"],
+        fires: ["note", "32 CPUs sees no topoext", PLAN_ON_HOST],
         variants: &[(
             // A Naples has four cores to an L3.
             |h| {
@@ -436,11 +419,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
                 h.inventory.processor.family = 0x17;
                 h.inventory.cpus.iter_mut().for_each(|cpu| cpu.l3 = cpu.package);
             },
-            [
-                "note",
-                "one L3 over 16 of them, where this model has at most 8",
-                "epyctop plan vm --vcpus 32 --memory 192G  # on the host",
-            ],
+            ["note", "an L3 shared by 16 CPUs (this model has at most 8)", PLAN_ON_HOST],
         )],
         silent_when: &[|h| h.flags(&[]), in_a_guest],
     },

@@ -1,5 +1,5 @@
-//! A healthy, idle machine that a test can spoil. It is the sketch: node 0 has CPUs 0-7 and 16-23 in two L3s, node 1
-//! the others, and node 2 memory alone.
+//! A healthy, idle host for tests to modify. It has the default `Sketch` topology: node 0 has CPUs 0-7 and 16-23 in
+//! two L3s, node 1 has the other CPUs, and node 2 has only memory.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ pub struct TestHost {
     /// Allocations a second that are meant for node 0 and made elsewhere.
     pub spill: u64,
     pub pressure: Option<Pressure>,
-    /// With the hits of one second.
+    /// Here `hits` is per second.
     pub limited_cgroups: Vec<LimitedCgroup>,
     pub irqs: Vec<(Irq, u32)>,
     pub irqbalance_runs: bool,
@@ -123,8 +123,9 @@ impl TestHost {
         let guest = Guest { name: Some(name.into()), memory_bytes: Some(2 * GIB), threads_per_core: Some(2), cells: 0 };
         let thread = |mask| TestThread { cpu: cpus(mask).first().unwrap().0, mask, runs_pct: 100, waits_pct: 0 };
         let process = self.run(&[], ALL);
-        (process.threads, process.guest, process.pages) =
-            (pins.iter().copied().map(thread).collect(), Some(guest), vec![(0, 2048)]);
+        process.threads = pins.iter().copied().map(thread).collect();
+        process.guest = Some(guest);
+        process.pages = vec![(0, 2048)];
         process
     }
 
@@ -177,8 +178,8 @@ impl TestHost {
     fn cpu(&self, cpu: CpuId, second: u64) -> CpuSample {
         let threads = self.procs.iter().flat_map(|process| &process.threads).filter(|thread| thread.cpu == cpu.0);
         let busy_pct = threads.map(|thread| thread.runs_pct).sum::<u64>().min(100);
-        let (stamp, cycles) =
-            (Stamp { at_ns: second * 1_000_000_000, epoch: 0 }, |mhz, pct| second * mhz * 10_000 * pct);
+        let stamp = Stamp { at_ns: second * 1_000_000_000, epoch: 0 };
+        let cycles = |mhz, pct| second * mhz * 10_000 * pct;
         let clock = Clock {
             stamp,
             tsc: cycles(2000, 100),

@@ -51,8 +51,8 @@ impl<'a> Fields<'a> {
             advice: rule.advice,
             remedy: &evidence.remedy,
         };
-        let skipped =
-            report.unjudged.iter().flat_map(|(reason, rules)| rules.iter().map(move |id| SkippedRule { id, reason }));
+        let reasons = report.unjudged.iter();
+        let skipped = reasons.flat_map(|(reason, rules)| rules.iter().map(move |id| SkippedRule { id, reason }));
         Self { findings: report.findings.iter().map(found).collect(), not_judged: skipped.collect() }
     }
 }

@@ -1,4 +1,4 @@
-//! JSON. Its field names are a promise to other programs: add to them, and never rename one.
+//! JSON output. Other programs depend on the field names, so fields may be added but never renamed.
 
 mod findings;
 mod pin;
@@ -25,14 +25,14 @@ const SCHEMA: u32 = 1;
 /// A snapshot of 768 CPUs and 5,000 interrupts has 16 MB.
 const MAX_BYTES: usize = 256 << 20;
 
-/// A few bytes of a file can name thousands of CPUs, and each becomes an element of an array.
+/// A buffer that fails at `MAX_BYTES`. A few bytes of input can name thousands of CPUs, each an array element here.
 struct SizeLimitedWriter(Vec<u8>);
 
 impl io::Write for SizeLimitedWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self.0.len() + bytes.len() {
             ..MAX_BYTES => self.0.write(bytes),
-            _ => Err(io::Error::other("the JSON would be longer than 256 MiB; --format text is short")),
+            _ => Err(io::Error::other("the JSON would be longer than 256 MiB; use --format text")),
         }
     }
 
@@ -62,7 +62,7 @@ fn list(cpus: &CpuSet) -> Cpus {
     Cpus(cpus.clone())
 }
 
-/// To three decimals, beyond which there is only noise.
+/// Rounds to three decimals, since further digits are noise.
 fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }

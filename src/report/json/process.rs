@@ -47,6 +47,7 @@ struct Thread<'a> {
 pub fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTreeSet<Pid>) -> Process<'a> {
     let (process, topology) = (&subject.process, figures.topology());
     let (placement, local) = (process.placement(), subject.local_pct(topology));
+    let shares = subject.node_shares(topology);
     let is_sampled = placement.is_some_and(|placement| placement.is_sampled);
     let estimates = [
         ("bytes_by_node", is_sampled),
@@ -74,11 +75,7 @@ pub fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTree
         threads: asked.contains(&process.id.pid).then(|| process.threads().iter().map(thread).collect()),
         bytes_by_node: placement.map(bytes_by_node),
         kinds_by_node: placement.map(|placement| &placement.nodes),
-        run_pct_by_node: subject
-            .node_shares(topology)
-            .iter()
-            .map(|share| (share.node, rounded(share.runs_pct)))
-            .collect(),
+        run_pct_by_node: shares.iter().map(|share| (share.node, rounded(share.runs_pct))).collect(),
         local_pct: local.map(|local| rounded(local.value)),
         policy: placement.and_then(|placement| placement.policy.as_ref()),
         placement: placement.map(|placement| method(placement.is_sampled)),

@@ -1,4 +1,4 @@
-//! XML elements that know how to take their place in an existing document, whose other bytes stay as they are.
+//! Builds XML elements and merges them into an existing document, leaving its other bytes unchanged.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -13,10 +13,10 @@ pub struct Element {
     attributes: Vec<(&'static str, String)>,
     text: Option<String>,
     children: Vec<Self>,
-    /// Where it exists already, it is kept, loses the children of these names, and gets our attributes and children.
-    /// Without this it is replaced.
+    /// If set, an existing element is kept: children with these names are removed, and ours are merged in along with
+    /// our attributes. If unset, an existing element is replaced.
     merges_without: Option<&'static [&'static str]>,
-    /// Where it is new, it goes before the sibling of this name, or else last.
+    /// A new element is inserted before the sibling with this name, or else last.
     before: Option<&'static str>,
 }
 
@@ -24,7 +24,7 @@ pub fn element(name: &'static str) -> Element {
     Element { name, ..Element::default() }
 }
 
-/// Bytes of the document, and what takes their place.
+/// A byte range of the document, and its replacement.
 type TextEdit = (Range<usize>, String);
 
 impl Element {
@@ -52,7 +52,8 @@ impl Element {
 
     /// The text of the document, with this element merged into `node`.
     pub fn merged_into(&self, node: Node<'_, '_>) -> String {
-        let (source, mut edits) = (node.document().input_text(), Vec::new());
+        let source = node.document().input_text();
+        let mut edits = Vec::new();
         self.merge(node, &mut edits);
         edits.sort_by_key(|(range, _)| (range.start, range.end));
         let (mut merged, mut done) = (String::new(), 0);
@@ -64,7 +65,9 @@ impl Element {
     }
 
     fn merge(&self, node: Node<'_, '_>, edits: &mut Vec<TextEdit>) {
-        let (source, range, depth) = (node.document().input_text(), node.range(), node.ancestors().count() - 1);
+        let source = node.document().input_text();
+        let range = node.range();
+        let depth = node.ancestors().count() - 1;
         let after_name = range.start + 1 + self.name.len();
         let missing = self.attributes.iter().filter(|(name, _)| !node.has_attribute(*name));
         edits.extend(missing.map(|(name, value)| (after_name..after_name, format!(" {name}='{value}'"))));
@@ -89,23 +92,23 @@ impl Element {
                 (None, None) => appended += &line,
             }
         }
-        let closing_line = format!("\n{}", INDENT.repeat(depth - 1));
-        match source[range.clone()].rfind("</").filter(|_| !source[range.clone()].ends_with("/>")) {
-            _ if appended.is_empty() => {}
-            None => edits.push((range.end - 2..range.end, format!(">{appended}{closing_line}</{}>", self.name))),
-            Some(end_tag) => {
-                edits.push((line_start(source, range.start + end_tag)..range.start + end_tag, appended + &closing_line))
-            }
+        if appended.is_empty() {
+            return;
         }
+        appended += &format!("\n{}", INDENT.repeat(depth - 1));
+        edits.push(match source[range.clone()].rfind("</").map(|offset| range.start + offset) {
+            Some(end_tag) if !source[..range.end].ends_with("/>") => (line_start(source, end_tag)..end_tag, appended),
+            _ => (range.end - 2..range.end, format!(">{appended}</{}>", self.name)),
+        });
     }
 
-    /// Features of a CPU are told apart by their `name`.
+    /// Whether `old` is the same element. CPU features share a tag, so their `name` attribute must match too.
     fn replaces(&self, old: &Node<'_, '_>) -> bool {
         let name = self.attributes.iter().find(|(attribute, _)| *attribute == "name");
         old.tag_name().name() == self.name && name.is_none_or(|(_, name)| old.attribute("name") == Some(name))
     }
 
-    /// Its first line is not indented.
+    /// The element as XML. The caller indents the first line.
     fn render(&self, depth: usize) -> String {
         let Self { name, attributes, text, children, .. } = self;
         let attributes: String = attributes.iter().map(|(name, value)| format!(" {name}='{value}'")).collect();
@@ -118,7 +121,7 @@ impl Element {
     }
 }
 
-/// Without the elements of other namespaces, such as `qemu:commandline`.
+/// The child elements, except those in other namespaces, such as `qemu:commandline`.
 pub fn own_children<'a, 'input>(node: Node<'a, 'input>) -> impl Iterator<Item = Node<'a, 'input>> {
     node.children().filter(|child| child.is_element() && child.tag_name().namespace().is_none())
 }

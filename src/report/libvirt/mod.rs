@@ -1,4 +1,4 @@
-//! A guest's plan as a libvirt domain. A new domain is a plan merged into a bare one.
+//! A guest's plan as a libvirt domain. A new domain is made by merging the plan into a minimal one.
 
 mod element;
 
@@ -12,7 +12,7 @@ use crate::vm::{GuestNode, GuestPlan, GuestTopology};
 
 /// A domain of 768 vCPUs and a hundred devices has about 5,000.
 const MAX_NODES: u32 = 50_000;
-/// The parser recurses, and in the worst case every node lies within the one before.
+/// The parser recurses, and in the worst case every node is nested in the previous one.
 const PARSER_STACK: usize = MAX_NODES as usize * 4096;
 /// The parser compares each attribute of a tag with all others, and copies all namespaces for each tag that adds one.
 const MAX_ATTRIBUTES: usize = 256;
@@ -20,36 +20,36 @@ const MAX_NAMESPACES: usize = 256;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DomainError {
-    #[error("it is not well-formed XML ({0}); give the output of virsh dumpxml --inactive")]
+    #[error("the file is not well-formed XML ({0}); give the output of virsh dumpxml --inactive")]
     NotXml(String),
-    #[error("it holds <{0}> and not <domain>; give the output of virsh dumpxml --inactive")]
+    #[error("the root element is <{0}>, not <domain>; give the output of virsh dumpxml --inactive")]
     NotADomain(String),
-    #[error("it has more than {0} {1}, which no domain needs; give the output of virsh dumpxml --inactive")]
+    #[error("the file has more than {0} {1}, too many for a domain; give the output of virsh dumpxml --inactive")]
     TooMany(usize, &'static str),
-    #[error("its root has an xmlns, which no domain has; give the output of virsh dumpxml --inactive")]
+    #[error("the root element has an xmlns, unlike a libvirt domain; give the output of virsh dumpxml --inactive")]
     Namespaced,
-    #[error("so many vCPUs need a q35 machine, and its machine is {0}; convert it, or plan fewer")]
+    #[error("this many vCPUs need a q35 machine, but the machine type is {0}; convert the guest or lower --vcpus")]
     NotQ35(String),
-    #[error("an encrypted guest can have no virtual IOMMU, which so many vCPUs need; plan fewer")]
+    #[error("this many vCPUs need a virtual IOMMU, which an encrypted guest cannot have; lower --vcpus")]
     Encrypted,
 }
 
 /// The XML of a domain, which is known to be well-formed.
 pub struct Domain {
     xml: String,
-    /// That of the file. The XML is kept with `\n` alone.
+    /// The file's line ending. `xml` itself always uses `\n`.
     line_end: &'static str,
     pub name: Option<String>,
 }
 
 pub struct MergedDomain {
     pub xml: String,
-    /// What was kept, and may not suit the plan.
+    /// Warnings about existing settings that were kept but may conflict with the plan.
     pub cautions: Vec<&'static str>,
 }
 
 impl Domain {
-    /// With no disk and no network, which only its owner can choose.
+    /// A minimal domain. The user has to add disks and networks.
     pub fn bare(name: &str) -> Self {
         let xml = format!(
             "<domain type='kvm'>
@@ -93,7 +93,7 @@ impl Domain {
     }
 }
 
-/// Counts in the plain text, which can only overestimate: no attribute's value holds a `<`.
+/// Checks the limits before parsing. The counts can only be too high, since an attribute value cannot contain `<`.
 fn check_limits(xml: &str) -> Result<(), DomainError> {
     if xml.matches("xmlns").count() > MAX_NAMESPACES {
         return Err(DomainError::TooMany(MAX_NAMESPACES, "namespaces"));
@@ -127,7 +127,7 @@ fn with_root<T: Send>(
         let document =
             Document::parse_with_options(xml, options).map_err(|error| DomainError::NotXml(error.to_string()))?;
         match document.root_element() {
-            // What is merged in would fall into that namespace, and libvirt would pass it over.
+            // Merged elements would inherit that namespace, and libvirt would ignore them.
             root if root.default_namespace().is_some() => Err(DomainError::Namespaced),
             root if xml[root.range()].starts_with("<domain") && root.has_tag_name("domain") => work(root),
             root => Err(DomainError::NotADomain(excerpt(root.tag_name().name()))),
@@ -146,11 +146,10 @@ fn find<'a, 'input>(root: Node<'a, 'input>, path: &[&str]) -> Option<Node<'a, 'i
 
 fn check_iommu(root: Node<'_, '_>) -> Result<(), DomainError> {
     let machine = find(root, &["os", "type"]).and_then(|kind| kind.attribute("machine")).unwrap_or("the default, pc");
-    match machine.contains("q35") {
-        _ if find(root, &["launchSecurity"]).is_some() => Err(DomainError::Encrypted),
-        true => Ok(()),
-        false => Err(DomainError::NotQ35(excerpt(machine))),
+    if find(root, &["launchSecurity"]).is_some() {
+        return Err(DomainError::Encrypted);
     }
+    if machine.contains("q35") { Ok(()) } else { Err(DomainError::NotQ35(excerpt(machine))) }
 }
 
 fn cautions(plan: &GuestPlan, root: Node<'_, '_>) -> Vec<&'static str> {
@@ -159,12 +158,18 @@ fn cautions(plan: &GuestPlan, root: Node<'_, '_>) -> Vec<&'static str> {
         find(root, &["cpu", "cache"]).is_some_and(|cache| cache.attribute("mode") == Some("passthrough"));
     let has_hugepages = !plan.hugepages && has(&["memoryBacking", "hugepages"]);
     let cautions = [
-        (has(&["cputune", "iothreadpin"]), "its <iothreadpin> was kept; give it the CPUs of <emulatorpin>"),
-        (has(&["cputune", "vcpusched"]), "its <vcpusched> was kept; check the vCPUs that it names"),
-        (has(&["cputune", "cachetune"]), "its <cachetune> was kept; check the vCPUs and the caches that it names"),
-        (has(&["maxMemory"]), "its <maxMemory> was kept; check it, and any memory device, against the new cells"),
-        (has_hugepages, "its <hugepages> was kept; --hugepages makes each cell a whole number of 1 GiB pages"),
-        (copies_caches, "its <cache mode='passthrough'/> was kept, which is right only for whole CCXs"),
+        (has(&["cputune", "iothreadpin"]), "the existing <iothreadpin> was kept; give it the CPUs of <emulatorpin>"),
+        (has(&["cputune", "vcpusched"]), "the existing <vcpusched> was kept; check the vCPUs that it names"),
+        (
+            has(&["cputune", "cachetune"]),
+            "the existing <cachetune> was kept; check the vCPUs and the caches that it names",
+        ),
+        (
+            has(&["maxMemory"]),
+            "the existing <maxMemory> was kept; check it, and any memory device, against the new cells",
+        ),
+        (has_hugepages, "the existing <hugepages> was kept; --hugepages makes each cell a whole number of 1 GiB pages"),
+        (copies_caches, "the existing <cache mode='passthrough'/> was kept, which is right only for whole CCXs"),
     ];
     cautions.into_iter().filter_map(|(applies, caution)| applies.then_some(caution)).collect()
 }
@@ -202,10 +207,9 @@ fn numatune(plan: &GuestPlan) -> Element {
         element("memnode").with("cellid", id).with("mode", "strict").with("nodeset", cell.node)
     };
     let memory = element("memory").with("mode", "strict").with("nodeset", plan.nodes());
-    // A guest within one node has no cells for these to name.
-    element("numatune")
-        .children([memory])
-        .children(plan.cells.iter().enumerate().filter(|_| plan.cells.len() > 1).map(memnode))
+    let numatune = element("numatune").children([memory]);
+    // A guest on one node has no cells for `memnode` to refer to.
+    if plan.cells.len() > 1 { numatune.children(plan.cells.iter().enumerate().map(memnode)) } else { numatune }
 }
 
 fn cpu(plan: &GuestPlan, root: Node<'_, '_>) -> Element {
@@ -218,11 +222,8 @@ fn cpu(plan: &GuestPlan, root: Node<'_, '_>) -> Element {
     let cell = |(id, cell): (usize, &GuestNode)| {
         let siblings =
             cell.distances.iter().enumerate().map(|(id, value)| element("sibling").with("id", id).with("value", value));
-        let bare = element("cell")
-            .with("id", id)
-            .with("cpus", &cell.vcpus)
-            .with("memory", cell.bytes / 1024)
-            .with("unit", "KiB");
+        let kib = cell.bytes / 1024;
+        let bare = element("cell").with("id", id).with("cpus", &cell.vcpus).with("memory", kib).with("unit", "KiB");
         let distances = (!cell.distances.is_empty()).then(|| element("distances").children(siblings));
         access.into_iter().fold(bare, |cell, access| cell.with("memAccess", access)).children(distances)
     };

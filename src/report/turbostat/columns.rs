@@ -4,7 +4,7 @@ use crate::sample::Host;
 use crate::text::Text;
 use crate::topology::{Level, Topology};
 
-/// In the order of the table.
+/// A turbostat column. The variants are in output order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Column {
     Usec,
@@ -37,7 +37,7 @@ use Column::*;
 /// What a flag does to the columns that it names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ColumnAction {
-    /// The first also hides all others.
+    /// The first `Show` also hides all other columns.
     Show,
     Hide,
     Enable,
@@ -87,7 +87,7 @@ impl Column {
         fixed.to_owned()
     }
 
-    /// Consumers take any column that they do not know for a number, so no group holds CCD or CCX.
+    /// Whether a column group includes this column. None has CCD or CCX: parsers treat unknown columns as numbers.
     fn is_in(self, group: &str) -> bool {
         match group {
             _ if matches!(self, Ccd | Ccx) => false,
@@ -102,7 +102,7 @@ impl Column {
         }
     }
 
-    /// Whether the machine has it, by turbostat's rules for the topology.
+    /// Whether the machine has this column, by turbostat's rules for the topology.
     pub fn exists(self, topology: &Topology, host: &Host) -> bool {
         let (sources, cpus) = (&host.sources, &topology.inventory().cpus);
         let has_clock = sources.clock.used.as_deref().is_some_and(|source| source != "proc");
@@ -154,7 +154,7 @@ impl ColumnFlags {
         Column::all(states.len()).filter(applies).filter(is_chosen).collect()
     }
 
-    /// The names that were to be shown, and that none of these columns answers to.
+    /// The names given to `--show` that match none of these columns.
     pub fn unmet(&self, columns: &[Column], states: &[Text]) -> Vec<&str> {
         let shown =
             self.steps.iter().filter(|(action, _)| *action == ColumnAction::Show).flat_map(|(_, list)| list.split(','));
@@ -169,36 +169,25 @@ fn names(list: &str, column: Column, states: &[Text]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::ColumnAction::*;
     use super::*;
 
     /// The expected headers are turbostat 2022.10.04's, with IPC.
     #[test]
-    fn flags_choose_as_turbostats_do() {
+    fn flags_select_the_same_columns_as_in_turbostat() {
         let states = ["POLL", "C1_ACPI", "C2-X"].map(Text::from);
         let header = |steps: &[(ColumnAction, &str)], joules, summary_only| {
-            let choice = ColumnFlags {
-                steps: steps.iter().map(|&(action, list)| (action, list.into())).collect(),
-                joules,
-                summary_only,
-            };
-            choice.columns(&states).iter().map(|column| column.heading(&states)).collect::<Vec<_>>().join(" ")
+            let steps = steps.iter().map(|&(action, list)| (action, list.into())).collect();
+            let columns = ColumnFlags { steps, joules, summary_only }.columns(&states);
+            columns.iter().map(|column| column.heading(&states)).collect::<Vec<_>>().join(" ")
         };
         let of = |steps| header(steps, false, false);
+        assert_eq!(of(&[(Show, "idle,Busy%"), (Show, "Core")]), "Core Busy% POLL C1ACPI C2 POLL% C1ACPI% C2%");
+        assert_eq!(of(&[(Show, "CPU"), (Enable, "usec")]), "usec CPU");
+        assert_eq!(of(&[(Enable, "usec"), (Hide, "CPU"), (Show, "cpu, ccd")]), "CCD CPU");
+        assert_eq!(of(&[(Hide, "frequency,sysfs,other,foo")]), "Package Die Node Core CPU CorWatt PkgWatt");
         assert_eq!(
-            of(&[(ColumnAction::Show, "idle,Busy%"), (ColumnAction::Show, "Core")]),
-            "Core Busy% POLL C1ACPI C2 POLL% C1ACPI% C2%"
-        );
-        assert_eq!(of(&[(ColumnAction::Show, "CPU"), (ColumnAction::Enable, "usec")]), "usec CPU");
-        assert_eq!(
-            of(&[(ColumnAction::Enable, "usec"), (ColumnAction::Hide, "CPU"), (ColumnAction::Show, "cpu, ccd")]),
-            "CCD CPU"
-        );
-        assert_eq!(
-            of(&[(ColumnAction::Hide, "frequency,sysfs,other,foo")]),
-            "Package Die Node Core CPU CorWatt PkgWatt"
-        );
-        assert_eq!(
-            header(&[(ColumnAction::Show, "all"), (ColumnAction::Hide, "idle,frequency")], true, true),
+            header(&[(Show, "all"), (Hide, "idle,frequency")], true, true),
             "usec Time_Of_Day_Seconds APIC X2APIC IPC IRQ Cor_J Pkg_J"
         );
     }

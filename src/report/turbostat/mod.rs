@@ -16,10 +16,10 @@ use crate::sample::{Counter, Sample, Series};
 use crate::text::Text;
 use crate::topology::{Level, Part, Topology};
 
-/// A cell can never be empty, and consumers read this as a number that is missing.
+/// Marks a missing value. Cells cannot be empty, and parsers accept this as a number.
 const UNKNOWN: &str = "nan";
 
-/// The rows below the summary.
+/// Which CPUs get a row below the summary.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Rows {
     #[default]
@@ -40,6 +40,7 @@ struct CpuPosition {
     socket: Option<Part>,
 }
 
+/// The table's columns, and the order of its rows.
 pub struct Layout {
     columns: Vec<Column>,
     states: Vec<Text>,
@@ -54,7 +55,7 @@ impl Layout {
         layout
     }
 
-    /// The rows change with the online CPUs, and the columns never do.
+    /// Rebuilds the rows for the CPUs that are online. The columns never change.
     pub fn follow(&mut self, topology: &Topology) {
         let mut cpus: Vec<_> =
             topology.inventory().cpus.iter().filter(|facts| topology.online().contains(facts.cpu)).collect();
@@ -79,26 +80,18 @@ impl Layout {
                 Column::X2apic => Some(facts.apic_id),
                 _ => None,
             };
-            let ids = self
-                .columns
-                .iter()
-                .filter_map(id)
-                .map(|id| id.map_or_else(|| "-1\t".to_owned(), |id| format!("{id}\t")));
+            let cell = |id: Option<u32>| format!("{}\t", id.map_or(-1, i64::from));
+            let ids = self.columns.iter().filter_map(id).map(cell).collect();
             let leads = |level| {
                 let part = part(level).unwrap_or(Part::Cpu(facts.cpu));
                 above.is_none_or(|above| !topology.cpus_of(part).contains(above)).then_some(part)
             };
-            self.positions.push(CpuPosition {
-                cpu: facts.cpu,
-                ids: ids.collect(),
-                core: leads(Level::Core),
-                socket: leads(Level::Socket),
-            });
+            let [core, socket] = [Level::Core, Level::Socket].map(leads);
+            self.positions.push(CpuPosition { cpu: facts.cpu, ids, core, socket });
             above = Some(facts.cpu);
         }
     }
 
-    /// A line.
     pub fn header(&self, separator: &str) -> String {
         self.columns.iter().map(|column| column.heading(&self.states)).collect::<Vec<_>>().join(separator) + "\n"
     }
@@ -141,7 +134,7 @@ impl Layout {
         }
     }
 
-    /// A row ends early where it does not speak for its core or its socket, and one without a cell is left out.
+    /// Only the first row of a core or socket has its power columns; others end early. An empty row is omitted.
     fn write_row(&self, text: &mut String, row: &RowValues<'_>) {
         let start = text.len();
         let mut ids = row.ids;
@@ -173,7 +166,7 @@ impl Layout {
                 Column::CoreJoules => (row.core.and_then(|usage| amount(usage, Counter::CoreEnergy.into())), 2),
                 Column::SocketWatts => (row.socket.and_then(|usage| watts(usage, Counter::SocketEnergy)), 2),
                 Column::SocketJoules => (row.socket.and_then(|usage| amount(usage, Counter::SocketEnergy.into())), 2),
-                // The ids stand side by side, and the first brings all.
+                // The id columns are adjacent, so the first one writes them all.
                 _ => {
                     text.push_str(std::mem::take(&mut ids));
                     continue;
@@ -198,12 +191,12 @@ struct RowValues<'a> {
     time: &'a str,
     micros: u64,
     usage: &'a Usage,
-    /// None ends the row before that column.
+    /// `None` ends the row before that column.
     core: Option<&'a Usage>,
     socket: Option<&'a Usage>,
 }
 
-/// With 0 or 2 decimals. The standard formatter is much of the cost of a sample.
+/// Writes a number with 0 or 2 decimals. The standard formatter would be a large part of the cost of a sample.
 fn write_cell(text: &mut String, value: Option<f64>, decimals: usize) {
     let Some(value) = value else { return text.extend([UNKNOWN, "\t"]) };
     let mut rest = (value * if decimals == 0 { 1.0 } else { 100.0 } + 0.5) as u64;

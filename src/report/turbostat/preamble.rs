@@ -1,10 +1,10 @@
-//! What `stat` says of the machine before its first table.
+//! The description of the machine that `stat` prints before its first table.
 
 use crate::model::summary;
 use crate::sample::Host;
 use crate::topology::{Level, Part, Topology};
 
-/// Scripts look for the words and the date, to know which layout they get.
+/// Scripts match "turbostat version" and the date to detect the layout.
 pub const VERSION: &str = concat!("turbostat version 2022.10.04 - its layout, by epyctop ", env!("CARGO_PKG_VERSION"));
 
 pub fn preamble(topology: &Topology, host: &Host, lists_cpus: bool) -> String {
@@ -29,18 +29,11 @@ pub fn preamble(topology: &Topology, host: &Host, lists_cpus: bool) -> String {
         }));
     }
     let name = processor.name.as_deref().unwrap_or(&processor.vendor);
-    lines.push(format!(
-        "{name}: family {:#x}, model {:#x}, {}",
-        processor.family,
-        processor.model,
-        summary::cpu_count(topology)
-    ));
-    lines.extend(
-        host.cpufreq_driver
-            .iter()
-            .zip(&host.governor)
-            .map(|(driver, governor)| format!("cpufreq: {driver}, {governor}")),
-    );
+    let cpus = summary::cpu_count(topology);
+    lines.push(format!("{name}: family {:#x}, model {:#x}, {cpus}", processor.family, processor.model));
+    if let (Some(driver), Some(governor)) = (&host.cpufreq_driver, &host.governor) {
+        lines.push(format!("cpufreq: {driver}, {governor}"));
+    }
     let measured =
         host.sources.labelled().into_iter().filter(|(_, status)| status.used.is_some() || status.reason.is_some());
     lines.extend(measured.map(|(label, status)| format!("{label}: {}", status.describe())));

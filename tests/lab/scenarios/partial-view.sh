@@ -19,7 +19,7 @@ within() {
     see 'Machine'
     screen >"$name.screen"
     press 2 3 4 5 6 7
-    see 'rules judged'
+    see 'rules checked'
     close_screen
 }
 
