@@ -37,7 +37,7 @@ impl Default for Sketch {
 }
 
 impl Sketch {
-    pub fn source(&self) -> SysFs {
+    pub fn sysfs(&self) -> SysFs {
         let online = &cpus("0-31") - &cpus(self.offline);
         let sharing = |cpu: u32, cores: u32| -> String {
             let members: CpuSet = online.iter().filter(|other| other.0 % 16 / cores == cpu % 16 / cores).collect();
@@ -76,7 +76,7 @@ impl Sketch {
     }
 
     pub fn topology(&self) -> Topology {
-        Topology::new(Inventory::discover(&self.source(), None))
+        Topology::new(Inventory::discover(&self.sysfs(), None))
     }
 }
 

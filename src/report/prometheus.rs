@@ -104,7 +104,8 @@ impl MetricsPage {
                 groups.iter().filter_map(move |(place, cpus)| {
                     let state =
                         per_state.then(|| joined(place, &labels([("state", &sample.host.cstates[series.state])])));
-                    Some((state.unwrap_or_else(|| place.clone()), totals.sum(series, cpus)?))
+                    // No counter is finer than a millionth of its unit, so further digits are rounding noise.
+Some((state.unwrap_or_else(|| place.clone()), (totals.sum(series, cpus)? * 1e6).round() / 1e6))
                 })
             });
             self.family(name, help, series);

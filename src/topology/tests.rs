@@ -14,7 +14,7 @@ const PER_SOCKET: [&str; 2] = ["0-7,16-23", "8-15,24-31"];
 #[test]
 fn cpuid_comes_before_dies_and_dies_before_the_generation() {
     let sketch = Sketch { l3s_per_die: 1, ..Sketch::default() };
-    let by_cpuid = Topology::new(Inventory::discover(&sketch.source(), Some(5)));
+    let by_cpuid = Topology::new(Inventory::discover(&sketch.sysfs(), Some(5)));
     assert_eq!(
         (by_cpuid.ccd_source(), groups(&by_cpuid, Level::Ccd)),
         (Some("cpuid"), PER_SOCKET.map(From::from).into())
@@ -25,7 +25,7 @@ fn cpuid_comes_before_dies_and_dies_before_the_generation() {
 
 #[test]
 fn a_rule_that_splits_an_l3_is_skipped() {
-    let topology = Topology::new(Inventory::discover(&Sketch::default().source(), Some(2)));
+    let topology = Topology::new(Inventory::discover(&Sketch::default().sysfs(), Some(2)));
     assert_eq!(topology.ccd_source(), Some("l3"));
     assert_eq!(groups(&topology, Level::Ccd), PER_L3);
 }
@@ -118,7 +118,7 @@ fn an_amd_guests_dies_are_ccds() {
 
 #[test]
 fn parts_keep_their_numbers_across_hotplug() {
-    let with_offline = |offline| Sketch { offline, ..Sketch::default() }.source();
+    let with_offline = |offline| Sketch { offline, ..Sketch::default() }.sysfs();
     let mut inventory = Inventory::discover(&with_offline("4-7,20-23,16"), None);
     inventory.refresh(&with_offline("8-11,24-27"));
     let topology = Topology::new(inventory);
@@ -129,11 +129,11 @@ fn parts_keep_their_numbers_across_hotplug() {
 
 #[test]
 fn a_cpu_whose_files_have_not_appeared_yet_is_not_placed() {
-    let mut inventory = Inventory::discover(&Sketch { offline: "5", ..Sketch::default() }.source(), None);
+    let mut inventory = Inventory::discover(&Sketch { offline: "5", ..Sketch::default() }.sysfs(), None);
     let extra = &[("sys/devices/system/cpu/online", "0-31")];
-    inventory.refresh(&Sketch { offline: "5", extra, ..Sketch::default() }.source());
+    inventory.refresh(&Sketch { offline: "5", extra, ..Sketch::default() }.sysfs());
     assert!(!inventory.online.contains(CpuId(5)));
-    inventory.refresh(&Sketch::default().source());
+    inventory.refresh(&Sketch::default().sysfs());
     assert_eq!(Topology::new(inventory).containing(CpuId(5), Level::Ccd), Some(Level::Ccd.part(1)));
 }
 

@@ -139,7 +139,7 @@ impl App {
             .map(|seconds| format!("every {seconds:.0$}s", if seconds < 0.095 { 2 } else { 1 }));
         let clock = sample.time.map(|time| self.settings.zone.to_datetime(time).strftime("%H:%M:%S").to_string());
         let interval = if sample.time.is_some() { interval } else { Some("sysroot".to_owned()) };
-        let right = fit_segments([segment(interval, theme.plain(), 0), segment(clock, theme.dim(), 1)], width / 2);
+        let right = fit_segments([segment(interval, theme.plain(), 0), segment(clock, theme.dim(), 1)], width / 3);
         let mode = match topology.processor().is_virtual() {
             true => Some("virtual".to_owned()),
             false => topology.numa_mode().map(|mode| mode.to_string()),

@@ -138,6 +138,6 @@ fn every_container_gives_the_same_report() {
         fs::write(folder.path().join(name), &bytes).unwrap();
         assert_eq!(report(name), expected, "{name}");
         fs::write(folder.path().join(name), &bytes[..bytes.len() * 2 / 3 - 1]).unwrap();
-        assert_error(&["--sysroot", folder.path().join(name).to_str().unwrap()], "cut short");
+        assert_error(&["--sysroot", folder.path().join(name).to_str().unwrap()], "truncated");
     }
 }

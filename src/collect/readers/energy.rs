@@ -236,7 +236,7 @@ mod tests {
     #[test]
     fn perf_may_not_read_a_socket_on_a_skipped_cpu() {
         let sketch = Sketch { extra: &[("sys/bus/event_source/devices/power/cpumask", "0,8")], ..Sketch::default() };
-        let off_limits = |skipped| SOCKET.off_limits_to_perf(&sketch.source(), &sketch.topology(), &cpus(skipped));
+        let off_limits = |skipped| SOCKET.off_limits_to_perf(&sketch.sysfs(), &sketch.topology(), &cpus(skipped));
         assert_eq!([off_limits("1-3"), off_limits("1-8")], [cpus("1-3"), cpus("1-15,24-31")]);
     }
 

@@ -81,7 +81,7 @@ fn outcome(behaviours: [Behaviour; 3], options: CounterOptions) -> String {
     let mut inventory = sketch.topology().inventory().clone();
     inventory.processor.flags = ["aperfmperf".into(), "rdpru".into()].into();
     let topology = Arc::new(Topology::new(inventory));
-    let (sysfs, access, request) = (&sketch.source(), &FakeAccess(behaviours), &Request::default());
+    let (sysfs, access, request) = (&sketch.sysfs(), &FakeAccess(behaviours), &Request::default());
     let context = ReadContext { sysfs, access: Some(access), topology: &topology, options: &options, request };
     let mut readers = match Readers::open(&context) {
         Ok(readers) => readers,

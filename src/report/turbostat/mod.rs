@@ -216,7 +216,7 @@ fn write_cell(text: &mut String, value: Option<f64>, decimals: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::{Clock, CpuEvents, CpuSample, Energy, Stamp};
+    use crate::sample::{Clock, CounterValue, CpuSample, Energy, Stamp};
     use crate::testing::{Sketch, cpus};
 
     /// Two seconds in which CPU n is busy for n% at 3000 MHz. CPU 17 has no clock, and the second threads have the energy.

@@ -18,7 +18,7 @@ fn select_text(selector: &str) -> String {
         ("sys/fs/cgroup/system.slice/My DB.service/cgroup.procs", ""),
     ];
     let sketch = Sketch { offline: "31", extra, ..Sketch::default() };
-    select(selector, &sketch.topology(), Some(&sketch.source()))
+    select(selector, &sketch.topology(), Some(&sketch.sysfs()))
         .map_or_else(|error| error.to_string(), |cpus| cpus.to_string())
 }
 
