@@ -1,6 +1,6 @@
 //! Whether pages can go where they are meant to.
 
-use super::plan::OwnBytes;
+use super::plan::OwnMemory;
 use crate::ids::{NodeSet, Pid};
 use crate::sample::NodeMemory;
 use crate::text::size;
@@ -18,7 +18,7 @@ pub fn spare_bytes(memory: &NodeMemory) -> Option<u64> {
     )
 }
 
-pub fn shortage(bytes: OwnBytes, with_shared: bool, nodes: &NodeSet, memory: &[NodeMemory]) -> Option<String> {
+pub fn shortage(bytes: OwnMemory, with_shared: bool, nodes: &NodeSet, memory: &[NodeMemory]) -> Option<String> {
     let targets = || memory.iter().filter(|memory| nodes.contains(memory.node));
     let spare = targets().filter_map(spare_bytes).reduce(u64::saturating_add)?;
     let moving = bytes.to_move(with_shared);
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn pages_of_1_gib_need_a_pool_of_their_own_size() {
-        let bytes = OwnBytes {
+        let bytes = OwnMemory {
             own: 4 * GIB,
             remote: 4 * GIB,
             remote_huge: 4 * GIB,

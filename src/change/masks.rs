@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::outcome::{MaskResult, Outcome};
+use super::results::{MaskResult, ThreadResults};
 use crate::collect::process::ProcessFolder;
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sys::affinity;
@@ -70,7 +70,7 @@ impl SavedMasks {
         masks.filter(|(_, mask)| !mask.is_subset(pinned)).collect()
     }
 
-    pub fn restore(&self, folder: &ProcessFolder) -> Outcome {
+    pub fn restore(&self, folder: &ProcessFolder) -> ThreadResults {
         let possible = cpu_list("possible");
         walk(folder, self.only, |tid, started| {
             let earlier =
@@ -81,7 +81,7 @@ impl SavedMasks {
     }
 }
 
-pub fn pin(folder: &ProcessFolder, only: Option<Tid>, cpus: &CpuSet, spread: &BTreeMap<Tid, CpuId>) -> Outcome {
+pub fn pin(folder: &ProcessFolder, only: Option<Tid>, cpus: &CpuSet, spread: &BTreeMap<Tid, CpuId>) -> ThreadResults {
     walk(folder, only, |tid, _| {
         let mask = spread.get(&tid).map_or_else(|| cpus.clone(), |&cpu| CpuSet::single(cpu));
         Some(MaskRequest { ask: mask.clone(), expect: mask })
@@ -93,9 +93,9 @@ fn tids(folder: &ProcessFolder, only: Option<Tid>) -> Vec<Tid> {
 }
 
 /// Goes over the threads until no new one needs a change, as a new thread inherits its creator's mask.
-fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Option<MaskRequest>) -> Outcome {
+fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Option<MaskRequest>) -> ThreadResults {
     let online = cpu_list("online");
-    let mut outcome = Outcome::default();
+    let mut outcome = ThreadResults::default();
     let mut seen = HashSet::new();
     let mut clean_passes = 0;
     let mut last_change = 0;

@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 
 use super::fit;
-use super::outcome::{Migration, NotMovedReason};
+use super::results::{Migration, NotMovedReason};
 use crate::collect::node_memory;
 use crate::collect::process::{FileKind, MappingKind, Pagemap, ProcessFolder, Region};
 use crate::ids::{NodeId, NodeSet, Tid};
@@ -141,7 +141,7 @@ impl PageMover<'_> {
             let turn = if attempt == 0 { 0 } else { remote.len() / 2 };
             remote.rotate_left(turn);
             let addresses: Vec<usize> = remote.iter().map(|&(address, _)| address).collect();
-            let node = self.roomiest(bytes(addresses.len()), kind.size)?;
+            let node = self.node_with_most_room(bytes(addresses.len()), kind.size)?;
             self.ensure_alive(tid)?;
             let statuses = match memory::move_to(tid, &addresses, node, reach) {
                 Err(error) if error.raw_os_error() == Some(libc::ENOMEM) => vec![Err(libc::ENOMEM); addresses.len()],
@@ -215,7 +215,7 @@ impl PageMover<'_> {
     }
 
     /// Asked anew for each batch, as others allocate meanwhile. That also fills several nodes evenly.
-    fn roomiest(&self, bytes: u64, size: PageSize) -> Result<NodeId, NotMovedReason> {
+    fn node_with_most_room(&self, bytes: u64, size: PageSize) -> Result<NodeId, NotMovedReason> {
         let source = SysFs::live();
         let rooms = self.nodes.iter().filter_map(|node| node_memory(&source, node)).map(|memory| {
             let gigantic_pool = memory.free_gigantic_bytes.unwrap_or(0);

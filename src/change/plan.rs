@@ -25,7 +25,7 @@ pub struct PinPlan {
     /// The threads that get one CPU to themselves. All others get every CPU asked for.
     pub spread: BTreeMap<Tid, CpuId>,
     /// None where no member's pages are known.
-    pub bytes: Option<OwnBytes>,
+    pub bytes: Option<OwnMemory>,
     /// Why it cannot be applied.
     pub refusal: Option<String>,
 }
@@ -40,7 +40,7 @@ pub struct PlannedProcess {
 
 /// Own bytes of a group of processes. What they share among them is counted once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct OwnBytes {
+pub struct OwnMemory {
     pub own: u64,
     /// Those outside the new nodes.
     pub remote: u64,
@@ -51,7 +51,7 @@ pub struct OwnBytes {
     pub remote_gigantic: u64,
 }
 
-impl OwnBytes {
+impl OwnMemory {
     pub fn of<'a>(placements: impl IntoIterator<Item = &'a Placement>, near: &NodeSet) -> Option<Self> {
         let sums = placements
             .into_iter()
@@ -102,7 +102,7 @@ impl PinPlan {
                 .map_or_else(|| subjects.iter().map(|subject| subject.process.thread_count as usize).sum(), |_| 1),
             busy_threads: busy.len(),
             spread: busy.iter().map(|(_, thread)| thread.tid).zip(turns).collect(),
-            bytes: OwnBytes::of(placements, &nodes).filter(|_| !nodes.is_empty()),
+            bytes: OwnMemory::of(placements, &nodes).filter(|_| !nodes.is_empty()),
             refusal: None,
             members,
             new,

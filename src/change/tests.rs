@@ -1,4 +1,4 @@
-//! Plans, advice and suggestions, on the small machine: four CCDs of four cores, and a node for each socket.
+//! Plans, warnings and suggestions, on the small machine: four CCDs of four cores, and a node for each socket.
 
 use std::sync::Arc;
 
@@ -40,15 +40,15 @@ fn id(pid: u32) -> ProcessId {
     ProcessId { pid: Pid(pid), started: 0 }
 }
 
-fn figures(actors: &[TestProcess]) -> Figures {
+fn figures(processes: &[TestProcess]) -> Figures {
     let extra = &[("sys/devices/system/cpu/isolated", "15,31")];
     let blank = Sample::blank(
         Arc::new(Host { numa_balancing: true, ..Host::default() }),
         Arc::new(Sketch { extra, ..Sketch::default() }.topology()),
     );
     let sample = |second: u64| {
-        let process = |actor: &TestProcess| {
-            let allowed = Some(cpus(actor.allowed));
+        let process = |process: &TestProcess| {
+            let allowed = Some(cpus(process.allowed));
             let thread = |(tid, &cpu)| Thread {
                 tid: Tid(tid),
                 cpu: CpuId(cpu),
@@ -56,22 +56,22 @@ fn figures(actors: &[TestProcess]) -> Figures {
                 allowed: allowed.clone(),
                 ..Thread::default()
             };
-            let threads: Vec<Thread> = (actor.pid..).zip(actor.runs_on).map(thread).collect();
+            let threads: Vec<Thread> = (process.pid..).zip(process.runs_on).map(thread).collect();
             let pages = NodePages {
-                private: actor.own_mib * MIB,
-                own: actor.own_mib * MIB,
-                shared: actor.shared_mib * MIB,
+                private: process.own_mib * MIB,
+                own: process.own_mib * MIB,
+                shared: process.shared_mib * MIB,
                 ..NodePages::default()
             };
             let placement = Placement {
                 nodes: [(NodeId(1), pages)].into(),
-                policy: Some(actor.policy.into()),
+                policy: Some(process.policy.into()),
                 ..Placement::default()
             };
-            let cgroup = Some(Cgroup { path: "/".into(), cpus: Some(cpus(actor.cpuset)), limits: Vec::new() });
+            let cgroup = Some(Cgroup { path: "/".into(), cpus: Some(cpus(process.cpuset)), limits: Vec::new() });
             Arc::new(Process {
-                id: id(actor.pid),
-                parent: Pid(actor.parent),
+                id: id(process.pid),
+                parent: Pid(process.parent),
                 name: "db".into(),
                 cpu_ms: second * 1000 * threads.len() as u64,
                 thread_count: threads.len() as u32,
@@ -81,7 +81,7 @@ fn figures(actors: &[TestProcess]) -> Figures {
             })
         };
         let cpu = |cpu: CpuId| {
-            let busy = second * 100 * u64::from(actors.iter().any(|actor| actor.runs_on.contains(&cpu.0)));
+            let busy = second * 100 * u64::from(processes.iter().any(|process| process.runs_on.contains(&cpu.0)));
             CpuSample { cpu, ticks: Some(Ticks { busy, idle: second * 100 - busy }), ..CpuSample::default() }
         };
         let memory = |node| NodeMemory {
@@ -97,7 +97,7 @@ fn figures(actors: &[TestProcess]) -> Figures {
             scanned_ns: at_ns,
             cpus,
             memory: [0, 1].map(memory).into(),
-            processes: actors.iter().map(process).collect(),
+            processes: processes.iter().map(process).collect(),
             ..blank.clone()
         })
     };
@@ -112,48 +112,51 @@ fn migrating(list: &str) -> PinRequest {
     PinRequest { migrate: true, ..to(list) }
 }
 
-fn advice(request: &PinRequest, actors: &[TestProcess]) -> Vec<String> {
-    let figures = figures(actors);
+fn warnings(request: &PinRequest, processes: &[TestProcess]) -> Vec<String> {
+    let figures = figures(processes);
     PinPlan::make(request, &figures)
-        .advice(&figures, OptionStyle::Flags)
+        .warnings(&figures, OptionStyle::Flags)
         .into_iter()
-        .map(|advice| advice.message)
+        .map(|warnings| warnings.message)
         .collect()
 }
 
 #[test]
 fn a_sound_plan_gets_no_warning() {
-    assert_eq!(advice(&to("8-11"), &[DATABASE]), [""; 0]);
-    assert_eq!(advice(&migrating("0-3"), &[DATABASE]), [""; 0]);
+    assert_eq!(warnings(&to("8-11"), &[DATABASE]), [""; 0]);
+    assert_eq!(warnings(&migrating("0-3"), &[DATABASE]), [""; 0]);
 }
 
 #[test]
 fn the_three_ways_that_binding_goes_wrong_are_each_named() {
-    assert_eq!(advice(&to("0-3"), &[DATABASE]), ["400 MiB of its memory would be left remote; add --migrate"]);
-    assert_eq!(advice(&to("8"), &[DATABASE]), ["3 busy threads would take turns on one CPU; choose its whole CCX"]);
-    assert_eq!(advice(&to("8-9"), &[DATABASE]), ["3 busy threads would queue on 2 CPUs; choose more CPUs"]);
+    assert_eq!(warnings(&to("0-3"), &[DATABASE]), ["400 MiB of its memory would be left remote; add --migrate"]);
+    assert_eq!(warnings(&to("8"), &[DATABASE]), ["3 busy threads would take turns on one CPU; choose its whole CCX"]);
+    assert_eq!(warnings(&to("8-9"), &[DATABASE]), ["3 busy threads would queue on 2 CPUs; choose more CPUs"]);
 }
 
 #[test]
 fn isolated_cpus_cpusets_and_pinned_neighbours_are_named() {
-    assert_eq!(advice(&to("12-15"), &[DATABASE]), ["CPU 15 is isolated: the scheduler will not balance threads there"]);
+    assert_eq!(
+        warnings(&to("12-15"), &[DATABASE]),
+        ["CPU 15 is isolated: the scheduler will not balance threads there"]
+    );
     let confined = TestProcess { allowed: "0-10", cpuset: "0-10", ..DATABASE };
-    assert_eq!(advice(&to("8-11"), &[confined]), ["its cpuset allows only 0-10, so CPU 11 will be left out"]);
+    assert_eq!(warnings(&to("8-11"), &[confined]), ["its cpuset allows only 0-10, so CPU 11 will be left out"]);
     let neighbour = |allowed| [DATABASE, TestProcess { pid: 200, runs_on: &[9], allowed, ..DATABASE }];
-    assert_eq!(advice(&to("8-11"), &neighbour("9")), ["db 200 is pinned and busy on CPU 9"]);
-    assert_eq!(advice(&to("8-11"), &neighbour("0-31")), [""; 0]);
+    assert_eq!(warnings(&to("8-11"), &neighbour("9")), ["db 200 is pinned and busy on CPU 9"]);
+    assert_eq!(warnings(&to("8-11"), &neighbour("0-31")), [""; 0]);
 }
 
 #[test]
 fn what_would_undo_a_move_is_named() {
     let bound = TestProcess { policy: "bind=static:1", ..DATABASE };
     assert!(
-        advice(&migrating("0-3"), std::slice::from_ref(&bound))[0]
+        warnings(&migrating("0-3"), std::slice::from_ref(&bound))[0]
             .starts_with("its policy bind=static:1 will put new pages on node 1")
     );
-    assert_eq!(advice(&migrating("8-11"), &[bound]), [""; 0]);
+    assert_eq!(warnings(&migrating("8-11"), &[bound]), [""; 0]);
     assert!(
-        advice(&PinRequest { thread: Some(Tid(101)), ..migrating("0-3") }, &[DATABASE])[0]
+        warnings(&PinRequest { thread: Some(Tid(101)), ..migrating("0-3") }, &[DATABASE])[0]
             .starts_with("NUMA balancing")
     );
 }
@@ -167,26 +170,26 @@ fn a_tree_around_shared_memory_is_proposed_whole_and_its_buffer_counted_once() {
         TestProcess { pid: 300, parent: 200, ..parent },
     ];
     assert_eq!(
-        advice(&to("0-3"), &tree),
+        warnings(&to("0-3"), &tree),
         ["400 MiB of its memory would be left remote; add --migrate --children --shared"]
     );
     assert_eq!(
-        advice(&migrating("0-3"), &tree),
+        warnings(&migrating("0-3"), &tree),
         ["390 MiB is shared with other processes and would stay; add --children --shared"]
     );
     assert!(
-        advice(&PinRequest { processes: vec![id(300)], ..migrating("0-3") }, &tree)[0].contains("pin its parent 200")
+        warnings(&PinRequest { processes: vec![id(300)], ..migrating("0-3") }, &tree)[0].contains("pin its parent 200")
     );
 
     let whole = PinRequest { children: true, shared: true, ..migrating("0-3") };
     let plan = PinPlan::make(&whole, &figures(&tree));
     assert_eq!((plan.members.len(), plan.bytes.unwrap().to_move(true), plan.refusal), (3, 420 * MIB, None));
-    assert_eq!(advice(&whole, &tree), [""; 0]);
+    assert_eq!(warnings(&whole, &tree), [""; 0]);
 }
 
 #[test]
 fn a_move_that_would_not_fit_and_pid_1_are_refused() {
-    let refusal = |request: &PinRequest, actor| PinPlan::make(request, &figures(&[actor])).refusal;
+    let refusal = |request: &PinRequest, process| PinPlan::make(request, &figures(&[process])).refusal;
     assert_eq!(refusal(&migrating("0-3"), TestProcess { own_mib: 600, ..DATABASE }), None);
     assert!(
         refusal(&migrating("0-3"), TestProcess { own_mib: 601, ..DATABASE })
@@ -214,7 +217,7 @@ fn spreading_takes_the_ccxs_in_turn_and_siblings_last() {
 
 #[test]
 fn the_suggestion_is_the_quietest_ccd_by_its_pages_and_grows_until_it_is_large_enough() {
-    let suggestion = |actors: &[TestProcess]| suggest(&to(""), &figures(actors)).unwrap().to_string();
+    let suggestion = |processes: &[TestProcess]| suggest(&to(""), &figures(processes)).unwrap().to_string();
     assert_eq!(suggestion(&[DATABASE, TestProcess { pid: 200, runs_on: &[8, 9], ..DATABASE }]), "12-14,28-30");
     assert_eq!(
         suggestion(&[TestProcess { runs_on: &[8, 9, 10], ..DATABASE }]),

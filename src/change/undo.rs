@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use super::execute::{ChangeError, open};
 use super::journal::Journal;
 use super::masks::SavedMasks;
-use super::outcome::{PinReport, ProcessReport};
+use super::pin::{ChangeError, open};
+use super::results::{ChangeReport, ProcessReport};
 use crate::collect::process::{ProcessFolder, families};
 use crate::ids::{CpuSet, ProcessId, Tid};
 use crate::sample::Families;
@@ -26,7 +26,7 @@ pub fn undo(
     batch: Option<i64>,
     children: bool,
     listings: &Listings,
-) -> Result<PinReport, ChangeError> {
+) -> Result<ChangeReport, ChangeError> {
     let (folder, journal) = (open(process)?, Journal::open().map_err(ChangeError::Journal)?);
     let pid_was_reused = || {
         let same_pid = ProcessId { started: 0, ..process }..process;
@@ -42,7 +42,7 @@ pub fn undo(
         None => return Err(ChangeError::NothingToUndo(process.pid)),
     };
     let (frees_heirs, pinned_mask) = (children || entry.children, folder.thread_mask(process.pid.main_thread()));
-    let mut report = PinReport { batch: entry.batch, ..PinReport::default() };
+    let mut report = ChangeReport { batch: entry.batch, ..ChangeReport::default() };
     let mut strays = Vec::new();
     let mut restore = |folder: &ProcessFolder, masks: &SavedMasks, is_journalled: bool| {
         let present = masks.strays(folder, &entry.cpus);

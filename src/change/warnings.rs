@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::plan::{self, PinPlan};
-use super::{PinRequest, owner};
+use super::{PinRequest, manager};
 use crate::ids::NodeSet;
 use crate::model::{Figures, ProcessFigures, summary};
 use crate::text::{count, size};
@@ -27,7 +27,7 @@ struct WarningInputs<'a> {
     request: &'a PinRequest,
     figures: &'a Figures,
     subjects: Vec<&'a ProcessFigures>,
-    wording: OptionStyle,
+    style: OptionStyle,
 }
 
 type WarningRule = fn(&WarningInputs<'_>) -> Option<String>;
@@ -52,11 +52,11 @@ const RULES: [(&str, WarningRule); 15] = [
 ];
 
 impl PinPlan {
-    pub fn advice(&self, figures: &Figures, wording: OptionStyle) -> Vec<PinWarning> {
+    pub fn warnings(&self, figures: &Figures, style: OptionStyle) -> Vec<PinWarning> {
         let subjects = plan::subjects(&self.members, figures);
-        let case = WarningInputs { plan: self, request: &self.request, figures, subjects, wording };
+        let inputs = WarningInputs { plan: self, request: &self.request, figures, subjects, style };
         let rules = RULES.into_iter().filter(|_| !self.request.cpus.is_empty());
-        rules.filter_map(|(id, rule)| Some(PinWarning { id, message: rule(&case)? })).collect()
+        rules.filter_map(|(id, rule)| Some(PinWarning { id, message: rule(&inputs)? })).collect()
     }
 }
 
@@ -70,7 +70,7 @@ impl WarningInputs<'_> {
             (shared && !request.shared, "--shared", "M"),
         ];
         let wanted = options.into_iter().filter(|&(is_wanted, ..)| is_wanted);
-        match self.wording {
+        match self.style {
             OptionStyle::Flags => wanted.fold("add".to_owned(), |words, (_, flag, _)| format!("{words} {flag}")),
             OptionStyle::Keys => wanted.fold("press".to_owned(), |words, (.., key)| format!("{words} {key}")),
         }
@@ -90,65 +90,67 @@ impl WarningInputs<'_> {
     }
 }
 
-fn cpuset(case: &WarningInputs<'_>) -> Option<String> {
-    let wanted = &case.request.cpus;
-    let mut cpusets = case.subjects.iter().filter_map(|subject| plan::cpuset(case.request, subject));
+fn cpuset(inputs: &WarningInputs<'_>) -> Option<String> {
+    let wanted = &inputs.request.cpus;
+    let mut cpusets = inputs.subjects.iter().filter_map(|subject| plan::cpuset(inputs.request, subject));
     let cpuset = cpusets.find(|cpuset| !wanted.is_subset(cpuset))?;
     let result = if wanted.intersects(cpuset) {
         format!("CPU {} will be left out", wanted - cpuset)
     } else {
         "the kernel will refuse".into()
     };
-    Some(format!("its cpuset allows only {}, so {result}", case.figures.topology().describe(cpuset)))
+    Some(format!("its cpuset allows only {}, so {result}", inputs.figures.topology().describe(cpuset)))
 }
 
-fn single_cpu(case: &WarningInputs<'_>) -> Option<String> {
-    let PinPlan { new, busy_threads, .. } = case.plan;
+fn single_cpu(inputs: &WarningInputs<'_>) -> Option<String> {
+    let PinPlan { new, busy_threads, .. } = inputs.plan;
     (new.len() == 1 && *busy_threads > 1)
         .then(|| format!("{busy_threads} busy threads would take turns on one CPU; choose its whole CCX"))
 }
 
-fn oversubscribed(case: &WarningInputs<'_>) -> Option<String> {
-    let (cpus, busy) = (case.plan.new.len(), case.plan.busy_threads);
+fn oversubscribed(inputs: &WarningInputs<'_>) -> Option<String> {
+    let (cpus, busy) = (inputs.plan.new.len(), inputs.plan.busy_threads);
     (cpus > 1 && busy > cpus).then(|| format!("{busy} busy threads would queue on {cpus} CPUs; choose more CPUs"))
 }
 
-fn remote_memory(case: &WarningInputs<'_>) -> Option<String> {
-    let bytes = case.plan.bytes.filter(|bytes| !case.request.migrate && bytes.remote > (bytes.own / 2).max(1 << 20))?;
-    let shares = case.has_shared_remote();
-    let remedy = case.propose(true, shares && case.children_left_out() > 0, shares);
+fn remote_memory(inputs: &WarningInputs<'_>) -> Option<String> {
+    let bytes =
+        inputs.plan.bytes.filter(|bytes| !inputs.request.migrate && bytes.remote > (bytes.own / 2).max(1 << 20))?;
+    let shares = inputs.has_shared_remote();
+    let remedy = inputs.propose(true, shares && inputs.children_left_out() > 0, shares);
     Some(format!("{} of its memory would be left remote; {remedy}", size(bytes.remote)))
 }
 
-fn shared_memory(case: &WarningInputs<'_>) -> Option<String> {
-    let shared = size(case.plan.bytes.filter(|_| case.request.migrate && case.has_shared_remote())?.remote_shared);
-    let has_children = case.children_left_out() > 0;
+fn shared_memory(inputs: &WarningInputs<'_>) -> Option<String> {
+    let shared =
+        size(inputs.plan.bytes.filter(|_| inputs.request.migrate && inputs.has_shared_remote())?.remote_shared);
+    let has_children = inputs.children_left_out() > 0;
     // A worker of a database shares its memory with its parent and its siblings, not with children.
-    let parent = case.subjects.first().and_then(|subject| {
-        let parent = case.figures.sample.process(subject.process.parent)?;
-        (parent.name == subject.process.name && !case.request.processes.contains(&parent.id)).then_some(parent.id.pid)
+    let parent = inputs.subjects.first().and_then(|subject| {
+        let parent = inputs.figures.sample.process(subject.process.parent)?;
+        (parent.name == subject.process.name && !inputs.request.processes.contains(&parent.id)).then_some(parent.id.pid)
     });
-    match (case.request.shared, parent) {
+    match (inputs.request.shared, parent) {
         (_, Some(parent)) => {
             Some(format!("it shares {shared} with others; pin its parent {parent} with children and shared pages"))
         }
         (false, None) => Some(format!(
             "{shared} is shared with other processes and would stay; {}",
-            case.propose(false, has_children, true)
+            inputs.propose(false, has_children, true)
         )),
         (true, None) => has_children
-            .then(|| format!("its children would be left far from {shared}; {}", case.propose(false, true, false))),
+            .then(|| format!("its children would be left far from {shared}; {}", inputs.propose(false, true, false))),
     }
 }
 
-fn memory_policy(case: &WarningInputs<'_>) -> Option<String> {
-    if !case.request.migrate {
+fn memory_policy(inputs: &WarningInputs<'_>) -> Option<String> {
+    if !inputs.request.migrate {
         return None;
     }
-    let placements = || case.subjects.iter().filter_map(|subject| subject.process.placement());
+    let placements = || inputs.subjects.iter().filter_map(|subject| subject.process.placement());
     let seen = placements().filter_map(|placement| placement.policy.as_ref()).find_map(|policy| {
         let named: NodeSet = policy.rsplit_once(':')?.1.trim_end_matches('-').parse().ok()?;
-        let elsewhere = Some(&named - &case.plan.nodes).filter(|elsewhere| !elsewhere.is_empty())?;
+        let elsewhere = Some(&named - &inputs.plan.nodes).filter(|elsewhere| !elsewhere.is_empty())?;
         Some(format!("its policy {policy} will put new pages on node {elsewhere} again; only a restart changes that"))
     });
     seen.or_else(|| {
@@ -159,17 +161,17 @@ fn memory_policy(case: &WarningInputs<'_>) -> Option<String> {
 }
 
 /// Balancing pulls a page toward whoever uses it, so it works against a move only while some user stays behind.
-fn numa_balancing(case: &WarningInputs<'_>) -> Option<String> {
-    let request = case.request;
+fn numa_balancing(inputs: &WarningInputs<'_>) -> Option<String> {
+    let request = inputs.request;
     let stay_behind = (request.thread.is_some()
-        && case.subjects.iter().any(|subject| subject.process.thread_count > 1))
-        || (request.shared && !request.children && case.has_shared_remote());
-    (request.migrate && case.figures.host().numa_balancing && stay_behind)
+        && inputs.subjects.iter().any(|subject| subject.process.thread_count > 1))
+        || (request.shared && !request.children && inputs.has_shared_remote());
+    (request.migrate && inputs.figures.host().numa_balancing && stay_behind)
         .then(|| "NUMA balancing will pull pages back toward the threads that are not pinned along".to_owned())
 }
 
-fn pinned_neighbour(case: &WarningInputs<'_>) -> Option<String> {
-    let mut in_the_way = plan::neighbours(&case.plan.new, &case.plan.members, case.figures).into_iter();
+fn pinned_neighbour(inputs: &WarningInputs<'_>) -> Option<String> {
+    let mut in_the_way = plan::neighbours(&inputs.plan.new, &inputs.plan.members, inputs.figures).into_iter();
     let (first, cpus) = in_the_way.next()?;
     let others = Some(in_the_way.count())
         .filter(|&others| others > 0)
@@ -177,8 +179,8 @@ fn pinned_neighbour(case: &WarningInputs<'_>) -> Option<String> {
     Some(format!("{} {} is pinned and busy on CPU {cpus}{}", first.name, first.id.pid, others.unwrap_or_default()))
 }
 
-fn isolated(case: &WarningInputs<'_>) -> Option<String> {
-    let (topology, new) = (case.figures.topology(), &case.plan.new);
+fn isolated(inputs: &WarningInputs<'_>) -> Option<String> {
+    let (topology, new) = (inputs.figures.topology(), &inputs.plan.new);
     let isolated = new & &(&topology.inventory().isolated | &topology.inventory().partitioned);
     let reserved = new & &topology.reserved();
     if !isolated.is_empty() {
@@ -187,41 +189,41 @@ fn isolated(case: &WarningInputs<'_>) -> Option<String> {
     (!reserved.is_empty()).then(|| format!("CPU {reserved} is nohz_full: it is reserved for one thread at a time"))
 }
 
-fn thread_masks(case: &WarningInputs<'_>) -> Option<String> {
+fn thread_masks(inputs: &WarningInputs<'_>) -> Option<String> {
     let masks_of = |subject| {
-        case.request.threads_of(subject).filter_map(|thread| thread.allowed.as_ref()).collect::<BTreeSet<_>>().len()
+        inputs.request.threads_of(subject).filter_map(|thread| thread.allowed.as_ref()).collect::<BTreeSet<_>>().len()
     };
-    let masks = case.subjects.iter().map(|&subject| masks_of(subject)).max().filter(|&masks| masks > 1)?;
+    let masks = inputs.subjects.iter().map(|&subject| masks_of(subject)).max().filter(|&masks| masks > 1)?;
     Some(format!("its threads have {masks} different masks, which this replaces"))
 }
 
-fn node_without_memory(case: &WarningInputs<'_>) -> Option<String> {
-    let topology = case.figures.topology();
+fn node_without_memory(inputs: &WarningInputs<'_>) -> Option<String> {
+    let topology = inputs.figures.topology();
     topology
-        .nodes_of(&case.plan.new)
+        .nodes_of(&inputs.plan.new)
         .iter()
         .find_map(|node| Some(format!("node {node} has {}", summary::borrowed_memory(topology, node)?)))
 }
 
-fn children(case: &WarningInputs<'_>) -> Option<String> {
-    let children = Some(case.children_left_out()).filter(|&children| children > 0 && !case.has_shared_remote())?;
-    Some(format!("{} would stay behind; {}", count(children, "child process"), case.propose(false, true, false)))
+fn children(inputs: &WarningInputs<'_>) -> Option<String> {
+    let children = Some(inputs.children_left_out()).filter(|&children| children > 0 && !inputs.has_shared_remote())?;
+    Some(format!("{} would stay behind; {}", count(children, "child process"), inputs.propose(false, true, false)))
 }
 
-fn nothing_to_spread(case: &WarningInputs<'_>) -> Option<String> {
-    (case.request.spread && case.plan.busy_threads == 0)
+fn nothing_to_spread(inputs: &WarningInputs<'_>) -> Option<String> {
+    (inputs.request.spread && inputs.plan.busy_threads == 0)
         .then(|| "no thread is busy, so none gets a core of its own".to_owned())
 }
 
-fn spread_inherited(case: &WarningInputs<'_>) -> Option<String> {
-    let cpu = case.plan.members.iter().find_map(|member| case.plan.spread.get(&member.id.pid.main_thread()))?;
+fn spread_inherited(inputs: &WarningInputs<'_>) -> Option<String> {
+    let cpu = inputs.plan.members.iter().find_map(|member| inputs.plan.spread.get(&member.id.pid.main_thread()))?;
     Some(format!("threads that its main thread starts later will share its one CPU, {cpu}"))
 }
 
-fn managed(case: &WarningInputs<'_>) -> Option<String> {
-    let subject = case.subjects.first()?;
-    let thread = case.request.thread.and_then(|_| case.request.threads_of(subject).next());
-    owner::warning(subject.process.cgroup()?, thread.map(|thread| &*thread.name), &case.request.cpus)
+fn managed(inputs: &WarningInputs<'_>) -> Option<String> {
+    let subject = inputs.subjects.first()?;
+    let thread = inputs.request.thread.and_then(|_| inputs.request.threads_of(subject).next());
+    manager::warning(subject.process.cgroup()?, thread.map(|thread| &*thread.name), &inputs.request.cpus)
 }
 
 #[cfg(test)]

@@ -7,15 +7,15 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
 use super::irq::{self, IrqMove, IrqPlan, IrqReport};
-use super::{ChangeError, Listings, MoveControl, MoveProgress, PinPlan, PinReport, apply, undo};
+use super::{ChangeControl, ChangeError, ChangeReport, Listings, MoveProgress, PinPlan, apply, undo};
 use crate::ids::ProcessId;
 use crate::topology::Topology;
 
 pub enum JobResult {
     Moving(MoveProgress),
-    Pinned(Result<PinReport, ChangeError>),
+    Pinned(Result<ChangeReport, ChangeError>),
     /// With the pin that a further undo would take back.
-    Undone(Result<PinReport, ChangeError>, Option<ProcessId>),
+    Undone(Result<ChangeReport, ChangeError>, Option<ProcessId>),
     Routed(IrqReport),
     RoutesRestored(IrqReport),
     NothingToUndo,
@@ -34,14 +34,14 @@ enum Job {
     Undo,
 }
 
-pub struct Worker {
+pub struct ChangeWorker {
     jobs: Sender<Job>,
     thread: JoinHandle<()>,
     /// Shared by all moves that have been asked for since the last cancellation.
     cancel: Arc<AtomicBool>,
 }
 
-impl Worker {
+impl ChangeWorker {
     pub fn start(deliver: impl Fn(JobResult) + Send + 'static) -> io::Result<Self> {
         let (jobs, inbox) = mpsc::channel();
         let thread = thread::Builder::new().name("place".into()).spawn(move || {
@@ -50,7 +50,7 @@ impl Worker {
                 deliver(match job {
                     Job::Pin(plan, topology, cancel) => {
                         let progress = &mut |progress| deliver(JobResult::Moving(progress));
-                        let result = apply(&plan, &topology, &mut MoveControl { cancel: &cancel, progress });
+                        let result = apply(&plan, &topology, &mut ChangeControl { cancel: &cancel, progress });
                         let changed = result.as_ref().ok().filter(|report| report.changed_anything());
                         if let Some(report) = changed {
                             changes.extend(plan.request.processes.iter().map(|&id| Change::Pin(id, report.batch)));
@@ -108,7 +108,7 @@ fn undo_last(changes: &mut Vec<Change>) -> JobResult {
         Some(Change::Pin(process, batch)) => (process, batch),
     };
     let result = undo(process, Some(batch), false, &Listings::default());
-    let is_refused = |report: &PinReport| {
+    let is_refused = |report: &ChangeReport| {
         !report.changed_anything() && report.processes.iter().any(|own| !own.outcome.threads.is_empty())
     };
     changes.extend(result.as_ref().is_ok_and(is_refused).then_some(Change::Pin(process, batch)));

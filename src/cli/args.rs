@@ -111,7 +111,7 @@ impl Args {
         match (&self.replay, &self.sysroot) {
             (Some(path), _) => Machine::Recording(path),
             (None, Some(path)) => Machine::Sysroot(path),
-            (None, None) => Machine::LiveFeed,
+            (None, None) => Machine::Live,
         }
     }
 

@@ -42,8 +42,8 @@ pub fn run(check: &Check, args: &Args) -> Result<u8> {
         TextOrJson::Json => report::json::check(&check_report)?,
         TextOrJson::Text => report::check_text(&check_report),
     };
-    let has_news = check_report.count(Severity::Warn) > 0 || (check.strict && !check_report.unjudged.is_empty());
-    super::print(&text).map(|()| if has_news { SOMETHING_TO_REPORT } else { 0 })
+    let has_failed = check_report.count(Severity::Warn) > 0 || (check.strict && !check_report.unjudged.is_empty());
+    super::print(&text).map(|()| if has_failed { SOMETHING_TO_REPORT } else { 0 })
 }
 
 fn figures(check: &Check, args: &Args) -> Result<Figures> {
@@ -53,11 +53,11 @@ fn figures(check: &Check, args: &Args) -> Result<Figures> {
             let (end, _) = machine::sample_at(&mut recording, args.at)?;
             let intervals = check.intervals.or(recording.notes().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
             let figures = Figures::over(machine::samples_up_to(&mut recording, end, intervals));
-            machine::tell_losses(path, recording.losses());
+            machine::warn_of_losses(path, recording.losses());
             figures
         }
         Machine::Sysroot(path) => Figures::over([Arc::new(machine::open_sysroot_and_warn(path)?.0)]),
-        Machine::LiveFeed => {
+        Machine::Live => {
             let collector = machine::open_collector(&ClockFlags::default())?;
             let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
             Figures::over(SampleSeries::new(collector, check.interval, intervals, [].into()))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::args::Args;
-use super::flags::ProcessFlags;
+use super::flags::SelectorFlags;
 use super::machine::Machine;
 use super::{machine, values};
 use crate::ids::CpuSet;
@@ -17,7 +17,7 @@ use crate::topology::{Grouping, Level, Topology};
 #[derive(Debug, clap::Args)]
 pub struct Cpus {
     #[command(flatten)]
-    selection: ProcessFlags,
+    selection: SelectorFlags,
 
     /// Group them by socket, node, ccd, ccx, core or cpu: a line or an OpenMP place for each
     #[arg(long, value_name = "LEVEL")]
@@ -40,7 +40,7 @@ pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
         Machine::Recording(path) => {
             (Arc::clone(&machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1.topology), None)
         }
-        Machine::LiveFeed => (crate::collect::live_topology().into(), Some(SysFs::live())),
+        Machine::Live => (crate::collect::live_topology().into(), Some(SysFs::live())),
     };
     let selected = cpus.selection.resolve(&topology, source.as_ref())?;
     let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per, &topology))?;

@@ -10,7 +10,7 @@ use crate::ids::Pid;
 // No doc comments on these types: clap would take them for the description of each command that has one.
 
 #[derive(Debug, clap::Args)]
-pub struct ProcessFlags {
+pub struct SelectorFlags {
     /// The CPUs, such as ccd:3, node:1 or 0-7
     pub selector: String,
 
@@ -30,10 +30,10 @@ pub struct SamplingFlags {
     pid: Vec<values::PidList>,
 
     #[command(flatten)]
-    pub counting: ClockFlags,
+    pub clock_flags: ClockFlags,
 
     #[command(flatten)]
-    pub locating: PlacementFlags,
+    pub placement_flags: PlacementFlags,
 }
 
 #[derive(Debug, Default, clap::Args)]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::args::Args;
-use super::flags::{ClockFlags, ProcessFlags, SamplingFlags};
+use super::flags::{ClockFlags, SamplingFlags, SelectorFlags};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector, CounterOptions, Request};
 use crate::feed::ReplayTime;
@@ -26,7 +26,7 @@ pub const DEFAULT_INTERVALS: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Machine<'a> {
-    LiveFeed,
+    Live,
     Sysroot(&'a Path),
     Recording(&'a Path),
 }
@@ -53,8 +53,8 @@ pub fn open_sysroot_and_warn(path: &Path) -> Result<(Sample, SysFs)> {
 
 impl SamplingFlags {
     pub fn open_collector(&self) -> Result<Collector> {
-        let mut collector = open_collector(&self.counting)?;
-        collector.placement = self.locating.placement;
+        let mut collector = open_collector(&self.clock_flags)?;
+        collector.placement = self.placement_flags.placement;
         Ok(collector)
     }
 
@@ -64,9 +64,9 @@ impl SamplingFlags {
     }
 }
 
-pub fn open_collector(counting: &ClockFlags) -> Result<Collector> {
+pub fn open_collector(clock_flags: &ClockFlags) -> Result<Collector> {
     let topology = collect::live_topology();
-    let skipped = match counting.skip_cpus.as_deref() {
+    let skipped = match clock_flags.skip_cpus.as_deref() {
         None => topology.inventory().nohz_full.clone(),
         Some(none) if none.trim().eq_ignore_ascii_case("none") => CpuSet::default(),
         Some(selector) => select(selector, &topology, Some(&SysFs::live())).context("--skip-cpus")?,
@@ -74,7 +74,7 @@ pub fn open_collector(counting: &ClockFlags) -> Result<Collector> {
     stay_off(&skipped);
     Collector::open(
         topology,
-        CounterOptions { clock: counting.clock, skipped, ..CounterOptions::default() },
+        CounterOptions { clock: clock_flags.clock, skipped, ..CounterOptions::default() },
         Request::default(),
     )
     .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))
@@ -91,7 +91,7 @@ fn stay_off(skipped: &CpuSet) {
     }
 }
 
-impl ProcessFlags {
+impl SelectorFlags {
     pub fn resolve(&self, topology: &Topology, files: Option<&SysFs>) -> Result<CpuSet> {
         select(&self.selector, topology, files).map(|cpus| if self.no_smt { topology.without_smt(&cpus) } else { cpus })
     }
@@ -108,10 +108,7 @@ fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Result<
 }
 
 pub fn ensure_live(args: &Args, command: &str) -> Result<()> {
-    ensure!(
-        args.machine() == Machine::LiveFeed,
-        "{command} works on this machine only; leave out --sysroot and --replay"
-    );
+    ensure!(args.machine() == Machine::Live, "{command} works on this machine only; leave out --sysroot and --replay");
     Ok(())
 }
 
@@ -147,7 +144,7 @@ pub fn find_recorded(pid: Pid, sample: &Sample) -> Result<ProcessId> {
     process.with_context(|| format!("the recording has no process {pid} at that point; --at chooses another"))
 }
 
-pub fn tell_losses(path: &Path, losses: Option<String>) {
+pub fn warn_of_losses(path: &Path, losses: Option<String>) {
     if let Some(losses) = losses {
         super::tell(&format!("warning: {} is not whole: {losses}", path.display()));
     }

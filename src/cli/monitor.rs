@@ -26,7 +26,7 @@ pub fn run(args: &Args) -> Result<()> {
         Machine::Sysroot(path) => {
             (standing(machine::open_sysroot(path)?.0), None, None, Some("a sysroot is another machine's files"))
         }
-        Machine::LiveFeed => {
+        Machine::Live => {
             let notes = RecordingOptions::here(args.sampling.find_pids()?);
             let process = args.sampling.pids().next().map(ProcessFolder::find).transpose()?.map(|folder| folder.id());
             let collector = args.sampling.open_collector()?;
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
     let player =
         tui::run(player, sampler, settings).context("cannot run the live view; --snapshot needs no terminal")?;
     if let Some(path) = &args.replay {
-        machine::tell_losses(path, player.recording().losses());
+        machine::warn_of_losses(path, player.recording().losses());
     }
     Ok(())
 }

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::flags::{PlacementFlags, ProcessFlags, TextOrJson};
+use super::flags::{PlacementFlags, SelectorFlags, TextOrJson};
 use super::values;
-use crate::change::{self, Listings, MoveControl, MoveProgress, OptionStyle, PinPlan, PinReport, PinRequest};
+use crate::change::{self, ChangeControl, ChangeReport, Listings, MoveProgress, OptionStyle, PinPlan, PinRequest};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
 use crate::feed;
@@ -70,7 +70,7 @@ pub struct Pin {
     undo: bool,
 
     #[command(flatten)]
-    locating: PlacementFlags,
+    placement_flags: PlacementFlags,
 
     /// The form of the report
     #[arg(long, ignore_case = true, default_value = "text")]
@@ -83,23 +83,23 @@ pub fn run(args: &Pin) -> Result<u8> {
         args.pids.0.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
     ensure!(args.tid.is_none() || processes.len() == 1, "--tid names a thread of one process; give one pid");
     let topology = collect::live_topology();
-    let cpus = ProcessFlags { selector, no_smt: args.no_smt }.resolve(&topology, Some(&SysFs::live()))?;
+    let cpus = SelectorFlags { selector, no_smt: args.no_smt }.resolve(&topology, Some(&SysFs::live()))?;
     let Pin { children, spread, migrate, shared, force, .. } = *args;
     let request = PinRequest { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
 
     let mut collector = Collector::without_counters(topology)?;
-    collector.placement = args.locating.placement;
+    collector.placement = args.placement_flags.placement;
     let figures = feed::inspect(collector, &request.processes, children);
     let plan = PinPlan::make(&request, &figures);
-    let advice = plan.advice(&figures, OptionStyle::Flags);
-    let preview = render::plan_text(&plan, &advice, figures.topology());
+    let warnings = plan.warnings(&figures, OptionStyle::Flags);
+    let preview = render::plan_text(&plan, &warnings, figures.topology());
     let report = match args.dry_run {
         true => change::check(&plan).map(|_| None)?,
         false => Some(apply(&plan, figures.topology())?),
     };
     let pids = args.pids.0.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
     let text = match &report {
-        _ if args.format == TextOrJson::Json => json::pin(&plan, &advice, &figures, report.as_ref())?,
+        _ if args.format == TextOrJson::Json => json::pin(&plan, &warnings, &figures, report.as_ref())?,
         None => format!("{preview}\nNothing was changed: this is a dry run.\n"),
         Some(report) if report.changed_anything() => {
             format!("{preview}\n{}\nTo undo: epyctop pin {pids} --undo\n", render::report_text(report))
@@ -109,7 +109,7 @@ pub fn run(args: &Pin) -> Result<u8> {
     finish(&text, args.format, report.as_ref())
 }
 
-fn apply(plan: &PinPlan, topology: &Topology) -> Result<PinReport> {
+fn apply(plan: &PinPlan, topology: &Topology) -> Result<ChangeReport> {
     // A signal ends a move between two batches, and never a pin halfway through the threads.
     let cancel = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -122,13 +122,13 @@ fn apply(plan: &PinPlan, topology: &Topology) -> Result<PinReport> {
         bar.update(|state| state.set_len(total_bytes));
         bar.set_position(bytes);
     };
-    let report = change::apply(plan, topology, &mut MoveControl { cancel: &cancel, progress });
+    let report = change::apply(plan, topology, &mut ChangeControl { cancel: &cancel, progress });
     bar.finish_and_clear();
     report.context("nothing was changed")
 }
 
 fn undo(args: &Pin) -> Result<u8> {
-    let (mut report, mut errors) = (PinReport::default(), Vec::new());
+    let (mut report, mut errors) = (ChangeReport::default(), Vec::new());
     let (listings, mut restored) = (Listings::default(), BTreeSet::new());
     for &pid in &args.pids.0 {
         // It may have been restored just now, as a child of an earlier one.
@@ -146,17 +146,17 @@ fn undo(args: &Pin) -> Result<u8> {
         }
     }
     ensure!(!report.processes.is_empty(), "{}", errors.join("; "));
-    let is_whole = errors.is_empty();
+    let is_complete = errors.is_empty();
     report.notes.extend(errors.into_iter().chain(["Pages stay where they are.".to_owned()]));
     let text = match args.format {
         TextOrJson::Json => json::undo(&report)?,
         TextOrJson::Text => render::report_text(&report),
     };
-    finish(&text, args.format, Some(&report)).map(|status| if is_whole { status } else { IN_PART })
+    finish(&text, args.format, Some(&report)).map(|status| if is_complete { status } else { IN_PART })
 }
 
 /// The status tells what happened to the machine, even if nobody reads the report.
-fn finish(text: &str, format: TextOrJson, report: Option<&PinReport>) -> Result<u8> {
+fn finish(text: &str, format: TextOrJson, report: Option<&ChangeReport>) -> Result<u8> {
     let text = if locale_is_utf8() || format == TextOrJson::Json { text.to_owned() } else { to_ascii(text) };
     if let Err(error) =
         super::print(&text).or_else(|error| if super::is_closed_pipe(&error) { Ok(()) } else { Err(error) })

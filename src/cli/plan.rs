@@ -109,7 +109,7 @@ fn host(args: &Args) -> Result<Figures> {
             Figures::between(None, &machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1)
         }
         Machine::Sysroot(path) => Figures::between(None, &Arc::new(machine::open_sysroot_and_warn(path)?.0)),
-        Machine::LiveFeed => feed::guests_now(Collector::without_counters(collect::live_topology())?),
+        Machine::Live => feed::guests_now(Collector::without_counters(collect::live_topology())?),
     })
 }
 

@@ -7,7 +7,7 @@ use std::process::{self, Command};
 
 use anyhow::{Context, Result, ensure};
 
-use super::flags::ProcessFlags;
+use super::flags::SelectorFlags;
 use crate::collect;
 use crate::ids::Tid;
 use crate::sys::affinity;
@@ -23,7 +23,7 @@ const NOT_FOUND: u8 = 127;
 #[derive(Debug, clap::Args)]
 pub struct Run {
     #[command(flatten)]
-    selection: ProcessFlags,
+    selection: SelectorFlags,
 
     /// Its memory policy, over the nodes of those CPUs [default: inherited]
     #[arg(long, value_name = "POLICY", ignore_case = true)]

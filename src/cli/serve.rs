@@ -31,7 +31,7 @@ pub struct Serve {
     no_findings: bool,
 
     #[command(flatten)]
-    counting: ClockFlags,
+    clock_flags: ClockFlags,
 }
 
 /// A port alone is on loopback. No name is looked up.
@@ -50,7 +50,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn run(args: &Serve) -> Result<()> {
     let listener = TcpListener::bind(args.listen)
         .with_context(|| format!("cannot listen on {}; --listen chooses another address", args.listen))?;
-    let collector = machine::open_collector(&args.counting)?;
+    let collector = machine::open_collector(&args.clock_flags)?;
     let exporter = Exporter::start(collector, args.interval, !args.no_findings)?;
     super::tell(&format!("serving http://{}/metrics", listener.local_addr()?));
     crate::serve::serve(&listener, &exporter, args.per)

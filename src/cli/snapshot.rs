@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Result<()> {
             with_flags(RecordingOptions::here([].into()), args),
             args,
         )?,
-        Machine::LiveFeed => {
+        Machine::Live => {
             let notes = with_flags(RecordingOptions::here(args.sampling.find_pids()?), args);
             let (collector, intervals) =
                 (args.sampling.open_collector()?, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
@@ -63,7 +63,7 @@ fn of_recording(path: &Path, args: &Args) -> Result<(Figures, RecordingOptions)>
     }
     let samples = machine::samples_up_to(&mut recording, end, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
     let gathered = gather(samples, notes, args);
-    machine::tell_losses(path, recording.losses());
+    machine::warn_of_losses(path, recording.losses());
     gathered
 }
 

@@ -106,7 +106,7 @@ impl Figures {
     }
 
     /// The columns that have a figure somewhere. A column of dashes says less than its source's reason does.
-    pub fn gauges(&self) -> Vec<MetricColumn> {
+    pub fn columns(&self) -> Vec<MetricColumn> {
         self.measured().filter(|column| column.priority(self.host()).is_some()).collect()
     }
 

@@ -40,17 +40,17 @@ fn ticked(busy: u64, idle: u64, micros: [u64; 2]) -> CpuSample {
     CpuSample { ticks: Some(Ticks { busy, idle }), idle: idle_states, khz: Some(3_000_000), ..CpuSample::default() }
 }
 
-fn row(figures: &Figures, part: Part, gauges: &[MetricColumn]) -> String {
-    gauges.iter().map(|column| column.format(figures.usage(part))).collect::<Vec<_>>().join(" ")
+fn row(figures: &Figures, part: Part, columns: &[MetricColumn]) -> String {
+    columns.iter().map(|column| column.format(figures.usage(part))).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
 fn a_core_weights_its_clock_by_busy_time() {
     let start = sample(0, [clocked(0, 0, 0, 0), clocked(16, 0, 0, 0)]);
     let figures = over([start, sample(1, [clocked(0, 1000, 1800, 3600), clocked(16, 1000, 200, 200)])]);
-    let gauges = [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC];
-    assert_eq!(row(&figures, CPU_0, &gauges), "90.0 4000 3600 2.00");
-    assert_eq!(row(&figures, Level::Core.part(0), &gauges), "50.0 3800 1900 2.00");
+    let columns = [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC];
+    assert_eq!(row(&figures, CPU_0, &columns), "90.0 4000 3600 2.00");
+    assert_eq!(row(&figures, Level::Core.part(0), &columns), "50.0 3800 1900 2.00");
     assert_eq!(row(&figures, Part::Machine, &[BUSY]), "~50.0", "the other socket was not measured");
 }
 
@@ -108,8 +108,8 @@ fn a_restart_costs_only_its_own_interval() {
 
 #[test]
 fn without_a_clock_mhz_and_c_states_are_marked_as_estimates() {
-    let gauges = [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC, MetricColumn::cstate(0), MetricColumn::cstate(1)];
-    let after = |cpu| row(&over([sample(0, [ticked(0, 0, [0, 0])]), sample(1, [cpu])]), CPU_0, &gauges);
+    let columns = [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC, MetricColumn::cstate(0), MetricColumn::cstate(1)];
+    let after = |cpu| row(&over([sample(0, [ticked(0, 0, [0, 0])]), sample(1, [cpu])]), CPU_0, &columns);
     assert_eq!(after(ticked(20, 80, [1_000_000, 3_000_000])), "20.0 ~3000 ~600 – ~20.0 ~60.0");
     assert_eq!(after(ticked(0, 100, [0, 0])), "0.0 ~3000 ~0 – ~0.0 ~100.0", "a sleep in progress is not booked yet");
 }

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use crate::change::{Migration, PinPlan, PinReport, PinWarning, ProcessReport};
+use crate::change::{ChangeReport, Migration, PinPlan, PinWarning, ProcessReport};
 use crate::text::{Text, count, or_absent};
 use crate::topology::Topology;
 
-pub fn plan_text(plan: &PinPlan, advice: &[PinWarning], topology: &Topology) -> String {
+pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -> String {
     let names: Vec<String> = plan
         .members
         .iter()
@@ -24,7 +24,7 @@ pub fn plan_text(plan: &PinPlan, advice: &[PinWarning], topology: &Topology) -> 
     ];
     let memory = plan.describe_memory().map(|words| ("Memory", words));
     let spread = plan.spread.iter().map(|(tid, cpu)| ("Spread", format!("thread {tid} to CPU {cpu}")));
-    let warnings = advice.iter().map(|advice| ("Warning", advice.message.clone()));
+    let warnings = warnings.iter().map(|warnings| ("Warning", warnings.message.clone()));
     facts.into_iter().chain(memory).chain(spread).chain(warnings).fold(String::new(), |mut text, (label, words)| {
         // Writing to a String cannot fail.
         let _ = writeln!(text, "{label:8}{}", Text::from(words));
@@ -32,7 +32,7 @@ pub fn plan_text(plan: &PinPlan, advice: &[PinWarning], topology: &Topology) -> 
     })
 }
 
-pub fn report_text(report: &PinReport) -> String {
+pub fn report_text(report: &ChangeReport) -> String {
     let mut lines = Vec::new();
     for ProcessReport { id, name, outcome, migration } in &report.processes {
         lines.push(format!("{name} {}: {}", id.pid, outcome.summary()));

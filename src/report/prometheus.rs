@@ -105,7 +105,7 @@ impl MetricsPage {
                     let state =
                         per_state.then(|| joined(place, &labels([("state", &sample.host.cstates[series.state])])));
                     // No counter is finer than a millionth of its unit, so further digits are rounding noise.
-Some((state.unwrap_or_else(|| place.clone()), (totals.sum(series, cpus)? * 1e6).round() / 1e6))
+                    Some((state.unwrap_or_else(|| place.clone()), (totals.sum(series, cpus)? * 1e6).round() / 1e6))
                 })
             });
             self.family(name, help, series);

@@ -111,7 +111,7 @@ fn tree(figures: &Figures, depth: Level) -> Table {
             cpus => cpus.to_string(),
         })
         .left("Node", &rows, |&(_, part)| topology.nodes_of(topology.cpus_of(part)).to_string());
-    let mut columns = figures.gauges();
+    let mut columns = figures.columns();
     if columns.contains(&metric::WATTS) {
         // Below socket level, the two columns are the same.
         columns.retain(|&column| column != metric::CORE_WATTS);
@@ -126,7 +126,7 @@ fn tree(figures: &Figures, depth: Level) -> Table {
 }
 
 fn tree_notes(figures: &Figures) -> impl Iterator<Item = String> {
-    let columns = figures.gauges();
+    let columns = figures.columns();
     let is_estimated =
         |column: &metric::MetricColumn| column.read(figures.usage(Part::Machine)).is_ok_and(|figure| figure.estimated);
     let legend = [

@@ -13,7 +13,7 @@ use super::app::{App, Effect, Settings};
 use super::events::{self, SessionEvent};
 use super::save;
 use super::terminal::TerminalGuard;
-use crate::change::Worker;
+use crate::change::ChangeWorker;
 use crate::collect::{Collector, Request};
 use crate::feed::{LiveFeed, Player, Recorder, SampleIntervals, Update};
 
@@ -46,7 +46,7 @@ pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) 
     let screen = TerminalGuard::open()?;
     events::watch_terminal(&events)?;
     let job_events = events.clone();
-    let worker = Worker::start(move |done| drop(job_events.send(SessionEvent::JobDone(done))))?;
+    let worker = ChangeWorker::start(move |done| drop(job_events.send(SessionEvent::JobDone(done))))?;
     let app = App::new(settings, player.display_data(), screen.size());
     let mut session = Session {
         app,
@@ -79,7 +79,7 @@ struct Session {
     screen: TerminalGuard,
     player: Player,
     live: Option<LiveFeed>,
-    worker: Worker,
+    worker: ChangeWorker,
     events: SyncSender<SessionEvent>,
     request: Request,
     /// The findings on the screen are still those from before a seek.

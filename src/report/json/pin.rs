@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, method};
-use crate::change::{self, MaskResult, PinPlan, PinReport, PinWarning, PlannedProcess, ProcessReport};
+use crate::change::{self, ChangeReport, MaskResult, PinPlan, PinWarning, PlannedProcess, ProcessReport};
 use crate::ids::{CpuSet, NodeId, Pid, Tid};
 use crate::model::{Figures, ProcessFigures};
 use crate::text::Text;
@@ -81,19 +81,19 @@ struct NotMoved<'a> {
 /// With no report it is a dry run, and each thread has the mask that it would get.
 pub fn pin(
     plan: &PinPlan,
-    advice: &[PinWarning],
+    warnings: &[PinWarning],
     figures: &Figures,
-    report: Option<&PinReport>,
+    report: Option<&ChangeReport>,
 ) -> serde_json::Result<String> {
     super::line(&Pin {
         schema: SCHEMA,
         dry_run: report.is_none(),
-        complete: report.map(PinReport::is_complete),
+        complete: report.map(ChangeReport::is_complete),
         cpus: list(&plan.request.cpus),
         nodes: plan.nodes.iter().collect(),
         own_bytes: plan.bytes.map(|bytes| bytes.own),
         remote_bytes: plan.bytes.map(|bytes| bytes.remote),
-        warnings: advice.iter().map(|PinWarning { id, message }| Warning { id, message }).collect(),
+        warnings: warnings.iter().map(|PinWarning { id, message }| Warning { id, message }).collect(),
         notes: report.map_or(&[], |report| &report.notes),
         processes: match report {
             Some(report) => report.processes.iter().map(done).collect(),
@@ -105,7 +105,7 @@ pub fn pin(
     })
 }
 
-pub fn undo(report: &PinReport) -> serde_json::Result<String> {
+pub fn undo(report: &ChangeReport) -> serde_json::Result<String> {
     let processes = report.processes.iter().map(done).collect();
     super::line(&Undo { schema: SCHEMA, complete: report.is_complete(), notes: &report.notes, processes })
 }
@@ -137,8 +137,8 @@ fn migration(migration: &change::Migration) -> Migration<'_> {
     Migration {
         nodes: migration.nodes.iter().collect(),
         moved_bytes: migration.moved_bytes,
-        stayed: migration.stayed.iter().map(|(stay, &bytes)| why(stay.name_and_words(), Some(bytes))).collect(),
-        stopped: migration.stopped.as_ref().map(|stay| why(stay.name_and_words(), None)),
+        stayed: migration.stayed.iter().map(|(stay, &bytes)| why(stay.name_and_message(), Some(bytes))).collect(),
+        stopped: migration.stopped.as_ref().map(|stay| why(stay.name_and_message(), None)),
         own_bytes: migration.after.map(|after| after.own_bytes),
         remote_bytes: migration.after.map(|after| after.remote_bytes),
         placement: migration.after.map(|after| method(after.is_sampled)),

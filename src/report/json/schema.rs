@@ -22,12 +22,12 @@ impl JsonSchema for Metrics {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let field = |gauge: MetricColumn| match gauge.state {
+        let field = |column: MetricColumn| match column.state {
             Some(_) => json!({"type": ["object", "null"], "additionalProperties": {"type": "number"}}),
             None => json!({"type": ["number", "null"]}),
         };
         let fields: Map<_, _> =
-            MetricColumn::with_states(1).map(|gauge| (gauge.metric.name.into(), field(gauge))).collect();
+            MetricColumn::with_states(1).map(|column| (column.metric.name.into(), field(column))).collect();
         json_schema!({"type": "object", "required": Vec::from_iter(fields.keys()), "properties": fields})
     }
 }

@@ -86,7 +86,7 @@ struct Group {
     nodes: Vec<NodeId>,
     l3_bytes: Option<u64>,
     #[serde(flatten)]
-    gauges: MetricFields,
+    columns: MetricFields,
 }
 
 #[derive(Serialize)]
@@ -103,7 +103,7 @@ struct Cpu {
     /// The source of its Busy%, which is `proc` where it has fallen back.
     clock: Option<String>,
     #[serde(flatten)]
-    gauges: MetricFields,
+    columns: MetricFields,
 }
 
 #[derive(Serialize)]
@@ -121,7 +121,7 @@ struct Node<'a> {
     memory_node: Option<NodeId>,
     distances: &'a BTreeMap<NodeId, u32>,
     #[serde(flatten)]
-    gauges: MetricFields,
+    columns: MetricFields,
 }
 
 #[derive(Serialize)]
@@ -152,7 +152,7 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<
             isolated: list(&topology.inventory().isolated),
             nohz_full: list(&topology.inventory().nohz_full),
         },
-        machine: gauges(figures.usage(Part::Machine), &sample.host),
+        machine: columns(figures.usage(Part::Machine), &sample.host),
         sockets: groups(Level::Socket),
         ccds: groups(Level::Ccd),
         ccxs: groups(Level::Ccx),
@@ -176,14 +176,14 @@ fn host(figures: &Figures) -> Host<'_> {
     Host { name, kernel, os, product, cpu_model, r#virtual, governor, cpufreq_driver, caveats }
 }
 
-fn gauges(usage: &Usage, host: &sample::Host) -> MetricFields {
+fn columns(usage: &Usage, host: &sample::Host) -> MetricFields {
     let mut values = Map::from_iter([(MetricColumn::cstate(0).metric.name.to_owned(), Value::Null)]);
     let mut estimated = BTreeSet::new();
-    for gauge in MetricColumn::all(host) {
-        let (name, figure) = (gauge.metric.name, gauge.read(usage).ok());
+    for column in MetricColumn::all(host) {
+        let (name, figure) = (column.metric.name, column.read(usage).ok());
         estimated.extend(figure.is_some_and(|figure| figure.estimated).then_some(name));
         let field = values.entry(name).or_insert(Value::Null);
-        match (gauge.state_name(host), figure) {
+        match (column.state_name(host), figure) {
             // Rounded down, so that the states of a CPU never add up to more than 100.
             (Some(state), Some(figure)) => {
                 field[state] = ((figure.value * 1000.0 - 1e-6).max(0.0).floor() / 1000.0).into()
@@ -204,7 +204,7 @@ fn group(figures: &Figures, part: Part) -> Group {
         cpus: list(&topology.online_in(part)),
         nodes: topology.nodes_of(topology.cpus_of(part)).iter().collect(),
         l3_bytes: topology.l3_bytes(part),
-        gauges: gauges(figures.usage(part), figures.host()),
+        columns: columns(figures.usage(part), figures.host()),
     }
 }
 
@@ -225,7 +225,7 @@ fn cpu(figures: &Figures, cpu: CpuId) -> Cpu {
             .cpu(cpu)
             .and_then(|own| own.clock.map(|_| figures.host().sources.clock.name()).or(own.ticks.map(|_| "proc")))
             .map(String::from),
-        gauges: gauges(figures.usage(Part::Cpu(cpu)), figures.host()),
+        columns: columns(figures.usage(Part::Cpu(cpu)), figures.host()),
     }
 }
 
@@ -247,6 +247,6 @@ fn node<'a>(figures: &Figures, node: &'a crate::topology::Node) -> Node<'a> {
         }),
         memory_node: figures.topology().memory_node_for(node.id),
         distances: &node.distances,
-        gauges: gauges(&figures.usage_of(&node.cpus), figures.host()),
+        columns: columns(&figures.usage_of(&node.cpus), figures.host()),
     }
 }

@@ -57,7 +57,7 @@ fn table(context: ViewContext<'_>) -> Table<TreeColumn> {
     ];
     // Busy% needs two samples. Reserve its column from the start so that the layout does not shift.
     let is_live = figures.sample.time.is_some();
-    let mut metrics = figures.gauges();
+    let mut metrics = figures.columns();
     if is_live && !metrics.contains(&metric::BUSY) {
         metrics.insert(0, metric::BUSY);
     }
@@ -197,7 +197,7 @@ impl View for TreeView {
         let graph: Vec<_> = panel::history(&cpus, graph_height.unwrap_or(0), context).collect();
         let mut lines = widgets::padded(lines, height - graph.len());
         lines.extend(graph);
-        let unshown = context.figures.gauges().into_iter().filter(|&metric| !table.has(&TreeColumn::Metric(metric)));
+        let unshown = context.figures.columns().into_iter().filter(|&metric| !table.has(&TreeColumn::Metric(metric)));
         lines.push(panel::title(selected, context));
         lines.push(panel::activity(&cpus, context));
         let details = context.figures.detail_metrics();

@@ -82,5 +82,5 @@ pub fn stat(input: &[u8]) -> bool {
     };
     let figures = Figures::over((0..4).zip(text.split('#')).map(sample)).unwrap();
     outputs::assert_possible(&figures);
-    !figures.gauges().is_empty() && figures.intervals > 0
+    !figures.columns().is_empty() && figures.intervals > 0
 }

@@ -105,7 +105,7 @@ impl View for MapView {
                 let deep_idle = MetricColumn::deepest_cstate(context.figures.host());
                 let metrics = [metric::BUSY, metric::BUSY_MHZ].into_iter().chain(deep_idle);
                 let mut later = metrics.skip_while(|&metric| metric != self.metric).skip(1);
-                self.metric = later.find(|metric| context.figures.gauges().contains(metric)).unwrap_or(metric::BUSY);
+                self.metric = later.find(|metric| context.figures.columns().contains(metric)).unwrap_or(metric::BUSY);
             }
             _ => {}
         }
@@ -148,7 +148,7 @@ impl View for MapView {
             && layout.height + PANEL_ROWS <= context.area.height
         {
             footer.push(panel::activity(&self.cpus(context), context));
-            footer.push(panel::metric_values(OutlineItem::Part(core), context.figures.gauges(), context));
+            footer.push(panel::metric_values(OutlineItem::Part(core), context.figures.columns(), context));
         }
         let rows = painter.paint(layout.index_of(self.selected), &marks);
         let height = context.area.height.saturating_sub(footer.len()).max(1);

@@ -115,7 +115,7 @@ impl<'a> MapPainter<'a> {
         let ViewContext { theme, figures, area, .. } = self.context;
         self.put(0, y, Span::styled(format!("{part}  "), theme.bold()));
         let nodes = figures.topology().nodes_of(figures.topology().cpus_of(part));
-        let mut shown = figures.gauges();
+        let mut shown = figures.columns();
         shown.retain(|metric| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(metric));
         let values = shown.iter().map(|metric| (metric.heading(figures.host()), metric.format(figures.usage(part))));
         // Explains the unlabelled numbers beside compact blocks.

@@ -56,8 +56,8 @@ impl PickerTarget {
 }
 
 pub fn warnings_of(plan: &PinPlan, figures: &Figures) -> Vec<String> {
-    let advice = plan.advice(figures, OptionStyle::Keys).into_iter().map(|advice| advice.message);
-    all_warnings(plan.refusal.as_deref(), advice, figures)
+    let warnings = plan.warnings(figures, OptionStyle::Keys).into_iter().map(|warnings| warnings.message);
+    all_warnings(plan.refusal.as_deref(), warnings, figures)
 }
 
 fn all_warnings(refusal: Option<&str>, warnings: impl IntoIterator<Item = String>, figures: &Figures) -> Vec<String> {

@@ -50,13 +50,13 @@ impl MaskResult {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
+pub struct ThreadResults {
     pub threads: BTreeMap<Tid, (Text, MaskResult)>,
     /// New threads were still turning up with other masks when the walk gave up.
     pub unsettled: bool,
 }
 
-impl Outcome {
+impl ThreadResults {
     pub fn is_complete(&self) -> bool {
         let is_set = |result: &MaskResult| matches!(result, MaskResult::Set(_));
         !self.unsettled && !self.threads.is_empty() && self.results().all(is_set)
@@ -76,14 +76,14 @@ impl Outcome {
     }
 
     pub fn summary(&self) -> String {
-        summarise([self])
+        summarize([self])
     }
 }
 
 /// `4 threads on CPU 12-15`, and a further clause for each other result.
-fn summarise<'a>(outcomes: impl IntoIterator<Item = &'a Outcome> + Clone) -> String {
+fn summarize<'a>(outcomes: impl IntoIterator<Item = &'a ThreadResults> + Clone) -> String {
     let mut counts: BTreeMap<&MaskResult, usize> = BTreeMap::new();
-    for result in outcomes.clone().into_iter().flat_map(Outcome::results) {
+    for result in outcomes.clone().into_iter().flat_map(ThreadResults::results) {
         *counts.entry(result).or_default() += 1;
     }
     let mut clauses = Vec::new();
@@ -121,7 +121,7 @@ pub enum NotMovedReason {
 
 impl NotMovedReason {
     /// A stable name for scripts, and words for people.
-    pub fn name_and_words(&self) -> (&'static str, &str) {
+    pub fn name_and_message(&self) -> (&'static str, &str) {
         match self {
             Self::Shared => ("shared", "other processes map them too, and shared pages were not asked for"),
             Self::Busy => ("busy", "the kernel holds them, as for I/O, RDMA or a passed-through device"),
@@ -175,10 +175,13 @@ impl Migration {
     /// What moved, what is where now, and why anything stayed: a sentence each.
     pub fn sentences(&self) -> Vec<String> {
         let mut sentences = vec![format!("moved {} to node {}", size(self.moved_bytes), self.nodes)];
-        sentences
-            .extend(self.stopped.iter().map(|stay| format!("the move stopped early: {}", stay.name_and_words().1)));
         sentences.extend(
-            self.stayed.iter().map(|(stay, &bytes)| format!("{} stayed: {}", size(bytes), stay.name_and_words().1)),
+            self.stopped.iter().map(|reason| format!("the move stopped early: {}", reason.name_and_message().1)),
+        );
+        sentences.extend(
+            self.stayed
+                .iter()
+                .map(|(reason, &bytes)| format!("{} stayed: {}", size(bytes), reason.name_and_message().1)),
         );
         if let Some(PagesAfterMove { own_bytes, remote_bytes, is_sampled }) =
             self.after.filter(|after| after.own_bytes > 0)
@@ -202,20 +205,20 @@ impl Migration {
 pub struct ProcessReport {
     pub id: ProcessId,
     pub name: Text,
-    pub outcome: Outcome,
+    pub outcome: ThreadResults,
     pub migration: Option<Migration>,
 }
 
 /// The result of a pin or of an undo.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PinReport {
+pub struct ChangeReport {
     /// Names the pin, for an undo of that very one.
     pub batch: i64,
     pub processes: Vec<ProcessReport>,
     pub notes: Vec<String>,
 }
 
-impl PinReport {
+impl ChangeReport {
     pub fn extend(&mut self, other: Self) {
         self.processes.extend(other.processes);
         self.notes.extend(other.notes);
@@ -236,7 +239,7 @@ impl PinReport {
         let mut line =
             self.processes.first().map(|first| format!("{} {}", first.name, first.id.pid)).unwrap_or_default();
         line.extend((self.processes.len() > 1).then(|| format!(" and {} more", self.processes.len() - 1)));
-        line += &format!(": {}", summarise(self.processes.iter().map(|process| &process.outcome)));
+        line += &format!(": {}", summarize(self.processes.iter().map(|process| &process.outcome)));
         let moved = self
             .processes
             .iter()

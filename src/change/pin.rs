@@ -8,8 +8,8 @@ use super::fit;
 use super::journal::{Journal, JournalEntry};
 use super::masks::{self, SavedMasks};
 use super::migrate::{self, PageMover};
-use super::outcome::{Migration, NotMovedReason, PinReport, ProcessReport};
-use super::plan::{OwnBytes, PinPlan, PlannedProcess};
+use super::plan::{OwnMemory, PinPlan, PlannedProcess};
+use super::results::{ChangeReport, Migration, NotMovedReason, ProcessReport};
 use crate::collect::node_memory;
 use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, families, locate_pages, unusable_proc};
 use crate::ids::{Pid, ProcessId, Tid};
@@ -48,7 +48,7 @@ pub struct MoveProgress {
 }
 
 /// How the caller follows a move, and stops it between two batches.
-pub struct MoveControl<'a> {
+pub struct ChangeControl<'a> {
     pub cancel: &'a AtomicBool,
     pub progress: &'a mut dyn FnMut(MoveProgress),
 }
@@ -82,19 +82,21 @@ pub fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
             return Err(ChangeError::NoThread(tid, process.pid));
         }
         let denial = request.migrate.then(|| migrate::check_permission(live, request.shared).err()).flatten();
-        refuse(denial.map(|error| format!("the pages of {} cannot be moved: {}", process.pid, denial_words(&error))))?;
+        refuse(
+            denial.map(|error| format!("the pages of {} cannot be moved: {}", process.pid, describe_denial(&error))),
+        )?;
     }
     if !request.migrate {
         return Ok(0);
     }
     let placements: Vec<Placement> = plan.members.iter().filter_map(|member| placement(member.id)).collect();
-    let bytes = OwnBytes::of(&placements, &plan.nodes).unwrap_or_default();
+    let bytes = OwnMemory::of(&placements, &plan.nodes).unwrap_or_default();
     let memory: Vec<_> = plan.nodes.iter().filter_map(|node| node_memory(&SysFs::live(), node)).collect();
     refuse(fit::shortage(bytes, request.shared, &plan.nodes, &memory).filter(|_| !plan.new.is_empty()))?;
     Ok(bytes.to_move(request.shared))
 }
 
-fn denial_words(error: &io::Error) -> String {
+fn describe_denial(error: &io::Error) -> String {
     match error.raw_os_error() {
         Some(libc::EPERM) if sys::effective_uid() == 0 => {
             "not permitted; grant CAP_SYS_NICE and CAP_SYS_PTRACE, and allow move_pages".into()
@@ -105,7 +107,11 @@ fn denial_words(error: &io::Error) -> String {
     }
 }
 
-pub fn apply(plan: &PinPlan, topology: &Topology, control: &mut MoveControl<'_>) -> Result<PinReport, ChangeError> {
+pub fn apply(
+    plan: &PinPlan,
+    topology: &Topology,
+    control: &mut ChangeControl<'_>,
+) -> Result<ChangeReport, ChangeError> {
     let total_bytes = check(plan)?;
     let mut report = pin_all(plan)?;
     let mut progress = MoveProgress { bytes: 0, total_bytes };
@@ -128,10 +134,10 @@ pub fn apply(plan: &PinPlan, topology: &Topology, control: &mut MoveControl<'_>)
     Ok(report)
 }
 
-fn pin_all(plan: &PinPlan) -> Result<PinReport, ChangeError> {
+fn pin_all(plan: &PinPlan) -> Result<ChangeReport, ChangeError> {
     let (request, journal) = (&plan.request, Journal::open().map_err(ChangeError::Journal)?);
     journal.prune();
-    let mut report = PinReport { batch: jiff::Timestamp::now().as_microsecond(), ..PinReport::default() };
+    let mut report = ChangeReport { batch: jiff::Timestamp::now().as_microsecond(), ..ChangeReport::default() };
     let noted = note_masks(plan, &journal, report.batch)?;
     let mut seen: BTreeSet<ProcessId> = plan.members.iter().map(|member| member.id).collect();
     let asked: BTreeSet<ProcessId> = request.processes.iter().copied().collect();
@@ -205,7 +211,7 @@ fn move_pages(
     proceed: &mut dyn FnMut(u64) -> bool,
 ) -> Migration {
     let nodes = topology.local_nodes_for(&process.outcome.cpus());
-    let stopped = |stay| Migration { nodes: nodes.clone(), stopped: Some(stay), ..Migration::default() };
+    let stopped = |reason| Migration { nodes: nodes.clone(), stopped: Some(reason), ..Migration::default() };
     let Ok(folder) = open(process.id) else { return stopped(NotMovedReason::Ended) };
     let allowed = folder.memory_nodes().unwrap_or_else(|| nodes.clone());
     match fit::outside_cpuset(&nodes, &allowed, process.id.pid) {
