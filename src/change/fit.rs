@@ -1,12 +1,54 @@
-//! Whether pages can go where they are meant to.
+//! How much memory a pin would move, and whether it fits on the new nodes.
 
-use super::plan::OwnMemory;
+use std::collections::BTreeMap;
+
 use crate::ids::{NodeSet, Pid};
-use crate::sample::NodeMemory;
+use crate::sample::{NodeMemory, Placement};
 use crate::text::size;
 
 /// The share of a node that a move leaves alone, so that it never pushes the node into reclaim of live data.
 const RESERVE_DIVISOR: u64 = 32;
+
+/// Where a process's pages are, and the nodes that they should be on.
+pub type PlannedMove<'a> = (&'a Placement, &'a NodeSet);
+
+/// Own bytes of a group of processes. What they share among them is counted once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OwnMemory {
+    pub own: u64,
+    /// Those outside the new nodes.
+    pub remote: u64,
+    /// Those of the remote ones that other processes map too.
+    pub remote_shared: u64,
+    pub remote_huge: u64,
+    /// Those of the huge ones in pages of 1 GiB.
+    pub remote_gigantic: u64,
+}
+
+impl OwnMemory {
+    pub fn of<'a>(moves: impl Iterator<Item = PlannedMove<'a>>) -> Option<Self> {
+        let sums = moves.map(|(placement, near)| (placement.sum(|_| true), placement.sum(|node| !near.contains(node))));
+        let (mut bytes, mut shared) = (None::<Self>, 0);
+        for (all, remote) in sums {
+            let sum = bytes.get_or_insert_default();
+            sum.own = sum.own.saturating_add(all.own.saturating_sub(all.shared));
+            sum.remote = sum.remote.saturating_add(remote.own.saturating_sub(remote.shared));
+            sum.remote_shared = sum.remote_shared.max(remote.shared);
+            sum.remote_huge = sum.remote_huge.max(remote.huge);
+            sum.remote_gigantic = sum.remote_gigantic.max(remote.gigantic);
+            shared = shared.max(all.shared);
+        }
+        bytes.map(|sum| Self {
+            own: sum.own.saturating_add(shared),
+            remote: sum.remote.saturating_add(sum.remote_shared),
+            ..sum
+        })
+    }
+
+    pub fn to_move(self, with_shared: bool) -> u64 {
+        if with_shared { self.remote } else { self.remote - self.remote_shared }
+    }
+}
 
 /// What a move may fill: free memory and cold file cache, less the reserve.
 pub fn spare_bytes(memory: &NodeMemory) -> Option<u64> {
@@ -18,7 +60,20 @@ pub fn spare_bytes(memory: &NodeMemory) -> Option<u64> {
     )
 }
 
-pub fn shortage(bytes: OwnMemory, with_shared: bool, nodes: &NodeSet, memory: &[NodeMemory]) -> Option<String> {
+/// Why the pages would not fit on their new nodes, if they would not.
+pub fn shortage<'a>(
+    moves: impl Iterator<Item = PlannedMove<'a>>,
+    with_shared: bool,
+    memory: &[NodeMemory],
+) -> Option<String> {
+    let mut by_target: BTreeMap<&NodeSet, Vec<PlannedMove<'_>>> = BTreeMap::new();
+    moves.for_each(|planned| by_target.entry(planned.1).or_default().push(planned));
+    by_target
+        .into_iter()
+        .find_map(|(nodes, moves)| shortage_on(OwnMemory::of(moves.into_iter())?, with_shared, nodes, memory))
+}
+
+fn shortage_on(bytes: OwnMemory, with_shared: bool, nodes: &NodeSet, memory: &[NodeMemory]) -> Option<String> {
     let targets = || memory.iter().filter(|memory| nodes.contains(memory.node));
     let spare = targets().filter_map(spare_bytes).reduce(u64::saturating_add)?;
     let moving = bytes.to_move(with_shared);
@@ -37,7 +92,7 @@ pub fn shortage(bytes: OwnMemory, with_shared: bool, nodes: &NodeSet, memory: &[
     let pooled = bytes.remote_huge.saturating_sub(gigantic).min(pools.saturating_sub(gigantic_pool.unwrap_or(0)));
     let needed = (moving - gigantic).saturating_sub(pooled);
     (needed > spare).then(|| {
-        format!("{} would not fit: node {nodes} has {} free to take; choose more nodes", size(needed), size(spare))
+        format!("{} would not fit: node {nodes} has {} available; choose more nodes", size(needed), size(spare))
     })
 }
 
@@ -56,13 +111,8 @@ mod tests {
 
     #[test]
     fn pages_of_1_gib_need_a_pool_of_their_own_size() {
-        let bytes = OwnMemory {
-            own: 4 * GIB,
-            remote: 4 * GIB,
-            remote_huge: 4 * GIB,
-            remote_gigantic: 4 * GIB,
-            remote_shared: 0,
-        };
+        let bytes =
+            OwnMemory { remote: 4 * GIB, remote_huge: 4 * GIB, remote_gigantic: 4 * GIB, ..OwnMemory::default() };
         let fits = |free_gigantic_gib: u64| {
             let memory = NodeMemory {
                 total_bytes: 64 * GIB,
@@ -71,7 +121,7 @@ mod tests {
                 free_gigantic_bytes: Some(free_gigantic_gib * GIB),
                 ..NodeMemory::default()
             };
-            shortage(bytes, false, &NodeSet::single(NodeId(0)), &[memory]).is_none()
+            shortage_on(bytes, false, &NodeSet::single(NodeId(0)), &[memory]).is_none()
         };
         assert_eq!([0, 3, 4].map(fits), [false, false, true]);
     }

@@ -1,155 +1,233 @@
-//! The masks from before each pin, on disk, so that a later run can undo it. There is one file for each process,
-//! named by boot, pid namespace, pid and start time, in a folder that only this user can enter.
+//! The old values from before each change, on disk, so that a later run can undo it. There is a file for each pinned
+//! process, and one for each change of settings, in a folder that only this user can enter.
 
 use std::collections::BTreeSet;
-use std::env;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
+use super::control::{ChangeControl, Progress};
+use super::error::ChangeError;
 use super::masks::SavedMasks;
-use crate::collect::process::{ProcessFolder, pid_namespace};
+use super::setting::SavedSetting;
+use crate::collect::process::{FindError, ProcessFolder, pid_namespace};
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::sys;
-use crate::sysfs::SysFs;
+use crate::text::Text;
 
-/// A script that pins in a loop must not grow a file without end. The first pin is always kept.
+/// Limits the file of a process that a script pins in a loop. The first pin is always kept.
 const MAX_ENTRIES: usize = 32;
+/// A shorter wait for the lock is not reported.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Identifies one command's changes: its Unix time in microseconds.
+pub type BatchId = i64;
 
 /// One pin of one process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JournalEntry {
-    /// The same for all processes that were pinned together.
-    pub batch: i64,
+    pub batch: BatchId,
     pub cpus: CpuSet,
     pub masks: SavedMasks,
-    /// Whether its descendants were pinned along.
+    /// Whether its descendants were pinned too.
     pub children: bool,
-    /// The descendants that there were then, pinned along or not.
+    /// The descendants that it had then, pinned or not.
     pub descendants: Vec<ProcessId>,
+    /// Whether busy threads got one CPU each. Format 1 does not say.
+    #[serde(default)]
+    pub spread: Option<bool>,
 }
 
-/// Other runs wait for as long as this is open.
 pub struct Journal {
     folder: PathBuf,
     boot: String,
-    /// Another namespace may share the folder, and its pids mean other processes.
+    /// Another pid namespace may share the folder, and its pids mean other processes.
     namespace: u64,
-    _lock: File,
-}
-
-/// `XDG_RUNTIME_DIR` will not do: it goes at logout, and differs between a shell, cron and sudo.
-fn candidates() -> Vec<PathBuf> {
-    if let Some(chosen) = env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty()) {
-        return vec![chosen.into()];
-    }
-    let uid = sys::effective_uid();
-    let of_anyone = ["/tmp", "/dev/shm"].map(|parent| format!("{parent}/epyctop-{uid}").into());
-    (uid == 0).then(|| "/run/epyctop".into()).into_iter().chain(of_anyone).collect()
+    lock: Option<File>,
 }
 
 impl Journal {
-    pub fn open() -> io::Result<Self> {
-        let mut failure = io::Error::from(io::ErrorKind::NotFound);
-        for folder in candidates() {
-            match Self::open_in(folder.clone()) {
-                Ok(journal) => return Ok(journal),
-                Err(error) => failure = io::Error::new(error.kind(), format!("{}: {error}", folder.display())),
+    /// `XDG_RUNTIME_DIR` is not used: it is removed at logout, and differs between a shell, cron and sudo.
+    pub fn open(root: &Path) -> Result<Self, ChangeError> {
+        let uid = sys::effective_uid();
+        let folders = match env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty()) {
+            Some(chosen) => vec![chosen.into()],
+            None => {
+                let defaults = ["run/epyctop".into(), format!("tmp/epyctop-{uid}"), format!("dev/shm/epyctop-{uid}")];
+                Vec::from_iter(defaults[usize::from(uid != 0)..].iter().map(|folder| root.join(folder)))
+            }
+        };
+        let boot_id = root.join("proc/sys/kernel/random/boot_id");
+        let boot = fs::read_to_string(&boot_id).map_err(|error| error_at(&boot_id, error))?.trim().to_owned();
+        let mut failure = ChangeError::Journal(io::ErrorKind::NotFound.into());
+        for folder in folders {
+            match create_private(&folder) {
+                Ok(()) => return Ok(Self { folder, boot, namespace: pid_namespace(), lock: None }),
+                Err(error) => failure = error_at(&folder, error),
             }
         }
         Err(failure)
     }
 
-    fn open_in(folder: PathBuf) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        // Whoever can write there chooses the masks that an undo sets.
-        let metadata = fs::symlink_metadata(&folder)?;
-        if !metadata.is_dir() || metadata.uid() != sys::effective_uid() || metadata.mode() & 0o022 != 0 {
-            return Err(io::Error::other("it is not this user's own folder"));
+    /// Makes other runs wait until this is dropped.
+    pub fn locked(mut self, control: &ChangeControl<'_>) -> Result<Self, ChangeError> {
+        let path = self.folder.join("lock");
+        let lock = File::options().create(true).append(true).mode(0o600).open(&path);
+        let lock = self.lock.insert(lock.map_err(|error| error_at(&path, error))?);
+        let start = Instant::now();
+        let mut has_reported = false;
+        while let Err(error) = lock.try_lock() {
+            if let TryLockError::Error(error) = error {
+                return Err(error_at(&path, error));
+            }
+            if !has_reported && start.elapsed() > QUIET_WAIT {
+                (control.progress)(Progress::Waiting(holder(lock)));
+                has_reported = true;
+            }
+            thread::sleep(Duration::from_millis(10));
+            if control.is_cancelled() || start.elapsed() > LOCK_TIMEOUT {
+                return Err(ChangeError::Locked(holder(lock)));
+            }
         }
-        let lock = File::options().create(true).append(true).mode(0o600).open(folder.join("lock"))?;
-        lock.lock()?;
-        let boot = SysFs::live()
-            .text("proc/sys/kernel/random/boot_id")
-            .ok_or_else(|| io::Error::other("there is no boot_id"))?;
-        Ok(Self { folder, boot, namespace: pid_namespace(), _lock: lock })
+        Ok(self)
     }
 
-    fn path(&self, process: ProcessId) -> PathBuf {
+    fn pins_path(&self, process: ProcessId) -> PathBuf {
         self.folder.join(format!("{}_{}_{}_{}.undo", self.boot, self.namespace, process.pid, process.started))
     }
 
-    /// The latest last.
-    pub fn entries(&self, process: ProcessId) -> io::Result<Vec<JournalEntry>> {
-        match fs::read(self.path(process)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            bytes => serde_json::from_slice(&bytes?).map_err(|error| {
-                io::Error::other(format!("{} is damaged ({error}); remove it", self.path(process).display()))
-            }),
-        }
+    fn settings_path(&self, batch: BatchId) -> PathBuf {
+        self.folder.join(format!("{}_{batch}.settings", self.boot))
     }
 
-    pub fn push(&self, process: ProcessId, entry: JournalEntry) -> io::Result<()> {
-        let mut entries = self.entries(process)?;
+    /// The latest is last.
+    pub fn pins(&self, process: ProcessId) -> Result<Vec<JournalEntry>, ChangeError> {
+        read(&self.pins_path(process))
+    }
+
+    pub fn push_pin(&self, process: ProcessId, entry: JournalEntry) -> Result<(), ChangeError> {
+        let mut entries = self.pins(process)?;
         if entries.len() >= MAX_ENTRIES {
             entries.remove(1);
         }
         entries.push(entry);
-        self.write(process, &entries)
+        self.write(&self.pins_path(process), &entries)
     }
 
-    pub fn pop(&self, process: ProcessId) -> io::Result<()> {
-        let mut entries = self.entries(process)?;
-        entries.pop();
-        self.write(process, &entries)
+    /// Shortens the file in place, which works on a full disk. It ends the list first, so a kill does no harm.
+    pub fn pop_pin(&self, process: ProcessId) -> Result<(), ChangeError> {
+        let path = self.pins_path(process);
+        let entries: Vec<Box<RawValue>> = read(&path)?;
+        let pop = || match &entries[..] {
+            [] | [_] => fs::remove_file(&path),
+            [kept @ .., _] => {
+                // Each entry follows one bracket or comma.
+                let end = kept.iter().map(|entry| entry.get().len() as u64 + 1).sum();
+                let file = File::options().write(true).open(&path)?;
+                file.write_all_at(b"]", end).and_then(|()| file.set_len(end + 1))
+            }
+        };
+        pop().map_err(|error| error_at(&path, error))
     }
 
-    /// The old file stays whole until the new one is.
-    fn write(&self, process: ProcessId, entries: &[JournalEntry]) -> io::Result<()> {
-        if entries.is_empty() {
-            return fs::remove_file(self.path(process));
-        }
+    pub fn settings(&self, batch: BatchId) -> Result<Vec<SavedSetting>, ChangeError> {
+        read(&self.settings_path(batch))
+    }
+
+    pub fn save_settings(&self, batch: BatchId, settings: &[SavedSetting]) -> Result<(), ChangeError> {
+        self.write(&self.settings_path(batch), settings)
+    }
+
+    /// Replaces a file in one step, or removes it if there are no entries.
+    fn write(&self, path: &Path, entries: &[impl Serialize]) -> Result<(), ChangeError> {
         let draft = self.folder.join("draft");
-        File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&draft)?
-            .write_all(&serde_json::to_vec(entries)?)?;
-        fs::rename(draft, self.path(process))
+        let write = || {
+            if entries.is_empty() {
+                return if path.exists() { fs::remove_file(path) } else { Ok(()) };
+            }
+            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&serde_json::to_vec(entries)?).and_then(|()| fs::rename(&draft, path))
+        };
+        write().map_err(|error| error_at(path, error))
     }
 
-    /// Every file but those of other namespaces, with its process if that was of this boot.
-    fn files(&self) -> impl Iterator<Item = (PathBuf, Option<ProcessId>)> + '_ {
-        let names = fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok());
-        names.filter_map(|name| {
-            let [boot, namespace, pid, started] = name.strip_suffix(".undo")?.split('_').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let process = ProcessId { pid: Pid(pid.parse().ok()?), started: started.parse().ok()? };
-            let is_ours = boot != self.boot || namespace.parse() == Ok(self.namespace);
-            is_ours.then(|| (self.folder.join(&name), (boot == self.boot).then_some(process)))
-        })
+    fn names(&self) -> Result<Vec<String>, ChangeError> {
+        let list = || {
+            fs::read_dir(&self.folder)?
+                .map(|entry| Ok(entry?.file_name().display().to_string()))
+                .collect::<io::Result<_>>()
+        };
+        list().map_err(|error| error_at(&self.folder, error))
     }
 
-    /// Those of this boot that have a pin to undo, whether they still run or not.
-    pub fn processes(&self) -> BTreeSet<ProcessId> {
-        self.files().filter_map(|(_, process)| process).collect()
+    /// The processes that have a pin to undo, whether they still run or not.
+    pub fn processes(&self) -> Result<BTreeSet<ProcessId>, ChangeError> {
+        let prefix = format!("{}_{}_", self.boot, self.namespace);
+        let process = |name: &String| {
+            let (pid, started) = name.strip_prefix(&prefix)?.strip_suffix(".undo")?.split_once('_')?;
+            Some(ProcessId { pid: Pid(pid.parse().ok()?), started: started.parse().ok()? })
+        };
+        Ok(self.names()?.iter().filter_map(process).collect())
     }
 
-    /// Removes the files of processes that have ended. One that will not go does no harm.
-    pub fn prune(&self) {
-        for (path, _) in self.files().filter(|(_, process)| process.is_none_or(|id| ProcessFolder::reopen(id).is_err()))
-        {
-            let _ = fs::remove_file(path);
-        }
+    pub fn setting_batches(&self) -> Result<Vec<BatchId>, ChangeError> {
+        let prefix = format!("{}_", self.boot);
+        let batch = |name: &String| name.strip_prefix(&prefix)?.strip_suffix(".settings")?.parse().ok();
+        Ok(self.names()?.iter().filter_map(batch).collect())
     }
+
+    /// Removes the files of earlier boots and of processes that have ended. A file that stays does no harm.
+    pub fn prune(&self) -> Result<(), ChangeError> {
+        let is_old =
+            |name: &String| (name.ends_with(".undo") || name.ends_with(".settings")) && !name.starts_with(&self.boot);
+        let old = self.names()?.into_iter().filter(is_old).map(|name| self.folder.join(name));
+        let ended =
+            self.processes()?.into_iter().filter(|&id| matches!(ProcessFolder::reopen(id), Err(FindError::Ended(_))));
+        old.chain(ended.map(|id| self.pins_path(id))).for_each(|path| drop(fs::remove_file(path)));
+        Ok(())
+    }
+}
+
+fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    // Whoever can write there chooses the values that an undo sets.
+    let metadata = fs::symlink_metadata(folder)?;
+    if !metadata.is_dir() || metadata.uid() != sys::effective_uid() || metadata.mode() & 0o022 != 0 {
+        return Err(io::Error::other("it is not this user's own folder"));
+    }
+    Ok(())
+}
+
+/// Ignores what follows the list, which an interrupted [`Journal::pop_pin`] leaves behind.
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, ChangeError> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        bytes => bytes.map_err(|error| error_at(path, error))?,
+    };
+    Vec::deserialize(&mut serde_json::Deserializer::from_slice(&bytes)).map_err(|error| {
+        ChangeError::Refused(format!("{} is damaged ({error}); remove it, and undo by hand", path.display()))
+    })
+}
+
+fn error_at(path: &Path, error: io::Error) -> ChangeError {
+    ChangeError::Journal(io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+}
+
+/// The process that has locked a file, according to `/proc/locks`.
+fn holder(lock: &File) -> String {
+    let describe = || {
+        let inode = lock.metadata().ok()?.ino();
+        let pid = procfs::locks().ok()?.into_iter().find(|lock| lock.inode == inode)?.pid?.unsigned_abs();
+        let stat = ProcessFolder::open(Pid(pid))?.stat;
+        Some(format!("{}{} {pid}", if stat.state == 'T' { "suspended " } else { "" }, Text::from(&stat.comm)))
+    };
+    describe().unwrap_or_else(|| "another process".to_owned())
 }

@@ -7,24 +7,29 @@ use crate::text::shell_word;
 /// `thread` is the name of the one thread that is pinned, if it is only one.
 pub fn warning(cgroup: &Cgroup, thread: Option<&str>, cpus: &CpuSet) -> Option<String> {
     let names = || cgroup.path.split('/');
-    let (manager, lasting) = if let Some(guest) = cgroup.libvirt_guest() {
+    if let Some(guest) = cgroup.libvirt_guest() {
         let vcpu = thread.and_then(vcpu_number).map_or_else(|| "VCPU".to_owned(), |number| number.to_string());
-        ("libvirt", format!("virsh vcpupin {} {vcpu} {cpus} --live --config", shell_word(&guest)))
-    } else if cgroup.path.contains("kubepods") {
-        ("kubelet", "a Guaranteed pod with whole CPUs, under cpuManagerPolicy: static".to_owned())
-    } else if names().any(|name| name.starts_with("job_")) {
-        ("Slurm", format!("srun --cpu-bind=mask_cpu:0x{}", cpus.to_mask()))
-    } else {
-        // A login session or a terminal's scope is never restarted, and nobody sets its CPUs.
-        let unit = names().rfind(|name| name.ends_with(".service") || name.ends_with(".scope"))?;
-        let is_users = names().any(|name| name.starts_with("user@"));
-        let is_managed =
-            unit.ends_with(".service") || !(cgroup.path.starts_with("/user.slice") || unit == "init.scope");
-        let scope = if is_users { " --user" } else { "" };
-        is_managed
-            .then(|| ("systemd", format!("systemctl{scope} set-property {} AllowedCPUs={cpus}", shell_word(unit))))?
-    };
-    Some(format!("{manager} may override this; to last: {lasting}"))
+        let command = format!("virsh vcpupin {} {vcpu} {cpus} --live --config", shell_word(&guest));
+        return Some(format!("libvirt resets this on restart. To keep it, run: {command}"));
+    }
+    if cgroup.path.contains("kubepods") {
+        return Some(
+            "kubelet may reset this. To keep it, use: a Guaranteed pod with whole CPUs, under cpuManagerPolicy: static"
+                .into(),
+        );
+    }
+    if names().any(|name| name.starts_with("job_")) {
+        return Some(format!(
+            "Slurm resets this for each step. To keep it, run: srun --cpu-bind=mask_cpu:0x{}",
+            cpus.to_mask()
+        ));
+    }
+    // A login session or a terminal's scope is never restarted, and nothing sets its CPUs.
+    let unit = names().rfind(|name| name.ends_with(".service") || name.ends_with(".scope"))?;
+    let is_managed = unit.ends_with(".service") || !(cgroup.path.starts_with("/user.slice") || unit == "init.scope");
+    let scope = if names().any(|name| name.starts_with("user@")) { " --user" } else { "" };
+    let command = format!("systemctl{scope} set-property {} AllowedCPUs={cpus}", shell_word(unit));
+    is_managed.then(|| format!("systemd resets this on restart. To keep it, run: {command}"))
 }
 
 #[cfg(test)]
@@ -52,7 +57,7 @@ mod tests {
         ] {
             let warning = warning(&Cgroup { path: path.into(), ..Cgroup::default() }, Some("CPU 2/KVM"), &cpus("4-7"));
             assert_eq!(
-                warning.as_deref().and_then(|words| words.split_once("to last: ")).map(|(_, command)| command),
+                warning.as_deref().and_then(|text| text.split_once(": ")).map(|(_, command)| command),
                 lasting,
                 "{path}"
             );

@@ -1,13 +1,14 @@
-//! Sets masks and takes them back. Every thread is reached through its process's open `/proc` folder, and checked
-//! there just before the call, so that a reused pid or tid is never touched.
+//! Sets and restores affinity masks. Each thread is checked in its process's open `/proc` folder just before the
+//! call, so that a reused pid or tid is never touched.
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::results::{MaskResult, ThreadResults};
+use super::plan::PinPlan;
+use super::results::{MaskResult, PF_NO_SETAFFINITY, ThreadResults};
 use crate::collect::process::ProcessFolder;
-use crate::ids::{CpuId, CpuSet, Tid};
+use crate::ids::{CpuSet, Tid};
 use crate::sys::affinity;
 use crate::sysfs::{CPU_DIR, SysFs};
 
@@ -21,8 +22,9 @@ pub struct SavedMasks {
     /// The one thread that was pinned, if it was only one.
     only: Option<Tid>,
     threads: BTreeMap<Tid, SavedThreadMask>,
-    /// For threads that are born later: the main thread's.
-    heirs: Option<SavedThreadMask>,
+    /// The main thread's mask, for threads that are started later.
+    #[serde(rename = "heirs")]
+    for_new_threads: Option<SavedThreadMask>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,56 +46,94 @@ fn cpu_list(name: &str) -> Option<CpuSet> {
     SysFs::live().parse(&format!("{CPU_DIR}/{name}"))
 }
 
+pub fn cpuset_of(folder: &ProcessFolder, tid: Tid) -> Option<CpuSet> {
+    folder.cgroup(tid)?.cpus
+}
+
 impl SavedMasks {
     /// None if there is no such thread, or none left at all.
     pub fn read(folder: &ProcessFolder, only: Option<Tid>) -> Option<Self> {
         let online = cpu_list("online");
-        let remember = |tid| {
+        let save = |tid| {
             let (started, mask) = (folder.thread_stat(tid)?.starttime, folder.thread_mask(tid)?);
-            let room = folder.cgroup(tid).and_then(|cgroup| cgroup.cpus).or_else(|| online.clone());
-            let was_unpinned = room.is_some_and(|room| room.is_subset(&mask));
+            let usable = cpuset_of(folder, tid).or_else(|| online.clone());
+            let was_unpinned = usable.is_some_and(|usable| usable.is_subset(&mask));
             Some((tid, SavedThreadMask { started, mask, was_unpinned }))
         };
-        let threads: BTreeMap<_, _> = tids(folder, only).into_iter().filter_map(remember).collect();
-        let heirs = threads.get(&folder.id().pid.main_thread()).filter(|_| only.is_none()).cloned();
-        (!threads.is_empty()).then_some(Self { only, threads, heirs })
+        let threads: BTreeMap<_, _> = tids(folder, only).into_iter().filter_map(save).collect();
+        let for_new_threads = threads.get(&folder.id().pid.main_thread()).filter(|_| only.is_none()).cloned();
+        (!threads.is_empty()).then_some(Self { only, threads, for_new_threads })
     }
 
-    /// For a process that was born under the pin, and so never had masks of its own.
+    /// For a process that was started under the pin, and so never had masks of its own.
     pub fn inherited(&self) -> Self {
-        Self { heirs: self.heirs.clone(), ..Self::default() }
+        Self { for_new_threads: self.for_new_threads.clone(), ..Self::default() }
     }
 
-    /// The threads that something else has moved off the CPUs of the pin, and their masks.
-    pub fn strays(&self, folder: &ProcessFolder, pinned: &CpuSet) -> Vec<(Tid, CpuSet)> {
-        let masks = tids(folder, self.only).into_iter().filter_map(|tid| Some((tid, folder.thread_mask(tid)?)));
-        masks.filter(|(_, mask)| !mask.is_subset(pinned)).collect()
+    pub fn covers_new_threads(&self) -> bool {
+        self.for_new_threads.is_some()
+    }
+
+    /// The present masks of the threads that it covers.
+    pub fn present(&self, folder: &ProcessFolder) -> Vec<(Tid, CpuSet)> {
+        tids(folder, self.only).into_iter().filter_map(|tid| Some((tid, folder.thread_mask(tid)?))).collect()
     }
 
     pub fn restore(&self, folder: &ProcessFolder) -> ThreadResults {
         let possible = cpu_list("possible");
-        walk(folder, self.only, |tid, started| {
-            let earlier =
-                self.threads.get(&tid).filter(|earlier| earlier.started == started).or(self.heirs.as_ref())?;
+        set_all(folder, self.only, |tid, started| {
+            let earlier = self
+                .threads
+                .get(&tid)
+                .filter(|earlier| earlier.started == started)
+                .or(self.for_new_threads.as_ref())?;
             let ask = possible.as_ref().filter(|_| earlier.was_unpinned).unwrap_or(&earlier.mask);
             Some(MaskRequest { ask: ask.clone(), expect: earlier.mask.clone() })
         })
     }
 }
 
-pub fn pin(folder: &ProcessFolder, only: Option<Tid>, cpus: &CpuSet, spread: &BTreeMap<Tid, CpuId>) -> ThreadResults {
-    walk(folder, only, |tid, _| {
-        let mask = spread.get(&tid).map_or_else(|| cpus.clone(), |&cpu| CpuSet::single(cpu));
-        Some(MaskRequest { ask: mask.clone(), expect: mask })
+pub fn pin(folder: &ProcessFolder, plan: &PinPlan) -> ThreadResults {
+    set_all(folder, plan.request.thread, |tid, _| {
+        Some(MaskRequest { ask: plan.mask_of(tid), expect: plan.mask_of(tid) })
     })
+}
+
+/// What [`pin`] would return. The kernel checks permissions first, and then refuses an empty mask with `EINVAL`.
+pub fn predict(folder: &ProcessFolder, plan: &PinPlan) -> ThreadResults {
+    let predict = |tid| {
+        let (stat, mask) = (folder.thread_stat(tid)?, plan.mask_of(tid));
+        let granted = cpuset_of(folder, tid).map_or_else(|| mask.clone(), |cpuset| &cpuset & &mask);
+        let error = affinity::set(tid, &CpuSet::default()).err()?;
+        let is_permitted = match error.raw_os_error()? {
+            libc::ESRCH => return None,
+            libc::EINVAL => !granted.is_empty() && stat.flags & PF_NO_SETAFFINITY == 0,
+            libc::EBUSY => affinity::get(tid).ok()?.is_subset(&mask),
+            _ => false,
+        };
+        let result = match is_permitted {
+            false => MaskResult::of_error(&error, stat.flags),
+            true if granted == mask => MaskResult::Set(granted),
+            true => MaskResult::Narrowed(granted),
+        };
+        Some((tid, ((&stat.comm).into(), result)))
+    };
+    ThreadResults {
+        threads: tids(folder, plan.request.thread).into_iter().filter_map(predict).collect(),
+        unsettled: false,
+    }
 }
 
 fn tids(folder: &ProcessFolder, only: Option<Tid>) -> Vec<Tid> {
     only.map_or_else(|| folder.tids(), |tid| vec![tid])
 }
 
-/// Goes over the threads until no new one needs a change, as a new thread inherits its creator's mask.
-fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Option<MaskRequest>) -> ThreadResults {
+/// Repeats over the threads until no new one needs a change, as a new thread inherits its creator's mask.
+fn set_all(
+    folder: &ProcessFolder,
+    only: Option<Tid>,
+    request_for: impl Fn(Tid, u64) -> Option<MaskRequest>,
+) -> ThreadResults {
     let online = cpu_list("online");
     let mut outcome = ThreadResults::default();
     let mut seen = HashSet::new();
@@ -106,11 +146,11 @@ fn walk(folder: &ProcessFolder, only: Option<Tid>, wish: impl Fn(Tid, u64) -> Op
             let stat = folder.thread_stat(tid);
             let before = stat.as_ref().and_then(|_| affinity::get(tid).ok());
             let (Some(stat), Some(before)) = (stat, before) else {
-                // It has ended, which is normal. It may have handed its old mask on first.
+                // It has ended, which is normal. It may have started a thread with its old mask first.
                 clean_passes = 0;
                 continue;
             };
-            let Some(MaskRequest { ask, expect }) = wish(tid, stat.starttime) else { continue };
+            let Some(MaskRequest { ask, expect }) = request_for(tid, stat.starttime) else { continue };
             let result = match affinity::set(tid, &ask).and_then(|()| affinity::get(tid)) {
                 Ok(got) => {
                     if before != got {

@@ -68,8 +68,8 @@ pub struct PageMover<'a> {
     pub folder: &'a ProcessFolder,
     pub nodes: &'a NodeSet,
     pub shared: bool,
-    /// Is told the bytes dealt with by each batch, and says whether to go on.
-    pub proceed: &'a mut dyn FnMut(u64) -> bool,
+    /// Is called with the bytes of each batch. An error stops the move.
+    pub proceed: &'a mut dyn FnMut(u64) -> Result<(), NotMovedReason>,
 }
 
 /// Moves nothing.
@@ -92,25 +92,20 @@ impl PageMover<'_> {
         let mut pending: BTreeMap<PageKind, Vec<usize>> = BTreeMap::new();
         for region in &regions {
             let (kind, mut rest) = (PageKind::of(region, pagemap.is_some()), region.range.clone());
-            while let Some(stretch) = next_stretch(pagemap.as_ref(), &mut rest, kind) {
+            while let Some(chunk) = next_chunk(pagemap.as_ref(), &mut rest, kind) {
                 let batch = pending.entry(kind).or_default();
-                batch.extend(candidates(pagemap.as_ref(), stretch, region, kind)?);
-                // Even an empty one is reported, so that a long search through holes can be cancelled.
+                batch.extend(candidates(pagemap.as_ref(), chunk, region, kind)?);
+                // Even an empty batch is reported, so that a long search through holes can be cancelled.
                 let is_full = batch.len() * kind.step() >= kind.batch_bytes() / 2;
-                let dealt_with =
-                    if is_full { self.move_batch(tid, std::mem::take(batch), kind, migration)? } else { 0 };
-                self.report(dealt_with)?;
+                let handled = if is_full { self.move_batch(tid, std::mem::take(batch), kind, migration)? } else { 0 };
+                (self.proceed)(handled)?;
             }
         }
         for (kind, batch) in pending {
-            let dealt_with = self.move_batch(tid, batch, kind, migration)?;
-            self.report(dealt_with)?;
+            let handled = self.move_batch(tid, batch, kind, migration)?;
+            (self.proceed)(handled)?;
         }
         self.ensure_alive(tid)
-    }
-
-    fn report(&mut self, bytes: u64) -> Result<(), NotMovedReason> {
-        if (self.proceed)(bytes) { Ok(()) } else { Err(NotMovedReason::Cancelled) }
     }
 
     /// The calls take a bare tid, so this comes right before each that changes something.
@@ -127,7 +122,7 @@ impl PageMover<'_> {
         migration: &mut Migration,
     ) -> Result<u64, NotMovedReason> {
         let bytes = |pages: usize| (pages * kind.step()) as u64;
-        let reach = if self.shared && kind.is_own_if_shared { MoveScope::All } else { MoveScope::Exclusive };
+        let scope = if self.shared && kind.is_own_if_shared { MoveScope::All } else { MoveScope::Exclusive };
         let mut remote =
             self.still_remote(tid, kind, addresses.into_iter().map(|address| (address, Err(0))).collect())?;
         let before = bytes(remote.len());
@@ -143,7 +138,7 @@ impl PageMover<'_> {
             let addresses: Vec<usize> = remote.iter().map(|&(address, _)| address).collect();
             let node = self.node_with_most_room(bytes(addresses.len()), kind.size)?;
             self.ensure_alive(tid)?;
-            let statuses = match memory::move_to(tid, &addresses, node, reach) {
+            let statuses = match memory::move_to(tid, &addresses, node, scope) {
                 Err(error) if error.raw_os_error() == Some(libc::ENOMEM) => vec![Err(libc::ENOMEM); addresses.len()],
                 statuses => statuses.map_err(|error| self.explain(tid, &error))?,
             };
@@ -214,10 +209,10 @@ impl PageMover<'_> {
         Ok(())
     }
 
-    /// Asked anew for each batch, as others allocate meanwhile. That also fills several nodes evenly.
+    /// Is called for each batch, as others allocate meanwhile. That also fills several nodes evenly.
     fn node_with_most_room(&self, bytes: u64, size: PageSize) -> Result<NodeId, NotMovedReason> {
-        let source = SysFs::live();
-        let rooms = self.nodes.iter().filter_map(|node| node_memory(&source, node)).map(|memory| {
+        let sysfs = SysFs::live();
+        let candidates = self.nodes.iter().filter_map(|node| node_memory(&sysfs, node)).map(|memory| {
             let gigantic_pool = memory.free_gigantic_bytes.unwrap_or(0);
             let pool = match size {
                 PageSize::Base => 0,
@@ -226,7 +221,11 @@ impl PageMover<'_> {
             };
             (pool, fit::spare_bytes(&memory).unwrap_or(0), memory.node)
         });
-        rooms.max().filter(|&(pool, spare, _)| pool + spare >= bytes).map(|(.., node)| node).ok_or(NotMovedReason::Full)
+        candidates
+            .max()
+            .filter(|&(pool, spare, _)| pool + spare >= bytes)
+            .map(|(.., node)| node)
+            .ok_or(NotMovedReason::Full)
     }
 
     fn explain(&self, tid: Tid, error: &io::Error) -> NotMovedReason {
@@ -238,15 +237,15 @@ impl PageMover<'_> {
     }
 }
 
-/// Takes the next stretch off `rest`. Stretches end at multiples of their size, so that none splits a huge page.
-fn next_stretch(pagemap: Option<&Pagemap>, rest: &mut Range<usize>, kind: PageKind) -> Option<Range<usize>> {
+/// Takes the next chunk off `rest`. Chunks end at multiples of their size, so that none splits a huge page.
+fn next_chunk(pagemap: Option<&Pagemap>, rest: &mut Range<usize>, kind: PageKind) -> Option<Range<usize>> {
     let size = kind.batch_bytes();
     let start = pagemap.filter(|_| rest.len() > size).map_or(Some(rest.start), |pagemap| pagemap.skip_hole(rest))?;
     rest.start = (start / size + 1).saturating_mul(size).min(rest.end);
     (start < rest.start).then_some(start..rest.start)
 }
 
-/// The resident pages of a stretch. Of a program or a library, only the private copies are the process's own.
+/// The resident pages of a chunk. Of a program or a library, only the private copies are the process's own.
 fn candidates(
     pagemap: Option<&Pagemap>,
     batch: Range<usize>,

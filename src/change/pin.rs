@@ -1,61 +1,35 @@
-//! Carries a plan out in the safe order: check all, write down the old masks, pin, move, and measure again.
+//! Applies a pin in the safe order: check everything, save the old masks, pin, move the pages, and measure again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::fit;
-use super::journal::{Journal, JournalEntry};
+use super::control::{ChangeControl, Progress};
+use super::error::ChangeError;
+use super::fit::{self, OwnMemory};
+use super::journal::{BatchId, Journal, JournalEntry};
 use super::masks::{self, SavedMasks};
 use super::migrate::{self, PageMover};
-use super::plan::{OwnMemory, PinPlan, PlannedProcess};
-use super::results::{ChangeReport, Migration, NotMovedReason, ProcessReport};
+use super::plan::{self, PinPlan, PlannedProcess};
+use super::results::{ChangeReport, MaskResult, Migration, NotMovedReason, ProcessReport};
+use super::writer::Writer;
 use crate::collect::node_memory;
 use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, families, locate_pages, unusable_proc};
-use crate::ids::{Pid, ProcessId, Tid};
+use crate::ids::{CpuSet, ProcessId};
 use crate::sample::{Pages, Placement};
-use crate::sys;
+use crate::sys::{self, affinity};
 use crate::sysfs::SysFs;
 use crate::text::Text;
 use crate::topology::Topology;
 
-/// A tree that forks all the time is gone over at most so often. What is born after a pass has inherited its pin.
-const MAX_GENERATIONS: usize = 8;
+/// The limit on passes over a tree that keeps forking. A process that starts after a pass inherits the new mask.
+pub const MAX_TREE_PASSES: usize = 8;
 
-/// Each of these means that nothing was changed.
-#[derive(Debug, thiserror::Error)]
-pub enum ChangeError {
-    #[error(transparent)]
-    Process(#[from] FindError),
-    #[error("process {1} has no thread {0}; /proc/{1}/task lists those that it has")]
-    NoThread(Tid, Pid),
-    #[error("{0}")]
-    Refused(String),
-    #[error("the masks for an undo cannot be kept or read: {0}; EPYCTOP_STATE_DIR chooses another folder")]
-    Journal(io::Error),
-    #[error("this user has no pin of process {0} to undo")]
-    NothingToUndo(Pid),
-    #[error("the process that was pinned has ended, and pid {0} was reused by another")]
-    Reused(Pid),
-    #[error("process {0} was pinned again or restored since; epyctop pin {0} --undo takes back its latest pin")]
-    Superseded(Pid),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MoveProgress {
-    pub bytes: u64,
-    pub total_bytes: u64,
-}
-
-/// How the caller follows a move, and stops it between two batches.
-pub struct ChangeControl<'a> {
-    pub cancel: &'a AtomicBool,
-    pub progress: &'a mut dyn FnMut(MoveProgress),
-}
-
-pub(super) fn open(process: ProcessId) -> Result<ProcessFolder, ChangeError> {
-    unusable_proc().map_or(Ok(()), |reason| Err(ChangeError::Refused(reason.into())))?;
-    Ok(ProcessFolder::reopen(process)?)
+/// `None` if the process has ended.
+pub fn open(process: ProcessId) -> Result<Option<ProcessFolder>, FindError> {
+    match ProcessFolder::reopen(process) {
+        Err(FindError::Ended(_)) => Ok(None),
+        folder => folder.map(Some),
+    }
 }
 
 /// A move must be measured, so it counts the pages of a huge process where sampling gives no answer.
@@ -66,34 +40,38 @@ fn placement(process: ProcessId) -> Option<Placement> {
     })
 }
 
-/// All that can be checked without changing anything. Returns the bytes that would be moved.
-pub fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
+/// Checks what it can without changing anything. Returns the bytes that would be moved.
+fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
     let request = &plan.request;
     let refuse = |reason: Option<String>| reason.map_or(Ok(()), |reason| Err(ChangeError::Refused(reason)));
-    refuse(plan.refusal.clone())?;
+    refuse(plan.refusal.clone().or(unusable_proc().map(String::from)))?;
     for &process in &request.processes {
-        let folder = open(process)?;
+        let folder = ProcessFolder::reopen(process)?;
         // The plan may have been made before the process was first read.
-        refuse(
-            super::plan::guard(process.pid, &folder.stat.comm, folder.is_kernel_thread()).filter(|_| !request.force),
-        )?;
+        if !request.force {
+            refuse(plan::reason_for_force(process.pid, &folder.stat.comm, folder.is_kernel_thread()))?;
+        }
         let live = folder.live_thread().ok_or(FindError::Ended(process.pid))?;
-        if let Some(tid) = request.thread.filter(|&tid| folder.thread_stat(tid).is_none()) {
+        if let Some(tid) = request.thread
+            && folder.thread_stat(tid).is_none()
+        {
             return Err(ChangeError::NoThread(tid, process.pid));
         }
-        let denial = request.migrate.then(|| migrate::check_permission(live, request.shared).err()).flatten();
-        refuse(
-            denial.map(|error| format!("the pages of {} cannot be moved: {}", process.pid, describe_denial(&error))),
-        )?;
+        if request.migrate
+            && let Err(error) = migrate::check_permission(live, request.shared)
+        {
+            refuse(Some(format!("the pages of {} cannot be moved: {}", process.pid, describe_denial(&error))))?;
+        }
     }
-    if !request.migrate {
+    if !request.migrate || plan.new.is_empty() {
         return Ok(0);
     }
-    let placements: Vec<Placement> = plan.members.iter().filter_map(|member| placement(member.id)).collect();
-    let bytes = OwnMemory::of(&placements, &plan.nodes).unwrap_or_default();
-    let memory: Vec<_> = plan.nodes.iter().filter_map(|node| node_memory(&SysFs::live(), node)).collect();
-    refuse(fit::shortage(bytes, request.shared, &plan.nodes, &memory).filter(|_| !plan.new.is_empty()))?;
-    Ok(bytes.to_move(request.shared))
+    let placements =
+        Vec::from_iter(plan.members.iter().filter_map(|member| Some((placement(member.id)?, &member.nodes))));
+    let moves = || placements.iter().map(|(placement, nodes)| (placement, *nodes));
+    let memory = Vec::from_iter(plan.nodes.iter().filter_map(|node| node_memory(&SysFs::live(), node)));
+    refuse(fit::shortage(moves(), request.shared, &memory))?;
+    Ok(OwnMemory::of(moves()).unwrap_or_default().to_move(request.shared))
 }
 
 fn describe_denial(error: &io::Error) -> String {
@@ -107,62 +85,75 @@ fn describe_denial(error: &io::Error) -> String {
     }
 }
 
-pub fn apply(
-    plan: &PinPlan,
-    topology: &Topology,
-    control: &mut ChangeControl<'_>,
-) -> Result<ChangeReport, ChangeError> {
-    let total_bytes = check(plan)?;
-    let mut report = pin_all(plan)?;
-    let mut progress = MoveProgress { bytes: 0, total_bytes };
-    for process in
-        report.processes.iter_mut().filter(|process| plan.request.migrate && process.outcome.changed_anything())
-    {
-        let mut proceed = |bytes: u64| {
-            progress.bytes = (progress.bytes + bytes).min(total_bytes);
-            (control.progress)(progress);
-            !control.cancel.load(Ordering::Relaxed)
-        };
-        process.migration = Some(move_pages(process, plan.request.shared, topology, &mut proceed));
-    }
-    // Only now, as a later process may have moved pages that it shares with an earlier one.
-    for ProcessReport { id, migration, .. } in &mut report.processes {
-        if let Some(migration) = migration {
-            migration.measure(placement(*id).as_ref());
+/// What a pin would do to the threads. It changes nothing.
+pub fn predict(plan: &PinPlan) -> Result<ChangeReport, ChangeError> {
+    check(plan)?;
+    let mut report = ChangeReport::default();
+    for PlannedProcess { id, name, .. } in &plan.members {
+        if let Some(folder) = open(*id)? {
+            let outcome = masks::predict(&folder, plan);
+            report.processes.push(ProcessReport { id: *id, name: name.clone(), outcome, migration: None });
         }
     }
+    report.processes.retain(|process| !process.outcome.threads.is_empty());
     Ok(report)
 }
 
-fn pin_all(plan: &PinPlan) -> Result<ChangeReport, ChangeError> {
-    let (request, journal) = (&plan.request, Journal::open().map_err(ChangeError::Journal)?);
-    journal.prune();
-    let mut report = ChangeReport { batch: jiff::Timestamp::now().as_microsecond(), ..ChangeReport::default() };
-    let noted = note_masks(plan, &journal, report.batch)?;
+impl Writer {
+    pub fn pin(
+        &self,
+        plan: &PinPlan,
+        topology: &Topology,
+        control: &ChangeControl<'_>,
+    ) -> Result<ChangeReport, ChangeError> {
+        let total_bytes = check(plan)?;
+        // The lock is released before the pages move, so that an undo need not wait for them.
+        let mut report = pin_all(plan, &self.begin(control)?)?;
+        if !plan.request.migrate {
+            return Ok(report);
+        }
+        let mut bytes = 0;
+        let mut advance = |moved: u64| {
+            bytes = (bytes + moved).min(total_bytes);
+            (control.progress)(Progress::Moving { bytes, total_bytes });
+            if control.is_cancelled() { Err(NotMovedReason::Cancelled) } else { Ok(()) }
+        };
+        for process in report.processes.iter_mut().filter(|process| process.outcome.changed_anything()) {
+            process.migration = Some(move_pages(process, plan, topology, &mut advance));
+        }
+        // Only now, as a later process may have moved pages that it shares with an earlier one.
+        let asked = BTreeSet::from_iter(&plan.request.processes);
+        report.processes.retain_mut(|process| measure(process) || asked.contains(&process.id));
+        Ok(report)
+    }
+}
+
+fn pin_all(plan: &PinPlan, journal: &Journal) -> Result<ChangeReport, ChangeError> {
+    journal.prune()?;
+    let mut report = ChangeReport::of_new_batch();
+    let saved = save_masks(plan, journal, report.batch)?;
+    let asked = BTreeSet::from_iter(&plan.request.processes);
     let mut seen: BTreeSet<ProcessId> = plan.members.iter().map(|member| member.id).collect();
-    let asked: BTreeSet<ProcessId> = request.processes.iter().copied().collect();
     let mut due: Vec<(ProcessId, Text)> = plan.members.iter().map(|member| (member.id, member.name.clone())).collect();
-    for _ in 0..MAX_GENERATIONS {
+    for _ in 0..MAX_TREE_PASSES {
         for (id, name) in due {
-            let outcome = open(id)
-                .map(|folder| masks::pin(&folder, request.thread, &request.cpus, &plan.spread))
-                .unwrap_or_default();
-            if !outcome.changed_anything() && noted.contains(&id) {
-                // Failing to forget a pin that never happened does no harm.
-                let _ = journal.pop(id);
+            let outcome =
+                report.add_error(open(id)).flatten().map(|folder| masks::pin(&folder, plan)).unwrap_or_default();
+            if !outcome.changed_anything() && saved.contains(&id) {
+                report.add_error(journal.pop_pin(id));
             }
             // A child that ends meanwhile is normal.
             if !outcome.threads.is_empty() || asked.contains(&id) {
                 report.processes.push(ProcessReport { id, name, outcome, migration: None });
             }
         }
-        if !request.children {
+        if !plan.request.children {
             break;
         }
-        // These have no masks of their own to go back to. Undoing their ancestor's pin gives them its.
+        // These have no saved masks. An undo gives them their ancestor's.
         let families = families();
-        let born = request.processes.iter().flat_map(|&root| families.descendants(root));
-        due = born.filter(|(id, _)| seen.insert(*id)).cloned().collect();
+        let descendants = asked.iter().flat_map(|&&root| families.descendants(root));
+        due = descendants.filter(|(id, _)| seen.insert(*id)).cloned().collect();
         if due.is_empty() {
             break;
         }
@@ -170,8 +161,8 @@ fn pin_all(plan: &PinPlan) -> Result<ChangeReport, ChangeError> {
     Ok(report)
 }
 
-/// Writes down the masks of all members or of none, and returns those that are still there.
-fn note_masks(plan: &PinPlan, journal: &Journal, batch: i64) -> Result<BTreeSet<ProcessId>, ChangeError> {
+/// Saves the masks of all members or of none, and returns the members that still run.
+fn save_masks(plan: &PinPlan, journal: &Journal, batch: BatchId) -> Result<BTreeSet<ProcessId>, ChangeError> {
     let request = &plan.request;
     let mut descendants: BTreeMap<ProcessId, Vec<ProcessId>> = BTreeMap::new();
     if request.children {
@@ -183,40 +174,69 @@ fn note_masks(plan: &PinPlan, journal: &Journal, batch: i64) -> Result<BTreeSet<
         let of = |root| families.descendants(root).into_iter().map(|&(id, _)| id).collect();
         descendants.extend(request.processes.iter().map(|&root| (root, of(root))));
     }
-    let mut noted = BTreeSet::new();
-    for &PlannedProcess { id, root, .. } in &plan.members {
-        let Some(masks) = open(id).ok().and_then(|folder| SavedMasks::read(&folder, request.thread)) else { continue };
-        let descendants = descendants.remove(&id).unwrap_or_default();
-        let entry = JournalEntry {
-            batch,
-            cpus: request.cpus.clone(),
-            masks,
-            children: id == root && request.children,
-            descendants,
-        };
-        if let Err(error) = journal.push(id, entry) {
-            noted.into_iter().for_each(|id| drop(journal.pop(id)));
-            return Err(ChangeError::Journal(error));
-        }
-        noted.insert(id);
+    let mut saved = BTreeSet::new();
+    let result = plan.members.iter().try_for_each(|&PlannedProcess { id, root, .. }| {
+        let Some(masks) = open(id)?.and_then(|folder| SavedMasks::read(&folder, request.thread)) else { return Ok(()) };
+        let (children, descendants) = (id == root && request.children, descendants.remove(&id).unwrap_or_default());
+        let (cpus, spread) = (request.cpus.clone(), Some(request.spread));
+        journal.push_pin(id, JournalEntry { batch, cpus, masks, children, descendants, spread })?;
+        saved.insert(id);
+        Ok(())
+    });
+    if result.is_err() {
+        saved.iter().try_for_each(|&id| journal.pop_pin(id))?;
     }
-    Ok(noted)
+    result.map(|()| saved)
 }
 
-/// To the nodes of the CPUs that the kernel really gave it.
+/// Moves pages to the nodes of the CPUs that the kernel really gave the threads. Under `--spread` only the busy
+/// threads count.
 fn move_pages(
     process: &ProcessReport,
-    shared: bool,
+    plan: &PinPlan,
     topology: &Topology,
-    proceed: &mut dyn FnMut(u64) -> bool,
+    advance: &mut dyn FnMut(u64) -> Result<(), NotMovedReason>,
 ) -> Migration {
-    let nodes = topology.local_nodes_for(&process.outcome.cpus());
+    let masks = process.outcome.threads.iter().filter_map(|(&tid, (_, result))| Some((tid, result.cpus()?)));
+    let (spread, others): (Vec<_>, Vec<_>) = masks.partition(|(tid, _)| plan.spread.contains_key(tid));
+    let threads = if spread.is_empty() { others } else { spread };
+    let nodes = topology.local_nodes_for(&CpuSet::union_of(threads.iter().map(|&(_, mask)| mask)));
+    let mut proceed = |bytes| {
+        let masks = threads.iter().find_map(|&(tid, pinned)| Some((pinned, affinity::get(tid).ok()?)));
+        match masks {
+            Some((pinned, now)) if *pinned != now && !topology.local_nodes_for(&now).is_subset(&nodes) => {
+                Err(NotMovedReason::Repinned)
+            }
+            _ => advance(bytes),
+        }
+    };
     let stopped = |reason| Migration { nodes: nodes.clone(), stopped: Some(reason), ..Migration::default() };
-    let Ok(folder) = open(process.id) else { return stopped(NotMovedReason::Ended) };
+    let Ok(folder) = ProcessFolder::reopen(process.id) else { return stopped(NotMovedReason::Ended) };
     let allowed = folder.memory_nodes().unwrap_or_else(|| nodes.clone());
-    match fit::outside_cpuset(&nodes, &allowed, process.id.pid) {
-        Some(reason) => stopped(NotMovedReason::Failed(reason)),
-        None if !proceed(0) => stopped(NotMovedReason::Cancelled),
-        None => PageMover { folder: &folder, nodes: &(&nodes & &allowed), shared, proceed }.run(),
+    match fit::outside_cpuset(&nodes, &allowed, process.id.pid).map(NotMovedReason::Failed).or(proceed(0).err()) {
+        Some(reason) => stopped(reason),
+        None => PageMover {
+            folder: &folder,
+            nodes: &(&nodes & &allowed),
+            shared: plan.request.shared,
+            proceed: &mut proceed,
+        }
+        .run(),
     }
+}
+
+/// Reads the pages and the masks again after a move. Returns false if the process has ended.
+fn measure(process: &mut ProcessReport) -> bool {
+    let Some(migration) = &mut process.migration else { return true };
+    migration.measure(placement(process.id).as_ref());
+    let Ok(folder) = ProcessFolder::reopen(process.id) else { return false };
+    for (&tid, (_, result)) in &mut process.outcome.threads {
+        if let Ok(mask) = affinity::get(tid)
+            && result.cpus().is_some_and(|pinned| *pinned != mask)
+            && folder.thread_stat(tid).is_some()
+        {
+            *result = MaskResult::Replaced(mask);
+        }
+    }
+    folder.live_thread().and_then(|tid| folder.thread_stat(tid)).is_some_and(|stat| stat.vsize > 0)
 }

@@ -1,13 +1,28 @@
-//! What somebody asks to have moved, or a rule proposes. `place` makes a plan of it.
+//! What a user or a rule asks to have changed, and the shell command that does the same.
 
+use super::setting::{Setting, SettingChange, SettingScope};
 use crate::ids::{CpuSet, IrqId, ProcessId, Tid};
 use crate::model::ProcessFigures;
 use crate::sample::Thread;
+use crate::text::{shell_loop, shell_word};
+use crate::topology::{Topology, selector};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Pin(PinRequest),
+    MoveIrqs(IrqRequest),
+    Setting(SettingChange),
+    /// A property of a systemd unit, as `NAME=VALUE`.
+    UnitProperty {
+        unit: String,
+        assignment: String,
+    },
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PinRequest {
     pub processes: Vec<ProcessId>,
-    /// One thread, or else all of them, those born meanwhile included.
+    /// One thread, or else all of them, including those started meanwhile.
     pub thread: Option<Tid>,
     pub cpus: CpuSet,
     /// Their descendants too.
@@ -22,16 +37,74 @@ pub struct PinRequest {
     pub force: bool,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IrqRequest {
+    pub irqs: Vec<IrqId>,
+    pub cpus: CpuSet,
+}
+
+impl Change {
+    pub fn setting(setting: Setting, scope: SettingScope, value: impl ToString) -> Self {
+        Self::Setting(SettingChange { setting, scope, value: value.to_string() })
+    }
+
+    /// One command line for all the changes. Pins of single threads of one process become a loop.
+    pub fn command(changes: &[Self], topology: &Topology) -> String {
+        let thread_pin = |change: &Self| match change {
+            Self::Pin(request) => Some((request.thread?, request.clone())),
+            _ => None,
+        };
+        let pins: Option<Vec<(Tid, PinRequest)>> = changes.iter().map(thread_pin).collect();
+        let Some(pins @ [(_, first), _, ..]) = pins.as_deref() else {
+            return Vec::from_iter(changes.iter().map(|change| change.own_command(topology))).join(" && ");
+        };
+        if pins.iter().all(|(_, pin)| pin.cpus == first.cpus) {
+            let cpus = selector::naming(&first.cpus, topology);
+            let tids = Vec::from_iter(pins.iter().map(|(tid, _)| tid.to_string()));
+            return shell_loop("tid", &tids, |tid| first.command(&cpus, Some(tid)));
+        }
+        let pairs = Vec::from_iter(pins.iter().map(|(tid, pin)| format!("{tid}:{}", pin.cpus)));
+        shell_loop("pin", &pairs, |_| first.command("${pin#*:}", Some("${pin%:*}")))
+    }
+
+    fn own_command(&self, topology: &Topology) -> String {
+        match self {
+            Self::Pin(pin) => {
+                pin.command(&selector::naming(&pin.cpus, topology), pin.thread.map(|tid| tid.to_string()).as_deref())
+            }
+            Self::MoveIrqs(request) => request.setting_change().command(topology.online()),
+            Self::Setting(change) => change.command(topology.online()),
+            Self::UnitProperty { unit, assignment } => {
+                format!("systemctl set-property -- {} {assignment}", shell_word(unit))
+            }
+        }
+    }
+}
+
 impl PinRequest {
     /// The threads of a process that it applies to.
     pub fn threads_of<'a>(&self, subject: &'a ProcessFigures) -> impl Iterator<Item = &'a Thread> + use<'a> {
         let only = self.thread;
         subject.process.threads().iter().filter(move |thread| only.is_none_or(|tid| tid == thread.tid))
     }
+
+    pub(super) fn busy_threads_of(&self, subject: &ProcessFigures) -> Vec<Tid> {
+        self.threads_of(subject).map(|thread| thread.tid).filter(|&tid| subject.is_busy(tid)).collect()
+    }
+
+    fn command(&self, cpus: &str, tid: Option<&str>) -> String {
+        let pids = Vec::from_iter(self.processes.iter().map(|process| process.pid.to_string())).join(",");
+        let flags =
+            [(self.migrate, "migrate"), (self.shared, "shared"), (self.children, "children"), (self.spread, "spread")];
+        let flags = flags.into_iter().filter(|&(is_on, _)| is_on).map(|(_, flag)| format!(" --{flag}"));
+        let flags: String = flags.chain(tid.map(|tid| format!(" --tid {tid}"))).collect();
+        format!("epyctop pin {pids} {cpus}{flags}")
+    }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct IrqRequest {
-    pub irqs: Vec<IrqId>,
-    pub cpus: CpuSet,
+impl IrqRequest {
+    pub(super) fn setting_change(&self) -> SettingChange {
+        let scope = SettingScope::Irqs(self.irqs.clone());
+        SettingChange { setting: Setting::IrqAffinity, scope, value: self.cpus.to_string() }
+    }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use super::setting::Setting;
 use crate::ids::{CpuSet, NodeSet, ProcessId, Tid};
 use crate::sample::Placement;
 use crate::sys;
 use crate::text::{Text, count, size};
 
-const PF_NO_SETAFFINITY: u32 = 0x0400_0000;
+pub const PF_NO_SETAFFINITY: u32 = 0x0400_0000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MaskResult {
@@ -17,6 +18,8 @@ pub enum MaskResult {
     /// The kernel accepted the mask, and silently kept only this much of it.
     Narrowed(CpuSet),
     Refused(String),
+    /// An undo or another tool set this mask while the pages were being moved.
+    Replaced(CpuSet),
 }
 
 impl MaskResult {
@@ -35,7 +38,7 @@ impl MaskResult {
 
     pub fn cpus(&self) -> Option<&CpuSet> {
         match self {
-            Self::Set(cpus) | Self::Narrowed(cpus) => Some(cpus),
+            Self::Set(cpus) | Self::Narrowed(cpus) | Self::Replaced(cpus) => Some(cpus),
             Self::Refused(_) => None,
         }
     }
@@ -45,6 +48,7 @@ impl MaskResult {
             Self::Set(cpus) => format!("on CPU {cpus}"),
             Self::Narrowed(cpus) => format!("narrowed by the cpuset to CPU {cpus}"),
             Self::Refused(reason) => format!("refused: {reason}"),
+            Self::Replaced(cpus) => format!("moved to CPU {cpus} since, by an undo or another tool"),
         }
     }
 }
@@ -52,7 +56,7 @@ impl MaskResult {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ThreadResults {
     pub threads: BTreeMap<Tid, (Text, MaskResult)>,
-    /// New threads were still turning up with other masks when the walk gave up.
+    /// After the last pass, new threads were still starting with other masks.
     pub unsettled: bool,
 }
 
@@ -64,6 +68,11 @@ impl ThreadResults {
 
     pub fn changed_anything(&self) -> bool {
         self.results().any(|result| result.cpus().is_some())
+    }
+
+    /// Whether another attempt could change more threads.
+    pub(super) fn has_failures(&self) -> bool {
+        self.unsettled || self.results().any(|result| result.cpus().is_none())
     }
 
     /// The union of the masks that were read back.
@@ -97,12 +106,9 @@ fn summarize<'a>(outcomes: impl IntoIterator<Item = &'a ThreadResults> + Clone) 
     }
     clauses
         .extend(counts.iter().map(|(result, &threads)| format!("{} {}", count(threads, "thread"), result.describe())));
-    clauses.extend(
-        outcomes
-            .into_iter()
-            .any(|outcome| outcome.unsettled)
-            .then(|| "it keeps giving new threads other masks".to_owned()),
-    );
+    if outcomes.into_iter().any(|outcome| outcome.unsettled) {
+        clauses.push("it keeps giving new threads other masks".to_owned());
+    }
     if clauses.is_empty() { "it has ended".to_owned() } else { clauses.join("; ") }
 }
 
@@ -115,12 +121,13 @@ pub enum NotMovedReason {
     Marked,
     Full,
     Cancelled,
+    Repinned,
     Ended,
     Failed(String),
 }
 
 impl NotMovedReason {
-    /// A stable name for scripts, and words for people.
+    /// A stable name for scripts, and a message for people.
     pub fn name_and_message(&self) -> (&'static str, &str) {
         match self {
             Self::Shared => ("shared", "other processes map them too, and shared pages were not asked for"),
@@ -129,6 +136,7 @@ impl NotMovedReason {
             Self::Marked => ("marked", "NUMA balancing hides them on this kernel unless they are read; run as root"),
             Self::Full => ("full", "the target ran out of free memory"),
             Self::Cancelled => ("cancelled", "it was cancelled"),
+            Self::Repinned => ("repinned", "an undo or another tool moved the threads elsewhere"),
             Self::Ended => ("ended", "the process ended"),
             Self::Failed(reason) => ("failed", reason),
         }
@@ -163,6 +171,9 @@ impl Migration {
         });
         if placement.is_none() {
             self.stopped.get_or_insert(NotMovedReason::Ended);
+        } else if self.stopped == Some(NotMovedReason::Ended) {
+            // It has started another program, and the measurement tells where that one's pages are.
+            self.stopped = None;
         }
     }
 
@@ -209,43 +220,79 @@ pub struct ProcessReport {
     pub migration: Option<Migration>,
 }
 
-/// The result of a pin or of an undo.
+/// One instance of a setting that was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SettingResult {
+    pub setting: Setting,
+    pub instance: String,
+    pub old: String,
+    /// As read back.
+    pub new: String,
+}
+
+impl SettingResult {
+    /// `IRQ 41 from CPU 0-15 to 12-13`.
+    pub fn describe(&self) -> String {
+        let Self { setting, instance, old, new } = self;
+        format!("{} from {}{old} to {new}", setting.label(instance), setting.definition().value_prefix)
+    }
+}
+
+/// The result of a change or of an undo.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChangeReport {
-    /// Names the pin, for an undo of that very one.
+    /// Identifies the change in the journal.
     pub batch: i64,
     pub processes: Vec<ProcessReport>,
+    pub settings: Vec<SettingResult>,
+    /// What was not done, and why.
+    pub errors: Vec<String>,
     pub notes: Vec<String>,
 }
 
 impl ChangeReport {
-    pub fn extend(&mut self, other: Self) {
-        self.processes.extend(other.processes);
-        self.notes.extend(other.notes);
+    pub(super) fn of_new_batch() -> Self {
+        Self { batch: jiff::Timestamp::now().as_microsecond(), ..Self::default() }
+    }
+
+    /// Keeps the error, or returns the value.
+    pub(super) fn add_error<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
+        result.map_err(|error| self.errors.push(error.to_string())).ok()
     }
 
     pub fn is_complete(&self) -> bool {
-        self.processes.iter().all(|process| {
+        let is_complete = |process: &ProcessReport| {
             process.outcome.is_complete() && process.migration.as_ref().is_none_or(Migration::is_complete)
-        })
+        };
+        self.errors.is_empty() && self.processes.iter().all(is_complete)
     }
 
     pub fn changed_anything(&self) -> bool {
-        self.processes.iter().any(|process| process.outcome.changed_anything())
+        !self.settings.is_empty() || self.processes.iter().any(|process| process.outcome.changed_anything())
     }
 
     /// All of it in one line: `postgres 4121 and 3 more: 9 threads on CPU 0-3; moved 300 MiB`.
     pub fn summary(&self) -> String {
-        let mut line =
-            self.processes.first().map(|first| format!("{} {}", first.name, first.id.pid)).unwrap_or_default();
-        line.extend((self.processes.len() > 1).then(|| format!(" and {} more", self.processes.len() - 1)));
-        line += &format!(": {}", summarize(self.processes.iter().map(|process| &process.outcome)));
-        let moved = self
-            .processes
-            .iter()
-            .filter_map(|process| Some(process.migration.as_ref()?.moved_bytes))
-            .reduce(u64::saturating_add);
-        line.extend(moved.map(|bytes| format!("; moved {}", size(bytes))));
-        line
+        match (self.processes.first(), self.settings.first()) {
+            (Some(first), _) => {
+                let threads = summarize(self.processes.iter().map(|process| &process.outcome));
+                let moved = self.processes.iter().filter_map(|process| Some(process.migration.as_ref()?.moved_bytes));
+                let moved = moved.reduce(u64::saturating_add).map(|bytes| format!("; moved {}", size(bytes)));
+                format!(
+                    "{} {}{}: {threads}{}",
+                    first.name,
+                    first.id.pid,
+                    and_more(self.processes.len()),
+                    moved.unwrap_or_default()
+                )
+            }
+            (None, Some(first)) => first.describe() + &and_more(self.settings.len()),
+            (None, None) => Vec::from_iter(self.errors.iter().chain(&self.notes).cloned()).join("; "),
+        }
     }
+}
+
+/// Follows the first of a list of `items`.
+pub fn and_more(items: usize) -> String {
+    if items > 1 { format!(" and {} more", items - 1) } else { String::new() }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{IrqRequest, PinPlan, PinRequest, plan};
+use super::plan::{self, PinPlan};
+use super::request::{IrqRequest, PinRequest};
 use crate::ids::{CpuSet, NodeId, NodeSet};
 use crate::model::{Figures, metric};
 

@@ -1,104 +1,287 @@
-//! Takes a pin back, from this run or an earlier one.
+//! Undoes the changes in the journal. An entry is removed only after its old values have been read back, so an undo
+//! that is interrupted can simply be run again.
 
-use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::journal::Journal;
-use super::masks::SavedMasks;
-use super::pin::{ChangeError, open};
-use super::results::{ChangeReport, ProcessReport};
-use crate::collect::process::{ProcessFolder, families};
-use crate::ids::{CpuSet, ProcessId, Tid};
-use crate::sample::Families;
+use super::control::ChangeControl;
+use super::error::ChangeError;
+use super::journal::{BatchId, Journal, JournalEntry};
+use super::masks::{SavedMasks, cpuset_of};
+use super::pin::{MAX_TREE_PASSES, open};
+use super::results::{ChangeReport, ProcessReport, SettingResult, ThreadResults, and_more};
+use super::setting::SavedSetting;
+use super::writer::Writer;
+use crate::collect::process::{ProcessFolder, families, unusable_proc};
+use crate::ids::{CpuSet, Pid, ProcessId, Tid};
 use crate::text::{Text, count};
 
-/// What the undos of one command share, so that `/proc` and the journal are each listed once.
-#[derive(Default)]
-pub struct Listings {
-    families: OnceCell<Families<Text>>,
-    journalled: OnceCell<BTreeSet<ProcessId>>,
+/// Which changes to undo.
+pub enum UndoTarget {
+    Latest,
+    All,
+    Batch(BatchId),
+    /// The latest pin of each. `children` also restores the descendants that inherited a pin without `--children`.
+    Processes {
+        pids: Vec<Pid>,
+        children: bool,
+    },
 }
 
-/// Takes back a process's latest pin, which must be of `batch` where that is given. Pages stay where they are.
-/// `children` frees the descendants that have inherited it, as happens by itself after a pin of a whole tree.
-pub fn undo(
-    process: ProcessId,
-    batch: Option<i64>,
-    children: bool,
-    listings: &Listings,
-) -> Result<ChangeReport, ChangeError> {
-    let (folder, journal) = (open(process)?, Journal::open().map_err(ChangeError::Journal)?);
-    let pid_was_reused = || {
-        let same_pid = ProcessId { started: 0, ..process }..process;
-        listings.journalled.get_or_init(|| journal.processes()).range(same_pid).next().is_some()
-    };
-    let latest = |id| journal.entries(id).map(|mut entries| entries.pop()).map_err(ChangeError::Journal);
-    let entry = match latest(process)? {
-        entry if batch.is_some() && entry.as_ref().map(|entry| entry.batch) != batch => {
-            return Err(ChangeError::Superseded(process.pid));
-        }
-        Some(entry) => entry,
-        None if pid_was_reused() => return Err(ChangeError::Reused(process.pid)),
-        None => return Err(ChangeError::NothingToUndo(process.pid)),
-    };
-    let (frees_heirs, pinned_mask) = (children || entry.children, folder.thread_mask(process.pid.main_thread()));
-    let mut report = ChangeReport { batch: entry.batch, ..ChangeReport::default() };
-    let mut strays = Vec::new();
-    let mut restore = |folder: &ProcessFolder, masks: &SavedMasks, is_journalled: bool| {
-        let present = masks.strays(folder, &entry.cpus);
-        let outcome = masks.restore(folder);
-        let is_replaced = |(tid, mask): &(Tid, CpuSet)| {
-            outcome.threads.get(tid).and_then(|(_, result)| result.cpus()).is_some_and(|now| now != mask)
-        };
-        strays.extend(present.into_iter().filter(is_replaced).map(|(_, mask)| mask));
-        // An undo that the kernel refused can be tried again.
-        if is_journalled && (outcome.changed_anything() || outcome.threads.is_empty()) {
-            let _ = journal.pop(folder.id());
-        }
-        report.processes.push(ProcessReport {
-            id: folder.id(),
-            name: (&folder.stat.comm).into(),
-            outcome,
-            migration: None,
-        });
-    };
-    restore(&folder, &entry.masks, true);
+/// The changes of one command that can still be undone.
+#[derive(Default)]
+pub struct JournalledChange {
+    /// Each process with its name, unless it has ended.
+    pub processes: Vec<(ProcessId, Option<Text>)>,
+    pub cpus: CpuSet,
+    pub settings: Vec<SettingResult>,
+}
 
-    let mut repinned = 0;
-    for member in entry.descendants.iter().filter(|_| entry.children).filter_map(|&id| open(id).ok()) {
-        match latest(member.id()).ok().flatten() {
-            Some(own) if own.batch == entry.batch => restore(&member, &own.masks, true),
-            later => repinned += usize::from(later.is_some_and(|later| later.batch > entry.batch)),
+impl JournalledChange {
+    pub fn summary(&self) -> String {
+        let running = Vec::from_iter(self.processes.iter().filter_map(|(id, name)| Some((id.pid, name.as_ref()?))));
+        match (running.first(), self.settings.first()) {
+            (Some((pid, name)), _) => format!("pinned {name} {pid}{} to CPU {}", and_more(running.len()), self.cpus),
+            (None, Some(first)) => format!("changed {}{}", first.describe(), and_more(self.settings.len())),
+            (None, None) => String::new(),
         }
     }
-    let known: BTreeSet<&ProcessId> = entry.descendants.iter().collect();
-    let born_since =
-        listings.families.get_or_init(families).descendants(process).into_iter().filter(|(id, _)| !known.contains(id));
-    let has_inherited = |child: &ProcessFolder| {
-        let mask = child.thread_mask(child.id().pid.main_thread());
-        (mask == pinned_mask || mask.as_ref() == Some(&entry.cpus)) && latest(child.id()).is_ok_and(|own| own.is_none())
-    };
-    let heirs: Vec<ProcessFolder> = born_since.filter_map(|&(id, _)| open(id).ok()).filter(has_inherited).collect();
-    heirs.iter().filter(|_| frees_heirs).for_each(|heir| restore(heir, &entry.masks.inherited(), false));
 
-    report.processes.retain(|restored| restored.id == process || !restored.outcome.threads.is_empty());
-    report.notes.extend((!strays.is_empty()).then(|| {
-        let (threads, cpus) = (count(strays.len(), "thread"), CpuSet::union_of(&strays));
-        format!("{threads} had been moved to CPU {cpus} since the pin; the undo replaced that too")
-    }));
-    report.notes.extend(
-        (repinned > 0).then(|| format!("{} pinned again since, and left so", count(repinned, "child process"))),
-    );
-    report.notes.extend((!frees_heirs && !heirs.is_empty()).then(|| {
-        format!(
-            "{} born since the pin inherited it, and stayed on CPU {}",
-            count(heirs.len(), "child process"),
-            entry.cpus
-        )
-    }));
-    let earlier = journal.entries(process).map_or(0, |entries| entries.len());
-    let remains = (earlier > 0 && batch.is_none())
-        .then(|| format!("{} left to undo for {}", count(earlier, "earlier pin"), process.pid));
-    report.notes.extend(remains);
-    Ok(report)
+    /// False if all its processes have ended.
+    fn is_in_effect(&self) -> bool {
+        !self.settings.is_empty() || self.processes.iter().any(|(_, name)| name.is_some())
+    }
+}
+
+impl Writer {
+    /// The changes by their time in microseconds, and an error for each file that cannot be read.
+    pub fn journalled_changes(&self) -> Result<(BTreeMap<BatchId, JournalledChange>, Vec<String>), ChangeError> {
+        let mut report = ChangeReport::default();
+        Ok((list(&Journal::open(&self.root)?, &mut report)?, report.errors))
+    }
+
+    /// Pages stay where they are.
+    pub fn undo(&self, target: &UndoTarget, control: &ChangeControl<'_>) -> Result<ChangeReport, ChangeError> {
+        let journal = self.begin(control)?;
+        if let Some(reason) = unusable_proc() {
+            return Err(ChangeError::Refused(reason.into()));
+        }
+        let mut undo = UndoRun { journal: &journal, report: ChangeReport::default() };
+        if let UndoTarget::Processes { pids, children } = target {
+            return undo.processes(pids, *children).map(|()| undo.report);
+        }
+        let changes = list(&journal, &mut undo.report)?;
+        let latest = changes.keys().last().copied();
+        for (batch, change) in changes.into_iter().rev() {
+            let is_wanted = match *target {
+                UndoTarget::Batch(wanted) => batch == wanted,
+                UndoTarget::Latest => Some(batch) == latest,
+                _ => true,
+            };
+            if is_wanted {
+                undo.batch(self, batch, &change)?;
+            }
+        }
+        if matches!(target, UndoTarget::Batch(_)) && undo.report == ChangeReport::default() {
+            undo.report.notes.push("that change has already been undone, or its process has ended".to_owned());
+        }
+        let mut seen = BTreeSet::new();
+        undo.report.errors.retain(|error| seen.insert(error.clone()));
+        Ok(undo.report)
+    }
+}
+
+fn list(journal: &Journal, report: &mut ChangeReport) -> Result<BTreeMap<BatchId, JournalledChange>, ChangeError> {
+    let mut changes: BTreeMap<BatchId, JournalledChange> = BTreeMap::new();
+    for id in journal.processes()? {
+        let name = report.add_error(open(id)).flatten().map(|folder| Text::from(&folder.stat.comm));
+        for entry in report.add_error(journal.pins(id)).unwrap_or_default() {
+            let change = changes.entry(entry.batch).or_default();
+            change.cpus = entry.cpus;
+            change.processes.push((id, name.clone()));
+        }
+    }
+    for batch in journal.setting_batches()? {
+        for SavedSetting { setting, instance, old, new, .. } in
+            report.add_error(journal.settings(batch)).unwrap_or_default()
+        {
+            changes.entry(batch).or_default().settings.push(SettingResult { setting, instance, old, new });
+        }
+    }
+    changes.retain(|_, change| change.is_in_effect());
+    Ok(changes)
+}
+
+/// The state of one undo command.
+struct UndoRun<'a> {
+    journal: &'a Journal,
+    report: ChangeReport,
+}
+
+impl UndoRun<'_> {
+    fn latest_pin(&mut self, id: ProcessId) -> Option<JournalEntry> {
+        self.report.add_error(self.journal.pins(id))?.pop()
+    }
+
+    fn processes(&mut self, pids: &[Pid], children: bool) -> Result<(), ChangeError> {
+        let folders = pids.iter().filter_map(|&pid| self.report.add_error(ProcessFolder::find(pid)));
+        let ids: Vec<ProcessId> = folders.map(|folder| folder.id()).collect();
+        let pins: BTreeMap<_, _> = ids.iter().filter_map(|&id| Some((id, self.latest_pin(id)?))).collect();
+        self.pins(&pins, children);
+        let restored: BTreeSet<ProcessId> = self.report.processes.iter().map(|process| process.id).collect();
+        let journalled = self.journal.processes()?;
+        for id @ ProcessId { pid, .. } in ids {
+            if pins.contains_key(&id) {
+                let earlier = self.journal.pins(id)?.iter().filter(|pin| pin.batch != pins[&id].batch).count();
+                if earlier > 0 {
+                    self.report.notes.push(format!("{} left to undo for {pid}", count(earlier, "earlier pin")));
+                }
+            } else if journalled.range(ProcessId { pid, started: 0 }..id).next().is_some() {
+                self.report.errors.push(format!("the process that was pinned has ended, and pid {pid} was reused"));
+            } else if !restored.contains(&id) && !journalled.contains(&id) {
+                self.report.errors.push(format!("this user has no pin of process {pid} to undo"));
+            }
+        }
+        Ok(())
+    }
+
+    fn batch(&mut self, writer: &Writer, batch: BatchId, change: &JournalledChange) -> Result<(), ChangeError> {
+        if !change.settings.is_empty() {
+            let mut failed = self.journal.settings(batch)?;
+            failed.retain(|saved| !writer.restore_setting(saved, &mut self.report));
+            self.report.add_error(self.journal.save_settings(batch, &failed));
+        }
+        let mut pins = BTreeMap::new();
+        for &(id, _) in &change.processes {
+            match self.latest_pin(id) {
+                Some(entry) if entry.batch == batch => drop(pins.insert(id, entry)),
+                Some(_) => self
+                    .report
+                    .errors
+                    .push(format!("process {0} has a later pin; epyctop pin {0} --undo undoes that", id.pid)),
+                None => {}
+            }
+        }
+        self.pins(&pins, false);
+        Ok(())
+    }
+
+    /// Undoes these pins, and those of the descendants that were pinned with them.
+    fn pins(&mut self, pins: &BTreeMap<ProcessId, JournalEntry>, children: bool) {
+        let trees = pins.values().filter(|entry| entry.children);
+        let members = trees.flat_map(|entry| entry.descendants.iter().map(|&id| (id, entry.batch)));
+        let members: BTreeSet<(ProcessId, BatchId)> = members.collect();
+        let roots =
+            Vec::from_iter(pins.iter().filter(|&(&id, entry)| entry.children || !members.contains(&(id, entry.batch))));
+        // The roots go first, so that the processes that they start from now on inherit the old mask.
+        let mut unfinished = BTreeSet::new();
+        let mut foreign_masks = Vec::new();
+        for &(&root, entry) in &roots {
+            if !self.restore(root, entry, &entry.masks, &mut foreign_masks) {
+                unfinished.insert(root);
+            }
+        }
+        let mut seen: BTreeSet<ProcessId> = roots.iter().map(|&(&root, _)| root).collect();
+        let mut repinned = 0;
+        for &(&root, entry) in roots.iter().filter(|(_, entry)| entry.children) {
+            for &member in entry.descendants.iter().filter(|&&member| seen.insert(member)) {
+                let errors = self.report.errors.len();
+                let mut is_done = true;
+                match self.latest_pin(member) {
+                    Some(own) if own.batch == entry.batch => {
+                        is_done = self.restore(member, &own, &own.masks, &mut foreign_masks);
+                        if is_done {
+                            self.report.add_error(self.journal.pop_pin(member));
+                        }
+                    }
+                    other => repinned += usize::from(other.is_some_and(|other| other.batch > entry.batch)),
+                }
+                if !is_done || self.report.errors.len() > errors {
+                    unfinished.insert(root);
+                }
+            }
+        }
+        seen.extend(roots.iter().flat_map(|(_, entry)| &entry.descendants));
+        let mut still_pinned = Vec::new();
+        for _ in 0..MAX_TREE_PASSES {
+            let (families, restored) = (families(), self.report.processes.len());
+            for &(&root, entry) in &roots {
+                for &(child, _) in families.descendants(root).into_iter().filter(|(child, _)| seen.insert(*child)) {
+                    if !self.has_inherited(child, entry) {
+                        continue;
+                    } else if !children && !entry.children {
+                        still_pinned.push(&entry.cpus);
+                    } else if !self.restore(child, entry, &entry.masks.inherited(), &mut foreign_masks) {
+                        unfinished.insert(root);
+                    }
+                }
+            }
+            if self.report.processes.len() == restored {
+                break;
+            }
+        }
+        for &(&root, _) in &roots {
+            if unfinished.contains(&root) {
+                self.report
+                    .errors
+                    .push(format!("the pin of process {} stays in the journal, so the undo can be repeated", root.pid));
+            } else {
+                self.report.add_error(self.journal.pop_pin(root));
+            }
+        }
+
+        let notes = &mut self.report.notes;
+        if !foreign_masks.is_empty() {
+            let (threads, cpus) = (count(foreign_masks.len(), "thread"), CpuSet::union_of(&foreign_masks));
+            notes.push(format!("{threads} had been moved to CPU {cpus} since the pin; the undo replaced that too"));
+        }
+        if repinned > 0 {
+            notes.push(format!("{} pinned again since, and not restored", count(repinned, "child process")));
+        }
+        if !still_pinned.is_empty() {
+            let (children, cpus) = (count(still_pinned.len(), "child process"), CpuSet::union_of(still_pinned));
+            notes.push(format!("{children} born since the pin inherited it, and stayed on CPU {cpus}"));
+        }
+    }
+
+    /// Returns false if it should be tried again. Adds the masks that it replaced and the pin had not set.
+    fn restore(&mut self, id: ProcessId, entry: &JournalEntry, masks: &SavedMasks, foreign: &mut Vec<CpuSet>) -> bool {
+        let Some(folder) = self.report.add_error(open(id)) else { return false };
+        let mut outcome = ThreadResults::default();
+        if let Some(folder) = &folder {
+            let before = masks.present(folder);
+            outcome = masks.restore(folder);
+            for (tid, mask) in before {
+                let now = outcome.threads.get(&tid).and_then(|(_, result)| result.cpus());
+                if now.is_some_and(|now| *now != mask) && !is_from_pin(&mask, folder, tid, entry) {
+                    foreign.push(mask);
+                }
+            }
+        }
+        let is_done = !outcome.has_failures();
+        match folder.filter(|_| !outcome.threads.is_empty()) {
+            Some(folder) => self.report.processes.push(ProcessReport {
+                id,
+                name: (&folder.stat.comm).into(),
+                outcome,
+                migration: None,
+            }),
+            None => self.report.notes.push(format!("what was pinned of process {} has ended", id.pid)),
+        }
+        is_done
+    }
+
+    /// Whether a process that started after the pin still has the pin's mask.
+    fn has_inherited(&mut self, child: ProcessId, entry: &JournalEntry) -> bool {
+        let Some(folder) = self.report.add_error(open(child)).flatten() else { return false };
+        let tid = child.pid.main_thread();
+        let has_mask = folder.thread_mask(tid).is_some_and(|mask| is_from_pin(&mask, &folder, tid, entry));
+        has_mask && entry.masks.covers_new_threads() && self.latest_pin(child).is_none()
+    }
+}
+
+/// Whether the pin can have given a thread this mask.
+fn is_from_pin(mask: &CpuSet, folder: &ProcessFolder, tid: Tid, entry: &JournalEntry) -> bool {
+    *mask == entry.cpus
+        || (entry.spread != Some(false) && mask.len() == 1 && mask.is_subset(&entry.cpus))
+        || cpuset_of(folder, tid).is_some_and(|cpuset| *mask == &cpuset & &entry.cpus)
 }

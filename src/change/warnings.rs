@@ -1,9 +1,10 @@
-//! The guard rails: what an operator should know before a plan is applied.
+//! What an operator should know before a pin is applied.
 
 use std::collections::BTreeSet;
 
 use super::plan::{self, PinPlan};
-use super::{PinRequest, manager};
+use super::request::PinRequest;
+use super::{manager, spread};
 use crate::ids::NodeSet;
 use crate::model::{Figures, ProcessFigures, summary};
 use crate::text::{count, size};
@@ -32,8 +33,8 @@ struct WarningInputs<'a> {
 
 type WarningRule = fn(&WarningInputs<'_>) -> Option<String>;
 
-/// The gravest first.
-const RULES: [(&str, WarningRule); 15] = [
+/// The most serious first.
+const RULES: [(&str, WarningRule); 16] = [
     ("cpuset", cpuset),
     ("single-cpu-binding", single_cpu),
     ("oversubscribed-cpus", oversubscribed),
@@ -48,6 +49,7 @@ const RULES: [(&str, WarningRule); 15] = [
     ("children", children),
     ("nothing-to-spread", nothing_to_spread),
     ("spread-inherited", spread_inherited),
+    ("spread-across-nodes", spread_across_nodes),
     ("managed", managed),
 ];
 
@@ -171,9 +173,9 @@ fn numa_balancing(inputs: &WarningInputs<'_>) -> Option<String> {
 }
 
 fn pinned_neighbour(inputs: &WarningInputs<'_>) -> Option<String> {
-    let mut in_the_way = plan::neighbours(&inputs.plan.new, &inputs.plan.members, inputs.figures).into_iter();
-    let (first, cpus) = in_the_way.next()?;
-    let others = Some(in_the_way.count())
+    let mut neighbours = spread::neighbours(&inputs.plan.new, &inputs.subjects, inputs.figures).into_iter();
+    let (first, cpus) = neighbours.next()?;
+    let others = Some(neighbours.count())
         .filter(|&others| others > 0)
         .map(|others| format!(", as are {others} more elsewhere in the set"));
     Some(format!("{} {} is pinned and busy on CPU {cpus}{}", first.name, first.id.pid, others.unwrap_or_default()))
@@ -218,6 +220,18 @@ fn nothing_to_spread(inputs: &WarningInputs<'_>) -> Option<String> {
 fn spread_inherited(inputs: &WarningInputs<'_>) -> Option<String> {
     let cpu = inputs.plan.members.iter().find_map(|member| inputs.plan.spread.get(&member.id.pid.main_thread()))?;
     Some(format!("threads that its main thread starts later will share its one CPU, {cpu}"))
+}
+
+fn spread_across_nodes(inputs: &WarningInputs<'_>) -> Option<String> {
+    let PinPlan { members, spread, request, .. } = inputs.plan;
+    let topology = inputs.figures.topology();
+    let is_split =
+        |nodes: &NodeSet| nodes.iter().any(|node| !nodes.is_subset(&topology.near_nodes(&NodeSet::single(node))));
+    let split = members.iter().find(|member| request.migrate && !spread.is_empty() && is_split(&member.nodes))?;
+    Some(format!(
+        "{} {} would run on nodes {}, so some of its memory stays remote",
+        split.name, split.id.pid, split.nodes
+    ))
 }
 
 fn managed(inputs: &WarningInputs<'_>) -> Option<String> {

@@ -1,4 +1,4 @@
-//! Pins, moves and undoes on a thread of its own, in the order asked, so that none of it holds up a key.
+//! Applies and undoes changes on a thread of its own, in the order asked, so that the live view never waits.
 
 use std::io;
 use std::sync::Arc;
@@ -6,89 +6,83 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
-use super::irq::{self, IrqMove, IrqPlan, IrqReport};
-use super::{ChangeControl, ChangeError, ChangeReport, Listings, MoveProgress, PinPlan, apply, undo};
-use crate::ids::ProcessId;
+use super::control::{ChangeControl, Progress};
+use super::error::ChangeError;
+use super::irq::IrqPlan;
+use super::plan::PinPlan;
+use super::results::ChangeReport;
+use super::undo::UndoTarget;
+use super::writer::Writer;
 use crate::topology::Topology;
 
 pub enum JobResult {
-    Moving(MoveProgress),
-    Pinned(Result<ChangeReport, ChangeError>),
-    /// With the pin that a further undo would take back.
-    Undone(Result<ChangeReport, ChangeError>, Option<ProcessId>),
-    Routed(IrqReport),
-    RoutesRestored(IrqReport),
+    Progress(Progress),
+    Applied(Result<ChangeReport, ChangeError>),
+    /// With whether this session has an earlier change to undo.
+    Undone(Result<ChangeReport, ChangeError>, bool),
     NothingToUndo,
 }
 
-/// A change that can be taken back.
-enum Change {
-    /// With its batch.
-    Pin(ProcessId, i64),
-    Route(Vec<IrqMove>),
-}
-
 enum Job {
-    Pin(Box<PinPlan>, Arc<Topology>, Arc<AtomicBool>),
-    Route(IrqPlan),
+    Pin(Box<PinPlan>, Arc<Topology>),
+    MoveIrqs(IrqPlan),
     Undo,
 }
 
 pub struct ChangeWorker {
-    jobs: Sender<Job>,
+    jobs: Sender<(Job, Arc<AtomicBool>)>,
     thread: JoinHandle<()>,
-    /// Shared by all moves that have been asked for since the last cancellation.
+    /// Shared by all jobs since the last cancellation.
     cancel: Arc<AtomicBool>,
 }
 
 impl ChangeWorker {
-    pub fn start(deliver: impl Fn(JobResult) + Send + 'static) -> io::Result<Self> {
-        let (jobs, inbox) = mpsc::channel();
-        let thread = thread::Builder::new().name("place".into()).spawn(move || {
-            let mut changes = Vec::new();
-            for job in inbox {
-                deliver(match job {
-                    Job::Pin(plan, topology, cancel) => {
-                        let progress = &mut |progress| deliver(JobResult::Moving(progress));
-                        let result = apply(&plan, &topology, &mut ChangeControl { cancel: &cancel, progress });
-                        let changed = result.as_ref().ok().filter(|report| report.changed_anything());
-                        if let Some(report) = changed {
-                            changes.extend(plan.request.processes.iter().map(|&id| Change::Pin(id, report.batch)));
-                        }
-                        JobResult::Pinned(result)
+    pub fn start(writer: Writer, deliver: impl Fn(JobResult) + Send + 'static) -> io::Result<Self> {
+        let (jobs, inbox) = mpsc::channel::<(Job, Arc<AtomicBool>)>();
+        let thread = thread::Builder::new().name("change".into()).spawn(move || {
+            // `None` is a change that gave up waiting. An undo that cancelled it must not undo the one before.
+            let mut batches = Vec::new();
+            for (job, cancel) in inbox {
+                let control =
+                    ChangeControl { cancel: &cancel, progress: &|progress| deliver(JobResult::Progress(progress)) };
+                let result = match job {
+                    Job::Pin(plan, topology) => writer.pin(&plan, &topology, &control),
+                    Job::MoveIrqs(plan) => writer.move_irqs(&plan, &control),
+                    Job::Undo => {
+                        deliver(undo_last(&writer, &mut batches, &control));
+                        continue;
                     }
-                    Job::Route(plan) => {
-                        let report = irq::route(&plan);
-                        changes.extend((!report.moved.is_empty()).then(|| Change::Route(report.moved.clone())));
-                        JobResult::Routed(report)
-                    }
-                    Job::Undo => undo_last(&mut changes),
-                });
+                };
+                match &result {
+                    Ok(report) if report.changed_anything() => batches.push(Some(report.batch)),
+                    Err(ChangeError::Locked(_)) => batches.push(None),
+                    _ => {}
+                }
+                deliver(JobResult::Applied(result));
             }
         })?;
         Ok(Self { jobs, thread, cancel: Arc::default() })
     }
 
     pub fn pin(&self, plan: Box<PinPlan>, topology: Arc<Topology>) {
-        self.send(Job::Pin(plan, topology, Arc::clone(&self.cancel)));
+        self.send(Job::Pin(plan, topology));
     }
 
-    pub fn route(&self, plan: IrqPlan) {
-        self.send(Job::Route(plan));
+    pub fn move_irqs(&self, plan: IrqPlan) {
+        self.send(Job::MoveIrqs(plan));
     }
 
-    /// Takes back the latest change that has not been taken back, and first stops moving its pages.
+    /// Undoes this session's latest change, and first stops moving its pages.
     pub fn undo(&mut self) {
         self.cancel();
         self.send(Job::Undo);
     }
 
-    /// Stops moving pages after the batch in hand.
     pub fn cancel(&mut self) {
         std::mem::take(&mut self.cancel).store(true, Ordering::Relaxed);
     }
 
-    /// Waits for the pins in hand, so that quitting leaves no process half pinned.
+    /// Waits for the pins that were asked for, so that quitting leaves no process half pinned.
     pub fn finish(mut self) {
         self.cancel();
         drop(self.jobs);
@@ -97,21 +91,17 @@ impl ChangeWorker {
 
     fn send(&self, job: Job) {
         // The thread outlives this handle, so there is always a receiver.
-        let _ = self.jobs.send(job);
+        let _ = self.jobs.send((job, Arc::clone(&self.cancel)));
     }
 }
 
-fn undo_last(changes: &mut Vec<Change>) -> JobResult {
-    let (process, batch) = match changes.pop() {
-        None => return JobResult::NothingToUndo,
-        Some(Change::Route(moved)) => return JobResult::RoutesRestored(irq::restore(&moved)),
-        Some(Change::Pin(process, batch)) => (process, batch),
-    };
-    let result = undo(process, Some(batch), false, &Listings::default());
-    let is_refused = |report: &ChangeReport| {
-        !report.changed_anything() && report.processes.iter().any(|own| !own.outcome.threads.is_empty())
-    };
-    changes.extend(result.as_ref().is_ok_and(is_refused).then_some(Change::Pin(process, batch)));
-    let next = if let Some(&Change::Pin(process, _)) = changes.last() { Some(process) } else { None };
-    JobResult::Undone(result, next)
+fn undo_last(writer: &Writer, batches: &mut Vec<Option<i64>>, control: &ChangeControl<'_>) -> JobResult {
+    let Some(Some(batch)) = batches.pop() else { return JobResult::NothingToUndo };
+    let result = writer.undo(&UndoTarget::Batch(batch), control);
+    let has_earlier = !batches.is_empty();
+    let is_refused = |report: &ChangeReport| report.processes.iter().any(|process| process.outcome.has_failures());
+    if result.as_ref().map_or(true, is_refused) {
+        batches.push(Some(batch));
+    }
+    JobResult::Undone(result, has_earlier)
 }

@@ -1,4 +1,4 @@
-//! The flags of the monitor and the snapshot, and the list of commands. The help is made from the comments here.
+//! The global flags and the list of commands. The doc comments here are the help text.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use super::check::Check;
 use super::cpus::Cpus;
-use super::flags::SamplingFlags;
+use super::flags::ViewFlags;
 use super::machine::Machine;
 use super::pin::Pin;
 use super::plan::Plan;
@@ -16,12 +16,10 @@ use super::record::Record;
 use super::reference::{Completions, Man};
 use super::run::Run;
 use super::serve::Serve;
+use super::snapshot::SnapshotFlags;
 use super::stat::Stat;
-use super::values;
+use super::undo::Undo;
 use crate::feed::ReplayTime;
-
-use crate::report::Format;
-use crate::topology::Level;
 
 /// Topology explorer and live monitor for AMD EPYC on Linux
 #[derive(Debug, Parser)]
@@ -31,7 +29,7 @@ pub struct Args {
     pub command: Option<Command>,
 
     #[command(flatten)]
-    pub sampling: SamplingFlags,
+    pub view: ViewFlags,
 
     /// Read another machine's /sys and /proc from a folder, a tar or zip archive, or lstopo's XML
     #[arg(long, global = true, value_name = "DIR|FILE", help_heading = ANOTHER_MACHINE)]
@@ -45,41 +43,12 @@ pub struct Args {
     #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANOTHER_MACHINE)]
     pub at: Option<ReplayTime>,
 
-    /// Turn re-pinning off
+    /// Turn off pinning and every other change
     #[arg(long, global = true)]
     pub read_only: bool,
 
-    /// Use ASCII only, as in a locale without UTF-8
-    #[arg(long)]
-    pub ascii: bool,
-
-    /// Replace host, user, process and guest names
-    #[arg(long)]
-    pub redact: bool,
-
-    /// Print a report and exit, as happens by itself without a terminal
-    #[arg(long, help_heading = "Snapshot")]
-    pub snapshot: bool,
-
-    /// The form of the report [default: text]
-    #[arg(long, ignore_case = true, help_heading = "Snapshot")]
-    pub format: Option<Format>,
-
-    /// Report over so many intervals [default: 3]
-    #[arg(short = 'n', long, value_name = "N", value_parser = values::count, help_heading = "Snapshot")]
-    pub intervals: Option<u32>,
-
-    /// List the tree down to socket, ccd, ccx, core or cpu [default: as deep as stays short]
-    #[arg(long, value_name = "LEVEL", value_parser = values::level, help_heading = "Snapshot")]
-    pub depth: Option<Level>,
-
-    /// Keep the samples behind the report as a recording
-    #[arg(long, value_name = "FILE", help_heading = "Snapshot")]
-    pub save: Option<PathBuf>,
-
-    /// Let --save replace a file
-    #[arg(long, requires = "save", help_heading = "Snapshot")]
-    pub force: bool,
+    #[command(flatten)]
+    pub snapshot: SnapshotFlags,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -87,6 +56,7 @@ pub enum Command {
     Record(Record),
     Cpus(Cpus),
     Pin(Pin),
+    Undo(Undo),
     Run(Run),
     Check(Check),
     #[command(subcommand, arg_required_else_help = false)]
@@ -107,21 +77,12 @@ From left to right, + adds, ~ removes and & intersects.
 Press ? in the live view for its keys.";
 
 impl Args {
-    pub fn machine(&self) -> Machine<'_> {
+    pub fn machine(&self) -> Machine {
         match (&self.replay, &self.sysroot) {
-            (Some(path), _) => Machine::Recording(path),
-            (None, Some(path)) => Machine::Sysroot(path),
+            (Some(path), _) => Machine::Recording { path: path.clone(), at: self.at },
+            (None, Some(path)) => Machine::Sysroot(path.clone()),
             (None, None) => Machine::Live,
         }
-    }
-
-    /// A flag that only a snapshot has asks for one.
-    pub fn wants_snapshot(&self) -> bool {
-        self.snapshot
-            || self.format.is_some()
-            || self.intervals.is_some()
-            || self.depth.is_some()
-            || self.save.is_some()
     }
 
     /// The command that was meant, even where its arguments are wrong.
@@ -129,7 +90,7 @@ impl Args {
         Self::command().ignore_errors(true).try_get_matches().ok()?.subcommand_name().map(From::from)
     }
 
-    /// Refuses flags that would be ignored. clap cannot, as some may stand on either side of a subcommand.
+    /// Refuses flags that would be ignored. clap cannot, as some may be on either side of a subcommand.
     pub fn parse_checked() -> Result<Self, clap::Error> {
         let matches = Self::command().try_get_matches()?;
         let args = Self::from_arg_matches(&matches)?;
@@ -151,7 +112,7 @@ impl Args {
             let id = own.find(given)?;
             let takes_it = command.find_subcommand(name)?.get_arguments().any(|arg| arg.get_id() == id);
             Some(match takes_it {
-                true => format!("{} stands before {name}; put that command's flags after it", flag(id)),
+                true => format!("{} comes before {name}; put that command's flags after it", flag(id)),
                 false => format!("{name} takes no {}; leave it out", flag(id)),
             })
         };

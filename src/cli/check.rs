@@ -1,13 +1,12 @@
 //! `epyctop check`
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::args::Args;
 use super::flags::{ClockFlags, TextOrJson};
-use super::machine::Machine;
+use super::machine::{Machine, NO_SAMPLE};
+use super::output::print;
 use super::{machine, values};
 use crate::feed::SampleSeries;
 use crate::findings::{CheckReport, Severity};
@@ -23,45 +22,43 @@ pub struct Check {
     #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
     interval: Duration,
 
-    /// Judge over so many intervals; rules on rates need 2 seconds [default: 3]
+    /// Number of intervals to sample; rules on rates need 2 seconds [default: 3]
     #[arg(short = 'n', long, value_name = "N", value_parser = values::count)]
     intervals: Option<u32>,
 
-    /// Exit with 1 also if a rule could not be judged
+    /// Also exit with 1 if a rule could not be evaluated
     #[arg(long)]
     strict: bool,
 
-    /// The form of the report
+    /// Output format
     #[arg(long, ignore_case = true, default_value = "text")]
     format: TextOrJson,
 }
 
-pub fn run(check: &Check, args: &Args) -> Result<u8> {
-    let check_report = CheckReport::of(&figures(check, args)?);
+pub fn run(check: &Check, machine: &Machine) -> Result<u8> {
+    let check_report = CheckReport::of(&figures(check, machine)?);
     let text = match check.format {
         TextOrJson::Json => report::json::check(&check_report)?,
         TextOrJson::Text => report::check_text(&check_report),
     };
     let has_failed = check_report.count(Severity::Warn) > 0 || (check.strict && !check_report.unjudged.is_empty());
-    super::print(&text).map(|()| if has_failed { SOMETHING_TO_REPORT } else { 0 })
+    print(&text).map(|()| if has_failed { SOMETHING_TO_REPORT } else { 0 })
 }
 
-fn figures(check: &Check, args: &Args) -> Result<Figures> {
-    let figures = match args.machine() {
-        Machine::Recording(path) => {
-            let mut recording = machine::open_recording(path)?;
-            let (end, _) = machine::sample_at(&mut recording, args.at)?;
-            let intervals = check.intervals.or(recording.notes().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
-            let figures = Figures::over(machine::samples_up_to(&mut recording, end, intervals));
-            machine::warn_of_losses(path, recording.losses());
-            figures
-        }
-        Machine::Sysroot(path) => Figures::over([Arc::new(machine::open_sysroot_and_warn(path)?.0)]),
-        Machine::Live => {
-            let collector = machine::open_collector(&ClockFlags::default())?;
-            let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
-            Figures::over(SampleSeries::new(collector, check.interval, intervals, [].into()))
-        }
+fn figures(check: &Check, machine: &Machine) -> Result<Figures> {
+    let figures = if let Machine::Recording { path, at } = machine {
+        let mut recording = machine::open_recording(path)?;
+        let (end, _) = machine::sample_at(&mut recording, *at)?;
+        let intervals = check.intervals.or(recording.notes().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
+        let figures = Figures::over(machine::samples_up_to(&mut recording, end, intervals));
+        machine::warn_of_losses(path, recording.losses());
+        figures
+    } else if let Some((sample, _)) = machine.stored_sample()? {
+        Figures::over([sample])
+    } else {
+        let collector = machine::open_collector(&ClockFlags::default())?;
+        let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
+        Figures::over(SampleSeries::new(collector, check.interval, intervals, [].into()))
     };
-    figures.context("no sample is whole")
+    figures.context(NO_SAMPLE)
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::args::Args;
 use super::flags::SelectorFlags;
 use super::machine::Machine;
-use super::{machine, values};
+use super::output::print;
+use super::values;
 use crate::ids::CpuSet;
 use crate::report::{self, CpuNotation};
 use crate::sysfs::SysFs;
@@ -23,7 +23,7 @@ pub struct Cpus {
     #[arg(long, value_name = "LEVEL")]
     per: Option<Grouping>,
 
-    /// Take only so many, from each group with --per, cores before SMT siblings, and print them as one set
+    /// Take only N CPUs (from each group with --per), cores before SMT siblings, and print them as one set
     #[arg(long, value_name = "N", value_parser = values::count)]
     take: Option<u32>,
 
@@ -32,17 +32,12 @@ pub struct Cpus {
     format: CpuNotation,
 }
 
-pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
-    let (topology, source): (Arc<Topology>, _) = match args.machine() {
-        Machine::Sysroot(path) => {
-            machine::open_sysroot_and_warn(path).map(|(sample, source)| (sample.topology, Some(source)))?
-        }
-        Machine::Recording(path) => {
-            (Arc::clone(&machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1.topology), None)
-        }
-        Machine::Live => (crate::collect::live_topology().into(), Some(SysFs::live())),
+pub fn run(cpus: &Cpus, machine: &Machine) -> Result<()> {
+    let (topology, files) = match machine.stored_sample()? {
+        Some((sample, files)) => (Arc::clone(&sample.topology), files),
+        None => (crate::collect::live_topology().into(), Some(SysFs::live())),
     };
-    let selected = cpus.selection.resolve(&topology, source.as_ref())?;
+    let selected = cpus.selection.resolve(&topology, files.as_ref())?;
     let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per, &topology))?;
     if let Some(take) = cpus.take.map(|take| take as usize) {
         for set in &mut sets {
@@ -60,7 +55,7 @@ pub fn run(cpus: &Cpus, args: &Args) -> Result<()> {
         (CpuNotation::Omp, ..) | (.., None) => sets,
         (.., Some(_)) => vec![CpuSet::union_of(&sets)],
     };
-    super::print(&report::cpus(&sets, cpus.format, &topology.inventory().present))
+    print(&report::cpus(&sets, cpus.format, &topology.inventory().present))
 }
 
 fn groups(selected: &CpuSet, per: Grouping, topology: &Topology) -> Result<Vec<CpuSet>> {
@@ -71,7 +66,7 @@ fn groups(selected: &CpuSet, per: Grouping, topology: &Topology) -> Result<Vec<C
         Grouping::Node => ("node", topology.nodes().iter().map(|node| &node.cpus & selected).collect()),
     };
     groups.retain(|group| !group.is_empty());
-    let strays = selected - &CpuSet::union_of(&groups);
-    ensure!(strays.is_empty(), "this machine reveals no {noun} for CPU {strays}; group by another level");
+    let ungrouped = selected - &CpuSet::union_of(&groups);
+    ensure!(ungrouped.is_empty(), "this machine reports no {noun} for CPU {ungrouped}; group by another level");
     Ok(groups)
 }

@@ -36,6 +36,20 @@ pub struct SamplingFlags {
     pub placement_flags: PlacementFlags,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct ViewFlags {
+    #[command(flatten)]
+    pub sampling: SamplingFlags,
+
+    /// Use ASCII only, as in a locale without UTF-8
+    #[arg(long)]
+    pub ascii: bool,
+
+    /// Replace host, user, process and guest names
+    #[arg(long)]
+    pub redact: bool,
+}
+
 #[derive(Debug, Default, clap::Args)]
 pub struct ClockFlags {
     /// Force a source for Busy%, MHz and IPC

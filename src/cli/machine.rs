@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::args::Args;
 use super::flags::{ClockFlags, SamplingFlags, SelectorFlags};
+use super::output::print_message;
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector, CounterOptions, Request};
 use crate::feed::ReplayTime;
@@ -21,14 +21,31 @@ use crate::sys::affinity;
 use crate::sysfs::{CPU_DIR, SysFs};
 use crate::topology::{Topology, selector};
 
-/// Of a snapshot and of `check`.
+/// For a snapshot and for `check`.
 pub const DEFAULT_INTERVALS: u32 = 3;
+pub const NO_SAMPLE: &str = "the recording has no readable sample";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Machine<'a> {
+/// What `--sysroot`, `--replay` and `--at` select.
+#[derive(PartialEq)]
+pub enum Machine {
     Live,
-    Sysroot(&'a Path),
-    Recording(&'a Path),
+    Sysroot(PathBuf),
+    Recording { path: PathBuf, at: Option<ReplayTime> },
+}
+
+impl Machine {
+    /// The one sample of another machine, with its files if it has any. `None` for this machine.
+    pub fn stored_sample(&self) -> Result<Option<(Arc<Sample>, Option<SysFs>)>> {
+        Ok(match self {
+            Self::Live => None,
+            Self::Recording { path, at } => Some((sample_at(&mut open_recording(path)?, *at)?.1, None)),
+            Self::Sysroot(path) => {
+                let (sample, files) = open_sysroot(path)?;
+                sample.host.caveats.iter().for_each(|caveat| print_message(&format!("warning: {caveat}")));
+                Some((Arc::new(sample), Some(files)))
+            }
+        })
+    }
 }
 
 pub fn open_sysroot(path: &Path) -> Result<(Sample, SysFs)> {
@@ -42,13 +59,6 @@ pub fn open_sysroot(path: &Path) -> Result<(Sample, SysFs)> {
         Ok((sample, source))
     };
     open().with_context(|| format!("--sysroot {}", path.display()))
-}
-
-/// For the commands whose output has no place for what a sysroot lacks.
-pub fn open_sysroot_and_warn(path: &Path) -> Result<(Sample, SysFs)> {
-    let (sample, source) = open_sysroot(path)?;
-    sample.host.caveats.iter().for_each(|caveat| super::tell(&format!("warning: {caveat}")));
-    Ok((sample, source))
 }
 
 impl SamplingFlags {
@@ -71,17 +81,19 @@ pub fn open_collector(clock_flags: &ClockFlags) -> Result<Collector> {
         Some(none) if none.trim().eq_ignore_ascii_case("none") => CpuSet::default(),
         Some(selector) => select(selector, &topology, Some(&SysFs::live())).context("--skip-cpus")?,
     };
-    stay_off(&skipped);
+    avoid_cpus(&skipped);
     Collector::open(
         topology,
         CounterOptions { clock: clock_flags.clock, skipped, ..CounterOptions::default() },
         Request::default(),
     )
-    .map_err(|obstacle| anyhow!("that --clock is out of reach: {obstacle}; --clock auto takes what works"))
+    .map_err(|error| {
+        anyhow!("cannot use --clock {}: {error}; --clock auto finds a source that works", clock_flags.clock)
+    })
 }
 
 /// Running on a CPU disturbs it too. Threads that are started later inherit the mask.
-fn stay_off(skipped: &CpuSet) {
+fn avoid_cpus(skipped: &CpuSet) {
     let thread = affinity::this_thread();
     if let Ok(allowed) = affinity::get(thread)
         && allowed.intersects(skipped)
@@ -102,14 +114,9 @@ fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Result<
     let cpus = selector::select(selector, topology, files)
         .with_context(|| format!("'{}'", crate::text::shorten(selector, 60)))?;
     if let Some(warning) = topology.numbering_warning() {
-        super::tell(&format!("warning: {warning}"));
+        print_message(&format!("warning: {warning}"));
     }
     Ok(cpus)
-}
-
-pub fn ensure_live(args: &Args, command: &str) -> Result<()> {
-    ensure!(args.machine() == Machine::Live, "{command} works on this machine only; leave out --sysroot and --replay");
-    Ok(())
 }
 
 pub fn open_recording(path: &Path) -> Result<Recording> {
@@ -129,10 +136,10 @@ pub fn sample_at(recording: &mut Recording, at: Option<ReplayTime>) -> Result<(u
         .transpose()
         .map_err(anyhow::Error::msg)
         .context("--at")?;
-    recording.read_near(recording.with_a_rate(wanted.unwrap_or(u32::MAX))).context("no sample is whole")
+    recording.read_near(recording.with_a_rate(wanted.unwrap_or(u32::MAX))).context(NO_SAMPLE)
 }
 
-/// The whole samples of so many intervals, of which sample `end` is the last.
+/// The readable samples of the `intervals` intervals that end at sample `end`.
 pub fn samples_up_to(recording: &mut Recording, end: u32, intervals: u32) -> impl Iterator<Item = Arc<Sample>> {
     let samples = (intervals as usize).saturating_add(1);
     let sequences: Vec<u32> = recording.up_to(end).rev().take(samples).map(|header| header.sequence).collect();
@@ -146,6 +153,6 @@ pub fn find_recorded(pid: Pid, sample: &Sample) -> Result<ProcessId> {
 
 pub fn warn_of_losses(path: &Path, losses: Option<String>) {
     if let Some(losses) = losses {
-        super::tell(&format!("warning: {} is not whole: {losses}", path.display()));
+        print_message(&format!("warning: {} is incomplete: {losses}", path.display()));
     }
 }

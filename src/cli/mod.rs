@@ -1,4 +1,4 @@
-//! The command line: arguments, and one small file for each command that wires the other modules together.
+//! The command line: the arguments, and one file for each command.
 
 mod args;
 mod check;
@@ -6,6 +6,7 @@ mod cpus;
 mod flags;
 mod machine;
 mod monitor;
+mod output;
 mod pin;
 mod plan;
 mod record;
@@ -14,16 +15,20 @@ mod run;
 mod serve;
 mod snapshot;
 mod stat;
+mod undo;
 mod values;
 
 use std::env;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-
-use crate::text::Text;
+use anyhow::{Result, ensure};
 use args::{Args, Command};
+use clap::CommandFactory;
+use machine::Machine;
+use output::{is_closed_pipe, print, print_message};
+
+use crate::change::Writer;
 
 const ERROR_STATUS: u8 = 2;
 
@@ -41,7 +46,7 @@ pub fn run() -> ExitCode {
         Ok(status) => status.into(),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            tell(&format!("{error:#}"));
+            print_message(&format!("{error:#}"));
             if Args::intended_command().as_deref() == Some("run") { run::FAILED } else { ERROR_STATUS }.into()
         }
     }
@@ -49,39 +54,26 @@ pub fn run() -> ExitCode {
 
 /// Returns the exit status.
 fn dispatch(args: &Args) -> Result<u8> {
+    let (machine, writer) = (&args.machine(), &Writer::live(args.read_only));
+    let live_only = |command: &str| {
+        ensure!(*machine == Machine::Live, "{command} works on this machine only; leave out --sysroot and --replay");
+        Ok(())
+    };
     let can_draw = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
     match &args.command {
-        Some(Command::Pin(pin)) => {
-            ensure!(!args.read_only || pin.dry_run, "--read-only turns pinning off; --dry-run shows the plan");
-            return machine::ensure_live(args, "pin").and_then(|()| pin::run(pin));
-        }
-        Some(Command::Run(run)) => return machine::ensure_live(args, "run").and_then(|()| run::run(run)),
-        Some(Command::Record(record)) => machine::ensure_live(args, "record").and_then(|()| record::run(record))?,
-        Some(Command::Check(check)) => return check::run(check, args),
-        Some(Command::Stat(stat)) => return machine::ensure_live(args, "stat").map(|()| stat::run(stat.words.clone())),
-        Some(Command::Serve(serve)) => machine::ensure_live(args, "serve").and_then(|()| serve::run(serve))?,
-        Some(Command::Plan(plan)) => plan::run(plan, args)?,
-        Some(Command::Cpus(cpus)) => cpus::run(cpus, args)?,
-        Some(Command::Completions(completions)) => reference::completions(completions)?,
-        Some(Command::Man(man)) => reference::man(man)?,
-        None if can_draw && !args.wants_snapshot() => monitor::run(args)?,
-        None => snapshot::run(args)?,
+        Some(Command::Pin(pin)) => return live_only("pin").and_then(|()| pin::run(pin, writer)),
+        Some(Command::Undo(undo)) => return live_only("undo").and_then(|()| undo::run(undo, writer)),
+        Some(Command::Run(run)) => return live_only("run").and_then(|()| run::run(run)),
+        Some(Command::Stat(stat)) => return live_only("stat").map(|()| stat::run(stat.words.clone())),
+        Some(Command::Check(check)) => return check::run(check, machine),
+        Some(Command::Record(record)) => live_only("record").and_then(|()| record::run(record))?,
+        Some(Command::Serve(serve)) => live_only("serve").and_then(|()| serve::run(serve))?,
+        Some(Command::Plan(plan)) => plan::run(plan, machine)?,
+        Some(Command::Cpus(cpus)) => cpus::run(cpus, machine)?,
+        Some(Command::Completions(completions)) => reference::completions(completions, Args::command())?,
+        Some(Command::Man(man)) => reference::man(man, Args::command())?,
+        None if can_draw && !args.snapshot.is_any_given() => return monitor::run(&args.view, machine, args.read_only),
+        None => snapshot::run(&args.snapshot, &args.view, machine)?,
     }
     Ok(0)
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.root_cause().downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Unlike `print!`, this does not panic on a closed pipe.
-fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).context("cannot write the output")
-}
-
-/// One line on stderr, whatever a path or a name in it holds.
-fn tell(message: &str) {
-    // With stderr gone there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "epyctop: {}", Text::from(message));
 }

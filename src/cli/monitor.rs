@@ -1,61 +1,64 @@
 //! `epyctop` on a terminal: live, replaying, or on a sysroot.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::args::Args;
-use super::machine::{self, Machine};
+use super::flags::ViewFlags;
+use super::machine::{self, Machine, NO_SAMPLE};
+use super::output::print_message;
+use crate::change::{ChangeReport, JobResult};
 use crate::collect::process::{ProcessFolder, unusable_proc};
 use crate::feed::{Player, Recorder, Seek};
-use crate::ids::ProcessId;
 use crate::record::RecordingOptions;
+use crate::report::pin::report_text;
 use crate::sample::{Redactor, Sample};
 use crate::tui::{self, LiveSource, Settings, Theme};
 
-pub fn run(args: &Args) -> Result<()> {
-    let standing =
-        |sample: Sample| Player::live(Redactor::apply(args.redact.then(Redactor::default).as_mut(), Arc::new(sample)));
-    let (player, sampler, process, read_only) = match args.machine() {
-        Machine::Recording(path) => {
-            let (player, process) = replay(path, args)?;
+/// Returns the exit status, which is 1 if quitting cut a change short.
+pub fn run(view: &ViewFlags, machine: &Machine, read_only: bool) -> Result<u8> {
+    let player_of =
+        |sample: Sample| Player::live(Redactor::apply(view.redact.then(Redactor::default).as_mut(), Arc::new(sample)));
+    let pid = view.sampling.pids().next();
+    let (player, sampler, process, read_only) = match machine {
+        Machine::Recording { path, at } => {
+            let mut player = Player::replay(machine::open_recording(path)?, view.redact).context(NO_SAMPLE)?;
+            player
+                .seek(at.map_or(Seek::Resume, Seek::To), Instant::now())
+                .map_err(anyhow::Error::msg)
+                .context("--at")?;
+            let process =
+                pid.map(|pid| machine::find_recorded(pid, &player.display_data().figures.sample)).transpose()?;
             (player, None, process, Some("this is a recording, and its processes are not here"))
         }
         Machine::Sysroot(path) => {
-            (standing(machine::open_sysroot(path)?.0), None, None, Some("a sysroot is another machine's files"))
+            (player_of(machine::open_sysroot(path)?.0), None, None, Some("a sysroot is another machine's files"))
         }
         Machine::Live => {
-            let notes = RecordingOptions::here(args.sampling.find_pids()?);
-            let process = args.sampling.pids().next().map(ProcessFolder::find).transpose()?.map(|folder| folder.id());
-            let collector = args.sampling.open_collector()?;
-            let player = standing(collector.blank_sample());
-            let sampler =
-                LiveSource { collector, interval: args.sampling.interval, recorder: Recorder::new(notes, args.redact) };
-            (
-                player,
-                Some(sampler),
-                process,
-                args.read_only.then_some("epyctop was started with --read-only").or_else(unusable_proc),
-            )
+            let recorder = Recorder::new(RecordingOptions::here(view.sampling.find_pids()?), view.redact);
+            let process = pid.map(ProcessFolder::find).transpose()?.map(|folder| folder.id());
+            let collector = view.sampling.open_collector()?;
+            let player = player_of(collector.blank_sample());
+            let read_only = read_only.then_some("epyctop was started with --read-only").or_else(unusable_proc);
+            (player, Some(LiveSource { collector, interval: view.sampling.interval, recorder }), process, read_only)
         }
     };
     let settings =
-        Settings { theme: Theme::from_environment(args.ascii), zone: player.zone().clone(), read_only, process };
-    let player =
+        Settings { theme: Theme::from_environment(view.ascii), zone: player.zone().clone(), read_only, process };
+    let (player, late_results) =
         tui::run(player, sampler, settings).context("cannot run the live view; --snapshot needs no terminal")?;
-    if let Some(path) = &args.replay {
+    if let Machine::Recording { path, .. } = machine {
         machine::warn_of_losses(path, player.recording().losses());
     }
-    Ok(())
-}
-
-/// It plays from the start, or waits at `--at`.
-fn replay(path: &Path, args: &Args) -> Result<(Player, Option<ProcessId>)> {
-    let mut player = Player::replay(machine::open_recording(path)?, args.redact).context("no sample is whole")?;
-    player.seek(args.at.map_or(Seek::Resume, Seek::To), Instant::now()).map_err(anyhow::Error::msg).context("--at")?;
-    let process =
-        args.sampling.pids().next().map(|pid| machine::find_recorded(pid, &player.display_data().figures.sample));
-    Ok((player, process.transpose()?))
+    let mut is_complete = true;
+    for result in late_results {
+        if let JobResult::Applied(result) | JobResult::Undone(result, _) = result {
+            is_complete &= result.as_ref().is_ok_and(ChangeReport::is_complete);
+            let text =
+                result.map_or_else(|error| format!("nothing was changed: {error}"), |report| report_text(&report));
+            text.lines().for_each(print_message);
+        }
+    }
+    Ok(u8::from(!is_complete))
 }

@@ -1,31 +1,31 @@
 //! `epyctop pin`
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::{PlacementFlags, SelectorFlags, TextOrJson};
-use super::values;
-use crate::change::{self, ChangeControl, ChangeReport, Listings, MoveProgress, OptionStyle, PinPlan, PinRequest};
+use super::output::{print_report, print_wait};
+use super::{undo, values};
+use crate::change::{self, ChangeControl, ChangeReport, OptionStyle, PinPlan, PinRequest, Progress, Writer};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::ids::{Pid, ProcessId, Tid};
-use crate::report::{json, pin as render};
+use crate::report::json;
+use crate::report::pin::{plan_text, report_text};
 use crate::sysfs::SysFs;
-use crate::text::{locale_is_utf8, to_ascii};
 use crate::topology::Topology;
 
-const IN_PART: u8 = 1;
+const DRY_RUN: &str = "Nothing was changed: this is a dry run.\n";
 
 /// Pin running processes to the CPUs of a selector, move their pages there, or undo a pin
 #[derive(Debug, clap::Args)]
 pub struct Pin {
-    /// One process or several
+    /// The processes to pin
     #[arg(value_name = "PID[,PID]...", value_parser = values::pids)]
     pids: values::PidList,
 
@@ -37,11 +37,11 @@ pub struct Pin {
     #[arg(long)]
     no_smt: bool,
 
-    /// Their descendants too
+    /// Pin their descendants too
     #[arg(long)]
     children: bool,
 
-    /// Only this thread
+    /// Pin only this thread
     #[arg(long, value_parser = values::count, conflicts_with = "children")]
     tid: Option<u32>,
 
@@ -59,7 +59,7 @@ pub struct Pin {
 
     /// Show the plan and its warnings, and change nothing
     #[arg(long)]
-    pub dry_run: bool,
+    dry_run: bool,
 
     /// Allow pid 1 and kernel threads
     #[arg(long)]
@@ -72,19 +72,21 @@ pub struct Pin {
     #[command(flatten)]
     placement_flags: PlacementFlags,
 
-    /// The form of the report
+    /// Output format
     #[arg(long, ignore_case = true, default_value = "text")]
     format: TextOrJson,
 }
 
-pub fn run(args: &Pin) -> Result<u8> {
-    let Some(selector) = args.selector.clone() else { return undo(args) };
+pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
+    let Some(selector) = args.selector.clone() else {
+        return undo::processes(args.pids.0.clone(), args.children, args.format, writer);
+    };
     let processes: Vec<ProcessId> =
         args.pids.0.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
     ensure!(args.tid.is_none() || processes.len() == 1, "--tid names a thread of one process; give one pid");
     let topology = collect::live_topology();
     let cpus = SelectorFlags { selector, no_smt: args.no_smt }.resolve(&topology, Some(&SysFs::live()))?;
-    let Pin { children, spread, migrate, shared, force, .. } = *args;
+    let Pin { children, spread, migrate, shared, force, dry_run, .. } = *args;
     let request = PinRequest { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
 
     let mut collector = Collector::without_counters(topology)?;
@@ -92,25 +94,32 @@ pub fn run(args: &Pin) -> Result<u8> {
     let figures = feed::inspect(collector, &request.processes, children);
     let plan = PinPlan::make(&request, &figures);
     let warnings = plan.warnings(&figures, OptionStyle::Flags);
-    let preview = render::plan_text(&plan, &warnings, figures.topology());
-    let report = match args.dry_run {
-        true => change::check(&plan).map(|_| None)?,
-        false => Some(apply(&plan, figures.topology())?),
+    let report = if dry_run { change::predict(&plan)? } else { apply(&plan, figures.topology(), writer)? };
+    let text = if args.format == TextOrJson::Json {
+        json::pin(&plan, &warnings, &report, dry_run)?
+    } else {
+        let pids = args.pids.0.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
+        let result = match dry_run {
+            true if report.is_complete() => DRY_RUN.to_owned(),
+            true => format!("The result would be:\n{}{DRY_RUN}", report_text(&report)),
+            false if report.changed_anything() => {
+                format!("{}\nTo undo: epyctop pin {pids} --undo\n", report_text(&report))
+            }
+            false => report_text(&report),
+        };
+        format!("{}\n{result}", plan_text(&plan, &warnings, figures.topology()))
     };
-    let pids = args.pids.0.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
-    let text = match &report {
-        _ if args.format == TextOrJson::Json => json::pin(&plan, &warnings, &figures, report.as_ref())?,
-        None => format!("{preview}\nNothing was changed: this is a dry run.\n"),
-        Some(report) if report.changed_anything() => {
-            format!("{preview}\n{}\nTo undo: epyctop pin {pids} --undo\n", render::report_text(report))
-        }
-        Some(report) => format!("{preview}\n{}", render::report_text(report)),
-    };
-    finish(&text, args.format, report.as_ref())
+    let status = print_report(&text, args.format, &report);
+    ensure!(
+        report.changed_anything(),
+        "nothing {} changed: {}",
+        if dry_run { "would be" } else { "was" },
+        report.summary()
+    );
+    Ok(status)
 }
 
-fn apply(plan: &PinPlan, topology: &Topology) -> Result<ChangeReport> {
-    // A signal ends a move between two batches, and never a pin halfway through the threads.
+fn apply(plan: &PinPlan, topology: &Topology, writer: &Writer) -> Result<ChangeReport> {
     let cancel = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&cancel))?;
@@ -118,54 +127,14 @@ fn apply(plan: &PinPlan, topology: &Topology) -> Result<ChangeReport> {
     signal_hook::flag::register(SIGHUP, Arc::default())?;
     let style = ProgressStyle::with_template("Moving [{bar:30}] {binary_bytes} of {binary_total_bytes}; Ctrl-C stops")?;
     let bar = ProgressBar::no_length().with_style(style.progress_chars("=> "));
-    let progress = &mut |MoveProgress { bytes, total_bytes }| {
-        bar.update(|state| state.set_len(total_bytes));
-        bar.set_position(bytes);
+    let progress = &|progress| match progress {
+        Progress::Moving { bytes, total_bytes } => {
+            bar.update(|state| state.set_len(total_bytes));
+            bar.set_position(bytes);
+        }
+        waiting => print_wait(waiting),
     };
-    let report = change::apply(plan, topology, &mut ChangeControl { cancel: &cancel, progress });
+    let report = writer.pin(plan, topology, &ChangeControl { cancel: &cancel, progress });
     bar.finish_and_clear();
     report.context("nothing was changed")
-}
-
-fn undo(args: &Pin) -> Result<u8> {
-    let (mut report, mut errors) = (ChangeReport::default(), Vec::new());
-    let (listings, mut restored) = (Listings::default(), BTreeSet::new());
-    for &pid in &args.pids.0 {
-        // It may have been restored just now, as a child of an earlier one.
-        if !restored.contains(&pid) {
-            match ProcessFolder::find(pid)
-                .map_err(From::from)
-                .and_then(|folder| change::undo(folder.id(), None, args.children, &listings))
-            {
-                Ok(undone) => {
-                    restored.extend(undone.processes.iter().map(|process| process.id.pid));
-                    report.extend(undone);
-                }
-                Err(error) => errors.push(error.to_string()),
-            }
-        }
-    }
-    ensure!(!report.processes.is_empty(), "{}", errors.join("; "));
-    let is_complete = errors.is_empty();
-    report.notes.extend(errors.into_iter().chain(["Pages stay where they are.".to_owned()]));
-    let text = match args.format {
-        TextOrJson::Json => json::undo(&report)?,
-        TextOrJson::Text => render::report_text(&report),
-    };
-    finish(&text, args.format, Some(&report)).map(|status| if is_complete { status } else { IN_PART })
-}
-
-/// The status tells what happened to the machine, even if nobody reads the report.
-fn finish(text: &str, format: TextOrJson, report: Option<&ChangeReport>) -> Result<u8> {
-    let text = if locale_is_utf8() || format == TextOrJson::Json { text.to_owned() } else { to_ascii(text) };
-    if let Err(error) =
-        super::print(&text).or_else(|error| if super::is_closed_pipe(&error) { Ok(()) } else { Err(error) })
-    {
-        super::tell(&format!("{error:#}"));
-    }
-    match report {
-        Some(report) if !report.changed_anything() => bail!("nothing was changed: {}", report.summary()),
-        Some(report) if !report.is_complete() => Ok(IN_PART),
-        _ => Ok(0),
-    }
 }

@@ -3,13 +3,12 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::args::Args;
 use super::machine::Machine;
-use super::{machine, values};
+use super::output::{print, print_message};
+use super::values;
 use crate::collect::{self, Collector};
 use crate::feed;
 use crate::model::Figures;
@@ -17,7 +16,7 @@ use crate::report::libvirt::Domain;
 use crate::vm::{self, GuestRequest, PlanningHost, RunningGuest};
 
 /// A domain of 768 vCPUs and a hundred devices has about 100 KiB.
-const MAX_DOMAIN: u64 = 4 << 20;
+const MAX_DOMAIN_BYTES: u64 = 4 << 20;
 
 /// Plan a placement, and change nothing
 #[derive(Debug, clap::Subcommand)]
@@ -28,7 +27,7 @@ pub enum Plan {
 /// Print a libvirt domain with whole cores, strict memory and the host's topology
 #[derive(Debug, clap::Args)]
 pub struct Vm {
-    /// The vCPUs of each guest
+    /// Number of vCPUs of each guest
     #[arg(long, value_name = "N", value_parser = values::count)]
     vcpus: u32,
 
@@ -36,11 +35,11 @@ pub struct Vm {
     #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
     memory: u64,
 
-    /// So many guests, which share no core; each gets a domain
+    /// Number of guests to plan, each on its own cores
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::count)]
     count: u32,
 
-    /// The cores that the host keeps on each node
+    /// Number of cores to leave to the host on each node
     #[arg(long, value_name = "N", default_value = "1")]
     reserve_cores: u32,
 
@@ -57,24 +56,30 @@ pub struct Vm {
     name: String,
 }
 
-pub fn run(Plan::Vm(vm): &Plan, args: &Args) -> Result<()> {
+pub fn run(Plan::Vm(vm): &Plan, machine: &Machine) -> Result<()> {
     ensure!(
         vm.into.is_none() || vm.count == 1,
         "--into takes one guest, as copies would share its disks; leave out --count"
     );
     let context = || format!("--into {}", vm.into.as_deref().unwrap_or(Path::new("")).display());
     let existing = vm.into.as_deref().map(read_domain).transpose().with_context(context)?;
-    let figures = host(args)?;
+    let figures = match machine.stored_sample()? {
+        Some((sample, _)) => Figures::between(None, &sample),
+        None => feed::guests_now(Collector::without_counters(collect::live_topology())?),
+    };
     let replaced = existing.as_ref().and_then(|domain| domain.name.as_deref());
     let guests = figures.guests();
     let pinned = guests.iter().filter(|guest| !guest.confined_to.is_empty() && Some(guest.name()) != replaced);
-    let tenants = pinned.map(|guest| RunningGuest {
+    let running_guests = pinned.map(|guest| RunningGuest {
         name: guest.name().to_owned(),
         cpus: guest.confined_to.clone(),
         bytes: guest.memory_bytes(),
     });
-    let site =
-        PlanningHost { topology: figures.topology(), memory: &figures.sample.memory, tenants: tenants.collect() };
+    let host = PlanningHost {
+        topology: figures.topology(),
+        memory: &figures.sample.memory,
+        running_guests: running_guests.collect(),
+    };
     let request = GuestRequest {
         vcpus: vm.vcpus as usize,
         bytes: vm.memory,
@@ -82,7 +87,7 @@ pub fn run(Plan::Vm(vm): &Plan, args: &Args) -> Result<()> {
         reserved_cores: vm.reserve_cores as usize,
         hugepages: vm.hugepages,
     };
-    let plans = vm::plan(request, &site)?;
+    let plans = vm::plan(request, &host)?;
 
     let numbered = |number| if vm.count == 1 { vm.name.clone() } else { format!("{}-{number}", vm.name) };
     let domains = existing
@@ -91,41 +96,29 @@ pub fn run(Plan::Vm(vm): &Plan, args: &Args) -> Result<()> {
     let merged = merged.collect::<Result<Vec<_>, _>>().with_context(context)?;
     let names: Vec<String> =
         domains.iter().map(|domain| domain.name.clone().unwrap_or_else(|| vm.name.clone())).collect();
-    let unseen = guests.iter().filter(|guest| guest.vcpus.is_empty());
-    let unseen = unseen
+    let without_vcpus = guests.iter().filter(|guest| guest.vcpus.is_empty());
+    let without_vcpus = without_vcpus
         .map(|guest| format!("warning: guest {} names no vCPU thread, so its pins are not avoided", guest.name()));
     let cautions = merged.iter().flat_map(|merged| &merged.cautions).map(|caution| format!("warning: {caution}"));
-    vm::explain(request, &site, &plans, &names)
+    vm::explain(request, &host, &plans, &names)
         .into_iter()
-        .chain(unseen)
+        .chain(without_vcpus)
         .chain(cautions)
-        .for_each(|line| super::tell(&line));
-    super::print(&merged.into_iter().map(|merged| merged.xml).collect::<String>())
-}
-
-fn host(args: &Args) -> Result<Figures> {
-    Ok(match args.machine() {
-        Machine::Recording(path) => {
-            Figures::between(None, &machine::sample_at(&mut machine::open_recording(path)?, args.at)?.1)
-        }
-        Machine::Sysroot(path) => Figures::between(None, &Arc::new(machine::open_sysroot_and_warn(path)?.0)),
-        Machine::Live => feed::guests_now(Collector::without_counters(collect::live_topology())?),
-    })
+        .for_each(|line| print_message(&line));
+    print(&merged.into_iter().map(|merged| merged.xml).collect::<String>())
 }
 
 fn read_domain(path: &Path) -> Result<Domain> {
     let input: Box<dyn Read> =
         if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    input.take(MAX_DOMAIN + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_DOMAIN, "it is longer than 4 MiB; give the output of virsh dumpxml --inactive");
-    // PowerShell saves what ssh prints as UTF-16.
-    let text = match bytes.strip_prefix(&[0xff, 0xfe]) {
-        Some(wide) => {
-            String::from_utf16(&wide.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect::<Vec<_>>())
-                .ok()
-        }
-        None => String::from_utf8(bytes).ok(),
-    };
-    Ok(Domain::parse(&text.context("it is not UTF-8; give the output of virsh dumpxml --inactive")?)?)
+    input.take(MAX_DOMAIN_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_DOMAIN_BYTES,
+        "it is longer than 4 MiB; give the output of virsh dumpxml --inactive"
+    );
+    // This follows a byte order mark: PowerShell saves what ssh prints as UTF-16.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "it is not UTF-8; give the output of virsh dumpxml --inactive");
+    Ok(Domain::parse(&text)?)
 }

@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::flags::SamplingFlags;
+use super::output::print_message;
 use super::values;
 use crate::collect::Request;
 use crate::feed::{DormantFilter, LiveFeed, Recorder, SampleIntervals, Update};
@@ -28,7 +29,7 @@ pub struct Record {
     #[command(flatten)]
     sampling: SamplingFlags,
 
-    /// Stop after so many intervals [default: at Ctrl-C or SIGTERM]
+    /// Stop after this many intervals [default: at Ctrl-C or SIGTERM]
     #[arg(short = 'n', long, value_name = "N", value_parser = values::count)]
     intervals: Option<u32>,
 
@@ -71,8 +72,8 @@ pub fn run(args: &Record) -> Result<()> {
         elapsed = Duration::from_nanos(sample.at_ns - *start_ns.get_or_insert(sample.at_ns));
         progress.set_message(summary(&output, elapsed));
         progress.set_position(output.samples as u64 - 1);
-        let is_counted_out = args.intervals.is_some_and(|intervals| output.samples > intervals as usize);
-        if is_counted_out || args.duration.is_some_and(|duration| elapsed + interval / 2 > duration) {
+        let has_enough = args.intervals.is_some_and(|intervals| output.samples > intervals as usize);
+        if has_enough || args.duration.is_some_and(|duration| elapsed + interval / 2 > duration) {
             break;
         }
     }
@@ -80,7 +81,7 @@ pub fn run(args: &Record) -> Result<()> {
     let is_watched = !progress.is_hidden();
     progress.finish_and_clear();
     if is_watched {
-        super::tell(&format!("recorded {}; open it with epyctop --replay {}", summary(&output, elapsed), name()));
+        print_message(&format!("recorded {}; open it with epyctop --replay {}", summary(&output, elapsed), name()));
     }
     Ok(())
 }
@@ -99,7 +100,7 @@ fn progress_bar(args: &Record, interval: Duration) -> Result<ProgressBar> {
     Ok(bar.with_style(ProgressStyle::with_template(template)?.progress_chars("=> ")))
 }
 
-/// SIGHUP is left alone, so that nohup works. Dying of it loses no frame either.
+/// SIGHUP is left alone, so that nohup works. Being killed by it loses no frame.
 fn stop_on_signal(samples: SyncSender<Option<Arc<Sample>>>) -> Result<()> {
     // With SIGXFSZ caught, a limit on file size gives an error like a full disk's.
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::{Arg, Command, CommandFactory, ValueHint};
+use clap::{Arg, Command, ValueHint};
 use clap_complete::Shell;
 
-use super::args::Args;
+use super::output::print;
 use super::stat;
 
 /// Print the script that completes epyctop's commands and flags in a shell
@@ -21,7 +21,7 @@ pub struct Completions {
 /// Write a man page for each command
 #[derive(Debug, clap::Args)]
 pub struct Man {
-    /// Where they go, such as /usr/local/share/man/man1; it is created if need be
+    /// The folder for the pages, such as /usr/local/share/man/man1; it is created if need be
     #[arg(value_hint = ValueHint::DirPath)]
     folder: PathBuf,
 }
@@ -33,11 +33,11 @@ const DESCRIPTION: &str = "\
 
 /// In roff, for the first page.
 const LAST_SECTIONS: &str = r#".SH "EXIT STATUS"
-0 done; 1 done with something to report (check found a warning, or pin was applied in part); 2 an error.
+0 done; 1 done with something to report (check found a warning, or a change or an undo was applied in part); 2 an error.
 run passes on its command's status, and stat has turbostat's.
 .SH ENVIRONMENT
 NO_COLOR turns colour off.
-EPYCTOP_STATE_DIR names the folder that keeps the masks for an undo, in place of /run/epyctop or /tmp/epyctop\-UID.
+EPYCTOP_STATE_DIR names the folder of the undo journal, in place of /run/epyctop or /tmp/epyctop\-UID.
 .SH "SEE ALSO"
 turbostat(8), numastat(8), taskset(1), lstopo(1).
 The packages put the manual under /usr/share/doc/epyctop.
@@ -45,12 +45,12 @@ The packages put the manual under /usr/share/doc/epyctop.
 
 const SEE_ALSO: &str = ".SH \"SEE ALSO\"\nepyctop(1), for selectors and exit statuses.\n";
 
-/// The commands that --sysroot and --replay serve. The others refuse them, so neither their man pages
+/// The commands that accept --sysroot and --replay. The others refuse them, so neither their man pages
 /// nor their completions offer them.
-const OF_ANY_MACHINE: [&str; 3] = ["cpus", "check", "plan"];
+const ANY_MACHINE_COMMANDS: [&str; 3] = ["cpus", "check", "plan"];
 
 /// With the flags of `stat`, which clap does not parse.
-fn documented() -> Command {
+fn documented(root: Command) -> Command {
     let with_flags = |command: Command| {
         if command.get_name() == "stat" {
             stat::described().display_order(command.get_display_order())
@@ -58,14 +58,14 @@ fn documented() -> Command {
             command
         }
     };
-    let shared = shared_flags();
-    let mut root = Args::command()
+    let shared = shared_flags(&root);
+    let mut root = root
         .disable_help_subcommand(true)
         .long_about(DESCRIPTION)
         .mut_args(|flag| flag.global(false))
         .mut_subcommands(with_flags)
-        .mut_subcommands(|command| match OF_ANY_MACHINE.contains(&command.get_name()) {
-            true => with_throughout(command, &shared),
+        .mut_subcommands(|command| match ANY_MACHINE_COMMANDS.contains(&command.get_name()) {
+            true => add_flags_recursively(command, &shared),
             false => command,
         });
     root.build();
@@ -73,31 +73,31 @@ fn documented() -> Command {
 }
 
 /// The global flags, as flags of one command.
-fn shared_flags() -> Vec<Arg> {
-    Args::command().get_arguments().filter(|flag| flag.is_global_set()).map(|flag| flag.clone().global(false)).collect()
+fn shared_flags(root: &Command) -> Vec<Arg> {
+    root.get_arguments().filter(|flag| flag.is_global_set()).map(|flag| flag.clone().global(false)).collect()
 }
 
-fn with_throughout(command: Command, flags: &[Arg]) -> Command {
-    command.args(flags).mut_subcommands(|below| with_throughout(below, flags))
+fn add_flags_recursively(command: Command, flags: &[Arg]) -> Command {
+    command.args(flags).mut_subcommands(|below| add_flags_recursively(below, flags))
 }
 
-/// Shells offer the names of files for any value of which they are told nothing.
-fn without_guesses(command: Command) -> Command {
-    let is_untold = |flag: &Arg| flag.get_action().takes_values() && flag.get_value_hint() == ValueHint::Unknown;
+/// Without a hint, shells complete any value as a file name.
+fn without_file_completion(command: Command) -> Command {
+    let lacks_hint = |flag: &Arg| flag.get_action().takes_values() && flag.get_value_hint() == ValueHint::Unknown;
     command
-        .mut_args(|flag| if is_untold(&flag) { flag.value_hint(ValueHint::Other) } else { flag })
-        .mut_subcommands(without_guesses)
+        .mut_args(|flag| if lacks_hint(&flag) { flag.value_hint(ValueHint::Other) } else { flag })
+        .mut_subcommands(without_file_completion)
 }
 
-pub fn completions(args: &Completions) -> Result<()> {
+pub fn completions(args: &Completions, root: Command) -> Result<()> {
     // The generator panics where a write fails, as one into a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut without_guesses(documented()), "epyctop", &mut script);
-    super::print(&String::from_utf8_lossy(&script))
+    clap_complete::generate(args.shell, &mut without_file_completion(documented(root)), "epyctop", &mut script);
+    print(&String::from_utf8_lossy(&script))
 }
 
-pub fn man(args: &Man) -> Result<()> {
-    let command = documented();
+pub fn man(args: &Man, root: Command) -> Result<()> {
+    let command = documented(root);
     let write = || {
         fs::create_dir_all(&args.folder)?;
         commands(&command).into_iter().try_for_each(|command| write_page(command, &args.folder))
@@ -117,14 +117,17 @@ fn write_page(command: &Command, folder: &Path) -> std::io::Result<()> {
     )
 }
 
-/// Itself, and all below it.
+/// A command and all its subcommands.
 fn commands(command: &Command) -> Vec<&Command> {
     [command].into_iter().chain(command.get_subcommands().flat_map(commands)).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
+    use crate::cli::args::Args;
     use crate::testing::{assert_generated, markdown_table};
 
     fn row(flag: &Arg) -> [String; 2] {
@@ -144,7 +147,7 @@ mod tests {
 
     #[test]
     fn only_the_commands_that_take_another_machine_offer_it() {
-        let root = documented();
+        let root = documented(Args::command());
         let offers = |command: &&Command| command.get_arguments().any(|flag| flag.get_id() == "sysroot");
         let mut names = Vec::from_iter(commands(&root).into_iter().filter(offers).map(Command::get_name));
         names.sort_unstable();
@@ -153,7 +156,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_command_and_flag() {
-        let (root, shared) = (documented(), shared_flags());
+        let (root, shared) = (documented(Args::command()), shared_flags(&Args::command()));
         let section = |command: &Command| {
             let is_own = |flag: &&Arg| {
                 !["help", "version"].contains(&flag.get_id().as_str())

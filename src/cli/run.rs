@@ -8,6 +8,7 @@ use std::process::{self, Command};
 use anyhow::{Context, Result, ensure};
 
 use super::flags::SelectorFlags;
+use super::output::print_message;
 use crate::collect;
 use crate::ids::Tid;
 use crate::sys::affinity;
@@ -42,7 +43,7 @@ pub fn run(args: &Run) -> Result<u8> {
     let cpus = affinity::set(this_thread, &wanted).and_then(|()| affinity::get(this_thread));
     let cpus = cpus.with_context(|| format!("cannot run on CPU {wanted}; choose CPUs within this shell's cpuset"))?;
     if cpus != wanted {
-        super::tell(&format!("warning: the cpuset narrowed CPU {wanted} to {cpus}"));
+        print_message(&format!("warning: the cpuset narrowed CPU {wanted} to {cpus}"));
     }
     if let Some(policy) = args.mem_policy {
         let nodes = topology.memory_nodes_for(&cpus);
@@ -52,6 +53,6 @@ pub fn run(args: &Run) -> Result<u8> {
     }
     let (program, arguments) = args.command.split_first().context("give a command after --")?;
     let error = Command::new(program).args(arguments).exec();
-    super::tell(&format!("cannot run {}: {error}", program.display()));
+    print_message(&format!("cannot run {}: {error}", program.display()));
     Ok(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE })
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::flags::ClockFlags;
+use super::output::print_message;
 use super::{machine, values};
-
 use crate::feed::Exporter;
 use crate::topology::Grouping;
 
@@ -22,11 +22,11 @@ pub struct Serve {
     #[arg(long, value_name = "LEVEL", default_value = "ccx")]
     per: Grouping,
 
-    /// The most seconds between samples; each scrape takes one too
+    /// Maximum seconds between samples; each scrape also takes a sample
     #[arg(short, long, value_name = "SEC", default_value = "30", value_parser = values::interval, allow_negative_numbers = true)]
     interval: Duration,
 
-    /// Leave the findings out, and so never look at a process's pages
+    /// Omit the findings, so that no process's pages are scanned
     #[arg(long)]
     no_findings: bool,
 
@@ -52,7 +52,7 @@ pub fn run(args: &Serve) -> Result<()> {
         .with_context(|| format!("cannot listen on {}; --listen chooses another address", args.listen))?;
     let collector = machine::open_collector(&args.clock_flags)?;
     let exporter = Exporter::start(collector, args.interval, !args.no_findings)?;
-    super::tell(&format!("serving http://{}/metrics", listener.local_addr()?));
+    print_message(&format!("serving http://{}/metrics", listener.local_addr()?));
     crate::serve::serve(&listener, &exporter, args.per)
 }
 

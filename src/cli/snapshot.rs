@@ -1,93 +1,127 @@
 //! `epyctop --snapshot`
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::args::Args;
-use super::machine::{self, DEFAULT_INTERVALS, Machine};
+use super::flags::ViewFlags;
+use super::machine::{self, DEFAULT_INTERVALS, Machine, NO_SAMPLE};
+use super::output::print;
+use super::values;
 use crate::feed::{Recorder, SampleSeries};
 use crate::model::{DeltaSum, Figures};
 use crate::record::{Output, RecordingOptions};
 use crate::report;
+use crate::report::Format;
 use crate::sample::{Redactor, Sample};
 use crate::text::locale_is_utf8;
 use crate::topology::Level;
 
-pub fn run(args: &Args) -> Result<()> {
-    let (figures, notes) = match args.machine() {
-        Machine::Recording(path) => of_recording(path, args)?,
-        Machine::Sysroot(path) => gather(
-            [Arc::new(machine::open_sysroot(path)?.0)],
-            with_flags(RecordingOptions::here([].into()), args),
-            args,
-        )?,
+#[derive(Debug, clap::Args)]
+pub struct SnapshotFlags {
+    /// Print a report and exit, which is the default without a terminal
+    #[arg(long, help_heading = "Snapshot")]
+    snapshot: bool,
+
+    /// Output format [default: text]
+    #[arg(long, ignore_case = true, help_heading = "Snapshot")]
+    format: Option<Format>,
+
+    /// Number of intervals to report over [default: 3]
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::count, help_heading = "Snapshot")]
+    intervals: Option<u32>,
+
+    /// List the tree down to socket, ccd, ccx, core or cpu [default: the deepest level that fits on a page]
+    #[arg(long, value_name = "LEVEL", value_parser = values::level, help_heading = "Snapshot")]
+    depth: Option<Level>,
+
+    /// Also save the samples as a recording
+    #[arg(long, value_name = "FILE", help_heading = "Snapshot")]
+    save: Option<PathBuf>,
+
+    /// Let --save replace a file
+    #[arg(long, requires = "save", help_heading = "Snapshot")]
+    force: bool,
+}
+
+impl SnapshotFlags {
+    /// Each of these flags implies `--snapshot`.
+    pub fn is_any_given(&self) -> bool {
+        let Self { snapshot, format, intervals, depth, save, force: _ } = self;
+        *snapshot || format.is_some() || intervals.is_some() || depth.is_some() || save.is_some()
+    }
+}
+
+pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result<()> {
+    let pids = BTreeSet::from_iter(view.sampling.pids());
+    // Flags override the options that a recording was made with.
+    let with_flags = |options: RecordingOptions| RecordingOptions {
+        asked: if pids.is_empty() { options.asked } else { pids.clone() },
+        intervals: flags.intervals.or(options.intervals),
+        depth: flags.depth.map(|level| level.keyword().into()).or(options.depth),
+        ..options
+    };
+    let options;
+    let figures = match machine {
+        Machine::Recording { path, at } => {
+            let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+            let is_same_file =
+                flags.save.as_deref().and_then(identity).is_some_and(|saved| identity(path) == Some(saved));
+            ensure!(!is_same_file, "--save would replace the recording by a few of its samples; name another file");
+            let mut recording = machine::open_recording(path)?;
+            let (end, last) = machine::sample_at(&mut recording, *at)?;
+            pids.difference(&recording.notes().asked)
+                .try_for_each(|&pid| machine::find_recorded(pid, &last).map(drop))?;
+            options = with_flags(recording.notes());
+            let samples = machine::samples_up_to(&mut recording, end, options.intervals.unwrap_or(DEFAULT_INTERVALS));
+            let figures = sum(samples, &options, flags, view.redact);
+            machine::warn_of_losses(path, recording.losses());
+            figures?
+        }
+        Machine::Sysroot(path) => {
+            options = with_flags(RecordingOptions::here([].into()));
+            sum([Arc::new(machine::open_sysroot(path)?.0)], &options, flags, view.redact)?
+        }
         Machine::Live => {
-            let notes = with_flags(RecordingOptions::here(args.sampling.find_pids()?), args);
+            options = with_flags(RecordingOptions::here(view.sampling.find_pids()?));
             let (collector, intervals) =
-                (args.sampling.open_collector()?, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
-            gather(SampleSeries::new(collector, args.sampling.interval, intervals, notes.asked.clone()), notes, args)?
+                (view.sampling.open_collector()?, flags.intervals.unwrap_or(DEFAULT_INTERVALS));
+            sum(SampleSeries::new(collector, view.sampling.interval, intervals, pids), &options, flags, view.redact)?
         }
     };
     let options = report::Options {
-        format: args.format.unwrap_or_default(),
-        depth: notes.depth.as_deref().and_then(Level::from_word),
-        asked: notes.asked,
-        ascii: args.ascii || !locale_is_utf8(),
+        format: flags.format.unwrap_or_default(),
+        depth: options.depth.as_deref().and_then(Level::from_word),
+        asked: options.asked,
+        ascii: view.ascii || !locale_is_utf8(),
     };
-    super::print(&report::snapshot(&figures, &options)?)
+    print(&report::snapshot(&figures, &options)?)
 }
 
-/// What is given now wins over what a recording was made with.
-fn with_flags(notes: RecordingOptions, args: &Args) -> RecordingOptions {
-    RecordingOptions {
-        asked: if args.sampling.pids().next().is_some() { args.sampling.pids().collect() } else { notes.asked },
-        intervals: args.intervals.or(notes.intervals),
-        depth: args.depth.map(|level| level.keyword().into()).or(notes.depth),
-        ..notes
-    }
-}
-
-fn of_recording(path: &Path, args: &Args) -> Result<(Figures, RecordingOptions)> {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    let is_same_file = args.save.as_deref().and_then(identity).is_some_and(|saved| identity(path) == Some(saved));
-    ensure!(!is_same_file, "--save would replace the recording by a few of its samples; name another file");
-    let mut recording = machine::open_recording(path)?;
-    let (end, last) = machine::sample_at(&mut recording, args.at)?;
-    let notes = with_flags(recording.notes(), args);
-    for pid in args.sampling.pids().filter(|pid| !recording.notes().asked.contains(pid)) {
-        machine::find_recorded(pid, &last)?;
-    }
-    let samples = machine::samples_up_to(&mut recording, end, notes.intervals.unwrap_or(DEFAULT_INTERVALS));
-    let gathered = gather(samples, notes, args);
-    machine::warn_of_losses(path, recording.losses());
-    gathered
-}
-
-/// Folds the samples into figures, redacting and saving them on the way as the flags say.
-fn gather(
+/// Sums the samples into figures, and redacts and saves them if asked.
+fn sum(
     samples: impl IntoIterator<Item = Arc<Sample>>,
-    notes: RecordingOptions,
-    args: &Args,
-) -> Result<(Figures, RecordingOptions)> {
-    let name = || format!("--save {}", args.save.as_deref().unwrap_or(Path::new("")).display());
-    ensure!(
-        args.save.as_ref().is_none_or(|path| path.as_os_str() != "-"),
-        "--save: the report goes to standard output; name a file"
-    );
-    let mut output = args.save.as_ref().map(|path| Output::create(path, args.force)).transpose().with_context(name)?;
-    let (mut redactor, mut recorder) = (args.redact.then(Redactor::default), Recorder::new(notes.clone(), false));
-    let mut span = None;
+    options: &RecordingOptions,
+    flags: &SnapshotFlags,
+    redact: bool,
+) -> Result<Figures> {
+    let path = flags.save.as_deref();
+    let name = || format!("--save {}", path.unwrap_or(Path::new("")).display());
+    ensure!(path != Some(Path::new("-")), "--save: the report goes to standard output; name a file");
+    let mut output = path.map(|path| Output::create(path, flags.force)).transpose().with_context(name)?;
+    let (mut redactor, mut recorder) = (redact.then(Redactor::default), Recorder::new(options.clone(), false));
+    let mut sum = None;
     for sample in samples {
         let sample = Redactor::apply(redactor.as_mut(), sample);
         if let Some(output) = &mut output {
             output.write(&recorder.record(Arc::clone(&sample))?.frame).with_context(name)?;
         }
-        span = Some(DeltaSum::with(span, sample));
+        sum = Some(DeltaSum::with(sum, sample));
     }
     output.iter_mut().try_for_each(Output::finish).with_context(name)?;
-    Ok((span.context("no sample is whole")?.into(), notes))
+    Ok(sum.context(NO_SAMPLE)?.into())
 }

@@ -24,7 +24,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn count(text: &str) -> Result<u32, String> {
-    text.trim().parse().ok().filter(|&count| count > 0).ok_or_else(|| "give a whole number from 1 on".to_owned())
+    text.trim().parse().ok().filter(|&count| count > 0).ok_or_else(|| "give a whole number of at least 1".to_owned())
 }
 
 pub fn interval(text: &str) -> Result<Duration, String> {
@@ -66,7 +66,7 @@ fn pid(text: &str) -> Result<Pid, String> {
 #[derive(Clone, Debug)]
 pub struct PidList(pub Vec<Pid>);
 
-/// Parted by commas, or by the spaces and newlines that pidof and pgrep print.
+/// Separated by commas, or by the spaces and newlines that pidof and pgrep print.
 pub fn pids(text: &str) -> Result<PidList, String> {
     let words = text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty());
     let (mut pids, mut seen) = (words.map(pid).collect::<Result<Vec<_>, _>>()?, BTreeSet::new());

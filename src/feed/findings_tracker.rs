@@ -90,8 +90,7 @@ mod tests {
 
     #[test]
     fn a_live_finding_shows_from_its_third_sample_in_a_row() {
-        let evidence =
-            Evidence { level: Severity::Warn, pid: None, message: String::new(), remedy: String::new(), cure: None };
+        let evidence = Evidence::new(Severity::Warn, String::new(), "");
         let seen = CheckReport { findings: vec![Finding { rule: &RULES[0], evidence }], unjudged: Vec::new() };
         let mut tracker = FindingsTracker::default();
         // Sample 2 is amended once.

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::evidence::{Evidence, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs};
-use super::remedy::{for_each, usable_cpus, widen_cpusets, widened};
-use super::{Evidence, PinRequest, RuleResult, Severity, numbered};
+use super::remedy::{usable_cpus, widen_cpusets, widened};
+use crate::change::{Change, PinRequest};
 use crate::ids::{CpuSet, Tid};
 use crate::model::{ProcessFigures, metric};
 use crate::sample::Thread;
@@ -43,9 +44,8 @@ pub fn single_cpu_binding(inputs: &RuleInputs<'_>) -> RuleResult {
             return Some(pin.into_evidence(Severity::Warn, message, inputs));
         }
         // The other busy threads may be pinned on purpose, so they keep their masks.
-        let remedy = for_each("tid", &tids, |tid| format!("{} --tid {tid}", pin.command(inputs)));
-        let first_step = PinRequest { thread: tids.first().copied(), ..pin };
-        Some(Evidence { remedy, ..first_step.into_evidence(Severity::Warn, message, inputs) })
+        let changes = tids.iter().map(|&tid| Change::Pin(PinRequest { thread: Some(tid), ..pin.clone() }));
+        Some(Evidence::new(Severity::Warn, message, inputs.remedy(changes)).about(subject.process.id.pid))
     };
     Ok(inputs.busy()?.iter().filter_map(evaluate).collect())
 }
@@ -104,7 +104,8 @@ fn widening_remedy(
     if let Some(cgroup) = first.process.cgroup()
         && first.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask))
     {
-        let remedy = widen_cpusets(cgroup, &widened(mask, excess, &inputs.topology.unreserved(), inputs));
+        let remedy =
+            inputs.remedy(widen_cpusets(cgroup, &widened(mask, excess, &inputs.topology.unreserved(), inputs)));
         return Some(Evidence::note(message + " The cpuset allows no more CPUs.", remedy).about(first.process.id.pid));
     }
     let processes = group.iter().map(|(subject, _)| subject.process.id).collect();

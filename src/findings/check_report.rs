@@ -1,7 +1,8 @@
 //! The result of evaluating all rules.
 
+use super::evidence::{Evidence, Severity, SkipReason};
 use super::inputs::RuleInputs;
-use super::{Evidence, RULES, Rule, Severity, SkipReason};
+use super::table::{RULES, Rule};
 use crate::ids::Pid;
 use crate::model::Figures;
 

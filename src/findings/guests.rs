@@ -1,8 +1,9 @@
 //! Rules on guests' size and memory.
 
+use super::evidence::{Evidence, RuleResult, Severity, SkipReason, numbered};
 use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, placement_of, required};
 use super::remedy::{domain, plan_command};
-use super::{Evidence, RuleResult, Severity, SkipReason, numbered};
+use crate::change::Setting;
 use crate::ids::NodeSet;
 use crate::model::GuestFigures;
 use crate::sample::VmEvent;
@@ -137,6 +138,6 @@ pub fn ksm(inputs: &RuleInputs<'_>) -> RuleResult {
     at_most_one(guests.iter().find(is_affected).map(|guest| {
         let message = format!("KSM has merged {sharing} pages while pinned guest {} is busy.", guest.name());
         // Writing 0 would stop KSM but leave the pages merged.
-        Evidence::note(message, "echo 2 > /sys/kernel/mm/ksm/run").about(guest.pid())
+        Evidence::note(message, inputs.set(Setting::Ksm, 2)).about(guest.pid())
     }))
 }

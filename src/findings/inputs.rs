@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-use super::{Evidence, RuleResult, SkipReason};
+use super::evidence::{Evidence, RuleResult, SkipReason};
 use crate::ids::{CpuId, CpuSet, Pid};
 use crate::model::{Figures, GuestFigures, ProcessFigures, metric};
 use crate::sample::{Interrupts, Placement, Thread, Tuning, VmEvent};

@@ -1,8 +1,8 @@
 //! Rules on which CPUs handle interrupts.
 
+use super::evidence::{Evidence, RuleResult, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one};
-use super::remedy::for_each;
-use super::{Cure, Evidence, IrqRequest, RuleResult, numbered};
+use crate::change::{Change, IrqRequest};
 use crate::ids::{CpuSet, IrqId, NodeSet};
 use crate::model::{IrqGroup, pinned_core};
 use crate::sample::Irq;
@@ -39,9 +39,8 @@ pub fn irq_remote(inputs: &RuleInputs<'_>) -> RuleResult {
             count(irqs.len(), "IRQ"),
             numbered("node", &topology.nodes_of(&landing)),
         );
-        let remedy = for_each("irq", &irqs, |irq| format!("echo {cpus} > /proc/irq/{irq}/smp_affinity_list"));
         (!cpus.is_empty())
-            .then(|| Evidence { cure: Some(Cure::Route(IrqRequest { irqs, cpus })), ..Evidence::note(message, remedy) })
+            .then(|| Evidence::note(message, inputs.remedy([Change::MoveIrqs(IrqRequest { irqs, cpus })])))
     };
     Ok(inputs.figures.irq_groups().iter().filter_map(evaluate).collect())
 }

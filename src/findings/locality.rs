@@ -1,8 +1,9 @@
 //! Rules on the distance between a process and its pages.
 
+use super::evidence::{Evidence, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
-use super::{Evidence, PinRequest, RuleResult, Severity, numbered};
+use crate::change::{PinRequest, Setting};
 use crate::ids::{CpuSet, NodeSet};
 use crate::model::{NodeShare, ProcessFigures};
 use crate::sample::{Placement, VmEvent};
@@ -84,7 +85,7 @@ pub fn numa_balancing(inputs: &RuleInputs<'_>) -> RuleResult {
     let is_unbound = |mask: Option<&CpuSet>| mask.is_none_or(|mask| inputs.topology.nodes_of(mask).len() > 1);
     // The setting is a bit mask, and the memory tiering bit must be preserved.
     let tiering_bit = u8::from(inputs.tuning()?.memory_tiering) << 1;
-    let switch = |is_on: bool| format!("sysctl kernel.numa_balancing={}", tiering_bit | u8::from(is_on));
+    let switch = |is_on: bool| inputs.set(Setting::NumaBalancing, tiering_bit | u8::from(is_on));
     if !required(inputs.tuning()?.numa_balancing, "/proc/sys/kernel/numa_balancing")? {
         let mut remote =
             remote_memory(inputs)?.into_iter().filter_map(|found| inputs.figures.process_with_pid(found.pid?));

@@ -1,15 +1,15 @@
 //! Rules on memory pressure, memory population and huge pages.
 
+use super::evidence::{Evidence, RuleResult, Severity, SkipReason};
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
-use super::{Evidence, PinRequest, RuleResult, Severity, SkipReason};
+use crate::change::{PinRequest, Setting};
 use crate::ids::NodeSet;
 use crate::sample::{NodeMemory, Pressure, VmEvent};
 use crate::text::{per_second, shell_word, size};
 use crate::topology::{Generation, Level, Topology};
 
 const NOTABLE_PAGES_PER_SECOND: f64 = 1000.0;
-const THP_ENABLED: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 
 fn free_pct(memory: &NodeMemory) -> Option<f64> {
     (memory.total_bytes > 0).then_some(memory.free_bytes? as f64 / memory.total_bytes as f64 * 100.0)
@@ -114,7 +114,7 @@ pub fn zone_reclaim(inputs: &RuleInputs<'_>) -> RuleResult {
     at_most_one((mode != 0).then(|| {
         let impact = scans.map(|scans| format!(", and direct reclaim scans {} pages/s", per_second(Some(scans))));
         let message = format!("vm.zone_reclaim_mode is {mode}{}.", impact.unwrap_or_default());
-        Evidence::new(Severity::warn_if(scans.is_some()), message, "sysctl vm.zone_reclaim_mode=0")
+        Evidence::new(Severity::warn_if(scans.is_some()), message, inputs.set(Setting::ZoneReclaim, 0))
     }))
 }
 
@@ -164,7 +164,7 @@ fn comparable_sizes(memory: &[NodeMemory], channels: Option<usize>, topology: &T
 }
 
 pub fn thp_off(inputs: &RuleInputs<'_>) -> RuleResult {
-    if &**required(inputs.tuning()?.thp.as_ref(), THP_ENABLED)? != "never"
+    if &**required(inputs.tuning()?.thp.as_ref(), "/sys/kernel/mm/transparent_hugepage/enabled")? != "never"
         || inputs.guests()?.iter().any(|guest| guest.has_huge_pages() == Some(true))
     {
         return NO_FINDINGS;
@@ -176,7 +176,7 @@ pub fn thp_off(inputs: &RuleInputs<'_>) -> RuleResult {
         Ok((anonymous >= 1 << 30).then(|| {
             let message =
                 format!("THP is off, and {} uses {} of small pages.", subject.process.label(), size(anonymous));
-            Evidence::note(message, format!("echo always > {THP_ENABLED}")).about(subject.process.id.pid)
+            Evidence::note(message, inputs.set(Setting::Thp, "always")).about(subject.process.id.pid)
         }))
     }))?;
     findings.truncate(1);
@@ -195,5 +195,5 @@ pub fn thp_churn(inputs: &RuleInputs<'_>) -> RuleResult {
     let stricter = if inputs.tuning()?.thp.as_deref() == Some("always") { "madvise" } else { "never" };
     let [splits, made] = [splits, made].map(|rate| per_second(Some(rate)));
     let message = format!("{made} huge pages/s are allocated, and {splits}/s are split.");
-    Ok(vec![Evidence::note(message, format!("echo {stricter} > {THP_ENABLED}"))])
+    Ok(vec![Evidence::note(message, inputs.set(Setting::Thp, stricter))])
 }

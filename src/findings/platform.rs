@@ -1,7 +1,7 @@
 //! Rules on the kernel, and on the machine that a hypervisor presents.
 
+use super::evidence::{Evidence, RuleResult};
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, required};
-use super::{Evidence, RuleResult};
 use crate::topology::{Generation, Level};
 
 pub fn mitigations_off(inputs: &RuleInputs<'_>) -> RuleResult {

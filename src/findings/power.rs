@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::evidence::{Evidence, Remedy, RuleResult, Severity, SkipReason, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, required};
-use super::{Evidence, RuleResult, Severity, SkipReason, numbered};
+use crate::change::{Change, Setting, SettingScope};
 use crate::ids::CpuSet;
 use crate::model::{MetricColumn, metric};
 use crate::text::Text;
 use crate::topology::{Level, Part};
-
-const PERFORMANCE: &str = "cpupower frequency-set -g performance";
-const PREFER_PERFORMANCE: &str =
-    "echo performance | tee /sys/devices/system/cpu/cpu*/cpufreq/energy_performance_preference";
 
 /// Drivers that let the processor choose its frequency, so `powersave` is a normal default. With any other driver,
 /// `powersave` fixes the frequency at its minimum.
@@ -19,6 +16,11 @@ const ACTIVE_DRIVERS: [&str; 3] = ["amd-pstate-epp", "amd_pstate_epp", "intel_ps
 
 fn with_setting(settings: &BTreeMap<Text, CpuSet>, value: &str) -> CpuSet {
     settings.get(&Text::from(value)).cloned().unwrap_or_default()
+}
+
+/// Sets the governor or the energy preference of all CPUs to `performance`.
+fn performance(setting: Setting, inputs: &RuleInputs<'_>) -> Remedy {
+    inputs.remedy([Change::setting(setting, SettingScope::Cpus(inputs.topology.online().clone()), "performance")])
 }
 
 pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -55,7 +57,8 @@ pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
         let cpus = numbered("CPU", &slow);
         let message =
             format!("The {governor} governor runs {cpus} at {mhz:.0} of {top_mhz:.0} MHz under {load:.0}% load.");
-        Some(Evidence::note(message, if slow.intersects(&has_preference) { PREFER_PERFORMANCE } else { PERFORMANCE }))
+        let setting = if slow.intersects(&has_preference) { Setting::Epp } else { Setting::Governor };
+        Some(Evidence::note(message, performance(setting, inputs)))
     }))
 }
 
@@ -64,29 +67,29 @@ pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
         return NO_FINDINGS;
     }
     let tuning = inputs.tuning()?;
-    let mut caps: Vec<(CpuSet, Severity, String, String)> = Vec::new();
-    let mut add = |cpus, level, cap: &str, remedy: &str| caps.push((cpus, level, cap.to_owned(), remedy.to_owned()));
+    let mut caps: Vec<(CpuSet, Severity, String, Remedy)> = Vec::new();
+    let mut add = |cpus, level, cap: &str, remedy| caps.push((cpus, level, cap.to_owned(), remedy));
     if let Some(driver) =
         inputs.figures.host().cpufreq_driver.as_deref().filter(|driver| !ACTIVE_DRIVERS.contains(driver))
     {
         let cap = format!("{driver}'s powersave governor keeps the lowest frequency");
-        add(with_setting(&tuning.governors, "powersave"), Severity::Warn, &cap, PERFORMANCE);
+        add(with_setting(&tuning.governors, "powersave"), Severity::Warn, &cap, performance(Setting::Governor, inputs));
     }
     if tuning.boost == Some(false) {
-        let remedy = "echo 1 > /sys/devices/system/cpu/cpufreq/boost";
-        add(inputs.topology.online().clone(), Severity::Note, "boost is off", remedy);
+        add(inputs.topology.online().clone(), Severity::Note, "boost is off", inputs.set(Setting::Boost, 1));
     }
     let prefers_power = with_setting(&tuning.preferences, "power");
-    add(prefers_power, Severity::Note, "the energy preference is power", PREFER_PERFORMANCE);
+    add(prefers_power, Severity::Note, "the energy preference is power", performance(Setting::Epp, inputs));
     for ((khz, cpus), top_khz) in tuning.clock_limits.iter().filter_map(|limit| Some((limit, tuning.top_khz?))) {
         let cap = format!("scaling_max_freq is only {} of {} MHz", khz / 1000, top_khz / 1000);
-        add(cpus.clone(), Severity::Note, &cap, &format!("cpupower -c {cpus} frequency-set -u {top_khz}"));
+        let change = Change::setting(Setting::MaxFrequency, SettingScope::Cpus(cpus.clone()), top_khz);
+        add(cpus.clone(), Severity::Note, &cap, inputs.remedy([change]));
     }
     if caps.iter().any(|(cpus, ..)| !cpus.is_empty()) {
         inputs.require_cpu_load()?;
     }
     let hot = inputs.cpus_used(80.0..);
-    let evaluate = |(cpus, level, cap, remedy): (CpuSet, _, String, String)| {
+    let evaluate = |(cpus, level, cap, remedy): (CpuSet, _, String, Remedy)| {
         let capped = &cpus & &hot;
         let load = metric::BUSY.value(&inputs.figures.usage_of(&capped))?;
         Some(Evidence::new(level, format!("Load is {load:.0}% on {}, but {cap}.", numbered("CPU", &capped)), remedy))
@@ -113,7 +116,12 @@ pub fn cstate_siblings(inputs: &RuleInputs<'_>) -> RuleResult {
         (!enabled.is_empty()).then(|| {
             let siblings = numbered("SMT sibling", &enabled);
             let message = format!("{name} is disabled on {}, but not on {siblings}.", numbered("CPU", &limited));
-            Evidence::new(Severity::Warn, message, format!("cpupower -c {} idle-set -d {index}", &limited | &enabled))
+            let scope = SettingScope::IdleState(&limited | &enabled, index);
+            Evidence::new(
+                Severity::Warn,
+                message,
+                inputs.remedy([Change::setting(Setting::IdleStateDisabled, scope, 1)]),
+            )
         })
     };
     Ok(states(inputs)?.into_iter().enumerate().filter_map(evaluate).collect())
@@ -133,9 +141,13 @@ pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
         return at_most_one((ordinary == inventory.online).then(|| Evidence::note(message, remedy)));
     }
     let states = states(inputs)?;
-    if states.iter().any(|(name, disabled)| &***name == "C2" && inventory.online.is_subset(disabled)) {
+    if let Some(c2) =
+        states.iter().position(|(name, disabled)| &***name == "C2" && inventory.online.is_subset(disabled))
+    {
         let message = format!("C2 is disabled on all {} CPUs.", inventory.online.len());
-        return Ok(vec![Evidence::note(message, "cpupower idle-set -E")]);
+        let change =
+            Change::setting(Setting::IdleStateDisabled, SettingScope::IdleState(inventory.online.clone(), c2), 0);
+        return Ok(vec![Evidence::note(message, inputs.remedy([change]))]);
     }
     let Some(poll) = states.iter().position(|(name, _)| &***name == "POLL") else { return NO_FINDINGS };
     inputs.require_cpu_load()?;

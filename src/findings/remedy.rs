@@ -1,48 +1,34 @@
-//! Works out remedies, and writes them as commands.
+//! Works out remedies.
 
-use std::fmt::Display;
-
+use super::evidence::{Evidence, Remedy, Severity};
 use super::inputs::RuleInputs;
-use super::{Cure, Evidence, PinRequest, Severity};
+use crate::change::{Change, PinRequest, Setting, SettingScope};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::model::{GuestFigures, ProcessFigures};
 use crate::sample::{Cgroup, CpusetLimit};
-use crate::text::{shell_word, size_flag};
+use crate::text::{shell_loop, shell_word, size_flag};
+use crate::topology::Level;
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2};
-use crate::topology::{Level, selector};
 
 impl PinRequest {
     pub(super) fn of(subject: &ProcessFigures, cpus: CpuSet) -> Self {
         Self { processes: vec![subject.process.id], cpus, ..Self::default() }
     }
 
-    /// The `epyctop pin` command for this request, without `--tid`.
-    pub(super) fn command(&self, inputs: &RuleInputs<'_>) -> String {
-        let pids: Vec<String> = self.processes.iter().map(|process| process.pid.to_string()).collect();
-        let flags = [
-            (self.migrate, " --migrate"),
-            (self.shared, " --shared"),
-            (self.children, " --children"),
-            (self.spread, " --spread"),
-        ];
-        let flags: String = flags.into_iter().filter_map(|(is_on, flag)| is_on.then_some(flag)).collect();
-        format!("epyctop pin {} {}{flags}", pids.join(","), selector::naming(&self.cpus, inputs.topology))
-    }
-
     pub(super) fn into_evidence(self, level: Severity, message: String, inputs: &RuleInputs<'_>) -> Evidence {
         let pid = self.processes.first().map(|process| process.pid);
-        Evidence { level, pid, message, remedy: self.command(inputs), cure: Some(Cure::Pin(self)) }
+        Evidence { level, pid, message, remedy: inputs.remedy([Change::Pin(self)]) }
     }
 }
 
-/// The command for one item, or a loop over several.
-pub fn for_each<T: Display>(variable: &str, items: &[T], command: impl Fn(&dyn Display) -> String) -> String {
-    match items {
-        [only] => command(only),
-        _ => {
-            let items: Vec<String> = items.iter().map(T::to_string).collect();
-            format!("for {variable} in {}; do {}; done", items.join(" "), command(&format!("${variable}")))
-        }
+impl RuleInputs<'_> {
+    pub fn remedy(&self, changes: impl IntoIterator<Item = Change>) -> Remedy {
+        Remedy::of(changes, self.topology)
+    }
+
+    /// A remedy that sets one of the machine's settings.
+    pub fn set(&self, setting: Setting, value: impl ToString) -> Remedy {
+        self.remedy([Change::setting(setting, SettingScope::Machine, value)])
     }
 }
 
@@ -56,20 +42,20 @@ pub fn usable_cpus(subject: &ProcessFigures, inputs: &RuleInputs<'_>) -> CpuSet 
     }
 }
 
-/// A command that widens each limiting cpuset, parents first, as cgroup v1 requires.
-pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> String {
+/// Widens each limiting cpuset, parents first, as cgroup v1 requires.
+pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> Vec<Change> {
     // Older recordings do not say which cgroup sets the limit.
     let own = [CpusetLimit { path: cgroup.path.clone(), ..CpusetLimit::default() }];
     let limits = if cgroup.limits.is_empty() { &own[..] } else { &cgroup.limits };
-    let command = |CpusetLimit { path, is_v1, cpus }: &CpusetLimit| {
+    let change = |CpusetLimit { path, is_v1, cpus }: &CpusetLimit| {
         let (wider, (mount, _)) = (cpus | wanted, if *is_v1 { CGROUP_V1 } else { CGROUP_V2 });
         let is_unit = |name: &&str| !is_v1 && [".service", ".slice", ".scope"].iter().any(|kind| name.ends_with(kind));
         match path.rsplit('/').next().filter(is_unit) {
-            Some(unit) => format!("systemctl set-property -- {} AllowedCPUs={wider}", shell_word(unit)),
-            None => format!("echo {wider} > {}", shell_word(&format!("/{mount}{path}/cpuset.cpus"))),
+            Some(unit) => Change::UnitProperty { unit: unit.to_owned(), assignment: format!("AllowedCPUs={wider}") },
+            None => Change::setting(Setting::Cpuset, SettingScope::Cgroup(format!("{mount}{path}")), wider),
         }
     };
-    limits.iter().filter(|limit| !wanted.is_subset(&limit.cpus)).map(command).collect::<Vec<_>>().join(" && ")
+    limits.iter().filter(|limit| !wanted.is_subset(&limit.cpus)).map(change).collect()
 }
 
 /// Adds whole L3s to a mask until it gains `more_idle` idle CPUs: its own L3s first, then the nearest and most idle.
@@ -101,26 +87,19 @@ pub fn domain(guest: &GuestFigures<'_>) -> Option<String> {
     Some(format!("--domain {}", shell_word(guest.shape.name.as_deref().unwrap_or(&in_cgroup))))
 }
 
-/// A remedy that pins each given vCPU to one CPU. Under libvirt each vCPU has a cpuset, which only virsh can change.
-pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], level: Severity, message: String) -> Evidence {
-    let domain = domain(guest);
-    let command = |vcpu: &dyn Display, cpu: &dyn Display| match &domain {
-        Some(domain) => format!("virsh vcpupin {domain} {vcpu} {cpu} --live --config"),
-        None => format!("epyctop pin {} {cpu} --tid {vcpu}", guest.pid()),
+/// Pins each given vCPU to one CPU. Under libvirt each vCPU has a cpuset, which only virsh can change.
+pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], inputs: &RuleInputs<'_>) -> Remedy {
+    let pin = |&(_, tid, cpu): &(u32, Tid, CpuId)| {
+        Change::Pin(PinRequest { thread: Some(tid), ..PinRequest::of(guest.subject, CpuSet::single(cpu)) })
     };
-    let named = |&(number, tid, cpu): &(u32, Tid, CpuId)| (if domain.is_some() { number } else { tid.0 }, cpu);
-    let remedy = match pins.iter().map(named).collect::<Vec<_>>()[..] {
-        [] => plan_command(guest),
-        [(vcpu, cpu)] => command(&vcpu, &cpu),
-        ref several => {
-            let pairs: Vec<String> = several.iter().map(|(vcpu, cpu)| format!("{vcpu}:{cpu}")).collect();
-            for_each("pin", &pairs, |_| command(&"${pin%:*}", &"${pin#*:}"))
+    match (pins, domain(guest)) {
+        ([], _) => plan_command(guest).into(),
+        (_, None) => inputs.remedy(pins.iter().map(pin)),
+        ([(vcpu, _, cpu)], Some(domain)) => format!("virsh vcpupin {domain} {vcpu} {cpu} --live --config").into(),
+        (_, Some(domain)) => {
+            let pairs = Vec::from_iter(pins.iter().map(|(vcpu, _, cpu)| format!("{vcpu}:{cpu}")));
+            let command = format!("virsh vcpupin {domain} ${{pin%:*}} ${{pin#*:}} --live --config");
+            shell_loop("pin", &pairs, |_| command.clone()).into()
         }
-    };
-    let first_step = |&(_, tid, cpu): &(u32, Tid, CpuId)| PinRequest {
-        thread: Some(tid),
-        ..PinRequest::of(guest.subject, CpuSet::single(cpu))
-    };
-    let cure = if domain.is_none() { pins.first().map(first_step).map(Cure::Pin) } else { None };
-    Evidence { level, pid: Some(guest.pid()), message, remedy, cure }
+    }
 }

@@ -1,7 +1,8 @@
 //! The table of rules. `check`, the snapshot, the Findings tab and `docs/rules.md` all read it.
 
+use super::evidence::RuleResult;
 use super::inputs::RuleInputs;
-use super::{RuleResult, binding, guests, irqs, locality, memory, platform, power, vcpus};
+use super::{binding, guests, irqs, locality, memory, platform, power, vcpus};
 
 /// One check of a host's configuration or behaviour.
 #[derive(Debug)]

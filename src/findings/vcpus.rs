@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::evidence::{Evidence, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs};
 use super::remedy::{plan_command, repin};
-use super::{Evidence, RuleResult, Severity, numbered};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::model::{GuestFigures, pinned_core};
 use crate::sample::Thread;
@@ -97,7 +97,8 @@ pub fn vm_shared_core(inputs: &RuleInputs<'_>) -> RuleResult {
                 others => format!("Guest {} shares {cores} with guests {}.", guest.name(), others.join(", ")),
             };
             let groups: Vec<_> = shared.into_values().collect();
-            findings.push(repin(guest, &onto_free_cores(&groups, &mut taken, inputs), Severity::Warn, message));
+            let remedy = repin(guest, &onto_free_cores(&groups, &mut taken, inputs), inputs);
+            findings.push(Evidence::new(Severity::Warn, message, remedy).about(guest.pid()));
         }
         owners.extend(own.into_keys().map(|core| (core, guest.name())));
     }
@@ -128,7 +129,7 @@ pub fn vm_sibling_mismatch(inputs: &RuleInputs<'_>) -> RuleResult {
                 apart.len(),
                 count(pairs.len(), "core"),
             );
-            repin(guest, &in_sibling_order(guest, inputs), Severity::Warn, message)
+            Evidence::new(Severity::Warn, message, repin(guest, &in_sibling_order(guest, inputs), inputs))
         }))
     })
 }

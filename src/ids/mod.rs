@@ -5,7 +5,6 @@ mod set;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
 pub use set::{HIGHEST_ID, Id, IdSet, ParseSetError};
 
 pub type CpuSet = IdSet<CpuId>;

@@ -18,12 +18,11 @@ mod varint;
 use std::collections::BTreeSet;
 use std::io;
 
-use serde::{Deserialize, Serialize};
-
 pub use codec::Encoder;
 pub use frame::{Frame, Header};
 pub use output::{Output, OutputError};
 pub use recording::Recording;
+use serde::{Deserialize, Serialize};
 
 use crate::ids::Pid;
 use crate::text::Text;

@@ -1,11 +1,11 @@
 //! Where a recording is written: a new private file, or standard output. Nothing is buffered, so that every frame
-//! that was handed over survives `kill -9`.
+//! that was written survives `kill -9`.
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Frame, MAGIC, VERSION};
 use crate::text::count;
@@ -26,6 +26,8 @@ pub enum OutputError {
 
 pub struct Output {
     file: File,
+    /// The regular file that was created for it.
+    path: Option<PathBuf>,
     pub samples: usize,
     pub bytes: u64,
 }
@@ -41,8 +43,11 @@ impl Output {
             return Err(OutputError::Terminal);
         }
         let start = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-        (&file).write_all(&start).map_err(OutputError::Create)?;
-        Ok(Self { file, samples: 0, bytes: start.len() as u64 })
+        let is_created = path.as_os_str() != "-" && fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_file());
+        let mut output =
+            Self { file, path: is_created.then(|| path.to_owned()), samples: 0, bytes: start.len() as u64 };
+        output.file.write_all(&start).map_err(OutputError::Create)?;
+        Ok(output)
     }
 
     pub fn write(&mut self, frame: &Frame) -> Result<(), OutputError> {
@@ -56,6 +61,15 @@ impl Output {
         Frame::end().write_to(&mut self.file).map_err(|error| OutputError::Write(self.samples, error))?;
         let is_file = self.file.metadata().is_ok_and(|metadata| metadata.is_file());
         if is_file { self.file.sync_data().map_err(|error| OutputError::Write(self.samples, error)) } else { Ok(()) }
+    }
+}
+
+/// A file without a sample cannot be replayed, and would be in the way of the next attempt.
+impl Drop for Output {
+    fn drop(&mut self) {
+        if let (Some(path), 0) = (&self.path, self.samples) {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 

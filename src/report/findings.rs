@@ -13,7 +13,7 @@ fn block(finding: &Finding, in_full: bool) -> Block {
     Block::Finding {
         label: evidence.level.name(),
         paragraphs: [format!("{}: {}", rule.id, evidence.message)].into_iter().chain(reasons).collect(),
-        command: evidence.remedy.clone(),
+        command: evidence.remedy.command.clone(),
     }
 }
 

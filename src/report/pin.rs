@@ -1,8 +1,11 @@
-//! What `epyctop pin` prints: a plan, and what came of it.
+//! The text of `pin` and `undo`: a plan, a result, and the list of changes.
 
-use std::fmt::Write;
+use std::collections::BTreeMap;
 
-use crate::change::{ChangeReport, Migration, PinPlan, PinWarning, ProcessReport};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::change::{ChangeReport, JournalledChange, Migration, PinPlan, PinWarning, ProcessReport, SettingResult};
 use crate::text::{Text, count, or_absent};
 use crate::topology::Topology;
 
@@ -24,12 +27,9 @@ pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -
     ];
     let memory = plan.describe_memory().map(|words| ("Memory", words));
     let spread = plan.spread.iter().map(|(tid, cpu)| ("Spread", format!("thread {tid} to CPU {cpu}")));
-    let warnings = warnings.iter().map(|warnings| ("Warning", warnings.message.clone()));
-    facts.into_iter().chain(memory).chain(spread).chain(warnings).fold(String::new(), |mut text, (label, words)| {
-        // Writing to a String cannot fail.
-        let _ = writeln!(text, "{label:8}{}", Text::from(words));
-        text
-    })
+    let warnings = warnings.iter().map(|warning| ("Warning", warning.message.clone()));
+    let rows = facts.into_iter().chain(memory).chain(spread).chain(warnings);
+    rows.map(|(label, text)| format!("{label:8}{}\n", Text::from(text))).collect()
 }
 
 pub fn report_text(report: &ChangeReport) -> String {
@@ -42,5 +42,15 @@ pub fn report_text(report: &ChangeReport) -> String {
         }
         lines.extend(migration.iter().flat_map(Migration::sentences).map(|sentence| format!("  {sentence}")));
     }
-    lines.iter().chain(&report.notes).flat_map(|line| [line, "\n"]).collect()
+    lines.extend(report.settings.iter().map(SettingResult::describe));
+    lines.iter().chain(&report.errors).chain(&report.notes).map(|line| format!("{}\n", Text::from(line))).collect()
+}
+
+/// One line for each change, the latest first.
+pub fn list_text(changes: &BTreeMap<i64, JournalledChange>) -> String {
+    let line = |(&batch, change): (&i64, &JournalledChange)| {
+        let time = Timestamp::from_microsecond(batch).unwrap_or_default().to_zoned_datetime(TimeZone::system());
+        format!("{}  {}\n", time.strftime("%Y-%m-%d %H:%M:%S"), Text::from(change.summary()))
+    };
+    changes.iter().rev().map(line).collect()
 }

@@ -11,6 +11,7 @@ mod system;
 
 pub use counter::{Counter, CounterDefinition, CounterValue, CounterValues, MAX_CSTATES, Series, Stamp, value_on};
 pub use host::{Host, MetricSources, SourceStatus};
+pub use machine::{Clock, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks};
 pub use process::{
     Cgroup, CpusetLimit, Detail, Families, Guest, NodePages, Pages, Placement, Process, Thread, vcpu_number,
 };
@@ -18,5 +19,3 @@ pub use redact::Redactor;
 pub use system::{
     Allocations, Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, Pressure, System, Tuning, VmEvent,
 };
-
-pub use machine::{Clock, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks};

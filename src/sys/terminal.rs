@@ -1,4 +1,4 @@
-//! What a full-screen program needs from the kernel beside drawing.
+//! What a full-screen program needs from the kernel besides drawing.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -12,8 +12,26 @@ pub fn wait_for_hangup(terminal: BorrowedFd<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// Stops the job as Ctrl-Z does outside raw mode, and returns once it is continued.
-/// Where no shell could continue it, the kernel ignores the request.
-pub fn suspend_job() {
-    let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
+#[derive(Clone, Copy)]
+pub enum StopTarget {
+    /// The whole process group, as Ctrl-Z does outside raw mode.
+    Job,
+    ThisProcess,
+}
+
+impl StopTarget {
+    /// Sends SIGTSTP with its default action, and returns once the process is continued. Unlike SIGSTOP, the kernel
+    /// ignores it where no shell could continue the process.
+    pub fn stop(self) {
+        // SAFETY: all zeroes is the action SIG_DFL, both pointers are valid, and the old handler is put back unchanged.
+        unsafe {
+            let [default, mut handler]: [libc::sigaction; 2] = std::mem::zeroed();
+            libc::sigaction(libc::SIGTSTP, &default, &mut handler);
+            match self {
+                Self::Job => libc::kill(0, libc::SIGTSTP),
+                Self::ThisProcess => libc::raise(libc::SIGTSTP),
+            };
+            libc::sigaction(libc::SIGTSTP, &handler, std::ptr::null_mut());
+        }
+    }
 }

@@ -25,7 +25,11 @@ pub struct SysFs(Box<dyn FileSource>);
 
 impl SysFs {
     pub fn live() -> Self {
-        Self(Box::new(Folder::at("/".into())))
+        Self::at(Path::new("/"))
+    }
+
+    pub fn at(root: &Path) -> Self {
+        Self(Box::new(Folder::at(root.into())))
     }
 
     /// Opens a capture of another machine, which may be nested in subfolders or in another archive.

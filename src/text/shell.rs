@@ -12,6 +12,14 @@ pub fn shell_word(word: &str) -> String {
     }
 }
 
+/// The command for one item, or a loop over several.
+pub fn shell_loop(variable: &str, items: &[String], command: impl Fn(&str) -> String) -> String {
+    match items {
+        [only] => command(only),
+        _ => format!("for {variable} in {}; do {}; done", items.join(" "), command(&format!("${variable}"))),
+    }
+}
+
 /// Wraps a shell command into indented lines joined by backslashes, breaking only at spaces outside quotes.
 pub fn wrap_command(command: &str, cells: usize) -> Vec<String> {
     let (mut is_quoted, mut is_escaped) = (false, false);

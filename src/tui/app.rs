@@ -17,7 +17,7 @@ use super::views::picker::CpuPicker;
 use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
 use super::views::{View, ViewContext};
-use crate::change::{IrqPlan, MoveProgress, PinPlan};
+use crate::change::{IrqPlan, PinPlan, Progress};
 use crate::collect::{DataKind, Request};
 use crate::feed::{DisplayData, Findings, Seek};
 use crate::ids::ProcessId;
@@ -42,8 +42,8 @@ pub enum Effect {
     Save,
     CountExactly(ProcessId),
     Pin(Box<PinPlan>),
-    Route(IrqPlan),
-    /// Stop moving pages.
+    MoveIrqs(IrqPlan),
+    /// Stop moving pages, or waiting for the journal.
     Cancel,
     Undo,
 }
@@ -120,8 +120,8 @@ pub struct App {
     pub(super) prompt: Option<(Action, String)>,
     /// The process that `/` found in the Tree. Cleared when the cursor moves.
     pub(super) found: Option<ProcessId>,
-    /// The progress of the page migration that is running.
-    pub(super) moving: Option<MoveProgress>,
+    /// The progress of the change that is running.
+    pub(super) progress: Option<Progress>,
     pub(super) message: Option<StatusMessage>,
 }
 
@@ -133,7 +133,7 @@ impl App {
             views.processes.choose(process);
         }
         let mut app =
-            Self { settings, display_data, size, views, prompt: None, found: None, moving: None, message: None };
+            Self { settings, display_data, size, views, prompt: None, found: None, progress: None, message: None };
         app.refresh();
         app
     }

@@ -2,22 +2,20 @@
 
 use super::app::{App, StatusMessage};
 use super::views::page::{PageSection, TextPage};
-use crate::change::{IrqReport, JobResult, Migration, ProcessReport};
+use crate::change::{JobResult, Migration, ProcessReport};
 
 impl App {
-    pub fn report(&mut self, done: JobResult) {
-        self.moving = None;
-        let (result, verb, hint) = match done {
-            JobResult::Moving(progress) => {
-                (self.moving, self.message) = (Some(progress), None);
+    pub fn report(&mut self, result: JobResult) {
+        self.progress = None;
+        let (result, verb, hint) = match result {
+            JobResult::Progress(progress) => {
+                (self.progress, self.message) = (Some(progress), None);
                 return;
             }
-            JobResult::Pinned(result) => (result, "Pinned", " · u to undo".to_owned()),
-            JobResult::Undone(result, next) => {
-                (result, "Restored", next.map(|next| format!(" · u to undo pid {}", next.pid)).unwrap_or_default())
-            }
-            JobResult::Routed(report) => return self.report_routes(report, "Moved", " · u to undo"),
-            JobResult::RoutesRestored(report) => return self.report_routes(report, "Restored", ""),
+            JobResult::Applied(Ok(report)) if report.processes.is_empty() => (Ok(report), "Moved", " · u to undo"),
+            JobResult::Applied(result) => (result, "Pinned", " · u to undo"),
+            JobResult::Undone(result, true) => (result, "Restored", " · u undoes the change before"),
+            JobResult::Undone(result, false) => (result, "Restored", ""),
             JobResult::NothingToUndo => return self.inform("There is no pin to undo".into()),
         };
         let report = match result {
@@ -26,30 +24,17 @@ impl App {
         };
         let text = match report.changed_anything() {
             true => format!("{verb} {}{hint}", report.summary()),
-            false => format!("Could not move {}", report.summary()),
+            false => format!("Nothing changed: {}", report.summary()),
         };
         self.message = Some(StatusMessage { text: text.into(), is_warning: !report.is_complete(), is_sticky: true });
         if !report.is_complete() || !report.notes.is_empty() {
-            let mut sections: Vec<PageSection> = report.processes.iter().map(process_section).collect();
-            if !report.notes.is_empty() {
-                let entries = report.notes.into_iter().map(|note| ("!".to_owned(), note)).collect();
-                sections.insert(0, PageSection { title: "Note".to_owned(), entries });
-            }
-            self.views.page = Some(TextPage::new(sections));
-        }
-    }
-
-    fn report_routes(&mut self, report: IrqReport, verb: &str, hint: &str) {
-        let text = if report.moved.is_empty() {
-            "No interrupt was moved".to_owned()
-        } else {
-            format!("{verb} {}{hint}", report.summary())
-        };
-        self.message =
-            Some(StatusMessage { text: text.into(), is_warning: !report.refused.is_empty(), is_sticky: true });
-        if !report.refused.is_empty() {
-            let entries = report.refused.into_iter().map(|(irq, reason)| (format!("IRQ {irq}"), reason)).collect();
-            self.views.page = Some(TextPage::single("Interrupts that were not moved", entries));
+            let messages = [("Errors", report.errors), ("Notes", report.notes)].into_iter();
+            let messages = messages.filter(|(_, messages)| !messages.is_empty()).map(|(title, messages)| PageSection {
+                title: title.to_owned(),
+                entries: messages.into_iter().map(|message| ("!".to_owned(), message)).collect(),
+            });
+            self.views.page =
+                Some(TextPage::new(messages.chain(report.processes.iter().map(process_section)).collect()));
         }
     }
 }

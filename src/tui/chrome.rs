@@ -13,7 +13,7 @@ use super::keys::{self, Action, KeyScope};
 use super::tab::Tab;
 use super::timeline;
 use super::widgets::graph;
-use crate::change::MoveProgress;
+use crate::change::Progress;
 use crate::findings::Severity;
 use crate::model::summary;
 use crate::text::{self, Align, count, fit, shorten, size};
@@ -201,7 +201,13 @@ impl App {
     fn status(&self, width: usize) -> Line<'static> {
         let (theme, host) = (self.settings.theme, self.display_data.figures.host());
         let Some(message) = &self.message else {
-            if let Some(MoveProgress { bytes, total_bytes }) = self.moving {
+            if let Some(Progress::Waiting(holder)) = &self.progress {
+                return Line::styled(
+                    format!("Waiting for {holder}, which has locked the undo journal · Esc cancels"),
+                    theme.warning(),
+                );
+            }
+            if let Some(Progress::Moving { bytes, total_bytes }) = self.progress {
                 let bar = fit(&graph::bar(bytes as f64 / total_bytes.max(1) as f64 * 100.0, 24), 24, Align::Left);
                 let words = format!("│ {} of {} · Esc cancels", size(bytes), size(total_bytes));
                 return Line::from(vec!["Moving pages │".into(), Span::styled(bar, theme.memory()), words.into()]);

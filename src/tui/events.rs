@@ -2,14 +2,13 @@
 
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::thread;
 use std::time::Duration;
 
-use signal_hook::consts::{SIGCONT, SIGHUP, TERM_SIGNALS};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
-use crate::change::JobResult;
 use crate::feed::RecordedSample;
 use crate::sys;
 
@@ -23,7 +22,9 @@ pub enum SessionEvent {
     Sampled(io::Result<RecordedSample>),
     /// The success or error message from saving the history.
     Saved(Result<String, String>),
-    JobDone(JobResult),
+    JobResultReady,
+    /// SIGTSTP.
+    Suspended,
     /// SIGCONT. A shell may have used the terminal while the process was stopped.
     Continued,
     End,
@@ -38,12 +39,20 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
 }
 
 pub fn watch_signals(events: SyncSender<SessionEvent>) -> io::Result<()> {
-    let mut signals = Signals::new(TERM_SIGNALS.iter().chain(&[SIGHUP, SIGCONT]))?;
+    let mut signals = Signals::new(TERM_SIGNALS.iter().chain(&[SIGHUP, SIGCONT, SIGTSTP]))?;
     spawn("signals", move || {
-        for _ in signals.forever().take_while(|&signal| signal == SIGCONT) {
-            let _ = events.try_send(SessionEvent::Continued);
+        let mut is_ending = false;
+        for signal in signals.forever() {
+            match signal {
+                SIGCONT => drop(events.try_send(SessionEvent::Continued)),
+                SIGTSTP => drop(events.try_send(SessionEvent::Suspended)),
+                _ if is_ending && signal != SIGHUP => drop(signal_hook::low_level::emulate_default_handler(signal)),
+                _ => {
+                    is_ending = true;
+                    shut_down(&events);
+                }
+            }
         }
-        shut_down(&events);
     })
 }
 
@@ -62,9 +71,12 @@ pub fn watch_terminal(events: &SyncSender<SessionEvent>) -> io::Result<()> {
     })
 }
 
+/// Forces the exit only if the main loop is stuck. After that loop, a change or a save may take its time.
 fn shut_down(events: &SyncSender<SessionEvent>) {
     let _ = events.try_send(SessionEvent::End);
     thread::sleep(EXIT_TIMEOUT);
-    let _ = crossterm::terminal::disable_raw_mode();
-    signal_hook::low_level::exit(0);
+    if !matches!(events.try_send(SessionEvent::End), Err(TrySendError::Disconnected(_))) {
+        let _ = crossterm::terminal::disable_raw_mode();
+        signal_hook::low_level::exit(0);
+    }
 }

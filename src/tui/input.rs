@@ -100,7 +100,7 @@ impl App {
             (Action::Help | Action::Back, KeyScope::Page) => self.views.page = None,
             (Action::Help, _) => self.views.page = Some(help::page(figures, scope)),
             (Action::Back, KeyScope::Picker) => self.views.picker = None,
-            (Action::Back, _) if self.moving.is_some() => return Some(Effect::Cancel),
+            (Action::Back, _) if self.progress.is_some() => return Some(Effect::Cancel),
             (Action::Open, KeyScope::Map) => self.go_to_occupant(),
             (Action::Open, KeyScope::Tree) if self.views.tree.is_on_cpu() => self.go_to_occupant(),
             _ => {
@@ -159,8 +159,9 @@ impl App {
                 views.irqs.target(context).map(PickerTarget::Interrupts).ok_or("There is no interrupt to move")
             }
             Tab::Findings => {
-                let cure = views.findings.selected(context).ok_or("No finding is selected")?.evidence.cure.clone();
-                cure.map(PickerTarget::from).ok_or("The picker cannot apply this remedy; run its command in a shell")
+                let finding = views.findings.selected(context).ok_or("No finding is selected")?;
+                PickerTarget::of(&finding.evidence.remedy)
+                    .ok_or("The picker cannot apply this remedy; run its command in a shell")
             }
         }
     }
@@ -191,7 +192,7 @@ impl App {
             }
             PickerTarget::Interrupts(request) => {
                 let plan = IrqPlan::make(request, figures);
-                (plan.refusal.clone(), Effect::Route(plan))
+                (plan.refusal.clone(), Effect::MoveIrqs(plan))
             }
         };
         let refusal = if target.cpus().is_empty() { Some("no CPU is ticked".to_owned()) } else { refusal };

@@ -1,7 +1,7 @@
 //! Writes the recent history to a file, so that an incident can be kept after it happened.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use jiff::ZonedDateTime;
 
@@ -32,6 +32,7 @@ fn write(folder: &Path, stem: &str, frames: &[Frame]) -> Result<PathBuf, OutputE
             created => break (path, created?),
         }
     };
-    frames.iter().try_for_each(|frame| output.write(frame))?;
-    output.finish().map(|()| path)
+    let written = frames.iter().try_for_each(|frame| output.write(frame)).and_then(|()| output.finish());
+    // The history is still in memory, so a partial copy is of no use.
+    written.inspect_err(|_| drop(fs::remove_file(&path))).map(|()| path)
 }

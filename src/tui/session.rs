@@ -1,8 +1,8 @@
-//! The main loop, which connects the UI state to the terminal, the player, the sampler and the pinning worker.
+//! The main loop, which connects the UI state to the terminal, the player, the sampler and the change worker.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, iter};
@@ -13,9 +13,10 @@ use super::app::{App, Effect, Settings};
 use super::events::{self, SessionEvent};
 use super::save;
 use super::terminal::TerminalGuard;
-use crate::change::ChangeWorker;
+use crate::change::{ChangeWorker, JobResult, Writer};
 use crate::collect::{Collector, Request};
 use crate::feed::{LiveFeed, Player, Recorder, SampleIntervals, Update};
+use crate::sys::terminal::StopTarget;
 
 /// Caps the first interval, so that figures appear quickly even with a long `--interval`.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
@@ -38,15 +39,22 @@ impl LiveSource {
     }
 }
 
-/// Runs until the user quits or a signal arrives, and returns the player.
-pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) -> io::Result<Player> {
+/// Runs until the user quits or a signal arrives. Returns the player, and the results that came too late to be shown.
+pub fn run(
+    mut player: Player,
+    sampler: Option<LiveSource>,
+    settings: Settings,
+) -> io::Result<(Player, Vec<JobResult>)> {
     let (events, inbox) = events::queue();
     events::watch_signals(events.clone())?;
     let live = sampler.map(|sampler| sampler.start(events.clone())).transpose()?;
     let screen = TerminalGuard::open()?;
     events::watch_terminal(&events)?;
-    let job_events = events.clone();
-    let worker = ChangeWorker::start(move |done| drop(job_events.send(SessionEvent::JobDone(done))))?;
+    let (job_events, (results, job_results)) = (events.clone(), mpsc::channel());
+    let worker = ChangeWorker::start(Writer::live(settings.read_only.is_some()), move |result| {
+        // If the queue is full, the main loop is about to wake anyway.
+        drop((results.send(result), job_events.try_send(SessionEvent::JobResultReady)));
+    })?;
     let app = App::new(settings, player.display_data(), screen.size());
     let mut session = Session {
         app,
@@ -54,6 +62,7 @@ pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) 
         player,
         live,
         worker,
+        job_results,
         events,
         request: Request::default(),
         has_stale_findings: false,
@@ -63,13 +72,13 @@ pub fn run(mut player: Player, sampler: Option<LiveSource>, settings: Settings) 
     session.warn_of_new_losses();
     let result = session.event_loop(&inbox);
 
-    drop((inbox, session.screen, session.live));
+    drop((session.screen, inbox, session.live));
     session.worker.finish();
     session.saves.into_iter().for_each(|save| drop(save.join()));
     match result {
         // Once the terminal is gone, a failure to write to it is the normal end.
         Err(error) if error.raw_os_error() != Some(libc::EIO) => Err(error),
-        _ => Ok(session.player),
+        _ => Ok((session.player, session.job_results.try_iter().collect())),
     }
 }
 
@@ -80,6 +89,7 @@ struct Session {
     player: Player,
     live: Option<LiveFeed>,
     worker: ChangeWorker,
+    job_results: Receiver<JobResult>,
     events: SyncSender<SessionEvent>,
     request: Request,
     /// The findings on the screen are still those from before a seek.
@@ -112,6 +122,10 @@ impl Session {
                     return Ok(());
                 }
             }
+            for result in self.job_results.try_iter() {
+                self.app.report(result);
+                self.live.iter().for_each(LiveFeed::amend);
+            }
             if self.player.advance(Instant::now()) {
                 self.show();
             }
@@ -121,6 +135,7 @@ impl Session {
     fn handle(&mut self, event: SessionEvent) -> io::Result<ControlFlow<()>> {
         match event {
             SessionEvent::End => return Ok(ControlFlow::Break(())),
+            SessionEvent::Suspended => self.screen.suspend(StopTarget::ThisProcess).map(|()| self.update_size())?,
             SessionEvent::Continued => return self.perform(Effect::Repaint),
             SessionEvent::Input(Input::Resize(..)) => self.screen.resize().map(|()| self.update_size())?,
             SessionEvent::Input(input) => {
@@ -136,10 +151,7 @@ impl Session {
                     false => {}
                 }
             }
-            SessionEvent::JobDone(done) => {
-                self.app.report(done);
-                self.live.iter().for_each(LiveFeed::amend);
-            }
+            SessionEvent::JobResultReady => {}
             SessionEvent::Saved(Ok(text)) => self.app.inform(text),
             SessionEvent::Saved(Err(text)) => self.app.warn(text),
         }
@@ -149,7 +161,7 @@ impl Session {
     fn perform(&mut self, effect: Effect) -> io::Result<ControlFlow<()>> {
         match effect {
             Effect::Quit => return Ok(ControlFlow::Break(())),
-            Effect::Suspend => self.screen.suspend().map(|()| self.update_size())?,
+            Effect::Suspend => self.screen.suspend(StopTarget::Job).map(|()| self.update_size())?,
             Effect::Repaint => self.screen.repaint().map(|()| self.update_size())?,
             Effect::Seek(seek) => match self.player.seek(seek, Instant::now()) {
                 Ok(()) => {
@@ -162,7 +174,7 @@ impl Session {
             Effect::Save => self.save()?,
             Effect::CountExactly(process) => self.live.iter().for_each(|live| live.count_exactly(process)),
             Effect::Pin(plan) => self.worker.pin(plan, Arc::clone(&self.app.display_data.figures.sample.topology)),
-            Effect::Route(plan) => self.worker.route(plan),
+            Effect::MoveIrqs(plan) => self.worker.move_irqs(plan),
             Effect::Cancel => self.worker.cancel(),
             Effect::Undo => self.worker.undo(),
         }

@@ -12,6 +12,7 @@ use ratatui::layout::{Position, Size};
 use ratatui::widgets::Widget;
 
 use super::app::App;
+use crate::sys::terminal::StopTarget;
 
 /// Clicks and the wheel only. crossterm's own command also reports every movement, which floods a slow link.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
@@ -85,9 +86,9 @@ impl TerminalGuard {
         execute!(io::stdout(), terminal::Clear(terminal::ClearType::All))
     }
 
-    pub fn suspend(&mut self) -> io::Result<()> {
+    pub fn suspend(&mut self, target: StopTarget) -> io::Result<()> {
         restore();
-        crate::sys::terminal::suspend_job();
+        target.stop();
         self.repaint()
     }
 }

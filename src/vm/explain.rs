@@ -17,8 +17,9 @@ pub fn explain(request: GuestRequest, host: &PlanningHost<'_>, plans: &[GuestPla
         cpus if cpus.is_empty() => "no cores are reserved, so each emulator runs on its guest's cores".to_owned(),
         cpus => format!("reserved for the host and emulators: CPU {cpus} and 5% of each node's memory"),
     }];
-    lines
-        .extend(host.tenants.iter().map(|guest| format!("guest {} keeps the cores of CPU {}", guest.name, guest.cpus)));
+    lines.extend(
+        host.running_guests.iter().map(|guest| format!("guest {} keeps the cores of CPU {}", guest.name, guest.cpus)),
+    );
     lines.extend(plans.iter().zip(names).map(|(plan, name)| format!("{name}: {}", placement(plan, topology))));
     let Some(first) = plans.first() else { return lines };
     if first.layout.threads < resources.threads_per_core && request.vcpus > 1 {
@@ -83,7 +84,7 @@ fn kernel_options(plans: &[GuestPlan], host: &PlanningHost<'_>) -> String {
         let used = pages.iter().filter(|&(_, &pages)| pages > 0);
         used.map(|(node, pages)| format!("{node}:{pages}")).collect::<Vec<_>>().join(",")
     };
-    let others = if host.tenants.is_empty() { "" } else { "  (plus the pages of the running guests)" };
+    let others = if host.running_guests.is_empty() { "" } else { "  (plus the pages of the running guests)" };
     format!(
         "default_hugepagesz=1GB hugepagesz=1GB hugepages={counts} transparent_hugepage=never numa_balancing=disable{others}"
     )

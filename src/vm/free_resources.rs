@@ -37,7 +37,7 @@ impl FreeResources {
         let topology = host.topology;
         let threads_per_core =
             topology.threads_per_core().filter(|&threads| threads > 0).ok_or(PlanError::Unknown("cores"))?;
-        let taken = CpuSet::union_of(host.tenants.iter().map(|guest| &guest.cpus));
+        let taken = CpuSet::union_of(host.running_guests.iter().map(|guest| &guest.cpus));
         let reserved = reserved(host, &taken, reserved_cores);
         let mut l3s = BTreeMap::new();
         for cpus in topology.parts(Level::Core).map(|core| topology.online_in(core)) {
@@ -59,7 +59,7 @@ impl FreeResources {
         let mut bytes: BTreeMap<NodeId, u64> =
             host.memory.iter().map(|memory| (memory.node, for_guests(memory.total_bytes))).collect();
         bytes.retain(|node, _| l3s.values().any(|l3| l3.node == *node));
-        for guest in &host.tenants {
+        for guest in &host.running_guests {
             let nodes = topology.memory_nodes_for(&guest.cpus);
             for (_, left) in bytes.iter_mut().filter(|(node, _)| nodes.contains(**node)) {
                 *left = left.saturating_sub(guest.bytes / nodes.len() as u64);

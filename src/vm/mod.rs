@@ -32,7 +32,7 @@ pub struct GuestRequest {
 pub struct PlanningHost<'a> {
     pub topology: &'a Topology,
     pub memory: &'a [NodeMemory],
-    pub tenants: Vec<RunningGuest>,
+    pub running_guests: Vec<RunningGuest>,
 }
 
 /// A guest that is pinned and running.

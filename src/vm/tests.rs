@@ -45,7 +45,11 @@ fn naples() -> SysFs {
 }
 
 fn host(machine: usize) -> PlanningHost<'static> {
-    PlanningHost { topology: &MACHINES[machine].topology, memory: &MACHINES[machine].memory, tenants: Vec::new() }
+    PlanningHost {
+        topology: &MACHINES[machine].topology,
+        memory: &MACHINES[machine].memory,
+        running_guests: Vec::new(),
+    }
 }
 
 fn request(count: usize, vcpus: usize, gib: u64, reserved_cores: usize) -> GuestRequest {
@@ -89,7 +93,8 @@ fn naples_reserves_the_first_core_of_each_node() {
 fn a_ccd_with_a_reserved_core_is_used_last_and_a_running_guest_keeps_its_cores() {
     let mut host = host(TURIN);
     assert_eq!(plan(request(1, 16, 8, 1), &host).unwrap()[0].cpus(), cpus("8-15,264-271"));
-    host.tenants = ["8", "136"].map(|list| RunningGuest { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
+    host.running_guests =
+        ["8", "136"].map(|list| RunningGuest { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
     assert_eq!(plan(request(1, 2, 8, 1), &host).unwrap()[0].cpus(), cpus("16,272"));
 }
 
@@ -150,7 +155,7 @@ proptest! {
     ) {
         let mut host = host(machine);
         let (topology, taken) = (host.topology, CpuSet::single(CpuId(taken)));
-        host.tenants.push(RunningGuest { name: "web".into(), cpus: taken.clone(), bytes: GIB });
+        host.running_guests.push(RunningGuest { name: "web".into(), cpus: taken.clone(), bytes: GIB });
         let vcpus = 1 + (share * share * topology.online().len() as f64) as usize / count;
         let mut request = GuestRequest { hugepages, ..request(count, vcpus, gib, reserved_cores) };
         if let Err(refusal) = plan(request, &host) {

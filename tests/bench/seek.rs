@@ -11,7 +11,6 @@ use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Context, Error, Result, ensure};
-
 use epyctop::internals::feed::{Player, Recorder, Seek};
 use epyctop::internals::record::{Output, Recording, RecordingOptions};
 

@@ -3,9 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use epyctop::internals::change::{self, ChangeError};
 use epyctop::internals::collect::process::ProcessFolder;
-use epyctop::internals::ids::{CpuId, Pid, ProcessId};
+use epyctop::internals::ids::{CpuId, Pid};
 
 use crate::support::child::{Child, masks, two_cpus};
 use crate::support::pty::Pty;
@@ -87,13 +86,19 @@ fn an_undo_names_a_mask_that_another_tool_has_set_since() {
 fn a_reused_pid_and_a_strangers_tid_are_never_touched() {
     let Some((first, _)) = two_cpus() else { return };
     let (child, stranger) = (Child::asleep(b"heir"), Child::asleep(b"stranger"));
-    let before = (masks(child.pid()), masks(stranger.pid()));
 
-    let heir = ProcessFolder::find(Pid(child.pid())).unwrap().id();
-    assert!(matches!(
-        change::undo(ProcessId { started: heir.started - 1, ..heir }, None, false, &change::Listings::default()),
-        Err(ChangeError::Process(_))
-    ));
+    // The journal has a pin of an earlier process with the same pid.
+    let (state, pid) = (tempfile::tempdir().unwrap(), child.pid().to_string());
+    let started = ProcessFolder::find(Pid(child.pid())).unwrap().id().started;
+    let run = |arguments: &[&str]| epyctop(arguments).env("EPYCTOP_STATE_DIR", state.path()).assert();
+    run(&["pin", &pid, &first.to_string()]).success();
+    let mut files = fs::read_dir(&state).unwrap().map(|entry| entry.unwrap().path().display().to_string());
+    let file = files.find(|name| name.ends_with(".undo")).unwrap();
+    fs::rename(&file, file.replace(&format!("_{started}.undo"), &format!("_{}.undo", started - 1))).unwrap();
+    let before = (masks(child.pid()), masks(stranger.pid()));
+    let refusal = run(&["pin", &pid, "--undo"]).code(2);
+    assert!(String::from_utf8_lossy(&refusal.get_output().stderr).contains("was reused"));
+    run(&["undo", "--all"]).success();
     assert_error(
         &["pin", &child.pid().to_string(), &first.to_string(), "--tid", &stranger.pid().to_string()],
         "has no thread",

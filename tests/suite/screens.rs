@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossterm::event::Event;
-use epyctop::internals::change::{JobResult, MoveProgress};
+use epyctop::internals::change::{JobResult, Progress};
 use epyctop::internals::feed::{Player, Seek};
 use epyctop::internals::ids::{Pid, Tid};
 use epyctop::internals::tui::{ColourDepth, Effect, Theme};
@@ -123,7 +123,7 @@ fn pid_1_is_refused_on_the_screen() {
 #[test]
 fn a_move_shows_its_progress_and_esc_stops_it() {
     let mut screen = Screen::of("2x9755", 80, 24);
-    screen.app.report(JobResult::Moving(MoveProgress { bytes: 3 << 30, total_bytes: 12 << 30 }));
+    screen.app.report(JobResult::Progress(Progress::Moving { bytes: 3 << 30, total_bytes: 12 << 30 }));
     assert!(screen.text().contains("│██████                  │ 3 GiB of 12 GiB"), "{}", screen.text());
     assert_eq!(screen.press("\x1b").effects, [Effect::Cancel]);
 }

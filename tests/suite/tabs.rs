@@ -44,7 +44,7 @@ fn interrupts() {
     let mut screen = turin();
     assert!(screen.press("6j\rjjp").text().contains("This interrupt cannot be moved"));
     // Of a whole disk, only the queue for commands can move.
-    let [Effect::Route(plan)] = &screen.press("\x1bhpby").effects[..] else { panic!() };
+    let [Effect::MoveIrqs(plan)] = &screen.press("\x1bhpby").effects[..] else { panic!() };
     assert_eq!(plan.lines.iter().map(|line| &*line.name).collect::<Vec<_>>(), ["nvme0q0"]);
 }
 
@@ -59,7 +59,7 @@ fn the_picker_warns_of_irqbalance() {
 fn enter_on_a_finding_fills_in_the_picker() {
     assert_snapshot!("findings", turin().press("7").text());
     let mut screen = turin();
-    let [Effect::Pin(pin), Effect::Route(route)] = &screen.press("7\ryjjjj\ry").effects[..] else { panic!() };
+    let [Effect::Pin(pin), Effect::MoveIrqs(route)] = &screen.press("7\ryjjjj\ry").effects[..] else { panic!() };
     assert_eq!((pin.request.processes[0].pid, pin.request.cpus.to_string()), (Pid(4121), "128-255,384-511".into()));
     assert_eq!((route.lines.len(), &route.cpus), (4, &pin.request.cpus));
     assert!(turin().press("7jj\r").text().contains("run its command in a shell"));

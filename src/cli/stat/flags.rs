@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use super::StatError;
+use super::error::StatError;
 use super::table::{CLOCK, FLAGS, FlagDefinition};
 use crate::collect::ClockChoice;
 use crate::report::turbostat::{ColumnAction, ColumnFlags, OFF_BY_DEFAULT, Rows};

@@ -1,5 +1,6 @@
 //! `epyctop stat`, and epyctop under the name `turbostat`. Its flags, streams and exit statuses are turbostat's.
 
+mod error;
 mod flags;
 mod table;
 mod triggers;
@@ -15,16 +16,18 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::error::StatError;
 use self::flags::StatFlags;
 pub use self::table::described;
 use self::triggers::{IntervalTrigger, IntervalTriggers};
+use crate::cli::output::print_message;
 use crate::collect::{self, Collector, CounterOptions, DataKind, Request};
 use crate::report::turbostat::{Column, Layout, Rows, VERSION, preamble};
 use crate::sample::Sample;
 use crate::sys::descriptors;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
-/// After so many intervals in a row with hotplug, a table is printed all the same.
+/// After this many intervals in a row with hotplug, a table is printed anyway.
 const MAX_RESTARTS: u32 = 10;
 const NO_SUCH_COLUMN: u8 = 234;
 
@@ -37,16 +40,6 @@ pub struct Stat {
     pub words: Vec<OsString>,
 }
 
-/// An exit status, and why.
-#[derive(Debug)]
-struct StatError(u8, String);
-
-impl From<io::Error> for StatError {
-    fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::BrokenPipe { Self(0, String::new()) } else { Self(1, error.to_string()) }
-    }
-}
-
 /// The words for `stat`, if that is the command. They must not pass through clap, which would take some for its own.
 pub fn words() -> Option<Vec<OsString>> {
     let mut words = env::args_os();
@@ -57,7 +50,7 @@ pub fn words() -> Option<Vec<OsString>> {
 pub fn run(words: Vec<OsString>) -> u8 {
     StatFlags::parse(words).and_then(|flags| run_with(&flags)).unwrap_or_else(|StatError(status, reason)| {
         if !reason.is_empty() {
-            super::tell(&reason);
+            print_message(&reason);
         }
         status
     })
@@ -143,7 +136,7 @@ fn open(flags: &StatFlags) -> Result<(Collector, Layout), StatError> {
         ));
     }
     if !unmet.is_empty() && !flags.quiet && !flags.list {
-        super::tell(&format!("warning: there is no column {unmet} here; --list names those that are available"));
+        print_message(&format!("warning: there is no column {unmet} here; --list names those that are available"));
     }
     let rows = if flags.choice.summary_only { Rows::None } else { flags.rows.clone() };
     let layout = Layout::new(columns, states, rows, &topology);
@@ -221,7 +214,7 @@ impl StatRun<'_> {
         if !Arc::ptr_eq(&before.topology, &after.topology) {
             self.layout.follow(&after.topology);
             if !self.flags.quiet {
-                super::tell(&format!("CPUs came or went; now online: {}", after.topology.online()));
+                print_message(&format!("CPUs went online or offline; now online: {}", after.topology.online()));
             }
         }
         after

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 
 use procfs::process::{MountInfos, Process, Schedstat, Stat};
-use procfs::{FromBufRead, ProcResult};
+use procfs::{FromBufRead, ProcError, ProcResult};
 
 use super::maps::{self, Region};
 use super::{MappedFiles, Pagemap, cgroup, hidden_processes};
@@ -22,6 +22,8 @@ pub enum FindError {
     Ended(Pid),
     #[error("there is no process {0} visible here: {1}")]
     Hidden(Pid, &'static str),
+    #[error("cannot read /proc/{0}: {1}")]
+    Unreadable(Pid, String),
 }
 
 pub struct ProcessFolder {
@@ -34,8 +36,17 @@ pub struct ProcessFolder {
 impl ProcessFolder {
     /// Opens whichever process has this pid now.
     pub fn open(pid: Pid) -> Option<Self> {
-        let folder = Process::new(pid.0.try_into().ok()?).ok()?;
-        Some(Self { pid, stat: folder.stat().ok()?, folder })
+        Self::try_open(pid).ok()
+    }
+
+    fn try_open(pid: Pid) -> Result<Self, FindError> {
+        let folder = Process::new(pid.0.try_into().unwrap_or(i32::MAX));
+        folder.and_then(|folder| Ok(Self { pid, stat: folder.stat()?, folder })).map_err(|error| match error {
+            ProcError::Io(error, _) if error.raw_os_error() != Some(libc::ESRCH) => {
+                FindError::Unreadable(pid, error.to_string())
+            }
+            _ => FindError::Ended(pid),
+        })
     }
 
     /// Like [`Self::open`], but `stat` has only the main thread's CPU time. This saves the kernel two passes over
@@ -57,7 +68,7 @@ impl ProcessFolder {
 
     /// Opens exactly this process, and fails if its pid has been reused.
     pub fn reopen(id: ProcessId) -> Result<Self, FindError> {
-        Self::open(id.pid).filter(|folder| folder.id() == id).ok_or(FindError::Ended(id.pid))
+        Some(Self::try_open(id.pid)?).filter(|folder| folder.id() == id).ok_or(FindError::Ended(id.pid))
     }
 
     pub fn id(&self) -> ProcessId {

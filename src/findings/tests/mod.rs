@@ -34,7 +34,7 @@ fn findings_of(case: &RuleTest, change: Change) -> Vec<[String; 3]> {
     let CheckReport { findings, unjudged } = CheckReport::of(&host.figures());
     assert!(!unjudged.iter().any(|(_, rules)| rules.contains(&case.rule)), "{}: {unjudged:?}", case.rule);
     let own = findings.into_iter().filter(|finding| finding.rule.id == case.rule).map(|finding| finding.evidence);
-    own.map(|evidence| [evidence.level.name().to_owned(), evidence.message, evidence.remedy]).collect()
+    own.map(|evidence| [evidence.level.name().to_owned(), evidence.message, evidence.remedy.command]).collect()
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_guests_name_stays_one_word_in_a_remedy() {
     let mut host = TestHost::healthy();
     host.guest("db", &["0"]);
     host.guest("-x'; reboot; '", &["16"]).cgroup = r"/machine.slice/machine-qemu\x2d3\x2dx.scope";
-    let remedy = &CheckReport::of(&host.figures()).findings[0].evidence.remedy;
+    let remedy = &CheckReport::of(&host.figures()).findings[0].evidence.remedy.command;
     assert_eq!(remedy, r"virsh vcpupin --domain '-x'\''; reboot; '\''' 0 1 --live --config");
 }
 

@@ -49,7 +49,7 @@ impl<'a> Fields<'a> {
             message: &evidence.message,
             why: rule.why,
             advice: rule.advice,
-            remedy: &evidence.remedy,
+            remedy: &evidence.remedy.command,
         };
         let reasons = report.unjudged.iter();
         let skipped = reasons.flat_map(|(reason, rules)| rules.iter().map(move |id| SkippedRule { id, reason }));

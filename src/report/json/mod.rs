@@ -11,10 +11,9 @@ mod system;
 use std::collections::BTreeMap;
 use std::io;
 
-use serde::{Serialize, Serializer};
-
 pub use findings::check;
-pub use pin::{pin, undo};
+pub use pin::{pin, undo, undo_list};
+use serde::{Serialize, Serializer};
 pub use snapshot::snapshot;
 
 use crate::ids::{CpuSet, NodeId};

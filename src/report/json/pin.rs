@@ -1,11 +1,14 @@
-//! The JSON of `pin`: a plan and what came of it, or an undo.
+//! The JSON of `pin` and `undo`: a plan and its result, an undo, and the list of changes.
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, method};
-use crate::change::{self, ChangeReport, MaskResult, PinPlan, PinWarning, PlannedProcess, ProcessReport};
-use crate::ids::{CpuSet, NodeId, Pid, Tid};
-use crate::model::{Figures, ProcessFigures};
+use crate::change::{
+    self, ChangeReport, JournalledChange, MaskResult, PinPlan, PinWarning, ProcessReport, SettingResult,
+};
+use crate::ids::{NodeId, Pid, Tid};
 use crate::text::Text;
 
 #[derive(Serialize)]
@@ -19,7 +22,7 @@ pub(super) struct Pin<'a> {
     own_bytes: Option<u64>,
     remote_bytes: Option<u64>,
     warnings: Vec<Warning<'a>>,
-    notes: &'a [String],
+    notes: Vec<&'a String>,
     processes: Vec<Process<'a>>,
 }
 
@@ -28,8 +31,35 @@ pub(super) struct Pin<'a> {
 pub(super) struct Undo<'a> {
     schema: u32,
     complete: bool,
-    notes: &'a [String],
+    notes: Vec<&'a String>,
     processes: Vec<Process<'a>>,
+    settings: Vec<Setting<'a>>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(super) struct UndoList<'a> {
+    schema: u32,
+    changes: Vec<Change<'a>>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Change<'a> {
+    time: String,
+    summary: String,
+    pids: Vec<Pid>,
+    cpus: Cpus,
+    settings: Vec<Setting<'a>>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Setting<'a> {
+    name: &'static str,
+    path: String,
+    old: &'a str,
+    new: &'a str,
 }
 
 #[derive(Serialize)]
@@ -78,53 +108,60 @@ struct NotMoved<'a> {
     bytes: Option<u64>,
 }
 
-/// With no report it is a dry run, and each thread has the mask that it would get.
+/// In a dry run, the report is a prediction.
 pub fn pin(
     plan: &PinPlan,
     warnings: &[PinWarning],
-    figures: &Figures,
-    report: Option<&ChangeReport>,
+    report: &ChangeReport,
+    dry_run: bool,
 ) -> serde_json::Result<String> {
     super::line(&Pin {
         schema: SCHEMA,
-        dry_run: report.is_none(),
-        complete: report.map(ChangeReport::is_complete),
+        dry_run,
+        complete: (!dry_run).then(|| report.is_complete()),
         cpus: list(&plan.request.cpus),
         nodes: plan.nodes.iter().collect(),
         own_bytes: plan.bytes.map(|bytes| bytes.own),
         remote_bytes: plan.bytes.map(|bytes| bytes.remote),
         warnings: warnings.iter().map(|PinWarning { id, message }| Warning { id, message }).collect(),
-        notes: report.map_or(&[], |report| &report.notes),
-        processes: match report {
-            Some(report) => report.processes.iter().map(done).collect(),
-            None => {
-                let subjects = figures.processes_with_ids(plan.members.iter().map(|member| member.id));
-                plan.members.iter().zip(subjects).map(|(member, subject)| planned(member, subject, plan)).collect()
-            }
-        },
+        notes: report.errors.iter().chain(&report.notes).collect(),
+        processes: report.processes.iter().map(|report| process(report, dry_run)).collect(),
     })
 }
 
 pub fn undo(report: &ChangeReport) -> serde_json::Result<String> {
-    let processes = report.processes.iter().map(done).collect();
-    super::line(&Undo { schema: SCHEMA, complete: report.is_complete(), notes: &report.notes, processes })
+    super::line(&Undo {
+        schema: SCHEMA,
+        complete: report.is_complete(),
+        notes: report.errors.iter().chain(&report.notes).collect(),
+        processes: report.processes.iter().map(|report| process(report, false)).collect(),
+        settings: report.settings.iter().map(setting).collect(),
+    })
 }
 
-fn planned<'a>(member: &'a PlannedProcess, subject: Option<&'a ProcessFigures>, plan: &PinPlan) -> Process<'a> {
-    let threads = subject.into_iter().flat_map(|subject| plan.request.threads_of(subject));
-    let threads = threads.map(|thread| {
-        let allowed = plan.spread.get(&thread.tid).map_or_else(|| list(&plan.new), |&cpu| Cpus(CpuSet::single(cpu)));
-        Thread { tid: thread.tid, name: &thread.name, status: "planned", allowed: Some(allowed), reason: None }
+pub fn undo_list(changes: &BTreeMap<i64, JournalledChange>) -> serde_json::Result<String> {
+    let changes = changes.iter().rev().map(|(&batch, change)| Change {
+        time: jiff::Timestamp::from_microsecond(batch).unwrap_or_default().to_string(),
+        summary: change.summary(),
+        pids: change.processes.iter().filter(|(_, name)| name.is_some()).map(|(id, _)| id.pid).collect(),
+        cpus: list(&change.cpus),
+        settings: change.settings.iter().map(setting).collect(),
     });
-    Process { pid: member.id.pid, name: &member.name, threads: threads.collect(), migration: None }
+    super::line(&UndoList { schema: SCHEMA, changes: changes.collect() })
 }
 
-fn done(report: &ProcessReport) -> Process<'_> {
+fn setting(SettingResult { setting, instance, old, new }: &SettingResult) -> Setting<'_> {
+    Setting { name: setting.definition().name, path: format!("/{}", setting.path(instance)), old, new }
+}
+
+fn process(report: &ProcessReport, dry_run: bool) -> Process<'_> {
     let threads = report.outcome.threads.iter().map(|(&tid, (name, result))| {
         let (status, reason) = match result {
+            MaskResult::Refused(reason) => ("refused", Some(reason.as_str())),
+            _ if dry_run => ("planned", None),
             MaskResult::Set(_) => ("set", None),
             MaskResult::Narrowed(_) => ("narrowed", None),
-            MaskResult::Refused(reason) => ("refused", Some(reason.as_str())),
+            MaskResult::Replaced(_) => ("replaced", None),
         };
         Thread { tid, name, status, allowed: result.cpus().map(list), reason }
     });

@@ -56,12 +56,13 @@ fn schema_of<T: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-fn schemas() -> [(&'static str, Value); 4] {
+fn schemas() -> [(&'static str, Value); 5] {
     [
         ("snapshot", schema_of::<snapshot::Snapshot<'_>>()),
         ("check", schema_of::<findings::Check<'_>>()),
         ("pin", schema_of::<pin::Pin<'_>>()),
         ("undo", schema_of::<pin::Undo<'_>>()),
+        ("undo-list", schema_of::<pin::UndoList<'_>>()),
     ]
 }
 

@@ -2,6 +2,7 @@
 
 use ratatui::text::{Line, Span};
 
+use super::picker::PickerTarget;
 use super::{View, ViewContext};
 use crate::findings::{Finding, FindingKey, ON_NOTES, Severity};
 use crate::text::{Align, count, fit, wrap_command};
@@ -90,13 +91,13 @@ fn panel(item: FindingRow, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let title = vec![context.rule([Some("Skipped".to_owned())])];
         return [title, entry("Rules", &rules.join(", ")), entry("Reason", reason)].concat();
     };
-    let command = wrap_command(&evidence.remedy, area.width.saturating_sub(LABEL_WIDTH - 2)).into_iter();
+    let command = wrap_command(&evidence.remedy.command, area.width.saturating_sub(LABEL_WIDTH - 2)).into_iter();
     let labels = ["Run"].into_iter().chain(std::iter::repeat(""));
     let command = labels.zip(command).map(|(label, line)| {
         let label = Span::styled(fit(label, LABEL_WIDTH - 2, Align::Left), theme.accent());
         Line::from(vec![label, Span::styled(line, theme.bold())])
     });
-    let can_apply = evidence.cure.is_some() && context.may_pin;
+    let can_apply = PickerTarget::of(&evidence.remedy).is_some() && context.may_pin;
     let mut lines = vec![context.rule([Some(rule.id.to_owned()), can_apply.then(|| "Enter opens the remedy".into())])];
     lines.extend([entry("Seen", &evidence.message), entry("Why", rule.why), entry("Remedy", rule.advice)].concat());
     lines.extend(command);

@@ -8,11 +8,10 @@ pub mod table;
 use std::fmt::Display;
 use std::iter::repeat;
 
-use ratatui::text::{Line, Span};
-use unicode_width::UnicodeWidthStr;
-
 pub use groups::{GroupList, GroupPosition};
+use ratatui::text::{Line, Span};
 pub use scroll::{ListScroll, Motion, Pager};
+use unicode_width::UnicodeWidthStr;
 
 use super::theme::Theme;
 use crate::text::{Align, fit, shorten, wrap};

@@ -10,7 +10,7 @@ use super::archive;
 /// Within one node; over two, with huge pages; and so wide that it needs an IOMMU.
 static PLANS: LazyLock<[GuestPlan; 3]> = LazyLock::new(|| {
     let machine = archive::small_machine();
-    let site = PlanningHost { topology: &machine.topology, memory: &machine.memory, tenants: Vec::new() };
+    let site = PlanningHost { topology: &machine.topology, memory: &machine.memory, running_guests: Vec::new() };
     let plan = |vcpus, hugepages| {
         let request = GuestRequest { vcpus, bytes: 2 << 30, count: 1, reserved_cores: 0, hugepages };
         vm::plan(request, &site).unwrap().remove(0)

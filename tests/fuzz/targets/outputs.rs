@@ -53,7 +53,8 @@ fn advise(figures: &Figures) {
     let check_report = CheckReport::of(figures);
     assert_harmless(&report::check_text(&check_report));
     assert_harmless(&prometheus::render(figures, &Totals::default(), Some(&check_report), Grouping::Node));
-    let site = PlanningHost { topology: figures.topology(), memory: &figures.sample.memory, tenants: Vec::new() };
+    let site =
+        PlanningHost { topology: figures.topology(), memory: &figures.sample.memory, running_guests: Vec::new() };
     let request = GuestRequest { vcpus: 4, bytes: 1 << 29, count: 1, reserved_cores: 0, hugepages: false };
     if let Ok(plans) = vm::plan(request, &site) {
         assert_eq!((plans[0].pins.len(), plans[0].bytes()), (request.vcpus, request.bytes));

@@ -1,7 +1,7 @@
 //! What the picker chooses CPUs for.
 
-use crate::change::{self, IrqPlan, IrqRequest, OptionStyle, PinPlan, PinRequest};
-use crate::findings::Cure;
+use crate::change::{self, Change, IrqPlan, IrqRequest, OptionStyle, PinPlan, PinRequest};
+use crate::findings::Remedy;
 use crate::ids::CpuSet;
 use crate::model::Figures;
 
@@ -11,16 +11,16 @@ pub enum PickerTarget {
     Interrupts(IrqRequest),
 }
 
-impl From<Cure> for PickerTarget {
-    fn from(cure: Cure) -> Self {
-        match cure {
-            Cure::Pin(request) => Self::Threads(request),
-            Cure::Route(request) => Self::Interrupts(request),
+impl PickerTarget {
+    /// `None` unless the remedy is one pin or one move of interrupts.
+    pub fn of(remedy: &Remedy) -> Option<Self> {
+        match &remedy.changes[..] {
+            [Change::Pin(request)] => Some(Self::Threads(request.clone())),
+            [Change::MoveIrqs(request)] => Some(Self::Interrupts(request.clone())),
+            _ => None,
         }
     }
-}
 
-impl PickerTarget {
     pub fn request(&self) -> Option<&PinRequest> {
         if let Self::Threads(request) = self { Some(request) } else { None }
     }
@@ -56,7 +56,7 @@ impl PickerTarget {
 }
 
 pub fn warnings_of(plan: &PinPlan, figures: &Figures) -> Vec<String> {
-    let warnings = plan.warnings(figures, OptionStyle::Keys).into_iter().map(|warnings| warnings.message);
+    let warnings = plan.warnings(figures, OptionStyle::Keys).into_iter().map(|warning| warning.message);
     all_warnings(plan.refusal.as_deref(), warnings, figures)
 }
 
