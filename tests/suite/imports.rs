@@ -13,13 +13,30 @@ const LAYERS: [&str; 17] = [
 ];
 
 type ModulePath = Vec<String>;
-/// For each module, the paths that it names, starting at the crate's root.
-type Imports = BTreeMap<ModulePath, Vec<ModulePath>>;
+
+/// All paths start at the crate's root.
+#[derive(Default)]
+struct Imports {
+    /// For each module, the paths that it names.
+    used: BTreeMap<ModulePath, Vec<ModulePath>>,
+    /// For each name of a `pub use`, the path that it stands for.
+    reexports: BTreeMap<ModulePath, ModulePath>,
+}
+
+impl Imports {
+    /// The module that defines an item.
+    fn home(&self, path: &[String]) -> ModulePath {
+        let length = (0..=path.len()).rfind(|&length| self.used.contains_key(&path[..length])).unwrap();
+        let original = path.get(..=length).and_then(|name| self.reexports.get(name));
+        original.map_or_else(|| path[..length].to_vec(), |original| self.home(original))
+    }
+}
 
 #[derive(Default)]
 struct PathCollector {
     paths: Vec<ModulePath>,
-    submodules: Vec<String>,
+    reexports: Vec<ModulePath>,
+submodules: Vec<String>,
 }
 
 impl PathCollector {
@@ -47,7 +64,11 @@ impl Visit<'_> for PathCollector {
     }
 
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
-        self.add_tree(&[], &item.tree);
+        let start = self.paths.len();
+self.add_tree(&[], &item.tree);
+if !matches!(item.vis, syn::Visibility::Inherited) {
+self.reexports.extend(self.paths.drain(start..));
+}
     }
 
     fn visit_visibility(&mut self, _: &syn::Visibility) {}
@@ -83,7 +104,10 @@ fn read_imports(module: ModulePath, source: &dyn Fn(&str) -> String, imports: &m
             _ => None,
         }
     };
-    imports.insert(module.clone(), collector.paths.iter().filter_map(absolute).collect());
+    for original in collector.reexports.iter().filter_map(absolute) {
+imports.reexports.insert([&module, &original[original.len() - 1..]].concat(), original);
+}
+imports.used.insert(module.clone(), collector.paths.iter().filter_map(absolute).collect());
     for name in &collector.submodules {
         read_imports([&module[..], std::slice::from_ref(name)].concat(), source, imports);
     }
@@ -91,14 +115,14 @@ fn read_imports(module: ModulePath, source: &dyn Fn(&str) -> String, imports: &m
 
 /// Each import that goes against the layers or lies on a circle. A folder counts as one among its neighbours.
 fn violations(source: &dyn Fn(&str) -> String) -> BTreeSet<String> {
-    let mut imports = Imports::new();
+    let mut imports = Imports::default();
     read_imports(Vec::new(), source, &mut imports);
     let mut edges = BTreeMap::new();
-    for (from, paths) in imports.iter().filter(|(from, _)| !from.is_empty()) {
+    for (from, paths) in imports.used.iter().filter(|(from, _)| !from.is_empty()) {
         for path in paths {
-            let to = (0..=path.len()).rev().map(|length| &path[..length]).find(|to| imports.contains_key(*to)).unwrap();
+            let to = &imports.home(path);
             let common = from.iter().zip(to).take_while(|(one, other)| one == other).count();
-            let [near, far] = [&from[..], to].map(|module| module[..module.len().min(common + 1)].join("::"));
+            let [near, far] = [from, to].map(|module| module[..module.len().min(common + 1)].join("::"));
             if near != far {
                 edges.insert((near, far), format!("{} uses {}", from.join("::"), path.join("::")));
             }
@@ -139,9 +163,9 @@ fn circles_and_upward_imports_are_found() {
         String::from(match module {
             "" => "mod ids; mod sys; mod tui;",
             "ids" => "fn id() { println!(\"{}\", crate::sys::NAME); }",
-            "tui" => "mod one; mod two; mod three; mod four; pub use three::Three; use crate::ids::Id;",
+            "tui" => "mod one; mod two; mod three; mod four; pub use one::One; use three::Three; use crate::ids::Id;",
             "tui/one" => "use super::{two::Two, four};",
-            "tui/two" => "fn two(_: crate::tui::one::One) {}",
+            "tui/two" => "fn two(_: crate::tui::One) {}",
             "tui/three" => "use super::Shared;",
             "tui/four" => "#[cfg(test)] mod tests { use crate::tui::one::One; }",
             _ => "",
@@ -152,7 +176,7 @@ fn circles_and_upward_imports_are_found() {
         "tui uses tui::three::Three",
         "tui::one uses tui::two::Two",
         "tui::three uses tui::Shared",
-        "tui::two uses tui::one::One",
+        "tui::two uses tui::One",
     ];
     assert_eq!(Vec::from_iter(violations(&source)), expected);
 }
