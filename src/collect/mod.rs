@@ -7,6 +7,7 @@ mod collector;
 mod host;
 pub mod process;
 mod reader;
+mod reader_set;
 pub mod readers;
 mod request;
 mod sysroot;

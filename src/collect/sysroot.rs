@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::reader::ReadContext;
-use super::readers::Readers;
+use super::reader_set::Readers;
 use super::request::{CounterOptions, DataKind, Request};
 use super::{caveats, host};
 use crate::ids::{CpuSet, ParseSetError};

@@ -4,8 +4,8 @@ use std::fmt;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use super::motion::Motion;
 use super::tab::Tab;
-use super::widgets::Motion;
 
 /// What a key press does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ mod chrome;
 mod events;
 mod input;
 mod keys;
+mod motion;
 mod prompt;
 mod save;
 mod session;

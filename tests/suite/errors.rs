@@ -60,6 +60,6 @@ fn a_bad_flag() {
 }
 
 #[test]
-fn a_forced_clock_that_is_out_of_reach() {
-    assert_error(&["--clock", "perf", "--skip-cpus", "all"], "--clock auto takes what works");
+fn a_forced_clock_that_cannot_be_used() {
+    assert_error(&["--clock", "perf", "--skip-cpus", "all"], "cannot use --clock perf");
 }

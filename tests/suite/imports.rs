@@ -36,7 +36,7 @@ impl Imports {
 struct PathCollector {
     paths: Vec<ModulePath>,
     reexports: Vec<ModulePath>,
-submodules: Vec<String>,
+    submodules: Vec<String>,
 }
 
 impl PathCollector {
@@ -65,10 +65,10 @@ impl Visit<'_> for PathCollector {
 
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
         let start = self.paths.len();
-self.add_tree(&[], &item.tree);
-if !matches!(item.vis, syn::Visibility::Inherited) {
-self.reexports.extend(self.paths.drain(start..));
-}
+        self.add_tree(&[], &item.tree);
+        if !matches!(item.vis, syn::Visibility::Inherited) {
+            self.reexports.extend(self.paths.drain(start..));
+        }
     }
 
     fn visit_visibility(&mut self, _: &syn::Visibility) {}
@@ -105,9 +105,9 @@ fn read_imports(module: ModulePath, source: &dyn Fn(&str) -> String, imports: &m
         }
     };
     for original in collector.reexports.iter().filter_map(absolute) {
-imports.reexports.insert([&module, &original[original.len() - 1..]].concat(), original);
-}
-imports.used.insert(module.clone(), collector.paths.iter().filter_map(absolute).collect());
+        imports.reexports.insert([&module, &original[original.len() - 1..]].concat(), original);
+    }
+    imports.used.insert(module.clone(), collector.paths.iter().filter_map(absolute).collect());
     for name in &collector.submodules {
         read_imports([&module[..], std::slice::from_ref(name)].concat(), source, imports);
     }

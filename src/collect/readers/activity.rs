@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{ReadContext, Reader};
+use crate::collect::reader::{ReadContext, Reader};
 use crate::sample::{Allocations, MemoryActivity, Pressure, Sample, VmEvent};
 use crate::sysfs::{NODE_DIR, SysFs};
 use crate::topology::Topology;

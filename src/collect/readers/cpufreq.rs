@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{ReadContext, Reader};
 use crate::collect::DataKind;
 use crate::collect::access::CachedFile;
+use crate::collect::reader::{ReadContext, Reader};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{CpuSample, MAX_HZ, Sample};
 use crate::sysfs::{CPU_DIR, SysFs};

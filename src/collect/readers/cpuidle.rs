@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::ReadContext;
 use crate::collect::DataKind;
 use crate::collect::access::CachedFile;
+use crate::collect::reader::ReadContext;
 use crate::ids::CpuId;
 use crate::sample::{Counter, CounterValue, CpuSample, Idle, MAX_CSTATES, Sample, Stamp};
 use crate::sysfs::{CPU_DIR, SysFs};

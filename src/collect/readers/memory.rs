@@ -1,6 +1,6 @@
 //! Each node's memory.
 
-use super::{ReadContext, Reader};
+use crate::collect::reader::{ReadContext, Reader};
 use crate::ids::NodeId;
 use crate::sample::{NodeMemory, Sample};
 use crate::sysfs::{NODE_DIR, SysFs};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::activity::pressure;
-use super::{ReadContext, Reader};
 use crate::collect::DataKind;
+use crate::collect::reader::{ReadContext, Reader};
 use crate::sample::{LimitedCgroup, MemoryActivity, Sample, VmEvent};
 use crate::sysfs::SysFs;
 

@@ -1,100 +1,17 @@
-//! One file for each kernel interface, and the list of them all.
+//! One file for each kernel interface.
 
-mod activity;
-mod clock;
+pub mod activity;
+pub mod clock;
 pub mod cpu_times;
 pub mod cpufreq;
 pub mod cpuidle;
-mod energy;
+pub mod energy;
 mod instructions;
 pub mod interrupts;
 pub mod memory;
-mod memory_limits;
-mod processes;
+pub mod memory_limits;
+pub mod processes;
 #[cfg(test)]
 mod tests;
-mod thermal;
-mod tuning;
-
-use super::access::{SourceError, StallRetry};
-use super::reader::{ReadContext, Reader};
-use super::request::DataKind;
-use crate::sample::{CpuSample, MetricSources, Sample};
-use crate::sys::clock::now_ns;
-
-/// The readers of a live host or of a sysroot, in the order in which they run.
-pub struct Readers {
-    /// Their data has the sample's own timestamp, so they run once for each sample.
-    timed: Vec<Box<dyn Reader>>,
-    /// Their data has its own timestamp, or needs none. They add only what the sample lacks, and may run again.
-    untimed: Vec<Box<dyn Reader>>,
-    stall_retry: StallRetry,
-}
-
-impl Readers {
-    /// Fails only if the options force a clock that cannot be used.
-    pub fn open(context: &ReadContext<'_>) -> Result<Self, SourceError> {
-        let mut readers = Self::of_files(context);
-        let counters: [Box<dyn Reader>; _] = [
-            Box::new(clock::ClockReader::open(context)?),
-            Box::new(cpu_times::CpuTimesReader::default()),
-            Box::new(energy::EnergyReader::open(&energy::SOCKET, context)),
-            Box::new(energy::EnergyReader::open(&energy::CORE, context)),
-            Box::new(cpufreq::CpuFreqReader::default()),
-            Box::new(interrupts::IrqTotalsReader),
-        ];
-        readers.timed.splice(..0, counters);
-        readers.all().for_each(|reader| reader.on_hotplug(context));
-        Ok(readers)
-    }
-
-    /// Only the readers whose data makes sense without a second sample.
-    pub fn of_files(context: &ReadContext<'_>) -> Self {
-        let mut readers = Self { timed: Vec::new(), untimed: Vec::new(), stall_retry: StallRetry::default() };
-        if context.wants(DataKind::Memory) {
-            readers.timed.push(Box::new(memory::NodeMemoryReader));
-            readers.timed.push(Box::new(activity::MemoryActivityReader));
-        }
-        if context.wants(DataKind::Temperatures) {
-            readers.timed.push(Box::new(thermal::TemperatureReader::find(context.sysfs)));
-        }
-        if context.wants(DataKind::Processes) {
-            readers.untimed.push(Box::new(processes::ProcessReader::new(context)));
-            readers.untimed.push(Box::new(memory_limits::MemoryLimitReader::default()));
-        }
-        readers.untimed.push(Box::new(interrupts::IrqReader::default()));
-        readers.untimed.push(Box::new(tuning::TuningReader::default()));
-        readers
-    }
-
-    pub fn all(&mut self) -> impl Iterator<Item = &mut Box<dyn Reader>> {
-        self.timed.iter_mut().chain(&mut self.untimed)
-    }
-
-    /// Runs the timed readers on a `blank` sample.
-    pub fn sweep(&mut self, context: &ReadContext<'_>, blank: impl Fn() -> Sample) -> Sample {
-        self.stall_retry.sweep(|| {
-            let mut sample = blank();
-            if context.access.is_some() {
-                let online = context.topology.online().iter();
-                sample.cpus = online.map(|cpu| CpuSample { cpu, ..CpuSample::default() }).collect();
-            }
-            self.timed.iter_mut().for_each(|reader| reader.read(context, &mut sample));
-            if context.access.is_some() {
-                sample.scanned_ns = now_ns();
-            }
-            sample
-        })
-    }
-
-    /// Runs the untimed readers.
-    pub fn complete(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
-        self.untimed.iter_mut().for_each(|reader| reader.read(context, sample));
-    }
-
-    pub fn sources(&mut self, context: &ReadContext<'_>) -> MetricSources {
-        let mut sources = MetricSources::default();
-        self.all().for_each(|reader| reader.report_status(context, &mut sources));
-        sources
-    }
-}
+pub mod thermal;
+pub mod tuning;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{ReadContext, Reader};
+use crate::collect::reader::{ReadContext, Reader};
 use crate::sample::{MetricSources, Sample, SourceStatus, Temperature};
 use crate::sysfs::SysFs;
 

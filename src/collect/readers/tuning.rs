@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread;
 
-use super::{ReadContext, Reader, cpu_times, cpufreq, cpuidle};
+use super::{cpu_times, cpufreq, cpuidle};
 use crate::collect::DataKind;
 use crate::collect::access::Throttled;
+use crate::collect::reader::{ReadContext, Reader};
 use crate::ids::{CpuSet, IdSet};
 use crate::sample::{Sample, Tuning};
 use crate::sysfs::{CPU_DIR, SysFs};

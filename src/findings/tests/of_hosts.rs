@@ -327,7 +327,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
         setup: |h| h.idle_state = 0,
         fires: ["note", "100% of their time polling", "tuned-adm profile throughput-performance"],
         variants: &[
-            (|h| disable(h, 2, ALL), ["note", "C2 is disabled on all 32", "cpupower idle-set -E"]),
+            (|h| disable(h, 2, ALL), ["note", "C2 is disabled on all 32", "cpupower idle-set -e 2"]),
             (|h| boot_with(h, "idle=poll"), ["note", "idle=poll", "grep -rn idle=poll /etc/default/grub* /etc/tuned"]),
         ],
         silent_when: &[

@@ -9,8 +9,9 @@ use crate::ids::{CpuSet, NodeId};
 use crate::model::{Figures, MetricColumn, Usage};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::keys::Action;
+use crate::tui::motion::Motion;
+use crate::tui::widgets::ListScroll;
 use crate::tui::widgets::table::{SortOrder, shorten_list};
-use crate::tui::widgets::{ListScroll, Motion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OutlineItem {

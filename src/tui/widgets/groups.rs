@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{ListScroll, Motion};
+use super::ListScroll;
 use crate::tui::keys::Action;
+use crate::tui::motion::Motion;
 
 /// A group, or one member of it.
 pub type GroupPosition<G, M> = (G, Option<M>);

@@ -10,7 +10,7 @@ use std::iter::repeat;
 
 pub use groups::{GroupList, GroupPosition};
 use ratatui::text::{Line, Span};
-pub use scroll::{ListScroll, Motion, Pager};
+pub use scroll::{ListScroll, Pager};
 use unicode_width::UnicodeWidthStr;
 
 use super::theme::Theme;

@@ -66,3 +66,19 @@ cure() {
 
 # scrape FILE: of the server on its default port.
 scrape() { (exec 3<>/dev/tcp/127.0.0.1/9755 && printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3 && cat <&3) 2>/dev/null >"$1"; }
+
+# select_device NAME: goes round the list, whose order changes with the rates, one row at a time.
+select_device() {
+    local title tries
+    until shows "─ $1 "; do
+        title=$(screen | grep '^ ─ ')
+        press j
+        for ((tries = 10; tries > 0; tries--)); do
+            screen | grep -qF -- "$title" || break
+            sleep 0.5
+        done
+        ((tries > 0)) || press Home
+    done
+}
+
+irq_of() { awk -v name="$1" '$NF ~ name && $(NF - 2) ~ /41:00/ { print $1 + 0; exit }' /proc/interrupts; }

@@ -12,22 +12,6 @@ guest() {
 
 has_a_frame() { [[ $(stat -c %s "$1" 2>/dev/null) -gt 100 ]]; }
 
-# select_device NAME: goes round the list, whose order changes with the rates, one row at a time.
-select_device() {
-    local title tries
-    until shows "─ $1 "; do
-        title=$(screen | grep '^ ─ ')
-        press j
-        for ((tries = 10; tries > 0; tries--)); do
-            screen | grep -qF -- "$title" || break
-            sleep 0.5
-        done
-        ((tries > 0)) || press Home
-    done
-}
-
-irq_of() { awk -v name="$1" '$NF ~ name && $(NF - 2) ~ /41:00/ { print $1 + 0; exit }' /proc/interrupts; }
-
 echo 8 >/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages
 launch workload /tmp/ready node0=40 node2=120
 epyctop --format json -i 0.1 -n 1 >memory.json

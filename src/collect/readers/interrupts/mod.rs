@@ -10,7 +10,7 @@ use std::sync::Arc;
 use self::table::IrqTable;
 use crate::collect::DataKind;
 use crate::collect::access::Throttled;
-use crate::collect::readers::{ReadContext, Reader};
+use crate::collect::reader::{ReadContext, Reader};
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID, IrqId};
 use crate::sample::{Counter, CounterValue, Interrupts, Irq, IrqCounts, Sample, Stamp};
 use crate::sys::clock::now_ns;

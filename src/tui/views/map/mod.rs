@@ -14,7 +14,8 @@ use crate::model::{MetricColumn, metric};
 use crate::text::shorten;
 use crate::topology::{Level, Part};
 use crate::tui::keys::{Action, KeyScope};
-use crate::tui::widgets::{self, ListScroll, Motion, ViewSize};
+use crate::tui::motion::Motion;
+use crate::tui::widgets::{self, ListScroll, ViewSize};
 
 /// The legend, and a line on the selected core.
 const FOOTER_ROWS: usize = 2;

@@ -7,9 +7,10 @@ use crate::model::{Figures, ProcessFigures, summary};
 use crate::sample::Process;
 use crate::text::{percent, size};
 use crate::tui::keys::Action;
+use crate::tui::motion::Motion;
 use crate::tui::views::ViewContext;
+use crate::tui::widgets::ListScroll;
 use crate::tui::widgets::table::{Column, SortOrder, Table, shorten_list, styled, text};
-use crate::tui::widgets::{ListScroll, Motion};
 
 /// Below this, Local% is shown as a warning.
 const MOSTLY_REMOTE_PCT: f64 = 50.0;

@@ -16,7 +16,8 @@ use crate::change::PinRequest;
 use crate::ids::{Pid, ProcessId};
 use crate::model::ProcessFigures;
 use crate::tui::keys::{Action, KeyScope};
-use crate::tui::widgets::{self, Motion};
+use crate::tui::motion::Motion;
+use crate::tui::widgets::{self};
 
 #[derive(Default)]
 pub struct ProcessView {

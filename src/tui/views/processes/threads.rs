@@ -7,9 +7,10 @@ use crate::model::ProcessFigures;
 use crate::sample::Thread;
 use crate::text::{or_absent, percent};
 use crate::topology::Level;
+use crate::tui::motion::Motion;
 use crate::tui::views::ViewContext;
+use crate::tui::widgets::ListScroll;
 use crate::tui::widgets::table::{Column, Table, shorten_list, text};
-use crate::tui::widgets::{ListScroll, Motion};
 
 #[derive(Clone, Copy, PartialEq)]
 enum ThreadColumn {
