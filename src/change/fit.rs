@@ -16,12 +16,12 @@ pub type PlannedMove<'a> = (&'a Placement, &'a NodeSet);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OwnMemory {
     pub own: u64,
-    /// Those outside the new nodes.
+    /// The part of `own` outside the new nodes.
     pub remote: u64,
-    /// Those of the remote ones that other processes map too.
+    /// The part of `remote` that other processes map too.
     pub remote_shared: u64,
     pub remote_huge: u64,
-    /// Those of the huge ones in pages of 1 GiB.
+    /// The part of `remote_huge` in 1 GiB pages.
     pub remote_gigantic: u64,
 }
 

@@ -18,7 +18,7 @@ use crate::sysfs::SysFs;
 const BATCH_BYTES: usize = 16 << 20;
 /// A page that is busy now, as under I/O, is often free a moment later.
 const TRIES: usize = 3;
-/// hugetlb memory is named by the start of each 2 MiB, in batches that hold even a 1 GiB page whole.
+/// hugetlb memory is named by the start of each 2 MiB, in batches that hold a complete 1 GiB page.
 const HUGE_STEP: usize = 2 << 20;
 const HUGE_BATCH_BYTES: usize = 1 << 30;
 
@@ -72,7 +72,7 @@ pub struct PageMover<'a> {
     pub proceed: &'a mut dyn FnMut(u64) -> Result<(), NotMovedReason>,
 }
 
-/// Moves nothing.
+/// Asks the kernel for permission without moving a page.
 pub fn check_permission(tid: Tid, shared: bool) -> io::Result<()> {
     memory::move_to(tid, &[], NodeId(0), if shared { MoveScope::All } else { MoveScope::Exclusive }).map(drop)
 }

@@ -13,7 +13,7 @@ use super::plan::{self, PinPlan, PlannedProcess};
 use super::results::{ChangeReport, MaskResult, Migration, NotMovedReason, ProcessReport};
 use super::writer::Writer;
 use crate::collect::node_memory;
-use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, families, locate_pages, unusable_proc};
+use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, locate_pages, process_tree, unusable_proc};
 use crate::ids::{CpuSet, ProcessId};
 use crate::sample::{Pages, Placement};
 use crate::sys::{self, affinity};
@@ -151,8 +151,8 @@ fn pin_all(plan: &PinPlan, journal: &Journal) -> Result<ChangeReport, ChangeErro
             break;
         }
         // These have no saved masks. An undo gives them their ancestor's.
-        let families = families();
-        let descendants = asked.iter().flat_map(|&&root| families.descendants(root));
+        let process_tree = process_tree();
+        let descendants = asked.iter().flat_map(|&&root| process_tree.descendants(root));
         due = descendants.filter(|(id, _)| seen.insert(*id)).cloned().collect();
         if due.is_empty() {
             break;
@@ -170,8 +170,8 @@ fn save_masks(plan: &PinPlan, journal: &Journal, batch: BatchId) -> Result<BTree
             descendants.entry(member.root).or_default().push(member.id);
         }
     } else {
-        let families = families();
-        let of = |root| families.descendants(root).into_iter().map(|&(id, _)| id).collect();
+        let process_tree = process_tree();
+        let of = |root| process_tree.descendants(root).into_iter().map(|&(id, _)| id).collect();
         descendants.extend(request.processes.iter().map(|&root| (root, of(root))));
     }
     let mut saved = BTreeSet::new();

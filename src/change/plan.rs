@@ -161,10 +161,10 @@ fn members(request: &PinRequest, figures: &Figures) -> Vec<PlannedProcess> {
     };
     let mut members: Vec<PlannedProcess> = request.processes.iter().map(member).collect();
     if request.children {
-        let (families, mut seen) =
-            (figures.sample.families(), HashSet::<ProcessId>::from_iter(request.processes.clone()));
+        let (process_tree, mut seen) =
+            (figures.sample.process_tree(), HashSet::<ProcessId>::from_iter(request.processes.clone()));
         for &root in &request.processes {
-            let unseen = families.descendants(root).into_iter().filter(|(id, _)| seen.insert(*id));
+            let unseen = process_tree.descendants(root).into_iter().filter(|(id, _)| seen.insert(*id));
             members.extend(unseen.map(|&(id, child)| PlannedProcess {
                 id,
                 name: child.name.clone(),

@@ -6,7 +6,7 @@ use super::*;
 use crate::ids::{CpuId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
 use crate::sample::{
-    Cgroup, CpuSample, Detail, Host, NodeMemory, NodePages, Pages, Placement, Process, Sample, Thread, Ticks,
+    Cgroup, CpuSample, Host, NodeMemory, NodePages, Pages, Placement, Process, ProcessDetail, Sample, Thread, Ticks,
 };
 use crate::testing::{Sketch, cpus};
 
@@ -75,7 +75,7 @@ fn figures(processes: &[TestProcess]) -> Figures {
                 name: "db".into(),
                 cpu_ms: second * 1000 * threads.len() as u64,
                 thread_count: threads.len() as u32,
-                detail: Some(Arc::new(Detail { threads, cgroup, ..Detail::default() })),
+                detail: Some(Arc::new(ProcessDetail { threads, cgroup, ..ProcessDetail::default() })),
                 pages: Some(Arc::new(Pages::Located(placement))),
                 ..Process::default()
             })

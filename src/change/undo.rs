@@ -11,7 +11,7 @@ use super::pin::{MAX_TREE_PASSES, open};
 use super::results::{ChangeReport, ProcessReport, SettingResult, ThreadResults, and_more};
 use super::setting::SavedSetting;
 use super::writer::Writer;
-use crate::collect::process::{ProcessFolder, families, unusable_proc};
+use crate::collect::process::{ProcessFolder, process_tree, unusable_proc};
 use crate::ids::{CpuSet, Pid, ProcessId, Tid};
 use crate::text::{Text, count};
 
@@ -203,9 +203,9 @@ impl UndoRun<'_> {
         seen.extend(roots.iter().flat_map(|(_, entry)| &entry.descendants));
         let mut still_pinned = Vec::new();
         for _ in 0..MAX_TREE_PASSES {
-            let (families, restored) = (families(), self.report.processes.len());
+            let (process_tree, restored) = (process_tree(), self.report.processes.len());
             for &(&root, entry) in &roots {
-                for &(child, _) in families.descendants(root).into_iter().filter(|(child, _)| seen.insert(*child)) {
+                for &(child, _) in process_tree.descendants(root).into_iter().filter(|(child, _)| seen.insert(*child)) {
                     if !self.has_inherited(child, entry) {
                         continue;
                     } else if !children && !entry.children {

@@ -169,7 +169,7 @@ fn numa_balancing(inputs: &WarningInputs<'_>) -> Option<String> {
         && inputs.subjects.iter().any(|subject| subject.process.thread_count > 1))
         || (request.shared && !request.children && inputs.has_shared_remote());
     (request.migrate && inputs.figures.host().numa_balancing && stay_behind)
-        .then(|| "NUMA balancing will pull pages back toward the threads that are not pinned along".to_owned())
+        .then(|| "NUMA balancing will pull pages back toward the threads that are not pinned too".to_owned())
 }
 
 fn pinned_neighbour(inputs: &WarningInputs<'_>) -> Option<String> {

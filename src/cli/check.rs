@@ -41,7 +41,7 @@ pub fn run(check: &Check, machine: &Machine) -> Result<u8> {
         TextOrJson::Json => report::json::check(&check_report)?,
         TextOrJson::Text => report::check_text(&check_report),
     };
-    let has_failed = check_report.count(Severity::Warn) > 0 || (check.strict && !check_report.unjudged.is_empty());
+    let has_failed = check_report.count(Severity::Warn) > 0 || (check.strict && !check_report.skipped.is_empty());
     print(&text).map(|()| if has_failed { SOMETHING_TO_REPORT } else { 0 })
 }
 
@@ -49,7 +49,7 @@ fn figures(check: &Check, machine: &Machine) -> Result<Figures> {
     let figures = if let Machine::Recording { path, at } = machine {
         let mut recording = machine::open_recording(path)?;
         let (end, _) = machine::sample_at(&mut recording, *at)?;
-        let intervals = check.intervals.or(recording.notes().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
+        let intervals = check.intervals.or(recording.options().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
         let figures = Figures::over(machine::samples_up_to(&mut recording, end, intervals));
         machine::warn_of_losses(path, recording.losses());
         figures

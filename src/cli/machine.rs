@@ -132,7 +132,7 @@ pub fn open_recording(path: &Path) -> Result<Recording> {
 /// The sample of `--at`, or else the last, and its number.
 pub fn sample_at(recording: &mut Recording, at: Option<ReplayTime>) -> Result<(u32, Arc<Sample>)> {
     let wanted = at
-        .map(|at| at.find_in(recording, &recording.notes().zone()))
+        .map(|at| at.find_in(recording, &recording.options().zone()))
         .transpose()
         .map_err(anyhow::Error::msg)
         .context("--at")?;
@@ -141,9 +141,10 @@ pub fn sample_at(recording: &mut Recording, at: Option<ReplayTime>) -> Result<(u
 
 /// The readable samples of the `intervals` intervals that end at sample `end`.
 pub fn samples_up_to(recording: &mut Recording, end: u32, intervals: u32) -> impl Iterator<Item = Arc<Sample>> {
-    let samples = (intervals as usize).saturating_add(1);
-    let sequences: Vec<u32> = recording.up_to(end).rev().take(samples).map(|header| header.sequence).collect();
-    sequences.into_iter().rev().filter_map(|sequence| recording.read(sequence))
+    recording
+        .last_up_to(end, (intervals as usize).saturating_add(1))
+        .into_iter()
+        .filter_map(|sequence| recording.read(sequence))
 }
 
 pub fn find_recorded(pid: Pid, sample: &Sample) -> Result<ProcessId> {

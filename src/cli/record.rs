@@ -15,7 +15,7 @@ use super::flags::SamplingFlags;
 use super::output::print_message;
 use super::values;
 use crate::collect::Request;
-use crate::feed::{DormantFilter, LiveFeed, Recorder, SampleIntervals, Update};
+use crate::feed::{IdleKernelThreadFilter, LiveFeed, Recorder, SampleIntervals, Update};
 use crate::record::{Output, RecordingOptions};
 use crate::sample::Sample;
 use crate::text::{count, format_duration, size};
@@ -63,12 +63,12 @@ pub fn run(args: &Record) -> Result<()> {
         }
     })?;
 
-    let (mut dormant, mut recorder) =
-        (DormantFilter::default(), Recorder::new(RecordingOptions::here(asked.clone()), args.redact));
+    let (mut filter, mut recorder) =
+        (IdleKernelThreadFilter::default(), Recorder::new(RecordingOptions::here(asked.clone()), args.redact));
     let progress = progress_bar(args, interval)?;
     let (mut start_ns, mut elapsed) = (None, Duration::ZERO);
     for sample in samples.iter().map_while(|sample: Option<Arc<Sample>>| sample) {
-        output.write(&recorder.record(dormant.apply(&sample, &asked))?.frame).with_context(name)?;
+        output.write(&recorder.record(filter.apply(&sample, &asked))?.frame).with_context(name)?;
         elapsed = Duration::from_nanos(sample.at_ns - *start_ns.get_or_insert(sample.at_ns));
         progress.set_message(summary(&output, elapsed));
         progress.set_position(output.samples as u64 - 1);

@@ -74,9 +74,9 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
             ensure!(!is_same_file, "--save would replace the recording by a few of its samples; name another file");
             let mut recording = machine::open_recording(path)?;
             let (end, last) = machine::sample_at(&mut recording, *at)?;
-            pids.difference(&recording.notes().asked)
+            pids.difference(&recording.options().asked)
                 .try_for_each(|&pid| machine::find_recorded(pid, &last).map(drop))?;
-            options = with_flags(recording.notes());
+            options = with_flags(recording.options());
             let samples = machine::samples_up_to(&mut recording, end, options.intervals.unwrap_or(DEFAULT_INTERVALS));
             let figures = sum(samples, &options, flags, view.redact);
             machine::warn_of_losses(path, recording.losses());

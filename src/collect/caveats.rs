@@ -76,7 +76,7 @@ fn nodes(sysfs: &SysFs, topology: &Topology) -> Option<String> {
     Some(format!("the capture is partial: {missing}; {CAPTURE_AGAIN}"))
 }
 
-/// A container's runtime may make up `/proc/stat`, and a capture may have been taken during hotplug.
+/// A container's runtime may emulate `/proc/stat`, and a capture may have been taken during hotplug.
 pub fn stat_rows(sysfs: &SysFs, topology: &Topology) -> Option<String> {
     let rows = cpu_times::listed_cpus(&sysfs.text("proc/stat")?);
     (!rows.is_empty() && rows != *topology.online()).then(|| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::access::{DescriptorBudget, KernelAccess, SourceError, Throttled};
+use super::access::{CachedReading, DescriptorBudget, KernelAccess, SourceError};
 use super::host;
 use super::process::{self, PlacementChoice};
 use super::reader::ReadContext;
@@ -37,7 +37,7 @@ pub fn idle_states(topology: &Topology) -> Vec<Text> {
 pub struct Collector {
     machine: LiveMachine,
     readers: Readers,
-    partitioned: Throttled<CpuSet>,
+    partitioned: CachedReading<CpuSet>,
     pub request: Request,
     pub placement: PlacementChoice,
 }
@@ -76,7 +76,7 @@ impl Collector {
         let mut machine = LiveMachine { sysfs, access, options, topology: Arc::new(topology), host: Arc::new(host) };
         let mut readers = Readers::open(&machine.context(&request))?;
         Arc::make_mut(&mut machine.host).sources = readers.sources(&machine.context(&request));
-        Ok(Self { machine, readers, partitioned: Throttled::default(), request, placement: PlacementChoice::Auto })
+        Ok(Self { machine, readers, partitioned: CachedReading::default(), request, placement: PlacementChoice::Auto })
     }
 
     /// For inspecting processes. It interrupts no CPU.

@@ -1,4 +1,4 @@
-//! Findings for the screen. One interval is too short to judge by, so the rules see the last three.
+//! Findings for the screen. One interval is too short to evaluate, so the rules see the last three.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use crate::record::Recording;
 use crate::sample::Sample;
 
 pub const INTERVALS: usize = 3;
-/// Where samples come faster than this, some are passed over, so that the intervals cover enough time.
+/// Where samples come faster than this, some are skipped, so that the intervals cover enough time.
 pub const MIN_STEP_MS: u64 = (MIN_WATCH * 1000.0) as u64 / INTERVALS as u64 + 1;
-/// Live, a finding shows once it has held for so many samples.
+/// Live, a finding shows once it has held for this many samples.
 const SAMPLES_TO_CONFIRM: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
@@ -25,7 +25,7 @@ pub struct Findings {
 pub struct FindingsTracker {
     /// The samples of the last window, most of which the next needs again.
     window: BTreeMap<u32, Arc<Sample>>,
-    /// The sample from which on each live finding has held.
+    /// The sample at which each live finding first appeared.
     since: HashMap<FindingKey, u32>,
 }
 
@@ -57,7 +57,7 @@ impl FindingsTracker {
         Figures::over(earlier.chain([Arc::clone(last)])).unwrap_or_else(|| Figures::between(None, last))
     }
 
-    /// Holds back what is too new to be more than a flicker.
+    /// Removes the findings that have not yet lasted long enough.
     pub fn confirm(&mut self, mut check_report: CheckReport, sequence: u32) -> Findings {
         let keys = check_report.keys();
         self.since = keys.iter().map(|key| (*key, self.since.get(key).copied().unwrap_or(sequence))).collect();
@@ -91,7 +91,7 @@ mod tests {
     #[test]
     fn a_live_finding_shows_from_its_third_sample_in_a_row() {
         let evidence = Evidence::new(Severity::Warn, String::new(), "");
-        let seen = CheckReport { findings: vec![Finding { rule: &RULES[0], evidence }], unjudged: Vec::new() };
+        let seen = CheckReport { findings: vec![Finding { rule: &RULES[0], evidence }], skipped: Vec::new() };
         let mut tracker = FindingsTracker::default();
         // Sample 2 is amended once.
         let samples = [(1, true), (2, true), (2, true), (3, true), (4, false), (5, true), (6, true), (7, true)];

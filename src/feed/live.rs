@@ -1,4 +1,4 @@
-//! The sampler thread, and the thread that locates pages for it. Neither can hold up a key.
+//! The sampler thread, and the thread that locates pages for it. Neither can delay key handling.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -19,7 +19,7 @@ const AMEND_DELAY: Duration = Duration::from_millis(60);
 
 pub enum Update {
     Next(Arc<Sample>),
-    /// The latest sample again, with the same counters and more about the processes in demand.
+    /// The latest sample again, with the same counters and more about the requested processes.
     Amended(Arc<Sample>),
 }
 
@@ -69,7 +69,7 @@ impl LiveFeed {
         self.send(SamplerMessage::Request(request));
     }
 
-    /// Reads the masks of the interrupts, and of the processes in demand, again: as after a pin.
+    /// Rereads the masks of the interrupts and of the requested processes, as after a pin.
     pub fn amend(&self) {
         self.send(SamplerMessage::Amend);
     }
@@ -124,7 +124,7 @@ impl SamplerThread {
         let mut timer = SampleTimer::start(&mut self.collector, interval);
         loop {
             let until_amend = self.amend_at.map(|at| at.saturating_duration_since(Instant::now()));
-            // Even when work is due the inbox gets a turn, or a slow machine would never hear of anything.
+            // Messages are received even when a sample is due, or a slow machine would never handle any.
             let idle = timer.idle_time(&mut self.collector);
             let wait = idle.unwrap_or_default().min(until_amend.unwrap_or(Duration::MAX));
             match inbox.recv_timeout(wait) {
@@ -187,7 +187,7 @@ impl SamplerThread {
             }
             SamplerMessage::Scanned(scan) => {
                 self.is_scanning = false;
-                self.schedule.note(scan)
+                self.schedule.add(scan)
             }
             SamplerMessage::CountExactly(process) => {
                 if self.schedule.begin_count(process) {

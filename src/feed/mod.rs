@@ -1,8 +1,8 @@
-//! Time: when samples are taken, what is collected only on demand, history and seeking.
+//! Schedules samples and page scans, and keeps the history for pausing and seeking.
 
-mod dormant;
 mod exporter;
 mod findings_tracker;
+mod idle_threads;
 mod inspect;
 mod live;
 mod pages;
@@ -12,9 +12,9 @@ mod series;
 mod timer;
 mod when;
 
-pub use dormant::DormantFilter;
 pub use exporter::{Exporter, Scrape};
 pub use findings_tracker::Findings;
+pub use idle_threads::IdleKernelThreadFilter;
 pub use inspect::{guests_now, inspect};
 pub use live::{LiveFeed, SampleIntervals, Update};
 pub use player::{DisplayData, Player, Seek, Timeline};

@@ -1,4 +1,4 @@
-//! Decides when a process's pages are located again. Each look stalls the process, so the dearer, the rarer.
+//! Decides when a process's pages are located again. A scan stalls the process, so slow scans run less often.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use crate::collect::Request;
 use crate::ids::ProcessId;
 use crate::sample::{Pages, Sample};
 
-/// The pause after a look, as a multiple of the time that it took: a process is stalled for at most 1%.
+/// The pause after a scan, as a multiple of the time that it took: a process is stalled for at most 1%.
 const BACK_OFF: u32 = 100;
 const FOCUS_PAUSE: Duration = Duration::from_secs(2);
 /// A count that was asked for stays at least this long before an estimate replaces it.
@@ -28,44 +28,44 @@ impl PageScan {
     }
 }
 
-/// Remembers a look for as long as its process lives, so that scrolling away and back does not repeat it.
+/// Remembers a scan for as long as its process lives, so that scrolling away and back does not repeat it.
 #[derive(Default)]
 pub struct PageSchedule {
-    looks: HashMap<ProcessId, PageScan>,
-    /// The processes whose exact count was asked for by hand, and is under way.
+    scans: HashMap<ProcessId, PageScan>,
+    /// The processes whose exact count was requested with a key, and is in progress.
     counting: HashSet<ProcessId>,
 }
 
 impl PageSchedule {
-    /// Returns whether somebody is waiting for it. A mere refresh can wait for the next sample.
-    pub fn note(&mut self, mut look: PageScan) -> bool {
-        let is_exact = !matches!(&*look.pages, Pages::Located(placement) if placement.is_sampled);
-        let was_asked_for = is_exact && self.counting.remove(&look.process);
+    /// Returns whether the result should be shown at once. A refresh can wait for the next sample.
+    pub fn add(&mut self, mut scan: PageScan) -> bool {
+        let is_exact = !matches!(&*scan.pages, Pages::Located(placement) if placement.is_sampled);
+        let was_asked_for = is_exact && self.counting.remove(&scan.process);
         if was_asked_for {
-            look.took = look.took.max(EXACT_PAUSE / BACK_OFF);
+            scan.took = scan.took.max(EXACT_PAUSE / BACK_OFF);
         }
-        self.looks.insert(look.process, look).is_none() || was_asked_for
+        self.scans.insert(scan.process, scan).is_none() || was_asked_for
     }
 
-    /// False if one is under way already, so that a held key stalls the process once.
+    /// False if one is already in progress, so that a held key stalls the process once.
     pub fn begin_count(&mut self, process: ProcessId) -> bool {
         self.counting.insert(process)
     }
 
     pub fn forget_ended(&mut self, sample: &Sample) {
-        self.looks.retain(|id, _| sample.process(id.pid).is_some_and(|process| process.id == *id));
+        self.scans.retain(|id, _| sample.process(id.pid).is_some_and(|process| process.id == *id));
     }
 
     pub fn pages_of(&self, process: ProcessId) -> Option<Arc<Pages>> {
-        self.looks.get(&process).map(|look| Arc::clone(&look.pages))
+        self.scans.get(&process).map(|scan| Arc::clone(&scan.pages))
     }
 
-    /// The process to look at now, those in focus first.
+    /// The process to scan now, those in focus first.
     pub fn next(&self, request: &Request, sample: &Sample, now: Instant) -> Option<ProcessId> {
         let focus = request.focus.iter().map(|pid| (pid, FOCUS_PAUSE));
         focus.chain(request.in_view.iter().map(|pid| (pid, IN_VIEW_PAUSE))).find_map(|(&pid, pause)| {
             let id = sample.process(pid)?.id;
-            self.looks.get(&id).is_none_or(|look| look.is_stale(pause, now)).then_some(id)
+            self.scans.get(&id).is_none_or(|scan| scan.is_stale(pause, now)).then_some(id)
         })
     }
 }
@@ -95,7 +95,7 @@ mod tests {
 
         for (pid, took) in [(3, Duration::from_secs(8)), (2, Duration::from_millis(1))] {
             assert_eq!(schedule.next(&request, &sample, start), Some(id(pid)));
-            schedule.note(PageScan {
+            schedule.add(PageScan {
                 process: id(pid),
                 pages: Arc::new(Pages::Unreadable("".into())),
                 ended: start,

@@ -25,11 +25,11 @@ const STRIP_LENGTH: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Seek {
-    /// Pauses what runs, and resumes what is paused.
+    /// Pauses or resumes.
     Toggle,
     /// Live, goes back to the present.
     Resume,
-    /// By so many samples.
+    /// By this many samples.
     Step(isize),
     To(ReplayTime),
     /// To a fraction of the timeline.
@@ -64,7 +64,7 @@ pub struct Player {
     shown: Arc<Sample>,
     sequence: u32,
     before: Option<Arc<Sample>>,
-    /// While running: since when, and from which time of the tape.
+    /// While running: since when, and from which time of the recording.
     running: Option<(Instant, u64)>,
     speed: usize,
     loads: BTreeMap<u32, Arc<CpuLoads>>,
@@ -90,9 +90,9 @@ impl Player {
         }
     }
 
-    /// Paused at the start. None for a tape without a whole sample.
+    /// Paused at the start. None for a recording without a readable sample.
     pub fn replay(mut recording: Recording, redact: bool) -> Option<Self> {
-        let ((sequence, first), zone) = (recording.read_near(0)?, recording.notes().zone());
+        let ((sequence, first), zone) = (recording.read_near(0)?, recording.options().zone());
         let redactor = redact.then(Redactor::default);
         let mut player =
             Self { recording, is_replay: true, sequence, zone, running: None, redactor, ..Self::live(first) };
@@ -177,7 +177,7 @@ impl Player {
         self.display_data_with(findings)
     }
 
-    /// Judging takes as long as all else together, so a key's frame may go ahead with the findings in hand.
+    /// Evaluating the rules takes as long as the rest, so the frame after a key may use the previous findings.
     pub fn display_data_with(&mut self, findings: Findings) -> DisplayData {
         let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
         let timeline = (!self.is_following()).then(|| self.timeline());
@@ -226,7 +226,7 @@ impl Player {
         (self.sequence, self.shown) = (sequence, sample);
     }
 
-    /// A step has one of its two samples on the screen already. Live, those may have been amended on the tape since.
+    /// A step has one of its two samples on the screen already. Live, those may have been amended in the recording since.
     fn read_near(&mut self, sequence: u32) -> Option<(u32, Arc<Sample>)> {
         let mut on_screen =
             self.recording.up_to(self.sequence).rev().zip([&self.shown].into_iter().chain(&self.before));
@@ -239,14 +239,7 @@ impl Player {
 
     /// Decodes only the intervals that are not yet known.
     fn trend(&mut self) -> LoadHistory {
-        let mut sequences: Vec<u32> = self
-            .recording
-            .up_to(self.sequence)
-            .rev()
-            .take(LoadHistory::LENGTH + 1)
-            .map(|header| header.sequence)
-            .collect();
-        sequences.reverse();
+        let sequences = self.recording.last_up_to(self.sequence, LoadHistory::LENGTH + 1);
         let mut known = std::mem::take(&mut self.loads);
         let mut decoded: Option<(u32, Arc<Sample>)> = None;
         for &[earlier, later] in sequences.array_windows() {

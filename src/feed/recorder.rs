@@ -21,8 +21,8 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(notes: RecordingOptions, redact: bool) -> Self {
-        Self { encoder: Encoder::new(notes), redactor: redact.then(Redactor::default), latest: None }
+    pub fn new(options: RecordingOptions, redact: bool) -> Self {
+        Self { encoder: Encoder::new(options), redactor: redact.then(Redactor::default), latest: None }
     }
 
     /// A sample of the same instant as the last is an amendment, and its frame replaces the last one.

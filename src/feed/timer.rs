@@ -1,4 +1,4 @@
-//! Keeps the beat between samples, and the energy registers watched meanwhile.
+//! Schedules the samples, and between them the reads of counters that could wrap.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ pub struct SampleTimer {
     interval: Duration,
     next_sample: Instant,
     last_sample: Instant,
-    last_watch: Instant,
+    last_read: Instant,
 }
 
 impl SampleTimer {
@@ -16,7 +16,7 @@ impl SampleTimer {
     pub fn start(collector: &mut Collector, interval: Duration) -> Self {
         collector.warm_up();
         let now = Instant::now();
-        Self { interval, next_sample: now, last_sample: now, last_watch: now }
+        Self { interval, next_sample: now, last_sample: now, last_read: now }
     }
 
     /// How long there is nothing to do, or None when a sample is due.
@@ -25,11 +25,11 @@ impl SampleTimer {
         let Some(pause) = collector.max_read_interval().filter(|&pause| pause < self.interval) else {
             return Some(until_sample);
         };
-        if self.last_watch.elapsed() >= pause {
-            self.last_watch = Instant::now();
+        if self.last_read.elapsed() >= pause {
+            self.last_read = Instant::now();
             collector.read_before_wrap(self.interval);
         }
-        Some(until_sample.min(pause.saturating_sub(self.last_watch.elapsed())))
+        Some(until_sample.min(pause.saturating_sub(self.last_read.elapsed())))
     }
 
     /// Makes a sample due at once, unless one has been taken since it was asked for.
@@ -39,13 +39,13 @@ impl SampleTimer {
         }
     }
 
-    /// Moves on by `step`. After a stall it starts a new beat rather than catch up in a burst.
+    /// Moves on by `step`. After a stall the schedule restarts, so that no burst of samples follows.
     pub fn sampled(&mut self, step: Duration) {
-        self.last_watch = Instant::now();
-        self.last_sample = self.last_watch;
+        self.last_read = Instant::now();
+        self.last_sample = self.last_read;
         self.next_sample += step;
-        if self.next_sample < self.last_watch + step / 4 {
-            self.next_sample = self.last_watch + step;
+        if self.next_sample < self.last_read + step / 4 {
+            self.next_sample = self.last_read + step;
         }
     }
 }

@@ -20,7 +20,7 @@ pub struct CheckReport {
     /// Warnings first, and then in the order of the table.
     pub findings: Vec<Finding>,
     /// The skipped rules, grouped by reason.
-    pub unjudged: Vec<(SkipReason, Vec<&'static str>)>,
+    pub skipped: Vec<(SkipReason, Vec<&'static str>)>,
 }
 
 impl CheckReport {
@@ -30,9 +30,9 @@ impl CheckReport {
         for rule in RULES {
             match inputs.evaluate(rule.evaluate) {
                 Ok(findings) => report.findings.extend(findings.into_iter().map(|evidence| Finding { rule, evidence })),
-                Err(reason) => match report.unjudged.iter_mut().find(|(known, _)| *known == reason) {
+                Err(reason) => match report.skipped.iter_mut().find(|(known, _)| *known == reason) {
                     Some((_, rules)) => rules.push(rule.id),
-                    None => report.unjudged.push((reason, vec![rule.id])),
+                    None => report.skipped.push((reason, vec![rule.id])),
                 },
             }
         }
@@ -45,7 +45,7 @@ impl CheckReport {
     }
 
     pub fn skipped_rules(&self) -> usize {
-        self.unjudged.iter().map(|(_, rules)| rules.len()).sum()
+        self.skipped.iter().map(|(_, rules)| rules.len()).sum()
     }
 
     /// The key of each finding, in order.

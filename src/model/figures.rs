@@ -17,8 +17,8 @@ use crate::ids::{CpuSet, NodeId, Pid, ProcessId};
 use crate::sample::{Host, Sample};
 use crate::topology::{Level, Part, Topology};
 
-/// How many processes a report lists beside those asked for.
-const REPORTED: usize = 10;
+/// How many processes a report lists besides those asked for.
+const MAX_REPORTED: usize = 10;
 
 pub struct Figures {
     /// The last sample of the span.
@@ -27,7 +27,7 @@ pub struct Figures {
     pub seconds: f64,
     /// Busiest first, and among equals the largest.
     pub processes: Vec<ProcessFigures>,
-    /// `Tccd` sensors that could not be tied to a CCD, as socket, label and degrees.
+    /// `Tccd` sensors that could not be matched to a CCD, as socket, label and degrees.
     pub unassigned_sensors: Vec<(Part, String, f64)>,
     pub(super) system: SystemDelta,
     parts: UsageByPart,
@@ -69,12 +69,12 @@ impl From<DeltaSum> for Figures {
 }
 
 impl Figures {
-    /// Of one interval or, without an earlier sample, of one instant.
+    /// The figures of one interval or, without an earlier sample, of one instant.
     pub fn between(before: Option<&Arc<Sample>>, after: &Arc<Sample>) -> Self {
         DeltaSum::with(before.map(|before| DeltaSum::with(None, Arc::clone(before))), Arc::clone(after)).into()
     }
 
-    /// Of consecutive samples. None if there are none.
+    /// The figures of consecutive samples. None if there are none.
     pub fn over(samples: impl IntoIterator<Item = Arc<Sample>>) -> Option<Self> {
         samples.into_iter().fold(None, |so_far, sample| Some(DeltaSum::with(so_far, sample))).map(Self::from)
     }
@@ -96,7 +96,7 @@ impl Figures {
         self.parts.get(part).unwrap_or(&self.nothing)
     }
 
-    /// For a group that is no part of the tree, such as a node. It has no power or temperature.
+    /// For a group that is not a part of the tree, such as a node. It has no power or temperature.
     pub fn usage_of(&self, cpus: &CpuSet) -> Usage {
         let mut sum = Usage::default();
         for cpu in cpus.iter() {
@@ -105,7 +105,7 @@ impl Figures {
         sum
     }
 
-    /// The columns that have a figure somewhere. A column of dashes says less than its source's reason does.
+    /// The columns that have a figure somewhere. For the others, the sources give the reason.
     pub fn columns(&self) -> Vec<MetricColumn> {
         self.measured().filter(|column| column.priority(self.host()).is_some()).collect()
     }
@@ -135,14 +135,14 @@ impl Figures {
 
     /// The processes that a report names: the busiest, and those asked for.
     pub fn reported<'a>(&'a self, asked: &BTreeSet<Pid>) -> impl Iterator<Item = &'a ProcessFigures> {
-        let (busiest, others) = self.processes.split_at(REPORTED.min(self.processes.len()));
+        let (busiest, others) = self.processes.split_at(MAX_REPORTED.min(self.processes.len()));
         busiest.iter().chain(others.iter().filter(|figures| asked.contains(&figures.process.id.pid)))
     }
 
-    pub fn largest(&self, most: usize) -> Vec<&ProcessFigures> {
+    pub fn largest(&self, limit: usize) -> Vec<&ProcessFigures> {
         let mut largest: Vec<_> = self.processes.iter().filter(|subject| subject.process.resident_bytes > 0).collect();
         largest.sort_by_key(|subject| (Reverse(subject.process.resident_bytes), subject.process.id));
-        largest.truncate(most);
+        largest.truncate(limit);
         largest
     }
 

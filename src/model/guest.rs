@@ -11,9 +11,9 @@ pub struct GuestFigures<'a> {
     pub shape: Guest,
     /// By rising number. Empty where QEMU does not name its threads.
     pub vcpus: Vec<(u32, &'a Thread)>,
-    /// The masks of the vCPUs that are held to a part of the machine.
+    /// The masks of the vCPUs that are confined to a part of the machine.
     pub confined_to: CpuSet,
-    /// Those, and where the other vCPUs ran.
+    /// `confined_to`, and the CPUs on which the other vCPUs ran.
     pub footprint: CpuSet,
 }
 
@@ -32,7 +32,7 @@ impl ProcessFigures {
         let mut vcpus: Vec<(u32, &Thread)> = self.process.vcpus().collect();
         vcpus.sort_by_key(|&(number, _)| number);
         let shape = self.process.guest.as_deref().cloned().or_else(|| vcpus.first().map(|_| Guest::default()))?;
-        // A mask of over half the machine, as of a slice for all guests, claims nothing unless the guest fills it.
+        // A mask of over half the machine, as of a slice for all guests, does not count as confinement unless the guest fills it.
         let cpus = topology.online().len();
         let is_confined = |mask: &&CpuSet| mask.len() * 2 <= cpus || (mask.len() <= vcpus.len() && mask.len() < cpus);
         let confined_to =

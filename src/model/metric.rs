@@ -1,4 +1,4 @@
-//! Each metric, described once. The screens, the reports and the help all walk this table.
+//! Each metric, described once. The screens, the reports and the help all use this table.
 
 use super::reading::{Missing, Reading, Unit};
 use super::usage::Usage;
@@ -10,7 +10,7 @@ pub struct Metric {
     pub name: &'static str,
     pub heading: &'static str,
     pub help: &'static str,
-    /// For the manual: where it comes from, and how it is worked out.
+    /// For the manual: where it comes from, and how it is computed.
     pub source: &'static str,
     pub formula: &'static str,
     pub unit: Unit,
@@ -223,7 +223,7 @@ impl MetricColumn {
         self.metric.unit.format(self.read(usage))
     }
 
-    /// Gives up the decimals where they do not fit.
+    /// Drops the decimals where they do not fit.
     pub fn format_within(self, usage: &Usage, cells: usize) -> String {
         match self.read(usage) {
             Ok(figure) if self.format(usage).len() > cells => figure.with_decimals(0),

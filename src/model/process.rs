@@ -18,7 +18,7 @@ pub struct ProcessDelta {
     process: Rate,
     /// By rising tid.
     threads: Vec<(Tid, ThreadDelta)>,
-    /// A thread's time in an interval is booked to the CPU on which it ran last.
+    /// A thread's time in an interval is attributed to the CPU on which it ran last.
     seconds_on: BTreeMap<CpuId, f64>,
 }
 
@@ -36,7 +36,7 @@ impl ThreadDelta {
         let runs = self.runs.per_second().unwrap_or(0.0);
         match self.waits.per_second() {
             Some(waits) if runs + waits > 0.0 => runs + waits >= 0.5,
-            // A wait is booked only when it ends, so a thread that starves shows by its state alone.
+            // A wait is accounted only when it ends, so a thread that starves shows by its state alone.
             _ => runs >= 0.5 || !self.has_slept,
         }
     }
@@ -48,14 +48,14 @@ pub fn add_interval(deltas: &mut HashMap<ProcessId, ProcessDelta>, before: &Samp
     deltas.reserve(after.processes.len().saturating_sub(deltas.len()));
     let youngest = before.processes.iter().map(|process| process.id.started).max();
     for process in &after.processes {
-        let newborn;
+        let new_process;
         let earlier = match before.process(process.id.pid).filter(|earlier| earlier.id == process.id) {
             Some(earlier) => &**earlier,
             None if youngest.is_some_and(|youngest| process.id.started >= youngest) => {
-                newborn = Process { detail: Some(Arc::default()), ..Process::default() };
-                &newborn
+                new_process = Process { detail: Some(Arc::default()), ..Process::default() };
+                &new_process
             }
-            // It was hidden rather than unborn, so its time so far belongs to no known interval.
+            // It existed but was hidden, so its time so far belongs to no known interval.
             None => continue,
         };
         deltas.entry(process.id).or_default().add((earlier, before.scanned_ns), (process, after.scanned_ns));
@@ -186,16 +186,19 @@ impl ProcessFigures {
     /// The threads that used CPU time, each with its last CPU and its share of one.
     pub fn active_threads(&self) -> impl Iterator<Item = (CpuId, f64)> + '_ {
         let process = &self.process;
-        let is_lone = process.detail.is_none() && process.thread_count == 1;
+        let is_single_threaded = process.detail.is_none() && process.thread_count == 1;
         self.delta.threads.iter().filter_map(move |(tid, delta)| {
             let pct = delta.runs.per_second().filter(|&share| share > 0.0)? * 100.0;
-            let cpu =
-                if is_lone && *tid == process.id.pid.main_thread() { process.cpu } else { process.thread(*tid)?.cpu };
+            let cpu = if is_single_threaded && *tid == process.id.pid.main_thread() {
+                process.cpu
+            } else {
+                process.thread(*tid)?.cpu
+            };
             Some((cpu, pct))
         })
     }
 
-    /// Where it runs: by run time or, while there is none to go by, by its threads' last CPUs.
+    /// Where it runs: by run time or, if it has none, by its threads' last CPUs.
     fn weights(&self) -> Vec<(CpuId, f64)> {
         let last_cpus = |keep: fn(&&Thread) -> bool| -> Vec<_> {
             self.process.threads().iter().filter(keep).map(|thread| (thread.cpu, 1.0)).collect()
@@ -211,7 +214,7 @@ impl ProcessFigures {
 
     /// Some of its threads are stale, or most of its time went to threads that were not seen at both ends of an
     /// interval, such as short-lived ones.
-    pub fn is_place_uncertain(&self) -> bool {
+    pub fn is_location_uncertain(&self) -> bool {
         let (placed, used) = (self.delta.seconds_on.values().sum::<f64>(), self.delta.process.amount());
         (used > 5.0 * ROUNDING_SECONDS && placed < used / 2.0) || self.process.stale_threads().next().is_some()
     }
@@ -239,7 +242,7 @@ impl ProcessFigures {
         runs.keys().chain(pages.keys()).copied().collect::<NodeSet>().iter().map(share).collect()
     }
 
-    /// The sum over nodes of its share of run time there times its share of own pages there, or as near.
+    /// The sum over nodes of its share of run time there times its share of own pages there or on an equally near node.
     pub fn local_pct(&self, topology: &Topology) -> Option<Figure> {
         let placement = self.process.placement()?;
         let shares = self.node_shares(topology);
@@ -249,6 +252,6 @@ impl ProcessFigures {
         };
         let products = shares.iter().map(|share| Some(share.runs_pct * near_pct(share.node)? / 100.0));
         let value = products.sum::<Option<f64>>().filter(|_| shares.iter().any(|share| share.runs_pct > 0.0))?;
-        Some(Figure { value, estimated: placement.is_sampled || self.is_place_uncertain() })
+        Some(Figure { value, estimated: placement.is_sampled || self.is_location_uncertain() })
     }
 }

@@ -49,11 +49,11 @@ pub fn distances(node: &Node) -> String {
     values.into_iter().map(at).collect::<Vec<_>>().join(", ")
 }
 
-/// What a node without memory does instead.
+/// Where a node without memory allocates from.
 pub fn borrowed_memory(topology: &Topology, node: NodeId) -> Option<String> {
     match topology.memory_node_for(node) {
-        Some(lender) if lender == node => None,
-        Some(lender) => Some(format!("no memory; the nearest is on node {lender}")),
+        Some(nearest) if nearest == node => None,
+        Some(nearest) => Some(format!("no memory; the nearest is on node {nearest}")),
         None => Some("no memory".to_owned()),
     }
 }
@@ -84,7 +84,7 @@ pub fn pages_size(figures: &ProcessFigures, bytes: u64) -> String {
     figures.process.placement().map(|placement| format!("{}{}", mark(placement), size(bytes))).unwrap_or_default()
 }
 
-/// Says so where the budget for reading threads holds back the figures of a busy process.
+/// A notice if the budget for reading threads delays the figures of a busy process.
 pub fn delayed_threads(figures: &Figures) -> Option<String> {
     const NOTABLE_PCT: f64 = 10.0;
     figures.processes.iter().find_map(|subject| {
@@ -137,7 +137,7 @@ pub fn vcpu_count(guest: &GuestFigures<'_>) -> String {
     if guest.vcpus.is_empty() { ABSENT.to_owned() } else { guest.vcpus.len().to_string() }
 }
 
-/// The closest that a guest gets to others: `core 8-9 with web`, or `L3 2 with db, web`.
+/// The smallest part that a guest shares with others: `core 8-9 with web`, or `L3 2 with db, web`.
 pub fn sharing(guest: &GuestFigures<'_>, all: &[GuestFigures<'_>], topology: &Topology) -> Option<String> {
     [Level::Core, Level::Ccx].into_iter().find_map(|level| sharing_at(level, guest, all, topology))
 }

@@ -48,8 +48,8 @@ impl Figures {
         let mut groups: Vec<IrqGroup<'_>> = Vec::new();
         for ((name, device), lines) in by_device {
             let per_second = lines.iter().filter_map(|line| self.irq_rate(line.id)).reduce(|sum, rate| sum + rate);
-            let telling = lines.iter().filter(|line| per_second <= Some(0.0) || self.irq_rate(line.id) > Some(0.0));
-            let lands_on = CpuSet::union_of(telling.map(|line| &line.lands_on));
+            let active = lines.iter().filter(|line| per_second <= Some(0.0) || self.irq_rate(line.id) > Some(0.0));
+            let lands_on = CpuSet::union_of(active.map(|line| &line.lands_on));
             groups.push(IrqGroup { name, device, lines, per_second, lands_on });
         }
         groups.sort_by(|a, b| b.per_second.unwrap_or(0.0).total_cmp(&a.per_second.unwrap_or(0.0)));

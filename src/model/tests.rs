@@ -158,7 +158,7 @@ fn database(started: u64, cpu_ms: [u64; 2]) -> Arc<Process> {
         id: ProcessId { pid: Pid(7), started },
         cpu_ms: cpu_ms.iter().sum(),
         thread_count: 2,
-        detail: Some(Arc::new(Detail { threads: vec![thread(0, 0), thread(1, 8)], ..Detail::default() })),
+        detail: Some(Arc::new(ProcessDetail { threads: vec![thread(0, 0), thread(1, 8)], ..ProcessDetail::default() })),
         pages: Some(Arc::new(Pages::Located(Placement { nodes: nodes.into(), ..Placement::default() }))),
         ..Process::default()
     })

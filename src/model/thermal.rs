@@ -1,4 +1,4 @@
-//! Ties k10temp's sensors to sockets and CCDs. No file says which CPUs a CCD's sensor belongs to.
+//! Matches k10temp's sensors to sockets and CCDs. No file says which CPUs a CCD's sensor belongs to.
 
 use std::collections::BTreeMap;
 

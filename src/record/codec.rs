@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::counters::{self, Row};
+use super::counters::{self, CpuRow};
 use super::frame::{self, Frame, Header};
 use super::section::{SectionTag, cbor, find_section, put, put_cbor, section};
 use super::{FrameError, RecordingOptions, series};
@@ -19,7 +19,7 @@ use crate::topology::{Inventory, Topology};
 
 /// The most samples that one damaged key frame can cost.
 const KEY_PERIOD: u32 = 20;
-/// The second key frame comes early, so that a short recording does not hang on one.
+/// The second key frame comes early, so that a short recording does not depend on one.
 const SECOND_KEY: u32 = 2;
 #[derive(Serialize, Deserialize)]
 struct HostAndTopology {
@@ -54,7 +54,7 @@ pub struct Encoder {
 struct WrittenKey {
     number: u32,
     sample: Arc<Sample>,
-    rows: Vec<Row>,
+    rows: Vec<CpuRow>,
     payload: Vec<u8>,
 }
 
@@ -63,9 +63,9 @@ impl Encoder {
         Self { notes, key: None }
     }
 
-    /// `sequence` rises from call to call, or stays to make the last frame anew.
+    /// `sequence` rises from call to call, or is repeated to replace the last frame.
     pub fn encode(&mut self, sequence: u32, sample: &Arc<Sample>, busy_pct: Option<u8>) -> io::Result<Frame> {
-        let rows: Vec<Row> = sample.cpus.iter().map(Row::from).collect();
+        let rows: Vec<CpuRow> = sample.cpus.iter().map(CpuRow::from).collect();
         self.key.take_if(|WrittenKey { number, sample: key, .. }| {
             let is_due = sequence == *number || sequence == SECOND_KEY || sequence - *number >= KEY_PERIOD;
             is_due || key.host != sample.host || key.topology != sample.topology
@@ -162,11 +162,11 @@ fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
     })
 }
 
-/// How much of a sample is wanted. A graph of past load has no use for processes, which are dear to decode.
+/// How much of a sample is wanted. A graph of past load has no use for processes, which are expensive to decode.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DecodeScope {
     Counters,
-    Whole,
+    All,
 }
 
 /// A decoded key frame, against which the frames after it are read.
@@ -175,7 +175,7 @@ pub struct KeyFrame {
     pub notes: RecordingOptions,
     pub payload: Vec<u8>,
     blank: Sample,
-    rows: Vec<Row>,
+    rows: Vec<CpuRow>,
     processes: OnceCell<Result<BTreeMap<Pid, Arc<Process>>, FrameError>>,
     system: OnceCell<Result<System, FrameError>>,
     counts: OnceCell<Result<CounterValues, FrameError>>,
@@ -191,7 +191,7 @@ impl KeyFrame {
             None => {
                 let HostAndTopology { host, inventory, notes } = cbor(&payload, SectionTag::HostAndTopology)?;
                 if host.cstates.len() > MAX_CSTATES || !inventory.is_plausible() {
-                    return Err(FrameError::Garbled);
+                    return Err(FrameError::Damaged);
                 }
                 (Sample::blank(host, Arc::new(Topology::new(inventory))), notes)
             }
@@ -210,14 +210,14 @@ impl KeyFrame {
     }
 
     /// The sample in a later frame's payload or, without one, in this frame's own.
-    pub fn sample(&self, later: Option<&[u8]>, extent: DecodeScope) -> Result<Sample, FrameError> {
+    pub fn sample(&self, later: Option<&[u8]>, scope: DecodeScope) -> Result<Sample, FrameError> {
         let Readings { time, at_ns, scanned_ns, memory, temperatures, knows_guests } =
             cbor(later.unwrap_or(&self.payload), SectionTag::Readings)?;
         let rows =
             later.map(|payload| counters::decode(section(payload, SectionTag::Counters)?, &self.rows)).transpose()?;
         let cpus = rows.as_ref().unwrap_or(&self.rows).iter().map(From::from).collect();
         let (mut processes, mut rest, mut counts) = Default::default();
-        if extent == DecodeScope::Whole {
+        if scope == DecodeScope::All {
             let decode =
                 |payload, key| series::decode(find_section(payload, SectionTag::Series)?.unwrap_or_default(), key);
             let none = CounterValues::default();

@@ -19,7 +19,7 @@ const RESTING: usize = 15;
 const STATES: usize = 16;
 const COLUMNS: usize = STATES + MAX_CSTATES;
 
-/// Guesses each gain in a column from the CPU before, so that only the surprise is stored.
+/// Predicts each gain in a column from the previous CPU, so that only the error is stored.
 struct Predictor {
     rule: Prediction,
     /// The previous CPU's gain in this column, and in the guiding one.
@@ -46,7 +46,7 @@ impl Predictor {
         Self { rule, previous: (0, 0) }
     }
 
-    fn guide(&self, row: &Row, base: &[u64; COLUMNS]) -> u64 {
+    fn guide(&self, row: &CpuRow, base: &[u64; COLUMNS]) -> u64 {
         match self.rule {
             Prediction::Nothing => 0,
             Prediction::InStep => 1,
@@ -54,26 +54,26 @@ impl Predictor {
         }
     }
 
-    fn guess(&self, row: &Row, base: &[u64; COLUMNS]) -> u64 {
+    fn predict(&self, row: &CpuRow, base: &[u64; COLUMNS]) -> u64 {
         let (gain, guide) = self.previous;
         (u128::from(gain) * u128::from(self.guide(row, base))).checked_div(guide.into()).unwrap_or(0) as u64
     }
 
-    fn learn(&mut self, row: &Row, base: &[u64; COLUMNS], gain: u64) {
+    fn learn(&mut self, row: &CpuRow, base: &[u64; COLUMNS], gain: u64) {
         self.previous = (gain, self.guide(row, base));
     }
 }
 
 /// A CPU's sample as plain numbers.
 #[derive(Clone, Default)]
-pub struct Row {
+pub struct CpuRow {
     cpu: CpuId,
     /// A bit for each column that has a value. The others hold 0.
     present: u64,
     values: [u64; COLUMNS],
 }
 
-impl Row {
+impl CpuRow {
     fn set(&mut self, start: usize, values: impl IntoIterator<Item = u64>) {
         for (column, value) in (start..COLUMNS).zip(values) {
             self.values[column] = value;
@@ -90,7 +90,7 @@ impl Row {
     }
 }
 
-impl From<&CpuSample> for Row {
+impl From<&CpuSample> for CpuRow {
     fn from(sample: &CpuSample) -> Self {
         let CpuSample { cpu, clock, ticks, idle, khz, core_energy, socket_energy } = sample;
         let mut row = Self { cpu: *cpu, ..Self::default() };
@@ -114,8 +114,8 @@ impl From<&CpuSample> for Row {
     }
 }
 
-impl From<&Row> for CpuSample {
-    fn from(row: &Row) -> Self {
+impl From<&CpuRow> for CpuSample {
+    fn from(row: &CpuRow) -> Self {
         let single = |column| row.get(column).map(|[value]| value);
         let energy = |[at_ns, epoch, microjoules]: [u64; 3]| Energy { stamp: Stamp { at_ns, epoch }, microjoules };
         Self {
@@ -140,14 +140,14 @@ impl From<&Row> for CpuSample {
 }
 
 /// For each row, the same CPU's values in the key frame, or zeros.
-fn bases<'a>(rows: &[Row], key: &'a [Row]) -> Vec<&'a [u64; COLUMNS]> {
-    let base = |row: &Row| {
+fn bases<'a>(rows: &[CpuRow], key: &'a [CpuRow]) -> Vec<&'a [u64; COLUMNS]> {
+    let base = |row: &CpuRow| {
         key.binary_search_by_key(&row.cpu, |base| base.cpu).map_or(&[0; COLUMNS], |index| &key[index].values)
     };
     rows.iter().map(base).collect()
 }
 
-pub fn encode(rows: &[Row], key: &[Row]) -> Vec<u8> {
+pub fn encode(rows: &[CpuRow], key: &[CpuRow]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(rows.len() * 48);
     varint::put(&mut bytes, rows.len() as u64);
     let mut next_cpu = 0;
@@ -161,28 +161,28 @@ pub fn encode(rows: &[Row], key: &[Row]) -> Vec<u8> {
         let mut predictor = Predictor::of(column);
         for (row, base) in rows.iter().zip(&bases).filter(|(row, _)| row.has(column)) {
             let gain = row.values[column].wrapping_sub(base[column]);
-            varint::put_difference(&mut bytes, gain.wrapping_sub(predictor.guess(row, base)));
+            varint::put_difference(&mut bytes, gain.wrapping_sub(predictor.predict(row, base)));
             predictor.learn(row, base, gain);
         }
     }
     bytes
 }
 
-pub fn decode(mut bytes: &[u8], key: &[Row]) -> Result<Vec<Row>, FrameError> {
+pub fn decode(mut bytes: &[u8], key: &[CpuRow]) -> Result<Vec<CpuRow>, FrameError> {
     let mut rows = Vec::with_capacity(key.len());
     let mut next_cpu: u64 = 0;
     for _ in 0..varint::take(&mut bytes)? {
         let cpu =
             u32::try_from(next_cpu.saturating_add(varint::take(&mut bytes)?)).ok().filter(|&cpu| cpu <= HIGHEST_ID);
-        let cpu = CpuId(cpu.ok_or(FrameError::Garbled)?);
-        rows.push(Row { cpu, present: varint::take(&mut bytes)?, ..Row::default() });
+        let cpu = CpuId(cpu.ok_or(FrameError::Damaged)?);
+        rows.push(CpuRow { cpu, present: varint::take(&mut bytes)?, ..CpuRow::default() });
         next_cpu = u64::from(cpu.0) + 1;
     }
     let bases = bases(&rows, key);
     for column in 0..COLUMNS {
         let mut predictor = Predictor::of(column);
         for (row, base) in rows.iter_mut().zip(&bases).filter(|(row, _)| row.has(column)) {
-            let gain = varint::take_difference(&mut bytes)?.wrapping_add(predictor.guess(row, base));
+            let gain = varint::take_difference(&mut bytes)?.wrapping_add(predictor.predict(row, base));
             predictor.learn(row, base, gain);
             row.values[column] = base[column].wrapping_add(gain);
         }

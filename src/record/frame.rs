@@ -17,11 +17,11 @@ pub const END: u8 = 2;
 /// A key frame of 768 CPUs and 10,000 processes has about 1.5 MiB.
 const MAX_PAYLOAD: u32 = 64 << 20;
 /// Real frames compress by 2 to 30. Small ones are exempt, as they cannot take much memory.
-const HIGHEST_RATIO: u32 = 1000;
+const MAX_RATIO: u32 = 1000;
 const SMALL_PAYLOAD: u32 = 1 << 20;
 const UNKNOWN_LOAD: u8 = u8::MAX;
 
-/// A frame may quote from this much of the end of its key frame, where the processes' names and masks are.
+/// A frame may refer to this much of the end of its key frame, where the processes' names and masks are.
 const DICTIONARY_BYTES: usize = 128 << 10;
 
 fn prefix(key: &[u8]) -> &[u8] {
@@ -88,17 +88,17 @@ impl Header {
         })
     }
 
-    /// To be asked before any memory is taken for the payload.
+    /// Call this before allocating memory for the payload.
     pub(super) fn check_limits(&self) -> Result<(), FrameError> {
         match (self.stored_length, self.raw_length) {
             (stored, raw) if stored.max(raw) > MAX_PAYLOAD => Err(FrameError::TooLong),
-            (stored, raw) if raw > SMALL_PAYLOAD.max(stored.saturating_mul(HIGHEST_RATIO)) => Err(FrameError::TooDense),
+            (stored, raw) if raw > SMALL_PAYLOAD.max(stored.saturating_mul(MAX_RATIO)) => Err(FrameError::TooDense),
             _ => Ok(()),
         }
     }
 
     pub(super) fn verify(&self, stored: &[u8]) -> Result<(), FrameError> {
-        if crc32fast::hash(stored) == self.checksum { Ok(()) } else { Err(FrameError::Garbled) }
+        if crc32fast::hash(stored) == self.checksum { Ok(()) } else { Err(FrameError::Damaged) }
     }
 
     /// `key` is the key frame's payload, or empty for a key frame itself.
@@ -108,7 +108,7 @@ impl Header {
         context
             .ref_prefix(prefix(key))
             .and_then(|_| context.decompress(&mut raw, stored))
-            .map_err(|_| FrameError::Garbled)?;
+            .map_err(|_| FrameError::Damaged)?;
         Ok(raw)
     }
 }

@@ -32,7 +32,7 @@ const MAGIC: &[u8; 12] = b"\x89EPYCTOP\r\n\x1a\n";
 /// Rises only with a change that older readers cannot skip.
 const VERSION: u16 = 1;
 
-/// How a recording was asked for, so that a replay can show what its maker saw.
+/// How a recording was asked for, so that a replay shows the same report.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RecordingOptions {
@@ -63,15 +63,15 @@ pub enum OpenError {
     #[error("it is empty; record it again")]
     Empty,
     #[error("it is not an epyctop recording; for an archive of /sys and /proc use --sysroot")]
-    Foreign,
+    NotARecording,
     #[error("it is a tar archive; unpack it and give the recording within")]
     Archived,
     #[error("it was changed as text on its way here; copy it as binary, and leave out ssh's -t")]
-    Mangled,
+    ConvertedAsText,
     #[error("it has format version {0}, and this epyctop reads up to {VERSION}; use a newer epyctop")]
     Newer(u16),
-    #[error("it holds no whole sample ({0}); copy or record it again")]
-    NothingWhole(String),
+    #[error("it has no readable sample ({0}); copy or record it again")]
+    NoReadableSample(String),
     #[error("from a pipe or a compressed file at most {0} MiB are read; give the plain file")]
     TooLargeForMemory(u64),
 }
@@ -86,7 +86,7 @@ impl From<io::Error> for OpenError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum FrameError {
     #[error("damaged")]
-    Garbled,
+    Damaged,
     #[error("larger than the limit of 64 MiB")]
     TooLong,
     #[error("compressed by more than the limit of 1000 to 1")]
@@ -94,7 +94,7 @@ pub enum FrameError {
     #[error("past the limit of 524,288 processes, threads or other items")]
     TooManyItems,
     #[error("cut short")]
-    Cut,
+    Truncated,
     #[error("without its key frame")]
     Orphaned,
 }

@@ -55,9 +55,9 @@ impl Recording {
         }
         match recording.read_near(0) {
             Some(_) => Ok(recording),
-            None => {
-                Err(OpenError::NothingWhole(recording.losses().unwrap_or_else(|| "it ends before the first".into())))
-            }
+            None => Err(OpenError::NoReadableSample(
+                recording.losses().unwrap_or_else(|| "it ends before the first".into()),
+            )),
         }
     }
 
@@ -94,7 +94,14 @@ impl Recording {
         self.frames.range(..end).map(|(header, _)| header)
     }
 
-    /// The first sample ends no interval, so whoever asks for it is better served by the second.
+    /// The numbers of the last `count` samples up to and including `sequence`, in order.
+    pub fn last_up_to(&self, sequence: u32, count: usize) -> Vec<u32> {
+        let headers = self.up_to(sequence);
+        let skipped = headers.len().saturating_sub(count);
+        headers.skip(skipped).map(|header| header.sequence).collect()
+    }
+
+    /// The first sample ends no interval and has no rates, so this maps it to the second.
     pub fn with_a_rate(&self, sequence: u32) -> u32 {
         self.headers().nth(1).map_or(sequence, |second| sequence.max(second.sequence))
     }
@@ -108,12 +115,12 @@ impl Recording {
         self.frames.iter().filter_map(held).collect()
     }
 
-    /// Those of the sample that was read last.
-    pub fn notes(&self) -> RecordingOptions {
+    /// The options stored with the sample that was read last.
+    pub fn options(&self) -> RecordingOptions {
         self.keys.last().map(|key| key.notes.clone()).unwrap_or_default()
     }
 
-    /// What has been found to be lost so far, in words.
+    /// Describes the losses found so far.
     pub fn losses(&self) -> Option<String> {
         let mut by_cause: BTreeMap<FrameError, Vec<u32>> = BTreeMap::new();
         for (&sequence, &damage) in &self.lost {
@@ -137,7 +144,7 @@ impl Recording {
         (!clauses.is_empty()).then(|| clauses.join("; "))
     }
 
-    /// The last whole sample up to `sequence`, or else the first after it.
+    /// The last readable sample up to `sequence`, or else the first after it.
     pub fn read_near(&mut self, sequence: u32) -> Option<(u32, Arc<Sample>)> {
         loop {
             let candidate = self.up_to(sequence).next_back().or(self.headers().next())?.sequence;
@@ -147,19 +154,19 @@ impl Recording {
         }
     }
 
-    /// None for a sample that turns out to be damaged. It is then gone from the tape, and among its losses.
+    /// None for a sample that turns out to be damaged. It is then removed, and counted as lost.
     pub fn read(&mut self, sequence: u32) -> Option<Arc<Sample>> {
-        self.read_extent(sequence, DecodeScope::Whole)
+        self.read_scope(sequence, DecodeScope::All)
     }
 
     /// A sample without its processes.
     pub fn read_counters(&mut self, sequence: u32) -> Option<Arc<Sample>> {
-        self.read_extent(sequence, DecodeScope::Counters)
+        self.read_scope(sequence, DecodeScope::Counters)
     }
 
-    fn read_extent(&mut self, sequence: u32, extent: DecodeScope) -> Option<Arc<Sample>> {
+    fn read_scope(&mut self, sequence: u32, scope: DecodeScope) -> Option<Arc<Sample>> {
         let index = self.index_of(sequence)?;
-        let decoded = self.decode(index, extent).inspect_err(|&damage| {
+        let decoded = self.decode(index, scope).inspect_err(|&damage| {
             self.frames.remove(index);
             self.lost.insert(sequence, damage);
         });
@@ -170,7 +177,7 @@ impl Recording {
         self.frames.binary_search_by_key(&sequence, |(header, _)| header.sequence).ok()
     }
 
-    fn decode(&mut self, index: usize, extent: DecodeScope) -> Result<Sample, FrameError> {
+    fn decode(&mut self, index: usize, scope: DecodeScope) -> Result<Sample, FrameError> {
         let header = self.frames[index].0;
         let key = match self.keys.iter().position(|key| key.sequence == header.key) {
             Some(cached) => self.keys.remove(cached),
@@ -182,7 +189,7 @@ impl Recording {
             }
         };
         let later = (!header.is_key()).then(|| self.payload(index, &key.payload)).transpose();
-        let sample = later.and_then(|later| key.sample(later.as_deref(), extent));
+        let sample = later.and_then(|later| key.sample(later.as_deref(), scope));
         self.keys.push(key);
         self.keys.drain(..self.keys.len().saturating_sub(CACHED_KEYS));
         sample
@@ -193,7 +200,7 @@ impl Recording {
             ((header, Payload::Held(stored)), _) => header.unpack(stored, key),
             ((header, Payload::AtOffset(offset)), store) => {
                 let stored = store.as_ref().and_then(|store| store.read(*offset, header.stored_length as usize).ok());
-                header.unpack(&stored.ok_or(FrameError::Cut)?, key)
+                header.unpack(&stored.ok_or(FrameError::Truncated)?, key)
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Finds the frames of a file by hopping from header to header, and by searching where that trail is broken.
+//! Finds the frames of a file by following the headers, and searches for the next header after damage.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -11,11 +11,11 @@ use crate::sysfs::decompress::{decompress, is_compressed};
 /// A login banner may come before a recording that was piped through ssh.
 const MAX_PREAMBLE: usize = 16 << 10;
 const MAX_IN_MEMORY: u64 = 512 << 20;
-/// A file up to this size is checked whole when it is opened. In a larger one, damage shows when it is reached.
+/// A file up to this size is checked in full when it is opened. In a larger one, damage shows when it is reached.
 const CHECKED_AT_ONCE: u64 = 64 << 20;
-/// 48 days at one sample a second. The index of so many takes about 300 MB.
+/// 48 days at one sample a second. The index of that many takes about 300 MB.
 const MAX_FRAMES: usize = 4 << 20;
-/// Four of the longest frames. Past so much damage in one piece, the rest of a file is given up.
+/// Four of the longest frames. After this much contiguous damage, the rest of a file is ignored.
 const MAX_SEARCH: u64 = 256 << 20;
 const SEARCH_STEP: usize = 16 << 10;
 
@@ -26,7 +26,7 @@ pub enum RecordingBytes {
 }
 
 impl RecordingBytes {
-    /// A pipe or a compressed file cannot be jumped about in, and so is read into memory.
+    /// A pipe or a compressed file cannot seek, so it is read into memory.
     pub fn open(mut file: File) -> Result<Self, OpenError> {
         let metadata = file.metadata()?;
         if metadata.is_file() {
@@ -86,13 +86,13 @@ impl RecordingBytes {
 /// Checks the magic number and the version in the first bytes of a file, and returns the offset after them.
 fn first_frame(head: &[u8]) -> Result<u64, OpenError> {
     let find = |needle: &[u8]| head.windows(needle.len()).position(|window| window == needle);
-    let cut = || OpenError::NothingWhole("it ends within its first bytes".into());
+    let cut = || OpenError::NoReadableSample("it ends within its first bytes".into());
     let Some(start) = find(MAGIC) else {
         return Err(match head {
             [] => OpenError::Empty,
             _ if MAGIC.starts_with(head) => cut(),
-            _ if find(b"EPYCTOP\r").or(find(b"EPYCTOP\n")).is_some() => OpenError::Mangled,
-            _ => OpenError::Foreign,
+            _ if find(b"EPYCTOP\r").or(find(b"EPYCTOP\n")).is_some() => OpenError::ConvertedAsText,
+            _ => OpenError::NotARecording,
         });
     };
     let end = start + MAGIC.len();
@@ -101,7 +101,7 @@ fn first_frame(head: &[u8]) -> Result<u64, OpenError> {
         return Err(OpenError::Archived);
     }
     match u16::from_le_bytes(*head[end..].first_chunk().ok_or_else(cut)?) {
-        0 => Err(OpenError::Foreign),
+        0 => Err(OpenError::NotARecording),
         known if known <= VERSION => Ok(end as u64 + 2),
         newer => Err(OpenError::Newer(newer)),
     }
@@ -138,14 +138,14 @@ pub fn scan(store: &RecordingBytes) -> Result<FrameIndex, OpenError> {
             break;
         }
         is_closed = header.kind == frame::END;
-        let check_report = check(store, &header, payload_offset);
+        let checked = check(store, &header, payload_offset);
         // Bytes may be missing from a bad frame, so its length does not say where the next one starts.
-        offset = if check_report.is_ok() {
+        offset = if checked.is_ok() {
             payload_offset + u64::from(header.stored_length)
         } else {
             store.search(payload_offset)?
         };
-        match check_report {
+        match checked {
             _ if header.kind != frame::SAMPLE => {}
             Ok(()) => index.frames.push((header, payload_offset)),
             Err(damage) => index.lost.push((header.sequence, damage)),
@@ -153,7 +153,7 @@ pub fn scan(store: &RecordingBytes) -> Result<FrameIndex, OpenError> {
     }
     index.remarks.extend((unreadable > 0).then(|| format!("{unreadable} bytes are damaged or belong to no frame")));
     let is_explained =
-        !index.remarks.is_empty() || index.lost.last().is_some_and(|&(_, damage)| damage == FrameError::Cut);
+        !index.remarks.is_empty() || index.lost.last().is_some_and(|&(_, damage)| damage == FrameError::Truncated);
     index.remarks.extend(
         (!is_closed && !is_explained).then(|| "it is cut short after a whole frame, or still being written".into()),
     );
@@ -162,26 +162,21 @@ pub fn scan(store: &RecordingBytes) -> Result<FrameIndex, OpenError> {
 
 impl FrameIndex {
     fn reason_to_stop(&self, next: &Header) -> Option<String> {
-        let runs_back =
-            |(last, _): &(Header, u64)| next.sequence <= last.sequence || next.monotonic_ms < last.monotonic_ms;
-        match () {
-            () if self.frames.len() + self.lost.len() >= MAX_FRAMES => {
-                Some(format!("at most {MAX_FRAMES} samples are read"))
-            }
-            () if next.kind == frame::SAMPLE && self.frames.last().is_some_and(runs_back) => {
-                Some("another recording follows".into())
-            }
-            () => None,
+        if self.frames.len() + self.lost.len() >= MAX_FRAMES {
+            return Some(format!("at most {MAX_FRAMES} samples are read"));
         }
+        let (last, _) = self.frames.last()?;
+        let runs_back = next.sequence <= last.sequence || next.monotonic_ms < last.monotonic_ms;
+        (next.kind == frame::SAMPLE && runs_back).then(|| "another recording follows".into())
     }
 }
 
 fn check(store: &RecordingBytes, header: &Header, payload_offset: u64) -> Result<(), FrameError> {
     header.check_limits()?;
     match store.length() {
-        length if payload_offset + u64::from(header.stored_length) > length => Err(FrameError::Cut),
+        length if payload_offset + u64::from(header.stored_length) > length => Err(FrameError::Truncated),
         ..=CHECKED_AT_ONCE => {
-            header.verify(&store.read(payload_offset, header.stored_length as usize).map_err(|_| FrameError::Garbled)?)
+            header.verify(&store.read(payload_offset, header.stored_length as usize).map_err(|_| FrameError::Damaged)?)
         }
         _ => Ok(()),
     }

@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 
 use super::{FrameError, varint};
 
-/// Of all lists in a section together: processes and their threads, say.
+/// The limit on the items of all lists in a section, such as processes and their threads.
 const MAX_ITEMS: usize = 1 << 19;
 /// As we write them, an ended pid takes up to five bytes, and a process or a thread over forty.
 const MIN_PROCESS_ITEM_BYTES: usize = 4;
-/// A longer map is no structure, and counts as a list.
+/// A longer map is not a structure, and counts as a list.
 const MAX_FIELDS: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -50,8 +50,8 @@ pub fn put_cbor(payload: &mut Vec<u8>, tag: SectionTag, value: &impl Serialize) 
 
 pub fn find_section(mut payload: &[u8], wanted: SectionTag) -> Result<Option<&[u8]>, FrameError> {
     while let Some(&tag) = payload.split_off_first() {
-        let length = usize::try_from(varint::take(&mut payload)?).map_err(|_| FrameError::Garbled)?;
-        let content = payload.split_off(..length).ok_or(FrameError::Garbled)?;
+        let length = usize::try_from(varint::take(&mut payload)?).map_err(|_| FrameError::Damaged)?;
+        let content = payload.split_off(..length).ok_or(FrameError::Damaged)?;
         if tag == wanted as u8 {
             return Ok(Some(content));
         }
@@ -60,13 +60,13 @@ pub fn find_section(mut payload: &[u8], wanted: SectionTag) -> Result<Option<&[u
 }
 
 pub fn section(payload: &[u8], wanted: SectionTag) -> Result<&[u8], FrameError> {
-    find_section(payload, wanted)?.ok_or(FrameError::Garbled)
+    find_section(payload, wanted)?.ok_or(FrameError::Damaged)
 }
 
 pub fn cbor<T: DeserializeOwned>(payload: &[u8], tag: SectionTag) -> Result<T, FrameError> {
     let content = section(payload, tag)?;
     check_items(content)?;
-    ciborium::from_reader(content).map_err(|_| FrameError::Garbled)
+    ciborium::from_reader(content).map_err(|_| FrameError::Damaged)
 }
 
 /// One byte of CBOR can stand for a whole structure of defaults, so a section's length does not bound its memory.

@@ -40,15 +40,15 @@ pub fn decode(mut bytes: &[u8], key: &CounterValues) -> Result<CounterValues, Fr
         Vec::from_iter(Counter::ALL.iter().flat_map(|it| it.series(MAX_CSTATES)).map(|it| (it.to_string(), it)));
     let mut counts = CounterValues::default();
     while !bytes.is_empty() {
-        let length = usize::try_from(varint::take(&mut bytes)?).map_err(|_| FrameError::Garbled)?;
-        let name = bytes.split_off(..length).ok_or(FrameError::Garbled)?;
+        let length = usize::try_from(varint::take(&mut bytes)?).map_err(|_| FrameError::Damaged)?;
+        let name = bytes.split_off(..length).ok_or(FrameError::Damaged)?;
         let series = known.iter().find(|(known, _)| known.as_bytes() == name).map(|&(_, series)| series);
         let bases = series.map_or(&[][..], |series| key.of(series));
         let mut rows: Vec<(CpuId, [u64; 3])> = Vec::new();
         for _ in 0..varint::take(&mut bytes)? {
             let next_cpu = rows.last().map_or(0, |(cpu, _)| u64::from(cpu.0) + 1);
             let cpu = u32::try_from(next_cpu.saturating_add(varint::take(&mut bytes)?)).ok();
-            let cpu = CpuId(cpu.filter(|&cpu| cpu <= HIGHEST_ID).ok_or(FrameError::Garbled)?);
+            let cpu = CpuId(cpu.filter(|&cpu| cpu <= HIGHEST_ID).ok_or(FrameError::Damaged)?);
             rows.push((cpu, fields(value_on(bases, cpu))));
         }
         for field in 0..3 {

@@ -131,7 +131,8 @@ fn every_field_of_a_released_key_frame_is_read() {
         if !header.is_key() {
             continue;
         }
-        let frame = Encoder::new(recording.notes()).encode(0, &recording.read(header.sequence).unwrap(), None).unwrap();
+        let frame =
+            Encoder::new(recording.options()).encode(0, &recording.read(header.sequence).unwrap(), None).unwrap();
         let [now, released] = [frame.header.unpack(&frame.stored, &[]), header.unpack(stored, &[])].map(Result::unwrap);
         assert_eq!(section(&now, SectionTag::Counters), section(&released, SectionTag::Counters));
         for tag in [
@@ -176,7 +177,7 @@ fn lengths_and_ratios_past_the_limits_are_refused_by_the_header_alone() {
 #[test]
 fn a_payload_longer_than_its_header_admits_is_not_unpacked() {
     let bomb = Frame::pack(Header::default(), &vec![0; 1 << 20], &[]).unwrap();
-    assert_eq!(Header { raw_length: 100, ..bomb.header }.unpack(&bomb.stored, &[]), Err(FrameError::Garbled));
+    assert_eq!(Header { raw_length: 100, ..bomb.header }.unpack(&bomb.stored, &[]), Err(FrameError::Damaged));
 }
 
 #[test]
@@ -184,9 +185,9 @@ fn other_files_are_told_apart() {
     let bytes = file(&FRAMES).0;
     let through_a_terminal: Vec<u8> =
         bytes.iter().flat_map(|&byte| if byte == b'\n' { vec![b'\r', byte] } else { vec![byte] }).collect();
-    assert!(matches!(open(&through_a_terminal), Err(OpenError::Mangled)));
+    assert!(matches!(open(&through_a_terminal), Err(OpenError::ConvertedAsText)));
     assert!(matches!(open(&[&MAGIC[..], &[2, 0]].concat()), Err(OpenError::Newer(2))));
-    assert!(matches!(open(b"Core\tCPU\tBusy%\n"), Err(OpenError::Foreign)));
+    assert!(matches!(open(b"Core\tCPU\tBusy%\n"), Err(OpenError::NotARecording)));
     assert_eq!(open(&[b"Welcome to db-07\n", &bytes[..]].concat()).unwrap().losses(), None);
     assert!(open(&bytes.repeat(2)).unwrap().losses().unwrap().contains("another recording follows"));
 }

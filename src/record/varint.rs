@@ -13,13 +13,13 @@ pub fn put(bytes: &mut Vec<u8>, mut value: u64) {
 pub fn take(bytes: &mut &[u8]) -> Result<u64, FrameError> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
-        let byte = *bytes.split_off_first().ok_or(FrameError::Garbled)?;
+        let byte = *bytes.split_off_first().ok_or(FrameError::Damaged)?;
         value |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
             return Ok(value);
         }
     }
-    Err(FrameError::Garbled)
+    Err(FrameError::Damaged)
 }
 
 /// Zigzag coding, which keeps a small wrapped-around difference short too.

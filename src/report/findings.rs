@@ -32,8 +32,8 @@ pub fn check_text(report: &CheckReport) -> String {
     if report.count(Severity::Note) > 0 {
         blocks.push(Block::Note(ON_NOTES.to_owned()));
     }
-    if !report.unjudged.is_empty() {
-        let skipped = report.unjudged.iter().map(|(why, rules)| ("Skipped", format!("{}: {why}", rules.join(", "))));
+    if !report.skipped.is_empty() {
+        let skipped = report.skipped.iter().map(|(why, rules)| ("Skipped", format!("{}: {why}", rules.join(", "))));
         blocks.push(Block::Facts(skipped.collect()));
     }
     blocks.push(Block::Note(format!("Result: {}.", report.summary())));

@@ -26,17 +26,20 @@ pub fn render(figures: &Figures, totals: &Totals, check_report: Option<&CheckRep
     page.cpus(sample, totals, per);
     let sensors = [Level::Socket, Level::Ccd].into_iter().flat_map(|level| sample.topology.parts(level));
     let temperatures = sensors.filter_map(|part| {
-        let place = place(sample.topology.cpus_of(part).first()?, Grouping::Level(part.level()), &sample.topology);
-        Some((labels(place), metric::TEMPERATURE.value(figures.usage(part))?))
+        let group_labels =
+            group_labels(sample.topology.cpus_of(part).first()?, Grouping::Level(part.level()), &sample.topology);
+        Some((labels(group_labels), metric::TEMPERATURE.value(figures.usage(part))?))
     });
     page.family("temperature_celsius", "Tctl of a socket, or Tccd of a CCD", temperatures);
     page.memory(sample);
-    check_report.into_iter().for_each(|check_report| page.findings(check_report));
+    if let Some(check_report) = check_report {
+        page.findings(check_report);
+    }
     page.0
 }
 
 /// The labels of the group that a CPU belongs to.
-fn place(cpu: CpuId, per: Grouping, topology: &Topology) -> Labels {
+fn group_labels(cpu: CpuId, per: Grouping, topology: &Topology) -> Labels {
     let (deepest, has_node) = match per {
         Grouping::Level(level) => (level, level > Level::Socket),
         Grouping::Node => (Level::Socket, true),
@@ -78,8 +81,11 @@ impl MetricsPage {
         let topology = &sample.topology;
         let grouped = |per| -> Vec<(String, Vec<CpuId>)> {
             let mut groups: BTreeMap<Labels, Vec<CpuId>> = BTreeMap::new();
-            topology.placed().iter().for_each(|cpu| groups.entry(place(cpu, per, topology)).or_default().push(cpu));
-            groups.into_iter().map(|(place, cpus)| (labels(place), cpus)).collect()
+            topology
+                .placed()
+                .iter()
+                .for_each(|cpu| groups.entry(group_labels(cpu, per, topology)).or_default().push(cpu));
+            groups.into_iter().map(|(group_labels, cpus)| (labels(group_labels), cpus)).collect()
         };
         let groups = grouped(per);
         let online = |cpus: &[CpuId]| cpus.iter().filter(|&&cpu| topology.online().contains(cpu)).count() as f64;
@@ -101,11 +107,14 @@ impl MetricsPage {
                 &groups
             };
             let series = counter.series(sample.host.cstates.len()).flat_map(|series| {
-                groups.iter().filter_map(move |(place, cpus)| {
-                    let state =
-                        per_state.then(|| joined(place, &labels([("state", &sample.host.cstates[series.state])])));
+                groups.iter().filter_map(move |(group_labels, cpus)| {
+                    let state = per_state
+                        .then(|| joined(group_labels, &labels([("state", &sample.host.cstates[series.state])])));
                     // No counter is finer than a millionth of its unit, so further digits are rounding noise.
-                    Some((state.unwrap_or_else(|| place.clone()), (totals.sum(series, cpus)? * 1e6).round() / 1e6))
+                    Some((
+                        state.unwrap_or_else(|| group_labels.clone()),
+                        (totals.sum(series, cpus)? * 1e6).round() / 1e6,
+                    ))
                 })
             });
             self.family(name, help, series);
@@ -137,7 +146,7 @@ impl MetricsPage {
 
     /// No pid is a label, as each would start a new series.
     fn findings(&mut self, check_report: &CheckReport) {
-        let is_checked = |id| !check_report.unjudged.iter().any(|(_, rules)| rules.contains(&id));
+        let is_checked = |id| !check_report.skipped.iter().any(|(_, rules)| rules.contains(&id));
         let counts = RULES.iter().filter(|rule| is_checked(rule.id)).flat_map(|rule| {
             [Severity::Warn, Severity::Note].map(|level| {
                 let own = check_report

@@ -1,4 +1,4 @@
-//! What is known of the host beside its topology, and where each kind of figure comes from.
+//! The host's identity and settings, and where each kind of figure comes from.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ pub struct Host {
     pub sources: MetricSources,
     /// Ways in which the view is partial, as in a container.
     pub caveats: Vec<Text>,
-    /// The one of those that says why some processes cannot be seen.
+    /// The caveat that says why some processes cannot be seen.
     pub hidden_processes: Option<Text>,
 }
 
@@ -37,7 +37,7 @@ pub struct MetricSources {
 }
 
 impl MetricSources {
-    /// Each with the words for what it measures.
+    /// Each source, with a label for what it measures.
     pub fn labelled(&self) -> [(&'static str, &SourceStatus); 6] {
         [
             ("Busy%, MHz", &self.clock),
@@ -50,7 +50,7 @@ impl MetricSources {
     }
 }
 
-/// The source in use, and where it is not the best or there is none, why and what would help.
+/// The source in use. If it is a fallback or there is none, also the reason and a remedy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -74,12 +74,12 @@ impl SourceStatus {
     }
 
     /// The reason and the remedy as one clause.
-    pub fn shortfall(&self) -> Option<String> {
+    pub fn limitation(&self) -> Option<String> {
         let reason = self.reason.as_ref()?;
         Some(self.remedy.as_ref().map_or_else(|| reason.to_string(), |remedy| format!("{reason}; {remedy}")))
     }
 
     pub fn describe(&self) -> String {
-        self.shortfall().map_or_else(|| self.name().to_owned(), |shortfall| format!("{}: {shortfall}", self.name()))
+        self.limitation().map_or_else(|| self.name().to_owned(), |limitation| format!("{}: {limitation}", self.name()))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{CounterValues, Families, Host, Process, Stamp, System};
+use super::{CounterValues, Host, Process, ProcessTree, Stamp, System};
 use crate::ids::{CpuId, NodeId, Pid, ProcessId};
 use crate::topology::Topology;
 
@@ -23,7 +23,7 @@ pub struct Sample {
     /// None for a sysroot, which does not say when it was taken.
     pub time: Option<Timestamp>,
     pub at_ns: u64,
-    /// The online CPUs, rising.
+    /// The online CPUs, in ascending order.
     pub cpus: Vec<CpuSample>,
     /// The counters of the table that are not in `cpus`.
     pub counts: CounterValues,
@@ -81,14 +81,14 @@ impl Sample {
         self.processes.get(self.processes.binary_search_by_key(&pid, |process| process.id.pid).ok()?)
     }
 
-    pub fn families(&self) -> Families<&Process> {
+    pub fn process_tree(&self) -> ProcessTree<&Process> {
         self.processes.iter().map(|process| (process.id, process.parent, &**process)).collect()
     }
 
-    /// Those of all the roots. One that descends from several comes more than once.
+    /// The descendants of all the roots. One that descends from several is repeated.
     pub fn descendants(&self, roots: &[ProcessId]) -> Vec<&Process> {
-        let families = self.families();
-        roots.iter().flat_map(|&root| families.descendants(root)).map(|&(_, process)| process).collect()
+        let process_tree = self.process_tree();
+        roots.iter().flat_map(|&root| process_tree.descendants(root)).map(|&(_, process)| process).collect()
     }
 
     pub fn memory_of(&self, node: NodeId) -> Option<&NodeMemory> {
@@ -102,11 +102,11 @@ pub struct CpuSample {
     pub clock: Option<Clock>,
     pub ticks: Option<Ticks>,
     pub idle: Option<Idle>,
-    /// cpufreq's idea of the present clock, taken only where `clock` is missing.
+    /// cpufreq's current frequency, read only where `clock` is missing.
     pub khz: Option<u64>,
-    /// Only on the CPU that was asked on behalf of its core.
+    /// Only on the CPU that is read for its core.
     pub core_energy: Option<Energy>,
-    /// Only on the CPU that was asked on behalf of its socket.
+    /// Only on the CPU that is read for its socket.
     pub socket_energy: Option<Energy>,
 }
 
@@ -130,13 +130,13 @@ pub struct Ticks {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Idle {
-    /// Time booked to each of the host's C-states. A sleep is booked only when it ends.
+    /// Time accounted to each of the host's C-states. A sleep is accounted only when it ends.
     pub micros: Vec<u64>,
     /// The state that a sleep still in progress is most likely in.
     pub resting: usize,
 }
 
-/// Energy used since some moment, already freed of the register's wrapping.
+/// Energy used since the epoch began, with the register's wraps removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Energy {
     pub stamp: Stamp,
@@ -153,7 +153,7 @@ pub struct NodeMemory {
     pub inactive_file_bytes: u64,
     /// Unused pages of the hugetlb pools.
     pub free_huge_bytes: u64,
-    /// Those of them that have 1 GiB. None in recordings that are older than this field.
+    /// The part of those in 1 GiB pages. None in recordings that are older than this field.
     pub free_gigantic_bytes: Option<u64>,
     /// The hugetlb pools, used or not.
     pub huge_bytes: Option<u64>,
@@ -172,7 +172,7 @@ impl NodeMemory {
 /// One of k10temp's sensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Temperature {
-    /// AMD's node: the socket from Rome on, the die on Naples. It is no NUMA node.
+    /// AMD's node: the socket from Rome on, the die on Naples. It is not a NUMA node.
     pub chip: u32,
     /// The number in the label `TccdN`, or none for `Tctl`.
     pub ccd_slot: Option<u32>,

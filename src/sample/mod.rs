@@ -13,7 +13,7 @@ pub use counter::{Counter, CounterDefinition, CounterValue, CounterValues, MAX_C
 pub use host::{Host, MetricSources, SourceStatus};
 pub use machine::{Clock, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks};
 pub use process::{
-    Cgroup, CpusetLimit, Detail, Families, Guest, NodePages, Pages, Placement, Process, Thread, vcpu_number,
+    Cgroup, CpusetLimit, Guest, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Thread, vcpu_number,
 };
 pub use redact::Redactor;
 pub use system::{

@@ -25,7 +25,7 @@ pub struct Process {
     pub cpu: CpuId,
     /// Read for busy processes, and for those in view or asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub detail: Option<Arc<Detail>>,
+    pub detail: Option<Arc<ProcessDetail>>,
     /// Read only for processes in view or asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pages: Option<Arc<Pages>>,
@@ -57,7 +57,7 @@ impl Process {
         self.detail.as_ref().map_or(&[], |detail| &detail.threads)
     }
 
-    /// For each thread that is stale, since when.
+    /// The time since which each stale thread has been stale.
     pub fn stale_threads(&self) -> impl Iterator<Item = u64> {
         self.threads().iter().filter_map(|thread| thread.stale_since_ns)
     }
@@ -93,7 +93,7 @@ impl Process {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Detail {
+pub struct ProcessDetail {
     pub read_ns: u64,
     /// By rising tid.
     pub threads: Vec<Thread>,
@@ -132,7 +132,7 @@ pub struct Guest {
     pub name: Option<Text>,
     pub memory_bytes: Option<u64>,
     pub threads_per_core: Option<u32>,
-    /// Its own NUMA nodes.
+    /// The number of its virtual NUMA nodes.
     pub cells: u32,
 }
 
@@ -184,7 +184,7 @@ impl Cgroup {
 #[serde(rename_all = "snake_case")]
 pub enum Pages {
     Located(Placement),
-    /// With the reason and the remedy.
+    /// The reason, and a remedy.
     Unreadable(Text),
 }
 
@@ -220,9 +220,9 @@ pub struct NodePages {
     pub private: u64,
     /// All but libraries and shared file cache, which lie wherever they were first read.
     pub own: u64,
-    /// The own bytes in mappings that other processes have pages of too.
+    /// The part of `own` that other processes map too.
     pub shared: u64,
-    /// The huge bytes in pages of 1 GiB.
+    /// The part of `huge` in 1 GiB pages.
     #[serde(default)]
     pub gigantic: u64,
 }
@@ -246,11 +246,11 @@ impl NodePages {
     }
 }
 
-/// The children of every process, for any number of questions about descendants.
-pub struct Families<T>(HashMap<Pid, Vec<(ProcessId, T)>>);
+/// The children of every process, indexed for repeated searches for descendants.
+pub struct ProcessTree<T>(HashMap<Pid, Vec<(ProcessId, T)>>);
 
 /// Each process comes with its id and its parent.
-impl<T> FromIterator<(ProcessId, Pid, T)> for Families<T> {
+impl<T> FromIterator<(ProcessId, Pid, T)> for ProcessTree<T> {
     fn from_iter<I: IntoIterator<Item = (ProcessId, Pid, T)>>(all: I) -> Self {
         let mut by_parent: HashMap<Pid, Vec<(ProcessId, T)>> = HashMap::new();
         all.into_iter().for_each(|(id, parent, item)| by_parent.entry(parent).or_default().push((id, item)));
@@ -258,7 +258,7 @@ impl<T> FromIterator<(ProcessId, Pid, T)> for Families<T> {
     }
 }
 
-impl<T> Families<T> {
+impl<T> ProcessTree<T> {
     /// Parents come first.
     pub fn descendants(&self, root: ProcessId) -> Vec<&(ProcessId, T)> {
         let (mut family, mut pending) = (Vec::new(), vec![root]);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::process::{Cgroup, CpusetLimit, Detail, Guest, Process, Thread, vcpu_number};
+use super::process::{Cgroup, CpusetLimit, Guest, Process, ProcessDetail, Thread, vcpu_number};
 use super::system::{Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, System, Tuning};
 use super::{Host, Sample};
 use crate::text::Text;
@@ -71,7 +71,7 @@ impl Redactor {
             *name = name.as_ref().map(|name| self.placeholder_for("guest", name));
         }
         let Some(detail) = detail.as_mut().map(Arc::make_mut) else { return };
-        let Detail { threads, cgroup, read_ns: _, memory_nodes: _ } = detail;
+        let ProcessDetail { threads, cgroup, read_ns: _, memory_nodes: _ } = detail;
         for Thread { name, tid: _, cpu_ms: _, wait_ms: _, cpu: _, running: _, allowed: _, stale_since_ns: _ } in threads {
             // The name of a vCPU says nothing but its number.
             if vcpu_number(name).is_none() {

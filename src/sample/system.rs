@@ -25,68 +25,48 @@ impl System {
     }
 }
 
-/// A counter of `/proc/vmstat`, or the sum of its variants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum VmEvent {
-    KswapdScans,
-    DirectScans,
-    Stalls,
-    MajorFaults,
-    SwapOuts,
-    HintFaults,
-    LocalHintFaults,
-    Migrations,
-    ThpFaults,
-    ThpCollapses,
-    ThpSplits,
-    ThpMappingSplits,
+macro_rules! vm_events {
+    ($($id:ident: $name:literal,)*) => {
+        /// A counter of `/proc/vmstat`, or the sum of its variants.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum VmEvent { $($id),* }
+
+        impl VmEvent {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$id),*];
+
+            /// The kernel's name, which recordings and JSON use too.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$id => $name),* }
+            }
+        }
+    };
 }
 
-impl VmEvent {
-    pub const ALL: [Self; 12] = [
-        Self::KswapdScans,
-        Self::DirectScans,
-        Self::Stalls,
-        Self::MajorFaults,
-        Self::SwapOuts,
-        Self::HintFaults,
-        Self::LocalHintFaults,
-        Self::Migrations,
-        Self::ThpFaults,
-        Self::ThpCollapses,
-        Self::ThpSplits,
-        Self::ThpMappingSplits,
-    ];
-
-    /// The kernel's, which recordings and JSON use too.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::KswapdScans => "pgscan_kswapd",
-            Self::DirectScans => "pgscan_direct",
-            Self::Stalls => "allocstall",
-            Self::MajorFaults => "pgmajfault",
-            Self::SwapOuts => "pswpout",
-            Self::HintFaults => "numa_hint_faults",
-            Self::LocalHintFaults => "numa_hint_faults_local",
-            Self::Migrations => "numa_pages_migrated",
-            Self::ThpFaults => "thp_fault_alloc",
-            Self::ThpCollapses => "thp_collapse_alloc",
-            Self::ThpSplits => "thp_split_page",
-            Self::ThpMappingSplits => "thp_split_pmd",
-        }
-    }
+vm_events! {
+    KswapdScans: "pgscan_kswapd",
+    DirectScans: "pgscan_direct",
+    Stalls: "allocstall",
+    MajorFaults: "pgmajfault",
+    SwapOuts: "pswpout",
+    HintFaults: "numa_hint_faults",
+    LocalHintFaults: "numa_hint_faults_local",
+    Migrations: "numa_pages_migrated",
+    ThpFaults: "thp_fault_alloc",
+    ThpCollapses: "thp_collapse_alloc",
+    ThpSplits: "thp_split_page",
+    ThpMappingSplits: "thp_split_pmd",
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MemoryActivity {
-    /// By name, so that a reader can pass over those that it does not know.
+    /// By name, so that a reader can skip those that it does not know.
     pub events: BTreeMap<String, u64>,
     pub allocations: BTreeMap<NodeId, Allocations<u64>>,
     /// None where PSI is off.
     pub pressure: Option<Pressure>,
     pub thp_bytes: Option<u64>,
-    /// Sought only while tasks stall on memory. The kernel leaves a cgroup's own reclaim out of `events`.
+    /// Searched for only while tasks stall on memory. The kernel leaves a cgroup's own reclaim out of `events`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub limited_cgroups: Vec<LimitedCgroup>,
 }
@@ -97,9 +77,9 @@ pub struct MemoryActivity {
 pub struct LimitedCgroup {
     pub path: Text,
     pub is_v1: bool,
-    /// How often, since it was made.
+    /// How often it has reached the limit since it was created.
     pub hits: u64,
-    /// Its own, which only cgroup v2 has.
+    /// Its own pressure, which only cgroup v2 reports.
     pub pressure: Option<Pressure>,
 }
 
@@ -152,7 +132,7 @@ pub struct Tuning {
     pub idle_driver: Option<Text>,
     /// For each of the host's C-states, the CPUs on which it is disabled.
     pub disabled_states: Option<Vec<CpuSet>>,
-    /// At most so many memory channels hold a DIMM.
+    /// An upper bound on the number of memory channels with a DIMM.
     pub filled_channels: Option<u32>,
     /// Set in a KVM guest only: how many thousandths of its time since boot went to others.
     pub kvm_steal_permille: Option<u64>,
@@ -167,7 +147,7 @@ impl Tuning {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Interrupts {
-    /// By rising number. They change seldom, and so are shared from sample to sample.
+    /// By rising number. They rarely change, and so are shared from sample to sample.
     pub lines: Arc<Vec<Irq>>,
     pub counts: IrqCounts,
 }
@@ -196,7 +176,7 @@ pub struct Irq {
     /// Its handlers.
     pub name: Text,
     pub device: Option<Device>,
-    /// `smp_affinity_list`, the wish.
+    /// `smp_affinity_list`, the requested mask.
     pub allowed: Option<CpuSet>,
     /// `effective_affinity_list` or, without that, the CPUs on which it has fired.
     pub lands_on: CpuSet,
@@ -205,7 +185,7 @@ pub struct Irq {
 }
 
 impl Irq {
-    /// That of a device that is passed through to a guest, and best lands where that guest's vCPU runs.
+    /// Whether its device is passed through to a guest. It is then best handled where that guest's vCPU runs.
     pub fn belongs_to_a_guest(&self) -> bool {
         self.name.starts_with("vfio-")
     }

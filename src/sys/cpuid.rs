@@ -4,7 +4,7 @@
 /// Every CPU of a machine gives the same answer.
 #[cfg(target_arch = "x86_64")]
 pub fn ccd_shift() -> Option<u8> {
-    // The levels are core, CCX, CCD and socket. The bound keeps a hypervisor from offering them without end.
+    // The levels are core, CCX, CCD and socket. The limit guards against a hypervisor that reports endless levels.
     let mut levels = raw_cpuid::CpuId::new().get_extended_cpu_topology()?.take(8);
     levels.find(|level| level.level_type() == raw_cpuid::HierarchyLevelType::Die).map(|level| level.mask_width())
 }

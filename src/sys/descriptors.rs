@@ -23,7 +23,7 @@ pub fn pass_on_inherited_limit(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) }
 }
 
-/// One read. Returns the whole words that it gave.
+/// Reads once, and returns the complete words.
 pub fn read_words<'a>(file: &impl AsRawFd, words: &'a mut [u64]) -> io::Result<&'a [u64]> {
     // SAFETY: the kernel writes at most the given number of bytes, which is the size of `words`.
     let bytes = check(unsafe { libc::read(file.as_raw_fd(), words.as_mut_ptr().cast(), size_of_val(words)) } as i64)?;

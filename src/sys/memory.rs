@@ -8,7 +8,7 @@ use std::{io, ptr};
 use super::raw::{check, task};
 use crate::ids::{NodeId, NodeSet, Tid};
 
-/// A page's node, or the `errno` that stands in its place.
+/// A page's node, or the `errno` that the kernel returned for it.
 pub type PageStatus = Result<NodeId, i32>;
 
 /// The kernel leaves statuses unwritten when a call stops early.
@@ -24,7 +24,7 @@ pub enum MoveScope {
 
 fn move_pages(tid: Tid, addresses: &[usize], target: Option<(NodeId, MoveScope)>) -> io::Result<Vec<PageStatus>> {
     let nodes = target.map(|(node, _)| vec![node.0; addresses.len()]);
-    let (nodes, flags) = (nodes.as_ref().map_or(ptr::null(), Vec::as_ptr), target.map_or(0, |(_, reach)| reach as i32));
+    let (nodes, flags) = (nodes.as_ref().map_or(ptr::null(), Vec::as_ptr), target.map_or(0, |(_, scope)| scope as i32));
     let (tid, mut statuses) = (task(tid.0)?, vec![UNWRITTEN; addresses.len()]);
     // SAFETY: each array has the stated number of elements, or is null where the kernel allows it.
     // The addresses are the other process's, and are never dereferenced here.
@@ -55,19 +55,19 @@ pub fn share_arenas() {
     }
 }
 
-/// Changes nothing.
+/// The node of each page. It moves nothing.
 pub fn nodes_of(tid: Tid, addresses: &[usize]) -> io::Result<Vec<PageStatus>> {
     move_pages(tid, addresses, None)
 }
 
 /// The statuses explain a failure, but only [`nodes_of`] tells what moved: part of a huge page can be reported as
 /// busy though it went along. With no address, this only checks the permission.
-pub fn move_to(tid: Tid, addresses: &[usize], node: NodeId, reach: MoveScope) -> io::Result<Vec<PageStatus>> {
-    move_pages(tid, addresses, Some((node, reach)))
+pub fn move_to(tid: Tid, addresses: &[usize], node: NodeId, scope: MoveScope) -> io::Result<Vec<PageStatus>> {
+    move_pages(tid, addresses, Some((node, scope)))
 }
 
 /// Reads a byte of each page, which clears the mark that NUMA balancing has put on it. A page that cannot be read is
-/// passed over. The caller's policy becomes "local", or the kernel would move the pages to the caller's node.
+/// skipped. The caller's policy becomes "local", or the kernel would move the pages to the caller's node.
 pub fn touch_pages(tid: Tid, mut addresses: &[usize]) -> io::Result<()> {
     const MAX_VECTORS: usize = 1024;
     set_policy(Policy::Local, &NodeSet::default())?;

@@ -41,7 +41,7 @@ impl Processor {
         self.is_amd() && self.family >= 0x17
     }
 
-    /// Whether it is an EPYC or Instinct. Ryzens share their families and models, but not code names or BIOS settings.
+    /// Whether it is an EPYC or Instinct. Ryzens share their process_tree and models, but not code names or BIOS settings.
     pub fn is_server_zen(&self) -> bool {
         let name = self.name.as_deref().unwrap_or_default();
         self.is_zen() && ["EPYC", "Instinct", "MI300"].iter().any(|line| name.contains(line))

@@ -216,10 +216,10 @@ impl App {
                 return timeline::line(timeline, width, theme);
             }
             let clock = &host.sources.clock;
-            let shortfall =
-                if clock.used.is_some() { clock.shortfall().map(|_| clock.describe()) } else { clock.shortfall() };
+            let limitation =
+                if clock.used.is_some() { clock.limitation().map(|_| clock.describe()) } else { clock.limitation() };
             let notice = summary::delayed_threads(&self.display_data.figures);
-            let notice = notice.or(host.caveats.first().map(ToString::to_string)).or(shortfall).unwrap_or_default();
+            let notice = notice.or(host.caveats.first().map(ToString::to_string)).or(limitation).unwrap_or_default();
             return Line::styled(shorten(&notice, width), theme.dim());
         };
         Line::styled(shorten(&message.text, width), if message.is_warning { theme.warning() } else { theme.accent() })

@@ -54,8 +54,8 @@ fn a_sysroot_is_checked_by_the_rules_that_need_only_files() {
     let rome = machine("2x7742-nps4");
     let document = json(&["check", "--sysroot", &rome]);
     assert_eq!(ids(&document["findings"]), ["old-kernel"]);
-    let unjudged = ids(&document["not_judged"]);
-    assert!(unjudged.contains(&"remote-memory") && !unjudged.contains(&"cstate-siblings"));
+    let skipped = ids(&document["not_judged"]);
+    assert!(skipped.contains(&"remote-memory") && !skipped.contains(&"cstate-siblings"));
     assert_eq!((check(&["--sysroot", &rome]).0, check(&["--sysroot", &rome, "--strict"]).0), (0, 1));
 }
 

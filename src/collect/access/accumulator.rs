@@ -41,7 +41,7 @@ impl WrapAccumulator {
         }
     }
 
-    /// That of the total.
+    /// The total's timestamp and epoch.
     pub fn stamp(&self) -> Stamp {
         Stamp { at_ns: self.last_stamp.at_ns, epoch: self.started_ns }
     }

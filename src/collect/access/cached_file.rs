@@ -1,4 +1,4 @@
-//! Files that are read again and again: held open while descriptors are plenty, else opened for each read.
+//! Files that are read for every sample. They stay open while the descriptor budget lasts, and are reopened after that.
 
 use std::fs::{self, File};
 use std::io;
@@ -69,7 +69,7 @@ impl CachedFile {
         if let Some(Ok(value)) = self.held.as_ref().map(|(file, _)| read(file)) {
             return Ok(value);
         }
-        // A held file dies when its CPU goes offline, and a new one takes its path when it returns.
+        // An open file becomes invalid when its CPU goes offline. The kernel creates a new one when the CPU returns.
         self.held = None;
         let file = File::open(&self.path)?;
         let value = read(&file)?;

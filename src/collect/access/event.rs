@@ -8,7 +8,7 @@ pub struct PerfEvent {
     pub config: u64,
     /// Turns a count into the event's unit.
     pub scale: f64,
-    /// It keeps its hardware counter all the time, or else cannot be read.
+    /// A pinned event is never multiplexed. If it loses its hardware counter, reads fail.
     pub is_pinned: bool,
 }
 

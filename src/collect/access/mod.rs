@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod cached_file;
+mod cached_reading;
 mod error;
 mod event;
 mod group;
@@ -10,15 +11,14 @@ mod perf_group;
 mod perf_pool;
 mod rdpru;
 mod stall_retry;
-mod throttled;
 
 pub use accumulator::{CounterLimits, WrapAccumulator};
 pub use cached_file::{CachedFile, DescriptorBudget};
+pub use cached_reading::CachedReading;
 pub use error::SourceError;
 pub use event::PerfEvent;
 pub use group::{CounterAccess, CounterGroup, GroupValues, Register};
 pub use stall_retry::StallRetry;
-pub use throttled::Throttled;
 
 use crate::ids::CpuSet;
 use crate::sys::rdpru::Rdpru;

@@ -72,7 +72,7 @@ impl CounterGroup for PerfPool {
                 Err(error) => results.push(Err(error)),
                 Ok(None) => results.push(self.local.read(cpu)),
                 Ok(Some(helper)) => {
-                    // Neighbours mostly share a helper, and one message serves them all.
+                    // Adjacent CPUs usually share a helper, so one message requests them all.
                     let is_there = |&&cpu: &&CpuId| self.helper_of(cpu) == Some(helper);
                     let batch = cpus[results.len()..].iter().take_while(is_there).copied().collect();
                     results.extend(self.helpers[helper].read(batch));
@@ -101,7 +101,7 @@ impl CounterGroup for PerfPool {
 struct TableThread {
     requests: Sender<Vec<CpuId>>,
     answers: Receiver<Vec<io::Result<GroupValues>>>,
-    /// For how many more groups, after the one that it was started for.
+    /// How many more groups fit into its table.
     room: usize,
 }
 

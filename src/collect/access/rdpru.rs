@@ -1,6 +1,6 @@
 //! RDPRU reads only the CPU that runs it, so a small thread sleeps on each CPU, and all are woken at once.
 //!
-//! One thread that went from CPU to CPU would wait its turn on each busy one, and for good behind a real-time task.
+//! One thread that went from CPU to CPU would wait its turn on each busy one, and forever behind a real-time task.
 //! Here a CPU that does not answer costs only its own reading. The threads share no lock, so one that is held up
 //! cannot hold up the rest.
 
@@ -20,19 +20,19 @@ use crate::sys::rdpru::{Rdpru, Registers};
 use crate::sys::{affinity, futex, memory};
 use crate::sysfs::SysFs;
 
-/// The sweep ends when no answer has come for so long. That is several turns of the scheduler on a busy CPU.
+/// The sweep ends when no answer has come for this long. That is several turns of the scheduler on a busy CPU.
 const REPLY_TIMEOUT: Duration = Duration::from_millis(40);
-/// A CPU that was late is waited for again once it has answered by itself so often in a row, within half that time.
+/// A CPU that was late is waited for again after this many answers in a row within half the timeout.
 const TRUSTED_AFTER: u32 = 3;
-/// A reading that took longer was interrupted, and its registers are of different moments.
+/// A reading that took longer was interrupted, and its registers were read at different times.
 const MAX_READING_NS: u64 = 500_000;
-/// The cpuset is looked at again once in so many sweeps.
+/// The cpuset is reread after this many sweeps.
 const CPUSET_REFRESH_ROUNDS: u32 = 16;
-/// So many threads sleep on one word. More would contend for its lock in the kernel, and fewer take more calls.
+/// This many threads sleep on one futex. More would contend for its lock in the kernel, and fewer take more calls.
 const SLEEPERS_PER_WORD: usize = 8;
 const STACK: usize = 64 << 10;
 
-/// The number of the sweep, for a few threads to sleep on.
+/// A futex that holds the number of the sweep.
 type WakeWord = Arc<AtomicU32>;
 
 #[derive(Default)]
@@ -189,7 +189,7 @@ impl CpuThread {
 }
 
 impl Drop for CpuThread {
-    /// A process cannot end before each of its threads has run once more, so none may be left behind a hog.
+    /// A process cannot end before each of its threads has run once more, so none may stay on a CPU that a real-time task occupies.
     fn drop(&mut self) {
         if let Some(here) = affinity::this_cpu() {
             let _ = affinity::set(self.tid, &CpuSet::single(here));

@@ -2,30 +2,30 @@
 
 use std::time::{Duration, Instant};
 
-/// A sweep counts as held up if it took this long, and so many times as long as the one before.
+/// A sweep has stalled if it took this long, and `SLOWDOWN` times as long as the one before.
 const MIN_STALL: Duration = Duration::from_millis(250);
 const SLOWDOWN: u32 = 3;
 
 #[derive(Clone, Copy, Default)]
 pub struct StallRetry {
-    /// How long the last sweep took that was kept.
+    /// The duration of the last accepted sweep.
     usual: Option<Duration>,
 }
 
 impl StallRetry {
-    /// At most twice, so that a machine that has turned slow still gets its samples.
+    /// Sweeps at most twice, so that a machine that has become slow still gets its samples.
     pub fn sweep<T>(&mut self, mut sweep: impl FnMut() -> T) -> T {
         let mut timed = || {
             let start = Instant::now();
             (sweep(), start.elapsed())
         };
         let first = timed();
-        let (kept, took) = if self.was_held_up(first.1) { timed() } else { first };
+        let (kept, took) = if self.has_stalled(first.1) { timed() } else { first };
         self.usual = Some(took);
         kept
     }
 
-    fn was_held_up(self, took: Duration) -> bool {
+    fn has_stalled(self, took: Duration) -> bool {
         self.usual.is_some_and(|usual| took > MIN_STALL.max(usual * SLOWDOWN))
     }
 }
@@ -43,7 +43,7 @@ mod tests {
             sweeps
         });
         assert_eq!(kept, 2);
-        assert!(!stall_retry.was_held_up(MIN_STALL * 2), "it is always that slow");
-        assert!(!StallRetry { usual: Some(Duration::from_millis(5)) }.was_held_up(Duration::from_millis(200)));
+        assert!(!stall_retry.has_stalled(MIN_STALL * 2), "it is always that slow");
+        assert!(!StallRetry { usual: Some(Duration::from_millis(5)) }.has_stalled(Duration::from_millis(200)));
     }
 }

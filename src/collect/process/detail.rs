@@ -7,7 +7,7 @@ use procfs::process::Stat;
 use super::ProcessFolder;
 use super::threads::{ProcessState, ReadBudget, ThreadSource, ThreadTracker, refresh_masks};
 use crate::ids::{CpuId, CpuSet, Tid};
-use crate::sample::{Detail, Process, Thread, vcpu_number};
+use crate::sample::{Process, ProcessDetail, Thread, vcpu_number};
 use crate::sys::clock::now_ns;
 use crate::sys::{self};
 use crate::text::Text;
@@ -21,7 +21,7 @@ pub fn last_cpu(stat: &Stat) -> CpuId {
     CpuId(stat.processor.map_or(0, i32::unsigned_abs))
 }
 
-/// Reads a process's [`Detail`], and holds the state that all processes share.
+/// Reads a process's [`ProcessDetail`], and holds the state that all processes share.
 pub struct DetailReader {
     /// Whether a pid in `/proc` means the same process in a system call.
     pub pids_are_ours: bool,
@@ -31,7 +31,7 @@ pub struct DetailReader {
 
 impl DetailReader {
     /// Reads the threads. The cgroup and the allowed memory nodes are reread only if `is_due`.
-    pub fn read(&mut self, process: &Process, tracker: &mut ThreadTracker, is_due: bool) -> Option<Arc<Detail>> {
+    pub fn read(&mut self, process: &Process, tracker: &mut ThreadTracker, is_due: bool) -> Option<Arc<ProcessDetail>> {
         let folder = ProcessFolder::open_without_totals(process.id.pid).filter(|folder| folder.id() == process.id)?;
         let read_ns = now_ns();
         let tasks = LiveThreads { folder: Some(&folder), process, pids_are_ours: self.pids_are_ours };
@@ -48,7 +48,7 @@ impl DetailReader {
             Some(earlier) if !is_due => (earlier.cgroup.clone(), earlier.memory_nodes.clone()),
             _ => (folder.cgroup(process.id.pid.main_thread()), folder.memory_nodes()),
         };
-        Some(Arc::new(Detail { read_ns, threads, cgroup, memory_nodes }))
+        Some(Arc::new(ProcessDetail { read_ns, threads, cgroup, memory_nodes }))
     }
 
     pub fn has_changed_mask(&self, process: &Process, tracker: &mut ThreadTracker) -> bool {
@@ -56,7 +56,7 @@ impl DetailReader {
         tracker.has_changed_mask(&tasks, process.threads())
     }
 
-    pub fn with_current_masks(&self, process: &Process) -> Option<Arc<Detail>> {
+    pub fn with_current_masks(&self, process: &Process) -> Option<Arc<ProcessDetail>> {
         let mut detail = process.detail.as_deref()?.clone();
         refresh_masks(&LiveThreads { folder: None, process, pids_are_ours: self.pids_are_ours }, &mut detail.threads);
         Some(Arc::new(detail))

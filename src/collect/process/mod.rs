@@ -24,11 +24,11 @@ pub use scan::ProcessScanner;
 pub use visibility::{hidden_processes, pid_namespace, unusable_proc};
 
 use crate::ids::Pid;
-use crate::sample::Families;
+use crate::sample::ProcessTree;
 use crate::text::Text;
 
 /// The current process tree, with names. This reads all of `/proc`.
-pub fn families() -> Families<Text> {
+pub fn process_tree() -> ProcessTree<Text> {
     let folders = folder::numbers_in("/proc").into_iter().filter_map(|pid| ProcessFolder::open(Pid(pid)));
     folders.map(|folder| (folder.id(), folder.parent(), Text::from(&folder.stat.comm))).collect()
 }

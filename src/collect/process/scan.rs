@@ -11,7 +11,7 @@ use super::folder::{ProcessFolder, numbers_in};
 use super::threads::{MAX_SMALL_THREADS, ReadBudget, ThreadTracker};
 use super::{qemu, unusable_proc};
 use crate::ids::Pid;
-use crate::sample::{Detail, Process};
+use crate::sample::{Process, ProcessDetail};
 use crate::sys::clock::{now_ns, process_cpu_ns};
 use crate::text::Text;
 
@@ -172,10 +172,10 @@ impl ProcessScanner {
 
     /// Reads `stat` of the busiest processes that have run since it was last read.
     fn refresh_busiest_stats(&mut self) {
-        let behind = self.known.iter().filter(|(_, known)| known.is_stat_stale);
-        let mut behind: Vec<_> = behind.map(|(&pid, known)| (Reverse(known.gained_ns), pid)).collect();
-        behind.sort_unstable();
-        for (_, pid) in behind.into_iter().take(self.max_stat_reads) {
+        let stale = self.known.iter().filter(|(_, known)| known.is_stat_stale);
+        let mut stale: Vec<_> = stale.map(|(&pid, known)| (Reverse(known.gained_ns), pid)).collect();
+        stale.sort_unstable();
+        for (_, pid) in stale.into_iter().take(self.max_stat_reads) {
             if let Some(mut known) = self.known.remove(&pid)
                 && self.read_stat(pid, &mut known).is_some()
             {
@@ -285,7 +285,7 @@ impl KnownProcess {
         self.has_new_ticks = false;
     }
 
-    fn set_detail(&mut self, detail: Option<Arc<Detail>>) {
+    fn set_detail(&mut self, detail: Option<Arc<ProcessDetail>>) {
         if self.process.detail != detail {
             Arc::make_mut(&mut self.process).detail = detail;
         }

@@ -23,7 +23,7 @@ pub struct EnergyDomain {
     pmu: &'static str,
     event: &'static str,
     register: Register,
-    /// More than any part draws, which bounds how soon its register can wrap.
+    /// An upper bound on power, which limits how soon the register can wrap.
     max_watts: f64,
     field: fn(&mut CpuSample) -> &mut Option<Energy>,
     status: fn(&mut MetricSources) -> &mut SourceStatus,
@@ -156,7 +156,7 @@ fn are_off(accumulators: &HashMap<CpuId, WrapAccumulator>) -> bool {
 }
 
 impl EnergyDomain {
-    /// The shortest time in which a part can use so much.
+    /// The shortest time in which a part can use this much energy.
     fn time_for(&self, joules: f64) -> Duration {
         Duration::from_secs_f64(joules / self.max_watts)
     }

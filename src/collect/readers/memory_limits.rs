@@ -23,7 +23,7 @@ pub struct MemoryLimitReader {
 
 impl Reader for MemoryLimitReader {
     fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
-        // The tuning reader runs later, so its data marks a sample that has been here before.
+        // The tuning reader runs later, so its data marks a sample that this reader has already seen.
         if context.wants(DataKind::Tuning)
             && sample.system.tuning.is_none()
             && let Some(activity) = sample.system.activity.as_mut().map(Arc::make_mut)

@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use super::Readers;
 use crate::collect::access::*;
 use crate::collect::reader::ReadContext;
+use crate::collect::reader_set::Readers;
 use crate::collect::request::{ClockChoice, CounterOptions, Request};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Sample, Stamp};

@@ -6,7 +6,7 @@ use std::thread;
 
 use super::{cpu_times, cpufreq, cpuidle};
 use crate::collect::DataKind;
-use crate::collect::access::Throttled;
+use crate::collect::access::CachedReading;
 use crate::collect::reader::{ReadContext, Reader};
 use crate::ids::{CpuSet, IdSet};
 use crate::sample::{Sample, Tuning};
@@ -19,7 +19,7 @@ const EDAC_DIR: &str = "sys/devices/system/edac/mc";
 const DMI_DIR: &str = "sys/firmware/dmi/entries";
 
 #[derive(Default)]
-pub struct TuningReader(Throttled<Tuning>);
+pub struct TuningReader(CachedReading<Tuning>);
 
 impl Reader for TuningReader {
     fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
@@ -74,7 +74,7 @@ fn all_but_disabled_states(sysfs: &SysFs, online: &CpuSet, skipped: &CpuSet) -> 
     }
 }
 
-/// Under acpi-cpufreq the hardware's maximum includes boost, which no limit can be set to. Its table of clocks tells.
+/// Under acpi-cpufreq the hardware's maximum includes boost, which no limit can be set to. Its table of frequencies has the real maximum.
 fn clock_limits(sysfs: &SysFs, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
     let highest = |cpu| {
         let read = |name| sysfs.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}"));

@@ -31,8 +31,8 @@ fn findings_of(case: &RuleTest, change: Change) -> Vec<[String; 3]> {
     let mut host = TestHost::healthy();
     (case.setup)(&mut host);
     change(&mut host);
-    let CheckReport { findings, unjudged } = CheckReport::of(&host.figures());
-    assert!(!unjudged.iter().any(|(_, rules)| rules.contains(&case.rule)), "{}: {unjudged:?}", case.rule);
+    let CheckReport { findings, skipped } = CheckReport::of(&host.figures());
+    assert!(!skipped.iter().any(|(_, rules)| rules.contains(&case.rule)), "{}: {skipped:?}", case.rule);
     let own = findings.into_iter().filter(|finding| finding.rule.id == case.rule).map(|finding| finding.evidence);
     own.map(|evidence| [evidence.level.name().to_owned(), evidence.message, evidence.remedy.command]).collect()
 }
@@ -81,8 +81,8 @@ fn a_rule_is_skipped_if_its_input_cannot_be_read() {
     let skip_reason = |rule, change: Change| {
         let mut host = TestHost::healthy();
         change(&mut host);
-        let unjudged = CheckReport::of(&host.figures()).unjudged;
-        unjudged.into_iter().find(|(_, rules)| rules.contains(&rule)).map(|(reason, _)| reason).unwrap_or_default()
+        let skipped = CheckReport::of(&host.figures()).skipped;
+        skipped.into_iter().find(|(_, rules)| rules.contains(&rule)).map(|(reason, _)| reason).unwrap_or_default()
     };
     assert_eq!(
         skip_reason("zone-reclaim", |host| host.tuning.zone_reclaim_mode = None),
@@ -104,8 +104,8 @@ fn with_hidden_processes_findings_are_kept_and_rules_without_any_are_skipped() {
     let mut host = TestHost::healthy();
     host.info.hidden_processes = Some("hidepid".into());
     host.run(&[1, 1], "1");
-    let CheckReport { findings, unjudged } = CheckReport::of(&host.figures());
-    let [(reason, rules)] = &unjudged[..] else { panic!("{unjudged:?}") };
+    let CheckReport { findings, skipped } = CheckReport::of(&host.figures());
+    let [(reason, rules)] = &skipped[..] else { panic!("{skipped:?}") };
     assert_eq!((findings[0].rule.id, &**reason), ("single-cpu-binding", "hidepid"));
     assert!(rules.contains(&"remote-memory") && rules.contains(&"vm-shared-core") && !rules.contains(&"zone-reclaim"));
 }

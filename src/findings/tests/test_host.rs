@@ -6,9 +6,9 @@ use std::sync::Arc;
 use crate::ids::{CpuId, CpuSet, IrqId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
 use crate::sample::{
-    Allocations, Cgroup, Clock, CpuSample, CpusetLimit, Detail, Device, Guest, Host, Idle, Interrupts, Irq, IrqCounts,
-    LimitedCgroup, MemoryActivity, NodeMemory, NodePages, Pages, Placement, Pressure, Process, Sample, Stamp, System,
-    Thread, Tuning, VmEvent,
+    Allocations, Cgroup, Clock, CpuSample, CpusetLimit, Device, Guest, Host, Idle, Interrupts, Irq, IrqCounts,
+    LimitedCgroup, MemoryActivity, NodeMemory, NodePages, Pages, Placement, Pressure, Process, ProcessDetail, Sample,
+    Stamp, System, Thread, Tuning, VmEvent,
 };
 use crate::testing::{Sketch, cpus};
 use crate::topology::{Inventory, Node, Topology};
@@ -250,7 +250,7 @@ impl TestProcess {
             cpu_ms: threads.iter().map(|thread| thread.cpu_ms).sum(),
             resident_bytes: placement.sum(|_| true).total(),
             thread_count: threads.len() as u32,
-            detail: Some(Arc::new(Detail { threads, cgroup, ..Detail::default() })),
+            detail: Some(Arc::new(ProcessDetail { threads, cgroup, ..ProcessDetail::default() })),
             pages: Some(Arc::new(if self.is_unreadable {
                 Pages::Unreadable("denied".into())
             } else {

@@ -51,7 +51,7 @@ impl<'a> Fields<'a> {
             advice: rule.advice,
             remedy: &evidence.remedy.command,
         };
-        let reasons = report.unjudged.iter();
+        let reasons = report.skipped.iter();
         let skipped = reasons.flat_map(|(reason, rules)| rules.iter().map(move |id| SkippedRule { id, reason }));
         Self { findings: report.findings.iter().map(found).collect(), not_judged: skipped.collect() }
     }

@@ -53,7 +53,7 @@ pub fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTree
         ("bytes_by_node", is_sampled),
         ("kinds_by_node", is_sampled),
         ("local_pct", local.is_some_and(|local| local.estimated)),
-        ("run_pct_by_node", subject.is_place_uncertain()),
+        ("run_pct_by_node", subject.is_location_uncertain()),
     ];
     let thread = |thread: &'a sample::Thread| Thread {
         tid: thread.tid,

@@ -44,7 +44,7 @@ fn finding<'a>(item: FindingRow, context: ViewContext<'a>) -> Option<&'a Finding
 }
 
 fn skipped_group<'a>(item: FindingRow, context: ViewContext<'a>) -> Option<&'a (String, Vec<&'static str>)> {
-    if let FindingRow::Skipped(index) = item { context.findings.check_report.unjudged.get(index) } else { None }
+    if let FindingRow::Skipped(index) = item { context.findings.check_report.skipped.get(index) } else { None }
 }
 
 impl FindingView {
@@ -55,7 +55,7 @@ impl FindingView {
     fn rows(&self, context: ViewContext<'_>) -> Vec<GroupPosition<FindingRow, ()>> {
         let report = &context.findings.check_report;
         let findings = report.keys().into_iter().map(FindingRow::Finding);
-        findings.chain((0..report.unjudged.len()).map(FindingRow::Skipped)).map(|item| (item, None)).collect()
+        findings.chain((0..report.skipped.len()).map(FindingRow::Skipped)).map(|item| (item, None)).collect()
     }
 
     fn row(

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use epyctop::internals::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId, Tid};
 use epyctop::internals::sample::{
-    Cgroup, Clock, CpuSample, Detail, Energy, Guest, Host, Idle, MetricSources, NodePages, Pages, Placement, Process,
-    Sample, SourceStatus, Stamp, Temperature, Thread, Ticks,
+    Cgroup, Clock, CpuSample, Energy, Guest, Host, Idle, MetricSources, NodePages, Pages, Placement, Process,
+    ProcessDetail, Sample, SourceStatus, Stamp, Temperature, Thread, Ticks,
 };
 use epyctop::internals::topology::{Level, Part, Topology};
 
@@ -179,7 +179,7 @@ impl Stage {
             cpu: threads[0].cpu,
             guest: actor.guest.as_ref().map(From::from).map(guest),
             pages: Some(Arc::new(Pages::Located(actor.placement(second)))),
-            detail: Some(Arc::new(Detail { read_ns, threads, cgroup, memory_nodes: None })),
+            detail: Some(Arc::new(ProcessDetail { read_ns, threads, cgroup, memory_nodes: None })),
         })
     }
 

@@ -10,7 +10,7 @@ const PCI_DIR: &str = "sys/bus/pci/devices";
 /// The folders that hold the names by which operators know a device.
 const CLASSES: [&str; 4] = ["net", "nvme", "block", "infiniband"];
 
-/// Each with the name of its driver.
+/// Each interrupt's device, and the name of its driver.
 pub fn by_irq(sysfs: &SysFs) -> HashMap<IrqId, (Device, String)> {
     let mut devices = HashMap::new();
     let mut wired: HashMap<IrqId, Vec<(Device, String)>> = HashMap::new();
@@ -29,7 +29,7 @@ pub fn by_irq(sysfs: &SysFs) -> HashMap<IrqId, (Device, String)> {
             wired.entry(IrqId(irq)).or_default().push((device, driver));
         }
     }
-    // A wire that several devices share belongs to none of them.
+    // A legacy interrupt line that several devices share belongs to none of them.
     for (irq, sharers) in wired {
         if let Ok([only]) = <[_; 1]>::try_from(sharers) {
             devices.entry(irq).or_insert(only);

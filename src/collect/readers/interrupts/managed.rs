@@ -3,7 +3,7 @@
 use crate::ids::CpuSet;
 use crate::sample::Irq;
 
-/// They ask for `PCI_IRQ_AFFINITY`, for all but a few vectors of their own.
+/// These drivers ask for `PCI_IRQ_AFFINITY`, for all but a few vectors of their own.
 const SPREADING_DRIVERS: [&str; 13] = [
     "aacraid",
     "be2iscsi",

@@ -1,4 +1,4 @@
-//! Interrupts. Their counts come from one line of `/proc/stat` with every sample, and the expensive rest less often.
+//! Interrupts. Their counts come from one line of `/proc/stat` with every sample, and their descriptions, which are expensive, less often.
 
 mod devices;
 mod managed;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use self::table::IrqTable;
 use crate::collect::DataKind;
-use crate::collect::access::Throttled;
+use crate::collect::access::CachedReading;
 use crate::collect::reader::{ReadContext, Reader};
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID, IrqId};
 use crate::sample::{Counter, CounterValue, Interrupts, Irq, IrqCounts, Sample, Stamp};
@@ -21,8 +21,8 @@ const MAX_REFRESHED_MASKS: usize = 128;
 
 #[derive(Default)]
 pub struct IrqReader {
-    lines: Throttled<Vec<Irq>>,
-    /// By number, as last read.
+    lines: CachedReading<Vec<Irq>>,
+    /// The latest counts, indexed by interrupt number.
     totals: Vec<u32>,
 }
 

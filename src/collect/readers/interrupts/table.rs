@@ -42,7 +42,7 @@ impl<'a> IrqTable<'a> {
 }
 
 impl IrqRow<'_> {
-    /// They follow the trigger, which x86 writes as `5-edge` and others as `Level`. Before Linux 4.1 it is part of
+    /// The handlers follow the trigger, which x86 writes as `5-edge` and others as `Level`. Before Linux 4.1 it is part of
     /// the chip's name, as in `PCI-MSI-edge`.
     pub fn handlers(&self) -> &str {
         let is_trigger =
