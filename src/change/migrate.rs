@@ -240,7 +240,10 @@ impl PageMover<'_> {
 /// Takes the next chunk off `rest`. Chunks end at multiples of their size, so that none splits a huge page.
 fn next_chunk(pagemap: Option<&Pagemap>, rest: &mut Range<usize>, kind: PageKind) -> Option<Range<usize>> {
     let size = kind.batch_bytes();
-    let start = pagemap.filter(|_| rest.len() > size).map_or(Some(rest.start), |pagemap| pagemap.skip_hole(rest))?;
+    let start = match pagemap {
+        Some(pagemap) if rest.len() > size => pagemap.skip_hole(rest)?,
+        _ => rest.start,
+    };
     rest.start = (start / size + 1).saturating_mul(size).min(rest.end);
     (start < rest.start).then_some(start..rest.start)
 }
@@ -254,7 +257,7 @@ fn candidates(
 ) -> Result<Vec<usize>, NotMovedReason> {
     let (addresses, is_code) = (batch.clone().step_by(kind.step()), region.file == Some(FileKind::Code));
     let Some(pagemap) = pagemap.filter(|_| kind.is_known_resident) else {
-        return Ok(addresses.filter(|_| !is_code).collect());
+        return Ok(if is_code { Vec::new() } else { addresses.collect() });
     };
     let pages = addresses.clone().zip(pagemap.read(batch.start, addresses.len()).map_err(|_| NotMovedReason::Ended)?);
     Ok(pages

@@ -216,6 +216,15 @@ fn spreading_takes_the_ccxs_in_turn_and_siblings_last() {
 }
 
 #[test]
+fn a_spread_that_moves_pages_keeps_each_process_on_one_node() {
+    let processes = [100, 200].map(|pid| TestProcess { pid, ..DATABASE });
+    let request = PinRequest { processes: vec![id(100), id(200)], spread: true, ..migrating("0-31") };
+    let plan = PinPlan::make(&request, &figures(&processes));
+    let nodes = Vec::from_iter(plan.members.iter().map(|member| member.nodes.to_string()));
+    assert_eq!((nodes, plan.spread.len()), (vec!["1".to_owned(), "0".to_owned()], 6));
+}
+
+#[test]
 fn the_suggestion_is_the_quietest_ccd_by_its_pages_and_grows_until_it_is_large_enough() {
     let suggestion = |processes: &[TestProcess]| suggest(&to(""), &figures(processes)).unwrap().to_string();
     assert_eq!(suggestion(&[DATABASE, TestProcess { pid: 200, runs_on: &[8, 9], ..DATABASE }]), "12-14,28-30");

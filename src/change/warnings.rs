@@ -55,10 +55,12 @@ const RULES: [(&str, WarningRule); 16] = [
 
 impl PinPlan {
     pub fn warnings(&self, figures: &Figures, style: OptionStyle) -> Vec<PinWarning> {
+        if self.request.cpus.is_empty() {
+            return Vec::new();
+        }
         let subjects = plan::subjects(&self.members, figures);
         let inputs = WarningInputs { plan: self, request: &self.request, figures, subjects, style };
-        let rules = RULES.into_iter().filter(|_| !self.request.cpus.is_empty());
-        rules.filter_map(|(id, rule)| Some(PinWarning { id, message: rule(&inputs)? })).collect()
+        RULES.into_iter().filter_map(|(id, rule)| Some(PinWarning { id, message: rule(&inputs)? })).collect()
     }
 }
 

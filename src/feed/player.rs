@@ -153,7 +153,7 @@ impl Player {
 
     /// How long until a running replay has its next sample to show.
     pub fn next_due(&self, now: Instant) -> Option<Duration> {
-        let (since, from_ms) = self.running.filter(|_| self.is_replay)?;
+        let (true, Some((since, from_ms))) = (self.is_replay, self.running) else { return None };
         let due = Duration::from_millis(self.next_ms().unwrap_or(from_ms).saturating_sub(from_ms))
             .min(Duration::from_hours(48));
         Some(due.div_f64(SPEEDS[self.speed]).saturating_sub(now.saturating_duration_since(since)).max(MIN_FRAME))
@@ -161,14 +161,16 @@ impl Player {
 
     /// Moves a running replay on to where it should be by now, and returns whether that changed anything.
     pub fn advance(&mut self, now: Instant) -> bool {
-        let Some((since, from_ms)) = self.running.filter(|_| self.is_replay) else { return false };
+        let (true, Some((since, from_ms))) = (self.is_replay, self.running) else { return false };
         let played_ms = now.saturating_duration_since(since).mul_f64(SPEEDS[self.speed]).as_millis() as u64;
         let target_ms = from_ms.saturating_add(played_ms);
         if self.next_ms().is_some_and(|next_ms| target_ms < next_ms) {
             return false;
         }
         self.go_to_ms(target_ms);
-        self.running = self.running.filter(|_| self.next_ms().is_some());
+        if self.next_ms().is_none() {
+            self.running = None;
+        }
         true
     }
 

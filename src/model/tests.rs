@@ -111,7 +111,7 @@ fn without_a_clock_mhz_and_c_states_are_marked_as_estimates() {
     let columns = [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC, MetricColumn::cstate(0), MetricColumn::cstate(1)];
     let after = |cpu| row(&over([sample(0, [ticked(0, 0, [0, 0])]), sample(1, [cpu])]), CPU_0, &columns);
     assert_eq!(after(ticked(20, 80, [1_000_000, 3_000_000])), "20.0 ~3000 ~600 – ~20.0 ~60.0");
-    assert_eq!(after(ticked(0, 100, [0, 0])), "0.0 ~3000 ~0 – ~0.0 ~100.0", "a sleep in progress is not booked yet");
+    assert_eq!(after(ticked(0, 100, [0, 0])), "0.0 ~3000 ~0 – ~0.0 ~100.0", "a sleep in progress is not accounted yet");
 }
 
 #[test]

@@ -151,12 +151,13 @@ pub fn scan(store: &RecordingBytes) -> Result<FrameIndex, OpenError> {
             Err(damage) => index.lost.push((header.sequence, damage)),
         }
     }
-    index.remarks.extend((unreadable > 0).then(|| format!("{unreadable} bytes are damaged or belong to no frame")));
-    let is_explained =
-        !index.remarks.is_empty() || index.lost.last().is_some_and(|&(_, damage)| damage == FrameError::Truncated);
-    index.remarks.extend(
-        (!is_closed && !is_explained).then(|| "it is cut short after a whole frame, or still being written".into()),
-    );
+    if unreadable > 0 {
+        index.remarks.push(format!("{unreadable} bytes are damaged or belong to no frame"));
+    }
+    let ends_in_a_frame = index.lost.last().is_some_and(|&(_, damage)| damage == FrameError::Truncated);
+    if !is_closed && !ends_in_a_frame && index.remarks.is_empty() {
+        index.remarks.push("it is cut short after a whole frame, or still being written".into());
+    }
     Ok(index)
 }
 

@@ -16,9 +16,7 @@ pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -
         .filter(|member| member.id == member.root)
         .map(|root| format!("{} {}", root.name, root.id.pid))
         .collect();
-    let children = Some(plan.members.len() - names.len())
-        .filter(|_| plan.request.children)
-        .map(|children| count(children, "child process"));
+    let children = plan.request.children.then(|| count(plan.members.len() - names.len(), "child process"));
     let subject = names.into_iter().chain(children).chain([plan.describe_threads()]).collect::<Vec<_>>().join(", ");
     let facts = [
         ("Pin", subject),

@@ -122,7 +122,7 @@ pub struct Thread {
 /// From the name of a thread such as `CPU 3/KVM`.
 pub fn vcpu_number(thread_name: &str) -> Option<u32> {
     let (number, accelerator) = thread_name.strip_prefix("CPU ")?.split_once('/')?;
-    number.parse().ok().filter(|_| matches!(accelerator, "KVM" | "TCG"))
+    if matches!(accelerator, "KVM" | "TCG") { number.parse().ok() } else { None }
 }
 
 /// What QEMU's command line says of its guest.

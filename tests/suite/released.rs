@@ -83,3 +83,31 @@ fn a_released_journal_undoes_both_of_its_pins() {
     assert_eq!(undo(), [first; 2].map(|cpu| cpu.to_string()));
     assert_eq!(undo(), [0; 2].map(|_| format!("{first},{last}")));
 }
+
+/// In the journal, process 3817 went from CPUs 0-1 to CPU 1.
+#[test]
+fn the_frozen_journal_of_format_2_undoes_its_pin() {
+    let Some((first, last)) = two_cpus() else { return };
+    let (child, state) = (Child::asleep(b"frozen"), tempfile::tempdir().unwrap());
+    let (id, before) = (ProcessFolder::open(Pid(child.pid())).unwrap().id(), masks(child.pid()));
+    let file = "format-2-journal/94edd34d-79e5-4bcb-a41e-0073afe003de_4026531836_3817_173507.undo";
+    let text = fs::read_to_string(fixture(file)).unwrap().replace("\"3817\"", &format!("\"{}\"", id.pid));
+    let text = text.replace("173507", &id.started.to_string()).replace("\"0-1\"", &format!("\"{first},{last}\""));
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    let name = format!("{}_{}_{}_{}.undo", boot.trim(), pid_namespace(), id.pid, id.started);
+    fs::write(state.path().join(name), text.replace("\"1\"", &format!("\"{last}\""))).unwrap();
+    stdout(&["pin", &id.pid.to_string(), &last.to_string()]);
+    epyctop(&["undo"]).env("EPYCTOP_STATE_DIR", state.path()).assert().success();
+    assert_eq!(masks(child.pid()), before);
+}
+
+#[test]
+fn a_released_recording_has_no_times_by_mode() {
+    for name in ["format-1-emulated.etop", "format-1-all-sections.etop"] {
+        let machine = &json(&["--replay", &fixture(name).display().to_string()])["machine"];
+        assert!(machine["busy_pct"].is_number());
+        for field in ["user_pct", "system_pct", "irq_pct", "iowait_pct", "steal_pct"] {
+            assert_eq!(machine.get(field), Some(&Value::Null), "{field}");
+        }
+    }
+}

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::child::{Child, masks, two_cpus};
-use crate::support::{seeded, skip};
+use crate::support::{fixture, seeded, skip};
 
 const CHILDREN: usize = 5;
 
@@ -222,4 +222,16 @@ fn an_undo_leaves_a_value_that_something_else_has_set_and_an_interrupt_of_anothe
     host.put(IRQ_OWNER, "nvme0q1");
     assert_eq!(host.undo(&UndoTarget::All).notes, ["IRQ 41 no longer exists"]);
     assert_eq!(host.get(IRQ_MASK), "12-13");
+}
+
+#[test]
+fn the_frozen_journal_of_format_2_undoes_its_interrupt() {
+    let (host, name) = (Host::new(), "boot_1798316019244459.settings");
+    host.put(IRQ_MASK, "12-13");
+    let uid = rustix::process::geteuid().as_raw();
+    let folder = if uid == 0 { "run/epyctop".to_owned() } else { format!("tmp/epyctop-{uid}") };
+    assert_eq!(host.undo(&UndoTarget::All), ChangeReport::default(), "this creates the folder");
+    fs::copy(fixture("format-2-journal").join(name), host.path(&folder).join(name)).unwrap();
+    assert!(host.undo(&UndoTarget::All).is_complete());
+    assert_eq!(host.get(IRQ_MASK), "0-15");
 }

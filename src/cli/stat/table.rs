@@ -22,8 +22,8 @@ const fn option(letter: char, name: &'static str, value: &'static str, help: &'s
 
 pub const FLAGS: [FlagDefinition; 22] = [
     option('i', "interval", "SEC", "Seconds between tables [default: 5]"),
-    option('n', "num_iterations", "N", "Stop after so many"),
-    option('N', "header_iterations", "N", "With -S, repeat the header after so many"),
+    option('n', "num_iterations", "N", "Stop after N tables"),
+    option('N', "header_iterations", "N", "With -S, repeat the header after N tables"),
     option('s', "show", "LIST", "Only these columns or groups: all, topology, frequency, idle, power, other"),
     option('H', "hide", "LIST", "Without these"),
     option('e', "enable", "LIST", "With these too; CCD and CCX are shown only when named"),

@@ -33,7 +33,9 @@ impl<'a> IrqTable<'a> {
                 rest = rest.trim_ascii_start();
                 let (digits, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
                 let count = if digits == "0" { 0 } else { digits.parse().ok()? };
-                counts.extend((count > 0).then_some((cpu, count)));
+                if count > 0 {
+                    counts.push((cpu, count));
+                }
                 rest = after;
             }
             Some(IrqRow { irq: label.trim().parse().ok().map(IrqId), counts, description: rest.trim() })
