@@ -218,7 +218,7 @@ fn what_cannot_be_replayed_gets_a_clear_error() {
     bytes[12] = 9;
     fs::write(scratch.path("newer"), bytes).unwrap();
     assert_error(&["--replay", &scratch.path("newer")], "format version 9");
-    assert_error(&["--replay", &scratch.path("stub")], "no whole sample");
+    assert_error(&["--replay", &scratch.path("stub")], "no readable sample");
     assert_error(&["--replay", &scratch.path("missing")], "No such file");
     assert_error(&["--replay", &scratch.path("")], "Is a directory");
     assert_error(&["--replay", &machine("9754")], "use --sysroot");
