@@ -12,6 +12,8 @@ use crate::support::{epyctop, fixture, json, stdout};
 /// Sentences for people, which may be reworded.
 const PROSE_FIELDS: [&str; 4] = ["message", "why", "advice", "reason"];
 
+const LATER_RULES: &[&str] = &["cgroup-throttled", "rank-overlap", "shared-l3"];
+
 /// Fields may be added, but none may be removed or change its value. Prose only has to stay a non-empty string.
 fn assert_contains(now: &Value, released: &Value, path: &str) {
     match (now, released) {
@@ -39,7 +41,10 @@ fn assert_contains(now: &Value, released: &Value, path: &str) {
 fn a_recording_with_every_section_gives_the_json_that_its_release_gave() {
     let recording = fixture("format-1-all-sections.etop").display().to_string();
     let released: Value = serde_json::from_slice(&fs::read(fixture("format-1-all-sections.json")).unwrap()).unwrap();
-    assert_contains(&json(&["--replay", &recording, "-n", "1000"]), &released, "");
+    let mut now = json(&["--replay", &recording, "-n", "1000"]);
+    // A later rule may lack its input in an earlier recording. A released rule may not.
+    now["not_judged"].as_array_mut().unwrap().retain(|rule| !LATER_RULES.iter().any(|id| rule["id"] == *id));
+    assert_contains(&now, &released, "");
 }
 
 /// In the journal, process 397 and its child 400 went from CPUs 0-1 to CPU 0, and then the parent's main thread to
