@@ -23,6 +23,8 @@ pub struct OwnMemory {
     pub remote_huge: u64,
     /// The part of `remote_huge` in 1 GiB pages.
     pub remote_gigantic: u64,
+    /// Shared memory whose node is unknown. It is not part of `own`.
+    pub not_located: u64,
 }
 
 impl OwnMemory {
@@ -73,7 +75,7 @@ pub fn shortage<'a>(
         .find_map(|(nodes, moves)| shortage_on(OwnMemory::of(moves.into_iter())?, with_shared, nodes, memory))
 }
 
-fn shortage_on(bytes: OwnMemory, with_shared: bool, nodes: &NodeSet, memory: &[NodeMemory]) -> Option<String> {
+pub fn shortage_on(bytes: OwnMemory, with_shared: bool, nodes: &NodeSet, memory: &[NodeMemory]) -> Option<String> {
     let targets = || memory.iter().filter(|memory| nodes.contains(memory.node));
     let spare = targets().filter_map(spare_bytes).reduce(u64::saturating_add)?;
     let moving = bytes.to_move(with_shared);
@@ -99,7 +101,7 @@ fn shortage_on(bytes: OwnMemory, with_shared: bool, nodes: &NodeSet, memory: &[N
 /// The kernel refuses even root a node outside the process's `cpuset.mems`.
 pub fn outside_cpuset(nodes: &NodeSet, allowed: &NodeSet, pid: Pid) -> Option<String> {
     (!nodes.intersects(allowed))
-        .then(|| format!("the cpuset of {pid} allows memory only on node {allowed}; widen cpuset.mems"))
+        .then(|| format!("the cpuset of {pid} allows memory only on node {allowed}; widen cpuset.mems, or for a unit add --persist --bind-memory"))
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
 //! The old values from before each change, on disk, so that a later run can undo it. There is a file for each pinned
-//! process, and one for each change of settings, in a folder that only this user can enter.
+//! process, and one for each change of settings or of a unit, in a folder that only this user can enter.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -17,6 +17,7 @@ use super::control::{ChangeControl, Progress};
 use super::error::ChangeError;
 use super::masks::SavedMasks;
 use super::setting::SavedSetting;
+use super::unit::SavedUnit;
 use crate::collect::process::{FindError, ProcessFolder, pid_namespace};
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::sys;
@@ -44,10 +45,15 @@ pub struct JournalEntry {
     /// Whether busy threads got one CPU each. Format 1 does not say.
     #[serde(default)]
     pub spread: Option<bool>,
+    /// The name of the workload that it was pinned with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Text>,
 }
 
 pub struct Journal {
     folder: PathBuf,
+    /// For changes that outlast a reboot. It is created when the first is made, and only root can make one.
+    lasting_folder: Option<PathBuf>,
     boot: String,
     /// Another pid namespace may share the folder, and its pids mean other processes.
     namespace: u64,
@@ -58,7 +64,10 @@ impl Journal {
     /// `XDG_RUNTIME_DIR` is not used: it is removed at logout, and differs between a shell, cron and sudo.
     pub fn open(root: &Path) -> Result<Self, ChangeError> {
         let uid = sys::effective_uid();
-        let folders = match env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty()) {
+        let chosen = env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty());
+        let lasting_folder =
+            chosen.as_ref().map(PathBuf::from).or_else(|| (uid == 0).then(|| root.join("var/lib/epyctop")));
+        let folders = match chosen {
             Some(chosen) => vec![chosen.into()],
             None => {
                 let defaults = ["run/epyctop".into(), format!("tmp/epyctop-{uid}"), format!("dev/shm/epyctop-{uid}")];
@@ -70,7 +79,7 @@ impl Journal {
         let mut failure = ChangeError::Journal(io::ErrorKind::NotFound.into());
         for folder in folders {
             match create_private(&folder) {
-                Ok(()) => return Ok(Self { folder, boot, namespace: pid_namespace(), lock: None }),
+                Ok(()) => return Ok(Self { folder, lasting_folder, boot, namespace: pid_namespace(), lock: None }),
                 Err(error) => failure = error_at(&folder, error),
             }
         }
@@ -146,9 +155,33 @@ impl Journal {
         self.write(&self.settings_path(batch), settings)
     }
 
+    /// The changes of units, of this boot and of earlier ones.
+    pub fn unit_batches(&self) -> Result<Vec<BatchId>, ChangeError> {
+        let Some(folder) = self.lasting_folder.as_ref().filter(|folder| folder.exists()) else { return Ok(Vec::new()) };
+        create_private(folder).map_err(|error| error_at(folder, error))?;
+        Ok(names_in(folder)?.iter().filter_map(|name| name.strip_suffix(".unit")?.parse().ok()).collect())
+    }
+
+    pub fn unit(&self, batch: BatchId) -> Result<Option<SavedUnit>, ChangeError> {
+        self.lasting_folder.as_ref().map_or(Ok(None), |folder| Ok(read(&folder.join(format!("{batch}.unit")))?.pop()))
+    }
+
+    /// Waits until the entry is on the disk, as the change itself will outlast a crash.
+    pub fn save_unit(&self, batch: BatchId, unit: Option<&SavedUnit>) -> Result<(), ChangeError> {
+        let folder =
+            self.lasting_folder.as_ref().ok_or(ChangeError::Journal(io::ErrorKind::PermissionDenied.into()))?;
+        create_private(folder).map_err(|error| error_at(folder, error))?;
+        let path = folder.join(format!("{batch}.unit"));
+        self.write(&path, unit.as_slice())?;
+        let mut written = unit.map(|_| &path).into_iter().chain([folder]);
+        written.try_for_each(|path| {
+            File::open(path).and_then(|file| file.sync_all()).map_err(|error| error_at(path, error))
+        })
+    }
+
     /// Replaces a file in one step, or removes it if there are no entries.
     fn write(&self, path: &Path, entries: &[impl Serialize]) -> Result<(), ChangeError> {
-        let draft = self.folder.join("draft");
+        let draft = path.with_file_name("draft");
         let write = || {
             if entries.is_empty() {
                 return if path.exists() { fs::remove_file(path) } else { Ok(()) };
@@ -159,15 +192,6 @@ impl Journal {
         write().map_err(|error| error_at(path, error))
     }
 
-    fn names(&self) -> Result<Vec<String>, ChangeError> {
-        let list = || {
-            fs::read_dir(&self.folder)?
-                .map(|entry| Ok(entry?.file_name().display().to_string()))
-                .collect::<io::Result<_>>()
-        };
-        list().map_err(|error| error_at(&self.folder, error))
-    }
-
     /// The processes that have a pin to undo, whether they still run or not.
     pub fn processes(&self) -> Result<BTreeSet<ProcessId>, ChangeError> {
         let prefix = format!("{}_{}_", self.boot, self.namespace);
@@ -175,25 +199,31 @@ impl Journal {
             let (pid, started) = name.strip_prefix(&prefix)?.strip_suffix(".undo")?.split_once('_')?;
             Some(ProcessId { pid: Pid(pid.parse().ok()?), started: started.parse().ok()? })
         };
-        Ok(self.names()?.iter().filter_map(process).collect())
+        Ok(names_in(&self.folder)?.iter().filter_map(process).collect())
     }
 
     pub fn setting_batches(&self) -> Result<Vec<BatchId>, ChangeError> {
         let prefix = format!("{}_", self.boot);
         let batch = |name: &String| name.strip_prefix(&prefix)?.strip_suffix(".settings")?.parse().ok();
-        Ok(self.names()?.iter().filter_map(batch).collect())
+        Ok(names_in(&self.folder)?.iter().filter_map(batch).collect())
     }
 
     /// Removes the files of earlier boots and of processes that have ended. A file that stays does no harm.
     pub fn prune(&self) -> Result<(), ChangeError> {
         let is_old =
             |name: &String| (name.ends_with(".undo") || name.ends_with(".settings")) && !name.starts_with(&self.boot);
-        let old = self.names()?.into_iter().filter(is_old).map(|name| self.folder.join(name));
+        let old = names_in(&self.folder)?.into_iter().filter(is_old).map(|name| self.folder.join(name));
         let ended =
             self.processes()?.into_iter().filter(|&id| matches!(ProcessFolder::reopen(id), Err(FindError::Ended(_))));
         old.chain(ended.map(|id| self.pins_path(id))).for_each(|path| drop(fs::remove_file(path)));
         Ok(())
     }
+}
+
+fn names_in(folder: &Path) -> Result<Vec<String>, ChangeError> {
+    let list =
+        || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().display().to_string())).collect::<io::Result<_>>();
+    list().map_err(|error| error_at(folder, error))
 }
 
 fn create_private(folder: &Path) -> io::Result<()> {

@@ -95,15 +95,17 @@ impl SavedMasks {
 
 pub fn pin(folder: &ProcessFolder, plan: &PinPlan) -> ThreadResults {
     set_all(folder, plan.request.thread, |tid, _| {
-        Some(MaskRequest { ask: plan.mask_of(tid), expect: plan.mask_of(tid) })
+        let mask = plan.mask_of(folder.id(), tid);
+        Some(MaskRequest { ask: mask.clone(), expect: mask })
     })
 }
 
 /// What [`pin`] would return. The kernel checks permissions first, and then refuses an empty mask with `EINVAL`.
 pub fn predict(folder: &ProcessFolder, plan: &PinPlan) -> ThreadResults {
     let predict = |tid| {
-        let (stat, mask) = (folder.thread_stat(tid)?, plan.mask_of(tid));
-        let granted = cpuset_of(folder, tid).map_or_else(|| mask.clone(), |cpuset| &cpuset & &mask);
+        let (stat, mask) = (folder.thread_stat(tid)?, plan.mask_of(folder.id(), tid));
+        let cpuset = if plan.request.persist { Some(plan.new.clone()) } else { cpuset_of(folder, tid) };
+        let granted = cpuset.map_or_else(|| mask.clone(), |cpuset| &cpuset & &mask);
         let error = affinity::set(tid, &CpuSet::default()).err()?;
         let is_permitted = match error.raw_os_error()? {
             libc::ESRCH => return None,

@@ -15,11 +15,11 @@ use crate::sysfs::SysFs;
 
 /// The kernel unmaps at most 2 MiB at a time within a call, and each call interrupts every CPU to drain its page
 /// lists. Batches of this size keep both the stalls and those interrupts rare.
-const BATCH_BYTES: usize = 16 << 20;
+pub const BATCH_BYTES: usize = 16 << 20;
 /// A page that is busy now, as under I/O, is often free a moment later.
 const TRIES: usize = 3;
 /// hugetlb memory is named by the start of each 2 MiB, in batches that hold a complete 1 GiB page.
-const HUGE_STEP: usize = 2 << 20;
+pub const HUGE_STEP: usize = 2 << 20;
 const HUGE_BATCH_BYTES: usize = 1 << 30;
 
 /// Stands for a page whose mark could not be cleared. `move_pages` itself never gives this status.
@@ -106,6 +106,23 @@ impl PageMover<'_> {
             (self.proceed)(handled)?;
         }
         self.ensure_alive(tid)
+    }
+
+    /// Moves pages of shared memory that thread `tid` has just touched. Returns the bytes that were remote before.
+    pub fn move_mapped(
+        &self,
+        tid: Tid,
+        addresses: Vec<usize>,
+        page_bytes: usize,
+        migration: &mut Migration,
+    ) -> Result<u64, NotMovedReason> {
+        let size = match page_bytes {
+            ..HUGE_STEP => PageSize::Base,
+            HUGE_BATCH_BYTES.. => PageSize::Gigantic,
+            _ => PageSize::Huge,
+        };
+        let kind = PageKind { size, is_own_if_shared: true, is_known_resident: size == PageSize::Base };
+        self.move_batch(tid, addresses, kind, migration)
     }
 
     /// The calls take a bare tid, so this comes right before each that changes something.

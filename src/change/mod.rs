@@ -2,37 +2,46 @@
 //! and undoes it. No other module changes anything.
 
 mod control;
+mod deal;
 mod error;
 mod fit;
 mod irq;
 mod journal;
-mod manager;
+pub mod manager;
 mod masks;
 mod migrate;
+mod pages;
 mod pin;
 mod plan;
 mod request;
 mod results;
+mod segments;
 mod setting;
 mod spread;
 mod suggest;
+mod systemctl;
+mod target;
 #[cfg(test)]
 mod tests;
 mod undo;
+mod unit;
 mod warnings;
 mod worker;
 mod writer;
 
 pub use control::{ChangeControl, Progress};
-pub use error::ChangeError;
+pub use deal::part_for;
 pub use irq::IrqPlan;
 pub use pin::predict;
-pub use plan::{PinPlan, PlannedProcess};
+pub use plan::PinPlan;
 pub use request::{Change, IrqRequest, PinRequest};
-pub use results::{ChangeReport, MaskResult, Migration, ProcessReport, SettingResult};
-pub use setting::{MANAGED, Setting, SettingChange, SettingScope};
+pub use results::{ChangeReport, MaskResult, Migration, ProcessReport, PropertyResult, SettingResult};
+pub use setting::{MANAGED, Setting, SettingScope};
 pub use suggest::{suggest, suggest_for_irqs};
+pub use target::find_target;
 pub use undo::{JournalledChange, UndoTarget};
 pub use warnings::{OptionStyle, PinWarning};
 pub use worker::{ChangeWorker, JobResult};
 pub use writer::Writer;
+#[cfg(feature = "internals")]
+pub use {error::ChangeError, setting::SettingChange};

@@ -2,21 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::path::Path;
 
 use super::control::{ChangeControl, Progress};
 use super::error::ChangeError;
 use super::fit::{self, OwnMemory};
 use super::journal::{BatchId, Journal, JournalEntry};
 use super::masks::{self, SavedMasks};
-use super::migrate::{self, PageMover};
+use super::migrate::{self};
+use super::pages::{self, placement};
 use super::plan::{self, PinPlan, PlannedProcess};
-use super::results::{ChangeReport, MaskResult, Migration, NotMovedReason, ProcessReport};
+use super::results::{ChangeReport, NotMovedReason, ProcessReport, PropertyResult};
+use super::target::is_in_cgroup;
+use super::unit::SavedUnit;
 use super::writer::Writer;
 use crate::collect::node_memory;
-use crate::collect::process::{FindError, PlacementChoice, ProcessFolder, locate_pages, process_tree, unusable_proc};
-use crate::ids::{CpuSet, ProcessId};
-use crate::sample::{Pages, Placement};
-use crate::sys::{self, affinity};
+use crate::collect::process::{FindError, ProcessFolder, process_tree, unusable_proc};
+use crate::collect::workload::cgroup_paths;
+use crate::ids::ProcessId;
+use crate::sys::{self};
 use crate::sysfs::SysFs;
 use crate::text::Text;
 use crate::topology::Topology;
@@ -32,21 +36,18 @@ pub fn open(process: ProcessId) -> Result<Option<ProcessFolder>, FindError> {
     }
 }
 
-/// A move must be measured, so it counts the pages of a huge process where sampling gives no answer.
-fn placement(process: ProcessId) -> Option<Placement> {
-    [PlacementChoice::Auto, PlacementChoice::Exact].into_iter().find_map(|choice| match locate_pages(process, choice) {
-        Pages::Located(placement) => Some(placement),
-        Pages::Unreadable(_) => None,
-    })
-}
-
 /// Checks what it can without changing anything. Returns the bytes that would be moved.
 fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
     let request = &plan.request;
     let refuse = |reason: Option<String>| reason.map_or(Ok(()), |reason| Err(ChangeError::Refused(reason)));
     refuse(plan.refusal.clone().or(unusable_proc().map(String::from)))?;
     for &process in &request.processes {
-        let folder = ProcessFolder::reopen(process)?;
+        let folder = match ProcessFolder::reopen(process) {
+            // A workload's processes come and go.
+            Ok(folder) if request.workload.is_some() && folder.live_thread().is_none() => continue,
+            Err(FindError::Ended(_)) if request.workload.is_some() => continue,
+            folder => folder?,
+        };
         // The plan may have been made before the process was first read.
         if !request.force {
             refuse(plan::reason_for_force(process.pid, &folder.stat.comm, folder.is_kernel_thread()))?;
@@ -59,6 +60,7 @@ fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
         }
         if request.migrate
             && let Err(error) = migrate::check_permission(live, request.shared)
+            && (request.workload.is_none() || folder.live_thread().is_some())
         {
             refuse(Some(format!("the pages of {} cannot be moved: {}", process.pid, describe_denial(&error))))?;
         }
@@ -71,7 +73,10 @@ fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
     let moves = || placements.iter().map(|(placement, nodes)| (placement, *nodes));
     let memory = Vec::from_iter(plan.nodes.iter().filter_map(|node| node_memory(&SysFs::live(), node)));
     refuse(fit::shortage(moves(), request.shared, &memory))?;
-    Ok(OwnMemory::of(moves()).unwrap_or_default().to_move(request.shared))
+    let located = OwnMemory::of(moves()).unwrap_or_default().to_move(request.shared);
+    let planned =
+        plan.bytes.filter(|_| request.shared).map_or(0, |bytes| bytes.remote.saturating_add(bytes.not_located));
+    Ok(located.max(planned))
 }
 
 fn describe_denial(error: &io::Error) -> String {
@@ -88,7 +93,14 @@ fn describe_denial(error: &io::Error) -> String {
 /// What a pin would do to the threads. It changes nothing.
 pub fn predict(plan: &PinPlan) -> Result<ChangeReport, ChangeError> {
     check(plan)?;
-    let mut report = ChangeReport::default();
+    let unit = plan
+        .request
+        .persist
+        .then(|| SavedUnit::prepare(plan, Path::new("/")))
+        .transpose()
+        .map_err(ChangeError::Refused)?;
+    let properties = unit.map(|unit| unit.planned()).unwrap_or_default();
+    let mut report = ChangeReport { workload: plan.workload_label(), properties, ..ChangeReport::default() };
     for PlannedProcess { id, name, .. } in &plan.members {
         if let Some(folder) = open(*id)? {
             let outcome = masks::predict(&folder, plan);
@@ -108,7 +120,7 @@ impl Writer {
     ) -> Result<ChangeReport, ChangeError> {
         let total_bytes = check(plan)?;
         // The lock is released before the pages move, so that an undo need not wait for them.
-        let mut report = pin_all(plan, &self.begin(control)?)?;
+        let mut report = pin_all(plan, &self.begin(control)?, &self.root)?;
         if !plan.request.migrate {
             return Ok(report);
         }
@@ -118,21 +130,24 @@ impl Writer {
             (control.progress)(Progress::Moving { bytes, total_bytes });
             if control.is_cancelled() { Err(NotMovedReason::Cancelled) } else { Ok(()) }
         };
-        for process in report.processes.iter_mut().filter(|process| process.outcome.changed_anything()) {
-            process.migration = Some(move_pages(process, plan, topology, &mut advance));
-        }
-        // Only now, as a later process may have moved pages that it shares with an earlier one.
-        let asked = BTreeSet::from_iter(&plan.request.processes);
-        report.processes.retain_mut(|process| measure(process) || asked.contains(&process.id));
+        pages::move_all(plan, topology, &mut report, &mut advance);
         Ok(report)
     }
 }
 
-fn pin_all(plan: &PinPlan, journal: &Journal) -> Result<ChangeReport, ChangeError> {
+fn pin_all(plan: &PinPlan, journal: &Journal, root: &Path) -> Result<ChangeReport, ChangeError> {
     journal.prune()?;
-    let mut report = ChangeReport::of_new_batch();
+    let mut report = ChangeReport { workload: plan.workload_label(), ..ChangeReport::of_new_batch() };
+    let unit =
+        plan.request.persist.then(|| SavedUnit::prepare(plan, root)).transpose().map_err(ChangeError::Refused)?;
     let saved = save_masks(plan, journal, report.batch)?;
-    let asked = BTreeSet::from_iter(&plan.request.processes);
+    // The cpuset comes before the masks, which it would otherwise narrow.
+    if let Some(unit) = unit {
+        let set = set_unit(&unit, journal, report.batch, root);
+        report.properties = set.inspect_err(|_| saved.iter().for_each(|&id| drop(journal.pop_pin(id))))?;
+    }
+    let required = BTreeSet::from_iter(plan.required_processes());
+    let cgroup = plan.request.workload.as_ref().and_then(|workload| workload.cgroup.as_ref());
     let mut seen: BTreeSet<ProcessId> = plan.members.iter().map(|member| member.id).collect();
     let mut due: Vec<(ProcessId, Text)> = plan.members.iter().map(|member| (member.id, member.name.clone())).collect();
     for _ in 0..MAX_TREE_PASSES {
@@ -143,22 +158,45 @@ fn pin_all(plan: &PinPlan, journal: &Journal) -> Result<ChangeReport, ChangeErro
                 report.add_error(journal.pop_pin(id));
             }
             // A child that ends meanwhile is normal.
-            if !outcome.threads.is_empty() || asked.contains(&id) {
+            if !outcome.threads.is_empty() || required.contains(&id) {
                 report.processes.push(ProcessReport { id, name, outcome, migration: None });
             }
         }
-        if !plan.request.children {
+        if !plan.request.children && cgroup.is_none() {
             break;
         }
         // These have no saved masks. An undo gives them their ancestor's.
         let process_tree = process_tree();
-        let descendants = asked.iter().flat_map(|&&root| process_tree.descendants(root));
-        due = descendants.filter(|(id, _)| seen.insert(*id)).cloned().collect();
+        let descendants = plan.request.processes.iter().flat_map(|&root| process_tree.descendants(root));
+        let is_member = |pid| {
+            plan.request.children || cgroup.is_some_and(|root| is_in_cgroup(&cgroup_paths(&SysFs::live(), pid), root))
+        };
+        due = descendants
+            .filter(|(id, _)| seen.insert(*id) && id.pid.0 != std::process::id() && is_member(id.pid))
+            .cloned()
+            .collect();
         if due.is_empty() {
             break;
         }
     }
     Ok(report)
+}
+
+/// Changes the unit, or leaves it as it was.
+fn set_unit(
+    unit: &SavedUnit,
+    journal: &Journal,
+    batch: BatchId,
+    root: &Path,
+) -> Result<Vec<PropertyResult>, ChangeError> {
+    journal.save_unit(batch, Some(unit))?;
+    unit.apply(root).or_else(|reason| {
+        let restored = unit.restore(root, &mut ChangeReport::default());
+        restored.map_err(|error| {
+            ChangeError::Refused(format!("{reason}; restoring it failed too ({error}), so run epyctop undo"))
+        })?;
+        journal.save_unit(batch, None).and(Err(ChangeError::Refused(reason)))
+    })
 }
 
 /// Saves the masks of all members or of none, and returns the members that still run.
@@ -169,7 +207,7 @@ fn save_masks(plan: &PinPlan, journal: &Journal, batch: BatchId) -> Result<BTree
         for member in plan.members.iter().filter(|member| member.id != member.root) {
             descendants.entry(member.root).or_default().push(member.id);
         }
-    } else {
+    } else if request.workload.is_none() {
         let process_tree = process_tree();
         let of = |root| process_tree.descendants(root).into_iter().map(|&(id, _)| id).collect();
         descendants.extend(request.processes.iter().map(|&root| (root, of(root))));
@@ -178,8 +216,8 @@ fn save_masks(plan: &PinPlan, journal: &Journal, batch: BatchId) -> Result<BTree
     let result = plan.members.iter().try_for_each(|&PlannedProcess { id, root, .. }| {
         let Some(masks) = open(id)?.and_then(|folder| SavedMasks::read(&folder, request.thread)) else { return Ok(()) };
         let (children, descendants) = (id == root && request.children, descendants.remove(&id).unwrap_or_default());
-        let (cpus, spread) = (request.cpus.clone(), Some(request.spread));
-        journal.push_pin(id, JournalEntry { batch, cpus, masks, children, descendants, spread })?;
+        let (cpus, spread, workload) = (plan.cpus_of(id).clone(), Some(request.spread), plan.workload_label());
+        journal.push_pin(id, JournalEntry { batch, cpus, masks, children, descendants, spread, workload })?;
         saved.insert(id);
         Ok(())
     });
@@ -187,56 +225,4 @@ fn save_masks(plan: &PinPlan, journal: &Journal, batch: BatchId) -> Result<BTree
         saved.iter().try_for_each(|&id| journal.pop_pin(id))?;
     }
     result.map(|()| saved)
-}
-
-/// Moves pages to the nodes of the CPUs that the kernel really gave the threads. Under `--spread` only the busy
-/// threads count.
-fn move_pages(
-    process: &ProcessReport,
-    plan: &PinPlan,
-    topology: &Topology,
-    advance: &mut dyn FnMut(u64) -> Result<(), NotMovedReason>,
-) -> Migration {
-    let masks = process.outcome.threads.iter().filter_map(|(&tid, (_, result))| Some((tid, result.cpus()?)));
-    let (spread, others): (Vec<_>, Vec<_>) = masks.partition(|(tid, _)| plan.spread.contains_key(tid));
-    let threads = if spread.is_empty() { others } else { spread };
-    let nodes = topology.local_nodes_for(&CpuSet::union_of(threads.iter().map(|&(_, mask)| mask)));
-    let mut proceed = |bytes| {
-        let masks = threads.iter().find_map(|&(tid, pinned)| Some((pinned, affinity::get(tid).ok()?)));
-        match masks {
-            Some((pinned, now)) if *pinned != now && !topology.local_nodes_for(&now).is_subset(&nodes) => {
-                Err(NotMovedReason::Repinned)
-            }
-            _ => advance(bytes),
-        }
-    };
-    let stopped = |reason| Migration { nodes: nodes.clone(), stopped: Some(reason), ..Migration::default() };
-    let Ok(folder) = ProcessFolder::reopen(process.id) else { return stopped(NotMovedReason::Ended) };
-    let allowed = folder.memory_nodes().unwrap_or_else(|| nodes.clone());
-    match fit::outside_cpuset(&nodes, &allowed, process.id.pid).map(NotMovedReason::Failed).or(proceed(0).err()) {
-        Some(reason) => stopped(reason),
-        None => PageMover {
-            folder: &folder,
-            nodes: &(&nodes & &allowed),
-            shared: plan.request.shared,
-            proceed: &mut proceed,
-        }
-        .run(),
-    }
-}
-
-/// Reads the pages and the masks again after a move. Returns false if the process has ended.
-fn measure(process: &mut ProcessReport) -> bool {
-    let Some(migration) = &mut process.migration else { return true };
-    migration.measure(placement(process.id).as_ref());
-    let Ok(folder) = ProcessFolder::reopen(process.id) else { return false };
-    for (&tid, (_, result)) in &mut process.outcome.threads {
-        if let Ok(mask) = affinity::get(tid)
-            && result.cpus().is_some_and(|pinned| *pinned != mask)
-            && folder.thread_stat(tid).is_some()
-        {
-            *result = MaskResult::Replaced(mask);
-        }
-    }
-    folder.live_thread().and_then(|tid| folder.thread_stat(tid)).is_some_and(|stat| stat.vsize > 0)
 }

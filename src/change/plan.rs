@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::fit::{self, OwnMemory};
+use super::manager::{self, LastingPin};
 use super::request::PinRequest;
-use super::spread;
+use super::{deal, spread};
 use crate::ids::{CpuId, CpuSet, NodeSet, Pid, ProcessId, Tid};
-use crate::model::{Figures, ProcessFigures};
-use crate::sample::Placement;
+use crate::model::{Figures, ProcessFigures, WorkloadMemory};
+use crate::sample::{Cgroup, Placement, vcpu_number};
 use crate::text::{Text, count, size};
 use crate::topology::Topology;
 
@@ -26,6 +27,14 @@ pub struct PinPlan {
     pub busy_threads: usize,
     /// The threads that get one CPU to themselves. All others get every CPU asked for.
     pub spread: BTreeMap<Tid, CpuId>,
+    /// The processes that get one part of the CPUs under `per`. All others get every CPU asked for.
+    pub dealt: BTreeMap<ProcessId, CpuSet>,
+    /// How many more ranks or processes there are than parts.
+    pub surplus: usize,
+    /// The cgroup of the first member whose cgroup is known.
+    pub cgroup: Option<Cgroup>,
+    /// The numbers of the vCPUs among the threads.
+    pub vcpus: Vec<u32>,
     /// None where no member's pages are known.
     pub bytes: Option<OwnMemory>,
     /// Why it cannot be applied.
@@ -49,17 +58,35 @@ impl PinPlan {
         let subjects = subjects(&members, figures);
         let masks = subjects.iter().flat_map(|subject| request.threads_of(subject));
         let old = CpuSet::union_of(masks.filter_map(|thread| thread.allowed.as_ref()));
-        let granted = |subject: &&ProcessFigures| cpuset(request, subject).unwrap_or(&request.cpus) & &request.cpus;
-        let new = subjects.iter().map(granted).reduce(|all, cpus| &all | &cpus).unwrap_or_else(|| request.cpus.clone());
+        // A workload's idle processes may not have been read, and most likely have the cpuset of the others.
+        let is_read = |subject: &&&ProcessFigures| request.workload.is_none() || subject.process.detail.is_some();
+        let granted =
+            |subject: &&ProcessFigures| cpuset(request, subject).as_ref().unwrap_or(&request.cpus) & &request.cpus;
+        let new = subjects
+            .iter()
+            .filter(is_read)
+            .map(granted)
+            .reduce(|all, cpus| &all | &cpus)
+            .unwrap_or_else(|| request.cpus.clone());
         let spread = if request.spread { spread::assign(request, &new, &subjects, figures) } else { BTreeMap::new() };
 
-        // Pages follow a process's own busy threads where those are spread, and else all the new CPUs.
+        let parts = request.per.map_or(Ok(Vec::new()), |per| topology.split(&new, per));
+        let (mut dealt, items) = match &parts {
+            Ok(parts) if !parts.is_empty() => deal::deal(&request.processes, parts, figures),
+            _ => Default::default(),
+        };
+        for member in members.iter().filter(|member| member.id != member.root) {
+            dealt.extend(dealt.get(&member.root).cloned().map(|cpus| (member.id, cpus)));
+        }
+
+        // Pages follow a process's own part or busy threads, and otherwise all the new CPUs.
         let nodes_of_all = topology.local_nodes_for(&new);
         let mut moves = Vec::new();
         let known = figures.processes_with_ids(members.iter().map(|member| member.id));
         for (member, subject) in members.iter_mut().zip(known) {
             let threads = subject.into_iter().flat_map(|subject| subject.process.threads());
-            let cpus: CpuSet = threads.filter_map(|thread| spread.get(&thread.tid).copied()).collect();
+            let spread_over = || threads.filter_map(|thread| spread.get(&thread.tid).copied()).collect();
+            let cpus: CpuSet = dealt.get(&member.id).cloned().unwrap_or_else(spread_over);
             member.nodes = if cpus.is_empty() { nodes_of_all.clone() } else { topology.local_nodes_for(&cpus) };
             moves.extend(
                 subject.and_then(|subject| subject.process.placement()).map(|pages| (pages, member.nodes.clone())),
@@ -67,7 +94,12 @@ impl PinPlan {
         }
         moves.retain(|(_, nodes)| !nodes.is_empty());
         let all_threads = subjects.iter().map(|subject| subject.process.thread_count as usize).sum();
+        let threads = subjects.iter().flat_map(|subject| request.threads_of(subject));
         let mut plan = Self {
+            cgroup: subjects.iter().find_map(|subject| subject.process.cgroup().cloned()),
+            vcpus: threads.filter_map(|thread| vcpu_number(&thread.name)).collect(),
+            surplus: items.saturating_sub(parts.as_ref().map_or(0, Vec::len)),
+            dealt,
             request: request.clone(),
             old: (!old.is_empty()).then_some(old),
             nodes: NodeSet::union_of(members.iter().map(|member| &member.nodes)),
@@ -79,12 +111,50 @@ impl PinPlan {
             members,
             new,
         };
-        plan.refusal = plan.find_refusal(&subjects, &moves, figures);
+        plan.add_unmapped_segments(&subjects);
+        plan.refusal = parts.err().or_else(|| plan.find_refusal(&subjects, &moves, figures));
         plan
     }
 
-    pub fn mask_of(&self, tid: Tid) -> CpuSet {
-        self.spread.get(&tid).map_or_else(|| self.request.cpus.clone(), |&cpu| CpuSet::single(cpu))
+    /// Counts the shared memory that no member has touched: by its node if the cgroup tells that.
+    fn add_unmapped_segments(&mut self, subjects: &[&ProcessFigures]) {
+        let placements = Vec::from_iter(subjects.iter().filter_map(|subject| subject.process.placement()));
+        let cgroup = self.request.workload.as_ref().and_then(|workload| workload.memory.as_ref());
+        let Some((memory, bytes)) = WorkloadMemory::of(&placements, cgroup).zip(self.bytes.as_mut()) else { return };
+        let mapped = memory.mapped();
+        let more = mapped.sum(|node| !self.nodes.contains(node)).shared.saturating_sub(bytes.remote_shared);
+        bytes.remote_shared += more;
+        bytes.remote = bytes.remote.saturating_add(more);
+        bytes.own = bytes.own.max(mapped.sum(|_| true).own).max(bytes.remote);
+        bytes.not_located = memory.not_located_bytes;
+    }
+
+    pub fn cpus_of(&self, process: ProcessId) -> &CpuSet {
+        self.dealt.get(&process).unwrap_or(&self.request.cpus)
+    }
+
+    pub fn mask_of(&self, process: ProcessId, tid: Tid) -> CpuSet {
+        self.spread.get(&tid).map_or_else(|| self.cpus_of(process).clone(), |&cpu| CpuSet::single(cpu))
+    }
+
+    /// The processes whose end is an error. A workload's may come and go.
+    pub fn required_processes(&self) -> &[ProcessId] {
+        if self.request.workload.is_some() { &[] } else { &self.request.processes }
+    }
+
+    pub fn workload_label(&self) -> Option<Text> {
+        self.request.workload.as_ref().map(|workload| workload.label().into())
+    }
+
+    pub(super) fn lasting_pin(&self) -> LastingPin {
+        let ranks = self.request.workload.iter().flat_map(|workload| &workload.ranks);
+        let masks: BTreeMap<Pid, &CpuSet> = self.dealt.iter().map(|(id, cpus)| (id.pid, cpus)).collect();
+        let by_rank = BTreeMap::from_iter(ranks.filter_map(|(pid, rank)| Some((rank, (*masks.get(pid)?).clone()))));
+        LastingPin {
+            cpus: self.request.cpus.clone(),
+            vcpus: self.vcpus.clone(),
+            rank_masks: by_rank.into_values().collect(),
+        }
     }
 
     pub fn describe_threads(&self) -> String {
@@ -96,6 +166,7 @@ impl PinPlan {
     pub fn describe_new(&self, topology: &Topology) -> String {
         let spread =
             (!self.spread.is_empty()).then(|| format!(" · {} on a CPU each", count(self.spread.len(), "thread")));
+        let spread = spread.or(self.request.per.map(|per| format!(" · one {} each", per.noun())));
         format!(
             "{} · {}{}",
             topology.describe_in_full(&self.new),
@@ -107,10 +178,14 @@ impl PinPlan {
     pub fn describe_memory(&self) -> Option<String> {
         let bytes = self.bytes?;
         let (own, moving) = (size(bytes.own), size(bytes.to_move(self.request.shared)));
-        Some(match bytes.remote {
+        let located = match bytes.remote {
             0 => format!("all {own} is near the new CPUs"),
             _ if self.request.migrate => format!("{moving} of {own} to move to node {}", self.nodes),
             remote => format!("{} of {own} would be remote", size(remote)),
+        };
+        Some(match bytes.not_located {
+            ..1_000_000 => located,
+            more => format!("{located}; {} more of shared memory is not located", size(more)),
         })
     }
 
@@ -120,33 +195,48 @@ impl PinPlan {
         moves: &[(&Placement, NodeSet)],
         figures: &Figures,
     ) -> Option<String> {
+        let request = &self.request;
+        if !request.force && request.workload.as_ref().is_some_and(|workload| workload.cgroup.as_deref() == Some("/")) {
+            return Some("the root slice holds every process; to pin it anyway, use epyctop pin --force".to_owned());
+        }
         let mut processes = subjects.iter().map(|subject| &subject.process);
         let protected = processes.clone().find_map(|it| reason_for_force(it.id.pid, &it.name, it.is_kernel_thread));
         if protected.is_some() && !self.request.force {
             return protected;
         }
-        if !self.request.migrate || self.new.is_empty() {
+        if request.persist && self.new.is_empty() {
+            return Some(format!("a cpuset above the unit allows none of CPU {}; choose CPUs within it", request.cpus));
+        }
+        if !(request.migrate || request.bind_memory) || self.new.is_empty() {
             return None;
         }
         if self.nodes.is_empty() {
             return Some("/sys shows no NUMA node to move pages to; pin without moving them".to_owned());
         }
-        let moves = moves.iter().map(|(pages, nodes)| (*pages, nodes));
-        processes
-            .find_map(|it| fit::outside_cpuset(&self.nodes, it.detail.as_ref()?.memory_nodes.as_ref()?, it.id.pid))
-            .or_else(|| fit::shortage(moves, self.request.shared, &figures.sample.memory))
+        let (moves, memory) = (moves.iter().map(|(pages, nodes)| (*pages, nodes)), &figures.sample.memory);
+        let outside = processes
+            .find_map(|it| fit::outside_cpuset(&self.nodes, it.detail.as_ref()?.memory_nodes.as_ref()?, it.id.pid));
+        // When a cpuset's nodes change, the kernel moves the shared pages too.
+        let with_shared = request.shared || request.bind_memory;
+        // Under a strict binding, what is not located must find room there as well.
+        let with_unlocated =
+            |bytes: OwnMemory| OwnMemory { remote: bytes.remote.saturating_add(bytes.not_located), ..bytes };
+        let bytes = self.bytes.map(|bytes| if request.bind_memory { with_unlocated(bytes) } else { bytes });
+        (outside.filter(|_| !request.bind_memory))
+            .or_else(|| fit::shortage(moves, with_shared, memory))
+            .or_else(|| fit::shortage_on(bytes?, with_shared, &self.nodes, memory))
     }
 }
 
 /// The cpuset that confines the affected threads, as far as is known.
-pub(super) fn cpuset<'a>(request: &PinRequest, subject: &'a ProcessFigures) -> Option<&'a CpuSet> {
+pub(super) fn cpuset(request: &PinRequest, subject: &ProcessFigures) -> Option<CpuSet> {
+    if request.persist {
+        return manager::outer_cpuset(request.workload.as_ref()?, subject.process.cgroup()?);
+    }
     let cpuset = subject.process.cpuset()?;
     // That is the main thread's. Threads outside it have cpusets of their own, as a guest's vCPUs do.
-    request
-        .threads_of(subject)
-        .filter_map(|thread| thread.allowed.as_ref())
-        .all(|mask| mask.is_subset(cpuset))
-        .then_some(cpuset)
+    let mut masks = request.threads_of(subject).filter_map(|thread| thread.allowed.as_ref());
+    masks.all(|mask| mask.is_subset(cpuset)).then(|| cpuset.clone())
 }
 
 fn members(request: &PinRequest, figures: &Figures) -> Vec<PlannedProcess> {

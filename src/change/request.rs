@@ -1,11 +1,13 @@
 //! What a user or a rule asks to have changed, and the shell command that does the same.
 
+use std::sync::Arc;
+
 use super::setting::{Setting, SettingChange, SettingScope};
 use crate::ids::{CpuSet, IrqId, ProcessId, Tid};
-use crate::model::ProcessFigures;
-use crate::sample::Thread;
+use crate::model::{ProcessFigures, WorkloadFigures};
+use crate::sample::{Thread, Workload};
 use crate::text::{shell_loop, shell_word};
-use crate::topology::{Topology, selector};
+use crate::topology::{Grouping, Topology, selector};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -22,6 +24,8 @@ pub enum Change {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PinRequest {
     pub processes: Vec<ProcessId>,
+    /// Set if the processes are a whole workload. One of them may then end, and new ones are pinned too.
+    pub workload: Option<Arc<Workload>>,
     /// One thread, or else all of them, including those started meanwhile.
     pub thread: Option<Tid>,
     pub cpus: CpuSet,
@@ -29,6 +33,12 @@ pub struct PinRequest {
     pub children: bool,
     /// A CPU of its own for each busy thread.
     pub spread: bool,
+    /// One part at this level for each process or rank.
+    pub per: Option<Grouping>,
+    /// Set the unit's `AllowedCPUs` too.
+    pub persist: bool,
+    /// With `persist`, set its `AllowedMemoryNodes` too.
+    pub bind_memory: bool,
     /// Move their own pages to the CPUs' nodes.
     pub migrate: bool,
     /// Move even the pages that other processes map too.
@@ -82,6 +92,10 @@ impl Change {
 }
 
 impl PinRequest {
+    pub fn of_workload(workload: WorkloadFigures<'_>) -> Self {
+        Self { processes: workload.process_ids(), workload: workload.definition().cloned(), ..Self::default() }
+    }
+
     /// The threads of a process that it applies to.
     pub fn threads_of<'a>(&self, subject: &'a ProcessFigures) -> impl Iterator<Item = &'a Thread> + use<'a> {
         let only = self.thread;
@@ -93,12 +107,20 @@ impl PinRequest {
     }
 
     fn command(&self, cpus: &str, tid: Option<&str>) -> String {
-        let pids = Vec::from_iter(self.processes.iter().map(|process| process.pid.to_string())).join(",");
-        let flags =
-            [(self.migrate, "migrate"), (self.shared, "shared"), (self.children, "children"), (self.spread, "spread")];
+        let pids = || Vec::from_iter(self.processes.iter().map(|process| process.pid.to_string())).join(",");
+        let target = self.workload.as_ref().map_or_else(pids, |workload| shell_word(&workload.target()));
+        let per = self.per.map(|per| format!(" --per {}", per.keyword())).unwrap_or_default();
+        let flags = [
+            (self.migrate, "migrate"),
+            (self.shared, "shared"),
+            (self.children, "children"),
+            (self.spread, "spread"),
+            (self.persist, "persist"),
+            (self.bind_memory, "bind-memory"),
+        ];
         let flags = flags.into_iter().filter(|&(is_on, _)| is_on).map(|(_, flag)| format!(" --{flag}"));
         let flags: String = flags.chain(tid.map(|tid| format!(" --tid {tid}"))).collect();
-        format!("epyctop pin {pids} {cpus}{flags}")
+        format!("epyctop pin {target} {cpus}{per}{flags}")
     }
 }
 

@@ -159,6 +159,10 @@ pub struct Migration {
 pub struct PagesAfterMove {
     pub own_bytes: u64,
     pub remote_bytes: u64,
+    /// Shared memory whose node is unknown. This and the next are part of `own_bytes`, and not of `remote_bytes`.
+    pub not_located_bytes: u64,
+    /// tmpfs files and segments on other nodes that no process maps or holds open.
+    pub unmapped_bytes: u64,
     pub is_sampled: bool,
 }
 
@@ -167,6 +171,8 @@ impl Migration {
         self.after = placement.map(|placement| PagesAfterMove {
             own_bytes: placement.sum(|_| true).own,
             remote_bytes: placement.sum(|node| !self.nodes.contains(node)).own,
+            not_located_bytes: 0,
+            unmapped_bytes: 0,
             is_sampled: placement.is_sampled,
         });
         if placement.is_none() {
@@ -177,10 +183,25 @@ impl Migration {
         }
     }
 
-    /// A few pages always stay: those that a process still shares with its parent, or has just allocated.
+    /// Adds the result of one process to that of a group.
+    pub(super) fn add(&mut self, other: &Self) {
+        self.moved_bytes += other.moved_bytes;
+        // Processes may report the same shared pages.
+        for (reason, &bytes) in &other.stayed {
+            let sum = self.stayed.entry(reason.clone()).or_default();
+            *sum = if *reason == NotMovedReason::Shared { bytes.max(*sum) } else { *sum + bytes };
+        }
+        self.stopped = self.stopped.take().or(other.stopped.clone().filter(|reason| *reason != NotMovedReason::Ended));
+    }
+
+    /// A few pages always stay: those that a process still shares with its parent, or has just allocated. A service may
+    /// also have written some files to a tmpfs.
     pub fn is_complete(&self) -> bool {
-        self.stopped.is_none()
-            && self.after.is_some_and(|after| after.remote_bytes <= (after.own_bytes / 100).max(1 << 20))
+        let is_there = |after: PagesAfterMove| {
+            after.remote_bytes.saturating_add(after.not_located_bytes) <= (after.own_bytes / 100).max(1 << 20)
+                && after.unmapped_bytes <= after.own_bytes / 10
+        };
+        self.stopped.is_none() && self.after.is_some_and(is_there)
     }
 
     /// What moved, what is where now, and why anything stayed: a sentence each.
@@ -194,18 +215,33 @@ impl Migration {
                 .iter()
                 .map(|(reason, &bytes)| format!("{} stayed: {}", size(bytes), reason.name_and_message().1)),
         );
-        if let Some(PagesAfterMove { own_bytes, remote_bytes, is_sampled }) =
-            self.after.filter(|after| after.own_bytes > 0)
-        {
-            let (mark, there) =
-                (if is_sampled { "~" } else { "" }, (own_bytes - remote_bytes) as f64 / own_bytes as f64 * 100.0);
-            sentences.push(format!(
-                "{mark}{:.1}% of its own {} is there now",
-                (there * 10.0).floor() / 10.0,
-                size(own_bytes)
-            ));
+        let mut is_explained = self.stopped.is_some() || !self.stayed.is_empty();
+        if let Some(after) = self.after.filter(|after| after.own_bytes > 0) {
+            let unreached = [
+                (
+                    after.not_located_bytes,
+                    "no running process has touched that shared memory, so its node is unknown; --shared, as root, moves it",
+                ),
+                (after.unmapped_bytes, "it is in tmpfs files or segments that no process maps"),
+            ];
+            for (bytes, reason) in unreached.into_iter().filter(|&(bytes, _)| bytes > after.own_bytes / 1000) {
+                sentences.push(format!("{} could not be reached: {reason}", size(bytes)));
+                is_explained = true;
+            }
+            let there = [after.remote_bytes, after.not_located_bytes, after.unmapped_bytes]
+                .into_iter()
+                .fold(after.own_bytes, u64::saturating_sub);
+            let pct = (there as f64 / after.own_bytes as f64 * 1000.0).floor() / 10.0;
+            let mark = if after.not_located_bytes > after.own_bytes / 1000 {
+                "at least "
+            } else if after.is_sampled {
+                "~"
+            } else {
+                ""
+            };
+            sentences.push(format!("{mark}{pct:.1}% of its own {} is there now", size(after.own_bytes)));
         }
-        if !self.is_complete() && self.stopped.is_none() && self.stayed.is_empty() {
+        if !self.is_complete() && !is_explained {
             sentences.push("the rest was allocated elsewhere, or moved back, during the move".to_owned());
         }
         sentences
@@ -238,13 +274,35 @@ impl SettingResult {
     }
 }
 
+/// One property of a systemd unit that was set. An empty value means that it is not set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PropertyResult {
+    pub unit: String,
+    pub property: String,
+    pub old: String,
+    pub new: String,
+}
+
+impl PropertyResult {
+    /// `AllowedCPUs of db.service from unset to 4-7`.
+    pub fn describe(&self) -> String {
+        let [old, new] = [&self.old, &self.new].map(|value| if value.is_empty() { "unset" } else { value });
+        format!("{} of {} from {old} to {new}", self.property, self.unit)
+    }
+}
+
 /// The result of a change or of an undo.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChangeReport {
     /// Identifies the change in the journal.
     pub batch: i64,
     pub processes: Vec<ProcessReport>,
+    /// The name of the workload, if the processes are one.
+    pub workload: Option<Text>,
+    /// The move of all processes together, with their shared memory. If it is set, it decides whether the move is complete.
+    pub total_migration: Option<Migration>,
     pub settings: Vec<SettingResult>,
+    pub properties: Vec<PropertyResult>,
     /// What was not done, and why.
     pub errors: Vec<String>,
     pub notes: Vec<String>,
@@ -261,31 +319,42 @@ impl ChangeReport {
     }
 
     pub fn is_complete(&self) -> bool {
-        let is_complete = |process: &ProcessReport| {
-            process.outcome.is_complete() && process.migration.as_ref().is_none_or(Migration::is_complete)
-        };
-        self.errors.is_empty() && self.processes.iter().all(is_complete)
+        self.errors.is_empty()
+            && self.processes.iter().all(|process| process.outcome.is_complete())
+            && self.migrations().all(Migration::is_complete)
+    }
+
+    /// The total if there is one, and otherwise that of each process.
+    fn migrations(&self) -> impl Iterator<Item = &Migration> {
+        let each = self.processes.iter().filter_map(|process| process.migration.as_ref());
+        self.total_migration.iter().chain(each.filter(|_| self.total_migration.is_none()))
+    }
+
+    /// What happened to the threads of all processes.
+    pub fn thread_summary(&self) -> String {
+        summarize(self.processes.iter().map(|process| &process.outcome))
     }
 
     pub fn changed_anything(&self) -> bool {
-        !self.settings.is_empty() || self.processes.iter().any(|process| process.outcome.changed_anything())
+        !self.settings.is_empty()
+            || !self.properties.is_empty()
+            || self.processes.iter().any(|process| process.outcome.changed_anything())
     }
 
     /// All of it in one line: `postgres 4121 and 3 more: 9 threads on CPU 0-3; moved 300 MiB`.
     pub fn summary(&self) -> String {
         match (self.processes.first(), self.settings.first()) {
             (Some(first), _) => {
-                let threads = summarize(self.processes.iter().map(|process| &process.outcome));
-                let moved = self.processes.iter().filter_map(|process| Some(process.migration.as_ref()?.moved_bytes));
-                let moved = moved.reduce(u64::saturating_add).map(|bytes| format!("; moved {}", size(bytes)));
+                let moved = self.migrations().map(|migration| migration.moved_bytes).reduce(u64::saturating_add);
+                let moved = moved.map(|bytes| format!("; moved {}", size(bytes))).unwrap_or_default();
+                let processes = || format!("{} {}{}", first.name, first.id.pid, and_more(self.processes.len()));
                 format!(
-                    "{} {}{}: {threads}{}",
-                    first.name,
-                    first.id.pid,
-                    and_more(self.processes.len()),
-                    moved.unwrap_or_default()
+                    "{}: {}{moved}",
+                    self.workload.as_ref().map_or_else(processes, Text::to_string),
+                    self.thread_summary()
                 )
             }
+            (None, None) if !self.properties.is_empty() => self.properties[0].describe(),
             (None, Some(first)) => first.describe() + &and_more(self.settings.len()),
             (None, None) => Vec::from_iter(self.errors.iter().chain(&self.notes).cloned()).join("; "),
         }

@@ -63,6 +63,8 @@ settings! {
             (libc::EBUSY, "its last move is pending until it fires; try again later"),
         ];
     Cpuset: "cpuset", "cpuset /{}", "{}/cpuset.cpus", value_prefix: "CPU ";
+    CpuMax: "cpu-max", "CPU quota of /{}", "{}/cpu.max";
+    CfsQuota: "cfs-quota", "CPU quota of /{}", "{}/cpu.cfs_quota_us";
     Governor: "governor", "governor of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/scaling_governor",
         cpupower: Some("frequency-set -g");
     MaxFrequency: "max-khz", "kHz limit of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/scaling_max_freq",

@@ -12,7 +12,7 @@ pub fn suggest(request: &PinRequest, figures: &Figures) -> Option<CpuSet> {
     let subjects = plan::subjects(&plan.members, figures);
     let mut usable = topology.unreserved();
     if let Some(cpuset) = plan::cpuset(request, subjects.first()?) {
-        usable = &usable & cpuset;
+        usable = &usable & &cpuset;
     }
 
     let mut own_bytes: BTreeMap<NodeId, u64> = BTreeMap::new();

@@ -8,7 +8,7 @@ use super::error::ChangeError;
 use super::journal::{BatchId, Journal, JournalEntry};
 use super::masks::{SavedMasks, cpuset_of};
 use super::pin::{MAX_TREE_PASSES, open};
-use super::results::{ChangeReport, ProcessReport, SettingResult, ThreadResults, and_more};
+use super::results::{ChangeReport, ProcessReport, PropertyResult, SettingResult, ThreadResults, and_more};
 use super::setting::SavedSetting;
 use super::writer::Writer;
 use crate::collect::process::{ProcessFolder, process_tree, unusable_proc};
@@ -20,6 +20,8 @@ pub enum UndoTarget {
     Latest,
     All,
     Batch(BatchId),
+    /// The latest change of the workload with this name.
+    Workload(Text),
     /// The latest pin of each. `children` also restores the descendants that inherited a pin without `--children`.
     Processes {
         pids: Vec<Pid>,
@@ -33,13 +35,19 @@ pub struct JournalledChange {
     /// Each process with its name, unless it has ended.
     pub processes: Vec<(ProcessId, Option<Text>)>,
     pub cpus: CpuSet,
+    pub workload: Option<Text>,
     pub settings: Vec<SettingResult>,
+    pub properties: Vec<PropertyResult>,
 }
 
 impl JournalledChange {
     pub fn summary(&self) -> String {
         let running = Vec::from_iter(self.processes.iter().filter_map(|(id, name)| Some((id.pid, name.as_ref()?))));
         match (running.first(), self.settings.first()) {
+            _ if !self.properties.is_empty() => {
+                format!("changed {}", Vec::from_iter(self.properties.iter().map(PropertyResult::describe)).join(", "))
+            }
+            (Some(_), _) if let Some(workload) = &self.workload => format!("pinned {workload} to CPU {}", self.cpus),
             (Some((pid, name)), _) => format!("pinned {name} {pid}{} to CPU {}", and_more(running.len()), self.cpus),
             (None, Some(first)) => format!("changed {}{}", first.describe(), and_more(self.settings.len())),
             (None, None) => String::new(),
@@ -48,7 +56,9 @@ impl JournalledChange {
 
     /// False if all its processes have ended.
     fn is_in_effect(&self) -> bool {
-        !self.settings.is_empty() || self.processes.iter().any(|(_, name)| name.is_some())
+        !self.settings.is_empty()
+            || !self.properties.is_empty()
+            || self.processes.iter().any(|(_, name)| name.is_some())
     }
 }
 
@@ -70,11 +80,15 @@ impl Writer {
             return undo.processes(pids, *children).map(|()| undo.report);
         }
         let changes = list(&journal, &mut undo.report)?;
-        let latest = changes.keys().last().copied();
+        let is_candidate = |change: &JournalledChange| match target {
+            UndoTarget::Workload(name) => change.workload.as_ref() == Some(name),
+            _ => true,
+        };
+        let latest = changes.iter().rfind(|(_, change)| is_candidate(change)).map(|(&batch, _)| batch);
         for (batch, change) in changes.into_iter().rev() {
             let is_wanted = match *target {
                 UndoTarget::Batch(wanted) => batch == wanted,
-                UndoTarget::Latest => Some(batch) == latest,
+                UndoTarget::Latest | UndoTarget::Workload(_) => Some(batch) == latest,
                 _ => true,
             };
             if is_wanted {
@@ -96,7 +110,7 @@ fn list(journal: &Journal, report: &mut ChangeReport) -> Result<BTreeMap<BatchId
         let name = report.add_error(open(id)).flatten().map(|folder| Text::from(&folder.stat.comm));
         for entry in report.add_error(journal.pins(id)).unwrap_or_default() {
             let change = changes.entry(entry.batch).or_default();
-            change.cpus = entry.cpus;
+            (change.cpus, change.workload) = (&change.cpus | &entry.cpus, entry.workload);
             change.processes.push((id, name.clone()));
         }
     }
@@ -105,6 +119,12 @@ fn list(journal: &Journal, report: &mut ChangeReport) -> Result<BTreeMap<BatchId
             report.add_error(journal.settings(batch)).unwrap_or_default()
         {
             changes.entry(batch).or_default().settings.push(SettingResult { setting, instance, old, new });
+        }
+    }
+    for batch in journal.unit_batches()? {
+        if let Some(unit) = report.add_error(journal.unit(batch)).flatten() {
+            let change = changes.entry(batch).or_default();
+            (change.workload, change.properties) = (Some(Text::from(&unit.unit)), unit.planned());
         }
     }
     changes.retain(|_, change| change.is_in_effect());
@@ -149,6 +169,16 @@ impl UndoRun<'_> {
             let mut failed = self.journal.settings(batch)?;
             failed.retain(|saved| !writer.restore_setting(saved, &mut self.report));
             self.report.add_error(self.journal.save_settings(batch, &failed));
+        }
+        // The cpuset comes before the masks, which it would otherwise narrow.
+        if let Some(unit) = self.journal.unit(batch)? {
+            let restored = unit.restore(&writer.root, &mut self.report);
+            let restored = restored
+                .map_err(|error| format!("{error}; the change stays in the journal, so the undo can be repeated"));
+            if self.report.add_error(restored).is_none() {
+                return Ok(());
+            }
+            self.report.add_error(self.journal.save_unit(batch, None));
         }
         let mut pins = BTreeMap::new();
         for &(id, _) in &change.processes {
@@ -208,7 +238,7 @@ impl UndoRun<'_> {
                 for &(child, _) in process_tree.descendants(root).into_iter().filter(|(child, _)| seen.insert(*child)) {
                     if !self.has_inherited(child, entry) {
                         continue;
-                    } else if !children && !entry.children {
+                    } else if !children && !entry.children && entry.workload.is_none() {
                         still_pinned.push(&entry.cpus);
                     } else if !self.restore(child, entry, &entry.masks.inherited(), &mut foreign_masks) {
                         unfinished.insert(root);
@@ -265,6 +295,8 @@ impl UndoRun<'_> {
                 outcome,
                 migration: None,
             }),
+            // A workload's processes come and go.
+            None if entry.workload.is_some() => {}
             None => self.report.notes.push(format!("what was pinned of process {} has ended", id.pid)),
         }
         is_done

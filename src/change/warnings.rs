@@ -7,7 +7,8 @@ use super::request::PinRequest;
 use super::{manager, spread};
 use crate::ids::NodeSet;
 use crate::model::{Figures, ProcessFigures, summary};
-use crate::text::{count, size};
+use crate::sample::{Manager, Workload};
+use crate::text::{count, shell_word, size};
 
 /// How options are named in a remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,12 +35,15 @@ struct WarningInputs<'a> {
 type WarningRule = fn(&WarningInputs<'_>) -> Option<String>;
 
 /// The most serious first.
-const RULES: [(&str, WarningRule); 16] = [
+const RULES: [(&str, WarningRule); 19] = [
     ("cpuset", cpuset),
     ("single-cpu-binding", single_cpu),
     ("oversubscribed-cpus", oversubscribed),
     ("remote-memory", remote_memory),
     ("shared-memory", shared_memory),
+    ("memory-nodes", memory_nodes),
+    ("strict-binding", strict_binding),
+    ("shared-parts", shared_parts),
     ("memory-policy", memory_policy),
     ("numa-balancing", numa_balancing),
     ("pinned-neighbour", pinned_neighbour),
@@ -81,7 +85,7 @@ impl WarningInputs<'_> {
     }
 
     fn children_left_out(&self) -> usize {
-        if self.request.children || self.request.thread.is_some() {
+        if self.request.children || self.request.thread.is_some() || self.request.workload.is_some() {
             return 0;
         }
         let children = self.figures.sample.descendants(&self.request.processes).into_iter().map(|child| child.id);
@@ -90,7 +94,7 @@ impl WarningInputs<'_> {
 
     /// Whether a tenth or more of the own memory is remote and shared.
     fn has_shared_remote(&self) -> bool {
-        self.plan.bytes.is_some_and(|bytes| bytes.remote_shared > bytes.own / 10)
+        self.plan.bytes.is_some_and(|bytes| bytes.remote_shared.saturating_add(bytes.not_located) > bytes.own / 10)
     }
 }
 
@@ -98,12 +102,12 @@ fn cpuset(inputs: &WarningInputs<'_>) -> Option<String> {
     let wanted = &inputs.request.cpus;
     let mut cpusets = inputs.subjects.iter().filter_map(|subject| plan::cpuset(inputs.request, subject));
     let cpuset = cpusets.find(|cpuset| !wanted.is_subset(cpuset))?;
-    let result = if wanted.intersects(cpuset) {
-        format!("CPU {} will be left out", wanted - cpuset)
+    let result = if wanted.intersects(&cpuset) {
+        format!("CPU {} will be left out", wanted - &cpuset)
     } else {
         "the kernel will refuse".into()
     };
-    Some(format!("its cpuset allows only {}, so {result}", inputs.figures.topology().describe(cpuset)))
+    Some(format!("its cpuset allows only {}, so {result}", inputs.figures.topology().describe(&cpuset)))
 }
 
 fn single_cpu(inputs: &WarningInputs<'_>) -> Option<String> {
@@ -126,11 +130,11 @@ fn remote_memory(inputs: &WarningInputs<'_>) -> Option<String> {
 }
 
 fn shared_memory(inputs: &WarningInputs<'_>) -> Option<String> {
-    let shared =
-        size(inputs.plan.bytes.filter(|_| inputs.request.migrate && inputs.has_shared_remote())?.remote_shared);
+    let bytes = inputs.plan.bytes.filter(|_| inputs.request.migrate && inputs.has_shared_remote())?;
+    let shared = size(bytes.remote_shared.saturating_add(bytes.not_located));
     let has_children = inputs.children_left_out() > 0;
     // A worker of a database shares its memory with its parent and its siblings, not with children.
-    let parent = inputs.subjects.first().and_then(|subject| {
+    let parent = inputs.subjects.first().filter(|_| inputs.request.workload.is_none()).and_then(|subject| {
         let parent = inputs.figures.sample.process(subject.process.parent)?;
         (parent.name == subject.process.name && !inputs.request.processes.contains(&parent.id)).then_some(parent.id.pid)
     });
@@ -145,6 +149,33 @@ fn shared_memory(inputs: &WarningInputs<'_>) -> Option<String> {
         (true, None) => has_children
             .then(|| format!("its children would be left far from {shared}; {}", inputs.propose(false, true, false))),
     }
+}
+
+fn memory_nodes(inputs: &WarningInputs<'_>) -> Option<String> {
+    let mut allowed =
+        inputs.subjects.iter().filter_map(|subject| subject.process.detail.as_ref()?.memory_nodes.as_ref());
+    let allowed = allowed.find(|allowed| !inputs.request.bind_memory && !inputs.plan.nodes.is_subset(allowed))?;
+    let (setting, remedy) = match inputs.request.persist {
+        true => ("AllowedMemoryNodes", "add --bind-memory"),
+        false => ("cpuset.mems", "widen that"),
+    };
+    Some(format!(
+        "its {setting} keeps its memory on node {allowed}, but the CPUs are on node {}; {remedy}",
+        inputs.plan.nodes
+    ))
+}
+
+fn strict_binding(inputs: &WarningInputs<'_>) -> Option<String> {
+    let nodes = &inputs.plan.nodes;
+    inputs
+        .request
+        .bind_memory
+        .then(|| format!("the binding is strict: if node {nodes} runs out of memory, it can end in an OOM kill"))
+}
+
+fn shared_parts(inputs: &WarningInputs<'_>) -> Option<String> {
+    let (noun, surplus) = (inputs.request.per?.noun(), inputs.plan.surplus);
+    (surplus > 0).then(|| format!("the processes outnumber the {noun}s by {surplus}, so neighbours will share one"))
 }
 
 fn memory_policy(inputs: &WarningInputs<'_>) -> Option<String> {
@@ -169,7 +200,7 @@ fn numa_balancing(inputs: &WarningInputs<'_>) -> Option<String> {
     let request = inputs.request;
     let stay_behind = (request.thread.is_some()
         && inputs.subjects.iter().any(|subject| subject.process.thread_count > 1))
-        || (request.shared && !request.children && inputs.has_shared_remote());
+        || (request.shared && !request.children && request.workload.is_none() && inputs.has_shared_remote());
     (request.migrate && inputs.figures.host().numa_balancing && stay_behind)
         .then(|| "NUMA balancing will pull pages back toward the threads that are not pinned too".to_owned())
 }
@@ -237,9 +268,19 @@ fn spread_across_nodes(inputs: &WarningInputs<'_>) -> Option<String> {
 }
 
 fn managed(inputs: &WarningInputs<'_>) -> Option<String> {
-    let subject = inputs.subjects.first()?;
-    let thread = inputs.request.thread.and_then(|_| inputs.request.threads_of(subject).next());
-    manager::warning(subject.process.cgroup()?, thread.map(|thread| &*thread.name), &inputs.request.cpus)
+    let (cgroup, subject) = (inputs.plan.cgroup.as_ref(), inputs.subjects.first().filter(|_| !inputs.request.persist)?);
+    let known = inputs.figures.workload_of(subject.process.id.pid).and_then(|workload| workload.definition());
+    let workload = match inputs.request.workload.as_ref().or(known.filter(|known| known.cgroup.is_some())) {
+        Some(workload) if workload.manager == Manager::Systemd && inputs.request.workload.is_some() => {
+            let remedy = format!("epyctop pin {} {} --persist", shell_word(&workload.target()), inputs.request.cpus);
+            let remedy =
+                if inputs.style == OptionStyle::Flags { "add --persist".to_owned() } else { format!("run: {remedy}") };
+            return Some(format!("systemd resets this on restart. To keep it, {remedy}"));
+        }
+        Some(workload) => Workload::clone(workload),
+        None => Workload::from(&cgroup?.owner()?),
+    };
+    manager::warning(&workload, cgroup, &inputs.plan.lasting_pin())
 }
 
 #[cfg(test)]

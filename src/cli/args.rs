@@ -70,7 +70,7 @@ pub enum Command {
 const ANOTHER_MACHINE: &str = "Another machine (for the monitor, a snapshot, cpus, check and plan)";
 
 const AFTER_HELP: &str = "\
-Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff, isolated, \
+Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff, isolated, self, \
 dev:eth0 or cgroup:PATH. \
 From left to right, + adds, ~ removes and & intersects.
 

@@ -8,6 +8,7 @@ use super::flags::{ClockFlags, TextOrJson};
 use super::machine::{Machine, NO_SAMPLE};
 use super::output::print;
 use super::{machine, values};
+use crate::collect::Request;
 use crate::feed::SampleSeries;
 use crate::findings::{CheckReport, Severity};
 use crate::model::Figures;
@@ -29,6 +30,9 @@ pub struct Check {
     /// Also exit with 1 if a rule could not be evaluated
     #[arg(long)]
     strict: bool,
+    /// Add the command line, which may hold secrets, of each finding's process
+    #[arg(long)]
+    commands: bool,
 
     /// Output format
     #[arg(long, ignore_case = true, default_value = "text")]
@@ -41,7 +45,7 @@ pub fn run(check: &Check, machine: &Machine) -> Result<u8> {
         TextOrJson::Json => report::json::check(&check_report)?,
         TextOrJson::Text => report::check_text(&check_report),
     };
-    let has_failed = check_report.count(Severity::Warn) > 0 || (check.strict && !check_report.skipped.is_empty());
+    let has_failed = check_report.count(Severity::Warn) > 0 || (check.strict && check_report.lacks_required_rule());
     print(&text).map(|()| if has_failed { SOMETHING_TO_REPORT } else { 0 })
 }
 
@@ -50,13 +54,16 @@ fn figures(check: &Check, machine: &Machine) -> Result<Figures> {
         let mut recording = machine::open_recording(path)?;
         let (end, _) = machine::sample_at(&mut recording, *at)?;
         let intervals = check.intervals.or(recording.options().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
-        let figures = Figures::over(machine::samples_up_to(&mut recording, end, intervals));
+        let samples = machine::samples_up_to(&mut recording, end, intervals);
+        let figures =
+            Figures::over(samples.map(|sample| if check.commands { sample } else { sample.without_commands() }));
         machine::warn_of_losses(path, recording.losses());
         figures
     } else if let Some((sample, _)) = machine.stored_sample()? {
         Figures::over([sample])
     } else {
-        let collector = machine::open_collector(&ClockFlags::default())?;
+        let mut collector = machine::open_collector(&ClockFlags::default())?;
+        collector.request = Request::default().with_commands(check.commands);
         let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
         Figures::over(SampleSeries::new(collector, check.interval, intervals, [].into()))
     };

@@ -11,7 +11,7 @@ use super::values;
 use crate::ids::CpuSet;
 use crate::report::{self, CpuNotation};
 use crate::sysfs::SysFs;
-use crate::topology::{Grouping, Level, Topology};
+use crate::topology::{Grouping, Level};
 
 /// Print the CPUs of a selector, for taskset, OpenMP or an interrupt
 #[derive(Debug, clap::Args)]
@@ -38,7 +38,8 @@ pub fn run(cpus: &Cpus, machine: &Machine) -> Result<()> {
         None => (crate::collect::live_topology().into(), Some(SysFs::live())),
     };
     let selected = cpus.selection.resolve(&topology, files.as_ref())?;
-    let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per, &topology))?;
+    let groups = |cpus: &CpuSet, per| topology.split(cpus, per).map_err(anyhow::Error::msg);
+    let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per))?;
     if let Some(take) = cpus.take.map(|take| take as usize) {
         for set in &mut sets {
             ensure!(
@@ -51,22 +52,9 @@ pub fn run(cpus: &Cpus, machine: &Machine) -> Result<()> {
     }
     let sets = match (cpus.format, cpus.per, cpus.take) {
         // As with OMP_PLACES=cores. One place for all would bind nothing.
-        (CpuNotation::Omp, None, _) => groups(&CpuSet::union_of(&sets), Grouping::Level(Level::Core), &topology)?,
+        (CpuNotation::Omp, None, _) => groups(&CpuSet::union_of(&sets), Grouping::Level(Level::Core))?,
         (CpuNotation::Omp, ..) | (.., None) => sets,
         (.., Some(_)) => vec![CpuSet::union_of(&sets)],
     };
     print(&report::cpus(&sets, cpus.format, &topology.inventory().present))
-}
-
-fn groups(selected: &CpuSet, per: Grouping, topology: &Topology) -> Result<Vec<CpuSet>> {
-    let (noun, mut groups): (_, Vec<CpuSet>) = match per {
-        Grouping::Level(level) => {
-            (level.noun(), topology.parts(level).map(|part| topology.cpus_of(part) & selected).collect())
-        }
-        Grouping::Node => ("node", topology.nodes().iter().map(|node| &node.cpus & selected).collect()),
-    };
-    groups.retain(|group| !group.is_empty());
-    let ungrouped = selected - &CpuSet::union_of(&groups);
-    ensure!(ungrouped.is_empty(), "this machine reports no {noun} for CPU {ungrouped}; group by another level");
-    Ok(groups)
 }

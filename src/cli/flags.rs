@@ -28,6 +28,9 @@ pub struct SamplingFlags {
     /// Follow this process in full, with its threads and pages; may be repeated
     #[arg(long, value_name = "PID", value_parser = values::pids)]
     pid: Vec<values::PidList>,
+    /// Put command lines, which may hold secrets, into snapshots and files too
+    #[arg(long)]
+    pub commands: bool,
 
     #[command(flatten)]
     pub clock_flags: ClockFlags,
@@ -45,7 +48,7 @@ pub struct ViewFlags {
     #[arg(long)]
     pub ascii: bool,
 
-    /// Replace host, user, process and guest names
+    /// Replace host, user, process, workload and guest names, and drop command lines
     #[arg(long)]
     pub redact: bool,
 }

@@ -65,6 +65,7 @@ impl SamplingFlags {
     pub fn open_collector(&self) -> Result<Collector> {
         let mut collector = open_collector(&self.clock_flags)?;
         collector.placement = self.placement_flags.placement;
+        collector.request = Request::default().with_commands(self.commands);
         Ok(collector)
     }
 

@@ -36,7 +36,8 @@ pub fn run(view: &ViewFlags, machine: &Machine, read_only: bool) -> Result<u8> {
             (player_of(machine::open_sysroot(path)?.0), None, None, Some("a sysroot is another machine's files"))
         }
         Machine::Live => {
-            let recorder = Recorder::new(RecordingOptions::here(view.sampling.find_pids()?), view.redact);
+            let recorder = Recorder::new(RecordingOptions::here(view.sampling.find_pids()?), view.redact)
+                .with_commands(view.sampling.commands);
             let process = pid.map(ProcessFolder::find).transpose()?.map(|folder| folder.id());
             let collector = view.sampling.open_collector()?;
             let player = player_of(collector.blank_sample());

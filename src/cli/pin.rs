@@ -9,26 +9,27 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::{PlacementFlags, SelectorFlags, TextOrJson};
 use super::output::{print_report, print_wait};
+use super::values::PinTarget;
 use super::{undo, values};
 use crate::change::{self, ChangeControl, ChangeReport, OptionStyle, PinPlan, PinRequest, Progress, Writer};
 use crate::collect::process::ProcessFolder;
-use crate::collect::{self, Collector};
+use crate::collect::workload::cgroup_paths;
+use crate::collect::{self, Collector, DataKind};
 use crate::feed;
-use crate::ids::{Pid, ProcessId, Tid};
+use crate::ids::{Pid, Tid};
 use crate::report::json;
 use crate::report::pin::{plan_text, report_text};
 use crate::sysfs::SysFs;
-use crate::topology::Topology;
+use crate::topology::{Grouping, Topology};
 
 const DRY_RUN: &str = "Nothing was changed: this is a dry run.\n";
 
-/// Pin running processes to the CPUs of a selector, move their pages there, or undo a pin
+/// Pin processes or a workload to the CPUs of a selector, move their pages there, or undo a pin
 #[derive(Debug, clap::Args)]
 pub struct Pin {
-    /// The processes to pin
-    #[arg(value_name = "PID[,PID]...", value_parser = values::pids)]
-    pids: values::PidList,
-
+    /// PID[,PID]..., unit:NAME, container:ID, pod:UID, job:ID, mpi:PID, guest:NAME, cgroup:PATH, name:COMMAND, or a name
+    #[arg(value_parser = values::target)]
+    target: PinTarget,
     /// The CPUs, such as ccd:3, node:1 or 0-7
     #[arg(required_unless_present = "undo")]
     selector: Option<String>,
@@ -49,7 +50,7 @@ pub struct Pin {
     #[arg(long)]
     migrate: bool,
 
-    /// Move even the pages that other processes map too
+    /// Move whole segments of shared memory too, which other processes may map
     #[arg(long, requires = "migrate")]
     shared: bool,
 
@@ -57,16 +58,25 @@ pub struct Pin {
     #[arg(long)]
     spread: bool,
 
+    /// Give each process or rank one socket, node, ccd, ccx, core or cpu of those CPUs
+    #[arg(long, value_name = "LEVEL", conflicts_with_all = ["spread", "tid"])]
+    per: Option<Grouping>,
+    /// Set the systemd unit's AllowedCPUs too, so that the pin outlasts a restart
+    #[arg(long, conflicts_with = "tid")]
+    persist: bool,
+    /// Set its AllowedMemoryNodes too; a strict binding can end in an OOM kill
+    #[arg(long, requires = "persist")]
+    bind_memory: bool,
     /// Show the plan and its warnings, and change nothing
     #[arg(long)]
     dry_run: bool,
 
-    /// Allow pid 1 and kernel threads
+    /// Allow pid 1, kernel threads and the root slice
     #[arg(long)]
     force: bool,
 
     /// Give each thread the mask that it had before the latest pin; pages stay where they are
-    #[arg(long, conflicts_with_all = ["selector", "no_smt", "tid", "migrate", "spread", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["selector", "no_smt", "tid", "migrate", "spread", "per", "persist", "dry_run"])]
     undo: bool,
 
     #[command(flatten)]
@@ -79,18 +89,21 @@ pub struct Pin {
 
 pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
     let Some(selector) = args.selector.clone() else {
-        return undo::processes(args.pids.0.clone(), args.children, args.format, writer);
+        return match &args.target {
+            PinTarget::Pids(pids) => undo::processes(pids.0.clone(), args.children, args.format, writer),
+            PinTarget::Workload(name) => {
+                undo::workload(&find_processes(args, collect::live_topology())?.0, name, args.format, writer)
+            }
+        };
     };
-    let processes: Vec<ProcessId> =
-        args.pids.0.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
-    ensure!(args.tid.is_none() || processes.len() == 1, "--tid names a thread of one process; give one pid");
     let topology = collect::live_topology();
     let cpus = SelectorFlags { selector, no_smt: args.no_smt }.resolve(&topology, Some(&SysFs::live()))?;
-    let Pin { children, spread, migrate, shared, force, dry_run, .. } = *args;
-    let request = PinRequest { processes, thread: args.tid.map(Tid), cpus, children, spread, migrate, shared, force };
-
-    let mut collector = Collector::without_counters(topology)?;
-    collector.placement = args.placement_flags.placement;
+    let (found, collector) = find_processes(args, topology)?;
+    ensure!(args.tid.is_none() || found.processes.len() == 1, "--tid names a thread of one process; give one pid");
+    let Pin { children, spread, per, persist, bind_memory, migrate, shared, force, dry_run, .. } = *args;
+    let thread = args.tid.map(Tid);
+    let request =
+        PinRequest { thread, cpus, children, spread, per, persist, bind_memory, migrate, shared, force, ..found };
     let figures = feed::inspect(collector, &request.processes, children);
     let plan = PinPlan::make(&request, &figures);
     let warnings = plan.warnings(&figures, OptionStyle::Flags);
@@ -98,12 +111,17 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
     let text = if args.format == TextOrJson::Json {
         json::pin(&plan, &warnings, &report, dry_run)?
     } else {
-        let pids = args.pids.0.iter().map(Pid::to_string).collect::<Vec<_>>().join(",");
+        let undo = match &args.target {
+            PinTarget::Pids(pids) => {
+                format!("pin {} --undo", Vec::from_iter(pids.0.iter().map(Pid::to_string)).join(","))
+            }
+            PinTarget::Workload(_) => "undo".to_owned(),
+        };
         let result = match dry_run {
-            true if report.is_complete() => DRY_RUN.to_owned(),
+            true if report.is_complete() && !persist => DRY_RUN.to_owned(),
             true => format!("The result would be:\n{}{DRY_RUN}", report_text(&report)),
             false if report.changed_anything() => {
-                format!("{}\nTo undo: epyctop pin {pids} --undo\n", report_text(&report))
+                format!("{}\nTo undo: epyctop {undo}\n", report_text(&report))
             }
             false => report_text(&report),
         };
@@ -117,6 +135,24 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
         report.summary()
     );
     Ok(status)
+}
+
+/// A request with only its processes filled in, and the collector that has found them.
+fn find_processes(args: &Pin, topology: Topology) -> Result<(PinRequest, Collector)> {
+    let mut collector = Collector::without_counters(topology)?;
+    collector.placement = args.placement_flags.placement;
+    let request = match &args.target {
+        PinTarget::Pids(pids) => {
+            let processes = pids.0.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
+            // Ranks are dealt in their order.
+            collector.request.kinds.extend(args.per.map(|_| DataKind::Workloads));
+            PinRequest { processes, ..PinRequest::default() }
+        }
+        PinTarget::Workload(name) => {
+            change::find_target(name, &feed::workloads_now(&mut collector), &|pid| cgroup_paths(&SysFs::live(), pid))?
+        }
+    };
+    Ok((request, collector))
 }
 
 fn apply(plan: &PinPlan, topology: &Topology, writer: &Writer) -> Result<ChangeReport> {

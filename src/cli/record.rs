@@ -37,7 +37,7 @@ pub struct Record {
     #[arg(long, value_name = "TIME", value_parser = values::duration, allow_hyphen_values = true)]
     duration: Option<Duration>,
 
-    /// Replace host, user, process and guest names
+    /// Replace host, user, process, workload and guest names, and drop command lines
     #[arg(long)]
     redact: bool,
 
@@ -56,15 +56,17 @@ pub fn run(args: &Record) -> Result<()> {
     let mut output = Output::create(&args.file, args.force).with_context(name)?;
 
     let interval = args.sampling.interval.min(args.duration.unwrap_or(Duration::MAX));
-    collector.request = Request { focus: asked.clone(), ..Request::of_rules() };
+    collector.request = Request { focus: asked.clone(), ..Request::of_rules() }.with_commands(args.sampling.commands);
     let _live = LiveFeed::start(collector, SampleIntervals { interval, first: interval }, move |update| {
         if let Update::Next(sample) = update {
             let _ = sender.send(Some(sample));
         }
     })?;
 
-    let (mut filter, mut recorder) =
-        (IdleKernelThreadFilter::default(), Recorder::new(RecordingOptions::here(asked.clone()), args.redact));
+    let (mut filter, mut recorder) = (
+        IdleKernelThreadFilter::default(),
+        Recorder::new(RecordingOptions::here(asked.clone()), args.redact).with_commands(args.sampling.commands),
+    );
     let progress = progress_bar(args, interval)?;
     let (mut start_ns, mut elapsed) = (None, Duration::ZERO);
     for sample in samples.iter().map_while(|sample: Option<Arc<Sample>>| sample) {

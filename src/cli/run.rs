@@ -1,19 +1,23 @@
 //! `epyctop run`
 
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
+use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
 use super::flags::SelectorFlags;
 use super::output::print_message;
+use crate::change::part_for;
 use crate::collect;
-use crate::ids::Tid;
+use crate::collect::workload::rank::{Environment, LocalRank};
+use crate::ids::{CpuSet, Tid};
+use crate::report::{self, CpuNotation};
 use crate::sys::affinity;
 use crate::sys::memory::{self, Policy};
 use crate::sysfs::SysFs;
+use crate::topology::{Grouping, Level, Topology};
 
 /// As `env` does it, so that epyctop's own failures can be told from the command's.
 pub const FAILED: u8 = 125;
@@ -26,6 +30,9 @@ pub struct Run {
     #[command(flatten)]
     selection: SelectorFlags,
 
+    /// One OpenMP place for each socket, node, ccd, ccx, core or cpu; under mpirun or srun, one such part for each rank
+    #[arg(long, value_name = "LEVEL")]
+    per: Option<Grouping>,
     /// Its memory policy, over the nodes of those CPUs [default: inherited]
     #[arg(long, value_name = "POLICY", ignore_case = true)]
     mem_policy: Option<Policy>,
@@ -38,13 +45,11 @@ pub struct Run {
 /// Returns only if the command could not be started.
 pub fn run(args: &Run) -> Result<u8> {
     let topology = collect::live_topology();
-    let wanted = args.selection.resolve(&topology, Some(&SysFs::live()))?;
-    let this_thread = Tid(process::id());
-    let cpus = affinity::set(this_thread, &wanted).and_then(|()| affinity::get(this_thread));
-    let cpus = cpus.with_context(|| format!("cannot run on CPU {wanted}; choose CPUs within this shell's cpuset"))?;
-    if cpus != wanted {
-        print_message(&format!("warning: the cpuset narrowed CPU {wanted} to {cpus}"));
-    }
+    let cpus = bind(&args.selection.resolve(&topology, Some(&SysFs::live()))?)?;
+    let (cpus, variables) = match args.per {
+        Some(per) => divide(&cpus, per, &topology)?,
+        None => (cpus, Vec::new()),
+    };
     if let Some(policy) = args.mem_policy {
         let nodes = topology.memory_nodes_for(&cpus);
         ensure!(!nodes.is_empty(), "/sys shows no NUMA node for CPU {cpus}; leave out --mem-policy");
@@ -52,7 +57,56 @@ pub fn run(args: &Run) -> Result<u8> {
             .with_context(|| format!("cannot set that policy on node {nodes}; see cpuset.mems"))?;
     }
     let (program, arguments) = args.command.split_first().context("give a command after --")?;
-    let error = Command::new(program).args(arguments).exec();
+    let error = Command::new(program)
+        .args(arguments)
+        .envs(variables.into_iter().filter(|(name, _)| env::var_os(name).is_none()))
+        .exec();
     print_message(&format!("cannot run {}: {error}", program.display()));
     Ok(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE })
+}
+
+/// Returns the CPUs that the kernel has granted.
+fn bind(wanted: &CpuSet) -> Result<CpuSet> {
+    let this_thread = Tid(process::id());
+    let cpus = affinity::set(this_thread, wanted).and_then(|()| affinity::get(this_thread));
+    let cpus = cpus.with_context(|| format!("cannot run on CPU {wanted}; choose CPUs within this shell's cpuset"))?;
+    if cpus != *wanted {
+        print_message(&format!("warning: the cpuset narrowed CPU {wanted} to {cpus}"));
+    }
+    Ok(cpus)
+}
+
+/// The command's CPUs, and OpenMP's variables for them. A rank is bound to its own part, with a thread on each core.
+fn divide(cpus: &CpuSet, per: Grouping, topology: &Topology) -> Result<(CpuSet, Vec<(&'static str, String)>)> {
+    let split = |cpus: &CpuSet, per| topology.split(cpus, per).map_err(anyhow::Error::msg);
+    let parts = split(cpus, per)?;
+    let (own, places, binding) = match Environment(|name: &str| env::var(name).ok()).local_rank() {
+        None => (cpus.clone(), parts, "spread"),
+        Some(LocalRank { index, count }) => {
+            let part = count
+                .map_or_else(|| parts.get(index.checked_rem(parts.len())?), |count| part_for(index, count, &parts));
+            let part = part.context("the selector has no part for this rank")?;
+            let sharers = count
+                .map_or(1, |count| (0..count).filter(|&other| part_for(other, count, &parts) == Some(part)).count());
+            if sharers > 1 {
+                print_message(&format!("warning: {sharers} ranks share the {} of CPU {part}", per.noun()));
+            }
+            let own = bind(part)?;
+            let cores = split(&own, Grouping::Level(Level::Core)).unwrap_or_else(|_| vec![own.clone()]);
+            // Ranks that share a part divide its cores.
+            let position = count
+                .map_or(0, |count| (0..index).filter(|&other| part_for(other, count, &parts) == Some(part)).count());
+            let share = cores.chunks((cores.len() / sharers).max(1)).cycle().nth(position).unwrap_or_default().to_vec();
+            (own, share, "close")
+        }
+    };
+    let list = report::cpus(&places, CpuNotation::Omp, cpus).trim_end().to_owned();
+    Ok((
+        own,
+        vec![
+            ("OMP_PLACES", list),
+            ("OMP_PROC_BIND", binding.to_owned()),
+            ("OMP_NUM_THREADS", places.len().to_string()),
+        ],
+    ))
 }

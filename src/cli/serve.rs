@@ -8,7 +8,9 @@ use anyhow::{Context, Result};
 use super::flags::ClockFlags;
 use super::output::print_message;
 use super::{machine, values};
+use crate::collect::{DataKind, Request};
 use crate::feed::Exporter;
+use crate::report::prometheus::MetricsOptions;
 use crate::topology::Grouping;
 
 /// Serve /metrics for Prometheus
@@ -29,6 +31,12 @@ pub struct Serve {
     /// Omit the findings, so that no process's pages are scanned
     #[arg(long)]
     no_findings: bool,
+    /// Add series for the 100 units, containers, pods and jobs with the most CPU time
+    #[arg(long)]
+    workloads: bool,
+    /// Add each workload's command line, which may hold secrets
+    #[arg(long, requires = "workloads")]
+    commands: bool,
 
     #[command(flatten)]
     clock_flags: ClockFlags,
@@ -50,10 +58,12 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn run(args: &Serve) -> Result<()> {
     let listener = TcpListener::bind(args.listen)
         .with_context(|| format!("cannot listen on {}; --listen chooses another address", args.listen))?;
-    let collector = machine::open_collector(&args.clock_flags)?;
+    let mut collector = machine::open_collector(&args.clock_flags)?;
+    collector.request =
+        Request::default().with(args.workloads.then_some(DataKind::Workloads)).with_commands(args.commands);
     let exporter = Exporter::start(collector, args.interval, !args.no_findings)?;
     print_message(&format!("serving http://{}/metrics", listener.local_addr()?));
-    crate::serve::serve(&listener, &exporter, args.per)
+    crate::serve::serve(&listener, &exporter, MetricsOptions { per: args.per, workloads: args.workloads })
 }
 
 #[cfg(test)]

@@ -78,19 +78,19 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
                 .try_for_each(|&pid| machine::find_recorded(pid, &last).map(drop))?;
             options = with_flags(recording.options());
             let samples = machine::samples_up_to(&mut recording, end, options.intervals.unwrap_or(DEFAULT_INTERVALS));
-            let figures = sum(samples, &options, flags, view.redact);
+            let figures = sum(samples, &options, flags, view);
             machine::warn_of_losses(path, recording.losses());
             figures?
         }
         Machine::Sysroot(path) => {
             options = with_flags(RecordingOptions::here([].into()));
-            sum([Arc::new(machine::open_sysroot(path)?.0)], &options, flags, view.redact)?
+            sum([Arc::new(machine::open_sysroot(path)?.0)], &options, flags, view)?
         }
         Machine::Live => {
             options = with_flags(RecordingOptions::here(view.sampling.find_pids()?));
             let (collector, intervals) =
                 (view.sampling.open_collector()?, flags.intervals.unwrap_or(DEFAULT_INTERVALS));
-            sum(SampleSeries::new(collector, view.sampling.interval, intervals, pids), &options, flags, view.redact)?
+            sum(SampleSeries::new(collector, view.sampling.interval, intervals, pids), &options, flags, view)?
         }
     };
     let options = report::Options {
@@ -107,15 +107,17 @@ fn sum(
     samples: impl IntoIterator<Item = Arc<Sample>>,
     options: &RecordingOptions,
     flags: &SnapshotFlags,
-    redact: bool,
+    view: &ViewFlags,
 ) -> Result<Figures> {
     let path = flags.save.as_deref();
     let name = || format!("--save {}", path.unwrap_or(Path::new("")).display());
     ensure!(path != Some(Path::new("-")), "--save: the report goes to standard output; name a file");
     let mut output = path.map(|path| Output::create(path, flags.force)).transpose().with_context(name)?;
-    let (mut redactor, mut recorder) = (redact.then(Redactor::default), Recorder::new(options.clone(), false));
+    let (mut redactor, mut recorder) =
+        (view.redact.then(Redactor::default), Recorder::new(options.clone(), false).with_commands(true));
     let mut sum = None;
     for sample in samples {
+        let sample = if view.sampling.commands { sample } else { sample.without_commands() };
         let sample = Redactor::apply(redactor.as_mut(), sample);
         if let Some(output) = &mut output {
             output.write(&recorder.record(Arc::clone(&sample))?.frame).with_context(name)?;

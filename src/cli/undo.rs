@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::flags::TextOrJson;
 use super::output::{print, print_message, print_report, print_wait};
-use crate::change::{ChangeControl, ChangeReport, UndoTarget, Writer};
+use crate::change::{ChangeControl, ChangeReport, PinRequest, UndoTarget, Writer};
 use crate::ids::Pid;
 use crate::report::json;
 use crate::report::pin::{list_text, report_text};
@@ -54,6 +54,15 @@ pub fn processes(pids: Vec<Pid>, children: bool, format: TextOrJson, writer: &Wr
     let status = finish(report, format)?;
     ensure!(has_changed, "nothing was changed: {summary}");
     Ok(status)
+}
+
+pub fn workload(found: &PinRequest, name: &str, format: TextOrJson, writer: &Writer) -> Result<u8> {
+    let Some(workload) = &found.workload else {
+        return processes(found.processes.iter().map(|id| id.pid).collect(), false, format, writer);
+    };
+    let report = undo(&UndoTarget::Workload(workload.label().into()), writer)?;
+    ensure!(report != ChangeReport::default(), "this user has no pin of {name} to undo; see epyctop undo --list");
+    finish(report, format)
 }
 
 fn undo(target: &UndoTarget, writer: &Writer) -> Result<ChangeReport> {

@@ -74,6 +74,20 @@ pub fn pids(text: &str) -> Result<PidList, String> {
     Ok(PidList(if pids.is_empty() { vec![pid(text)?] } else { pids }))
 }
 
+/// What `pin` applies to.
+#[derive(Clone, Debug)]
+pub enum PinTarget {
+    Pids(PidList),
+    /// Such as `unit:postgresql`.
+    Workload(String),
+}
+
+pub fn target(text: &str) -> Result<PinTarget, String> {
+    let is_list =
+        text.chars().all(|character| character.is_ascii_digit() || character.is_whitespace() || character == ',');
+    if is_list { pids(text).map(PinTarget::Pids) } else { Ok(PinTarget::Workload(text.trim().to_owned())) }
+}
+
 /// Names the variants of a type for clap, which the type's own module need not know about.
 macro_rules! choices {
     ($type:ty { $($variant:ident: $name:literal $(| $alias:literal)*),* $(,)? }) => {

@@ -11,6 +11,7 @@ mod reader_set;
 pub mod readers;
 mod request;
 mod sysroot;
+pub mod workload;
 
 pub use collector::{Collector, idle_states, live_topology};
 pub use readers::memory::node_memory;

@@ -27,6 +27,10 @@ pub enum DataKind {
     /// No limit on how many threads are read for one sample.
     EveryThread,
     Guests,
+    /// The processes grouped into units, containers and jobs, with the counters of their cgroups.
+    Workloads,
+    /// Command lines. They need `Workloads` too.
+    Commands,
     Interrupts,
     Tuning,
 }
@@ -58,12 +62,21 @@ impl Request {
 
     /// Everything that the rules need.
     pub fn of_rules() -> Self {
-        Self { busiest: true, ..Self::default() }.with([DataKind::Guests, DataKind::Interrupts, DataKind::Tuning])
+        Self { busiest: true, ..Self::default() }.with([
+            DataKind::Guests,
+            DataKind::Workloads,
+            DataKind::Interrupts,
+            DataKind::Tuning,
+        ])
     }
 
     pub fn with(mut self, kinds: impl IntoIterator<Item = DataKind>) -> Self {
         self.kinds.extend(kinds);
         self
+    }
+
+    pub fn with_commands(self, is_wanted: bool) -> Self {
+        self.with(is_wanted.then_some([DataKind::Workloads, DataKind::Commands]).into_iter().flatten())
     }
 
     /// The processes whose threads are read, besides the busiest.

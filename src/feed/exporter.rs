@@ -60,7 +60,7 @@ impl Exporter {
             }
         };
         if with_findings {
-            collector.request = Request::of_rules();
+            collector.request = Request::of_rules().with(collector.request.kinds);
         }
         Ok(Self {
             live: LiveFeed::start(

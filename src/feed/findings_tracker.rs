@@ -91,7 +91,8 @@ mod tests {
     #[test]
     fn a_live_finding_shows_from_its_third_sample_in_a_row() {
         let evidence = Evidence::new(Severity::Warn, String::new(), "");
-        let seen = CheckReport { findings: vec![Finding { rule: &RULES[0], evidence }], skipped: Vec::new() };
+        let finding = Finding { rule: &RULES[0], evidence, workload: None, command: None };
+        let seen = CheckReport { findings: vec![finding], skipped: Vec::new() };
         let mut tracker = FindingsTracker::default();
         // Sample 2 is amended once.
         let samples = [(1, true), (2, true), (2, true), (3, true), (4, false), (5, true), (6, true), (7, true)];

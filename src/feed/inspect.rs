@@ -33,6 +33,12 @@ pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool
     Figures::between(Some(&Arc::new(before)), &Arc::new(after))
 }
 
+/// One instant, with every workload.
+pub fn workloads_now(collector: &mut Collector) -> Figures {
+    collector.request.kinds.extend([DataKind::Guests, DataKind::Workloads]);
+    Figures::between(None, &Arc::new(collector.sample()))
+}
+
 /// One instant, with the threads of every guest.
 pub fn guests_now(mut collector: Collector) -> Figures {
     collector.request.kinds.insert(DataKind::Guests);

@@ -15,7 +15,7 @@ mod when;
 pub use exporter::{Exporter, Scrape};
 pub use findings_tracker::Findings;
 pub use idle_threads::IdleKernelThreadFilter;
-pub use inspect::{guests_now, inspect};
+pub use inspect::{guests_now, inspect, workloads_now};
 pub use live::{LiveFeed, SampleIntervals, Update};
 pub use player::{DisplayData, Player, Seek, Timeline};
 pub use recorder::{RecordedSample, Recorder};

@@ -16,13 +16,24 @@ pub struct RecordedSample {
 pub struct Recorder {
     encoder: Encoder,
     redactor: Option<Redactor>,
+    keeps_commands: bool,
     /// The latest sample, its number, and the machine's Busy% up to it.
     latest: Option<(Arc<Sample>, u32, Option<u8>)>,
 }
 
 impl Recorder {
     pub fn new(options: RecordingOptions, redact: bool) -> Self {
-        Self { encoder: Encoder::new(options), redactor: redact.then(Redactor::default), latest: None }
+        Self {
+            encoder: Encoder::new(options),
+            redactor: redact.then(Redactor::default),
+            keeps_commands: false,
+            latest: None,
+        }
+    }
+
+    /// Command lines are left out of the frames unless this asks for them.
+    pub fn with_commands(self, keeps_commands: bool) -> Self {
+        Self { keeps_commands, ..self }
     }
 
     /// A sample of the same instant as the last is an amendment, and its frame replaces the last one.
@@ -36,7 +47,8 @@ impl Recorder {
                 (sequence.saturating_add(1), busy_pct.map(|percent| percent.round() as u8))
             }
         };
-        let frame = self.encoder.encode(sequence, &sample, busy_pct)?;
+        let stored = if self.keeps_commands { Arc::clone(&sample) } else { Arc::clone(&sample).without_commands() };
+        let frame = self.encoder.encode(sequence, &stored, busy_pct)?;
         self.latest = Some((Arc::clone(&sample), sequence, busy_pct));
         Ok(RecordedSample { sample, frame })
     }

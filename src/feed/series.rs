@@ -24,7 +24,7 @@ pub struct SampleSeries {
 
 impl SampleSeries {
     pub fn new(mut collector: Collector, interval: Duration, intervals: u32, asked: BTreeSet<Pid>) -> Self {
-        collector.request = Request { focus: asked, ..Request::of_rules() };
+        collector.request = Request { focus: asked, ..Request::of_rules() }.with(collector.request.kinds);
         let timer = SampleTimer::start(&mut collector, interval);
         Self { collector, timer, interval, samples_left: u64::from(intervals) + 1, so_far: None }
     }

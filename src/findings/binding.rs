@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::evidence::{Evidence, RuleResult, Severity, numbered};
+use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs};
-use super::remedy::{usable_cpus, widen_cpusets, widened};
-use crate::change::{Change, PinRequest};
+use super::remedy::usable_cpus;
 use crate::ids::{CpuSet, Tid};
 use crate::model::{ProcessFigures, metric};
 use crate::sample::Thread;
@@ -33,21 +32,15 @@ pub fn single_cpu_binding(inputs: &RuleInputs<'_>) -> RuleResult {
         let total_pct = tids.iter().filter_map(|&tid| subject.thread_pct(tid)).reduce(|sum, pct| sum + pct)?;
         let message = format!(
             "{} has {} busy threads bound to {}, so each gets {:.0}% of a CPU.",
-            subject.process.label(),
+            inputs.name_of(subject),
             tids.len(),
             numbered("CPU", &cpus),
             total_pct / tids.len() as f64,
         );
-        let pin =
-            PinRequest::of(subject, widened(&cpus, tids.len() - cpus.len(), &usable_cpus(subject, inputs), inputs));
-        if tids.len() == busy.len() {
-            return Some(pin.into_evidence(Severity::Warn, message, inputs));
-        }
-        // The other busy threads may be pinned on purpose, so they keep their masks.
-        let changes = tids.iter().map(|&tid| Change::Pin(PinRequest { thread: Some(tid), ..pin.clone() }));
-        Some(Evidence::new(Severity::Warn, message, inputs.remedy(changes)).about(subject.process.id.pid))
+        let goal = if tids.len() == busy.len() { PlacementGoal::MoreCpus } else { PlacementGoal::MoreCpusFor(tids) };
+        Some(Evidence::needing(Severity::Warn, message, vec![goal.for_processes([subject.process.id])]))
     };
-    Ok(inputs.busy()?.iter().filter_map(evaluate).collect())
+    Ok(inputs.one_per_workload(inputs.busy()?.iter().filter_map(evaluate).collect()))
 }
 
 /// For each process, the number of its busy threads that have a given affinity mask.
@@ -71,46 +64,45 @@ pub fn oversubscribed_cpus(inputs: &RuleInputs<'_>) -> RuleResult {
         let within: ThreadsOnMask<'_> = if mask.len() == 1 { groups[mask].clone() } else { subsets.copied().collect() };
         let threads: usize = within.iter().map(|(_, threads)| threads).sum();
         let idle = (&inputs.idle - mask).len();
-        let excess = threads.checked_sub(mask.len()).filter(|excess| (1..=idle).contains(excess))?;
+        threads.checked_sub(mask.len()).filter(|excess| (1..=idle).contains(excess))?;
         let message = format!(
             "{threads} busy threads of {} compete for {} {} at {load:.0}% load, with {} idle.",
-            process_names(&within),
+            process_names(&within, inputs),
             if mask.len() == 1 { "CPU" } else { "CPUs" },
             inputs.topology.describe_in_full(mask),
             count(idle, "other CPU"),
         );
-        widening_remedy(mask, &groups[mask], excess, message, inputs)
+        needing_more_cpus(mask, &groups[mask], message)
     };
     let findings: Vec<(&CpuSet, Evidence)> = groups.keys().filter_map(|&mask| Some((mask, evaluate(mask)?))).collect();
     let is_outermost = |mask: &CpuSet| !findings.iter().any(|(outer, _)| *outer != mask && mask.is_subset(outer));
-    Ok(findings.iter().filter(|(mask, _)| is_outermost(mask)).map(|(_, evidence)| evidence.clone()).collect())
+    let outermost = findings.iter().filter(|(mask, _)| is_outermost(mask));
+    // Threads within a smaller mask may still compete once the others have left.
+    let with_inner_needs = |(mask, evidence): &(&CpuSet, Evidence)| {
+        let inner = findings.iter().filter(|(inner, _)| inner != mask && inner.is_subset(mask));
+        let needs = evidence.needs.iter().chain(inner.flat_map(|(_, inner)| &inner.needs));
+        Evidence { needs: needs.cloned().collect(), ..evidence.clone() }
+    };
+    Ok(inputs.one_per_workload(outermost.map(with_inner_needs).collect()))
 }
 
-fn process_names(group: &ThreadsOnMask<'_>) -> String {
-    let processes: BTreeSet<_> = group.iter().map(|(subject, _)| subject.process.id).collect();
-    let first = group.first().map(|(subject, _)| subject.process.label()).unwrap_or_default();
-    if processes.len() > 1 { format!("{first} and {} more", processes.len() - 1) } else { first }
+fn process_names(group: &ThreadsOnMask<'_>, inputs: &RuleInputs<'_>) -> String {
+    let workloads = group.iter().filter_map(|(subject, _)| inputs.figures.workload_of(subject.process.id.pid));
+    let keys: BTreeSet<_> = workloads.clone().map(|workload| workload.key()).collect();
+    let first = workloads.map(|workload| workload.label()).next().unwrap_or_default();
+    if keys.len() > 1 { format!("{first} and {} more", keys.len() - 1) } else { first }
 }
 
 /// A finding whose remedy adds CPUs to the processes with exactly this mask, or to their cpuset if that is the limit.
-fn widening_remedy(
-    mask: &CpuSet,
-    group: &ThreadsOnMask<'_>,
-    excess: usize,
-    message: String,
-    inputs: &RuleInputs<'_>,
-) -> Option<Evidence> {
-    let (first, _) = group.first()?;
-    if let Some(cgroup) = first.process.cgroup()
-        && first.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask))
-    {
-        let remedy =
-            inputs.remedy(widen_cpusets(cgroup, &widened(mask, excess, &inputs.topology.unreserved(), inputs)));
-        return Some(Evidence::note(message + " The cpuset allows no more CPUs.", remedy).about(first.process.id.pid));
-    }
-    let processes = group.iter().map(|(subject, _)| subject.process.id).collect();
-    let cpus = widened(mask, excess, &usable_cpus(first, inputs), inputs);
-    Some(PinRequest { processes, cpus, ..PinRequest::default() }.into_evidence(Severity::Warn, message, inputs))
+fn needing_more_cpus(mask: &CpuSet, group: &ThreadsOnMask<'_>, message: String) -> Option<Evidence> {
+    let processes = group.iter().map(|(subject, _)| subject.process.id);
+    Some(match group.first()?.0.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)) {
+        true => {
+            let needs = vec![PlacementGoal::WiderCpuset.for_processes(processes)];
+            Evidence::needing(Severity::Note, message + " The cpuset allows no more CPUs.", needs)
+        }
+        false => Evidence::needing(Severity::Warn, message, vec![PlacementGoal::MoreCpus.for_processes(processes)]),
+    })
 }
 
 pub fn smt_contention(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -141,12 +133,19 @@ pub fn smt_contention(inputs: &RuleInputs<'_>) -> RuleResult {
         count(free.iter().filter(|core| core.is_subset(&near)).count(), "core"),
         numbered("node", &nodes),
     );
-    let occupants = inputs.figures.occupants(&cpus);
-    let top = occupants.iter().map(|occupant| occupant.figures).find(|top| !top.process.is_kernel_thread);
-    let pin = top.map(|top| PinRequest { spread: true, ..PinRequest::of(top, &near & &usable_cpus(top, inputs)) });
-    Ok(vec![match pin.filter(|pin| !pin.cpus.is_empty()) {
-        Some(pin) => pin.into_evidence(Severity::Note, message, inputs),
-        None => {
+    // Moving one occupant of each core is enough.
+    let (mut needs, mut left) = (Vec::new(), cpus.clone());
+    for subject in inputs.figures.occupants(&cpus).iter().map(|occupant| occupant.figures) {
+        let own: CpuSet = subject.busy_threads().map(|thread| thread.cpu).collect();
+        if own.intersects(&left) && !subject.process.is_kernel_thread && near.intersects(&usable_cpus(subject, inputs))
+        {
+            left = &left - &topology.widened_to(Level::Core, &own);
+            needs.push(PlacementGoal::OwnCores.for_processes([subject.process.id]));
+        }
+    }
+    Ok(vec![match needs.is_empty() {
+        false => Evidence::needing(Severity::Note, message, needs),
+        true => {
             Evidence::note(message, format!("epyctop run {} --no-smt -- COMMAND", selector::naming(&near, topology)))
         }
     }])

@@ -2,14 +2,20 @@
 
 use super::evidence::{Evidence, Severity, SkipReason};
 use super::inputs::RuleInputs;
-use super::table::{RULES, Rule};
+use super::placement;
+use super::table::{OPTIONAL_RULES, RULES, Rule};
 use crate::ids::Pid;
 use crate::model::Figures;
+use crate::text::Text;
 
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub rule: &'static Rule,
     pub evidence: Evidence,
+    /// The name of the workload of its process.
+    pub workload: Option<String>,
+    /// That process's command line, if command lines were asked for.
+    pub command: Option<Text>,
 }
 
 /// Identifies a finding across samples: its rule, its process, and its index among the findings that share both.
@@ -27,9 +33,15 @@ impl CheckReport {
     pub fn of(figures: &Figures) -> Self {
         let inputs = RuleInputs::new(figures);
         let mut report = Self::default();
+        let finding = |rule, evidence: Evidence| Finding {
+            rule,
+            workload: evidence.pid.and_then(|pid| Some(figures.workload_of(pid)?.name())),
+            command: evidence.pid.and_then(|pid| figures.sample.command_of(pid).cloned()),
+            evidence,
+        };
         for rule in RULES {
             match inputs.evaluate(rule.evaluate) {
-                Ok(findings) => report.findings.extend(findings.into_iter().map(|evidence| Finding { rule, evidence })),
+                Ok(findings) => report.findings.extend(findings.into_iter().map(|evidence| finding(rule, evidence))),
                 Err(reason) => match report.skipped.iter_mut().find(|(known, _)| *known == reason) {
                     Some((_, rules)) => rules.push(rule.id),
                     None => report.skipped.push((reason, vec![rule.id])),
@@ -37,11 +49,21 @@ impl CheckReport {
             }
         }
         report.findings.sort_by_key(|finding| finding.evidence.level);
+        placement::add_remedies(
+            &mut Vec::from_iter(report.findings.iter_mut().map(|finding| &mut finding.evidence)),
+            &inputs,
+        );
+        report.findings.retain(|finding| !finding.evidence.remedy.command.is_empty());
         report
     }
 
     pub fn count(&self, level: Severity) -> usize {
         self.findings.iter().filter(|finding| finding.evidence.level == level).count()
+    }
+
+    /// Whether a rule was skipped that `--strict` insists on.
+    pub fn lacks_required_rule(&self) -> bool {
+        self.skipped.iter().flat_map(|(_, rules)| rules).any(|id| !OPTIONAL_RULES.contains(id))
     }
 
     pub fn skipped_rules(&self) -> usize {
@@ -51,7 +73,7 @@ impl CheckReport {
     /// The key of each finding, in order.
     pub fn keys(&self) -> Vec<FindingKey> {
         let mut keys: Vec<FindingKey> = Vec::new();
-        for Finding { rule, evidence } in &self.findings {
+        for Finding { rule, evidence, .. } in &self.findings {
             let previous = keys.iter().rfind(|&&(id, pid, _)| (id, pid) == (rule.id, evidence.pid));
             keys.push((rule.id, evidence.pid, previous.map_or(0, |&(.., index)| index + 1)));
         }

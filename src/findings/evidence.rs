@@ -1,7 +1,7 @@
 //! What a rule returns.
 
 use crate::change::Change;
-use crate::ids::{Id, IdSet, Pid};
+use crate::ids::{CpuSet, Id, IdSet, Pid, ProcessId, Tid};
 use crate::topology::Topology;
 
 /// Shown with every note.
@@ -37,14 +37,49 @@ impl Severity {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Evidence {
     pub level: Severity,
+    /// For a workload, its oldest process.
     pub pid: Option<Pid>,
     /// A complete sentence.
     pub message: String,
     pub remedy: Remedy,
+    /// If there are any, the remedy is worked out later, together with those of all other findings.
+    pub needs: Vec<PlacementNeed>,
+}
+
+/// Some processes that must be placed differently.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlacementNeed {
+    pub processes: Vec<ProcessId>,
+    pub goal: PlacementGoal,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PlacementGoal {
+    /// Threads and pages on the same node.
+    NearMemory,
+    /// A CPU for each busy thread.
+    MoreCpus,
+    /// The same, for only these threads. The others may be pinned on purpose.
+    MoreCpusFor(Vec<Tid>),
+    /// The same, where a cpuset is the limit.
+    WiderCpuset,
+    /// A core for each busy thread.
+    OwnCores,
+    /// L3s that no other workload uses.
+    OwnL3,
+    L3PerRank,
+    /// These CPUs, so that it can allocate on their nodes.
+    AlsoOn(CpuSet),
+}
+
+impl PlacementGoal {
+    pub fn for_processes(self, processes: impl IntoIterator<Item = ProcessId>) -> PlacementNeed {
+        PlacementNeed { processes: processes.into_iter().collect(), goal: self }
+    }
 }
 
 /// What to do about a finding.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Remedy {
     /// A command to paste.
     pub command: String,
@@ -57,6 +92,14 @@ impl Remedy {
         let changes = Vec::from_iter(changes);
         Self { command: Change::command(&changes, topology), changes }
     }
+
+    /// Both remedies, this one first.
+    pub fn and(mut self, other: &Self) -> Self {
+        self.command += if self.command.is_empty() { "" } else { " && " };
+        self.command += &other.command;
+        self.changes.extend_from_slice(&other.changes);
+        self
+    }
 }
 
 impl<T: Into<String>> From<T> for Remedy {
@@ -67,7 +110,13 @@ impl<T: Into<String>> From<T> for Remedy {
 
 impl Evidence {
     pub fn new(level: Severity, message: String, remedy: impl Into<Remedy>) -> Self {
-        Self { level, pid: None, message, remedy: remedy.into() }
+        Self { level, pid: None, message, remedy: remedy.into(), needs: Vec::new() }
+    }
+
+    /// It is about the first of the processes.
+    pub fn needing(level: Severity, message: String, needs: Vec<PlacementNeed>) -> Self {
+        let pid = needs.first().and_then(|need| need.processes.first()).map(|process| process.pid);
+        Self { level, pid, message, remedy: Remedy::default(), needs }
     }
 
     pub fn note(message: String, remedy: impl Into<Remedy>) -> Self {

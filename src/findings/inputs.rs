@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use super::evidence::{Evidence, RuleResult, SkipReason};
 use crate::ids::{CpuId, CpuSet, Pid};
-use crate::model::{Figures, GuestFigures, ProcessFigures, metric};
-use crate::sample::{Interrupts, Placement, Thread, Tuning, VmEvent};
+use crate::model::{Figures, GuestFigures, ProcessFigures, WorkloadFigures, metric};
+use crate::sample::{Interrupts, Placement, Thread, Tuning, VmEvent, WorkloadSet};
+use crate::text::count;
 use crate::topology::{Level, Part, Topology};
 
 /// The shortest interval for rates: two seconds, minus an allowance for sampling jitter.
@@ -25,8 +26,9 @@ pub fn worth_locating(figures: &Figures, asked: &BTreeSet<Pid>) -> BTreeSet<Pid>
     let largest =
         figures.largest(LARGEST_PROCESSES).into_iter().filter(|large| large.process.resident_bytes >= all_bytes / 100);
     let guests = figures.processes.iter().filter(|subject| is_guest(subject));
+    let workloads = figures.reported_workloads(asked).into_iter().chain(large_busy_workloads(figures));
     let subjects = figures.reported(asked).chain(largest).chain(guests).chain(large_busy_processes(figures));
-    subjects.map(|subject| subject.process.id.pid).collect()
+    subjects.map(|subject| subject.process.id.pid).chain(workloads.flat_map(WorkloadFigures::worth_locating)).collect()
 }
 
 fn is_guest(subject: &ProcessFigures) -> bool {
@@ -36,6 +38,12 @@ fn is_guest(subject: &ProcessFigures) -> bool {
 fn large_busy_processes(figures: &Figures) -> impl Iterator<Item = &ProcessFigures> {
     let large = figures.processes.iter().filter(|subject| subject.process.resident_bytes >= NOTABLE_BYTES);
     large.filter(|subject| subject.busy_threads().next().is_some() && !is_guest(subject)).take(MAX_BUSY_PROCESSES)
+}
+
+fn large_busy_workloads(figures: &Figures) -> impl Iterator<Item = WorkloadFigures<'_>> {
+    let named = figures.workloads().filter(|workload| workload.definition().is_some() && workload.is_busy());
+    let large = named.filter(|workload| workload.memory_bytes().value >= NOTABLE_BYTES as f64);
+    large.filter(|workload| !workload.members().any(is_guest)).take(MAX_BUSY_PROCESSES)
 }
 
 pub struct RuleInputs<'a> {
@@ -146,6 +154,57 @@ impl<'a> RuleInputs<'a> {
     pub fn large_busy_processes(&self) -> Result<impl Iterator<Item = &'a ProcessFigures>, SkipReason> {
         self.asked_for_processes.set(true);
         self.require_rates().map(|()| large_busy_processes(self.figures))
+    }
+
+    /// The units, containers and jobs that are busy and large. Excludes guests.
+    pub fn large_busy_workloads(&self) -> impl Iterator<Item = WorkloadFigures<'a>> {
+        large_busy_workloads(self.figures)
+    }
+
+    pub fn workloads(&self) -> Result<&'a WorkloadSet, SkipReason> {
+        self.asked_for_processes.set(true);
+        self.require_rates()?;
+        collected(self.figures.sample.system.workloads.as_deref(), "the workloads")
+    }
+
+    /// `postgres 4121`, followed by its workload if it is part of one. A workload's only process goes by that name.
+    pub fn name_of(&self, subject: &ProcessFigures) -> String {
+        match self.figures.workload_of(subject.process.id.pid).filter(|workload| workload.definition().is_some()) {
+            Some(workload) if workload.members().len() == 1 => workload.name(),
+            Some(workload) => format!("{} in {}", subject.process.label(), workload.name()),
+            None => subject.process.label(),
+        }
+    }
+
+    /// Merges the findings of one rule that are about processes of the same workload.
+    pub fn one_per_workload(&self, findings: Vec<Evidence>) -> Vec<Evidence> {
+        let key = |evidence: &Evidence| Some(self.figures.workload_of(evidence.pid?)?.key());
+        let mut merged: Vec<(Evidence, usize)> = Vec::new();
+        for evidence in findings {
+            match merged.iter_mut().find(|(first, _)| key(first).is_some() && key(first) == key(&evidence)) {
+                Some((first, more)) => {
+                    first.level = first.level.min(evidence.level);
+                    first.needs.extend(evidence.needs);
+                    *more += 1;
+                }
+                None => merged.push((evidence, 0)),
+            }
+        }
+        let finish = |(mut evidence, more): (Evidence, usize)| {
+            if more > 0 {
+                evidence.message += &format!(" The workload has {} like this.", count(more, "more case"));
+                // The busiest of several processes changes from sample to sample.
+                evidence.pid = evidence.pid.and_then(|pid| Some(self.figures.workload_of(pid)?.main().process.id.pid));
+            }
+            evidence
+        };
+        merged.into_iter().map(finish).collect()
+    }
+
+    /// The L3s within `usable` whose CPUs are all idle.
+    pub fn idle_l3s(&self, usable: &CpuSet) -> Vec<CpuSet> {
+        let l3s = self.topology.parts(Level::Ccx).map(|l3| self.topology.online_in(l3));
+        l3s.filter(|cpus| cpus.is_subset(&self.idle) && cpus.intersects(usable)).collect()
     }
 
     pub fn guests(&self) -> Result<&[GuestFigures<'a>], SkipReason> {

@@ -1,80 +1,117 @@
-//! Rules on the distance between a process and its pages.
+//! Rules on the distance between a process or workload and its pages.
 
-use super::evidence::{Evidence, RuleResult, Severity, numbered};
+use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, combine_results, placement_of, required};
-use super::remedy::usable_cpus;
-use crate::change::{PinRequest, Setting};
-use crate::ids::{CpuSet, NodeSet};
-use crate::model::{NodeShare, ProcessFigures};
+use crate::change::Setting;
+use crate::ids::{CpuSet, NodeSet, ProcessId};
+use crate::model::{NodeShare, ProcessFigures, WorkloadFigures};
 use crate::sample::{Placement, VmEvent};
 use crate::text::{per_second, size};
-use crate::topology::Level;
+use crate::topology::{Level, Topology};
 
 pub fn remote_memory(inputs: &RuleInputs<'_>) -> RuleResult {
     if inputs.has_one_node()? {
         return NO_FINDINGS;
     }
-    combine_results(
-        inputs.large_busy_processes()?.map(|subject| Ok(remote_memory_of(subject, placement_of(subject)?, inputs))),
-    )
-}
-
-fn has_policy(placement: &Placement, mode: &str) -> bool {
-    placement.policy.as_ref().is_some_and(|policy| policy.contains(mode))
-}
-
-fn remote_memory_of(subject: &ProcessFigures, placement: &Placement, inputs: &RuleInputs<'_>) -> Option<Evidence> {
-    let topology = inputs.topology;
-    let own = placement.sum(|_| true).own;
-    let shares = subject.node_shares(topology);
-    let near_to = |share: &NodeShare| topology.near_nodes(&topology.memory_node_for(share.node).into_iter().collect());
-    let runs_near =
-        |node| -> f64 { shares.iter().filter(|share| near_to(share).contains(node)).map(|share| share.runs_pct).sum() };
-    // On many nodes, a process that is spread evenly spends under a tenth of its time on each, and is well placed.
-    let is_far = |share: &&NodeShare| {
-        topology.has_cpus(share.node) && runs_near(share.node) < (share.own_pct.unwrap_or(0.0) / 2.0).min(10.0)
-    };
-    let far: NodeSet = shares.iter().filter(is_far).map(|share| share.node).collect();
-    let remote = placement.sum(|node| far.contains(node)).own;
-    if own < NOTABLE_BYTES || remote <= own / 2 || has_policy(placement, "interleave") {
-        return None;
-    }
-    let most_pct = shares.iter().map(|share| share.runs_pct).fold(0.0, f64::max);
-    let runs: NodeSet =
-        shares.iter().filter(|share| share.runs_pct >= most_pct.min(10.0)).map(|share| share.node).collect();
-    let message = format!(
-        "{} runs on {}, but {}{:.0}% of its own {} is on {}.",
-        subject.process.label(),
-        numbered("node", &runs),
-        if placement.is_sampled { "~" } else { "" },
-        remote as f64 / own as f64 * 100.0,
-        size(own),
-        numbered("node", &far),
+    let as_whole = Vec::from_iter(
+        inputs.large_busy_workloads().filter_map(|workload| Some((workload.key(), of_workload(workload, inputs)?))),
     );
-    let sockets = topology.numbers_of(Level::Socket, &topology.online_of_nodes(&(&far | &runs)));
-    Some(colocate(subject, placement, &runs, inputs).into_evidence(
-        Severity::warn_if(sockets.len() > 1),
-        message,
-        inputs,
-    ))
+    let is_covered = |subject: &&ProcessFigures| {
+        inputs
+            .figures
+            .workload_of(subject.process.id.pid)
+            .is_some_and(|own| as_whole.iter().any(|(key, _)| *key == own.key()))
+    };
+    let processes = inputs.large_busy_processes()?.filter(|subject| !is_covered(subject));
+    let of_processes = processes.map(|subject| Ok(of_process(subject, placement_of(subject)?, NOTABLE_BYTES, inputs)));
+    let of_workloads = as_whole.iter().flat_map(|(_, findings)| findings).map(|evidence| Ok(Some(evidence.clone())));
+    Ok(inputs.one_per_workload(combine_results(of_workloads.chain(of_processes))?))
 }
 
-/// Brings threads and pages together. Threads move much faster, so they are moved if there are enough idle CPUs.
-fn colocate(subject: &ProcessFigures, placement: &Placement, runs: &NodeSet, inputs: &RuleInputs<'_>) -> PinRequest {
-    let topology = inputs.topology;
-    let usable = usable_cpus(subject, inputs);
-    let own = placement.sum(|_| true).own;
-    let cpus_of = |nodes: &NodeSet| &topology.online_of_nodes(nodes) & &usable;
-    let home = cpus_of(&topology.near_nodes(&placement.home().into_iter().collect()));
-    // With a bind policy, new pages would go to the old node again, so the threads have to move.
-    let has_room = (&home & &inputs.idle).len() >= subject.busy_threads().count() || has_policy(placement, "bind");
-    let choices: [CpuSet; 2] = [if has_room { home } else { CpuSet::default() }, cpus_of(runs)];
-    let cpus = choices.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_else(|| subject.runs_on());
-    let near = topology.local_nodes_for(&cpus);
-    let left = placement.sum(|node| !near.contains(node));
-    // Shared pages move only together with the descendants that use them too.
-    let shared = left.shared > own / 10;
-    PinRequest { migrate: left.own > own / 10, shared, children: shared, ..PinRequest::of(subject, cpus) }
+/// Pages that are far from where their process or workload runs.
+struct RemotePages {
+    far: NodeSet,
+    runs: NodeSet,
+    own_bytes: u64,
+    pct: String,
+}
+
+impl RemotePages {
+    /// None unless they are over half of all. `other_bytes` are own pages whose node is unknown.
+    fn find(shares: &[NodeShare], placement: &Placement, other_bytes: u64, topology: &Topology) -> Option<Self> {
+        let own_bytes = placement.sum(|_| true).own.saturating_add(other_bytes);
+        let near_to =
+            |share: &NodeShare| topology.near_nodes(&topology.memory_node_for(share.node).into_iter().collect());
+        let runs_near = |node| -> f64 {
+            shares.iter().filter(|share| near_to(share).contains(node)).map(|share| share.runs_pct).sum()
+        };
+        // On many nodes, a process that is spread evenly spends under a tenth of its time on each, and is well placed.
+        let is_far = |share: &&NodeShare| {
+            topology.has_cpus(share.node) && runs_near(share.node) < (share.own_pct.unwrap_or(0.0) / 2.0).min(10.0)
+        };
+        let far: NodeSet = shares.iter().filter(is_far).map(|share| share.node).collect();
+        let remote = placement.sum(|node| far.contains(node)).own;
+        if remote <= own_bytes / 2 || placement.has_policy("interleave") {
+            return None;
+        }
+        let most_pct = shares.iter().map(|share| share.runs_pct).fold(0.0, f64::max);
+        let runs = shares.iter().filter(|share| share.runs_pct >= most_pct.min(10.0)).map(|share| share.node).collect();
+        let pct =
+            format!("{}{:.0}%", if placement.is_sampled { "~" } else { "" }, remote as f64 / own_bytes as f64 * 100.0);
+        Some(Self { far, runs, own_bytes, pct })
+    }
+
+    fn into_evidence(self, name: &str, processes: Vec<ProcessId>, topology: &Topology) -> Evidence {
+        let Self { far, runs, own_bytes, pct } = self;
+        let sockets = topology.numbers_of(Level::Socket, &topology.online_of_nodes(&(&far | &runs)));
+        let (runs, far) = (numbered("node", &runs), numbered("node", &far));
+        let message = format!("{name} runs on {runs}, but {pct} of its own {} is on {far}.", size(own_bytes));
+        Evidence::needing(
+            Severity::warn_if(sockets.len() > 1),
+            message,
+            vec![PlacementGoal::NearMemory.for_processes(processes)],
+        )
+    }
+}
+
+/// Where a process is one of several in a workload, only its private pages count. The shared ones are the workload's.
+fn of_process(
+    subject: &ProcessFigures,
+    placement: &Placement,
+    min_bytes: u64,
+    inputs: &RuleInputs<'_>,
+) -> Option<Evidence> {
+    let mut placement = placement.clone();
+    if inputs.figures.workload_of(subject.process.id.pid)?.members().len() > 1 {
+        for (node, pages) in &mut placement.nodes {
+            let in_segments = placement.segments.iter().filter_map(|segment| segment.nodes.get(node)).copied();
+            pages.own = pages.own.saturating_sub(in_segments.fold(0, u64::saturating_add).max(pages.shared));
+        }
+    }
+    let remote = RemotePages::find(&subject.shares_of(&placement, inputs.topology), &placement, 0, inputs.topology);
+    let remote = remote.filter(|remote| remote.own_bytes >= min_bytes)?;
+    Some(remote.into_evidence(&inputs.name_of(subject), vec![subject.process.id], inputs.topology))
+}
+
+/// One finding for the whole workload or, if its processes were placed one by one, a finding for each that is remote.
+fn of_workload(workload: WorkloadFigures<'_>, inputs: &RuleInputs<'_>) -> Option<Vec<Evidence>> {
+    // Only a process tells which of the cgroup's shared memory is in use.
+    workload.members().find_map(|member| member.process.placement())?;
+    let memory = workload.memory()?;
+    let mapped = memory.mapped();
+    let remote =
+        RemotePages::find(&workload.node_shares(Some(&mapped)), &mapped, memory.not_located_bytes, inputs.topology);
+    let remote = remote.filter(|remote| remote.own_bytes >= NOTABLE_BYTES)?;
+    let far = mapped.sum(|node| remote.far.contains(node));
+    if !workload.definition()?.has_one_mask && far.shared <= far.own / 2 {
+        let busy = workload.members().filter(|member| member.busy_threads().next().is_some());
+        let each = Vec::from_iter(busy.filter_map(|member| of_process(member, member.process.placement()?, 0, inputs)));
+        if !each.is_empty() {
+            return Some(each);
+        }
+    }
+    let evidence = remote.into_evidence(&workload.name(), workload.process_ids(), inputs.topology);
+    Some(vec![evidence.about(workload.main().process.id.pid)])
 }
 
 pub fn numa_balancing(inputs: &RuleInputs<'_>) -> RuleResult {

@@ -1,9 +1,9 @@
 //! Rules on memory pressure, memory population and huge pages.
 
-use super::evidence::{Evidence, RuleResult, Severity, SkipReason};
+use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, SkipReason};
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
-use crate::change::{PinRequest, Setting};
+use crate::change::Setting;
 use crate::ids::NodeSet;
 use crate::sample::{NodeMemory, Pressure, VmEvent};
 use crate::text::{per_second, shell_word, size};
@@ -58,11 +58,11 @@ pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
         let mut residents = inputs.figures.residents(full.node).into_iter().map(|(subject, _)| subject);
         let confined =
             residents.next().filter(|top| top.process.allowed().is_some_and(|cpus| cpus.is_subset(&home.cpus)));
-        let pin = confined
-            .map(|top| PinRequest::of(top, &both & &usable_cpus(top, inputs)))
-            .filter(|pin| !pin.cpus.is_subset(&home.cpus));
-        Some(match pin {
-            Some(pin) => pin.into_evidence(level, message, inputs),
+        let confined = confined.filter(|top| !(&both & &usable_cpus(top, inputs)).is_subset(&home.cpus));
+        Some(match confined {
+            Some(top) => {
+                Evidence::needing(level, message, vec![PlacementGoal::AlsoOn(both).for_processes([top.process.id])])
+            }
             None => Evidence::new(level, message, format!("numactl --interleave={},{} COMMAND", full.node, spare.node)),
         })
     };

@@ -2,12 +2,15 @@
 
 mod binding;
 mod check_report;
+mod cpu_choice;
 mod evidence;
 mod guests;
 mod inputs;
 mod irqs;
 mod locality;
 mod memory;
+mod placement;
+mod placement_group;
 mod platform;
 mod power;
 mod remedy;
@@ -15,8 +18,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod vcpus;
+mod workloads;
 
 pub use check_report::{CheckReport, Finding, FindingKey};
-pub use evidence::{Evidence, ON_NOTES, Remedy, Severity};
+#[cfg(test)]
+pub use evidence::Evidence;
+pub use evidence::{ON_NOTES, Remedy, Severity};
 pub use inputs::{MIN_WATCH, worth_locating};
-pub use table::{RULES, Rule};
+pub use table::RULES;

@@ -1,23 +1,17 @@
 //! Works out remedies.
 
-use super::evidence::{Evidence, Remedy, Severity};
+use super::evidence::Remedy;
 use super::inputs::RuleInputs;
 use crate::change::{Change, PinRequest, Setting, SettingScope};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::model::{GuestFigures, ProcessFigures};
-use crate::sample::{Cgroup, CpusetLimit};
+use crate::sample::{Cgroup, CpusetLimit, Manager};
 use crate::text::{shell_loop, shell_word, size_flag};
-use crate::topology::Level;
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2};
 
 impl PinRequest {
     pub(super) fn of(subject: &ProcessFigures, cpus: CpuSet) -> Self {
         Self { processes: vec![subject.process.id], cpus, ..Self::default() }
-    }
-
-    pub(super) fn into_evidence(self, level: Severity, message: String, inputs: &RuleInputs<'_>) -> Evidence {
-        let pid = self.processes.first().map(|process| process.pid);
-        Evidence { level, pid, message, remedy: inputs.remedy([Change::Pin(self)]) }
     }
 }
 
@@ -58,24 +52,6 @@ pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> Vec<Change> {
     limits.iter().filter(|limit| !wanted.is_subset(&limit.cpus)).map(change).collect()
 }
 
-/// Adds whole L3s to a mask until it gains `more_idle` idle CPUs: its own L3s first, then the nearest and most idle.
-pub fn widened(mask: &CpuSet, more_idle: usize, usable: &CpuSet, inputs: &RuleInputs<'_>) -> CpuSet {
-    let topology = inputs.topology;
-    let node_of = |cpus: &CpuSet| topology.node_of(cpus.first()?);
-    let home = node_of(mask).and_then(|node| topology.node(node));
-    let mut l3s: Vec<CpuSet> = topology.parts(Level::Ccx).map(|l3| topology.cpus_of(l3) & usable).collect();
-    l3s.retain(|l3| l3.intersects(mask) || l3.intersects(&inputs.idle));
-    l3s.sort_by_cached_key(|l3| {
-        let distance = home.zip(node_of(l3)).and_then(|(home, node)| home.distances.get(&node).copied());
-        (!l3.intersects(mask), distance, (l3 - &inputs.idle).len())
-    });
-    let mut unions = l3s.iter().scan(mask.clone(), |union, l3| {
-        *union = &*union | l3;
-        Some(union.clone())
-    });
-    unions.find(|wider| (&(wider - mask) & &inputs.idle).len() >= more_idle).unwrap_or_else(|| mask | usable)
-}
-
 pub fn plan_command(guest: &GuestFigures<'_>) -> String {
     let memory = size_flag(guest.memory_bytes());
     format!("epyctop plan vm --vcpus {} --memory {memory}", guest.vcpus.len().max(1))
@@ -83,7 +59,7 @@ pub fn plan_command(guest: &GuestFigures<'_>) -> String {
 
 /// The `--domain` argument for virsh, if libvirt runs the guest.
 pub fn domain(guest: &GuestFigures<'_>) -> Option<String> {
-    let in_cgroup = guest.subject.process.cgroup()?.libvirt_guest()?;
+    let in_cgroup = guest.subject.process.cgroup()?.owner().filter(|owner| owner.manager == Manager::Libvirt)?.id;
     Some(format!("--domain {}", shell_word(guest.shape.name.as_deref().unwrap_or(&in_cgroup))))
 }
 

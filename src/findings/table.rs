@@ -2,7 +2,7 @@
 
 use super::evidence::RuleResult;
 use super::inputs::RuleInputs;
-use super::{binding, guests, irqs, locality, memory, platform, power, vcpus};
+use super::{binding, guests, irqs, locality, memory, platform, power, vcpus, workloads};
 
 /// One check of a host's configuration or behaviour.
 #[derive(Debug)]
@@ -15,12 +15,15 @@ pub struct Rule {
     pub(super) evaluate: fn(&RuleInputs<'_>) -> RuleResult,
 }
 
+/// These rules are newer than `--strict`. If their input is missing, a host that passed it before must still pass.
+pub const OPTIONAL_RULES: &[&str] = &["cgroup-throttled", "rank-overlap", "shared-l3"];
+
 pub const RULES: &[Rule] = &[
     Rule {
         id: "remote-memory",
-        fires_when: "A busy process has at least 64 MiB of its own pages, and over half are on nodes where it spends \
-                     under 10% of its time. Only a note within one socket. Ignores guests, interleaved pages and nodes \
-                     without CPUs.",
+        fires_when: "A busy process or workload has at least 64 MiB of its own pages, and over half are on nodes where \
+                     it spends under 10% of its time. Only a note within one socket. Ignores guests, interleaved pages \
+                     and nodes without CPUs.",
         why: "Cache misses are served by another node, which is slower and leaves less power for boost.",
         advice: "Move the threads and pages to one node. Next time, start the process with epyctop run.",
         evaluate: locality::remote_memory,
@@ -40,6 +43,30 @@ pub const RULES: &[Rule] = &[
         why: "Threads wait for a CPU while other CPUs are idle.",
         advice: "Add the CPUs of the nearest L3 to the affinity mask, or run fewer threads.",
         evaluate: binding::oversubscribed_cpus,
+    },
+    Rule {
+        id: "cgroup-throttled",
+        fires_when: "A cgroup uses up its CPU quota in 25% of the periods in which it has work, and those periods \
+                     cover 10% of the time.",
+        why: "All its threads stop until the next period, even while CPUs are idle.",
+        advice: "Raise the quota, or run fewer threads. A cpuset limits a workload without stopping it.",
+        evaluate: workloads::cgroup_throttled,
+    },
+    Rule {
+        id: "rank-overlap",
+        fires_when: "Ranks of one job are bound to overlapping CPUs of one L3, while another L3 that the job may use \
+                     is idle and has no rank.",
+        why: "The ranks compete for one cache and one link to memory, while others are unused.",
+        advice: "Give each rank its own L3. Next time, use mpirun --map-by l3cache, or epyctop run --per ccx.",
+        evaluate: workloads::rank_overlap,
+    },
+    Rule {
+        id: "shared-l3",
+        fires_when: "Two busy workloads, each confined to half of the machine or less, share an L3 while another L3 \
+                     is idle. Ignores a process and its own workers, and two guests.",
+        why: "The workloads evict each other's data from the cache.",
+        advice: "Move one of them to the idle L3, unless they exchange data.",
+        evaluate: workloads::shared_l3,
     },
     Rule {
         id: "smt-contention",

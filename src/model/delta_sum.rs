@@ -7,6 +7,7 @@ use super::counters::CounterDeltas;
 use super::delta::seconds_between;
 use super::process::{self, ProcessDelta};
 use super::system::SystemDelta;
+use super::workload_delta::WorkloadDeltas;
 use crate::ids::ProcessId;
 use crate::sample::Sample;
 
@@ -17,6 +18,7 @@ pub struct DeltaSum {
     pub(super) counters: CounterDeltas,
     pub(super) processes: HashMap<ProcessId, ProcessDelta>,
     pub(super) system: SystemDelta,
+    pub(super) workloads: WorkloadDeltas,
 }
 
 impl DeltaSum {
@@ -30,6 +32,7 @@ impl DeltaSum {
                 counters: CounterDeltas::default(),
                 processes: HashMap::new(),
                 system: SystemDelta::default(),
+                workloads: WorkloadDeltas::default(),
             };
         };
         sum.extend(sample);
@@ -44,6 +47,7 @@ impl DeltaSum {
         self.seconds += seconds;
         self.counters.add(&before, after);
         self.system.add(&before.system, &after.system, seconds);
+        self.workloads.add(&before, after, seconds);
         process::add_interval(&mut self.processes, &before, after);
     }
 }

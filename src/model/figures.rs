@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::counters::CounterDeltas;
 use super::delta::CpuDelta;
@@ -13,12 +13,14 @@ use super::reading::Missing;
 use super::system::SystemDelta;
 use super::thermal;
 use super::usage::{SeriesSum, Usage};
+use super::workload_delta::WorkloadDeltas;
+use super::workload_groups::WorkloadGroups;
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId};
 use crate::sample::{Host, Sample};
 use crate::topology::{Level, Part, Topology};
 
-/// How many processes a report lists besides those asked for.
-const MAX_REPORTED: usize = 10;
+/// How many processes or workloads a report lists besides those asked for.
+pub(super) const MAX_REPORTED: usize = 10;
 
 pub struct Figures {
     /// The last sample of the span.
@@ -30,6 +32,9 @@ pub struct Figures {
     /// `Tccd` sensors that could not be matched to a CCD, as socket, label and degrees.
     pub unassigned_sensors: Vec<(Part, String, f64)>,
     pub(super) system: SystemDelta,
+    pub(super) workload_deltas: WorkloadDeltas,
+    /// Computed on first use, because most screens do not need it.
+    pub(super) workload_groups: OnceLock<WorkloadGroups>,
     parts: UsageByPart,
     nothing: Usage,
 }
@@ -43,7 +48,7 @@ pub struct Occupant<'a> {
 
 impl From<DeltaSum> for Figures {
     fn from(sum: DeltaSum) -> Self {
-        let DeltaSum { latest: sample, intervals, seconds, counters, processes: mut deltas, system } = sum;
+        let DeltaSum { latest: sample, intervals, seconds, counters, processes: mut deltas, system, workloads } = sum;
         let mut parts = roll_up(&sample, &counters);
         let temperatures = thermal::assign(&sample.temperatures, &sample.topology);
         for part in
@@ -64,7 +69,18 @@ impl From<DeltaSum> for Figures {
             let busy = |figures: &ProcessFigures| figures.cpu_pct().unwrap_or(0.0);
             busy(b).total_cmp(&busy(a)).then(b.process.resident_bytes.cmp(&a.process.resident_bytes))
         });
-        Self { sample, intervals, seconds, processes, unassigned_sensors, system, parts, nothing: Usage::default() }
+        Self {
+            sample,
+            intervals,
+            seconds,
+            processes,
+            unassigned_sensors,
+            system,
+            workload_deltas: workloads,
+            workload_groups: OnceLock::new(),
+            parts,
+            nothing: Usage::default(),
+        }
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::delta::{Rate, seconds_between};
+use super::locality::{self, NodeShare};
 use super::reading::Figure;
-use crate::ids::{CpuId, CpuSet, NodeId, NodeSet, ProcessId, Tid};
-use crate::sample::{NodePages, Process, Sample, Thread};
+use crate::ids::{CpuId, CpuSet, ProcessId, Tid};
+use crate::sample::{Placement, Process, Sample, Thread};
 use crate::topology::Topology;
 
 /// User and system time are each cut to whole ticks of 10 ms.
@@ -138,16 +139,6 @@ pub struct ProcessFigures {
     delta: ProcessDelta,
 }
 
-/// A process on one node: its share of run time beside its pages.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct NodeShare {
-    pub node: NodeId,
-    pub runs_pct: f64,
-    pub pages: NodePages,
-    /// Of the process's own pages.
-    pub own_pct: Option<f64>,
-}
-
 impl ProcessFigures {
     pub fn new(process: Arc<Process>, delta: ProcessDelta) -> Self {
         Self { process, delta }
@@ -198,12 +189,26 @@ impl ProcessFigures {
         })
     }
 
+    /// Its CPU seconds on each CPU.
+    pub(super) fn run_times(&self) -> impl Iterator<Item = (CpuId, f64)> {
+        self.delta.seconds_on.iter().map(|(&cpu, &seconds)| (cpu, seconds))
+    }
+
     /// Where it runs: by run time or, if it has none, by its threads' last CPUs.
-    fn weights(&self) -> Vec<(CpuId, f64)> {
-        let last_cpus = |keep: fn(&&Thread) -> bool| -> Vec<_> {
-            self.process.threads().iter().filter(keep).map(|thread| (thread.cpu, 1.0)).collect()
+    pub(super) fn weights(&self) -> Vec<(CpuId, f64)> {
+        // A thread that was pinned in its sleep will not return to its last CPU.
+        let next_cpu = |thread: &Thread| {
+            thread
+                .allowed
+                .as_ref()
+                .filter(|mask| !mask.contains(thread.cpu))
+                .and_then(CpuSet::first)
+                .unwrap_or(thread.cpu)
         };
-        let mut weights: Vec<_> = self.delta.seconds_on.iter().map(|(&cpu, &seconds)| (cpu, seconds)).collect();
+        let last_cpus = |keep: fn(&&Thread) -> bool| -> Vec<_> {
+            self.process.threads().iter().filter(keep).map(|thread| (next_cpu(thread), 1.0)).collect()
+        };
+        let mut weights: Vec<_> = self.run_times().collect();
         for keep in [(|thread| thread.running) as fn(&&Thread) -> bool, |_| true] {
             if weights.is_empty() {
                 weights = last_cpus(keep);
@@ -225,33 +230,16 @@ impl ProcessFigures {
 
     /// Every node on which it runs or has pages.
     pub fn node_shares(&self, topology: &Topology) -> Vec<NodeShare> {
-        let weights = self.weights();
-        let all_weight: f64 = weights.iter().map(|(_, weight)| weight).sum();
-        let mut runs: BTreeMap<NodeId, f64> = BTreeMap::new();
-        for (node, weight) in weights.into_iter().filter_map(|(cpu, weight)| Some((topology.node_of(cpu)?, weight))) {
-            *runs.entry(node).or_default() += weight / all_weight * 100.0;
-        }
-        let no_pages = BTreeMap::new();
-        let pages = self.process.placement().map_or(&no_pages, |placement| &placement.nodes);
-        let all_own: f64 = pages.values().map(|pages| pages.own as f64).sum();
-        let share = |node| {
-            let pages = pages.get(&node).copied().unwrap_or_default();
-            let own_pct = (all_own > 0.0).then(|| pages.own as f64 / all_own * 100.0);
-            NodeShare { node, runs_pct: runs.get(&node).copied().unwrap_or(0.0), pages, own_pct }
-        };
-        runs.keys().chain(pages.keys()).copied().collect::<NodeSet>().iter().map(share).collect()
+        locality::node_shares(&self.weights(), self.process.placement(), topology)
     }
 
-    /// The sum over nodes of its share of run time there times its share of own pages there or on an equally near node.
+    /// The same for a part of its pages.
+    pub fn shares_of(&self, pages: &Placement, topology: &Topology) -> Vec<NodeShare> {
+        locality::node_shares(&self.weights(), Some(pages), topology)
+    }
+
     pub fn local_pct(&self, topology: &Topology) -> Option<Figure> {
-        let placement = self.process.placement()?;
-        let shares = self.node_shares(topology);
-        let near_pct = |node| {
-            let near = topology.near_nodes(&NodeSet::single(node));
-            shares.iter().filter(|share| near.contains(share.node)).map(|share| share.own_pct).sum::<Option<f64>>()
-        };
-        let products = shares.iter().map(|share| Some(share.runs_pct * near_pct(share.node)? / 100.0));
-        let value = products.sum::<Option<f64>>().filter(|_| shares.iter().any(|share| share.runs_pct > 0.0))?;
-        Some(Figure { value, estimated: placement.is_sampled || self.is_location_uncertain() })
+        let estimated = self.process.placement()?.is_sampled || self.is_location_uncertain();
+        Some(Figure { value: locality::local_pct(&self.node_shares(topology), topology)?, estimated })
     }
 }

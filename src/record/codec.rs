@@ -12,9 +12,12 @@ use serde::{Deserialize, Serialize};
 use super::counters::{self, CpuRow};
 use super::frame::{self, Frame, Header};
 use super::section::{SectionTag, cbor, find_section, put, put_cbor, section};
+use super::workloads::WorkloadChanges;
 use super::{FrameError, RecordingOptions, series};
 use crate::ids::Pid;
-use crate::sample::{CounterValues, Host, Interrupts, MAX_CSTATES, NodeMemory, Process, Sample, System, Temperature};
+use crate::sample::{
+    CounterValues, Host, Interrupts, MAX_CSTATES, NodeMemory, Process, Sample, System, Temperature, WorkloadSet,
+};
 use crate::topology::{Inventory, Topology};
 
 /// The most samples that one damaged key frame can cost.
@@ -142,6 +145,11 @@ fn put_system(payload: &mut Vec<u8>, system: &System, key: &System) -> io::Resul
         if now == key { Ok(()) } else { put_cbor(payload, tag, &now) }
     }
     let interrupts = [system, key].map(|system| system.interrupts.as_ref());
+    if let Some(workloads) = &system.workloads {
+        let changes = WorkloadChanges::between(key.workloads.as_deref().unwrap_or(&WorkloadSet::default()), workloads);
+        put_cbor(payload, SectionTag::Workloads, &changes)?;
+    }
+    part(payload, SectionTag::Commands, [system, key].map(|system| system.commands.as_ref()))?;
     part(payload, SectionTag::Tuning, [system, key].map(|system| system.tuning.as_ref()))?;
     part(payload, SectionTag::IrqLines, interrupts.map(|interrupts| Some(&interrupts?.lines)))?;
     part(payload, SectionTag::IrqCounts, interrupts.map(|interrupts| Some(&interrupts?.counts)))?;
@@ -154,11 +162,14 @@ fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
     }
     let (lines, counts) = key.interrupts.map(|Interrupts { lines, counts }| (lines, counts)).unzip();
     let interrupts = part(payload, SectionTag::IrqLines, lines)?.zip(part(payload, SectionTag::IrqCounts, counts)?);
+    let workloads = part::<WorkloadChanges>(payload, SectionTag::Workloads, None)?;
     Ok(System {
+        workloads: workloads.map(|changes| Arc::new(changes.applied_to(&key.workloads.unwrap_or_default()))),
+        commands: part(payload, SectionTag::Commands, key.commands)?,
         activity: part(payload, SectionTag::MemoryActivity, key.activity)?,
         tuning: part(payload, SectionTag::Tuning, key.tuning)?,
         interrupts: interrupts.map(|(lines, counts)| Interrupts { lines, counts }),
-        ..key
+        knows_guests: key.knows_guests,
     })
 }
 

@@ -14,6 +14,7 @@ mod series;
 #[cfg(test)]
 mod tests;
 mod varint;
+mod workloads;
 
 use std::collections::BTreeSet;
 use std::io;

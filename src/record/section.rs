@@ -28,6 +28,10 @@ pub enum SectionTag {
     IrqCounts = 8,
     /// Left out where the sample has none.
     Series = 9,
+    /// Left out where they were not collected.
+    Workloads = 10,
+    /// Left out where they are as in the key frame.
+    Commands = 11,
 }
 
 pub fn put(payload: &mut Vec<u8>, tag: SectionTag, content: &[u8]) {

@@ -11,6 +11,7 @@ use super::scan::RecordingBytes;
 use super::section::{SectionTag, cbor, section};
 use super::*;
 use crate::ids::{CpuId, ProcessId};
+use crate::sample::{CgroupUsage, CpuQuota, Workload, WorkloadSet};
 use crate::sample::{
     Clock, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System, Ticks,
     Tuning,
@@ -39,6 +40,8 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
             tuning: (second % 8 > 1).then(|| Arc::new(Tuning { top_khz: Some(second / 16), ..Tuning::default() })),
             interrupts: (!second.is_multiple_of(5)).then(|| Interrupts { lines: Arc::new(vec![line]), counts }),
             knows_guests: second.is_multiple_of(3),
+            workloads: (second % 7 != 3).then(|| Arc::new(workloads(second))),
+            commands: (second % 9 != 2).then(|| Arc::new([(Pid(1), format!("init {}", second / 4).into())].into())),
         };
         Arc::new(Sample {
             at_ns: second * 1_000_000_000,
@@ -50,6 +53,17 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
     };
     (0..30).map(sample).collect()
 });
+
+/// One workload stays as it is, one runs, and the third is replaced every three seconds.
+fn workloads(second: u64) -> WorkloadSet {
+    let workload = |(key, cpu_us): (String, u64)| {
+        let usage = Some(CgroupUsage { cpu_us, ..CgroupUsage::default() });
+        Arc::new(Workload { key: key.into(), usage, ..Workload::default() })
+    };
+    let named = [("/a".into(), 1), ("/b".into(), second), (format!("/c{}", second / 3), 0)].map(workload).into();
+    let quota = Arc::new(CpuQuota { path: "/b".into(), periods: second / 2, ..CpuQuota::default() });
+    WorkloadSet { named, quotas: Vec::from_iter((second % 4 != 1).then_some(quota)) }
+}
 
 static FRAMES: LazyLock<Vec<Frame>> = LazyLock::new(|| encode(&SAMPLES));
 

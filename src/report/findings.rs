@@ -8,11 +8,12 @@ use crate::findings::{CheckReport, Finding, ON_NOTES, Severity};
 const MAX_IN_SNAPSHOT: usize = 6;
 
 fn block(finding: &Finding, in_full: bool) -> Block {
-    let Finding { rule, evidence } = finding;
+    let Finding { rule, evidence, command, .. } = finding;
+    let command = command.as_ref().filter(|_| in_full).map(|command| format!("Its command line is: {command}"));
     let reasons = in_full.then(|| format!("{} {}", rule.why, rule.advice));
     Block::Finding {
         label: evidence.level.name(),
-        paragraphs: [format!("{}: {}", rule.id, evidence.message)].into_iter().chain(reasons).collect(),
+        paragraphs: [format!("{}: {}", rule.id, evidence.message)].into_iter().chain(command).chain(reasons).collect(),
         command: evidence.remedy.command.clone(),
     }
 }

@@ -13,6 +13,7 @@ pub mod prometheus;
 mod snapshot;
 mod system;
 pub mod turbostat;
+mod workloads;
 
 use std::collections::BTreeSet;
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::change::{ChangeReport, JournalledChange, Migration, PinPlan, PinWarning, ProcessReport, SettingResult};
+use crate::change::{
+    ChangeReport, JournalledChange, Migration, PinPlan, PinWarning, ProcessReport, PropertyResult, SettingResult,
+};
 use crate::text::{Text, count, or_absent};
 use crate::topology::Topology;
 
@@ -17,6 +19,10 @@ pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -
         .map(|root| format!("{} {}", root.name, root.id.pid))
         .collect();
     let children = plan.request.children.then(|| count(plan.members.len() - names.len(), "child process"));
+    let names = match plan.workload_label() {
+        Some(workload) => vec![workload.to_string(), count(names.len(), "process")],
+        None => names,
+    };
     let subject = names.into_iter().chain(children).chain([plan.describe_threads()]).collect::<Vec<_>>().join(", ");
     let facts = [
         ("Pin", subject),
@@ -25,21 +31,34 @@ pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -
     ];
     let memory = plan.describe_memory().map(|words| ("Memory", words));
     let spread = plan.spread.iter().map(|(tid, cpu)| ("Spread", format!("thread {tid} to CPU {cpu}")));
+    let dealt = plan.members.iter().filter(|member| member.id == member.root).filter_map(|member| {
+        let rank = plan.request.workload.as_ref().and_then(|workload| workload.ranks.get(&member.id.pid));
+        let (rank, cpus) = (rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default(), plan.dealt.get(&member.id)?);
+        Some(("Part", format!("{rank}{} {} to CPU {}", member.name, member.id.pid, topology.describe_in_full(cpus))))
+    });
     let warnings = warnings.iter().map(|warning| ("Warning", warning.message.clone()));
-    let rows = facts.into_iter().chain(memory).chain(spread).chain(warnings);
+    let rows = facts.into_iter().chain(memory).chain(spread).chain(dealt).chain(warnings);
     rows.map(|(label, text)| format!("{label:8}{}\n", Text::from(text))).collect()
 }
 
+fn sentences(migration: &Migration) -> impl Iterator<Item = String> {
+    migration.sentences().into_iter().map(|sentence| format!("  {sentence}"))
+}
+
 pub fn report_text(report: &ChangeReport) -> String {
-    let mut lines = Vec::new();
-    for ProcessReport { id, name, outcome, migration } in &report.processes {
+    let mut lines = Vec::from_iter(report.properties.iter().map(PropertyResult::describe));
+    lines.extend(report.workload.iter().map(|workload| format!("{workload}: {}", report.thread_summary())));
+    // Of a workload, only the processes for which something went wrong are listed.
+    let listed = report.processes.iter().filter(|process| report.workload.is_none() || !process.outcome.is_complete());
+    for ProcessReport { id, name, outcome, migration } in listed {
         lines.push(format!("{name} {}: {}", id.pid, outcome.summary()));
         if !outcome.is_complete() {
             let threads = outcome.threads.iter();
             lines.extend(threads.map(|(tid, (name, result))| format!("  thread {tid} {name}: {}", result.describe())));
         }
-        lines.extend(migration.iter().flat_map(Migration::sentences).map(|sentence| format!("  {sentence}")));
+        lines.extend(migration.iter().filter(|_| report.total_migration.is_none()).flat_map(sentences));
     }
+    lines.extend(report.total_migration.iter().flat_map(sentences));
     lines.extend(report.settings.iter().map(SettingResult::describe));
     lines.iter().chain(&report.errors).chain(&report.notes).map(|line| format!("{}\n", Text::from(line))).collect()
 }

@@ -4,17 +4,35 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use crate::findings::{CheckReport, RULES, Severity};
-use crate::ids::CpuId;
-use crate::model::{Figures, Totals, metric};
-use crate::sample::{Counter, CounterDefinition, NodeMemory, Sample, VmEvent};
+use crate::ids::{CpuId, NodeId};
+use crate::model::{Figures, Totals, WorkloadFigures, metric};
+use crate::sample::{
+    CgroupMemory, CgroupUsage, Counter, CounterDefinition, CpuQuota, NodeMemory, Sample, VmEvent, Workload,
+};
 use crate::topology::{Grouping, Level, Topology};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 type Labels = Vec<(&'static str, u32)>;
 
+/// How many workloads get series, so that a host with thousands cannot flood the database.
+const MAX_WORKLOADS: usize = 100;
+
+/// What a page of metrics holds.
+#[derive(Clone, Copy)]
+pub struct MetricsOptions {
+    pub per: Grouping,
+    /// Whether workloads are named.
+    pub workloads: bool,
+}
+
 /// `check_report` is None where findings are turned off.
-pub fn render(figures: &Figures, totals: &Totals, check_report: Option<&CheckReport>, per: Grouping) -> String {
+pub fn render(
+    figures: &Figures,
+    totals: &Totals,
+    check_report: Option<&CheckReport>,
+    options: MetricsOptions,
+) -> String {
     let (mut page, sample) = (MetricsPage::default(), &figures.sample);
     let model = sample.topology.processor().name.as_deref().unwrap_or_default();
     let info = labels([
@@ -23,7 +41,7 @@ pub fn render(figures: &Figures, totals: &Totals, check_report: Option<&CheckRep
         ("clock", sample.host.sources.clock.name()),
     ]);
     page.family("info", "The version, the processor, and the source of busy time and cycles", [(info, 1.0)]);
-    page.cpus(sample, totals, per);
+    page.cpus(sample, totals, options.per);
     let sensors = [Level::Socket, Level::Ccd].into_iter().flat_map(|level| sample.topology.parts(level));
     let temperatures = sensors.filter_map(|part| {
         let group_labels =
@@ -32,6 +50,9 @@ pub fn render(figures: &Figures, totals: &Totals, check_report: Option<&CheckRep
     });
     page.family("temperature_celsius", "Tctl of a socket, or Tccd of a CCD", temperatures);
     page.memory(sample);
+    if options.workloads {
+        page.workloads(figures);
+    }
     if let Some(check_report) = check_report {
         page.findings(check_report);
     }
@@ -142,6 +163,64 @@ impl MetricsPage {
             .into_iter()
             .filter_map(|event| Some((labels([("event", event.name())]), activity.count(event)? as f64)));
         self.family("memory_events_total", "Counters of /proc/vmstat", events);
+    }
+
+    /// Those with the most CPU time so far, which changes slowly, so that series do not come and go.
+    fn workloads(&mut self, figures: &Figures) {
+        let counted = figures
+            .workloads()
+            .filter_map(|workload| Some((workload, workload.definition()?, workload.definition()?.usage?)));
+        let mut counted = Vec::from_iter(counted);
+        counted.sort_by_key(|(_, definition, usage)| (std::cmp::Reverse(usage.cpu_us), &definition.key));
+        let omitted = counted.split_off(MAX_WORKLOADS.min(counted.len())).len();
+        self.family(
+            "workloads_omitted",
+            "Workloads that have no series, because of the limit",
+            [(String::new(), omitted as f64)],
+        );
+
+        let own_labels =
+            |it: &Workload| labels([("workload", &*it.label()), ("kind", it.kind.keyword()), ("cgroup", &it.key)]);
+        let mut of_each = |name, help, pick: &dyn Fn(WorkloadFigures<'_>, CgroupUsage) -> Option<f64>| {
+            let series = counted
+                .iter()
+                .filter_map(|&(workload, definition, usage)| Some((own_labels(definition), pick(workload, usage)?)));
+            self.family(name, help, series);
+        };
+        let periods = |workload: WorkloadFigures<'_>, pick: fn(&CpuQuota) -> u64| {
+            workload.quotas().into_iter().map(|quota| pick(quota) as f64).reduce(|sum, periods| sum + periods)
+        };
+        of_each("workload_cpu_seconds_total", "CPU time of a workload's cgroup", &|_, usage| {
+            Some(usage.cpu_us as f64 / 1e6)
+        });
+        of_each("workload_wait_seconds_total", "Time in which some of its threads waited to run", &|_, usage| {
+            Some(usage.wait_us? as f64 / 1e6)
+        });
+        of_each("workload_periods_total", "Periods of its CPU quotas in which it had work", &|it, _| {
+            periods(it, |quota| quota.periods)
+        });
+        of_each("workload_throttled_periods_total", "Periods in which it used up a CPU quota", &|it, _| {
+            periods(it, |quota| quota.throttled_periods)
+        });
+
+        let mut of_nodes = |name, help, pick: fn(&CgroupMemory) -> &BTreeMap<NodeId, u64>| {
+            let series = counted.iter().flat_map(|(_, definition, _)| {
+                let nodes = definition.memory.iter().flat_map(pick);
+                nodes.map(|(node, &bytes)| (joined(&own_labels(definition), &labels([("node", node)])), bytes as f64))
+            });
+            self.family(name, help, series);
+        };
+        of_nodes(
+            "workload_memory_bytes",
+            "Its anonymous and shared memory on a node, without hugetlb pages",
+            |memory| &memory.own,
+        );
+        of_nodes("workload_shared_memory_bytes", "The shared part of that", |memory| &memory.shared);
+        let commands = counted.iter().filter_map(|(workload, definition, _)| {
+            let command = figures.sample.command_of(workload.main().process.id.pid)?;
+            Some((joined(&own_labels(definition), &labels([("command", command)])), 1.0))
+        });
+        self.family("workload_info", "The command line of its oldest process", commands);
     }
 
     /// No pid is a label, as each would start a new series.

@@ -1,15 +1,16 @@
 //! Builds a snapshot. Text and Markdown share the same content.
 
 use super::document::{Block, Table};
-use super::{Format, Options, findings, json, markdown, plain, system};
+use super::{Format, Options, findings, json, markdown, plain, system, workloads};
 use crate::findings::CheckReport;
-use crate::ids::Pid;
-use crate::model::{Figures, ProcessFigures, metric, summary};
+use crate::ids::{CpuSet, Pid};
+use crate::model::{Figures, ProcessFigures, Usage, metric, summary};
 use crate::text::{Text, count, or_absent, percent, size, to_ascii};
 use crate::topology::{Generation, Level, Part, Topology};
 
 /// Limits the default depth of the tree, which keeps a snapshot of 768 CPUs near 100 lines.
 const MAX_TREE_ROWS: usize = 56;
+const IDLE_PCT: f64 = 1.0;
 /// A process's busiest threads are listed up to this number, unless `--depth cpu` asks for everything.
 const MAX_THREAD_ROWS: usize = 24;
 
@@ -28,13 +29,18 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     blocks.extend([Block::Heading("Host".into()), Block::Facts(host_facts(figures))]);
     blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
     let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(MAX_TREE_ROWS));
-    blocks.extend([Block::Heading("Topology".into()), Block::Table(tree(figures, depth))]);
+    blocks.extend([
+        Block::Heading("Topology".into()),
+        Block::Table(tree(figures, &tree_rows(figures, depth, options.depth.is_none()))),
+    ]);
     blocks.extend(tree_notes(figures).map(Block::Note));
     blocks.extend(system::memory(figures));
+    blocks.extend(workloads::workloads(figures, &options.asked));
     let processes: Vec<_> = figures.reported(&options.asked).collect();
     if !processes.is_empty() {
         blocks.push(Block::Heading("Busiest processes".into()));
         blocks.push(Block::Table(process_list(&processes, figures.topology())));
+        blocks.extend(workloads::commands(&processes, figures));
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
         blocks.extend(summary::delayed_threads(figures).map(|notice| Block::Note(notice + ".")));
     }
@@ -68,7 +74,7 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         .map(|level| Some(topology.count(level)).filter(|&parts| parts > 0).map(|parts| count(parts, level.noun())));
     let mode = topology.numa_mode().map(|mode| mode.to_string());
     let mode = mode.or_else(|| processor.is_virtual().then(|| "NPS unknown in a guest".into()));
-    let listed = |cpus: &crate::ids::CpuSet| (!cpus.is_empty()).then(|| format!("CPU {cpus}"));
+    let listed = |cpus: &CpuSet| (!cpus.is_empty()).then(|| format!("CPU {cpus}"));
     let numa =
         if topology.nodes().is_empty() { None } else { joined([Some(count(topology.nodes().len(), "node")), mode]) };
     let driver = host.cpufreq_driver.as_ref().map(|driver| format!("driver {driver}"));
@@ -101,27 +107,76 @@ fn sources(figures: &Figures) -> Vec<(&'static str, String)> {
     facts
 }
 
-fn tree(figures: &Figures, depth: Level) -> Table {
+/// One part of the tree, or a run of neighbours that are alike.
+struct TreeRow {
+    indent: usize,
+    first: Part,
+    last: Part,
+    cpus: CpuSet,
+    usage: Usage,
+}
+
+/// With `merges_idle`, neighbouring idle parts of one node share a row.
+fn tree_rows(figures: &Figures, depth: Level, merges_idle: bool) -> Vec<TreeRow> {
     let topology = figures.topology();
-    let rows = topology.outline(depth);
+    let is_idle = |part: Part| {
+        part.level() > Level::Socket && metric::BUSY.value(figures.usage(part)).is_some_and(|pct| pct < IDLE_PCT)
+    };
+    let nodes = |part| topology.nodes_of(topology.cpus_of(part));
+    let mut rows: Vec<TreeRow> = Vec::new();
+    let mut outline = topology.outline(depth).into_iter().peekable();
+    while let Some((indent, part)) = outline.next() {
+        let is_leaf = outline.peek().is_none_or(|&(next, _)| next <= indent);
+        let continues = |row: &&mut TreeRow| {
+            let is_next =
+                (row.indent, row.last.number() + 1) == (indent, part.number()) && nodes(row.last) == nodes(part);
+            merges_idle && is_leaf && is_next && is_idle(row.last) && is_idle(part)
+        };
+        match rows.last_mut().filter(continues) {
+            Some(row) => {
+                (row.last, row.cpus) = (part, &row.cpus | topology.cpus_of(part));
+                row.usage += figures.usage(part);
+                row.usage.celsius = None;
+            }
+            None => rows.push(TreeRow {
+                indent,
+                first: part,
+                last: part,
+                cpus: topology.cpus_of(part).clone(),
+                usage: figures.usage(part).clone(),
+            }),
+        }
+    }
+    rows
+}
+
+fn tree(figures: &Figures, rows: &[TreeRow]) -> Table {
+    let topology = figures.topology();
+    let label = |row: &TreeRow| {
+        if row.first == row.last {
+            topology.row_label(row.first)
+        } else {
+            format!("{}-{}", row.first, row.last.number())
+        }
+    };
     let table = Table::default()
-        .left("Part", &rows, |&(indent, part)| format!("{}{}", " ".repeat(indent), topology.row_label(part)))
-        .left("CPUs", &rows, |&(_, part)| match topology.online_in(part) {
+        .left("Part", rows, |row| " ".repeat(row.indent) + &label(row))
+        .left("CPUs", rows, |row| match &row.cpus & topology.online() {
             cpus if cpus.is_empty() => "offline".into(),
             cpus => cpus.to_string(),
         })
-        .left("Node", &rows, |&(_, part)| topology.nodes_of(topology.cpus_of(part)).to_string());
+        .left("Node", rows, |row| topology.nodes_of(&row.cpus).to_string());
     let mut columns = figures.columns();
     if columns.contains(&metric::WATTS) {
         // Below socket level, the two columns are the same.
         columns.retain(|&column| column != metric::CORE_WATTS);
     }
     let table = match figures.intervals {
-        0 => table.right("L3", &rows, |&(_, part)| topology.l3_bytes(part).map(size).unwrap_or_default()),
+        0 => table.right("L3", rows, |row| topology.l3_bytes(row.first).map(size).unwrap_or_default()),
         _ => table,
     };
     columns.into_iter().fold(table, |table, column| {
-        table.right(&column.heading(figures.host()), &rows, |&(_, part)| column.format(figures.usage(part)))
+        table.right(&column.heading(figures.host()), rows, |row| column.format(&row.usage))
     })
 }
 
@@ -169,6 +224,7 @@ fn process_in_full(figures: &Figures, pid: Pid, max_threads: usize) -> Vec<Block
     let cgroup = process.cgroup();
     let facts = [
         ("Allowed", process.allowed().map(|cpus| format!("CPU {cpus}"))),
+        ("Workload", figures.workload_of(pid).and_then(|workload| Some(workload.definition()?.label()))),
         ("Cgroup", cgroup.map(|cgroup| cgroup.path.to_string())),
         ("Cpuset", process.cpuset().map(|cpus| format!("CPU {cpus}"))),
         ("Policy", process.placement().and_then(|placement| Some(placement.policy.as_ref()?.to_string()))),

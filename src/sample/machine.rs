@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CounterValues, Host, Process, ProcessTree, Stamp, System};
 use crate::ids::{CpuId, NodeId, Pid, ProcessId};
+use crate::text::Text;
 use crate::topology::Topology;
 
 /// IRPERF has 48 bits, and neither the MSR device nor perf hides its wraps.
@@ -89,6 +90,17 @@ impl Sample {
     pub fn descendants(&self, roots: &[ProcessId]) -> Vec<&Process> {
         let process_tree = self.process_tree();
         roots.iter().flat_map(|&root| process_tree.descendants(root)).map(|&(_, process)| process).collect()
+    }
+
+    pub fn command_of(&self, pid: Pid) -> Option<&Text> {
+        self.system.commands.as_ref()?.get(&pid)
+    }
+
+    pub fn without_commands(mut self: Arc<Self>) -> Arc<Self> {
+        if self.system.commands.is_some() {
+            Arc::make_mut(&mut self).system.commands = None;
+        }
+        self
     }
 
     pub fn memory_of(&self, node: NodeId) -> Option<&NodeMemory> {

@@ -5,17 +5,22 @@
 mod counter;
 mod host;
 mod machine;
+mod owner;
 mod process;
 mod redact;
 mod system;
+mod workload;
 
 pub use counter::{Counter, CounterDefinition, CounterValue, CounterValues, MAX_CSTATES, Series, Stamp, value_on};
 pub use host::{Host, MetricSources, SourceStatus};
 pub use machine::{Clock, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks};
+pub use owner::{CgroupOwner, Manager, WorkloadKind, cgroup_lineage, container_id};
 pub use process::{
-    Cgroup, CpusetLimit, Guest, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Thread, vcpu_number,
+    Cgroup, CpusetLimit, Guest, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment, SegmentId,
+    Thread, vcpu_number,
 };
 pub use redact::Redactor;
 pub use system::{
     Allocations, Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, Pressure, System, Tuning, VmEvent,
 };
+pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, PodNames, Workload, WorkloadSet};

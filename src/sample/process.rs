@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::owner::CgroupOwner;
 use crate::ids::{CpuId, CpuSet, NodeId, NodeSet, Pid, ProcessId, Tid};
 use crate::text::Text;
 
@@ -157,26 +158,8 @@ pub struct CpusetLimit {
 }
 
 impl Cgroup {
-    /// From `machine-qemu\x2d3\x2dweb.scope` or, without systemd, `qemu-3-web.libvirt-qemu`.
-    pub fn libvirt_guest(&self) -> Option<String> {
-        self.path.replace(r"\x2d", "-").split('/').find_map(|folder| {
-            let scope = folder.strip_prefix("machine-").and_then(|rest| rest.strip_suffix(".scope"));
-            let (_number, name) =
-                scope.or(folder.strip_suffix(".libvirt-qemu"))?.strip_prefix("qemu-")?.split_once('-')?;
-            Some(name.to_owned())
-        })
-    }
-
-    /// What an operator calls it: the pod, the batch job or the systemd unit.
-    pub fn owner(&self) -> Option<String> {
-        let names = || self.path.split('/').filter(|name| !name.is_empty());
-        let pod = names().filter(|_| self.path.contains("kubepods")).find_map(|name| {
-            let uid = name.rsplit_once("-pod").map(|(_, uid)| uid).or(name.strip_prefix("pod"))?;
-            Some(format!("pod {}", uid.trim_end_matches(".slice").replace('_', "-")))
-        });
-        let job = || names().find_map(|name| Some(format!("job {}", name.strip_prefix("job_")?)));
-        let unit = || names().rfind(|name| name.ends_with(".service") || name.ends_with(".scope"));
-        pod.or_else(job).or_else(|| unit().or(names().next_back()).map(From::from))
+    pub fn owner(&self) -> Option<CgroupOwner<'_>> {
+        CgroupOwner::of(&self.path)
     }
 }
 
@@ -197,12 +180,48 @@ pub struct Placement {
     pub is_sampled: bool,
     /// The memory policy that covers most of the process's own pages.
     pub policy: Option<Text>,
+    /// The shared memory that it maps. The pages that it has touched are also counted in `nodes`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<Segment>,
+}
+
+/// Identifies a segment of shared memory in every process that maps it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SegmentId {
+    pub device: u64,
+    pub inode: u64,
+    /// The inode number of a SysV segment is its `shmid`, which another kind of segment may have too.
+    pub is_sysv: bool,
+}
+
+/// One piece of shared memory: SysV, POSIX, a memfd, a shared anonymous mapping or a hugetlbfs file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Segment {
+    pub id: SegmentId,
+    pub is_huge: bool,
+    /// All of its pages, whether a process maps them or not. Only root can read this.
+    pub allocated_bytes: Option<u64>,
+    /// The pages that were located.
+    pub nodes: BTreeMap<NodeId, u64>,
+}
+
+impl Segment {
+    /// A process maps only the pages that it has touched itself, so the node of the others is unknown.
+    pub fn not_located_bytes(&self) -> u64 {
+        self.nodes.values().fold(self.allocated_bytes.unwrap_or(0), |rest, &bytes| rest.saturating_sub(bytes))
+    }
 }
 
 impl Placement {
     /// The node that holds the most of the process's own pages.
     pub fn home(&self) -> Option<NodeId> {
         self.nodes.iter().max_by_key(|(_, pages)| pages.own).map(|(&node, _)| node)
+    }
+
+    pub fn has_policy(&self, mode: &str) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.contains(mode))
     }
 
     pub fn sum(&self, on: impl Fn(NodeId) -> bool) -> NodePages {
@@ -271,25 +290,5 @@ impl<T> ProcessTree<T> {
             }
         }
         family
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cgroup_is_named_by_its_pod_job_or_unit() {
-        for (path, owner) in [
-            ("/system.slice/postgresql.service", Some("postgresql.service")),
-            ("/machine.slice/machine-qemu.scope/libvirt/vcpu0", Some("machine-qemu.scope")),
-            ("/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1a_2b.slice/cri.scope", Some("pod 1a-2b")),
-            ("/kubepods/burstable/pod1a-2b/0f3", Some("pod 1a-2b")),
-            ("/system.slice/slurmstepd.scope/job_4711/step_0", Some("job 4711")),
-            ("/batch/night", Some("night")),
-            ("/", None),
-        ] {
-            assert_eq!(Cgroup { path: path.into(), ..Cgroup::default() }.owner().as_deref(), owner, "{path}");
-        }
     }
 }

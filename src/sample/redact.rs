@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::owner::WorkloadKind;
 use super::process::{Cgroup, CpusetLimit, Guest, Process, ProcessDetail, Thread, vcpu_number};
 use super::system::{Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, System, Tuning};
+use super::workload::{CpuQuota, Workload, WorkloadSet};
 use super::{Host, Sample};
 use crate::text::Text;
 
@@ -40,7 +42,19 @@ impl Redactor {
         self.redact_system(system);
     }
 
-    fn redact_system(&mut self, System { activity, tuning, interrupts, knows_guests: _ }: &mut System) {
+    fn redact_system(&mut self, system: &mut System) {
+        let System { activity, tuning, interrupts, workloads, commands, knows_guests: _ } = system;
+        *commands = None;
+        if let Some(WorkloadSet { named, quotas }) = workloads.as_mut().map(Arc::make_mut) {
+            named.iter_mut().for_each(|workload| self.redact_workload(Arc::make_mut(workload)));
+            for CpuQuota {
+                path, is_v1: _, inode: _, quota_us: _, period_us: _, periods: _, throttled_periods: _, pids: _,
+            } in quotas.iter_mut().map(Arc::make_mut) {
+                *path = self.placeholder_for("/cgroup", path);
+            }
+            named.sort_by(|a, b| a.key.cmp(&b.key));
+            quotas.sort_by(|a, b| a.path.cmp(&b.path));
+        }
         if let Some(activity) = activity.as_mut().map(Arc::make_mut) {
             let MemoryActivity { limited_cgroups, events: _, allocations: _, pressure: _, thp_bytes: _ } = activity;
             for LimitedCgroup { path, is_v1: _, hits: _, pressure: _ } in limited_cgroups {
@@ -57,6 +71,19 @@ impl Redactor {
             && let Some(Irq { device, id: _, name: _, allowed: _, lands_on: _, is_managed: _ }) = lines.first()
             && let Some(Device { name: _, address: _, node: _ }) = device
         {}
+    }
+
+    fn redact_workload(&mut self, workload: &mut Workload) {
+        let Workload {
+            key, id, name, cgroup, pod, kind, manager: _, pids: _, ranks: _, allowed: _, has_one_mask: _, usage: _,
+            memory: _,
+        } = workload;
+        // A guest gets the placeholder that its process has.
+        *name = self.placeholder_for(kind.keyword(), if *kind == WorkloadKind::Guest { name } else { key });
+        (*id, *pod) = (name.clone(), None);
+        for path in [key].into_iter().chain(cgroup) {
+            *path = self.placeholder_for("/cgroup", path);
+        }
     }
 
     fn redact_process(&mut self, process: &mut Process) {

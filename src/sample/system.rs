@@ -1,10 +1,11 @@
-//! The machine beyond its CPUs' counters: what the memory manager does, the settings, and the interrupts.
+//! The machine beyond its CPUs' counters: what the memory manager does, the settings, interrupts and workloads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::workload::{CommandLines, WorkloadSet};
 use crate::ids::{CpuSet, IrqId, NodeId};
 use crate::text::Text;
 
@@ -16,6 +17,8 @@ pub struct System {
     pub interrupts: Option<Interrupts>,
     /// Whether the processes were searched for guests.
     pub knows_guests: bool,
+    pub workloads: Option<Arc<WorkloadSet>>,
+    pub commands: Option<Arc<CommandLines>>,
 }
 
 impl System {

@@ -11,14 +11,14 @@ use std::time::Duration;
 use self::http::HttpResponse;
 use crate::feed::{Exporter, Scrape};
 use crate::report::prometheus;
-use crate::topology::Grouping;
+use crate::report::prometheus::MetricsOptions;
 
 /// At this limit the oldest connection is closed, so that idle connections cannot block a scrape.
 const MAX_CONNECTIONS: usize = 16;
 /// The wait after `accept` fails, such as when file descriptors run out.
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
-pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
+pub fn serve(listener: &TcpListener, exporter: &Exporter, options: MetricsOptions) -> ! {
     let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
     thread::scope(|scope| {
         loop {
@@ -30,7 +30,7 @@ pub fn serve(listener: &TcpListener, exporter: &Exporter, per: Grouping) -> ! {
             close_oldest(&mut open, MAX_CONNECTIONS);
             open.push_back(Arc::downgrade(&stream));
             // A client that disconnects, or a thread that fails to start, affects only this connection.
-            let handler = move || drop(http::handle_connection(&stream, |target| answer(target, exporter, per)));
+            let handler = move || drop(http::handle_connection(&stream, |target| answer(target, exporter, options)));
             drop(thread::Builder::new().name("scrape".into()).stack_size(256 << 10).spawn_scoped(scope, handler));
         }
     })
@@ -48,13 +48,14 @@ fn close_oldest(open: &mut VecDeque<Weak<TcpStream>>, limit: usize) {
     }
 }
 
-fn answer(target: &str, exporter: &Exporter, per: Grouping) -> HttpResponse {
+fn answer(target: &str, exporter: &Exporter, options: MetricsOptions) -> HttpResponse {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let per = query.split('&').find_map(|pair| pair.strip_prefix("per=")).map_or(Ok(per), str::parse);
+    let per = query.split('&').find_map(|pair| pair.strip_prefix("per=")).map_or(Ok(options.per), str::parse);
     match (path.trim_end_matches('/'), per) {
         ("/metrics", Ok(per)) => match exporter.scrape().as_deref() {
             Some(Scrape { figures, totals, check_report, .. }) => {
-                let body = prometheus::render(figures, totals, check_report.as_ref(), per);
+                let body =
+                    prometheus::render(figures, totals, check_report.as_ref(), MetricsOptions { per, ..options });
                 HttpResponse { status: "200 OK", content_type: prometheus::CONTENT_TYPE, body }
             }
             None => HttpResponse::text("503 Service Unavailable", "No sample could be taken in time."),

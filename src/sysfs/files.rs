@@ -21,6 +21,10 @@ pub trait FileSource: Send + Sync {
         false
     }
 
+    fn inode(&self, _path: &str) -> Option<u64> {
+        None
+    }
+
     /// Warnings about data that the capture is known to lack.
     fn caveats(&self) -> &[String] {
         &[]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::error::{SysrootError, single_candidate};
@@ -95,6 +95,10 @@ impl FileSource for Folder {
     fn is_read_only(&self, path: &str) -> bool {
         let is_live = self.root == Path::new("/");
         is_live && fs::metadata(self.locate(path)).is_ok_and(|file| file.permissions().readonly())
+    }
+
+    fn inode(&self, path: &str) -> Option<u64> {
+        Some(fs::metadata(self.locate(path)).ok()?.ino())
     }
 
     fn link_target(&self, path: &str) -> Option<PathBuf> {

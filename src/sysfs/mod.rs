@@ -12,6 +12,7 @@ mod kind;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 pub use error::SysrootError;
 use files::FileSource;
@@ -21,7 +22,8 @@ use folder::Folder;
 use crate::ids::{Id, IdSet};
 
 /// The `/proc` and `/sys` files of one machine, live or captured.
-pub struct SysFs(Box<dyn FileSource>);
+#[derive(Clone)]
+pub struct SysFs(Arc<dyn FileSource>);
 
 impl SysFs {
     pub fn live() -> Self {
@@ -29,12 +31,12 @@ impl SysFs {
     }
 
     pub fn at(root: &Path) -> Self {
-        Self(Box::new(Folder::at(root.into())))
+        Self(Arc::new(Folder::at(root.into())))
     }
 
     /// Opens a capture of another machine, which may be nested in subfolders or in another archive.
     pub fn sysroot(path: &Path) -> Result<Self, SysrootError> {
-        capture::open(path).map(Self)
+        capture::open(path).map(|files| Self(files.into()))
     }
 
     pub fn caveats(&self) -> &[String] {
@@ -44,7 +46,7 @@ impl SysFs {
     /// A machine made of the given paths and contents.
     #[cfg(any(test, feature = "internals"))]
     pub fn of<P: Into<String>, C: Into<Vec<u8>>>(files: impl IntoIterator<Item = (P, C)>) -> Self {
-        Self(Box::new(archive::Archive::of(files)))
+        Self(Arc::new(archive::Archive::of(files)))
     }
 
     /// The file's text, trimmed of white space and of the NUL bytes that pad some captures.
@@ -66,6 +68,11 @@ impl SysFs {
     /// Whether the kernel lets nobody write it, not even root.
     pub fn is_read_only(&self, path: &str) -> bool {
         self.0.is_read_only(path)
+    }
+
+    /// None in an archive.
+    pub fn inode(&self, path: &str) -> Option<u64> {
+        self.0.inode(path)
     }
 
     pub fn parse<T: FromStr>(&self, path: &str) -> Option<T> {

@@ -24,6 +24,12 @@ const MAX_BYTES: usize = 32 << 10;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Text(Arc<str>);
 
+impl std::borrow::Borrow<str> for Text {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
 impl<S: AsRef<str> + ?Sized> From<&S> for Text {
     fn from(raw: &S) -> Self {
         let raw = raw.as_ref();

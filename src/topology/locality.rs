@@ -68,6 +68,11 @@ pub fn cgroup_cpus(sysfs: &SysFs, path: &str) -> Result<CpuSet, LocalityError> {
     [CGROUP_V2, CGROUP_V1].into_iter().find_map(in_hierarchy).ok_or_else(|| LocalityError::NoCgroup(path.to_owned()))
 }
 
+/// The CPUs that this process may use, such as those of its Slurm job.
+pub fn own_cpus(sysfs: &SysFs) -> Option<CpuSet> {
+    sysfs.text("proc/self/status")?.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?.parse().ok()
+}
+
 /// The effective CPUs of a cgroup or, if it lacks the cpuset controller, of its nearest ancestor that has it.
 pub fn nearest_cpuset(sysfs: &SysFs, (mount, file): CgroupHierarchy, path: &str) -> Option<CpuSet> {
     // A path with `..` is outside our cgroup namespace.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Level, Part, Topology};
+use super::{Grouping, Level, Part, Topology};
 use crate::ids::{CpuId, CpuSet};
 
 impl Topology {
@@ -12,6 +12,21 @@ impl Topology {
             let siblings = self.containing(cpu, Level::Core).into_iter().flat_map(|core| self.cpus_of(core).iter());
             (siblings.filter(|&sibling| sibling < cpu && cpus.contains(sibling)).count(), cpu)
         })
+    }
+
+    /// Divides some CPUs by the part or node that they are in. An error names the CPUs that are in none.
+    pub fn split(&self, cpus: &CpuSet, per: Grouping) -> Result<Vec<CpuSet>, String> {
+        let mut groups: Vec<CpuSet> = match per {
+            Grouping::Level(level) => self.parts(level).map(|part| self.cpus_of(part) & cpus).collect(),
+            Grouping::Node => self.nodes().iter().map(|node| &node.cpus & cpus).collect(),
+        };
+        groups.retain(|group| !group.is_empty());
+        match cpus - &CpuSet::union_of(&groups) {
+            ungrouped if ungrouped.is_empty() => Ok(groups),
+            ungrouped => {
+                Err(format!("this machine reports no {} for CPU {ungrouped}; group by another level", per.noun()))
+            }
+        }
     }
 
     /// One thread of each core.

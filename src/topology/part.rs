@@ -83,6 +83,16 @@ pub enum Grouping {
     Node,
 }
 
+impl Grouping {
+    pub fn keyword(self) -> &'static str {
+        if let Self::Level(level) = self { level.keyword() } else { "node" }
+    }
+
+    pub fn noun(self) -> &'static str {
+        if let Self::Level(level) = self { level.noun() } else { "node" }
+    }
+}
+
 impl std::str::FromStr for Grouping {
     type Err = &'static str;
 

@@ -14,14 +14,16 @@ use super::views::map::MapView;
 use super::views::memory::{self, MemoryView};
 use super::views::page::TextPage;
 use super::views::picker::CpuPicker;
-use super::views::processes::ProcessView;
 use super::views::tree::TreeView;
+use super::views::workloads::WorkloadView;
 use super::views::{View, ViewContext};
 use crate::change::{IrqPlan, PinPlan, Progress};
 use crate::collect::{DataKind, Request};
 use crate::feed::{DisplayData, Findings, Seek};
 use crate::ids::ProcessId;
 use crate::text::Text;
+
+const MAX_IN_FOCUS: usize = 8;
 
 pub struct Settings {
     pub theme: Theme,
@@ -70,7 +72,7 @@ pub(super) struct ViewStates {
     pub tab: Tab,
     pub tree: TreeView,
     pub map: MapView,
-    pub processes: ProcessView,
+    pub workloads: WorkloadView,
     pub memory: MemoryView,
     pub guests: GuestView,
     pub irqs: IrqView,
@@ -88,7 +90,7 @@ impl ViewStates {
             (_, Some(picker), _) => picker,
             (.., Tab::Tree) => &self.tree,
             (.., Tab::Map) => &self.map,
-            (.., Tab::Processes) => &self.processes,
+            (.., Tab::Workloads) => &self.workloads,
             (.., Tab::Memory) => &self.memory,
             (.., Tab::Guests) => &self.guests,
             (.., Tab::Irqs) => &self.irqs,
@@ -102,7 +104,7 @@ impl ViewStates {
             (_, Some(picker), _) => picker,
             (.., Tab::Tree) => &mut self.tree,
             (.., Tab::Map) => &mut self.map,
-            (.., Tab::Processes) => &mut self.processes,
+            (.., Tab::Workloads) => &mut self.workloads,
             (.., Tab::Memory) => &mut self.memory,
             (.., Tab::Guests) => &mut self.guests,
             (.., Tab::Irqs) => &mut self.irqs,
@@ -129,8 +131,8 @@ impl App {
     pub fn new(settings: Settings, display_data: DisplayData, size: Size) -> Self {
         let mut views = ViewStates::default();
         if let Some(process) = settings.process {
-            views.tab = Tab::Processes;
-            views.processes.choose(process);
+            views.tab = Tab::Workloads;
+            views.workloads.choose(process);
         }
         let mut app =
             Self { settings, display_data, size, views, prompt: None, found: None, progress: None, message: None };
@@ -160,11 +162,14 @@ impl App {
     /// The expensive data that the active view needs. It is also collected during a pause, so that the history of
     /// that view has no gap.
     pub fn request(&self) -> Request {
-        let ViewStates { tab, processes, guests, findings, picker, .. } = &self.views;
+        let ViewStates { tab, map, workloads, guests, findings, picker, .. } = &self.views;
         let context = self.context();
         let mut request = match tab {
+            Tab::Map if map.needs_workloads(context) => Request::default().with([DataKind::Workloads]),
             Tab::Tree | Tab::Map => Request::default(),
-            Tab::Processes => Request { in_view: processes.in_view(context), ..Request::default() },
+            Tab::Workloads => Request { in_view: workloads.in_view(context), ..Request::default() }
+                .with([DataKind::Guests])
+                .with_commands(true),
             Tab::Memory => Request { in_view: memory::in_view(context), ..Request::default() },
             Tab::Guests => Request { in_view: guests.in_view(context), ..Request::default() }.with([DataKind::Guests]),
             Tab::Irqs if picker.is_some() => Request::default().with([DataKind::Interrupts, DataKind::Guests]),
@@ -174,14 +179,18 @@ impl App {
                 ..Request::of_rules()
             },
         };
-        if matches!(tab, Tab::Map | Tab::Processes | Tab::Guests) {
-            request.focus.extend(processes.chosen().map(|process| process.pid));
+        if matches!(tab, Tab::Map | Tab::Workloads | Tab::Guests) {
+            request.focus.extend(workloads.chosen().map(|chosen| chosen.process.pid));
         }
         request.focus.extend(self.settings.process.map(|process| process.pid));
         if let Some(pin) = picker.as_ref().and_then(|picker| picker.target.request()) {
             let roots = if pin.children { &pin.processes[..] } else { &[] };
             request.in_view = context.figures.sample.descendants(roots).iter().map(|child| child.id.pid).collect();
-            request.focus.extend(pin.processes.iter().map(|process| process.pid));
+            // Locating every process of a large workload every two seconds would cost too much.
+            let pids = pin.processes.iter().map(|process| process.pid);
+            request.focus.extend(pids.clone().take(MAX_IN_FOCUS));
+            request.in_view.extend(pids);
+            request.kinds.extend(pin.workload.as_ref().map(|_| DataKind::Workloads));
             request.busiest &= !pin.children;
         }
         request
@@ -211,7 +220,7 @@ impl App {
         if self.views.tab == Tab::Guests
             && let Some(guest) = self.views.guests.chosen()
         {
-            self.views.processes.choose(guest);
+            self.views.workloads.choose(guest);
         }
     }
 }
@@ -225,6 +234,6 @@ fn context<'a>(display_data: &'a DisplayData, settings: &Settings, size: Size, v
         may_pin: settings.read_only.is_none(),
         theme: settings.theme,
         area: areas::view_size(size),
-        chosen: views.processes.chosen(),
+        chosen: views.workloads.chosen(),
     }
 }

@@ -33,8 +33,13 @@ impl App {
                 title: title.to_owned(),
                 entries: messages.into_iter().map(|message| ("!".to_owned(), message)).collect(),
             });
-            self.views.page =
-                Some(TextPage::new(messages.chain(report.processes.iter().map(process_section)).collect()));
+            let total = report.total_migration.iter().map(|migration| PageSection {
+                title: "All processes together".to_owned(),
+                entries: migration.sentences().into_iter().map(|sentence| ("Pages".to_owned(), sentence)).collect(),
+            });
+            self.views.page = Some(TextPage::new(
+                messages.chain(total).chain(report.processes.iter().map(process_section)).collect(),
+            ));
         }
     }
 }

@@ -130,8 +130,8 @@ impl App {
     fn go_to_occupant(&mut self) {
         match self.occupant() {
             Some(process) => {
-                self.views.processes.choose(process);
-                self.views.tab = Tab::Processes;
+                self.views.workloads.choose(process);
+                self.views.tab = Tab::Workloads;
             }
             None => self.inform("No process is busy on these CPUs".into()),
         }
@@ -145,15 +145,19 @@ impl App {
     /// What `p` applies to, or the message to show if there is no target.
     fn target(&self) -> Result<PickerTarget, &'static str> {
         const NO_PROCESS: &str = "No process is busy on these CPUs; choose one in tab 3";
-        let (views, context, chosen) = (&self.views, self.context(), self.views.processes.chosen());
+        let (views, context, chosen) =
+            (&self.views, self.context(), self.views.workloads.chosen().map(|chosen| chosen.process));
         let whole_process = |process: Option<ProcessId>| {
             process
                 .map(|process| PickerTarget::Threads(PinRequest { processes: vec![process], ..PinRequest::default() }))
         };
         match views.tab {
             Tab::Tree => whole_process(self.found.or(self.occupant()).or(chosen)).ok_or(NO_PROCESS),
+            Tab::Map if context.chosen.is_some_and(|chosen| chosen.is_workload) => {
+                views.workloads.target(context).map(PickerTarget::Threads).ok_or(NO_PROCESS)
+            }
             Tab::Map | Tab::Memory => whole_process(chosen.or(self.occupant())).ok_or(NO_PROCESS),
-            Tab::Processes => views.processes.target(context).map(PickerTarget::Threads).ok_or(NO_PROCESS),
+            Tab::Workloads => views.workloads.target(context).map(PickerTarget::Threads).ok_or(NO_PROCESS),
             Tab::Guests => views.guests.target().map(PickerTarget::Threads).ok_or("There is no guest to pin"),
             Tab::Irqs => {
                 views.irqs.target(context).map(PickerTarget::Interrupts).ok_or("There is no interrupt to move")
@@ -219,7 +223,7 @@ impl App {
             return None;
         }
         self.inform("Counting its pages…".into());
-        self.views.processes.chosen().map(Effect::CountExactly)
+        self.views.workloads.chosen().map(|chosen| Effect::CountExactly(chosen.process))
     }
 
     fn undo(&mut self) -> Option<Effect> {

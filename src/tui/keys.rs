@@ -21,6 +21,7 @@ pub enum Action {
     Find,
     Sort,
     Reverse,
+    Flatten,
     Recolour,
     Pin,
     Tick,
@@ -59,7 +60,7 @@ pub enum PickerOption {
 pub enum KeyScope {
     Tree,
     Map,
-    Processes,
+    Workloads,
     Threads,
     Memory,
     Guests,
@@ -75,7 +76,7 @@ impl KeyScope {
         match self {
             Self::Tree => Tab::Tree.title(),
             Self::Map => Tab::Map.title(),
-            Self::Processes => Tab::Processes.title(),
+            Self::Workloads => Tab::Workloads.title(),
             Self::Memory => Tab::Memory.title(),
             Self::Guests => Tab::Guests.title(),
             Self::Irqs => Tab::Irqs.title(),
@@ -107,11 +108,11 @@ const fn letter(character: char) -> Key {
 
 const EVERYWHERE: &[KeyScope] = {
     use KeyScope::*;
-    &[Picker, Page, Tree, Map, Processes, Threads, Guests, Irqs, Memory, Findings]
+    &[Picker, Page, Tree, Map, Workloads, Threads, Guests, Irqs, Memory, Findings]
 };
 const TABS: &[KeyScope] = EVERYWHERE.split_at(2).1;
 const OUTSIDE_THE_PICKER: &[KeyScope] = EVERYWHERE.split_at(1).1;
-const WITH_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Processes, KeyScope::Threads];
+const WITH_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Threads];
 const OUTLINES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker];
 const FOLDING: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker, KeyScope::Guests, KeyScope::Irqs];
 
@@ -139,15 +140,16 @@ pub const BINDINGS: &[KeyBinding] = {
         },
         KeyBinding { keys: SIDEWAYS, scopes: FOLDING, help: "Fold or unfold a row", hint: Some("fold") },
         KeyBinding {
-            keys: SIDEWAYS, scopes: &[KeyScope::Processes, KeyScope::Threads],
-            help: "Close or open a process's thread list", hint: None,
+            keys: SIDEWAYS, scopes: &[KeyScope::Workloads, KeyScope::Threads],
+            help: "Fold or unfold a workload; close or open a process's threads", hint: None,
         },
         KeyBinding { keys: SIDEWAYS, scopes: &[KeyScope::Map], help: "Move sideways", hint: None },
         KeyBinding {
             keys: &[(letter('+'), UnfoldLevel), (letter('-'), FoldLevel)],
             scopes: OUTLINES, help: "Unfold or fold a whole level", hint: None,
         },
-        KeyBinding { keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Processes], help: "List a process's threads", hint: Some("threads") },
+        KeyBinding { keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Workloads], help: "Unfold a workload, or list a process's threads", hint: Some("open") },
+        KeyBinding { keys: &[(letter('f'), Flatten)], scopes: &[KeyScope::Workloads], help: "Switch between workloads and a flat list of processes", hint: Some("flat") },
         KeyBinding {
             keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Picker, KeyScope::Guests, KeyScope::Irqs],
             help: "Unfold a row; on a CPU, go to its busiest process", hint: None,
@@ -157,8 +159,8 @@ pub const BINDINGS: &[KeyBinding] = {
             scopes: &[KeyScope::Findings], help: "Open the picker with a finding's remedy", hint: Some("remedy"),
         },
         KeyBinding {
-            keys: &[(letter('1'), Show(Tab::Tree)), (letter('2'), Show(Tab::Map)), (letter('3'), Show(Tab::Processes))],
-            scopes: TABS, help: "Tree, Map, Processes", hint: None,
+            keys: &[(letter('1'), Show(Tab::Tree)), (letter('2'), Show(Tab::Map)), (letter('3'), Show(Tab::Workloads))],
+            scopes: TABS, help: "Tree, Map, Workloads", hint: None,
         },
         KeyBinding {
             keys: &[
@@ -171,20 +173,20 @@ pub const BINDINGS: &[KeyBinding] = {
             keys: &[(Plain(Code::Tab), NextTab), (Plain(Code::BackTab), PreviousTab)],
             scopes: TABS, help: "Go to the next or previous tab", hint: None,
         },
-        KeyBinding { keys: &[(letter('/'), Find)], scopes: WITH_PROCESSES, help: "Find a selector's CPUs, or a process by name, user or pid", hint: Some("find") },
+        KeyBinding { keys: &[(letter('/'), Find)], scopes: WITH_PROCESSES, help: "Find a selector's CPUs or a process; in tab 3, filter by any text", hint: Some("find") },
         KeyBinding {
-            keys: &[(letter('s'), Sort)], scopes: &[KeyScope::Tree, KeyScope::Processes],
+            keys: &[(letter('s'), Sort)], scopes: &[KeyScope::Tree, KeyScope::Workloads],
             help: "Sort by the next column; or click its heading", hint: Some("sort"),
         },
-        KeyBinding { keys: &[(letter('r'), Reverse)], scopes: &[KeyScope::Tree, KeyScope::Processes], help: "Reverse the order", hint: None },
-        KeyBinding { keys: &[(letter('c'), Recolour)], scopes: &[KeyScope::Map], help: "Colour the Map by busy%, MHz or deep idle", hint: Some("colour") },
+        KeyBinding { keys: &[(letter('r'), Reverse)], scopes: &[KeyScope::Tree, KeyScope::Workloads], help: "Reverse the order", hint: None },
+        KeyBinding { keys: &[(letter('c'), Recolour)], scopes: &[KeyScope::Map], help: "Colour the Map by busy%, MHz, deep idle or workload", hint: Some("colour") },
         KeyBinding {
-            keys: &[(letter('x'), CountExactly)], scopes: &[KeyScope::Processes, KeyScope::Threads],
+            keys: &[(letter('x'), CountExactly)], scopes: &[KeyScope::Workloads, KeyScope::Threads],
             help: "Count a huge process's pages exactly, which stalls it", hint: None,
         },
         KeyBinding {
             keys: &[(letter('p'), Pin)], scopes: WITH_PROCESSES,
-            help: "Pin the selected process or thread; in the Tree, the busiest one", hint: Some("pin"),
+            help: "Pin the selected workload, process or thread; in the Tree, the busiest", hint: Some("pin"),
         },
         KeyBinding {
             keys: &[(letter('p'), Pin)], scopes: &[KeyScope::Guests, KeyScope::Irqs],
@@ -226,7 +228,7 @@ pub const BINDINGS: &[KeyBinding] = {
             help: "Leave the picker, a page or the threads", hint: Some("back"),
         },
         KeyBinding {
-            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Processes, KeyScope::Memory, KeyScope::Guests, KeyScope::Irqs, KeyScope::Findings],
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Memory, KeyScope::Guests, KeyScope::Irqs, KeyScope::Findings],
             help: "Stop moving pages; clear the filter and the message", hint: None,
         },
         KeyBinding { keys: &[(Ctrl('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },

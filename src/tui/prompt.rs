@@ -7,7 +7,7 @@ use crossterm::event::KeyCode;
 use super::app::{App, Effect, PlayMode};
 use super::keys::{Action, Key, KeyScope};
 use super::tab::Tab;
-use super::views::processes;
+use super::views::workloads;
 use crate::feed::Seek;
 use crate::sysfs::SysFs;
 use crate::topology::selector::{self, SelectorError};
@@ -26,7 +26,7 @@ impl App {
     pub(super) fn type_key(&mut self, key: Key) -> Option<Effect> {
         let (purpose, mut text) = self.prompt.take()?;
         let is_filter =
-            purpose == Action::Find && matches!(self.views.active().scope(), KeyScope::Processes | KeyScope::Threads);
+            purpose == Action::Find && matches!(self.views.active().scope(), KeyScope::Workloads | KeyScope::Threads);
         match key {
             Key::Plain(KeyCode::Char(character)) if text.len() < MAX_PROMPT && !character.is_control() => {
                 text.push(character)
@@ -66,7 +66,7 @@ impl App {
             picker.target.choose(selected.map_err(|error| error.to_string())?);
             return Ok(());
         }
-        let (cpus, found) = match (selected, processes::best_match(figures, text)) {
+        let (cpus, found) = match (selected, workloads::best_match(figures, text)) {
             (Ok(cpus), _) => (cpus, None),
             (Err(_), Some(found)) => (found.runs_on(), Some(Arc::clone(&found.process))),
             (Err(SelectorError::Unknown(_)), None) => {
@@ -80,7 +80,7 @@ impl App {
         }
         self.found = found.as_ref().map(|process| process.id);
         if let Some(process) = found {
-            self.views.processes.choose(process.id);
+            self.views.workloads.choose(process.id);
             self.inform(format!("{} {} runs on CPU {cpus}", process.name, process.id.pid));
         }
         Ok(())

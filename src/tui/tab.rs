@@ -5,7 +5,7 @@ pub enum Tab {
     #[default]
     Tree,
     Map,
-    Processes,
+    Workloads,
     Memory,
     Guests,
     Irqs,
@@ -14,13 +14,13 @@ pub enum Tab {
 
 impl Tab {
     pub const ALL: [Self; 7] =
-        [Self::Tree, Self::Map, Self::Processes, Self::Memory, Self::Guests, Self::Irqs, Self::Findings];
+        [Self::Tree, Self::Map, Self::Workloads, Self::Memory, Self::Guests, Self::Irqs, Self::Findings];
 
     pub fn title(self) -> &'static str {
         match self {
             Self::Tree => "Tree",
             Self::Map => "Map",
-            Self::Processes => "Processes",
+            Self::Workloads => "Workloads",
             Self::Memory => "Memory",
             Self::Guests => "VMs",
             Self::Irqs => "IRQs",

@@ -108,6 +108,23 @@ impl Theme {
         }
     }
 
+    /// One of eight colours that tell things apart, without ranking them.
+    pub fn category(self, index: usize) -> Style {
+        use Color::{Blue, Cyan, Green, LightMagenta, LightRed, Magenta, Red, Yellow};
+        let palette = [
+            (167, Red),
+            (32, Cyan),
+            (71, Green),
+            (178, Yellow),
+            (133, Magenta),
+            (63, Blue),
+            (208, LightRed),
+            (205, LightMagenta),
+        ];
+        let (ansi256, ansi16) = palette[index % palette.len()];
+        self.bold().fg(self.colour(ansi256, ansi16))
+    }
+
     pub fn heat(self, heat: HeatLevel) -> Style {
         if heat.0 == 0 { self.dim() } else { Style::new().fg(self.heat_colour(heat)) }
     }

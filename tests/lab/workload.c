@@ -7,7 +7,11 @@
  *   node0 ... node3               MiB bound to that node
  *   reserve                       GiB of address space that is never touched, but for
  *   scatter                       so many MiB in single pages spread all over it
+ *   anon, sysv, posix, memfd,     MiB of shared memory of that kind, which only a child that has exited has touched
+ *   hugetlbfs
+ *   holes                         so many more MiB in each of those, which nothing touches
  *   children                      processes that map the shared memory too
+ *   cgroups                       processes in a new cgroup each, of which one in ten wakes once a second
  *   mappings                      so many mappings of one page each
  *   busy, idle, churn             threads that spin, that sleep, and that each start a successor and exit
  *   waking                        threads that wake once a second
@@ -22,6 +26,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
+#include <linux/sched.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -30,7 +35,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -179,6 +187,41 @@ static void fill(const char *name, int flags, int advice, unsigned long nodes)
 	areas[area_count++] = (struct area){ memory, length };
 }
 
+static char *map_file(int file, size_t length)
+{
+	return ftruncate(file, length) ? MAP_FAILED : mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+}
+
+static void fill_by_child(const char *kind)
+{
+	size_t length = option(kind) * MIB, size = length + option("holes") * MIB;
+	char *memory;
+
+	if (!length)
+		return;
+	if (!strcmp(kind, "sysv")) {
+		int id = shmget(IPC_PRIVATE, size, 0600);
+
+		memory = shmat(id, NULL, 0);
+		shmctl(id, IPC_RMID, NULL);
+	} else if (!strcmp(kind, "posix")) {
+		memory = map_file(shm_open("/workload", O_CREAT | O_TRUNC | O_RDWR, 0600), size);
+	} else if (!strcmp(kind, "anon")) {
+		memory = map(size, MAP_SHARED);
+	} else {
+		memory = map_file(memfd_create(kind, strcmp(kind, "memfd") ? MFD_HUGETLB : 0), size);
+	}
+	if (memory == MAP_FAILED)
+		err(1, "%s", kind);
+	if (!fork()) {
+		for (size_t offset = 0; offset < length; offset += PAGE)
+			memory[offset] = pattern(offset);
+		_exit(0);
+	}
+	wait(NULL);
+	areas[area_count++] = (struct area){ memory, length };
+}
+
 static void reserve(size_t length, size_t pages)
 {
 	char *memory = map(length, MAP_PRIVATE | MAP_NORESERVE);
@@ -228,6 +271,23 @@ static void fork_children(size_t children)
 	}
 }
 
+static void fork_into_cgroups(size_t count)
+{
+	char path[64];
+
+	while (count--) {
+		struct clone_args clone = { .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD };
+
+		snprintf(path, sizeof(path), "/sys/fs/cgroup/many.slice/unit-%zu.service", count);
+		if (mkdir(path, 0755))
+			err(1, "%s", path);
+		clone.cgroup = open(path, O_DIRECTORY);
+		if (!syscall(SYS_clone3, &clone, sizeof(clone)))
+			(count % 10 ? rest : wake)(NULL);
+		close(clone.cgroup);
+	}
+}
+
 int main(int count, char **values)
 {
 	sigset_t signals;
@@ -243,6 +303,7 @@ int main(int count, char **values)
 	sem_init(&late_start, 0, 0);
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 
+	fork_into_cgroups(option("cgroups"));
 	fill("shared", MAP_SHARED, MADV_NORMAL, 0);
 	fork_children(option("children"));
 	fill("memory", MAP_PRIVATE, MADV_HUGEPAGE, 0);
@@ -250,6 +311,8 @@ int main(int count, char **values)
 	fill("huge", MAP_PRIVATE | MAP_HUGETLB, MADV_NORMAL, 0);
 	for (char name[] = "node0"; name[4] < '4'; name[4]++)
 		fill(name, MAP_PRIVATE, MADV_NORMAL, 1UL << (name[4] - '0'));
+	for (const char **kind = (const char *[]){ "anon", "sysv", "posix", "memfd", "hugetlbfs", NULL }; *kind; kind++)
+		fill_by_child(*kind);
 	if (option("reserve"))
 		reserve(option("reserve") << 30, option("scatter") * MIB / PAGE);
 	map_apart(option("mappings"));

@@ -25,3 +25,4 @@ mod support;
 mod sysroot;
 mod tabs;
 mod undo;
+mod workloads;

@@ -159,7 +159,7 @@ fn pages_are_wanted_only_for_processes_on_the_screen() {
 fn the_mouse_switches_tabs_folds_rows_and_sorts() {
     let mut screen = Screen::of("2x9965", 80, 24);
     assert!(!screen.click(2, 4).text().contains("CCD 0"));
-    assert!(screen.click(20, 1).click(5, 2).text().lines().nth(3).unwrap().contains("systemd"));
+    assert!(screen.click(20, 1).click(5, 2).text().lines().nth(3).unwrap().contains("guest build"));
 }
 
 #[test]

@@ -97,8 +97,14 @@ fn every_metric_of_a_modelled_machine_keeps_its_name_and_passes_promtool() {
     let mut totals = Totals::default();
     samples.array_windows().for_each(|[before, after]| totals.add(before, after));
     let figures = Figures::over(samples).unwrap();
-    let page =
-        |per: &str| prometheus::render(&figures, &totals, Some(&CheckReport::of(&figures)), per.parse().unwrap());
+    let page = |per: &str| {
+        prometheus::render(
+            &figures,
+            &totals,
+            Some(&CheckReport::of(&figures)),
+            prometheus::MetricsOptions { per: per.parse().unwrap(), workloads: false },
+        )
+    };
     ["machine", "socket", "node", "ccx", "cpu"]
         .into_iter()
         .for_each(|per| assert_promtool(&["check", "metrics"], &page(per)));

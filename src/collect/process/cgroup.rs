@@ -3,7 +3,7 @@
 use procfs::{FromBufRead, ProcessCGroups};
 
 use crate::ids::CpuSet;
-use crate::sample::{Cgroup, CpusetLimit};
+use crate::sample::{Cgroup, CpusetLimit, cgroup_lineage};
 use crate::sysfs::SysFs;
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2, CgroupHierarchy, nearest_cpuset};
 
@@ -25,12 +25,12 @@ fn limits(sysfs: &SysFs, hierarchy: CgroupHierarchy, path: &str, effective: &Cpu
     if path == "/" || nearest_cpuset(sysfs, hierarchy, "").as_ref() == Some(effective) {
         return Vec::new();
     }
-    let ancestors = path.match_indices('/').skip(1).map(|(end, _)| &path[..end]).chain([path]);
+
     let limit = |path: &str| {
         let cpus: CpuSet = sysfs.parse(&format!("{}{path}/cpuset.cpus", hierarchy.0))?;
         (!cpus.is_empty()).then(|| CpusetLimit { path: path.into(), is_v1: hierarchy == CGROUP_V1, cpus })
     };
-    ancestors.filter_map(limit).collect()
+    cgroup_lineage(path).filter_map(limit).collect()
 }
 
 #[cfg(test)]

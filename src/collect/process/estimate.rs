@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use super::maps::{MappingKind, Region};
 use super::ownership::FileKind;
+use super::segments::PagesByMapping;
 use crate::ids::NodeId;
 use crate::sample::NodePages;
 
@@ -36,21 +37,21 @@ struct PageProbe {
     weight: f64,
 }
 
-/// The estimated pages per node, or `None` if no round is accepted or `nodes_of` fails. `nodes_of` returns the node of
+/// The estimated pages per node and those of shared memory, or `None` if no round is accepted or `nodes_of` fails. `nodes_of` returns the node of
 /// each address that is resident.
 pub fn estimate(
     regions: &[Region],
     resident_bytes: u64,
     mut nodes_of: impl FnMut(&[usize]) -> Option<Vec<Option<NodeId>>>,
     is_shared: impl Fn(usize) -> bool,
-) -> Option<BTreeMap<NodeId, NodePages>> {
+) -> Option<(BTreeMap<NodeId, NodePages>, PagesByMapping)> {
     let resident = resident_bytes as f64;
     let mut samples = vec![RegionSamples::default(); regions.len()];
     for count in ROUNDS {
         let probes = pick_probes(regions, &samples, resident, count);
         let nodes = nodes_of(&probes.iter().map(|probe| probe.address).collect::<Vec<_>>())?;
         let mut pages: BTreeMap<NodeId, NodePages> = BTreeMap::new();
-        let mut sharing = (usize::MAX, false);
+        let (mut shared, mut sharing) = (PagesByMapping::new(), (usize::MAX, false));
         for (index, (probe, node)) in probes.iter().zip(&nodes).enumerate() {
             samples[probe.region].tries += 1.0;
             if let Some(node) = node {
@@ -59,7 +60,11 @@ pub fn estimate(
                     sharing = (probe.region, is_shared(probe.address));
                 }
                 let sum = pages.entry(*node).or_default();
-                *sum = sum.plus(pages_of(&regions[probe.region], probe.weight as u64, sharing.1));
+                let region = &regions[probe.region];
+                *sum = sum.plus(pages_of(region, probe.weight as u64, sharing.1));
+                if region.segment.is_some() {
+                    *shared.entry(region.range.start).or_default().entry(*node).or_default() += probe.weight as u64;
+                }
             }
         }
         let total: f64 = pages.values().map(|pages| pages.total() as f64).sum();
@@ -67,7 +72,7 @@ pub fn estimate(
             |counts: &dyn Fn(NodeId) -> bool| standard_error(&probes, &nodes, counts) <= MAX_STANDARD_ERROR * resident;
         let matches_resident = (total - resident).abs() < MAX_UNEXPLAINED * resident;
         if matches_resident && is_precise(&|_| true) && pages.keys().all(|&node| is_precise(&|other| other == node)) {
-            return Some(pages);
+            return Some((pages, shared));
         }
     }
     None
@@ -167,7 +172,13 @@ mod tests {
     fn worst_error(fakes: &[FakeRegion]) -> (Option<f64>, usize) {
         let region = |(index, fake): (usize, &FakeRegion)| {
             let start = index * 2 * TIB;
-            Region { range: start..start + fake.size, is_accessible: true, category: MappingKind::Private, file: None }
+            Region {
+                range: start..start + fake.size,
+                is_accessible: true,
+                category: MappingKind::Private,
+                file: None,
+                segment: None,
+            }
         };
         let mut truth = [0.0; 4];
         for FakeRegion { touched, stride, nodes, .. } in fakes {
@@ -192,7 +203,7 @@ mod tests {
             let on = |node: usize| pages.get(&NodeId(node as u32)).map_or(0.0, |pages| pages.total() as f64);
             (0..4).map(|node| (on(node) - truth[node]).abs() / resident * 100.0).fold(0.0, f64::max)
         };
-        (pages.map(worst), sampled)
+        (pages.map(|(pages, _)| worst(pages)), sampled)
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::ownership::{FileKind, MappedFiles};
+use crate::sample::SegmentId;
 
 const SMALLEST_HUGE_PAGE: usize = 2 << 20;
 
@@ -24,6 +25,8 @@ pub struct Region {
     pub category: MappingKind,
     /// None for anonymous memory.
     pub file: Option<FileKind>,
+    /// Set for a shared mapping of shared memory.
+    pub segment: Option<SegmentId>,
 }
 
 impl Region {
@@ -42,7 +45,8 @@ fn parse_line(line: &str, files: &MappedFiles) -> Option<Region> {
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
     let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-    let (permissions, device, path) = (fields.next()?, fields.nth(1)?, fields.nth(1).unwrap_or_default().trim_start());
+    let (permissions, device, inode) = (fields.next()?, fields.nth(1)?, fields.next().unwrap_or_default());
+    let path = fields.next().unwrap_or_default().trim_start();
     // `maps` does not mark hugetlb. Its unnamed files differ from shared memory in their device and alignment.
     let is_unnamed = ["/SYSV", "/memfd:"].iter().any(|start| path.starts_with(start));
     let is_aligned = (range.start | range.end).is_multiple_of(SMALLEST_HUGE_PAGE);
@@ -57,7 +61,13 @@ fn parse_line(line: &str, files: &MappedFiles) -> Option<Region> {
         _ if path.is_empty() || path.starts_with("[anon:") => (MappingKind::Private, None),
         _ => (MappingKind::Private, Some(files.kind_of(path))),
     };
-    Some(Region { range, is_accessible: !permissions.starts_with("---"), category, file })
+    let segment = || {
+        let (major, minor) = device.split_once(':')?;
+        let device = libc::makedev(u32::from_str_radix(major, 16).ok()?, u32::from_str_radix(minor, 16).ok()?);
+        Some(SegmentId { device, inode: inode.parse().ok()?, is_sysv: path.starts_with("/SYSV") })
+    };
+    let segment = if permissions.ends_with('s') && file == Some(FileKind::SharedMemory) { segment() } else { None };
+    Some(Region { range, is_accessible: !permissions.starts_with("---"), category, file, segment })
 }
 
 #[cfg(test)]
@@ -83,5 +93,7 @@ mod tests {
             (MappingKind::Huge, Some(FileKind::SharedMemory), true),
         ];
         assert_eq!((&actual[..], &regions[2].range), (&expected[..], &(0x4000..0x9000)));
+        let segments = Vec::from_iter(regions.iter().filter_map(|region| region.segment));
+        assert_eq!(segments, [(1, 7), (16, 8)].map(|(device, inode)| SegmentId { device, inode, is_sysv: true }));
     }
 }

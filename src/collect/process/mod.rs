@@ -11,6 +11,7 @@ mod pagemap;
 mod pages;
 pub mod qemu;
 mod scan;
+pub mod segments;
 mod threads;
 mod visibility;
 mod zones;

@@ -4,25 +4,34 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
 use super::ownership::{FileKind, MappedFiles};
+use super::segments::PagesByMapping;
 use crate::ids::NodeId;
 use crate::sample::Placement;
 use crate::text::Text;
 
-pub fn parse(input: impl BufRead, files: &MappedFiles) -> io::Result<Placement> {
+/// Also returns the pages of each mapping that may be shared memory, even if it has none.
+pub fn parse(input: impl BufRead, files: &MappedFiles) -> io::Result<(Placement, PagesByMapping)> {
+    let mut shared = PagesByMapping::new();
     let mut placement = Placement::default();
     let mut own_by_policy: BTreeMap<String, u64> = BTreeMap::new();
     for line in input.split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(&line);
         let mapping = NumaMapsLine::parse(&line);
-        let own = mapping.add_to(&mut placement, files);
+        let file = mapping.file_kind(files);
+        let own = mapping.add_to(&mut placement, file);
+        if file == Some(FileKind::SharedMemory)
+            && let Some(Ok(address)) = line.split(' ').next().map(|address| usize::from_str_radix(address, 16))
+        {
+            shared.insert(address, mapping.pages.iter().map(|&(node, pages)| (node, mapping.bytes(pages))).collect());
+        }
         if own > 0 {
             let total = own_by_policy.entry(mapping.policy.join(" ")).or_default();
             *total = total.saturating_add(own);
         }
     }
     placement.policy = own_by_policy.into_iter().max_by_key(|&(_, own)| own).map(|(policy, _)| policy.into());
-    Ok(placement)
+    Ok((placement, shared))
 }
 
 pub fn policy_of(line: &str) -> Option<Text> {
@@ -66,29 +75,33 @@ impl<'a> NumaMapsLine<'a> {
         mapping
     }
 
-    /// Whether the file-backed pages count as the process's own. Its private copies always do.
-    fn owns_file_pages(&self, files: &MappedFiles) -> bool {
-        let file = match self.file {
-            Some(file) if self.tag != "huge" => file,
-            _ => return true,
-        };
+    /// None for anonymous memory.
+    fn file_kind(&self, files: &MappedFiles) -> Option<FileKind> {
+        if self.tag == "huge" {
+            return Some(FileKind::SharedMemory);
+        }
         // The kernel does not escape a backslash itself, so decode only these four sequences.
         let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\075", "=")];
-        let path = escapes.iter().fold(file.to_owned(), |path, (escape, plain)| path.replace(escape, plain));
-        match files.kind_of(&path) {
-            FileKind::SharedMemory => true,
-            FileKind::Code => false,
-            FileKind::Data => !self.is_shared,
-        }
+        let path = escapes.iter().fold(self.file?.to_owned(), |path, (escape, plain)| path.replace(escape, plain));
+        Some(files.kind_of(&path))
+    }
+
+    fn bytes(&self, pages: u64) -> u64 {
+        pages.saturating_mul(self.page_kib).saturating_mul(1024)
     }
 
     /// Adds this mapping's pages to `placement`, and returns how many of the bytes are the process's own.
-    fn add_to(&self, placement: &mut Placement, files: &MappedFiles) -> u64 {
+    fn add_to(&self, placement: &mut Placement, file: Option<FileKind>) -> u64 {
         let resident = self.pages.iter().fold(0, |sum: u64, &(_, pages)| sum.saturating_add(pages));
-        let owned = if self.owns_file_pages(files) { resident } else { self.anonymous.min(resident) };
+        // Its private copies of a file's pages are always its own.
+        let owned = match file {
+            Some(FileKind::Code) => self.anonymous.min(resident),
+            Some(FileKind::Data) if self.is_shared => self.anonymous.min(resident),
+            _ => resident,
+        };
         let mut all_own: u64 = 0;
         for &(node, pages) in self.pages.iter().filter(|&&(_, pages)| pages > 0) {
-            let bytes = pages.saturating_mul(self.page_kib).saturating_mul(1024);
+            let bytes = self.bytes(pages);
             let on_node = placement.nodes.entry(node).or_default();
             let kind = match self.tag {
                 "huge" => &mut on_node.huge,
@@ -122,7 +135,11 @@ mod tests {
 
     fn parse(maps: &[u8]) -> io::Result<Placement> {
         let executable = Some("/opt/my db".into());
-        super::parse(maps, &MappedFiles { executable, memory_folders: vec!["/run/".into()], ..MappedFiles::default() })
+        Ok(super::parse(
+            maps,
+            &MappedFiles { executable, memory_folders: vec!["/run/".into()], ..MappedFiles::default() },
+        )?
+        .0)
     }
 
     fn node_0(line: &str) -> NodePages {

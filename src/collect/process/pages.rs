@@ -7,7 +7,7 @@ use std::io::{BufReader, Read};
 use procfs::ProcError;
 
 use super::zones::Zones;
-use super::{ProcessFolder, estimate, numa_maps, unusable_proc};
+use super::{ProcessFolder, estimate, numa_maps, segments, unusable_proc};
 use crate::ids::{ProcessId, Tid};
 use crate::sample::{Pages, Placement};
 use crate::sys;
@@ -58,7 +58,10 @@ fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, String> {
 }
 
 fn counted(folder: &ProcessFolder, tid: Tid) -> Result<Placement, String> {
-    numa_maps::parse(BufReader::new(open_numa_maps(folder, tid)?), &folder.files(tid)).map_err(|_| ENDED.to_owned())
+    let numa_maps = BufReader::new(open_numa_maps(folder, tid)?);
+    let (placement, shared) = numa_maps::parse(numa_maps, &folder.files(tid)).map_err(|_| ENDED)?;
+    let regions = if shared.is_empty() { Vec::new() } else { folder.regions(tid).ok_or(ENDED)? };
+    Ok(Placement { segments: segments::of_process(folder.id().pid, &regions, &shared), ..placement })
 }
 
 fn open_numa_maps(folder: &ProcessFolder, tid: Tid) -> Result<File, String> {
@@ -93,14 +96,15 @@ fn sampled(folder: &ProcessFolder, tid: Tid, resident_bytes: u64) -> Option<Plac
     let estimate = |zones: Option<&Zones>| {
         estimate::estimate(&regions, resident_bytes, |addresses| nodes_of(addresses, zones), is_shared)
     };
-    let nodes = match estimate(None) {
-        Some(nodes) => nodes,
+    let (nodes, shared) = match estimate(None) {
+        Some(pages) => pages,
         // `move_pages` may have reported resident pages as absent. Their frame numbers still identify their nodes.
         None => estimate(Some(&Zones::parse(&SysFs::live().text("proc/zoneinfo")?)))?,
     };
     let is_cheap = regions.first().is_some_and(|first| first.range.len() <= SMALL_REGION);
     let policy = if is_cheap { task_policy(folder, tid) } else { None };
-    Some(Placement { read_ns: 0, nodes, is_sampled: true, policy })
+    let segments = segments::of_process(folder.id().pid, &regions, &shared);
+    Some(Placement { read_ns: 0, nodes, is_sampled: true, policy, segments })
 }
 
 /// The process's memory policy, from the first line of `numa_maps`, which maps the executable. The kernel generates

@@ -2,12 +2,15 @@
 
 mod of_guests;
 mod of_hosts;
+mod of_workloads;
+mod remedies;
 mod test_host;
 
 use std::collections::BTreeSet;
 
 use self::test_host::{ALL, TestHost};
-use super::{CheckReport, RULES, Rule};
+use super::table::Rule;
+use super::{CheckReport, RULES};
 use crate::testing::{assert_generated, markdown_table};
 
 type Change = fn(&mut TestHost);
@@ -23,7 +26,7 @@ struct RuleTest {
 }
 
 fn cases() -> impl Iterator<Item = &'static RuleTest> {
-    of_hosts::RULE_TESTS.iter().chain(of_guests::RULE_TESTS)
+    of_hosts::RULE_TESTS.iter().chain(of_guests::RULE_TESTS).chain(of_workloads::RULE_TESTS)
 }
 
 /// The rule's findings after the setup and `change`. Fails if it was skipped, so an empty result means that it passed.
@@ -72,7 +75,7 @@ fn each_rule_stays_silent_where_it_must() {
 fn a_healthy_machine_passes_every_rule() {
     assert_eq!(
         CheckReport::of(&TestHost::healthy().figures()).summary(),
-        "no warnings, no notes; 29 of 29 rules checked"
+        "no warnings, no notes; 32 of 32 rules checked"
     );
 }
 

@@ -108,7 +108,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
                 |h| (h.procs[0].threads[3].cpu, h.procs[0].threads[3].mask) = (9, "9"),
                 ["warn", "3 busy", "for tid in 100 101 102; do epyctop pin 100 ccd:0 --tid $tid; done"],
             ),
-            (|h| keep_busy(h, "0,2-3,16-19"), ["warn", "4 busy", "epyctop pin 100 node:0"]),
+            (|h| keep_busy(h, "0,2-3,16-19"), ["warn", "4 busy", "epyctop pin 100 ccd:1"]),
         ],
         silent_when: &[
             |h| h.procs[0].threads.iter_mut().zip(["0", "1", "2", "3"]).for_each(|(thread, mask)| thread.mask = mask),
@@ -124,7 +124,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
         variants: &[
             (
                 |h| _ = h.run(&[0, 0, 0, 1], "0-1"),
-                ["warn", "9 busy threads of db 100 and 1 more", "epyctop pin 100,200 node:0"],
+                ["warn", "9 busy threads of db 100 and 1 more", "epyctop pin 100 ccd:0 && epyctop pin 200 ccd:1"],
             ),
             (
                 |h| (h.procs[0].cpuset, h.procs[0].cgroup) = (Some("0-1"), "/jobs/a b"),

@@ -1,6 +1,7 @@
 //! A healthy, idle host for tests to modify. It has the default `Sketch` topology: node 0 has CPUs 0-7 and 16-23 in
 //! two L3s, node 1 has the other CPUs, and node 2 has only memory.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::ids::{CpuId, CpuSet, IrqId, NodeId, Pid, ProcessId, Tid};
@@ -10,7 +11,9 @@ use crate::sample::{
     LimitedCgroup, MemoryActivity, NodeMemory, NodePages, Pages, Placement, Pressure, Process, ProcessDetail, Sample,
     Stamp, System, Thread, Tuning, VmEvent,
 };
+use crate::sample::{CgroupOwner, CpuQuota, Workload, WorkloadKind, WorkloadSet};
 use crate::testing::{Sketch, cpus};
+use crate::text::Text;
 use crate::topology::{Inventory, Node, Topology};
 
 pub const GIB: u64 = 1 << 30;
@@ -37,6 +40,8 @@ pub struct TestProcess {
     pub cpuset: Option<&'static str>,
     pub cpuset_limits: Vec<CpusetLimit>,
     pub guest: Option<Guest>,
+    /// Its rank in the one MPI job.
+    pub rank: Option<u32>,
 }
 
 pub struct TestHost {
@@ -54,6 +59,8 @@ pub struct TestHost {
     pub limited_cgroups: Vec<LimitedCgroup>,
     pub irqs: Vec<(Irq, u32)>,
     pub irqbalance_runs: bool,
+    /// Here the periods are per second, and the pids are left out.
+    pub quotas: Vec<CpuQuota>,
     pub mhz: u64,
     /// The state in which all idle time is spent.
     pub idle_state: usize,
@@ -98,6 +105,7 @@ impl TestHost {
             limited_cgroups: Vec::new(),
             irqs: vec![(line, 5000)],
             irqbalance_runs: false,
+            quotas: Vec::new(),
             mhz: 3500,
             idle_state: 2,
             seconds: 3,
@@ -192,6 +200,43 @@ impl TestHost {
         CpuSample { cpu, clock: Some(clock), idle: Some(Idle { micros, resting: 2 }), ..CpuSample::default() }
     }
 
+    fn workloads(&self, second: u64) -> WorkloadSet {
+        let processes = || (100..).step_by(100).map(Pid).zip(&self.procs);
+        let job = Workload {
+            key: "mpi:99".into(),
+            kind: WorkloadKind::Mpi,
+            id: "99".into(),
+            name: "db".into(),
+            ..Workload::default()
+        };
+        let mut named: BTreeMap<Text, Workload> = BTreeMap::new();
+        for (pid, process) in processes() {
+            let owner = CgroupOwner::of(process.cgroup).as_ref().map(Workload::from);
+            let Some(owner) = owner.or_else(|| process.rank.map(|_| job.clone())) else { continue };
+            let mask = cpus(process.threads.first().map_or(ALL, |thread| thread.mask));
+            let workload = named.entry(owner.key.clone()).or_insert(Workload { has_one_mask: true, ..owner });
+            let allowed = workload.allowed.get_or_insert_with(|| mask.clone());
+            workload.has_one_mask &= *allowed == mask;
+            *allowed = &*allowed | &mask;
+            workload.pids.push(pid);
+            workload.ranks.extend(process.rank.map(|rank| (pid, rank)));
+        }
+        let quota = |quota: &CpuQuota| {
+            let inside = processes().filter(|(_, process)| process.cgroup.starts_with(&*quota.path));
+            let (periods, throttled_periods) = (second * quota.periods, second * quota.throttled_periods);
+            Arc::new(CpuQuota {
+                periods,
+                throttled_periods,
+                pids: inside.map(|(pid, _)| pid).collect(),
+                ..quota.clone()
+            })
+        };
+        WorkloadSet {
+            named: named.into_values().map(Arc::new).collect(),
+            quotas: self.quotas.iter().map(quota).collect(),
+        }
+    }
+
     fn system(&self, second: u64) -> System {
         let rate = |event| self.events.iter().rfind(|(own, _)| *own == event).map_or(0, |&(_, rate)| rate);
         let activity = MemoryActivity {
@@ -215,6 +260,8 @@ impl TestHost {
             tuning: Some(Arc::new(self.tuning.clone())),
             interrupts: Some(Interrupts { lines: Arc::new(lines), counts }),
             knows_guests: true,
+            workloads: Some(Arc::new(self.workloads(second))),
+            commands: None,
         }
     }
 }

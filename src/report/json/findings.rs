@@ -27,6 +27,8 @@ struct FindingFields<'a> {
     id: &'a str,
     level: &'a str,
     pid: Option<Pid>,
+    workload: Option<&'a str>,
+    command: Option<&'a str>,
     message: &'a str,
     why: &'a str,
     advice: &'a str,
@@ -42,10 +44,12 @@ struct SkippedRule<'a> {
 
 impl<'a> Fields<'a> {
     pub fn of(report: &'a CheckReport) -> Self {
-        let found = |Finding { rule, evidence }: &'a Finding| FindingFields {
+        let found = |Finding { rule, evidence, workload, command }: &'a Finding| FindingFields {
             id: rule.id,
             level: evidence.level.name(),
             pid: evidence.pid,
+            workload: workload.as_deref(),
+            command: command.as_deref(),
             message: &evidence.message,
             why: rule.why,
             advice: rule.advice,

@@ -7,6 +7,7 @@ mod process;
 mod schema;
 mod snapshot;
 mod system;
+mod workload;
 
 use std::collections::BTreeMap;
 use std::io;

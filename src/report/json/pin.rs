@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, method};
 use crate::change::{
-    self, ChangeReport, JournalledChange, MaskResult, PinPlan, PinWarning, ProcessReport, SettingResult,
+    self, ChangeReport, JournalledChange, MaskResult, PinPlan, PinWarning, ProcessReport, PropertyResult, SettingResult,
 };
 use crate::ids::{NodeId, Pid, Tid};
 use crate::text::Text;
@@ -23,7 +23,10 @@ pub(super) struct Pin<'a> {
     remote_bytes: Option<u64>,
     warnings: Vec<Warning<'a>>,
     notes: Vec<&'a String>,
+    workload: Option<&'a Text>,
     processes: Vec<Process<'a>>,
+    migration: Option<Migration<'a>>,
+    properties: Vec<Property<'a>>,
 }
 
 #[derive(Serialize)]
@@ -34,6 +37,7 @@ pub(super) struct Undo<'a> {
     notes: Vec<&'a String>,
     processes: Vec<Process<'a>>,
     settings: Vec<Setting<'a>>,
+    properties: Vec<Property<'a>>,
 }
 
 #[derive(Serialize)]
@@ -51,6 +55,7 @@ struct Change<'a> {
     pids: Vec<Pid>,
     cpus: Cpus,
     settings: Vec<Setting<'a>>,
+    properties: Vec<Property<'a>>,
 }
 
 #[derive(Serialize)]
@@ -58,6 +63,15 @@ struct Change<'a> {
 struct Setting<'a> {
     name: &'static str,
     path: String,
+    old: &'a str,
+    new: &'a str,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Property<'a> {
+    unit: &'a str,
+    name: &'a str,
     old: &'a str,
     new: &'a str,
 }
@@ -97,6 +111,8 @@ struct Migration<'a> {
     stopped: Option<NotMoved<'a>>,
     own_bytes: Option<u64>,
     remote_bytes: Option<u64>,
+    not_located_bytes: Option<u64>,
+    unmapped_bytes: Option<u64>,
     placement: Option<&'static str>,
 }
 
@@ -126,6 +142,9 @@ pub fn pin(
         warnings: warnings.iter().map(|PinWarning { id, message }| Warning { id, message }).collect(),
         notes: report.errors.iter().chain(&report.notes).collect(),
         processes: report.processes.iter().map(|report| process(report, dry_run)).collect(),
+        workload: report.workload.as_ref(),
+        migration: report.total_migration.as_ref().map(migration),
+        properties: report.properties.iter().map(property).collect(),
     })
 }
 
@@ -136,6 +155,7 @@ pub fn undo(report: &ChangeReport) -> serde_json::Result<String> {
         notes: report.errors.iter().chain(&report.notes).collect(),
         processes: report.processes.iter().map(|report| process(report, false)).collect(),
         settings: report.settings.iter().map(setting).collect(),
+        properties: report.properties.iter().map(property).collect(),
     })
 }
 
@@ -146,12 +166,17 @@ pub fn undo_list(changes: &BTreeMap<i64, JournalledChange>) -> serde_json::Resul
         pids: change.processes.iter().filter(|(_, name)| name.is_some()).map(|(id, _)| id.pid).collect(),
         cpus: list(&change.cpus),
         settings: change.settings.iter().map(setting).collect(),
+        properties: change.properties.iter().map(property).collect(),
     });
     super::line(&UndoList { schema: SCHEMA, changes: changes.collect() })
 }
 
 fn setting(SettingResult { setting, instance, old, new }: &SettingResult) -> Setting<'_> {
     Setting { name: setting.definition().name, path: format!("/{}", setting.path(instance)), old, new }
+}
+
+fn property(PropertyResult { unit, property, old, new }: &PropertyResult) -> Property<'_> {
+    Property { unit, name: property, old, new }
 }
 
 fn process(report: &ProcessReport, dry_run: bool) -> Process<'_> {
@@ -178,6 +203,8 @@ fn migration(migration: &change::Migration) -> Migration<'_> {
         stopped: migration.stopped.as_ref().map(|stay| why(stay.name_and_message(), None)),
         own_bytes: migration.after.map(|after| after.own_bytes),
         remote_bytes: migration.after.map(|after| after.remote_bytes),
+        not_located_bytes: migration.after.map(|after| after.not_located_bytes),
+        unmapped_bytes: migration.after.map(|after| after.unmapped_bytes),
         placement: migration.after.map(|after| method(after.is_sampled)),
     }
 }

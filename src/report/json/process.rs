@@ -16,6 +16,9 @@ pub struct Process<'a> {
     pid: Pid,
     name: &'a Text,
     user: &'a Text,
+    workload: Option<String>,
+    rank: Option<u32>,
+    command: Option<&'a Text>,
     cpu_pct: Option<f64>,
     resident_bytes: u64,
     thread_count: u32,
@@ -44,9 +47,10 @@ struct Thread<'a> {
     allowed: Option<Cpus>,
 }
 
-pub fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTreeSet<Pid>) -> Process<'a> {
+pub fn process<'a>(figures: &'a Figures, subject: &'a ProcessFigures, asked: &BTreeSet<Pid>) -> Process<'a> {
     let (process, topology) = (&subject.process, figures.topology());
     let (placement, local) = (process.placement(), subject.local_pct(topology));
+    let workload = figures.workload_of(process.id.pid).filter(|_| figures.sample.system.workloads.is_some());
     let shares = subject.node_shares(topology);
     let is_sampled = placement.is_some_and(|placement| placement.is_sampled);
     let estimates = [
@@ -66,6 +70,9 @@ pub fn process<'a>(figures: &Figures, subject: &'a ProcessFigures, asked: &BTree
         pid: process.id.pid,
         name: &process.name,
         user: &process.user,
+        workload: workload.map(|workload| workload.name()),
+        rank: workload.and_then(|workload| workload.rank_of(process.id.pid)),
+        command: figures.sample.command_of(process.id.pid),
         cpu_pct: subject.cpu_pct().map(rounded),
         resident_bytes: process.resident_bytes,
         thread_count: process.thread_count,

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::process::{Process, process};
+use super::workload::{Workload, workloads};
 use super::{Cpus, SCHEMA, findings, list, rounded, system};
 use crate::findings::CheckReport;
 use crate::ids::{CpuId, NodeId, Pid};
@@ -33,6 +34,7 @@ pub(super) struct Snapshot<'a> {
     nodes: Vec<Node<'a>>,
     unassigned_sensors: Vec<Sensor<'a>>,
     processes: Vec<Process<'a>>,
+    workloads: Option<Vec<Workload<'a>>>,
     #[serde(flatten)]
     system: system::Fields<'a>,
     #[serde(flatten)]
@@ -163,6 +165,7 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<
             .map(|(socket, label, celsius)| Sensor { socket: socket.number(), label, celsius: *celsius })
             .collect(),
         processes: figures.reported(asked).map(|own| process(figures, own, asked)).collect(),
+        workloads: workloads(figures, asked),
         system: system::Fields::of(figures),
         findings: findings::Fields::of(&check_report),
     };

@@ -4,7 +4,7 @@ use crate::ids::{CpuSet, IdSet, NodeSet, ParseSetError};
 use crate::topology::locality::LocalityError;
 
 const EXAMPLES: &str =
-    "all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0xff, isolated, dev:eth0 or cgroup:PATH";
+    "all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0xff, isolated, self, dev:eth0 or cgroup:PATH";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectorError {
@@ -26,9 +26,11 @@ pub enum SelectorError {
     NoMatch,
     #[error("dev: and cgroup: need the machine's /sys, which is not available here; list the CPUs instead")]
     NoFiles,
+    #[error("self is the CPUs of this process, so it needs this machine's /proc; list the CPUs instead")]
+    NoSelf,
     #[error("'{0}' could be a mask or a list; write 0x{0} for the mask, or leave out the zeros")]
     Ambiguous(String),
-    #[error("'{0}' is not a range with a stride, such as 0-15:2")]
+    #[error("'{0}' is not a range with a stride, such as 0-15:2 or 0-15:2/4")]
     Stride(String),
     #[error("'{0}' excludes nothing from the list before it; to exclude a CPU from a CCD, write ccd:0 ~ 3")]
     UselessExclusion(String),

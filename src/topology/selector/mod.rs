@@ -8,7 +8,7 @@ mod tests;
 pub use self::error::SelectorError;
 use self::notation::{as_mask, normalize, parse_numbers};
 use super::part::is_node_word;
-use super::{Level, Topology, locality};
+use super::{Level, Part, Topology, locality};
 use crate::ids::{CpuSet, Id, IdSet, NodeSet};
 use crate::sysfs::SysFs;
 use crate::text::excerpt;
@@ -59,8 +59,11 @@ pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
     level.map_or_else(|| cpus.to_string(), |level| format!("{}:{}", level.keyword(), topology.numbers_of(level, cpus)))
 }
 
-/// Evaluates `dev:` and `cgroup:`, whose names keep their letter case and spaces. `None` for any other operand.
+/// Evaluates `self`, and `dev:` and `cgroup:`, whose names keep their letter case and spaces. `None` for any other operand.
 fn by_name(operand: &str, files: Option<&SysFs>) -> Option<Result<CpuSet, SelectorError>> {
+    if operand.trim().eq_ignore_ascii_case("self") {
+        return Some(files.and_then(locality::own_cpus).ok_or(SelectorError::NoSelf));
+    }
     let (word, names) = operand.trim().split_once([':', '=', ' '])?;
     let names = names.trim_start_matches([':', '=', ' ']);
     let cpus = match (word.to_lowercase().as_str(), files) {
@@ -92,7 +95,7 @@ fn union_of_terms(mut operand: &str, topology: &Topology) -> Result<CpuSet, Sele
     let mut cpus = CpuSet::default();
     loop {
         let mut commas = operand.match_indices(',').map(|(index, _)| index);
-        let end = commas.find(|&index| operand[index + 1..].starts_with(|next: char| next.is_ascii_alphabetic()));
+        let end = commas.find(|&index| !matches!(split_term(&operand[index + 1..]).0, "" | "n"));
         cpus = &cpus | &term(&operand[..end.unwrap_or(operand.len())], topology)?;
         match end {
             Some(comma) => operand = &operand[comma + 1..],
@@ -109,19 +112,26 @@ fn split_term(term: &str) -> (&str, &str) {
 }
 
 fn term(term: &str, topology: &Topology) -> Result<CpuSet, SelectorError> {
+    let numbers_of = |level, list: &str| {
+        let last_cpu = topology.inventory().present.iter().last().map(Id::number);
+        let last = if level == Level::Cpu { last_cpu } else { topology.parts(level).next_back().map(Part::number) };
+        numbered(level, &parse_numbers(list, last.unwrap_or(0))?, topology)
+    };
     match split_term(term) {
         ("", "") => Err(SelectorError::Missing),
         ("all" | "machine", "") => Ok(topology.inventory().present.clone()),
         ("isolated", "") => Ok(topology.inventory().isolated.clone()),
-        ("", numbers) => numbered(Level::Cpu, &parse_numbers(numbers)?, topology),
+        ("all", groups) if groups.contains('/') => numbers_of(Level::Cpu, &format!("0-n:{groups}")),
+        ("n", _) => numbers_of(Level::Cpu, term),
+        ("", numbers) => numbers_of(Level::Cpu, numbers),
         (word, numbers) if is_node_word(word) => {
-            let wanted = parse_numbers(numbers)?;
+            let wanted = parse_numbers(numbers, topology.nodes().last().map_or(0, |node| node.id.number()))?;
             check_numbers("node", &wanted, topology.nodes().iter().map(|node| node.id.number()).collect())?;
             let nodes = topology.nodes().iter().filter(|node| wanted.contains(node.id.number()));
             Ok(CpuSet::union_of(nodes.map(|node| &node.cpus)))
         }
         (word, numbers) => match Level::from_word(word) {
-            Some(level) => numbered(level, &parse_numbers(numbers)?, topology),
+            Some(level) => numbers_of(level, numbers),
             None => Err(SelectorError::Unknown(excerpt(term))),
         },
     }

@@ -33,8 +33,14 @@ pub fn as_mask(operand: &str) -> Result<Option<IdSet<u32>>, SelectorError> {
     if is_ambiguous { Err(SelectorError::Ambiguous(excerpt(operand))) } else { Ok(None) }
 }
 
-/// Parses a list, with taskset's strides (`0-15:2`) and libvirt's exclusions (`0-7,^3`).
-pub fn parse_numbers(list: &str) -> Result<IdSet<u32>, SelectorError> {
+/// Parses a list, with taskset's strides (`0-15:2`), libvirt's exclusions (`0-7,^3`) and the kernel's groups
+/// (`0-15:2/4`). As in the kernel, `n` stands for the `last` number.
+pub fn parse_numbers(list: &str, last: u32) -> Result<IdSet<u32>, SelectorError> {
+    let number = |piece: &str| match piece.strip_prefix('n') {
+        Some(separator @ ("" | "," | "-" | ":" | "/")) => format!("{last}{separator}"),
+        _ => piece.to_owned(),
+    };
+    let list: &str = &list.split_inclusive([',', '-', ':', '/', '^']).map(number).collect::<String>();
     if list.contains(':') && list.contains(char::is_alphabetic) {
         return Err(SelectorError::Nested(excerpt(list)));
     }
@@ -44,9 +50,14 @@ pub fn parse_numbers(list: &str) -> Result<IdSet<u32>, SelectorError> {
     list.split(',').try_fold(IdSet::default(), |so_far, item| {
         let named = item.strip_prefix('^').unwrap_or(item);
         let (range, stride) = named.split_once(':').unwrap_or((named, "1"));
-        let stride = stride.parse().ok().filter(|&stride| stride == 1 || (stride > 0 && range.contains('-')));
-        let stride = stride.ok_or_else(|| SelectorError::Stride(excerpt(item)))?;
-        let numbers = range.parse::<IdSet<u32>>()?.iter().step_by(stride).collect();
+        let (used, group) = stride.split_once('/').unwrap_or(("1", stride));
+        let is_valid =
+            |&(used, group): &(usize, usize)| group > 0 && used <= group && (group == 1 || range.contains('-'));
+        let stride = used.parse().ok().zip(group.parse().ok()).filter(is_valid);
+        let (used, group) = stride.ok_or_else(|| SelectorError::Stride(excerpt(item)))?;
+        let range: IdSet<u32> = range.parse()?;
+        let numbers =
+            range.iter().enumerate().filter(|(index, _)| index % group < used).map(|(_, number)| number).collect();
         match item.starts_with('^') {
             true if so_far.intersects(&numbers) => Ok(&so_far - &numbers),
             true => Err(SelectorError::UselessExclusion(excerpt(item))),

@@ -8,6 +8,7 @@ use crate::testing::{Sketch, seeded};
 /// Sixteen cores in four CCDs, siblings 16 apart, a node for each socket and node 2 without CPUs.
 fn select_text(selector: &str) -> String {
     let extra = &[
+        ("proc/self/status", "Name:\tepyctop\nCpus_allowed_list:\t4-7\n"),
         ("sys/class/net/enP4s0", "-> ../../devices/pci0/0000:41:00.0/net/enP4s0"),
         ("sys/class/net/lo", "-> ../../devices/virtual/net/lo"),
         ("sys/class/block/nvme1n2", "-> ../../devices/virtual/nvme-subsystem/nvme1n2"),
@@ -43,6 +44,15 @@ fn every_form_selects_the_expected_cpus() {
         ("0-7:2,9", "0,2,4,6,9"),
         ("0-7,^3,9", "0-2,4-7,9"),
         ("8..11", "8-11"),
+        // The kernel's forms, from Documentation/admin-guide/kernel-parameters.rst.
+        ("28-N", "28-30"),
+        ("0,N,4", "0,4"),
+        ("0-15:2/4", "0-1,4-5,8-9,12-13"),
+        ("3-N:1/10", "3,13,23"),
+        ("all:1/16", "0,16"),
+        ("ccd:N", "12-15,28-30"),
+        ("ccd:0,N & 0-15", "0-3,12-15"),
+        ("Self ~ 5", "4,6-7"),
         ("0x1\n0X00000002\n", "0-1"),
         ("\u{feff}\"NUMANode:0 & 0-3\"\r\n", "0-3"),
         ("dev:enP4s0 ~ 9", "8,10-11"),
@@ -65,6 +75,7 @@ fn errors_explain_the_problem() {
         ("ccd:3-5", "there is no CCD 4-5; this machine has 0-3"),
         ("0x100000000", "there is no CPU 32; this machine has 0-31"),
         ("ccd", "specify a CCD number from 0-3"),
+        ("0-15:5/4", "'0-15:5/4' is not a range with a stride, such as 0-15:2 or 0-15:2/4"),
         ("node:2", "node 2 has no CPUs; the nodes with CPUs are 0-1"),
         ("31", "CPU 31 is offline; the online CPUs are 0-30"),
         ("0-4294967295", "ids cannot exceed 65535"),

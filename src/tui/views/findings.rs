@@ -66,7 +66,7 @@ impl FindingView {
     ) -> Option<Line<'static>> {
         let theme = context.theme;
         let (level, rule, message) = match finding(place.0, context) {
-            Some(Finding { rule, evidence }) => {
+            Some(Finding { rule, evidence, .. }) => {
                 let style = if evidence.level == Severity::Warn { theme.warning() } else { theme.accent() };
                 (styled(evidence.level.name(), style), rule.id.to_owned(), &evidence.message)
             }
@@ -86,7 +86,7 @@ impl FindingView {
 fn panel(item: FindingRow, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let ViewContext { theme, area, .. } = context;
     let entry = |label, message: &str| widgets::labelled(label, LABEL_WIDTH, message, area.width, theme);
-    let Some(Finding { rule, evidence }) = finding(item, context) else {
+    let Some(Finding { rule, evidence, .. }) = finding(item, context) else {
         let Some((reason, rules)) = skipped_group(item, context) else { return Vec::new() };
         let title = vec![context.rule([Some("Skipped".to_owned())])];
         return [title, entry("Rules", &rules.join(", ")), entry("Reason", reason)].concat();

@@ -26,13 +26,15 @@ pub fn page(figures: &Figures, scope: KeyScope) -> TextPage {
         ("Pages", "A process's own pages: includes shared memory, excludes libraries and shared file cache"),
         ("Hit, Miss", "Allocations on a node that were meant for it (hit) or for another node (miss)"),
         ("Foreign", "Allocations meant for a node that were made on another"),
-        ("Wait%", "Share of time in which a vCPU was runnable but waiting for a CPU"),
+        ("Wait%", "Share of time in which a thread, or some thread of a workload, was runnable but waiting for a CPU"),
+        ("Throttled%", "Share of a CPU quota's periods in which the workload used it up"),
+        ("Shared", "A workload's shared memory and tmpfs files, each counted once"),
         ("(2+)", "Findings so far. Open tab 7 to run the remaining checks."),
         ("~", "An estimate, or a total with parts missing"),
         (ABSENT, "Not measured; the sources above say why"),
     ];
     let selectors = [
-        ("Parts", "all  socket:1  node:2-3  ccd:0,4  ccx:7  core:12  isolated"),
+        ("Parts", "all  socket:1  node:2-3  ccd:0,4  ccx:7  core:12  isolated  self"),
         ("Near", "dev:eth0  dev:nvme0n1  dev:41:00.0  cgroup:/system.slice/db.service"),
         ("CPUs", "cpu:0-7  0-7,256-263  0xff"),
         ("+ ~ &", "Add, remove and intersect, from left to right: node:1 ~ core:8"),

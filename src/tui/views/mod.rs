@@ -10,8 +10,8 @@ mod outline;
 pub mod page;
 mod panel;
 pub mod picker;
-pub mod processes;
 pub mod tree;
+pub mod workloads;
 
 use ratatui::text::Line;
 
@@ -32,8 +32,15 @@ pub struct ViewContext<'a> {
     pub may_pin: bool,
     pub theme: Theme,
     pub area: ViewSize,
-    /// The process chosen in the list of processes.
-    pub chosen: Option<ProcessId>,
+    pub chosen: Option<Chosen>,
+}
+
+/// What is selected in the Workloads tab. The Map marks it.
+#[derive(Clone, Copy)]
+pub struct Chosen {
+    pub process: ProcessId,
+    /// The selection is the whole workload of that process.
+    pub is_workload: bool,
 }
 
 impl ViewContext<'_> {

@@ -52,7 +52,12 @@ fn snapshot(figures: &Figures, format: Format) {
 fn advise(figures: &Figures) {
     let check_report = CheckReport::of(figures);
     assert_harmless(&report::check_text(&check_report));
-    assert_harmless(&prometheus::render(figures, &Totals::default(), Some(&check_report), Grouping::Node));
+    assert_harmless(&prometheus::render(
+        figures,
+        &Totals::default(),
+        Some(&check_report),
+        prometheus::MetricsOptions { per: Grouping::Node, workloads: true },
+    ));
     let site =
         PlanningHost { topology: figures.topology(), memory: &figures.sample.memory, running_guests: Vec::new() };
     let request = GuestRequest { vcpus: 4, bytes: 1 << 29, count: 1, reserved_cores: 0, hugepages: false };

@@ -35,7 +35,7 @@ pub fn numa_maps_seeds() -> Vec<Vec<u8>> {
 /// With the other files of a process: `maps`, and a guest's command line.
 pub fn numa_maps(input: &[u8]) -> bool {
     let files = MappedFiles { memory_folders: vec!["/run/".into()], has_hugetlb: true, ..MappedFiles::default() };
-    let (placement, text) = (numa_maps::parse(input, &files).unwrap(), String::from_utf8_lossy(input));
+    let (placement, text) = (numa_maps::parse(input, &files).unwrap().0, String::from_utf8_lossy(input));
     for pages in placement.nodes.values().copied().chain([placement.sum(|_| true)]) {
         assert!(pages.shared <= pages.own && pages.own <= pages.total() && pages.gigantic <= pages.huge, "{pages:?}");
     }

@@ -2,6 +2,7 @@
 //! Halfway through it is re-pinned to the node that holds its pages. Every number here is made up.
 
 mod backdrop;
+mod workloads;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use epyctop::internals::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId, Tid};
 use epyctop::internals::sample::{
     Cgroup, Clock, CpuSample, Energy, Guest, Host, Idle, MetricSources, NodePages, Pages, Placement, Process,
-    ProcessDetail, Sample, SourceStatus, Stamp, Temperature, Thread, Ticks,
+    ProcessDetail, Sample, SourceStatus, Stamp, System, Temperature, Thread, Ticks,
 };
 use epyctop::internals::topology::{Level, Part, Topology};
 
@@ -132,7 +133,13 @@ impl Actor {
             NodePages { huge, heap, stack, private, own, shared: 0, gigantic: huge }
         };
         let nodes = self.mib_by_node.iter().map(|&(node, mib)| (node, pages(mib))).collect();
-        Placement { read_ns: second / 10 * 10 * NANOS, nodes, is_sampled: false, policy: Some("default".into()) }
+        Placement {
+            read_ns: second / 10 * 10 * NANOS,
+            nodes,
+            is_sampled: false,
+            policy: Some("default".into()),
+            segments: Vec::new(),
+        }
     }
 }
 
@@ -161,6 +168,8 @@ impl Stage {
         let read_ns = if actor.appetite.1 > 0 { second * NANOS } else { 0 };
         let path = match &actor.guest {
             Some(name) => format!("/machine.slice/machine-qemu-{}-{name}.scope", actor.pid),
+            None if actor.pid == 1 => "/init.scope".into(),
+            None if actor.name == "java" => format!("/kubepods/pod{:08x}", noise(actor.pid.into(), 0, 1 << 31)),
             None => format!("/system.slice/{}.service", actor.name),
         };
         let cgroup = Some(Cgroup { path: path.into(), ..Cgroup::default() });
@@ -244,14 +253,16 @@ impl Stage {
             let millidegrees = 30_000 + socket_milliwatts as i32 / 7;
             temperatures.push(Temperature { chip: socket.number(), ccd_slot: None, millidegrees });
         }
+        let processes = Vec::from_iter(actors.iter().map(|actor| self.process(actor, &work, second)));
+        let workloads = Some(Arc::new(workloads::of(&processes, second)));
         Sample {
             time: START.parse::<jiff::Timestamp>().ok().map(|start| start + std::time::Duration::from_secs(second)),
             at_ns: second * NANOS,
             scanned_ns: second * NANOS,
             cpus: self.cpus.values().cloned().collect(),
-            processes: actors.iter().map(|actor| self.process(actor, &work, second)).collect(),
+            processes,
             temperatures,
-            system: backdrop::system(setting, second),
+            system: System { workloads, ..backdrop::system(setting, second) },
             ..setting.clone()
         }
     }

@@ -81,4 +81,27 @@ select_device() {
     done
 }
 
-irq_of() { awk -v name="$1" '$NF ~ name && $(NF - 2) ~ /41:00/ { print $1 + 0; exit }' /proc/interrupts; }
+# irq_of NAME: of the virtio disk. Older kernels do not print a device's address in /proc/interrupts.
+irq_of() {
+    local vector
+    for vector in /sys/bus/pci/devices/0000:41:00.0/msi_irqs/*; do
+        if grep -q "$1" "/sys/kernel/irq/${vector##*/}/actions"; then echo "${vector##*/}" && return; fi
+    done
+}
+
+# shmem: each node's KiB of shared memory.
+shmem() { awk '$3 == "Shmem:" { print $4 }' /sys/devices/system/node/node*/meminfo; }
+
+# start_unit NAME [SETTING]... -- OPTION...: a workload as a service, under --systemd. Sets $pid.
+start_unit() {
+    local name=$1 settings=()
+    shift
+    while [[ $1 != -- ]]; do settings+=("$1") && shift; done
+    printf '%s\n' '[Service]' "${settings[@]}" "ExecStart=$(command -v workload) /tmp/ready ${*:2}" >"/etc/systemd/system/$name.service"
+    rm -f /tmp/ready
+    systemctl start "$name"
+    wait_for test -e /tmp/ready
+    pid=$(main_pid "$name")
+}
+
+main_pid() { systemctl show --value -p MainPID "$1"; }

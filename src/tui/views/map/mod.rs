@@ -2,11 +2,13 @@
 
 mod layout;
 mod paint;
+mod workloads;
 
 use ratatui::text::{Line, Span};
 
 use self::layout::MapLayout;
 use self::paint::{MapPainter, ProcessMarks};
+use self::workloads::WorkloadColours;
 use super::outline::OutlineItem;
 use super::{View, ViewContext, panel};
 use crate::ids::{CpuId, CpuSet};
@@ -19,18 +21,19 @@ use crate::tui::widgets::{self, ListScroll, ViewSize};
 
 /// The legend, and a line on the selected core.
 const FOOTER_ROWS: usize = 2;
-/// The footer's height when there is room to add the Tree's detail lines.
-const PANEL_ROWS: usize = 4;
+/// The Tree's detail lines, which are added if there is room.
+const DETAIL_ROWS: usize = 2;
 
 pub struct MapView {
     selected: Option<CpuId>,
     metric: MetricColumn,
+    is_by_workload: bool,
     scroll: ListScroll,
 }
 
 impl Default for MapView {
     fn default() -> Self {
-        Self { selected: None, metric: metric::BUSY, scroll: ListScroll::default() }
+        Self { selected: None, metric: metric::BUSY, is_by_workload: false, scroll: ListScroll::default() }
     }
 }
 
@@ -46,6 +49,10 @@ fn layout(context: ViewContext<'_>) -> MapLayout {
 impl MapView {
     pub fn find(&mut self, cpus: &CpuSet) {
         self.selected = cpus.first();
+    }
+
+    pub fn needs_workloads(&self, context: ViewContext<'_>) -> bool {
+        self.is_by_workload || context.chosen.is_some_and(|chosen| chosen.is_workload)
     }
 
     fn step(&mut self, motion: Motion, layout: &MapLayout) {
@@ -67,18 +74,23 @@ impl MapView {
         self.selected = Some(target.unwrap_or(here).upper);
     }
 
-    fn marks(context: ViewContext<'_>) -> ProcessMarks {
-        let Some(process) = context.chosen.and_then(|id| context.figures.process(id)) else {
-            return ProcessMarks::default();
-        };
-        let is_confined = |allowed: &CpuSet| !context.figures.topology().online().is_subset(allowed);
+    /// The name and the CPUs of what is selected in the Workloads tab.
+    fn marks(context: ViewContext<'_>) -> Option<(String, ProcessMarks)> {
+        let (figures, chosen) = (context.figures, context.chosen?);
+        let subject = figures.process(chosen.process)?;
+        let mut name = format!("{} {}", subject.process.known_as(), chosen.process.pid);
         // A guest's other threads may run anywhere, which would hide where its vCPUs are.
-        let (allowed, running) =
-            match process.as_guest(context.figures.topology()).filter(|guest| !guest.vcpus.is_empty()) {
-                Some(guest) => (guest.allowed(), guest.vcpus.iter().map(|(_, vcpu)| vcpu.cpu).collect()),
-                None => (process.process.allowed(), process.runs_on()),
-            };
-        ProcessMarks { allowed: allowed.filter(is_confined).unwrap_or_default(), running }
+        let (allowed, running) = match subject.as_guest(figures.topology()).filter(|guest| !guest.vcpus.is_empty()) {
+            Some(guest) => (guest.allowed(), guest.vcpus.iter().map(|(_, vcpu)| vcpu.cpu).collect()),
+            None if chosen.is_workload => {
+                let workload = figures.workload_of(chosen.process.pid)?;
+                name = workload.label();
+                (workload.allowed(), workload.runs_on())
+            }
+            None => (subject.process.allowed(), subject.runs_on()),
+        };
+        let is_confined = |allowed: &CpuSet| !figures.topology().online().is_subset(allowed);
+        Some((name, ProcessMarks { allowed: allowed.filter(is_confined).unwrap_or_default(), running }))
     }
 
     /// Describes the selected core: `Core 8 · CCD 1 · CPU 8: 99.9 · CPU 264: 0.5 · postgres 4121`.
@@ -102,11 +114,14 @@ impl View for MapView {
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
         match action {
             Action::Move(motion) => self.step(motion, &layout(context)),
+            Action::Recolour if self.is_by_workload => self.is_by_workload = false,
             Action::Recolour => {
                 let deep_idle = MetricColumn::deepest_cstate(context.figures.host());
                 let metrics = [metric::BUSY, metric::BUSY_MHZ].into_iter().chain(deep_idle);
                 let mut later = metrics.skip_while(|&metric| metric != self.metric).skip(1);
-                self.metric = later.find(|metric| context.figures.columns().contains(metric)).unwrap_or(metric::BUSY);
+                let next = later.find(|metric| context.figures.columns().contains(metric));
+                self.is_by_workload = next.is_none() && context.figures.sample.time.is_some();
+                self.metric = next.unwrap_or(metric::BUSY);
             }
             _ => {}
         }
@@ -134,19 +149,27 @@ impl View for MapView {
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let layout = layout(context);
-        let marks = Self::marks(context);
-        let painter = MapPainter::new(context, &layout, self.metric);
-        let mut legend = Line::from(painter.legend());
-        if let Some(chosen) = context.chosen.and_then(|id| context.figures.process(id)) {
-            let process = &chosen.process;
-            let text = format!("  {}: {} {}", painter.mark_legend(&marks), process.known_as(), process.id.pid);
-            let text = shorten(&text, context.area.width.saturating_sub(legend.width()));
-            legend.push_span(Span::styled(text, context.theme.accent()));
+        let (name, marks) = Self::marks(context).unzip();
+        let (marks, mut painter) = (marks.unwrap_or_default(), MapPainter::new(context, &layout, self.metric));
+        painter.workloads = self.is_by_workload.then(|| WorkloadColours::of(context.figures));
+        let mut footer = match &painter.workloads {
+            Some(colours) => colours.legend(context.area.width, context.theme).map(Line::from).into(),
+            None => {
+                let mut legend = Line::from(painter.legend());
+                let text = name.map(|name| format!("  {}: {name}", painter.mark_legend(&marks))).unwrap_or_default();
+                legend.push_span(Span::styled(
+                    shorten(&text, context.area.width.saturating_sub(legend.width())),
+                    context.theme.accent(),
+                ));
+                vec![legend]
+            }
+        };
+        if footer.len() < FOOTER_ROWS || layout.height + FOOTER_ROWS < context.area.height {
+            footer.push(self.core_line(context));
         }
-        let mut footer = vec![legend, self.core_line(context)];
         let core = self.selected.and_then(|cpu| context.figures.topology().containing(cpu, Level::Core));
         if let Some(core) = core
-            && layout.height + PANEL_ROWS <= context.area.height
+            && layout.height + footer.len() + DETAIL_ROWS <= context.area.height
         {
             footer.push(panel::activity(&self.cpus(context), context));
             footer.push(panel::metric_values(OutlineItem::Part(core), context.figures.columns(), context));

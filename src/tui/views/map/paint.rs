@@ -4,6 +4,7 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 
 use super::layout::{CcxBlock, CoreCell, FIGURE_WIDTH, MapLayout, NUMBER_WIDTH};
+use super::workloads::WorkloadColours;
 use crate::ids::{CpuId, CpuSet};
 use crate::model::{MetricColumn, metric};
 use crate::text::{Align, fit};
@@ -30,6 +31,8 @@ pub struct MapPainter<'a> {
     metric: MetricColumn,
     /// The values that the coldest and the hottest colour stand for.
     range: (f64, f64),
+    /// If set, cells show workloads in place of the metric.
+    pub workloads: Option<WorkloadColours>,
     rows: Vec<Line<'static>>,
 }
 
@@ -44,7 +47,7 @@ impl<'a> MapPainter<'a> {
             let lowest = (clocks().reduce(f64::min).unwrap_or(0.0) / 500.0).floor() * 500.0;
             range = (lowest, ((clocks().fold(0.0, f64::max) / 500.0).ceil() * 500.0).max(lowest + 500.0));
         }
-        Self { context, layout, metric, range, rows: vec![Line::default(); layout.height] }
+        Self { context, layout, metric, range, workloads: None, rows: vec![Line::default(); layout.height] }
     }
 
     pub fn legend(&self) -> Vec<Span<'static>> {
@@ -159,7 +162,18 @@ impl<'a> MapPainter<'a> {
     fn cell(&mut self, cell: CoreCell, is_selected: bool, marks: &ProcessMarks) {
         let (style, theme) = (self.layout.style, self.context.theme);
         let width = if style.cell_width > 2 { style.cell_width - 1 } else { style.cell_width };
+        let of_workload = |cpus: &[CpuId], colours: &WorkloadColours| {
+            let is_online = cpus.iter().any(|&cpu| self.context.figures.topology().online().contains(cpu));
+            let (glyph, style) = colours
+                .mark(cpus.iter().copied(), theme)
+                .unwrap_or((if is_online { RAMP[0] } else { OFFLINE }, theme.dim()));
+            Span::styled(glyph.repeat(width), style)
+        };
         let mut spans: Vec<Span<'static>> = match style.split {
+            _ if let Some(colours) = &self.workloads => Vec::from_iter(cell.cpus())
+                .chunks(if style.split { 1 } else { 2 })
+                .map(|cpus| of_workload(cpus, colours))
+                .collect(),
             true => cell.cpus().map(|cpu| self.thread(cpu, width)).collect(),
             false => vec![self.core(cell, width)],
         };

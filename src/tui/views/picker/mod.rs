@@ -9,8 +9,9 @@ pub use self::target::PickerTarget;
 use super::outline::{Outline, OutlineItem, OutlineRow};
 use super::page::TextPage;
 use super::{View, ViewContext, tree};
-use crate::ids::CpuSet;
-use crate::model::{Figures, ProcessFigures, metric};
+use crate::change::PinRequest;
+use crate::ids::{CpuId, CpuSet};
+use crate::model::{Figures, NodeShare, metric};
 use crate::text::{count, percent};
 use crate::tui::keys::{Action, KeyScope, PickerOption};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
@@ -58,7 +59,7 @@ impl CpuPicker {
             PickerOption::Migrate => (request.migrate, request.shared) = (!request.migrate, false),
             PickerOption::Shared => (request.migrate, request.shared) = (true, !request.shared),
             PickerOption::Children => request.children = !request.children && request.thread.is_none(),
-            PickerOption::Spread => request.spread = !request.spread,
+            PickerOption::Spread => request.spread = !request.spread && request.per.is_none(),
         }
     }
 
@@ -88,7 +89,7 @@ impl CpuPicker {
     fn row(
         &self,
         row: OutlineRow,
-        subject: Option<&ProcessFigures>,
+        pinned: &PinnedSet,
         table: &Table<PickerColumn>,
         context: ViewContext<'_>,
     ) -> Line<'static> {
@@ -96,7 +97,7 @@ impl CpuPicker {
         let topology = figures.topology();
         let cpus = row.item.online(topology);
         let busy = row.item.usage(figures).and_then(|usage| metric::BUSY.value(&usage));
-        let pages = subject.and_then(|subject| pages_near(row.item, subject, context));
+        let pages = pages_near(row.item, &pinned.shares, context);
         let is_selected = row.item == self.outline.selected;
         table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
             PickerColumn::Box if cpus.is_empty() => text(""),
@@ -109,8 +110,7 @@ impl CpuPicker {
             PickerColumn::Busy => text(if cpus.is_empty() { String::new() } else { percent(busy, 1) }),
             PickerColumn::Bar => vec![graph::load_bar(busy, column.width, theme)],
             PickerColumn::Threads => {
-                let threads = subject.into_iter().flat_map(|subject| subject.process.threads());
-                let here = threads.filter(|thread| cpus.contains(thread.cpu)).count();
+                let here = pinned.thread_cpus.iter().filter(|&&cpu| cpus.contains(cpu)).count();
                 styled(if here == 0 { String::new() } else { here.to_string() }, theme.accent())
             }
             PickerColumn::Pages => styled(pages.as_deref().unwrap_or_default(), theme.memory()),
@@ -118,14 +118,36 @@ impl CpuPicker {
     }
 }
 
-/// The share of the process's own pages that is on the nodes of a row.
-fn pages_near(item: OutlineItem, subject: &ProcessFigures, context: ViewContext<'_>) -> Option<String> {
+/// Where the threads and pages of the processes to pin are now.
+#[derive(Default)]
+struct PinnedSet {
+    thread_cpus: Vec<CpuId>,
+    shares: Vec<NodeShare>,
+}
+
+impl PinnedSet {
+    fn of(request: &PinRequest, figures: &Figures) -> Option<Self> {
+        let subjects =
+            Vec::from_iter(figures.processes_with_ids(request.processes.iter().copied()).into_iter().flatten());
+        let first = subjects.first()?;
+        let shares = match figures.workload_of(first.process.id.pid).filter(|_| request.workload.is_some()) {
+            Some(workload) => workload.node_shares(workload.memory().as_ref().map(|memory| &memory.located)),
+            None => first.node_shares(figures.topology()),
+        };
+        Some(Self {
+            thread_cpus: subjects.iter().flat_map(|it| it.process.threads()).map(|thread| thread.cpu).collect(),
+            shares,
+        })
+    }
+}
+
+/// The share of the own pages that is on the nodes of a row.
+fn pages_near(item: OutlineItem, shares: &[NodeShare], context: ViewContext<'_>) -> Option<String> {
     let topology = context.figures.topology();
     let nodes = match item {
         OutlineItem::Node(node) => crate::ids::NodeSet::single(node),
         _ => topology.nodes_of(&item.online(topology)),
     };
-    let shares = subject.node_shares(topology);
     let near: f64 = shares.iter().filter(|share| nodes.contains(share.node)).filter_map(|share| share.own_pct).sum();
     (near >= 0.5).then(|| format!("{near:.0}%"))
 }
@@ -159,9 +181,10 @@ impl View for CpuPicker {
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let table = self.table(context);
         let page = page_rows(context.area);
-        let subject = self.target.request().and_then(|request| context.figures.process(*request.processes.first()?));
+        let pinned =
+            self.target.request().and_then(|request| PinnedSet::of(request, context.figures)).unwrap_or_default();
         let rows = self.outline.visible(context.figures, page);
-        let rows = rows.into_iter().map(|row| self.row(row, subject, &table, context));
+        let rows = rows.into_iter().map(|row| self.row(row, &pinned, &table, context));
         let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
         lines.extend(preview::lines(&self.target, context));
         lines

@@ -61,12 +61,28 @@ fn irq_preview(request: &IrqRequest, context: ViewContext<'_>) -> Vec<Line<'stat
 fn pin_preview(request: &PinRequest, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let figures = context.figures;
     let Some(&id) = request.processes.first() else { return Vec::new() };
-    let Some(subject) = figures.process(id) else { return vec![missing_process(id, context)] };
+    // A workload's first process may have ended, while the others go on.
+    let candidates = if request.workload.is_some() { &request.processes[..] } else { &[id] };
+    let Some(subject) = candidates.iter().find_map(|&id| figures.process(id)) else {
+        return vec![missing_process(id, context)];
+    };
     let plan = PinPlan::make(request, figures);
     let topology = figures.topology();
     let title = [
-        Some(format!("Pin {} {}", subject.process.known_as(), id.pid)),
-        (request.processes.len() > 1).then(|| format!("and {} more", request.processes.len() - 1)),
+        Some(format!(
+            "Pin {}",
+            plan.workload_label()
+                .map_or_else(|| format!("{} {}", subject.process.known_as(), id.pid), |name| name.to_string())
+        )),
+        match (&request.workload, request.processes.len()) {
+            (_, ..=1) => None,
+            (Some(_), processes) => Some(count(processes, "process")),
+            (None, processes) => Some(format!("and {} more", processes - 1)),
+        },
+        request.persist.then(|| {
+            if request.bind_memory { "sets its CPUs and nodes in systemd" } else { "sets its CPUs in systemd" }
+                .to_owned()
+        }),
         request.children.then(|| count(plan.members.len() - request.processes.len(), "child process")),
         Some(plan.describe_threads()),
     ];

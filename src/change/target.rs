@@ -1,0 +1,200 @@
+//! Finds the processes that a target such as `unit:postgresql` or `job:4711` names.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::error::ChangeError;
+use super::request::PinRequest;
+use crate::ids::Pid;
+use crate::model::{Figures, WorkloadFigures};
+use crate::sample::{CgroupOwner, Manager, Workload, WorkloadKind, cgroup_lineage};
+use crate::text::excerpt;
+
+const FORMS: &str = "pids, unit:NAME, container:ID, pod:UID, job:ID, mpi:PID, guest:NAME, cgroup:PATH or name:COMMAND";
+const UNIT_SUFFIXES: [&str; 4] = ["", ".service", ".scope", ".slice"];
+const MAX_LISTED: usize = 8;
+/// The kernel cuts a process's name to this many bytes.
+const NAME_BYTES: usize = 15;
+/// The shortest start of a container's id or a pod's UID that names it.
+const MIN_ID_PREFIX: usize = 4;
+
+/// The cgroups of a process, one for each hierarchy.
+pub type CgroupLookup<'a> = &'a dyn Fn(Pid) -> Vec<String>;
+
+/// A request for all processes of the one workload that `target` names. epyctop itself is never among them.
+pub fn find_target(target: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -> Result<PinRequest, ChangeError> {
+    let target = target.trim();
+    let (prefix, name) = target
+        .split_once(':')
+        .map_or((String::new(), target), |(prefix, name)| (prefix.trim().to_lowercase(), name.trim()));
+    let of_kinds = |kinds: &[WorkloadKind]| {
+        let workloads = figures.workloads().filter(|workload| kinds.is_empty() || kinds.contains(&workload.kind()));
+        Vec::from_iter(workloads.filter(|&workload| is_called(workload, name)).map(PinRequest::of_workload))
+    };
+    let mut matches = match &*prefix {
+        _ if name.is_empty() => return Err(ChangeError::Refused(format!("name a workload: give {FORMS}"))),
+        "" if name.starts_with('/') => by_cgroup(name, figures, cgroups),
+        "" => or_else(of_kinds(&[]), || or_else(by_unit(name, figures, cgroups), || by_name(name, figures))),
+        "unit" | "service" => by_unit(name, figures, cgroups),
+        "cgroup" => by_cgroup(name, figures, cgroups),
+        "name" => by_name(name, figures),
+        "container" => of_kinds(&[WorkloadKind::Container]),
+        "pod" => of_kinds(&[WorkloadKind::Pod]),
+        "job" | "mpi" => of_kinds(&[WorkloadKind::Job, WorkloadKind::Mpi]),
+        "guest" | "vm" => of_kinds(&[WorkloadKind::Guest]),
+        _ => return Err(ChangeError::Refused(format!("'{}' is not a target; give {FORMS}", excerpt(target)))),
+    };
+    matches.iter_mut().for_each(|request| request.processes.retain(|id| id.pid.0 != std::process::id()));
+    matches.retain(|request| !request.processes.is_empty());
+    // A bare name of a process is ambiguous if such processes run in several workloads.
+    if let ("", [only]) = (&*prefix, &matches[..])
+        && only.workload.as_ref().is_some_and(|workload| workload.kind == WorkloadKind::Process)
+    {
+        let owners = only.processes.iter().filter_map(|id| figures.workload_of(id.pid));
+        let owners: BTreeSet<_> = owners.map(|workload| (workload.key(), workload.main().process.id.pid)).collect();
+        if owners.len() > 1 {
+            matches = owners
+                .into_iter()
+                .filter_map(|(_, pid)| figures.workload_of(pid))
+                .map(PinRequest::of_workload)
+                .collect();
+        }
+    }
+    match <[PinRequest; 1]>::try_from(matches) {
+        Ok([only]) => Ok(only),
+        Err(none) if none.is_empty() => Err(ChangeError::Refused(no_match(target, name, figures))),
+        Err(several) => {
+            let choices = listed(several.iter().map(|request| describe(request, several.len())).collect());
+            Err(ChangeError::Refused(format!(
+                "'{}' matches several workloads; give one of: {choices}",
+                excerpt(target)
+            )))
+        }
+    }
+}
+
+fn or_else(first: Vec<PinRequest>, second: impl FnOnce() -> Vec<PinRequest>) -> Vec<PinRequest> {
+    if first.is_empty() { second() } else { first }
+}
+
+/// A unit also answers to its name without the suffix, and an instance to the name of its template.
+fn is_called(workload: WorkloadFigures<'_>, name: &str) -> bool {
+    let is_name = |own: &str| own.eq_ignore_ascii_case(name);
+    let Some(Workload { kind, id, name: own, .. }) = workload.definition().map(|definition| &**definition) else {
+        return workload.kind() != WorkloadKind::Kernel && is_name(workload.busiest().process.known_as());
+    };
+    let has_prefix = || name.len() >= MIN_ID_PREFIX && id.get(..name.len()).is_some_and(is_name);
+    is_name(own)
+        || is_name(id)
+        || is_name(&workload.name())
+        || match kind {
+            WorkloadKind::Unit => {
+                [own.rsplit_once('.'), own.split_once('@')].iter().flatten().any(|(stem, _)| is_name(stem))
+            }
+            WorkloadKind::Container | WorkloadKind::Pod => has_prefix(),
+            WorkloadKind::Cgroup => own.rsplit('/').next().is_some_and(is_name),
+            _ => false,
+        }
+}
+
+fn by_name(name: &str, figures: &Figures) -> Vec<PinRequest> {
+    let short = &name[..name.floor_char_boundary(NAME_BYTES)];
+    let named = figures.sample.processes.iter().filter(|process| process.name.eq_ignore_ascii_case(short));
+    let name = named.clone().next().map_or_else(|| name.into(), |process| process.name.clone());
+    let workload = Workload { kind: WorkloadKind::Process, name, ..Workload::default() };
+    vec![PinRequest {
+        processes: named.map(|process| process.id).collect(),
+        workload: Some(Arc::new(workload)),
+        ..PinRequest::default()
+    }]
+}
+
+/// Slices and login sessions have no row of their own, but are units too.
+fn by_unit(name: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -> Vec<PinRequest> {
+    if name == "-.slice" {
+        return by_cgroup("/", figures, cgroups);
+    }
+    let paths = Vec::from_iter(figures.sample.processes.iter().flat_map(|process| cgroups(process.id.pid)));
+    let units: BTreeSet<&str> = paths.iter().flat_map(|path| cgroup_lineage(path)).collect();
+    let with_suffix = |suffix: &&str| {
+        let wanted = format!("{name}{suffix}");
+        let is_unit = UNIT_SUFFIXES[1..].iter().any(|suffix| wanted.to_lowercase().ends_with(suffix));
+        let found = units
+            .iter()
+            .filter(|path| is_unit && path.rsplit('/').next().is_some_and(|own| own.eq_ignore_ascii_case(&wanted)));
+        Some(Vec::from_iter(found.flat_map(|path| by_cgroup(path, figures, cgroups)))).filter(|found| !found.is_empty())
+    };
+    // As with systemctl, a name without a suffix is not a slice.
+    UNIT_SUFFIXES[..3].iter().find_map(with_suffix).unwrap_or_default()
+}
+
+fn by_cgroup(path: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -> Vec<PinRequest> {
+    let root = format!("/{}", path.strip_prefix("/sys/fs/cgroup").unwrap_or(path).trim_matches('/'));
+    let inside = figures
+        .sample
+        .processes
+        .iter()
+        .filter(|process| !process.is_kernel_thread && is_in_cgroup(&cgroups(process.id.pid), &root));
+    let mut processes = Vec::from_iter(inside.map(|process| process.id));
+    processes.sort_by_key(|id| (id.started, id.pid));
+    let known = figures.sample.system.workloads.as_ref().and_then(|set| set.with_key(&(&root).into())).cloned();
+    let workload = known.unwrap_or_else(|| {
+        let plain = CgroupOwner { manager: Manager::None, id: root.clone(), root: &root };
+        Arc::new(Workload::from(&CgroupOwner::of(&root).filter(|owner| owner.root == root).unwrap_or(plain)))
+    });
+    vec![PinRequest { processes, workload: Some(workload), ..PinRequest::default() }]
+}
+
+/// Whether one of a process's cgroups is `root` or below it.
+pub fn is_in_cgroup(paths: &[String], root: &str) -> bool {
+    root == "/" || paths.iter().flat_map(|path| cgroup_lineage(path)).any(|ancestor| ancestor == root)
+}
+
+/// A target that names exactly this workload, with its name if the target does not show that.
+fn describe(request: &PinRequest, among: usize) -> String {
+    match request.workload.as_deref() {
+        // Two containers can have the same name, and a unit can run inside a container too.
+        Some(Workload { kind: WorkloadKind::Container, id, name, .. }) if among > 1 => {
+            format!("container:{id:.12} ({name})", id = &**id)
+        }
+        Some(workload) if workload.target().contains(&*workload.name) => workload.target(),
+        Some(workload) => format!("{} ({})", workload.target(), workload.name),
+        None => Vec::from_iter(request.processes.iter().map(|id| id.pid.to_string())).join(","),
+    }
+}
+
+fn listed(mut items: Vec<String>) -> String {
+    if items.len() > MAX_LISTED {
+        let more = items.split_off(MAX_LISTED).len();
+        items.push(format!("and {more} more"));
+    }
+    items.join(", ")
+}
+
+/// Lists the workloads with a similar name or, if there are none, the busiest.
+fn no_match(target: &str, name: &str, figures: &Figures) -> String {
+    let stem = |name: &str| {
+        name.rsplit('/').next().and_then(|last| last.split(['.', '@']).next()).unwrap_or(name).to_lowercase()
+    };
+    let wanted = stem(name);
+    let is_similar = |own: &str| own.to_lowercase().contains(&wanted) || strsim::jaro(&stem(own), &wanted) > 0.8;
+    let is_near = |workload: &WorkloadFigures<'_>| {
+        workload.definition().is_some_and(|definition| is_similar(&definition.name) || is_similar(&definition.id))
+            || workload.members().any(|member| is_similar(member.process.known_as()))
+    };
+    let others = || {
+        figures
+            .workloads()
+            .filter(|it| it.kind() != WorkloadKind::Kernel && it.main().process.id.pid.0 != std::process::id())
+    };
+    let describe = |workload: WorkloadFigures<'_>| match workload.definition() {
+        Some(_) => describe(&PinRequest::of_workload(workload), 1),
+        None => format!("{} ({})", workload.main().process.id.pid, workload.name()),
+    };
+    let near = Vec::from_iter(others().filter(is_near).map(describe));
+    let hint = match near.is_empty() {
+        false => format!("near matches: {}", listed(near)),
+        true => format!("the busiest are {}; give {FORMS}", Vec::from_iter(others().take(3).map(describe)).join(", ")),
+    };
+    format!("no running process matches '{}'; {hint}", excerpt(target))
+}

@@ -1,0 +1,216 @@
+//! Makes a pin outlast a restart, by setting a systemd unit's cpuset, and restores what the unit had before.
+
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::manager::{self};
+use super::plan::PinPlan;
+use super::results::{ChangeReport, PropertyResult};
+use super::systemctl::{self, UnitProperties};
+use crate::ids::{Id, IdSet};
+use crate::sample::Manager;
+use crate::sys;
+use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
+
+const CPUS: &str = "AllowedCPUs";
+const NODES: &str = "AllowedMemoryNodes";
+
+/// A change of a unit, as the journal keeps it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedUnit {
+    pub unit: String,
+    pub properties: Vec<SavedProperty>,
+    /// The earlier content of epyctop's own drop-in.
+    override_file: Option<String>,
+    is_transient: bool,
+    /// The unit's `CPUAffinity`, if it conflicts with the new CPUs and so is cleared.
+    cleared_affinity: Option<IdSet<u32>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedProperty {
+    pub name: String,
+    pub old: IdSet<u32>,
+    pub new: IdSet<u32>,
+    /// The earlier content of the drop-in that `systemctl set-property` writes.
+    control_file: Option<String>,
+}
+
+fn numbers<T: Id>(ids: &IdSet<T>) -> IdSet<u32> {
+    ids.iter().map(Id::number).collect()
+}
+
+/// The unit that `--persist` would change, or why there is none.
+pub fn unit_of(plan: &PinPlan) -> Result<&str, String> {
+    let Some(workload) = plan.request.workload.as_deref() else {
+        return Err("--persist needs a systemd unit; give unit:NAME in place of pids".to_owned());
+    };
+    if workload.manager == Manager::Systemd {
+        return Ok(&workload.id);
+    }
+
+    let own_way = manager::warning(workload, plan.cgroup.as_ref(), &plan.lasting_pin())
+        .unwrap_or_else(|| "leave it out".to_owned());
+    Err(format!("--persist works only for a system service or scope, which {} is not; {own_way}", workload.label()))
+}
+
+impl SavedUnit {
+    /// Reads what the unit has now, and refuses a change after which it could not start. It changes nothing.
+    pub fn prepare(plan: &PinPlan, root: &Path) -> Result<Self, String> {
+        let unit = unit_of(plan)?;
+        if !root.join("sys/fs/cgroup/cgroup.controllers").exists() {
+            return Err(format!(
+                "systemd sets AllowedCPUs only under cgroup v2; put CPUAffinity={} into a drop-in of {unit}",
+                plan.new
+            ));
+        }
+        if sys::effective_uid() != 0 {
+            return Err("--persist is not permitted; run as root".to_owned());
+        }
+        let shown = systemctl::show(unit)?;
+        if !shown.has(CPUS) {
+            return Err(format!(
+                "AllowedCPUs needs systemd 244; put CPUAffinity={} into a drop-in of {unit}",
+                plan.new
+            ));
+        }
+        if Some(shown.text("ControlGroup"))
+            != plan.request.workload.as_ref().and_then(|workload| workload.cgroup.as_deref())
+        {
+            return Err(format!("systemd does not run {unit} in that cgroup; leave out --persist"));
+        }
+        let (cpus, nodes) = (numbers(&plan.new), numbers(&plan.nodes));
+        let cleared_affinity =
+            Some(shown.set("CPUAffinity")).filter(|affinity| !affinity.is_empty() && !cpus.is_subset(affinity));
+        let is_transient = shown.text("Transient") == "yes";
+        if let Some(affinity) = cleared_affinity.as_ref().filter(|_| is_transient) {
+            return Err(format!(
+                "{unit} is transient, so its CPUAffinity={affinity} cannot be cleared; choose CPUs within it, or leave out --persist"
+            ));
+        }
+        let numa_mask = shown.set("NUMAMask");
+        if plan.request.bind_memory && !numa_mask.is_empty() && !numa_mask.intersects(&nodes) {
+            return Err(format!(
+                "with NUMAMask={numa_mask}, {unit} could not start on node {nodes}; change that first, or leave out --bind-memory"
+            ));
+        }
+        let read = |path: String| fs::read_to_string(root.join(path)).ok();
+        let wanted = [(CPUS, cpus)].into_iter().chain(plan.request.bind_memory.then_some((NODES, nodes)));
+        let property = |(name, new): (&str, _)| SavedProperty {
+            name: name.to_owned(),
+            old: shown.set(name),
+            new,
+            control_file: read(control_path(unit, name)),
+        };
+        let (properties, override_file) = (wanted.map(property).collect(), read(override_path(unit)));
+        Ok(Self { unit: unit.to_owned(), properties, override_file, is_transient, cleared_affinity })
+    }
+
+    /// The changes as they are planned.
+    pub fn planned(&self) -> Vec<PropertyResult> {
+        let affinity = self.cleared_affinity.iter().map(|old| self.result("CPUAffinity", old, &IdSet::default()));
+        self.properties.iter().map(|it| self.result(&it.name, &it.old, &it.new)).chain(affinity).collect()
+    }
+
+    fn result(&self, property: &str, old: &IdSet<u32>, new: &IdSet<u32>) -> PropertyResult {
+        PropertyResult {
+            unit: self.unit.clone(),
+            property: property.to_owned(),
+            old: old.to_string(),
+            new: new.to_string(),
+        }
+    }
+
+    /// Sets the properties, and reads back that the unit's files give the same after a restart.
+    pub fn apply(&self, root: &Path) -> Result<Vec<PropertyResult>, String> {
+        let assignments = Vec::from_iter(self.properties.iter().map(|it| format!("{}={}", it.name, it.new)));
+        let is_set = |shown: UnitProperties| {
+            self.properties.iter().all(|it| shown.set(&it.name) == it.new)
+                && (self.cleared_affinity.is_none() || shown.set("CPUAffinity").is_empty())
+        };
+        systemctl::set_properties(&self.unit, &assignments)?;
+        // Before systemd 254, the drop-in of set-property adds to an earlier value at the next reload, and does not
+        // replace it. A later drop-in wins in any version.
+        let has_earlier = self.properties.iter().any(|property| !property.old.is_empty());
+        if has_earlier && self.cleared_affinity.is_none() && !self.is_transient {
+            systemctl::reload()?;
+        }
+        if !self.is_transient && !is_set(systemctl::show(&self.unit)?) {
+            write_file(&root.join(override_path(&self.unit)), Some(&self.override_text()))?;
+            systemctl::reload()?;
+        }
+        match is_set(systemctl::show(&self.unit)?) {
+            true => Ok(self.planned()),
+            false => Err(format!("another drop-in overrides the setting; see systemctl cat {}", self.unit)),
+        }
+    }
+
+    /// Later lines win, so what an earlier pin has set is kept unless this one sets it too.
+    fn override_text(&self) -> String {
+        let section = if self.unit.ends_with(".scope") { "Scope" } else { "Service" };
+        let head = || format!("# Written by epyctop pin --persist. epyctop undo takes it back.\n[{section}]\n");
+        let affinity = self.cleared_affinity.iter().map(|_| "CPUAffinity=\n".to_owned());
+        let lines = self.properties.iter().map(|SavedProperty { name, new, .. }| format!("{name}=\n{name}={new}\n"));
+        lines.chain(affinity).fold(self.override_file.clone().unwrap_or_else(head), |text, line| text + &line)
+    }
+
+    /// Restores the properties and the files, except a property that something else has set since.
+    pub fn restore(&self, root: &Path, report: &mut ChangeReport) -> Result<(), String> {
+        let (unit, before) = (&self.unit, systemctl::show(&self.unit)?);
+        let is_loaded = before.text("LoadState") == "loaded";
+        if !is_loaded {
+            report.notes.push(format!("{unit} no longer exists"));
+        }
+        let mut restored = Vec::new();
+        for property @ SavedProperty { name, old, new, control_file } in &self.properties {
+            let (folder, present) = (if name == CPUS { CPU_DIR } else { NODE_DIR }, before.set(name));
+            let all: IdSet<u32> = SysFs::at(root).parse(&format!("{folder}/online")).unwrap_or_default();
+            // The last two are left by a change or an undo that was interrupted.
+            if is_loaded && ![new, old, &(old | new), &all].contains(&&present) {
+                report.errors.push(format!("{unit}: something else has set {name}={present} since, which stays"));
+                continue;
+            }
+            if is_loaded {
+                // The kernel refuses to empty a cpuset that has tasks, so it would keep the narrow value.
+                for value in old.is_empty().then_some(&all).into_iter().chain([old]) {
+                    systemctl::set_properties(unit, &[format!("{name}={value}")])?;
+                }
+                restored.push(property);
+            }
+            write_file(&root.join(control_path(unit, name)), control_file.as_deref())?;
+        }
+        write_file(&root.join(override_path(unit)), self.override_file.as_deref())?;
+        if !self.is_transient {
+            systemctl::reload()?;
+        }
+        let after = systemctl::show(unit)?;
+        let names =
+            restored.iter().map(|property| &*property.name).chain(self.cleared_affinity.iter().map(|_| "CPUAffinity"));
+        report.properties.extend(names.map(|name| self.result(name, &before.set(name), &after.set(name))));
+        Ok(())
+    }
+}
+
+fn control_path(unit: &str, property: &str) -> String {
+    format!("etc/systemd/system.control/{unit}.d/50-{property}.conf")
+}
+
+/// Its name sorts after those of other drop-ins.
+fn override_path(unit: &str) -> String {
+    format!("etc/systemd/system/{unit}.d/zz-epyctop.conf")
+}
+
+/// Replaces a drop-in in one step. Without content it removes the file, and its folder if that is then empty.
+fn write_file(path: &Path, content: Option<&str>) -> Result<(), String> {
+    let (folder, draft) = (path.parent().unwrap_or(path), path.with_extension("draft"));
+    let result = match content {
+        Some(content) => {
+            fs::create_dir_all(folder).and_then(|()| fs::write(&draft, content)).and_then(|()| fs::rename(&draft, path))
+        }
+        None if path.exists() => fs::remove_file(path).map(|()| drop(fs::remove_dir(folder))),
+        None => Ok(()),
+    };
+    result.map_err(|error| format!("{}: {error}", path.display()))
+}

@@ -1,0 +1,183 @@
+//! Builds the workloads of each sample. A cgroup is read only if it has run, and otherwise every 8 to 24 s.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::cgroup_files::CgroupFiles;
+use super::grouping::{self, ProcessGroup};
+use super::names;
+use super::process_facts::{ProcessFactsCache, next_refresh_ns};
+use crate::ids::{CpuSet, Pid};
+use crate::sample::{CommandLines, CpuQuota, Sample, Workload, WorkloadKind, WorkloadSet, cgroup_lineage};
+use crate::sys::affinity;
+use crate::sysfs::SysFs;
+use crate::text::Text;
+
+/// The memory of a workload that runs or is in view, and the absence of a quota, are read again after this time.
+const ACTIVE_REFRESH_NS: u64 = 1_900_000_000;
+
+pub struct WorkloadScanner {
+    sysfs: SysFs,
+    files: CgroupFiles,
+    facts: ProcessFactsCache,
+    /// Whether a pid in `/proc` means the same process in a system call.
+    pids_are_ours: bool,
+    workloads: HashMap<Text, LastReading<Arc<Workload>>>,
+    /// For every cgroup that holds a process, or is above one that does.
+    quotas: HashMap<Text, LastReading<Option<Arc<CpuQuota>>>>,
+}
+
+struct LastReading<T> {
+    value: T,
+    /// The CPU time of the processes in the cgroup.
+    cpu_ms: u64,
+    /// Whether its counters had not risen since the reading before.
+    is_idle: bool,
+    /// When the slowly changing part was read.
+    read_ns: u64,
+    refresh_ns: u64,
+}
+
+impl<T> LastReading<T> {
+    fn is_current(&self, cpu_ms: u64, now_ns: u64) -> bool {
+        self.is_idle && self.cpu_ms == cpu_ms && now_ns < self.refresh_ns
+    }
+
+    fn is_recent(&self, now_ns: u64) -> bool {
+        now_ns < self.read_ns + ACTIVE_REFRESH_NS
+    }
+}
+
+impl WorkloadScanner {
+    pub fn new(sysfs: &SysFs, pids_are_ours: bool) -> Self {
+        let (files, facts) = (CgroupFiles::new(sysfs.clone()), ProcessFactsCache::new(sysfs.clone()));
+        Self { sysfs: sysfs.clone(), files, facts, pids_are_ours, workloads: HashMap::new(), quotas: HashMap::new() }
+    }
+
+    /// Makes the next scan read every workload, as after a pin.
+    pub fn expire(&mut self) {
+        self.workloads.values_mut().for_each(|last| (last.read_ns, last.refresh_ns) = (0, 0));
+    }
+
+    pub fn commands(&mut self, in_view: &BTreeSet<Pid>, now_ns: u64) -> Arc<CommandLines> {
+        self.facts.commands(in_view, now_ns)
+    }
+
+    pub fn scan(&mut self, sample: &Sample, in_view: &BTreeSet<Pid>) -> WorkloadSet {
+        let now_ns = sample.scanned_ns;
+        self.facts.update(&self.sysfs, &sample.processes, now_ns);
+        let mut groups = grouping::group(sample, &self.facts);
+        let mut earlier = std::mem::take(&mut self.workloads);
+        let unnamed = groups.values_mut().map(|group| &mut group.workload).filter_map(|workload| {
+            let known =
+                earlier.get(&workload.key).filter(|last| now_ns < last.refresh_ns || last.value.name != workload.name);
+            (!known.is_some_and(|last| keep_names(workload, &last.value))).then_some(workload)
+        });
+        names::look_up(&self.sysfs, unnamed);
+        let mut named = Vec::with_capacity(groups.len());
+        for (key, group) in groups {
+            let is_in_view = group.workload.pids.iter().any(|pid| in_view.contains(pid));
+            let reading = self.read_workload(group, earlier.remove(&key), is_in_view, now_ns);
+            named.push(Arc::clone(&reading.value));
+            self.workloads.insert(key, reading);
+        }
+        WorkloadSet { named, quotas: self.read_quotas(sample) }
+    }
+
+    fn read_workload(
+        &self,
+        group: ProcessGroup,
+        mut last: Option<LastReading<Arc<Workload>>>,
+        is_in_view: bool,
+        now_ns: u64,
+    ) -> LastReading<Arc<Workload>> {
+        let ProcessGroup { mut workload, cpu_ms, fills_cgroup, is_accounted } = group;
+        let is_unchanged = |last: &mut LastReading<Arc<Workload>>| {
+            let Workload { pids, ranks, name, .. } = &*last.value;
+            last.is_current(cpu_ms, now_ns)
+                && (!is_in_view || last.is_recent(now_ns))
+                && (pids, ranks, name) == (&workload.pids, &workload.ranks, &workload.name)
+        };
+        if let Some(last) = last.take_if(is_unchanged) {
+            return last;
+        }
+        let pids = if self.pids_are_ours { &workload.pids[..] } else { &[] };
+        let masks: BTreeSet<CpuSet> = pids.iter().filter_map(|pid| affinity::get(pid.main_thread()).ok()).collect();
+        workload.has_one_mask = masks.len() == 1;
+        workload.allowed = (!masks.is_empty()).then(|| CpuSet::union_of(&masks));
+
+        let earlier_usage = last.as_ref().and_then(|last| last.value.usage);
+        if fills_cgroup && is_accounted {
+            workload.usage = self.files.usage(&workload.key, earlier_usage);
+        }
+        let [before, after] =
+            [earlier_usage, workload.usage].map(|usage| usage.map(|usage| (usage.inode, usage.cpu_us)));
+        let is_idle = before == after && last.as_ref().is_some_and(|last| last.cpu_ms == cpu_ms);
+        let is_same_cgroup = before.map(|(inode, _)| inode) == after.map(|(inode, _)| inode);
+        let recent = last.filter(|last| last.is_recent(now_ns) && is_same_cgroup && last.value.pids == workload.pids);
+        if fills_cgroup {
+            workload.memory =
+                recent.as_ref().map_or_else(|| self.files.memory(&workload.key), |last| last.value.memory.clone());
+        }
+        let refresh_ns = next_refresh_ns(now_ns, workload.pids.first().map_or(0, |pid| pid.0.into()));
+        LastReading {
+            value: Arc::new(workload),
+            cpu_ms,
+            is_idle,
+            read_ns: recent.map_or(now_ns, |last| last.read_ns),
+            refresh_ns,
+        }
+    }
+
+    /// A quota may be set on any cgroup above a process: on a container, on its pod, or on a user's slice.
+    fn read_quotas(&mut self, sample: &Sample) -> Vec<Arc<CpuQuota>> {
+        let mut below: HashMap<&str, (Vec<Pid>, u64)> = HashMap::new();
+        for process in &sample.processes {
+            for path in
+                self.facts.of(process.id).into_iter().flat_map(|facts| cgroup_lineage(&facts.membership.cpu_path))
+            {
+                let (pids, cpu_ms) = below.entry(path).or_default();
+                pids.push(process.id.pid);
+                *cpu_ms = cpu_ms.wrapping_add(process.cpu_ms);
+            }
+        }
+        let (now_ns, mut earlier) = (sample.scanned_ns, std::mem::take(&mut self.quotas));
+        let mut limited = BTreeMap::new();
+        for (path, (pids, cpu_ms)) in below {
+            let (path, last) =
+                earlier.remove_entry(path).map_or_else(|| (path.into(), None), |(path, last)| (path, Some(last)));
+            let reading = match last {
+                Some(last) if last.value.is_none() && (last.is_recent(now_ns) || last.is_current(cpu_ms, now_ns)) => {
+                    last
+                }
+                Some(last)
+                    if last.is_current(cpu_ms, now_ns) && last.value.as_ref().is_some_and(|it| it.pids == pids) =>
+                {
+                    last
+                }
+                last => {
+                    let refresh_ns = next_refresh_ns(now_ns, pids[0].0.into());
+                    let value = self.files.quota(&path).map(|quota| Arc::new(CpuQuota { pids, ..quota }));
+                    let is_idle = value.is_none() || last.is_some_and(|last| last.value == value);
+                    LastReading { value, cpu_ms, is_idle, read_ns: now_ns, refresh_ns }
+                }
+            };
+            limited.extend(reading.value.clone().map(|quota| (path.clone(), quota)));
+            self.quotas.insert(path, reading);
+        }
+        limited.into_values().collect()
+    }
+}
+
+/// Copies the names that were looked up before. Returns false if a pod has got another container since.
+fn keep_names(workload: &mut Workload, earlier: &Workload) -> bool {
+    if workload.kind == WorkloadKind::Container || workload.pod.is_some() {
+        let ids =
+            |workload: &Workload| Vec::from_iter(workload.pod.iter().flat_map(|pod| pod.containers.keys().cloned()));
+        if ids(workload) != ids(earlier) {
+            return false;
+        }
+        (workload.name, workload.pod) = (earlier.name.clone(), earlier.pod.clone());
+    }
+    true
+}

@@ -1,0 +1,123 @@
+//! Groups the processes of modelled `/proc` and cgroup trees.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::Arc;
+
+use super::WorkloadScanner;
+use crate::ids::{NodeId, Pid, ProcessId};
+use crate::sample::{Process, Sample, WorkloadSet};
+use crate::sysfs::SysFs;
+use crate::testing::Sketch;
+
+const ID: &str = "3f4e8a1b2c9d77aa";
+
+struct TestTree {
+    root: tempfile::TempDir,
+    processes: Vec<Arc<Process>>,
+}
+
+impl TestTree {
+    fn new(files: &[(&str, &str)]) -> Self {
+        let tree = Self { root: tempfile::tempdir().unwrap(), processes: Vec::new() };
+        files.iter().for_each(|(path, text)| tree.write(path, text));
+        tree
+    }
+
+    fn write(&self, path: &str, text: &str) {
+        let path = self.root.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    /// Pids count from 1, and the first process is the parent of the others.
+    fn start(&mut self, name: &str, cgroups: &str, environment: &str) {
+        let pid = Pid(self.processes.len() as u32 + 1);
+        self.write(&format!("proc/{pid}/cgroup"), cgroups);
+        self.write(&format!("proc/{pid}/environ"), environment);
+        let id = ProcessId { pid, started: 1 };
+        self.processes.push(Arc::new(Process { id, parent: Pid(1), name: name.into(), ..Process::default() }));
+    }
+
+    fn scan(&self) -> WorkloadSet {
+        let blank = Sample::blank(Arc::default(), Arc::new(Sketch::default().topology()));
+        let sample = Sample { processes: self.processes.clone(), ..blank };
+        WorkloadScanner::new(&SysFs::at(self.root.path()), false).scan(&sample, &BTreeSet::new())
+    }
+
+    fn rows(&self) -> Vec<String> {
+        let pids = |pids: &[Pid]| Vec::from_iter(pids.iter().map(Pid::to_string)).join(",");
+        self.scan().named.iter().map(|workload| format!("{}: {}", workload.label(), pids(&workload.pids))).collect()
+    }
+}
+
+#[test]
+fn containers_and_pods_get_their_names_from_local_files() {
+    let mut tree = TestTree::new(&[
+        (&format!("var/lib/docker/containers/{ID}/config.v2.json"), r#"{"Name":"/redis"}"#),
+        (
+            "var/lib/containers/storage/overlay-containers/containers.json",
+            &format!(r#"[{{"id":"{ID}","names":["web"]}}]"#),
+        ),
+        ("var/log/pods/shop_checkout-7d_1a-2b/app/0.log", ""),
+    ]);
+    tree.start("sshd", "0::/user.slice/user-0.slice/session-1.scope\n", "");
+    tree.start("redis", &format!("0::/system.slice/docker-{ID}.scope\n"), "");
+    tree.start("nginx", &format!("0::/machine.slice/libpod-{ID}.scope/container\n"), "");
+    tree.start("java", &format!("0::/kubepods/pod1a-2b/{ID}\n"), "");
+    tree.start("pause", "0::/kubepods/pod1a-2b/0123456789abcdef\n", "");
+    tree.start("etcd", "0::/docker/0123456789abcdef\n", "");
+    assert_eq!(
+        tree.rows(),
+        ["container 0123456789ab: 6", "pod checkout-7d: 4,5", "container web: 3", "container redis: 2"]
+    );
+}
+
+#[test]
+fn ranks_leave_the_unit_of_their_launcher_but_not_their_slurm_job() {
+    let mut tree = TestTree::new(&[
+        ("sys/fs/cgroup/cgroup.controllers", "cpu"),
+        ("sys/fs/cgroup/ssh.service/cpu.stat", "usage_usec 5\n"),
+    ]);
+    tree.start("mpirun", "0::/ssh.service\n", "");
+    tree.start("wrf.exe", "0::/ssh.service\n", "A=1\0OMPI_COMM_WORLD_RANK=1\0");
+    tree.start("wrf.exe", "0::/ssh.service\n", "OMPI_COMM_WORLD_RANK=0\0");
+    tree.start("lmp", "2:cpuset:/slurm/uid_1/job_47/step_0\n1:name=systemd:/slurmd.service\n", "SLURM_PROCID=3\0");
+    assert_eq!(tree.rows(), ["job 47: 4", "ssh.service: 1", "mpi wrf.exe: 2,3"]);
+    let named = tree.scan().named;
+    assert_eq!([&named[0].ranks, &named[2].ranks], [&[(Pid(4), 3)].into(), &[(Pid(2), 1), (Pid(3), 0)].into()]);
+    assert_eq!(named[1].usage, None, "the cgroup's time includes that of the ranks");
+}
+
+#[test]
+fn both_versions_of_cgroups_give_the_same_figures() {
+    let pages = |bytes: u64| bytes / procfs::page_size();
+    let mut v2 = TestTree::new(&[
+        ("sys/fs/cgroup/cgroup.controllers", "cpu memory"),
+        ("sys/fs/cgroup/db/cpu.stat", "usage_usec 7000\nnr_periods 147\nnr_throttled 144\n"),
+        ("sys/fs/cgroup/db/cpu.max", "20000 100000\n"),
+        ("sys/fs/cgroup/db/cpu.pressure", "some avg10=1.00 avg60=0.00 avg300=0.00 total=90\nfull total=2\n"),
+        ("sys/fs/cgroup/db/memory.numa_stat", "anon N0=65536 N3=0\nanon_thp N0=9 N3=9\nshmem N0=0 N3=1048576\n"),
+    ]);
+    v2.start("db", "0::/db\n", "");
+    let mut v1 = TestTree::new(&[
+        ("sys/fs/cgroup/cpuacct/db/cpuacct.usage", "7000000\n"),
+        ("sys/fs/cgroup/cpu/db/cpu.stat", "nr_periods 147\nnr_throttled 144\n"),
+        ("sys/fs/cgroup/cpu/db/cpu.cfs_quota_us", "20000\n"),
+        ("sys/fs/cgroup/cpu/db/cpu.cfs_period_us", "100000\n"),
+        ("sys/fs/cgroup/unified/db/cpu.pressure", "some avg10=1.00 avg60=0.00 avg300=0.00 total=90\n"),
+        ("sys/fs/cgroup/memory/db/memory.stat", "total_rss 65536\ntotal_shmem 1048576\n"),
+        (
+            "sys/fs/cgroup/memory/db/memory.numa_stat",
+            &format!("hierarchical_anon=1 N0={} N3={}\n", pages(65536), pages(1 << 20)),
+        ),
+    ]);
+    v1.start("db", "3:memory:/db\n2:cpu,cpuacct:/db\n", "");
+    for set in [v2.scan(), v1.scan()] {
+        let (usage, memory, quota) =
+            (set.named[0].usage.unwrap(), set.named[0].memory.as_ref().unwrap(), &set.quotas[0]);
+        assert_eq!((usage.cpu_us, usage.wait_us), (7000, Some(90)));
+        assert_eq!((&memory.own, memory.shared_bytes), (&[(NodeId(0), 65536), (NodeId(3), 1 << 20)].into(), 1 << 20));
+        assert_eq!((quota.cpus(), quota.periods, quota.throttled_periods), (0.2, 147, 144));
+    }
+}

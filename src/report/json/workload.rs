@@ -1,0 +1,101 @@
+//! The JSON of a workload in a snapshot.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{Cpus, list, rounded};
+use crate::ids::{NodeId, Pid};
+use crate::model::{Figure, Figures, WorkloadFigures};
+use crate::sample::NodePages;
+use crate::text::Text;
+use crate::topology::Level;
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Workload<'a> {
+    name: String,
+    kind: &'static str,
+    target: String,
+    cgroup: Option<&'a Text>,
+    pids: Vec<Pid>,
+    cpu_pct: Option<f64>,
+    wait_pct: Option<f64>,
+    throttled_pct: Option<f64>,
+    allowed: Option<Cpus>,
+    ccds: Vec<u32>,
+    bytes_by_node: Option<BTreeMap<NodeId, u64>>,
+    shared_bytes_by_node: Option<BTreeMap<NodeId, u64>>,
+    shared_bytes: Option<u64>,
+    not_located_bytes: Option<u64>,
+    local_pct: Option<f64>,
+    shares_l3_with: Vec<String>,
+    ranks: Vec<Rank>,
+    estimated: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Rank {
+    rank: u32,
+    pid: Pid,
+    allowed: Option<Cpus>,
+    ccxs: Vec<u32>,
+}
+
+/// Every named workload and guest, and the lone processes that the snapshot lists. None if none were looked for.
+pub fn workloads<'a>(figures: &'a Figures, asked: &BTreeSet<Pid>) -> Option<Vec<Workload<'a>>> {
+    figures.sample.system.workloads.as_ref()?;
+    let listed = BTreeSet::from_iter(figures.reported(asked).map(|subject| subject.process.id.pid));
+    let is_listed = |workload: &WorkloadFigures<'_>| {
+        let process = &workload.busiest().process;
+        workload.definition().is_some()
+            || process.guest.is_some()
+            || (listed.contains(&process.id.pid) && !process.is_kernel_thread)
+    };
+    Some(figures.workloads().filter(is_listed).map(|own| workload(own, figures)).collect())
+}
+
+fn workload<'a>(workload: WorkloadFigures<'a>, figures: &Figures) -> Workload<'a> {
+    let (topology, definition) = (figures.topology(), workload.definition());
+    let (memory, wait, local) = (workload.memory(), workload.wait_pct(), workload.local_pct());
+    let by_node = |pick: fn(&NodePages) -> u64| {
+        let nodes = memory.as_ref()?.located.nodes.iter().map(|(&node, pages)| (node, pick(pages)));
+        Some(nodes.filter(|&(_, bytes)| bytes > 0).collect())
+    };
+    let is_estimated = |figure: Option<Figure>| figure.is_some_and(|figure| figure.estimated);
+    let is_memory_estimated = memory.as_ref().is_some_and(|memory| memory.is_estimated);
+    let estimates = [
+        ("bytes_by_node", is_memory_estimated),
+        ("local_pct", is_estimated(local)),
+        ("shared_bytes_by_node", is_memory_estimated),
+        ("wait_pct", is_estimated(wait)),
+    ];
+    let ranks = workload.ranks().into_iter().map(|(rank, subject)| Rank {
+        rank,
+        pid: subject.process.id.pid,
+        allowed: subject.process.allowed().as_ref().map(list),
+        ccxs: topology.numbers_of(Level::Ccx, &subject.runs_on()).iter().collect(),
+    });
+    Workload {
+        name: workload.name(),
+        kind: workload.kind().keyword(),
+        target: definition.map_or_else(|| workload.main().process.id.pid.to_string(), |definition| definition.target()),
+        cgroup: definition
+            .map_or_else(|| Some(&workload.main().process.cgroup()?.path), |definition| definition.cgroup.as_ref()),
+        pids: workload.process_ids().iter().map(|id| id.pid).collect(),
+        cpu_pct: workload.cpu_pct().map(rounded),
+        wait_pct: wait.map(|wait| rounded(wait.value)),
+        throttled_pct: workload.throttled_pct().map(rounded),
+        allowed: workload.allowed().as_ref().map(list),
+        ccds: topology.numbers_of(Level::Ccd, &workload.runs_on()).iter().collect(),
+        bytes_by_node: by_node(|pages| pages.own),
+        shared_bytes_by_node: by_node(|pages| pages.shared),
+        shared_bytes: memory.as_ref().map(|memory| memory.shared_bytes),
+        not_located_bytes: memory.as_ref().map(|memory| memory.not_located_bytes),
+        local_pct: local.map(|local| rounded(local.value)),
+        shares_l3_with: workload.shares_l3_with().into_iter().map(WorkloadFigures::name).collect(),
+        ranks: ranks.collect(),
+        estimated: estimates.into_iter().filter_map(|(field, is_estimate)| is_estimate.then_some(field)).collect(),
+    }
+}

@@ -1,0 +1,75 @@
+//! A snapshot's sections on workloads, ranks and command lines.
+
+use std::collections::BTreeSet;
+
+use super::document::{Block, Table};
+use crate::ids::Pid;
+use crate::model::{Figures, ProcessFigures, WorkloadFigures, summary, workload_summary as phrase};
+use crate::sample::WorkloadKind;
+use crate::text::{or_absent, percent};
+use crate::topology::Level;
+
+const MAX_RANK_ROWS: usize = 16;
+
+pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
+    let (topology, mut rows) = (figures.topology(), figures.reported_workloads(asked));
+    // Guests have a section of their own.
+    rows.retain(|row| row.kind() != WorkloadKind::Guest);
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    // These columns are left out if no workload has a quota or shared memory.
+    let throttled =
+        |row: &WorkloadFigures<'_>| row.throttled_pct().map(|pct| percent(Some(pct), 0)).unwrap_or_default();
+    let has_shared = rows.iter().any(|row| row.memory().is_some_and(|memory| memory.shared_bytes > 0));
+    let table = Table::default()
+        .left("Workload", &rows, |&row| phrase::title(row))
+        .right("CPU%", &rows, |row| percent(row.cpu_pct(), 1))
+        .right("Wait%", &rows, |row| phrase::whole_percent(row.wait_pct()))
+        .right("Throttled%", &rows, throttled)
+        .right("Memory", &rows, |&row| phrase::memory(row))
+        .right("Shared", &rows, |&row| if has_shared { phrase::shared(row) } else { String::new() })
+        .right("Local%", &rows, |row| phrase::whole_percent(row.local_pct()))
+        .left("Runs on", &rows, |row| phrase::parts(topology.die_level(), &row.runs_on(), topology));
+    let mut blocks = vec![Block::Heading("Busiest workloads".into()), Block::Table(table)];
+    // The others have all their memory where they run, and their L3s to themselves.
+    let is_notable = |row: &WorkloadFigures<'_>| {
+        row.is_busy() && (row.local_pct().is_none_or(|local| local.value < 99.5) || !row.shares_l3_with().is_empty())
+    };
+    let notable = Vec::from_iter(rows.iter().copied().filter(is_notable));
+    let placement = Table::default()
+        .left("Workload", &notable, |&row| phrase::title(row))
+        .left("Memory by node", &notable, |&row| or_absent(phrase::memory_by_node(row)))
+        .left("Shares an L3 with", &notable, |&row| phrase::l3_sharers(row));
+    blocks.extend((!notable.is_empty()).then_some(Block::Table(placement)));
+    blocks.extend(rows.iter().flat_map(|&job| ranks(job, figures)));
+    blocks
+}
+
+fn ranks(job: WorkloadFigures<'_>, figures: &Figures) -> Vec<Block> {
+    let (topology, mut rows) = (figures.topology(), job.ranks());
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    let unlisted = rows.split_off(MAX_RANK_ROWS.min(rows.len())).len();
+    let table = Table::default()
+        .right("Rank", &rows, |(rank, _)| rank.to_string())
+        .right("PID", &rows, |(_, row)| row.process.id.pid.to_string())
+        .left("Name", &rows, |(_, row)| row.process.name.to_string())
+        .right("CPU%", &rows, |(_, row)| percent(row.cpu_pct(), 1))
+        .left("L3", &rows, |(_, row)| phrase::parts(Level::Ccx, &row.runs_on(), topology))
+        .left("Allowed", &rows, |(_, row)| summary::allowed(&row.process, topology));
+    let note = (unlisted > 0).then(|| Block::Note(format!("And {unlisted} more; --format json lists all ranks.")));
+    [Block::Heading(format!("Ranks of {}", job.name())), Block::Table(table)].into_iter().chain(note).collect()
+}
+
+/// None unless command lines were asked for.
+pub fn commands(processes: &[&ProcessFigures], figures: &Figures) -> Option<Block> {
+    let pids = processes.iter().map(|subject| subject.process.id.pid);
+    let rows = Vec::from_iter(pids.filter_map(|pid| Some((pid, figures.sample.command_of(pid)?))));
+    let table =
+        Table::default()
+            .right("PID", &rows, |(pid, _)| pid.to_string())
+            .left("Command", &rows, |(_, command)| command.to_string());
+    (!rows.is_empty()).then_some(Block::Table(table))
+}

@@ -1,0 +1,141 @@
+//! The Workloads tab: workloads, processes or threads, above the CPU and memory placement of the selected one.
+
+mod list;
+mod placement;
+mod row;
+mod threads;
+
+use std::collections::BTreeSet;
+
+use ratatui::text::Line;
+
+use self::list::WorkloadList;
+pub use self::list::best_match;
+use self::row::{ListRow, RowId};
+use self::threads::ThreadList;
+use super::{Chosen, View, ViewContext, missing_process};
+use crate::change::PinRequest;
+use crate::ids::{Pid, ProcessId};
+use crate::model::ProcessFigures;
+use crate::tui::keys::{Action, KeyScope};
+use crate::tui::motion::Motion;
+use crate::tui::widgets;
+
+#[derive(Default)]
+pub struct WorkloadView {
+    list: WorkloadList,
+    /// Shown in place of the list, with the process that they belong to.
+    threads: Option<(ProcessId, ThreadList)>,
+    chosen: Option<Chosen>,
+}
+
+fn page_rows(context: ViewContext<'_>) -> usize {
+    context.area.height.saturating_sub(1 + placement::height(context)).max(1)
+}
+
+impl WorkloadView {
+    pub fn chosen(&self) -> Option<Chosen> {
+        self.chosen
+    }
+
+    pub fn choose(&mut self, process: ProcessId) {
+        self.list.filter.clear();
+        self.list.select(RowId::Process(process));
+        (self.threads, self.chosen) = (None, Some(Chosen { process, is_workload: false }));
+    }
+
+    /// What a pin from here would apply to.
+    pub fn target(&self, context: ViewContext<'_>) -> Option<PinRequest> {
+        let of_process = |id| PinRequest { processes: vec![id], ..PinRequest::default() };
+        match (&self.threads, self.list.current(context), self.list.selected()) {
+            (Some((id, threads)), ..) => Some(PinRequest { thread: Some(threads.selected?), ..of_process(*id) }),
+            (_, Some(ListRow { workload, process: None }), _) => Some(PinRequest::of_workload(workload)),
+            (_, Some(row), _) => Some(of_process(row.main().process.id)),
+            (_, None, Some(RowId::Process(id))) => Some(of_process(*id)),
+            (_, None, _) => self.chosen.map(|chosen| of_process(chosen.process)),
+        }
+    }
+
+    pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
+        let listed = if self.threads.is_none() { self.list.visible(context, page_rows(context)) } else { Vec::new() };
+        listed.into_iter().flat_map(ListRow::pids_to_read).collect()
+    }
+
+    /// The process whose threads are listed.
+    fn subject<'a>(&self, context: ViewContext<'a>) -> Option<&'a ProcessFigures> {
+        context.figures.process(self.threads.as_ref()?.0)
+    }
+}
+
+impl View for WorkloadView {
+    fn scope(&self) -> KeyScope {
+        if self.threads.is_some() { KeyScope::Threads } else { KeyScope::Workloads }
+    }
+
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
+        let subject = self.subject(context);
+        match (&mut self.threads, action) {
+            (Some(_), Action::Back | Action::Move(Motion::Left)) => self.threads = None,
+            (Some((_, threads)), Action::Move(motion)) => threads.step(motion, subject, context, page_rows(context)),
+            (Some(_), _) => {}
+            (None, _) => {
+                self.threads = self.list.act(action, context, page_rows(context)).map(|id| (id, ThreadList::default()))
+            }
+        }
+    }
+
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
+        let subject = self.subject(context);
+        match &mut self.threads {
+            Some((_, threads)) => threads.click(y, subject, context, page_rows(context)),
+            None => self.list.click(x, y, context, page_rows(context)),
+        }
+    }
+
+    fn filter(&mut self, text: &str, context: ViewContext<'_>) {
+        match &mut self.threads {
+            Some((_, threads)) => (threads.filter, threads.selected) = (list::normalize_filter(text), None),
+            None => self.list.set_filter(list::normalize_filter(text), context),
+        }
+    }
+
+    fn refresh(&mut self, context: ViewContext<'_>) {
+        self.list.refresh(context, page_rows(context));
+        if let Some(row) = self.list.selected().and_then(|_| self.list.current(context)) {
+            self.chosen = Some(Chosen { process: row.main().process.id, is_workload: row.only_process().is_none() });
+        }
+        let subject = self.subject(context);
+        self.threads.take_if(|_| subject.is_none());
+        if let Some((_, threads)) = &mut self.threads {
+            threads.refresh(subject, context, page_rows(context));
+        }
+    }
+
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        if context.figures.sample.time.is_none() {
+            return context.notice("A sysroot has no process data.");
+        }
+        let page = page_rows(context);
+        let rows = match self.threads.as_ref().zip(self.subject(context)) {
+            Some(((_, threads), subject)) => threads.lines(subject, context, page),
+            None => self.list.lines(context, page),
+        };
+        let mut lines = widgets::padded(rows, 1 + page);
+        match self.list.current(context) {
+            Some(row) => lines.extend(placement::lines(row, context)),
+            None => lines.extend(self.chosen.map(|chosen| missing_process(chosen.process, context))),
+        }
+        lines
+    }
+
+    fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
+        let (filter, position) = match &self.threads {
+            Some((_, threads)) => {
+                (&threads.filter, threads.position(self.subject(context), context, page_rows(context)))
+            }
+            None => (&self.list.filter, self.list.position(context, page_rows(context))),
+        };
+        let filter = (!filter.is_empty()).then(|| format!("filter '{filter}'"));
+        Some(filter.into_iter().chain(position).collect::<Vec<_>>().join(" · "))
+    }
+}

@@ -1,0 +1,189 @@
+//! The panel that compares, for each node, the CPU time of a workload or process with its share of pages.
+
+use ratatui::text::Line;
+
+use super::row::{ListColumn, ListRow};
+use crate::model::workload_summary::marked_size;
+use crate::model::{NodeShare, ProcessFigures, WorkloadFigures, summary};
+use crate::sample::{CpuQuota, NodePages};
+use crate::text::{count, percent, shorten, size};
+use crate::tui::views::ViewContext;
+use crate::tui::widgets::table::{Column, Table, styled, text};
+use crate::tui::widgets::{self, graph};
+
+/// The title, two lines of facts and the headings.
+const OTHER_ROWS: usize = 4;
+/// Page counts older than this are shown with their age.
+const STALE_SECONDS: u64 = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum PlacementColumn {
+    Node,
+    Runs,
+    RunsBar,
+    Own,
+    OwnBar,
+    Total,
+    /// An index into `CATEGORIES`, which are those of numastat.
+    Category(usize),
+    NotOwn,
+    Shared,
+}
+
+const CATEGORIES: [&str; 4] = ["Huge", "Heap", "Stack", "Private"];
+
+pub fn height(context: ViewContext<'_>) -> usize {
+    OTHER_ROWS + context.node_rows()
+}
+
+/// A single process gets numastat's categories, unless it has shared memory that only its workload's figures cover.
+pub fn lines(row: ListRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let has_shared = || row.workload.memory().is_some_and(|memory| memory.shared_bytes > 0);
+    let only = row.only_process().filter(|_| row.workload.members().len() > 1 || !has_shared());
+    let mut lines = match only {
+        Some(subject) => of_process(subject, row.workload, context),
+        None => of_workload(row.workload, context),
+    };
+    let [sharers, command] = [ListColumn::Sharers, ListColumn::Command].map(|column| row.cell(column, context.figures));
+    let facts =
+        [("Shares an L3 with", sharers), ("Command", command)].into_iter().filter(|(_, value)| !value.is_empty());
+    lines.insert(2, widgets::facts(facts, context.area.width, context.theme));
+    lines
+}
+
+fn of_process(subject: &ProcessFigures, workload: WorkloadFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let (process, topology) = (&subject.process, context.figures.topology());
+    let title = [
+        Some(process.label()),
+        Some(count(process.thread_count as usize, "thread")),
+        subject.local_pct(topology).map(|local| format!("{}% local", local.with_decimals(0))),
+        Some(format!("allowed: {}", summary::allowed(process, topology))),
+        workload.definition().map(|definition| definition.label()),
+    ];
+    let is_sampled = process.placement().map(|placement| placement.is_sampled);
+    let table = table(context.area.width, is_sampled, false);
+    let head = [context.rule(title), facts(subject, context)];
+    head.into_iter().chain(node_table(subject.node_shares(topology), is_sampled, &table, context)).collect()
+}
+
+fn of_workload(workload: WorkloadFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let (topology, memory) = (context.figures.topology(), workload.memory());
+    let title = [
+        Some(workload.label()),
+        Some(count(workload.members().len(), "process")),
+        workload.local_pct().map(|local| format!("{}% local", local.with_decimals(0))),
+        workload.allowed().map(|cpus| format!("allowed: {}", topology.describe(&cpus))),
+    ];
+    let not_located = memory.as_ref().map(|memory| memory.not_located_bytes).filter(|&bytes| bytes > 0);
+    let quota = workload.quotas().into_iter().map(CpuQuota::cpus).reduce(f64::min);
+    let facts = [
+        ("No pages:", workload.busiest().process.why_no_pages().filter(|_| memory.is_none()).map(ToString::to_string)),
+        ("Not located", not_located.map(size)),
+        ("Quota", quota.map(|cpus| format!("{:.0}% of a CPU", cpus * 100.0))),
+        ("Cgroup", workload.definition().and_then(|definition| Some(definition.cgroup.as_ref()?.to_string()))),
+    ];
+    let facts = facts.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    let head = [context.rule(title), widgets::facts(facts, context.area.width, context.theme)];
+    let is_estimated = memory.as_ref().map(|memory| memory.is_estimated);
+    let shares = workload.node_shares(memory.as_ref().map(|memory| &memory.located));
+    head.into_iter()
+        .chain(node_table(shares, is_estimated, &table(context.area.width, is_estimated, true), context))
+        .collect()
+}
+
+/// `is_estimated` is None if the pages are unknown.
+fn node_table(
+    shares: Vec<NodeShare>,
+    is_estimated: Option<bool>,
+    table: &Table<PlacementColumn>,
+    context: ViewContext<'_>,
+) -> Vec<Line<'static>> {
+    let shares = top_nodes(shares, context.node_rows());
+    let rows = shares.iter().map(|(label, share)| row(label, share, is_estimated, table, context));
+    [table.header(None, context.theme)].into_iter().chain(rows).collect()
+}
+
+fn facts(subject: &ProcessFigures, context: ViewContext<'_>) -> Line<'static> {
+    let (process, topology) = (&subject.process, context.figures.topology());
+    let placement = process.placement();
+    let age = placement.map(|placement| context.figures.sample.at_ns.saturating_sub(placement.read_ns) / 1_000_000_000);
+    let facts = [
+        ("No pages:", process.why_no_pages().map(ToString::to_string)),
+        ("Pages as of", age.filter(|&seconds| seconds >= STALE_SECONDS).map(|seconds| format!("{seconds} s ago"))),
+        ("~ sampled;", placement.filter(|placement| placement.is_sampled).map(|_| "x for exact counts".to_owned())),
+        ("Policy", placement.and_then(|placement| Some(shorten(placement.policy.as_ref()?, 24)))),
+        ("Cpuset", process.cpuset().map(|cpus| shorten(&topology.describe(cpus), 24))),
+        ("Cgroup", process.cgroup().map(|cgroup| cgroup.path.to_string())),
+    ];
+    let known = facts.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    widgets::facts(known, context.area.width, context.theme)
+}
+
+fn table(width: usize, is_estimated: Option<bool>, is_workload: bool) -> Table<PlacementColumn> {
+    let size_width = 8 + usize::from(is_estimated == Some(true));
+    let mut columns = vec![
+        Column::left(PlacementColumn::Node, "Node", 4),
+        Column::right(PlacementColumn::Runs, "Runs", 4),
+        Column::left(PlacementColumn::RunsBar, "here", 5).up_to(24).rank(2),
+        Column::right(PlacementColumn::Own, "Pages", 5),
+        Column::left(PlacementColumn::OwnBar, "", 5).up_to(24).rank(2),
+        Column::right(PlacementColumn::Total, "Total", size_width).rank(1),
+    ];
+    if is_workload {
+        columns.push(Column::right(PlacementColumn::Shared, "Shared", size_width).rank(1));
+        columns.push(Column::right(PlacementColumn::Category(0), CATEGORIES[0], size_width).rank(3));
+        return Table::fit(columns, width);
+    }
+    for (index, heading) in CATEGORIES.iter().enumerate() {
+        columns.push(Column::right(PlacementColumn::Category(index), heading, size_width).rank(3));
+    }
+    columns.push(Column::right(PlacementColumn::NotOwn, "Libraries, cache", 8).rank(4));
+    Table::fit(columns, width)
+}
+
+/// At most `rows` labelled rows. The nodes with the smallest shares are summed in the last.
+fn top_nodes(mut shares: Vec<NodeShare>, rows: usize) -> Vec<(String, NodeShare)> {
+    let mut rest = None;
+    if shares.len() > rows {
+        let weight = |share: &NodeShare| share.runs_pct.max(share.own_pct.unwrap_or(0.0));
+        shares.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        rest = shares.drain(rows - 1..).reduce(|sum, share| NodeShare {
+            runs_pct: sum.runs_pct + share.runs_pct,
+            own_pct: sum.own_pct.zip(share.own_pct).map(|(sum, more)| sum + more),
+            pages: sum.pages.plus(share.pages),
+            ..sum
+        });
+        shares.sort_by_key(|share| share.node);
+    }
+    let labelled = shares.into_iter().map(|share| (share.node.to_string(), share));
+    labelled.chain(rest.map(|rest| ("rest".into(), rest))).collect()
+}
+
+fn row(
+    label: &str,
+    share: &NodeShare,
+    is_estimated: Option<bool>,
+    table: &Table<PlacementColumn>,
+    context: ViewContext<'_>,
+) -> Line<'static> {
+    let theme = context.theme;
+    let NodePages { huge, heap, stack, private, own, .. } = share.pages;
+    let with_sign = |value: Option<f64>| text(percent(value, 0) + if value.is_some() { "%" } else { "" });
+    let bytes = |bytes| {
+        styled(
+            is_estimated.map(|marked| marked_size(bytes, marked)).unwrap_or_default(),
+            if bytes == 0 { theme.dim() } else { theme.plain() },
+        )
+    };
+    table.row(theme.plain(), |column| match column.key {
+        PlacementColumn::Node => text(label),
+        PlacementColumn::Runs => with_sign(Some(share.runs_pct)),
+        PlacementColumn::RunsBar => styled(graph::bar(share.runs_pct, column.width), theme.accent()),
+        PlacementColumn::Own => with_sign(share.own_pct),
+        PlacementColumn::OwnBar => styled(graph::bar(share.own_pct.unwrap_or(0.0), column.width), theme.memory()),
+        PlacementColumn::Total => bytes(share.pages.total()),
+        PlacementColumn::Category(index) => bytes([huge, heap, stack, private][index]),
+        PlacementColumn::Shared => bytes(share.pages.shared),
+        PlacementColumn::NotOwn => bytes(share.pages.total().saturating_sub(own)),
+    })
+}

@@ -1,0 +1,215 @@
+//! One row of the Workloads tab, its columns, and the text of its cells.
+
+use std::cmp::Ordering;
+
+use crate::ids::{Pid, ProcessId};
+use crate::model::{
+    Figure, Figures, ProcessFigures, WorkloadFigures, WorkloadKey, summary, workload_summary as phrase,
+};
+use crate::text::{or_absent, percent, size};
+use crate::topology::Level;
+use crate::tui::widgets::table::{Column, Table};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ListColumn {
+    Pid,
+    User,
+    Name,
+    Cpu,
+    Wait,
+    Throttled,
+    Memory,
+    Shared,
+    Threads,
+    Local,
+    RunsOn,
+    Allowed,
+    Sharers,
+    Pages,
+    Workload,
+    Command,
+}
+
+/// Identifies a row from sample to sample.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RowId {
+    Workload(WorkloadKey),
+    Process(ProcessId),
+}
+
+/// A workload, or one of its processes.
+#[derive(Clone, Copy)]
+pub struct ListRow<'a> {
+    pub workload: WorkloadFigures<'a>,
+    pub process: Option<&'a ProcessFigures>,
+}
+
+/// The columns of the tree of workloads, or of the flat list of processes. One that no row could fill is left out.
+pub fn table(is_flat: bool, figures: &Figures, width: usize) -> Table<ListColumn> {
+    use ListColumn::*;
+    let mut columns = match is_flat {
+        true => vec![
+            Column::right(Pid, "PID", 7),
+            Column::left(User, "User", 8).up_to(12).rank(4),
+            Column::left(Name, "Name", 15).up_to(20),
+            Column::right(Cpu, "CPU%", 7),
+            Column::right(Memory, "Memory", 9).rank(3),
+            Column::right(Threads, "Thr", 4).rank(5),
+            Column::left(Allowed, "Allowed", 13).indented().up_to(23).rank(1),
+            Column::right(Local, "Local%", 6).rank(2),
+            Column::left(Pages, "Pages by node", 24).indented().up_to(32).rank(7),
+            Column::left(Workload, "Workload", 18).up_to(32).rank(8),
+            Column::left(Command, "Command", 24).up_to(width).rank(6),
+        ],
+        false => vec![
+            Column::left(Name, "  Workload", 28).up_to(36),
+            Column::right(Cpu, "CPU%", 7),
+            Column::right(Wait, "Wait%", 5).rank(6),
+            Column::right(Throttled, if width < 110 { "Throt%" } else { "Throttled%" }, 6).rank(5),
+            Column::right(Memory, "Memory", 9).rank(1),
+            Column::right(Shared, "Shared", 8).rank(4),
+            Column::right(Local, "Local%", 6).rank(2),
+            Column::left(RunsOn, "Runs on", 8).indented().up_to(14).rank(3),
+            Column::left(Sharers, "Shares an L3 with", 17).up_to(26).rank(7),
+            Column::left(Allowed, "Allowed", 10).up_to(18).rank(10),
+            Column::left(Pages, "Memory by node", 24).up_to(32).rank(9),
+            Column::left(Command, "Command", 24).up_to(width).rank(8),
+        ],
+    };
+    let system = &figures.sample.system;
+    columns.retain(|column| match column.key {
+        Throttled => system.workloads.as_ref().is_some_and(|workloads| !workloads.quotas.is_empty()),
+        Command => system.commands.is_some(),
+        _ => true,
+    });
+    Table::fit(columns, width)
+}
+
+impl<'a> ListRow<'a> {
+    /// A lone process has the same id in the tree and in the flat list.
+    pub fn id(self) -> RowId {
+        match (self.process, self.workload.key()) {
+            (Some(subject), _) => RowId::Process(subject.process.id),
+            (None, WorkloadKey::Process(id)) => RowId::Process(*id),
+            (None, key) => RowId::Workload(key.clone()),
+        }
+    }
+
+    /// The process that it shows, if it is only one.
+    pub fn only_process(self) -> Option<&'a ProcessFigures> {
+        self.process.or((self.workload.members().len() == 1).then(|| self.workload.busiest()))
+    }
+
+    /// The process that stands for it where one is needed.
+    pub fn main(self) -> &'a ProcessFigures {
+        self.process.unwrap_or_else(|| self.workload.main())
+    }
+
+    /// The processes whose threads and pages are needed to draw it.
+    pub fn pids_to_read(self) -> Vec<Pid> {
+        self.process.map_or_else(|| self.workload.worth_locating().into_iter().collect(), |it| vec![it.process.id.pid])
+    }
+
+    pub fn local_pct(self, figures: &Figures) -> Option<Figure> {
+        self.process.map_or_else(|| self.workload.local_pct(), |subject| subject.local_pct(figures.topology()))
+    }
+
+    fn memory_bytes(self) -> u64 {
+        self.process.map_or_else(|| self.workload.memory_bytes().value as u64, |subject| subject.process.resident_bytes)
+    }
+
+    /// Its name in the tree, without indentation.
+    pub fn title(self) -> String {
+        let Some(ProcessFigures { process, .. }) = self.process else {
+            return if self.workload.definition().is_some() {
+                phrase::title(self.workload)
+            } else {
+                self.workload.label()
+            };
+        };
+        match self.workload.rank_of(process.id.pid) {
+            Some(rank) => format!("rank {rank}  {}", process.label()),
+            None => process.label(),
+        }
+    }
+
+    /// Whether a name, the user or the pid of its process matches. `filter` is in lower case.
+    pub fn is_named(self, filter: &str) -> bool {
+        let has = |text: &str| text.to_lowercase().contains(filter);
+        let process = self.only_process().map(|subject| &subject.process);
+        has(&self.title())
+            || process.is_some_and(|it| has(&it.name) || has(&it.user) || it.id.pid.to_string().starts_with(filter))
+    }
+
+    /// Whether any text of the row or of its panel matches.
+    pub fn shows(self, filter: &str, table: &Table<ListColumn>, figures: &Figures) -> bool {
+        let in_panel = [ListColumn::Command, ListColumn::Allowed, ListColumn::Sharers];
+        let cells =
+            table.columns.iter().map(|column| column.key).chain(in_panel).map(|column| self.cell(column, figures));
+        let cgroup = self.workload.definition().and_then(|definition| definition.cgroup.as_ref());
+        let cgroup = cgroup.or_else(|| Some(&self.main().process.cgroup()?.path)).filter(|_| self.process.is_none());
+        self.is_named(filter)
+            || cells.chain(cgroup.map(ToString::to_string)).any(|text| text.to_lowercase().contains(filter))
+    }
+
+    /// Sorts in ascending order. The other columns are known only for the rows in view, so they cannot be sorted.
+    pub fn sort(rows: &mut [Self], column: ListColumn, figures: &Figures) {
+        let by_number = |rows: &mut [Self], number: fn(Self) -> Option<f64>| {
+            rows.sort_by(|a, b| number(*a).partial_cmp(&number(*b)).unwrap_or(Ordering::Equal));
+        };
+        match column {
+            ListColumn::Pid => rows.sort_by_key(|row| row.main().process.id.pid),
+            ListColumn::User | ListColumn::Name => {
+                rows.sort_by_cached_key(|row| row.cell(column, figures).to_lowercase())
+            }
+            ListColumn::Memory => rows.sort_by_cached_key(|row| row.memory_bytes()),
+            ListColumn::Threads => rows.sort_by_key(|row| row.main().process.thread_count),
+            ListColumn::Wait => by_number(rows, |row| Some(row.workload.wait_pct()?.value)),
+            ListColumn::Throttled => by_number(rows, |row| row.workload.throttled_pct()),
+            _ => {}
+        }
+    }
+
+    pub fn cell(self, column: ListColumn, figures: &Figures) -> String {
+        let (topology, workload, main) = (figures.topology(), self.workload, &self.main().process);
+        match (column, self.process) {
+            (ListColumn::Pid, _) => main.id.pid.to_string(),
+            (ListColumn::User, _) => main.user.to_string(),
+            (ListColumn::Threads, _) => main.thread_count.to_string(),
+            (ListColumn::Command, _) => {
+                figures.sample.command_of(main.id.pid).map(ToString::to_string).unwrap_or_default()
+            }
+            (ListColumn::Workload, _) => workload.definition().map(|definition| definition.label()).unwrap_or_default(),
+            (ListColumn::Local, _) => phrase::whole_percent(self.local_pct(figures)),
+            (ListColumn::Name, None) => self.title(),
+            (ListColumn::Name, Some(_)) => main.name.to_string(),
+            (ListColumn::Cpu, _) => {
+                percent(self.process.map_or_else(|| workload.cpu_pct(), ProcessFigures::cpu_pct), 1)
+            }
+            (ListColumn::Wait, None) => phrase::whole_percent(workload.wait_pct()),
+            (ListColumn::Throttled, None) => percent(workload.throttled_pct(), 0),
+            (ListColumn::Shared, None) => phrase::shared(workload),
+            (ListColumn::Sharers, None) => phrase::l3_sharers(workload),
+            (ListColumn::Wait | ListColumn::Throttled | ListColumn::Shared | ListColumn::Sharers, Some(_)) => {
+                String::new()
+            }
+            (ListColumn::Memory, None) => phrase::memory(workload),
+            (ListColumn::Memory, Some(_)) => size(main.resident_bytes),
+            (ListColumn::RunsOn, None) => phrase::parts(topology.die_level(), &workload.runs_on(), topology),
+            (ListColumn::RunsOn, Some(subject)) => {
+                // A rank is shown with its L3, where that is not the same as its CCD.
+                let has_own_level =
+                    workload.rank_of(main.id.pid).is_some() && topology.count(Level::Ccx) != topology.count(Level::Ccd);
+                phrase::parts(
+                    if has_own_level { Level::Ccx } else { topology.die_level() },
+                    &subject.runs_on(),
+                    topology,
+                )
+            }
+            (ListColumn::Allowed, None) => or_absent(workload.allowed().map(|cpus| topology.describe(&cpus))),
+            (ListColumn::Allowed, Some(_)) => summary::allowed(main, topology),
+            (ListColumn::Pages, None) => phrase::memory_by_node(workload).unwrap_or_default(),
+            (ListColumn::Pages, Some(subject)) => summary::pages_by_node(subject).unwrap_or_default(),
+        }
+    }
+}
