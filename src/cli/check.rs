@@ -8,6 +8,7 @@ use super::flags::{ClockFlags, TextOrJson};
 use super::machine::{Machine, NO_SAMPLE};
 use super::output::print;
 use super::{machine, values};
+use crate::collect::CounterChoice;
 use crate::collect::Request;
 use crate::feed::SampleSeries;
 use crate::findings::{CheckReport, Severity};
@@ -26,6 +27,10 @@ pub struct Check {
     /// Number of intervals to sample; rules on rates need 2 seconds [default: 3]
     #[arg(short = 'n', long, value_name = "N", value_parser = values::count)]
     intervals: Option<u32>,
+
+    /// uncore adds L3, DRAM, links and limits; all adds remote fills
+    #[arg(long, value_name = "SET", ignore_case = true, default_value = "uncore")]
+    counters: CounterChoice,
 
     /// Also exit with 1 if a rule could not be evaluated
     #[arg(long)]
@@ -62,7 +67,7 @@ fn figures(check: &Check, machine: &Machine) -> Result<Figures> {
     } else if let Some((sample, _)) = machine.stored_sample()? {
         Figures::over([sample])
     } else {
-        let mut collector = machine::open_collector(&ClockFlags::default())?;
+        let mut collector = machine::open_collector(&ClockFlags::default(), check.counters)?;
         collector.request = Request::default().with_commands(check.commands);
         let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
         Figures::over(SampleSeries::new(collector, check.interval, intervals, [].into()))

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::values;
-use crate::collect::ClockChoice;
 use crate::collect::process::PlacementChoice;
+use crate::collect::{ClockChoice, CounterChoice};
 use crate::ids::Pid;
 
 // No doc comments on these types: clap would take them for the description of each command that has one.
@@ -58,6 +58,10 @@ pub struct ClockFlags {
     /// Force a source for Busy%, MHz and IPC
     #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
     pub clock: ClockChoice,
+
+    /// uncore adds L3, DRAM, links and limits; all adds remote fills [default: basic for record and serve, else uncore]
+    #[arg(long, value_name = "SET", ignore_case = true)]
+    pub counters: Option<CounterChoice>,
 
     /// CPUs that no counter read may interrupt, or none [default: the nohz_full CPUs]
     #[arg(long, value_name = "SELECTOR")]

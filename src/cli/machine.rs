@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::flags::{ClockFlags, SamplingFlags, SelectorFlags};
 use super::output::print_message;
+use crate::collect::CounterChoice;
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector, CounterOptions, Request};
 use crate::feed::ReplayTime;
@@ -62,8 +63,8 @@ pub fn open_sysroot(path: &Path) -> Result<(Sample, SysFs)> {
 }
 
 impl SamplingFlags {
-    pub fn open_collector(&self) -> Result<Collector> {
-        let mut collector = open_collector(&self.clock_flags)?;
+    pub fn open_collector(&self, default_counters: CounterChoice) -> Result<Collector> {
+        let mut collector = open_collector(&self.clock_flags, default_counters)?;
         collector.placement = self.placement_flags.placement;
         collector.request = Request::default().with_commands(self.commands);
         Ok(collector)
@@ -75,7 +76,7 @@ impl SamplingFlags {
     }
 }
 
-pub fn open_collector(clock_flags: &ClockFlags) -> Result<Collector> {
+pub fn open_collector(clock_flags: &ClockFlags, default_counters: CounterChoice) -> Result<Collector> {
     let topology = collect::live_topology();
     let skipped = match clock_flags.skip_cpus.as_deref() {
         None => topology.inventory().nohz_full.clone(),
@@ -85,7 +86,12 @@ pub fn open_collector(clock_flags: &ClockFlags) -> Result<Collector> {
     avoid_cpus(&skipped);
     Collector::open(
         topology,
-        CounterOptions { clock: clock_flags.clock, skipped, ..CounterOptions::default() },
+        CounterOptions {
+            clock: clock_flags.clock,
+            counters: clock_flags.counters.unwrap_or(default_counters),
+            skipped,
+            ..CounterOptions::default()
+        },
         Request::default(),
     )
     .map_err(|error| {

@@ -9,6 +9,7 @@ use super::flags::ViewFlags;
 use super::machine::{self, Machine, NO_SAMPLE};
 use super::output::print_message;
 use crate::change::{ChangeReport, JobResult};
+use crate::collect::CounterChoice;
 use crate::collect::process::{ProcessFolder, unusable_proc};
 use crate::feed::{Player, Recorder, Seek};
 use crate::record::RecordingOptions;
@@ -39,7 +40,7 @@ pub fn run(view: &ViewFlags, machine: &Machine, read_only: bool) -> Result<u8> {
             let recorder = Recorder::new(RecordingOptions::here(view.sampling.find_pids()?), view.redact)
                 .with_commands(view.sampling.commands);
             let process = pid.map(ProcessFolder::find).transpose()?.map(|folder| folder.id());
-            let collector = view.sampling.open_collector()?;
+            let collector = view.sampling.open_collector(CounterChoice::Uncore)?;
             let player = player_of(collector.blank_sample());
             let read_only = read_only.then_some("epyctop was started with --read-only").or_else(unusable_proc);
             (player, Some(LiveSource { collector, interval: view.sampling.interval, recorder }), process, read_only)

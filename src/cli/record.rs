@@ -14,6 +14,7 @@ use signal_hook::iterator::Signals;
 use super::flags::SamplingFlags;
 use super::output::print_message;
 use super::values;
+use crate::collect::CounterChoice;
 use crate::collect::Request;
 use crate::feed::{IdleKernelThreadFilter, LiveFeed, Recorder, SampleIntervals, Update};
 use crate::record::{Output, RecordingOptions};
@@ -48,7 +49,7 @@ pub struct Record {
 
 pub fn run(args: &Record) -> Result<()> {
     let asked = args.sampling.find_pids()?;
-    let mut collector = args.sampling.open_collector()?;
+    let mut collector = args.sampling.open_collector(CounterChoice::Basic)?;
     // A sample, or None for the end.
     let (sender, samples) = mpsc::sync_channel(16);
     stop_on_signal(sender.clone())?;

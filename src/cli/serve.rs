@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use super::flags::ClockFlags;
 use super::output::print_message;
 use super::{machine, values};
+use crate::collect::CounterChoice;
+use crate::collect::UNCORE_KINDS;
 use crate::collect::{DataKind, Request};
 use crate::feed::Exporter;
 use crate::report::prometheus::MetricsOptions;
@@ -58,9 +60,11 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn run(args: &Serve) -> Result<()> {
     let listener = TcpListener::bind(args.listen)
         .with_context(|| format!("cannot listen on {}; --listen chooses another address", args.listen))?;
-    let mut collector = machine::open_collector(&args.clock_flags)?;
-    collector.request =
-        Request::default().with(args.workloads.then_some(DataKind::Workloads)).with_commands(args.commands);
+    let mut collector = machine::open_collector(&args.clock_flags, CounterChoice::Basic)?;
+    collector.request = Request::default()
+        .with(UNCORE_KINDS)
+        .with(args.workloads.then_some(DataKind::Workloads))
+        .with_commands(args.commands);
     let exporter = Exporter::start(collector, args.interval, !args.no_findings)?;
     print_message(&format!("serving http://{}/metrics", listener.local_addr()?));
     crate::serve::serve(&listener, &exporter, MetricsOptions { per: args.per, workloads: args.workloads })

@@ -12,6 +12,7 @@ use super::flags::ViewFlags;
 use super::machine::{self, DEFAULT_INTERVALS, Machine, NO_SAMPLE};
 use super::output::print;
 use super::values;
+use crate::collect::CounterChoice;
 use crate::feed::{Recorder, SampleSeries};
 use crate::model::{DeltaSum, Figures};
 use crate::record::{Output, RecordingOptions};
@@ -89,7 +90,7 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
         Machine::Live => {
             options = with_flags(RecordingOptions::here(view.sampling.find_pids()?));
             let (collector, intervals) =
-                (view.sampling.open_collector()?, flags.intervals.unwrap_or(DEFAULT_INTERVALS));
+                (view.sampling.open_collector(CounterChoice::Uncore)?, flags.intervals.unwrap_or(DEFAULT_INTERVALS));
             sum(SampleSeries::new(collector, view.sampling.interval, intervals, pids), &options, flags, view)?
         }
     };

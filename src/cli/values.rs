@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::collect::ClockChoice;
 use crate::collect::process::PlacementChoice;
+use crate::collect::{ClockChoice, CounterChoice};
 use crate::ids::Pid;
 use crate::report::{CpuNotation, Format};
 use crate::sys::memory::Policy;
@@ -104,6 +104,7 @@ macro_rules! choices {
 }
 
 choices!(ClockChoice { Auto: "auto", Perf: "perf", Msr: "msr", Rdpru: "rdpru", Proc: "proc" });
+choices!(CounterChoice { Basic: "basic", Uncore: "uncore", All: "all" });
 choices!(PlacementChoice { Auto: "auto", Exact: "exact", Sampled: "sampled" });
 choices!(CpuNotation { List: "list", Mask: "mask", KernelMask: "kernel-mask" | "kernel_mask", Omp: "omp" });
 choices!(Policy { Local: "local", Preferred: "preferred", Bind: "bind", Interleave: "interleave" });

@@ -3,7 +3,7 @@
 use super::access::{SourceError, StallRetry};
 use super::reader::{ReadContext, Reader};
 use super::readers::{
-    activity, clock, cpu_times, cpufreq, energy, interrupts, memory, memory_limits, processes, thermal, tuning,
+    activity, clock, cpu_times, cpufreq, energy, interrupts, memory, memory_limits, processes, thermal, tuning, uncore,
 };
 use super::request::DataKind;
 use crate::sample::{CpuSample, MetricSources, Sample};
@@ -31,6 +31,8 @@ impl Readers {
             Box::new(interrupts::IrqTotalsReader),
         ];
         readers.timed.splice(..0, counters);
+        readers.timed.push(Box::new(uncore::UncoreReader::default()));
+        readers.untimed.push(Box::new(uncore::ProcessFillsReader::default()));
         readers.all().for_each(|reader| reader.on_hotplug(context));
         Ok(readers)
     }

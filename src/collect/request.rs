@@ -21,6 +21,14 @@ pub enum DataKind {
     CpuFreq,
     /// Each CPU's total in `/proc/interrupts`.
     IrqTotals,
+    // These are open only while a request names them, and only as far as `CounterOptions::counters` allows.
+    /// L3 misses, and the traffic of DRAM and of the links between sockets.
+    Traffic,
+    /// The sockets' power and clock limits.
+    Limits,
+    /// The fills from DRAM of every CPU, and of the processes in focus.
+    Fills,
+
     Memory,
     Temperatures,
     Processes,
@@ -35,6 +43,8 @@ pub enum DataKind {
     Tuning,
 }
 
+pub const UNCORE_KINDS: [DataKind; 3] = [DataKind::Traffic, DataKind::Limits, DataKind::Fills];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub kinds: BTreeSet<DataKind>,
@@ -42,6 +52,8 @@ pub struct Request {
     pub focus: BTreeSet<Pid>,
     /// Processes that are only listed on the screen.
     pub in_view: BTreeSet<Pid>,
+    /// Processes whose fills from DRAM are counted.
+    pub count_fills: BTreeSet<Pid>,
     /// Treat the processes that a report or the rules need as in view.
     pub busiest: bool,
 }
@@ -57,17 +69,20 @@ impl Default for Request {
 
 impl Request {
     pub fn only(kinds: impl IntoIterator<Item = DataKind>) -> Self {
-        Self { kinds: kinds.into_iter().collect(), focus: BTreeSet::new(), in_view: BTreeSet::new(), busiest: false }
+        Self {
+            kinds: kinds.into_iter().collect(),
+            focus: BTreeSet::new(),
+            in_view: BTreeSet::new(),
+            count_fills: BTreeSet::new(),
+            busiest: false,
+        }
     }
 
     /// Everything that the rules need.
     pub fn of_rules() -> Self {
-        Self { busiest: true, ..Self::default() }.with([
-            DataKind::Guests,
-            DataKind::Workloads,
-            DataKind::Interrupts,
-            DataKind::Tuning,
-        ])
+        Self { busiest: true, ..Self::default() }
+            .with([DataKind::Guests, DataKind::Workloads, DataKind::Interrupts, DataKind::Tuning])
+            .with(UNCORE_KINDS)
     }
 
     pub fn with(mut self, kinds: impl IntoIterator<Item = DataKind>) -> Self {
@@ -81,7 +96,7 @@ impl Request {
 
     /// The processes whose threads are read, besides the busiest.
     pub fn pids(&self) -> BTreeSet<Pid> {
-        &self.focus | &self.in_view
+        &(&self.focus | &self.in_view) | &self.count_fills
     }
 }
 
@@ -102,10 +117,20 @@ impl fmt::Display for ClockChoice {
     }
 }
 
+/// Which hardware counters may be used. They are few, and other users of perf need them too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CounterChoice {
+    #[default]
+    Basic,
+    Uncore,
+    All,
+}
+
 /// How the hardware counters may be read. Unlike a [`Request`], it is fixed for a run.
 #[derive(Clone, Debug, Default)]
 pub struct CounterOptions {
     pub clock: ClockChoice,
+    pub counters: CounterChoice,
     /// CPUs that must never be interrupted.
     pub skipped: CpuSet,
     pub no_perf: bool,

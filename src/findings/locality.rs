@@ -4,10 +4,12 @@ use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, combine_results, placement_of, required};
 use crate::change::Setting;
 use crate::ids::{CpuSet, NodeSet, ProcessId};
-use crate::model::{NodeShare, ProcessFigures, WorkloadFigures};
+use crate::model::{NodeShare, ProcessFigures, WorkloadFigures, metric};
 use crate::sample::{Placement, VmEvent};
 use crate::text::{per_second, size};
 use crate::topology::{Level, Topology};
+
+const RARELY_REMOTE_PCT: f64 = 10.0;
 
 pub fn remote_memory(inputs: &RuleInputs<'_>) -> RuleResult {
     if inputs.has_one_node()? {
@@ -61,17 +63,30 @@ impl RemotePages {
         Some(Self { far, runs, own_bytes, pct })
     }
 
-    fn into_evidence(self, name: &str, processes: Vec<ProcessId>, topology: &Topology) -> Evidence {
+    fn into_evidence(self, name: &str, processes: Vec<ProcessId>, inputs: &RuleInputs<'_>) -> Evidence {
+        let topology = inputs.topology;
         let Self { far, runs, own_bytes, pct } = self;
         let sockets = topology.numbers_of(Level::Socket, &topology.online_of_nodes(&(&far | &runs)));
         let (runs, far) = (numbered("node", &runs), numbered("node", &far));
-        let message = format!("{name} runs on {runs}, but {pct} of its own {} is on {far}.", size(own_bytes));
-        Evidence::needing(
-            Severity::warn_if(sockets.len() > 1),
-            message,
-            vec![PlacementGoal::NearMemory.for_processes(processes)],
-        )
+        let mut message = format!("{name} runs on {runs}, but {pct} of its own {} is on {far}.", size(own_bytes));
+        let unused = remote_fill_pct(&processes, inputs).filter(|&pct| pct < RARELY_REMOTE_PCT);
+        message.extend(unused.map(|pct| format!(" It rarely uses those pages: {pct:.0}% of its fills are remote.")));
+        let level = Severity::warn_if(sockets.len() > 1 && unused.is_none());
+        Evidence::needing(level, message, vec![PlacementGoal::NearMemory.for_processes(processes)])
     }
+}
+
+/// From the processes' own counters or, without those, from the CPUs that their busy threads have to themselves.
+fn remote_fill_pct(processes: &[ProcessId], inputs: &RuleInputs<'_>) -> Option<f64> {
+    let figures = inputs.figures;
+    let subjects = Vec::from_iter(figures.processes.iter().filter(|subject| processes.contains(&subject.process.id)));
+    let of_cpus = || {
+        let threads =
+            subjects.iter().flat_map(|it| it.busy_threads().filter(|thread| it.thread_pct(thread.tid) >= Some(80.0)));
+        metric::REMOTE_FILLS.value(&figures.usage_of(&threads.map(|thread| thread.cpu).collect()))
+    };
+    let own = subjects.iter().map(|subject| subject.fills()).reduce(|sum, fills| sum + fills)?.remote_pct();
+    own.map(|pct| pct.value).or_else(of_cpus)
 }
 
 /// Where a process is one of several in a workload, only its private pages count. The shared ones are the workload's.
@@ -90,7 +105,7 @@ fn of_process(
     }
     let remote = RemotePages::find(&subject.shares_of(&placement, inputs.topology), &placement, 0, inputs.topology);
     let remote = remote.filter(|remote| remote.own_bytes >= min_bytes)?;
-    Some(remote.into_evidence(&inputs.name_of(subject), vec![subject.process.id], inputs.topology))
+    Some(remote.into_evidence(&inputs.name_of(subject), vec![subject.process.id], inputs))
 }
 
 /// One finding for the whole workload or, if its processes were placed one by one, a finding for each that is remote.
@@ -110,7 +125,7 @@ fn of_workload(workload: WorkloadFigures<'_>, inputs: &RuleInputs<'_>) -> Option
             return Some(each);
         }
     }
-    let evidence = remote.into_evidence(&workload.name(), workload.process_ids(), inputs.topology);
+    let evidence = remote.into_evidence(&workload.name(), workload.process_ids(), inputs);
     Some(vec![evidence.about(workload.main().process.id.pid)])
 }
 

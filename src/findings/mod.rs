@@ -17,6 +17,7 @@ mod remedy;
 mod table;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod vcpus;
 mod workloads;
 

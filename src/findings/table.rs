@@ -2,7 +2,7 @@
 
 use super::evidence::RuleResult;
 use super::inputs::RuleInputs;
-use super::{binding, guests, irqs, locality, memory, platform, power, vcpus, workloads};
+use super::{binding, guests, irqs, locality, memory, platform, power, traffic, vcpus, workloads};
 
 /// One check of a host's configuration or behaviour.
 #[derive(Debug)]
@@ -16,14 +16,22 @@ pub struct Rule {
 }
 
 /// These rules are newer than `--strict`. If their input is missing, a host that passed it before must still pass.
-pub const OPTIONAL_RULES: &[&str] = &["cgroup-throttled", "rank-overlap", "shared-l3"];
+pub const OPTIONAL_RULES: &[&str] = &[
+    "cgroup-throttled",
+    "rank-overlap",
+    "shared-l3",
+    "bandwidth-saturated",
+    "remote-traffic",
+    "power-limited",
+    "thermal-limited",
+];
 
 pub const RULES: &[Rule] = &[
     Rule {
         id: "remote-memory",
         fires_when: "A busy process or workload has at least 64 MiB of its own pages, and over half are on nodes where \
                      it spends under 10% of its time. Only a note within one socket. Ignores guests, interleaved pages \
-                     and nodes without CPUs.",
+                     and nodes without CPUs. Also only a note if under 10% of its counted fills are remote.",
         why: "Cache misses are served by another node, which is slower and leaves less power for boost.",
         advice: "Move the threads and pages to one node. Next time, start the process with epyctop run.",
         evaluate: locality::remote_memory,
@@ -124,6 +132,36 @@ pub const RULES: &[Rule] = &[
         why: "Each interrupt delays the work that the CPU is dedicated to.",
         advice: "Exclude those CPUs from irqbalance.",
         evaluate: irqs::irqbalance,
+    },
+    Rule {
+        id: "bandwidth-saturated",
+        fires_when: "A socket's DRAM traffic is at least 70% of its peak.",
+        why: "The cores wait for memory, so more threads on that socket only wait longer.",
+        advice: "Spread the work and its pages over all sockets, or try fewer threads for each L3.",
+        evaluate: traffic::bandwidth_saturated,
+    },
+    Rule {
+        id: "remote-traffic",
+        fires_when: "The busy CPUs of a node get over half of their DRAM fills, and 100,000 a second, from other \
+                     nodes. Needs `--counters all`.",
+        why: "Each remote access takes longer, and uses the links between the nodes.",
+        advice: "Count the fills of the busiest process, and see where its pages lie.",
+        evaluate: traffic::remote_traffic,
+    },
+    Rule {
+        id: "power-limited",
+        fires_when: "The firmware names PPT or TDC as the cause of a socket's clock limit. On Zen 3, which names no \
+                     cause, the socket draws 98% of its power limit.",
+        why: "The cores share the socket's power, so each further busy core lowers the clock of all.",
+        advice: "See which CCDs draw the power. Move work to another socket, or raise cTDP and PPL in the BIOS.",
+        evaluate: traffic::power_limited,
+    },
+    Rule {
+        id: "thermal-limited",
+        fires_when: "The firmware names cHTC or PROCHOT as the cause of a socket's clock limit.",
+        why: "The processor or the board is too hot, or a power supply has failed, so the clock is cut.",
+        advice: "Check the fans, the air intake and the power supplies.",
+        evaluate: traffic::thermal_limited,
     },
     Rule {
         id: "governor",

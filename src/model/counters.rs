@@ -1,10 +1,10 @@
 //! What the counters of all CPUs gained: one delta for every row of the counter table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::delta::{CpuDelta, Rate, SLACK_SECONDS, cpu_pairs, seconds, seconds_between};
 use crate::ids::CpuId;
-use crate::sample::{Counter, CounterDefinition, Energy, Sample, Series, Stamp, value_on};
+use crate::sample::{Counter, CounterDefinition, CounterValue, Energy, Sample, Series, Stamp, value_on};
 
 /// The gains over any number of intervals.
 #[derive(Default)]
@@ -12,6 +12,8 @@ pub struct CounterDeltas {
     pub cpus: BTreeMap<CpuId, CpuDelta>,
     /// In the counter's unit, and indexed by CPU number. A series that never gained anything valid is absent.
     pub series: BTreeMap<Series, Vec<Rate>>,
+    /// The gains of which some part is an estimate.
+    pub estimated: BTreeSet<(Series, CpuId)>,
 }
 
 impl CounterDeltas {
@@ -36,6 +38,11 @@ impl CounterDeltas {
                 Some((later.cpu, gain(definition, (earlier.stamp, earlier.value), (later.stamp, later.value))?))
             });
             self.add_gains(series, gains);
+            let is_estimate = |later: &&CounterValue| {
+                later.estimates > 0
+                    && value_on(earlier_values, later.cpu).is_some_and(|earlier| earlier.estimates != later.estimates)
+            };
+            self.estimated.extend(values.iter().filter(is_estimate).map(|later| (series, later.cpu)));
         }
     }
 
@@ -52,7 +59,7 @@ impl CounterDeltas {
 }
 
 /// The gain in the counter's unit, and the seconds that it took. None after a reset, and for an impossible rate.
-fn gain(definition: &CounterDefinition, before: (Stamp, u64), after: (Stamp, u64)) -> Option<(f64, f64)> {
+pub(super) fn gain(definition: &CounterDefinition, before: (Stamp, u64), after: (Stamp, u64)) -> Option<(f64, f64)> {
     let seconds = seconds(before.0, after.0)?;
     let mask = u64::MAX >> (64 - definition.bits);
     let counts = match after.1.wrapping_sub(before.1) & mask {

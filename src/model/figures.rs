@@ -56,6 +56,7 @@ impl From<DeltaSum> for Figures {
         {
             parts.slot(part).celsius = Some(temperatures.of_part.get(&part).copied().ok_or(Missing::NotMeasured));
         }
+        add_limits(&sample, &mut parts);
         let unassigned_sensors = (temperatures.unassigned.iter())
             .map(|(socket, sensor)| {
                 (*socket, format!("Tccd{}", sensor.ccd_slot.unwrap_or(0)), thermal::celsius(sensor))
@@ -132,7 +133,13 @@ impl Figures {
     }
 
     fn measured(&self) -> impl Iterator<Item = MetricColumn> {
-        MetricColumn::all(self.host()).into_iter().filter(|column| column.read(self.usage(Part::Machine)).is_ok())
+        self.measured_of(MetricColumn::basic(self.host().cstates.len())).into_iter()
+    }
+
+    /// Those of the columns that have a figure for the machine or for a socket.
+    pub fn measured_of(&self, columns: impl IntoIterator<Item = MetricColumn>) -> Vec<MetricColumn> {
+        let parts = || [Part::Machine].into_iter().chain(self.topology().parts(Level::Socket));
+        columns.into_iter().filter(|column| parts().any(|part| column.read(self.usage(part)).is_ok())).collect()
     }
 
     pub fn process(&self, id: ProcessId) -> Option<&ProcessFigures> {
@@ -201,6 +208,18 @@ impl UsageByPart {
     }
 }
 
+fn add_limits(sample: &Sample, parts: &mut UsageByPart) {
+    let mut all_peaks = Some(0.0);
+    for socket in sample.topology.parts(Level::Socket) {
+        let usage = parts.slot(socket);
+        usage.limits =
+            sample.system.limits.iter().flat_map(|all| all.iter()).find(|it| it.socket == socket.number()).copied();
+        usage.dram_peak = usage.limits.and_then(|limits| limits.dram_peak).map(|peak| f64::from(peak) * 1e9);
+        all_peaks = all_peaks.zip(usage.dram_peak).map(|(sum, peak)| sum + peak);
+    }
+    parts.slot(Part::Machine).dram_peak = all_peaks.filter(|&sum| sum > 0.0);
+}
+
 /// Sums each part from its children, from the bottom up.
 fn roll_up(sample: &Sample, deltas: &CounterDeltas) -> UsageByPart {
     let topology = &sample.topology;
@@ -221,8 +240,11 @@ fn roll_up(sample: &Sample, deltas: &CounterDeltas) -> UsageByPart {
         if usage.online > 0 || part.level() == Level::Socket {
             for (&series, rates) in deltas.series.iter().filter(|(it, _)| it.counter.definition().level == part.level())
             {
-                let mut of_cpus = topology.cpus_of(part).iter().filter_map(|cpu| rates.get(cpu.0 as usize).copied());
-                usage.series.push((series, SeriesSum::of_part(of_cpus.find(|rate| rate.per_second().is_some()))));
+                let mut of_cpus =
+                    topology.cpus_of(part).iter().filter_map(|cpu| Some((cpu, *rates.get(cpu.0 as usize)?)));
+                let (cpu, rate) = of_cpus.find(|(_, rate)| rate.per_second().is_some()).unzip();
+                let is_estimate = cpu.is_some_and(|cpu| deltas.estimated.contains(&(series, cpu)));
+                usage.series.push((series, SeriesSum::of_part(rate, is_estimate)));
             }
         }
         *parts.slot(part) = usage;

@@ -3,6 +3,7 @@
 use super::reading::{Missing, Reading, Unit};
 use super::usage::Usage;
 use crate::sample::{Counter, Host};
+use crate::topology::Level;
 
 #[derive(Debug)]
 pub struct Metric {
@@ -14,6 +15,8 @@ pub struct Metric {
     pub source: &'static str,
     pub formula: &'static str,
     pub unit: Unit,
+    /// The smallest part that has it in JSON.
+    pub level: Level,
     /// Its rank among the Tree's columns: the highest number is dropped first. None puts it in the details instead.
     priority: Option<u8>,
     /// The second argument picks the state, for the metric that has one figure for each.
@@ -38,6 +41,7 @@ pub const BUSY: MetricColumn = column(&Metric {
     source: "The clock; on `proc`, `/proc/stat`",
     formula: "100 × ΔMPERF / ΔTSC; on `proc`, the share of ticks outside idle and iowait",
     unit: Unit::Percent,
+    level: Level::Cpu,
     priority: Some(0),
     derive: |usage, _| usage.busy.ratio(100.0),
 });
@@ -49,6 +53,7 @@ pub const BUSY_MHZ: MetricColumn = column(&Metric {
     source: "The clock; on `proc`, cpufreq",
     formula: "ΔTSC / t × ΔAPERF / ΔMPERF; on `proc`, `scaling_cur_freq` as an estimate",
     unit: Unit::Megahertz,
+    level: Level::Cpu,
     priority: Some(1),
     derive: |usage, _| usage.busy_hz.ratio(1e-6),
 });
@@ -60,6 +65,7 @@ pub const AVERAGE_MHZ: MetricColumn = column(&Metric {
     source: "The clock; on `proc`, cpufreq",
     formula: "ΔAPERF / t; on `proc`, the busy share of MHz",
     unit: Unit::Megahertz,
+    level: Level::Cpu,
     priority: Some(11),
     derive: |usage, _| usage.average_hz.ratio(1e-6),
 });
@@ -71,6 +77,7 @@ pub const IPC: MetricColumn = column(&Metric {
     source: "`perf` or `msr`; else perf's `instructions` event",
     formula: "ΔIRPERF / ΔAPERF",
     unit: Unit::Ratio,
+    level: Level::Cpu,
     priority: Some(8),
     derive: |usage, _| usage.ipc.ratio(1.0),
 });
@@ -82,6 +89,7 @@ const CSTATE: Metric = Metric {
     source: "cpuidle",
     formula: "100 × Δ`time` / t, scaled down if a CPU's states would pass 100",
     unit: Unit::Percent,
+    level: Level::Cpu,
     priority: Some(7),
     derive: |usage, state| usage.cstates.get(state).ok_or(Missing::NotMeasured)?.ratio(100.0),
 };
@@ -93,6 +101,7 @@ pub const WATTS: MetricColumn = column(&Metric {
     source: "perf's `power/energy-pkg`, or MSR C001_029B",
     formula: "Δjoules / t",
     unit: Unit::Watts,
+    level: Level::Cpu,
     priority: Some(5),
     derive: |usage, _| {
         usage.per_second(if usage.covers(Counter::SocketEnergy) { Counter::SocketEnergy } else { Counter::CoreEnergy })
@@ -106,6 +115,7 @@ pub const CORE_WATTS: MetricColumn = column(&Metric {
     source: "perf's `power_core/energy-core`, or MSR C001_029A",
     formula: "Δjoules / t",
     unit: Unit::Watts,
+    level: Level::Cpu,
     priority: Some(11),
     derive: |usage, _| usage.per_second(Counter::CoreEnergy),
 });
@@ -117,9 +127,168 @@ pub const TEMPERATURE: MetricColumn = column(&Metric {
     source: "k10temp",
     formula: "The latest reading; for the machine, its hottest socket",
     unit: Unit::Celsius,
+    level: Level::Cpu,
     priority: Some(9),
     derive: |usage, _| usage.celsius.unwrap_or(Err(Missing::NotApplicable)),
 });
+
+const OF_DRAM: Metric =
+    Metric { source: "`amd_umc`, else `amd_df`", unit: Unit::BytesPerSecond, level: Level::Socket, ..CSTATE };
+const OF_L3: Metric = Metric { source: "`amd_l3`", level: Level::Ccx, ..CSTATE };
+const OF_HSMP: Metric = Metric { source: "HSMP", unit: Unit::Megahertz, level: Level::Socket, ..CSTATE };
+
+pub const DRAM: MetricColumn = column(&Metric {
+    name: "dram_bytes_per_s",
+    heading: "DRAM",
+    help: "GB/s read from and written to the memory of a socket",
+    formula: "64 × Δtransfers of all channels / t; from HSMP, its momentary figure",
+    source: "`amd_umc`, else `amd_df`, else HSMP",
+    priority: Some(1),
+    derive: |usage, _| usage.per_second(Counter::DramBytes),
+    ..OF_DRAM
+});
+
+pub const DRAM_LOAD: MetricColumn = column(&Metric {
+    name: "dram_peak_pct",
+    heading: "Peak%",
+    help: "DRAM traffic as a share of the peak",
+    formula: "100 × DRAM / Peak",
+    source: "DRAM and Peak",
+    unit: Unit::Percent,
+    priority: Some(1),
+    derive: |usage, _| usage.per_second(Counter::DramBytes)?.times(100.0).over(usage.dram_peak()?),
+    ..OF_DRAM
+});
+
+pub const DRAM_PEAK: MetricColumn = column(&Metric {
+    name: "dram_peak_bytes_per_s",
+    heading: "Peak",
+    help: "GB/s that the socket's memory channels could carry in theory",
+    formula: "As reported",
+    source: "HSMP",
+    priority: Some(9),
+    derive: |usage, _| usage.dram_peak(),
+    ..OF_DRAM
+});
+
+pub const DRAM_READ: MetricColumn = column(&Metric {
+    name: "dram_read_bytes_per_s",
+    heading: "Read",
+    help: "GB/s read from DRAM, from Zen 4 on",
+    formula: "64 × Δreads / t",
+    priority: Some(6),
+    derive: |usage, _| usage.per_second(Counter::DramReadBytes),
+    ..OF_DRAM
+});
+
+pub const DRAM_WRITE: MetricColumn = column(&Metric {
+    name: "dram_write_bytes_per_s",
+    heading: "Write",
+    help: "GB/s written to DRAM, from Zen 4 on",
+    formula: "64 × Δwrites / t",
+    priority: Some(6),
+    derive: |usage, _| usage.per_second(Counter::DramWriteBytes),
+    ..OF_DRAM
+});
+
+pub const XGMI: MetricColumn = column(&Metric {
+    name: "xgmi_bytes_per_s",
+    heading: "xGMI",
+    help: "GB/s that a socket sends to the other",
+    formula: "64 × Δbeats of all links / t; 32 × up to Zen 3",
+    source: "`amd_df`",
+    priority: Some(5),
+    derive: |usage, _| usage.per_second(Counter::XgmiBytes),
+    ..OF_DRAM
+});
+
+pub const L3_MISS: MetricColumn = column(&Metric {
+    name: "l3_miss_pct",
+    heading: "L3miss%",
+    help: "Share of L3 accesses that miss",
+    formula: "100 × Δmisses / Δaccesses",
+    priority: Some(1),
+    derive: |usage, _| usage.percent(Counter::L3Misses, Counter::L3Accesses),
+    ..OF_L3
+});
+
+pub const L3_MISSES: MetricColumn = column(&Metric {
+    name: "l3_misses_per_s",
+    heading: "Mmiss/s",
+    help: "Millions of L3 misses a second",
+    formula: "Δmisses / t",
+    unit: Unit::EventsPerSecond,
+    priority: Some(7),
+    derive: |usage, _| usage.per_second(Counter::L3Misses),
+    ..OF_L3
+});
+
+pub const L3_LATENCY: MetricColumn = column(&Metric {
+    name: "l3_miss_ns",
+    heading: "Miss ns",
+    help: "Mean time that an L3 miss takes",
+    formula: "10 × Δlatency / Δtimed misses; up to Zen 3, 16 × that ratio / GHz while busy",
+    unit: Unit::Nanoseconds,
+    priority: Some(4),
+    derive: |usage, _| Ok(usage.l3_miss_seconds()?.times(1e9)),
+    ..OF_L3
+});
+
+pub const REMOTE_FILLS: MetricColumn = column(&Metric {
+    name: "remote_fill_pct",
+    heading: "Remote%",
+    help: "Share of the cache fills from DRAM that came from another node",
+    formula: "100 × Δremote fills / Δ(local + remote fills)",
+    source: "The core PMU, with `--counters all`",
+    priority: Some(3),
+    derive: |usage, _| usage.percent(Counter::RemoteFills, Counter::DramFills),
+    ..CSTATE
+});
+
+pub const POWER_LIMIT: MetricColumn = column(&Metric {
+    name: "power_limit_watts",
+    heading: "MaxW",
+    help: "The socket's power limit",
+    formula: "The latest reading",
+    unit: Unit::Watts,
+    priority: Some(1),
+    derive: |usage, _| Ok(usage.limit(|limits| limits.limit_milliwatts)?.times(1e-3)),
+    ..OF_HSMP
+});
+
+pub const CLOCK_LIMIT: MetricColumn = column(&Metric {
+    name: "mhz_limit",
+    heading: "MaxMHz",
+    help: "The highest clock that the firmware allows now",
+    formula: "The latest reading",
+    priority: Some(1),
+    derive: |usage, _| usage.limit(|limits| limits.limit_mhz),
+    ..OF_HSMP
+});
+
+pub const FABRIC_CLOCK: MetricColumn = column(&Metric {
+    name: "fclk_mhz",
+    heading: "FCLK",
+    help: "MHz of the fabric",
+    formula: "The latest reading",
+    priority: Some(10),
+    derive: |usage, _| usage.limit(|limits| limits.fabric_mhz),
+    ..OF_HSMP
+});
+
+pub const MEMORY_CLOCK: MetricColumn = column(&Metric {
+    name: "mclk_mhz",
+    heading: "MCLK",
+    help: "MHz of the memory, which is half its MT/s",
+    formula: "The latest reading",
+    priority: Some(10),
+    derive: |usage, _| usage.limit(|limits| limits.memory_mhz),
+    ..OF_HSMP
+});
+
+pub const TRAFFIC: [MetricColumn; 10] =
+    [DRAM, DRAM_LOAD, DRAM_PEAK, DRAM_READ, DRAM_WRITE, XGMI, L3_MISS, L3_MISSES, L3_LATENCY, REMOTE_FILLS];
+pub const LIMITS: [MetricColumn; 4] = [POWER_LIMIT, CLOCK_LIMIT, FABRIC_CLOCK, MEMORY_CLOCK];
 
 const CPU_TIME: Metric = Metric {
     source: "`/proc/stat`",
@@ -175,6 +344,11 @@ impl MetricColumn {
     }
 
     pub fn with_states(states: usize) -> impl Iterator<Item = Self> {
+        Self::basic(states).chain(TRAFFIC).chain(LIMITS)
+    }
+
+    /// Those that need no more than the basic counters.
+    pub fn basic(states: usize) -> impl Iterator<Item = Self> {
         let cstates = (0..states).map(Self::cstate);
         [BUSY, BUSY_MHZ, AVERAGE_MHZ, IPC]
             .into_iter()
@@ -226,7 +400,7 @@ impl MetricColumn {
     /// Drops the decimals where they do not fit.
     pub fn format_within(self, usage: &Usage, cells: usize) -> String {
         match self.read(usage) {
-            Ok(figure) if self.format(usage).len() > cells => figure.with_decimals(0),
+            Ok(figure) if self.format(usage).len() > cells => self.metric.unit.shown(figure).with_decimals(0),
             _ => self.format(usage),
         }
     }

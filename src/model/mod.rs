@@ -4,6 +4,7 @@ mod counters;
 mod delta;
 mod delta_sum;
 mod figures;
+mod fills;
 mod guest;
 mod locality;
 pub mod metric;

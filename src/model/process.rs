@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::delta::{Rate, seconds_between};
+use super::fills::FillsDelta;
 use super::locality::{self, NodeShare};
 use super::reading::Figure;
 use crate::ids::{CpuId, CpuSet, ProcessId, Tid};
@@ -21,6 +22,7 @@ pub struct ProcessDelta {
     threads: Vec<(Tid, ThreadDelta)>,
     /// A thread's time in an interval is attributed to the CPU on which it ran last.
     seconds_on: BTreeMap<CpuId, f64>,
+    fills: FillsDelta,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,7 +61,9 @@ pub fn add_interval(deltas: &mut HashMap<ProcessId, ProcessDelta>, before: &Samp
             // It existed but was hidden, so its time so far belongs to no known interval.
             None => continue,
         };
-        deltas.entry(process.id).or_default().add((earlier, before.scanned_ns), (process, after.scanned_ns));
+        let delta = deltas.entry(process.id).or_default();
+        delta.add((earlier, before.scanned_ns), (process, after.scanned_ns));
+        delta.fills = delta.fills + FillsDelta::between(before, after, process.id.pid).unwrap_or_default();
     }
 }
 
@@ -222,6 +226,11 @@ impl ProcessFigures {
     pub fn is_location_uncertain(&self) -> bool {
         let (placed, used) = (self.delta.seconds_on.values().sum::<f64>(), self.delta.process.amount());
         (used > 5.0 * ROUNDING_SECONDS && placed < used / 2.0) || self.process.stale_threads().next().is_some()
+    }
+
+    /// Zero unless its fills were counted.
+    pub fn fills(&self) -> FillsDelta {
+        self.delta.fills
     }
 
     pub fn runs_on(&self) -> CpuSet {

@@ -10,6 +10,20 @@ pub struct Figure {
 }
 
 impl Figure {
+    pub fn exact(value: f64) -> Self {
+        Self { value, estimated: false }
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self { value: self.value * factor, ..self }
+    }
+
+    /// There is no figure for a divisor of 0.
+    pub fn over(self, divisor: Self) -> Reading {
+        let quotient = Self { value: self.value / divisor.value, estimated: self.estimated || divisor.estimated };
+        if divisor.value > 0.0 { Ok(quotient) } else { Err(Missing::NeverBusy) }
+    }
+
     pub fn with_decimals(self, decimals: usize) -> String {
         format!("{}{:.decimals$}", if self.estimated { "~" } else { "" }, self.value)
     }
@@ -35,26 +49,40 @@ pub enum Unit {
     Ratio,
     Watts,
     Celsius,
+    /// Shown in GB/s.
+    BytesPerSecond,
+    /// Shown in millions.
+    EventsPerSecond,
+    Nanoseconds,
 }
 
 impl Unit {
     /// The cells that its largest exact figure takes.
     pub fn width(self) -> usize {
         match self {
-            Self::Percent => 5,
-            Self::Megahertz | Self::Ratio | Self::Watts => 4,
+            Self::Percent | Self::BytesPerSecond | Self::EventsPerSecond => 5,
+            Self::Megahertz | Self::Ratio | Self::Watts | Self::Nanoseconds => 4,
             Self::Celsius => 3,
         }
+    }
+
+    /// The figure in the unit of its heading.
+    pub fn shown(self, figure: Figure) -> Figure {
+        figure.times(match self {
+            Self::BytesPerSecond => 1e-9,
+            Self::EventsPerSecond => 1e-6,
+            _ => 1.0,
+        })
     }
 
     /// `~` marks an estimate and `–` a missing figure.
     pub fn format(self, reading: Reading) -> String {
         match reading {
-            Ok(figure) => figure.with_decimals(match self {
-                Self::Percent => 1,
+            Ok(figure) => self.shown(figure).with_decimals(match self {
+                Self::Percent | Self::BytesPerSecond | Self::EventsPerSecond => 1,
                 Self::Ratio => 2,
                 Self::Watts if figure.value < 9.95 => 1,
-                Self::Watts | Self::Megahertz | Self::Celsius => 0,
+                Self::Watts | Self::Megahertz | Self::Celsius | Self::Nanoseconds => 0,
             }),
             Err(Missing::NotApplicable) => String::new(),
             Err(_) => ABSENT.to_owned(),

@@ -3,7 +3,9 @@
 use super::figures::Figures;
 use super::guest::GuestFigures;
 use super::process::ProcessFigures;
+use super::usage::Usage;
 use crate::ids::{NodeId, NodeSet};
+use crate::sample::LimitCause;
 use crate::sample::{Placement, Process, VmEvent};
 use crate::text::{ABSENT, count, or_absent, per_second, shorten, size};
 use crate::topology::{Level, Node, Part, Topology};
@@ -155,4 +157,10 @@ pub fn sharing_at(
     };
     (!parts.is_empty())
         .then(|| format!("{} {parts} with {others}", if level == Level::Ccx { "L3" } else { level.noun() }))
+}
+
+/// What holds a socket's clock down: `PPT, TDC`. It is empty for other parts, and where the firmware does not say.
+pub fn limited_by(usage: &Usage) -> String {
+    Vec::from_iter(usage.limits.and_then(|limits| limits.causes()).into_iter().flatten().map(LimitCause::name))
+        .join(", ")
 }

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use super::delta::{CpuDelta, Rate};
 use super::reading::{Figure, Missing, Reading};
-use crate::sample::{Counter, Series};
+use crate::sample::{Counter, Series, SocketLimits};
 use crate::topology::Level;
 
 /// Minimum weight, so that an all-idle group still has a frequency.
@@ -66,8 +66,8 @@ pub struct SeriesSum {
 
 impl SeriesSum {
     /// `rate` is None for a part that has no reading.
-    pub(super) fn of_part(rate: Option<Rate>) -> Self {
-        let per_second = Ratio::of(rate.and_then(Rate::per_second).map(|rate| (rate, 0.0)), false);
+    pub(super) fn of_part(rate: Option<Rate>, is_estimate: bool) -> Self {
+        let per_second = Ratio::of(rate.and_then(Rate::per_second).map(|rate| (rate, 0.0)), is_estimate);
         Self { per_second, amount: rate.map_or(0.0, Rate::amount) }
     }
 }
@@ -93,6 +93,10 @@ pub struct Usage {
     pub(super) series: Vec<(Series, SeriesSum)>,
     /// Set where a sensor could exist. It is not summed.
     pub celsius: Option<Reading>,
+    /// Set for a socket whose firmware was asked.
+    pub limits: Option<SocketLimits>,
+    /// In bytes per second. Set for a socket, and for the machine if all its sockets have one.
+    pub dram_peak: Option<f64>,
 }
 
 impl Usage {
@@ -146,6 +150,25 @@ impl Usage {
             value: (100.0 * part.value / whole.value).min(100.0),
             estimated: part.estimated || whole.estimated,
         })
+    }
+
+    /// The mean latency of a miss. Up to Zen 3 it is counted in core clocks, and so depends on the measured clock.
+    pub fn l3_miss_seconds(&self) -> Reading {
+        let from_cycles = |_| {
+            Ok(Figure { estimated: true, ..self.per_second(Counter::L3MissCycles)?.over(self.busy_hz.ratio(1.0)?)? })
+        };
+        self.per_second(Counter::L3MissTime).or_else(from_cycles)?.over(self.per_second(Counter::L3TimedMisses)?)
+    }
+
+    /// One of a socket's limits.
+    pub fn limit(&self, pick: fn(&SocketLimits) -> Option<u32>) -> Reading {
+        let absent = if self.level == Some(Level::Socket) { Missing::NotMeasured } else { Missing::NotApplicable };
+        self.limits.as_ref().and_then(pick).map(|value| Figure::exact(value.into())).ok_or(absent)
+    }
+
+    pub fn dram_peak(&self) -> Reading {
+        let absent = if self.covers(Counter::DramBytes) { Missing::NotMeasured } else { Missing::NotApplicable };
+        self.dram_peak.map(Figure::exact).ok_or(absent)
     }
 
     /// Whether the group is made of whole parts of the counter's level.

@@ -157,6 +157,10 @@ impl<'a> WorkloadFigures<'a> {
         self.quotas().into_iter().filter_map(|quota| Some(self.figures.throttling(quota)?.pct())).reduce(f64::max)
     }
 
+    pub fn remote_fill_pct(self) -> Option<Figure> {
+        self.members().map(ProcessFigures::fills).reduce(|sum, fills| sum + fills)?.remote_pct()
+    }
+
     pub fn busy_threads(self) -> impl Iterator<Item = &'a Thread> {
         self.members().flat_map(ProcessFigures::busy_threads)
     }

@@ -150,6 +150,8 @@ fn put_system(payload: &mut Vec<u8>, system: &System, key: &System) -> io::Resul
         put_cbor(payload, SectionTag::Workloads, &changes)?;
     }
     part(payload, SectionTag::Commands, [system, key].map(|system| system.commands.as_ref()))?;
+    part(payload, SectionTag::Limits, [system, key].map(|system| system.limits.as_ref()))?;
+    part(payload, SectionTag::Fills, [system, key].map(|system| system.fills.as_ref()))?;
     part(payload, SectionTag::Tuning, [system, key].map(|system| system.tuning.as_ref()))?;
     part(payload, SectionTag::IrqLines, interrupts.map(|interrupts| Some(&interrupts?.lines)))?;
     part(payload, SectionTag::IrqCounts, interrupts.map(|interrupts| Some(&interrupts?.counts)))?;
@@ -166,6 +168,8 @@ fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
     Ok(System {
         workloads: workloads.map(|changes| Arc::new(changes.applied_to(&key.workloads.unwrap_or_default()))),
         commands: part(payload, SectionTag::Commands, key.commands)?,
+        limits: part(payload, SectionTag::Limits, key.limits)?,
+        fills: part(payload, SectionTag::Fills, key.fills)?,
         activity: part(payload, SectionTag::MemoryActivity, key.activity)?,
         tuning: part(payload, SectionTag::Tuning, key.tuning)?,
         interrupts: interrupts.map(|(lines, counts)| Interrupts { lines, counts }),
@@ -238,6 +242,10 @@ impl KeyFrame {
             rest = later.into_iter().try_fold(rest, |key, payload| system(payload, key))?;
             processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
             processes = later.into_iter().try_fold(processes, changed)?;
+        } else {
+            for payload in [&self.payload[..]].into_iter().chain(later) {
+                counts = series::decode_dram(find_section(payload, SectionTag::Series)?.unwrap_or_default(), &counts)?;
+            }
         }
         let (processes, system) = (processes.into_values().collect(), System { knows_guests, ..rest });
         Ok(Sample {

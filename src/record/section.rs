@@ -30,8 +30,10 @@ pub enum SectionTag {
     Series = 9,
     /// Left out where they were not collected.
     Workloads = 10,
-    /// Left out where they are as in the key frame.
+    // Each of the following is left out where it is as in the key frame.
     Commands = 11,
+    Limits = 12,
+    Fills = 13,
 }
 
 pub fn put(payload: &mut Vec<u8>, tag: SectionTag, content: &[u8]) {

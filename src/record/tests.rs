@@ -16,6 +16,7 @@ use crate::sample::{
     Clock, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System, Ticks,
     Tuning,
 };
+use crate::sample::{ProcessFills, SocketLimits};
 use crate::testing::{Sketch, seeded};
 
 const START: usize = MAGIC.len() + 2;
@@ -40,6 +41,11 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
             tuning: (second % 8 > 1).then(|| Arc::new(Tuning { top_khz: Some(second / 16), ..Tuning::default() })),
             interrupts: (!second.is_multiple_of(5)).then(|| Interrupts { lines: Arc::new(vec![line]), counts }),
             knows_guests: second.is_multiple_of(3),
+            limits: (second > 4).then(|| {
+                Arc::new(vec![SocketLimits { limit_mhz: Some(second as u32 / 2), ..SocketLimits::default() }])
+            }),
+            fills: (second < 23)
+                .then(|| Arc::new([(Pid(1), ProcessFills { all: second, ..ProcessFills::default() })].into())),
             workloads: (second % 7 != 3).then(|| Arc::new(workloads(second))),
             commands: (second % 9 != 2).then(|| Arc::new([(Pid(1), format!("init {}", second / 4).into())].into())),
         };

@@ -12,6 +12,7 @@ mod plain;
 pub mod prometheus;
 mod snapshot;
 mod system;
+mod traffic;
 pub mod turbostat;
 mod workloads;
 

@@ -7,7 +7,7 @@ use crate::findings::{CheckReport, RULES, Severity};
 use crate::ids::{CpuId, NodeId};
 use crate::model::{Figures, Totals, WorkloadFigures, metric};
 use crate::sample::{
-    CgroupMemory, CgroupUsage, Counter, CounterDefinition, CpuQuota, NodeMemory, Sample, VmEvent, Workload,
+    CgroupMemory, CgroupUsage, Counter, CounterDefinition, CpuQuota, LimitCause, NodeMemory, Sample, VmEvent, Workload,
 };
 use crate::topology::{Grouping, Level, Topology};
 
@@ -49,6 +49,7 @@ pub fn render(
         Some((labels(group_labels), metric::TEMPERATURE.value(figures.usage(part))?))
     });
     page.family("temperature_celsius", "Tctl of a socket, or Tccd of a CCD", temperatures);
+    page.limits(figures);
     page.memory(sample);
     if options.workloads {
         page.workloads(figures);
@@ -140,6 +141,32 @@ impl MetricsPage {
             });
             self.family(name, help, series);
         }
+    }
+
+    fn limits(&mut self, figures: &Figures) {
+        let sockets =
+            || figures.topology().parts(Level::Socket).map(|it| (labels([("socket", it.number())]), figures.usage(it)));
+        for (name, help, column, scale) in [
+            ("dram_peak_bytes_per_second", "What a socket's memory channels could carry", metric::DRAM_PEAK, 1.0),
+            ("socket_power_limit_watts", "A socket's power limit", metric::POWER_LIMIT, 1.0),
+            ("socket_clock_limit_hertz", "The highest clock that the firmware allows now", metric::CLOCK_LIMIT, 1e6),
+            ("socket_fabric_clock_hertz", "FCLK", metric::FABRIC_CLOCK, 1e6),
+            ("socket_memory_clock_hertz", "MCLK", metric::MEMORY_CLOCK, 1e6),
+        ] {
+            self.family(
+                name,
+                help,
+                sockets().filter_map(|(socket, usage)| Some((socket, column.value(usage)? * scale))),
+            );
+        }
+        let causes = sockets().filter_map(|(socket, usage)| Some((socket, usage.limits?.causes()?))).flat_map(
+            |(socket, causes)| {
+                LimitCause::ALL.map(|it| {
+                    (joined(&socket, &labels([("cause", it.name())])), f64::from(u8::from(causes.contains(&it))))
+                })
+            },
+        );
+        self.family("socket_limited", "Whether this cause holds a socket's clock down", causes);
     }
 
     fn memory(&mut self, sample: &Sample) {

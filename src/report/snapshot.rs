@@ -1,7 +1,7 @@
 //! Builds a snapshot. Text and Markdown share the same content.
 
 use super::document::{Block, Table};
-use super::{Format, Options, findings, json, markdown, plain, system, workloads};
+use super::{Format, Options, findings, json, markdown, plain, system, traffic, workloads};
 use crate::findings::CheckReport;
 use crate::ids::{CpuSet, Pid};
 use crate::model::{Figures, ProcessFigures, Usage, metric, summary};
@@ -34,6 +34,7 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
         Block::Table(tree(figures, &tree_rows(figures, depth, options.depth.is_none()))),
     ]);
     blocks.extend(tree_notes(figures).map(Block::Note));
+    blocks.extend(traffic::traffic(figures));
     blocks.extend(system::memory(figures));
     blocks.extend(workloads::workloads(figures, &options.asked));
     let processes: Vec<_> = figures.reported(&options.asked).collect();
@@ -229,6 +230,7 @@ fn process_in_full(figures: &Figures, pid: Pid, max_threads: usize) -> Vec<Block
         ("Cpuset", process.cpuset().map(|cpus| format!("CPU {cpus}"))),
         ("Policy", process.placement().and_then(|placement| Some(placement.policy.as_ref()?.to_string()))),
         ("Local", subject.local_pct(topology).map(|local| local.with_decimals(0) + "%")),
+        ("Fills", subject.fills().remote_pct().map(|pct| pct.with_decimals(0) + "% from the DRAM of another node")),
         ("Pages", process.why_no_pages().map(Text::to_string)),
     ];
     let mut blocks = vec![

@@ -43,6 +43,8 @@ const EVENTS: CounterDefinition = CounterDefinition {
 /// `/proc/stat` has 100 ticks a second on every kernel. It can account a long time at once, as after steal.
 const TICKS: CounterDefinition = CounterDefinition { unit: 0.01, max_rate: 10.0, ..EVENTS };
 const ENERGY: CounterDefinition = CounterDefinition { unit: 1e-6, ..EVENTS };
+const DRAM_BYTES: CounterDefinition = CounterDefinition { level: Level::Socket, max_rate: 4e12, ..EVENTS };
+const L3_EVENTS: CounterDefinition = CounterDefinition { level: Level::Ccx, max_rate: 1e11, ..EVENTS };
 /// No reader fills it: `model::delta` computes it from a CPU's typed clock and idle times, and checks those.
 const DERIVED: CounterDefinition = CounterDefinition { max_rate: f64::INFINITY, ..EVENTS };
 
@@ -75,6 +77,21 @@ counters! {
         => "core_energy_joules_total", "Energy used by the cores";
     SocketEnergy: "socket_energy" { level: Level::Socket, max_rate: 2000.0, ..ENERGY }
         => "socket_energy_joules_total", "Energy used by the whole socket";
+    // It must be the first row that a reader fills: a graph of a recording decodes no further.
+    DramBytes: "dram" { ..DRAM_BYTES } => "dram_bytes_total", "Bytes read from and written to a socket's DRAM";
+    DramReadBytes: "dram_read" { ..DRAM_BYTES } => "dram_read_bytes_total", "Bytes read from a socket's DRAM";
+    DramWriteBytes: "dram_write" { ..DRAM_BYTES } => "dram_write_bytes_total", "Bytes written to a socket's DRAM";
+    XgmiBytes: "xgmi" { ..DRAM_BYTES } => "xgmi_bytes_total", "Bytes that a socket has sent to the other";
+    L3Accesses: "l3_accesses" { ..L3_EVENTS } => "l3_accesses_total", "Accesses to the L3";
+    L3Misses: "l3_misses" { ..L3_EVENTS } => "l3_misses_total", "Misses of the L3";
+    L3TimedMisses: "l3_timed" { ..L3_EVENTS } => "l3_timed_misses_total", "Misses whose latency was measured";
+    L3MissTime: "l3_miss_time" { unit: 1e-9, max_rate: 1e4, ..L3_EVENTS }
+        => "l3_miss_seconds_total", "Latency of the timed misses, from Zen 4 on";
+    L3MissCycles: "l3_miss_cycles" { max_rate: 1e14, ..L3_EVENTS }
+        => "l3_miss_cycles_total", "Latency of the timed misses in core clocks, up to Zen 3";
+    DramFills: "fills" { max_rate: 1e10, ..EVENTS } => "cpu_dram_fills_total", "L1 data cache fills from DRAM";
+    RemoteFills: "remote_fills" { max_rate: 1e10, ..EVENTS }
+        => "cpu_remote_dram_fills_total", "L1 data cache fills from the DRAM of another node";
     AccountedTime: "accounted" { ..TICKS }
         => "cpu_accounted_seconds_total", "Time in all modes of /proc/stat, idle included, summed over CPUs";
     UserTime: "user" { ..TICKS } => "cpu_user_seconds_total", "Time in user mode, nice and guests included";
@@ -132,6 +149,8 @@ pub struct CounterValue {
     pub cpu: CpuId,
     pub stamp: Stamp,
     pub value: u64,
+    /// The number of intervals so far whose gain was an estimate, as under multiplexing.
+    pub estimates: u64,
 }
 
 /// A sample's readings of each series, by rising CPU.

@@ -34,19 +34,26 @@ pub struct MetricSources {
     pub power: SourceStatus,
     pub core_power: SourceStatus,
     pub temperature: SourceStatus,
+    pub l3: SourceStatus,
+    pub dram: SourceStatus,
+    pub fills: SourceStatus,
+    pub limits: SourceStatus,
 }
 
 impl MetricSources {
-    /// Each source, with a label for what it measures.
-    pub fn labelled(&self) -> [(&'static str, &SourceStatus); 6] {
-        [
+    /// Each source, with a label for what it measures. Those beyond the basic counters are listed if they were asked for.
+    pub fn labelled(&self) -> Vec<(&'static str, &SourceStatus)> {
+        let basic = [
             ("Busy%, MHz", &self.clock),
             ("IPC", &self.ipc),
             ("C-states", &self.cstate),
             ("Socket power", &self.power),
             ("Core power", &self.core_power),
             ("Temperature", &self.temperature),
-        ]
+        ];
+        let others =
+            [("L3", &self.l3), ("DRAM, xGMI", &self.dram), ("Remote fills", &self.fills), ("Limits", &self.limits)];
+        basic.into_iter().chain(others.into_iter().filter(|(_, status)| **status != SourceStatus::default())).collect()
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod counter;
 mod host;
+mod limits;
 mod machine;
 mod owner;
 mod process;
@@ -13,6 +14,7 @@ mod workload;
 
 pub use counter::{Counter, CounterDefinition, CounterValue, CounterValues, MAX_CSTATES, Series, Stamp, value_on};
 pub use host::{Host, MetricSources, SourceStatus};
+pub use limits::{LimitCause, ProcessFills, SocketLimits};
 pub use machine::{Clock, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks};
 pub use owner::{CgroupOwner, Manager, WorkloadKind, cgroup_lineage, container_id};
 pub use process::{

@@ -43,7 +43,7 @@ impl Redactor {
     }
 
     fn redact_system(&mut self, system: &mut System) {
-        let System { activity, tuning, interrupts, workloads, commands, knows_guests: _ } = system;
+        let System { activity, tuning, interrupts, workloads, commands, knows_guests: _, limits: _, fills: _ } = system;
         *commands = None;
         if let Some(WorkloadSet { named, quotas }) = workloads.as_mut().map(Arc::make_mut) {
             named.iter_mut().for_each(|workload| self.redact_workload(Arc::make_mut(workload)));

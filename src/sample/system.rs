@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::{ProcessFills, SocketLimits};
 use super::workload::{CommandLines, WorkloadSet};
-use crate::ids::{CpuSet, IrqId, NodeId};
+use crate::ids::{CpuSet, IrqId, NodeId, Pid};
 use crate::text::Text;
 
 /// Each part is missing where it was not collected, as in recordings that are older than it.
@@ -19,6 +20,9 @@ pub struct System {
     pub knows_guests: bool,
     pub workloads: Option<Arc<WorkloadSet>>,
     pub commands: Option<Arc<CommandLines>>,
+    pub limits: Option<Arc<Vec<SocketLimits>>>,
+    /// Only for the processes for which they were asked.
+    pub fills: Option<Arc<BTreeMap<Pid, ProcessFills>>>,
 }
 
 impl System {

@@ -7,6 +7,7 @@ pub mod clock;
 pub mod cpuid;
 pub mod descriptors;
 pub mod futex;
+pub mod hsmp;
 pub mod mapping;
 pub mod memory;
 mod raw;

@@ -162,15 +162,20 @@ impl App {
     /// The expensive data that the active view needs. It is also collected during a pause, so that the history of
     /// that view has no gap.
     pub fn request(&self) -> Request {
-        let ViewStates { tab, map, workloads, guests, findings, picker, .. } = &self.views;
+        let ViewStates { tab, tree, map, workloads, guests, findings, picker, .. } = &self.views;
         let context = self.context();
         let mut request = match tab {
-            Tab::Map if map.needs_workloads(context) => Request::default().with([DataKind::Workloads]),
-            Tab::Tree | Tab::Map => Request::default(),
-            Tab::Workloads => Request { in_view: workloads.in_view(context), ..Request::default() }
-                .with([DataKind::Guests])
-                .with_commands(true),
-            Tab::Memory => Request { in_view: memory::in_view(context), ..Request::default() },
+            Tab::Tree => Request::default().with(tree.wanted_data().iter().copied()),
+            Tab::Map => Request::default().with(map.wanted_data(context)),
+            Tab::Workloads => Request {
+                in_view: workloads.in_view(context),
+                count_fills: workloads.counted_pids(context),
+                ..Request::default()
+            }
+            .with([DataKind::Guests])
+            .with_commands(true),
+            Tab::Memory => Request { in_view: memory::in_view(context), ..Request::default() }
+                .with([DataKind::Traffic, DataKind::Limits]),
             Tab::Guests => Request { in_view: guests.in_view(context), ..Request::default() }.with([DataKind::Guests]),
             Tab::Irqs if picker.is_some() => Request::default().with([DataKind::Interrupts, DataKind::Guests]),
             Tab::Irqs => Request::default().with([DataKind::Interrupts]),
@@ -232,6 +237,7 @@ fn context<'a>(display_data: &'a DisplayData, settings: &Settings, size: Size, v
         trend,
         findings,
         may_pin: settings.read_only.is_none(),
+        is_live: display_data.timeline.is_none() && figures.sample.time.is_some(),
         theme: settings.theme,
         area: areas::view_size(size),
         chosen: views.workloads.chosen(),

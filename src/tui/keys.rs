@@ -22,7 +22,9 @@ pub enum Action {
     Sort,
     Reverse,
     Flatten,
-    Recolour,
+    /// Goes to the next colouring of the Map, or the next columns of the Tree.
+    Cycle,
+    CountFills,
     Pin,
     Tick,
     Toggle(PickerOption),
@@ -179,7 +181,15 @@ pub const BINDINGS: &[KeyBinding] = {
             help: "Sort by the next column; or click its heading", hint: Some("sort"),
         },
         KeyBinding { keys: &[(letter('r'), Reverse)], scopes: &[KeyScope::Tree, KeyScope::Workloads], help: "Reverse the order", hint: None },
-        KeyBinding { keys: &[(letter('c'), Recolour)], scopes: &[KeyScope::Map], help: "Colour the Map by busy%, MHz, deep idle or workload", hint: Some("colour") },
+        KeyBinding { keys: &[(letter('c'), Cycle)], scopes: &[KeyScope::Tree], help: "Switch the columns between load, power and memory traffic", hint: Some("columns") },
+        KeyBinding {
+            keys: &[(letter('c'), Cycle)], scopes: &[KeyScope::Map],
+            help: "Colour the Map by busy%, MHz, deep idle, workload, L3 misses or remote fills", hint: Some("colour"),
+        },
+        KeyBinding {
+            keys: &[(letter('m'), CountFills)], scopes: &[KeyScope::Workloads, KeyScope::Threads],
+            help: "Count the remote memory accesses of the selection, or stop that", hint: None,
+        },
         KeyBinding {
             keys: &[(letter('x'), CountExactly)], scopes: &[KeyScope::Workloads, KeyScope::Threads],
             help: "Count a huge process's pages exactly, which stalls it", hint: None,

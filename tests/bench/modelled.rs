@@ -20,7 +20,9 @@ const AREA: Rect = Rect::new(0, 0, 200, 60);
 
 /// A sample for each second of so many minutes.
 pub fn samples(machine: &Path, minutes: usize) -> Result<impl Iterator<Item = Sample> + use<>> {
-    Ok(story::tell(&sysroot_sample(&SysFs::sysroot(machine)?)?).take(minutes * story::SECONDS + 1).map(roughened))
+    Ok(story::tell(story::Incident::default(), &sysroot_sample(&SysFs::sysroot(machine)?)?)
+        .take(minutes * story::SECONDS + 1)
+        .map(roughened))
 }
 
 /// The story's round numbers would compress far better than a real machine's.

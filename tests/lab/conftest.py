@@ -96,6 +96,7 @@ def boot(tmp_path_factory):
         command += ["--", "bash", HERE / "scenarios" / f"{scenario}.sh", *arguments]
         environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
         guest = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        (out / "console.txt").write_text(guest.stdout + guest.stderr)
         assert guest.returncode == 0, guest.stdout + guest.stderr
         return Results(out)
 

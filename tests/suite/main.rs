@@ -24,5 +24,6 @@ mod stat;
 mod support;
 mod sysroot;
 mod tabs;
+mod traffic;
 mod undo;
 mod workloads;

@@ -12,7 +12,15 @@ use crate::support::{epyctop, fixture, json, stdout};
 /// Sentences for people, which may be reworded.
 const PROSE_FIELDS: [&str; 4] = ["message", "why", "advice", "reason"];
 
-const LATER_RULES: &[&str] = &["cgroup-throttled", "rank-overlap", "shared-l3"];
+const LATER_RULES: &[&str] = &[
+    "cgroup-throttled",
+    "rank-overlap",
+    "shared-l3",
+    "bandwidth-saturated",
+    "remote-traffic",
+    "power-limited",
+    "thermal-limited",
+];
 
 /// Fields may be added, but none may be removed or change its value. Prose only has to stay a non-empty string.
 fn assert_contains(now: &Value, released: &Value, path: &str) {

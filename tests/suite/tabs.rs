@@ -67,9 +67,15 @@ fn enter_on_a_finding_fills_in_the_picker() {
 
 #[test]
 fn costly_data_is_wanted_only_by_the_tab_that_shows_it() {
-    use DataKind::{Guests, Interrupts, Tuning, Workloads};
+    use DataKind::*;
     let mut screen = turin();
     let beyond_the_basics = |key| Vec::from_iter(&screen.press(key).app.request().kinds - &Request::default().kinds);
-    let expected: [&[DataKind]; 5] = [&[], &[Guests], &[Interrupts], &[Guests, Workloads, Interrupts, Tuning], &[]];
+    let expected: [&[DataKind]; 5] = [
+        &[Traffic, Limits],
+        &[Guests],
+        &[Interrupts],
+        &[Traffic, Limits, Fills, Guests, Workloads, Interrupts, Tuning],
+        &[],
+    ];
     assert_eq!(["4", "5", "6", "7", "1"].map(beyond_the_basics), expected);
 }

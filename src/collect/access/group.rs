@@ -5,8 +5,9 @@ use std::io;
 use super::cached_file::CachedFile;
 use super::error::SourceError;
 use super::event::PerfEvent;
-use crate::ids::{CpuId, CpuSet};
+use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::Stamp;
+use crate::sys::hsmp::HsmpQuery;
 use crate::sysfs::SysFs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub struct GroupValues {
     pub stamp: Stamp,
     /// In the order of the group's events or registers.
     pub values: Vec<u64>,
+    /// The time in which other users of perf had the hardware counters. The stamp stands still during it.
+    pub waiting_ns: u64,
 }
 
 /// Hardware counters that are read together, on any CPU.
@@ -47,9 +50,19 @@ pub trait CounterGroup: Send {
     }
 }
 
+/// Perf events that follow threads.
+pub trait ThreadCounterGroup: Send {
+    /// One result for each thread, in order. The events of all other threads are closed.
+    fn read(&mut self, threads: &[Tid]) -> Vec<io::Result<GroupValues>>;
+}
+
 /// Opens what [`SysFs`] cannot read. A group opens its descriptors when it is first read, and fails only then.
 pub trait CounterAccess: Send {
     fn perf(&self, events: Vec<PerfEvent>) -> Box<dyn CounterGroup>;
+
+    fn thread_perf(&self, events: Vec<PerfEvent>) -> Box<dyn ThreadCounterGroup>;
+
+    fn hsmp(&self, socket: u16, query: HsmpQuery) -> io::Result<[u32; 2]>;
 
     fn msr(&self, registers: Vec<Register>) -> Box<dyn CounterGroup>;
 

@@ -62,5 +62,5 @@ fn read_registers(device: &File, registers: &[Register]) -> io::Result<GroupValu
         }
         values.push(u64::from_ne_bytes(value));
     }
-    Ok(GroupValues { stamp: Stamp { at_ns, epoch: 0 }, values })
+    Ok(GroupValues { stamp: Stamp { at_ns, epoch: 0 }, values, waiting_ns: 0 })
 }

@@ -1,6 +1,7 @@
-//! One group of events on each CPU, read with one system call and one interrupt.
+//! One group of events on each CPU or thread, read with one system call and one interrupt.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::io;
 
 use perf_event::events::Raw;
@@ -8,34 +9,63 @@ use perf_event::{Builder, Counter, ReadFormat};
 
 use super::event::PerfEvent;
 use super::group::GroupValues;
-use crate::ids::CpuId;
+use crate::ids::{CpuId, Tid};
 use crate::sample::Stamp;
 use crate::sys::clock::now_ns;
 use crate::sys::descriptors;
 
-const MAX_EVENTS: usize = 4;
+/// The data fabric of Zen 4 has the most counters.
+const MAX_EVENTS: usize = 16;
 
-/// The groups in one descriptor table. Each opens when it is first read.
-pub struct EventGroups {
-    events: Vec<PerfEvent>,
-    open: HashMap<CpuId, OpenGroup>,
+/// What a group counts: everything on a CPU, or a thread on any CPU.
+pub trait PerfTarget: Copy + Eq + Hash + Send + 'static {
+    /// Whether the group's time passes without pause. A thread's passes only while it runs.
+    const ALWAYS_RUNS: bool;
+
+    fn attach(self, builder: &mut Builder<'_>);
 }
 
-impl EventGroups {
+impl PerfTarget for CpuId {
+    const ALWAYS_RUNS: bool = true;
+
+    fn attach(self, builder: &mut Builder<'_>) {
+        builder.any_pid().one_cpu(self.0 as usize);
+    }
+}
+
+impl PerfTarget for Tid {
+    const ALWAYS_RUNS: bool = false;
+
+    fn attach(self, builder: &mut Builder<'_>) {
+        builder.observe_pid(self.0.cast_signed()).any_cpu();
+    }
+}
+
+/// The groups in one descriptor table. Each opens when it is first read.
+pub struct EventGroups<T> {
+    events: Vec<PerfEvent>,
+    open: HashMap<T, OpenGroup>,
+}
+
+impl<T: PerfTarget> EventGroups<T> {
     pub fn new(events: Vec<PerfEvent>) -> Self {
         Self { events, open: HashMap::new() }
     }
 
-    pub fn read(&mut self, cpu: CpuId) -> io::Result<GroupValues> {
-        if let Some(Ok(counts)) = self.open.get_mut(&cpu).map(OpenGroup::read) {
+    pub fn read(&mut self, target: T) -> io::Result<GroupValues> {
+        if let Some(Ok(counts)) = self.open.get_mut(&target).map(OpenGroup::read::<T>) {
             return Ok(counts);
         }
         // Close before opening: the table may have room for no second copy.
-        self.open.remove(&cpu);
-        let mut group = OpenGroup::open(&self.events, cpu)?;
-        let counts = group.read()?;
-        self.open.insert(cpu, group);
+        self.close(target);
+        let mut group = OpenGroup::open(&self.events, target)?;
+        let counts = group.read::<T>()?;
+        self.open.insert(target, group);
         Ok(counts)
+    }
+
+    pub fn close(&mut self, target: T) {
+        self.open.remove(&target);
     }
 }
 
@@ -44,17 +74,18 @@ struct OpenGroup {
     /// A member leaves its group when it is closed.
     members: Vec<Counter>,
     opened_ns: u64,
-    last_running_ns: Option<u64>,
+    last_enabled_ns: Option<u64>,
 }
 
 impl OpenGroup {
-    fn open(events: &[PerfEvent], cpu: CpuId) -> io::Result<Self> {
+    fn open(events: &[PerfEvent], target: impl PerfTarget) -> io::Result<Self> {
         let builder = |event: &PerfEvent| {
             let mut builder = Builder::new(Raw::new(event.config));
             builder.attrs_mut().type_ = event.pmu_type;
             // These PMUs refuse any exclusion, and the builder starts with two.
-            builder.exclude_kernel(false).exclude_hv(false).any_pid().one_cpu(cpu.0 as usize);
-            builder.read_format(ReadFormat::GROUP | ReadFormat::ID | ReadFormat::TOTAL_TIME_RUNNING);
+            target.attach(builder.exclude_kernel(false).exclude_hv(false));
+            let times = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
+            builder.read_format(ReadFormat::GROUP | ReadFormat::ID | times);
             builder
         };
         let (first, others) = events.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -62,21 +93,24 @@ impl OpenGroup {
         let members = others.iter().map(|event| builder(event).enabled(true).build_with_group(&mut leader));
         let members = members.collect::<io::Result<_>>()?;
         leader.enable()?;
-        Ok(Self { leader, members, opened_ns: now_ns(), last_running_ns: None })
+        Ok(Self { leader, members, opened_ns: now_ns(), last_enabled_ns: None })
     }
 
     /// The timestamp is the group's running time, which the kernel reads atomically with the counts.
-    fn read(&mut self) -> io::Result<GroupValues> {
-        // The number of events, the running time, and a value and an id for each. perf-event2's own reader allocates.
-        let mut words = [0; 2 + 2 * MAX_EVENTS];
-        let (head, events) = descriptors::read_words(&self.leader, &mut words)?.split_at_checked(2).unwrap_or_default();
-        let (running_ns, values) = (head.get(1).copied(), Vec::from_iter(events.iter().copied().step_by(2)));
-        let advanced = running_ns > std::mem::replace(&mut self.last_running_ns, running_ns);
+    fn read<T: PerfTarget>(&mut self) -> io::Result<GroupValues> {
+        let stopped = || io::Error::other("the counters have stopped");
+        // The number of events, two times, and a value and an id for each. perf-event2's own reader allocates.
+        let mut words = [0; 3 + 2 * MAX_EVENTS];
+        let &[_, enabled_ns, running_ns, ref events @ ..] = descriptors::read_words(&self.leader, &mut words)? else {
+            return Err(stopped());
+        };
+        let values = Vec::from_iter(events.iter().copied().step_by(2));
+        let has_advanced = Some(enabled_ns) > self.last_enabled_ns.replace(enabled_ns);
         // Taking a CPU offline breaks up its group, and leaves the leader frozen even when the CPU returns.
-        if !advanced || values.len() != 1 + self.members.len() {
-            return Err(io::Error::other("the counters have stopped"));
+        if (T::ALWAYS_RUNS && !has_advanced) || values.len() != 1 + self.members.len() {
+            return Err(stopped());
         }
-        let at_ns = self.opened_ns + running_ns.unwrap_or(0);
-        Ok(GroupValues { stamp: Stamp { at_ns, epoch: self.opened_ns }, values })
+        let stamp = Stamp { at_ns: self.opened_ns + running_ns, epoch: self.opened_ns };
+        Ok(GroupValues { stamp, values, waiting_ns: enabled_ns.saturating_sub(running_ns) })
     }
 }

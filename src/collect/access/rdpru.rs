@@ -136,9 +136,11 @@ impl RdpruThreads {
                 self.threads.remove(&cpu);
                 Err(io::Error::other("epyctop was moved off it"))
             }
-            [at_ns, tsc, mperf, aperf] => {
-                Ok(GroupValues { stamp: Stamp { at_ns, epoch: cpu_thread.epoch }, values: vec![tsc, mperf, aperf] })
-            }
+            [at_ns, tsc, mperf, aperf] => Ok(GroupValues {
+                stamp: Stamp { at_ns, epoch: cpu_thread.epoch },
+                values: vec![tsc, mperf, aperf],
+                waiting_ns: 0,
+            }),
         }
     }
 }

@@ -147,7 +147,7 @@ impl Reader for ClockReader {
 
 impl ClockSource {
     fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<Clock>> {
-        let clock = |GroupValues { stamp, values }| match values[..] {
+        let clock = |GroupValues { stamp, values, .. }| match values[..] {
             [tsc, mperf, aperf, ..] => Ok(Clock { stamp, tsc, mperf, aperf, instructions: values.get(3).copied() }),
             _ => Err(io::ErrorKind::InvalidData.into()),
         };

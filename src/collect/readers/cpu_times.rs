@@ -45,7 +45,9 @@ pub fn add_rows(stat: &str, at_ns: u64, sample: &mut Sample) {
             (Counter::StealTime, steal),
         ];
         for (counter, value) in times {
-            sample.counts.push(counter.into(), CounterValue { cpu, stamp: Stamp { at_ns, epoch: 0 }, value });
+            sample
+                .counts
+                .push(counter.into(), CounterValue { cpu, stamp: Stamp { at_ns, epoch: 0 }, value, estimates: 0 });
         }
     }
 }

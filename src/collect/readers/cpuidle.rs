@@ -60,7 +60,9 @@ impl CpuIdleFiles {
         for cpu in context.topology.online().iter() {
             let files = self.files(context, cpu).into_iter().flat_map(|files| &mut files.entries);
             for (state, value) in files.map_while(CachedFile::number).enumerate() {
-                sample.counts.push(Counter::IdleEntries.of_state(state), CounterValue { cpu, stamp, value });
+                sample
+                    .counts
+                    .push(Counter::IdleEntries.of_state(state), CounterValue { cpu, stamp, value, estimates: 0 });
             }
         }
     }

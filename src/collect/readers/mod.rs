@@ -15,3 +15,4 @@ pub mod processes;
 mod tests;
 pub mod thermal;
 pub mod tuning;
+pub mod uncore;

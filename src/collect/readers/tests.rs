@@ -9,6 +9,7 @@ use crate::collect::reader_set::Readers;
 use crate::collect::request::{ClockChoice, CounterOptions, Request};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Sample, Stamp};
+use crate::sys::hsmp::HsmpQuery;
 use crate::sysfs::SysFs;
 use crate::testing::Sketch;
 use crate::topology::Topology;
@@ -38,7 +39,7 @@ impl CounterGroup for FakeGroup {
         self.value += u64::from(self.behaviour == Behaviour::Counts);
         let read = |_| match self.behaviour {
             Behaviour::Denied => Err(io::ErrorKind::PermissionDenied.into()),
-            _ => Ok(GroupValues { stamp: Stamp::default(), values: vec![self.value; 3] }),
+            _ => Ok(GroupValues { stamp: Stamp::default(), values: vec![self.value; 3], waiting_ns: 0 }),
         };
         cpus.iter().map(read).collect()
     }
@@ -51,6 +52,14 @@ impl CounterGroup for FakeGroup {
 impl CounterAccess for FakeAccess {
     fn perf(&self, _: Vec<PerfEvent>) -> Box<dyn CounterGroup> {
         Box::new(FakeGroup { mechanism: "perf", behaviour: self.0[0], value: 0 })
+    }
+
+    fn thread_perf(&self, _: Vec<PerfEvent>) -> Box<dyn ThreadCounterGroup> {
+        unreachable!("no test asks for fills")
+    }
+
+    fn hsmp(&self, _: u16, _: HsmpQuery) -> io::Result<[u32; 2]> {
+        Err(io::ErrorKind::NotFound.into())
     }
 
     fn msr(&self, _: Vec<Register>) -> Box<dyn CounterGroup> {

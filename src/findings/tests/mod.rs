@@ -2,6 +2,7 @@
 
 mod of_guests;
 mod of_hosts;
+mod of_traffic;
 mod of_workloads;
 mod remedies;
 mod test_host;
@@ -26,7 +27,11 @@ struct RuleTest {
 }
 
 fn cases() -> impl Iterator<Item = &'static RuleTest> {
-    of_hosts::RULE_TESTS.iter().chain(of_guests::RULE_TESTS).chain(of_workloads::RULE_TESTS)
+    of_hosts::RULE_TESTS
+        .iter()
+        .chain(of_guests::RULE_TESTS)
+        .chain(of_workloads::RULE_TESTS)
+        .chain(of_traffic::RULE_TESTS)
 }
 
 /// The rule's findings after the setup and `change`. Fails if it was skipped, so an empty result means that it passed.
@@ -75,7 +80,7 @@ fn each_rule_stays_silent_where_it_must() {
 fn a_healthy_machine_passes_every_rule() {
     assert_eq!(
         CheckReport::of(&TestHost::healthy().figures()).summary(),
-        "no warnings, no notes; 32 of 32 rules checked"
+        "no warnings, no notes; 36 of 36 rules checked"
     );
 }
 

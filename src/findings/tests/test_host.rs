@@ -12,6 +12,7 @@ use crate::sample::{
     Stamp, System, Thread, Tuning, VmEvent,
 };
 use crate::sample::{CgroupOwner, CpuQuota, Workload, WorkloadKind, WorkloadSet};
+use crate::sample::{Counter, CounterValue, CounterValues, LimitCause, ProcessFills, SocketLimits};
 use crate::testing::{Sketch, cpus};
 use crate::text::Text;
 use crate::topology::{Inventory, Node, Topology};
@@ -42,6 +43,9 @@ pub struct TestProcess {
     pub guest: Option<Guest>,
     /// Its rank in the one MPI job.
     pub rank: Option<u32>,
+    /// Of a million fills a second for each thread. Its CPUs count them, and the process too if `counts_fills`.
+    pub remote_fills_pct: Option<u64>,
+    pub counts_fills: bool,
 }
 
 pub struct TestHost {
@@ -61,6 +65,9 @@ pub struct TestHost {
     pub irqbalance_runs: bool,
     /// Here the periods are per second, and the pids are left out.
     pub quotas: Vec<CpuQuota>,
+    pub limits: Vec<SocketLimits>,
+    /// Of each socket.
+    pub dram_gb_per_second: [u64; 2],
     pub mhz: u64,
     /// The state in which all idle time is spent.
     pub idle_state: usize,
@@ -74,6 +81,15 @@ impl TestHost {
             total_bytes: 64 * GIB,
             free_bytes: Some(48 * GIB),
             ..NodeMemory::default()
+        };
+        let limits = |socket| SocketLimits {
+            socket,
+            milliwatts: Some(200_000),
+            limit_milliwatts: Some(400_000),
+            limit_mhz: Some(2500),
+            cause_bits: Some(LimitCause::PartMaximum.bit()),
+            dram_peak: Some(200),
+            ..SocketLimits::default()
         };
         let device = Some(Device { name: "eth0".into(), node: Some(NodeId(1)), ..Device::default() });
         let line = Irq { id: IrqId(40), name: "eth0-0".into(), device, lands_on: cpus("8"), ..Irq::default() };
@@ -106,6 +122,8 @@ impl TestHost {
             irqs: vec![(line, 5000)],
             irqbalance_runs: false,
             quotas: Vec::new(),
+            limits: [0, 1].map(limits).into(),
+            dram_gb_per_second: [10, 10],
             mhz: 3500,
             idle_state: 2,
             seconds: 3,
@@ -175,6 +193,7 @@ impl TestHost {
             at_ns: second * 1_000_000_000,
             scanned_ns: second * 1_000_000_000,
             cpus: self.inventory.online.iter().map(|cpu| self.cpu(cpu, second)).collect(),
+            counts: self.counts(second),
             memory: self.memory.clone(),
             system: self.system(second),
             processes: (100..).step_by(100).zip(&self.procs).map(|(pid, process)| process.at(pid, second)).collect(),
@@ -198,6 +217,30 @@ impl TestHost {
         let micros =
             (0..3).map(|state| u64::from(state == self.idle_state) * second * (100 - busy_pct) * 10_000).collect();
         CpuSample { cpu, clock: Some(clock), idle: Some(Idle { micros, resting: 2 }), ..CpuSample::default() }
+    }
+
+    fn counts(&self, second: u64) -> CounterValues {
+        let (mut counts, stamp) = (CounterValues::default(), Stamp { at_ns: second * 1_000_000_000, epoch: 0 });
+        let mut push = |counter: Counter, cpu, rate| {
+            counts.push(counter.into(), CounterValue { cpu, stamp, value: rate * second, estimates: 0 })
+        };
+        for (cpu, rate) in [0, 8].into_iter().zip(self.dram_gb_per_second) {
+            push(Counter::DramBytes, CpuId(cpu), rate * 1_000_000_000);
+        }
+        for cpu in self.inventory.online.iter() {
+            let runs_here = |process: &&TestProcess| process.threads.iter().any(|thread| thread.cpu == cpu.0);
+            let remote_pct = self.procs.iter().find(runs_here).and_then(|process| process.remote_fills_pct);
+            push(Counter::DramFills, cpu, remote_pct.map_or(0, |_| 1_000_000));
+            push(Counter::RemoteFills, cpu, remote_pct.unwrap_or(0) * 10_000);
+        }
+        counts
+    }
+
+    fn fills(&self, second: u64) -> BTreeMap<Pid, ProcessFills> {
+        let counted = (100..).step_by(100).zip(&self.procs).filter(|(_, process)| process.counts_fills);
+        let fills =
+            |pct: u64| ProcessFills { all: second * 1_000_000, remote: second * pct * 10_000, is_estimate: false };
+        counted.filter_map(|(pid, process)| Some((Pid(pid), fills(process.remote_fills_pct?)))).collect()
     }
 
     fn workloads(&self, second: u64) -> WorkloadSet {
@@ -262,6 +305,8 @@ impl TestHost {
             knows_guests: true,
             workloads: Some(Arc::new(self.workloads(second))),
             commands: None,
+            limits: Some(Arc::new(self.limits.clone())),
+            fills: Some(Arc::new(self.fills(second))),
         }
     }
 }

@@ -31,6 +31,7 @@ pub struct Process<'a> {
     kinds_by_node: Option<&'a BTreeMap<NodeId, NodePages>>,
     run_pct_by_node: BTreeMap<NodeId, f64>,
     local_pct: Option<f64>,
+    remote_fill_pct: Option<f64>,
     policy: Option<&'a Text>,
     placement: Option<&'static str>,
     placement_reason: Option<&'a Text>,
@@ -53,10 +54,12 @@ pub fn process<'a>(figures: &'a Figures, subject: &'a ProcessFigures, asked: &BT
     let workload = figures.workload_of(process.id.pid).filter(|_| figures.sample.system.workloads.is_some());
     let shares = subject.node_shares(topology);
     let is_sampled = placement.is_some_and(|placement| placement.is_sampled);
+    let remote_fills = subject.fills().remote_pct();
     let estimates = [
         ("bytes_by_node", is_sampled),
         ("kinds_by_node", is_sampled),
         ("local_pct", local.is_some_and(|local| local.estimated)),
+        ("remote_fill_pct", remote_fills.is_some_and(|pct| pct.estimated)),
         ("run_pct_by_node", subject.is_location_uncertain()),
     ];
     let thread = |thread: &'a sample::Thread| Thread {
@@ -84,6 +87,7 @@ pub fn process<'a>(figures: &'a Figures, subject: &'a ProcessFigures, asked: &BT
         kinds_by_node: placement.map(|placement| &placement.nodes),
         run_pct_by_node: shares.iter().map(|share| (share.node, rounded(share.runs_pct))).collect(),
         local_pct: local.map(|local| rounded(local.value)),
+        remote_fill_pct: remote_fills.map(|pct| rounded(pct.value)),
         policy: placement.and_then(|placement| placement.policy.as_ref()),
         placement: placement.map(|placement| method(placement.is_sampled)),
         estimated: estimates.into_iter().filter_map(|(field, is_estimate)| is_estimate.then_some(field)).collect(),

@@ -28,7 +28,9 @@ impl JsonSchema for Metrics {
         };
         let fields: Map<_, _> =
             MetricColumn::with_states(1).map(|column| (column.metric.name.into(), field(column))).collect();
-        json_schema!({"type": "object", "required": Vec::from_iter(fields.keys()), "properties": fields})
+        let of_every_part = MetricColumn::with_states(1).filter(|column| column.metric.level == Level::Cpu);
+        let required = BTreeSet::from_iter(of_every_part.map(|column| column.metric.name));
+        json_schema!({"type": "object", "required": required, "properties": fields})
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Cpus, SCHEMA, findings, list, rounded, system};
 use crate::findings::CheckReport;
 use crate::ids::{CpuId, NodeId, Pid};
 use crate::model::{Figures, MetricColumn, Usage};
-use crate::sample::{self, Allocations, MetricSources, NodeMemory};
+use crate::sample::{self, Allocations, LimitCause, MetricSources, NodeMemory};
 use crate::text::Text;
 use crate::topology::{Generation, Level, Part};
 
@@ -87,6 +87,9 @@ struct Group {
     cpus: Cpus,
     nodes: Vec<NodeId>,
     l3_bytes: Option<u64>,
+    /// Only a socket has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limited_by: Option<Option<Vec<&'static str>>>,
     #[serde(flatten)]
     columns: MetricFields,
 }
@@ -182,7 +185,8 @@ fn host(figures: &Figures) -> Host<'_> {
 fn columns(usage: &Usage, host: &sample::Host) -> MetricFields {
     let mut values = Map::from_iter([(MetricColumn::cstate(0).metric.name.to_owned(), Value::Null)]);
     let mut estimated = BTreeSet::new();
-    for column in MetricColumn::all(host) {
+    for column in MetricColumn::all(host).into_iter().filter(|it| usage.level.unwrap_or(Level::Cpu) <= it.metric.level)
+    {
         let (name, figure) = (column.metric.name, column.read(usage).ok());
         estimated.extend(figure.is_some_and(|figure| figure.estimated).then_some(name));
         let field = values.entry(name).or_insert(Value::Null);
@@ -201,12 +205,14 @@ fn columns(usage: &Usage, host: &sample::Host) -> MetricFields {
 fn group(figures: &Figures, part: Part) -> Group {
     let topology = figures.topology();
     let lineage = topology.lineage(part).filter(|&part| part != Part::Machine);
+    let causes = || Some(figures.usage(part).limits?.causes()?.into_iter().map(LimitCause::name).collect());
     Group {
         numbers: lineage.map(|part| (part.level().keyword(), part.number())).collect(),
         kernel_id: topology.kernel_id(part),
         cpus: list(&topology.online_in(part)),
         nodes: topology.nodes_of(topology.cpus_of(part)).iter().collect(),
         l3_bytes: topology.l3_bytes(part),
+        limited_by: (part.level() == Level::Socket).then(causes),
         columns: columns(figures.usage(part), figures.host()),
     }
 }

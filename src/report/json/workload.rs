@@ -29,6 +29,7 @@ pub struct Workload<'a> {
     shared_bytes: Option<u64>,
     not_located_bytes: Option<u64>,
     local_pct: Option<f64>,
+    remote_fill_pct: Option<f64>,
     shares_l3_with: Vec<String>,
     ranks: Vec<Rank>,
     estimated: Vec<&'static str>,
@@ -68,6 +69,7 @@ fn workload<'a>(workload: WorkloadFigures<'a>, figures: &Figures) -> Workload<'a
     let estimates = [
         ("bytes_by_node", is_memory_estimated),
         ("local_pct", is_estimated(local)),
+        ("remote_fill_pct", is_estimated(workload.remote_fill_pct())),
         ("shared_bytes_by_node", is_memory_estimated),
         ("wait_pct", is_estimated(wait)),
     ];
@@ -94,6 +96,7 @@ fn workload<'a>(workload: WorkloadFigures<'a>, figures: &Figures) -> Workload<'a
         shared_bytes: memory.as_ref().map(|memory| memory.shared_bytes),
         not_located_bytes: memory.as_ref().map(|memory| memory.not_located_bytes),
         local_pct: local.map(|local| rounded(local.value)),
+        remote_fill_pct: workload.remote_fill_pct().map(|pct| rounded(pct.value)),
         shares_l3_with: workload.shares_l3_with().into_iter().map(WorkloadFigures::name).collect(),
         ranks: ranks.collect(),
         estimated: estimates.into_iter().filter_map(|(field, is_estimate)| is_estimate.then_some(field)).collect(),

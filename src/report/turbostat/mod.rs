@@ -243,10 +243,9 @@ mod tests {
             let mut sample = Sample::blank(Arc::default(), Arc::clone(&topology));
             (sample.at_ns, sample.scanned_ns, sample.cpus) = (stamp.at_ns, stamp.at_ns + 64_000, cpus);
             let value = (second as u32 * 5).wrapping_sub(7).into();
-            topology
-                .online()
-                .iter()
-                .for_each(|cpu| sample.counts.push(Counter::Irqs.into(), CounterValue { cpu, stamp, value }));
+            topology.online().iter().for_each(|cpu| {
+                sample.counts.push(Counter::Irqs.into(), CounterValue { cpu, stamp, value, estimates: 0 })
+            });
             Arc::new(sample)
         };
         let layout = Layout::new(columns, Vec::new(), rows, &topology);

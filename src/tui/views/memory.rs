@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use ratatui::text::{Line, Span};
 
-use super::{View, ViewContext};
+use super::{View, ViewContext, traffic};
 use crate::ids::Pid;
 use crate::model::summary;
 use crate::sample::{Allocations, NodeMemory};
@@ -55,6 +55,7 @@ fn all_lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
     };
     let mut sections = vec![
         nodes(context),
+        traffic::lines(context),
         titled("Machine", "scans and migrations are in pages", activity(context)),
         titled("Largest processes", "by node", residents(context)),
         titled("Distances", "10 is local", distances(context)),

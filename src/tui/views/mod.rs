@@ -10,6 +10,7 @@ mod outline;
 pub mod page;
 mod panel;
 pub mod picker;
+mod traffic;
 pub mod tree;
 pub mod workloads;
 
@@ -30,6 +31,8 @@ pub struct ViewContext<'a> {
     pub trend: &'a LoadHistory,
     pub findings: &'a Findings,
     pub may_pin: bool,
+    /// Whether it shows the present of this machine.
+    pub is_live: bool,
     pub theme: Theme,
     pub area: ViewSize,
     pub chosen: Option<Chosen>,

@@ -6,7 +6,8 @@ use super::ViewContext;
 use super::outline::OutlineItem;
 use crate::ids::{CpuSet, NodeId};
 use crate::model::{Figures, LoadHistory, MetricColumn, metric, summary};
-use crate::text::{count, size};
+use crate::sample::SourceStatus;
+use crate::text::{count, shorten, size};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::widgets::{self, graph};
 
@@ -90,6 +91,15 @@ pub fn metric_values(
         _ => None,
     };
     widgets::facts(values.filter(|(_, value)| !value.is_empty()).chain(sensors), context.area.width, context.theme)
+}
+
+/// One line on the first of these sources that is missing or limited, with the way out.
+pub fn missing_source(sources: &[(&str, &SourceStatus)], context: ViewContext<'_>) -> Option<Line<'static>> {
+    let unknown = || if context.is_live { "opening the counters" } else { "it was not recorded" }.to_owned();
+    let describe = |(label, status): &(&str, &SourceStatus)| {
+        Some(format!("{label}: {}", status.limitation().or_else(|| status.used.is_none().then(unknown))?))
+    };
+    Some(Line::styled(shorten(&sources.iter().find_map(describe)?, context.area.width), context.theme.dim()))
 }
 
 /// The recent load of some CPUs, and the processes running on them.

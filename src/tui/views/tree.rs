@@ -4,8 +4,10 @@ use ratatui::text::{Line, Span};
 
 use super::outline::{Outline, OutlineItem, OutlineRow};
 use super::{View, ViewContext, panel};
+use crate::collect::{DataKind, UNCORE_KINDS};
 use crate::ids::CpuSet;
-use crate::model::{MetricColumn, metric};
+use crate::model::{Figures, MetricColumn, metric, summary};
+use crate::sample::{MetricSources, SourceStatus};
 use crate::text::size;
 use crate::topology::{Level, Part, Topology};
 use crate::tui::keys::{Action, KeyScope};
@@ -25,12 +27,52 @@ enum TreeColumn {
     L3,
     Metric(MetricColumn),
     Bar,
+    LimitedBy,
     History,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum ColumnSet {
+    #[default]
+    Load,
+    Power,
+    Traffic,
+}
+
+impl ColumnSet {
+    /// Only those that have a figure.
+    fn metrics(self, figures: &Figures) -> Vec<MetricColumn> {
+        use metric::*;
+        match self {
+            Self::Load => figures.columns(),
+            Self::Power => figures.measured_of([
+                BUSY,
+                BUSY_MHZ,
+                CLOCK_LIMIT,
+                WATTS,
+                POWER_LIMIT,
+                CORE_WATTS,
+                TEMPERATURE,
+                FABRIC_CLOCK,
+                MEMORY_CLOCK,
+            ]),
+            Self::Traffic => figures.measured_of([BUSY].into_iter().chain(TRAFFIC)),
+        }
+    }
+
+    fn sources(self, sources: &MetricSources) -> Vec<(&'static str, &SourceStatus)> {
+        match self {
+            Self::Load => Vec::new(),
+            Self::Power => vec![("Limits", &sources.limits), ("Power", &sources.power)],
+            Self::Traffic => vec![("DRAM", &sources.dram), ("L3", &sources.l3), ("Remote%", &sources.fills)],
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct TreeView {
     outline: Outline,
+    columns: ColumnSet,
 }
 
 fn graph_rows(area: ViewSize) -> usize {
@@ -48,16 +90,18 @@ pub(super) fn cpus_width(topology: &Topology) -> usize {
     upper.map(|part| topology.cpus_of(part).to_string().len()).max().unwrap_or(0).clamp(12, 15)
 }
 
-fn table(context: ViewContext<'_>) -> Table<TreeColumn> {
+fn table(set: ColumnSet, context: ViewContext<'_>) -> Table<TreeColumn> {
+    // The other sets have more figures than fit, and the panel names the CPUs' node too.
+    let [cpus_rank, node_rank, bar_rank] = if set == ColumnSet::Load { [3, 4, 2] } else { [11, 11, 8] };
     let (figures, topology) = (context.figures, context.figures.topology());
     let mut columns = vec![
         Column::left(TreeColumn::Name, "", Outline::label_width(topology)),
-        Column::left(TreeColumn::Cpus, "CPUs", cpus_width(topology)).up_to(22).rank(3),
-        Column::left(TreeColumn::Node, "Node", if topology.nodes().len() > 10 { 5 } else { 4 }).rank(4),
+        Column::left(TreeColumn::Cpus, "CPUs", cpus_width(topology)).up_to(22).rank(cpus_rank),
+        Column::left(TreeColumn::Node, "Node", if topology.nodes().len() > 10 { 5 } else { 4 }).rank(node_rank),
     ];
     // Busy% needs two samples. Reserve its column from the start so that the layout does not shift.
     let is_live = figures.sample.time.is_some();
-    let mut metrics = figures.columns();
+    let mut metrics = set.metrics(figures);
     if is_live && !metrics.contains(&metric::BUSY) {
         metrics.insert(0, metric::BUSY);
     }
@@ -73,16 +117,30 @@ fn table(context: ViewContext<'_>) -> Table<TreeColumn> {
                 .rank(metric.priority(figures.host()).unwrap_or(u8::MAX)),
         );
         if metric == metric::BUSY {
-            columns.push(Column::left(TreeColumn::Bar, "", 7).up_to(20).rank(2));
+            columns.push(Column::left(TreeColumn::Bar, "", 7).up_to(20).rank(bar_rank));
         }
     }
-    if is_live {
+    if set == ColumnSet::Power
+        && topology.parts(Level::Socket).any(|it| !summary::limited_by(figures.usage(it)).is_empty())
+    {
+        columns.push(Column::left(TreeColumn::LimitedBy, "Limited by", 12).indented().up_to(24).rank(2));
+    }
+    if is_live && set == ColumnSet::Load {
         columns.push(Column::right(TreeColumn::History, "History", 16).up_to(60).rank(10));
     }
     Table::fit(columns, context.area.width)
 }
 
 impl TreeView {
+    /// What its columns need beyond the basic counters.
+    pub fn wanted_data(&self) -> &'static [DataKind] {
+        match self.columns {
+            ColumnSet::Load => &[],
+            ColumnSet::Power => &[DataKind::Limits],
+            ColumnSet::Traffic => &UNCORE_KINDS,
+        }
+    }
+
     /// Goes to the part or node that has exactly these CPUs, or else to the first of them.
     pub fn find(&mut self, cpus: &CpuSet, hint: &str, topology: &Topology) {
         let Some(first) = cpus.first() else { return };
@@ -130,6 +188,7 @@ impl TreeView {
                 (TreeColumn::Metric(metric), _) => {
                     text(usage.as_ref().map(|usage| metric.format_within(usage, column.width)).unwrap_or_default())
                 }
+                (TreeColumn::LimitedBy, _) => text(usage.as_deref().map(summary::limited_by).unwrap_or_default()),
                 (TreeColumn::Bar, _) => vec![graph::load_bar(busy, column.width, theme)],
                 (TreeColumn::History, item) => {
                     graph::sparkline(&context.trend.of(&item.cpus(topology), column.width), theme)
@@ -157,7 +216,7 @@ impl View for TreeView {
         let sorted_by = self.outline.order.map(|order| order.key);
         match action {
             Action::Sort => {
-                let shown = table(context).columns.into_iter().filter_map(|column| match column.key {
+                let shown = table(self.columns, context).columns.into_iter().filter_map(|column| match column.key {
                     TreeColumn::Metric(metric) => Some(Some(metric)),
                     _ => None,
                 });
@@ -166,12 +225,19 @@ impl View for TreeView {
                 );
             }
             Action::Reverse => self.sort_by(sorted_by),
+            Action::Cycle => {
+                self.columns = match self.columns {
+                    ColumnSet::Load => ColumnSet::Power,
+                    ColumnSet::Power => ColumnSet::Traffic,
+                    ColumnSet::Traffic => ColumnSet::Load,
+                }
+            }
             _ => self.outline.act(action, context.figures, page_rows(context)),
         }
     }
 
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
-        match (y.checked_sub(1), table(context).key_at(x)) {
+        match (y.checked_sub(1), table(self.columns, context).key_at(x)) {
             (Some(y), _) => drop(self.outline.click(Some(x), y, context.figures, page_rows(context))),
             (None, Some(&TreeColumn::Metric(metric))) => self.sort_by(Some(metric)),
             (None, _) => self.sort_by(None),
@@ -183,7 +249,7 @@ impl View for TreeView {
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let table = table(context);
+        let table = table(self.columns, context);
         let page = page_rows(context);
         let Outline { selected, order, .. } = self.outline;
         let order = order.map(|SortOrder { key, descending }| SortOrder { key: TreeColumn::Metric(key), descending });
@@ -197,19 +263,27 @@ impl View for TreeView {
         let graph: Vec<_> = panel::history(&cpus, graph_height.unwrap_or(0), context).collect();
         let mut lines = widgets::padded(lines, height - graph.len());
         lines.extend(graph);
-        let unshown = context.figures.columns().into_iter().filter(|&metric| !table.has(&TreeColumn::Metric(metric)));
+        let unshown =
+            self.columns.metrics(context.figures).into_iter().filter(|&metric| !table.has(&TreeColumn::Metric(metric)));
         lines.push(panel::title(selected, context));
         lines.push(panel::activity(&cpus, context));
         let details = context.figures.detail_metrics();
-        if !details.is_empty() {
-            lines.push(panel::metric_values(selected, details, context));
-        }
+        let details = (!details.is_empty()).then(|| panel::metric_values(selected, details, context));
+        lines
+            .extend(panel::missing_source(&self.columns.sources(&context.figures.host().sources), context).or(details));
         lines.push(panel::metric_values(selected, unshown, context));
         lines
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
-        self.outline.position(context.figures, page_rows(context))
+        let set = match self.columns {
+            ColumnSet::Load => None,
+            ColumnSet::Power => Some("power".to_owned()),
+            ColumnSet::Traffic => Some("traffic in GB/s".to_owned()),
+        };
+        set.into_iter()
+            .chain(self.outline.position(context.figures, page_rows(context)))
+            .reduce(|set, position| format!("{set} · {position}"))
     }
 
     fn cpus(&self, context: ViewContext<'_>) -> CpuSet {

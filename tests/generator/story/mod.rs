@@ -2,6 +2,7 @@
 //! Halfway through it is re-pinned to the node that holds its pages. Every number here is made up.
 
 mod backdrop;
+mod traffic;
 mod workloads;
 
 use std::collections::{BTreeMap, HashMap};
@@ -21,6 +22,14 @@ const TSC_MHZ: u64 = 2500;
 const NANOS: u64 = 1_000_000_000;
 const MIB: u64 = 1 << 20;
 const DATABASE: u32 = 4121;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Incident {
+    #[default]
+    RemoteMemory,
+    /// A solver fills one socket and its memory channels. Halfway through it is restarted on both sockets.
+    Bandwidth,
+}
 
 struct Actor {
     pid: u32,
@@ -49,7 +58,7 @@ pub fn noise(a: u64, b: u64, range: u64) -> u64 {
     ((mixed ^ mixed >> 31).wrapping_mul(0x94d0_49bb_1331_11eb) >> 33) % range
 }
 
-fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
+fn cast(incident: Incident, topology: &Topology, second: u64) -> Vec<Actor> {
     let ccds: Vec<Part> = topology.parts(Level::Ccd).collect();
     let of = |ccds: &[Part]| CpuSet::union_of(ccds.iter().map(|&ccd| topology.cpus_of(ccd)));
     let node_of = |cpus: &CpuSet| topology.nodes_of(cpus).first().unwrap_or_default();
@@ -84,6 +93,16 @@ fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
         idler(712, "sshd"),
         actor(980, "nginx", "www-data", 6, of(&ccds[..1]), (8, 40), 110, 420),
     ];
+    if incident == Incident::Bandwidth {
+        let (all, first) = (topology.online(), topology.cpus_of(Level::Socket.part(0)));
+        let cpus = if is_cured(second) { topology.without_smt(all) } else { first.clone() };
+        let nodes = topology.nodes_of(&cpus);
+        let mib_by_node = nodes.iter().map(|node| (node, 180_000 / nodes.len() as u64)).collect();
+        let (pid, ipc) = if is_cured(second) { (7000, 96) } else { (6000, 48) };
+        cast.truncate(2);
+        cast.push(Actor { mib_by_node, ..actor(pid, "solver", "cfd", cpus.len(), cpus, (97, 100), ipc, 0) });
+        return cast;
+    }
     // The first CCDs after the database's take turns at batch jobs, on one thread of each core, and guests.
     for (pid, (index, &ccd)) in (2210..).step_by(101).zip(ccds[..ccds.len() * 7 / 16].iter().enumerate().skip(2)) {
         let cpus = of(&[ccd]);
@@ -100,6 +119,8 @@ fn cast(topology: &Topology, second: u64) -> Vec<Actor> {
 
 #[derive(Default)]
 struct Stage {
+    incident: Incident,
+    traffic: traffic::TrafficMeters,
     cpus: BTreeMap<CpuId, CpuSample>,
     /// Running, and waiting.
     thread_ms: HashMap<Tid, (u64, u64)>,
@@ -228,7 +249,7 @@ impl Stage {
 
     fn second(&mut self, setting: &Sample, second: u64) -> Sample {
         let topology = &setting.topology;
-        let actors = cast(topology, second);
+        let actors = cast(self.incident, topology, second);
         let mut work: HashMap<CpuId, Work> = HashMap::new();
         for actor in &actors {
             for (_, cpu, wanted_pct) in actor.threads(second) {
@@ -255,7 +276,7 @@ impl Stage {
         }
         let processes = Vec::from_iter(actors.iter().map(|actor| self.process(actor, &work, second)));
         let workloads = Some(Arc::new(workloads::of(&processes, second)));
-        Sample {
+        let mut sample = Sample {
             time: START.parse::<jiff::Timestamp>().ok().map(|start| start + std::time::Duration::from_secs(second)),
             at_ns: second * NANOS,
             scanned_ns: second * NANOS,
@@ -264,19 +285,23 @@ impl Stage {
             temperatures,
             system: System { workloads, ..backdrop::system(setting, second) },
             ..setting.clone()
+        };
+        if self.incident == Incident::Bandwidth {
+            self.traffic.add(&mut sample, |cpu| work_on(cpu).wanted_pct, second);
         }
+        sample
     }
 }
 
 /// The samples of the story, on the machine of a sysroot. It repeats without end.
-pub fn tell(sysroot: &Sample) -> impl Iterator<Item = Sample> + use<> {
+pub fn tell(incident: Incident, sysroot: &Sample) -> impl Iterator<Item = Sample> + use<> {
     let modelled = SourceStatus::using("modelled");
-    let [clock, ipc, cstate, power, core_power, temperature] = std::array::from_fn(|_| modelled.clone());
-    let host = Host {
-        sources: MetricSources { clock, ipc, cstate, power, core_power, temperature },
-        ..Host::clone(&sysroot.host)
-    };
+    let [clock, ipc, cstate, power, core_power, temperature] = std::array::repeat(modelled.clone());
+    let [l3, dram, fills, limits] =
+        std::array::repeat(if incident == Incident::Bandwidth { modelled } else { SourceStatus::default() });
+    let sources = MetricSources { clock, ipc, cstate, power, core_power, temperature, l3, dram, fills, limits };
+    let host = Host { sources, ..Host::clone(&sysroot.host) };
     let setting = Sample { host: Arc::new(host), ..sysroot.clone() };
-    let mut stage = Stage::default();
+    let mut stage = Stage { incident, ..Stage::default() };
     (0..).map(move |second| stage.second(&setting, second))
 }

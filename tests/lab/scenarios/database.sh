@@ -30,7 +30,7 @@ wait_for eval '(($(pgrep -cf "postgres.*local") == 2))'
 sleep 2
 epyctop --snapshot -n 2 -i 1.2 --format json >far.json
 shmem >far.shmem
-time try pin epyctop pin unit:$unit node:1 --migrate --shared --persist --format json
+try pin epyctop pin unit:$unit node:1 --migrate --shared --persist --format json
 shmem >moved.shmem
 epyctop --snapshot -n 1 --commands --redact >redacted.txt
 open_screen epyctop

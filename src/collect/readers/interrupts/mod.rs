@@ -87,7 +87,7 @@ impl Reader for IrqTotalsReader {
         }
         let stamp = Stamp { at_ns: sample.at_ns, epoch: 0 };
         for (cpu, sum) in sums {
-            sample.counts.push(Counter::Irqs.into(), CounterValue { cpu, stamp, value: sum.into() });
+            sample.counts.push(Counter::Irqs.into(), CounterValue { cpu, stamp, value: sum.into(), estimates: 0 });
         }
     }
 }

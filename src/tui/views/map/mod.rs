@@ -7,10 +7,11 @@ mod workloads;
 use ratatui::text::{Line, Span};
 
 use self::layout::MapLayout;
-use self::paint::{MapPainter, ProcessMarks};
+use self::paint::{MapPainter, ProcessMarks, usage_for};
 use self::workloads::WorkloadColours;
 use super::outline::OutlineItem;
 use super::{View, ViewContext, panel};
+use crate::collect::DataKind;
 use crate::ids::{CpuId, CpuSet};
 use crate::model::{MetricColumn, metric};
 use crate::text::shorten;
@@ -51,8 +52,30 @@ impl MapView {
         self.selected = cpus.first();
     }
 
-    pub fn needs_workloads(&self, context: ViewContext<'_>) -> bool {
-        self.is_by_workload || context.chosen.is_some_and(|chosen| chosen.is_workload)
+    /// What its colouring and its marks need beyond the basic counters.
+    pub fn wanted_data(&self, context: ViewContext<'_>) -> impl Iterator<Item = DataKind> {
+        let needs_workloads = self.is_by_workload || context.chosen.is_some_and(|chosen| chosen.is_workload);
+        let kinds = [
+            (needs_workloads, DataKind::Workloads),
+            (self.metric == metric::L3_MISS, DataKind::Traffic),
+            (self.metric == metric::REMOTE_FILLS, DataKind::Fills),
+        ];
+        kinds.into_iter().filter_map(|(is_needed, kind)| is_needed.then_some(kind))
+    }
+
+    fn next_colouring(&mut self, context: ViewContext<'_>) {
+        let figures = context.figures;
+        let basic =
+            figures.measured_of([metric::BUSY_MHZ].into_iter().chain(MetricColumn::deepest_cstate(figures.host())));
+        // Live, these are counted only once they are chosen.
+        let others = [metric::L3_MISS, metric::REMOTE_FILLS];
+        let others = if context.is_live { others.to_vec() } else { figures.measured_of(others) };
+        let by_workload = figures.sample.time.map(|_| (metric::BUSY, true));
+        let by_metric = |metrics: Vec<MetricColumn>| metrics.into_iter().map(|metric| (metric, false));
+        let all =
+            [(metric::BUSY, false)].into_iter().chain(by_metric(basic)).chain(by_workload).chain(by_metric(others));
+        let next = all.skip_while(|&colouring| colouring != (self.metric, self.is_by_workload)).nth(1);
+        (self.metric, self.is_by_workload) = next.unwrap_or((metric::BUSY, false));
     }
 
     fn step(&mut self, motion: Motion, layout: &MapLayout) {
@@ -97,8 +120,9 @@ impl MapView {
     fn core_line(&self, context: ViewContext<'_>) -> Line<'static> {
         let (figures, cpus) = (context.figures, self.cpus(context));
         let place = |level| Some(figures.topology().containing(self.selected?, level)?.to_string());
-        let values =
-            cpus.iter().map(|cpu| Some(format!("CPU {cpu}: {}", self.metric.format(figures.usage(Part::Cpu(cpu))))));
+        let values = cpus
+            .iter()
+            .map(|cpu| Some(format!("CPU {cpu}: {}", self.metric.format(usage_for(self.metric, cpu, figures)))));
         let occupants = figures.occupants(&cpus);
         let occupant = occupants.first().map(|top| top.figures.process.label());
         let places = [place(Level::Core), place(Level::Ccd).or_else(|| place(Level::Ccx))];
@@ -114,15 +138,7 @@ impl View for MapView {
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
         match action {
             Action::Move(motion) => self.step(motion, &layout(context)),
-            Action::Recolour if self.is_by_workload => self.is_by_workload = false,
-            Action::Recolour => {
-                let deep_idle = MetricColumn::deepest_cstate(context.figures.host());
-                let metrics = [metric::BUSY, metric::BUSY_MHZ].into_iter().chain(deep_idle);
-                let mut later = metrics.skip_while(|&metric| metric != self.metric).skip(1);
-                let next = later.find(|metric| context.figures.columns().contains(metric));
-                self.is_by_workload = next.is_none() && context.figures.sample.time.is_some();
-                self.metric = next.unwrap_or(metric::BUSY);
-            }
+            Action::Cycle => self.next_colouring(context),
             _ => {}
         }
     }
@@ -152,8 +168,15 @@ impl View for MapView {
         let (name, marks) = Self::marks(context).unzip();
         let (marks, mut painter) = (marks.unwrap_or_default(), MapPainter::new(context, &layout, self.metric));
         painter.workloads = self.is_by_workload.then(|| WorkloadColours::of(context.figures));
+        let sources = &context.figures.host().sources;
+        let source = [(metric::L3_MISS, &sources.l3), (metric::REMOTE_FILLS, &sources.fills)]
+            .into_iter()
+            .find(|(metric, _)| *metric == self.metric);
+        let missing_source =
+            source.and_then(|(metric, status)| panel::missing_source(&[(metric.metric.heading, status)], context));
         let mut footer = match &painter.workloads {
             Some(colours) => colours.legend(context.area.width, context.theme).map(Line::from).into(),
+            None if let Some(line) = missing_source => vec![line],
             None => {
                 let mut legend = Line::from(painter.legend());
                 let text = name.map(|name| format!("  {}: {name}", painter.mark_legend(&marks))).unwrap_or_default();

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use super::layout::{CcxBlock, CoreCell, FIGURE_WIDTH, MapLayout, NUMBER_WIDTH};
 use super::workloads::WorkloadColours;
 use crate::ids::{CpuId, CpuSet};
-use crate::model::{MetricColumn, metric};
+use crate::model::{Figures, MetricColumn, Usage, metric};
 use crate::text::{Align, fit};
 use crate::topology::{Level, Part};
 use crate::tui::theme::{ColourDepth, HeatLevel};
@@ -23,6 +23,11 @@ const RUNS: &str = "▲";
 pub struct ProcessMarks {
     pub allowed: CpuSet,
     pub running: CpuSet,
+}
+
+/// A CPU shows the figure of its CCX for a metric that smaller parts do not have.
+pub fn usage_for(column: MetricColumn, cpu: CpuId, figures: &Figures) -> &Usage {
+    figures.usage(figures.topology().containing(cpu, column.metric.level).unwrap_or(Part::Cpu(cpu)))
 }
 
 pub struct MapPainter<'a> {
@@ -155,7 +160,8 @@ impl<'a> MapPainter<'a> {
     fn reading(&self, cpu: CpuId) -> Result<(f64, HeatLevel), &'static str> {
         let figures = self.context.figures;
         let absence = if figures.topology().online().contains(cpu) { UNKNOWN } else { OFFLINE };
-        let value = self.metric.value(figures.usage(Part::Cpu(cpu))).ok_or(absence)?;
+        let value =
+            self.metric.value(usage_for(self.metric, cpu, figures)).filter(|_| absence != OFFLINE).ok_or(absence)?;
         Ok((value, HeatLevel::of((value - self.range.0) / (self.range.1 - self.range.0) * 100.0)))
     }
 

@@ -27,6 +27,7 @@ pub struct WorkloadView {
     /// Shown in place of the list, with the process that they belong to.
     threads: Option<(ProcessId, ThreadList)>,
     chosen: Option<Chosen>,
+    counts_fills: bool,
 }
 
 fn page_rows(context: ViewContext<'_>) -> usize {
@@ -62,6 +63,15 @@ impl WorkloadView {
     }
 
     /// The process whose threads are listed.
+    /// The processes whose fills are counted: the busiest of the selection, while that is switched on.
+    pub fn counted_pids(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
+        const MAX_PROCESSES: usize = 256;
+        let Some(row) = self.counts_fills.then(|| self.list.current(context)).flatten() else { return BTreeSet::new() };
+        let members =
+            row.workload.members().filter(|member| row.process.is_none_or(|only| only.process.id == member.process.id));
+        members.take(MAX_PROCESSES).map(|member| member.process.id.pid).collect()
+    }
+
     fn subject<'a>(&self, context: ViewContext<'a>) -> Option<&'a ProcessFigures> {
         context.figures.process(self.threads.as_ref()?.0)
     }
@@ -75,6 +85,7 @@ impl View for WorkloadView {
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
         let subject = self.subject(context);
         match (&mut self.threads, action) {
+            (_, Action::CountFills) => self.counts_fills ^= true,
             (Some(_), Action::Back | Action::Move(Motion::Left)) => self.threads = None,
             (Some((_, threads)), Action::Move(motion)) => threads.step(motion, subject, context, page_rows(context)),
             (Some(_), _) => {}
@@ -122,7 +133,7 @@ impl View for WorkloadView {
         };
         let mut lines = widgets::padded(rows, 1 + page);
         match self.list.current(context) {
-            Some(row) => lines.extend(placement::lines(row, context)),
+            Some(row) => lines.extend(placement::lines(row, self.counts_fills, context)),
             None => lines.extend(self.chosen.map(|chosen| missing_process(chosen.process, context))),
         }
         lines

@@ -37,7 +37,7 @@ pub fn height(context: ViewContext<'_>) -> usize {
 }
 
 /// A single process gets numastat's categories, unless it has shared memory that only its workload's figures cover.
-pub fn lines(row: ListRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+pub fn lines(row: ListRow<'_>, counts_fills: bool, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let has_shared = || row.workload.memory().is_some_and(|memory| memory.shared_bytes > 0);
     let only = row.only_process().filter(|_| row.workload.members().len() > 1 || !has_shared());
     let mut lines = match only {
@@ -45,8 +45,16 @@ pub fn lines(row: ListRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
         None => of_workload(row.workload, context),
     };
     let [sharers, command] = [ListColumn::Sharers, ListColumn::Command].map(|column| row.cell(column, context.figures));
-    let facts =
-        [("Shares an L3 with", sharers), ("Command", command)].into_iter().filter(|(_, value)| !value.is_empty());
+    let fills = row.process.map_or_else(|| row.workload.remote_fill_pct(), |subject| subject.fills().remote_pct());
+    let fills = match fills {
+        Some(pct) => pct.with_decimals(0) + "%",
+        None if !counts_fills => String::new(),
+        None if !context.is_live => "were not recorded".to_owned(),
+        None => context.figures.host().sources.fills.limitation().unwrap_or_else(|| "none counted yet".to_owned()),
+    };
+    let facts = [("Remote fills", fills), ("Shares an L3 with", sharers), ("Command", command)]
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty());
     lines.insert(2, widgets::facts(facts, context.area.width, context.theme));
     lines
 }

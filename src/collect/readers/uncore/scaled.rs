@@ -1,0 +1,187 @@
+//! Counts a set of events, scales each group by its running time, and adds up the groups of each part.
+
+use std::collections::BTreeMap;
+
+use super::events::{EventRow, EventSet};
+use crate::collect::access::{CounterGroup, GroupValues, PMU_DIR, PerfEvent, SourceError};
+use crate::collect::reader::ReadContext;
+use crate::ids::{CpuId, CpuSet};
+use crate::sample::{Counter, CounterValue, CounterValues, SourceStatus, Stamp};
+use crate::sys::clock::now_ns;
+use crate::topology::Level;
+
+/// Groups take turns every few milliseconds, so one that has waited this long has no chance.
+const STARVED_NS: u64 = 250_000_000;
+
+/// The running totals of one part. They are kept on its first CPU, whichever CPU reads them.
+#[derive(Default)]
+pub struct PartTotals {
+    values: BTreeMap<Counter, u64>,
+    stamp: Stamp,
+    estimates: u64,
+}
+
+/// Units per nanosecond in one interval.
+#[derive(Default)]
+pub struct IntervalRates {
+    pub rates: BTreeMap<Counter, f64>,
+    pub is_estimate: bool,
+    /// Some events have no gain for this interval, so it must not be used.
+    pub has_gap: bool,
+}
+
+impl PartTotals {
+    pub fn add(&mut self, interval: &IntervalRates, at_ns: u64, cpu: CpuId, counts: &mut CounterValues) {
+        let elapsed_ns = at_ns.saturating_sub(self.stamp.at_ns) as f64;
+        let has_gap = interval.has_gap || self.values.is_empty();
+        self.stamp = Stamp { at_ns, epoch: if has_gap { at_ns } else { self.stamp.epoch } };
+        self.estimates += u64::from(interval.is_estimate);
+        for (&counter, rate) in &interval.rates {
+            let value = self.values.entry(counter).or_default();
+            *value = value.wrapping_add(if has_gap { 0 } else { (rate * elapsed_ns).round() as u64 });
+            counts.push(
+                counter.into(),
+                CounterValue { cpu, stamp: self.stamp, value: *value, estimates: self.estimates },
+            );
+        }
+    }
+}
+
+pub struct ScaledCounters {
+    set: &'static EventSet,
+    groups: Vec<EventGroup>,
+    /// The parts that have a unit which only a skipped CPU can read.
+    skipped_parts: CpuSet,
+    totals: BTreeMap<CpuId, PartTotals>,
+    /// Why the last read gave no figure for some part.
+    failure: Option<SourceError>,
+}
+
+/// The same events on each unit of one PMU.
+struct EventGroup {
+    counters: Box<dyn CounterGroup>,
+    rows: Vec<EventRow>,
+    /// For each unit, the CPU that reads it, its part's first CPU, and its last reading.
+    readers: Vec<CpuId>,
+    units: Vec<(CpuId, Option<GroupValues>)>,
+}
+
+/// Each event of a set as one PMU encodes it, with its row.
+pub fn encode(set: &EventSet, pmu: &str, context: &ReadContext<'_>) -> Result<Vec<(PerfEvent, EventRow)>, SourceError> {
+    let events = set
+        .rows
+        .iter()
+        .flat_map(|&row| row.terms().map(move |terms| Some((PerfEvent::encode(context.sysfs, pmu, &terms)?, row))));
+    let too_old =
+        || SourceError::new(format!("this kernel's {pmu} does not know this processor"), Some("use a newer kernel"));
+    events.collect::<Option<_>>().ok_or_else(too_old)
+}
+
+/// The names of the set's PMUs, of which there is at least one.
+pub fn find_pmus(set: &EventSet, context: &ReadContext<'_>) -> Result<Vec<String>, SourceError> {
+    let mut pmus = context.sysfs.list(PMU_DIR);
+    pmus.retain(|name| name == set.pmu || (set.pmu.ends_with('_') && name.starts_with(set.pmu)));
+    let remedy = match (set.pmu, context.topology.processor().is_virtual()) {
+        _ if !pmus.is_empty() => return Ok(pmus),
+        ("cpu", true) => "run on the host, or give this guest a PMU",
+        ("cpu", false) => "use a newer kernel",
+        ("amd_umc_", _) => "use Linux 6.7 or later",
+        (_, true) => "run on the host, after modprobe amd_uncore",
+        (_, false) => "run modprobe amd_uncore",
+    };
+    Err(SourceError::new(format!("perf has no {} PMU", set.pmu.trim_end_matches('_')), Some(remedy)))
+}
+
+impl ScaledCounters {
+    pub fn open(set: &'static EventSet, context: &ReadContext<'_>) -> Result<Self, SourceError> {
+        let ReadContext { topology, options, sysfs, .. } = context;
+        let level =
+            set.rows.first().and_then(|row| row.counters.first()).map_or(Level::Cpu, |it| it.definition().level);
+        let part_of = |cpu| topology.cpus_of(topology.containing(cpu, level)?).first();
+        let (mut groups, mut skipped_parts) = (Vec::new(), CpuSet::default());
+        for pmu in find_pmus(set, context)? {
+            // The kernel redirects an event on any other CPU to these, so it would count twice.
+            let cpumask = if level == Level::Cpu {
+                Some(topology.online().clone())
+            } else {
+                sysfs.parse(&format!("{PMU_DIR}/{pmu}/cpumask"))
+            };
+            let cpumask: CpuSet = cpumask.unwrap_or_default();
+            skipped_parts = &skipped_parts | &(&cpumask & &options.skipped).iter().filter_map(part_of).collect();
+            let units =
+                Vec::from_iter((&cpumask - &options.skipped).iter().filter_map(|cpu| Some((cpu, part_of(cpu)?))));
+            for chunk in encode(set, &pmu, context)?.chunks(set.group_size) {
+                let (events, rows) = chunk.iter().copied().unzip();
+                let (readers, units) = units.iter().map(|&(cpu, part)| (cpu, (part, None))).unzip();
+                groups.push(EventGroup { counters: context.perf(Ok(events))?, rows, readers, units });
+            }
+        }
+        let mut counters = Self { set, groups, skipped_parts, totals: BTreeMap::new(), failure: None };
+        // A group opens at its first read.
+        counters.read(context, &mut CounterValues::default());
+        match counters.limitation() {
+            _ if !counters.totals.is_empty() => Ok(counters),
+            limitation => {
+                Err(limitation.unwrap_or_else(|| SourceError::new(format!("no CPU reads {}", set.pmu), None)))
+            }
+        }
+    }
+
+    /// All groups are scaled to one common interval, so that the time between their reads does not matter.
+    pub fn read(&mut self, context: &ReadContext<'_>, counts: &mut CounterValues) {
+        let (at_ns, mut failed) = (now_ns(), self.skipped_parts.clone());
+        let mut parts: BTreeMap<CpuId, IntervalRates> = BTreeMap::new();
+        self.failure = None;
+        for EventGroup { counters, rows, readers, units } in &mut self.groups {
+            for (result, (part, last)) in counters.read(readers).into_iter().zip(units) {
+                let (before, interval) = (last.take(), parts.entry(*part).or_default());
+                match result {
+                    Ok(now) => {
+                        interval.is_estimate |= self.set.is_estimate;
+                        if interval.add(rows, before.as_ref(), last.insert(now)) {
+                            self.failure =
+                                Some(SourceError::new("other users of perf hold the counters", Some("stop them")));
+                        }
+                    }
+                    Err(error) => {
+                        self.failure = Some(counters.explain(&error, context.sysfs));
+                        failed = &failed | &CpuSet::single(*part);
+                    }
+                }
+            }
+        }
+        for (part, interval) in parts.into_iter().filter(|&(part, _)| !failed.contains(part)) {
+            self.totals.entry(part).or_default().add(&interval, at_ns, part, counts);
+        }
+    }
+
+    pub fn limitation(&self) -> Option<SourceError> {
+        let skipped =
+            || SourceError::new("some counters can be read only on skipped CPUs", Some("add --skip-cpus none"));
+        self.failure.clone().or_else(|| (!self.skipped_parts.is_empty()).then(skipped))
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.set.pmu == "cpu" { "perf" } else { self.set.pmu.trim_end_matches('_') }
+    }
+
+    pub fn status(&self) -> SourceStatus {
+        self.limitation().map_or_else(|| SourceStatus::using(self.name()), |error| error.status(Some(self.name())))
+    }
+}
+
+impl IntervalRates {
+    /// Adds one group. Returns whether it has been kept off the hardware counters.
+    fn add(&mut self, rows: &[EventRow], before: Option<&GroupValues>, now: &GroupValues) -> bool {
+        let before = before.filter(|before| before.stamp.epoch == now.stamp.epoch).unwrap_or(now);
+        let running_ns = now.stamp.at_ns.saturating_sub(before.stamp.at_ns);
+        let waiting_ns = now.waiting_ns.saturating_sub(before.waiting_ns);
+        self.has_gap |= running_ns == 0;
+        self.is_estimate |= waiting_ns > running_ns / 1000;
+        for (row, (from, to)) in rows.iter().zip(before.values.iter().zip(&now.values)) {
+            let rate = to.wrapping_sub(*from) as f64 * row.weight as f64 / running_ns.max(1) as f64;
+            row.counters.iter().for_each(|&counter| *self.rates.entry(counter).or_default() += rate);
+        }
+        running_ns == 0 && waiting_ns > STARVED_NS
+    }
+}

@@ -1,0 +1,41 @@
+//! A snapshot's section on memory traffic and limits.
+
+use super::document::{Block, Table};
+use crate::model::{Figures, MetricColumn, metric, summary};
+use crate::topology::{Level, Part};
+
+const MAX_CCX_ROWS: usize = 6;
+
+pub fn traffic(figures: &Figures) -> Vec<Block> {
+    let topology = figures.topology();
+    let with_columns = |rows: &[Part], columns: &[MetricColumn]| {
+        let table = Table::default().left("Part", rows, |part| part.to_string());
+        let add = |table: Table, it: &MetricColumn| {
+            table.right(it.metric.heading, rows, |&part| it.format(figures.usage(part)))
+        };
+        columns.iter().fold(table, add)
+    };
+    let (sockets, mut blocks) = (Vec::from_iter(topology.parts(Level::Socket)), Vec::new());
+
+    let columns = figures.measured_of(metric::TRAFFIC);
+    if !columns.is_empty() {
+        let mut ccxs = Vec::from_iter(
+            topology.parts(Level::Ccx).filter_map(|ccx| Some((metric::L3_MISSES.value(figures.usage(ccx))?, ccx))),
+        );
+        ccxs.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let rows =
+            Vec::from_iter(sockets.iter().copied().chain(ccxs.into_iter().take(MAX_CCX_ROWS).map(|(_, ccx)| ccx)));
+        blocks.push(Block::Table(with_columns(&rows, &columns)));
+        blocks.push(Block::Note("Traffic is in GB/s. The CCXs are those with the most misses.".into()));
+    }
+    let columns = figures.measured_of(metric::LIMITS);
+    if !columns.is_empty() {
+        let table = with_columns(&sockets, &columns)
+            .left("Limited by", &sockets, |&socket| summary::limited_by(figures.usage(socket)));
+        blocks.push(Block::Table(table));
+    }
+    if !blocks.is_empty() {
+        blocks.insert(0, Block::Heading("Memory traffic and limits".into()));
+    }
+    blocks
+}
