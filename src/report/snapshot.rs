@@ -121,7 +121,8 @@ struct TreeRow {
 fn tree_rows(figures: &Figures, depth: Level, merges_idle: bool) -> Vec<TreeRow> {
     let topology = figures.topology();
     let is_idle = |part: Part| {
-        part.level() > Level::Socket && metric::BUSY.value(figures.usage(part)).is_some_and(|pct| pct < IDLE_PCT)
+        (Level::Ccd..=Level::Core).contains(&part.level())
+            && metric::BUSY.value(figures.usage(part)).is_some_and(|pct| pct < IDLE_PCT)
     };
     let nodes = |part| topology.nodes_of(topology.cpus_of(part));
     let mut rows: Vec<TreeRow> = Vec::new();

@@ -16,7 +16,7 @@ def assert_near(part, field, known):
     assert part[field] == pytest.approx(known, rel=tolerance), field
 
 
-def assert_known(snapshot, zen, has_hsmp=True, scale=1):
+def assert_known(snapshot, zen, has_hsmp=True, scale=1, has_competitor=False):
     for number, socket in enumerate(snapshot["sockets"]):
         reads, writes = (40 + 20 * number) * 1e9 * scale, (10 + 5 * number) * 1e9 * scale
         assert_near(socket, "dram_bytes_per_s", reads + writes)
@@ -35,7 +35,12 @@ def assert_known(snapshot, zen, has_hsmp=True, scale=1):
         assert_near(ccx, "l3_miss_ns", (300 + 30 * number) / ccx["bzy_mhz"] * 1000 if zen == 3 else 100 + 10 * number)
     assert_near(snapshot["cpus"][2], "remote_fill_pct", 25)
     assert_near(snapshot["cpus"][10], "remote_fill_pct", 75)
-    assert_near(next(process for process in snapshot["processes"] if "threads" in process), "remote_fill_pct", 75)
+    process = next(process for process in snapshot["processes"] if "threads" in process)
+    if has_competitor and process["remote_fill_pct"] is None:
+        # perf gives the events of a CPU precedence over those of a thread.
+        assert "other users of perf" in snapshot["sources"]["fills"]["reason"]
+    else:
+        assert_near(process, "remote_fill_pct", 75)
     assert all("dram_bytes_per_s" not in node for node in snapshot["nodes"])
 
 
@@ -69,7 +74,7 @@ def lab(boot, request):
 
 @pytest.mark.parametrize("name", ["plain", "few-descriptors", "beside-perf"])
 def test_the_figures_hold(lab, name):
-    assert_known(lab.json(f"{name}.json"), lab.zen)
+    assert_known(lab.json(f"{name}.json"), lab.zen, has_competitor=name == "beside-perf")
 
 
 def test_the_figures_go_on_after_their_reader_goes_offline(lab):

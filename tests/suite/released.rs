@@ -124,3 +124,23 @@ fn a_released_recording_has_no_times_by_mode() {
         }
     }
 }
+
+#[test]
+fn the_frozen_recording_of_workloads_and_traffic_gives_the_same_json() {
+    let recording = fixture("format-1-workloads.etop").display().to_string();
+    let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-1-workloads.json")).unwrap()).unwrap();
+    assert_contains(&json(&["--replay", &recording, "-n", "1000", "--commands"]), &frozen, "");
+}
+
+#[test]
+fn the_frozen_journal_of_a_unit_is_listed() {
+    let state = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(fixture("format-2-unit-journal")).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), state.path().join(file.file_name())).unwrap();
+    }
+    let output = epyctop(&["undo", "--list"]).env("EPYCTOP_STATE_DIR", state.path()).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    for change in ["AllowedCPUs of bound.service from 0-3 to 8-11", "from 0 to 2", "CPUAffinity"] {
+        assert!(text.contains(change), "{text}");
+    }
+}

@@ -23,9 +23,10 @@ const MAX_COMMAND_BYTES: usize = 4096;
 /// Some servers show their state in their command line, so that of a process in view is read again after this time.
 const COMMAND_REFRESH_NS: u64 = 4_000_000_000;
 
-/// When to read something again that rarely changes: after 8 to 24 s, spread out by `seed`.
-pub fn next_refresh_ns(now_ns: u64, seed: u64) -> u64 {
-    now_ns + (8 + seed % 17) * 1_000_000_000
+/// When to read something again that rarely changes: after 8 to 24 s, spread out by `seed`. If there are over 500 such
+/// things, it takes longer, so that the cost for each second does not grow.
+pub fn next_refresh_ns(now_ns: u64, seed: u64, count: usize) -> u64 {
+    now_ns + (8 + seed % 17) * count.max(500) as u64 * 2_000_000
 }
 
 #[derive(Default)]
@@ -90,7 +91,9 @@ impl ProcessFactsCache {
             }
             if has_changed || now_ns >= facts.refresh_ns {
                 facts.membership = CgroupMembership::of(sysfs, process.id.pid);
-                facts.refresh_ns = next_refresh_ns(now_ns, process.id.pid.0.into());
+                // The few whose threads are read are busy or in view.
+                let count = if process.detail.is_some() { 1 } else { processes.len() };
+                facts.refresh_ns = next_refresh_ns(now_ns, process.id.pid.0.into(), count);
             }
             self.facts.insert(process.id, facts);
         }

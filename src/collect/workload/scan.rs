@@ -22,6 +22,8 @@ pub struct WorkloadScanner {
     facts: ProcessFactsCache,
     /// Whether a pid in `/proc` means the same process in a system call.
     pids_are_ours: bool,
+    /// The number of workloads in the present scan.
+    count: usize,
     workloads: HashMap<Text, LastReading<Arc<Workload>>>,
     /// For every cgroup that holds a process, or is above one that does.
     quotas: HashMap<Text, LastReading<Option<Arc<CpuQuota>>>>,
@@ -51,7 +53,15 @@ impl<T> LastReading<T> {
 impl WorkloadScanner {
     pub fn new(sysfs: &SysFs, pids_are_ours: bool) -> Self {
         let (files, facts) = (CgroupFiles::new(sysfs.clone()), ProcessFactsCache::new(sysfs.clone()));
-        Self { sysfs: sysfs.clone(), files, facts, pids_are_ours, workloads: HashMap::new(), quotas: HashMap::new() }
+        Self {
+            sysfs: sysfs.clone(),
+            files,
+            facts,
+            pids_are_ours,
+            count: 0,
+            workloads: HashMap::new(),
+            quotas: HashMap::new(),
+        }
     }
 
     /// Makes the next scan read every workload, as after a pin.
@@ -67,6 +77,7 @@ impl WorkloadScanner {
         let now_ns = sample.scanned_ns;
         self.facts.update(&self.sysfs, &sample.processes, now_ns);
         let mut groups = grouping::group(sample, &self.facts);
+        self.count = groups.len();
         let mut earlier = std::mem::take(&mut self.workloads);
         let unnamed = groups.values_mut().map(|group| &mut group.workload).filter_map(|workload| {
             let known =
@@ -119,7 +130,7 @@ impl WorkloadScanner {
             workload.memory =
                 recent.as_ref().map_or_else(|| self.files.memory(&workload.key), |last| last.value.memory.clone());
         }
-        let refresh_ns = next_refresh_ns(now_ns, workload.pids.first().map_or(0, |pid| pid.0.into()));
+        let refresh_ns = next_refresh_ns(now_ns, workload.pids.first().map_or(0, |pid| pid.0.into()), self.count);
         LastReading {
             value: Arc::new(workload),
             cpu_ms,
@@ -156,7 +167,7 @@ impl WorkloadScanner {
                     last
                 }
                 last => {
-                    let refresh_ns = next_refresh_ns(now_ns, pids[0].0.into());
+                    let refresh_ns = next_refresh_ns(now_ns, pids[0].0.into(), self.count);
                     let value = self.files.quota(&path).map(|quota| Arc::new(CpuQuota { pids, ..quota }));
                     let is_idle = value.is_none() || last.is_some_and(|last| last.value == value);
                     LastReading { value, cpu_ms, is_idle, read_ns: now_ns, refresh_ns }

@@ -36,7 +36,7 @@ open_screen epyctop
 see 'Machine.* [0-9]{4} '
 perf_events >open-on-load.txt
 press c c
-see 'Socket 1 .* 7[3-7]\.[0-9] '
+see 'Socket 1 .*[ ~]7[3-7]\.[0-9] '
 perf_events >open-on-traffic.txt
 screen >traffic.txt
 press c

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::events::GenerationEvents;
-use super::scaled::{encode, find_pmus};
+use super::scaled::{encode, find_pmus, starvation};
 use crate::collect::access::{GroupValues, SourceError, ThreadCounterGroup, explain_perf_error};
 use crate::collect::process::unusable_proc;
 use crate::collect::reader::{ReadContext, Reader};
@@ -97,6 +97,7 @@ impl CountedThreads {
             };
             let before =
                 earlier.get(&thread.tid).filter(|before| before.stamp.epoch == now.stamp.epoch).unwrap_or(&now);
+            self.failure = starvation(before, &now).or(self.failure.take());
             let total = self.totals.entry(*pid).or_default();
             if let ([local, remote], [earlier_local, earlier_remote]) = (&now.values[..], &before.values[..]) {
                 let remote = remote.wrapping_sub(*earlier_remote);

@@ -13,6 +13,12 @@ use crate::topology::Level;
 /// Groups take turns every few milliseconds, so one that has waited this long has no chance.
 const STARVED_NS: u64 = 250_000_000;
 
+/// Set if a group has been kept off the hardware counters between two readings.
+pub fn starvation(before: &GroupValues, now: &GroupValues) -> Option<SourceError> {
+    let is_starved = now.stamp == before.stamp && now.waiting_ns.saturating_sub(before.waiting_ns) > STARVED_NS;
+    is_starved.then(|| SourceError::new("other users of perf hold the counters", Some("stop them")))
+}
+
 /// The running totals of one part. They are kept on its first CPU, whichever CPU reads them.
 #[derive(Default)]
 pub struct PartTotals {
@@ -138,10 +144,11 @@ impl ScaledCounters {
                 match result {
                     Ok(now) => {
                         interval.is_estimate |= self.set.is_estimate;
-                        if interval.add(rows, before.as_ref(), last.insert(now)) {
-                            self.failure =
-                                Some(SourceError::new("other users of perf hold the counters", Some("stop them")));
-                        }
+                        let before =
+                            before.as_ref().filter(|before| before.stamp.epoch == now.stamp.epoch).unwrap_or(&now);
+                        interval.add(rows, before, &now);
+                        self.failure = starvation(before, &now).or(self.failure.take());
+                        *last = Some(now);
                     }
                     Err(error) => {
                         self.failure = Some(counters.explain(&error, context.sysfs));
@@ -171,9 +178,7 @@ impl ScaledCounters {
 }
 
 impl IntervalRates {
-    /// Adds one group. Returns whether it has been kept off the hardware counters.
-    fn add(&mut self, rows: &[EventRow], before: Option<&GroupValues>, now: &GroupValues) -> bool {
-        let before = before.filter(|before| before.stamp.epoch == now.stamp.epoch).unwrap_or(now);
+    fn add(&mut self, rows: &[EventRow], before: &GroupValues, now: &GroupValues) {
         let running_ns = now.stamp.at_ns.saturating_sub(before.stamp.at_ns);
         let waiting_ns = now.waiting_ns.saturating_sub(before.waiting_ns);
         self.has_gap |= running_ns == 0;
@@ -182,6 +187,5 @@ impl IntervalRates {
             let rate = to.wrapping_sub(*from) as f64 * row.weight as f64 / running_ns.max(1) as f64;
             row.counters.iter().for_each(|&counter| *self.rates.entry(counter).or_default() += rate);
         }
-        running_ns == 0 && waiting_ns > STARVED_NS
     }
 }
