@@ -26,7 +26,8 @@ state after-umbrella.txt
 
 taskset -c 0-3 setpriv --reuid=postgres --regid=postgres --clear-groups /usr/lib/postgresql/15/bin/pgbench -n -S -c 2 -T 500 postgres >pgbench.txt 2>&1 &
 bench=$!
-wait_for eval '(($(pgrep -cf "postgres.*local") == 2))'
+has_clients() { (($(pgrep -cf 'postgres.*local') == 2)); }
+wait_for has_clients
 sleep 2
 epyctop --snapshot -n 2 -i 1.2 --format json >far.json
 shmem >far.shmem
