@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::flags::{ClockFlags, TextOrJson};
+use super::flags::{CounterSourceArgs, TextOrJson};
 use super::machine::{Machine, NO_SAMPLE};
 use super::output::print;
 use super::{machine, values};
@@ -67,7 +67,7 @@ fn figures(check: &Check, machine: &Machine) -> Result<Figures> {
     } else if let Some((sample, _)) = machine.stored_sample()? {
         Figures::over([sample])
     } else {
-        let mut collector = machine::open_collector(&ClockFlags::default(), check.counters)?;
+        let mut collector = machine::open_collector(&CounterSourceArgs::default(), check.counters)?;
         collector.request = Request::default().with_commands(check.commands);
         let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
         Figures::over(SampleSeries::new(collector, check.interval, intervals, [].into()))

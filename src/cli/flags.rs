@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::values;
 use crate::collect::process::PlacementChoice;
-use crate::collect::{ClockChoice, CounterChoice};
+use crate::collect::{ClockSourceChoice, CounterChoice};
 use crate::ids::Pid;
 
 // No doc comments on these types: clap would take them for the description of each command that has one.
@@ -33,7 +33,7 @@ pub struct SamplingFlags {
     pub commands: bool,
 
     #[command(flatten)]
-    pub clock_flags: ClockFlags,
+    pub counter_args: CounterSourceArgs,
 
     #[command(flatten)]
     pub placement_flags: PlacementFlags,
@@ -54,10 +54,10 @@ pub struct ViewFlags {
 }
 
 #[derive(Debug, Default, clap::Args)]
-pub struct ClockFlags {
+pub struct CounterSourceArgs {
     /// Force a source for Busy%, MHz and IPC
     #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
-    pub clock: ClockChoice,
+    pub clock: ClockSourceChoice,
 
     /// uncore adds L3, DRAM, links and limits; all adds remote fills [default: basic for record and serve, else uncore]
     #[arg(long, value_name = "SET", ignore_case = true)]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::flags::{ClockFlags, SamplingFlags, SelectorFlags};
+use super::flags::{CounterSourceArgs, SamplingFlags, SelectorFlags};
 use super::output::print_message;
 use crate::collect::CounterChoice;
 use crate::collect::process::ProcessFolder;
@@ -64,7 +64,7 @@ pub fn open_sysroot(path: &Path) -> Result<(Sample, SysFs)> {
 
 impl SamplingFlags {
     pub fn open_collector(&self, default_counters: CounterChoice) -> Result<Collector> {
-        let mut collector = open_collector(&self.clock_flags, default_counters)?;
+        let mut collector = open_collector(&self.counter_args, default_counters)?;
         collector.placement = self.placement_flags.placement;
         collector.request = Request::default().with_commands(self.commands);
         Ok(collector)
@@ -76,9 +76,9 @@ impl SamplingFlags {
     }
 }
 
-pub fn open_collector(clock_flags: &ClockFlags, default_counters: CounterChoice) -> Result<Collector> {
+pub fn open_collector(counter_args: &CounterSourceArgs, default_counters: CounterChoice) -> Result<Collector> {
     let topology = collect::live_topology();
-    let skipped = match clock_flags.skip_cpus.as_deref() {
+    let skipped = match counter_args.skip_cpus.as_deref() {
         None => topology.inventory().nohz_full.clone(),
         Some(none) if none.trim().eq_ignore_ascii_case("none") => CpuSet::default(),
         Some(selector) => select(selector, &topology, Some(&SysFs::live())).context("--skip-cpus")?,
@@ -87,15 +87,15 @@ pub fn open_collector(clock_flags: &ClockFlags, default_counters: CounterChoice)
     Collector::open(
         topology,
         CounterOptions {
-            clock: clock_flags.clock,
-            counters: clock_flags.counters.unwrap_or(default_counters),
+            clock: counter_args.clock,
+            counters: counter_args.counters.unwrap_or(default_counters),
             skipped,
             ..CounterOptions::default()
         },
         Request::default(),
     )
     .map_err(|error| {
-        anyhow!("cannot use --clock {}: {error}; --clock auto finds a source that works", clock_flags.clock)
+        anyhow!("cannot use --clock {}: {error}; --clock auto finds a source that works", counter_args.clock)
     })
 }
 

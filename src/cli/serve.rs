@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::flags::ClockFlags;
+use super::flags::CounterSourceArgs;
 use super::output::print_message;
 use super::{machine, values};
 use crate::collect::CounterChoice;
@@ -41,7 +41,7 @@ pub struct Serve {
     commands: bool,
 
     #[command(flatten)]
-    clock_flags: ClockFlags,
+    counter_args: CounterSourceArgs,
 }
 
 /// A port alone is on loopback. No name is looked up.
@@ -60,7 +60,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn run(args: &Serve) -> Result<()> {
     let listener = TcpListener::bind(args.listen)
         .with_context(|| format!("cannot listen on {}; --listen chooses another address", args.listen))?;
-    let mut collector = machine::open_collector(&args.clock_flags, CounterChoice::Basic)?;
+    let mut collector = machine::open_collector(&args.counter_args, CounterChoice::Basic)?;
     collector.request = Request::default()
         .with(UNCORE_KINDS)
         .with(args.workloads.then_some(DataKind::Workloads))

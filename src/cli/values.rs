@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use crate::collect::process::PlacementChoice;
-use crate::collect::{ClockChoice, CounterChoice};
+use crate::collect::{ClockSourceChoice, CounterChoice};
 use crate::ids::Pid;
 use crate::report::{CpuNotation, Format};
 use crate::sys::memory::Policy;
@@ -103,7 +103,7 @@ macro_rules! choices {
     };
 }
 
-choices!(ClockChoice { Auto: "auto", Perf: "perf", Msr: "msr", Rdpru: "rdpru", Proc: "proc" });
+choices!(ClockSourceChoice { Auto: "auto", Perf: "perf", Msr: "msr", Rdpru: "rdpru", Proc: "proc" });
 choices!(CounterChoice { Basic: "basic", Uncore: "uncore", All: "all" });
 choices!(PlacementChoice { Auto: "auto", Exact: "exact", Sampled: "sampled" });
 choices!(CpuNotation { List: "list", Mask: "mask", KernelMask: "kernel-mask" | "kernel_mask", Omp: "omp" });

@@ -11,7 +11,7 @@ use super::process::{self, PlacementChoice};
 use super::reader::ReadContext;
 use super::reader_set::Readers;
 use super::readers::cpuidle;
-use super::request::{ClockChoice, CounterOptions, DataKind, Request};
+use super::request::{ClockSourceChoice, CounterOptions, DataKind, Request};
 use crate::ids::{CpuSet, NodeSet, ProcessId};
 use crate::sample::{Host, Pages, Sample};
 use crate::sys;
@@ -82,7 +82,7 @@ impl Collector {
     /// For inspecting processes. It interrupts no CPU.
     pub fn without_counters(topology: Topology) -> Result<Self, SourceError> {
         let skipped = topology.inventory().present.clone();
-        let options = CounterOptions { clock: ClockChoice::Proc, skipped, ..CounterOptions::default() };
+        let options = CounterOptions { clock: ClockSourceChoice::Proc, skipped, ..CounterOptions::default() };
         Self::open(topology, options, Request::default().with([DataKind::EveryThread]))
     }
 

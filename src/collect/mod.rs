@@ -15,5 +15,5 @@ pub mod workload;
 
 pub use collector::{Collector, idle_states, live_topology};
 pub use readers::memory::node_memory;
-pub use request::{ClockChoice, CounterChoice, CounterOptions, DataKind, Request, UNCORE_KINDS};
+pub use request::{ClockSourceChoice, CounterChoice, CounterOptions, DataKind, Request, UNCORE_KINDS};
 pub use sysroot::sysroot_sample;

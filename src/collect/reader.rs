@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::access::{CounterAccess, CounterGroup, PerfEvent, Register, SourceError};
+use super::access::{CounterAccess, HardwareCounterGroup, PerfEvent, Register, SourceError};
 use super::request::{CounterOptions, DataKind, Request};
 use crate::ids::CpuId;
 use crate::sample::{MetricSources, Sample};
@@ -54,14 +54,17 @@ impl ReadContext<'_> {
         cpu.ok_or_else(|| SourceError::new("every CPU is skipped", Some("add --skip-cpus none")))
     }
 
-    pub fn perf(&self, events: Result<Vec<PerfEvent>, SourceError>) -> Result<Box<dyn CounterGroup>, SourceError> {
+    pub fn perf(
+        &self,
+        events: Result<Vec<PerfEvent>, SourceError>,
+    ) -> Result<Box<dyn HardwareCounterGroup>, SourceError> {
         match self.access {
             Some(access) if !self.options.no_perf => Ok(access.perf(events?)),
             _ => Err(SourceError::new("--no-perf was given", None)),
         }
     }
 
-    pub fn msr(&self, registers: Vec<Register>) -> Result<Box<dyn CounterGroup>, SourceError> {
+    pub fn msr(&self, registers: Vec<Register>) -> Result<Box<dyn HardwareCounterGroup>, SourceError> {
         match self.access {
             Some(access) if !self.options.no_msr => Ok(access.msr(registers)),
             _ => Err(SourceError::new("--no-msr was given", None)),

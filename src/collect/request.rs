@@ -101,7 +101,7 @@ impl Request {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ClockChoice {
+pub enum ClockSourceChoice {
     /// The first of the others that works.
     #[default]
     Auto,
@@ -111,7 +111,7 @@ pub enum ClockChoice {
     Proc,
 }
 
-impl fmt::Display for ClockChoice {
+impl fmt::Display for ClockSourceChoice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
     }
@@ -129,7 +129,7 @@ pub enum CounterChoice {
 /// How the hardware counters may be read. Unlike a [`Request`], it is fixed for a run.
 #[derive(Clone, Debug, Default)]
 pub struct CounterOptions {
-    pub clock: ClockChoice,
+    pub clock: ClockSourceChoice,
     pub counters: CounterChoice,
     /// CPUs that must never be interrupted.
     pub skipped: CpuSet,

@@ -1,6 +1,6 @@
 //! What one CPU's clock, ticks and idle times gained. Gains add up over intervals, so a gap costs only the interval that it is in.
 
-use crate::sample::{Clock, Counter, CpuSample, IRPERF_MASK, Idle, MAX_HZ, Sample, Series, Stamp};
+use crate::sample::{ClockCounters, Counter, CpuSample, IRPERF_MASK, Idle, MAX_HZ, Sample, Series, Stamp};
 
 /// A higher IPC is physically impossible, and its interval is dropped.
 const MAX_IPC: f64 = 16.0;
@@ -157,7 +157,7 @@ impl ClockDelta {
     }
 }
 
-fn clock_delta(before: &Clock, after: &Clock) -> Option<ClockDelta> {
+fn clock_delta(before: &ClockCounters, after: &ClockCounters) -> Option<ClockDelta> {
     let seconds = seconds(before.stamp, after.stamp)?;
     let cycles = |before, after| gain(before, after).filter(|&cycles| cycles <= MAX_HZ * (seconds + SLACK_SECONDS));
     let aperf = cycles(before.aperf, after.aperf)?;

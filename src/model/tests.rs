@@ -31,7 +31,7 @@ fn over(samples: impl IntoIterator<Item = Sample>) -> Figures {
 fn clocked(cpu: u32, millis: u64, mperf: u64, aperf: u64) -> CpuSample {
     let stamp = Stamp { at_ns: millis * 1_000_000, epoch: 0 };
     let (tsc, mperf, aperf) = (millis * 2_000_000, mperf * 1_000_000, aperf * 1_000_000);
-    let clock = Some(Clock { stamp, tsc, mperf, aperf, instructions: Some(aperf * 2) });
+    let clock = Some(ClockCounters { stamp, tsc, mperf, aperf, instructions: Some(aperf * 2) });
     CpuSample { cpu: CpuId(cpu), clock, ..CpuSample::default() }
 }
 
@@ -219,7 +219,7 @@ fn any_cpu() -> impl Strategy<Value = CpuSample> {
     let counter = || prop_oneof![0..4_000_000u64, any::<u64>()];
     (any::<bool>(), prop::array::uniform8(counter())).prop_map(
         |(has_clock, [at_ns, tsc, mperf, aperf, busy, idle, c1, c2])| {
-            let clock = Clock { stamp: Stamp { at_ns, epoch: 0 }, tsc, mperf, aperf, instructions: Some(busy) };
+            let clock = ClockCounters { stamp: Stamp { at_ns, epoch: 0 }, tsc, mperf, aperf, instructions: Some(busy) };
             CpuSample { clock: has_clock.then_some(clock), ..ticked(busy, idle, [c1, c2]) }
         },
     )

@@ -2,7 +2,7 @@
 
 use super::{FrameError, varint};
 use crate::ids::{CpuId, HIGHEST_ID};
-use crate::sample::{Clock, CpuSample, Energy, Idle, MAX_CSTATES, Stamp, Ticks};
+use crate::sample::{ClockCounters, CpuSample, Energy, Idle, MAX_CSTATES, Stamp, Ticks};
 
 // The columns, or where a group of them starts. This order is the file format's.
 const CLOCK: usize = 0;
@@ -94,7 +94,7 @@ impl From<&CpuSample> for CpuRow {
     fn from(sample: &CpuSample) -> Self {
         let CpuSample { cpu, clock, ticks, idle, khz, core_energy, socket_energy } = sample;
         let mut row = Self { cpu: *cpu, ..Self::default() };
-        if let Some(Clock { stamp, tsc, mperf, aperf, instructions }) = *clock {
+        if let Some(ClockCounters { stamp, tsc, mperf, aperf, instructions }) = *clock {
             row.set(CLOCK, [stamp.at_ns, stamp.epoch, tsc, mperf, aperf]);
             row.set(INSTRUCTIONS, instructions);
         }
@@ -120,7 +120,7 @@ impl From<&CpuRow> for CpuSample {
         let energy = |[at_ns, epoch, microjoules]: [u64; 3]| Energy { stamp: Stamp { at_ns, epoch }, microjoules };
         Self {
             cpu: row.cpu,
-            clock: row.get(CLOCK).map(|[at_ns, epoch, tsc, mperf, aperf]| Clock {
+            clock: row.get(CLOCK).map(|[at_ns, epoch, tsc, mperf, aperf]| ClockCounters {
                 stamp: Stamp { at_ns, epoch },
                 tsc,
                 mperf,

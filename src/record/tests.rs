@@ -13,8 +13,8 @@ use super::*;
 use crate::ids::{CpuId, ProcessId};
 use crate::sample::{CgroupUsage, CpuQuota, Workload, WorkloadSet};
 use crate::sample::{
-    Clock, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System, Ticks,
-    Tuning,
+    ClockCounters, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System,
+    Ticks, Tuning,
 };
 use crate::sample::{ProcessFills, SocketLimits};
 use crate::testing::{Sketch, seeded};
@@ -243,7 +243,7 @@ fn any_cpu() -> impl Strategy<Value = CpuSample> {
     );
     groups.prop_map(|(clock, ticks, idle, khz, core_energy, socket_energy)| CpuSample {
         cpu: CpuId(0),
-        clock: clock.map(|([at_ns, epoch, tsc, mperf, aperf], instructions)| Clock {
+        clock: clock.map(|([at_ns, epoch, tsc, mperf, aperf], instructions)| ClockCounters {
             stamp: Stamp { at_ns, epoch },
             tsc,
             mperf,

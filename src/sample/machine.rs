@@ -111,7 +111,7 @@ impl Sample {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuSample {
     pub cpu: CpuId,
-    pub clock: Option<Clock>,
+    pub clock: Option<ClockCounters>,
     pub ticks: Option<Ticks>,
     pub idle: Option<Idle>,
     /// cpufreq's current frequency, read only where `clock` is missing.
@@ -123,7 +123,7 @@ pub struct CpuSample {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Clock {
+pub struct ClockCounters {
     pub stamp: Stamp,
     pub tsc: u64,
     /// Counts like the TSC, while the thread is not halted.

@@ -15,7 +15,9 @@ mod workload;
 pub use counter::{Counter, CounterDefinition, CounterValue, CounterValues, MAX_CSTATES, Series, Stamp, value_on};
 pub use host::{Host, MetricSources, SourceStatus};
 pub use limits::{LimitCause, ProcessFills, SocketLimits};
-pub use machine::{Clock, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks};
+pub use machine::{
+    ClockCounters, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks,
+};
 pub use owner::{CgroupOwner, Manager, WorkloadKind, cgroup_lineage, container_id};
 pub use process::{
     Cgroup, CpusetLimit, Guest, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment, SegmentId,

@@ -8,7 +8,7 @@ use super::archive::{ArchiveContent, tar_file, zip_file};
 use super::decompress::{decompress, peek};
 use super::files::FileSource;
 use super::folder::{self, FolderContent};
-use super::kind::{self, CaptureFormat, HEAD_BYTES};
+use super::kind::{self, HEAD_BYTES, SysrootFormat};
 use super::{SysrootError, hwloc};
 
 pub fn open(path: &Path) -> Result<Box<dyn FileSource>, SysrootError> {
@@ -42,9 +42,9 @@ fn read(mut input: impl Read + Seek) -> Result<ArchiveContent, SysrootError> {
     let stream = decompress(packed.count(&mut input)).and_then(|stream| peek(stream, HEAD_BYTES));
     let (head, stream) = stream.map_err(SysrootError::from_decompression)?;
     match kind::recognise(&head)? {
-        CaptureFormat::Tar => tar_file::read_tar(stream, &packed),
-        CaptureFormat::Hwloc => hwloc::read(stream).map(ArchiveContent::Machine),
-        CaptureFormat::Zip => {
+        SysrootFormat::Tar => tar_file::read_tar(stream, &packed),
+        SysrootFormat::Hwloc => hwloc::read(stream).map(ArchiveContent::Machine),
+        SysrootFormat::Zip => {
             drop(stream);
             zip_file::read_zip(input)
         }

@@ -9,22 +9,22 @@ const ARCHIVE_SUFFIXES: [&str; 11] =
     [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tzst", ".zip"];
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum CaptureFormat {
+pub enum SysrootFormat {
     Tar,
     Zip,
     Hwloc,
 }
 
 /// Detects the format from the first decompressed bytes. For an unsupported file, the error says what it is.
-pub fn recognise(head: &[u8]) -> Result<CaptureFormat, SysrootError> {
+pub fn recognise(head: &[u8]) -> Result<SysrootFormat, SysrootError> {
     if head.iter().all(|&byte| byte == 0) {
         return Err(SysrootError::Empty);
     }
     if head.get(..512).is_some_and(is_tar_header) {
-        return Ok(CaptureFormat::Tar);
+        return Ok(SysrootFormat::Tar);
     }
     if head.starts_with(b"PK\x03\x04") {
-        return Ok(CaptureFormat::Zip);
+        return Ok(SysrootFormat::Zip);
     }
     if head.starts_with(b"\x89EPYCTOP") {
         return Err(SysrootError::Recording);
@@ -32,7 +32,7 @@ pub fn recognise(head: &[u8]) -> Result<CaptureFormat, SysrootError> {
     let text = String::from_utf8_lossy(head);
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let description = match (xml_root(text).as_deref(), infer::get(head)) {
-        (Some("topology"), _) => return Ok(CaptureFormat::Hwloc),
+        (Some("topology"), _) => return Ok(SysrootFormat::Hwloc),
         (Some("html"), _) => "a web page".to_owned(),
         (Some("domain"), _) => "a libvirt domain (pass it to plan vm --into)".to_owned(),
         (Some(root), _) => format!("XML with the root <{}>", crate::text::excerpt(root)),

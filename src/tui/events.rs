@@ -17,7 +17,7 @@ const QUEUE_LENGTH: usize = 64;
 /// How long the main loop has to exit cleanly. It may be blocked writing to a dead connection.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub enum SessionEvent {
+pub enum MainLoopEvent {
     Input(crossterm::event::Event),
     Sampled(io::Result<RecordedSample>),
     /// The success or error message from saving the history.
@@ -30,7 +30,7 @@ pub enum SessionEvent {
     End,
 }
 
-pub fn queue() -> (SyncSender<SessionEvent>, Receiver<SessionEvent>) {
+pub fn queue() -> (SyncSender<MainLoopEvent>, Receiver<MainLoopEvent>) {
     mpsc::sync_channel(QUEUE_LENGTH)
 }
 
@@ -38,14 +38,14 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().name(name.to_owned()).spawn(work).map(drop)
 }
 
-pub fn watch_signals(events: SyncSender<SessionEvent>) -> io::Result<()> {
+pub fn watch_signals(events: SyncSender<MainLoopEvent>) -> io::Result<()> {
     let mut signals = Signals::new(TERM_SIGNALS.iter().chain(&[SIGHUP, SIGCONT, SIGTSTP]))?;
     spawn("signals", move || {
         let mut is_ending = false;
         for signal in signals.forever() {
             match signal {
-                SIGCONT => drop(events.try_send(SessionEvent::Continued)),
-                SIGTSTP => drop(events.try_send(SessionEvent::Suspended)),
+                SIGCONT => drop(events.try_send(MainLoopEvent::Continued)),
+                SIGTSTP => drop(events.try_send(MainLoopEvent::Suspended)),
                 _ if is_ending && signal != SIGHUP => drop(signal_hook::low_level::emulate_default_handler(signal)),
                 _ => {
                     is_ending = true;
@@ -57,11 +57,11 @@ pub fn watch_signals(events: SyncSender<SessionEvent>) -> io::Result<()> {
 }
 
 /// Starts the input threads. crossterm spins forever on a dead terminal, so a second thread waits for the hang-up.
-pub fn watch_terminal(events: &SyncSender<SessionEvent>) -> io::Result<()> {
+pub fn watch_terminal(events: &SyncSender<MainLoopEvent>) -> io::Result<()> {
     let (keys, hangups) = (events.clone(), events.clone());
     spawn("input", move || {
-        while crossterm::event::read().is_ok_and(|event| keys.send(SessionEvent::Input(event)).is_ok()) {}
-        let _ = keys.send(SessionEvent::End);
+        while crossterm::event::read().is_ok_and(|event| keys.send(MainLoopEvent::Input(event)).is_ok()) {}
+        let _ = keys.send(MainLoopEvent::End);
     })?;
     spawn("hang-up", move || {
         let (stdin, stdout) = (io::stdin(), io::stdout());
@@ -72,10 +72,10 @@ pub fn watch_terminal(events: &SyncSender<SessionEvent>) -> io::Result<()> {
 }
 
 /// Forces the exit only if the main loop is stuck. After that loop, a change or a save may take its time.
-fn shut_down(events: &SyncSender<SessionEvent>) {
-    let _ = events.try_send(SessionEvent::End);
+fn shut_down(events: &SyncSender<MainLoopEvent>) {
+    let _ = events.try_send(MainLoopEvent::End);
     thread::sleep(EXIT_TIMEOUT);
-    if !matches!(events.try_send(SessionEvent::End), Err(TrySendError::Disconnected(_))) {
+    if !matches!(events.try_send(MainLoopEvent::End), Err(TrySendError::Disconnected(_))) {
         let _ = crossterm::terminal::disable_raw_mode();
         signal_hook::low_level::exit(0);
     }

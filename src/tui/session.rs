@@ -10,7 +10,7 @@ use std::{io, iter};
 use crossterm::event::Event as Input;
 
 use super::app::{App, Effect, Settings};
-use super::events::{self, SessionEvent};
+use super::events::{self, MainLoopEvent};
 use super::save;
 use super::terminal::TerminalGuard;
 use crate::change::{ChangeWorker, JobResult, Writer};
@@ -29,10 +29,10 @@ pub struct LiveSource {
 }
 
 impl LiveSource {
-    fn start(self, events: SyncSender<SessionEvent>) -> io::Result<LiveFeed> {
+    fn start(self, events: SyncSender<MainLoopEvent>) -> io::Result<LiveFeed> {
         let Self { collector, interval, mut recorder } = self;
         let deliver = move |(Update::Next(sample) | Update::Amended(sample))| {
-            drop(events.send(SessionEvent::Sampled(recorder.record(sample))))
+            drop(events.send(MainLoopEvent::Sampled(recorder.record(sample))))
         };
         let intervals = SampleIntervals { interval, first: interval.min(FIRST_INTERVAL) };
         LiveFeed::start(collector, intervals, deliver)
@@ -53,7 +53,7 @@ pub fn run(
     let (job_events, (results, job_results)) = (events.clone(), mpsc::channel());
     let worker = ChangeWorker::start(Writer::live(settings.read_only.is_some()), move |result| {
         // If the queue is full, the main loop is about to wake anyway.
-        drop((results.send(result), job_events.try_send(SessionEvent::JobResultReady)));
+        drop((results.send(result), job_events.try_send(MainLoopEvent::JobResultReady)));
     })?;
     let app = App::new(settings, player.display_data(), screen.size());
     let mut session = Session {
@@ -90,7 +90,7 @@ struct Session {
     live: Option<LiveFeed>,
     worker: ChangeWorker,
     job_results: Receiver<JobResult>,
-    events: SyncSender<SessionEvent>,
+    events: SyncSender<MainLoopEvent>,
     request: Request,
     /// The findings on the screen are still those from before a seek.
     has_stale_findings: bool,
@@ -100,7 +100,7 @@ struct Session {
 }
 
 impl Session {
-    fn event_loop(&mut self, inbox: &Receiver<SessionEvent>) -> io::Result<()> {
+    fn event_loop(&mut self, inbox: &Receiver<MainLoopEvent>) -> io::Result<()> {
         loop {
             self.screen.draw(&self.app)?;
             let request = self.app.request();
@@ -132,16 +132,16 @@ impl Session {
         }
     }
 
-    fn handle(&mut self, event: SessionEvent) -> io::Result<ControlFlow<()>> {
+    fn handle(&mut self, event: MainLoopEvent) -> io::Result<ControlFlow<()>> {
         match event {
-            SessionEvent::End => return Ok(ControlFlow::Break(())),
-            SessionEvent::Suspended => self.screen.suspend(StopTarget::ThisProcess).map(|()| self.update_size())?,
-            SessionEvent::Continued => return self.perform(Effect::Repaint),
-            SessionEvent::Input(Input::Resize(..)) => self.screen.resize().map(|()| self.update_size())?,
-            SessionEvent::Input(input) => {
+            MainLoopEvent::End => return Ok(ControlFlow::Break(())),
+            MainLoopEvent::Suspended => self.screen.suspend(StopTarget::ThisProcess).map(|()| self.update_size())?,
+            MainLoopEvent::Continued => return self.perform(Effect::Repaint),
+            MainLoopEvent::Input(Input::Resize(..)) => self.screen.resize().map(|()| self.update_size())?,
+            MainLoopEvent::Input(input) => {
                 return self.app.handle(&input).map_or(Ok(ControlFlow::Continue(())), |effect| self.perform(effect));
             }
-            SessionEvent::Sampled(recorded) => {
+            MainLoopEvent::Sampled(recorded) => {
                 let recorded = recorded?;
                 let is_amendment = recorded.sample.at_ns == self.app.display_data.figures.sample.at_ns;
                 match self.player.receive(recorded) {
@@ -151,9 +151,9 @@ impl Session {
                     false => {}
                 }
             }
-            SessionEvent::JobResultReady => {}
-            SessionEvent::Saved(Ok(text)) => self.app.inform(text),
-            SessionEvent::Saved(Err(text)) => self.app.warn(text),
+            MainLoopEvent::JobResultReady => {}
+            MainLoopEvent::Saved(Ok(text)) => self.app.inform(text),
+            MainLoopEvent::Saved(Err(text)) => self.app.warn(text),
         }
         Ok(ControlFlow::Continue(()))
     }
@@ -203,7 +203,7 @@ impl Session {
         let frames = self.player.recording().held_frames();
         let host = self.app.display_data.figures.host().name.clone();
         let events = self.events.clone();
-        let write = move || drop(events.send(SessionEvent::Saved(save::save(&frames, host.as_deref()))));
+        let write = move || drop(events.send(MainLoopEvent::Saved(save::save(&frames, host.as_deref()))));
         self.saves.push(thread::Builder::new().name("save".into()).spawn(write)?);
         Ok(())
     }

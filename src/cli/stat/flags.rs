@@ -9,8 +9,8 @@ use clap::ValueEnum;
 
 use super::error::StatError;
 use super::table::{CLOCK, FLAGS, FlagDefinition};
-use crate::collect::ClockChoice;
-use crate::report::turbostat::{ColumnAction, ColumnFlags, OFF_BY_DEFAULT, Rows};
+use crate::collect::ClockSourceChoice;
+use crate::report::turbostat::{ColumnVisibilityChange, OFF_BY_DEFAULT, Rows, StatColumnArgs};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_INTERVAL: Duration = Duration::from_hours(24 * 366);
@@ -20,10 +20,10 @@ pub struct StatFlags {
     pub interval: Option<Duration>,
     pub iterations: Option<u64>,
     pub header_every: Option<u64>,
-    pub choice: ColumnFlags,
+    pub choice: StatColumnArgs,
     pub rows: Rows,
     pub out: Option<PathBuf>,
-    pub clock: ClockChoice,
+    pub clock: ClockSourceChoice,
     pub quiet: bool,
     pub debug: bool,
     pub list: bool,
@@ -68,11 +68,11 @@ impl StatFlags {
             'i' => self.interval = Some(interval(&text)?),
             'n' => self.iterations = Some(count()?),
             'N' => self.header_every = Some(count()?),
-            's' => steps.push((ColumnAction::Show, text)),
-            'H' => steps.push((ColumnAction::Hide, text)),
-            'e' => steps.push((ColumnAction::Enable, text)),
+            's' => steps.push((ColumnVisibilityChange::Show, text)),
+            'H' => steps.push((ColumnVisibilityChange::Hide, text)),
+            'e' => steps.push((ColumnVisibilityChange::Enable, text)),
             'd' | 'l' => {
-                steps.push((ColumnAction::Enable, OFF_BY_DEFAULT.to_owned()));
+                steps.push((ColumnVisibilityChange::Enable, OFF_BY_DEFAULT.to_owned()));
                 *(if letter == 'd' { &mut self.debug } else { &mut self.list }) = true;
             }
             'c' => self.rows = rows(&text, &self.rows)?,
@@ -88,7 +88,7 @@ impl StatFlags {
             // They change nothing on AMD.
             'T' | 'I' | 'f' => {}
             _ => {
-                self.clock = ClockChoice::from_str(&text, true)
+                self.clock = ClockSourceChoice::from_str(&text, true)
                     .map_err(|_| misuse("--clock takes auto, perf, msr, rdpru or proc".into()))?
             }
         }

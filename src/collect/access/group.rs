@@ -32,7 +32,7 @@ pub struct GroupValues {
 }
 
 /// Hardware counters that are read together, on any CPU.
-pub trait CounterGroup: Send {
+pub trait HardwareCounterGroup: Send {
     /// `perf`, `msr` or `rdpru`.
     fn mechanism(&self) -> &'static str;
 
@@ -58,16 +58,16 @@ pub trait ThreadCounterGroup: Send {
 
 /// Opens what [`SysFs`] cannot read. A group opens its descriptors when it is first read, and fails only then.
 pub trait CounterAccess: Send {
-    fn perf(&self, events: Vec<PerfEvent>) -> Box<dyn CounterGroup>;
+    fn perf(&self, events: Vec<PerfEvent>) -> Box<dyn HardwareCounterGroup>;
 
     fn thread_perf(&self, events: Vec<PerfEvent>) -> Box<dyn ThreadCounterGroup>;
 
     fn hsmp(&self, socket: u16, query: HsmpQuery) -> io::Result<[u32; 2]>;
 
-    fn msr(&self, registers: Vec<Register>) -> Box<dyn CounterGroup>;
+    fn msr(&self, registers: Vec<Register>) -> Box<dyn HardwareCounterGroup>;
 
     /// TSC, MPERF and APERF, or None if the instruction faults. No thread is started on an `isolated` CPU.
-    fn rdpru(&self, isolated: &CpuSet) -> Option<Box<dyn CounterGroup>>;
+    fn rdpru(&self, isolated: &CpuSet) -> Option<Box<dyn HardwareCounterGroup>>;
 
     /// A file below the machine's root that is read with every sample.
     fn file(&self, path: &str) -> CachedFile;

@@ -17,7 +17,7 @@ pub use cached_file::{CachedFile, DescriptorBudget};
 pub use cached_reading::CachedReading;
 pub use error::SourceError;
 pub use event::{PMU_DIR, PerfEvent};
-pub use group::{CounterAccess, CounterGroup, GroupValues, Register, ThreadCounterGroup};
+pub use group::{CounterAccess, GroupValues, HardwareCounterGroup, Register, ThreadCounterGroup};
 pub use perf_pool::explain_perf_error;
 pub use stall_retry::StallRetry;
 
@@ -29,7 +29,7 @@ use crate::sys::rdpru::Rdpru;
 pub struct KernelAccess(pub DescriptorBudget);
 
 impl CounterAccess for KernelAccess {
-    fn perf(&self, events: Vec<PerfEvent>) -> Box<dyn CounterGroup> {
+    fn perf(&self, events: Vec<PerfEvent>) -> Box<dyn HardwareCounterGroup> {
         Box::new(perf_pool::PerfPool::<CpuId>::new(events, &self.0))
     }
 
@@ -41,11 +41,11 @@ impl CounterAccess for KernelAccess {
         hsmp::ask(socket, query)
     }
 
-    fn msr(&self, registers: Vec<Register>) -> Box<dyn CounterGroup> {
+    fn msr(&self, registers: Vec<Register>) -> Box<dyn HardwareCounterGroup> {
         Box::new(msr::MsrDevices::new(registers, &self.0))
     }
 
-    fn rdpru(&self, isolated: &CpuSet) -> Option<Box<dyn CounterGroup>> {
+    fn rdpru(&self, isolated: &CpuSet) -> Option<Box<dyn HardwareCounterGroup>> {
         Some(Box::new(rdpru::RdpruThreads::new(Rdpru::prove()?, isolated.clone())))
     }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use super::cached_file::{CachedFile, DescriptorBudget};
 use super::error::SourceError;
-use super::group::{CounterGroup, GroupValues, Register};
+use super::group::{GroupValues, HardwareCounterGroup, Register};
 use crate::ids::CpuId;
 use crate::sample::Stamp;
 use crate::sys::clock::now_ns;
@@ -25,7 +25,7 @@ impl MsrDevices {
     }
 }
 
-impl CounterGroup for MsrDevices {
+impl HardwareCounterGroup for MsrDevices {
     fn mechanism(&self) -> &'static str {
         "msr"
     }

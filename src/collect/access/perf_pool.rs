@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use super::cached_file::{DescriptorBudget, DescriptorLease};
 use super::error::SourceError;
 use super::event::PerfEvent;
-use super::group::{CounterGroup, GroupValues, ThreadCounterGroup};
+use super::group::{GroupValues, HardwareCounterGroup, ThreadCounterGroup};
 use super::perf_group::{EventGroups, PerfTarget};
 use crate::ids::{CpuId, Tid};
 use crate::sys::descriptors::{self, STANDARD_STREAMS};
@@ -78,7 +78,7 @@ impl<T: PerfTarget> PerfPool<T> {
     }
 }
 
-impl CounterGroup for PerfPool<CpuId> {
+impl HardwareCounterGroup for PerfPool<CpuId> {
     fn mechanism(&self) -> &'static str {
         "perf"
     }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::error::SourceError;
-use super::group::{CounterGroup, GroupValues};
+use super::group::{GroupValues, HardwareCounterGroup};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::Stamp;
 use crate::sys::clock::now_ns;
@@ -145,7 +145,7 @@ impl RdpruThreads {
     }
 }
 
-impl CounterGroup for RdpruThreads {
+impl HardwareCounterGroup for RdpruThreads {
     fn mechanism(&self) -> &'static str {
         "rdpru"
     }

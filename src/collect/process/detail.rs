@@ -5,7 +5,7 @@ use std::sync::Arc;
 use procfs::process::Stat;
 
 use super::ProcessFolder;
-use super::threads::{ProcessState, ReadBudget, ThreadSource, ThreadTracker, refresh_masks};
+use super::threads::{ProcessState, ProcessThreadReader, ReadBudget, ThreadTracker, refresh_masks};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::{Process, ProcessDetail, Thread, vcpu_number};
 use crate::sys::clock::now_ns;
@@ -70,7 +70,7 @@ struct LiveThreads<'a> {
     pids_are_ours: bool,
 }
 
-impl ThreadSource for LiveThreads<'_> {
+impl ProcessThreadReader for LiveThreads<'_> {
     fn tids(&self) -> Vec<Tid> {
         match self.folder.filter(|folder| folder.stat.num_threads != 1) {
             Some(folder) => folder.tids(),

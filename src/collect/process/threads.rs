@@ -23,7 +23,7 @@ const READS_PER_SECOND: f64 = 500.0;
 const MAX_SAVED_READS: f64 = 50_000.0;
 
 /// Reads the current threads of one process. Tests replace it with a fake.
-pub trait ThreadSource {
+pub trait ProcessThreadReader {
     fn tids(&self) -> Vec<Tid>;
     /// Reads one thread. `None` if it has exited.
     fn read(&self, tid: Tid, earlier: Option<&Thread>) -> Option<Thread>;
@@ -82,7 +82,7 @@ pub struct ThreadTracker {
 impl ThreadTracker {
     pub fn read_all(
         &mut self,
-        tasks: &impl ThreadSource,
+        tasks: &impl ProcessThreadReader,
         earlier: &[Thread],
         cpu_ms: u64,
         budget: &mut ReadBudget,
@@ -104,7 +104,7 @@ impl ThreadTracker {
 
     pub fn update(
         &mut self,
-        tasks: &impl ThreadSource,
+        tasks: &impl ProcessThreadReader,
         earlier: &[Thread],
         process: ProcessState,
         budget: &mut ReadBudget,
@@ -154,7 +154,7 @@ impl ThreadTracker {
     }
 
     /// Reads stale threads until they account for the missing CPU time.
-    fn search(&mut self, tasks: &impl ThreadSource, threads: &mut [Thread], budget: &mut ReadBudget) {
+    fn search(&mut self, tasks: &impl ProcessThreadReader, threads: &mut [Thread], budget: &mut ReadBudget) {
         let start = self.next_stale.min(threads.len());
         for index in (start..threads.len()).chain(0..start) {
             if self.missing_ms < 2.0 * TICK_MS {
@@ -198,7 +198,7 @@ impl ThreadTracker {
     }
 
     /// Checks the main thread's mask and the next batch of others. If one has changed, more probably have.
-    pub fn has_changed_mask(&mut self, tasks: &impl ThreadSource, threads: &[Thread]) -> bool {
+    pub fn has_changed_mask(&mut self, tasks: &impl ProcessThreadReader, threads: &[Thread]) -> bool {
         let batch = threads.iter().skip(self.next_mask).take(MASKS_PER_SCAN);
         self.next_mask =
             if self.next_mask + MASKS_PER_SCAN < threads.len() { self.next_mask + MASKS_PER_SCAN } else { 0 };
@@ -208,7 +208,7 @@ impl ThreadTracker {
     }
 }
 
-pub fn refresh_masks(tasks: &impl ThreadSource, threads: &mut [Thread]) {
+pub fn refresh_masks(tasks: &impl ProcessThreadReader, threads: &mut [Thread]) {
     for thread in threads {
         thread.allowed = tasks.mask(thread.tid).or(thread.allowed.take());
     }
@@ -238,7 +238,7 @@ mod tests {
         second: u64,
     }
 
-    impl ThreadSource for FakeProcess {
+    impl ProcessThreadReader for FakeProcess {
         fn tids(&self) -> Vec<Tid> {
             self.cpu_ms.keys().copied().collect()
         }

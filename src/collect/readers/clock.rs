@@ -5,11 +5,11 @@ use std::{io, thread};
 
 use super::cpuidle::CpuIdleFiles;
 use super::instructions::InstructionSource;
-use crate::collect::access::{CounterGroup, GroupValues, PerfEvent, Register, SourceError};
+use crate::collect::access::{GroupValues, HardwareCounterGroup, PerfEvent, Register, SourceError};
 use crate::collect::reader::{ReadContext, Reader};
-use crate::collect::request::{ClockChoice, DataKind};
+use crate::collect::request::{ClockSourceChoice, DataKind};
 use crate::ids::{CpuId, CpuSet};
-use crate::sample::{Clock, CpuSample, MetricSources, Sample, SourceStatus};
+use crate::sample::{ClockCounters, CpuSample, MetricSources, Sample, SourceStatus};
 
 /// Each read wakes the CPU, so a counter that works rises within a few of them.
 const MAX_TRIAL_READS: usize = 50;
@@ -29,7 +29,7 @@ pub struct ClockReader {
 }
 
 struct ClockSource {
-    group: Box<dyn CounterGroup>,
+    group: Box<dyn HardwareCounterGroup>,
     /// None for RDPRU, which cannot count them.
     instructions: Option<InstructionSource>,
 }
@@ -42,11 +42,11 @@ impl ClockReader {
             false => Err(context.not_supported("APERF/MPERF")),
         };
         let (source, fallback_reason) = match context.options.clock {
-            ClockChoice::Proc => (None, Some(SourceError::new("chosen by --clock", None))),
-            ClockChoice::Perf => (Some(by_perf(context, cpu?)?), None),
-            ClockChoice::Msr => (Some(by_msr(context, cpu?)?), None),
-            ClockChoice::Rdpru => (Some(by_rdpru(context)?), None),
-            ClockChoice::Auto => {
+            ClockSourceChoice::Proc => (None, Some(SourceError::new("chosen by --clock", None))),
+            ClockSourceChoice::Perf => (Some(by_perf(context, cpu?)?), None),
+            ClockSourceChoice::Msr => (Some(by_msr(context, cpu?)?), None),
+            ClockSourceChoice::Rdpru => (Some(by_rdpru(context)?), None),
+            ClockSourceChoice::Auto => {
                 let privileged = cpu.and_then(|cpu| match by_perf(context, cpu) {
                     Ok(perf) => Ok((Some(perf), None)),
                     Err(no_perf) => match by_msr(context, cpu) {
@@ -146,9 +146,11 @@ impl Reader for ClockReader {
 }
 
 impl ClockSource {
-    fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<Clock>> {
+    fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<ClockCounters>> {
         let clock = |GroupValues { stamp, values, .. }| match values[..] {
-            [tsc, mperf, aperf, ..] => Ok(Clock { stamp, tsc, mperf, aperf, instructions: values.get(3).copied() }),
+            [tsc, mperf, aperf, ..] => {
+                Ok(ClockCounters { stamp, tsc, mperf, aperf, instructions: values.get(3).copied() })
+            }
             _ => Err(io::ErrorKind::InvalidData.into()),
         };
         let mut clocks: Vec<_> = self.group.read(cpus).into_iter().map(|values| clock(values?)).collect();
@@ -198,7 +200,11 @@ fn by_rdpru(context: &ReadContext<'_>) -> Result<ClockSource, SourceError> {
 }
 
 /// A flag or an event does not prove that a counter counts, so one CPU is read until its MPERF and APERF have risen.
-fn verify(mut group: Box<dyn CounterGroup>, context: &ReadContext<'_>, cpu: CpuId) -> Result<ClockSource, SourceError> {
+fn verify(
+    mut group: Box<dyn HardwareCounterGroup>,
+    context: &ReadContext<'_>,
+    cpu: CpuId,
+) -> Result<ClockSource, SourceError> {
     let first = group.read_one(cpu, context.sysfs)?.values;
     for _ in 0..MAX_TRIAL_READS {
         let later = group.read_one(cpu, context.sysfs)?.values;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::collect::access::{CounterGroup, CounterLimits, PerfEvent, Register, SourceError, WrapAccumulator};
+use crate::collect::access::{CounterLimits, HardwareCounterGroup, PerfEvent, Register, SourceError, WrapAccumulator};
 use crate::collect::reader::{ReadContext, Reader};
 use crate::collect::request::DataKind;
 use crate::ids::{CpuId, CpuSet, IdSet};
@@ -51,7 +51,7 @@ pub const CORE: EnergyDomain = EnergyDomain {
 };
 
 struct EnergyCounters {
-    group: Box<dyn CounterGroup>,
+    group: Box<dyn HardwareCounterGroup>,
     joules_per_count: f64,
     /// The bits of a reading that count.
     mask: u64,

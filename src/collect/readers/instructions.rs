@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use crate::collect::access::{CounterGroup, PerfEvent, SourceError};
+use crate::collect::access::{HardwareCounterGroup, PerfEvent, SourceError};
 use crate::collect::reader::ReadContext;
 use crate::collect::request::DataKind;
 use crate::ids::CpuId;
-use crate::sample::{Clock, IRPERF_MASK, SourceStatus};
+use crate::sample::{ClockCounters, IRPERF_MASK, SourceStatus};
 
 /// At 8 instructions a cycle and 5 GHz, IRPERF takes two hours to wrap.
 const MAX_IRPERF_PAUSE: Duration = Duration::from_mins(30);
@@ -17,7 +17,7 @@ pub enum InstructionSource {
     /// It is read together with the clock. Each CPU has its last reading, and the total without wraps.
     Irperf(HashMap<CpuId, (u64, u64)>),
     /// It takes one of the core's hardware counters. The text says why IRPERF is not used.
-    Event(Box<dyn CounterGroup>, &'static str),
+    Event(Box<dyn HardwareCounterGroup>, &'static str),
     Unavailable(SourceError),
 }
 
@@ -37,11 +37,11 @@ impl InstructionSource {
     }
 
     /// Sets each clock's instruction count, or clears it where IRPERF is unusable.
-    pub fn fill(&mut self, cpus: &[CpuId], clocks: &mut [io::Result<Clock>]) {
+    pub fn fill(&mut self, cpus: &[CpuId], clocks: &mut [io::Result<ClockCounters>]) {
         match self {
             Self::Irperf(totals) => {
                 for (cpu, clock) in cpus.iter().zip(clocks) {
-                    let Ok(Clock { instructions: Some(count), .. }) = clock else { continue };
+                    let Ok(ClockCounters { instructions: Some(count), .. }) = clock else { continue };
                     let (last, total) = totals.entry(*cpu).or_insert((*count, 0));
                     *total = total.wrapping_add(count.wrapping_sub(*last) & IRPERF_MASK);
                     *last = std::mem::replace(count, *total);
@@ -75,7 +75,7 @@ impl InstructionSource {
     }
 }
 
-fn open_event(context: &ReadContext<'_>, cpu: CpuId) -> Result<Box<dyn CounterGroup>, SourceError> {
+fn open_event(context: &ReadContext<'_>, cpu: CpuId) -> Result<Box<dyn HardwareCounterGroup>, SourceError> {
     let event = PerfEvent::find(context.sysfs, "cpu", "instructions");
     // A multiplexed event would count only a part of the instructions.
     let events = event.map(|event| vec![PerfEvent { is_pinned: true, ..event }]);
@@ -100,7 +100,7 @@ mod tests {
             // perf subtracts the first reading of the register, without a mask.
             let mut read = |truth: u64| {
                 let count = (truth % (1 << 48)).wrapping_sub(start);
-                let mut clocks = [Ok(Clock { instructions: Some(count), ..Clock::default() })];
+                let mut clocks = [Ok(ClockCounters { instructions: Some(count), ..ClockCounters::default() })];
                 instructions.fill(&[CpuId(0)], &mut clocks);
                 clocks[0].as_ref().unwrap().instructions
             };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::collect::access::*;
 use crate::collect::reader::ReadContext;
 use crate::collect::reader_set::Readers;
-use crate::collect::request::{ClockChoice, CounterOptions, Request};
+use crate::collect::request::{ClockSourceChoice, CounterOptions, Request};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Sample, Stamp};
 use crate::sys::hsmp::HsmpQuery;
@@ -30,7 +30,7 @@ struct FakeGroup {
     value: u64,
 }
 
-impl CounterGroup for FakeGroup {
+impl HardwareCounterGroup for FakeGroup {
     fn mechanism(&self) -> &'static str {
         self.mechanism
     }
@@ -50,7 +50,7 @@ impl CounterGroup for FakeGroup {
 }
 
 impl CounterAccess for FakeAccess {
-    fn perf(&self, _: Vec<PerfEvent>) -> Box<dyn CounterGroup> {
+    fn perf(&self, _: Vec<PerfEvent>) -> Box<dyn HardwareCounterGroup> {
         Box::new(FakeGroup { mechanism: "perf", behaviour: self.0[0], value: 0 })
     }
 
@@ -62,11 +62,11 @@ impl CounterAccess for FakeAccess {
         Err(io::ErrorKind::NotFound.into())
     }
 
-    fn msr(&self, _: Vec<Register>) -> Box<dyn CounterGroup> {
+    fn msr(&self, _: Vec<Register>) -> Box<dyn HardwareCounterGroup> {
         Box::new(FakeGroup { mechanism: "msr", behaviour: self.0[1], value: 0 })
     }
 
-    fn rdpru(&self, _: &CpuSet) -> Option<Box<dyn CounterGroup>> {
+    fn rdpru(&self, _: &CpuSet) -> Option<Box<dyn HardwareCounterGroup>> {
         let group = FakeGroup { mechanism: "rdpru", behaviour: self.0[2], value: 0 };
         if group.behaviour == Behaviour::Counts { Some(Box::new(group)) } else { None }
     }
@@ -118,7 +118,7 @@ fn the_options_limit_the_choice_and_the_cpus() {
     use Behaviour::*;
     let with = |options| outcome([Counts, Denied, Counts], options);
     let none = CounterOptions::default;
-    assert_eq!(with(CounterOptions { clock: ClockChoice::Msr, ..none() }), "error: msr is denied");
+    assert_eq!(with(CounterOptions { clock: ClockSourceChoice::Msr, ..none() }), "error: msr is denied");
     let expected = "rdpru: --no-perf was given, and msr is denied (32, 2)";
     assert_eq!(with(CounterOptions { no_perf: true, ..none() }), expected);
     let expected = "perf: CPU 0 left undisturbed on proc; add --skip-cpus none (31, 2)";

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::ids::{CpuId, CpuSet, IrqId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
 use crate::sample::{
-    Allocations, Cgroup, Clock, CpuSample, CpusetLimit, Device, Guest, Host, Idle, Interrupts, Irq, IrqCounts,
+    Allocations, Cgroup, ClockCounters, CpuSample, CpusetLimit, Device, Guest, Host, Idle, Interrupts, Irq, IrqCounts,
     LimitedCgroup, MemoryActivity, NodeMemory, NodePages, Pages, Placement, Pressure, Process, ProcessDetail, Sample,
     Stamp, System, Thread, Tuning, VmEvent,
 };
@@ -207,7 +207,7 @@ impl TestHost {
         let busy_pct = threads.map(|thread| thread.runs_pct).sum::<u64>().min(100);
         let stamp = Stamp { at_ns: second * 1_000_000_000, epoch: 0 };
         let cycles = |mhz, pct| second * mhz * 10_000 * pct;
-        let clock = Clock {
+        let clock = ClockCounters {
             stamp,
             tsc: cycles(2000, 100),
             mperf: cycles(2000, busy_pct),

@@ -36,7 +36,7 @@ use Column::*;
 
 /// What a flag does to the columns that it names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ColumnAction {
+pub enum ColumnVisibilityChange {
     /// The first `Show` also hides all other columns.
     Show,
     Hide,
@@ -127,23 +127,23 @@ impl Column {
 
 /// The flags that decide on the columns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ColumnFlags {
+pub struct StatColumnArgs {
     /// In the order given, each with its comma list.
-    pub steps: Vec<(ColumnAction, String)>,
+    pub steps: Vec<(ColumnVisibilityChange, String)>,
     pub joules: bool,
     pub summary_only: bool,
 }
 
-impl ColumnFlags {
+impl StatColumnArgs {
     pub fn columns(&self, states: &[Text]) -> Vec<Column> {
-        let first_show = self.steps.iter().position(|(action, _)| *action == ColumnAction::Show);
+        let first_show = self.steps.iter().position(|(action, _)| *action == ColumnVisibilityChange::Show);
         let is_chosen = |column: &Column| {
             let by_default =
                 first_show.is_none() && !matches!(column, Ccd | Ccx) && !names(OFF_BY_DEFAULT, *column, states);
             let mut steps = self.steps[first_show.unwrap_or(0)..].iter();
             steps
                 .rfind(|(_, list)| names(list, *column, states))
-                .map_or(by_default, |(action, _)| *action != ColumnAction::Hide)
+                .map_or(by_default, |(action, _)| *action != ColumnVisibilityChange::Hide)
         };
         let applies = |column: &Column| match column {
             Package | Die | Ccd | Ccx | Node | Core | Cpu => !self.summary_only,
@@ -156,8 +156,11 @@ impl ColumnFlags {
 
     /// The names given to `--show` that match none of these columns.
     pub fn unmet(&self, columns: &[Column], states: &[Text]) -> Vec<&str> {
-        let shown =
-            self.steps.iter().filter(|(action, _)| *action == ColumnAction::Show).flat_map(|(_, list)| list.split(','));
+        let shown = self
+            .steps
+            .iter()
+            .filter(|(action, _)| *action == ColumnVisibilityChange::Show)
+            .flat_map(|(_, list)| list.split(','));
         shown.filter(|name| !columns.iter().any(|&column| names(name, column, states))).collect()
     }
 }
@@ -169,16 +172,16 @@ fn names(list: &str, column: Column, states: &[Text]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::ColumnAction::*;
+    use super::ColumnVisibilityChange::*;
     use super::*;
 
     /// The expected headers are turbostat 2022.10.04's, with IPC.
     #[test]
     fn flags_select_the_same_columns_as_in_turbostat() {
         let states = ["POLL", "C1_ACPI", "C2-X"].map(Text::from);
-        let header = |steps: &[(ColumnAction, &str)], joules, summary_only| {
+        let header = |steps: &[(ColumnVisibilityChange, &str)], joules, summary_only| {
             let steps = steps.iter().map(|&(action, list)| (action, list.into())).collect();
-            let columns = ColumnFlags { steps, joules, summary_only }.columns(&states);
+            let columns = StatColumnArgs { steps, joules, summary_only }.columns(&states);
             columns.iter().map(|column| column.heading(&states)).collect::<Vec<_>>().join(" ")
         };
         let of = |steps| header(steps, false, false);

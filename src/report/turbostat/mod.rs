@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use columns::{Column, ColumnAction, ColumnFlags, OFF_BY_DEFAULT};
+pub use columns::{Column, ColumnVisibilityChange, OFF_BY_DEFAULT, StatColumnArgs};
 pub use preamble::{VERSION, preamble};
 
 use crate::ids::{CpuId, CpuSet};
@@ -216,7 +216,7 @@ fn write_cell(text: &mut String, value: Option<f64>, decimals: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::{Clock, CounterValue, CpuSample, Energy, Stamp};
+    use crate::sample::{ClockCounters, CounterValue, CpuSample, Energy, Stamp};
     use crate::testing::{Sketch, cpus};
 
     /// Two seconds in which CPU n is busy for n% at 3000 MHz. CPU 17 has no clock, and the second threads have the energy.
@@ -227,8 +227,13 @@ mod tests {
             let energy = |watts: u64| Energy { stamp, microjoules: second * watts * 1_000_000 };
             let cpu = |cpu: CpuId| {
                 let busy = second * u64::from(cpu.0) * 10_000_000;
-                let clock =
-                    Clock { stamp, tsc: second * 2_000_000_000, mperf: busy * 2, aperf: busy * 3, instructions: None };
+                let clock = ClockCounters {
+                    stamp,
+                    tsc: second * 2_000_000_000,
+                    mperf: busy * 2,
+                    aperf: busy * 3,
+                    instructions: None,
+                };
                 let (core_energy, socket_energy) =
                     ((cpu.0 >= 16).then(|| energy(2)), (cpu.0 == 18).then(|| energy(100)));
                 CpuSample {

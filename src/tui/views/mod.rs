@@ -35,12 +35,12 @@ pub struct ViewContext<'a> {
     pub is_live: bool,
     pub theme: Theme,
     pub area: ViewSize,
-    pub chosen: Option<Chosen>,
+    pub chosen: Option<WorkloadSelection>,
 }
 
 /// What is selected in the Workloads tab. The Map marks it.
 #[derive(Clone, Copy)]
-pub struct Chosen {
+pub struct WorkloadSelection {
     pub process: ProcessId,
     /// The selection is the whole workload of that process.
     pub is_workload: bool,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use epyctop::internals::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId, Tid};
 use epyctop::internals::sample::{
-    Cgroup, Clock, CpuSample, Energy, Guest, Host, Idle, MetricSources, NodePages, Pages, Placement, Process,
+    Cgroup, ClockCounters, CpuSample, Energy, Guest, Host, Idle, MetricSources, NodePages, Pages, Placement, Process,
     ProcessDetail, Sample, SourceStatus, Stamp, System, Temperature, Thread, Ticks,
 };
 use epyctop::internals::topology::{Level, Part, Topology};
@@ -224,7 +224,7 @@ impl Stage {
         let cycles = mhz * 1000 * busy_permille;
         *sample = CpuSample {
             cpu,
-            clock: Some(Clock {
+            clock: Some(ClockCounters {
                 stamp: Stamp { at_ns: second * NANOS, epoch: 0 },
                 tsc: clock.tsc + TSC_MHZ * 1_000_000,
                 mperf: clock.mperf + TSC_MHZ * 1000 * busy_permille,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::events::{EventRow, EventSet};
-use crate::collect::access::{CounterGroup, GroupValues, PMU_DIR, PerfEvent, SourceError};
+use crate::collect::access::{GroupValues, HardwareCounterGroup, PMU_DIR, PerfEvent, SourceError};
 use crate::collect::reader::ReadContext;
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Counter, CounterValue, CounterValues, SourceStatus, Stamp};
@@ -65,7 +65,7 @@ pub struct ScaledCounters {
 
 /// The same events on each unit of one PMU.
 struct EventGroup {
-    counters: Box<dyn CounterGroup>,
+    counters: Box<dyn HardwareCounterGroup>,
     rows: Vec<EventRow>,
     /// For each unit, the CPU that reads it, its part's first CPU, and its last reading.
     readers: Vec<CpuId>,

@@ -13,7 +13,7 @@ use self::list::WorkloadList;
 pub use self::list::best_match;
 use self::row::{ListRow, RowId};
 use self::threads::ThreadList;
-use super::{Chosen, View, ViewContext, missing_process};
+use super::{View, ViewContext, WorkloadSelection, missing_process};
 use crate::change::PinRequest;
 use crate::ids::{Pid, ProcessId};
 use crate::model::ProcessFigures;
@@ -26,7 +26,7 @@ pub struct WorkloadView {
     list: WorkloadList,
     /// Shown in place of the list, with the process that they belong to.
     threads: Option<(ProcessId, ThreadList)>,
-    chosen: Option<Chosen>,
+    chosen: Option<WorkloadSelection>,
     counts_fills: bool,
 }
 
@@ -35,14 +35,14 @@ fn page_rows(context: ViewContext<'_>) -> usize {
 }
 
 impl WorkloadView {
-    pub fn chosen(&self) -> Option<Chosen> {
+    pub fn chosen(&self) -> Option<WorkloadSelection> {
         self.chosen
     }
 
     pub fn choose(&mut self, process: ProcessId) {
         self.list.filter.clear();
         self.list.select(RowId::Process(process));
-        (self.threads, self.chosen) = (None, Some(Chosen { process, is_workload: false }));
+        (self.threads, self.chosen) = (None, Some(WorkloadSelection { process, is_workload: false }));
     }
 
     /// What a pin from here would apply to.
@@ -113,7 +113,8 @@ impl View for WorkloadView {
     fn refresh(&mut self, context: ViewContext<'_>) {
         self.list.refresh(context, page_rows(context));
         if let Some(row) = self.list.selected().and_then(|_| self.list.current(context)) {
-            self.chosen = Some(Chosen { process: row.main().process.id, is_workload: row.only_process().is_none() });
+            self.chosen =
+                Some(WorkloadSelection { process: row.main().process.id, is_workload: row.only_process().is_none() });
         }
         let subject = self.subject(context);
         self.threads.take_if(|_| subject.is_none());
