@@ -65,6 +65,9 @@ pub fn run(args: &Serve) -> Result<()> {
         .with(UNCORE_KINDS)
         .with(args.workloads.then_some(DataKind::Workloads))
         .with_commands(args.commands);
+    if args.no_findings && !args.workloads {
+        collector.request.kinds.remove(&DataKind::Processes);
+    }
     let exporter = Exporter::start(collector, args.interval, !args.no_findings)?;
     print_message(&format!("serving http://{}/metrics", listener.local_addr()?));
     crate::serve::serve(&listener, &exporter, MetricsOptions { per: args.per, workloads: args.workloads })

@@ -47,6 +47,9 @@ impl ProcessReader {
 
 impl Reader for ProcessReader {
     fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        if !context.wants(DataKind::Processes) {
+            return;
+        }
         let (mut pids, wants_guests) = (&context.request.pids() | &self.ranks, context.wants(DataKind::Guests));
         sample.system.knows_guests |= wants_guests;
         if sample.processes.is_empty() {
