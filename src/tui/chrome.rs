@@ -21,6 +21,7 @@ use crate::topology::Level;
 
 /// Below this width, only the current tab shows its title.
 const MIN_WIDTH_FOR_TITLES: usize = 68;
+const MIN_WIDTH_FOR_SOURCE_LABEL: usize = 90;
 
 pub enum ClickTarget {
     Tab(Tab),
@@ -133,7 +134,8 @@ impl App {
     fn header(&self, width: usize) -> Line<'static> {
         let (figures, theme) = (&self.display_data.figures, self.settings.theme);
         let (topology, sample) = (figures.topology(), &figures.sample);
-        let source = sample.time.map(|_| format!("source: {}", sample.host.sources.clock.name()));
+        let label = if width >= MIN_WIDTH_FOR_SOURCE_LABEL { "source: " } else { "" };
+        let source = sample.time.map(|_| format!("{label}{}", sample.host.sources.clock.name()));
         let interval = figures
             .interval_seconds()
             .map(|seconds| format!("every {seconds:.0$}s", if seconds < 0.095 { 2 } else { 1 }));

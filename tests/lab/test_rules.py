@@ -23,7 +23,7 @@ HERE = {
     "numa-balancing": "numa-balancing",
     "memory-stall": "memory-stall",
 }
-BY_L3 = ["old-kernel", "vm-shared-l3", "guest-topology"]
+BY_L3 = ["old-kernel", "vm-shared-l3", "shared-l3", "guest-topology"]
 ELSEWHERE = {
     "remote-memory": "test_findings.py",
     "single-cpu-binding": "test_findings.py",
@@ -33,10 +33,16 @@ ELSEWHERE = {
     "cstate-siblings": "test_findings.py",
     "vm-shared-core": "test_guests.py",
     "vm-sibling-mismatch": "test_guests.py",
+    "cgroup-throttled": "test_workloads.py",
+    "rank-overlap": "test_workloads.py",
+    "bandwidth-saturated": "test_uncore.py",
+    "remote-traffic": "test_uncore.py",
+    "power-limited": "test_uncore.py",
 }
 CANNOT_BE_SHOWN = {
     "thp-churn": "the emulator clears about 60 huge pages a second, so only the counters that it reads are checked",
     "vm-no-hugepages": "it needs a guest of 4 GiB on a host with more, and the lab's largest shape has 4 GiB",
+    "thermal-limited": "the modelled firmware never names a thermal cause",
     "haltpoll": "it needs KVM's clock, and the lab is emulated",
 }
 
