@@ -23,8 +23,10 @@ server=$!
 wait_for scrape before.metrics
 open_screen epyctop
 see 'Machine .* (250|950)'
+# Arming the wrap moves the register, so it must not happen between the two scrapes.
+wrap_in 3
+sleep 0.5
 scrape before.metrics
-wrap_in 1
 for frame in 1 2 3 4; do sleep 1 && screen >frame-$frame.txt; done
 scrape after.metrics
 close_screen

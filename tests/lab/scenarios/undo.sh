@@ -11,8 +11,10 @@ taskset -c 2 sh -c 'while :; do :; done' &
 in_user=$!
 taskset -c 5 dd if=/dev/zero of=/dev/null bs=1M &
 in_kernel=$!
-# Loading the two programs causes interrupts, which only the one that starts first would count.
-{ mpstat && epyctop --format json -i 0.1 -n 1; } >/dev/null
+# Loading a program causes interrupts, which only the one that starts first would count. So they go to other CPUs.
+for irq in /proc/irq/[0-9]*; do
+    if grep -qx '[25]' "$irq/effective_affinity_list"; then echo 0 2>/dev/null >"$irq/smp_affinity_list" || true; fi
+done
 mpstat -P 2,5 -o JSON 6 1 >mpstat.json &
 epyctop --format json -i 6 -n 1 >times.json
 wait $!
