@@ -20,7 +20,16 @@ const LATER_RULES: &[&str] = &[
     "remote-traffic",
     "power-limited",
     "thermal-limited",
+    "slow-dimms",
+    "ecc-errors",
+    "pcie-degraded",
 ];
+
+/// A later rule may lack its input in an earlier recording. A released rule may not.
+fn without_skipped(mut snapshot: Value, later_rules: &[&str]) -> Value {
+    snapshot["not_judged"].as_array_mut().unwrap().retain(|rule| !later_rules.iter().any(|id| rule["id"] == *id));
+    snapshot
+}
 
 /// Fields may be added, but none may be removed or change its value. Prose only has to stay a non-empty string.
 fn assert_contains(now: &Value, released: &Value, path: &str) {
@@ -49,10 +58,8 @@ fn assert_contains(now: &Value, released: &Value, path: &str) {
 fn a_recording_with_every_section_gives_the_json_that_its_release_gave() {
     let recording = fixture("format-1-all-sections.etop").display().to_string();
     let released: Value = serde_json::from_slice(&fs::read(fixture("format-1-all-sections.json")).unwrap()).unwrap();
-    let mut now = json(&["--replay", &recording, "-n", "1000"]);
-    // A later rule may lack its input in an earlier recording. A released rule may not.
-    now["not_judged"].as_array_mut().unwrap().retain(|rule| !LATER_RULES.iter().any(|id| rule["id"] == *id));
-    assert_contains(&now, &released, "");
+    let now = json(&["--replay", &recording, "-n", "1000"]);
+    assert_contains(&without_skipped(now, LATER_RULES), &released, "");
 }
 
 /// In the journal, process 397 and its child 400 went from CPUs 0-1 to CPU 0, and then the parent's main thread to
@@ -129,7 +136,8 @@ fn a_released_recording_has_no_times_by_mode() {
 fn the_frozen_recording_of_workloads_and_traffic_gives_the_same_json() {
     let recording = fixture("format-1-workloads.etop").display().to_string();
     let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-1-workloads.json")).unwrap()).unwrap();
-    assert_contains(&json(&["--replay", &recording, "-n", "1000", "--commands"]), &frozen, "");
+    let now = json(&["--replay", &recording, "-n", "1000", "--commands"]);
+    assert_contains(&without_skipped(now, &["slow-dimms", "ecc-errors", "pcie-degraded"]), &frozen, "");
 }
 
 #[test]

@@ -17,8 +17,8 @@ fn modelled(machine: &str, format: &str) -> String {
 fn text_of_768_cpus_is_fit_for_a_ticket() {
     let text = modelled("2x9965", "text");
     let overview = text.lines().take_while(|line| !line.contains("Process 980"));
-    // About a hundred lines, even with five findings and four guests.
-    assert!(overview.count() <= 105 && text.lines().all(|line| line.width() <= 100), "{text}");
+    // About two screens, even with five findings, four guests, the DIMMs and the devices.
+    assert!(overview.count() <= 120 && text.lines().all(|line| line.width() <= 100), "{text}");
     assert_snapshot!("text_768_cpus", text);
 }
 
