@@ -246,10 +246,28 @@ impl<'a> WorkloadFigures<'a> {
     /// Memory that is not located counts as remote. With over a quarter of that, there is no figure.
     pub fn local_pct(self) -> Option<Figure> {
         let memory = self.memory().filter(|memory| memory.not_located_bytes <= memory.bytes() / 4)?;
-        let of_located = locality::local_pct(&self.node_shares(Some(&memory.located)), self.figures.topology())?;
+        let as_whole = || locality::local_pct(&self.node_shares(Some(&memory.located)), self.figures.topology());
+        let of_located = self.local_pct_by_process(&memory).or_else(|| as_whole().map(Figure::exact))?;
         let unknown = memory.not_located_bytes as f64 / memory.bytes().max(1) as f64;
         let estimated =
             memory.is_estimated || unknown > 0.005 || self.members().any(ProcessFigures::is_location_uncertain);
-        Some(Figure { value: of_located * (1.0 - unknown), estimated })
+        Some(Figure { value: of_located.value * (1.0 - unknown), estimated: estimated || of_located.estimated })
+    }
+
+    /// The mean over its running processes, by run time. Each uses its private pages and the shared ones, but not
+    /// another's private pages. None unless the pages of several are located.
+    fn local_pct_by_process(self, memory: &WorkloadMemory) -> Option<Figure> {
+        let topology = self.figures.topology();
+        let run_time = |member: &ProcessFigures| member.run_times().map(|(_, time)| time).sum::<f64>();
+        let local = |member: &ProcessFigures| {
+            let shares = member.shares_of(&memory.usable_by(member.process.placement()?), topology);
+            Some((run_time(member), locality::local_pct(&shares, topology)?))
+        };
+        let running = Vec::from_iter(self.members().filter(|member| run_time(member) > 0.0).filter_map(local));
+        let covered: f64 = running.iter().map(|(time, _)| time).sum();
+        (running.len() > 1).then(|| Figure {
+            value: running.iter().map(|(time, pct)| time * pct).sum::<f64>() / covered,
+            estimated: covered < 0.9 * self.members().map(run_time).sum::<f64>(),
+        })
     }
 }

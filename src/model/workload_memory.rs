@@ -162,6 +162,20 @@ impl WorkloadMemory {
         self.located.sum(|_| true).own.saturating_add(self.not_located_bytes)
     }
 
+    /// One process's private pages and all located shared memory, as `own` bytes.
+    pub fn usable_by(&self, process: &Placement) -> Placement {
+        let mut usable = Placement::default();
+        for (&node, pages) in &process.nodes {
+            let in_segments = total([false, true].map(|is_huge| on_node(&process.segments, node, is_huge)));
+            usable.nodes.entry(node).or_default().own = pages.own.saturating_sub(in_segments);
+        }
+        for (&node, pages) in &self.located.nodes {
+            let own = &mut usable.nodes.entry(node).or_default().own;
+            *own = own.saturating_add(pages.shared);
+        }
+        usable
+    }
+
     /// The located pages that its processes can use, which a pin can also move.
     pub fn mapped(&self) -> Placement {
         let mut mapped = Placement { is_sampled: self.is_estimated, ..self.located.clone() };
