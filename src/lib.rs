@@ -2,6 +2,7 @@
 //!
 //! The command line is the product, and [`run`] is the whole public API. `docs/architecture.md` maps the modules.
 
+mod bench;
 mod change;
 mod cli;
 mod collect;
@@ -31,5 +32,5 @@ pub mod internals {
     macro_rules! expose {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(change, collect, feed, findings, ids, model, record, report, sample, sysfs, text, topology, tui, vm);
+    expose!(bench, change, collect, feed, findings, ids, model, record, report, sample, sysfs, text, topology, tui, vm);
 }

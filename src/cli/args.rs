@@ -6,6 +6,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use super::bench::Bench;
 use super::check::Check;
 use super::cpus::Cpus;
 use super::flags::ViewFlags;
@@ -59,6 +60,7 @@ pub enum Command {
     Undo(Undo),
     Run(Run),
     Check(Check),
+    Bench(Bench),
     #[command(subcommand, arg_required_else_help = false)]
     Plan(Plan),
     Stat(Stat),

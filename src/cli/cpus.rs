@@ -10,6 +10,7 @@ use super::output::print;
 use super::values;
 use crate::ids::CpuSet;
 use crate::report::{self, CpuNotation};
+use crate::sample::System;
 use crate::sysfs::SysFs;
 use crate::topology::{Grouping, Level};
 
@@ -33,11 +34,11 @@ pub struct Cpus {
 }
 
 pub fn run(cpus: &Cpus, machine: &Machine) -> Result<()> {
-    let (topology, files) = match machine.stored_sample()? {
-        Some((sample, files)) => (Arc::clone(&sample.topology), files),
-        None => (crate::collect::live_topology().into(), Some(SysFs::live())),
+    let (topology, system, files) = match machine.stored_sample()? {
+        Some((sample, files)) => (Arc::clone(&sample.topology), sample.system.clone(), files),
+        None => (crate::collect::live_topology().into(), System::default(), Some(SysFs::live())),
     };
-    let selected = cpus.selection.resolve(&topology, files.as_ref())?;
+    let selected = cpus.selection.resolve(&topology, files.as_ref(), &system.device_cpus())?;
     let groups = |cpus: &CpuSet, per| topology.split(cpus, per).map_err(anyhow::Error::msg);
     let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per))?;
     if let Some(take) = cpus.take.map(|take| take as usize) {

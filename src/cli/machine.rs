@@ -20,6 +20,7 @@ use crate::record::Recording;
 use crate::sample::Sample;
 use crate::sys::affinity;
 use crate::sysfs::{CPU_DIR, SysFs};
+use crate::topology::locality::DeviceCpus;
 use crate::topology::{Topology, selector};
 
 /// For a snapshot and for `check`.
@@ -81,7 +82,7 @@ pub fn open_collector(counter_args: &CounterSourceArgs, default_counters: Counte
     let skipped = match counter_args.skip_cpus.as_deref() {
         None => topology.inventory().nohz_full.clone(),
         Some(none) if none.trim().eq_ignore_ascii_case("none") => CpuSet::default(),
-        Some(selector) => select(selector, &topology, Some(&SysFs::live())).context("--skip-cpus")?,
+        Some(selector) => select_live(selector, &topology).context("--skip-cpus")?,
     };
     avoid_cpus(&skipped);
     Collector::open(
@@ -111,14 +112,23 @@ fn avoid_cpus(skipped: &CpuSet) {
 }
 
 impl SelectorFlags {
-    pub fn resolve(&self, topology: &Topology, files: Option<&SysFs>) -> Result<CpuSet> {
-        select(&self.selector, topology, files).map(|cpus| if self.no_smt { topology.without_smt(&cpus) } else { cpus })
+    pub fn resolve(&self, topology: &Topology, files: Option<&SysFs>, devices: &DeviceCpus<'_>) -> Result<CpuSet> {
+        let cpus = select(&self.selector, topology, files, devices)?;
+        Ok(if self.no_smt { topology.without_smt(&cpus) } else { cpus })
+    }
+
+    pub fn resolve_live(&self, topology: &Topology) -> Result<CpuSet> {
+        self.resolve(topology, Some(&SysFs::live()), &DeviceCpus::new())
     }
 }
 
+pub fn select_live(selector: &str, topology: &Topology) -> Result<CpuSet> {
+    select(selector, topology, Some(&SysFs::live()), &DeviceCpus::new())
+}
+
 /// The online CPUs that a selector names.
-fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Result<CpuSet> {
-    let cpus = selector::select(selector, topology, files)
+fn select(selector: &str, topology: &Topology, files: Option<&SysFs>, devices: &DeviceCpus<'_>) -> Result<CpuSet> {
+    let cpus = selector::select(selector, topology, files, devices)
         .with_context(|| format!("'{}'", crate::text::shorten(selector, 60)))?;
     if let Some(warning) = topology.numbering_warning() {
         print_message(&format!("warning: {warning}"));

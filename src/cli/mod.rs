@@ -1,6 +1,7 @@
 //! The command line: the arguments, and one file for each command.
 
 mod args;
+mod bench;
 mod check;
 mod cpus;
 mod flags;
@@ -65,6 +66,7 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Undo(undo)) => return live_only("undo").and_then(|()| undo::run(undo, writer)),
         Some(Command::Run(run)) => return live_only("run").and_then(|()| run::run(run)),
         Some(Command::Stat(stat)) => return live_only("stat").map(|()| stat::run(stat.words.clone())),
+        Some(Command::Bench(bench)) => return live_only("bench").and_then(|()| bench::run(bench, args.read_only)),
         Some(Command::Check(check)) => return check::run(check, machine),
         Some(Command::Record(record)) => live_only("record").and_then(|()| record::run(record))?,
         Some(Command::Serve(serve)) => live_only("serve").and_then(|()| serve::run(serve))?,

@@ -97,7 +97,7 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
         };
     };
     let topology = collect::live_topology();
-    let cpus = SelectorFlags { selector, no_smt: args.no_smt }.resolve(&topology, Some(&SysFs::live()))?;
+    let cpus = SelectorFlags { selector, no_smt: args.no_smt }.resolve_live(&topology)?;
     let (found, collector) = find_processes(args, topology)?;
     ensure!(args.tid.is_none() || found.processes.len() == 1, "--tid names a thread of one process; give one pid");
     let Pin { children, spread, per, persist, bind_memory, migrate, shared, force, dry_run, .. } = *args;

@@ -16,7 +16,6 @@ use crate::ids::{CpuSet, Tid};
 use crate::report::{self, CpuNotation};
 use crate::sys::affinity;
 use crate::sys::memory::{self, Policy};
-use crate::sysfs::SysFs;
 use crate::topology::{Grouping, Level, Topology};
 
 /// As `env` does it, so that epyctop's own failures can be told from the command's.
@@ -45,7 +44,7 @@ pub struct Run {
 /// Returns only if the command could not be started.
 pub fn run(args: &Run) -> Result<u8> {
     let topology = collect::live_topology();
-    let cpus = bind(&args.selection.resolve(&topology, Some(&SysFs::live()))?)?;
+    let cpus = bind(&args.selection.resolve_live(&topology)?)?;
     let (cpus, variables) = match args.per {
         Some(per) => divide(&cpus, per, &topology)?,
         None => (cpus, Vec::new()),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
+use crate::bench::TestKind;
 use crate::collect::process::PlacementChoice;
 use crate::collect::{ClockSourceChoice, CounterChoice};
 use crate::ids::Pid;
@@ -104,6 +105,7 @@ macro_rules! choices {
 }
 
 choices!(ClockSourceChoice { Auto: "auto", Perf: "perf", Msr: "msr", Rdpru: "rdpru", Proc: "proc" });
+choices!(TestKind { Bandwidth: "bandwidth", Latency: "latency", Cores: "cores" | "core" });
 choices!(CounterChoice { Basic: "basic", Uncore: "uncore", All: "all" });
 choices!(PlacementChoice { Auto: "auto", Exact: "exact", Sampled: "sampled" });
 choices!(CpuNotation { List: "list", Mask: "mask", KernelMask: "kernel-mask" | "kernel_mask", Omp: "omp" });

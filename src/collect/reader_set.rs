@@ -3,7 +3,8 @@
 use super::access::{SourceError, StallRetry};
 use super::reader::{ReadContext, Reader};
 use super::readers::{
-    activity, clock, cpu_times, cpufreq, energy, interrupts, memory, memory_limits, processes, thermal, tuning, uncore,
+    activity, clock, cpu_times, cpufreq, devices, energy, interrupts, memory, memory_limits, platform, processes,
+    thermal, tuning, uncore,
 };
 use super::request::DataKind;
 use crate::sample::{CpuSample, MetricSources, Sample};
@@ -52,6 +53,8 @@ impl Readers {
             readers.untimed.push(Box::new(memory_limits::MemoryLimitReader::default()));
         }
         readers.untimed.push(Box::new(interrupts::IrqReader::default()));
+        readers.untimed.push(Box::new(devices::DeviceReader::default()));
+        readers.untimed.push(Box::new(platform::PlatformReader::default()));
         readers.untimed.push(Box::new(tuning::TuningReader::default()));
         readers
     }

@@ -41,6 +41,9 @@ pub enum DataKind {
     Commands,
     Interrupts,
     Tuning,
+    Devices,
+    /// The BIOS, the DIMMs and the boot options. `Traffic` implies it, as the DIMMs give the peak.
+    Platform,
 }
 
 pub const UNCORE_KINDS: [DataKind; 3] = [DataKind::Traffic, DataKind::Limits, DataKind::Fills];
@@ -82,6 +85,7 @@ impl Request {
     pub fn of_rules() -> Self {
         Self { busiest: true, ..Self::default() }
             .with([DataKind::Guests, DataKind::Workloads, DataKind::Interrupts, DataKind::Tuning])
+            .with([DataKind::Devices, DataKind::Platform])
             .with(UNCORE_KINDS)
     }
 

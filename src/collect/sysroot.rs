@@ -28,7 +28,8 @@ pub fn sysroot_sample(sysfs: &SysFs) -> Result<Sample, SysrootError> {
         inventory.rebuild(sysfs);
     }
     let topology = Arc::new(Topology::new(inventory));
-    let request = Request::only([DataKind::Memory, DataKind::Temperatures, DataKind::Interrupts, DataKind::Tuning]);
+    let request = Request::only([DataKind::Memory, DataKind::Temperatures, DataKind::Interrupts, DataKind::Tuning])
+        .with([DataKind::Devices, DataKind::Platform]);
     let options = CounterOptions::default();
     let context = ReadContext { sysfs, access: None, topology: &topology, options: &options, request: &request };
     let mut readers = Readers::of_files(&context);

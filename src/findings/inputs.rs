@@ -233,7 +233,7 @@ pub fn required<T>(input: Option<T>, file: &str) -> Result<T, SkipReason> {
     input.ok_or_else(|| format!("{file} cannot be read"))
 }
 
-fn collected<T>(input: Option<T>, what: &str) -> Result<T, SkipReason> {
+pub fn collected<T>(input: Option<T>, what: &str) -> Result<T, SkipReason> {
     input.ok_or_else(|| format!("{what} were not collected"))
 }
 

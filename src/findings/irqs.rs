@@ -20,12 +20,14 @@ pub fn irq_remote(inputs: &RuleInputs<'_>) -> RuleResult {
     inputs.interrupts()?;
     let topology = inputs.topology;
     let evaluate = |group: &IrqGroup<'_>| {
-        // With a vector per CPU, each interrupt is handled on the CPU that caused it.
-        if group.lines.len() >= topology.online().len() {
-            return None;
-        }
-        let home = group.device?.node?;
-        let is_remote = |line: &&&Irq| rate_if_worth_moving(line, inputs).is_some() && inputs.figures.is_remote(line);
+        let home = group.node?;
+        // With a vector per CPU, each interrupt is handled on the CPU that caused it. Virtual functions count apart.
+        let has_few_vectors = |line: &Irq| {
+            group.lines.iter().filter(|other| other.device == line.device).count() < topology.online().len()
+        };
+        let is_remote = |line: &&&Irq| {
+            rate_if_worth_moving(line, inputs).is_some() && inputs.figures.is_remote(line) && has_few_vectors(line)
+        };
         let remote: Vec<&&Irq> = group.lines.iter().filter(is_remote).collect();
         let rate =
             remote.iter().filter_map(|line| rate_if_worth_moving(line, inputs)).reduce(|sum, rate| sum + rate)?;
@@ -42,7 +44,7 @@ pub fn irq_remote(inputs: &RuleInputs<'_>) -> RuleResult {
         (!cpus.is_empty())
             .then(|| Evidence::note(message, inputs.remedy([Change::MoveIrqs(IrqRequest { irqs, cpus })])))
     };
-    Ok(inputs.figures.irq_groups().iter().filter_map(evaluate).collect())
+    Ok(inputs.figures.busiest_irq_groups().iter().filter_map(evaluate).collect())
 }
 
 pub fn irqbalance(inputs: &RuleInputs<'_>) -> RuleResult {

@@ -1,6 +1,7 @@
 //! Rules on memory pressure, memory population and huge pages.
 
 use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, SkipReason};
+use super::hardware;
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
 use crate::change::Setting;
@@ -124,6 +125,9 @@ pub fn uneven_memory(inputs: &RuleInputs<'_>) -> RuleResult {
         return NO_FINDINGS;
     }
     let note = |message| Evidence::note(message, "dmidecode --type 17 | grep -E 'Size|Locator'");
+    if let Some(message) = hardware::empty_channels(inputs) {
+        return Ok(vec![note(message)]);
+    }
     let per_socket = Generation::channels_per_socket(topology.processor());
     if !inputs.has_one_node()? {
         let sizes = comparable_sizes(nodes(inputs)?, per_socket, topology);

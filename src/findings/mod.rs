@@ -5,6 +5,7 @@ mod check_report;
 mod cpu_choice;
 mod evidence;
 mod guests;
+mod hardware;
 mod inputs;
 mod irqs;
 mod locality;

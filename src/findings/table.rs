@@ -2,7 +2,7 @@
 
 use super::evidence::RuleResult;
 use super::inputs::RuleInputs;
-use super::{binding, guests, irqs, locality, memory, platform, power, traffic, vcpus, workloads};
+use super::{binding, guests, hardware, irqs, locality, memory, platform, power, traffic, vcpus, workloads};
 
 /// One check of a host's configuration or behaviour.
 #[derive(Debug)]
@@ -24,6 +24,9 @@ pub const OPTIONAL_RULES: &[&str] = &[
     "remote-traffic",
     "power-limited",
     "thermal-limited",
+    "slow-dimms",
+    "ecc-errors",
+    "pcie-degraded",
 ];
 
 pub const RULES: &[Rule] = &[
@@ -110,12 +113,34 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "uneven-memory",
-        fires_when: "Nodes with CPUs differ in size by over 10%, or EDAC or DMI shows fewer DIMMs than channels. \
+        fires_when: "SMBIOS or EDAC shows a channel without a DIMM, or nodes with CPUs differ in size by over 10%. \
                      Compares sockets instead if the channel count is unknown or not a multiple of the node count. \
                      Does not apply under a hypervisor.",
         why: "A node's memory bandwidth grows with the number of populated channels.",
         advice: "List the DIMM slots, and install one identical DIMM in every channel.",
         evaluate: memory::uneven_memory,
+    },
+    Rule {
+        id: "slow-dimms",
+        fires_when: "A DIMM runs slower than both its rating and the processor allow. Does not apply under a hypervisor.",
+        why: "Memory bandwidth is proportional to the speed, and the slowest DIMM sets it for all.",
+        advice: "Install one identical DIMM in each channel, and check the memory speed in the BIOS.",
+        evaluate: hardware::slow_dimms,
+    },
+    Rule {
+        id: "ecc-errors",
+        fires_when: "EDAC has counted a memory error since boot. Does not apply under a hypervisor.",
+        why: "Each error interrupts the processor, and a DIMM with a rising count may soon fail.",
+        advice: "Read the kernel's log or the BMC's, and replace a DIMM whose count keeps rising.",
+        evaluate: hardware::ecc_errors,
+    },
+    Rule {
+        id: "pcie-degraded",
+        fires_when: "A device's link, or that of a switch above it, is narrower or slower than both of its ends \
+                     support. Ignores the speed of GPUs and suspended devices. Does not apply under a hypervisor.",
+        why: "The device cannot move data as fast as it should.",
+        advice: "Reseat the card and its riser, and check the slot's wiring and its bifurcation in the BIOS.",
+        evaluate: hardware::pcie_degraded,
     },
     Rule {
         id: "irq-remote",

@@ -1,5 +1,6 @@
 //! Everything that a screen or a report shows, for one span of time.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
@@ -7,9 +8,10 @@ use std::sync::{Arc, OnceLock};
 use super::counters::CounterDeltas;
 use super::delta::CpuDelta;
 use super::delta_sum::DeltaSum;
+use super::dimms::Dimms;
 use super::metric::MetricColumn;
 use super::process::ProcessFigures;
-use super::reading::Missing;
+use super::reading::{Figure, Missing};
 use super::system::SystemDelta;
 use super::thermal;
 use super::usage::{SeriesSum, Usage};
@@ -208,16 +210,19 @@ impl UsageByPart {
     }
 }
 
+/// The peak of DRAM is HSMP's, or else that of the DIMMs.
 fn add_limits(sample: &Sample, parts: &mut UsageByPart) {
-    let mut all_peaks = Some(0.0);
+    let dimms = LazyCell::new(|| Dimms::of(sample));
+    let mut all_peaks = Some(Figure::exact(0.0));
     for socket in sample.topology.parts(Level::Socket) {
         let usage = parts.slot(socket);
         usage.limits =
             sample.system.limits.iter().flat_map(|all| all.iter()).find(|it| it.socket == socket.number()).copied();
-        usage.dram_peak = usage.limits.and_then(|limits| limits.dram_peak).map(|peak| f64::from(peak) * 1e9);
-        all_peaks = all_peaks.zip(usage.dram_peak).map(|(sum, peak)| sum + peak);
+        let by_hsmp = usage.limits.and_then(|limits| limits.dram_peak).map(|peak| f64::from(peak) * 1e9);
+        usage.dram_peak = by_hsmp.map(Figure::exact).or_else(|| dimms.peak(socket));
+        all_peaks = all_peaks.zip(usage.dram_peak).map(|(sum, peak)| sum.plus(peak));
     }
-    parts.slot(Part::Machine).dram_peak = all_peaks.filter(|&sum| sum > 0.0);
+    parts.slot(Part::Machine).dram_peak = all_peaks.filter(|sum| sum.value > 0.0);
 }
 
 /// Sums each part from its children, from the bottom up.

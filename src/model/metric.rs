@@ -164,8 +164,8 @@ pub const DRAM_PEAK: MetricColumn = column(&Metric {
     name: "dram_peak_bytes_per_s",
     heading: "Peak",
     help: "GB/s that the socket's memory channels could carry in theory",
-    formula: "As reported",
-    source: "HSMP",
+    formula: "As reported; else populated channels × MT/s × 8 bytes",
+    source: "HSMP; else SMBIOS",
     priority: Some(9),
     derive: |usage, _| usage.dram_peak(),
     ..OF_DRAM

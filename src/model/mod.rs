@@ -3,9 +3,12 @@
 mod counters;
 mod delta;
 mod delta_sum;
+mod dimm_locator;
+mod dimms;
 mod figures;
 mod fills;
 mod guest;
+pub mod hardware_summary;
 mod locality;
 pub mod metric;
 mod process;
@@ -26,6 +29,7 @@ pub mod workload_summary;
 
 pub use counters::Totals;
 pub use delta_sum::DeltaSum;
+pub use dimms::{Dimm, Dimms};
 pub use figures::Figures;
 pub use guest::{GuestFigures, pinned_core};
 pub use locality::NodeShare;

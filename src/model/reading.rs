@@ -14,6 +14,10 @@ impl Figure {
         Self { value, estimated: false }
     }
 
+    pub fn plus(self, other: Self) -> Self {
+        Self { value: self.value + other.value, estimated: self.estimated || other.estimated }
+    }
+
     pub fn times(self, factor: f64) -> Self {
         Self { value: self.value * factor, ..self }
     }

@@ -1,15 +1,19 @@
 //! The rates of the memory manager's events and of interrupts, and the interrupts grouped by device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::figures::Figures;
 use crate::ids::{CpuSet, IrqId, NodeId, NodeSet};
-use crate::sample::{Allocations, Device, Irq, LimitedCgroup, VmEvent};
+use crate::sample::{Allocations, Irq, LimitedCgroup, PciDevice, VmEvent};
+use crate::text::Text;
 
-/// The interrupts of one device, or those of none that have a name in common.
+/// One device and its interrupts, or interrupts without a device that have a name in common.
 pub struct IrqGroup<'a> {
     pub name: &'a str,
-    pub device: Option<&'a Device>,
+    pub address: Option<&'a Text>,
+    pub node: Option<NodeId>,
+    /// None for a source that is not among the listed devices, such as a USB controller or a timer.
+    pub pci: Option<&'a PciDevice>,
     pub lines: Vec<&'a Irq>,
     pub per_second: Option<f64>,
     /// Where those that fire land or, if none does, where all would.
@@ -38,22 +42,51 @@ impl Figures {
         self.sample.system.interrupts.as_ref().map_or(&[], |interrupts| &interrupts.lines)
     }
 
-    /// The busiest first.
+    /// Every listed device with its interrupts, by node and address, and then the other sources of interrupts.
     pub fn irq_groups(&self) -> Vec<IrqGroup<'_>> {
-        let mut by_device: BTreeMap<(&str, Option<&Device>), Vec<&Irq>> = BTreeMap::new();
+        let mut owners = HashMap::new();
+        let mut by_source: BTreeMap<_, (Option<&PciDevice>, Vec<&Irq>)> = BTreeMap::new();
+        let key = |node: Option<NodeId>, address, name| (node.is_none(), node, address, name);
+        for pci in self.sample.system.devices() {
+            let own_key = key(pci.node, Some(&pci.address), pci.name());
+            let functions = pci.virtual_functions.iter().map(|function| &function.address);
+            owners.extend(functions.chain([&pci.address]).map(|address| (address, own_key)));
+            if !pci.is_unused_controller() {
+                by_source.insert(own_key, (Some(pci), Vec::new()));
+            }
+        }
         for line in self.irqs() {
-            let name = line.device.as_ref().map_or_else(|| stem(&line.name), |device| &device.name);
-            by_device.entry((name, line.device.as_ref())).or_default().push(line);
+            let source = match &line.device {
+                Some(it) => owners.get(&it.address).copied().unwrap_or(key(it.node, Some(&it.address), &it.name)),
+                None => key(None, None, stem(&line.name)),
+            };
+            by_source.entry(source).or_default().1.push(line);
         }
-        let mut groups: Vec<IrqGroup<'_>> = Vec::new();
-        for ((name, device), lines) in by_device {
-            let per_second = lines.iter().filter_map(|line| self.irq_rate(line.id)).reduce(|sum, rate| sum + rate);
-            let active = lines.iter().filter(|line| per_second <= Some(0.0) || self.irq_rate(line.id) > Some(0.0));
-            let lands_on = CpuSet::union_of(active.map(|line| &line.lands_on));
-            groups.push(IrqGroup { name, device, lines, per_second, lands_on });
-        }
+        let group =
+            |((_, node, address, name), (pci, lines))| IrqGroup { pci, ..self.irq_group(name, address, node, lines) };
+        let mut groups = Vec::from_iter(by_source.into_iter().map(group));
+        groups.sort_by_key(|group| group.pci.is_none());
+        groups
+    }
+
+    /// The same groups, the busiest first.
+    pub fn busiest_irq_groups(&self) -> Vec<IrqGroup<'_>> {
+        let mut groups = self.irq_groups();
         groups.sort_by(|a, b| b.per_second.unwrap_or(0.0).total_cmp(&a.per_second.unwrap_or(0.0)));
         groups
+    }
+
+    fn irq_group<'a>(
+        &self,
+        name: &'a str,
+        address: Option<&'a Text>,
+        node: Option<NodeId>,
+        lines: Vec<&'a Irq>,
+    ) -> IrqGroup<'a> {
+        let per_second = lines.iter().filter_map(|line| self.irq_rate(line.id)).reduce(|sum, rate| sum + rate);
+        let active = lines.iter().filter(|line| per_second <= Some(0.0) || self.irq_rate(line.id) > Some(0.0));
+        let lands_on = CpuSet::union_of(active.map(|line| &line.lands_on));
+        IrqGroup { name, address, node, pci: None, lines, per_second, lands_on }
     }
 
     /// Whether it lands outside the node of its device, and those that share its memory.

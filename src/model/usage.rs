@@ -96,7 +96,7 @@ pub struct Usage {
     /// Set for a socket whose firmware was asked.
     pub limits: Option<SocketLimits>,
     /// In bytes per second. Set for a socket, and for the machine if all its sockets have one.
-    pub dram_peak: Option<f64>,
+    pub dram_peak: Option<Figure>,
 }
 
 impl Usage {
@@ -168,7 +168,7 @@ impl Usage {
 
     pub fn dram_peak(&self) -> Reading {
         let absent = if self.covers(Counter::DramBytes) { Missing::NotMeasured } else { Missing::NotApplicable };
-        self.dram_peak.map(Figure::exact).ok_or(absent)
+        self.dram_peak.ok_or(absent)
     }
 
     /// Whether the group is made of whole parts of the counter's level.

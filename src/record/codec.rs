@@ -152,6 +152,8 @@ fn put_system(payload: &mut Vec<u8>, system: &System, key: &System) -> io::Resul
     part(payload, SectionTag::Commands, [system, key].map(|system| system.commands.as_ref()))?;
     part(payload, SectionTag::Limits, [system, key].map(|system| system.limits.as_ref()))?;
     part(payload, SectionTag::Fills, [system, key].map(|system| system.fills.as_ref()))?;
+    part(payload, SectionTag::Devices, [system, key].map(|system| system.devices.as_ref()))?;
+    part(payload, SectionTag::Platform, [system, key].map(|system| system.platform.as_ref()))?;
     part(payload, SectionTag::Tuning, [system, key].map(|system| system.tuning.as_ref()))?;
     part(payload, SectionTag::IrqLines, interrupts.map(|interrupts| Some(&interrupts?.lines)))?;
     part(payload, SectionTag::IrqCounts, interrupts.map(|interrupts| Some(&interrupts?.counts)))?;
@@ -170,6 +172,8 @@ fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
         commands: part(payload, SectionTag::Commands, key.commands)?,
         limits: part(payload, SectionTag::Limits, key.limits)?,
         fills: part(payload, SectionTag::Fills, key.fills)?,
+        devices: part(payload, SectionTag::Devices, key.devices)?,
+        platform: part(payload, SectionTag::Platform, key.platform)?,
         activity: part(payload, SectionTag::MemoryActivity, key.activity)?,
         tuning: part(payload, SectionTag::Tuning, key.tuning)?,
         interrupts: interrupts.map(|(lines, counts)| Interrupts { lines, counts }),

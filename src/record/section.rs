@@ -34,6 +34,8 @@ pub enum SectionTag {
     Commands = 11,
     Limits = 12,
     Fills = 13,
+    Devices = 14,
+    Platform = 15,
 }
 
 pub fn put(payload: &mut Vec<u8>, tag: SectionTag, content: &[u8]) {

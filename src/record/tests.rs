@@ -16,6 +16,7 @@ use crate::sample::{
     ClockCounters, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System,
     Ticks, Tuning,
 };
+use crate::sample::{PciDevice, Platform};
 use crate::sample::{ProcessFills, SocketLimits};
 use crate::testing::{Sketch, seeded};
 
@@ -40,6 +41,10 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
             activity: Some(Arc::new(MemoryActivity { thp_bytes: Some(second / 2), ..MemoryActivity::default() })),
             tuning: (second % 8 > 1).then(|| Arc::new(Tuning { top_khz: Some(second / 16), ..Tuning::default() })),
             interrupts: (!second.is_multiple_of(5)).then(|| Interrupts { lines: Arc::new(vec![line]), counts }),
+            devices: (second > 2)
+                .then(|| Arc::new(vec![PciDevice { is_suspended: second % 6 < 3, ..PciDevice::default() }])),
+            platform: (second < 27)
+                .then(|| Arc::new(Platform { bios: Some((second / 9).to_string().into()), ..Platform::default() })),
             knows_guests: second.is_multiple_of(3),
             limits: (second > 4).then(|| {
                 Arc::new(vec![SocketLimits { limit_mhz: Some(second as u32 / 2), ..SocketLimits::default() }])

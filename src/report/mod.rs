@@ -1,9 +1,11 @@
 //! Output for people and programs: snapshots, findings, lists of CPUs, turbostat's table, metrics,
 //! libvirt domains, and what a pin did.
 
+mod bench;
 mod cpus;
 mod document;
 mod findings;
+mod hardware;
 pub mod json;
 pub mod libvirt;
 mod markdown;
@@ -18,6 +20,7 @@ mod workloads;
 
 use std::collections::BTreeSet;
 
+pub use bench::bench_text;
 pub use cpus::{CpuNotation, cpus};
 pub use findings::check_text;
 pub use snapshot::snapshot;

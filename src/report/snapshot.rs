@@ -1,14 +1,14 @@
 //! Builds a snapshot. Text and Markdown share the same content.
 
 use super::document::{Block, Table};
-use super::{Format, Options, findings, json, markdown, plain, system, traffic, workloads};
+use super::{Format, Options, findings, hardware, json, markdown, plain, system, traffic, workloads};
 use crate::findings::CheckReport;
 use crate::ids::{CpuSet, Pid};
 use crate::model::{Figures, ProcessFigures, Usage, metric, summary};
 use crate::text::{Text, count, or_absent, percent, size, to_ascii};
 use crate::topology::{Generation, Level, Part, Topology};
 
-/// Limits the default depth of the tree, which keeps a snapshot of 768 CPUs near 100 lines.
+/// Limits the default depth of the tree, which keeps a snapshot of 768 CPUs near 120 lines.
 const MAX_TREE_ROWS: usize = 56;
 const IDLE_PCT: f64 = 1.0;
 /// A process's busiest threads are listed up to this number, unless `--depth cpu` asks for everything.
@@ -36,6 +36,7 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     blocks.extend(tree_notes(figures).map(Block::Note));
     blocks.extend(traffic::traffic(figures));
     blocks.extend(system::memory(figures));
+    blocks.extend(hardware::dimms(figures));
     blocks.extend(workloads::workloads(figures, &options.asked));
     let processes: Vec<_> = figures.reported(&options.asked).collect();
     if !processes.is_empty() {
@@ -45,7 +46,7 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
         blocks.extend(summary::delayed_threads(figures).map(|notice| Block::Note(notice + ".")));
     }
-    blocks.extend(system::guests(figures).into_iter().chain(system::interrupts(figures)));
+    blocks.extend([system::guests, hardware::devices, system::interrupts].iter().flat_map(|section| section(figures)));
     let max_threads = if options.depth == Some(Level::Cpu) { usize::MAX } else { MAX_THREAD_ROWS };
     blocks.extend(options.asked.iter().flat_map(|&pid| process_in_full(figures, pid, max_threads)));
     blocks
@@ -96,7 +97,11 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
     ];
     let always = always.into_iter().map(|(label, value)| (label, or_absent(value)));
     let sometimes = sometimes.into_iter().filter_map(|(label, value)| Some((label, value?)));
-    always.chain(sometimes).chain(host.caveats.iter().map(|caveat| ("Note", caveat.to_string()))).collect()
+    always
+        .chain(sometimes)
+        .chain(hardware::platform_facts(figures))
+        .chain(host.caveats.iter().map(|caveat| ("Note", caveat.to_string())))
+        .collect()
 }
 
 fn sources(figures: &Figures) -> Vec<(&'static str, String)> {

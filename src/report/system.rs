@@ -74,12 +74,12 @@ pub fn guests(figures: &Figures) -> Vec<Block> {
 
 pub fn interrupts(figures: &Figures) -> Vec<Block> {
     let topology = figures.topology();
-    let mut groups = figures.irq_groups();
+    let mut groups = figures.busiest_irq_groups();
     groups.retain(|group| group.per_second >= Some(1.0));
     groups.truncate(MAX_DEVICE_ROWS);
     let table = Table::default()
         .left("Device", &groups, |group| group.name.to_owned())
-        .left("Node", &groups, |group| or_absent(group.device.and_then(|device| device.node)))
+        .left("Node", &groups, |group| or_absent(group.node))
         .right("IRQs", &groups, |group| group.lines.len().to_string())
         .right("Rate/s", &groups, |group| per_second(group.per_second))
         .left("Lands on CPU", &groups, |group| group.lands_on.to_string())

@@ -18,7 +18,8 @@ pub fn traffic(figures: &Figures) -> Vec<Block> {
     let (sockets, mut blocks) = (Vec::from_iter(topology.parts(Level::Socket)), Vec::new());
 
     let columns = figures.measured_of(metric::TRAFFIC);
-    if !columns.is_empty() {
+    // The DIMMs give a peak even where nothing is counted.
+    if columns.iter().any(|&column| column != metric::DRAM_PEAK) {
         let mut ccxs = Vec::from_iter(
             topology.parts(Level::Ccx).filter_map(|ccx| Some((metric::L3_MISSES.value(figures.usage(ccx))?, ccx))),
         );

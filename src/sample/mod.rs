@@ -3,22 +3,26 @@
 //! Fields that end in `_ns` are readings of a monotonic clock, and mean something only in a difference.
 
 mod counter;
+mod device;
 mod host;
 mod limits;
 mod machine;
 mod owner;
+mod platform;
 mod process;
 mod redact;
 mod system;
 mod workload;
 
 pub use counter::{Counter, CounterDefinition, CounterValue, CounterValues, MAX_CSTATES, Series, Stamp, value_on};
+pub use device::{DeviceKind, LinkMode, PciDevice, PciLink, VirtualFunction};
 pub use host::{Host, MetricSources, SourceStatus};
 pub use limits::{LimitCause, ProcessFills, SocketLimits};
 pub use machine::{
     ClockCounters, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks,
 };
 pub use owner::{CgroupOwner, Manager, WorkloadKind, cgroup_lineage, container_id};
+pub use platform::{DimmSlot, MemoryRank, Platform};
 pub use process::{
     Cgroup, CpusetLimit, Guest, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment, SegmentId,
     Thread, vcpu_number,

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::device::{PciDevice, VirtualFunction};
 use super::owner::WorkloadKind;
+use super::platform::{DimmSlot, MemoryRank, Platform};
 use super::process::{Cgroup, CpusetLimit, Guest, Process, ProcessDetail, Thread, vcpu_number};
 use super::system::{Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, System, Tuning};
 use super::workload::{CpuQuota, Workload, WorkloadSet};
@@ -43,7 +45,9 @@ impl Redactor {
     }
 
     fn redact_system(&mut self, system: &mut System) {
-        let System { activity, tuning, interrupts, workloads, commands, knows_guests: _, limits: _, fills: _ } = system;
+        let System {
+            activity, tuning, interrupts, workloads, commands, devices, platform, knows_guests: _, limits: _, fills: _,
+        } = system;
         *commands = None;
         if let Some(WorkloadSet { named, quotas }) = workloads.as_mut().map(Arc::make_mut) {
             named.iter_mut().for_each(|workload| self.redact_workload(Arc::make_mut(workload)));
@@ -61,16 +65,47 @@ impl Redactor {
                 *path = self.placeholder_for("/cgroup", path);
             }
         }
-        // Nothing in the settings or the interrupts is private.
+        // Nothing in the settings or the platform is private.
         let _ = tuning.as_deref().map(|Tuning {
             boot_options: _, zone_reclaim_mode: _, numa_balancing: _, memory_tiering: _, thp: _, ksm_sharing: _,
             boost: _, top_khz: _, clock_limits: _, governors: _, preferences: _, idle_driver: _, disabled_states: _,
             filled_channels: _, kvm_steal_permille: _,
         }| ());
-        if let Some(Interrupts { lines, counts: IrqCounts { read_ns: _, fired: _, irqbalance_runs: _ } }) = interrupts
-            && let Some(Irq { device, id: _, name: _, allowed: _, lands_on: _, is_managed: _ }) = lines.first()
-            && let Some(Device { name: _, address: _, node: _ }) = device
+        if let Some(Platform { slots, ranks, bios: _, boot_options: _, mitigations_off: _ }) = platform.as_deref()
+            && let Some(DimmSlot { locator: _, bank: _, bytes: _, mts: _, rated_mts: _ }) = slots.first()
+            && let Some(MemoryRank {
+                controller: _, channel: _, chip_select: _, label: _, bytes: _, corrected: _, uncorrected: _,
+            }) = ranks.first()
         {}
+        devices.iter_mut().flat_map(Arc::make_mut).for_each(|device| self.redact_device(device));
+        if let Some(Interrupts { lines, counts: IrqCounts { read_ns: _, fired: _, irqbalance_runs: _ } }) = interrupts {
+            for Irq { name, device, id: _, allowed: _, lands_on: _, is_managed: _ } in Arc::make_mut(lines) {
+                self.redact_hardware_id(name);
+                if let Some(Device { name, address: _, node: _ }) = device {
+                    self.redact_hardware_id(name);
+                }
+            }
+        }
+    }
+
+    fn redact_device(&mut self, device: &mut PciDevice) {
+        let PciDevice {
+            names, virtual_functions, address: _, class: _, vendor: _, model: _, driver: _, node: _, cpus: _, links: _,
+            link_megabytes_per_s: _, is_suspended: _,
+        } = device;
+        let of_functions =
+            virtual_functions.iter_mut().flat_map(|VirtualFunction { names, address: _, driver: _ }| names);
+        names.iter_mut().chain(of_functions).for_each(|name| self.redact_hardware_id(name));
+    }
+
+    /// udev can name an interface after its MAC address or GUID, as in `enx0c42a1b2c3d4`. Its interrupts follow.
+    fn redact_hardware_id(&mut self, name: &mut Text) {
+        const MAC_DIGITS: usize = 12;
+        let is_separator = |character: char| !character.is_ascii_alphanumeric();
+        let holds_id = |word: &str| word.split(|it: char| !it.is_ascii_hexdigit()).any(|run| run.len() >= MAC_DIGITS);
+        while let Some(word) = name.split(is_separator).find(|word| holds_id(word)) {
+            *name = name.replacen(word, &self.placeholder_for("nic", &word.into()), 1).into();
+        }
     }
 
     fn redact_workload(&mut self, workload: &mut Workload) {

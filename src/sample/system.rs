@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::device::PciDevice;
 use super::limits::{ProcessFills, SocketLimits};
+use super::platform::Platform;
 use super::workload::{CommandLines, WorkloadSet};
 use crate::ids::{CpuSet, IrqId, NodeId, Pid};
 use crate::text::Text;
+use crate::topology::locality::DeviceCpus;
 
 /// Each part is missing where it was not collected, as in recordings that are older than it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,9 +26,23 @@ pub struct System {
     pub limits: Option<Arc<Vec<SocketLimits>>>,
     /// Only for the processes for which they were asked.
     pub fills: Option<Arc<BTreeMap<Pid, ProcessFills>>>,
+    /// By address.
+    pub devices: Option<Arc<Vec<PciDevice>>>,
+    pub platform: Option<Arc<Platform>>,
 }
 
 impl System {
+    /// Empty where the devices were not collected.
+    pub fn devices(&self) -> &[PciDevice] {
+        self.devices.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    /// What `dev:` selects for each name.
+    pub fn device_cpus(&self) -> DeviceCpus<'_> {
+        let located = self.devices().iter().filter_map(|device| Some((device, device.cpus.as_ref()?)));
+        located.flat_map(|(device, cpus)| device.all_names().map(move |name| (&**name, cpus))).collect()
+    }
+
     /// False where the interrupts were not collected.
     pub fn irqbalance_runs(&self) -> bool {
         self.interrupts.as_ref().is_some_and(|interrupts| interrupts.counts.irqbalance_runs)
@@ -119,7 +136,7 @@ pub struct Pressure {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tuning {
-    /// Only those that a rule reads: the rest of a boot line can name hosts and hold keys.
+    /// As in `Platform`, which older recordings lack.
     pub boot_options: Option<Vec<Text>>,
     pub zone_reclaim_mode: Option<u32>,
     pub numa_balancing: Option<bool>,

@@ -22,3 +22,25 @@ pub fn process_cpu_ns(pid: Pid) -> Option<u64> {
     check(unsafe { libc::clock_gettime(clock, &raw mut time) }).ok()?;
     Some(time.tv_sec.unsigned_abs().wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec.unsigned_abs()))
 }
+
+/// Runs additions that each wait for the one before, and returns the cycles that they must take. None on a processor
+/// for which there is no such loop.
+pub fn run_dependent_additions() -> Option<u64> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const LOOPS: u64 = 10_000;
+        const PER_LOOP: u64 = 100;
+        // SAFETY: it changes only its own registers and the flags.
+        unsafe {
+            // Recent cores fold the addition of a constant, so a register is added to itself.
+            std::arch::asm!(
+                "2:", ".rept {per_loop}", "add {sum}, {sum}", ".endr", "dec {loops}", "jnz 2b",
+                per_loop = const PER_LOOP, sum = inout(reg) 1u64 => _, loops = inout(reg) LOOPS => _,
+                options(nomem, nostack),
+            );
+        }
+        Some(LOOPS * PER_LOOP)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}

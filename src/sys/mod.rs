@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod affinity;
+pub mod anonymous;
 pub mod clock;
 pub mod cpuid;
 pub mod descriptors;
@@ -12,6 +13,7 @@ pub mod mapping;
 pub mod memory;
 mod raw;
 pub mod rdpru;
+pub mod stream;
 pub mod terminal;
 
 pub fn effective_uid() -> u32 {

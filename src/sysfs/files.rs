@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 pub const CPU_DIR: &str = "sys/devices/system/cpu";
+pub const PCI_DIR: &str = "sys/bus/pci/devices";
 pub const NODE_DIR: &str = "sys/devices/system/node";
 
 /// The size limit for a `/proc` file. The largest one needed is `/proc/interrupts`, about 17 MB on a large host.

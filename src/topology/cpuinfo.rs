@@ -18,6 +18,7 @@ pub struct Processor {
     pub name: Option<Text>,
     pub family: u32,
     pub model: u32,
+    pub microcode: Option<Text>,
     pub flags: Vec<Text>,
     /// Whether the flags were inferred, as from hwloc's XML. If so, a flag that is not listed may still be set.
     pub has_inferred_flags: bool,
@@ -41,7 +42,7 @@ impl Processor {
         self.is_amd() && self.family >= 0x17
     }
 
-    /// Whether it is an EPYC or Instinct. Ryzens share their process_tree and models, but not code names or BIOS settings.
+    /// Whether it is an EPYC or Instinct. Ryzens share their families and models, but not code names or BIOS settings.
     pub fn is_server_zen(&self) -> bool {
         let name = self.name.as_deref().unwrap_or_default();
         self.is_zen() && ["EPYC", "Instinct", "MI300"].iter().any(|line| name.contains(line))
@@ -98,6 +99,7 @@ impl CpuInfo {
                 "core id" => set_id(|ids| &mut ids.core),
                 "vendor_id" if is_first => processor.vendor = value.into(),
                 "model name" | "cpu" if is_first => processor.name = Some(value.into()),
+                "microcode" if is_first => processor.microcode = Some(value.into()),
                 "cpu family" if is_first => processor.family = value.parse().unwrap_or(0),
                 "model" if is_first => processor.model = value.parse().unwrap_or(0),
                 key @ ("flags" | "inferred flags") if is_first => {

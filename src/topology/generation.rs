@@ -20,6 +20,8 @@ pub enum CcdHint {
 #[derive(Debug)]
 pub struct Generation {
     pub name: &'static str,
+    /// The value of `-march` for GCC and Clang.
+    pub march: &'static str,
     family: u32,
     models: &'static [RangeInclusive<u32>],
     pub ccxs_per_ccd: usize,
@@ -28,6 +30,8 @@ pub struct Generation {
     pub cores_per_ccx: usize,
     /// Memory channels per socket for each product line, keyed by the first digit of its model numbers.
     channels: &'static [(char, usize)],
+    /// The highest speed of the servers' memory, with one DIMM in each channel.
+    pub dram_mts: Option<u32>,
 }
 
 const NAPLES: &str = "Naples";
@@ -36,48 +40,52 @@ const FOUR_CHANNEL_ROMES: [&str; 4] = ["7232P", "7252", "7272", "7282"];
 
 #[rustfmt::skip]
 const ZEN_1: Generation = Generation {
-    name: "Zen 1", family: 0x17, models: &[0x10..=0x2f, 0x50..=0x5f],
+    name: "Zen 1", march: "znver1", dram_mts: None, family: 0x17, models: &[0x10..=0x2f, 0x50..=0x5f],
     ccxs_per_ccd: 2, ccd_hint: CcdHint::ApicId(4), cores_per_ccx: 4, channels: &[],
 };
 #[rustfmt::skip]
 const ZEN_2: Generation = Generation {
-    name: "Zen 2", family: 0x17, models: &[0x40..=0x4f, 0x60..=0x7f, 0x90..=0x91, 0xa0..=0xaf],
+    name: "Zen 2", march: "znver2", dram_mts: None, family: 0x17, models: &[0x40..=0x4f, 0x60..=0x7f, 0x90..=0x91, 0xa0..=0xaf],
     ccxs_per_ccd: 2, ccd_hint: CcdHint::CoreId(3), cores_per_ccx: 4, channels: &[],
 };
 #[rustfmt::skip]
 const ZEN_3: Generation = Generation {
-    name: "Zen 3", family: 0x19, models: &[0x20..=0x5f],
+    name: "Zen 3", march: "znver3", dram_mts: None, family: 0x19, models: &[0x20..=0x5f],
     ccxs_per_ccd: 1, ccd_hint: CcdHint::L3, cores_per_ccx: 8, channels: &[],
 };
-const ZEN_4: Generation = Generation { name: "Zen 4", models: &[0x70..=0x8f], ..ZEN_3 };
+const ZEN_4: Generation = Generation { name: "Zen 4", march: "znver4", models: &[0x70..=0x8f], ..ZEN_3 };
 /// Its models differ in layout, so each row of the table gives its own.
-const ZEN_5: Generation = Generation { name: "Zen 5", family: 0x1a, models: &[], ..ZEN_4 };
+const ZEN_5: Generation = Generation { name: "Zen 5", march: "znver5", family: 0x1a, models: &[], ..ZEN_4 };
 
 /// The first matching row wins. The rows without a code name cover the rest of the kernel's ranges.
 #[rustfmt::skip]
 const GENERATIONS: &[Generation] = &[
-    Generation { name: NAPLES, models: &[0x00..=0x0f], channels: &[('7', 8)], ..ZEN_1 },
+    Generation { name: NAPLES, dram_mts: Some(2666), models: &[0x00..=0x0f], channels: &[('7', 8)], ..ZEN_1 },
     ZEN_1,
-    Generation { name: "Rome", models: &[0x30..=0x3f], channels: &[('7', 8)], ..ZEN_2 },
+    Generation { name: "Rome", dram_mts: Some(3200), models: &[0x30..=0x3f], channels: &[('7', 8)], ..ZEN_2 },
     ZEN_2,
-    Generation { name: "Milan", models: &[0x00..=0x0f], channels: &[('7', 8)], ..ZEN_3 },
-    Generation { name: "Trento", models: &[0x30..=0x3f], channels: &[('7', 8)], ..ZEN_3 },
+    Generation { name: "Milan", dram_mts: Some(3200), models: &[0x00..=0x0f], channels: &[('7', 8)], ..ZEN_3 },
+    Generation { name: "Trento", dram_mts: Some(3200), models: &[0x30..=0x3f], channels: &[('7', 8)], ..ZEN_3 },
     ZEN_3,
-    Generation { name: "Genoa", models: &[0x10..=0x1f], channels: &[('9', 12)], ..ZEN_4 },
-    Generation { name: "Raphael", models: &[0x60..=0x6f], channels: &[('4', 2)], ..ZEN_4 },
+    Generation { name: "Genoa", dram_mts: Some(4800), models: &[0x10..=0x1f], channels: &[('9', 12)], ..ZEN_4 },
+    Generation { name: "Raphael", dram_mts: Some(5200), models: &[0x60..=0x6f], channels: &[('4', 2)], ..ZEN_4 },
     Generation { name: "MI300", models: &[0x90..=0x9f], ..ZEN_4 },
     Generation {
-        name: "Bergamo/Siena", models: &[0xa0..=0xaf], channels: &[('9', 12), ('8', 6)],
+        name: "Bergamo/Siena", dram_mts: Some(4800), models: &[0xa0..=0xaf], channels: &[('9', 12), ('8', 6)],
         ccxs_per_ccd: 2, ccd_hint: CcdHint::ApicId(5), ..ZEN_4
     },
     ZEN_4,
-    Generation { name: "Turin", models: &[0x00..=0x0f], channels: &[('9', 12)], ..ZEN_5 },
-    Generation { name: "Turin dense", models: &[0x10..=0x1f], channels: &[('9', 12)], cores_per_ccx: 16, ..ZEN_5 },
-    Generation { name: "Grado", models: &[0x40..=0x4f], channels: &[('4', 2)], ..ZEN_5 },
+    Generation { name: "Turin", dram_mts: Some(6000), models: &[0x00..=0x0f], channels: &[('9', 12)], ..ZEN_5 },
+    Generation {
+        name: "Turin dense", dram_mts: Some(6000), models: &[0x10..=0x1f], channels: &[('9', 12)],
+        cores_per_ccx: 16, ..ZEN_5
+    },
+    Generation { name: "Grado", dram_mts: Some(5600), models: &[0x40..=0x4f], channels: &[('4', 2)], ..ZEN_5 },
     Generation { models: &[0x20..=0x2f, 0x60..=0x6f], ccxs_per_ccd: 2, ccd_hint: CcdHint::ApicId(5), ..ZEN_5 },
     Generation { models: &[0x70..=0x7f, 0xd0..=0xd7], cores_per_ccx: 16, ..ZEN_5 },
     Generation {
-        name: "Zen 6", models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef], cores_per_ccx: 32, ..ZEN_5
+        name: "Zen 6", march: "znver6", models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef],
+        cores_per_ccx: 32, ..ZEN_5
     },
 ];
 

@@ -32,8 +32,21 @@ pub enum LocalityError {
     NoCgroup(String),
 }
 
-pub fn device_cpus(sysfs: &SysFs, name: &str) -> Result<CpuSet, LocalityError> {
-    let name = name.strip_prefix("/dev/").unwrap_or(name);
+/// The names and addresses of the devices in a sample, each with its local CPUs.
+pub type DeviceCpus<'a> = Vec<(&'a str, &'a CpuSet)>;
+
+/// Looks among the `known` devices first, and then in the machine's files.
+pub fn device_cpus(name: &str, known: &DeviceCpus<'_>, sysfs: Option<&SysFs>) -> Result<CpuSet, LocalityError> {
+    let name = ["/dev/dri/", "/dev/"].iter().find_map(|folder| name.strip_prefix(folder)).unwrap_or(name);
+    let is_alike =
+        |own: &str| [Some(own), own.strip_prefix("0000:")].iter().flatten().any(|own| own.eq_ignore_ascii_case(name));
+    match known.iter().find(|(own, _)| *own == name).or_else(|| known.iter().find(|(own, _)| is_alike(own))) {
+        Some(&(_, cpus)) => Ok(cpus.clone()),
+        None => device_cpus_in_files(sysfs.ok_or_else(|| LocalityError::NoDevice(name.to_owned()))?, name),
+    }
+}
+
+fn device_cpus_in_files(sysfs: &SysFs, name: &str) -> Result<CpuSet, LocalityError> {
     // With multipath, an NVMe namespace is under a virtual subsystem, and only its controller is under PCI.
     let controller =
         name.strip_prefix("nvme").and_then(|rest| rest.split_once('n')).map(|(number, _)| format!("nvme{number}"));

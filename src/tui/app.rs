@@ -7,9 +7,9 @@ use super::areas;
 use super::keys::Action;
 use super::tab::Tab;
 use super::theme::Theme;
+use super::views::devices::DeviceView;
 use super::views::findings::FindingView;
 use super::views::guests::GuestView;
-use super::views::irqs::IrqView;
 use super::views::map::MapView;
 use super::views::memory::{self, MemoryView};
 use super::views::page::TextPage;
@@ -75,7 +75,7 @@ pub(super) struct ViewStates {
     pub workloads: WorkloadView,
     pub memory: MemoryView,
     pub guests: GuestView,
-    pub irqs: IrqView,
+    pub devices: DeviceView,
     pub findings: FindingView,
     /// Drawn in place of the tab.
     pub picker: Option<CpuPicker>,
@@ -93,7 +93,7 @@ impl ViewStates {
             (.., Tab::Workloads) => &self.workloads,
             (.., Tab::Memory) => &self.memory,
             (.., Tab::Guests) => &self.guests,
-            (.., Tab::Irqs) => &self.irqs,
+            (.., Tab::Devices) => &self.devices,
             (.., Tab::Findings) => &self.findings,
         }
     }
@@ -107,7 +107,7 @@ impl ViewStates {
             (.., Tab::Workloads) => &mut self.workloads,
             (.., Tab::Memory) => &mut self.memory,
             (.., Tab::Guests) => &mut self.guests,
-            (.., Tab::Irqs) => &mut self.irqs,
+            (.., Tab::Devices) => &mut self.devices,
             (.., Tab::Findings) => &mut self.findings,
         }
     }
@@ -177,8 +177,10 @@ impl App {
             Tab::Memory => Request { in_view: memory::in_view(context), ..Request::default() }
                 .with([DataKind::Traffic, DataKind::Limits]),
             Tab::Guests => Request { in_view: guests.in_view(context), ..Request::default() }.with([DataKind::Guests]),
-            Tab::Irqs if picker.is_some() => Request::default().with([DataKind::Interrupts, DataKind::Guests]),
-            Tab::Irqs => Request::default().with([DataKind::Interrupts]),
+            Tab::Devices if picker.is_some() => {
+                Request::default().with([DataKind::Interrupts, DataKind::Devices, DataKind::Guests])
+            }
+            Tab::Devices => Request::default().with([DataKind::Interrupts, DataKind::Devices]),
             Tab::Findings => Request {
                 focus: findings.selected(context).and_then(|found| found.evidence.pid).into_iter().collect(),
                 ..Request::of_rules()

@@ -159,8 +159,8 @@ impl App {
             Tab::Map | Tab::Memory => whole_process(chosen.or(self.occupant())).ok_or(NO_PROCESS),
             Tab::Workloads => views.workloads.target(context).map(PickerTarget::Threads).ok_or(NO_PROCESS),
             Tab::Guests => views.guests.target().map(PickerTarget::Threads).ok_or("There is no guest to pin"),
-            Tab::Irqs => {
-                views.irqs.target(context).map(PickerTarget::Interrupts).ok_or("There is no interrupt to move")
+            Tab::Devices => {
+                views.devices.target(context).map(PickerTarget::Interrupts).ok_or("There is no interrupt to move")
             }
             Tab::Findings => {
                 let finding = views.findings.selected(context).ok_or("No finding is selected")?;

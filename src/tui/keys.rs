@@ -66,7 +66,7 @@ pub enum KeyScope {
     Threads,
     Memory,
     Guests,
-    Irqs,
+    Devices,
     Findings,
     Picker,
     /// The help, or a report.
@@ -81,7 +81,7 @@ impl KeyScope {
             Self::Workloads => Tab::Workloads.title(),
             Self::Memory => Tab::Memory.title(),
             Self::Guests => Tab::Guests.title(),
-            Self::Irqs => Tab::Irqs.title(),
+            Self::Devices => Tab::Devices.title(),
             Self::Findings => Tab::Findings.title(),
             Self::Threads => "Threads",
             Self::Picker => "Picker",
@@ -110,13 +110,13 @@ const fn letter(character: char) -> Key {
 
 const EVERYWHERE: &[KeyScope] = {
     use KeyScope::*;
-    &[Picker, Page, Tree, Map, Workloads, Threads, Guests, Irqs, Memory, Findings]
+    &[Picker, Page, Tree, Map, Workloads, Threads, Guests, Devices, Memory, Findings]
 };
 const TABS: &[KeyScope] = EVERYWHERE.split_at(2).1;
 const OUTSIDE_THE_PICKER: &[KeyScope] = EVERYWHERE.split_at(1).1;
 const WITH_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Threads];
 const OUTLINES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker];
-const FOLDING: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker, KeyScope::Guests, KeyScope::Irqs];
+const FOLDING: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker, KeyScope::Guests, KeyScope::Devices];
 
 #[rustfmt::skip]
 pub const BINDINGS: &[KeyBinding] = {
@@ -153,7 +153,7 @@ pub const BINDINGS: &[KeyBinding] = {
         KeyBinding { keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Workloads], help: "Unfold a workload, or list a process's threads", hint: Some("open") },
         KeyBinding { keys: &[(letter('f'), Flatten)], scopes: &[KeyScope::Workloads], help: "Switch between workloads and a flat list of processes", hint: Some("flat") },
         KeyBinding {
-            keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Picker, KeyScope::Guests, KeyScope::Irqs],
+            keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Picker, KeyScope::Guests, KeyScope::Devices],
             help: "Unfold a row; on a CPU, go to its busiest process", hint: None,
         },
         KeyBinding {
@@ -167,9 +167,9 @@ pub const BINDINGS: &[KeyBinding] = {
         KeyBinding {
             keys: &[
                 (letter('4'), Show(Tab::Memory)), (letter('5'), Show(Tab::Guests)),
-                (letter('6'), Show(Tab::Irqs)), (letter('7'), Show(Tab::Findings)),
+                (letter('6'), Show(Tab::Devices)), (letter('7'), Show(Tab::Findings)),
             ],
-            scopes: TABS, help: "Memory, VMs, IRQs, Findings", hint: None,
+            scopes: TABS, help: "Memory, VMs, Devices, Findings", hint: None,
         },
         KeyBinding {
             keys: &[(Plain(Code::Tab), NextTab), (Plain(Code::BackTab), PreviousTab)],
@@ -199,7 +199,7 @@ pub const BINDINGS: &[KeyBinding] = {
             help: "Pin the selected workload, process or thread; in the Tree, the busiest", hint: Some("pin"),
         },
         KeyBinding {
-            keys: &[(letter('p'), Pin)], scopes: &[KeyScope::Guests, KeyScope::Irqs],
+            keys: &[(letter('p'), Pin)], scopes: &[KeyScope::Guests, KeyScope::Devices],
             help: "Pin the selected guest, vCPU, device or interrupt", hint: Some("pin"),
         },
         KeyBinding { keys: &[(letter(' '), Tick)], scopes: &[KeyScope::Picker], help: "Tick a row", hint: Some("tick") },
@@ -238,7 +238,7 @@ pub const BINDINGS: &[KeyBinding] = {
             help: "Leave the picker, a page or the threads", hint: Some("back"),
         },
         KeyBinding {
-            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Memory, KeyScope::Guests, KeyScope::Irqs, KeyScope::Findings],
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Memory, KeyScope::Guests, KeyScope::Devices, KeyScope::Findings],
             help: "Stop moving pages; clear the filter and the message", hint: None,
         },
         KeyBinding { keys: &[(Ctrl('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },

@@ -61,7 +61,8 @@ impl App {
     fn find(&mut self, text: &str) -> Result<(), String> {
         let figures = &self.display_data.figures;
         let topology = figures.topology();
-        let selected = selector::select(text, topology, (self.mode() == PlayMode::Live).then(SysFs::live).as_ref());
+        let files = (self.mode() == PlayMode::Live).then(SysFs::live);
+        let selected = selector::select(text, topology, files.as_ref(), &figures.sample.system.device_cpus());
         if let Some(picker) = &mut self.views.picker {
             picker.target.choose(selected.map_err(|error| error.to_string())?);
             return Ok(());

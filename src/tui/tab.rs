@@ -8,13 +8,13 @@ pub enum Tab {
     Workloads,
     Memory,
     Guests,
-    Irqs,
+    Devices,
     Findings,
 }
 
 impl Tab {
     pub const ALL: [Self; 7] =
-        [Self::Tree, Self::Map, Self::Workloads, Self::Memory, Self::Guests, Self::Irqs, Self::Findings];
+        [Self::Tree, Self::Map, Self::Workloads, Self::Memory, Self::Guests, Self::Devices, Self::Findings];
 
     pub fn title(self) -> &'static str {
         match self {
@@ -23,7 +23,7 @@ impl Tab {
             Self::Workloads => "Workloads",
             Self::Memory => "Memory",
             Self::Guests => "VMs",
-            Self::Irqs => "IRQs",
+            Self::Devices => "Devices",
             Self::Findings => "Findings",
         }
     }

@@ -13,7 +13,14 @@ import pytest
 HERE = Path(__file__).resolve().parent
 EPYCTOP = os.environ.get("EPYCTOP", HERE.parents[1] / "target/release/epyctop")
 # The first of these fields that a document has tells its kind.
-KINDS = {"host": "snapshot", "findings": "check", "dry_run": "pin", "changes": "undo-list", "schema": "undo"}
+KINDS = {
+    "bandwidth": "bench",
+    "host": "snapshot",
+    "findings": "check",
+    "dry_run": "pin",
+    "changes": "undo-list",
+    "schema": "undo",
+}
 
 
 def pytest_configure(config):

@@ -43,6 +43,9 @@ CANNOT_BE_SHOWN = {
     "thp-churn": "the emulator clears about 60 huge pages a second, so only the counters that it reads are checked",
     "vm-no-hugepages": "it needs a guest of 4 GiB on a host with more, and the lab's largest shape has 4 GiB",
     "thermal-limited": "the modelled firmware never names a thermal cause",
+    "slow-dimms": "the emulator's SMBIOS table has no speeds",
+    "ecc-errors": "the emulator has no memory controller for EDAC",
+    "pcie-degraded": "the emulator's links always run at their card's limit",
     "haltpoll": "it needs KVM's clock, and the lab is emulated",
 }
 

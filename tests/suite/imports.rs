@@ -7,9 +7,9 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// A module may use only those before it.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "text", "ids", "sys", "sysfs", "topology", "sample", "collect", "record", "model", "change", "findings", "feed",
-    "vm", "report", "serve", "tui", "cli",
+    "vm", "bench", "report", "serve", "tui", "cli",
 ];
 
 type ModulePath = Vec<String>;

@@ -2,10 +2,12 @@
 // Clippy allows these in `#[test]` functions only, and their helpers are test code too.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bench;
 mod check;
 mod cpus;
 mod errors;
 mod fuzz;
+mod hardware;
 mod hwloc;
 mod imports;
 mod limits;

@@ -1,4 +1,4 @@
-//! The Memory, VMs, IRQs and Findings tabs, on modelled machines.
+//! The Memory, VMs, Devices and Findings tabs, on modelled machines.
 
 use std::sync::Arc;
 
@@ -38,11 +38,23 @@ fn a_guest_or_one_vcpu_goes_to_the_picker() {
 }
 
 #[test]
+fn devices() {
+    assert_snapshot!("devices", turin().press("6\rjjjjj").text());
+    assert_snapshot!("devices_wide", Screen::of("2x9755", 180, 20).press("6").text());
+    assert!(turin().press("6kp").text().contains("There is no interrupt to move"));
+    let mut display_data = screen::display_data("2x9755");
+    let devices = Arc::make_mut(&mut display_data.figures.sample).system.devices.as_mut().unwrap();
+    Arc::make_mut(devices)[0].links[0].current.width = 2;
+    let text = Screen::new(display_data, COLOURFUL, 80, 24).press("6").text();
+    assert!(text.lines().any(|line| line.contains("Gen4 x2   Gen4 x4") && line.ends_with("degraded")), "{text}");
+}
+
+#[test]
 fn interrupts() {
-    assert_snapshot!("irqs", turin().press("6j\rjj").text());
+    assert_snapshot!("irqs", turin().press("6kk\rjj").text());
     assert_snapshot!("irq_picker", turin().press("6\rjp/ccd:3\r").text());
     let mut screen = turin();
-    assert!(screen.press("6j\rjjp").text().contains("This interrupt cannot be moved"));
+    assert!(screen.press("6kk\rjjp").text().contains("This interrupt cannot be moved"));
     // Of a whole disk, only the queue for commands can move.
     let [Effect::MoveIrqs(plan)] = &screen.press("\x1bhpby").effects[..] else { panic!() };
     assert_eq!(plan.lines.iter().map(|line| &*line.name).collect::<Vec<_>>(), ["nvme0q0"]);
@@ -73,8 +85,8 @@ fn costly_data_is_wanted_only_by_the_tab_that_shows_it() {
     let expected: [&[DataKind]; 5] = [
         &[Traffic, Limits],
         &[Guests],
-        &[Interrupts],
-        &[Traffic, Limits, Fills, Guests, Workloads, Interrupts, Tuning],
+        &[Interrupts, Devices],
+        &[Traffic, Limits, Fills, Guests, Workloads, Interrupts, Tuning, Devices, Platform],
         &[],
     ];
     assert_eq!(["4", "5", "6", "7", "1"].map(beyond_the_basics), expected);

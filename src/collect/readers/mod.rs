@@ -5,11 +5,13 @@ pub mod clock;
 pub mod cpu_times;
 pub mod cpufreq;
 pub mod cpuidle;
+pub mod devices;
 pub mod energy;
 mod instructions;
 pub mod interrupts;
 pub mod memory;
 pub mod memory_limits;
+pub mod platform;
 pub mod processes;
 #[cfg(test)]
 mod tests;

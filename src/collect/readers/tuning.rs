@@ -4,19 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread;
 
+use super::platform::{self, edac, smbios};
 use super::{cpu_times, cpufreq, cpuidle};
 use crate::collect::DataKind;
 use crate::collect::access::CachedReading;
 use crate::collect::reader::{ReadContext, Reader};
-use crate::ids::{CpuSet, IdSet};
+use crate::ids::CpuSet;
 use crate::sample::{Sample, Tuning};
 use crate::sysfs::{CPU_DIR, SysFs};
 use crate::text::Text;
 use crate::topology::Topology;
-
-const BOOT_OPTIONS: [&str; 3] = ["idle=", "mitigations=", "nospectre_v2"];
-const EDAC_DIR: &str = "sys/devices/system/edac/mc";
-const DMI_DIR: &str = "sys/firmware/dmi/entries";
 
 #[derive(Default)]
 pub struct TuningReader(CachedReading<Tuning>);
@@ -55,7 +52,7 @@ fn all_but_disabled_states(sysfs: &SysFs, online: &CpuSet, skipped: &CpuSet) -> 
     let switch = |path: &str| sysfs.parse::<u32>(path).map(|modes| modes & 1 == 1);
     let balancing_modes = sysfs.parse::<u32>("proc/sys/kernel/numa_balancing");
     Tuning {
-        boot_options: sysfs.filled_text("proc/cmdline").map(|line| boot_options(&line)),
+        boot_options: platform::boot_options(sysfs),
         zone_reclaim_mode: sysfs.parse("proc/sys/vm/zone_reclaim_mode"),
         numa_balancing: balancing_modes.map(|modes| modes & 1 != 0),
         memory_tiering: balancing_modes.is_some_and(|modes| modes & 2 != 0),
@@ -87,12 +84,6 @@ fn clock_limits(sysfs: &SysFs, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
     limits.filter(|(khz, cpus)| cpus.first().and_then(highest).is_some_and(|top| *khz < top - top / 50)).collect()
 }
 
-/// What follows `--` is for init.
-fn boot_options(line: &str) -> Vec<Text> {
-    let options = line.split_whitespace().take_while(|&option| option != "--");
-    options.filter(|option| BOOT_OPTIONS.iter().any(|start| option.starts_with(start))).map(Text::from).collect()
-}
-
 /// From `always [madvise] never`.
 fn chosen(choices: &str) -> Option<Text> {
     Some(choices.split_once('[')?.1.split_once(']')?.0.into())
@@ -103,26 +94,16 @@ fn disabled_on(sysfs: &SysFs, online: &CpuSet, state: usize) -> Option<CpuSet> {
     Some(answers.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
-/// EDAC lists only the ranks that are there, each with a place such as `csrow 0 channel 3`.
+/// EDAC lists only the ranks that are there.
 fn channels_by_edac(sysfs: &SysFs) -> Option<u32> {
-    let controllers: IdSet<u32> = sysfs.numbered(EDAC_DIR, "mc");
-    let mut channels = BTreeSet::new();
-    for controller in controllers.iter() {
-        let folder = format!("{EDAC_DIR}/mc{controller}");
-        for name in sysfs.list(&folder).iter().filter(|name| name.starts_with("rank") || name.starts_with("dimm")) {
-            let place = sysfs.text(&format!("{folder}/{name}/dimm_location"))?;
-            let channel = place.split(' ').skip_while(|&word| word != "channel").nth(1)?.to_owned();
-            channels.insert((controller, channel));
-        }
-    }
+    let ranks = edac::ranks(sysfs);
+    let channels = BTreeSet::from_iter(ranks.iter().filter_map(|rank| Some((rank.controller, rank.channel?))));
     u32::try_from(channels.len()).ok().filter(|&channels| channels > 0)
 }
 
-/// SMBIOS has a record of type 17 for each slot. Its size, a word at offset 12, is 0 where the slot is empty.
 fn dimms_by_dmi(sysfs: &SysFs) -> Option<u32> {
-    let slots: IdSet<u32> = sysfs.numbered(DMI_DIR, "17-");
-    let is_filled = |slot| Some(u32::from(sysfs.bytes(&format!("{DMI_DIR}/17-{slot}/raw"))?.get(12..14)? != [0, 0]));
-    slots.iter().map(is_filled).sum::<Option<u32>>().filter(|&dimms| dimms > 0)
+    let dimms = smbios::dimm_slots(sysfs).iter().filter(|slot| slot.bytes != Some(0)).count();
+    u32::try_from(dimms).ok().filter(|&dimms| dimms > 0)
 }
 
 fn kvm_steal_permille(sysfs: &SysFs) -> Option<u64> {
@@ -173,14 +154,17 @@ mod tests {
 
     #[test]
     fn ranks_of_one_channel_count_once_and_empty_slots_not_at_all() {
-        let rank = |path: &str, place: &str| (format!("{EDAC_DIR}/{path}/dimm_location"), place.to_owned());
+        let rank =
+            |path: &str, place: &str| (format!("sys/devices/system/edac/mc/{path}/dimm_location"), place.to_owned());
         let ranks = [
             rank("mc0/rank0", "csrow 0 channel 0 "),
             rank("mc0/rank12", "csrow 1 channel 0 "),
             rank("mc1/rank0", "csrow 0 channel 0 "),
         ];
         assert_eq!(channels_by_edac(&SysFs::of(ranks)), Some(2));
-        let slot = |number: u32, size: [u8; 2]| (format!("{DMI_DIR}/17-{number}/raw"), [&[17; 12][..], &size].concat());
+        let slot = |number: u32, size: [u8; 2]| {
+            (format!("sys/firmware/dmi/entries/17-{number}/raw"), [&[17, 21][..], &[1; 10], &size, &[1; 7]].concat())
+        };
         assert_eq!(dimms_by_dmi(&SysFs::of([slot(0, [0xff, 0x7f]), slot(1, [0, 0]), slot(2, [0, 0x40])])), Some(2));
     }
 }

@@ -1,6 +1,7 @@
 //! Tests each rule on a host that violates it, and on variations of that host where it must not fire.
 
 mod of_guests;
+mod of_hardware;
 mod of_hosts;
 mod of_traffic;
 mod of_workloads;
@@ -32,6 +33,7 @@ fn cases() -> impl Iterator<Item = &'static RuleTest> {
         .chain(of_guests::RULE_TESTS)
         .chain(of_workloads::RULE_TESTS)
         .chain(of_traffic::RULE_TESTS)
+        .chain(of_hardware::RULE_TESTS)
 }
 
 /// The rule's findings after the setup and `change`. Fails if it was skipped, so an empty result means that it passed.
@@ -80,7 +82,7 @@ fn each_rule_stays_silent_where_it_must() {
 fn a_healthy_machine_passes_every_rule() {
     assert_eq!(
         CheckReport::of(&TestHost::healthy().figures()).summary(),
-        "no warnings, no notes; 36 of 36 rules checked"
+        "no warnings, no notes; 39 of 39 rules checked"
     );
 }
 
@@ -128,6 +130,21 @@ fn under_l3_as_numa_the_nodes_of_one_socket_are_local() {
         figures.processes[0].local_pct(figures.topology()).unwrap().value
     };
     assert_eq!([11, 12].map(local_pct), [75.0, 25.0]);
+}
+
+#[test]
+fn a_job_is_local_if_each_rank_is_near_its_own_pages() {
+    let local_pct = |second_node| {
+        let mut host = TestHost::healthy();
+        for (rank, cpu, node) in [(0, 0, 0), (1, 8, second_node)] {
+            let process = host.run(&[cpu], ALL);
+            (process.rank, process.pages) = (Some(rank), vec![(node, 400)]);
+        }
+        let figures = host.figures();
+        let job = figures.workloads().find(|workload| workload.members().len() == 2).unwrap();
+        job.local_pct().unwrap().value
+    };
+    assert_eq!([1, 2].map(local_pct), [100.0, 50.0]);
 }
 
 #[test]

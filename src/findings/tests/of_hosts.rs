@@ -7,7 +7,7 @@ use crate::sample::VmEvent::*;
 use crate::sample::{CpusetLimit, Irq, LimitedCgroup, Pressure};
 use crate::testing::cpus;
 
-fn in_a_guest(host: &mut TestHost) {
+pub fn in_a_guest(host: &mut TestHost) {
     host.flags(&["hypervisor", "topoext"]);
 }
 
@@ -226,10 +226,19 @@ pub const RULE_TESTS: &[RuleTest] = &[
         rule: "uneven-memory",
         setup: |h| h.memory[1].total_bytes = 32 * GIB,
         fires: ["note", "Node 1 has 32 GiB, but node 0 has 64 GiB", LIST_DIMMS],
-        variants: &[(
-            |h| (h.memory[1].total_bytes, h.tuning.filled_channels) = (64 * GIB, Some(12)),
-            ["note", "Only 12 of 16", LIST_DIMMS],
-        )],
+        variants: &[
+            (
+                |h| {
+                    (h.memory[1].total_bytes, h.tuning.filled_channels, h.platform.slots) =
+                        (64 * GIB, Some(12), Vec::new())
+                },
+                ["note", "Only 12 of 16", LIST_DIMMS],
+            ),
+            (
+                |h| h.platform.slots[10..12].iter_mut().for_each(|slot| slot.bytes = Some(0)),
+                ["note", "Socket 1 has DIMMs in 6 of its 8 channels; C and D are empty", LIST_DIMMS],
+            ),
+        ],
         silent_when: &[
             |h| (h.memory[1].total_bytes, h.memory[2].total_bytes) = (63 * GIB, GIB),
             in_a_guest,

@@ -13,6 +13,7 @@ use crate::sample::{
 };
 use crate::sample::{CgroupOwner, CpuQuota, Workload, WorkloadKind, WorkloadSet};
 use crate::sample::{Counter, CounterValue, CounterValues, LimitCause, ProcessFills, SocketLimits};
+use crate::sample::{DimmSlot, LinkMode, MemoryRank, PciDevice, PciLink, Platform};
 use crate::testing::{Sketch, cpus};
 use crate::text::Text;
 use crate::topology::{Inventory, Node, Topology};
@@ -52,6 +53,9 @@ pub struct TestHost {
     pub inventory: Inventory,
     pub info: Host,
     pub tuning: Tuning,
+    /// Each socket has a DIMM in each of the channels A to H.
+    pub platform: Platform,
+    pub devices: Vec<PciDevice>,
     pub memory: Vec<NodeMemory>,
     /// Their pids are 100, 200 and so on.
     pub procs: Vec<TestProcess>,
@@ -93,7 +97,25 @@ impl TestHost {
         };
         let device = Some(Device { name: "eth0".into(), node: Some(NodeId(1)), ..Device::default() });
         let line = Irq { id: IrqId(40), name: "eth0-0".into(), device, lands_on: cpus("8"), ..Irq::default() };
+        let slot = |index: u8| DimmSlot {
+            locator: format!("P{}-DIMM{}1", index / 8 + 1, char::from(b'A' + index % 8)).into(),
+            bytes: Some(8 * GIB),
+            mts: Some(3200),
+            rated_mts: Some(3200),
+            ..DimmSlot::default()
+        };
+        let rank = MemoryRank { label: "mc#1csrow#0channel#3".into(), corrected: Some(0), ..MemoryRank::default() };
+        let (address, mode) = (Text::from("0000:c1:00.0"), LinkMode { mts: 16_000, width: 16 });
+        let links = vec![PciLink { address: address.clone(), current: mode, card: mode, slot: Some(mode) }];
         Self {
+            platform: Platform { slots: (0..16).map(slot).collect(), ranks: vec![rank], ..Platform::default() },
+            devices: vec![PciDevice {
+                address,
+                names: vec!["eth0".into()],
+                class: 0x0200,
+                links,
+                ..PciDevice::default()
+            }],
             inventory: Sketch::default().topology().inventory().clone(),
             info: Host {
                 kernel: Some("6.12.0".into()),
@@ -305,6 +327,8 @@ impl TestHost {
             knows_guests: true,
             workloads: Some(Arc::new(self.workloads(second))),
             commands: None,
+            devices: Some(Arc::new(self.devices.clone())),
+            platform: Some(Arc::new(self.platform.clone())),
             limits: Some(Arc::new(self.limits.clone())),
             fills: Some(Arc::new(self.fills(second))),
         }

@@ -1,6 +1,8 @@
 //! JSON output. Other programs depend on the field names, so fields may be added but never renamed.
 
+mod bench;
 mod findings;
+mod hardware;
 mod pin;
 mod process;
 #[cfg(test)]
@@ -12,6 +14,7 @@ mod workload;
 use std::collections::BTreeMap;
 use std::io;
 
+pub use bench::bench;
 pub use findings::check;
 pub use pin::{pin, undo, undo_list};
 use serde::{Serialize, Serializer};

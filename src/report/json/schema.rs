@@ -8,7 +8,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::{findings, pin, snapshot};
+use super::{bench, findings, pin, snapshot};
 use crate::model::MetricColumn;
 use crate::testing::{assert_generated, manual};
 use crate::topology::Level;
@@ -58,10 +58,11 @@ fn schema_of<T: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-fn schemas() -> [(&'static str, Value); 5] {
+fn schemas() -> [(&'static str, Value); 6] {
     [
         ("snapshot", schema_of::<snapshot::Snapshot<'_>>()),
         ("check", schema_of::<findings::Check<'_>>()),
+        ("bench", schema_of::<bench::Bench<'_>>()),
         ("pin", schema_of::<pin::Pin<'_>>()),
         ("undo", schema_of::<pin::Undo<'_>>()),
         ("undo-list", schema_of::<pin::UndoList<'_>>()),

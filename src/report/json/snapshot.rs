@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::hardware::HardwareFields;
 use super::process::{Process, process};
 use super::workload::{Workload, workloads};
 use super::{Cpus, SCHEMA, findings, list, rounded, system};
@@ -38,12 +39,14 @@ pub(super) struct Snapshot<'a> {
     #[serde(flatten)]
     system: system::Fields<'a>,
     #[serde(flatten)]
+    hardware: HardwareFields<'a>,
+    #[serde(flatten)]
     findings: findings::Fields<'a>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Host<'a> {
+pub(super) struct Host<'a> {
     name: &'a Option<Text>,
     kernel: &'a Option<Text>,
     os: &'a Option<Text>,
@@ -53,6 +56,11 @@ struct Host<'a> {
     governor: &'a Option<Text>,
     cpufreq_driver: &'a Option<Text>,
     caveats: &'a [Text],
+    bios: Option<&'a Text>,
+    microcode: &'a Option<Text>,
+    boot_options: Option<&'a [Text]>,
+    mitigations_off: Option<&'a [Text]>,
+    march: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -170,16 +178,33 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<
         processes: figures.reported(asked).map(|own| process(figures, own, asked)).collect(),
         workloads: workloads(figures, asked),
         system: system::Fields::of(figures),
+        hardware: HardwareFields::of(figures),
         findings: findings::Fields::of(&check_report),
     };
     super::line(&snapshot)
 }
 
-fn host(figures: &Figures) -> Host<'_> {
+pub(super) fn host(figures: &Figures) -> Host<'_> {
     let sample::Host { name, kernel, os, product, governor, cpufreq_driver, caveats, .. } = figures.host();
     let processor = figures.topology().processor();
     let (cpu_model, r#virtual) = (&processor.name, processor.is_virtual());
-    Host { name, kernel, os, product, cpu_model, r#virtual, governor, cpufreq_driver, caveats }
+    let platform = figures.sample.system.platform.as_deref();
+    Host {
+        name,
+        kernel,
+        os,
+        product,
+        cpu_model,
+        r#virtual,
+        governor,
+        cpufreq_driver,
+        caveats,
+        bios: platform.and_then(|platform| platform.bios.as_ref()),
+        microcode: &processor.microcode,
+        boot_options: platform.and_then(|platform| platform.boot_options.as_deref()),
+        mitigations_off: platform.and_then(|platform| platform.mitigations_off.as_deref()),
+        march: Generation::of(processor).map(|generation| generation.march),
+    }
 }
 
 fn columns(usage: &Usage, host: &sample::Host) -> MetricFields {

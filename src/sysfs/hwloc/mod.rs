@@ -8,7 +8,7 @@ use std::io::Read;
 
 use self::parse::{HwlocObject, HwlocObjectType, HwlocTopology};
 use super::archive::{Archive, ArchiveEntry};
-use super::{CPU_DIR, NODE_DIR, SysrootError};
+use super::{CPU_DIR, NODE_DIR, PCI_DIR, SysrootError};
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID, IdSet};
 
 /// A machine of 768 CPUs with its devices takes under 1 MiB.
@@ -187,27 +187,58 @@ impl<'a> HwlocConverter<'a> {
         }
     }
 
-    /// Writes the CPUs local to each device, which the `dev:` selector reads.
+    /// A name under a PCI device becomes a link to that device. Any other name gets only its local CPUs.
     fn write_devices(&mut self) {
-        for (index, object) in self.topology.objects.iter().enumerate() {
-            let folder = match object.kind {
-                HwlocObjectType::PciDevice => "sys/bus/pci/devices",
-                HwlocObjectType::OsDevice => "sys/class/hwloc",
-                _ => continue,
-            };
-            let Some(name) = object.name.as_ref().filter(|name| !name.contains('/')) else { continue };
-            let locality = self.locality(index);
-            let shared_list = format!("locality/{locality}");
-            if !self.files.0.contains_key(&shared_list) {
-                self.files.put(shared_list.clone(), Some(&self.cpus_below[locality]));
+        const NVME_CLASS: u16 = 0x0108;
+        let objects = &self.topology.objects;
+        let file_name = |object: &'a HwlocObject| object.name.as_ref().filter(|name| !name.contains('/'));
+        for (index, object) in objects.iter().enumerate() {
+            let Some(name) = file_name(object) else { continue };
+            let function = ancestors(objects, index).find(|(_, above)| above.kind == HwlocObjectType::PciDevice);
+            let function =
+                function.and_then(|(_, function)| Some((function, format!("{PCI_DIR}/{}", file_name(function)?))));
+            match (object.kind, function) {
+                (HwlocObjectType::PciDevice, Some((_, folder))) => {
+                    self.write_local_cpus(&folder, index);
+                    self.write_pci_function(&folder, object);
+                }
+                (HwlocObjectType::OsDevice, Some((function, folder))) => {
+                    // The model of a disk is not that of its SATA controller.
+                    if function.pci_ids.is_some_and(|[class, ..]| class >= NVME_CLASS) {
+                        self.files.put(format!("{folder}/hwloc_model"), object.model.as_ref());
+                    }
+                    self.files.0.insert(format!("sys/class/hwloc/{name}"), ArchiveEntry::Symlink(format!("/{folder}")));
+                }
+                (HwlocObjectType::OsDevice, None) => self.write_local_cpus(&format!("sys/class/hwloc/{name}"), index),
+                _ => {}
             }
-            self.files
-                .0
-                .insert(format!("{folder}/{name}/local_cpulist"), ArchiveEntry::Symlink(format!("/{shared_list}")));
         }
     }
 
+    fn write_local_cpus(&mut self, folder: &str, index: usize) {
+        let locality = self.locality(index);
+        let shared_list = format!("locality/{locality}");
+        if !self.files.0.contains_key(&shared_list) {
+            self.files.put(shared_list.clone(), Some(&self.cpus_below[locality]));
+        }
+        self.files.0.insert(format!("{folder}/local_cpulist"), ArchiveEntry::Symlink(format!("/{shared_list}")));
+    }
+
+    /// The kernel has no file for the model or for the link's rate, so those are named after hwloc.
+    fn write_pci_function(&mut self, folder: &str, object: &HwlocObject) {
+        let Some([class, vendor, product]) = object.pci_ids else { return };
+        for (name, id) in [("class", u32::from(class) << 8), ("vendor", vendor.into()), ("device", product.into())] {
+            self.files.put(format!("{folder}/{name}"), Some(format!("{id:#x}")));
+        }
+        let megabytes = object.link_gigabytes_per_s.map(|rate| (rate * 1000.0).round()).filter(|&rate| rate > 0.0);
+        self.files.put(format!("{folder}/hwloc_link_megabytes"), megabytes);
+        self.files.put(format!("{folder}/hwloc_model"), object.model.as_ref());
+    }
+
     fn write_host(&mut self) {
+        for (file, info) in [("vendor", "DMIBIOSVendor"), ("version", "DMIBIOSVersion"), ("date", "DMIBIOSDate")] {
+            self.files.put(format!("sys/devices/virtual/dmi/id/bios_{file}"), self.info(info));
+        }
         self.files.put("proc/sys/kernel/hostname".to_owned(), self.info("HostName"));
         self.files.put("proc/sys/kernel/osrelease".to_owned(), self.info("OSRelease"));
         self.files.put("sys/devices/virtual/dmi/id/product_name".to_owned(), self.info("DMIProductName"));

@@ -46,6 +46,11 @@ pub struct HwlocObject {
     pub is_special_memory: bool,
     /// Each page size, with the number of such pages.
     pub pages: Vec<(u64, u64)>,
+    /// The class, vendor and product of a PCI device.
+    pub pci_ids: Option<[u16; 3]>,
+    pub link_gigabytes_per_s: Option<f64>,
+    /// Of a PCI device, a drive or a GPU.
+    pub model: Option<String>,
 }
 
 /// The NUMA distance matrix.
@@ -164,6 +169,9 @@ impl HwlocTopology {
             ("info", _) => match (attributes.text("name").zip(attributes.text("value")), parent) {
                 // Version 1 has no dies, so hwloc 2 writes them as groups of this type.
                 (Some(("Type", "Die")), Some(parent)) => self.objects[parent].kind = HwlocObjectType::Die,
+                (Some(("PCIDevice" | "Model" | "GPUModel", model)), Some(parent)) => {
+                    self.objects[parent].model = Some(model.to_owned());
+                }
                 (Some((name, value)), _) if self.infos.len() < 1000 => {
                     self.infos.entry(name.to_owned()).or_insert_with(|| value.to_owned());
                 }
@@ -221,6 +229,15 @@ impl HwlocObject {
             bytes: attributes.number(if kind == HwlocObjectType::L3 { "cache_size" } else { "local_memory" }),
             is_special_memory: subtype.is_some_and(|subtype| subtype != "DRAM"),
             pages: Vec::new(),
+            pci_ids: attributes.text("pci_type").and_then(pci_ids),
+            link_gigabytes_per_s: attributes.number("pci_link_speed"),
+            model: None,
         }
     }
+}
+
+/// From `0200 [8086:1533] [17aa:404d] 03`.
+fn pci_ids(pci_type: &str) -> Option<[u16; 3]> {
+    let mut ids = pci_type.split([' ', '[', ':', ']']).filter_map(|id| u16::from_str_radix(id, 16).ok());
+    Some([ids.next()?, ids.next()?, ids.next()?])
 }

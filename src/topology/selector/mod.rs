@@ -7,6 +7,7 @@ mod tests;
 
 pub use self::error::SelectorError;
 use self::notation::{as_mask, normalize, parse_numbers};
+use super::locality::DeviceCpus;
 use super::part::is_node_word;
 use super::{Level, Part, Topology, locality};
 use crate::ids::{CpuSet, Id, IdSet, NodeSet};
@@ -14,13 +15,19 @@ use crate::sysfs::SysFs;
 use crate::text::excerpt;
 
 /// The online CPUs that a selector matches. An empty result is an error.
-pub fn select(selector: &str, topology: &Topology, files: Option<&SysFs>) -> Result<CpuSet, SelectorError> {
+/// `dev:` looks among the `devices` of a sample first, and so works without the machine's files.
+pub fn select(
+    selector: &str,
+    topology: &Topology,
+    files: Option<&SysFs>,
+    devices: &DeviceCpus<'_>,
+) -> Result<CpuSet, SelectorError> {
     // Strip a byte order mark from a file saved on Windows, and quotes or brackets that no shell removed.
     let selector = selector.trim_matches(|end: char| end.is_whitespace() || "\u{feff}'\"‘’“”[]".contains(end));
     let operators = std::iter::once("+").chain(selector.matches(['+', '~', '&']));
     let mut cpus = CpuSet::default();
     for (operator, operand) in operators.zip(selector.split(['+', '~', '&'])) {
-        let operand = by_name(operand, files).unwrap_or_else(|| by_number(operand, topology))?;
+        let operand = by_name(operand, files, devices).unwrap_or_else(|| by_number(operand, topology))?;
         cpus = match operator {
             "+" => &cpus | &operand,
             "~" => &cpus - &operand,
@@ -60,18 +67,18 @@ pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
 }
 
 /// Evaluates `self`, and `dev:` and `cgroup:`, whose names keep their letter case and spaces. `None` for any other operand.
-fn by_name(operand: &str, files: Option<&SysFs>) -> Option<Result<CpuSet, SelectorError>> {
+fn by_name(operand: &str, files: Option<&SysFs>, devices: &DeviceCpus<'_>) -> Option<Result<CpuSet, SelectorError>> {
     if operand.trim().eq_ignore_ascii_case("self") {
         return Some(files.and_then(locality::own_cpus).ok_or(SelectorError::NoSelf));
     }
     let (word, names) = operand.trim().split_once([':', '=', ' '])?;
     let names = names.trim_start_matches([':', '=', ' ']);
     let cpus = match (word.to_lowercase().as_str(), files) {
-        ("dev" | "device", Some(files)) => names
+        ("dev" | "device", _) if files.is_some() || !devices.is_empty() => names
             .split(',')
-            .try_fold(CpuSet::default(), |cpus, name| Ok(&cpus | &locality::device_cpus(files, name.trim())?)),
+            .try_fold(CpuSet::default(), |cpus, name| Ok(&cpus | &locality::device_cpus(name.trim(), devices, files)?)),
         ("cgroup", Some(files)) => locality::cgroup_cpus(files, names),
-        ("dev" | "device" | "cgroup", None) => return Some(Err(SelectorError::NoFiles)),
+        ("dev" | "device" | "cgroup", _) => return Some(Err(SelectorError::NoFiles)),
         _ => return None,
     };
     Some(cpus.map_err(SelectorError::Locality))

@@ -19,7 +19,7 @@ fn select_text(selector: &str) -> String {
         ("sys/fs/cgroup/system.slice/My DB.service/cgroup.procs", ""),
     ];
     let sketch = Sketch { offline: "31", extra, ..Sketch::default() };
-    select(selector, &sketch.topology(), Some(&sketch.sysfs()))
+    select(selector, &sketch.topology(), Some(&sketch.sysfs()), &Vec::new())
         .map_or_else(|error| error.to_string(), |cpus| cpus.to_string())
 }
 
@@ -103,7 +103,7 @@ proptest! {
     #[test]
     fn any_text_gives_online_cpus_or_an_error(selector in "(ccd|l3|node|all|0x|é|[0-9,:+~& -]){0,8}") {
         let topology = Sketch { offline: "3", ..Sketch::default() }.topology();
-        if let Ok(cpus) = select(&selector, &topology, None) {
+        if let Ok(cpus) = select(&selector, &topology, None, &Vec::new()) {
             prop_assert!(!cpus.is_empty() && cpus.is_subset(topology.online()));
         }
     }
@@ -113,6 +113,6 @@ proptest! {
         let topology = Sketch::default().topology();
         let whole = cores.iter().flat_map(|&ccd| topology.cpus_of(Level::Ccd.part(ccd)).iter());
         let cpus: CpuSet = whole.filter(|cpu| cpu.0 != odd).collect();
-        prop_assert_eq!(select(&topology.describe(&cpus), &topology, None), Ok(cpus));
+        prop_assert_eq!(select(&topology.describe(&cpus), &topology, None, &Vec::new()), Ok(cpus));
     }
 }

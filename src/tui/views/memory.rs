@@ -1,4 +1,4 @@
-//! The Memory tab: memory by node, kernel memory activity, the largest processes on each node, and node distances.
+//! The Memory tab: memory by node, kernel memory activity, the largest processes on each node, DIMMs and distances.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 
 use super::{View, ViewContext, traffic};
 use crate::ids::Pid;
-use crate::model::summary;
+use crate::model::{hardware_summary, summary};
 use crate::sample::{Allocations, NodeMemory};
 use crate::text::{Align, fit, or_absent, per_second, size};
 use crate::topology::Node;
@@ -58,6 +58,7 @@ fn all_lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
         traffic::lines(context),
         titled("Machine", "scans and migrations are in pages", activity(context)),
         titled("Largest processes", "by node", residents(context)),
+        titled("DIMMs", "by channel", dimms(context)),
         titled("Distances", "10 is local", distances(context)),
     ];
     sections.retain(|lines| !lines.is_empty());
@@ -125,6 +126,13 @@ fn activity(context: ViewContext<'_>) -> Vec<Line<'static>> {
     }
     let topics = summary::memory_activity(context.figures);
     topics.into_iter().map(|(topic, facts)| labelled(topic, facts, context)).collect()
+}
+
+fn dimms(context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let lines = |(label, text): &(String, String)| {
+        widgets::labelled(label, LABEL_WIDTH, text, context.area.width, context.theme)
+    };
+    hardware_summary::dimms(context.figures).iter().flat_map(lines).collect()
 }
 
 fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {

@@ -1,9 +1,9 @@
 //! One file or folder for each view. A view holds its own state, and lays itself out from that and a [`ViewContext`].
 
+pub mod devices;
 pub mod findings;
 pub mod guests;
 pub mod help;
-pub mod irqs;
 pub mod map;
 pub mod memory;
 mod outline;

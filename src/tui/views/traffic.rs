@@ -29,7 +29,8 @@ fn of_socket(socket: Part, rows: usize, context: ViewContext<'_>) -> Vec<Line<'s
     let cells = width.div_ceil(LoadHistory::LENGTH).max(1);
     let rates = context.trend.dram_of(figures.topology().cpus_of(socket), width / cells);
     // Without a peak, the highest rate reaches half of the height, so that it does not look saturated.
-    let top = usage.dram_peak.unwrap_or_else(|| 2.0 * rates.iter().flatten().copied().fold(5e8, f64::max));
+    let top =
+        usage.dram_peak.map_or_else(|| 2.0 * rates.iter().flatten().copied().fold(5e8, f64::max), |peak| peak.value);
     let percents =
         Vec::from_iter(rates.iter().flat_map(|rate| std::iter::repeat_n(rate.map(|rate| rate / top * 100.0), cells)));
 

@@ -30,7 +30,9 @@ pub fn run(input: &[u8]) -> bool {
         return false;
     };
     let Ok(sample) = sysroot_sample(&source) else { return false };
-    if let Ok(cpus) = selector::select("dev:eth0 + cgroup:db.slice", &sample.topology, Some(&source)) {
+    if let Ok(cpus) =
+        selector::select("dev:eth0 + cgroup:db.slice", &sample.topology, Some(&source), &sample.system.device_cpus())
+    {
         assert!(cpus.is_subset(sample.topology.online()));
     }
     outputs::exercise(Player::live(Arc::new(sample)), input.len());

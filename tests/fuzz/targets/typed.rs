@@ -26,7 +26,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn run(input: &[u8]) -> bool {
     let (text, topology) = (String::from_utf8_lossy(input), &MACHINE.topology);
-    let select = |text: &str| selector::select(text, topology, Some(&FILES));
+    let select = |text: &str| selector::select(text, topology, Some(&FILES), &Vec::new());
     let Ok(cpus) = select(&text) else { return text.parse::<ReplayTime>().is_ok() };
     assert!(!cpus.is_empty() && cpus.is_subset(topology.online()));
     for name in [selector::naming(&cpus, topology), topology.describe(&cpus), format!("0x{}", cpus.to_mask())] {

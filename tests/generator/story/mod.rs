@@ -2,6 +2,7 @@
 //! Halfway through it is re-pinned to the node that holds its pages. Every number here is made up.
 
 mod backdrop;
+mod hardware;
 mod traffic;
 mod workloads;
 
@@ -301,7 +302,9 @@ pub fn tell(incident: Incident, sysroot: &Sample) -> impl Iterator<Item = Sample
         std::array::repeat(if incident == Incident::Bandwidth { modelled } else { SourceStatus::default() });
     let sources = MetricSources { clock, ipc, cstate, power, core_power, temperature, l3, dram, fills, limits };
     let host = Host { sources, ..Host::clone(&sysroot.host) };
-    let setting = Sample { host: Arc::new(host), ..sysroot.clone() };
+    let (devices, platform) = (hardware::devices(&sysroot.topology), hardware::platform(sysroot));
+    let system = System { devices: Some(devices.into()), platform: Some(platform.into()), ..sysroot.system.clone() };
+    let setting = Sample { host: Arc::new(host), system, ..sysroot.clone() };
     let mut stage = Stage { incident, ..Stage::default() };
     (0..).map(move |second| stage.second(&setting, second))
 }

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use crate::ids::{IdSet, IrqId, NodeId};
 use crate::sample::Device;
-use crate::sysfs::SysFs;
+use crate::sysfs::{PCI_DIR, SysFs};
 
-const PCI_DIR: &str = "sys/bus/pci/devices";
 /// The folders that hold the names by which operators know a device.
 const CLASSES: [&str; 4] = ["net", "nvme", "block", "infiniband"];
 

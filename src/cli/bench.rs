@@ -1,0 +1,120 @@
+//! `epyctop bench`
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::flags::{CounterSourceArgs, TextOrJson};
+use super::output::print;
+use super::{machine, values};
+use crate::bench::{self, BenchControl, BenchOptions, BenchPlan, BenchResources, BenchResults, TestKind, Verdict};
+use crate::collect::{Collector, CounterChoice, DataKind, Request};
+use crate::model::Figures;
+use crate::report;
+use crate::sys::affinity;
+use crate::sysfs::SysFs;
+use crate::text::{locale_is_utf8, to_ascii};
+use crate::topology::Topology;
+
+/// How long the host is watched for other work.
+const WATCH_TIME: Duration = Duration::from_millis(400);
+
+/// Measure the bandwidth and latency of memory and cores, and name any part that is slower than its peers
+#[derive(Debug, clap::Args)]
+pub struct Bench {
+    /// What to measure [default: all three]
+    #[arg(value_name = "TEST", ignore_case = true, value_delimiter = ',')]
+    tests: Vec<TestKind>,
+
+    /// Use only these CPUs
+    #[arg(long, value_name = "SELECTOR", default_value = "all")]
+    cpus: String,
+
+    /// The size of each array, such as 512M [default: 4 times the L3 of each test's threads]
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes, allow_hyphen_values = true)]
+    size: Option<u64>,
+
+    /// Also measure every pair of CCXs, and try more thread counts between nodes
+    #[arg(long)]
+    full: bool,
+
+    /// Run on a busy host without asking
+    #[arg(short, long)]
+    force: bool,
+
+    /// Output format
+    #[arg(long, ignore_case = true, default_value = "text")]
+    format: TextOrJson,
+}
+
+/// Returns 1 if it was interrupted or a test failed.
+pub fn run(args: &Bench, read_only: bool) -> Result<u8> {
+    ensure!(!read_only, "--read-only refuses bench, which would slow down other work; leave it out");
+    let allowed = affinity::get(affinity::this_thread()).context("cannot read this process's CPUs")?;
+    let mut collector = machine::open_collector(&CounterSourceArgs::default(), CounterChoice::Uncore)?;
+    let wanted = machine::select_live(&args.cpus, &collector.blank_sample().topology).context("--cpus")?;
+    let figures = watch(&mut collector);
+    let resources = BenchResources::find(&wanted, &allowed, &figures.sample, &SysFs::live())?;
+    let options =
+        BenchOptions { kinds: args.tests.iter().copied().collect(), array_bytes: args.size, is_full: args.full };
+    let plan = BenchPlan::new(figures.topology(), &resources, &options)?;
+    let other_load = bench::other_load(&figures);
+    if let Some(cpus) = other_load.filter(|_| !args.force) {
+        confirm(cpus)?;
+    }
+    let results = BenchResults { other_load, ..measure(&plan, figures.topology(), &mut collector)? };
+    let verdict = Verdict::of(&results.bandwidth, &figures);
+    let text = match args.format {
+        TextOrJson::Json => report::json::bench(&results, &verdict, &figures)?,
+        TextOrJson::Text if locale_is_utf8() => report::bench_text(&results, &verdict, &figures),
+        TextOrJson::Text => to_ascii(&report::bench_text(&results, &verdict, &figures)),
+    };
+    print(&text).map(|()| u8::from(!results.is_complete))
+}
+
+/// The host's load, free memory and hardware, just before the run.
+fn watch(collector: &mut Collector) -> Figures {
+    use DataKind::*;
+    collector.request = Request::only([Clocks, CpuTimes, Memory, Tuning, Devices, Platform, Limits]);
+    // The first sample does the slow reads, which would count as load.
+    collector.sample();
+    let before = Arc::new(collector.sample());
+    thread::sleep(WATCH_TIME);
+    let after = Arc::new(collector.sample());
+    collector.request = Request::only([Clocks]);
+    Figures::between(Some(&before), &after)
+}
+
+fn confirm(busy_cpus: f64) -> Result<()> {
+    let problem = format!("other work keeps {busy_cpus:.1} CPUs busy, and bench would slow it down");
+    ensure!(io::stdin().is_terminal() && io::stderr().is_terminal(), "{problem}; add --force to run anyway");
+    write!(io::stderr(), "epyctop: {problem}. Run anyway? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was run");
+    Ok(())
+}
+
+fn measure(plan: &BenchPlan, topology: &Topology, collector: &mut Collector) -> Result<BenchResults> {
+    let cancel = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&cancel))?;
+    }
+    // It is drawn only between tests, so it disturbs none.
+    let bar = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template("[{bar:24}] {pos}/{len} {wide_msg}")?.progress_chars("=> "));
+    let progress = |done: usize, steps: usize, name: &str| {
+        bar.set_length(steps as u64);
+        bar.set_position(done as u64);
+        bar.set_message(name.to_owned());
+    };
+    let results = bench::run(plan, topology, collector, &BenchControl { cancel: &cancel, progress: &progress });
+    bar.finish_and_clear();
+    Ok(results?)
+}

@@ -1,0 +1,91 @@
+//! Short descriptions of devices and DIMMs, which the screen and the reports share.
+
+use std::collections::BTreeMap;
+
+use super::dimms::{Dimm, Dimms};
+use super::figures::Figures;
+use crate::sample::PciDevice;
+use crate::text::{count, size};
+use crate::topology::Level;
+
+/// What the link runs at.
+pub fn link(device: &PciDevice) -> String {
+    match (device.links.first(), device.link_megabytes_per_s) {
+        _ if device.is_suspended => "asleep".to_owned(),
+        (Some(link), _) => link.current.to_string(),
+        (None, Some(megabytes)) => format!("{:.1} GB/s", f64::from(megabytes) / 1000.0),
+        (None, None) => String::new(),
+    }
+}
+
+/// What the card supports.
+pub fn max_link(device: &PciDevice) -> String {
+    device.links.first().map(|link| link.card.to_string()).unwrap_or_default()
+}
+
+/// `64 GiB at 4800 MT/s (rated 5600)`.
+fn describe(dimm: &Dimm) -> String {
+    let mut text = dimm.slot.bytes.map_or_else(|| "unknown size".to_owned(), size);
+    text.extend(dimm.slot.mts.map(|mts| format!(" at {mts} MT/s")));
+    text.extend(dimm.slot.rated_mts.filter(|&mts| Some(mts) != dimm.slot.mts).map(|mts| format!(" (rated {mts})")));
+    text
+}
+
+/// A label and a sentence for the DIMMs of each socket, and for their ECC errors. Empty in a guest.
+pub fn dimms(figures: &Figures) -> Vec<(String, String)> {
+    let Some(platform) = &figures.sample.system.platform else { return Vec::new() };
+    if figures.topology().processor().is_virtual() {
+        return Vec::new();
+    }
+    let dimms = Dimms::of(&figures.sample);
+    let mut by_socket: BTreeMap<Option<u32>, BTreeMap<String, Vec<&Dimm>>> = BTreeMap::new();
+    for dimm in dimms.installed() {
+        by_socket.entry(dimm.socket).or_default().entry(describe(dimm)).or_default().push(dimm);
+    }
+    let mut rows = Vec::new();
+    for (socket, kinds) in by_socket {
+        let socket = socket.map(|number| Level::Socket.part(number));
+        let mut facts =
+            Vec::from_iter(kinds.iter().map(|(kind, alike)| format!("{} × {kind}{}", alike.len(), channels(alike))));
+        let empty = socket.and_then(|socket| dimms.channels(socket)).map(|channels| channels.empty).unwrap_or_default();
+        if !empty.is_empty() {
+            facts.push(format!("empty: {}", empty.join(", ")));
+        }
+        let peak = socket.and_then(|socket| dimms.peak(socket));
+        facts.extend(peak.map(|peak| format!("peak {} GB/s", peak.times(1e-9).with_decimals(0))));
+        rows.push((socket.map_or_else(|| "Machine".to_owned(), |socket| socket.to_string()), facts.join("; ")));
+    }
+    if platform.slots.is_empty() && figures.sample.time.is_some() {
+        rows.push(("Speeds".to_owned(), "unknown, as the SMBIOS table cannot be read; it needs root".to_owned()));
+    }
+    if !platform.ranks.is_empty() {
+        let errors = ecc_errors(figures);
+        rows.push(("ECC".to_owned(), if errors.is_empty() { "no errors".to_owned() } else { errors.join("; ") }));
+    }
+    rows
+}
+
+fn channels(dimms: &[&Dimm]) -> String {
+    let mut names = Vec::from_iter(dimms.iter().filter_map(|dimm| dimm.channel.as_deref()));
+    names.sort_by_key(|name| (name.len(), *name));
+    names.dedup();
+    if names.is_empty() { String::new() } else { format!(" in {}", names.join(" ")) }
+}
+
+/// The ranks with errors, the worst first: `12 corrected errors on mc#0csrow#2channel#3`.
+pub fn ecc_errors(figures: &Figures) -> Vec<String> {
+    const MAX_LISTED: usize = 4;
+    let ranks = figures.sample.system.platform.iter().flat_map(|platform| &platform.ranks);
+    let mut ranks = Vec::from_iter(ranks.filter(|rank| rank.corrected.max(rank.uncorrected) > Some(0)));
+    ranks.sort_by_key(|rank| std::cmp::Reverse((rank.uncorrected, rank.corrected)));
+    let mut errors = Vec::from_iter(ranks.iter().take(MAX_LISTED).map(|rank| {
+        let counts = [(rank.uncorrected, "uncorrected error"), (rank.corrected, "corrected error")].into_iter();
+        let counts =
+            counts.filter_map(|(errors, noun)| Some(count(errors.filter(|&errors| errors > 0)? as usize, noun)));
+        format!("{} on {}", Vec::from_iter(counts).join(" and "), rank.label)
+    }));
+    if ranks.len() > MAX_LISTED {
+        errors.push(format!("errors on {}", count(ranks.len() - MAX_LISTED, "more rank")));
+    }
+    errors
+}

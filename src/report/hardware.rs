@@ -1,0 +1,74 @@
+//! A snapshot's sections on the platform, the DIMMs and the devices.
+
+use super::document::{Block, Table};
+use crate::model::{Figures, hardware_summary};
+use crate::sample::PciDevice;
+use crate::text::{Text, count, or_absent, shorten};
+use crate::topology::Generation;
+
+/// These keep a ticket short. JSON has all.
+const MAX_DEVICE_ROWS: usize = 32;
+const MAX_NAMES: usize = 2;
+const MAX_MODEL_CELLS: usize = 36;
+
+/// The facts that are known, for the section on the host.
+pub fn platform_facts(figures: &Figures) -> Vec<(&'static str, String)> {
+    let (platform, processor) = (figures.sample.system.platform.as_deref(), figures.topology().processor());
+    let list = |items: Option<&Vec<Text>>, separator| {
+        Some(Vec::from_iter(items?.iter().map(|item| &**item)).join(separator)).filter(|list| !list.is_empty())
+    };
+    let facts = [
+        ("BIOS", platform.and_then(|platform| Some(platform.bios.as_ref()?.to_string()))),
+        ("Microcode", processor.microcode.as_ref().map(Text::to_string)),
+        ("Boot options", list(platform.and_then(|platform| platform.boot_options.as_ref()), " ")),
+        ("Not mitigated", list(platform.and_then(|platform| platform.mitigations_off.as_ref()), ", ")),
+        ("Compile with", Generation::of(processor).map(|generation| format!("-march={}", generation.march))),
+    ];
+    facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+}
+
+pub fn dimms(figures: &Figures) -> Vec<Block> {
+    let lines = hardware_summary::dimms(figures);
+    let table =
+        Table::default()
+            .left("Part", &lines, |line| line.0.clone())
+            .left("Installed, by channel", &lines, |line| line.1.clone());
+    if lines.is_empty() { Vec::new() } else { vec![Block::Heading("DIMMs".into()), Block::Table(table)] }
+}
+
+pub fn devices(figures: &Figures) -> Vec<Block> {
+    let mut devices = Vec::from_iter(figures.sample.system.devices());
+    // A board has many SATA controllers without a disk.
+    devices.retain(|device| !device.is_unused_controller());
+    if devices.is_empty() {
+        return Vec::new();
+    }
+    devices.sort_by_key(|device| (device.node.is_none(), device.node));
+    let unlisted = devices.split_off(MAX_DEVICE_ROWS.min(devices.len())).len();
+    let text = |text: &Option<Text>| text.as_deref().unwrap_or_default().to_owned();
+    let table = Table::default()
+        .left("Node", &devices, |device| or_absent(device.node))
+        .left("Address", &devices, |device| device.address.trim_start_matches("0000:").to_owned())
+        .left("Kind", &devices, |device| device.kind().label().to_owned())
+        .left("Names", &devices, |device| names(device))
+        .left("Link", &devices, |device| hardware_summary::link(device))
+        .left("Card max", &devices, |device| hardware_summary::max_link(device))
+        .left("Driver", &devices, |device| text(&device.driver))
+        .left("Model", &devices, |device| shorten(&text(&device.model), MAX_MODEL_CELLS));
+    let mut blocks = vec![Block::Heading("Devices".into()), Block::Table(table)];
+    if unlisted > 0 {
+        blocks.push(Block::Note(format!("And {unlisted} more; --format json lists all.")));
+    }
+    blocks
+}
+
+fn names(device: &PciDevice) -> String {
+    let mut names = Vec::from_iter(device.names.iter().take(MAX_NAMES).map(Text::to_string));
+    if device.names.len() > MAX_NAMES {
+        names.push(format!("+{}", device.names.len() - MAX_NAMES));
+    }
+    if !device.virtual_functions.is_empty() {
+        names.push(format!("({})", count(device.virtual_functions.len(), "VF")));
+    }
+    names.join(" ")
+}

@@ -1,0 +1,322 @@
+//! The Devices tab: NICs, GPUs and drives by node, with their links, their interrupts and their virtual functions.
+
+use ratatui::text::Line;
+
+use super::{View, ViewContext};
+use crate::change::{IrqRequest, MANAGED};
+use crate::ids::{CpuSet, IrqId};
+use crate::model::{Figures, IrqGroup, hardware_summary};
+use crate::sample::{Irq, PciDevice, VirtualFunction};
+use crate::text::{ABSENT, Text, count, or_absent, per_second, shorten};
+use crate::tui::keys::{Action, KeyScope};
+use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
+use crate::tui::widgets::{self, GroupList, GroupPosition};
+
+const PANEL_ROWS: usize = 5;
+
+/// A device's address or, for interrupts without a device, their common name.
+type GroupKey = String;
+type Position = GroupPosition<GroupKey, Member>;
+
+#[derive(Clone, PartialEq)]
+enum Member {
+    Irq(IrqId),
+    /// By its address. Its row stands for its interrupts too.
+    VirtualFunction(Text),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum DeviceColumn {
+    Name,
+    Node,
+    Kind,
+    Address,
+    Model,
+    Link,
+    MaxLink,
+    Count,
+    Rate,
+    Cpus,
+    Die,
+    Nodes,
+    Allowed,
+    Remark,
+}
+
+#[derive(Default)]
+pub struct DeviceView {
+    list: GroupList<GroupKey, Member>,
+    /// While false, the cursor follows the busiest device.
+    is_user_selected: bool,
+}
+
+fn page_rows(context: ViewContext<'_>) -> usize {
+    context.area.height.saturating_sub(1 + PANEL_ROWS).max(1)
+}
+
+fn key<'a>(group: &IrqGroup<'a>) -> &'a str {
+    group.address.map_or(group.name, |address| address)
+}
+
+fn address_of(line: &Irq) -> Option<&Text> {
+    line.device.as_ref().map(|device| &device.address)
+}
+
+fn members(group: &IrqGroup<'_>) -> Vec<Member> {
+    let own = group.lines.iter().filter(|line| address_of(line) == group.address).map(|line| Member::Irq(line.id));
+    let functions = group.pci.iter().flat_map(|pci| &pci.virtual_functions);
+    own.chain(functions.map(|function| Member::VirtualFunction(function.address.clone()))).collect()
+}
+
+/// The device, the virtual function or the single interrupt that a row shows.
+struct DeviceRow<'a> {
+    group: &'a IrqGroup<'a>,
+    line: Option<&'a Irq>,
+    function: Option<&'a VirtualFunction>,
+    lines: Vec<&'a Irq>,
+}
+
+impl<'a> DeviceRow<'a> {
+    fn at((group_key, member): &Position, groups: &'a [IrqGroup<'a>]) -> Option<Self> {
+        let group = groups.iter().find(|group| key(group) == group_key)?;
+        let mut row = Self { group, line: None, function: None, lines: group.lines.clone() };
+        match member {
+            Some(Member::Irq(irq)) => {
+                row.lines.retain(|line| line.id == *irq);
+                row.line = Some(*row.lines.first()?);
+            }
+            Some(Member::VirtualFunction(address)) => {
+                row.lines.retain(|line| address_of(line) == Some(address));
+                row.function = Some(group.pci?.virtual_functions.iter().find(|it| it.address == *address)?);
+            }
+            None => {}
+        }
+        Some(row)
+    }
+
+    fn is_member(&self) -> bool {
+        self.line.is_some() || self.function.is_some()
+    }
+
+    fn name(&self) -> String {
+        match (self.line, self.function) {
+            (Some(line), _) => format!("{} {}", line.id, line.name),
+            (_, Some(function)) => format!("VF {}", function.names.first().unwrap_or(&function.address)),
+            _ => self.group.name.to_owned(),
+        }
+    }
+
+    fn address(&self) -> Option<&Text> {
+        self.function.map(|function| &function.address).or(self.group.address)
+    }
+
+    /// Where those that fire land or, if none does, where all would.
+    fn lands_on(&self) -> CpuSet {
+        if self.is_member() {
+            CpuSet::union_of(self.lines.iter().map(|line| &line.lands_on))
+        } else {
+            self.group.lands_on.clone()
+        }
+    }
+
+    fn rate(&self, figures: &Figures) -> Option<f64> {
+        self.lines.iter().filter_map(|line| figures.irq_rate(line.id)).reduce(|sum, rate| sum + rate)
+    }
+
+    fn allowed(&self, figures: &Figures) -> String {
+        let allowed = CpuSet::union_of(self.lines.iter().filter_map(|line| line.allowed.as_ref()));
+        if allowed.is_empty() { ABSENT.to_owned() } else { figures.topology().describe(&allowed) }
+    }
+
+    fn managed(&self) -> usize {
+        self.lines.iter().filter(|line| line.is_managed).count()
+    }
+
+    /// Whether a movable, active interrupt is handled outside its device's node.
+    fn is_remote(&self, figures: &Figures) -> bool {
+        let is_active = |line: &Irq| figures.irq_rate(line.id) > Some(0.0);
+        self.lines.iter().any(|line| !line.is_managed && figures.is_remote(line) && is_active(line))
+    }
+
+    /// A guest's links are made up.
+    fn is_degraded(&self, figures: &Figures) -> bool {
+        let has_slow_link = self.group.pci.is_some_and(|pci| pci.degraded_link().is_some());
+        has_slow_link && !self.is_member() && !figures.topology().processor().is_virtual()
+    }
+}
+
+fn table(context: ViewContext<'_>) -> Table<DeviceColumn> {
+    use DeviceColumn::*;
+    let (figures, devices) = (context.figures, context.figures.sample.system.devices());
+    let mut columns = vec![
+        Column::left(Name, "Device", 17).up_to(28),
+        Column::left(Node, "Node", 4).rank(1),
+        Column::left(Kind, "Kind", 7).rank(5),
+        Column::left(Address, "Address", 12).rank(11),
+        Column::left(Model, "Model", 20).up_to(44).rank(8),
+        Column::left(Link, "Link", 9).rank(3),
+        Column::left(MaxLink, "Card max", 8).rank(6),
+        Column::right(Count, "IRQs", 4).rank(10),
+        Column::right(Rate, "Rate/s", 6),
+        Column::left(Cpus, "Active CPUs", 11).indented().up_to(24).rank(2),
+        Column::left(Die, figures.topology().die_level().title(), 5).up_to(12).rank(9),
+        Column::left(Nodes, "On node", 7).rank(7),
+        Column::left(Allowed, "Allowed", 12).up_to(24).rank(12),
+        Column::left(Remark, "", 8).rank(4),
+    ];
+    columns.retain(|column| match column.key {
+        Name | Node | Address | Remark => true,
+        Kind | Model => !devices.is_empty(),
+        Link => devices.iter().any(|device| !hardware_summary::link(device).is_empty()),
+        MaxLink => devices.iter().any(|device| !device.links.is_empty()),
+        Count | Rate | Cpus | Die | Nodes | Allowed => !figures.irqs().is_empty(),
+    });
+    Table::fit(columns, context.area.width)
+}
+
+impl DeviceView {
+    /// What a move from here would apply to.
+    pub fn target(&self, context: ViewContext<'_>) -> Option<IrqRequest> {
+        let groups = context.figures.irq_groups();
+        let lines = DeviceRow::at(self.list.selected.as_ref()?, &groups)?.lines;
+        (!lines.is_empty())
+            .then(|| IrqRequest { irqs: lines.iter().map(|line| line.id).collect(), cpus: CpuSet::default() })
+    }
+
+    fn rows(&self, groups: &[IrqGroup<'_>]) -> Vec<Position> {
+        self.list.rows(groups.iter().map(|group| (key(group).to_owned(), members(group))))
+    }
+
+    fn row(
+        &self,
+        place: &Position,
+        row: &DeviceRow<'_>,
+        table: &Table<DeviceColumn>,
+        context: ViewContext<'_>,
+    ) -> Line<'static> {
+        use DeviceColumn::*;
+        let ViewContext { figures, theme, .. } = context;
+        let (topology, is_selected, lands_on) = (figures.topology(), self.list.is_selected(place), row.lands_on());
+        let lead = if row.is_member() || !members(row.group).is_empty() { self.list.lead(place) } else { "  " };
+        let list = |list: String, width| text(shorten_list(&list, width));
+        let of_device = |describe: fn(&PciDevice) -> String| text(row.group.pci.map(describe).unwrap_or_default());
+        table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
+            Name => styled(format!("{lead}{}", row.name()), theme.selected_if(is_selected)),
+            Node | Kind | Model | Link | MaxLink if row.is_member() => text(""),
+            Address | Count if row.line.is_some() => text(""),
+            Count | Rate | Allowed if row.lines.is_empty() => text(""),
+            Node => text(or_absent(row.group.node)),
+            Kind => of_device(|pci| pci.kind().label().to_owned()),
+            Address => styled(row.address().map_or("", |address| address), theme.dim()),
+            Model => of_device(|pci| pci.model.as_deref().unwrap_or_default().to_owned()),
+            Link => of_device(hardware_summary::link),
+            MaxLink => of_device(hardware_summary::max_link),
+            Count => styled(row.lines.len(), theme.dim()),
+            Rate => text(per_second(row.rate(figures))),
+            Cpus => list(lands_on.to_string(), column.width),
+            Die => list(topology.numbers_of(topology.die_level(), &lands_on).to_string(), column.width),
+            Nodes => list(topology.nodes_of(&lands_on).to_string(), column.width),
+            Allowed => list(row.allowed(figures), column.width),
+            Remark if row.is_degraded(figures) => styled("degraded", theme.warning()),
+            Remark if row.is_remote(figures) => styled("remote", theme.warning()),
+            Remark => styled(if row.managed() * 2 > row.lines.len() { "managed" } else { "" }, theme.dim()),
+        })
+    }
+}
+
+fn panel(row: &DeviceRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, area, .. } = context;
+    let title = [
+        row.line.map(|line| format!("IRQ {} {}", line.id, line.name)),
+        row.function.map(|_| row.name()),
+        Some(row.group.name.to_owned()),
+        row.address().map(Text::to_string).filter(|address| address != row.group.name),
+        row.group.node.map(|node| format!("on node {node}")),
+        row.group.pci.and_then(|pci| Some(pci.model.as_ref()?.to_string())),
+    ];
+    let mut lines = vec![context.rule(title)];
+    if let Some(pci) = row.group.pci {
+        let (names, driver) = row.function.map_or((&pci.names, &pci.driver), |it| (&it.names, &it.driver));
+        let own = [
+            ("Driver", driver.as_ref().map(Text::to_string)),
+            ("Names", (!names.is_empty()).then(|| Vec::from_iter(names.iter().map(|name| &**name)).join(" "))),
+            ("VFs", Some(pci.virtual_functions.len()).filter(|&functions| functions > 0).map(|it| it.to_string())),
+        ];
+        let place = [
+            ("Slot max", pci.links.first().and_then(|link| link.slot).map(|slot| slot.to_string())),
+            ("Local CPUs", pci.cpus.as_ref().map(|cpus| figures.topology().describe_in_full(cpus))),
+        ];
+        let known = |facts: &[(&'static str, Option<String>)]| {
+            Vec::from_iter(facts.iter().filter_map(|(label, value)| Some((*label, value.clone()?))))
+        };
+        lines.extend([known(&own), known(&place)].map(|facts| widgets::facts(facts, area.width, theme)));
+    }
+    if !row.lines.is_empty() {
+        let facts = [("Allowed", row.allowed(figures)), ("Active CPUs", row.lands_on().to_string())];
+        lines.push(widgets::facts(facts, area.width, theme));
+        lines.push(shorten(&note_on_moving(row, figures), area.width).into());
+    }
+    lines
+}
+
+fn note_on_moving(row: &DeviceRow<'_>, figures: &Figures) -> String {
+    match (row.managed(), row.lines.len()) {
+        (managed, all) if managed == all => format!("It cannot be moved: {MANAGED}."),
+        _ if figures.sample.system.irqbalance_runs() => {
+            "irqbalance is running and may move it again within 10 s.".to_owned()
+        }
+        (0, _) => String::new(),
+        (managed, all) => {
+            format!("The kernel manages {managed} of its {}; the others can be moved.", count(all, "IRQ"))
+        }
+    }
+}
+
+impl View for DeviceView {
+    fn scope(&self) -> KeyScope {
+        KeyScope::Devices
+    }
+
+    fn act(&mut self, action: Action, context: ViewContext<'_>) {
+        self.is_user_selected = true;
+        self.list.act(action, &self.rows(&context.figures.irq_groups()), page_rows(context));
+    }
+
+    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
+        self.is_user_selected = true;
+        self.list.click(x, y, &self.rows(&context.figures.irq_groups()), page_rows(context));
+    }
+
+    fn refresh(&mut self, context: ViewContext<'_>) {
+        let groups = context.figures.irq_groups();
+        if !self.is_user_selected {
+            let rates = groups.iter().rev().filter_map(|group| Some((group.per_second?, key(group))));
+            self.list.selected = rates.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, key)| (key.to_owned(), None));
+            self.is_user_selected = self.list.selected.is_some();
+        }
+        self.list.refresh(&self.rows(&groups), page_rows(context));
+    }
+
+    fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        let (groups, sample) = (context.figures.irq_groups(), &context.figures.sample);
+        if groups.is_empty() {
+            let note = "This sample has no devices or interrupts: the machine lists none, or they were not read.";
+            let note =
+                if sample.time.is_none() { "The sysroot has no PCI devices and no /proc/interrupts." } else { note };
+            return context.notice(note);
+        }
+        let table = table(context);
+        let page = page_rows(context);
+        let rows = self.rows(&groups);
+        let row = |place| Some(self.row(place, &DeviceRow::at(place, &groups)?, &table, context));
+        let rows = self.list.visible(&rows, page).iter().filter_map(row);
+        let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
+        let selected = self.list.selected.as_ref().and_then(|place| DeviceRow::at(place, &groups));
+        lines.extend(selected.iter().flat_map(|row| panel(row, context)));
+        lines
+    }
+
+    fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
+        self.list.position(self.rows(&context.figures.irq_groups()).len(), page_rows(context))
+    }
+}
