@@ -56,11 +56,14 @@ impl NodeArrays {
         cpus: &[CpuId],
         cancel: &AtomicBool,
     ) -> Result<(), BenchError> {
+        if !self.has_one_node {
+            memory::nodes_of(affinity::this_thread(), &[]).map_err(BenchError::UnknownPlacement)?;
+        }
         let lines = (array_bytes / LINE_BYTES) as usize;
         let mapping =
             AnonymousMapping::new(3 * lines).map_err(|error| BenchError::Mapping(size(3 * array_bytes), error))?;
         // Where this is forbidden, the first write still places the pages. Each test reads back where they are.
-        let _ = mapping.prefer(node);
+        let _ = mapping.bind(node);
         self.mappings.insert(node, mapping);
         let team = Vec::from_iter(cpus.iter().map(|&cpu| (cpu, node)));
         let parts = self.divide(&team, array_bytes.div_ceil(cpus.len() as u64).next_multiple_of(LINE_BYTES));

@@ -18,7 +18,7 @@ pub enum BenchError {
     LostCpu(CpuId),
     #[error("only {1:.0}% of its pages are on node {0}")]
     MisplacedPages(NodeId, f64),
-    #[error("cannot tell on which node its pages are: {0}")]
+    #[error("cannot ask on which node a page is: {0}; allow move_pages in this container, or run bench on the host")]
     UnknownPlacement(io::Error),
     #[error("the arrays have wrong contents after {0} on CPU {1}; test the memory")]
     WrongContents(&'static str, CpuId),

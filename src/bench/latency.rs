@@ -9,7 +9,7 @@ use super::error::BenchError;
 use super::plan::LatencyTest;
 use super::results::{LatencyResult, median};
 use super::team::Team;
-use crate::sys::stream::{CacheLine, StreamKernels};
+use crate::sys::stream::CacheLine;
 
 /// The result is the median of the batches, which ignores those that an interrupt delayed.
 pub(super) const BATCHES: usize = 15;
@@ -25,7 +25,8 @@ pub fn measure(
     let LatencyTest { cpu, cpu_node, memory_node } = test;
     let work = |team: &Team<'_>, _, part: ArrayPart<'_>| {
         link(part.a);
-        black_box(StreamKernels::best().read(part.b));
+        // These are ordinary loads. Non-temporal ones might displace nothing.
+        black_box(part.b.iter().fold(0, |bits, line| bits ^ line.0[0].to_bits()));
         let (mut index, mut batches) = (0, Vec::new());
         for _ in 0..BATCHES {
             team.check()?;

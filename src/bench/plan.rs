@@ -94,6 +94,10 @@ impl Scope {
         }
     }
 
+    pub fn is_remote(self) -> bool {
+        matches!(self, Self::Node { cpus, memory } if cpus != memory)
+    }
+
     /// Of the CCX or the socket, or of the node whose CPUs are used.
     pub fn number(self) -> Option<u32> {
         match self {
@@ -296,9 +300,9 @@ impl Planner<'_> {
             Vec::from_iter(chosen.iter().map(place))
         };
         // Most tests of a large machine are between two nodes, and the verdict does not rest on those.
-        let is_remote = matches!(scope, Scope::Node { cpus, memory } if cpus != memory);
+
         let (per_ccx, min_passes): (&[usize], _) =
-            if is_remote && !self.options.is_full { (&[1, 4], 2) } else { (&[1, 2, usize::MAX], 3) };
+            if scope.is_remote() && !self.options.is_full { (&[1, 4], 2) } else { (&[1, 2, usize::MAX], 3) };
         let mut teams = Vec::from_iter(per_ccx.iter().copied().map(team));
         teams.dedup();
         BandwidthTest {

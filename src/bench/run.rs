@@ -168,8 +168,9 @@ impl Runner<'_> {
         let is_slow = |scope| {
             self.result_of(scope).is_some_and(|result| verdict::shortfall(result, results, self.topology).is_some())
         };
-        for test in Vec::from_iter(plan.distinct_bandwidth_tests().filter(|test| is_slow(test.scope)).take(MAX_REPEATS))
-        {
+        let slow = Vec::from_iter(plan.distinct_bandwidth_tests().filter(|test| is_slow(test.scope)));
+        // The largest parts are last in the plan.
+        for test in slow.into_iter().rev().take(MAX_REPEATS) {
             let name = format!("Bandwidth of {} again", test.scope.label());
             let Some(again) = self.step(&name, |this| this.meter.measure(test, &mut this.arrays)) else { continue };
             let is_same = |scope| plan.bandwidth.iter().any(|other| other.scope == scope && other.is_same_work(test));

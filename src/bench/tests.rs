@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use super::arrays::expected_line;
 use super::error::BenchError;
 use super::plan::{ARRAYS_MOVED, BandwidthTest};
-use super::resources::{cgroup_room, usable_cpus};
+use super::resources::{cgroup_cpus, cgroup_room, usable_cpus};
 use super::team::Team;
 use super::*;
 use crate::ids::{CpuId, NodeId};
@@ -133,22 +133,26 @@ fn the_tightest_cgroup_limit_counts_under_v2_and_v1() {
         ("sys/fs/cgroup/a/memory.high", "1000"),
         ("sys/fs/cgroup/a/memory.current", "700"),
         ("sys/fs/cgroup/a/memory.stat", "anon 500\ninactive_file 200"),
+        ("sys/fs/cgroup/a/cpu.max", "450000 100000"),
+        ("sys/fs/cgroup/a/b/cpu.max", "max 100000"),
         ("sys/fs/cgroup/a/b/memory.max", "800"),
         ("sys/fs/cgroup/a/b/memory.current", "100"),
     ]);
     let v1_container = SysFs::of([
-        ("proc/self/cgroup", "4:memory:/docker/1f\n0::/"),
+        ("proc/self/cgroup", "4:memory:/docker/1f\n3:cpu,cpuacct:/docker/1f\n0::/"),
+        ("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000"),
+        ("sys/fs/cgroup/cpu/cpu.cfs_period_us", "50000"),
         ("sys/fs/cgroup/memory/memory.limit_in_bytes", "90"),
         ("sys/fs/cgroup/memory/memory.usage_in_bytes", "20"),
     ]);
-    assert_eq!([v2, v1_container].each_ref().map(cgroup_room), [Some(500), Some(70)]);
+    assert_eq!([&v2, &v1_container].map(cgroup_cpus), [Some(4), Some(2)]);
+    assert_eq!([&v2, &v1_container].map(cgroup_room), [Some(500), Some(70)]);
 }
 
 /// The messages for results in which each local test reaches 100 GB/s times its factor, and each remote one 40.
 fn verdict_on(topology: &Topology, factor: impl Fn(Scope) -> f64) -> Vec<String> {
     let result = |test: &BandwidthTest| {
-        let is_remote = matches!(test.scope, Scope::Node { cpus, memory } if cpus != memory);
-        let rate = if is_remote { 40e9 } else { 100e9 * factor(test.scope) };
+        let rate = if test.scope.is_remote() { 40e9 } else { 100e9 * factor(test.scope) };
         let rates = |team: &Vec<(CpuId, _)>| Rates {
             cpus: team.iter().map(|place| place.0).collect(),
             bytes_per_s: [100e9, 100e9, rate],
@@ -163,10 +167,11 @@ fn verdict_on(topology: &Topology, factor: impl Fn(Scope) -> f64) -> Vec<String>
         }
     };
     let results = Vec::from_iter(default_plan(topology).bandwidth.iter().map(result));
-    verdict::slow_parts(&results, topology)
-        .into_iter()
-        .map(|found| format!("{}: {}", found.id, found.message))
-        .collect()
+    let findings =
+        verdict::slow_parts(&results, topology).into_iter().map(|found| format!("{}: {}", found.id, found.message));
+    let others =
+        verdict::not_compared(&results, topology).into_iter().map(|scope| format!("{} is not compared", scope.label()));
+    findings.chain(others).collect()
 }
 
 #[test]
@@ -191,9 +196,15 @@ fn a_slow_ccx_node_or_socket_is_named_and_even_results_get_no_finding() {
 }
 
 #[test]
-fn a_ccx_with_fewer_cores_is_no_peer() {
-    let topology = Sketch { offline: "1-3,17-19", ..Sketch::default() }.topology();
-    assert_eq!(verdict_on(&topology, |scope| if scope.label() == "CCX 0" { 0.5 } else { 1.0 }), [""; 0]);
+fn a_part_with_far_fewer_cores_is_not_compared_and_one_missing_core_makes_no_difference() {
+    let verdict = |offline, slow: &str| {
+        verdict_on(
+            &Sketch { offline, ..Sketch::default() }.topology(),
+            |scope| if scope.label() == slow { 0.5 } else { 1.0 },
+        )
+    };
+    assert_eq!(verdict("2-3,18-19", "CCX 0"), ["CCX 0 is not compared"]);
+    assert!(verdict("3,19", "Socket 1")[0].starts_with("slow-socket: Socket 1 "));
 }
 
 #[test]

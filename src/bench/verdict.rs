@@ -4,7 +4,7 @@ use super::plan::Scope;
 use super::results::{BandwidthResult, Rates, median};
 use crate::findings::{CheckReport, Severity};
 use crate::ids::IdSet;
-use crate::model::{Dimms, Figure, Figures};
+use crate::model::{Figure, Figures};
 use crate::topology::{Level, Part, Topology};
 
 const SLOW_PCT: f64 = 10.0;
@@ -16,6 +16,8 @@ pub struct Verdict {
     pub peak_shares: Vec<PeakShare>,
     /// Whether any part had a peer to be compared with.
     pub has_peers: bool,
+    /// The parts that had none, although there are others of their kind.
+    pub not_compared: Vec<Scope>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -62,44 +64,52 @@ impl Verdict {
         Self {
             findings: slow_parts(results, topology).into_iter().chain(of_rules).collect(),
             peak_shares: results.iter().filter_map(|result| peak_share(result, figures)).collect(),
+            not_compared: not_compared(results, topology),
             has_peers: results.iter().any(|result| !peers(result, results, topology).is_empty()),
         }
     }
 }
 
-/// Only for a part of which every core was available, since fewer may not reach the peak.
+/// Only for a part of which every CCX, every node and half of the cores were used, since fewer cannot reach the peak.
 fn peak_share(result: &BandwidthResult, figures: &Figures) -> Option<PeakShare> {
     let (Scope::Part(part), topology) = (result.scope, figures.topology()) else { return None };
-    let cores = topology.without_smt(&(topology.cpus_of(part) & &topology.unreserved()));
-    if part.level() > Level::Socket || result.all_cpus().len() < cores.len() {
+    let (all, used) = (topology.without_smt(&topology.online_in(part)), result.all_cpus());
+    let has_every_ccx = topology.numbers_of(Level::Ccx, &used) == topology.numbers_of(Level::Ccx, &all);
+    if !has_every_ccx || used.len() * 2 < all.len() || result.memory_nodes != topology.memory_nodes_for(&all) {
         return None;
     }
-    let dimms = Dimms::of(&figures.sample);
-    let sockets = topology.parts(Level::Socket).filter(|&socket| part == Part::Machine || part == socket);
-    let peaks: Vec<Figure> =
-        sockets.map(|socket| dimms.peak(socket).or(figures.usage(socket).dram_peak)).collect::<Option<_>>()?;
-    let peak = peaks.into_iter().reduce(Figure::plus).filter(|peak| peak.value > 0.0)?;
+    let peak = figures.usage(part).dram_peak.filter(|peak| peak.value > 0.0)?;
     let (kernel, bytes_per_s) =
         Rates::KERNELS.into_iter().zip(result.best().bytes_per_s).max_by(|a, b| a.1.total_cmp(&b.1))?;
     Some(PeakShare { part, kernel, bytes_per_s, peak })
 }
 
-/// The other parts of its kind that had as many cores, L3s and nodes to work with, and equally near memory.
+fn others_of_its_kind(scope: Scope, all: &[BandwidthResult]) -> impl Iterator<Item = &BandwidthResult> {
+    let is_alike = move |other: Scope| other != scope && other.keyword() == scope.keyword() && !other.is_remote();
+    all.iter().filter(move |other| !scope.is_remote() && is_alike(other.scope))
+}
+
+/// Those of its kind that had as many L3s, about as many cores, and their own memory to work with.
 fn peers<'a>(result: &BandwidthResult, all: &'a [BandwidthResult], topology: &Topology) -> Vec<&'a BandwidthResult> {
     let shape = |result: &BandwidthResult| {
         let cpus = result.all_cpus();
-        let is_local = topology.nodes().is_empty() || result.memory_nodes == topology.nodes_of(&cpus);
-        is_local.then(|| {
-            (
-                result.scope.keyword(),
-                cpus.len(),
-                topology.numbers_of(Level::Ccx, &cpus).len(),
-                result.memory_nodes.len(),
-            )
-        })
+        // A socket that lacks a node's memory is what the comparison should find, so it stays a peer.
+        let nodes = topology.nodes_of(&cpus);
+        let is_local = nodes.is_empty() || result.memory_nodes.is_subset(&nodes);
+        is_local.then(|| (topology.numbers_of(Level::Ccx, &cpus).len(), cpus.len()))
     };
-    let Some(own) = shape(result) else { return Vec::new() };
-    all.iter().filter(|other| other.scope != result.scope && shape(other) == Some(own)).collect()
+    let Some((l3s, cores)) = shape(result) else { return Vec::new() };
+    let is_alike = |(other_l3s, other_cores): (usize, usize)| {
+        other_l3s == l3s && cores.min(other_cores) * 4 >= cores.max(other_cores) * 3
+    };
+    others_of_its_kind(result.scope, all).filter(|other| shape(other).is_some_and(is_alike)).collect()
+}
+
+pub(super) fn not_compared(results: &[BandwidthResult], topology: &Topology) -> Vec<Scope> {
+    let is_alone = |result: &&BandwidthResult| {
+        others_of_its_kind(result.scope, results).next().is_some() && peers(result, results, topology).is_empty()
+    };
+    results.iter().filter(is_alone).map(|result| result.scope).collect()
 }
 
 pub(super) fn shortfall(result: &BandwidthResult, all: &[BandwidthResult], topology: &Topology) -> Option<Shortfall> {

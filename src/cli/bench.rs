@@ -17,6 +17,7 @@ use crate::bench::{self, BenchControl, BenchOptions, BenchPlan, BenchResources, 
 use crate::collect::{Collector, CounterChoice, DataKind, Request};
 use crate::model::Figures;
 use crate::report;
+use crate::sample::Redactor;
 use crate::sys::affinity;
 use crate::sysfs::SysFs;
 use crate::text::{locale_is_utf8, to_ascii};
@@ -48,6 +49,10 @@ pub struct Bench {
     #[arg(short, long)]
     force: bool,
 
+    /// Replace the host's name, and device names that hold a hardware address
+    #[arg(long)]
+    redact: bool,
+
     /// Output format
     #[arg(long, ignore_case = true, default_value = "text")]
     format: TextOrJson,
@@ -59,7 +64,7 @@ pub fn run(args: &Bench, read_only: bool) -> Result<u8> {
     let allowed = affinity::get(affinity::this_thread()).context("cannot read this process's CPUs")?;
     let mut collector = machine::open_collector(&CounterSourceArgs::default(), CounterChoice::Uncore)?;
     let wanted = machine::select_live(&args.cpus, &collector.blank_sample().topology).context("--cpus")?;
-    let figures = watch(&mut collector);
+    let figures = watch(&mut collector, args.redact.then(Redactor::default));
     let resources = BenchResources::find(&wanted, &allowed, &figures.sample, &SysFs::live())?;
     let options =
         BenchOptions { kinds: args.tests.iter().copied().collect(), array_bytes: args.size, is_full: args.full };
@@ -79,14 +84,14 @@ pub fn run(args: &Bench, read_only: bool) -> Result<u8> {
 }
 
 /// The host's load, free memory and hardware, just before the run.
-fn watch(collector: &mut Collector) -> Figures {
+fn watch(collector: &mut Collector, mut redactor: Option<Redactor>) -> Figures {
     use DataKind::*;
     collector.request = Request::only([Clocks, CpuTimes, Memory, Tuning, Devices, Platform, Limits]);
     // The first sample does the slow reads, which would count as load.
     collector.sample();
     let before = Arc::new(collector.sample());
     thread::sleep(WATCH_TIME);
-    let after = Arc::new(collector.sample());
+    let after = Redactor::apply(redactor.as_mut(), Arc::new(collector.sample()));
     collector.request = Request::only([Clocks]);
     Figures::between(Some(&before), &after)
 }

@@ -33,12 +33,12 @@ pub fn slow_dimms(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     collected(inputs.figures.sample.system.platform.as_ref(), "the DIMMs")?;
     let dimms = Dimms::of(&inputs.figures.sample);
-    if !dimms.installed().any(|dimm| dimm.slot.mts.and(dimm.slot.rated_mts).is_some()) {
-        return Err("SMBIOS gives no DIMM speeds, or needs root".into());
+    if !dimms.installed().any(|dimm| dimms.speed(dimm).and(dimm.slot.rated_mts).is_some()) {
+        return Err("SMBIOS gives no plausible DIMM speeds, or needs root".into());
     }
     let of_processor = Generation::of_server(inputs.topology.processor()).and_then(|generation| generation.dram_mts);
     let of_processor = of_processor.ok_or("this processor's highest memory speed is unknown")?;
-    let speeds = |dimm: &Dimm| Some((dimm.slot.mts?, dimm.slot.rated_mts?.min(of_processor)));
+    let speeds = |dimm: &Dimm| Some((dimms.speed(dimm)?, dimm.slot.rated_mts?.min(of_processor)));
     // Firmware rounds the same speed to 2666 or to 2667.
     let slow = Vec::from_iter(dimms.installed().filter_map(speeds).filter(|&(mts, best)| mts < best - best / 50));
     let channels = BTreeSet::from_iter(dimms.installed().filter_map(|dimm| dimm.socket.zip(dimm.channel.as_ref())));

@@ -8,8 +8,9 @@ use crate::sample::{DimmSlot, MemoryRank, Sample};
 use crate::topology::{Generation, Level, Part, Topology};
 
 const BYTES_PER_TRANSFER: f64 = 8.0;
-/// No EPYC runs its memory slower. Some firmware reports the clock, which is half of the transfer rate.
-const MIN_MTS: u32 = 1866;
+/// No EPYC runs DDR4 or DDR5 slower.
+const MIN_DDR4_MTS: u32 = 1866;
+const MIN_DDR5_MTS: u32 = 3600;
 
 /// A slot, which may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,6 +66,13 @@ impl<'a> Dimms<'a> {
         self.all.iter().filter(|dimm| !dimm.is_empty())
     }
 
+    /// In MT/s. None if it is impossibly low: some firmware reports the clock, which is half of the transfer rate.
+    pub fn speed(&self, dimm: &Dimm) -> Option<u32> {
+        let highest = Generation::of(self.topology.processor()).and_then(|generation| generation.dram_mts);
+        let lowest = if highest > Some(MIN_DDR5_MTS) { MIN_DDR5_MTS } else { MIN_DDR4_MTS };
+        dimm.slot.mts.filter(|&mts| mts >= lowest)
+    }
+
     /// None if no slot is known to be this socket's, and in a guest, whose DIMMs are made up.
     pub fn channels(&self, socket: Part) -> Option<SocketChannels> {
         let slots = Vec::from_iter(self.all.iter().filter(|dimm| dimm.socket == Some(socket.number())));
@@ -72,7 +80,7 @@ impl<'a> Dimms<'a> {
             return None;
         }
         let installed = Vec::from_iter(slots.iter().filter(|dimm| !dimm.is_empty()));
-        let mts = installed.iter().map(|dimm| dimm.slot.mts).min().flatten();
+        let mts = installed.iter().map(|dimm| self.speed(dimm)).min().flatten();
         let of_processor = Generation::channels_per_socket(self.topology.processor());
         let has_names = slots[0].channel.is_some();
         if !has_names && slots.len() > of_processor? {
@@ -95,7 +103,7 @@ impl<'a> Dimms<'a> {
     /// In bytes per second.
     pub fn peak(&self, socket: Part) -> Option<Figure> {
         let channels = self.channels(socket)?;
-        let mts = channels.mts.filter(|&mts| mts >= MIN_MTS)?;
+        let mts = channels.mts?;
         let value = channels.populated as f64 * f64::from(mts) * 1e6 * BYTES_PER_TRANSFER;
         Some(Figure { value, estimated: channels.is_estimate })
     }

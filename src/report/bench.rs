@@ -59,7 +59,7 @@ fn verdict_blocks(results: &BenchResults, verdict: &Verdict) -> Vec<Block> {
         )),
         None if results.bandwidth.is_empty() => {}
         None => sentences.push(
-            "There is no share of the memory's peak, which needs root, all cores and a physical host.".to_owned(),
+            "The share of the memory's peak is unknown. It needs root and the whole of a physical host.".to_owned(),
         ),
     }
     if !results.bandwidth.is_empty() && !verdict.findings.iter().any(|finding| finding.level == Severity::Warn) {
@@ -67,6 +67,10 @@ fn verdict_blocks(results: &BenchResults, verdict: &Verdict) -> Vec<Block> {
         sentences.push(
             if verdict.has_peers { even } else { "No CCX, node or socket has a peer to be compared with." }.to_owned(),
         );
+    }
+    if !verdict.not_compared.is_empty() {
+        let parts = Vec::from_iter(verdict.not_compared.iter().map(|scope| scope.label())).join(", ");
+        sentences.push(format!("These were not compared, as no other part has similar cores and memory: {parts}."));
     }
     let findings = verdict.findings.iter().map(|finding| Block::Finding {
         label: finding.level.name(),
@@ -90,7 +94,7 @@ fn pages(results: &BenchResults) -> String {
 }
 
 fn bandwidth(results: &BenchResults, topology: &Topology) -> Vec<Block> {
-    let is_remote = |result: &BandwidthResult| matches!(result.scope, Scope::Node { cpus, memory } if cpus != memory);
+    let is_remote = |result: &BandwidthResult| result.scope.is_remote();
     let mut rows = Vec::from_iter(
         results.bandwidth.iter().filter(|result| !is_remote(result)).map(|result| (result, result.best())),
     );

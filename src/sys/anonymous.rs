@@ -31,10 +31,10 @@ impl AnonymousMapping {
         Ok(Self { start, length, lines })
     }
 
-    /// A preference and not a binding, so that a full node makes pages remote and never causes an OOM kill.
-    pub fn prefer(&self, node: NodeId) -> io::Result<()> {
+    /// With a mere preference, the kernel would take a remote huge page before a local small one.
+    pub fn bind(&self, node: NodeId) -> io::Result<()> {
         let words = NodeSet::single(node).to_words();
-        let (mode, bits) = (libc::MPOL_PREFERRED, words.len() * 64 + 1);
+        let (mode, bits) = (libc::MPOL_BIND, words.len() * 64 + 1);
         // SAFETY: the range is this mapping. The kernel reads one bit fewer than it is told, which is all of `words`.
         check(unsafe { libc::syscall(libc::SYS_mbind, self.start, self.length, mode, words.as_ptr(), bits, 0) })
             .map(drop)

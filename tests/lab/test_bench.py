@@ -64,6 +64,10 @@ def test_it_keeps_to_its_cpuset(lab):
     assert report["complete"] and {(*test["cpus"], *test["memory_nodes"]) for test in report["bandwidth"]} == {(8, 1)}
 
 
+def test_it_keeps_to_its_cpu_quota(lab):
+    assert [(pair["a"], pair["b"]) for pair in lab.json("quota.out")["core_to_core"]] == [(8, 12)]
+
+
 @pytest.mark.parametrize(
     ("name", "words"), [("too-large", "at most half of its"), ("limited", "memory limit"), ("busy", "add --force")]
 )

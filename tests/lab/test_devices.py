@@ -63,7 +63,7 @@ def test_a_recording_holds_them(lab):
 
 
 def test_a_suspended_device_stays_asleep(lab):
-    card = next(device for device in lab.json("suspended.json")["devices"] if "eth0" in device["names"])
+    card = next(device for device in lab.json("suspended.json")["devices"] if device["kind"] == "nic")
     assert (card["suspended"], card["link_gts"]) == (True, None)
     before, after = lab.text("awake.txt").split()
     assert before == after

@@ -85,7 +85,7 @@ def test_the_disk_shows_on_its_node(lab):
     irqs = [irq for irq in lab.json("vms.json")["irqs"] if (irq["device"] or {}).get("name") == "vda"]
     assert irqs[0]["device"] == {"name": "vda", "address": "0000:41:00.0", "node": 1}
     assert [(irq["name"].split("-")[1][:3], irq["managed"]) for irq in irqs] == [("con", False)] + [("req", True)] * 4
-    assert re.search(r"▾ vda +1 +storage ", lab.text("irqs.txt")), lab.text("irqs.txt")
+    assert re.search(r"▾ vda +1 +Gen1 x1 ", lab.text("irqs.txt")), lab.text("irqs.txt")
 
 
 def test_its_config_interrupt_moves_and_comes_back(lab):

@@ -17,8 +17,9 @@ use crate::support::{assert_error, json, screen};
 #[test]
 fn a_run_reports_each_test_on_the_chosen_cpu() {
     let Some((_, cpu)) = two_cpus() else { return };
-    let report = json(&["bench", "--size", "1m", "--force", "--cpus", &cpu.to_string()]);
+    let report = json(&["bench", "--size", "1m", "--force", "--redact", "--cpus", &cpu.to_string()]);
     assert_eq!((&report["complete"], &report["latency"][0]["cpu"]), (&true.into(), &cpu.0.into()), "{report}");
+    assert_eq!(report["host"]["name"], "host");
     let rows = report["bandwidth"].as_array().unwrap();
     assert_eq!([&rows[0]["scope"], &rows[rows.len() - 1]["scope"]], ["core", "machine"]);
     assert!(rows.iter().all(|row| row["cpus"] == serde_json::json!([cpu.0]) && row["array_bytes"] == 1 << 20));

@@ -141,6 +141,12 @@ fn the_frozen_recording_of_workloads_and_traffic_gives_the_same_json() {
 }
 
 #[test]
+fn the_frozen_recording_of_devices_and_dimms_gives_the_same_json() {
+    let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-1-hardware.json")).unwrap()).unwrap();
+    assert_contains(&json(&["--replay", &fixture("format-1-hardware.etop").display().to_string()]), &frozen, "");
+}
+
+#[test]
 fn the_frozen_journal_of_a_unit_is_listed() {
     let state = tempfile::tempdir().unwrap();
     for file in fs::read_dir(fixture("format-2-unit-journal")).unwrap().map(Result::unwrap) {

@@ -98,6 +98,8 @@ fn a_rule_is_skipped_if_its_input_cannot_be_read() {
         skip_reason("zone-reclaim", |host| host.tuning.zone_reclaim_mode = None),
         "/proc/sys/vm/zone_reclaim_mode cannot be read"
     );
+    let clock_for_speed: Change = |host| host.platform.slots.iter_mut().for_each(|slot| slot.mts = Some(1600));
+    assert!(skip_reason("slow-dimms", clock_for_speed).contains("no plausible DIMM speeds"));
     assert_eq!(skip_reason("node-pressure", |host| host.seconds = 1), "rates need at least 2 seconds");
     let hide_pages: Change = |host| {
         let process = host.run(&[0], ALL);

@@ -24,6 +24,7 @@ pub(super) struct Bench<'a> {
     core_to_core: Vec<CorePair>,
     checks: Vec<Check<'a>>,
     findings: Vec<Finding<'a>>,
+    not_compared: Vec<String>,
     notes: &'a [String],
 }
 
@@ -126,6 +127,7 @@ pub fn bench(results: &BenchResults, verdict: &Verdict, figures: &Figures) -> se
         core_to_core: results.core_to_core.iter().map(pair).collect(),
         checks: checks.collect(),
         findings: findings.collect(),
+        not_compared: verdict.not_compared.iter().map(|scope| scope.label()).collect(),
         notes: &results.notes,
     })
 }

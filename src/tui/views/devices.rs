@@ -7,12 +7,12 @@ use crate::change::{IrqRequest, MANAGED};
 use crate::ids::{CpuSet, IrqId};
 use crate::model::{Figures, IrqGroup, hardware_summary};
 use crate::sample::{Irq, PciDevice, VirtualFunction};
-use crate::text::{ABSENT, Text, count, or_absent, per_second, shorten};
+use crate::text::{ABSENT, Text, count, or_absent, per_second, wrap};
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, GroupList, GroupPosition};
 
-const PANEL_ROWS: usize = 5;
+const PANEL_ROWS: usize = 6;
 
 /// A device's address or, for interrupts without a device, their common name.
 type GroupKey = String;
@@ -149,9 +149,9 @@ fn table(context: ViewContext<'_>) -> Table<DeviceColumn> {
     use DeviceColumn::*;
     let (figures, devices) = (context.figures, context.figures.sample.system.devices());
     let mut columns = vec![
-        Column::left(Name, "Device", 17).up_to(28),
+        Column::left(Name, "Device", 21).up_to(32),
         Column::left(Node, "Node", 4).rank(1),
-        Column::left(Kind, "Kind", 7).rank(5),
+        Column::left(Kind, "Kind", 7).rank(7),
         Column::left(Address, "Address", 12).rank(11),
         Column::left(Model, "Model", 20).up_to(44).rank(8),
         Column::left(Link, "Link", 9).rank(3),
@@ -238,6 +238,7 @@ fn panel(row: &DeviceRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
     if let Some(pci) = row.group.pci {
         let (names, driver) = row.function.map_or((&pci.names, &pci.driver), |it| (&it.names, &it.driver));
         let own = [
+            ("Kind", Some(pci.kind().label().to_owned())),
             ("Driver", driver.as_ref().map(Text::to_string)),
             ("Names", (!names.is_empty()).then(|| Vec::from_iter(names.iter().map(|name| &**name)).join(" "))),
             ("VFs", Some(pci.virtual_functions.len()).filter(|&functions| functions > 0).map(|it| it.to_string())),
@@ -254,7 +255,9 @@ fn panel(row: &DeviceRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
     if !row.lines.is_empty() {
         let facts = [("Allowed", row.allowed(figures)), ("Active CPUs", row.lands_on().to_string())];
         lines.push(widgets::facts(facts, area.width, theme));
-        lines.push(shorten(&note_on_moving(row, figures), area.width).into());
+        lines.extend(
+            wrap(&note_on_moving(row, figures), area.width).into_iter().map(|line| Line::from(line.to_owned())),
+        );
     }
     lines
 }

@@ -18,6 +18,10 @@ echo 64M >/sys/fs/cgroup/job/memory.max
 in_job() { (echo $BASHPID >/sys/fs/cgroup/job/cgroup.procs && exec "$@"); }
 try confined in_job "${small[@]}"
 try limited in_job epyctop bench --size 32M --force
+echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+echo 8-15 >/sys/fs/cgroup/job/cpuset.cpus
+echo '250000 100000' >/sys/fs/cgroup/job/cpu.max
+try quota in_job "${small[@]}" cores
 
 launch taskset -c 2 workload /tmp/ready busy=1
 try busy epyctop bench --size 1M

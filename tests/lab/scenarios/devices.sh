@@ -10,9 +10,9 @@ dmidecode --string bios-version >bios.txt
 as_nobody epyctop --format json -n 1 -i 0.2 >user.json
 for name in eth0 nvme0 nvme0n1 vda; do echo "$name $(epyctop cpus dev:$name)"; done >cpus.txt
 
-# e1000e suspends a card whose interface is down.
+# The emulated card cannot signal a wake-up, so the kernel suspends it only without its driver.
 card=$(realpath /sys/class/net/eth0/device)
-echo 0 >/sys/class/net/eth0/flags
+echo "${card##*/}" >"$card/driver/unbind"
 echo auto >"$card/power/control"
 wait_for grep -qx suspended "$card/power/runtime_status"
 cat "$card/power/runtime_active_time" >awake.txt
@@ -21,6 +21,6 @@ cat "$card/power/runtime_active_time" >>awake.txt
 
 open_screen epyctop
 press 6
-see 'eth0 .* NIC +asleep'
+see 'c1:00.0 +2 .*asleep'
 screen >screen.txt
 close_screen

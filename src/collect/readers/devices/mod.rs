@@ -21,6 +21,9 @@ use crate::topology::Topology;
 const NAME_FOLDERS: [&str; 7] =
     ["class/net", "class/nvme", "block", "class/infiniband", "class/drm", "class/accel", "class/hwloc"];
 
+/// Virtual functions do not count. A server has under a hundred.
+const MAX_DEVICES: usize = 4096;
+
 #[derive(Default)]
 pub struct DeviceReader {
     devices: CachedReading<Vec<PciDevice>>,
@@ -46,6 +49,9 @@ fn read(sysfs: &SysFs, topology: &Topology, models: &mut ModelNames) -> Vec<PciD
     let mut devices: BTreeMap<&str, PciDevice> = BTreeMap::new();
     // A virtual function's address is above its parent's.
     for address in &bus.addresses {
+        if devices.len() == MAX_DEVICES {
+            break;
+        }
         let Some(class) = bus.hex(address, "class").map(|class| (class >> 8) as u16) else { continue };
         if DeviceKind::of(class, 0).is_none() {
             continue;

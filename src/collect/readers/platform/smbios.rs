@@ -14,17 +14,19 @@ const MAX_SLOTS: usize = 1024;
 
 /// `entries` needs the dmi_sysfs module. The whole table is always there, but fewer captures have it.
 pub fn dimm_slots(sysfs: &SysFs) -> Vec<DimmSlot> {
-    if let Some(table) = sysfs.bytes(&format!("{DMI_DIR}/tables/DMI")).filter(|table| !table.is_empty()) {
-        return parse(table).unwrap_or_default();
+    if let Some((slots, true)) = sysfs.bytes(&format!("{DMI_DIR}/tables/DMI")).and_then(parse) {
+        return slots;
     }
     let numbers: IdSet<u32> = sysfs.numbered(&format!("{DMI_DIR}/entries"), "17-");
-    let entry =
-        |number| parse(sysfs.bytes(&format!("{DMI_DIR}/entries/17-{number}/raw")).filter(|raw| !raw.is_empty())?);
+    let entry = |number| {
+        let raw = sysfs.bytes(&format!("{DMI_DIR}/entries/17-{number}/raw")).filter(|raw| !raw.is_empty())?;
+        Some(parse(raw)?.0)
+    };
     numbers.iter().take(MAX_SLOTS).map(entry).collect::<Option<Vec<_>>>().unwrap_or_default().concat()
 }
 
-/// None if it is damaged, since a part of the DIMMs would look like empty channels.
-fn parse(mut table: Vec<u8>) -> Option<Vec<DimmSlot>> {
+/// The slots, and whether the end marker follows them. None if it is damaged, since a part of the DIMMs would look like empty channels.
+fn parse(mut table: Vec<u8>) -> Option<(Vec<DimmSlot>, bool)> {
     // An archive drops the NUL bytes that end a file.
     table.extend([0, 0]);
     let (mut rest, mut slots) = (&table[..], Vec::new());
@@ -39,7 +41,7 @@ fn parse(mut table: Vec<u8>) -> Option<Vec<DimmSlot>> {
             slots.push(structure.dimm_slot()?);
         }
     }
-    (slots.len() <= MAX_SLOTS).then_some(slots)
+    (slots.len() <= MAX_SLOTS).then_some((slots, rest.first() == Some(&END_OF_TABLE)))
 }
 
 struct Structure<'a> {
@@ -113,6 +115,13 @@ mod tests {
         assert_eq!([entry(), entry()[..20].to_vec(), vec![MEMORY_DEVICE, 2, 1, 1], Vec::new()].map(read), [2, 0, 0, 0]);
     }
 
+    #[test]
+    fn a_table_that_is_cut_anywhere_gives_no_slots() {
+        let table = [entry().repeat(2), vec![END_OF_TABLE, 4, 1, 1]].concat();
+        let read = |length: usize| dimm_slots(&SysFs::of([(format!("{DMI_DIR}/tables/DMI"), &table[..length])])).len();
+        assert_eq!((read(table.len()), (0..=table.len() - 4).map(read).max()), (2, Some(0)));
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
@@ -124,7 +133,7 @@ mod tests {
             let mut table = entry().repeat(3);
             changes.into_iter().for_each(|(index, byte)| table[index] = byte);
             table.truncate(length);
-            if let Some(slots) = parse(table) {
+            if let Some((slots, _)) = parse(table) {
                 prop_assert_eq!((&*slots[0].bank, slots[0].bytes), ("P0 CHANNEL A", Some(16 << 30)));
             }
         }
