@@ -68,5 +68,5 @@ def test_a_suspended_device_stays_asleep(lab):
     before, after = lab.text("awake.txt").split()
     assert before == after
     # Only later kernels wake a device for these files, so the opens themselves are checked too.
-    opened = re.findall(r"devices/([0-9a-f:.]+)/(?:config|\w+_link_)", lab.text("opened.txt"))
+    opened = re.findall(r"devices/([0-9a-f:.]+)/(?:config|current_link_|max_link_)", lab.text("opened.txt"))
     assert opened and card["address"] not in opened

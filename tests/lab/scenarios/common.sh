@@ -67,9 +67,12 @@ cure() {
 # scrape FILE: of the server on its default port.
 scrape() { (exec 3<>/dev/tcp/127.0.0.1/9755 && printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3 && cat <&3) 2>/dev/null >"$1"; }
 
-# select_device NAME: goes round the list, whose order changes with the rates, one row at a time.
+# select_device NAME: goes down the list one row at a time. Until a key is pressed, the cursor follows the busiest.
 select_device() {
     local title tries
+    see 'Device +Node'
+    press Home
+    sleep 1
     until shows "─ $1 "; do
         title=$(screen | grep '^ ─ ')
         press j
