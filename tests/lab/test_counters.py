@@ -5,7 +5,7 @@ from known import CORE_WATTS, IPC, IPC_TOLERANCE, MHZ_TOLERANCE, SOCKET_WATTS, W
 from pytest import approx
 
 LOADED = (2, 13)
-LIMITED = ["perf-rome64-limit32", pytest.param("msr-rome64-limit32", marks=pytest.mark.full)]
+LIMITED = [pytest.param(f"{source}-rome64-limit32", marks=pytest.mark.full) for source in ("perf", "msr")]
 
 
 @pytest.fixture(scope="module", params=[pytest.param("perf", marks=pytest.mark.full), "msr", *LIMITED])

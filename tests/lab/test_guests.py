@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.full
 MIB = 1 << 20
 
 

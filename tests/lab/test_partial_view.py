@@ -2,6 +2,7 @@
 
 import pytest
 
+pytestmark = pytest.mark.full
 VIEWS = ["no-proc", "no-sys", "neither", "masked", "hidepid", "own-pids", "hosts-proc"]
 
 

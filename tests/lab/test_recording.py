@@ -6,6 +6,8 @@ import re
 import pytest
 from pytest import approx
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture(scope="module")
 def lab(boot):

@@ -7,6 +7,7 @@ from statistics import median
 import pytest
 from pytest import approx
 
+pytestmark = pytest.mark.full
 IDS = {"Package", "Die", "Node", "Core", "CPU", "APIC", "X2APIC"}
 LOADED = {"2", "13"}
 STREAMS = {"sosreport": "err", "file": "file"}
