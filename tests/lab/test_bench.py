@@ -19,7 +19,7 @@ def verified_threads(lab):
     for trace in lab.folder.glob("trace.*"):
         text = trace.read_text()
         pinned = re.search(r"^(\S+) sched_setaffinity\(\d+, \d+, \[(\d+)\]\) += 0", text, re.MULTILINE)
-        if pages := re.search(r"move_pages\(.*NULL, \[([^]]*)\], 0\) += 0", text):
+        if pages := re.search(r"move_pages\(.*NULL, \[([^]]+)\], 0\) += 0", text):
             threads.append((float(pinned[1]), int(pinned[2]), set(map(int, pages[1].split(", ")))))
     return [(cpu, nodes) for _, cpu, nodes in sorted(threads)]
 

@@ -28,7 +28,8 @@ def state(lab, name):
 
 def test_postgresql_is_one_workload_that_moves_with_its_buffers(boot):
     lab = boot("database", machine="--systemd", timeout=600)
-    snapshot, far = lab.json("far.json"), shmem(lab, "far.shmem")
+    snapshot, others = lab.json("far.json"), shmem(lab, "others.shmem")
+    far, moved = ([now - before for now, before in zip(shmem(lab, name), others, strict=True)] for name in ("far.shmem", "moved.shmem"))
     row = workload(snapshot, "postgres")
     warnings = [finding for finding in snapshot["findings"] if finding["level"] == "warn"]
     assert [(finding["id"], finding["workload"]) for finding in warnings] == [("remote-memory", UNIT)]
@@ -40,7 +41,6 @@ def test_postgresql_is_one_workload_that_moves_with_its_buffers(boot):
     assert lab.status("umbrella") == 2 and f"near matches: unit:{UNIT}" in lab.text("umbrella.err")
     assert state(lab, "after-umbrella.txt") == state(lab, "before.txt")
 
-    moved = shmem(lab, "moved.shmem")
     assert lab.status("pin") == 0 and lab.json("pin.out")["complete"]
     assert moved[1] >= 0.95 * far[3] and moved[3] <= 0.05 * far[3]
     assert "number of failed transactions: 0 " in lab.text("pgbench.txt")

@@ -16,6 +16,8 @@ printf '%s\n' "data_directory = '/job/data'" 'shared_buffers = 160MB' 'fsync = o
 mkdir -p /etc/systemd/system/$unit.service.d
 printf '[Service]\nCPUAffinity=12-15\n' >/etc/systemd/system/$unit.service.d/start.conf
 install -d -o postgres /run/postgresql
+# The journal's 8 MiB in /run are shared memory too, on whichever node journald first ran.
+shmem >others.shmem
 systemctl start $unit postgresql
 as_postgres pgbench -qi --fillfactor 10 --unlogged-tables -I dtGp postgres 2>/dev/null
 as_postgres psql -qc "create extension pg_prewarm; select pg_prewarm('pgbench_accounts')" >/dev/null
