@@ -50,7 +50,8 @@ impl PageKind {
             MappingKind::Huge => PageSize::Huge,
             _ => PageSize::Base,
         };
-        let is_own_if_shared = matches!(region.file, None | Some(FileKind::SharedMemory));
+        // Of a program or a library only private copies are tried, which processes may still share since a fork.
+        let is_own_if_shared = matches!(region.file, None | Some(FileKind::SharedMemory | FileKind::Code));
         Self { size, is_own_if_shared, is_known_resident: has_pagemap && size == PageSize::Base }
     }
 
