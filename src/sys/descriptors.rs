@@ -24,7 +24,7 @@ pub fn pass_on_inherited_limit(command: &mut Command) -> &mut Command {
 }
 
 /// Reads once, and returns the complete words.
-pub fn read_words<'a>(file: &impl AsRawFd, words: &'a mut [u64]) -> io::Result<&'a [u64]> {
+pub(super) fn read_words<'a>(file: &impl AsRawFd, words: &'a mut [u64]) -> io::Result<&'a [u64]> {
     // SAFETY: the kernel writes at most the given number of bytes, which is the size of `words`.
     let bytes = check(unsafe { libc::read(file.as_raw_fd(), words.as_mut_ptr().cast(), size_of_val(words)) } as i64)?;
     Ok(&words[..bytes as usize / size_of::<u64>()])
@@ -43,7 +43,11 @@ pub fn raise_limit() -> usize {
 /// # Safety
 /// A descriptor's number means another file on each side. So `body` must not capture a descriptor, reach one through
 /// shared state, or send one to another thread.
-pub unsafe fn spawn_with_own_table(name: &str, limit: usize, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
+pub(super) unsafe fn spawn_with_own_table(
+    name: &str,
+    limit: usize,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<()> {
     let (report, outcome) = mpsc::channel();
     let thread = thread::Builder::new().name(name.to_owned()).stack_size(256 << 10);
     thread.spawn(move || {

@@ -1,5 +1,4 @@
-//! Safe wrappers for system calls and instructions. Outside this module, only the one caller of
-//! [`descriptors::spawn_with_own_table`] uses `unsafe`.
+//! Safe wrappers for system calls and instructions. No other module uses `unsafe`.
 #![allow(unsafe_code)]
 
 pub mod affinity;
@@ -11,6 +10,7 @@ pub mod futex;
 pub mod hsmp;
 pub mod mapping;
 pub mod memory;
+pub mod perf;
 mod raw;
 pub mod rdpru;
 pub mod stream;

@@ -7,7 +7,6 @@ mod error;
 mod event;
 mod group;
 mod msr;
-mod perf_group;
 mod perf_pool;
 mod rdpru;
 mod stall_retry;

@@ -3,19 +3,18 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::cached_file::{DescriptorBudget, DescriptorLease};
 use super::error::SourceError;
 use super::event::PerfEvent;
 use super::group::{GroupValues, HardwareCounterGroup, ThreadCounterGroup};
-use super::perf_group::{EventGroups, PerfTarget};
 use crate::ids::{CpuId, Tid};
-use crate::sys::descriptors::{self, STANDARD_STREAMS};
+use crate::sample::Stamp;
+use crate::sys::perf::{EventAttributes, EventGroups, GroupReading, PerfTarget, TableThread};
 use crate::sysfs::SysFs;
 
 pub struct PerfPool<T> {
-    events: Vec<PerfEvent>,
+    events: Vec<EventAttributes>,
     budget: DescriptorBudget,
     local: EventGroups<T>,
     locations: HashMap<T, GroupLocation>,
@@ -29,6 +28,9 @@ enum GroupLocation {
 
 impl<T: PerfTarget> PerfPool<T> {
     pub fn new(events: Vec<PerfEvent>, budget: &DescriptorBudget) -> Self {
+        let attributes =
+            |PerfEvent { pmu_type, config, is_pinned, .. }| EventAttributes { pmu_type, config, is_pinned };
+        let events = Vec::from_iter(events.into_iter().map(attributes));
         let local = EventGroups::new(events.clone());
         Self { events, budget: budget.clone(), local, locations: HashMap::new(), helpers: Vec::new() }
     }
@@ -74,7 +76,7 @@ impl<T: PerfTarget> PerfPool<T> {
                 }
             }
         }
-        results
+        results.into_iter().map(|result| result.map(group_values)).collect()
     }
 }
 
@@ -116,49 +118,8 @@ pub fn explain_perf_error(error: &io::Error, sysfs: &SysFs) -> SourceError {
     }
 }
 
-enum TableRequest<T> {
-    Read(Vec<T>),
-    Close(T),
-}
-
-/// A thread with a descriptor table of its own. It ends when this is dropped.
-struct TableThread<T> {
-    requests: Sender<TableRequest<T>>,
-    answers: Receiver<Vec<io::Result<GroupValues>>>,
-    /// How many more groups fit into its table.
-    room: usize,
-}
-
-impl<T: PerfTarget> TableThread<T> {
-    fn start(events: Vec<PerfEvent>, limit: usize) -> io::Result<Self> {
-        let groups = limit.saturating_sub(STANDARD_STREAMS) / events.len().max(1);
-        let room = groups.checked_sub(1).ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))?;
-        let ((requests, inbox), (outbox, answers)) = (mpsc::channel(), mpsc::channel());
-        let body = move || {
-            let mut groups = EventGroups::new(events);
-            for request in inbox {
-                match request {
-                    TableRequest::Read(targets) => {
-                        drop(outbox.send(targets.into_iter().map(|it| groups.read(it)).collect()))
-                    }
-                    TableRequest::Close(target) => groups.close(target),
-                }
-            }
-        };
-        #[allow(unsafe_code)]
-        // SAFETY: the thread captures events and two channels, which carry only ids, counts and errors.
-        // The descriptors that it opens stay in its own `EventGroups`.
-        unsafe { descriptors::spawn_with_own_table("perf", limit, body) }?;
-        Ok(Self { requests, answers, room })
-    }
-
-    fn read(&self, targets: Vec<T>) -> Vec<io::Result<GroupValues>> {
-        let count = targets.len();
-        let answer = self.requests.send(TableRequest::Read(targets)).ok().and_then(|()| self.answers.recv().ok());
-        answer.unwrap_or_else(|| (0..count).map(|_| Err(io::ErrorKind::BrokenPipe.into())).collect())
-    }
-
-    fn close(&mut self, target: T) {
-        self.room += usize::from(self.requests.send(TableRequest::Close(target)).is_ok());
-    }
+/// The timestamp is the group's running time.
+fn group_values(GroupReading { opened_ns, enabled_ns, running_ns, values }: GroupReading) -> GroupValues {
+    let stamp = Stamp { at_ns: opened_ns + running_ns, epoch: opened_ns };
+    GroupValues { stamp, values, waiting_ns: enabled_ns.saturating_sub(running_ns) }
 }

@@ -7,15 +7,29 @@ use std::io;
 use perf_event::events::Raw;
 use perf_event::{Builder, Counter, ReadFormat};
 
-use super::event::PerfEvent;
-use super::group::GroupValues;
 use crate::ids::{CpuId, Tid};
-use crate::sample::Stamp;
 use crate::sys::clock::now_ns;
 use crate::sys::descriptors;
 
 /// The data fabric of Zen 4 has the most counters.
 const MAX_EVENTS: usize = 16;
+
+/// What `perf_event_open` needs to know of an event.
+#[derive(Clone, Copy)]
+pub struct EventAttributes {
+    pub pmu_type: u32,
+    pub config: u64,
+    pub is_pinned: bool,
+}
+
+/// The counts and times of a group, which the kernel reads atomically.
+pub struct GroupReading {
+    pub opened_ns: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+    /// In the order of the group's events.
+    pub values: Vec<u64>,
+}
 
 /// What a group counts: everything on a CPU, or a thread on any CPU.
 pub trait PerfTarget: Copy + Eq + Hash + Send + 'static {
@@ -43,16 +57,16 @@ impl PerfTarget for Tid {
 
 /// The groups in one descriptor table. Each opens when it is first read.
 pub struct EventGroups<T> {
-    events: Vec<PerfEvent>,
+    events: Vec<EventAttributes>,
     open: HashMap<T, OpenGroup>,
 }
 
 impl<T: PerfTarget> EventGroups<T> {
-    pub fn new(events: Vec<PerfEvent>) -> Self {
+    pub fn new(events: Vec<EventAttributes>) -> Self {
         Self { events, open: HashMap::new() }
     }
 
-    pub fn read(&mut self, target: T) -> io::Result<GroupValues> {
+    pub fn read(&mut self, target: T) -> io::Result<GroupReading> {
         if let Some(Ok(counts)) = self.open.get_mut(&target).map(OpenGroup::read::<T>) {
             return Ok(counts);
         }
@@ -78,8 +92,8 @@ struct OpenGroup {
 }
 
 impl OpenGroup {
-    fn open(events: &[PerfEvent], target: impl PerfTarget) -> io::Result<Self> {
-        let builder = |event: &PerfEvent| {
+    fn open(events: &[EventAttributes], target: impl PerfTarget) -> io::Result<Self> {
+        let builder = |event: &EventAttributes| {
             let mut builder = Builder::new(Raw::new(event.config));
             builder.attrs_mut().type_ = event.pmu_type;
             // These PMUs refuse any exclusion, and the builder starts with two.
@@ -96,8 +110,7 @@ impl OpenGroup {
         Ok(Self { leader, members, opened_ns: now_ns(), last_enabled_ns: None })
     }
 
-    /// The timestamp is the group's running time, which the kernel reads atomically with the counts.
-    fn read<T: PerfTarget>(&mut self) -> io::Result<GroupValues> {
+    fn read<T: PerfTarget>(&mut self) -> io::Result<GroupReading> {
         let stopped = || io::Error::other("the counters have stopped");
         // The number of events, two times, and a value and an id for each. perf-event2's own reader allocates.
         let mut words = [0; 3 + 2 * MAX_EVENTS];
@@ -110,7 +123,6 @@ impl OpenGroup {
         if (T::ALWAYS_RUNS && !has_advanced) || values.len() != 1 + self.members.len() {
             return Err(stopped());
         }
-        let stamp = Stamp { at_ns: self.opened_ns + running_ns, epoch: self.opened_ns };
-        Ok(GroupValues { stamp, values, waiting_ns: enabled_ns.saturating_sub(running_ns) })
+        Ok(GroupReading { opened_ns: self.opened_ns, enabled_ns, running_ns, values })
     }
 }
