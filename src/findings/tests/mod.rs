@@ -2,7 +2,11 @@
 
 mod of_guests;
 mod of_hardware;
-mod of_hosts;
+mod of_irqs;
+mod of_memory;
+mod of_placement;
+mod of_platform;
+mod of_power;
 mod of_traffic;
 mod of_workloads;
 mod remedies;
@@ -28,12 +32,19 @@ struct RuleTest {
 }
 
 fn cases() -> impl Iterator<Item = &'static RuleTest> {
-    of_hosts::RULE_TESTS
-        .iter()
-        .chain(of_guests::RULE_TESTS)
-        .chain(of_workloads::RULE_TESTS)
-        .chain(of_traffic::RULE_TESTS)
-        .chain(of_hardware::RULE_TESTS)
+    [
+        of_guests::RULE_TESTS,
+        of_hardware::RULE_TESTS,
+        of_irqs::RULE_TESTS,
+        of_memory::RULE_TESTS,
+        of_placement::RULE_TESTS,
+        of_platform::RULE_TESTS,
+        of_power::RULE_TESTS,
+        of_traffic::RULE_TESTS,
+        of_workloads::RULE_TESTS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The rule's findings after the setup and `change`. Fails if it was skipped, so an empty result means that it passed.

@@ -1,8 +1,7 @@
 //! Test cases for the rules on DIMMs and PCIe links.
 
 use super::RuleTest;
-use super::of_hosts::in_a_guest;
-use super::test_host::TestHost;
+use super::test_host::{TestHost, in_a_guest};
 use crate::sample::{LinkMode, PciDevice, PciLink};
 
 const LIST_SPEEDS: &str = "dmidecode --type 17 | grep -E 'Locator|Speed'";

@@ -377,3 +377,15 @@ impl TestProcess {
         })
     }
 }
+
+pub fn in_a_guest(host: &mut TestHost) {
+    host.flags(&["hypervisor", "topoext"]);
+}
+
+pub fn keep_busy(host: &mut TestHost, list: &'static str) {
+    host.run(&cpus(list).iter().map(|cpu| cpu.0).collect::<Vec<_>>(), list);
+}
+
+pub fn boot_with(host: &mut TestHost, option: &str) {
+    host.tuning.boot_options = Some(vec![option.into()]);
+}
