@@ -38,6 +38,7 @@ enum PageSize {
 struct PageKind {
     size: PageSize,
     /// The cache of a file that others map is not the process's own, and stays even when shared pages go.
+    /// Private copies of code are its own, though a forked process may share them.
     is_own_if_shared: bool,
     /// By `pagemap`, so that to touch them allocates nothing.
     is_known_resident: bool,
@@ -50,7 +51,6 @@ impl PageKind {
             MappingKind::Huge => PageSize::Huge,
             _ => PageSize::Base,
         };
-        // Of a program or a library only private copies are tried, which processes may still share since a fork.
         let is_own_if_shared = matches!(region.file, None | Some(FileKind::SharedMemory | FileKind::Code));
         Self { size, is_own_if_shared, is_known_resident: has_pagemap && size == PageSize::Base }
     }
