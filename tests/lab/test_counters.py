@@ -53,7 +53,10 @@ def test_c_states_account_for_the_idle_time_and_never_pass_100(lab):
     for name in ("root.json", "wrap.json", "skipped.json", "user.json"):
         assert all(sum(cpu["cstate_pct"].values()) <= 100 for cpu in lab.json(name)["cpus"])
     for cpu in lab.json("wrap.json")["cpus"]:
-        assert cpu["busy_pct"] + sum(cpu["cstate_pct"].values()) == approx(100, abs=5)
+        # A CPU that polls is in C0, so POLL is a part of Busy%, as in turbostat.
+        states = cpu["cstate_pct"]
+        assert cpu["busy_pct"] + states["C1"] + states["C2"] == approx(100, abs=5)
+        assert states["POLL"] <= cpu["busy_pct"] + 1
 
 
 def test_skipped_cpus_stay_on_proc(lab):
