@@ -6,6 +6,7 @@ mod bench;
 mod change;
 mod cli;
 mod collect;
+mod compare;
 mod feed;
 mod findings;
 mod ids;
@@ -32,5 +33,8 @@ pub mod internals {
     macro_rules! expose {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(bench, change, collect, feed, findings, ids, model, record, report, sample, sysfs, text, topology, tui, vm);
+    expose!(
+        bench, change, collect, compare, feed, findings, ids, model, record, report, sample, sysfs, text, topology,
+        tui, vm
+    );
 }

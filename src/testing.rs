@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use proptest::test_runner::{Config, RngSeed};
+use proptest::prelude::Rng;
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestRng};
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::ids::{CpuId, CpuSet};
 use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
@@ -11,6 +13,25 @@ use crate::topology::{Inventory, Topology};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(9755), failure_persistence: None, ..Config::default() }
+}
+
+/// Normal noise, the same on every run.
+pub struct Noise(TestRng);
+
+impl Default for Noise {
+    fn default() -> Self {
+        Self(TestRng::deterministic_rng(RngAlgorithm::ChaCha))
+    }
+}
+
+impl Noise {
+    /// Each value has this `correlation` with the one before it.
+    pub fn series(&mut self, mean: f64, deviation: f64, correlation: f64, count: usize) -> Vec<f64> {
+        let mut normal = || Normal::standard().inverse_cdf((f64::from(self.0.next_u32()) + 0.5) / 2f64.powi(32));
+        let first = normal();
+        let next = |last: &f64| Some(correlation * last + (1.0 - correlation * correlation).sqrt() * normal());
+        std::iter::successors(Some(first), next).take(count).map(|value| mean + deviation * value).collect()
+    }
 }
 
 pub fn cpus(list: &str) -> CpuSet {

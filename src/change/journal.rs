@@ -16,18 +16,21 @@ use serde_json::value::RawValue;
 use super::control::{ChangeControl, Progress};
 use super::error::ChangeError;
 use super::masks::SavedMasks;
-use super::setting::SavedSetting;
+use super::setting::{SavedSetting, Setting};
 use super::unit::SavedUnit;
 use crate::collect::process::{FindError, ProcessFolder, pid_namespace};
 use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::sys;
 use crate::text::Text;
 
-/// Limits the file of a process that a script pins in a loop. The first pin is always kept.
+/// Limits the file of a process that a script pins in a loop. The first pin is always kept, and a fix drops none.
 const MAX_ENTRIES: usize = 32;
 /// A shorter wait for the lock is not reported.
 const QUIET_WAIT: Duration = Duration::from_millis(500);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+/// The endings of the files in the lasting folder.
+const UNIT: &str = ".unit";
+const LASTING_SETTINGS: &str = ".boot-settings";
 
 /// Identifies one command's changes: its Unix time in microseconds.
 pub type BatchId = i64;
@@ -48,6 +51,9 @@ pub struct JournalEntry {
     /// The name of the workload that it was pinned with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<Text>,
+    /// Shared by the changes of one fix, which are undone together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<BatchId>,
 }
 
 pub struct Journal {
@@ -58,11 +64,13 @@ pub struct Journal {
     /// Another pid namespace may share the folder, and its pids mean other processes.
     namespace: u64,
     lock: Option<File>,
+    /// The group of the changes that are about to be made.
+    pub group: Option<BatchId>,
 }
 
 impl Journal {
     /// `XDG_RUNTIME_DIR` is not used: it is removed at logout, and differs between a shell, cron and sudo.
-    pub fn open(root: &Path) -> Result<Self, ChangeError> {
+    pub fn open(root: &Path, group: Option<BatchId>) -> Result<Self, ChangeError> {
         let uid = sys::effective_uid();
         let chosen = env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty());
         let lasting_folder =
@@ -79,7 +87,9 @@ impl Journal {
         let mut failure = ChangeError::Journal(io::ErrorKind::NotFound.into());
         for folder in folders {
             match create_private(&folder) {
-                Ok(()) => return Ok(Self { folder, lasting_folder, boot, namespace: pid_namespace(), lock: None }),
+                Ok(()) => {
+                    return Ok(Self { folder, lasting_folder, boot, namespace: pid_namespace(), lock: None, group });
+                }
                 Err(error) => failure = error_at(&folder, error),
             }
         }
@@ -124,7 +134,7 @@ impl Journal {
 
     pub fn push_pin(&self, process: ProcessId, entry: JournalEntry) -> Result<(), ChangeError> {
         let mut entries = self.pins(process)?;
-        if entries.len() >= MAX_ENTRIES {
+        if entries.len() >= MAX_ENTRIES && entry.group.is_none() {
             entries.remove(1);
         }
         entries.push(entry);
@@ -148,32 +158,52 @@ impl Journal {
     }
 
     pub fn settings(&self, batch: BatchId) -> Result<Vec<SavedSetting>, ChangeError> {
-        read(&self.settings_path(batch))
+        let lasting = self.read_lasting(batch, LASTING_SETTINGS)?;
+        if lasting.is_empty() { read(&self.settings_path(batch)) } else { Ok(lasting) }
     }
 
+    /// A batch that has written the boot file stays in the lasting folder until all of it is undone.
     pub fn save_settings(&self, batch: BatchId, settings: &[SavedSetting]) -> Result<(), ChangeError> {
-        self.write(&self.settings_path(batch), settings)
+        let is_lasting = settings.iter().any(|saved| saved.setting == Setting::BootFile)
+            || !self.read_lasting::<SavedSetting>(batch, LASTING_SETTINGS)?.is_empty();
+        if is_lasting {
+            self.write_lasting(batch, LASTING_SETTINGS, settings)
+        } else {
+            self.write(&self.settings_path(batch), settings)
+        }
     }
 
     /// The changes of units, of this boot and of earlier ones.
     pub fn unit_batches(&self) -> Result<Vec<BatchId>, ChangeError> {
-        let Some(folder) = self.lasting_folder.as_ref().filter(|folder| folder.exists()) else { return Ok(Vec::new()) };
-        create_private(folder).map_err(|error| error_at(folder, error))?;
-        Ok(names_in(folder)?.iter().filter_map(|name| name.strip_suffix(".unit")?.parse().ok()).collect())
+        self.lasting_batches(UNIT)
     }
 
     pub fn unit(&self, batch: BatchId) -> Result<Option<SavedUnit>, ChangeError> {
-        self.lasting_folder.as_ref().map_or(Ok(None), |folder| Ok(read(&folder.join(format!("{batch}.unit")))?.pop()))
+        Ok(self.read_lasting(batch, UNIT)?.pop())
     }
 
-    /// Waits until the entry is on the disk, as the change itself will outlast a crash.
     pub fn save_unit(&self, batch: BatchId, unit: Option<&SavedUnit>) -> Result<(), ChangeError> {
+        self.write_lasting(batch, UNIT, unit.as_slice())
+    }
+
+    fn lasting_batches(&self, suffix: &str) -> Result<Vec<BatchId>, ChangeError> {
+        let Some(folder) = self.lasting_folder.as_ref().filter(|folder| folder.exists()) else { return Ok(Vec::new()) };
+        create_private(folder).map_err(|error| error_at(folder, error))?;
+        Ok(names_in(folder)?.iter().filter_map(|name| name.strip_suffix(suffix)?.parse().ok()).collect())
+    }
+
+    fn read_lasting<T: DeserializeOwned>(&self, batch: BatchId, suffix: &str) -> Result<Vec<T>, ChangeError> {
+        self.lasting_folder.as_ref().map_or(Ok(Vec::new()), |folder| read(&folder.join(format!("{batch}{suffix}"))))
+    }
+
+    /// Waits until the entries are on the disk, as the change itself will outlast a crash.
+    fn write_lasting(&self, batch: BatchId, suffix: &str, entries: &[impl Serialize]) -> Result<(), ChangeError> {
         let folder =
             self.lasting_folder.as_ref().ok_or(ChangeError::Journal(io::ErrorKind::PermissionDenied.into()))?;
         create_private(folder).map_err(|error| error_at(folder, error))?;
-        let path = folder.join(format!("{batch}.unit"));
-        self.write(&path, unit.as_slice())?;
-        let mut written = unit.map(|_| &path).into_iter().chain([folder]);
+        let path = folder.join(format!("{batch}{suffix}"));
+        self.write(&path, entries)?;
+        let mut written = entries.first().map(|_| &path).into_iter().chain([folder]);
         written.try_for_each(|path| {
             File::open(path).and_then(|file| file.sync_all()).map_err(|error| error_at(path, error))
         })
@@ -205,7 +235,7 @@ impl Journal {
     pub fn setting_batches(&self) -> Result<Vec<BatchId>, ChangeError> {
         let prefix = format!("{}_", self.boot);
         let batch = |name: &String| name.strip_prefix(&prefix)?.strip_suffix(".settings")?.parse().ok();
-        Ok(names_in(&self.folder)?.iter().filter_map(batch).collect())
+        Ok(names_in(&self.folder)?.iter().filter_map(batch).chain(self.lasting_batches(LASTING_SETTINGS)?).collect())
     }
 
     /// Removes the files of earlier boots and of processes that have ended. A file that stays does no harm.

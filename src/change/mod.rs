@@ -1,10 +1,12 @@
 //! Changes to the machine. A plan is a pure function of the figures. The [`Writer`] applies it, reads the result back
 //! and undoes it. No other module changes anything.
 
+mod config_file;
 mod control;
 mod deal;
 mod error;
 mod fit;
+mod fix;
 mod irq;
 mod journal;
 pub mod manager;
@@ -23,6 +25,7 @@ mod systemctl;
 mod target;
 #[cfg(test)]
 mod tests;
+pub mod tune;
 mod undo;
 mod unit;
 mod warnings;
@@ -31,11 +34,14 @@ mod writer;
 
 pub use control::{ChangeControl, Progress};
 pub use deal::part_for;
+pub use error::ChangeError;
 pub use irq::IrqPlan;
 pub use pin::predict;
 pub use plan::PinPlan;
 pub use request::{Change, IrqRequest, PinRequest};
 pub use results::{ChangeReport, MaskResult, Migration, ProcessReport, PropertyResult, SettingResult};
+#[cfg(feature = "internals")]
+pub use setting::SettingChange;
 pub use setting::{MANAGED, Setting, SettingScope};
 pub use suggest::{suggest, suggest_for_irqs};
 pub use target::find_target;
@@ -43,5 +49,3 @@ pub use undo::{JournalledChange, UndoTarget};
 pub use warnings::{OptionStyle, PinWarning};
 pub use worker::{ChangeWorker, JobResult};
 pub use writer::Writer;
-#[cfg(feature = "internals")]
-pub use {error::ChangeError, setting::SettingChange};

@@ -143,7 +143,7 @@ fn pin_all(plan: &PinPlan, journal: &Journal, root: &Path) -> Result<ChangeRepor
     let saved = save_masks(plan, journal, report.batch)?;
     // The cpuset comes before the masks, which it would otherwise narrow.
     if let Some(unit) = unit {
-        let set = set_unit(&unit, journal, report.batch, root);
+        let set = set_unit(unit, journal, report.batch, root);
         report.properties = set.inspect_err(|_| saved.iter().for_each(|&id| drop(journal.pop_pin(id))))?;
     }
     let required = BTreeSet::from_iter(plan.required_processes());
@@ -183,13 +183,14 @@ fn pin_all(plan: &PinPlan, journal: &Journal, root: &Path) -> Result<ChangeRepor
 }
 
 /// Changes the unit, or leaves it as it was.
-fn set_unit(
-    unit: &SavedUnit,
+pub(super) fn set_unit(
+    mut unit: SavedUnit,
     journal: &Journal,
     batch: BatchId,
     root: &Path,
 ) -> Result<Vec<PropertyResult>, ChangeError> {
-    journal.save_unit(batch, Some(unit))?;
+    unit.group = journal.group;
+    journal.save_unit(batch, Some(&unit))?;
     unit.apply(root).or_else(|reason| {
         let restored = unit.restore(root, &mut ChangeReport::default());
         restored.map_err(|error| {
@@ -217,7 +218,8 @@ fn save_masks(plan: &PinPlan, journal: &Journal, batch: BatchId) -> Result<BTree
         let Some(masks) = open(id)?.and_then(|folder| SavedMasks::read(&folder, request.thread)) else { return Ok(()) };
         let (children, descendants) = (id == root && request.children, descendants.remove(&id).unwrap_or_default());
         let (cpus, spread, workload) = (plan.cpus_of(id).clone(), Some(request.spread), plan.workload_label());
-        journal.push_pin(id, JournalEntry { batch, cpus, masks, children, descendants, spread, workload })?;
+        let group = journal.group;
+        journal.push_pin(id, JournalEntry { batch, cpus, masks, children, descendants, spread, workload, group })?;
         saved.insert(id);
         Ok(())
     });

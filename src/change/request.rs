@@ -55,7 +55,18 @@ pub struct IrqRequest {
 
 impl Change {
     pub fn setting(setting: Setting, scope: SettingScope, value: impl ToString) -> Self {
-        Self::Setting(SettingChange { setting, scope, value: value.to_string() })
+        Self::Setting(SettingChange::new(setting, scope, value))
+    }
+
+    /// The part of it that an undo cannot take back.
+    pub fn irreversible_step(&self) -> Option<&'static str> {
+        match self {
+            Self::Pin(pin) if pin.migrate || pin.bind_memory => Some("moving the pages"),
+            Self::Setting(SettingChange { setting: Setting::Ksm, value, .. }) if value == "2" => {
+                Some("unmerging the pages, which also takes more memory")
+            }
+            _ => None,
+        }
     }
 
     /// One command line for all the changes. Pins of single threads of one process become a loop.
@@ -127,6 +138,6 @@ impl PinRequest {
 impl IrqRequest {
     pub(super) fn setting_change(&self) -> SettingChange {
         let scope = SettingScope::Irqs(self.irqs.clone());
-        SettingChange { setting: Setting::IrqAffinity, scope, value: self.cpus.to_string() }
+        SettingChange::new(Setting::IrqAffinity, scope, &self.cpus)
     }
 }

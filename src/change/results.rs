@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::setting::Setting;
-use crate::ids::{CpuSet, NodeSet, ProcessId, Tid};
+use super::setting::{SavedSetting, Setting};
+use crate::ids::{CpuSet, IdSet, NodeSet, ProcessId, Tid};
 use crate::sample::Placement;
 use crate::sys;
 use crate::text::{Text, count, size};
@@ -266,11 +266,37 @@ pub struct SettingResult {
     pub new: String,
 }
 
+impl From<SavedSetting> for SettingResult {
+    fn from(SavedSetting { setting, instance, old, new, .. }: SavedSetting) -> Self {
+        Self { setting, instance, old, new }
+    }
+}
+
 impl SettingResult {
     /// `IRQ 41 from CPU 0-15 to 12-13`.
-    pub fn describe(&self) -> String {
-        let Self { setting, instance, old, new } = self;
-        format!("{} from {}{old} to {new}", setting.label(instance), setting.definition().value_prefix)
+    fn describe(&self, instance: &str) -> String {
+        let Self { setting, old, new, .. } = self;
+        let (label, prefix) = (setting.label(instance), setting.definition().value_prefix);
+        match (setting, old.is_empty(), new.is_empty()) {
+            (Setting::BootFile, _, true) => format!("{label} removed"),
+            (Setting::BootFile, true, _) => format!("{label} written"),
+            (Setting::BootFile, ..) => format!("{label} rewritten"),
+            _ => format!("{label} from {prefix}{} to {}", setting.value_name(old), setting.value_name(new)),
+        }
+    }
+
+    /// A line for each result. Numbered instances with the same values share one, as in `governor of CPU 0-767`.
+    pub fn describe_all(results: &[Self]) -> Vec<String> {
+        let mut groups: BTreeMap<_, (usize, Vec<u32>)> = BTreeMap::new();
+        for (index, Self { setting, instance, old, new }) in results.iter().enumerate() {
+            let rest = instance.trim_start_matches(|character: char| character.is_ascii_digit());
+            let (_, numbers) = groups.entry((setting, rest, old, new)).or_insert((index, Vec::new()));
+            numbers.extend(instance.strip_suffix(rest).and_then(|number| number.parse::<u32>().ok()));
+        }
+        let line = |((_, rest, ..), (index, numbers)): ((_, &str, _, _), (usize, Vec<u32>))| {
+            (index, results[index].describe(&format!("{}{rest}", IdSet::from_iter(numbers))))
+        };
+        BTreeMap::from_iter(groups.into_iter().map(line)).into_values().collect()
     }
 }
 
@@ -343,7 +369,8 @@ impl ChangeReport {
 
     /// All of it in one line: `postgres 4121 and 3 more: 9 threads on CPU 0-3; moved 300 MiB`.
     pub fn summary(&self) -> String {
-        match (self.processes.first(), self.settings.first()) {
+        let settings = SettingResult::describe_all(&self.settings);
+        match (self.processes.first(), settings.first()) {
             (Some(first), _) => {
                 let moved = self.migrations().map(|migration| migration.moved_bytes).reduce(u64::saturating_add);
                 let moved = moved.map(|bytes| format!("; moved {}", size(bytes))).unwrap_or_default();
@@ -355,7 +382,7 @@ impl ChangeReport {
                 )
             }
             (None, None) if !self.properties.is_empty() => self.properties[0].describe(),
-            (None, Some(first)) => first.describe() + &and_more(self.settings.len()),
+            (None, Some(first)) => format!("{first}{}", and_more(settings.len())),
             (None, None) => Vec::from_iter(self.errors.iter().chain(&self.notes).cloned()).join("; "),
         }
     }

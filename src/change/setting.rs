@@ -1,15 +1,19 @@
-//! The table of kernel settings. Each is a file in `/proc` or `/sys`, or one file for each CPU, interrupt or cgroup.
+//! The table of kernel settings. Each is a file in `/proc` or `/sys`, or one file for each CPU, node,
+//! interrupt or cgroup.
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{CpuSet, IrqId};
+use crate::ids::{CpuSet, IrqId, NodeId};
 use crate::text::{shell_loop, shell_word};
 
 /// Why a managed interrupt cannot be moved.
 pub const MANAGED: &str = "the kernel manages it, and fires each queue's interrupt on the CPUs that use that queue; \
                            move the workload instead";
 
-/// A row of the table. In its texts, `{}` stands for the instance: a CPU, an interrupt or a cgroup.
+/// Stands between the CPU and the state's number in the instance of an idle state.
+const IDLE_STATE: &str = "/cpuidle/state";
+
+/// A row of the table. In its texts, `{}` stands for the instance: a CPU, a node, an interrupt or a cgroup.
 pub struct SettingDefinition {
     /// Its key in the journal, which never changes.
     pub name: &'static str,
@@ -23,7 +27,38 @@ pub struct SettingDefinition {
     cpupower: Option<&'static str>,
     /// What the kernel means by each error number.
     pub errors: &'static [(i32, &'static str)],
+    /// Set if `tune` offers it.
+    pub tunable: Option<Tunable>,
 }
+
+/// A setting as `tune` offers it.
+#[derive(Clone, Copy)]
+pub struct Tunable {
+    pub name: &'static str,
+    pub choices: Choices,
+}
+
+/// Which values a setting takes.
+#[derive(Clone, Copy)]
+pub enum Choices {
+    /// Its file lists them, with the present one in brackets.
+    InBrackets,
+    /// This file beside it lists them.
+    ListedIn(&'static str),
+    Words(&'static [&'static str]),
+    /// Names for the numbers from 0, and the highest number that is valid.
+    Numbered(&'static [&'static str], u32),
+    IdleStates,
+    /// A number of pages of this many bytes.
+    Pages(u64),
+}
+
+const fn tunable(name: &'static str, choices: Choices) -> Option<Tunable> {
+    Some(Tunable { name, choices })
+}
+
+const SWITCH: Choices = Choices::Numbered(&["off", "on"], 1);
+const PREFERENCES: &[&str] = &["default", "performance", "balance_performance", "balance_power", "power"];
 
 const PLAIN: SettingDefinition = SettingDefinition {
     name: "",
@@ -33,17 +68,21 @@ const PLAIN: SettingDefinition = SettingDefinition {
     owner_path: None,
     cpupower: None,
     errors: &[],
+    tunable: None,
 };
 
 macro_rules! settings {
     ($($id:ident: $name:literal, $label:literal, $path:literal $(, $field:ident: $value:expr)*;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        /// They sort in an order in which the kernel accepts them, both to set and to restore.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum Setting { $(#[serde(rename = $name)] $id),* }
 
         impl Setting {
+            pub const ALL: &[Self] = &[$(Self::$id),*];
+
             pub fn definition(self) -> &'static SettingDefinition {
                 match self { $(Self::$id => {
-                    &SettingDefinition { name: $name, label: $label, path: $path, $($field: $value,)* ..PLAIN }
+                    const { &SettingDefinition { name: $name, label: $label, path: $path, $($field: $value,)* ..PLAIN } }
                 })* }
             }
         }
@@ -66,16 +105,39 @@ settings! {
     CpuMax: "cpu-max", "CPU quota of /{}", "{}/cpu.max";
     CfsQuota: "cfs-quota", "CPU quota of /{}", "{}/cpu.cfs_quota_us";
     Governor: "governor", "governor of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/scaling_governor",
-        cpupower: Some("frequency-set -g");
+        cpupower: Some("frequency-set -g"),
+        tunable: tunable("governor", Choices::ListedIn("scaling_available_governors"));
+    // The kernel's own list of preferences shrinks to one under the performance governor.
+    Epp: "epp", "EPP of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/energy_performance_preference",
+        errors: &[(libc::EBUSY, "the performance governor allows no other preference")],
+        tunable: tunable("epp", Choices::Words(PREFERENCES));
+    Boost: "boost", "boost", "sys/devices/system/cpu/cpufreq/boost", tunable: tunable("boost", SWITCH);
+    CpuBoost: "cpu-boost", "boost of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/boost",
+        errors: &[(libc::EINVAL, "boost is off for the whole machine, or the driver cannot switch it")];
     MaxFrequency: "max-khz", "kHz limit of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/scaling_max_freq",
         cpupower: Some("frequency-set -u");
-    Epp: "epp", "EPP of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/energy_performance_preference";
-    Boost: "boost", "boost", "sys/devices/system/cpu/cpufreq/boost";
-    IdleStateDisabled: "idle-disabled", "cpu{}/disable", "sys/devices/system/cpu/cpu{}/disable";
-    Thp: "thp", "THP", "sys/kernel/mm/transparent_hugepage/enabled";
-    NumaBalancing: "numa-balancing", "NUMA balancing", "proc/sys/kernel/numa_balancing";
-    ZoneReclaim: "zone-reclaim", "zone reclaim", "proc/sys/vm/zone_reclaim_mode";
-    Ksm: "ksm", "KSM", "sys/kernel/mm/ksm/run";
+    IdleStateDisabled: "idle-disabled", "of CPU {}", "sys/devices/system/cpu/cpu{}/disable",
+        errors: &[(libc::EPERM, "not permitted; grant CAP_SYS_ADMIN")],
+        tunable: tunable("deepest-idle", Choices::IdleStates);
+    Thp: "thp", "THP", "sys/kernel/mm/transparent_hugepage/enabled", tunable: tunable("thp", Choices::InBrackets);
+    ThpDefrag: "thp-defrag", "THP defrag", "sys/kernel/mm/transparent_hugepage/defrag",
+        tunable: tunable("thp-defrag", Choices::InBrackets);
+    NumaBalancing: "numa-balancing", "NUMA balancing", "proc/sys/kernel/numa_balancing",
+        errors: &[(libc::EINVAL, "memory tiering needs Linux 5.18")],
+        tunable: tunable("numa-balancing", Choices::Numbered(&["off", "on", "tiering", "on+tiering"], 3));
+    ZoneReclaim: "zone-reclaim", "zone reclaim", "proc/sys/vm/zone_reclaim_mode",
+        tunable: tunable("zone-reclaim", Choices::Numbered(&["off", "on"], 7));
+    Ksm: "ksm", "KSM", "sys/kernel/mm/ksm/run", tunable: tunable("ksm", Choices::Numbered(&["off", "on", "unmerge"], 2));
+    // The larger pages come first, while free memory is still in one piece.
+    HugePages1G: "hugepages-1g", "1 GiB pages of node {}",
+        "sys/devices/system/node/node{}/hugepages/hugepages-1048576kB/nr_hugepages",
+        errors: &[(libc::EINVAL, "this kernel reserves them only at boot")],
+        tunable: tunable("hugepages-1g", Choices::Pages(1 << 30));
+    HugePages2M: "hugepages-2m", "2 MiB pages of node {}",
+        "sys/devices/system/node/node{}/hugepages/hugepages-2048kB/nr_hugepages",
+        tunable: tunable("hugepages-2m", Choices::Pages(2 << 20));
+    // Its value is its whole text, which is empty while there is no such file.
+    BootFile: "boot-file", "/etc/tmpfiles.d/epyctop.conf", "etc/tmpfiles.d/epyctop.conf";
 }
 
 impl Setting {
@@ -84,7 +146,29 @@ impl Setting {
     }
 
     pub fn label(self, instance: &str) -> String {
-        self.definition().label.replace("{}", instance)
+        let label = |instance| self.definition().label.replace("{}", instance);
+        match instance.split_once(IDLE_STATE) {
+            Some((cpus, state)) => format!("idle state {state} {}", label(cpus)),
+            None => label(instance),
+        }
+    }
+
+    /// A value of its file, as people say it.
+    pub fn value_name(self, value: &str) -> &str {
+        let choices = match self {
+            Self::IdleStateDisabled => Some(Choices::Numbered(&["enabled", "disabled"], 1)),
+            Self::CpuBoost => Some(SWITCH),
+            _ => self.definition().tunable.map(|tunable| tunable.choices),
+        };
+        match (choices, value.parse::<usize>()) {
+            (Some(Choices::Numbered(names, _)), Ok(number)) => names.get(number).unwrap_or(&value),
+            _ => value,
+        }
+    }
+
+    /// The size of a page, if it is a hugetlb pool.
+    pub(super) fn page_bytes(self) -> Option<u64> {
+        if let Choices::Pages(bytes) = self.definition().tunable?.choices { Some(bytes) } else { None }
     }
 
     pub(super) fn owner_path(self, instance: &str) -> Option<String> {
@@ -99,6 +183,7 @@ pub enum SettingScope {
     Cpus(CpuSet),
     /// The C-state with this index, on these CPUs.
     IdleState(CpuSet, usize),
+    Node(NodeId),
     Irqs(Vec<IrqId>),
     /// The cgroup's folder, without the leading slash.
     Cgroup(String),
@@ -112,13 +197,37 @@ pub struct SettingChange {
 }
 
 impl SettingChange {
+    pub fn new(setting: Setting, scope: SettingScope, value: impl ToString) -> Self {
+        Self { setting, scope, value: value.to_string() }
+    }
+
+    /// What the kernel changes along with it, and does not change back. An undo needs these old values too.
+    pub(super) fn side_effect(&self, online: &CpuSet) -> Option<Self> {
+        match (self.setting, &*self.value) {
+            (Setting::Governor, "performance") => Some(Self { setting: Setting::Epp, ..self.clone() }),
+            (Setting::Boost, value) => Some(Self::new(Setting::CpuBoost, SettingScope::Cpus(online.clone()), value)),
+            _ => None,
+        }
+    }
+
+    /// Its files, with a wildcard where it applies to every CPU.
+    pub fn path_patterns(&self, online: &CpuSet) -> Vec<String> {
+        let instances = match &self.scope {
+            SettingScope::Cpus(cpus) if cpus == online => vec!["*".to_owned()],
+            SettingScope::IdleState(cpus, state) if cpus == online => vec![format!("*{IDLE_STATE}{state}")],
+            _ => self.instances(),
+        };
+        instances.iter().map(|instance| format!("/{}", self.setting.path(instance))).collect()
+    }
+
     pub(super) fn instances(&self) -> Vec<String> {
         match &self.scope {
             SettingScope::Machine => vec![String::new()],
             SettingScope::Cpus(cpus) => cpus.iter().map(|cpu| cpu.to_string()).collect(),
             SettingScope::IdleState(cpus, state) => {
-                cpus.iter().map(|cpu| format!("{cpu}/cpuidle/state{state}")).collect()
+                cpus.iter().map(|cpu| format!("{cpu}{IDLE_STATE}{state}")).collect()
             }
+            SettingScope::Node(node) => vec![node.to_string()],
             SettingScope::Irqs(irqs) => irqs.iter().map(IrqId::to_string).collect(),
             SettingScope::Cgroup(folder) => vec![folder.clone()],
         }
@@ -140,6 +249,7 @@ impl SettingChange {
             (SettingScope::IdleState(cpus, state), _) => {
                 format!("{} idle-set -{} {state}", cpupower(cpus), if value == "0" { 'e' } else { 'd' })
             }
+            (SettingScope::Node(node), _) => echo(&node.to_string()),
             (SettingScope::Irqs(_), _) => shell_loop("irq", &self.instances(), echo),
             (SettingScope::Cgroup(folder), _) => {
                 format!("echo {value} > {}", shell_word(&format!("/{}", setting.path(folder))))
@@ -156,4 +266,9 @@ pub struct SavedSetting {
     pub owner: Option<String>,
     pub old: String,
     pub new: String,
+    /// Set if the undo may find another value than `new`, as before that has been read back. It then replaces any.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unconfirmed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<i64>,
 }

@@ -5,6 +5,9 @@ use std::process::{Command, Stdio};
 
 use crate::ids::IdSet;
 use crate::sys::descriptors;
+use crate::text::parse_duration;
+
+pub const QUOTA: &str = "CPUQuota";
 
 /// Some properties of one unit.
 pub struct UnitProperties(HashMap<String, String>);
@@ -17,6 +20,15 @@ impl UnitProperties {
     /// A set of CPUs or nodes. systemd separates its ranges by spaces.
     pub fn set(&self, name: &str) -> IdSet<u32> {
         self.text(name).replace(' ', ",").parse().unwrap_or_default()
+    }
+
+    /// A property as `set-property` takes it. It is empty if it is not set.
+    pub fn value(&self, name: &str) -> String {
+        if name != QUOTA {
+            return self.set(name).to_string();
+        }
+        let per_second = parse_duration(self.text("CPUQuotaPerSecUSec"));
+        per_second.map(|time| format!("{}%", time.as_micros() as f64 / 1e4)).unwrap_or_default()
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -36,8 +48,7 @@ fn run(arguments: &[&str]) -> Result<String, String> {
 }
 
 pub fn show(unit: &str) -> Result<UnitProperties, String> {
-    const NAMES: &str =
-        "--property=LoadState,Transient,ControlGroup,AllowedCPUs,AllowedMemoryNodes,CPUAffinity,NUMAMask";
+    const NAMES: &str = "--property=LoadState,Transient,ControlGroup,AllowedCPUs,AllowedMemoryNodes,CPUAffinity,NUMAMask,CPUQuotaPerSecUSec";
     let text = run(&["show", "--all", NAMES, "--", unit])?;
     let pairs = text.lines().filter_map(|line| line.split_once('='));
     Ok(UnitProperties(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))

@@ -9,7 +9,6 @@ use super::journal::{BatchId, Journal, JournalEntry};
 use super::masks::{SavedMasks, cpuset_of};
 use super::pin::{MAX_TREE_PASSES, open};
 use super::results::{ChangeReport, ProcessReport, PropertyResult, SettingResult, ThreadResults, and_more};
-use super::setting::SavedSetting;
 use super::writer::Writer;
 use crate::collect::process::{ProcessFolder, process_tree, unusable_proc};
 use crate::ids::{CpuSet, Pid, ProcessId, Tid};
@@ -19,6 +18,7 @@ use crate::text::{Text, count};
 pub enum UndoTarget {
     Latest,
     All,
+    /// One change, or all of one group.
     Batch(BatchId),
     /// The latest change of the workload with this name.
     Workload(Text),
@@ -38,18 +38,21 @@ pub struct JournalledChange {
     pub workload: Option<Text>,
     pub settings: Vec<SettingResult>,
     pub properties: Vec<PropertyResult>,
+    /// Shared by the changes of one fix, which are undone together.
+    pub group: Option<BatchId>,
 }
 
 impl JournalledChange {
     pub fn summary(&self) -> String {
         let running = Vec::from_iter(self.processes.iter().filter_map(|(id, name)| Some((id.pid, name.as_ref()?))));
-        match (running.first(), self.settings.first()) {
+        let settings = SettingResult::describe_all(&self.settings);
+        match (running.first(), settings.first()) {
             _ if !self.properties.is_empty() => {
                 format!("changed {}", Vec::from_iter(self.properties.iter().map(PropertyResult::describe)).join(", "))
             }
             (Some(_), _) if let Some(workload) = &self.workload => format!("pinned {workload} to CPU {}", self.cpus),
             (Some((pid, name)), _) => format!("pinned {name} {pid}{} to CPU {}", and_more(running.len()), self.cpus),
-            (None, Some(first)) => format!("changed {}{}", first.describe(), and_more(self.settings.len())),
+            (None, Some(first)) => format!("changed {}{}", first, and_more(settings.len())),
             (None, None) => String::new(),
         }
     }
@@ -66,7 +69,7 @@ impl Writer {
     /// The changes by their time in microseconds, and an error for each file that cannot be read.
     pub fn journalled_changes(&self) -> Result<(BTreeMap<BatchId, JournalledChange>, Vec<String>), ChangeError> {
         let mut report = ChangeReport::default();
-        Ok((list(&Journal::open(&self.root)?, &mut report)?, report.errors))
+        Ok((list(&Journal::open(&self.root, None)?, &mut report)?, report.errors))
     }
 
     /// Pages stay where they are.
@@ -84,11 +87,16 @@ impl Writer {
             UndoTarget::Workload(name) => change.workload.as_ref() == Some(name),
             _ => true,
         };
-        let latest = changes.iter().rfind(|(_, change)| is_candidate(change)).map(|(&batch, _)| batch);
+        let latest = changes
+            .iter()
+            .rfind(|(_, change)| is_candidate(change))
+            .map(|(&batch, change)| change.group.unwrap_or(batch));
         for (batch, change) in changes.into_iter().rev() {
+            let group = change.group.unwrap_or(batch);
             let is_wanted = match *target {
-                UndoTarget::Batch(wanted) => batch == wanted,
-                UndoTarget::Latest | UndoTarget::Workload(_) => Some(batch) == latest,
+                UndoTarget::Batch(wanted) => group == wanted,
+                UndoTarget::Latest => Some(group) == latest,
+                UndoTarget::Workload(_) => Some(group) == latest && is_candidate(&change),
                 _ => true,
             };
             if is_wanted {
@@ -110,21 +118,22 @@ fn list(journal: &Journal, report: &mut ChangeReport) -> Result<BTreeMap<BatchId
         let name = report.add_error(open(id)).flatten().map(|folder| Text::from(&folder.stat.comm));
         for entry in report.add_error(journal.pins(id)).unwrap_or_default() {
             let change = changes.entry(entry.batch).or_default();
-            (change.cpus, change.workload) = (&change.cpus | &entry.cpus, entry.workload);
+            (change.cpus, change.workload, change.group) = (&change.cpus | &entry.cpus, entry.workload, entry.group);
             change.processes.push((id, name.clone()));
         }
     }
     for batch in journal.setting_batches()? {
-        for SavedSetting { setting, instance, old, new, .. } in
-            report.add_error(journal.settings(batch)).unwrap_or_default()
-        {
-            changes.entry(batch).or_default().settings.push(SettingResult { setting, instance, old, new });
+        for saved in report.add_error(journal.settings(batch)).unwrap_or_default() {
+            let change = changes.entry(batch).or_default();
+            change.group = saved.group;
+            change.settings.push(saved.into());
         }
     }
     for batch in journal.unit_batches()? {
         if let Some(unit) = report.add_error(journal.unit(batch)).flatten() {
             let change = changes.entry(batch).or_default();
-            (change.workload, change.properties) = (Some(Text::from(&unit.unit)), unit.planned());
+            (change.workload, change.properties, change.group) =
+                (Some(Text::from(&unit.unit)), unit.planned(), unit.group);
         }
     }
     changes.retain(|_, change| change.is_in_effect());

@@ -1,14 +1,15 @@
-//! Makes a pin outlast a restart, by setting a systemd unit's cpuset, and restores what the unit had before.
+//! Sets a systemd unit's cpuset or CPU quota, so that it outlasts a restart, and restores what the unit had before.
 
 use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::manager::{self};
+use super::config_file::replace_file;
+use super::manager;
 use super::plan::PinPlan;
 use super::results::{ChangeReport, PropertyResult};
-use super::systemctl::{self, UnitProperties};
+use super::systemctl::{self, QUOTA, UnitProperties};
 use crate::ids::{Id, IdSet};
 use crate::sample::Manager;
 use crate::sys;
@@ -27,13 +28,15 @@ pub struct SavedUnit {
     is_transient: bool,
     /// The unit's `CPUAffinity`, if it conflicts with the new CPUs and so is cleared.
     cleared_affinity: Option<IdSet<u32>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SavedProperty {
     pub name: String,
-    pub old: IdSet<u32>,
-    pub new: IdSet<u32>,
+    pub old: String,
+    pub new: String,
     /// The earlier content of the drop-in that `systemctl set-property` writes.
     control_file: Option<String>,
 }
@@ -96,25 +99,49 @@ impl SavedUnit {
                 "with NUMAMask={numa_mask}, {unit} could not start on node {nodes}; change that first, or leave out --bind-memory"
             ));
         }
+        let wanted = [(CPUS, cpus.to_string()), (NODES, nodes.to_string())];
+        let wanted = &wanted[..if plan.request.bind_memory { 2 } else { 1 }];
+        Ok(Self { cleared_affinity, ..Self::read(unit, &shown, wanted, root) })
+    }
+
+    /// The same for one `NAME=VALUE` of a remedy.
+    pub fn of_assignment(unit: &str, assignment: &str, root: &Path) -> Result<Self, String> {
+        if sys::effective_uid() != 0 {
+            return Err(format!("changing {unit} is not permitted; run as root"));
+        }
+        let shown = systemctl::show(unit)?;
+        if shown.text("ControlGroup").is_empty() {
+            return Err(format!("the system's systemd does not run {unit}; run the command where it does"));
+        }
+        let (name, value) = assignment.split_once('=').unwrap_or((assignment, ""));
+        Ok(Self::read(unit, &shown, &[(name, value.to_owned())], root))
+    }
+
+    fn read(unit: &str, shown: &UnitProperties, wanted: &[(&str, String)], root: &Path) -> Self {
         let read = |path: String| fs::read_to_string(root.join(path)).ok();
-        let wanted = [(CPUS, cpus)].into_iter().chain(plan.request.bind_memory.then_some((NODES, nodes)));
-        let property = |(name, new): (&str, _)| SavedProperty {
-            name: name.to_owned(),
-            old: shown.set(name),
-            new,
+        let property = |(name, new): &(&str, String)| SavedProperty {
+            name: name.to_string(),
+            old: shown.value(name),
+            new: new.clone(),
             control_file: read(control_path(unit, name)),
         };
-        let (properties, override_file) = (wanted.map(property).collect(), read(override_path(unit)));
-        Ok(Self { unit: unit.to_owned(), properties, override_file, is_transient, cleared_affinity })
+        Self {
+            unit: unit.to_owned(),
+            properties: wanted.iter().map(property).collect(),
+            override_file: read(override_path(unit)),
+            is_transient: shown.text("Transient") == "yes",
+            cleared_affinity: None,
+            group: None,
+        }
     }
 
     /// The changes as they are planned.
     pub fn planned(&self) -> Vec<PropertyResult> {
-        let affinity = self.cleared_affinity.iter().map(|old| self.result("CPUAffinity", old, &IdSet::default()));
+        let affinity = self.cleared_affinity.iter().map(|old| self.result("CPUAffinity", &old.to_string(), ""));
         self.properties.iter().map(|it| self.result(&it.name, &it.old, &it.new)).chain(affinity).collect()
     }
 
-    fn result(&self, property: &str, old: &IdSet<u32>, new: &IdSet<u32>) -> PropertyResult {
+    fn result(&self, property: &str, old: &str, new: &str) -> PropertyResult {
         PropertyResult {
             unit: self.unit.clone(),
             property: property.to_owned(),
@@ -127,7 +154,7 @@ impl SavedUnit {
     pub fn apply(&self, root: &Path) -> Result<Vec<PropertyResult>, String> {
         let assignments = Vec::from_iter(self.properties.iter().map(|it| format!("{}={}", it.name, it.new)));
         let is_set = |shown: UnitProperties| {
-            self.properties.iter().all(|it| shown.set(&it.name) == it.new)
+            self.properties.iter().all(|it| shown.value(&it.name) == it.new)
                 && (self.cleared_affinity.is_none() || shown.set("CPUAffinity").is_empty())
         };
         systemctl::set_properties(&self.unit, &assignments)?;
@@ -149,7 +176,11 @@ impl SavedUnit {
 
     /// Later lines win, so what an earlier pin has set is kept unless this one sets it too.
     fn override_text(&self) -> String {
-        let section = if self.unit.ends_with(".scope") { "Scope" } else { "Service" };
+        let section = match self.unit.rsplit('.').next() {
+            Some("scope") => "Scope",
+            Some("slice") => "Slice",
+            _ => "Service",
+        };
         let head = || format!("# Written by epyctop pin --persist. epyctop undo takes it back.\n[{section}]\n");
         let affinity = self.cleared_affinity.iter().map(|_| "CPUAffinity=\n".to_owned());
         let lines = self.properties.iter().map(|SavedProperty { name, new, .. }| format!("{name}=\n{name}={new}\n"));
@@ -165,16 +196,21 @@ impl SavedUnit {
         }
         let mut restored = Vec::new();
         for property @ SavedProperty { name, old, new, control_file } in &self.properties {
-            let (folder, present) = (if name == CPUS { CPU_DIR } else { NODE_DIR }, before.set(name));
-            let all: IdSet<u32> = SysFs::at(root).parse(&format!("{folder}/online")).unwrap_or_default();
-            // The last two are left by a change or an undo that was interrupted.
-            if is_loaded && ![new, old, &(old | new), &all].contains(&&present) {
+            // An interrupted change or undo leaves a cpuset with both values together, or with everything.
+            let (mut both, mut all) = (None, None);
+            if name != QUOTA {
+                let [old, new]: [IdSet<u32>; 2] = [old, new].map(|ids| ids.parse().unwrap_or_default());
+                let online = SysFs::at(root).text(&format!("{}/online", if name == CPUS { CPU_DIR } else { NODE_DIR }));
+                (both, all) = (Some((&old | &new).to_string()), online);
+            }
+            let present = before.value(name);
+            if is_loaded && ![new, old].into_iter().chain(&both).chain(&all).any(|value| *value == present) {
                 report.errors.push(format!("{unit}: something else has set {name}={present} since, which stays"));
                 continue;
             }
             if is_loaded {
                 // The kernel refuses to empty a cpuset that has tasks, so it would keep the narrow value.
-                for value in old.is_empty().then_some(&all).into_iter().chain([old]) {
+                for value in all.iter().filter(|_| old.is_empty()).chain([old]) {
                     systemctl::set_properties(unit, &[format!("{name}={value}")])?;
                 }
                 restored.push(property);
@@ -188,7 +224,7 @@ impl SavedUnit {
         let after = systemctl::show(unit)?;
         let names =
             restored.iter().map(|property| &*property.name).chain(self.cleared_affinity.iter().map(|_| "CPUAffinity"));
-        report.properties.extend(names.map(|name| self.result(name, &before.set(name), &after.set(name))));
+        report.properties.extend(names.map(|name| self.result(name, &before.value(name), &after.value(name))));
         Ok(())
     }
 }
@@ -204,12 +240,9 @@ fn override_path(unit: &str) -> String {
 
 /// Replaces a drop-in in one step. Without content it removes the file, and its folder if that is then empty.
 fn write_file(path: &Path, content: Option<&str>) -> Result<(), String> {
-    let (folder, draft) = (path.parent().unwrap_or(path), path.with_extension("draft"));
     let result = match content {
-        Some(content) => {
-            fs::create_dir_all(folder).and_then(|()| fs::write(&draft, content)).and_then(|()| fs::rename(&draft, path))
-        }
-        None if path.exists() => fs::remove_file(path).map(|()| drop(fs::remove_dir(folder))),
+        Some(content) => replace_file(path, content),
+        None if path.exists() => fs::remove_file(path).map(|()| drop(fs::remove_dir(path.parent().unwrap_or(path)))),
         None => Ok(()),
     };
     result.map_err(|error| format!("{}: {error}", path.display()))

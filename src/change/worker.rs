@@ -8,8 +8,10 @@ use std::thread::{self, JoinHandle};
 
 use super::control::{ChangeControl, Progress};
 use super::error::ChangeError;
+use super::fix::Inspector;
 use super::irq::IrqPlan;
 use super::plan::PinPlan;
+use super::request::Change;
 use super::results::ChangeReport;
 use super::undo::UndoTarget;
 use super::writer::Writer;
@@ -18,6 +20,8 @@ use crate::topology::Topology;
 pub enum JobResult {
     Progress(Progress),
     Applied(Result<ChangeReport, ChangeError>),
+    /// The reports of the steps of a fix.
+    Fixed(Result<Vec<ChangeReport>, ChangeError>),
     /// With whether this session has an earlier change to undo.
     Undone(Result<ChangeReport, ChangeError>, bool),
     NothingToUndo,
@@ -26,6 +30,7 @@ pub enum JobResult {
 enum Job {
     Pin(Box<PinPlan>, Arc<Topology>),
     MoveIrqs(IrqPlan),
+    Fix(Vec<Change>, Inspector),
     Undo,
 }
 
@@ -48,6 +53,13 @@ impl ChangeWorker {
                 let result = match job {
                     Job::Pin(plan, topology) => writer.pin(&plan, &topology, &control),
                     Job::MoveIrqs(plan) => writer.move_irqs(&plan, &control),
+                    Job::Fix(changes, inspect) => {
+                        let result = writer.fix(&changes, inspect, &control);
+                        let changed = result.iter().flatten().find(|report| report.changed_anything());
+                        batches.extend(changed.map(|report| Some(report.batch)));
+                        deliver(JobResult::Fixed(result));
+                        continue;
+                    }
                     Job::Undo => {
                         deliver(undo_last(&writer, &mut batches, &control));
                         continue;
@@ -70,6 +82,10 @@ impl ChangeWorker {
 
     pub fn move_irqs(&self, plan: IrqPlan) {
         self.send(Job::MoveIrqs(plan));
+    }
+
+    pub fn fix(&self, changes: Vec<Change>, inspect: Inspector) {
+        self.send(Job::Fix(changes, inspect));
     }
 
     /// Undoes this session's latest change, and first stops moving its pages.

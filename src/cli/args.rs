@@ -9,6 +9,8 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use super::bench::Bench;
 use super::check::Check;
 use super::cpus::Cpus;
+use super::diff::DiffArgs;
+use super::export::Export;
 use super::flags::ViewFlags;
 use super::machine::Machine;
 use super::pin::Pin;
@@ -19,6 +21,8 @@ use super::run::Run;
 use super::serve::Serve;
 use super::snapshot::SnapshotFlags;
 use super::stat::Stat;
+use super::trial::Trial;
+use super::tune::Tune;
 use super::undo::Undo;
 use crate::feed::ReplayTime;
 
@@ -60,6 +64,10 @@ pub enum Command {
     Undo(Undo),
     Run(Run),
     Check(Check),
+    Tune(Tune),
+    Trial(Trial),
+    Diff(DiffArgs),
+    Export(Export),
     Bench(Bench),
     #[command(subcommand, arg_required_else_help = false)]
     Plan(Plan),
@@ -102,6 +110,7 @@ impl Args {
             ids.iter().copied().find(given).map(|id| format!("{} cannot be used with {with}", flag(id)))
         };
         let problem = match &args {
+            Self { command: Some(Command::Diff(_)), .. } => None,
             Self { at: Some(_), replay: None, .. } => Some("--at needs --replay".to_owned()),
             Self { sysroot: Some(_), .. } => clash("--sysroot", &["replay", "pid", "clock", "skip_cpus"]),
             Self { replay: Some(_), .. } => clash("--replay", &["clock", "skip_cpus"]),

@@ -1,19 +1,23 @@
 //! `epyctop check`
 
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::flags::{CounterSourceArgs, TextOrJson};
 use super::machine::{Machine, NO_SAMPLE};
-use super::output::print;
+use super::output::{print, print_regardless, with_control};
 use super::{machine, values};
+use crate::change::{ChangeReport, Writer};
 use crate::collect::CounterChoice;
 use crate::collect::Request;
-use crate::feed::SampleSeries;
-use crate::findings::{CheckReport, Severity};
+use crate::feed::{self, SampleSeries};
+use crate::findings::{CheckReport, FixPlan, RuleChoice, Severity};
 use crate::model::Figures;
-use crate::report;
+use crate::report::fix::{outcome_text, preview_text};
+use crate::report::pin::report_text;
+use crate::report::{self, json};
 
 const SOMETHING_TO_REPORT: u8 = 1;
 
@@ -39,19 +43,113 @@ pub struct Check {
     #[arg(long)]
     commands: bool,
 
+    /// Preview the remedies of the warnings, ask, apply them, and check again; one undo takes them back
+    #[arg(long)]
+    fix: bool,
+
+    /// Apply them without asking
+    #[arg(short, long, requires = "fix")]
+    yes: bool,
+
+    /// Only preview them
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Check only these rules; --fix then applies the remedies of their notes too
+    #[arg(long, value_name = "RULE,...", value_parser = values::rules)]
+    only: Vec<values::RuleList>,
+
+    /// Leave these rules out
+    #[arg(long, value_name = "RULE,...", value_parser = values::rules)]
+    ignore: Vec<values::RuleList>,
+
     /// Output format
     #[arg(long, ignore_case = true, default_value = "text")]
     format: TextOrJson,
 }
 
-pub fn run(check: &Check, machine: &Machine) -> Result<u8> {
-    let check_report = CheckReport::of(&figures(check, machine)?);
+impl Check {
+    fn report(&self, figures: &Figures) -> CheckReport {
+        let [only, ignored] =
+            [&self.only, &self.ignore].map(|lists| lists.iter().flat_map(|list| list.0.clone()).collect());
+        CheckReport::of_chosen(figures, &RuleChoice { only, ignored })
+    }
+
+    fn status(&self, report: &CheckReport) -> u8 {
+        let has_failed = report.count(Severity::Warn) > 0 || (self.strict && report.lacks_required_rule());
+        if has_failed { SOMETHING_TO_REPORT } else { 0 }
+    }
+}
+
+pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
+    if check.fix && !check.dry_run {
+        ensure!(*machine == Machine::Live, "--fix works on this machine only; --dry-run previews another's remedies");
+        writer.ensure_enabled()?;
+    }
+    let figures = figures(check, machine)?;
+    let report = check.report(&figures);
+    if check.fix || check.dry_run {
+        let chosen = report.findings.iter().filter(|it| it.evidence.level == Severity::Warn || !check.only.is_empty());
+        return fix(check, &FixPlan::of(chosen, &figures), &report, writer);
+    }
     let text = match check.format {
-        TextOrJson::Json => report::json::check(&check_report)?,
-        TextOrJson::Text => report::check_text(&check_report),
+        TextOrJson::Json => json::check(&report, None, None)?,
+        TextOrJson::Text => report::check_text(&report),
     };
-    let has_failed = check_report.count(Severity::Warn) > 0 || (check.strict && check_report.lacks_required_rule());
-    print(&text).map(|()| if has_failed { SOMETHING_TO_REPORT } else { 0 })
+    print(&text).map(|()| check.status(&report))
+}
+
+/// The status is that of the last check, or 1 if a change was applied only in part.
+fn fix(check: &Check, plan: &FixPlan, before: &CheckReport, writer: &Writer) -> Result<u8> {
+    let say = |text: &str| {
+        if check.format == TextOrJson::Text {
+            print_regardless(text, TextOrJson::Text);
+        }
+    };
+    let finish = |last_line: &str, report: &CheckReport, steps: Option<&[ChangeReport]>| {
+        say(&format!("{}\n{last_line}\n", report::result_line(report)));
+        if check.format == TextOrJson::Json {
+            print_regardless(&json::check(report, Some(plan), steps)?, TextOrJson::Json);
+        }
+        Ok(check.status(report))
+    };
+    let preview = preview_text(plan);
+    if !preview.is_empty() {
+        say(&format!("{preview}\n"));
+    }
+    if plan.changes.is_empty() {
+        let has_notes = check.only.is_empty() && before.count(Severity::Note) > 0;
+        let hint = if has_notes { " --only RULE applies that of a note." } else { "" };
+        return finish(&format!("Nothing was changed: there is no remedy to apply.{hint}"), before, None);
+    }
+    if check.dry_run {
+        return finish("Nothing was changed: this is a dry run.", before, None);
+    }
+    if !check.yes && !confirm(if check.format == TextOrJson::Json { &preview } else { "" })? {
+        return finish("Nothing was changed.", before, None);
+    }
+
+    let steps = with_control(|control| writer.fix(&plan.changes, feed::inspect_for, control))??;
+    say(&String::from_iter(steps.iter().map(report_text)));
+    say("\nChecking again…\n");
+    let after = check.report(&figures(check, &Machine::Live)?);
+    say(&format!("{}\n", outcome_text(plan, before, &after)));
+    let has_changed = steps.iter().any(ChangeReport::changed_anything);
+    let status =
+        finish(if has_changed { "To undo: epyctop undo" } else { "Nothing was changed." }, &after, Some(&steps))?;
+    Ok(if steps.iter().all(ChangeReport::is_complete) { status } else { SOMETHING_TO_REPORT })
+}
+
+/// Asks on standard error, after the part of the preview that standard output has not shown.
+fn confirm(preview: &str) -> Result<bool> {
+    ensure!(
+        io::stdin().is_terminal(),
+        "nothing was changed: there is no terminal to ask on; add --yes to apply the remedies"
+    );
+    write!(io::stderr(), "{preview}Apply these remedies? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
 
 fn figures(check: &Check, machine: &Machine) -> Result<Figures> {

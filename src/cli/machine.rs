@@ -8,16 +8,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use indicatif::ProgressBar;
 
 use super::flags::{CounterSourceArgs, SamplingFlags, SelectorFlags};
 use super::output::print_message;
 use crate::collect::CounterChoice;
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector, CounterOptions, Request};
+use crate::compare::RecordingSummary;
 use crate::feed::ReplayTime;
 use crate::ids::{CpuSet, Pid, ProcessId};
-use crate::record::Recording;
-use crate::sample::Sample;
+use crate::record::{OpenError, Recording};
+use crate::sample::{Redactor, Sample};
 use crate::sys::affinity;
 use crate::sysfs::{CPU_DIR, SysFs};
 use crate::topology::locality::DeviceCpus;
@@ -26,6 +28,7 @@ use crate::topology::{Topology, selector};
 /// For a snapshot and for `check`.
 pub const DEFAULT_INTERVALS: u32 = 3;
 pub const NO_SAMPLE: &str = "the recording has no readable sample";
+pub const NO_INTERVAL: &str = "it has only one readable sample, and figures need two; record for longer";
 
 /// What `--sysroot`, `--replay` and `--at` select.
 #[derive(PartialEq)]
@@ -136,14 +139,32 @@ fn select(selector: &str, topology: &Topology, files: Option<&SysFs>, devices: &
     Ok(cpus)
 }
 
+/// The file of `--replay`.
 pub fn open_recording(path: &Path) -> Result<Recording> {
-    let is_stdin = path.as_os_str() == "-";
-    ensure!(
-        !(is_stdin && io::stdin().is_terminal()),
-        "--replay -: standard input is a terminal; pipe a recording in, or name it"
-    );
-    let file = if is_stdin { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) };
-    file.map_err(From::from).and_then(Recording::open).with_context(|| format!("--replay {}", path.display()))
+    open_input(path).and_then(|file| Ok(Recording::open(file)?)).with_context(|| format!("--replay {}", path.display()))
+}
+
+/// A file, or standard input for `-`.
+pub fn open_input(path: &Path) -> Result<File> {
+    if path.as_os_str() != "-" {
+        return Ok(File::open(path).map_err(OpenError::from)?);
+    }
+    ensure!(!io::stdin().is_terminal(), "standard input is a terminal; pipe a recording in, or name it");
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
+/// Summarizes the span that these samples cover, in steps.
+pub fn summarize(
+    recording: &mut Recording,
+    steps: &[u32],
+    blocks: usize,
+    mut redactor: Option<Redactor>,
+    progress: &ProgressBar,
+) -> Result<RecordingSummary> {
+    let samples = steps.iter().inspect(|_| progress.inc(1)).filter_map(|&step| recording.read(step));
+    let samples = samples.map(|sample| Redactor::apply(redactor.as_mut(), sample));
+    let summary = RecordingSummary::of(samples, steps.len().saturating_sub(1), blocks);
+    summary.filter(|summary| summary.seconds() > 0.0).context(NO_INTERVAL)
 }
 
 /// The sample of `--at`, or else the last, and its number.

@@ -3,7 +3,10 @@
 mod args;
 mod bench;
 mod check;
+mod child;
 mod cpus;
+mod diff;
+mod export;
 mod flags;
 mod machine;
 mod monitor;
@@ -16,6 +19,8 @@ mod run;
 mod serve;
 mod snapshot;
 mod stat;
+mod trial;
+mod tune;
 mod undo;
 mod values;
 
@@ -60,6 +65,10 @@ fn dispatch(args: &Args) -> Result<u8> {
         ensure!(*machine == Machine::Live, "{command} works on this machine only; leave out --sysroot and --replay");
         Ok(())
     };
+    let own_files = |command: &str| {
+        ensure!(*machine == Machine::Live, "{command} takes its files as arguments; leave out --sysroot and --replay");
+        Ok(())
+    };
     let can_draw = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
     match &args.command {
         Some(Command::Pin(pin)) => return live_only("pin").and_then(|()| pin::run(pin, writer)),
@@ -67,8 +76,12 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Run(run)) => return live_only("run").and_then(|()| run::run(run)),
         Some(Command::Stat(stat)) => return live_only("stat").map(|()| stat::run(stat.words.clone())),
         Some(Command::Bench(bench)) => return live_only("bench").and_then(|()| bench::run(bench, args.read_only)),
-        Some(Command::Check(check)) => return check::run(check, machine),
-        Some(Command::Record(record)) => live_only("record").and_then(|()| record::run(record))?,
+        Some(Command::Check(check)) => return check::run(check, machine, writer),
+        Some(Command::Tune(tune)) => return live_only("tune").and_then(|()| tune::run(tune, writer)),
+        Some(Command::Record(record)) => return live_only("record").and_then(|()| record::run(record)),
+        Some(Command::Trial(trial)) => live_only("trial").and_then(|()| trial::run(trial))?,
+        Some(Command::Diff(diff)) => own_files("diff").and_then(|()| diff::run(diff, args.at))?,
+        Some(Command::Export(export)) => own_files("export").and_then(|()| export::run(export))?,
         Some(Command::Serve(serve)) => live_only("serve").and_then(|()| serve::run(serve))?,
         Some(Command::Plan(plan)) => plan::run(plan, machine)?,
         Some(Command::Cpus(cpus)) => cpus::run(cpus, machine)?,

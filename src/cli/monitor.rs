@@ -55,12 +55,15 @@ pub fn run(view: &ViewFlags, machine: &Machine, read_only: bool) -> Result<u8> {
     }
     let mut is_complete = true;
     for result in late_results {
-        if let JobResult::Applied(result) | JobResult::Undone(result, _) = result {
-            is_complete &= result.as_ref().is_ok_and(ChangeReport::is_complete);
-            let text =
-                result.map_or_else(|error| format!("nothing was changed: {error}"), |report| report_text(&report));
-            text.lines().for_each(print_message);
-        }
+        let results = match result {
+            JobResult::Applied(result) | JobResult::Undone(result, _) => result.map(|report| vec![report]),
+            JobResult::Fixed(results) => results,
+            JobResult::Progress(_) | JobResult::NothingToUndo => continue,
+        };
+        is_complete &= results.as_ref().is_ok_and(|reports| reports.iter().all(ChangeReport::is_complete));
+        let text = results
+            .map_or_else(|error| format!("nothing was changed: {error}"), |all| all.iter().map(report_text).collect());
+        text.lines().for_each(print_message);
     }
     Ok(u8::from(!is_complete))
 }

@@ -1,17 +1,12 @@
 //! `epyctop pin`
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::{PlacementFlags, SelectorFlags, TextOrJson};
-use super::output::{print_report, print_wait};
+use super::output::{print_report, with_control};
 use super::values::PinTarget;
 use super::{undo, values};
-use crate::change::{self, ChangeControl, ChangeReport, OptionStyle, PinPlan, PinRequest, Progress, Writer};
+use crate::change::{self, ChangeReport, OptionStyle, PinPlan, PinRequest, Writer};
 use crate::collect::process::ProcessFolder;
 use crate::collect::workload::cgroup_paths;
 use crate::collect::{self, Collector, DataKind};
@@ -156,21 +151,5 @@ fn find_processes(args: &Pin, topology: Topology) -> Result<(PinRequest, Collect
 }
 
 fn apply(plan: &PinPlan, topology: &Topology, writer: &Writer) -> Result<ChangeReport> {
-    let cancel = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&cancel))?;
-    }
-    signal_hook::flag::register(SIGHUP, Arc::default())?;
-    let style = ProgressStyle::with_template("Moving [{bar:30}] {binary_bytes} of {binary_total_bytes}; Ctrl-C stops")?;
-    let bar = ProgressBar::no_length().with_style(style.progress_chars("=> "));
-    let progress = &|progress| match progress {
-        Progress::Moving { bytes, total_bytes } => {
-            bar.update(|state| state.set_len(total_bytes));
-            bar.set_position(bytes);
-        }
-        waiting => print_wait(waiting),
-    };
-    let report = writer.pin(plan, topology, &ChangeControl { cancel: &cancel, progress });
-    bar.finish_and_clear();
-    report.context("nothing was changed")
+    with_control(|control| writer.pin(plan, topology, control))?.context("nothing was changed")
 }

@@ -1,16 +1,19 @@
 //! `epyctop record`
 
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
+use super::child::{self, FollowedCommand};
 use super::flags::SamplingFlags;
 use super::output::print_message;
 use super::values;
@@ -19,6 +22,7 @@ use crate::collect::Request;
 use crate::feed::{IdleKernelThreadFilter, LiveFeed, Recorder, SampleIntervals, Update};
 use crate::record::{Output, RecordingOptions};
 use crate::sample::Sample;
+use crate::sys::affinity;
 use crate::text::{count, format_duration, size};
 
 /// Write raw samples to a file, for --replay
@@ -45,48 +49,112 @@ pub struct Record {
     /// Replace the file if it exists
     #[arg(short, long)]
     force: bool,
+
+    /// After --, a command to run and follow; the recording ends with it, and its exit status is passed on
+    #[arg(last = true, conflicts_with_all = ["intervals", "duration"], value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
 }
 
-pub fn run(args: &Record) -> Result<()> {
-    let asked = args.sampling.find_pids()?;
+/// What the loop that writes the samples waits for.
+enum RecordEvent {
+    Sampled(Arc<Sample>),
+    Signal(i32),
+    /// The command has ended, but its pid is still its own.
+    CommandEnded,
+}
+
+/// Returns the command's status, or 0 without one.
+pub fn run(args: &Record) -> Result<u8> {
+    let has_command = !args.command.is_empty();
+    ensure!(
+        !has_command || args.file.as_os_str() != "-",
+        "the command's output would mix with the recording; name a file"
+    );
+    let (mut asked, own_cpus) = (args.sampling.find_pids()?, affinity::get(affinity::this_thread()));
     let mut collector = args.sampling.open_collector(CounterChoice::Basic)?;
-    // A sample, or None for the end.
-    let (sender, samples) = mpsc::sync_channel(16);
-    stop_on_signal(sender.clone())?;
+    let (sender, events) = mpsc::sync_channel(16);
+    watch_signals(sender.clone())?;
     let name = || args.file.display().to_string();
     let mut output = Output::create(&args.file, args.force).with_context(name)?;
 
     let interval = args.sampling.interval.min(args.duration.unwrap_or(Duration::MAX));
-    collector.request = Request { focus: asked.clone(), ..Request::of_rules() }.with_commands(args.sampling.commands);
-    let _live = LiveFeed::start(collector, SampleIntervals { interval, first: interval }, move |update| {
+    let request = |focus| Request { focus, ..Request::of_rules() }.with_commands(args.sampling.commands);
+    collector.request = request(asked.clone());
+    let samples = sender.clone();
+    let live = LiveFeed::start(collector, SampleIntervals { interval, first: interval }, move |update| {
         if let Update::Next(sample) = update {
-            let _ = sender.send(Some(sample));
+            let _ = samples.send(RecordEvent::Sampled(sample));
         }
     })?;
+    // The command starts after the first sample, so that the recording covers all of it.
+    let first = events.recv()?;
+    let mut command = None;
+    if has_command && matches!(first, RecordEvent::Sampled(_)) {
+        match FollowedCommand::start(&args.command, &own_cpus?, move || drop(sender.send(RecordEvent::CommandEnded))) {
+            Ok(started) => asked.insert(command.insert(started).pid()),
+            Err(error) => {
+                print_message(&format!("cannot run {}: {error}", args.command[0].display()));
+                return Ok(child::start_failure_status(&error));
+            }
+        };
+    }
 
-    let (mut filter, mut recorder) = (
-        IdleKernelThreadFilter::default(),
-        Recorder::new(RecordingOptions::here(asked.clone()), args.redact).with_commands(args.sampling.commands),
-    );
-    let progress = progress_bar(args, interval)?;
-    let (mut start_ns, mut elapsed) = (None, Duration::ZERO);
-    for sample in samples.iter().map_while(|sample: Option<Arc<Sample>>| sample) {
-        output.write(&recorder.record(filter.apply(&sample, &asked))?.frame).with_context(name)?;
-        elapsed = Duration::from_nanos(sample.at_ns - *start_ns.get_or_insert(sample.at_ns));
-        progress.set_message(summary(&output, elapsed));
-        progress.set_position(output.samples as u64 - 1);
-        let has_enough = args.intervals.is_some_and(|intervals| output.samples > intervals as usize);
-        if has_enough || args.duration.is_some_and(|duration| elapsed + interval / 2 > duration) {
+    let mut filter = IdleKernelThreadFilter::default();
+    let mut recorder =
+        Recorder::new(RecordingOptions::here(asked.clone()), args.redact).with_commands(args.sampling.commands);
+    let progress = if has_command { ProgressBar::hidden() } else { progress_bar(args, interval)? };
+    let (mut start_ns, mut has_ended, mut elapsed, mut written) = (None, false, Duration::ZERO, Ok(()));
+    for event in [first].into_iter().chain(&events) {
+        let sample = match (event, &command) {
+            (RecordEvent::Sampled(sample), _) => sample,
+            (RecordEvent::Signal(_), None) => break,
+            (RecordEvent::Signal(signal), Some(command)) => {
+                command.pass_on(signal);
+                continue;
+            }
+            (RecordEvent::CommandEnded, _) => {
+                has_ended = true;
+                live.sample_now(Instant::now());
+                continue;
+            }
+        };
+        // A full disk ends the recording, and not the command.
+        if written.is_ok() {
+            written = recorder
+                .record(filter.apply(&sample, &asked))
+                .map_err(Error::from)
+                .and_then(|it| Ok(output.write(&it.frame)?));
+            elapsed = Duration::from_nanos(sample.at_ns - *start_ns.get_or_insert(sample.at_ns));
+            progress.set_message(summary(&output, elapsed));
+            progress.set_position(output.samples.saturating_sub(1) as u64);
+        }
+        let is_done = match &command {
+            Some(command) => {
+                live.request(request(&asked | &command.descendants(&sample)));
+                has_ended
+            }
+            None => {
+                let has_enough = args.intervals.is_some_and(|intervals| output.samples > intervals as usize);
+                written.is_err()
+                    || has_enough
+                    || args.duration.is_some_and(|duration| elapsed + interval / 2 > duration)
+            }
+        };
+        if is_done {
             break;
         }
     }
-    output.finish().with_context(name)?;
-    let is_watched = !progress.is_hidden();
     progress.finish_and_clear();
-    if is_watched {
-        print_message(&format!("recorded {}; open it with epyctop --replay {}", summary(&output, elapsed), name()));
+    let status = command.map_or(Ok(0), FollowedCommand::status)?;
+    match written.and_then(|()| Ok(output.finish()?)).with_context(name) {
+        Err(error) if status == 0 => return Err(error),
+        Err(error) => print_message(&format!("{error:#}")),
+        Ok(()) if io::stderr().is_terminal() => {
+            print_message(&format!("recorded {}; open it with epyctop --replay {}", summary(&output, elapsed), name()));
+        }
+        Ok(()) => {}
     }
-    Ok(())
+    Ok(status)
 }
 
 fn summary(output: &Output, elapsed: Duration) -> String {
@@ -104,13 +172,16 @@ fn progress_bar(args: &Record, interval: Duration) -> Result<ProgressBar> {
 }
 
 /// SIGHUP is left alone, so that nohup works. Being killed by it loses no frame.
-fn stop_on_signal(samples: SyncSender<Option<Arc<Sample>>>) -> Result<()> {
+fn watch_signals(events: SyncSender<RecordEvent>) -> Result<()> {
     // With SIGXFSZ caught, a limit on file size gives an error like a full disk's.
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
     thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
             // A full queue means that the writer is stuck, as on a pipe that nobody reads.
-            if samples.try_send(None).is_err_and(|error| matches!(error, mpsc::TrySendError::Full(_))) {
+            if events
+                .try_send(RecordEvent::Signal(signal))
+                .is_err_and(|error| matches!(error, mpsc::TrySendError::Full(_)))
+            {
                 let _ = signal_hook::low_level::emulate_default_handler(signal);
             }
         }

@@ -34,7 +34,7 @@ const DESCRIPTION: &str = "\
 /// In roff, for the first page.
 const LAST_SECTIONS: &str = r#".SH "EXIT STATUS"
 0 done; 1 done with something to report (check found a warning, or a change or an undo was applied in part); 2 an error.
-run passes on its command's status, and stat has turbostat's.
+run and record pass on their command's status, and stat has turbostat's.
 .SH ENVIRONMENT
 NO_COLOR turns colour off.
 EPYCTOP_STATE_DIR names the folder of the undo journal, in place of /run/epyctop or /tmp/epyctop\-UID.
@@ -66,6 +66,7 @@ fn documented(root: Command) -> Command {
         .mut_subcommands(with_flags)
         .mut_subcommands(|command| match ANY_MACHINE_COMMANDS.contains(&command.get_name()) {
             true => add_flags_recursively(command, &shared),
+            false if command.get_name() == "diff" => command.args(shared.iter().filter(|flag| flag.get_id() == "at")),
             false => command,
         });
     root.build();

@@ -1,12 +1,13 @@
 //! `epyctop run`
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
-use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
+use super::child;
 use super::flags::SelectorFlags;
 use super::output::print_message;
 use crate::change::part_for;
@@ -20,8 +21,6 @@ use crate::topology::{Grouping, Level, Topology};
 
 /// As `env` does it, so that epyctop's own failures can be told from the command's.
 pub const FAILED: u8 = 125;
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
 
 /// Start a command on the CPUs of a selector
 #[derive(Debug, clap::Args)]
@@ -61,7 +60,7 @@ pub fn run(args: &Run) -> Result<u8> {
         .envs(variables.into_iter().filter(|(name, _)| env::var_os(name).is_none()))
         .exec();
     print_message(&format!("cannot run {}: {error}", program.display()));
-    Ok(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE })
+    Ok(child::start_failure_status(&error))
 }
 
 /// Returns the CPUs that the kernel has granted.

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::flags::ViewFlags;
 use super::machine::{self, DEFAULT_INTERVALS, Machine, NO_SAMPLE};
-use super::output::print;
+use super::output::{print, reading_progress};
 use super::values;
 use crate::collect::CounterChoice;
-use crate::feed::{Recorder, SampleSeries};
+use crate::feed::{Episode, EpisodeLog, Recorder, SampleSeries, stride_for};
 use crate::model::{DeltaSum, Figures};
 use crate::record::{Output, RecordingOptions};
 use crate::report;
@@ -32,8 +32,8 @@ pub struct SnapshotFlags {
     #[arg(long, ignore_case = true, help_heading = "Snapshot")]
     format: Option<Format>,
 
-    /// Number of intervals to report over [default: 3]
-    #[arg(short = 'n', long, value_name = "N", value_parser = values::count, help_heading = "Snapshot")]
+    /// Number of intervals to report over, or all of a recording [default: 3]
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::count_or_all, help_heading = "Snapshot")]
     intervals: Option<u32>,
 
     /// List the tree down to socket, ccd, ccx, core or cpu [default: the deepest level that fits on a page]
@@ -67,7 +67,8 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
         ..options
     };
     let options;
-    let figures = match machine {
+    let mut is_end_of_recording = false;
+    let (figures, episodes) = match machine {
         Machine::Recording { path, at } => {
             let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
             let is_same_file =
@@ -78,20 +79,30 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
             pids.difference(&recording.options().asked)
                 .try_for_each(|&pid| machine::find_recorded(pid, &last).map(drop))?;
             options = with_flags(recording.options());
-            let samples = machine::samples_up_to(&mut recording, end, options.intervals.unwrap_or(DEFAULT_INTERVALS));
-            let figures = sum(samples, &options, flags, view);
+            let earlier = recording.up_to(end).len().saturating_sub(1);
+            let intervals = (options.intervals.unwrap_or(DEFAULT_INTERVALS) as usize).min(earlier);
+            is_end_of_recording = options.intervals.is_none() && earlier > intervals;
+            let samples = machine::samples_up_to(&mut recording, end, intervals as u32);
+            let figures = sum(reading_progress(intervals + 1)?.wrap_iter(samples), intervals, &options, flags, view);
             machine::warn_of_losses(path, recording.losses());
             figures?
         }
         Machine::Sysroot(path) => {
             options = with_flags(RecordingOptions::here([].into()));
-            sum([Arc::new(machine::open_sysroot(path)?.0)], &options, flags, view)?
+            sum([Arc::new(machine::open_sysroot(path)?.0)], 0, &options, flags, view)?
         }
         Machine::Live => {
+            ensure!(flags.intervals != Some(u32::MAX), "-n all needs --replay; give a number");
             options = with_flags(RecordingOptions::here(view.sampling.find_pids()?));
             let (collector, intervals) =
                 (view.sampling.open_collector(CounterChoice::Uncore)?, flags.intervals.unwrap_or(DEFAULT_INTERVALS));
-            sum(SampleSeries::new(collector, view.sampling.interval, intervals, pids), &options, flags, view)?
+            sum(
+                SampleSeries::new(collector, view.sampling.interval, intervals, pids),
+                intervals as usize,
+                &options,
+                flags,
+                view,
+            )?
         }
     };
     let options = report::Options {
@@ -99,32 +110,39 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
         depth: options.depth.as_deref().and_then(Level::from_word),
         asked: options.asked,
         ascii: view.ascii || !locale_is_utf8(),
+        episodes,
+        is_end_of_recording,
     };
     print(&report::snapshot(&figures, &options)?)
 }
 
-/// Sums the samples into figures, and redacts and saves them if asked.
+/// Sums the samples into figures, follows their findings, and redacts and saves them if asked.
 fn sum(
     samples: impl IntoIterator<Item = Arc<Sample>>,
+    intervals: usize,
     options: &RecordingOptions,
     flags: &SnapshotFlags,
     view: &ViewFlags,
-) -> Result<Figures> {
+) -> Result<(Figures, Vec<Episode>)> {
     let path = flags.save.as_deref();
     let name = || format!("--save {}", path.unwrap_or(Path::new("")).display());
     ensure!(path != Some(Path::new("-")), "--save: the report goes to standard output; name a file");
     let mut output = path.map(|path| Output::create(path, flags.force)).transpose().with_context(name)?;
     let (mut redactor, mut recorder) =
         (view.redact.then(Redactor::default), Recorder::new(options.clone(), false).with_commands(true));
-    let mut sum = None;
-    for sample in samples {
+    let (mut sum, mut log) = (None, EpisodeLog::default());
+    for (index, sample) in samples.into_iter().enumerate() {
         let sample = if view.sampling.commands { sample } else { sample.without_commands() };
         let sample = Redactor::apply(redactor.as_mut(), sample);
         if let Some(output) = &mut output {
             output.write(&recorder.record(Arc::clone(&sample))?.frame).with_context(name)?;
         }
+        // A span that the rules see all at once has nothing that came and went.
+        if intervals > DEFAULT_INTERVALS as usize && (index % stride_for(intervals) == 0 || index == intervals) {
+            log.add(Arc::clone(&sample));
+        }
         sum = Some(DeltaSum::with(sum, sample));
     }
     output.iter_mut().try_for_each(Output::finish).with_context(name)?;
-    Ok(sum.context(NO_SAMPLE)?.into())
+    Ok((sum.context(NO_SAMPLE)?.into(), log.episodes()))
 }

@@ -9,10 +9,12 @@ use clap::builder::PossibleValue;
 use crate::bench::TestKind;
 use crate::collect::process::PlacementChoice;
 use crate::collect::{ClockSourceChoice, CounterChoice};
+use crate::findings::RULES;
 use crate::ids::Pid;
+use crate::report::export::RowScope;
 use crate::report::{CpuNotation, Format};
 use crate::sys::memory::Policy;
-use crate::text::parse_duration;
+use crate::text::{excerpt, parse_duration};
 use crate::topology::Level;
 
 /// `/proc/stat` counts in hundredths of a second, so shorter intervals are mostly noise.
@@ -26,6 +28,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn count(text: &str) -> Result<u32, String> {
     text.trim().parse().ok().filter(|&count| count > 0).ok_or_else(|| "give a whole number of at least 1".to_owned())
+}
+
+/// `all` gives the highest number.
+pub fn count_or_all(text: &str) -> Result<u32, String> {
+    if text.trim().eq_ignore_ascii_case("all") { Ok(u32::MAX) } else { count(text) }
 }
 
 pub fn interval(text: &str) -> Result<Duration, String> {
@@ -73,6 +80,30 @@ pub fn pids(text: &str) -> Result<PidList, String> {
     let (mut pids, mut seen) = (words.map(pid).collect::<Result<Vec<_>, _>>()?, BTreeSet::new());
     pids.retain(|&pid| seen.insert(pid));
     Ok(PidList(if pids.is_empty() { vec![pid(text)?] } else { pids }))
+}
+
+#[derive(Clone, Debug)]
+pub struct RuleList(pub Vec<&'static str>);
+
+/// Ids of rules, separated by commas or spaces.
+pub fn rules(text: &str) -> Result<RuleList, String> {
+    let find = |word: &str| {
+        let (word, ids) = (word.to_lowercase().replace('_', "-"), RULES.iter().map(|rule| rule.id));
+        ids.clone().find(|id| *id == word).ok_or_else(|| {
+            let closest = ids.max_by(|a, b| strsim::jaro_winkler(a, &word).total_cmp(&strsim::jaro_winkler(b, &word)));
+            format!("there is no rule '{}'; the closest is {}", excerpt(&word), closest.unwrap_or_default())
+        })
+    };
+    let ids =
+        text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty()).map(find).collect::<Result<Vec<_>, _>>()?;
+    if ids.is_empty() { Err("give the id of a rule, such as remote-memory".to_owned()) } else { Ok(RuleList(ids)) }
+}
+
+pub fn row_scope(text: &str) -> Result<RowScope, &'static str> {
+    if ["workload", "workloads"].contains(&&*text.trim().to_lowercase()) {
+        return Ok(RowScope::Workloads);
+    }
+    text.parse().map(RowScope::Parts).map_err(|_| "give machine, socket, node, ccd, ccx, core, cpu or workload")
 }
 
 /// What `pin` applies to.

@@ -92,7 +92,7 @@ mod tests {
     fn a_live_finding_shows_from_its_third_sample_in_a_row() {
         let evidence = Evidence::new(Severity::Warn, String::new(), "");
         let finding = Finding { rule: &RULES[0], evidence, workload: None, command: None };
-        let seen = CheckReport { findings: vec![finding], skipped: Vec::new() };
+        let seen = CheckReport { findings: vec![finding], skipped: Vec::new(), ..CheckReport::default() };
         let mut tracker = FindingsTracker::default();
         // Sample 2 is amended once.
         let samples = [(1, true), (2, true), (2, true), (3, true), (4, false), (5, true), (6, true), (7, true)];

@@ -6,7 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::pages::attach_pages;
-use crate::collect::{Collector, DataKind};
+use crate::change::Change;
+use crate::collect::{Collector, DataKind, live_topology};
 use crate::ids::{Pid, ProcessId};
 use crate::model::Figures;
 use crate::sample::Sample;
@@ -31,6 +32,17 @@ pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool
     let wanted = &collector.request.focus;
     attach_pages(&mut after, |id| wanted.contains(&id.pid).then(|| Arc::new(collector.locate_pages(id))));
     Figures::between(Some(&Arc::new(before)), &Arc::new(after))
+}
+
+/// What the plan of one change of a fix needs, as this machine is now.
+pub fn inspect_for(change: &Change) -> Result<Figures, String> {
+    let mut collector = Collector::without_counters(live_topology()).map_err(|error| error.to_string())?;
+    let Change::Pin(request) = change else {
+        collector.request.kinds.insert(DataKind::Interrupts);
+        return Ok(Figures::between(None, &Arc::new(collector.sample())));
+    };
+    collector.request.kinds.extend([DataKind::Guests, DataKind::Workloads]);
+    Ok(inspect(collector, &request.processes, request.children))
 }
 
 /// One instant, with every workload.

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
 
+use super::episodes::{Episode, SampleTime};
 use super::findings_tracker::{Findings, FindingsTracker};
 use super::{RecordedSample, ReplayTime};
-use crate::findings::CheckReport;
+use crate::findings::{CheckReport, Severity};
 use crate::model::{CpuLoads, Figures, LoadHistory};
 use crate::record::Recording;
 use crate::sample::{Redactor, Sample};
@@ -20,6 +21,7 @@ const SPEEDS: [f64; 9] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 256.0];
 const NORMAL_SPEED: usize = 2;
 /// At high speed, samples are skipped rather than drawn faster than this.
 const MIN_FRAME: Duration = Duration::from_millis(100);
+const PAST_A_MARK: Duration = Duration::from_millis(3500);
 /// More than any timeline is wide.
 const STRIP_LENGTH: usize = 1000;
 
@@ -34,6 +36,8 @@ pub enum Seek {
     To(ReplayTime),
     /// To a fraction of the timeline.
     Along(f64),
+    /// To the next point at which a finding comes or goes, or with `false` to the previous one.
+    ToMark(bool),
     Faster,
     Slower,
 }
@@ -54,6 +58,15 @@ pub struct Timeline {
     pub length: Duration,
     /// The machine's Busy% from start to end, in equal steps of time.
     pub strip: Vec<Option<f64>>,
+    pub marks: Vec<TimelineMark>,
+}
+
+/// A point at which a finding came or went.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimelineMark {
+    pub elapsed: Duration,
+    pub level: Severity,
+    pub has_gone: bool,
 }
 
 pub struct Player {
@@ -70,6 +83,8 @@ pub struct Player {
     loads: BTreeMap<u32, Arc<CpuLoads>>,
     tracker: FindingsTracker,
     redactor: Option<Redactor>,
+    /// By time.
+    marks: Vec<TimelineMark>,
 }
 
 impl Player {
@@ -87,6 +102,7 @@ impl Player {
             loads: BTreeMap::new(),
             tracker: FindingsTracker::default(),
             redactor: None,
+            marks: Vec::new(),
         }
     }
 
@@ -106,6 +122,24 @@ impl Player {
 
     pub fn zone(&self) -> &TimeZone {
         &self.zone
+    }
+
+    /// Marks the timeline where these findings came and went.
+    pub fn mark(&mut self, episodes: &[Episode]) {
+        let start = Duration::from_millis(self.ends_ms().0);
+        self.marks.clear();
+        for episode in episodes {
+            let mark = |at: SampleTime, has_gone| TimelineMark {
+                elapsed: Duration::from_millis(at.at_ns / 1_000_000).saturating_sub(start),
+                level: episode.finding.evidence.level,
+                has_gone,
+            };
+            if episode.came_or_went() {
+                self.marks.push(mark(episode.start, false));
+                self.marks.extend((!episode.is_ongoing).then(|| mark(episode.end, true)));
+            }
+        }
+        self.marks.sort_by_key(|mark| mark.elapsed);
     }
 
     /// Adds to the history, and returns whether the screen follows.
@@ -129,7 +163,7 @@ impl Player {
         let runs = match seek {
             Seek::Toggle => self.running.is_none(),
             Seek::Resume => true,
-            Seek::Step(_) => false,
+            Seek::Step(_) | Seek::ToMark(_) => false,
             _ => self.is_replay && self.running.is_some(),
         };
         match seek {
@@ -143,6 +177,20 @@ impl Player {
                 let index = self.recording.up_to(self.sequence).len().saturating_sub(1).saturating_add_signed(samples);
                 let target = self.recording.headers().nth(index).map_or(u32::MAX, |header| header.sequence);
                 self.go_to(target);
+            }
+            Seek::ToMark(is_forward) => {
+                // Only a few seconds after a mark do the rules see the new state.
+                let points =
+                    self.marks.iter().map(|mark| (first + (mark.elapsed + PAST_A_MARK).as_millis() as u64).min(last));
+                let mut samples =
+                    points.filter_map(|point| self.recording.headers().find(|it| it.monotonic_ms >= point));
+                let next = match is_forward {
+                    true => samples.find(|header| header.sequence > self.sequence),
+                    false => samples.rfind(|header| header.sequence < self.sequence),
+                };
+                let way = if is_forward { "after" } else { "before" };
+                let sequence = next.ok_or_else(|| format!("The timeline marks no finding {way} this point"))?.sequence;
+                self.go_to(sequence);
             }
             Seek::To(when) => self.go_to(when.find_in(&self.recording, &self.zone)?),
             Seek::Along(fraction) => self.go_to_ms(first + ((last - first) as f64 * fraction.clamp(0.0, 1.0)) as u64),
@@ -278,6 +326,7 @@ impl Player {
             elapsed: Duration::from_millis(self.shown_ms().saturating_sub(first)),
             length: Duration::from_millis(last - first),
             strip,
+            marks: self.marks.clone(),
         }
     }
 }

@@ -18,6 +18,26 @@ pub struct Finding {
     pub command: Option<Text>,
 }
 
+impl Finding {
+    /// The name of its workload. Unlike the pid, it stays the same across a restart.
+    pub fn subject(&self) -> Option<&str> {
+        self.workload.as_deref()
+    }
+
+    /// `remote-memory (mysqld.service)`.
+    pub fn label(&self) -> String {
+        self.subject().map_or_else(|| self.rule.id.to_owned(), |subject| format!("{} ({subject})", self.rule.id))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FixOutcome {
+    Cured,
+    Remains,
+    /// Its rule could not be evaluated again.
+    Unknown,
+}
+
 /// Identifies a finding across samples: its rule, its process, and its index among the findings that share both.
 pub type FindingKey = (&'static str, Option<Pid>, usize);
 
@@ -27,19 +47,40 @@ pub struct CheckReport {
     pub findings: Vec<Finding>,
     /// The skipped rules, grouped by reason.
     pub skipped: Vec<(SkipReason, Vec<&'static str>)>,
+    pub choice: RuleChoice,
+}
+
+/// Which rules to evaluate.
+#[derive(Clone, Debug, Default)]
+pub struct RuleChoice {
+    /// All rules, if it is empty.
+    pub only: Vec<&'static str>,
+    pub ignored: Vec<&'static str>,
+}
+
+impl RuleChoice {
+    fn rules(&self) -> impl Iterator<Item = &'static Rule> {
+        let is_chosen = |rule: &&Rule| self.only.is_empty() || self.only.contains(&rule.id);
+        RULES.iter().filter(is_chosen).filter(|rule| !self.ignored.contains(&rule.id))
+    }
 }
 
 impl CheckReport {
     pub fn of(figures: &Figures) -> Self {
+        Self::of_chosen(figures, &RuleChoice::default())
+    }
+
+    /// The remedies then serve these rules alone.
+    pub fn of_chosen(figures: &Figures, choice: &RuleChoice) -> Self {
         let inputs = RuleInputs::new(figures);
-        let mut report = Self::default();
+        let mut report = Self { choice: choice.clone(), ..Self::default() };
         let finding = |rule, evidence: Evidence| Finding {
             rule,
             workload: evidence.pid.and_then(|pid| Some(figures.workload_of(pid)?.name())),
             command: evidence.pid.and_then(|pid| figures.sample.command_of(pid).cloned()),
             evidence,
         };
-        for rule in RULES {
+        for rule in choice.rules() {
             match inputs.evaluate(rule.evaluate) {
                 Ok(findings) => report.findings.extend(findings.into_iter().map(|evidence| finding(rule, evidence))),
                 Err(reason) => match report.skipped.iter_mut().find(|(known, _)| *known == reason) {
@@ -66,6 +107,22 @@ impl CheckReport {
         self.skipped.iter().flat_map(|(_, rules)| rules).any(|id| !OPTIONAL_RULES.contains(id))
     }
 
+    pub fn has_skipped(&self, rule: &str) -> bool {
+        self.skipped.iter().any(|(_, rules)| rules.contains(&rule))
+    }
+
+    /// What this check says of a finding of an earlier one.
+    pub fn outcome_of(&self, earlier: &Finding) -> FixOutcome {
+        let is_same = |found: &Finding| found.rule.id == earlier.rule.id && found.subject() == earlier.subject();
+        if self.findings.iter().any(is_same) {
+            FixOutcome::Remains
+        } else if self.has_skipped(earlier.rule.id) {
+            FixOutcome::Unknown
+        } else {
+            FixOutcome::Cured
+        }
+    }
+
     pub fn skipped_rules(&self) -> usize {
         self.skipped.iter().map(|(_, rules)| rules.len()).sum()
     }
@@ -87,6 +144,10 @@ impl CheckReport {
                 0 => format!("no {noun}s"),
                 number => crate::text::count(number, noun),
             });
-        format!("{warnings}, {notes}; {} of {} rules checked", RULES.len() - self.skipped_rules(), RULES.len())
+        format!(
+            "{warnings}, {notes}; {} of {} rules checked",
+            self.choice.rules().count() - self.skipped_rules(),
+            RULES.len()
+        )
     }
 }

@@ -85,12 +85,14 @@ pub struct Remedy {
     pub command: String,
     /// What that command changes. It is empty for a command that only inspects, plans, or needs another tool.
     pub changes: Vec<Change>,
+    /// Whether some part of the command is not among the changes.
+    pub needs_shell: bool,
 }
 
 impl Remedy {
     pub fn of(changes: impl IntoIterator<Item = Change>, topology: &Topology) -> Self {
         let changes = Vec::from_iter(changes);
-        Self { command: Change::command(&changes, topology), changes }
+        Self { command: Change::command(&changes, topology), changes, needs_shell: false }
     }
 
     /// Both remedies, this one first.
@@ -98,13 +100,19 @@ impl Remedy {
         self.command += if self.command.is_empty() { "" } else { " && " };
         self.command += &other.command;
         self.changes.extend_from_slice(&other.changes);
+        self.needs_shell |= other.needs_shell;
         self
+    }
+
+    /// Whether epyctop can do all of it.
+    pub fn can_be_applied(&self) -> bool {
+        !self.needs_shell && !self.changes.is_empty()
     }
 }
 
 impl<T: Into<String>> From<T> for Remedy {
     fn from(command: T) -> Self {
-        Self { command: command.into(), changes: Vec::new() }
+        Self { command: command.into(), changes: Vec::new(), needs_shell: true }
     }
 }
 

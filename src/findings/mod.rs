@@ -4,6 +4,7 @@ mod binding;
 mod check_report;
 mod cpu_choice;
 mod evidence;
+mod fix_plan;
 mod guests;
 mod hardware;
 mod inputs;
@@ -22,9 +23,10 @@ mod traffic;
 mod vcpus;
 mod workloads;
 
-pub use check_report::{CheckReport, Finding, FindingKey};
+pub use check_report::{CheckReport, Finding, FindingKey, FixOutcome, RuleChoice};
 #[cfg(test)]
 pub use evidence::Evidence;
 pub use evidence::{ON_NOTES, Remedy, Severity};
+pub use fix_plan::{FixPlan, PlannedFix};
 pub use inputs::{MIN_WATCH, worth_locating};
 pub use table::RULES;

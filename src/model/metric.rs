@@ -374,12 +374,24 @@ impl MetricColumn {
         }
     }
 
+    /// Whether it mostly follows from other columns, so that a short report can leave it out.
+    pub fn is_detail(self) -> bool {
+        self.state.is_some() || self.metric.priority.is_none() || [AVERAGE_MHZ, CORE_WATTS, DRAM_LOAD].contains(&self)
+    }
+
     pub fn state_name(self, host: &Host) -> Option<&str> {
         Some(host.cstates.get(self.state?)?)
     }
 
     pub fn heading(self, host: &Host) -> String {
         format!("{}{}", self.state_name(host).unwrap_or_default(), self.metric.heading)
+    }
+
+    /// Its name as a column of its own: the field in JSON, or `c2_pct` for a state.
+    pub fn flat_name(self, host: &Host) -> String {
+        let plain =
+            |state: &str| state.to_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+        self.state_name(host).map_or_else(|| self.metric.name.to_owned(), |state| format!("{}_pct", plain(state)))
     }
 
     pub fn read(self, usage: &Usage) -> Reading {

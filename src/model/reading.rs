@@ -1,6 +1,6 @@
 //! A figure is true or absent. An absent one has a reason, and an estimate says that it is one.
 
-use crate::text::ABSENT;
+use crate::text::{ABSENT, size};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Figure {
@@ -58,6 +58,7 @@ pub enum Unit {
     /// Shown in millions.
     EventsPerSecond,
     Nanoseconds,
+    Bytes,
 }
 
 impl Unit {
@@ -67,6 +68,7 @@ impl Unit {
             Self::Percent | Self::BytesPerSecond | Self::EventsPerSecond => 5,
             Self::Megahertz | Self::Ratio | Self::Watts | Self::Nanoseconds => 4,
             Self::Celsius => 3,
+            Self::Bytes => 8,
         }
     }
 
@@ -82,11 +84,14 @@ impl Unit {
     /// `~` marks an estimate and `–` a missing figure.
     pub fn format(self, reading: Reading) -> String {
         match reading {
+            Ok(Figure { value, estimated }) if self == Self::Bytes => {
+                format!("{}{}", if estimated { "~" } else { "" }, size(value as u64))
+            }
             Ok(figure) => self.shown(figure).with_decimals(match self {
                 Self::Percent | Self::BytesPerSecond | Self::EventsPerSecond => 1,
                 Self::Ratio => 2,
                 Self::Watts if figure.value < 9.95 => 1,
-                Self::Watts | Self::Megahertz | Self::Celsius | Self::Nanoseconds => 0,
+                Self::Watts | Self::Megahertz | Self::Celsius | Self::Nanoseconds | Self::Bytes => 0,
             }),
             Err(Missing::NotApplicable) => String::new(),
             Err(_) => ABSENT.to_owned(),

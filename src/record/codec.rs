@@ -185,6 +185,8 @@ fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DecodeScope {
     Counters,
+    /// Everything but the processes.
+    Machine,
     All,
 }
 
@@ -236,7 +238,7 @@ impl KeyFrame {
             later.map(|payload| counters::decode(section(payload, SectionTag::Counters)?, &self.rows)).transpose()?;
         let cpus = rows.as_ref().unwrap_or(&self.rows).iter().map(From::from).collect();
         let (mut processes, mut rest, mut counts) = Default::default();
-        if scope == DecodeScope::All {
+        if scope != DecodeScope::Counters {
             let decode =
                 |payload, key| series::decode(find_section(payload, SectionTag::Series)?.unwrap_or_default(), key);
             let none = CounterValues::default();
@@ -244,12 +246,14 @@ impl KeyFrame {
             counts = later.map_or_else(|| Ok(of_key.clone()), |payload| decode(payload, of_key))?;
             rest = self.system.get_or_init(|| system(&self.payload, System::default())).clone()?;
             rest = later.into_iter().try_fold(rest, |key, payload| system(payload, key))?;
-            processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
-            processes = later.into_iter().try_fold(processes, changed)?;
         } else {
             for payload in [&self.payload[..]].into_iter().chain(later) {
                 counts = series::decode_dram(find_section(payload, SectionTag::Series)?.unwrap_or_default(), &counts)?;
             }
+        }
+        if scope == DecodeScope::All {
+            processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
+            processes = later.into_iter().try_fold(processes, changed)?;
         }
         let (processes, system) = (processes.into_values().collect(), System { knows_guests, ..rest });
         Ok(Sample {

@@ -15,6 +15,7 @@ use crate::text::count;
 /// A step back over a key frame needs the one before it too.
 const CACHED_KEYS: usize = 3;
 
+#[derive(Clone)]
 enum Payload {
     AtOffset(u64),
     Held(Arc<[u8]>),
@@ -23,7 +24,7 @@ enum Payload {
 /// Samples are named by their sequence number, which stays the same when others are dropped.
 #[derive(Default)]
 pub struct Recording {
-    store: Option<RecordingBytes>,
+    store: Option<Arc<RecordingBytes>>,
     frames: VecDeque<(Header, Payload)>,
     /// The most recently used last.
     keys: Vec<KeyFrame>,
@@ -39,7 +40,7 @@ impl Recording {
     pub(super) fn from_store(store: RecordingBytes) -> Result<Self, OpenError> {
         let index = scan::scan(&store)?;
         let mut recording = Self {
-            store: Some(store),
+            store: Some(Arc::new(store)),
             lost: index.lost.into_iter().collect(),
             remarks: index.remarks,
             ..Self::default()
@@ -58,6 +59,18 @@ impl Recording {
             None => Err(OpenError::NoReadableSample(
                 recording.losses().unwrap_or_else(|| "it ends before the first".into()),
             )),
+        }
+    }
+
+    /// Another reader of the same frames, for another thread.
+    pub fn second_reader(&self) -> Self {
+        let Self { store, frames, keys: _, lost, remarks } = self;
+        Self {
+            store: store.clone(),
+            frames: frames.clone(),
+            keys: Vec::new(),
+            lost: lost.clone(),
+            remarks: remarks.clone(),
         }
     }
 
@@ -160,6 +173,11 @@ impl Recording {
     }
 
     /// A sample without its processes.
+    pub fn read_machine(&mut self, sequence: u32) -> Option<Arc<Sample>> {
+        self.read_scope(sequence, DecodeScope::Machine)
+    }
+
+    /// A sample with only the CPUs' counters and the traffic of DRAM.
     pub fn read_counters(&mut self, sequence: u32) -> Option<Arc<Sample>> {
         self.read_scope(sequence, DecodeScope::Counters)
     }

@@ -10,6 +10,8 @@ pub enum Block {
     Facts(Vec<(&'static str, String)>),
     Table(Table),
     Note(String),
+    /// Short statements, each on a line of its own.
+    Lines(Vec<String>),
     /// Paragraphs under a severity label, and a command to paste.
     Finding {
         label: &'static str,

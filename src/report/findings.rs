@@ -1,11 +1,14 @@
 //! Findings, as `check` prints them and as they appear at the top of a snapshot.
 
-use super::document::Block;
+use super::document::{Block, Table};
 use super::plain;
+use crate::feed::{Episode, SampleTime};
 use crate::findings::{CheckReport, Finding, ON_NOTES, Severity};
+use crate::text::or_absent;
 
 /// Limits the findings in a snapshot, to keep it short.
 const MAX_IN_SNAPSHOT: usize = 6;
+const MAX_EPISODES: usize = 20;
 
 fn block(finding: &Finding, in_full: bool) -> Block {
     let Finding { rule, evidence, command, .. } = finding;
@@ -37,6 +40,39 @@ pub fn check_text(report: &CheckReport) -> String {
         let skipped = report.skipped.iter().map(|(why, rules)| ("Skipped", format!("{}: {why}", rules.join(", "))));
         blocks.push(Block::Facts(skipped.collect()));
     }
-    blocks.push(Block::Note(format!("Result: {}.", report.summary())));
+    blocks.push(Block::Note(result_line(report)));
     blocks.chunks(1).map(plain::render).collect::<Vec<_>>().join("\n")
+}
+
+/// The counts, and the rules that were left out on purpose.
+pub fn result_line(report: &CheckReport) -> String {
+    let listed =
+        |(label, rules): (&str, &Vec<&str>)| (!rules.is_empty()).then(|| format!(" {label}: {}.", rules.join(", ")));
+    let choice = [("Only", &report.choice.only), ("Ignored", &report.choice.ignored)].into_iter().filter_map(listed);
+    format!("Result: {}.{}", report.summary(), String::from_iter(choice))
+}
+
+/// The findings that did not hold for the whole span.
+pub fn episodes(episodes: &[Episode]) -> Vec<Block> {
+    let mut rows = Vec::from_iter(episodes.iter().filter(|episode| episode.came_or_went()));
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    let more = rows.len().saturating_sub(MAX_EPISODES);
+    rows.sort_by(|a, b| {
+        a.finding.evidence.level.cmp(&b.finding.evidence.level).then(b.seconds().total_cmp(&a.seconds()))
+    });
+    rows.truncate(MAX_EPISODES);
+    rows.sort_by_key(|episode| episode.start.at_ns);
+    let clock = |at: SampleTime| or_absent(at.time.map(|time| time.strftime("%H:%M:%S")));
+    let table = Table::default()
+        .left("From", &rows, |it| clock(it.start))
+        .left("Until", &rows, |it| if it.is_ongoing { "the end".to_owned() } else { clock(it.end) })
+        .left("", &rows, |it| it.finding.evidence.level.name().to_owned())
+        .left("Finding", &rows, |it| format!("{}: {}", it.finding.rule.id, it.finding.evidence.message));
+    let mut blocks = vec![Block::Heading("Findings that came and went (UTC)".into()), Block::Table(table)];
+    if more > 0 {
+        blocks.push(Block::Note(format!("And {more} shorter or lesser ones; --format json lists all.")));
+    }
+    blocks
 }

@@ -3,8 +3,11 @@
 
 mod bench;
 mod cpus;
+mod diff;
 mod document;
+pub mod export;
 mod findings;
+pub mod fix;
 mod hardware;
 pub mod json;
 pub mod libvirt;
@@ -15,6 +18,8 @@ pub mod prometheus;
 mod snapshot;
 mod system;
 mod traffic;
+mod trial;
+pub mod tune;
 pub mod turbostat;
 mod workloads;
 
@@ -22,9 +27,12 @@ use std::collections::BTreeSet;
 
 pub use bench::bench_text;
 pub use cpus::{CpuNotation, cpus};
-pub use findings::check_text;
+pub use diff::diff_text;
+pub use findings::{check_text, result_line};
 pub use snapshot::snapshot;
+pub use trial::trial_text;
 
+use crate::feed::Episode;
 use crate::ids::Pid;
 use crate::topology::Level;
 
@@ -44,4 +52,8 @@ pub struct Options {
     /// Processes to describe in full.
     pub asked: BTreeSet<Pid>,
     pub ascii: bool,
+    /// The findings of the whole span, each with its times.
+    pub episodes: Vec<Episode>,
+    /// Whether a recording has more before the span, whose length was not asked for.
+    pub is_end_of_recording: bool,
 }

@@ -59,7 +59,7 @@ pub fn report_text(report: &ChangeReport) -> String {
         lines.extend(migration.iter().filter(|_| report.total_migration.is_none()).flat_map(sentences));
     }
     lines.extend(report.total_migration.iter().flat_map(sentences));
-    lines.extend(report.settings.iter().map(SettingResult::describe));
+    lines.extend(SettingResult::describe_all(&report.settings));
     lines.iter().chain(&report.errors).chain(&report.notes).map(|line| format!("{}\n", Text::from(line))).collect()
 }
 
@@ -67,7 +67,8 @@ pub fn report_text(report: &ChangeReport) -> String {
 pub fn list_text(changes: &BTreeMap<i64, JournalledChange>) -> String {
     let line = |(&batch, change): (&i64, &JournalledChange)| {
         let time = Timestamp::from_microsecond(batch).unwrap_or_default().to_zoned_datetime(TimeZone::system());
-        format!("{}  {}\n", time.strftime("%Y-%m-%d %H:%M:%S"), Text::from(change.summary()))
+        let origin = if change.group.is_some() { " (part of a fix)" } else { "" };
+        format!("{}  {}{origin}\n", time.strftime("%Y-%m-%d %H:%M:%S"), Text::from(change.summary()))
     };
     changes.iter().rev().map(line).collect()
 }

@@ -20,6 +20,7 @@ pub fn render(blocks: &[Block]) -> String {
         }
         match block {
             Block::Title(text) | Block::Note(text) => lines.extend(wrap(text, WIDTH).into_iter().map(From::from)),
+            Block::Lines(texts) => lines.extend(texts.iter().flat_map(|text| wrap(text, WIDTH)).map(From::from)),
             Block::Heading(text) => {
                 let start = format!("── {} ", shorten(text, WIDTH - 8));
                 lines.push(format!("{start}{}", "─".repeat(WIDTH.saturating_sub(start.width()))));

@@ -16,7 +16,7 @@ const MAX_THREAD_ROWS: usize = 24;
 
 pub fn snapshot(figures: &Figures, options: &Options) -> serde_json::Result<String> {
     let text = match options.format {
-        Format::Json => return json::snapshot(figures, &options.asked),
+        Format::Json => return json::snapshot(figures, &options.asked, &options.episodes),
         Format::Text => plain::render(&compose(figures, options)),
         Format::Markdown => markdown::render(&compose(figures, options)),
     };
@@ -26,6 +26,10 @@ pub fn snapshot(figures: &Figures, options: &Options) -> serde_json::Result<Stri
 fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     let mut blocks = vec![Block::Title(title(figures))];
     blocks.extend(findings::in_brief(&CheckReport::of(figures)));
+    blocks.extend(findings::episodes(&options.episodes));
+    if options.is_end_of_recording {
+        blocks.push(Block::Note("The recording starts earlier; -n all covers that time too.".to_owned()));
+    }
     blocks.extend([Block::Heading("Host".into()), Block::Facts(host_facts(figures))]);
     blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
     let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(MAX_TREE_ROWS));

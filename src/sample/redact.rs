@@ -69,7 +69,7 @@ impl Redactor {
         let _ = tuning.as_deref().map(|Tuning {
             boot_options: _, zone_reclaim_mode: _, numa_balancing: _, memory_tiering: _, thp: _, ksm_sharing: _,
             boost: _, top_khz: _, clock_limits: _, governors: _, preferences: _, idle_driver: _, disabled_states: _,
-            filled_channels: _, kvm_steal_permille: _,
+            filled_channels: _, kvm_steal_permille: _, thp_defrag: _, ksm_run: _,
         }| ());
         if let Some(Platform { slots, ranks, bios: _, boot_options: _, mitigations_off: _ }) = platform.as_deref()
             && let Some(DimmSlot { locator: _, bank: _, bytes: _, mts: _, rated_mts: _ }) = slots.first()

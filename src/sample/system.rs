@@ -144,6 +144,9 @@ pub struct Tuning {
     pub memory_tiering: bool,
     /// `always`, `madvise` or `never`.
     pub thp: Option<Text>,
+    pub thp_defrag: Option<Text>,
+    /// 0 for off, 1 for on, and 2 for unmerging.
+    pub ksm_run: Option<u32>,
     /// The pages that KSM saves. They stay merged when it is stopped.
     pub ksm_sharing: Option<u64>,
     pub boost: Option<bool>,

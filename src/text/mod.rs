@@ -58,12 +58,13 @@ impl From<String> for Text {
     }
 }
 
-/// Whether it is a control code, a line separator, or an invisible mark such as those that change text direction.
+/// Whether it is a control code, a line separator, an invisible mark such as those that change text direction, or
+/// a code that XML forbids.
 fn is_unsafe_to_print(character: char) -> bool {
     character.is_control()
         || matches!(
             character,
-            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
+            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
         )
 }
 

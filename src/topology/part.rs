@@ -126,6 +126,14 @@ impl Part {
         self.split().1
     }
 
+    /// `machine`, or its selector, such as `ccd:3`.
+    pub fn keyword(self) -> String {
+        match self.split() {
+            (Level::Machine, _) => Level::Machine.keyword().to_owned(),
+            (level, number) => format!("{}:{number}", level.keyword()),
+        }
+    }
+
     pub fn as_cpu(self) -> Option<CpuId> {
         if let Self::Cpu(cpu) = self { Some(cpu) } else { None }
     }

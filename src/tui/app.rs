@@ -17,9 +17,10 @@ use super::views::picker::CpuPicker;
 use super::views::tree::TreeView;
 use super::views::workloads::WorkloadView;
 use super::views::{View, ViewContext};
-use crate::change::{IrqPlan, PinPlan, Progress};
+use crate::change::{Change, IrqPlan, PinPlan, Progress};
 use crate::collect::{DataKind, Request};
 use crate::feed::{DisplayData, Findings, Seek};
+use crate::findings::Finding;
 use crate::ids::ProcessId;
 use crate::text::Text;
 
@@ -45,6 +46,7 @@ pub enum Effect {
     CountExactly(ProcessId),
     Pin(Box<PinPlan>),
     MoveIrqs(IrqPlan),
+    Fix(Vec<Change>),
     /// Stop moving pages, or waiting for the journal.
     Cancel,
     Undo,
@@ -64,6 +66,14 @@ pub(super) struct StatusMessage {
     pub is_warning: bool,
     /// Stays until Esc or the next message, because it reports a change to the machine.
     pub is_sticky: bool,
+}
+
+/// A finding whose remedy was applied, and which the next samples may show to be cured.
+pub(super) struct AwaitedCure {
+    pub finding: Finding,
+    /// None until the changes have been made.
+    pub samples_since: Option<u32>,
+    pub last_sample_ns: u64,
 }
 
 /// The state of every view, and which one is active.
@@ -125,6 +135,7 @@ pub struct App {
     /// The progress of the change that is running.
     pub(super) progress: Option<Progress>,
     pub(super) message: Option<StatusMessage>,
+    pub(super) awaited_cure: Option<AwaitedCure>,
 }
 
 impl App {
@@ -134,8 +145,17 @@ impl App {
             views.tab = Tab::Workloads;
             views.workloads.choose(process);
         }
-        let mut app =
-            Self { settings, display_data, size, views, prompt: None, found: None, progress: None, message: None };
+        let mut app = Self {
+            settings,
+            display_data,
+            size,
+            views,
+            prompt: None,
+            found: None,
+            progress: None,
+            message: None,
+            awaited_cure: None,
+        };
         app.refresh();
         app
     }

@@ -12,11 +12,12 @@ impl App {
                 (self.progress, self.message) = (Some(progress), None);
                 return;
             }
+            JobResult::Fixed(result) => return self.report_fix(result),
             JobResult::Applied(Ok(report)) if report.processes.is_empty() => (Ok(report), "Moved", " · u to undo"),
             JobResult::Applied(result) => (result, "Pinned", " · u to undo"),
             JobResult::Undone(result, true) => (result, "Restored", " · u undoes the change before"),
             JobResult::Undone(result, false) => (result, "Restored", ""),
-            JobResult::NothingToUndo => return self.inform("There is no pin to undo".into()),
+            JobResult::NothingToUndo => return self.inform("There is no change to undo".into()),
         };
         let report = match result {
             Ok(report) => report,

@@ -252,7 +252,10 @@ impl App {
             let is_playing = self.display_data.timeline.as_ref().is_none_or(|timeline| timeline.speed.is_some());
             let action = binding.keys.first()?.1;
             let rank = match (action, self.mode()) {
-                (Action::Pin, _) if self.settings.read_only.is_some() => return None,
+                (Action::Pin | Action::PreviewFix, _) if self.settings.read_only.is_some() => return None,
+                (Action::ToMark(_), _) if self.display_data.timeline.as_ref().is_none_or(|it| it.marks.is_empty()) => {
+                    return None;
+                }
                 (Action::Pause | Action::Step(_) | Action::GoToTime, PlayMode::Sysroot)
                 | (Action::GoToTime, PlayMode::Live) => return None,
                 (Action::Slower, mode) if mode != PlayMode::Replay => return None,

@@ -9,7 +9,8 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
-use crate::feed::RecordedSample;
+use crate::feed::{Episode, EpisodeLog, RecordedSample};
+use crate::record::Recording;
 use crate::sys;
 
 /// Bounded, so that a stalled terminal blocks the sampler and samples do not fill memory.
@@ -23,6 +24,8 @@ pub enum MainLoopEvent {
     /// The success or error message from saving the history.
     Saved(Result<String, String>),
     JobResultReady,
+    /// The findings of a whole recording.
+    EpisodesFound(Vec<Episode>),
     /// SIGTSTP.
     Suspended,
     /// SIGCONT. A shell may have used the terminal while the process was stopped.
@@ -53,6 +56,13 @@ pub fn watch_signals(events: SyncSender<MainLoopEvent>) -> io::Result<()> {
                 }
             }
         }
+    })
+}
+
+/// Looks for the findings of a whole recording, which takes seconds for a long one.
+pub fn find_episodes(mut recording: Recording, events: SyncSender<MainLoopEvent>) -> io::Result<()> {
+    spawn("episodes", move || {
+        drop(events.send(MainLoopEvent::EpisodesFound(EpisodeLog::of_recording(&mut recording).episodes())))
     })
 }
 

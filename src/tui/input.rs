@@ -81,6 +81,7 @@ impl App {
             (Action::Repaint, _) => return Some(Effect::Repaint),
             (Action::Pause, _) => return self.seek(Seek::Toggle),
             (Action::Step(samples), _) => return self.seek(Seek::Step(samples)),
+            (Action::ToMark(is_forward), _) => return self.seek(Seek::ToMark(is_forward)),
             (Action::Faster, _) => return self.seek(Seek::Faster),
             (Action::Slower, _) => return self.seek(Seek::Slower),
             (Action::ToStart, _) => return self.seek(Seek::To(ReplayTime::AfterStart(Duration::ZERO))),
@@ -88,6 +89,8 @@ impl App {
             (Action::Save, _) if matches!(self.mode(), PlayMode::Live | PlayMode::Paused) => return Some(Effect::Save),
             (Action::Save, _) => self.inform("Only the live view has a history to save".into()),
             (Action::Pin, _) => return self.open_picker(),
+            (Action::PreviewFix, _) => return self.preview_fix(),
+            (Action::Apply, KeyScope::Fix) => return self.apply_fix(),
             (Action::Apply, _) => return self.apply(),
             (Action::CountExactly, _) => return self.count_exactly(),
             (Action::Suggest, _) => self.suggest(),
@@ -97,7 +100,7 @@ impl App {
             (Action::NextTab, _) => self.views.tab = self.views.tab.step(1),
             (Action::PreviousTab, _) => self.views.tab = self.views.tab.step(-1),
             (Action::Find | Action::GoToTime, _) => self.prompt = Some((action, String::new())),
-            (Action::Help | Action::Back, KeyScope::Page) => self.views.page = None,
+            (Action::Help | Action::Back, KeyScope::Page) | (Action::Back, KeyScope::Fix) => self.views.page = None,
             (Action::Help, _) => self.views.page = Some(help::page(figures, scope)),
             (Action::Back, KeyScope::Picker) => self.views.picker = None,
             (Action::Back, _) if self.progress.is_some() => return Some(Effect::Cancel),
@@ -138,7 +141,7 @@ impl App {
     }
 
     /// Whether pinning is allowed. If not, shows the reason in the status line.
-    fn may_pin(&mut self) -> bool {
+    pub(super) fn may_pin(&mut self) -> bool {
         self.settings.read_only.inspect(|reason| self.warn(format!("Pinning is off: {reason}"))).is_none()
     }
 
@@ -165,7 +168,7 @@ impl App {
             Tab::Findings => {
                 let finding = views.findings.selected(context).ok_or("No finding is selected")?;
                 PickerTarget::of(&finding.evidence.remedy)
-                    .ok_or("The picker cannot apply this remedy; run its command in a shell")
+                    .ok_or("This remedy is not one choice of CPUs; Enter previews it")
             }
         }
     }
@@ -227,7 +230,7 @@ impl App {
     }
 
     fn undo(&mut self) -> Option<Effect> {
-        self.views.page = None;
+        (self.views.page, self.awaited_cure) = (None, None);
         self.may_pin().then_some(Effect::Undo)
     }
 }

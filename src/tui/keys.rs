@@ -26,6 +26,7 @@ pub enum Action {
     Cycle,
     CountFills,
     Pin,
+    PreviewFix,
     Tick,
     Toggle(PickerOption),
     Suggest,
@@ -41,6 +42,8 @@ pub enum Action {
     ToStart,
     ToEnd,
     GoToTime,
+    /// To the next mark on the timeline, or with `false` to the previous one.
+    ToMark(bool),
     Save,
     Help,
     Repaint,
@@ -69,6 +72,8 @@ pub enum KeyScope {
     Devices,
     Findings,
     Picker,
+    /// The preview of a fix.
+    Fix,
     /// The help, or a report.
     Page,
 }
@@ -85,6 +90,7 @@ impl KeyScope {
             Self::Findings => Tab::Findings.title(),
             Self::Threads => "Threads",
             Self::Picker => "Picker",
+            Self::Fix => "Fix",
             Self::Page => "Help",
         }
     }
@@ -110,10 +116,10 @@ const fn letter(character: char) -> Key {
 
 const EVERYWHERE: &[KeyScope] = {
     use KeyScope::*;
-    &[Picker, Page, Tree, Map, Workloads, Threads, Guests, Devices, Memory, Findings]
+    &[Picker, Fix, Page, Tree, Map, Workloads, Threads, Guests, Devices, Memory, Findings]
 };
-const TABS: &[KeyScope] = EVERYWHERE.split_at(2).1;
-const OUTSIDE_THE_PICKER: &[KeyScope] = EVERYWHERE.split_at(1).1;
+const TABS: &[KeyScope] = EVERYWHERE.split_at(3).1;
+const OUTSIDE_PREVIEWS: &[KeyScope] = EVERYWHERE.split_at(2).1;
 const WITH_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Threads];
 const OUTLINES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker];
 const FOLDING: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker, KeyScope::Guests, KeyScope::Devices];
@@ -156,10 +162,8 @@ pub const BINDINGS: &[KeyBinding] = {
             keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Picker, KeyScope::Guests, KeyScope::Devices],
             help: "Unfold a row; on a CPU, go to its busiest process", hint: None,
         },
-        KeyBinding {
-            keys: &[(Plain(Code::Enter), Pin), (letter('p'), Pin)],
-            scopes: &[KeyScope::Findings], help: "Open the picker with a finding's remedy", hint: Some("remedy"),
-        },
+        KeyBinding { keys: &[(Plain(Code::Enter), PreviewFix)], scopes: &[KeyScope::Findings], help: "Preview a finding's remedy, to apply it", hint: Some("fix") },
+        KeyBinding { keys: &[(letter('p'), Pin)], scopes: &[KeyScope::Findings], help: "Open a remedy in the picker, to choose other CPUs", hint: Some("adjust") },
         KeyBinding {
             keys: &[(letter('1'), Show(Tab::Tree)), (letter('2'), Show(Tab::Map)), (letter('3'), Show(Tab::Workloads))],
             scopes: TABS, help: "Tree, Map, Workloads", hint: None,
@@ -215,10 +219,10 @@ pub const BINDINGS: &[KeyBinding] = {
         KeyBinding { keys: &[(letter('c'), Toggle(PickerOption::Children))], scopes: &[KeyScope::Picker], help: "Also pin its descendants", hint: None },
         KeyBinding { keys: &[(letter('s'), Toggle(PickerOption::Spread))], scopes: &[KeyScope::Picker], help: "Give each busy thread its own core", hint: None },
         KeyBinding { keys: &[(letter('!'), ListWarnings)], scopes: &[KeyScope::Picker], help: "Show all warnings in full", hint: None },
-        KeyBinding { keys: &[(letter('y'), Apply)], scopes: &[KeyScope::Picker], help: "Apply what the preview shows", hint: Some("apply") },
+        KeyBinding { keys: &[(letter('y'), Apply)], scopes: &[KeyScope::Picker, KeyScope::Fix], help: "Apply what the preview shows", hint: Some("apply") },
         KeyBinding {
-            keys: &[(letter('u'), Undo)], scopes: OUTSIDE_THE_PICKER,
-            help: "Undo the last pin", hint: None,
+            keys: &[(letter('u'), Undo)], scopes: OUTSIDE_PREVIEWS,
+            help: "Undo the last change", hint: None,
         },
         KeyBinding { keys: &[(letter(' '), Pause)], scopes: TABS, help: "Pause or resume", hint: Some("pause") },
         KeyBinding {
@@ -232,9 +236,13 @@ pub const BINDINGS: &[KeyBinding] = {
             keys: &[(letter('t'), GoToTime)], scopes: TABS,
             help: "Go to a time: 90s, -5m or 14:02:11; or click the timeline", hint: Some("time"),
         },
+        KeyBinding {
+            keys: &[(letter('n'), ToMark(true)), (letter('N'), ToMark(false))], scopes: TABS,
+            help: "In a replay, go to where the next or previous finding comes (!) or goes (✓)", hint: Some("findings"),
+        },
         KeyBinding { keys: &[(letter('w'), Save)], scopes: TABS, help: "Write the last 10 min to a file, for --replay", hint: Some("save") },
         KeyBinding {
-            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Threads, KeyScope::Picker, KeyScope::Page],
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Threads, KeyScope::Picker, KeyScope::Fix, KeyScope::Page],
             help: "Leave the picker, a page or the threads", hint: Some("back"),
         },
         KeyBinding {

@@ -5,6 +5,7 @@ mod areas;
 mod change_report;
 mod chrome;
 mod events;
+mod fix;
 mod input;
 mod keys;
 mod motion;

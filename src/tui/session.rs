@@ -15,7 +15,7 @@ use super::save;
 use super::terminal::TerminalGuard;
 use crate::change::{ChangeWorker, JobResult, Writer};
 use crate::collect::{Collector, Request};
-use crate::feed::{LiveFeed, Player, Recorder, SampleIntervals, Update};
+use crate::feed::{self, LiveFeed, Player, Recorder, SampleIntervals, Update};
 use crate::sys::terminal::StopTarget;
 
 /// Caps the first interval, so that figures appear quickly even with a long `--interval`.
@@ -50,6 +50,9 @@ pub fn run(
     let live = sampler.map(|sampler| sampler.start(events.clone())).transpose()?;
     let screen = TerminalGuard::open()?;
     events::watch_terminal(&events)?;
+    if live.is_none() {
+        events::find_episodes(player.recording().second_reader(), events.clone())?;
+    }
     let (job_events, (results, job_results)) = (events.clone(), mpsc::channel());
     let worker = ChangeWorker::start(Writer::live(settings.read_only.is_some()), move |result| {
         // If the queue is full, the main loop is about to wake anyway.
@@ -152,6 +155,10 @@ impl Session {
                 }
             }
             MainLoopEvent::JobResultReady => {}
+            MainLoopEvent::EpisodesFound(episodes) => {
+                self.player.mark(&episodes);
+                self.show_keeping_findings();
+            }
             MainLoopEvent::Saved(Ok(text)) => self.app.inform(text),
             MainLoopEvent::Saved(Err(text)) => self.app.warn(text),
         }
@@ -175,6 +182,7 @@ impl Session {
             Effect::CountExactly(process) => self.live.iter().for_each(|live| live.count_exactly(process)),
             Effect::Pin(plan) => self.worker.pin(plan, Arc::clone(&self.app.display_data.figures.sample.topology)),
             Effect::MoveIrqs(plan) => self.worker.move_irqs(plan),
+            Effect::Fix(changes) => self.worker.fix(changes, feed::inspect_for),
             Effect::Cancel => self.worker.cancel(),
             Effect::Undo => self.worker.undo(),
         }
@@ -183,6 +191,7 @@ impl Session {
 
     fn show(&mut self) {
         self.app.show(self.player.display_data());
+        self.app.follow_cure();
         self.warn_of_new_losses();
     }
 

@@ -1,11 +1,14 @@
 //! The timeline, which shows the current position in a recording or in the live history.
 
+use std::time::Duration;
+
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::theme::Theme;
 use super::widgets::graph;
 use crate::feed::Timeline;
+use crate::findings::Severity;
 use crate::text::{Align, fit, format_duration};
 
 const STATE_WIDTH: usize = 8;
@@ -32,10 +35,20 @@ pub fn line(timeline: &Timeline, width: usize, theme: Theme) -> Line<'static> {
         timeline.strip.get(start..end)?.iter().flatten().copied().reduce(f64::max)
     };
     let mut strip = graph::scaled_sparkline(&(0..cells).map(peak).collect::<Vec<_>>(), theme);
-    let along = timeline.elapsed.as_secs_f64() / timeline.length.as_secs_f64().max(f64::MIN_POSITIVE);
-    if let Some(cursor) = strip.get_mut((along.min(1.0) * cells.saturating_sub(1) as f64).round() as usize) {
-        *cursor = Span::styled("│", theme.selected());
+    let mut put = |elapsed: Duration, symbol, style| {
+        let along = elapsed.as_secs_f64() / timeline.length.as_secs_f64().max(f64::MIN_POSITIVE);
+        if let Some(cell) = strip.get_mut((along.min(1.0) * cells.saturating_sub(1) as f64).round() as usize) {
+            *cell = Span::styled(symbol, style);
+        }
+    };
+    // Where marks share a cell, a warning covers a note.
+    for level in [Severity::Note, Severity::Warn] {
+        for mark in timeline.marks.iter().filter(|mark| mark.level == level) {
+            let style = if level == Severity::Warn && !mark.has_gone { theme.warning() } else { theme.accent() };
+            put(mark.elapsed, if mark.has_gone { "✓" } else { "!" }, style);
+        }
     }
+    put(timeline.elapsed, "│", theme.selected());
     let (state, style) = match timeline.speed {
         Some(speed) => (format!("▶ {speed}×"), theme.accent()),
         None => ("PAUSED".to_owned(), theme.warning()),

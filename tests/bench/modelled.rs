@@ -1,13 +1,17 @@
 //! What the benchmarks share: the story with a real machine's noise, and a screen of 200×60.
+#![allow(dead_code, reason = "each benchmark uses a part of it")]
 
 #[path = "../generator/story/mod.rs"]
 mod story;
 
+use std::io::{Write, stdout};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use epyctop::internals::collect::sysroot_sample;
-use epyctop::internals::feed::Player;
+use epyctop::internals::feed::{Player, Recorder};
+use epyctop::internals::record::{Output, RecordingOptions};
 use epyctop::internals::sample::Sample;
 use epyctop::internals::sysfs::SysFs;
 use epyctop::internals::tui::{App, ColourDepth, Settings, Theme};
@@ -23,6 +27,15 @@ pub fn samples(machine: &Path, minutes: usize) -> Result<impl Iterator<Item = Sa
     Ok(story::tell(story::Incident::default(), &sysroot_sample(&SysFs::sysroot(machine)?)?)
         .take(minutes * story::SECONDS + 1)
         .map(roughened))
+}
+
+pub fn record_six_hours(path: &Path) -> Result<()> {
+    let (mut output, mut recorder) = (Output::create(path, true)?, Recorder::new(RecordingOptions::default(), false));
+    for sample in samples(MACHINE.as_ref(), 6 * 60)? {
+        output.write(&recorder.record(Arc::new(sample))?.frame)?;
+    }
+    output.finish()?;
+    Ok(writeln!(stdout(), "{} samples of 768 CPUs, {} MB", output.samples, output.bytes / 1_000_000)?)
 }
 
 /// The story's round numbers would compress far better than a real machine's.

@@ -4,27 +4,15 @@
 mod modelled;
 
 use std::io::{Write, stdout};
-use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Context, Error, Result, ensure};
-use epyctop::internals::feed::{Player, Recorder, Seek};
-use epyctop::internals::record::{Output, Recording, RecordingOptions};
+use epyctop::internals::feed::{Player, Seek};
+use epyctop::internals::record::Recording;
 
-const HOURS: usize = 6;
 const STEPS: u32 = 100;
-
-fn record(path: &Path) -> Result<()> {
-    let (mut output, mut recorder) = (Output::create(path, true)?, Recorder::new(RecordingOptions::default(), false));
-    for sample in modelled::samples(modelled::MACHINE.as_ref(), HOURS * 60)? {
-        output.write(&recorder.record(Arc::new(sample))?.frame)?;
-    }
-    output.finish()?;
-    Ok(writeln!(stdout(), "{} samples of 768 CPUs, {} MB", output.samples, output.bytes / 1_000_000)?)
-}
 
 fn jump(path: &str, at: &str) -> Result<()> {
     let start = Instant::now();
@@ -55,7 +43,7 @@ fn main() -> Result<()> {
     }
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let path = folder.path().join("six-hours.etop");
-    record(&path)?;
+    modelled::record_six_hours(&path)?;
     for at in ["5m", "1h7s", "3h19s", "5h41m", "end"] {
         ensure!(
             Command::new(env::current_exe()?).arg("jump").arg(&path).arg(at).status()?.success(),

@@ -5,7 +5,7 @@ use std::process::Command;
 use insta::assert_snapshot;
 use serde_json::Value;
 
-use crate::support::{epyctop, fixture, json, machine, screen, stdout};
+use crate::support::{assert_error, epyctop, fixture, json, machine, screen, stdout};
 
 fn check(arguments: &[&str]) -> (i32, String) {
     let output = epyctop(&[&["check"], arguments].concat()).output().unwrap();
@@ -80,4 +80,22 @@ fn a_wrapped_remedy_is_the_same_command() {
         assert!(lines.len() > 2);
         assert_eq!(run(&lines.join("\n")), run(command));
     }
+}
+
+#[test]
+fn rules_can_be_chosen_or_ignored_and_the_output_says_so() {
+    let rome = screen::recording("2x7742-nps4");
+    let at_incident = |flags: &[&str]| check(&[&["--replay", &rome, "--at", "20s"], flags].concat());
+    let (status, text) = at_incident(&["--ignore", "Remote_Memory, oversubscribed-cpus", "--ignore", "vm-shared-core"]);
+    assert!(
+        status == 0 && text.contains("Ignored: remote-memory, oversubscribed-cpus") && !text.contains("runs on node"),
+        "{text}"
+    );
+    let document: Value =
+        serde_json::from_str(&at_incident(&["--only", "irq-remote", "--dry-run", "--format", "json"]).1).unwrap();
+    assert_eq!([ids(&document["findings"]), ids(&document["fix"]["remedies"])], [["irq-remote"]; 2]);
+    assert_snapshot!("fix_preview", at_incident(&["--fix", "--dry-run"]).1);
+    assert_error(&["check", "--only", "remote-memry"], "the closest is remote-memory");
+    assert_error(&["check", "--replay", &rome, "--fix", "--yes"], "this machine only");
+    assert_error(&["--read-only", "check", "--fix", "--yes"], "--read-only");
 }

@@ -5,7 +5,9 @@
 mod bench;
 mod check;
 mod cpus;
+mod diff;
 mod errors;
+mod export;
 mod fuzz;
 mod hardware;
 mod hwloc;
@@ -27,5 +29,6 @@ mod support;
 mod sysroot;
 mod tabs;
 mod traffic;
+mod trial;
 mod undo;
 mod workloads;

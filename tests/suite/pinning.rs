@@ -44,7 +44,7 @@ fn a_busy_loop_shows_on_its_cpu_and_is_moved_from_the_screen() {
     assert_eq!(mask(), first.to_string());
     pty.press("u").see("Restored");
     assert_eq!(mask(), last.to_string());
-    pty.press("u").see("no pin to undo");
+    pty.press("u").see("no change to undo");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use epyctop::internals::change::Change;
 use epyctop::internals::collect::{DataKind, Request};
 use epyctop::internals::feed::Player;
 use epyctop::internals::ids::{Pid, Tid};
@@ -68,12 +69,21 @@ fn the_picker_warns_of_irqbalance() {
 }
 
 #[test]
-fn enter_on_a_finding_fills_in_the_picker() {
+fn p_on_a_finding_fills_in_the_picker() {
     assert_snapshot!("findings", turin().press("7").text());
     let mut screen = turin();
-    let [Effect::Pin(pin), Effect::MoveIrqs(route)] = &screen.press("7\ryjjjj\ry").effects[..] else { panic!() };
+    let [Effect::Pin(pin), Effect::MoveIrqs(route)] = &screen.press("7pyjjjjpy").effects[..] else { panic!() };
     assert_eq!((pin.request.processes[0].pid, pin.request.cpus.to_string()), (Pid(4121), "128-255,384-511".into()));
     assert_eq!((route.lines.len(), &route.cpus), (4, &pin.request.cpus));
+}
+
+#[test]
+fn enter_on_a_finding_previews_its_remedy_and_only_y_applies_it() {
+    let mut screen = turin();
+    assert_snapshot!("fix_page", screen.press("7\r").text());
+    assert_eq!(screen.press("\ru\x1by").effects, []);
+    let [Effect::Fix(changes)] = &screen.press("\ry").effects[..] else { panic!() };
+    assert!(matches!(&changes[..], [Change::Pin(pin)] if pin.cpus.to_string() == "128-255,384-511"));
     assert!(turin().press("7jj\r").text().contains("run its command in a shell"));
 }
 

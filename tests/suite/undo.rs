@@ -186,7 +186,7 @@ impl Host {
         value: &str,
     ) -> Result<ChangeReport, ChangeError> {
         let control = ChangeControl { cancel: &AtomicBool::new(false), progress: &drop };
-        Writer { root: self.path(""), read_only }.set(&SettingChange { setting, scope, value: value.into() }, &control)
+        Writer::at(self.path(""), read_only).set(&SettingChange { setting, scope, value: value.into() }, &control)
     }
 
     fn move_irq(&self) -> ChangeReport {
@@ -195,7 +195,7 @@ impl Host {
 
     fn undo(&self, target: &UndoTarget) -> ChangeReport {
         let control = ChangeControl { cancel: &AtomicBool::new(false), progress: &drop };
-        Writer { root: self.path(""), read_only: false }.undo(target, &control).unwrap()
+        Writer::at(self.path(""), false).undo(target, &control).unwrap()
     }
 }
 

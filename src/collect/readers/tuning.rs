@@ -57,6 +57,8 @@ fn all_but_disabled_states(sysfs: &SysFs, online: &CpuSet, skipped: &CpuSet) -> 
         numa_balancing: balancing_modes.map(|modes| modes & 1 != 0),
         memory_tiering: balancing_modes.is_some_and(|modes| modes & 2 != 0),
         thp: sysfs.text("sys/kernel/mm/transparent_hugepage/enabled").and_then(|choices| chosen(&choices)),
+        thp_defrag: sysfs.text("sys/kernel/mm/transparent_hugepage/defrag").and_then(|choices| chosen(&choices)),
+        ksm_run: sysfs.parse("sys/kernel/mm/ksm/run"),
         ksm_sharing: sysfs.parse("sys/kernel/mm/ksm/pages_sharing"),
         boost: switch(&format!("{CPU_DIR}/cpufreq/boost")),
         top_khz: sysfs.parse(&format!("{CPU_DIR}/cpu{first}/cpufreq/cpuinfo_max_freq")),
@@ -129,6 +131,7 @@ mod tests {
         let expected = Tuning {
             boot_options: Some(vec!["idle=poll".into(), "mitigations=off".into()]),
             thp: Some("madvise".into()),
+            ksm_run: Some(0),
             ksm_sharing: Some(70),
             numa_balancing: Some(false),
             memory_tiering: true,

@@ -52,7 +52,7 @@ fn findings_of(case: &RuleTest, change: Change) -> Vec<[String; 3]> {
     let mut host = TestHost::healthy();
     (case.setup)(&mut host);
     change(&mut host);
-    let CheckReport { findings, skipped } = CheckReport::of(&host.figures());
+    let CheckReport { findings, skipped, .. } = CheckReport::of(&host.figures());
     assert!(!skipped.iter().any(|(_, rules)| rules.contains(&case.rule)), "{}: {skipped:?}", case.rule);
     let own = findings.into_iter().filter(|finding| finding.rule.id == case.rule).map(|finding| finding.evidence);
     own.map(|evidence| [evidence.level.name().to_owned(), evidence.message, evidence.remedy.command]).collect()
@@ -127,7 +127,7 @@ fn with_hidden_processes_findings_are_kept_and_rules_without_any_are_skipped() {
     let mut host = TestHost::healthy();
     host.info.hidden_processes = Some("hidepid".into());
     host.run(&[1, 1], "1");
-    let CheckReport { findings, skipped } = CheckReport::of(&host.figures());
+    let CheckReport { findings, skipped, .. } = CheckReport::of(&host.figures());
     let [(reason, rules)] = &skipped[..] else { panic!("{skipped:?}") };
     assert_eq!((findings[0].rule.id, &**reason), ("single-cpu-binding", "hidepid"));
     assert!(rules.contains(&"remote-memory") && rules.contains(&"vm-shared-core") && !rules.contains(&"zone-reclaim"));

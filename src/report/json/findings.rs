@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::SCHEMA;
-use crate::findings::{CheckReport, Finding};
+use super::pin::Undo;
+use crate::change::ChangeReport;
+use crate::feed::Episode;
+use crate::findings::{CheckReport, Finding, FixOutcome, FixPlan, RuleChoice};
 use crate::ids::Pid;
 
 #[derive(Serialize)]
@@ -12,6 +15,49 @@ pub(super) struct Check<'a> {
     schema: u32,
     #[serde(flatten)]
     fields: Fields<'a>,
+    only: &'a [&'a str],
+    ignored: &'a [&'a str],
+    fix: Option<Fix<'a>>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Fix<'a> {
+    applied: bool,
+    remedies: Vec<Remedy<'a>>,
+    steps: Vec<Undo<'a>>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Remedy<'a> {
+    id: &'a str,
+    workload: Option<&'a str>,
+    remedy: &'a str,
+    manual: bool,
+    irreversible: &'a [String],
+    warnings: &'a [String],
+    cured: Option<bool>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct EpisodeFields<'a> {
+    id: &'a str,
+    level: &'a str,
+    workload: Option<&'a str>,
+    message: &'a str,
+    start: Option<String>,
+    end: Option<String>,
+    ongoing: bool,
+}
+
+impl<'a> EpisodeFields<'a> {
+    pub fn of(Episode { finding, start, end, is_ongoing, .. }: &'a Episode) -> Self {
+        let [start, end] = [start, end].map(|at| at.time.map(|time| format!("{time:.0}")));
+        let (level, message) = (finding.evidence.level.name(), &finding.evidence.message);
+        Self { id: finding.rule.id, level, workload: finding.subject(), message, start, end, ongoing: *is_ongoing }
+    }
 }
 
 #[derive(Serialize)]
@@ -61,6 +107,33 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub fn check(report: &CheckReport) -> serde_json::Result<String> {
-    super::line(&Check { schema: SCHEMA, fields: Fields::of(report) })
+/// With a fix, `report` is the check after it, and `steps` are None if it was only previewed.
+pub fn check(
+    report: &CheckReport,
+    plan: Option<&FixPlan>,
+    steps: Option<&[ChangeReport]>,
+) -> serde_json::Result<String> {
+    let fix = plan.map(|plan| {
+        let planned = plan.fixes.iter().map(|fix| (&fix.finding, &fix.irreversible[..], &fix.warnings[..]));
+        let remedies = planned.chain(plan.manual.iter().map(|finding| (finding, &[][..], &[][..])));
+        let remedies = remedies.map(|(finding, irreversible, warnings)| Remedy {
+            id: finding.rule.id,
+            workload: finding.subject(),
+            remedy: &finding.evidence.remedy.command,
+            manual: !finding.evidence.remedy.can_be_applied(),
+            irreversible,
+            warnings,
+            cured: match report.outcome_of(finding) {
+                FixOutcome::Unknown => None,
+                outcome => steps.map(|_| outcome == FixOutcome::Cured),
+            },
+        });
+        Fix {
+            applied: steps.is_some(),
+            remedies: remedies.collect(),
+            steps: steps.into_iter().flatten().map(Undo::of).collect(),
+        }
+    });
+    let RuleChoice { only, ignored } = &report.choice;
+    super::line(&Check { schema: SCHEMA, fields: Fields::of(report), only, ignored, fix })
 }

@@ -1,6 +1,7 @@
 //! JSON output. Other programs depend on the field names, so fields may be added but never renamed.
 
 mod bench;
+mod compare;
 mod findings;
 mod hardware;
 mod pin;
@@ -9,16 +10,19 @@ mod process;
 mod schema;
 mod snapshot;
 mod system;
+mod tune;
 mod workload;
 
 use std::collections::BTreeMap;
 use std::io;
 
 pub use bench::bench;
+pub use compare::{diff, trial};
 pub use findings::check;
 pub use pin::{pin, undo, undo_list};
 use serde::{Serialize, Serializer};
 pub use snapshot::snapshot;
+pub use tune::tune;
 
 use crate::ids::{CpuSet, NodeId};
 use crate::sample::Placement;
@@ -66,7 +70,7 @@ fn list(cpus: &CpuSet) -> Cpus {
 }
 
 /// Rounds to three decimals, since further digits are noise.
-fn rounded(value: f64) -> f64 {
+pub(super) fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }
 

@@ -60,7 +60,7 @@ struct Change<'a> {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Setting<'a> {
+pub(super) struct Setting<'a> {
     name: &'static str,
     path: String,
     old: &'a str,
@@ -148,15 +148,22 @@ pub fn pin(
     })
 }
 
+impl<'a> Undo<'a> {
+    /// A step of a fix has the same fields.
+    pub(super) fn of(report: &'a ChangeReport) -> Self {
+        Self {
+            schema: SCHEMA,
+            complete: report.is_complete(),
+            notes: report.errors.iter().chain(&report.notes).collect(),
+            processes: report.processes.iter().map(|report| process(report, false)).collect(),
+            settings: report.settings.iter().map(setting).collect(),
+            properties: report.properties.iter().map(property).collect(),
+        }
+    }
+}
+
 pub fn undo(report: &ChangeReport) -> serde_json::Result<String> {
-    super::line(&Undo {
-        schema: SCHEMA,
-        complete: report.is_complete(),
-        notes: report.errors.iter().chain(&report.notes).collect(),
-        processes: report.processes.iter().map(|report| process(report, false)).collect(),
-        settings: report.settings.iter().map(setting).collect(),
-        properties: report.properties.iter().map(property).collect(),
-    })
+    super::line(&Undo::of(report))
 }
 
 pub fn undo_list(changes: &BTreeMap<i64, JournalledChange>) -> serde_json::Result<String> {
@@ -171,7 +178,7 @@ pub fn undo_list(changes: &BTreeMap<i64, JournalledChange>) -> serde_json::Resul
     super::line(&UndoList { schema: SCHEMA, changes: changes.collect() })
 }
 
-fn setting(SettingResult { setting, instance, old, new }: &SettingResult) -> Setting<'_> {
+pub(super) fn setting(SettingResult { setting, instance, old, new }: &SettingResult) -> Setting<'_> {
     Setting { name: setting.definition().name, path: format!("/{}", setting.path(instance)), old, new }
 }
 

@@ -8,7 +8,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::{bench, findings, pin, snapshot};
+use super::{bench, compare, findings, pin, snapshot, tune};
 use crate::model::MetricColumn;
 use crate::testing::{assert_generated, manual};
 use crate::topology::Level;
@@ -58,11 +58,14 @@ fn schema_of<T: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-fn schemas() -> [(&'static str, Value); 6] {
+fn schemas() -> [(&'static str, Value); 9] {
     [
         ("snapshot", schema_of::<snapshot::Snapshot<'_>>()),
         ("check", schema_of::<findings::Check<'_>>()),
         ("bench", schema_of::<bench::Bench<'_>>()),
+        ("tune", schema_of::<tune::Tune<'_>>()),
+        ("trial", schema_of::<compare::Trial<'_>>()),
+        ("diff", schema_of::<compare::Diff<'_>>()),
         ("pin", schema_of::<pin::Pin<'_>>()),
         ("undo", schema_of::<pin::Undo<'_>>()),
         ("undo-list", schema_of::<pin::UndoList<'_>>()),

@@ -9,6 +9,7 @@ use super::hardware::HardwareFields;
 use super::process::{Process, process};
 use super::workload::{Workload, workloads};
 use super::{Cpus, SCHEMA, findings, list, rounded, system};
+use crate::feed::Episode;
 use crate::findings::CheckReport;
 use crate::ids::{CpuId, NodeId, Pid};
 use crate::model::{Figures, MetricColumn, Usage};
@@ -42,6 +43,7 @@ pub(super) struct Snapshot<'a> {
     hardware: HardwareFields<'a>,
     #[serde(flatten)]
     findings: findings::Fields<'a>,
+    episodes: Vec<findings::EpisodeFields<'a>>,
 }
 
 #[derive(Serialize)]
@@ -145,7 +147,7 @@ struct Sensor<'a> {
     celsius: f64,
 }
 
-pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<String> {
+pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>, episodes: &[Episode]) -> serde_json::Result<String> {
     let (sample, topology) = (&figures.sample, figures.topology());
     let groups = |level| topology.parts(level).map(|part| group(figures, part)).collect();
     let sensors = figures.unassigned_sensors.iter();
@@ -180,6 +182,7 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>) -> serde_json::Result<
         system: system::Fields::of(figures),
         hardware: HardwareFields::of(figures),
         findings: findings::Fields::of(&check_report),
+        episodes: episodes.iter().map(findings::EpisodeFields::of).collect(),
     };
     super::line(&snapshot)
 }

@@ -2,7 +2,6 @@
 
 use ratatui::text::{Line, Span};
 
-use super::picker::PickerTarget;
 use super::{View, ViewContext};
 use crate::findings::{Finding, FindingKey, ON_NOTES, Severity};
 use crate::text::{Align, count, fit, wrap_command};
@@ -97,8 +96,9 @@ fn panel(item: FindingRow, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let label = Span::styled(fit(label, LABEL_WIDTH - 2, Align::Left), theme.accent());
         Line::from(vec![label, Span::styled(line, theme.bold())])
     });
-    let can_apply = PickerTarget::of(&evidence.remedy).is_some() && context.may_pin;
-    let mut lines = vec![context.rule([Some(rule.id.to_owned()), can_apply.then(|| "Enter opens the remedy".into())])];
+    let can_apply = evidence.remedy.can_be_applied() && context.may_pin;
+    let mut lines =
+        vec![context.rule([Some(rule.id.to_owned()), can_apply.then(|| "Enter previews the remedy".into())])];
     lines.extend([entry("Seen", &evidence.message), entry("Why", rule.why), entry("Remedy", rule.advice)].concat());
     lines.extend(command);
     if evidence.level == Severity::Note {

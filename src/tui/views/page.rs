@@ -1,9 +1,10 @@
-//! A page of labelled text that scrolls: the help, or a report.
+//! A page of labelled text that scrolls: the help, a report, or the preview of a fix.
 
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
 use super::{View, ViewContext};
+use crate::findings::FixPlan;
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::{self, Pager};
 
@@ -16,11 +17,17 @@ pub struct PageSection {
 pub struct TextPage {
     sections: Vec<PageSection>,
     pager: Pager,
+    /// The fix that the page previews.
+    pub offer: Option<FixPlan>,
 }
 
 impl TextPage {
     pub fn new(sections: Vec<PageSection>) -> Self {
-        Self { sections, pager: Pager::default() }
+        Self { sections, pager: Pager::default(), offer: None }
+    }
+
+    pub fn offering(self, fix: FixPlan) -> Self {
+        Self { offer: Some(fix), ..self }
     }
 
     pub fn single(title: &str, entries: Vec<(String, String)>) -> Self {
@@ -45,7 +52,7 @@ impl TextPage {
 
 impl View for TextPage {
     fn scope(&self) -> KeyScope {
-        KeyScope::Page
+        if self.offer.is_some() { KeyScope::Fix } else { KeyScope::Page }
     }
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {

@@ -21,7 +21,7 @@ launch taskset -c 5 workload /tmp/ready busy=2
 open_screen epyctop
 press 7
 see 'warn +single-cpu-binding'
-press Enter
+press p
 see 'New +4-7 \(CCD 1\)'
 press y
 see 'Pinned workload'

@@ -1,0 +1,281 @@
+//! Turns `SETTING=VALUE` into writes, refuses what the kernel would refuse, and checks the result.
+
+use std::cmp::Ordering;
+
+use super::boot_file;
+use super::state::{SettingState, TuneScope, TuneTarget, tunables};
+use crate::change::control::ChangeControl;
+use crate::change::error::ChangeError;
+use crate::change::request::Change;
+use crate::change::results::ChangeReport;
+use crate::change::setting::{Choices, Setting, SettingChange, SettingScope, Tunable};
+use crate::collect::node_memory;
+use crate::ids::{CpuId, NodeId};
+use crate::text::{excerpt, size};
+
+/// A pool leaves one part in this many of its node free, so that a mistyped number cannot starve the host.
+const NODE_SHARE_KEPT_FREE: u64 = 20;
+
+/// A setting's name, and the value that was typed for it, if any.
+#[derive(Clone)]
+pub struct Assignment {
+    setting: Setting,
+    tunable: Tunable,
+    pub value: Option<String>,
+}
+
+impl Assignment {
+    /// Takes any letter case, `_` for `-`, and spaces around the `=`. The list is in the order for writing.
+    pub fn parse_all(words: &[String]) -> Result<Vec<Self>, String> {
+        let text = Vec::from_iter(words.join(" ").split('=').map(str::trim)).join("=").to_lowercase();
+        let mut assignments: Vec<Self> = Vec::new();
+        for word in text.split([' ', ',', '\t', '\r', '\n']).filter(|word| !word.is_empty()) {
+            let (name, value) = word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
+            let Some((setting, tunable)) = tunables().find(|(_, it)| it.name == name.replace('_', "-")) else {
+                let names = Vec::from_iter(tunables().map(|(_, tunable)| tunable.name)).join(", ");
+                return Err(format!("there is no setting '{}'; give SETTING=VALUE with one of {names}", excerpt(name)));
+            };
+            if assignments.iter().any(|earlier| earlier.setting == setting) {
+                return Err(format!("{} is given twice; give it once", tunable.name));
+            }
+            assignments.push(Self { setting, tunable, value: value.map(String::from) });
+        }
+        assignments.sort_by_key(|assignment| assignment.setting);
+        Ok(assignments)
+    }
+
+    pub fn state(&self, target: &TuneTarget<'_>) -> SettingState {
+        target.state(self.setting, self.tunable)
+    }
+}
+
+/// One setting, before and as it is to be.
+pub struct PlannedSetting {
+    assignment: Assignment,
+    pub before: SettingState,
+    /// As it will be shown. For a pool, the total over its nodes.
+    pub wanted: String,
+    changes: Vec<SettingChange>,
+}
+
+pub struct TunePlan<'a> {
+    pub target: &'a TuneTarget<'a>,
+    pub settings: Vec<PlannedSetting>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> TunePlan<'a> {
+    pub fn make(assignments: &[Assignment], target: &'a TuneTarget<'a>) -> Result<Self, String> {
+        let settings = assignments.iter().map(|assignment| plan_one(assignment, target)).collect::<Result<_, _>>()?;
+        let mut plan = Self { target, settings, warnings: Vec::new() };
+        plan.check_preference()?;
+        let of_machine = plan.settings.iter().filter(|it| it.before.scope == TuneScope::Machine);
+        let of_machine = Vec::from_iter(of_machine.map(|it| it.before.name));
+        if !target.is_whole_machine() && !of_machine.is_empty() {
+            let message = format!("--cpus cannot limit {}, which the whole machine shares", of_machine.join(", "));
+            if of_machine.len() == plan.settings.len() {
+                return Err(format!("{message}; leave it out"));
+            }
+            plan.warnings.push(message);
+        }
+        let changes = plan.settings.iter().flat_map(|planned| &planned.changes);
+        let irreversible = changes.filter_map(|change| Change::Setting(change.clone()).irreversible_step());
+        plan.warnings.extend(Vec::from_iter(irreversible.map(|step| format!("undo cannot take back {step}"))));
+        Ok(plan)
+    }
+
+    fn wanted(&self, setting: Setting) -> Option<&str> {
+        Some(&self.settings.iter().find(|planned| planned.assignment.setting == setting)?.wanted)
+    }
+
+    fn has_power_saving_preference(&self) -> bool {
+        self.wanted(Setting::Epp).is_some_and(|preference| preference != "performance")
+    }
+
+    fn check_preference(&self) -> Result<(), String> {
+        let is_performance = |cpu: CpuId| {
+            let present = || self.target.writer.read(Setting::Governor, &cpu.to_string());
+            self.wanted(Setting::Governor).map(String::from).or_else(present).as_deref() == Some("performance")
+        };
+        if self.has_power_saving_preference() && self.target.cpus.iter().any(is_performance) {
+            return Err("the performance governor allows only epp=performance; give governor=powersave with it".into());
+        }
+        Ok(())
+    }
+
+    /// The writes that give these values after a boot. A preference needs its governor, which may not be the default.
+    fn changes_at_boot(&self) -> Vec<SettingChange> {
+        let mut changes = Vec::from_iter(self.settings.iter().flat_map(|planned| planned.changes.clone()));
+        if self.has_power_saving_preference() && self.wanted(Setting::Governor).is_none() {
+            let cpus = SettingScope::Cpus(self.target.cpus.clone());
+            changes.insert(0, SettingChange::new(Setting::Governor, cpus, "powersave"));
+        }
+        changes
+    }
+
+    pub(super) fn boot_file(&self, earlier: Option<&str>) -> Result<String, String> {
+        boot_file::merged(earlier, &self.changes_at_boot(), self.target.topology.online())
+    }
+
+    /// A profile that extends the one named `base`.
+    pub fn tuned_profile(&self, base: Option<&str>) -> String {
+        let summary =
+            Vec::from_iter(self.settings.iter().map(|it| format!("{} {}", it.before.name, it.wanted))).join("; ");
+        boot_file::tuned_profile(&summary, base, &self.changes_at_boot(), self.target.topology.online())
+    }
+
+    /// The writes to make now.
+    fn changes(&self, persist: bool) -> Result<Vec<SettingChange>, ChangeError> {
+        let planned = self.settings.iter().flat_map(|planned| &planned.changes);
+        let mut changes = Vec::from_iter(planned.map(|change| within_free_memory(change, self.target)));
+        if persist {
+            let earlier = self.target.writer.read(Setting::BootFile, "");
+            let text = self.boot_file(earlier.as_deref()).map_err(ChangeError::Refused)?;
+            changes.push(SettingChange::new(Setting::BootFile, SettingScope::Machine, text));
+        }
+        Ok(changes)
+    }
+
+    /// Refuses as [`Self::apply`] would, and otherwise tells what it would write. It changes nothing.
+    pub fn predict(&self, persist: bool) -> Result<ChangeReport, ChangeError> {
+        let changes = self.changes(persist)?;
+        let mut report = ChangeReport::default();
+        report.settings.extend(self.target.writer.check_settings(&changes)?.into_iter().map(From::from));
+        report.settings.retain(|result| result.new != result.old);
+        for planned in self.settings.iter().filter(|planned| planned.before.scope == TuneScope::Node) {
+            let pools = changes.iter().filter(|change| change.setting == planned.assignment.setting);
+            report
+                .errors
+                .extend(planned.pool_problem(pools.filter_map(|change| change.value.parse::<u64>().ok()).sum()));
+        }
+        Ok(report)
+    }
+
+    /// Returns the settings as read back too.
+    pub fn apply(
+        &self,
+        persist: bool,
+        control: &ChangeControl<'_>,
+    ) -> Result<(ChangeReport, Vec<SettingState>), ChangeError> {
+        // The lock comes first, so that two runs cannot both merge into the same earlier boot file.
+        let journal = self.target.writer.begin(control)?;
+        let mut report = self.target.writer.set_all_locked(&self.changes(persist)?, &journal)?;
+        let after = Vec::from_iter(self.settings.iter().map(|planned| planned.assignment.state(self.target)));
+        report.errors.extend(self.settings.iter().zip(&after).filter_map(|(planned, after)| planned.problem(after)));
+        Ok((report, after))
+    }
+}
+
+impl PlannedSetting {
+    /// How the setting as read back differs from the plan.
+    fn problem(&self, after: &SettingState) -> Option<String> {
+        if after.scope == TuneScope::Node {
+            let pages =
+                after.values.iter().filter_map(|(pages, nodes)| Some(pages.parse::<u64>().ok()? * nodes.len() as u64));
+            return self.pool_problem(pages.sum());
+        }
+        // That word stands for the firmware's choice, and never reads back.
+        let (other, _) = after.values.iter().find(|(value, _)| *value != self.wanted && self.wanted != "default")?;
+        Some(format!("{} reads back as {other}, and not as {}; something else may set it too", after.name, self.wanted))
+    }
+
+    fn pool_problem(&self, pages: u64) -> Option<String> {
+        let (name, wanted) = (self.before.name, self.wanted.parse::<u64>().ok()?);
+        let page = size(self.assignment.setting.page_bytes()?);
+        match pages.cmp(&wanted) {
+            Ordering::Less => Some(format!(
+                "The pool of {name} is short: {pages} of {wanted} pages. There is no more free memory in pieces of \
+                 {page}; free some, or reserve the pages at boot."
+            )),
+            Ordering::Equal => None,
+            Ordering::Greater => Some(format!(
+                "The pool of {name} still has {pages} pages; it shrinks to {wanted} as they are released."
+            )),
+        }
+    }
+}
+
+fn plan_one(assignment: &Assignment, target: &TuneTarget<'_>) -> Result<PlannedSetting, String> {
+    let (setting, Tunable { name, choices }) = (assignment.setting, assignment.tunable);
+    let (before, typed) = (assignment.state(target), assignment.value.as_deref().unwrap_or_default());
+    if let Some(reason) = before.reason {
+        return Err(format!("{name} cannot be set on this machine: {reason}"));
+    }
+    let wrong = || {
+        let valid = if before.choices.is_empty() { "a number of pages".to_owned() } else { before.choices.join(", ") };
+        format!("{name} cannot be '{}'; it takes {valid}", excerpt(typed))
+    };
+    let position = |typed: &str| {
+        let normal = |word: &str| word.to_lowercase().replace('-', "_");
+        before.choices.iter().position(|choice| normal(choice) == normal(typed))
+    };
+    let cpus = || target.cpus.clone();
+    let (wanted, changes) = match choices {
+        Choices::Pages(_) => {
+            let pages: u32 = typed.parse().map_err(|_| wrong())?;
+            let nodes = target.nodes.len() as u32;
+            let pool = |(index, node): (u32, NodeId)| {
+                SettingChange::new(setting, SettingScope::Node(node), pages / nodes + u32::from(index < pages % nodes))
+            };
+            (pages.to_string(), (0..).zip(target.nodes.iter()).map(pool).collect())
+        }
+        Choices::IdleStates => {
+            let deepest = position(typed).ok_or_else(wrong)?;
+            let change =
+                |state| SettingChange::new(setting, SettingScope::IdleState(cpus(), state), u8::from(state > deepest));
+            (before.choices[deepest].clone(), (0..before.choices.len()).map(change).collect())
+        }
+        Choices::Numbered(_, highest) => {
+            let named = position(switch_word(typed)).map(|number| with_tiering_kept(setting, number as u32, target));
+            let number = named.or(typed.parse().ok()).filter(|&number| number <= highest).ok_or_else(wrong)?;
+            (setting.value_name(&number.to_string()).to_owned(), vec![numbered_change(setting, number, target)?])
+        }
+        Choices::InBrackets | Choices::ListedIn(_) | Choices::Words(_) => {
+            let word = &before.choices[position(typed).ok_or_else(wrong)?];
+            let scope = if before.scope == TuneScope::Cpu { SettingScope::Cpus(cpus()) } else { SettingScope::Machine };
+            (word.clone(), vec![SettingChange::new(setting, scope, word)])
+        }
+    };
+    Ok(PlannedSetting { assignment: assignment.clone(), before, wanted, changes })
+}
+
+fn switch_word(typed: &str) -> &str {
+    match typed {
+        "yes" | "true" | "enable" | "enabled" => "on",
+        "no" | "false" | "disable" | "disabled" => "off",
+        other => other,
+    }
+}
+
+/// NUMA balancing shares its file with memory tiering, which `on` and `off` leave as it is.
+fn with_tiering_kept(setting: Setting, number: u32, target: &TuneTarget<'_>) -> u32 {
+    let modes = target.writer.read(setting, "").and_then(|modes| modes.parse::<u32>().ok());
+    if setting == Setting::NumaBalancing { number | (modes.unwrap_or(0) & 2) } else { number }
+}
+
+fn numbered_change(setting: Setting, number: u32, target: &TuneTarget<'_>) -> Result<SettingChange, String> {
+    let of_machine = target.writer.read(setting, "");
+    if setting != Setting::Boost || (target.is_whole_machine() && of_machine.is_some()) {
+        return Ok(SettingChange::new(setting, SettingScope::Machine, number));
+    }
+    if target.writer.read(Setting::CpuBoost, &target.first_cpu().to_string()).is_none() {
+        return Err("this kernel switches boost only for the whole machine; leave out --cpus".to_owned());
+    }
+    if number == 1 && of_machine.as_deref() == Some("0") {
+        return Err("boost is off for the whole machine; turn it on there, and then off on the other CPUs".to_owned());
+    }
+    Ok(SettingChange::new(Setting::CpuBoost, SettingScope::Cpus(target.cpus.clone()), number))
+}
+
+/// The kernel would otherwise give a pool all the memory that it can reclaim.
+fn within_free_memory(change: &SettingChange, target: &TuneTarget<'_>) -> SettingChange {
+    let limited = || {
+        let SettingScope::Node(node) = change.scope else { return None };
+        let memory = node_memory(&target.files(), node)?;
+        let available = memory.free_bytes?.saturating_add(memory.inactive_file_bytes);
+        let room = available.saturating_sub(memory.total_bytes / NODE_SHARE_KEPT_FREE) / change.setting.page_bytes()?;
+        let present: u64 = target.writer.read(change.setting, &node.to_string())?.parse().ok()?;
+        Some(change.value.parse::<u64>().ok()?.min(present.saturating_add(room)).to_string())
+    };
+    SettingChange { value: limited().unwrap_or_else(|| change.value.clone()), ..change.clone() }
+}

@@ -1,0 +1,143 @@
+//! Starts the command of `trial` or `record`, and turns its end into an exit status.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, VecDeque};
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{self, Signal, WaitId, WaitIdOptions};
+
+use crate::ids::{CpuSet, Pid};
+use crate::sample::Sample;
+use crate::sys::{affinity, descriptors};
+
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+/// Following a process in full costs a scan of its pages every few seconds.
+const MAX_FOLLOWED: usize = 8;
+/// Only the end of a run's output is kept.
+const MAX_OUTPUT: usize = 16 << 20;
+/// How long to wait for output after a run. A process that it left behind may hold the pipe open for ever.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// With the descriptor limit that epyctop was started with.
+pub fn command(words: &[OsString]) -> Command {
+    let mut command = Command::new(words.first().cloned().unwrap_or_default());
+    descriptors::pass_on_inherited_limit(command.args(words.iter().skip(1)));
+    command
+}
+
+/// A child inherits the mask of the thread that starts it, so it never runs anywhere else.
+pub fn spawn_on(cpus: &CpuSet, mut command: Command) -> io::Result<Child> {
+    on_cpus(cpus, move || command.spawn())
+}
+
+/// What the kernel leaves of a mask within this process's cpuset.
+pub fn granted(cpus: &CpuSet) -> io::Result<CpuSet> {
+    on_cpus(cpus, || affinity::get(affinity::this_thread()))
+}
+
+fn on_cpus<T: Send>(cpus: &CpuSet, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new()
+            .spawn_scoped(scope, || affinity::set(affinity::this_thread(), cpus).and_then(|()| work()))?;
+        thread.join().map_err(|_| io::Error::other("its thread failed"))?
+    })
+}
+
+/// The status that a shell gives a command that could not be started.
+pub fn start_failure_status(error: &io::Error) -> u8 {
+    if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }
+}
+
+/// One run, with a thread that waits for its end and one that reads its output.
+pub struct CapturedRun {
+    /// Its status, and the seconds that it took.
+    pub end: mpsc::Receiver<io::Result<(ExitStatus, f64)>>,
+    /// The end of what it has printed. The lock is never held during a read.
+    printed: Arc<Mutex<VecDeque<u8>>>,
+    /// Disconnects when the pipe is closed.
+    pipe_open: mpsc::Receiver<()>,
+}
+
+impl CapturedRun {
+    pub fn start(words: &[OsString], cpus: &CpuSet) -> Result<Self> {
+        let (mut reader, writer) = io::pipe()?;
+        let mut command = command(words);
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        let (program, start) = (command.get_program().display().to_string(), Instant::now());
+        let mut child = spawn_on(cpus, command).with_context(|| format!("cannot run {program}"))?;
+        let ((ended, end), (is_open, pipe_open)) = (mpsc::channel(), mpsc::channel());
+        thread::Builder::new()
+            .spawn(move || ended.send(child.wait().map(|status| (status, start.elapsed().as_secs_f64()))))?;
+        let printed = Arc::new(Mutex::new(VecDeque::new()));
+        let kept = Arc::clone(&printed);
+        thread::Builder::new().spawn(move || {
+            let mut chunk = vec![0; 64 << 10];
+            while let (Ok(length @ 1..), Ok(mut kept)) = (reader.read(&mut chunk), kept.lock()) {
+                let excess = (kept.len() + length).saturating_sub(MAX_OUTPUT);
+                kept.drain(..excess);
+                kept.extend(&chunk[..length]);
+            }
+            drop(is_open);
+        })?;
+        Ok(Self { end, printed, pipe_open })
+    }
+
+    pub fn output(self) -> Vec<u8> {
+        let _ = self.pipe_open.recv_timeout(OUTPUT_TIMEOUT);
+        self.printed.lock().map(|mut printed| std::mem::take(&mut *printed).into()).unwrap_or_default()
+    }
+}
+
+/// The command that a recording follows. It shares epyctop's terminal and streams.
+pub struct FollowedCommand(Child);
+
+impl FollowedCommand {
+    /// It is not reaped before [`Self::status`], so that a last sample still finds its CPU time.
+    pub fn start(words: &[OsString], cpus: &CpuSet, on_end: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let child = spawn_on(cpus, command(words))?;
+        let pid = process::Pid::from_child(&child);
+        thread::Builder::new().name("command".into()).spawn(move || {
+            let _ = rustix::io::retry_on_intr(|| {
+                process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+            });
+            on_end();
+        })?;
+        Ok(Self(child))
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid(self.0.id())
+    }
+
+    /// The largest of its descendants.
+    pub fn descendants(&self, sample: &Sample) -> BTreeSet<Pid> {
+        let mut descendants = sample.descendants(&Vec::from_iter(sample.process(self.pid()).map(|process| process.id)));
+        descendants.sort_by_key(|process| Reverse(process.resident_bytes));
+        descendants.iter().take(MAX_FOLLOWED).map(|process| process.id.pid).collect()
+    }
+
+    /// Sends it a signal that epyctop got, except a Ctrl-C, which the terminal has sent to both.
+    pub fn pass_on(&self, signal: i32) {
+        let is_in_foreground = || {
+            let own = procfs::process::Process::myself().and_then(|own| own.stat());
+            own.is_ok_and(|stat| stat.tpgid == stat.pgrp)
+        };
+        if let Some(signal) = Signal::from_named_raw(signal).filter(|&it| it != Signal::INT || !is_in_foreground()) {
+            let _ = process::kill_process(process::Pid::from_child(&self.0), signal);
+        }
+    }
+
+    /// As a shell reports it.
+    pub fn status(mut self) -> io::Result<u8> {
+        let status = self.0.wait()?;
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(u8::MAX, |code| code as u8))
+    }
+}

@@ -1,0 +1,15 @@
+//! Tells a real difference from noise: between two recordings, two results of `bench`, or the placements of a trial.
+
+mod bench_diff;
+mod diff;
+mod recording_diff;
+mod settings;
+mod statistics;
+mod summary;
+mod trial;
+
+pub use bench_diff::SavedBench;
+pub use diff::{Diff, FigureChange, FindingChange, ValueChange};
+pub use statistics::Estimate;
+pub use summary::{RecordingSummary, Subject};
+pub use trial::{Goal, TrialPlacement, TrialRun, TrialVerdict, captured_figure};

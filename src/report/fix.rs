@@ -1,0 +1,47 @@
+//! The text of `check --fix`: the preview, and what the second check says of each finding.
+
+use super::document::Block;
+use super::plain;
+use crate::findings::{CheckReport, Finding, FixOutcome, FixPlan, PlannedFix};
+
+fn block(finding: &Finding, cautions: impl IntoIterator<Item = String>, command: &str) -> Block {
+    let paragraphs = [format!("{}: {}", finding.rule.id, finding.evidence.message)].into_iter().chain(cautions);
+    Block::Finding {
+        label: finding.evidence.level.name(),
+        paragraphs: paragraphs.collect(),
+        command: command.to_owned(),
+    }
+}
+
+pub fn preview_text(plan: &FixPlan) -> String {
+    let planned = |fix: &PlannedFix| {
+        let irreversible = fix.irreversible.iter().map(|step| format!("Cannot be undone: {step}."));
+        let cautions = irreversible.chain(fix.warnings.iter().map(|warning| format!("Warning: {warning}.")));
+        block(
+            &fix.finding,
+            cautions,
+            if fix.is_covered { "# a remedy above does this too" } else { &fix.finding.evidence.remedy.command },
+        )
+    };
+    let mut blocks = Vec::new();
+    if !plan.fixes.is_empty() {
+        blocks.push(Block::Heading("Remedies to apply".into()));
+        blocks.extend(plan.fixes.iter().map(planned));
+    }
+    if !plan.manual.is_empty() {
+        blocks.push(Block::Heading("Remedies that epyctop cannot apply; run these yourself".into()));
+        blocks.extend(plan.manual.iter().map(|finding| block(finding, [], &finding.evidence.remedy.command)));
+    }
+    plain::render(&blocks)
+}
+
+pub fn outcome_text(plan: &FixPlan, before: &CheckReport, after: &CheckReport) -> String {
+    let line = |fix: &PlannedFix| match after.outcome_of(&fix.finding) {
+        FixOutcome::Cured => ("Cured", fix.finding.label()),
+        FixOutcome::Remains => ("Not cured", fix.finding.label()),
+        FixOutcome::Unknown => ("Not checked", fix.finding.label()),
+    };
+    let new = after.findings.iter().filter(|finding| before.outcome_of(finding) != FixOutcome::Remains);
+    let new = new.map(|finding| ("New", format!("{}: {}", finding.rule.id, finding.evidence.message)));
+    plain::render(&[Block::Facts(plan.fixes.iter().map(line).chain(new).collect())])
+}

@@ -1,0 +1,142 @@
+//! The JSON of `diff` and `trial`.
+
+use serde::Serialize;
+
+use super::{Cpus, SCHEMA, list, rounded};
+use crate::compare::{self, FindingChange, Goal, TrialPlacement, TrialVerdict, ValueChange};
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(super) struct Diff<'a> {
+    schema: u32,
+    same_machine: bool,
+    changes: Vec<Change<'a>>,
+    placements: Vec<Value<'a>>,
+    settings: Vec<Value<'a>>,
+    findings_gone: Vec<Finding<'a>>,
+    findings_new: Vec<Finding<'a>>,
+    notes: &'a [String],
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Change<'a> {
+    kind: &'a str,
+    part: &'a str,
+    metric: &'a str,
+    before: f64,
+    after: f64,
+    significant: bool,
+    estimated: bool,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Value<'a> {
+    workload: Option<&'a str>,
+    name: &'a str,
+    before: &'a str,
+    after: &'a str,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Finding<'a> {
+    id: &'a str,
+    level: &'a str,
+    workload: Option<&'a str>,
+    message: &'a str,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(super) struct Trial<'a> {
+    schema: u32,
+    goal: &'static str,
+    placements: Vec<Placement<'a>>,
+    best: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Placement<'a> {
+    selector: &'a str,
+    cpus: Cpus,
+    seconds: Vec<f64>,
+    mean_s: Option<f64>,
+    margin_s: Option<f64>,
+    metric: Vec<f64>,
+    mean_metric: Option<f64>,
+    margin_metric: Option<f64>,
+    joules: Option<f64>,
+    bzy_mhz: Option<f64>,
+    dram_bytes_per_s: Option<f64>,
+    estimated: Vec<&'static str>,
+}
+
+fn value(ValueChange { workload, name, before, after }: &ValueChange) -> Value<'_> {
+    Value { workload: workload.as_deref(), name, before, after }
+}
+
+fn finding(FindingChange { id, level, workload, message }: &FindingChange) -> Finding<'_> {
+    Finding { id, level: level.name(), workload: workload.as_deref(), message }
+}
+
+pub fn diff(diff: &compare::Diff) -> serde_json::Result<String> {
+    let changes = diff.changes.iter().map(|change| Change {
+        kind: change.kind,
+        part: &change.part,
+        metric: &change.metric,
+        before: rounded(change.before.value),
+        after: rounded(change.after.value),
+        significant: change.is_significant,
+        estimated: change.before.estimated || change.after.estimated,
+    });
+    super::line(&Diff {
+        schema: SCHEMA,
+        same_machine: diff.is_same_machine,
+        changes: changes.collect(),
+        placements: diff.placements.iter().map(value).collect(),
+        settings: diff.settings.iter().map(value).collect(),
+        findings_gone: diff.findings_gone.iter().map(finding).collect(),
+        findings_new: diff.findings_new.iter().map(finding).collect(),
+        notes: &diff.notes,
+    })
+}
+
+fn placement(placement: &TrialPlacement) -> Placement<'_> {
+    let [time, metric] = [Goal::ShortestTime, Goal::HighestMetric].map(|goal| placement.estimate(goal));
+    let counters = [
+        ("joules", placement.mean_of(|run| run.joules)),
+        ("bzy_mhz", placement.mean_of(|run| run.mhz)),
+        ("dram_bytes_per_s", placement.mean_of(|run| run.dram_bytes_per_s)),
+    ];
+    let [joules, bzy_mhz, dram_bytes_per_s] = counters.map(|(_, figure)| Some(rounded(figure?.value)));
+    Placement {
+        selector: &placement.selector,
+        cpus: list(&placement.cpus),
+        seconds: placement.values(Goal::ShortestTime),
+        mean_s: time.map(|it| it.mean),
+        margin_s: time.and_then(|it| it.margin()),
+        metric: placement.values(Goal::HighestMetric),
+        mean_metric: metric.map(|it| it.mean),
+        margin_metric: metric.and_then(|it| it.margin()),
+        joules,
+        bzy_mhz,
+        dram_bytes_per_s,
+        estimated: counters.iter().filter(|(_, it)| it.is_some_and(|it| it.estimated)).map(|(name, _)| *name).collect(),
+    }
+}
+
+pub fn trial(placements: &[TrialPlacement], goal: Goal) -> serde_json::Result<String> {
+    super::line(&Trial {
+        schema: SCHEMA,
+        goal: match goal {
+            Goal::ShortestTime => "shortest_time",
+            Goal::HighestMetric => "highest_metric",
+            Goal::LowestMetric => "lowest_metric",
+        },
+        placements: placements.iter().map(placement).collect(),
+        best: TrialVerdict::of(placements, goal).winner().map(|index| &*placements[index].selector),
+    })
+}

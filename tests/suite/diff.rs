@@ -1,0 +1,145 @@
+//! `epyctop diff`, and the summary of a whole recording.
+
+use std::fs;
+use std::sync::Arc;
+
+use epyctop::internals::feed::{EpisodeLog, Recorder};
+use epyctop::internals::record::{Output, Recording, RecordingOptions};
+use epyctop::internals::sample::Sample;
+use insta::assert_snapshot;
+use serde_json::{Value, json as value};
+use tempfile::TempDir;
+
+use crate::support::screen::{self, COLOURFUL, Screen};
+use crate::support::{assert_error, epyctop, json, stdout};
+
+/// Some samples of a modelled recording, changed on the way, as a new recording.
+pub fn excerpt(
+    folder: &TempDir,
+    machine: &str,
+    samples: std::ops::RangeInclusive<u32>,
+    change: impl Fn(&mut Sample),
+) -> String {
+    let path = folder.path().join(format!("{machine}-{}.etop", samples.start()));
+    let mut source = Recording::open(fs::File::open(screen::recording(machine)).unwrap()).unwrap();
+    let (mut output, mut recorder) =
+        (Output::create(&path, true).unwrap(), Recorder::new(RecordingOptions::default(), false));
+    for mut sample in samples.map(|sequence| source.read(sequence).unwrap()) {
+        change(Arc::make_mut(&mut sample));
+        output.write(&recorder.record(sample).unwrap().frame).unwrap();
+    }
+    output.finish().unwrap();
+    path.display().to_string()
+}
+
+fn significant(diff: &Value) -> Vec<String> {
+    let changes = diff["changes"].as_array().unwrap().iter().filter(|change| change["significant"] == true);
+    changes
+        .map(|change| format!("{} {}", change["part"].as_str().unwrap(), change["metric"].as_str().unwrap()))
+        .collect()
+}
+
+#[test]
+fn the_first_lines_tell_the_cure_of_the_incident() {
+    let folder = tempfile::tempdir().unwrap();
+    let [before, after] = [0..=30, 31..=60].map(|samples| excerpt(&folder, "2x7742-nps4", samples, |_| {}));
+    let text = stdout(&["diff", &before, &after]).replace(folder.path().to_str().unwrap(), "");
+    let first = Vec::from_iter(text.lines().take(5)).join("\n");
+    assert!(
+        first.contains("mysqld.service: Local% rose from 7.8 to 92.2") && first.contains("remote-memory"),
+        "{text}"
+    );
+    assert_snapshot!("diff_text", text);
+    let reversed = json(&["diff", &after, &before]);
+    assert_eq!(reversed["findings_gone"], value!([]));
+    assert!(reversed["findings_new"].as_array().unwrap().iter().any(|it| it["id"] == "remote-memory"));
+}
+
+#[test]
+fn two_spans_of_the_same_load_differ_only_in_the_setting_that_was_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let before = excerpt(&folder, "2x7742-nps4", 0..=12, |_| {});
+    let after = excerpt(&folder, "2x7742-nps4", 12..=24, |sample| {
+        Arc::make_mut(sample.system.tuning.as_mut().unwrap()).thp = Some("never".into());
+        // Workloads are matched by name, whatever their keys.
+        for workload in &mut Arc::make_mut(sample.system.workloads.as_mut().unwrap()).named {
+            Arc::make_mut(workload).key = format!("{} again", workload.key).into();
+        }
+    });
+    let diff = json(&["diff", &before, &after]);
+    assert_eq!(significant(&diff), [""; 0], "the load swells and ebbs, so neighbouring samples are alike");
+    assert_eq!((&diff["settings"][0]["name"], &diff["settings"][0]["after"]), (&value!("thp"), &value!("never")));
+    assert_eq!([&diff["findings_gone"], &diff["findings_new"], &diff["placements"]], [&value!([]); 3]);
+}
+
+#[test]
+fn different_machines_are_compared_by_totals() {
+    let folder = tempfile::tempdir().unwrap();
+    let [rome, bergamo] = ["2x7742-nps4", "9754"].map(|machine| excerpt(&folder, machine, 0..=4, |_| {}));
+    assert!(stdout(&["diff", &rome, &bergamo, "--format", "md"]).contains("compared by their totals"));
+    let diff = json(&["diff", &rome, &bergamo]);
+    assert!(diff["changes"].as_array().unwrap().iter().all(|it| it["kind"] == "machine" || it["kind"] == "workload"));
+}
+
+#[test]
+fn results_of_bench_differ_only_beyond_their_noise() {
+    let folder = tempfile::tempdir().unwrap();
+    let save = |name: &str, bios: &str, [read, copy, triad]: [f64; 3], ns: f64| {
+        let result = value!({
+            "host": {"name": "db", "bios": bios}, "kernel": "avx2", "complete": true, "busy_host": false,
+            "bandwidth": [{"scope": "node", "number": 1, "read_bytes_per_s": read, "copy_bytes_per_s": copy,
+                           "triad_bytes_per_s": triad, "mean_bytes_per_s": {"copy": copy * 0.7}}],
+            "latency": [{"cpu_node": 0, "memory_node": 1, "ns": ns}], "core_to_core": [], "findings": [],
+        });
+        let path = folder.path().join(name);
+        fs::write(&path, format!("\u{feff}{result:#}").replace('\n', "\r\n")).unwrap();
+        path.display().to_string()
+    };
+    let (before, after) =
+        (save("a", "1.0", [100e9, 100e9, 100e9], 120.0), save("b", "1.1", [102e9, 120e9, 80e9], 121.0));
+    assert_eq!(significant(&json(&["diff", &before, &after])), ["node:1 triad_bytes_per_s"]);
+    let text = stdout(&["diff", &before, &after]);
+    assert!(text.starts_with("node 1: Triad fell from 100.0 to 80.0 GB/s.") && text.contains("1.1"), "{text}");
+    assert_error(&["diff", &before, &screen::recording("9754")], "give two of one kind");
+    assert_error(&["diff", &before, "Cargo.toml"], "neither a recording nor");
+    assert_error(&["diff", &screen::recording("9754")], "give two files");
+    assert_error(&["diff", &screen::recording("9754"), "--at", "end"], "give a time within it");
+}
+
+#[test]
+fn a_cut_recording_gives_its_valid_part_and_a_note() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = excerpt(&folder, "2x7742-nps4", 0..=8, |_| {});
+    let bytes = fs::read(&path).unwrap();
+    fs::write(&path, &bytes[..bytes.len() - 200]).unwrap();
+    for arguments in [&["diff", &path, &path][..], &["export", &path, "--per", "machine"]] {
+        let output = epyctop(arguments).assert().success().get_output().clone();
+        let (text, note) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        assert!(
+            note.contains("is incomplete") && (text.contains("0:07 of") || text.lines().count() == 8),
+            "{text}{note}"
+        );
+    }
+}
+
+#[test]
+fn a_long_snapshot_lists_the_incident_inside_its_span() {
+    let snapshot = json(&["--replay", &screen::recording("2x7742-nps4"), "-n", "all"]);
+    let episode = snapshot["episodes"].as_array().unwrap().iter().find(|it| it["id"] == "remote-memory").unwrap();
+    assert_eq!(
+        [&episode["start"], &episode["end"], &episode["ongoing"], &snapshot["intervals"]],
+        [&value!("2026-01-05T14:02:00Z"), &value!("2026-01-05T14:02:30Z"), &value!(false), &value!(60)]
+    );
+}
+
+#[test]
+fn the_timeline_marks_the_cure_and_a_key_goes_there() {
+    let mut player = screen::player("2x7742-nps4");
+    player.mark(&EpisodeLog::of_recording(&mut player.recording().second_reader()).episodes());
+    let mut screen = Screen::new(player.display_data(), COLOURFUL, 80, 24);
+    let timeline = screen.text().lines().nth(22).unwrap().to_owned();
+    assert!(timeline.starts_with(" PAUSED  !") && timeline.contains('✓'), "{timeline}");
+    let [epyctop::internals::tui::Effect::Seek(seek)] = screen.press("n").effects[..] else { panic!() };
+    player.seek(seek, std::time::Instant::now()).unwrap();
+    assert!(player.findings().check_report.findings.iter().all(|found| found.rule.id != "remote-memory"));
+}
