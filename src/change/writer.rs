@@ -127,7 +127,9 @@ impl Writer {
     /// Returns false if the write failed.
     fn write_new_value(&self, saved: &mut SavedSetting, report: &mut ChangeReport) -> bool {
         let Some(new) = self.write(saved, &saved.old, &saved.new, report) else { return false };
-        (saved.new, saved.is_unconfirmed) = (new, false);
+        // Restoring the machine's boost overwrites a CPU's own, which must not be taken for someone else's change.
+        saved.is_unconfirmed = saved.setting == Setting::CpuBoost && new == saved.old;
+        saved.new = new;
         true
     }
 
@@ -196,11 +198,7 @@ impl Writer {
 /// Switching the machine's boost back switches every CPU, so an undo also needs those that did not change now.
 fn retain_changed(saved: &mut Vec<SavedSetting>) {
     let switches_boost = saved.iter().any(|saved| saved.setting == Setting::Boost && saved.new != saved.old);
-    saved.retain_mut(|saved| {
-        let is_changed = saved.new != saved.old;
-        saved.is_unconfirmed |= !is_changed;
-        is_changed || (switches_boost && saved.setting == Setting::CpuBoost)
-    });
+    saved.retain(|saved| saved.new != saved.old || (switches_boost && saved.setting == Setting::CpuBoost));
 }
 
 fn describe_open_error(error: &io::Error) -> String {

@@ -62,7 +62,7 @@ def test_undo_restores_every_file(lab, name):
 
 @pytest.mark.full
 def test_undo_restores_every_file_after_a_kill(lab):
-    names = [f"killed-{write}" for write in (2, 20, 40, 58)]
+    names = [f"killed-{write}" for write in (2, 20, 40, 50)]
     counts = [len(changed(lab, name)) for name in names]
     assert counts == sorted(set(counts)) and counts[-1] < len(changed(lab, "all")), "each kill came midway"
     assert [(lab.status(f"{name}-undo"), changed(lab, f"{name}-undo")) for name in names] == [(0, {})] * 4

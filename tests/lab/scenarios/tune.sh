@@ -42,7 +42,7 @@ epyctop undo >/dev/null
 change gigantic hugepages-1g=1 thp=never
 change greedy hugepages-2m=5000 --cpus node:1
 
-for write in 2 20 40 58; do
+for write in 2 20 40 50; do
     strace -qqfo /dev/null -e trace=write -e "inject=write:signal=KILL:when=$write" epyctop tune "${all[@]}" >/dev/null || true
     state "killed-$write"
     try "killed-$write-undo" epyctop undo
