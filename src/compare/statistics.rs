@@ -37,7 +37,8 @@ impl Estimate {
         let measured = if squares > 0.0 { products / squares } else { 0.0 };
         // A short series understates its own autocorrelation by about this much (Marriott and Pope, 1954).
         let correlation = (measured + (1.0 + 3.0 * measured.max(0.0)) / count).clamp(0.0, 1.0);
-        let independent = (count * (1.0 - correlation) / (1.0 + correlation)).max(2.0);
+        // Under three, an overestimated correlation would hide even a shift of five times the noise.
+        let independent = (count * (1.0 - correlation) / (1.0 + correlation)).max(3.0);
         // Every value helps to measure the noise, so there are more degrees of freedom than independent values.
         Some(Self {
             mean,
@@ -101,8 +102,7 @@ mod tests {
                 (0..1000).filter(|_| series(100.0).p_value(series(100.0 + shift)).unwrap() <= SIGNIFICANCE).count()
             };
             let (false_ones, found) = (differences(0.0), differences(10.0));
-            let at_least = if correlation < 0.9 { 950 } else { 850 };
-            assert!(false_ones <= 50 && found >= at_least, "{correlation} over {count}: {false_ones}, {found}");
+            assert!(false_ones <= 50 && found >= 950, "{correlation} over {count}: {false_ones}, {found}");
         }
     }
 
