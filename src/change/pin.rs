@@ -17,7 +17,7 @@ use super::target::is_in_cgroup;
 use super::unit::SavedUnit;
 use super::writer::Writer;
 use crate::collect::node_memory;
-use crate::collect::process::{FindError, ProcessFolder, process_tree, unusable_proc};
+use crate::collect::process::{FindError, ProcessFolder, process_tree, qemu, unusable_proc};
 use crate::collect::workload::cgroup_paths;
 use crate::ids::ProcessId;
 use crate::sys::{self};
@@ -57,6 +57,14 @@ fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
             && folder.thread_stat(tid).is_none()
         {
             return Err(ChangeError::NoThread(tid, process.pid));
+        }
+        if request.migrate
+            && let Some(encryption) = folder.command_line().and_then(|line| qemu::parse(&line).encryption)
+        {
+            let (pid, name) = (process.pid, encryption.name());
+            refuse(Some(format!(
+                "process {pid} is an {name} guest, whose pages are pinned; pin it without moving them"
+            )))?;
         }
         if request.migrate
             && let Err(error) = migrate::check_permission(live, request.shared)

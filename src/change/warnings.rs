@@ -125,7 +125,12 @@ fn remote_memory(inputs: &WarningInputs<'_>) -> Option<String> {
     let bytes =
         inputs.plan.bytes.filter(|bytes| !inputs.request.migrate && bytes.remote > (bytes.own / 2).max(1 << 20))?;
     let shares = inputs.has_shared_remote();
-    let remedy = inputs.propose(true, shares && inputs.children_left_out() > 0, shares);
+    let is_encrypted =
+        inputs.subjects.iter().any(|it| it.process.guest.as_ref().is_some_and(|it| it.encryption.is_some()));
+    let remedy = match is_encrypted {
+        true => "an encrypted guest's pages cannot move".to_owned(),
+        false => inputs.propose(true, shares && inputs.children_left_out() > 0, shares),
+    };
     Some(format!("{} of its memory would be left remote; {remedy}", size(bytes.remote)))
 }
 

@@ -130,7 +130,7 @@ pub fn select_live(selector: &str, topology: &Topology) -> Result<CpuSet> {
 }
 
 /// The online CPUs that a selector names.
-fn select(selector: &str, topology: &Topology, files: Option<&SysFs>, devices: &DeviceCpus<'_>) -> Result<CpuSet> {
+pub fn select(selector: &str, topology: &Topology, files: Option<&SysFs>, devices: &DeviceCpus<'_>) -> Result<CpuSet> {
     let cpus = selector::select(selector, topology, files, devices)
         .with_context(|| format!("'{}'", crate::text::shorten(selector, 60)))?;
     if let Some(warning) = topology.numbering_warning() {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use sysinfo::{Product, System};
 
 use super::caveats;
+use super::readers::platform::xen;
 use super::readers::{cpufreq, cpuidle};
 use crate::ids::CpuSet;
 use crate::sample::Host;
@@ -48,6 +49,9 @@ fn settings(governors: &BTreeMap<Text, CpuSet>, sysfs: &SysFs, topology: &Topolo
     };
     let online = topology.online();
     let mut caveats = Vec::new();
+    if xen::is_dom0(sysfs) {
+        caveats.push("Xen's dom0: the CPUs shown are virtual; tab 5 and a snapshot list the real ones".into());
+    }
     if topology.inventory().proc_renumbered {
         caveats.push("lxcfs renumbers the CPUs in /proc, so /proc/stat is not used; run on the host".into());
     } else {

@@ -168,7 +168,7 @@ impl Diff {
         changes.sort_by(|a, b| {
             b.is_significant.cmp(&a.is_significant).then(b.relative_size().total_cmp(&a.relative_size()))
         });
-        let of_host = before.host.keys().filter(|name| !["name", "caveats"].contains(&&***name));
+        let of_host = before.host.keys().filter(|name| !["name", "caveats", "sev"].contains(&&***name));
         let of_host = of_host
             .map(|name| ValueChange::between(&name.replace('_', "-"), before.host_field(name), after.host_field(name)));
         let simd = ValueChange::between("simd", Some(before.kernel.to_string()), Some(after.kernel.to_string()));

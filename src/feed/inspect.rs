@@ -51,8 +51,13 @@ pub fn workloads_now(collector: &mut Collector) -> Figures {
     Figures::between(None, &Arc::new(collector.sample()))
 }
 
-/// One instant, with the threads of every guest.
-pub fn guests_now(mut collector: Collector) -> Figures {
-    collector.request.kinds.insert(DataKind::Guests);
-    Figures::between(None, &Arc::new(collector.sample()))
+/// One instant, with the devices, the threads of every guest, and the pages of the guest that is named.
+pub fn guests_now(mut collector: Collector, located: Option<&str>) -> Figures {
+    collector.request.kinds.extend([DataKind::Guests, DataKind::Devices, DataKind::Platform]);
+    let mut sample = collector.sample();
+    let named =
+        sample.processes.iter().find(|process| process.guest.is_some() && Some(&**process.known_as()) == located);
+    let named = named.map(|process| process.id);
+    attach_pages(&mut sample, |id| (Some(id) == named).then(|| Arc::new(collector.locate_pages(id))));
+    Figures::between(None, &Arc::new(sample))
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::collect::Request;
 use crate::ids::ProcessId;
-use crate::sample::{Pages, Sample};
+use crate::sample::{Encryption, Pages, Sample};
 
 /// The pause after a scan, as a multiple of the time that it took: a process is stalled for at most 1%.
 const BACK_OFF: u32 = 100;
@@ -73,7 +73,9 @@ impl PageSchedule {
 pub fn attach_pages(sample: &mut Sample, mut pages_of: impl FnMut(ProcessId) -> Option<Arc<Pages>>) {
     for process in &mut sample.processes {
         if let Some(pages) = pages_of(process.id) {
-            Arc::make_mut(process).pages = Some(pages);
+            let is_unmapped = process.guest.as_ref().is_some_and(|guest| guest.encryption == Some(Encryption::SevSnp));
+            let unreadable = || Arc::new(Pages::Unreadable("an SEV-SNP guest's memory is not mapped into QEMU".into()));
+            Arc::make_mut(process).pages = Some(if is_unmapped { unreadable() } else { pages });
         }
     }
 }

@@ -1,13 +1,15 @@
-//! Rules on guests' size and memory.
+//! Rules on guests' size, memory and devices.
 
 use super::evidence::{Evidence, RuleResult, Severity, SkipReason, numbered};
-use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, placement_of, required};
+use super::inputs::{
+    NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, collected, combine_results, placement_of, required,
+};
 use super::remedy::{domain, plan_command};
 use crate::change::Setting;
 use crate::ids::NodeSet;
 use crate::model::GuestFigures;
 use crate::sample::VmEvent;
-use crate::text::{per_second, size};
+use crate::text::{per_second, shell_word, size};
 
 fn total(bytes: impl Iterator<Item = u64>) -> u64 {
     bytes.fold(0, u64::saturating_add)
@@ -43,6 +45,7 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
             let message = format!("Guest {} is pinned to {}, but {share}.", guest.name(), numbered("node", &near));
             let remedy = match domain(guest) {
                 Some(domain) => format!("virsh numatune {domain} --mode strict --nodeset {near} --config"),
+                None if guest.shape.encryption.is_some() => plan_command(guest),
                 None => format!("migratepages {} {far} {near}", guest.pid()),
             };
             return Ok(Some(Evidence::new(Severity::Warn, message, remedy)));
@@ -55,6 +58,33 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
             Evidence::note(message, plan_command(guest))
         }))
     })
+}
+
+pub fn vm_remote_device(inputs: &RuleInputs<'_>) -> RuleResult {
+    if inputs.has_one_node()? {
+        return NO_FINDINGS;
+    }
+    let (system, topology) = (&inputs.figures.sample.system, inputs.topology);
+    let evaluate = |guest: &GuestFigures<'_>| {
+        collected(system.devices.as_ref(), "the devices")?;
+        let allowed = guest.allowed().unwrap_or_else(|| topology.online().clone());
+        let own = topology.nodes_of(&allowed);
+        let near = topology.near_nodes(&own);
+        let mut devices =
+            guest.shape.devices.iter().filter_map(|address| Some((address, system.device_at(address)?.node?)));
+        let Some((address, node)) = devices.find(|&(_, node)| !near.contains(node)) else { return Ok(None) };
+        let message = format!(
+            "Guest {} is pinned to {}, but its device {address} is on node {node}.",
+            guest.name(),
+            numbered("node", &own)
+        );
+        let remedy = match domain(guest) {
+            Some(domain) => format!("virsh dumpxml --inactive {domain} | epyctop plan vm --into -"),
+            None => format!("{} --near {}", plan_command(guest), shell_word(address)),
+        };
+        Ok(Some(Evidence::new(Severity::Warn, message, remedy).about(guest.pid())))
+    };
+    combine_results(inputs.guests()?.iter().filter(|guest| !guest.shape.devices.is_empty()).map(evaluate))
 }
 
 pub fn vm_overcommit(inputs: &RuleInputs<'_>) -> RuleResult {

@@ -41,7 +41,16 @@ pub fn guest_topology(inputs: &RuleInputs<'_>) -> RuleResult {
         return NO_FINDINGS;
     }
     let widest = topology.parts(Level::Ccx).map(|l3| topology.online_in(l3).len()).max().unwrap_or(0);
-    let real = Generation::of(processor).map(|generation| generation.cores_per_ccx * 2).filter(|&real| widest > real);
+    // QEMU's models, such as EPYC-Genoa, also stand in for later hosts, and dense Turin has 16 cores in an L3.
+    let at_least =
+        if processor.name.as_ref().is_some_and(|name| name.contains("EPYC-Genoa") || name.contains("EPYC-Turin")) {
+            16
+        } else {
+            0
+        };
+    let real = Generation::of(processor)
+        .map(|generation| generation.cores_per_ccx.max(at_least) * 2)
+        .filter(|&real| widest > real);
     let lacks_topoext = processor.is_amd() && !processor.has_inferred_flags && !processor.has_flag("topoext");
     let problems = [
         lacks_topoext.then(|| "no topoext flag".to_owned()),

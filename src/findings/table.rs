@@ -27,6 +27,7 @@ pub const OPTIONAL_RULES: &[&str] = &[
     "slow-dimms",
     "ecc-errors",
     "pcie-degraded",
+    "vm-remote-device",
 ];
 
 pub const RULES: &[Rule] = &[
@@ -281,6 +282,13 @@ pub const RULES: &[Rule] = &[
         why: "The guest treats all its memory as local, so it cannot avoid the remote part.",
         advice: "Bind its memory in strict mode, with a NUMA cell for each node it needs, and restart it.",
         evaluate: guests::vm_split_memory,
+    },
+    Rule {
+        id: "vm-remote-device",
+        fires_when: "A device is passed through to a guest, and no vCPU of that guest may run on the device's node.",
+        why: "Every transfer and interrupt of the device crosses to another node.",
+        advice: "Plan the guest again next to its devices, and restart it.",
+        evaluate: guests::vm_remote_device,
     },
     Rule {
         id: "vm-sibling-mismatch",

@@ -1,10 +1,13 @@
 //! Short descriptions of devices and DIMMs, which the screen and the reports share.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use super::dimms::{Dimm, Dimms};
 use super::figures::Figures;
+use crate::ids::CpuSet;
 use crate::sample::PciDevice;
+use crate::sample::{Encryption, XenHost};
 use crate::text::{count, size};
 use crate::topology::Level;
 
@@ -88,4 +91,43 @@ pub fn ecc_errors(figures: &Figures) -> Vec<String> {
         errors.push(format!("errors on {}", count(ranks.len() - MAX_LISTED, "more rank")));
     }
     errors
+}
+
+/// `SEV on (407 guests left), SEV-ES off, SEV-SNP off`. None unless kvm_amd is loaded.
+pub fn sev(figures: &Figures) -> Option<String> {
+    let support = figures.sample.system.platform.as_ref()?.sev.as_ref()?;
+    let state = |kind: Encryption| match (support.offers(kind), support.guests_left(kind)) {
+        (false, _) => format!("{} off", kind.name()),
+        (true, None) => format!("{} on", kind.name()),
+        (true, Some(left)) => format!("{} on ({} left)", kind.name(), count(left as usize, "guest")),
+    };
+    Some(Encryption::ALL.map(state).join(", "))
+}
+
+/// The real machine and its domains, as labels and their texts.
+pub fn xen(host: &XenHost) -> Vec<(String, String)> {
+    if let Some(error) = &host.error {
+        return vec![("Unknown".to_owned(), error.to_string())];
+    }
+    let sockets = BTreeSet::from_iter(host.cpus.iter().map(|cpu| cpu.socket)).len();
+    let cores = BTreeSet::from_iter(host.cpus.iter().map(|cpu| (cpu.socket, cpu.core))).len();
+    let layout =
+        [(sockets, "socket"), (cores, "core"), (host.cpus.len(), "CPU")].map(|(parts, noun)| count(parts, noun));
+    let nodes = host.nodes.iter().map(|it| {
+        (
+            format!("Node {}", it.node),
+            format!("CPU {}; {} of {} free", host.cpus_of(it.node), size(it.free_bytes), size(it.total_bytes)),
+        )
+    });
+    let all = host.all_cpus();
+    let domains = host.domains.iter().map(|domain| {
+        let (pinned, free): (Vec<&CpuSet>, Vec<_>) = domain.vcpus.iter().partition(|&pins| *pins != all);
+        let pins = match (pinned.len(), free.len()) {
+            (0, _) => "not pinned".to_owned(),
+            (_, 0) => format!("pinned to CPU {}", CpuSet::union_of(pinned)),
+            (some, _) => format!("{some} pinned to CPU {}", CpuSet::union_of(pinned)),
+        };
+        (domain.name.to_string(), format!("{}, {pins}", count(domain.vcpus.len(), "vCPU")))
+    });
+    [("Machine".to_owned(), layout.join(", "))].into_iter().chain(nodes).chain(domains).collect()
 }

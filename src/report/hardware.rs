@@ -22,6 +22,8 @@ pub fn platform_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         ("Microcode", processor.microcode.as_ref().map(Text::to_string)),
         ("Boot options", list(platform.and_then(|platform| platform.boot_options.as_ref()), " ")),
         ("Not mitigated", list(platform.and_then(|platform| platform.mitigations_off.as_ref()), ", ")),
+        ("Hypervisor", platform.and_then(|platform| Some(platform.hypervisor.as_ref()?.to_string()))),
+        ("Encryption", hardware_summary::sev(figures)),
         ("Compile with", Generation::of(processor).map(|generation| format!("-march={}", generation.march))),
     ];
     facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
@@ -34,6 +36,15 @@ pub fn dimms(figures: &Figures) -> Vec<Block> {
             .left("Part", &lines, |line| line.0.clone())
             .left("Installed, by channel", &lines, |line| line.1.clone());
     if lines.is_empty() { Vec::new() } else { vec![Block::Heading("DIMMs".into()), Block::Table(table)] }
+}
+
+pub fn xen(figures: &Figures) -> Vec<Block> {
+    let Some(lines) = figures.sample.system.xen().map(hardware_summary::xen) else { return Vec::new() };
+    let table =
+        Table::default()
+            .left("Part or domain", &lines, |line| line.0.clone())
+            .left("As Xen sees it", &lines, |line| line.1.clone());
+    vec![Block::Heading("Xen".into()), Block::Table(table)]
 }
 
 pub fn devices(figures: &Figures) -> Vec<Block> {

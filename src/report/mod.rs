@@ -1,5 +1,5 @@
 //! Output for people and programs: snapshots, findings, lists of CPUs, turbostat's table, metrics,
-//! libvirt domains, and what a pin did.
+//! guests' configurations, and what a change did.
 
 mod bench;
 mod cpus;
@@ -15,6 +15,7 @@ mod markdown;
 pub mod pin;
 mod plain;
 pub mod prometheus;
+pub mod proxmox;
 mod snapshot;
 mod system;
 mod traffic;
@@ -22,6 +23,7 @@ mod trial;
 pub mod tune;
 pub mod turbostat;
 mod workloads;
+pub mod xl;
 
 use std::collections::BTreeSet;
 

@@ -50,7 +50,11 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
         blocks.extend(summary::delayed_threads(figures).map(|notice| Block::Note(notice + ".")));
     }
-    blocks.extend([system::guests, hardware::devices, system::interrupts].iter().flat_map(|section| section(figures)));
+    blocks.extend(
+        [system::guests, hardware::xen, hardware::devices, system::interrupts]
+            .iter()
+            .flat_map(|section| section(figures)),
+    );
     let max_threads = if options.depth == Some(Level::Cpu) { usize::MAX } else { MAX_THREAD_ROWS };
     blocks.extend(options.asked.iter().flat_map(|&pid| process_in_full(figures, pid, max_threads)));
     blocks

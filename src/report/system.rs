@@ -2,6 +2,7 @@
 
 use super::document::{Block, Table};
 use crate::model::{Figures, metric, summary};
+use crate::sample::Encryption;
 use crate::sample::NodeMemory;
 use crate::text::{or_absent, per_second, percent, size};
 use crate::topology::{Level, Node};
@@ -63,6 +64,7 @@ pub fn guests(figures: &Figures) -> Vec<Block> {
         if guests.len() < all.len() { format!("Guests: the busiest of {}", all.len()) } else { "Guests".to_owned() };
     let table = Table::default()
         .left("Guest", &guests, |guest| guest.name().to_owned())
+        .left("Encrypted", &guests, |guest| guest.shape.encryption.map_or("", Encryption::name).to_owned())
         .right("PID", &guests, |guest| guest.pid().to_string())
         .right("vCPUs", &guests, |guest| summary::vcpu_count(guest))
         .right("Load%", &guests, |guest| percent(guest.load_pct(), 1))

@@ -154,3 +154,15 @@ impl fmt::Display for LinkMode {
         }
     }
 }
+
+/// `0000:c1:00.0` for that or for `C1:00.0`. None for anything else.
+pub fn full_pci_address(text: &str) -> Option<String> {
+    let numbers =
+        text.split([':', '.']).map(|number| u32::from_str_radix(number, 16).ok()).collect::<Option<Vec<_>>>()?;
+    match numbers[..] {
+        _ if !text.contains('.') => None,
+        [bus, slot, function] => Some(format!("0000:{bus:02x}:{slot:02x}.{function:x}")),
+        [domain, bus, slot, function] => Some(format!("{domain:04x}:{bus:02x}:{slot:02x}.{function:x}")),
+        _ => None,
+    }
+}

@@ -5,6 +5,7 @@
 mod counter;
 mod device;
 mod host;
+mod hypervisor;
 mod limits;
 mod machine;
 mod owner;
@@ -15,8 +16,9 @@ mod system;
 mod workload;
 
 pub use counter::{Counter, CounterDefinition, CounterValue, CounterValues, MAX_CSTATES, Series, Stamp, value_on};
-pub use device::{DeviceKind, LinkMode, PciDevice, PciLink, VirtualFunction};
+pub use device::{DeviceKind, LinkMode, PciDevice, PciLink, VirtualFunction, full_pci_address};
 pub use host::{Host, MetricSources, SourceStatus};
+pub use hypervisor::{Encryption, SevSupport, XenCpu, XenDomain, XenHost, XenNode};
 pub use limits::{LimitCause, ProcessFills, SocketLimits};
 pub use machine::{
     ClockCounters, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::hypervisor::{SevSupport, XenHost};
 use crate::text::Text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +17,12 @@ pub struct Platform {
     pub slots: Vec<DimmSlot>,
     /// From EDAC.
     pub ranks: Vec<MemoryRank>,
+    /// None unless kvm_amd is loaded.
+    pub sev: Option<SevSupport>,
+    /// The one that this kernel runs under, such as `kvm` or `xen`.
+    pub hypervisor: Option<Text>,
+    /// Set in Xen's dom0.
+    pub xen: Option<XenHost>,
 }
 
 /// An SMBIOS memory device.

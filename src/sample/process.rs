@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::hypervisor::Encryption;
 use super::owner::CgroupOwner;
 use crate::ids::{CpuId, CpuSet, NodeId, NodeSet, Pid, ProcessId, Tid};
 use crate::text::Text;
@@ -135,6 +136,11 @@ pub struct Guest {
     pub threads_per_core: Option<u32>,
     /// The number of its virtual NUMA nodes.
     pub cells: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Encryption>,
+    /// The PCI addresses of the devices that are passed through to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<Text>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

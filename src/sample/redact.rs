@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::device::{PciDevice, VirtualFunction};
+use super::hypervisor::{XenDomain, XenHost};
 use super::owner::WorkloadKind;
 use super::platform::{DimmSlot, MemoryRank, Platform};
 use super::process::{Cgroup, CpusetLimit, Guest, Process, ProcessDetail, Thread, vcpu_number};
@@ -65,18 +66,27 @@ impl Redactor {
                 *path = self.placeholder_for("/cgroup", path);
             }
         }
-        // Nothing in the settings or the platform is private.
+        // Nothing in the settings is private, and in the platform only the names of Xen's domains.
         let _ = tuning.as_deref().map(|Tuning {
             boot_options: _, zone_reclaim_mode: _, numa_balancing: _, memory_tiering: _, thp: _, ksm_sharing: _,
             boost: _, top_khz: _, clock_limits: _, governors: _, preferences: _, idle_driver: _, disabled_states: _,
             filled_channels: _, kvm_steal_permille: _, thp_defrag: _, ksm_run: _,
         }| ());
-        if let Some(Platform { slots, ranks, bios: _, boot_options: _, mitigations_off: _ }) = platform.as_deref()
+        if let Some(Platform { slots, ranks, bios: _, boot_options: _, mitigations_off: _, sev: _, hypervisor: _, xen: _ }) =
+                platform.as_deref()
             && let Some(DimmSlot { locator: _, bank: _, bytes: _, mts: _, rated_mts: _ }) = slots.first()
             && let Some(MemoryRank {
                 controller: _, channel: _, chip_select: _, label: _, bytes: _, corrected: _, uncorrected: _,
             }) = ranks.first()
         {}
+        if platform.as_ref().is_some_and(|platform| platform.xen.is_some())
+            && let Some(XenHost { domains, cpus: _, nodes: _, error: _ }) =
+                platform.as_mut().and_then(|platform| Arc::make_mut(platform).xen.as_mut())
+        {
+            for XenDomain { name, id: _, vcpus: _ } in domains {
+                *name = self.placeholder_for("guest", name);
+            }
+        }
         devices.iter_mut().flat_map(Arc::make_mut).for_each(|device| self.redact_device(device));
         if let Some(Interrupts { lines, counts: IrqCounts { read_ns: _, fired: _, irqbalance_runs: _ } }) = interrupts {
             for Irq { name, device, id: _, allowed: _, lands_on: _, is_managed: _ } in Arc::make_mut(lines) {
@@ -129,7 +139,9 @@ impl Redactor {
         let placeholder = self.placeholder_for("process", name);
         let real_name = std::mem::replace(name, placeholder.clone());
         *user = self.placeholder_for("user", user);
-        if let Some(Guest { name, memory_bytes: _, threads_per_core: _, cells: _ }) = guest.as_mut().map(Arc::make_mut) {
+        if let Some(Guest { name, memory_bytes: _, threads_per_core: _, cells: _, encryption: _, devices: _ }) =
+            guest.as_mut().map(Arc::make_mut)
+        {
             *name = name.as_ref().map(|name| self.placeholder_for("guest", name));
         }
         let Some(detail) = detail.as_mut().map(Arc::make_mut) else { return };

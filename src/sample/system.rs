@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::device::PciDevice;
+use super::hypervisor::XenHost;
 use super::limits::{ProcessFills, SocketLimits};
 use super::platform::Platform;
 use super::workload::{CommandLines, WorkloadSet};
@@ -35,6 +36,18 @@ impl System {
     /// Empty where the devices were not collected.
     pub fn devices(&self) -> &[PciDevice] {
         self.devices.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    /// Set in Xen's dom0, where the platform was collected.
+    pub fn xen(&self) -> Option<&XenHost> {
+        self.platform.as_ref()?.xen.as_ref()
+    }
+
+    /// The device with this address, or the one whose virtual function or sibling function it is.
+    pub fn device_at(&self, address: &str) -> Option<&PciDevice> {
+        let slot = |address: &str| address.rsplit_once('.').map(|(slot, _)| slot.to_owned());
+        let exact = self.devices().iter().find(|device| device.all_names().any(|name| &**name == address));
+        exact.or_else(|| self.devices().iter().find(|device| slot(&device.address) == slot(address)))
     }
 
     /// What `dev:` selects for each name.

@@ -21,8 +21,7 @@ use std::collections::{BTreeMap, HashMap};
 use ccd::CcdRule;
 pub use cpuinfo::Processor;
 pub use generation::Generation;
-use inventory::CpuGroup;
-pub use inventory::Inventory;
+pub use inventory::{CpuFacts, CpuGroup, Inventory};
 pub use node::Node;
 pub use part::{Grouping, Level, Part};
 

@@ -196,7 +196,8 @@ impl App {
             .with_commands(true),
             Tab::Memory => Request { in_view: memory::in_view(context), ..Request::default() }
                 .with([DataKind::Traffic, DataKind::Limits]),
-            Tab::Guests => Request { in_view: guests.in_view(context), ..Request::default() }.with([DataKind::Guests]),
+            Tab::Guests => Request { in_view: guests.in_view(context), ..Request::default() }
+                .with([DataKind::Guests, DataKind::Platform]),
             Tab::Devices if picker.is_some() => {
                 Request::default().with([DataKind::Interrupts, DataKind::Devices, DataKind::Guests])
             }

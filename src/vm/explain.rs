@@ -3,16 +3,25 @@
 use std::collections::BTreeMap;
 
 use super::free_resources::FreeResources;
-use super::planner::allocate;
+use super::planner::{allocate, last_source};
 use super::{GIB, GuestPlan, GuestRequest, GuestTopology, PlanningHost};
-use crate::ids::{IdSet, NodeId};
+use crate::ids::{CpuSet, IdSet, NodeId};
+use crate::sample::NodeMemory;
 use crate::text::{count, size};
 use crate::topology::{Level, Topology};
 
-/// One sentence per line. `names` has the guest's name for each plan.
-pub fn explain(request: GuestRequest, host: &PlanningHost<'_>, plans: &[GuestPlan], names: &[String]) -> Vec<String> {
+/// One sentence per line. `names` has the guest's name for each plan, and `kernel` is the host's release.
+pub fn explain(
+    request: GuestRequest,
+    host: &PlanningHost<'_>,
+    plans: &[GuestPlan],
+    names: &[String],
+    kernel: Option<&str>,
+) -> Vec<String> {
     let topology = host.topology;
-    let Ok(resources) = FreeResources::of(host, request.reserved_cores) else { return Vec::new() };
+    let Ok(resources) = FreeResources::of(host, request.reserved_cores, last_source(request)) else {
+        return Vec::new();
+    };
     let mut lines = vec![match &resources.reserved {
         cpus if cpus.is_empty() => "no cores are reserved, so each emulator runs on its guest's cores".to_owned(),
         cpus => format!("reserved for the host and emulators: CPU {cpus} and 5% of each node's memory"),
@@ -22,6 +31,19 @@ pub fn explain(request: GuestRequest, host: &PlanningHost<'_>, plans: &[GuestPla
     );
     lines.extend(plans.iter().zip(names).map(|(plan, name)| format!("{name}: {}", placement(plan, topology))));
     let Some(first) = plans.first() else { return lines };
+    let all = CpuSet::union_of(&Vec::from_iter(plans.iter().map(GuestPlan::cpus)));
+    if let Some(guest) = host.replaced.as_ref().filter(|guest| !guest.cpus.is_empty()) {
+        let verb = if all.is_subset(&topology.widened_to(Level::Core, &guest.cpus)) { "reuses" } else { "replaces" };
+        lines.push(format!("guest {} is running; the plan {verb} its cores, CPU {}", guest.name, guest.cpus));
+    }
+    match topology.reserved() {
+        isolated if isolated.is_empty() => {}
+        isolated if all.is_subset(&isolated) => {
+            lines.push("these CPUs are isolated, which suits a pinned guest".to_owned())
+        }
+        isolated => lines
+            .push(format!("the plan does not fit into the isolated CPUs ({isolated}), or would take more nodes there")),
+    }
     if first.layout.threads < resources.threads_per_core && request.vcpus > 1 {
         lines.push("an odd number of vCPUs cannot be paired, so each takes a whole core".to_owned());
     }
@@ -42,8 +64,15 @@ pub fn explain(request: GuestRequest, host: &PlanningHost<'_>, plans: &[GuestPla
     if plans.iter().any(GuestPlan::needs_iommu) {
         lines.push("APIC ids reach 255: this needs q35, QEMU's I/O APIC and a virtual IOMMU, and rules out SEV".into());
     }
-    if request.hugepages {
-        lines.push(format!("boot the host with: {}", kernel_options(plans, host)));
+    match request.page_bytes {
+        Some(page_bytes) if first.needs_pool => lines.extend(pool_advice(plans, page_bytes, host, kernel)),
+        Some(_) => lines.push("its huge pages are free in the host's pool".to_owned()),
+        None if host.memory.iter().any(|memory| memory.free_bytes.is_none()) => {
+            lines.push(
+                "note: this capture does not tell free memory, so check that the nodes have that much".to_owned(),
+            );
+        }
+        None => {}
     }
     if topology.processor().is_virtual() {
         lines.push("this host is itself a guest, so its topology may not match the hardware".to_owned());
@@ -71,21 +100,30 @@ fn placement(plan: &GuestPlan, topology: &Topology) -> String {
     )
 }
 
-/// The kernel options that reserve the huge pages. A single count is spread evenly; counts per node need Linux 5.16.
-fn kernel_options(plans: &[GuestPlan], host: &PlanningHost<'_>) -> String {
+/// How to reserve the huge pages. A single count is spread evenly over the nodes; counts per node need Linux 5.16.
+fn pool_advice(plans: &[GuestPlan], page_bytes: u64, host: &PlanningHost<'_>, kernel: Option<&str>) -> [String; 2] {
     let with_memory = host.memory.iter().filter(|memory| memory.total_bytes > 0);
-    let mut pages: BTreeMap<NodeId, u64> = with_memory.map(|memory| (memory.node, 0)).collect();
+    let in_use =
+        |memory: &NodeMemory| memory.huge_bytes.unwrap_or(0).saturating_sub(memory.free_huge_bytes) / page_bytes;
+    let mut pages: BTreeMap<NodeId, u64> = with_memory.map(|memory| (memory.node, in_use(memory))).collect();
     for cell in plans.iter().flat_map(|plan| &plan.cells) {
-        *pages.entry(cell.node).or_default() += cell.bytes / GIB;
+        *pages.entry(cell.node).or_default() += cell.bytes / page_bytes;
     }
-    let counts = if pages.values().min() == pages.values().max() {
-        pages.values().sum::<u64>().to_string()
-    } else {
-        let used = pages.iter().filter(|&(_, &pages)| pages > 0);
-        used.map(|(node, pages)| format!("{node}:{pages}")).collect::<Vec<_>>().join(",")
+    let mut version = kernel.unwrap_or_default().split(['.', '-']).map(|number| number.parse::<u32>().ok());
+    let counts_by_node =
+        version.next().flatten().zip(version.next().flatten()).is_some_and(|version| version >= (5, 16));
+    let most = pages.values().copied().max().unwrap_or(0);
+    let (counts, remark) = match pages.values().all(|&count| count == most) {
+        true => (pages.values().sum::<u64>().to_string(), ""),
+        false if counts_by_node => {
+            let used = pages.iter().filter(|&(_, &pages)| pages > 0);
+            (used.map(|(node, pages)| format!("{node}:{pages}")).collect::<Vec<_>>().join(","), "")
+        }
+        false => ((most * pages.len() as u64).to_string(), " (before Linux 5.16 every node gets an equal share)"),
     };
-    let others = if host.running_guests.is_empty() { "" } else { "  (plus the pages of the running guests)" };
-    format!(
-        "default_hugepagesz=1GB hugepagesz=1GB hugepages={counts} transparent_hugepage=never numa_balancing=disable{others}"
-    )
+    let page = if page_bytes == GIB { "1GB" } else { "2M" };
+    [
+        format!("note: the pool is still to be reserved; boot the host with: default_hugepagesz={page} hugepagesz={page} hugepages={counts}{remark}"),
+        "if the host runs only such guests, THP and NUMA balancing have nothing to do: epyctop tune thp=never numa-balancing=off".to_owned(),
+    ]
 }

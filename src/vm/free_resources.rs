@@ -2,12 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::{PlanError, PlanningHost};
-use crate::ids::{CpuSet, NodeId};
+use super::{GIB, PlanError, PlanningHost, RunningGuest};
+use crate::ids::{CpuSet, NodeId, NodeSet};
+use crate::sample::NodeMemory;
 use crate::topology::{Level, Part};
 
 /// The host keeps 5% of each node's memory.
 const HOST_SHARE_DIVISOR: u64 = 20;
+/// Of the free memory, 1% of the node stays for the kernel's watermarks, page tables and QEMU itself.
+const MARGIN_DIVISOR: u64 = 100;
+
+/// Where a guest's memory comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemorySource {
+    /// Free memory, and the file cache that the kernel would drop.
+    Ordinary,
+    /// The free pages of this size.
+    Pool(u64),
+    /// What a pool could take at the next boot.
+    FuturePool,
+}
 
 #[derive(Clone)]
 pub struct FreeResources {
@@ -17,6 +31,9 @@ pub struct FreeResources {
     /// The cores that the host keeps.
     pub reserved: CpuSet,
     pub threads_per_core: usize,
+    /// The nodes that each guest must have a part on.
+    pub required: NodeSet,
+    pub source: MemorySource,
 }
 
 #[derive(Clone)]
@@ -33,7 +50,7 @@ pub struct FreeL3 {
 }
 
 impl FreeResources {
-    pub fn of(host: &PlanningHost<'_>, reserved_cores: usize) -> Result<Self, PlanError> {
+    pub fn of(host: &PlanningHost<'_>, reserved_cores: usize, source: MemorySource) -> Result<Self, PlanError> {
         let topology = host.topology;
         let threads_per_core =
             topology.threads_per_core().filter(|&threads| threads > 0).ok_or(PlanError::Unknown("cores"))?;
@@ -55,20 +72,32 @@ impl FreeResources {
                 l3.free.push(cpus);
             }
         }
-        let for_guests = |total: u64| total - total / HOST_SHARE_DIVISOR;
-        let mut bytes: BTreeMap<NodeId, u64> =
-            host.memory.iter().map(|memory| (memory.node, for_guests(memory.total_bytes))).collect();
+        let mut bytes =
+            BTreeMap::from_iter(host.memory.iter().map(|memory| (memory.node, free_bytes(memory, host, source))));
         bytes.retain(|node, _| l3s.values().any(|l3| l3.node == *node));
-        for guest in &host.running_guests {
-            let nodes = topology.memory_nodes_for(&guest.cpus);
-            for (_, left) in bytes.iter_mut().filter(|(node, _)| nodes.contains(**node)) {
-                *left = left.saturating_sub(guest.bytes / nodes.len() as u64);
-            }
-        }
         if bytes.is_empty() {
             return Err(PlanError::Unknown("node with CPUs and memory"));
         }
-        Ok(Self { l3s: l3s.into_values().collect(), bytes, reserved, threads_per_core })
+        Ok(Self {
+            l3s: l3s.into_values().collect(),
+            bytes,
+            reserved,
+            threads_per_core,
+            required: host.device_nodes.clone(),
+            source,
+        }
+        .within(&host.allowed))
+    }
+
+    /// Only the cores with one of these CPUs, and the memory of their nodes.
+    pub fn within(mut self, cpus: &CpuSet) -> Self {
+        for l3 in &mut self.l3s {
+            let cores = l3.free.len();
+            l3.free.retain(|core| core.intersects(cpus));
+            l3.is_partly_used |= l3.free.len() < cores;
+        }
+        self.bytes.retain(|node, _| self.l3s.iter().any(|l3| l3.node == *node && !l3.free.is_empty()));
+        self
     }
 
     pub fn free_cores(&self) -> usize {
@@ -80,14 +109,59 @@ impl FreeResources {
     }
 }
 
-/// The cores to leave to the host: the first `per_node` of each node that no guest uses, preferring non-isolated ones.
+/// The CPUs that a plan leaves to the host.
+pub fn kept_cpus(host: &PlanningHost<'_>, per_node: usize) -> CpuSet {
+    reserved(host, &CpuSet::union_of(host.running_guests.iter().map(|guest| &guest.cpus)), per_node)
+}
+
+fn free_bytes(memory: &NodeMemory, host: &PlanningHost<'_>, source: MemorySource) -> u64 {
+    // A running guest counts evenly on the nodes that it is pinned to.
+    let of_guests = |bytes: fn(&RunningGuest) -> u64| {
+        let share = |guest: &RunningGuest| {
+            let nodes = host.topology.memory_nodes_for(&guest.cpus);
+            if nodes.contains(memory.node) { bytes(guest) / nodes.len() as u64 } else { 0 }
+        };
+        host.running_guests.iter().map(share).fold(0, u64::saturating_add)
+    };
+    let released = host.replaced.as_ref().and_then(|guest| guest.pages.get(&memory.node)).copied().unwrap_or_default();
+    let for_guests = memory.total_bytes - memory.total_bytes / HOST_SHARE_DIVISOR;
+    let (pools, free_gigantic) = (memory.huge_bytes.unwrap_or(0), memory.free_gigantic_bytes.unwrap_or(0));
+    match (source, memory.free_bytes) {
+        (MemorySource::Pool(GIB), _) => free_gigantic.saturating_add(released.gigantic),
+        (MemorySource::Pool(_), _) => memory
+            .free_huge_bytes
+            .saturating_sub(free_gigantic)
+            .saturating_add(released.huge.saturating_sub(released.gigantic)),
+        (MemorySource::FuturePool, _) => {
+            let pooled_and_used = pools.saturating_sub(memory.free_huge_bytes).saturating_sub(released.huge);
+            for_guests.saturating_sub(of_guests(|guest| guest.bytes).max(pooled_and_used))
+        }
+        (MemorySource::Ordinary, None) => {
+            for_guests.saturating_sub(pools).saturating_sub(of_guests(|guest| guest.bytes))
+        }
+        (MemorySource::Ordinary, Some(free)) => {
+            let cache = memory
+                .file_bytes
+                .zip(memory.shmem_bytes)
+                .map_or(memory.inactive_file_bytes, |(all, shmem)| all.saturating_sub(shmem));
+            let available =
+                [cache, released.own.saturating_sub(released.huge)].into_iter().fold(free, u64::saturating_add);
+            let promised = of_guests(|guest| guest.untouched_bytes).saturating_add(memory.total_bytes / MARGIN_DIVISOR);
+            available.saturating_sub(promised).min(for_guests.saturating_sub(pools))
+        }
+    }
+}
+
+/// The cores to leave to the host: the first `per_node` of each node that no guest uses, preferring those that the plan
+/// has no special use for.
 fn reserved(host: &PlanningHost<'_>, taken: &CpuSet, per_node: usize) -> CpuSet {
     let topology = host.topology;
     let of_node = |cpus: &CpuSet| {
         let numbers = topology.numbers_of(Level::Core, &(cpus & topology.online()));
         let mut cores: Vec<CpuSet> = numbers.iter().map(|core| topology.online_in(Level::Core.part(core))).collect();
         cores.retain(|core| !core.intersects(taken));
-        cores.sort_by_key(|core| core.intersects(&topology.reserved()));
+        let is_own = |core: &CpuSet| host.replaced.as_ref().is_some_and(|guest| guest.cpus.intersects(core));
+        cores.sort_by_key(|core| (core.intersects(&topology.reserved()), is_own(core), core.intersects(&host.allowed)));
         CpuSet::union_of(cores.iter().take(per_node))
     };
     CpuSet::union_of(&topology.nodes().iter().map(|node| of_node(&node.cpus)).collect::<Vec<_>>())

@@ -1,17 +1,25 @@
 //! Plans guests on whole cores and few nodes, with a virtual topology that matches the host. It changes nothing.
 
+mod devices;
 mod explain;
 mod free_resources;
 mod planner;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod xen;
 
+pub use devices::locate_devices;
 pub use explain::explain;
+pub use free_resources::kept_cpus;
 pub use planner::plan;
+pub use xen::{XenMachine, xen_numbers};
+
+use std::collections::BTreeMap;
 
 use crate::ids::{CpuId, CpuSet, IdSet, NodeId, NodeSet};
-use crate::sample::NodeMemory;
+use crate::sample::{Encryption, NodeMemory, NodePages};
+use crate::text::{size, size_flag};
 use crate::topology::Topology;
 
 const MIB: u64 = 1 << 20;
@@ -25,7 +33,8 @@ pub struct GuestRequest {
     pub count: usize,
     /// Cores per node that are left to the host.
     pub reserved_cores: usize,
-    pub hugepages: bool,
+    /// The size of the hugetlb pages that back it, if any do.
+    pub page_bytes: Option<u64>,
 }
 
 /// The host to plan for, with the guests that already run on it.
@@ -33,13 +42,63 @@ pub struct PlanningHost<'a> {
     pub topology: &'a Topology,
     pub memory: &'a [NodeMemory],
     pub running_guests: Vec<RunningGuest>,
+    /// The running guest that is being planned again. Its cores and its memory are free for the plan.
+    pub replaced: Option<RunningGuest>,
+    /// The CPUs that the guests may get.
+    pub allowed: CpuSet,
+    /// The nodes that each guest must have a part on, as its devices are there.
+    pub device_nodes: NodeSet,
 }
 
-/// A guest that is pinned and running.
+impl<'a> PlanningHost<'a> {
+    /// Without guests or limits.
+    pub fn idle(topology: &'a Topology, memory: &'a [NodeMemory]) -> Self {
+        let (running_guests, replaced, device_nodes) = Default::default();
+        Self { topology, memory, running_guests, replaced, allowed: topology.online().clone(), device_nodes }
+    }
+}
+
+/// A guest that is running.
+#[derive(Clone, Debug, Default)]
 pub struct RunningGuest {
     pub name: String,
+    /// Those that it is pinned to.
     pub cpus: CpuSet,
+    /// As configured.
     pub bytes: u64,
+    /// The part of that which it has not touched yet, and so still counts as free.
+    pub untouched_bytes: u64,
+    /// Known only for the guest that is being planned again.
+    pub pages: BTreeMap<NodeId, NodePages>,
+}
+
+/// What the configuration of an existing guest says that it needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GuestNeeds {
+    pub name: Option<String>,
+    pub vcpus: Option<u32>,
+    pub bytes: Option<u64>,
+    pub page_bytes: Option<u64>,
+    pub encryption: Option<Encryption>,
+    /// The PCI addresses or interfaces that are passed through to it.
+    pub devices: Vec<String>,
+}
+
+/// What a guest's configuration holds besides its placement.
+#[derive(Clone, Debug, Default)]
+pub struct GuestOptions {
+    pub encryption: Option<Encryption>,
+    pub iothreads: Option<u32>,
+    /// The host's node for each device that is passed through.
+    pub device_nodes: BTreeMap<String, NodeId>,
+}
+
+/// A guest's configuration with a plan in it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct GuestConfig {
+    pub text: String,
+    /// What was changed beyond the plan, or kept although it may not suit the plan.
+    pub cautions: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,8 +108,11 @@ pub struct GuestPlan {
     pub layout: GuestTopology,
     /// One NUMA cell for each host node that the guest uses.
     pub cells: Vec<GuestNode>,
+    /// For the emulator and the I/O threads.
     pub emulator: CpuSet,
-    pub hugepages: bool,
+    pub page_bytes: Option<u64>,
+    /// Whether its hugetlb pages have still to be reserved.
+    pub needs_pool: bool,
 }
 
 /// A guest's CPU topology, as libvirt counts it: dies per socket, cores per die and threads per core.
@@ -75,8 +137,8 @@ pub struct GuestNode {
 pub enum PlanError {
     #[error("cannot plan a guest: this machine reports no {0}")]
     Unknown(&'static str),
-    #[error("with --hugepages the memory must be a whole number of GiB; give {0}G")]
-    NotWholePages(u64),
+    #[error("the memory must be a whole number of huge pages of {}; give {}", size(*.page_bytes), size_flag(*.next_bytes))]
+    NotWholePages { page_bytes: u64, next_bytes: u64 },
     #[error("{0}")]
     NoRoom(String),
 }
@@ -94,11 +156,27 @@ impl GuestPlan {
         self.cells.iter().map(|cell| cell.node).collect()
     }
 
+    pub fn needs_iommu(&self) -> bool {
+        self.layout.needs_iommu()
+    }
+
+    /// The index of the cell on a node of the host.
+    pub fn cell_on(&self, node: NodeId) -> Option<usize> {
+        self.cells.iter().position(|cell| cell.node == node)
+    }
+}
+
+impl GuestTopology {
     /// Whether APIC ids reach 255, which requires x2APIC and interrupt remapping. QEMU rounds each level up to a power
     /// of two in those ids, so a guest can pass the limit with far fewer than 256 vCPUs.
-    pub fn needs_iommu(&self) -> bool {
-        let GuestTopology { sockets, dies, cores, threads } = self.layout;
-        let levels = [sockets, dies, cores, threads].into_iter();
+    pub fn needs_iommu(self) -> bool {
+        let levels = [self.sockets, self.dies, self.cores, self.threads].into_iter();
         levels.fold(0, |highest, parts| highest * parts.next_power_of_two() + parts - 1) >= 255
     }
+}
+
+/// The physical address bits that a guest with this much memory needs, if QEMU's default of 40 are too few. On AMD,
+/// QEMU moves such a guest's memory above 1 TiB, and puts the windows of its devices behind that.
+pub fn address_bits_for(bytes: u64) -> Option<u32> {
+    (bytes >= 896 * GIB).then(|| (bytes.saturating_add(1536 * GIB) - 1).ilog2() + 1)
 }

@@ -6,8 +6,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::free_resources::{FreeL3, FreeResources};
-use super::{GIB, GuestNode, GuestPlan, GuestRequest, GuestTopology, MIB};
+use super::free_resources::{FreeL3, FreeResources, MemorySource};
+use super::{GuestNode, GuestPlan, GuestRequest, GuestTopology, MIB};
 use crate::ids::{CpuId, CpuSet, NodeId};
 use crate::topology::{Part, Topology};
 
@@ -29,7 +29,10 @@ impl GuestShape {
         let mut free: BTreeMap<Option<Part>, usize> = BTreeMap::new();
         resources.l3s.iter().for_each(|l3| *free.entry(l3.socket).or_default() += l3.free.len());
         let mut sockets: Vec<Option<Part>> = free.keys().copied().collect();
-        sockets.sort_by_key(|socket| Reverse(free[socket]));
+        let is_required = |socket: &Option<Part>| {
+            resources.l3s.iter().any(|l3| l3.socket == *socket && resources.required.contains(l3.node))
+        };
+        sockets.sort_by_key(|socket| Reverse((is_required(socket), free[socket])));
         let widest = resources.l3s.iter().map(|l3| l3.free.len()).max()?;
         let sizes = || (1..=widest.min(cores)).rev().filter(|&size| cores.is_multiple_of(size));
         (1..=sockets.len()).flat_map(|spanned| [(spanned, true), (spanned, false)]).find_map(|(spanned, is_even)| {
@@ -41,7 +44,13 @@ impl GuestShape {
         })
     }
 
-    pub fn take(self, threads: usize, hugepages: bool, free: &mut FreeResources, topology: &Topology) -> GuestPlan {
+    pub fn take(
+        self,
+        threads: usize,
+        page_bytes: Option<u64>,
+        free: &mut FreeResources,
+        topology: &Topology,
+    ) -> GuestPlan {
         let mut pins: Vec<CpuId> = Vec::new();
         let mut siblings = Vec::new();
         let mut vcpus: BTreeMap<NodeId, Vec<u32>> = BTreeMap::new();
@@ -69,7 +78,7 @@ impl GuestShape {
             [reserved, siblings.into_iter().collect()].into_iter().find(|cpus| !cpus.is_empty()).unwrap_or(own);
         let dies = self.dies.values().sum::<usize>() / self.sockets;
         let layout = GuestTopology { sockets: self.sockets, dies, cores: self.cores_per_die, threads };
-        GuestPlan { pins, layout, cells, emulator, hugepages }
+        GuestPlan { pins, layout, cells, emulator, page_bytes, needs_pool: free.source == MemorySource::FuturePool }
     }
 }
 
@@ -93,10 +102,14 @@ impl ShapeSearch<'_> {
             dies.extend(self.spread(share, self.dies / shares.len())?);
         }
         let bytes = self.divide_memory(&dies)?;
+        if !self.resources.required.iter().all(|node| bytes.contains_key(&node)) {
+            return None;
+        }
         Some(GuestShape { cores_per_die: self.cores_per_die, dies, sockets: shares.len(), bytes })
     }
 
-    /// Spreads the dies as evenly as possible over the fewest nodes that have enough cores and memory.
+    /// Spreads the dies as evenly as possible over the required nodes, and the fewest others that make enough cores and
+    /// memory.
     fn spread(self, sockets: &[Option<Part>], dies: usize) -> Option<Vec<(NodeInSocket, usize)>> {
         let mut pools: BTreeMap<NodeInSocket, (usize, usize)> = BTreeMap::new();
         for l3 in self.resources.l3s.iter().filter(|l3| sockets.contains(&l3.socket)) {
@@ -109,9 +122,12 @@ impl ShapeSearch<'_> {
             (pool, (capacity as u128).min(by_memory) as usize, cores)
         };
         let mut capacities: Vec<(NodeInSocket, usize, usize)> = pools.into_iter().map(capacity).collect();
-        capacities.sort_by_key(|&(_, capacity, cores)| Reverse((capacity.min(dies), cores)));
-        let needed = (1..=capacities.len())
+        let is_required = |pool: NodeInSocket| self.resources.required.contains(pool.1);
+        capacities.sort_by_key(|&(pool, capacity, cores)| Reverse((is_required(pool), capacity.min(dies), cores)));
+        let required = capacities.iter().filter(|&&(pool, ..)| is_required(pool)).count();
+        let needed = (required.max(1)..=capacities.len())
             .find(|&pools| capacities[..pools].iter().map(|(_, capacity, _)| capacity).sum::<usize>() >= dies)?;
+        capacities[..needed].sort_by_key(|&(_, capacity, _)| Reverse(capacity.min(dies)));
         let mut left = dies;
         let share = |(index, &(pool, capacity, _)): (usize, &(NodeInSocket, usize, usize))| {
             let share = capacity.min(left.div_ceil(index + 1));
@@ -124,8 +140,8 @@ impl ShapeSearch<'_> {
 
     /// Divides the memory among the nodes in proportion to their vCPUs, in multiples of the backing page size.
     fn divide_memory(self, dies: &BTreeMap<NodeInSocket, usize>) -> Option<BTreeMap<NodeId, u64>> {
-        let GuestRequest { bytes, hugepages, .. } = self.request;
-        let unit = if hugepages { GIB } else { MIB << u8::from(bytes.is_multiple_of(2 * MIB)) };
+        let GuestRequest { bytes, page_bytes, .. } = self.request;
+        let unit = page_bytes.unwrap_or(MIB << u8::from(bytes.is_multiple_of(2 * MIB)));
         let mut by_node: BTreeMap<NodeId, u64> = BTreeMap::new();
         dies.iter().for_each(|(&(_, node), &dies)| *by_node.entry(node).or_default() += dies as u64);
         let (mut units_left, mut dies_left) = (bytes / unit, self.dies as u64);

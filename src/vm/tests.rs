@@ -45,15 +45,11 @@ fn naples() -> SysFs {
 }
 
 fn host(machine: usize) -> PlanningHost<'static> {
-    PlanningHost {
-        topology: &MACHINES[machine].topology,
-        memory: &MACHINES[machine].memory,
-        running_guests: Vec::new(),
-    }
+    PlanningHost::idle(&MACHINES[machine].topology, &MACHINES[machine].memory)
 }
 
 fn request(count: usize, vcpus: usize, gib: u64, reserved_cores: usize) -> GuestRequest {
-    GuestRequest { vcpus, bytes: gib * GIB, count, reserved_cores, hugepages: false }
+    GuestRequest { vcpus, bytes: gib * GIB, count, reserved_cores, page_bytes: None }
 }
 
 fn pins(plan: &GuestPlan, vcpus: &[usize]) -> Vec<u32> {
@@ -62,7 +58,7 @@ fn pins(plan: &GuestPlan, vcpus: &[usize]) -> Vec<u32> {
 
 #[test]
 fn the_guest_that_takes_a_whole_turin() {
-    let plan = &plan(GuestRequest { hugepages: true, ..request(1, 512, 672, 0) }, &host(TURIN)).unwrap()[0];
+    let plan = &plan(GuestRequest { page_bytes: Some(GIB), ..request(1, 512, 672, 0) }, &host(TURIN)).unwrap()[0];
     assert_eq!(pins(plan, &[0, 1, 2, 3, 256, 257, 258, 259, 511]), [0, 256, 1, 257, 128, 384, 129, 385, 511]);
     assert_eq!(plan.layout, GuestTopology { sockets: 2, dies: 16, cores: 8, threads: 2 });
     let cells: Vec<_> =
@@ -93,8 +89,9 @@ fn naples_reserves_the_first_core_of_each_node() {
 fn a_ccd_with_a_reserved_core_is_used_last_and_a_running_guest_keeps_its_cores() {
     let mut host = host(TURIN);
     assert_eq!(plan(request(1, 16, 8, 1), &host).unwrap()[0].cpus(), cpus("8-15,264-271"));
-    host.running_guests =
-        ["8", "136"].map(|list| RunningGuest { name: "web".into(), cpus: cpus(list), bytes: GIB }).into();
+    host.running_guests = ["8", "136"]
+        .map(|list| RunningGuest { name: "web".into(), cpus: cpus(list), bytes: GIB, ..RunningGuest::default() })
+        .into();
     assert_eq!(plan(request(1, 2, 8, 1), &host).unwrap()[0].cpus(), cpus("16,272"));
 }
 
@@ -108,8 +105,9 @@ fn memory_that_one_node_cannot_hold_takes_a_second() {
 fn a_request_that_does_not_fit_suggests_the_largest_size_that_does() {
     let refusal = |request| plan(request, &host(TURIN)).unwrap_err().to_string();
     assert!(refusal(request(1, 512, 672, 1)).ends_with("--vcpus 508 --memory 672G, or add --reserve-cores 0"));
-    // Each node has 756 GiB, of which the host keeps 5%.
-    assert!(refusal(request(1, 64, 2000, 1)).ends_with("--vcpus 64 --memory 1436G"));
+    // Each node has 756 GiB. A pool could take all but 5%, and 3/4 is free, of which 1% of the node stays.
+    assert!(refusal(GuestRequest { page_bytes: Some(GIB), ..request(1, 64, 2000, 1) }).ends_with("--memory 1436G"));
+    assert!(refusal(request(1, 64, 2000, 1)).ends_with("--vcpus 64 --memory 1118G"));
     assert!(refusal(request(257, 1, 1, 0)).ends_with("give a lower --count"));
     assert!(refusal(request(usize::MAX, usize::MAX, 1 << 20, usize::MAX)).ends_with("give a lower --count"));
 }
@@ -119,6 +117,58 @@ fn an_iommu_is_needed_from_apic_id_255_on() {
     let needs = |machine, vcpus| plan(request(1, vcpus, 8, 0), &host(machine)).unwrap()[0].needs_iommu();
     // On Naples, 96 vCPUs end at APIC id 125.
     assert_eq!([needs(TURIN, 240), needs(TURIN, 256), needs(NAPLES, 96)], [false, true, false]);
+}
+
+#[test]
+fn memory_in_a_pool_or_promised_to_a_guest_is_not_free() {
+    let mut memory = MACHINES[TURIN].memory.clone();
+    let pool = 700 * GIB;
+    memory[1] = NodeMemory {
+        free_bytes: Some(20 * GIB),
+        file_bytes: None,
+        inactive_file_bytes: 0,
+        huge_bytes: Some(pool),
+        free_huge_bytes: pool,
+        free_gigantic_bytes: Some(pool),
+        ..memory[1]
+    };
+    let mut host = PlanningHost { memory: &memory, ..host(TURIN) };
+    let place = |host: &PlanningHost<'_>, page_bytes, gib| {
+        let plans = plan(GuestRequest { page_bytes, ..request(1, 16, gib, 1) }, host).ok()?;
+        Some((plans[0].nodes().to_string(), plans[0].needs_pool))
+    };
+    assert_eq!(place(&host, None, 256), Some(("0".into(), false)));
+    assert_eq!(place(&host, Some(GIB), 256), Some(("1".into(), false)));
+    assert_eq!(place(&host, Some(2 * MIB), 256), Some(("0".into(), true)));
+    let idle =
+        RunningGuest { cpus: cpus("8"), bytes: 500 * GIB, untouched_bytes: 499 * GIB, ..RunningGuest::default() };
+    host.running_guests.push(idle);
+    assert_eq!(place(&host, None, 256), None);
+}
+
+#[test]
+fn a_guest_that_is_planned_again_keeps_its_cores_and_reuses_its_memory() {
+    let own = cpus("200-207,456-463");
+    let pages = [(NodeId(1), NodePages { own: 50 * GIB, ..NodePages::default() })].into();
+    let host = PlanningHost {
+        replaced: Some(RunningGuest { cpus: own.clone(), pages, ..RunningGuest::default() }),
+        ..host(TURIN)
+    };
+    assert_eq!(plan(request(1, 16, 600, 1), &host).unwrap()[0].cpus(), own);
+}
+
+#[test]
+fn a_guest_has_a_part_on_the_node_of_each_device() {
+    let nodes = |device_nodes: &str, vcpus| {
+        let host = PlanningHost { device_nodes: device_nodes.parse().unwrap(), ..host(3) };
+        plan(request(1, vcpus, 8, 1), &host).map(|plans| plans[0].nodes())
+    };
+    for wanted in ["6", "1,3", "2,7"] {
+        assert_eq!(nodes(wanted, 16).unwrap().to_string(), wanted);
+    }
+    // A node of this NPS4 machine has 30 CPUs for guests.
+    let wider = nodes("6", 48).unwrap();
+    assert!(wider.contains(NodeId(6)) && wider.len() == 2 && wider.is_subset(&"4-7".parse().unwrap()), "{wider}");
 }
 
 fn check(plan: &GuestPlan, request: GuestRequest, host: &PlanningHost<'_>) -> Result<(), TestCaseError> {
@@ -137,7 +187,7 @@ fn check(plan: &GuestPlan, request: GuestRequest, host: &PlanningHost<'_>) -> Re
         (request.bytes, request.vcpus)
     );
     for cell in &plan.cells {
-        let page = if request.hugepages { GIB } else { MIB };
+        let page = request.page_bytes.unwrap_or(MIB);
         prop_assert!(cell.bytes > 0 && cell.bytes.is_multiple_of(page));
         let homes = topology.memory_nodes_for(&cell.vcpus.iter().map(|vcpu| plan.pins[vcpu as usize]).collect());
         prop_assert_eq!(homes, NodeSet::single(cell.node));
@@ -155,9 +205,9 @@ proptest! {
     ) {
         let mut host = host(machine);
         let (topology, taken) = (host.topology, CpuSet::single(CpuId(taken)));
-        host.running_guests.push(RunningGuest { name: "web".into(), cpus: taken.clone(), bytes: GIB });
+        host.running_guests.push(RunningGuest { name: "web".into(), cpus: taken.clone(), bytes: GIB, ..RunningGuest::default() });
         let vcpus = 1 + (share * share * topology.online().len() as f64) as usize / count;
-        let mut request = GuestRequest { hugepages, ..request(count, vcpus, gib, reserved_cores) };
+        let mut request = GuestRequest { page_bytes: hugepages.then_some(GIB), ..request(count, vcpus, gib, reserved_cores) };
         if let Err(refusal) = plan(request, &host) {
             // One guest with a quarter of the CPUs, and memory that half of any node could hold, always fits.
             let least_bytes = host.memory.iter().map(|memory| memory.total_bytes).min().unwrap();

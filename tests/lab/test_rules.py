@@ -32,6 +32,7 @@ ELSEWHERE = {
     "zone-reclaim": "test_findings.py",
     "cstate-siblings": "test_findings.py",
     "vm-shared-core": "test_guests.py",
+    "vm-remote-device": "test_planned_guests.py",
     "vm-sibling-mismatch": "test_guests.py",
     "cgroup-throttled": "test_workloads.py",
     "rank-overlap": "test_workloads.py",

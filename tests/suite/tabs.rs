@@ -94,7 +94,7 @@ fn costly_data_is_wanted_only_by_the_tab_that_shows_it() {
     let beyond_the_basics = |key| Vec::from_iter(&screen.press(key).app.request().kinds - &Request::default().kinds);
     let expected: [&[DataKind]; 5] = [
         &[Traffic, Limits],
-        &[Guests],
+        &[Guests, Platform],
         &[Interrupts, Devices],
         &[Traffic, Limits, Fills, Guests, Workloads, Interrupts, Tuning, Devices, Platform],
         &[],

@@ -65,6 +65,23 @@ fn every_rule_has_a_case_that_fires_and_one_that_is_silent() {
 }
 
 #[test]
+fn a_guest_on_dense_turin_may_see_32_cpus_in_an_l3_of_an_older_model() {
+    let fires = |name: &str| {
+        let mut host = TestHost::healthy();
+        let processor = &mut host.inventory.processor;
+        (processor.name, processor.model) = (Some(name.into()), 0x11);
+        processor.flags = vec!["hypervisor".into(), "topoext".into()];
+        let first = host.inventory.cpus[0].clone();
+        host.inventory
+            .cpus
+            .iter_mut()
+            .for_each(|cpu| (cpu.package, cpu.die, cpu.l3) = (first.package, first.die, first.l3));
+        CheckReport::of(&host.figures()).findings.iter().any(|finding| finding.rule.id == "guest-topology")
+    };
+    assert_eq!(["AMD EPYC-Genoa Processor", "AMD EPYC 9654 96-Core Processor"].map(fires), [false, true]);
+}
+
+#[test]
 fn each_rule_fires_with_its_evidence_and_its_remedy() {
     for case in cases() {
         for &(change, [level, words, remedy]) in [((|_| ()) as Change, case.fires)].iter().chain(case.variants) {
@@ -93,7 +110,7 @@ fn each_rule_stays_silent_where_it_must() {
 fn a_healthy_machine_passes_every_rule() {
     assert_eq!(
         CheckReport::of(&TestHost::healthy().figures()).summary(),
-        "no warnings, no notes; 39 of 39 rules checked"
+        "no warnings, no notes; 40 of 40 rules checked"
     );
 }
 

@@ -2,6 +2,7 @@
 
 use super::RuleTest;
 use super::test_host::{ALL, GIB, TestHost};
+use crate::ids::NodeId;
 use crate::sample::Guest;
 use crate::sample::VmEvent::SwapOuts;
 
@@ -29,6 +30,26 @@ pub const RULE_TESTS: &[RuleTest] = &[
                 h.one_node();
                 h.guest("db", &[ALL; 30]);
             },
+        ],
+    },
+    RuleTest {
+        rule: "vm-remote-device",
+        setup: |h| {
+            h.guest("web", &["0", "16"]);
+            // This is another function of the host's card.
+            shape(h).devices = vec!["0000:c1:00.1".into()];
+            h.devices[0].node = Some(NodeId(1));
+        },
+        fires: [
+            "warn",
+            "web is pinned to node 0, but its device 0000:c1:00.1 is on node 1",
+            "epyctop plan vm --vcpus 2 --memory 2G --near 0000:c1:00.1",
+        ],
+        variants: &[],
+        silent_when: &[
+            |h| h.procs[0].threads[1].mask = "8",
+            |h| h.devices[0].node = None,
+            |h| shape(h).devices.clear(),
         ],
     },
     RuleTest {

@@ -168,7 +168,12 @@ impl TestHost {
 
     /// A busy guest of 2 GiB on node 0, with a vCPU pinned to each of these CPUs.
     pub fn guest(&mut self, name: &str, pins: &[&'static str]) -> &mut TestProcess {
-        let guest = Guest { name: Some(name.into()), memory_bytes: Some(2 * GIB), threads_per_core: Some(2), cells: 0 };
+        let guest = Guest {
+            name: Some(name.into()),
+            memory_bytes: Some(2 * GIB),
+            threads_per_core: Some(2),
+            ..Guest::default()
+        };
         let thread = |mask| TestThread { cpu: cpus(mask).first().unwrap().0, mask, runs_pct: 100, waits_pct: 0 };
         let process = self.run(&[], ALL);
         process.threads = pins.iter().copied().map(thread).collect();

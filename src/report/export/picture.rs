@@ -57,7 +57,7 @@ pub fn picture(summary: &RecordingSummary) -> Drawn<String> {
     });
     let findings_title = match episodes.len() {
         0 => "No findings".to_owned(),
-        ..=MAX_FINDINGS => "Findings".to_owned(),
+        1..=MAX_FINDINGS => "Findings".to_owned(),
         all => format!("Findings: the {MAX_FINDINGS} worst and longest of {all}"),
     };
     episodes.truncate(MAX_FINDINGS);

@@ -63,6 +63,8 @@ pub(super) struct Host<'a> {
     boot_options: Option<&'a [Text]>,
     mitigations_off: Option<&'a [Text]>,
     march: Option<&'static str>,
+    hypervisor: Option<&'a Text>,
+    sev: Option<&'a sample::SevSupport>,
 }
 
 #[derive(Serialize)]
@@ -207,6 +209,8 @@ pub(super) fn host(figures: &Figures) -> Host<'_> {
         boot_options: platform.and_then(|platform| platform.boot_options.as_deref()),
         mitigations_off: platform.and_then(|platform| platform.mitigations_off.as_deref()),
         march: Generation::of(processor).map(|generation| generation.march),
+        hypervisor: platform.and_then(|platform| platform.hypervisor.as_ref()),
+        sev: platform.and_then(|platform| platform.sev.as_ref()),
     }
 }
 

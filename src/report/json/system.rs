@@ -17,6 +17,24 @@ pub struct Fields<'a> {
     memory: Memory,
     vms: Option<Vec<Vm<'a>>>,
     irqs: Option<Vec<Irq<'a>>>,
+    xen: Option<Xen<'a>>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Xen<'a> {
+    cpus: &'a [sample::XenCpu],
+    nodes: &'a [sample::XenNode],
+    domains: Vec<XenDomain<'a>>,
+    reason: &'a Option<Text>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct XenDomain<'a> {
+    name: &'a Text,
+    id: u32,
+    pins: Vec<Cpus>,
 }
 
 #[derive(Serialize)]
@@ -34,6 +52,8 @@ struct Vm<'a> {
     name: String,
     pid: Pid,
     memory_bytes: Option<u64>,
+    encryption: Option<sample::Encryption>,
+    passed_devices: Vec<Text>,
     vcpus: Vec<Vcpu>,
     bytes_by_node: Option<BTreeMap<NodeId, u64>>,
     kinds_by_node: Option<&'a BTreeMap<NodeId, NodePages>>,
@@ -88,6 +108,14 @@ impl<'a> Fields<'a> {
         let are_guests_known = system.knows_guests || !guests.is_empty();
         Self {
             memory,
+            xen: system.xen().map(|sample::XenHost { cpus, nodes, domains, error }| {
+                let domain = |it: &'a sample::XenDomain| XenDomain {
+                    name: &it.name,
+                    id: it.id,
+                    pins: it.vcpus.iter().map(list).collect(),
+                };
+                Xen { cpus, nodes, domains: domains.iter().map(domain).collect(), reason: error }
+            }),
             vms: are_guests_known.then(|| guests.iter().map(|guest| vm(guest, &guests, figures)).collect()),
             irqs: system.interrupts.as_ref().map(|interrupts| interrupts.lines.iter().map(irq).collect()),
         }
@@ -110,6 +138,8 @@ fn vm<'a>(guest: &GuestFigures<'a>, all: &[GuestFigures<'a>], figures: &Figures)
         name: guest.name().to_owned(),
         pid: guest.pid(),
         memory_bytes: guest.shape.memory_bytes,
+        encryption: guest.shape.encryption,
+        passed_devices: guest.shape.devices.clone(),
         vcpus: guest.vcpus.iter().map(vcpu).collect(),
         bytes_by_node: placement.map(super::bytes_by_node),
         kinds_by_node: placement.map(|placement| &placement.nodes),

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use roxmltree::Node;
+use roxmltree::{Node, NodeId};
 
 const INDENT: &str = "  ";
 
@@ -18,6 +18,18 @@ pub struct Element {
     merges_without: Option<&'static [&'static str]>,
     /// A new element is inserted before the sibling with this name, or else last.
     before: Option<&'static str>,
+    /// Which existing sibling it stands for, where several have its name.
+    stands_for: Identity,
+    /// Whether its attributes replace those of the element that it is merged into. Otherwise they only fill gaps.
+    overrides: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Identity {
+    #[default]
+    FirstOfItsName,
+    Node(NodeId),
+    None,
 }
 
 pub fn element(name: &'static str) -> Element {
@@ -50,6 +62,20 @@ impl Element {
         Self { before: Some(sibling), ..self }
     }
 
+    pub fn overriding(self) -> Self {
+        Self { overrides: true, ..self }
+    }
+
+    /// Replaces this very element, or is merged into it.
+    pub fn in_place_of(self, node: Node<'_, '_>) -> Self {
+        Self { stands_for: Identity::Node(node.id()), ..self }
+    }
+
+    /// Is added, whatever siblings have its name.
+    pub fn added(self) -> Self {
+        Self { stands_for: Identity::None, ..self }
+    }
+
     /// The text of the document, with this element merged into `node`.
     pub fn merged_into(&self, node: Node<'_, '_>) -> String {
         let source = node.document().input_text();
@@ -69,8 +95,15 @@ impl Element {
         let range = node.range();
         let depth = node.ancestors().count() - 1;
         let after_name = range.start + 1 + self.name.len();
-        let missing = self.attributes.iter().filter(|(name, _)| !node.has_attribute(*name));
-        edits.extend(missing.map(|(name, value)| (after_name..after_name, format!(" {name}='{value}'"))));
+        for (name, value) in &self.attributes {
+            match node.attribute_node(*name) {
+                None => edits.push((after_name..after_name, format!(" {name}='{value}'"))),
+                Some(old) if self.overrides && old.value() != value => {
+                    edits.push((old.range(), format!("{name}='{value}'")))
+                }
+                Some(_) => {}
+            }
+        }
 
         let dropped = self.merges_without.unwrap_or_default();
         let (stale, kept): (Vec<Node<'_, '_>>, Vec<_>) =
@@ -105,7 +138,13 @@ impl Element {
     /// Whether `old` is the same element. CPU features share a tag, so their `name` attribute must match too.
     fn replaces(&self, old: &Node<'_, '_>) -> bool {
         let name = self.attributes.iter().find(|(attribute, _)| *attribute == "name");
-        old.tag_name().name() == self.name && name.is_none_or(|(_, name)| old.attribute("name") == Some(name))
+        match self.stands_for {
+            Identity::FirstOfItsName => {
+                old.tag_name().name() == self.name && name.is_none_or(|(_, name)| old.attribute("name") == Some(name))
+            }
+            Identity::Node(id) => old.id() == id,
+            Identity::None => false,
+        }
     }
 
     /// The element as XML. The caller indents the first line.
@@ -124,6 +163,14 @@ impl Element {
 /// The child elements, except those in other namespaces, such as `qemu:commandline`.
 pub fn own_children<'a, 'input>(node: Node<'a, 'input>) -> impl Iterator<Item = Node<'a, 'input>> {
     node.children().filter(|child| child.is_element() && child.tag_name().namespace().is_none())
+}
+
+pub fn named<'a, 'input>(node: Node<'a, 'input>, name: &'static str) -> impl Iterator<Item = Node<'a, 'input>> {
+    own_children(node).filter(move |child| child.tag_name().name() == name)
+}
+
+pub fn find<'a, 'input>(root: Node<'a, 'input>, path: &[&'static str]) -> Option<Node<'a, 'input>> {
+    path.iter().try_fold(root, |node, name| named(node, name).next())
 }
 
 /// The line break before `at`, if there is only indentation between them.

@@ -7,11 +7,13 @@ use ratatui::text::{Line, Span};
 use super::{View, ViewContext, missing_process};
 use crate::change::PinRequest;
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
+use crate::model::hardware_summary;
 use crate::model::{GuestFigures, summary};
 use crate::sample::{NodePages, Thread};
 use crate::text::{count, or_absent, percent, size};
 use crate::topology::Level;
 use crate::tui::keys::{Action, KeyScope};
+use crate::tui::widgets::Pager;
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 use crate::tui::widgets::{self, GroupList, GroupPosition, graph};
 
@@ -36,10 +38,12 @@ enum GuestColumn {
 #[derive(Default)]
 pub struct GuestView {
     list: GroupList<ProcessId, Tid>,
+    xen_pager: Pager,
 }
 
 fn page_rows(context: ViewContext<'_>) -> usize {
-    context.area.height.saturating_sub(1 + OTHER_ROWS + context.node_rows()).max(1)
+    let sev_rows = usize::from(hardware_summary::sev(context.figures).is_some());
+    context.area.height.saturating_sub(1 + OTHER_ROWS + sev_rows + context.node_rows()).max(1)
 }
 
 fn table(context: ViewContext<'_>) -> Table<GuestColumn> {
@@ -97,7 +101,7 @@ impl GuestView {
             Some((number, vcpu)) => {
                 (format!("vCPU {number}"), vcpu.tid.0, guest.subject.thread_pct(vcpu.tid), vcpu.allowed.clone())
             }
-            None => (guest.name().to_owned(), guest.pid().0, guest.load_pct(), guest.allowed()),
+            None => (marked_name(guest), guest.pid().0, guest.load_pct(), guest.allowed()),
         };
         let is_selected = self.list.is_selected(place);
         let list = |list: String, width| text(shorten_list(&list, width));
@@ -118,6 +122,19 @@ impl GuestView {
     }
 }
 
+fn marked_name(guest: &GuestFigures<'_>) -> String {
+    guest.shape.encryption.map_or_else(|| guest.name().to_owned(), |kind| format!("{} [{}]", guest.name(), kind.name()))
+}
+
+/// Xen's domains have no process in dom0, so they are a page of text.
+fn xen_page(context: ViewContext<'_>) -> Option<Vec<Line<'static>>> {
+    let facts = hardware_summary::xen(context.figures.sample.system.xen()?);
+    let title = context.rule([Some("Xen".to_owned()), Some("the real machine, in Xen's CPU numbers".to_owned())]);
+    let lines =
+        facts.iter().flat_map(|(label, text)| widgets::labelled(label, 22, text, context.area.width, context.theme));
+    Some([title].into_iter().chain(lines).collect())
+}
+
 fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewContext<'_>) -> Vec<Line<'static>> {
     let ViewContext { figures, theme, area, .. } = context;
     let shape = &guest.shape;
@@ -126,6 +143,7 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewCon
         (!guest.vcpus.is_empty()).then(|| count(guest.vcpus.len(), "vCPU")),
         shape.threads_per_core.map(|threads| format!("{} per core", count(threads as usize, "thread"))),
         shape.memory_bytes.map(size),
+        shape.encryption.map(|kind| kind.name().to_owned()),
         (shape.cells > 1).then(|| count(shape.cells as usize, "NUMA cell")),
     ];
     let mut lines = vec![context.rule(title)];
@@ -181,6 +199,9 @@ impl View for GuestView {
     }
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
+        if let (Action::Move(motion), Some(lines)) = (action, xen_page(context)) {
+            return self.xen_pager.step(motion, lines.len(), context.area.height);
+        }
         self.list.act(action, &self.rows(&context.figures.guests()), page_rows(context));
     }
 
@@ -193,20 +214,26 @@ impl View for GuestView {
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
+        if let Some(lines) = xen_page(context) {
+            return self.xen_pager.visible(lines);
+        }
         let (guests, sample) = (context.figures.guests(), &context.figures.sample);
+        let sev = hardware_summary::sev(context.figures)
+            .map(|sev| widgets::facts([("This host:", sev)], context.area.width, context.theme));
         if guests.is_empty() {
             let words = match sample.system.knows_guests {
                 true => "No QEMU guest is running.",
                 false if sample.time.is_none() => "A sysroot has no process data, so it shows no guests.",
                 false => "This sample has no data on guests.",
             };
-            return context.notice(words);
+            return context.notice(words).into_iter().chain(sev).collect();
         }
         let table = table(context);
         let page = page_rows(context);
         let rows = self.rows(&guests);
         let rows = self.list.visible(&rows, page).iter().filter_map(|place| self.row(place, &guests, &table, context));
         let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
+        lines.extend(sev);
         match guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen()) {
             Some(guest) => lines.extend(panel(guest, &guests, context)),
             None => lines.extend(self.chosen().map(|process| missing_process(process, context))),

@@ -6,6 +6,7 @@ mod domain;
 mod outputs;
 mod proc_files;
 pub mod recording;
+mod results;
 mod typed;
 
 pub struct Target {
@@ -16,7 +17,7 @@ pub struct Target {
     pub run: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 13] = [
     Target { name: "recording", seeds: recording::seeds, run: recording::run },
     Target { name: "archive", seeds: archive::seeds, run: archive::run },
     Target { name: "hwloc", seeds: archive::hwloc_seeds, run: archive::run },
@@ -25,4 +26,9 @@ pub const TARGETS: [Target; 8] = [
     Target { name: "proc_stat", seeds: proc_files::stat_seeds, run: proc_files::stat },
     Target { name: "selector", seeds: typed::seeds, run: typed::run },
     Target { name: "domain", seeds: domain::seeds, run: domain::run },
+    Target { name: "proxmox", seeds: domain::proxmox_seeds, run: domain::proxmox },
+    Target { name: "xl", seeds: domain::xl_seeds, run: domain::xl },
+    Target { name: "qemu", seeds: domain::qemu_seeds, run: domain::qemu },
+    Target { name: "bench_json", seeds: results::bench_seeds, run: results::bench },
+    Target { name: "short_texts", seeds: results::text_seeds, run: results::texts },
 ];

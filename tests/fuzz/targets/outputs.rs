@@ -58,12 +58,11 @@ fn advise(figures: &Figures) {
         Some(&check_report),
         prometheus::MetricsOptions { per: Grouping::Node, workloads: true },
     ));
-    let site =
-        PlanningHost { topology: figures.topology(), memory: &figures.sample.memory, running_guests: Vec::new() };
-    let request = GuestRequest { vcpus: 4, bytes: 1 << 29, count: 1, reserved_cores: 0, hugepages: false };
-    if let Ok(plans) = vm::plan(request, &site) {
+    let host = PlanningHost::idle(figures.topology(), &figures.sample.memory);
+    let request = GuestRequest { vcpus: 4, bytes: 1 << 29, count: 1, reserved_cores: 0, page_bytes: None };
+    if let Ok(plans) = vm::plan(request, &host) {
         assert_eq!((plans[0].pins.len(), plans[0].bytes()), (request.vcpus, request.bytes));
-        assert_harmless(&vm::explain(request, &site, &plans, &["guest".into()]).concat());
+        assert_harmless(&vm::explain(request, &host, &plans, &["guest".into()], None).concat());
     }
 }
 

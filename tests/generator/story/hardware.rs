@@ -61,5 +61,6 @@ pub fn platform(setting: &Sample) -> Platform {
         mitigations_off: Some(Vec::new()),
         ranks: slots.iter().map(rank).collect(),
         slots,
+        ..Platform::default()
     }
 }

@@ -196,7 +196,8 @@ impl Stage {
         };
         let cgroup = Some(Cgroup { path: path.into(), ..Cgroup::default() });
         let memory_bytes = Some(actor.mib_by_node[0].1 >> 10 << 30);
-        let guest = |name| Arc::new(Guest { name: Some(name), memory_bytes, threads_per_core: Some(2), cells: 0 });
+        let guest =
+            |name| Arc::new(Guest { name: Some(name), memory_bytes, threads_per_core: Some(2), ..Guest::default() });
         Arc::new(Process {
             id: ProcessId { pid: Pid(actor.pid), started: actor.pid.into() },
             parent: Pid(u32::from(actor.pid != 1)),

@@ -86,6 +86,15 @@ fn read(sysfs: &SysFs, topology: &Topology, models: &mut ModelNames) -> Vec<PciD
     devices.into_values().collect()
 }
 
+/// The other devices that must go to the same guest as this one. Bridges need not.
+pub fn iommu_neighbours(sysfs: &SysFs, address: &str) -> Vec<String> {
+    let is_bridge = |other: &str| sysfs.text(&path(other, "class")).is_some_and(|class| class.starts_with("0x0604"));
+    let mut others = sysfs.list(&path(address, "iommu_group/devices"));
+    others.retain(|other| other != address && !is_bridge(other));
+    others.sort();
+    others
+}
+
 fn path(address: &str, file: &str) -> String {
     format!("{PCI_DIR}/{address}/{file}")
 }

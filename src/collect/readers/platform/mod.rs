@@ -1,7 +1,9 @@
-//! The BIOS, the DIMMs, the boot options and the mitigations.
+//! The BIOS, the DIMMs, the boot options, the mitigations and the hypervisor.
 
 pub mod edac;
+mod sev;
 pub mod smbios;
+pub mod xen;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -27,7 +29,7 @@ const BOOT_OPTIONS: &[&str] = &[
 
 #[derive(Default)]
 pub struct PlatformReader {
-    /// All but the counts of errors.
+    /// All but the counts of errors and the guests.
     fixed: OnceCell<Platform>,
     latest: CachedReading<Platform>,
 }
@@ -36,7 +38,12 @@ impl Reader for PlatformReader {
     fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
         if (context.wants(DataKind::Platform) || context.wants(DataKind::Traffic)) && sample.system.platform.is_none() {
             let fixed = self.fixed.get_or_init(|| read_fixed(context.sysfs));
-            let latest = self.latest.get(|| Platform { ranks: edac::ranks(context.sysfs), ..fixed.clone() });
+            let latest = self.latest.get(|| Platform {
+                ranks: edac::ranks(context.sysfs),
+                sev: sev::read(context.sysfs),
+                xen: (context.access.is_some() && xen::is_dom0(context.sysfs)).then(xen::read),
+                ..fixed.clone()
+            });
             sample.system.platform = Some(Arc::clone(latest));
         }
     }
@@ -50,8 +57,18 @@ fn read_fixed(sysfs: &SysFs) -> Platform {
         boot_options: boot_options(sysfs),
         mitigations_off: mitigations_off(sysfs),
         slots: smbios::dimm_slots(sysfs),
-        ranks: Vec::new(),
+        hypervisor: hypervisor(sysfs),
+        ..Platform::default()
     }
+}
+
+/// Only Xen names itself in sysfs. The others show by the clock that they offer.
+fn hypervisor(sysfs: &SysFs) -> Option<Text> {
+    let clocks = sysfs.text("sys/devices/system/clocksource/clocksource0/available_clocksource").unwrap_or_default();
+    let by_clock = [("kvm-clock", "kvm"), ("hyperv", "hyper-v"), ("xen", "xen")]
+        .into_iter()
+        .find(|(clock, _)| clocks.contains(clock));
+    sysfs.filled_text("sys/hypervisor/type").map(Text::from).or(by_clock.map(|(_, name)| name.into()))
 }
 
 /// What follows `--` is for init. The kernel treats `-` and `_` in a name alike.

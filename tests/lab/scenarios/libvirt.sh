@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# libvirt's QEMU driver starts planned domains, and the hook script for Proxmox pins a guest. It needs --devices.
+# shellcheck source=tests/lab/scenarios/common.sh
+source "${0%/*}/common.sh"
+id libvirt-qemu &>/dev/null || useradd --system libvirt-qemu
+mkdir -p /var/log/libvirt /etc/libvirt
+printf '%s\n' 'user="root"' 'group="root"' 'security_driver="none"' 'namespaces=[]' 'stdio_handler="file"' \
+    'cgroup_controllers=[]' >/etc/libvirt/qemu.conf
+libvirtd -d
+threads() { for task in /proc/"$1"/task/*; do echo "$(<"$task/comm")=$(grep -oP 'Cpus_allowed_list:\s*\K.*' "$task/status")"; done; }
+emulated() { sed "s/type='kvm'/type='qemu'/; /topoext/d; s/<cpu mode='host-model'/<cpu/" "$1"; }
+address() { echo "<address domain='0' bus='0x$1' slot='0' function='0'/>"; }
+# with_devices BUS...: the domain on standard input, with those devices of the host.
+with_devices() {
+    local bus devices=''
+    for bus; do devices+="<hostdev mode='subsystem' type='pci'><source>$(address "$bus")</source></hostdev>"; done
+    sed "s|</devices>|$devices&|"
+}
+
+epyctop plan vm --vcpus 4 --memory 128M --name web --iothreads 2 --near eth0 --near nvme0 >web.xml 2>web.txt
+emulated web.xml >/tmp/web.xml
+wait_for virsh -q list
+virsh create --paused /tmp/web.xml
+pid=$(</run/libvirt/qemu/web.pid)
+threads "$pid" >web.threads
+cp "/proc/$pid/numa_maps" web.numa_maps
+check web
+try again epyctop plan vm --into web.xml --near eth0 --near nvme0
+open_screen epyctop
+press 5
+see 'web +[0-9]+ +4 '
+close_screen
+virsh destroy web
+
+# The disk is on node 3 and the drive on node 0. There is no IOMMU, so emulated cards stand in for them at the start.
+epyctop plan vm --vcpus 2 --memory 64M 2>/dev/null | with_devices 41 | epyctop plan vm --into - >one.xml
+epyctop plan vm --vcpus 4 --memory 64M 2>/dev/null | with_devices 41 81 | epyctop plan vm --into - >two.xml
+emulated two.xml | perl -0pe 's|<hostdev.*?</source>(.*?)</hostdev>|<interface type="user"><model type="virtio"/><rom enabled="no"/>$1</interface>|sg' >/tmp/two.xml
+virsh create --paused /tmp/two.xml
+tr '\0' '\n' <"/proc/$(</run/libvirt/qemu/guest.pid)/cmdline" >two.arguments
+virsh destroy guest
+try unknown epyctop plan vm --vcpus 2 --memory 64M --near eth7
+
+qm() { echo "$@" >qm.txt; }
+epyctop plan vm --vcpus 2 --memory 64M --format proxmox --name 100 --on node:1 >proxmox.sh
+# shellcheck source=/dev/null
+source proxmox.sh
+mkdir -p /var/run/qemu-server
+qemu-system-x86_64 -accel tcg,thread=multi -smp 2 -m 64 -name pve,debug-threads=on -S -display none -nodefaults -daemonize \
+    -pidfile /var/run/qemu-server/100.pid
+try hook /var/lib/vz/snippets/epyctop-100.sh 100 post-start
+threads "$(</var/run/qemu-server/100.pid)" >hook.threads
+kill "$(</var/run/qemu-server/100.pid)"
+
+launch taskset -c 4 workload /tmp/ready vcpus=1 memory=8 -name gpu -device vfio-pci,host=41:00.0 -object sev-guest,policy=0x3
+check remote
+epyctop --format json -n 1 >encrypted.json
+try encrypted epyctop pin "$pid" node:3 --migrate
+finish
