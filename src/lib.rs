@@ -1,6 +1,6 @@
 //! A topology explorer and live monitor for AMD EPYC on Linux.
 //!
-//! The command line is the product, and [`run`] is the whole public API. `docs/architecture.md` maps the modules.
+//! The command line is the product, and [`run`] is the whole public API. `docs/dev/architecture.md` maps the modules.
 
 mod bench;
 mod change;

@@ -102,7 +102,7 @@ impl Sketch {
 }
 
 fn manual_path(page: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference").join(page)
 }
 
 pub fn manual(page: &str) -> String {
@@ -120,7 +120,7 @@ pub fn assert_generated(page: &str, end: &str, text: &str) {
     if env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
         return fs::write(manual_path(page), expected).unwrap();
     }
-    assert!(written == expected, "docs/{page} is out of date; INSTA_UPDATE=always cargo test rewrites it");
+    assert!(written == expected, "docs/reference/{page} is out of date; INSTA_UPDATE=always cargo test rewrites it");
 }
 
 pub fn markdown_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
@@ -13,6 +13,7 @@ use super::diff::DiffArgs;
 use super::export::Export;
 use super::flags::ViewFlags;
 use super::machine::Machine;
+use super::overview;
 use super::pin::Pin;
 use super::plan::Plan;
 use super::record::Record;
@@ -82,9 +83,7 @@ const ANOTHER_MACHINE: &str = "Another machine (for the monitor, a snapshot, cpu
 const AFTER_HELP: &str = "\
 Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff, isolated, self, \
 dev:eth0 or cgroup:PATH. \
-From left to right, + adds, ~ removes and & intersects.
-
-Press ? in the live view for its keys.";
+From left to right, + adds, ~ removes and & intersects.";
 
 impl Args {
     pub fn machine(&self) -> Machine {
@@ -102,7 +101,14 @@ impl Args {
 
     /// Refuses flags that would be ignored. clap cannot, as some may be on either side of a subcommand.
     pub fn parse_checked() -> Result<Self, clap::Error> {
-        let matches = Self::command().try_get_matches()?;
+        let matches = Self::command().try_get_matches().map_err(|error| match error.kind() {
+            // The overview replaces the list of commands. To hide them for parsing too would lose clap's suggestions.
+            ErrorKind::DisplayHelp => {
+                let root = Self::command().help_template(overview::help_template());
+                root.mut_subcommands(|command| command.hide(true)).try_get_matches().err().unwrap_or(error)
+            }
+            _ => error,
+        })?;
         let args = Self::from_arg_matches(&matches)?;
         let given = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
         let flag = |id: &str| format!("--{}", id.replace('_', "-"));
@@ -136,6 +142,11 @@ impl Args {
 
 /// clap's message and its tips, without the usage that follows them.
 pub fn one_line(error: &clap::Error) -> String {
+    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidSubcommand)
+        && let Some(command) = overview::meant_by(word)
+    {
+        return format!("there is no command '{word}'; try epyctop {command}");
+    }
     let text = error.to_string();
     let lines =
         text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
@@ -157,5 +168,19 @@ mod tests {
     #[test]
     fn the_flags_are_consistent() {
         Args::command().debug_assert();
+    }
+
+    #[test]
+    fn the_help_has_a_valid_example_of_every_command() {
+        let command = |example: &str| {
+            let matches =
+                Args::command().try_get_matches_from(["epyctop"].into_iter().chain(example.split_whitespace()));
+            matches.unwrap().subcommand_name().map(String::from)
+        };
+        let mut shown = Vec::from_iter(overview::examples().filter(|it| !it.starts_with("help")).filter_map(command));
+        let mut all = Vec::from_iter(Args::command().get_subcommands().map(|command| command.get_name().to_owned()));
+        shown.sort();
+        all.sort();
+        assert_eq!(shown, all);
     }
 }

@@ -11,6 +11,7 @@ mod flags;
 mod machine;
 mod monitor;
 mod output;
+mod overview;
 mod pin;
 mod plan;
 mod record;

@@ -1,4 +1,4 @@
-//! `epyctop completions` and `epyctop man`. Both are made from the command line itself, as is `docs/commands.md`.
+//! `epyctop completions` and `epyctop man`. Both are made from the command line itself, as is `docs/reference/commands.md`.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -3,7 +3,7 @@
 use super::access::{SourceError, StallRetry};
 use super::reader::{ReadContext, Reader};
 use super::readers::{
-    activity, clock, cpu_times, cpufreq, devices, energy, interrupts, memory, memory_limits, platform, processes,
+    activity, clock, cpu_times, cpufreq, devices, energy, interrupts, load, memory, memory_limits, platform, processes,
     thermal, tuning, uncore,
 };
 use super::request::DataKind;
@@ -44,6 +44,7 @@ impl Readers {
         if context.wants(DataKind::Memory) {
             readers.timed.push(Box::new(memory::NodeMemoryReader));
             readers.timed.push(Box::new(activity::MemoryActivityReader));
+            readers.timed.push(Box::new(load::LoadReader));
         }
         if context.wants(DataKind::Temperatures) {
             readers.timed.push(Box::new(thermal::TemperatureReader::find(context.sysfs)));

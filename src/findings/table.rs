@@ -1,4 +1,4 @@
-//! The table of rules. `check`, the snapshot, the Findings tab and `docs/rules.md` all read it.
+//! The table of rules. `check`, the snapshot, the Findings tab and `docs/reference/rules.md` all read it.
 
 use super::evidence::RuleResult;
 use super::inputs::RuleInputs;

@@ -1,12 +1,13 @@
 //! The short phrases that screens and reports share.
 
+use std::cmp::Reverse;
+
 use super::figures::Figures;
 use super::guest::GuestFigures;
 use super::process::ProcessFigures;
 use super::usage::Usage;
 use crate::ids::{NodeId, NodeSet};
-use crate::sample::LimitCause;
-use crate::sample::{Placement, Process, VmEvent};
+use crate::sample::{HostLoad, LimitCause, NodeMemory, Placement, Process, VmEvent};
 use crate::text::{ABSENT, count, or_absent, per_second, shorten, size};
 use crate::topology::{Level, Node, Part, Topology};
 
@@ -23,6 +24,24 @@ pub fn processors(topology: &Topology) -> Option<String> {
 pub fn cpu_count(topology: &Topology) -> String {
     let (online, present) = (topology.online().len(), topology.inventory().present.len());
     if online == present { count(online, "CPU") } else { format!("{online} of {present} CPUs") }
+}
+
+/// `41 d`, `7 h` or `12 min`.
+pub fn uptime(load: HostLoad) -> String {
+    match load.uptime_seconds / 60 {
+        minutes @ ..120 => format!("{minutes} min"),
+        minutes @ ..2880 => format!("{} h", minutes / 60),
+        minutes => format!("{} d", minutes / 1440),
+    }
+}
+
+/// The bytes in use without the file cache, and all bytes. Shared memory counts as in use, as it cannot be dropped.
+pub fn memory_in_use(figures: &Figures) -> Option<(u64, u64)> {
+    let add = |(used, total): (u64, u64), node: &NodeMemory| {
+        let cache = node.file_bytes?.saturating_sub(node.shmem_bytes.unwrap_or(0));
+        Some((used.saturating_add(node.used_bytes()?.saturating_sub(cache)), total.saturating_add(node.total_bytes)))
+    };
+    figures.sample.memory.iter().try_fold((0, 0), add).filter(|&(_, total)| total > 0)
 }
 
 pub fn smt(topology: &Topology) -> Option<String> {
@@ -67,17 +86,14 @@ pub fn unassigned_sensors(figures: &Figures, socket: Part) -> Option<String> {
     (!sensors.is_empty()).then(|| sensors.join(", "))
 }
 
-/// `0: 12.4 GiB, 1: 27.6 GiB`, without the nodes that hold under 1%.
+/// `1: 27.6 GiB, 0: 12.4 GiB`: the largest first, and without the nodes that hold under 1%.
 pub fn pages_by_node(figures: &ProcessFigures) -> Option<String> {
     let placement = figures.process.placement()?;
     let all = placement.sum(|_| true).total();
-    let notable = placement.nodes.iter().filter(|(_, pages)| pages.total() >= all / 100);
-    Some(
-        notable
-            .map(|(node, pages)| format!("{node}: {}", pages_size(figures, pages.total())))
-            .collect::<Vec<_>>()
-            .join(", "),
-    )
+    let mut notable = Vec::from_iter(placement.nodes.iter().filter(|(_, pages)| pages.total() >= all / 100));
+    notable.sort_by_key(|(_, pages)| Reverse(pages.total()));
+    let described = notable.iter().map(|(node, pages)| format!("{node}: {}", pages_size(figures, pages.total())));
+    Some(Vec::from_iter(described).join(", "))
 }
 
 /// Bytes of a process's placement: marked if that is an estimate, and blank if there is none.

@@ -36,11 +36,11 @@ pub fn memory_by_node(workload: WorkloadFigures<'_>) -> Option<String> {
     let memory = workload.memory()?;
     let located = memory.located.nodes.iter().map(|(node, pages)| (node.to_string(), pages.own));
     let parts = located.chain([("not located".to_owned(), memory.not_located_bytes)]);
-    let notable = parts.filter(|&(_, bytes)| bytes > memory.bytes() / 100);
-    Some(
-        Vec::from_iter(notable.map(|(place, bytes)| format!("{place}: {}", marked_size(bytes, memory.is_estimated))))
-            .join(", "),
-    )
+    let mut notable = Vec::from_iter(parts.filter(|&(_, bytes)| bytes > memory.bytes() / 100));
+    notable.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
+    let described =
+        notable.iter().map(|(place, bytes)| format!("{place}: {}", marked_size(*bytes, memory.is_estimated)));
+    Some(Vec::from_iter(described).join(", "))
 }
 
 /// The parts of one level that hold some CPUs: `CCD 4-7`. A machine without such parts gets the CPUs' numbers.

@@ -16,7 +16,8 @@ use super::workloads::WorkloadChanges;
 use super::{FrameError, RecordingOptions, series};
 use crate::ids::Pid;
 use crate::sample::{
-    CounterValues, Host, Interrupts, MAX_CSTATES, NodeMemory, Process, Sample, System, Temperature, WorkloadSet,
+    CounterValues, Host, HostLoad, Interrupts, MAX_CSTATES, NodeMemory, Process, Sample, System, Temperature,
+    WorkloadSet,
 };
 use crate::topology::{Inventory, Topology};
 
@@ -40,6 +41,8 @@ struct Readings {
     temperatures: Vec<Temperature>,
     #[serde(default)]
     knows_guests: bool,
+    #[serde(default)]
+    load: Option<HostLoad>,
 }
 
 /// How the processes differ from the key frame's.
@@ -99,11 +102,11 @@ impl Encoder {
             };
             put_cbor(&mut payload, SectionTag::HostAndTopology, &setting)?;
         }
-        let (memory, temperatures, knows_guests) = (memory.clone(), temperatures.clone(), system.knows_guests);
+        let (memory, temperatures, &System { knows_guests, load, .. }) = (memory.clone(), temperatures.clone(), system);
         put_cbor(
             &mut payload,
             SectionTag::Readings,
-            &Readings { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures, knows_guests },
+            &Readings { time: *time, at_ns: *at_ns, scanned_ns: *scanned_ns, memory, temperatures, knows_guests, load },
         )?;
         put(&mut payload, SectionTag::Counters, &counters::encode(&rows, key_rows));
         if counts.iter().next().is_some() {
@@ -178,6 +181,7 @@ fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
         tuning: part(payload, SectionTag::Tuning, key.tuning)?,
         interrupts: interrupts.map(|(lines, counts)| Interrupts { lines, counts }),
         knows_guests: key.knows_guests,
+        load: key.load,
     })
 }
 
@@ -232,7 +236,7 @@ impl KeyFrame {
 
     /// The sample in a later frame's payload or, without one, in this frame's own.
     pub fn sample(&self, later: Option<&[u8]>, scope: DecodeScope) -> Result<Sample, FrameError> {
-        let Readings { time, at_ns, scanned_ns, memory, temperatures, knows_guests } =
+        let Readings { time, at_ns, scanned_ns, memory, temperatures, knows_guests, load } =
             cbor(later.unwrap_or(&self.payload), SectionTag::Readings)?;
         let rows =
             later.map(|payload| counters::decode(section(payload, SectionTag::Counters)?, &self.rows)).transpose()?;
@@ -255,7 +259,7 @@ impl KeyFrame {
             processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
             processes = later.into_iter().try_fold(processes, changed)?;
         }
-        let (processes, system) = (processes.into_values().collect(), System { knows_guests, ..rest });
+        let (processes, system) = (processes.into_values().collect(), System { knows_guests, load, ..rest });
         Ok(Sample {
             time,
             at_ns,

@@ -1,4 +1,4 @@
-//! Samples to and from checksummed, compressed frames. `docs/recording.md` describes the format.
+//! Samples to and from checksummed, compressed frames. `docs/dev/recording-format.md` describes the format.
 //!
 //! A key frame stands alone, and every other frame needs only its key frame. So any sample is two frames away,
 //! and damage to an ordinary frame costs that frame alone.

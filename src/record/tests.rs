@@ -11,7 +11,7 @@ use super::scan::RecordingBytes;
 use super::section::{SectionTag, cbor, section};
 use super::*;
 use crate::ids::{CpuId, ProcessId};
-use crate::sample::{CgroupUsage, CpuQuota, Workload, WorkloadSet};
+use crate::sample::{CgroupUsage, CpuQuota, HostLoad, Workload, WorkloadSet};
 use crate::sample::{
     ClockCounters, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System,
     Ticks, Tuning,
@@ -45,6 +45,7 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
                 .then(|| Arc::new(vec![PciDevice { is_suspended: second % 6 < 3, ..PciDevice::default() }])),
             platform: (second < 27)
                 .then(|| Arc::new(Platform { bios: Some((second / 9).to_string().into()), ..Platform::default() })),
+            load: (second > 1).then_some(HostLoad { uptime_seconds: second, hundredths: [second as u32, 0, 7] }),
             knows_guests: second.is_multiple_of(3),
             limits: (second > 4).then(|| {
                 Arc::new(vec![SocketLimits { limit_mhz: Some(second as u32 / 2), ..SocketLimits::default() }])
@@ -178,9 +179,9 @@ fn every_field_of_a_released_key_frame_is_read() {
 #[test]
 fn unknown_frames_sections_and_fields_are_skipped() {
     let (key, mut payload) = (payload(0), [&[99, 3][..], b"new", &payload(1)].concat());
-    // The map of the first known section gains a seventh field.
-    assert_eq!((payload[5], payload[7]), (2, 0xa6));
-    (payload[6], payload[7]) = (payload[6] + 3, 0xa7);
+    // The map of the first known section gains an eighth field.
+    assert_eq!((payload[5], payload[7]), (2, 0xa7));
+    (payload[6], payload[7]) = (payload[6] + 3, 0xa8);
     payload.splice(8..8, *b"\x61x\x07");
     let mut frames = repacked(&[key, payload]);
     frames.insert(1, Frame::pack(Header { kind: 7, ..Header::default() }, b"from the future", &[]).unwrap());

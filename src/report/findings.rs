@@ -13,10 +13,14 @@ const MAX_EPISODES: usize = 20;
 fn block(finding: &Finding, in_full: bool) -> Block {
     let Finding { rule, evidence, command, .. } = finding;
     let command = command.as_ref().filter(|_| in_full).map(|command| format!("Its command line is: {command}"));
-    let reasons = in_full.then(|| format!("{} {}", rule.why, rule.advice));
+    let reasons = if in_full { format!("{} {}", rule.why, rule.advice) } else { rule.why.to_owned() };
     Block::Finding {
         label: evidence.level.name(),
-        paragraphs: [format!("{}: {}", rule.id, evidence.message)].into_iter().chain(command).chain(reasons).collect(),
+        paragraphs: [format!("{}: {}", rule.id, evidence.message)]
+            .into_iter()
+            .chain(command)
+            .chain([reasons])
+            .collect(),
         command: evidence.remedy.command.clone(),
     }
 }

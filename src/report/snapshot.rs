@@ -31,16 +31,6 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
         blocks.push(Block::Note("The recording starts earlier; -n all covers that time too.".to_owned()));
     }
     blocks.extend([Block::Heading("Host".into()), Block::Facts(host_facts(figures))]);
-    blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
-    let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(MAX_TREE_ROWS));
-    blocks.extend([
-        Block::Heading("Topology".into()),
-        Block::Table(tree(figures, &tree_rows(figures, depth, options.depth.is_none()))),
-    ]);
-    blocks.extend(tree_notes(figures).map(Block::Note));
-    blocks.extend(traffic::traffic(figures));
-    blocks.extend(system::memory(figures));
-    blocks.extend(hardware::dimms(figures));
     blocks.extend(workloads::workloads(figures, &options.asked));
     let processes: Vec<_> = figures.reported(&options.asked).collect();
     if !processes.is_empty() {
@@ -50,13 +40,20 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
         blocks.extend(summary::delayed_threads(figures).map(|notice| Block::Note(notice + ".")));
     }
-    blocks.extend(
-        [system::guests, hardware::xen, hardware::devices, system::interrupts]
-            .iter()
-            .flat_map(|section| section(figures)),
-    );
+    blocks.extend(system::guests(figures));
+    let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(MAX_TREE_ROWS));
+    blocks.extend([
+        Block::Heading("Topology".into()),
+        Block::Table(tree(figures, &tree_rows(figures, depth, options.depth.is_none()))),
+    ]);
+    blocks.extend(tree_notes(figures).map(Block::Note));
+    blocks.extend(traffic::traffic(figures));
+    blocks.extend(system::memory(figures));
+    blocks.extend(hardware::dimms(figures));
+    blocks.extend([hardware::xen, hardware::devices, system::interrupts].iter().flat_map(|section| section(figures)));
     let max_threads = if options.depth == Some(Level::Cpu) { usize::MAX } else { MAX_THREAD_ROWS };
     blocks.extend(options.asked.iter().flat_map(|&pid| process_in_full(figures, pid, max_threads)));
+    blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
     blocks
 }
 
@@ -97,6 +94,21 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         ("Governor", joined([owned(&host.governor), driver])),
     ];
     let sometimes = [
+        (
+            "Memory",
+            summary::memory_in_use(figures)
+                .map(|(used, all)| format!("{} of {} in use, without the file cache", size(used), size(all))),
+        ),
+        (
+            "Uptime",
+            figures.sample.system.load.map(|load| {
+                format!(
+                    "{}, load {}",
+                    summary::uptime(load),
+                    load.averages().map(|average| format!("{average:.2}")).join(" ")
+                )
+            }),
+        ),
         ("System", owned(&host.product)),
         ("Virtual", processor.is_virtual().then(|| "this is a guest, so its topology may not match the host's".into())),
         ("Offline", listed(&topology.offline())),
@@ -168,11 +180,7 @@ fn tree_rows(figures: &Figures, depth: Level, merges_idle: bool) -> Vec<TreeRow>
 fn tree(figures: &Figures, rows: &[TreeRow]) -> Table {
     let topology = figures.topology();
     let label = |row: &TreeRow| {
-        if row.first == row.last {
-            topology.row_label(row.first)
-        } else {
-            format!("{}-{}", row.first, row.last.number())
-        }
+        if row.first == row.last { row.first.to_string() } else { format!("{}-{}", row.first, row.last.number()) }
     };
     let table = Table::default()
         .left("Part", rows, |row| " ".repeat(row.indent) + &label(row))

@@ -31,6 +31,7 @@ pub use process::{
 };
 pub use redact::Redactor;
 pub use system::{
-    Allocations, Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, Pressure, System, Tuning, VmEvent,
+    Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, Pressure, System, Tuning,
+    VmEvent,
 };
 pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, PodNames, Workload, WorkloadSet};

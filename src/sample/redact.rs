@@ -48,6 +48,7 @@ impl Redactor {
     fn redact_system(&mut self, system: &mut System) {
         let System {
             activity, tuning, interrupts, workloads, commands, devices, platform, knows_guests: _, limits: _, fills: _,
+            load: _,
         } = system;
         *commands = None;
         if let Some(WorkloadSet { named, quotas }) = workloads.as_mut().map(Arc::make_mut) {

@@ -30,6 +30,20 @@ pub struct System {
     /// By address.
     pub devices: Option<Arc<Vec<PciDevice>>>,
     pub platform: Option<Arc<Platform>>,
+    pub load: Option<HostLoad>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostLoad {
+    pub uptime_seconds: u64,
+    /// The load averages over 1, 5 and 15 minutes.
+    pub hundredths: [u32; 3],
+}
+
+impl HostLoad {
+    pub fn averages(self) -> [f64; 3] {
+        self.hundredths.map(|average| f64::from(average) / 100.0)
+    }
 }
 
 impl System {

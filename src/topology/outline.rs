@@ -15,10 +15,6 @@ impl Topology {
         self.lineage(part).nth(1).filter(|&parent| self.only_ccx(parent).is_some()).unwrap_or(part)
     }
 
-    pub fn row_label(&self, part: Part) -> String {
-        self.only_ccx(part).map_or_else(|| part.to_string(), |ccx| format!("{part} › {ccx}"))
-    }
-
     pub fn rows_below(&self, part: Part) -> &[Part] {
         self.children(self.only_ccx(part).unwrap_or(part))
     }

@@ -4,7 +4,8 @@ use jiff::tz::TimeZone;
 use ratatui::layout::Size;
 
 use super::areas;
-use super::keys::Action;
+use super::keys::{Action, KeyScope};
+use super::sort_menu::SortMenu;
 use super::tab::Tab;
 use super::theme::Theme;
 use super::views::devices::DeviceView;
@@ -22,6 +23,7 @@ use crate::collect::{DataKind, Request};
 use crate::feed::{DisplayData, Findings, Seek};
 use crate::findings::Finding;
 use crate::ids::ProcessId;
+use crate::model::summary;
 use crate::text::Text;
 
 const MAX_IN_FOCUS: usize = 8;
@@ -91,9 +93,15 @@ pub(super) struct ViewStates {
     pub picker: Option<CpuPicker>,
     /// Drawn in place of both the tab and the picker.
     pub page: Option<TextPage>,
+    /// Drawn over the tab.
+    pub sort_menu: Option<SortMenu>,
 }
 
 impl ViewStates {
+    pub fn scope(&self) -> KeyScope {
+        if self.sort_menu.is_some() { KeyScope::SortMenu } else { self.active().scope() }
+    }
+
     pub fn active(&self) -> &dyn View {
         match (&self.page, &self.picker, self.tab) {
             (Some(page), ..) => page,
@@ -222,6 +230,17 @@ impl App {
             request.busiest &= !pin.children;
         }
         request
+    }
+
+    /// What limits the figures, for the status line.
+    pub(super) fn notice(&self) -> Option<String> {
+        let host = self.display_data.figures.host();
+        let clock = &host.sources.clock;
+        let limitation =
+            if clock.used.is_some() { clock.limitation().map(|_| clock.describe()) } else { clock.limitation() };
+        summary::delayed_threads(&self.display_data.figures)
+            .or(host.caveats.first().map(ToString::to_string))
+            .or(limitation)
     }
 
     pub(super) fn inform(&mut self, text: String) {

@@ -10,13 +10,14 @@ use unicode_width::UnicodeWidthStr;
 use super::app::{App, PlayMode};
 use super::areas::{ScreenAreas, areas};
 use super::keys::{self, Action, KeyScope};
+use super::motion::Motion;
 use super::tab::Tab;
 use super::timeline;
 use super::widgets::graph;
 use crate::change::Progress;
 use crate::findings::Severity;
 use crate::model::summary;
-use crate::text::{self, Align, count, fit, shorten, size};
+use crate::text::{self, count, shorten, size};
 use crate::topology::Level;
 
 /// Below this width, only the current tab shows its title.
@@ -94,7 +95,7 @@ fn paint(line: &Line<'_>, row: Rect, buffer: &mut Buffer) {
     let mut x = row.x;
     for span in &line.spans {
         let (style, available) = (line.style.patch(span.style), usize::from(row.right() - x));
-        if !span.content.chars().all(|character| matches!(character, ' '..='~' | '─'..='▟')) {
+        if !span.content.chars().all(|character| matches!(character, ' '..='~' | '·' | '─'..='■')) {
             (x, _) = buffer.set_stringn(x, row.y, &span.content, available, style);
             continue;
         }
@@ -115,6 +116,7 @@ impl Widget for &App {
         for (line, row) in self.views.active().lines(self.context()).iter().zip(view.rows()) {
             paint(line, row, buffer);
         }
+        self.views.sort_menu.iter().for_each(|menu| menu.render(view, buffer, self.settings.theme));
         self.status(width).render(status, buffer);
         let available = width.saturating_sub(left_over.width() + usize::from(left_over.width() > 0) * 2);
         match self.prompt {
@@ -141,15 +143,22 @@ impl App {
             .map(|seconds| format!("every {seconds:.0$}s", if seconds < 0.095 { 2 } else { 1 }));
         let clock = sample.time.map(|time| self.settings.zone.to_datetime(time).strftime("%H:%M:%S").to_string());
         let interval = if sample.time.is_some() { interval } else { Some("sysroot".to_owned()) };
-        let right = fit_segments([segment(interval, theme.plain(), 0), segment(clock, theme.dim(), 1)], width / 3);
+        let load = sample.system.load.map(|load| load.averages()[0]);
+        let right = [
+            segment(interval, theme.dim(), if sample.time.is_some() { 4 } else { 0 }),
+            segment(sample.system.load.map(|load| format!("up {}", summary::uptime(load))), theme.dim(), 3),
+            segment(load.map(|load| format!("load {load:.0$}", usize::from(load < 9.95))), theme.plain(), 2),
+            segment(clock, theme.dim(), 1),
+        ];
+        let right = fit_segments(right, width * 2 / 5);
         let mode = match topology.processor().is_virtual() {
             true => Some("virtual".to_owned()),
             false => topology.numa_mode().map(|mode| mode.to_string()),
         };
         let left = [
-            segment(Some("epyctop".into()), theme.accent().patch(theme.bold()), 3),
+            segment(Some("epyctop".into()), theme.accent().patch(theme.bold()), 4),
             segment(sample.host.name.as_deref().map(|name| shorten(name, 24)), theme.bold(), 0),
-            segment(summary::processors(topology), theme.plain(), 4),
+            segment(summary::processors(topology), theme.plain(), 3),
             segment(topology.is_revealed().then(|| count(topology.count(Level::Core), "core")), theme.dim(), 6),
             segment(Some(summary::cpu_count(topology)), theme.dim(), 2),
             segment(mode, theme.dim(), 1),
@@ -201,7 +210,7 @@ impl App {
 
     /// The status line. By priority: a message, migration progress, the timeline, or a note on data quality.
     fn status(&self, width: usize) -> Line<'static> {
-        let (theme, host) = (self.settings.theme, self.display_data.figures.host());
+        let theme = self.settings.theme;
         let Some(message) = &self.message else {
             if let Some(Progress::Waiting(holder)) = &self.progress {
                 return Line::styled(
@@ -210,25 +219,26 @@ impl App {
                 );
             }
             if let Some(Progress::Moving { bytes, total_bytes }) = self.progress {
-                let bar = fit(&graph::bar(bytes as f64 / total_bytes.max(1) as f64 * 100.0, 24), 24, Align::Left);
-                let words = format!("│ {} of {} · Esc cancels", size(bytes), size(total_bytes));
-                return Line::from(vec!["Moving pages │".into(), Span::styled(bar, theme.memory()), words.into()]);
+                let mut line = Line::from("Moving pages ");
+                line.extend(graph::bar(
+                    Some(bytes as f64 / total_bytes.max(1) as f64 * 100.0),
+                    24,
+                    theme.memory(),
+                    theme,
+                ));
+                line.push_span(format!(" {} of {} · Esc cancels", size(bytes), size(total_bytes)));
+                return line;
             }
             if let Some(timeline) = &self.display_data.timeline {
                 return timeline::line(timeline, width, theme);
             }
-            let clock = &host.sources.clock;
-            let limitation =
-                if clock.used.is_some() { clock.limitation().map(|_| clock.describe()) } else { clock.limitation() };
-            let notice = summary::delayed_threads(&self.display_data.figures);
-            let notice = notice.or(host.caveats.first().map(ToString::to_string)).or(limitation).unwrap_or_default();
-            return Line::styled(shorten(&notice, width), theme.dim());
+            return Line::styled(shorten(&self.notice().unwrap_or_default(), width), theme.dim());
         };
         Line::styled(shorten(&message.text, width), if message.is_warning { theme.warning() } else { theme.accent() })
     }
 
     fn footer(&self, width: usize) -> Line<'static> {
-        let (theme, scope) = (self.settings.theme, self.views.active().scope());
+        let (theme, scope) = (self.settings.theme, self.views.scope());
         if let Some((purpose, typed)) = &self.prompt {
             let label = match (purpose, scope) {
                 (Action::GoToTime, _) => "Time: ",
@@ -261,9 +271,10 @@ impl App {
                 (Action::Slower, mode) if mode != PlayMode::Replay => return None,
                 (Action::Save, PlayMode::Replay | PlayMode::Sysroot) => return None,
                 (Action::Help | Action::Quit | Action::Apply | Action::Back, _) => 0,
-                (Action::Step(_) | Action::Save, PlayMode::Live) | (Action::Sort, _) => 4,
+                (Action::Step(_) | Action::Save, PlayMode::Live) | (Action::OpenSortMenu, _) => 4,
                 (Action::Slower | Action::GoToTime, _) => 3,
-                (Action::Move(_), _) => 2,
+                (Action::Move(Motion::Up), _) => 3,
+                (Action::Move(_) | Action::Details, _) => 2,
                 _ => 1,
             };
             let hint = if action == Action::Pause && !is_playing { "play" } else { binding.hint? };

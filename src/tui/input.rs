@@ -9,6 +9,7 @@ use super::app::{App, Effect, PlayMode};
 use super::chrome::{self, ClickTarget};
 use super::keys::{self, Action, Key, KeyScope};
 use super::motion::Motion;
+use super::sort_menu::SortMenu;
 use super::tab::Tab;
 use super::timeline;
 use super::views::help;
@@ -44,17 +45,23 @@ impl App {
     }
 
     fn press(&mut self, key: Key) -> Option<Effect> {
-        self.message.take_if(|message| !message.is_sticky || key == Key::Plain(KeyCode::Esc));
-        if self.prompt.is_some() && !matches!(key, Key::Ctrl('c' | 'l' | 'z')) {
+        let action = keys::action_for(key, self.views.scope());
+        let is_asked_for = self.prompt.is_none() && action == Some(Action::Details);
+        self.message.take_if(|message| (!message.is_sticky && !is_asked_for) || key == Key::Plain(KeyCode::Esc));
+        if self.prompt.is_some() && !matches!(key, Key::Ctrl('c' | 'l' | 'z') | Key::Plain(KeyCode::F(10))) {
             return self.type_key(key);
         }
-        self.act(keys::action_for(key, self.views.active().scope())?)
+        self.act(action?)
     }
 
     fn handle_mouse(&mut self, mouse: MouseEvent) -> Option<Effect> {
         match (mouse.kind, chrome::click_target(mouse.column, mouse.row, self.size, self.views.tab)) {
             (MouseEventKind::ScrollUp, _) => return self.act(Action::Move(Motion::Up)),
             (MouseEventKind::ScrollDown, _) => return self.act(Action::Move(Motion::Down)),
+            (MouseEventKind::Down(MouseButton::Left), target) if let Some(menu) = self.views.sort_menu.take() => {
+                let Some(ClickTarget::View { x, y }) = target else { return None };
+                return self.act(Action::SortBy(menu.entry_at(x, y)?));
+            }
             (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Tab(tab))) => {
                 (self.views.tab, self.views.picker, self.views.page) = (tab, None, None);
             }
@@ -73,9 +80,20 @@ impl App {
     }
 
     fn act(&mut self, action: Action) -> Option<Effect> {
-        let scope = self.views.active().scope();
+        if matches!(action, Action::Filter | Action::SortByCpu | Action::SortByMemory) {
+            self.views.tab = Tab::Workloads;
+        }
         let figures = &self.display_data.figures;
-        match (action, scope) {
+        match (action, self.views.scope()) {
+            (Action::OpenSortMenu, _) => {
+                self.views.sort_menu = Some(SortMenu::new(self.views.active().sort_choices(self.context())))
+            }
+            (Action::Move(motion), KeyScope::SortMenu) => self.views.sort_menu.as_mut()?.step(motion),
+            (Action::Apply, KeyScope::SortMenu) => {
+                let index = self.views.sort_menu.take()?.cursor;
+                return self.act(Action::SortBy(index));
+            }
+            (Action::Back, KeyScope::SortMenu) => self.views.sort_menu = None,
             (Action::Quit, _) => return Some(Effect::Quit),
             (Action::Suspend, _) => return Some(Effect::Suspend),
             (Action::Repaint, _) => return Some(Effect::Repaint),
@@ -100,8 +118,12 @@ impl App {
             (Action::NextTab, _) => self.views.tab = self.views.tab.step(1),
             (Action::PreviousTab, _) => self.views.tab = self.views.tab.step(-1),
             (Action::Find | Action::GoToTime, _) => self.prompt = Some((action, String::new())),
+            (Action::Filter, _) => self.prompt = Some((Action::Find, String::new())),
+            (Action::Details, _) => self.show_details(),
             (Action::Help | Action::Back, KeyScope::Page) | (Action::Back, KeyScope::Fix) => self.views.page = None,
-            (Action::Help, _) => self.views.page = Some(help::page(figures, scope)),
+            (Action::Help, _) => {
+                (self.views.page, self.views.sort_menu) = (Some(help::page(self.views.active(), self.context())), None)
+            }
             (Action::Back, KeyScope::Picker) => self.views.picker = None,
             (Action::Back, _) if self.progress.is_some() => return Some(Effect::Cancel),
             (Action::Open, KeyScope::Map) => self.go_to_occupant(),
@@ -122,6 +144,13 @@ impl App {
         // The timeline needs the status line.
         self.message = None;
         Some(Effect::Seek(seek))
+    }
+
+    fn show_details(&mut self) {
+        let message = self.message.as_ref().map(|message| ("Message".to_owned(), message.text.to_string()));
+        let notice = self.notice().map(|notice| ("Note".to_owned(), notice));
+        let entries = message.into_iter().chain(self.views.active().details(self.context())).chain(notice);
+        self.views.page = Some(TextPage::single("Details", entries.collect()));
     }
 
     /// The busiest process under the cursor, other than epyctop itself.

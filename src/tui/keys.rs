@@ -19,7 +19,13 @@ pub enum Action {
     UnfoldLevel,
     FoldLevel,
     Find,
-    Sort,
+    /// These three go to the Workloads tab first, as they are about htop's list of processes.
+    Filter,
+    SortByCpu,
+    SortByMemory,
+    OpenSortMenu,
+    /// By this entry of the view's menu.
+    SortBy(usize),
     Reverse,
     Flatten,
     /// Goes to the next colouring of the Map, or the next columns of the Tree.
@@ -45,6 +51,7 @@ pub enum Action {
     /// To the next mark on the timeline, or with `false` to the previous one.
     ToMark(bool),
     Save,
+    Details,
     Help,
     Repaint,
     Suspend,
@@ -74,6 +81,7 @@ pub enum KeyScope {
     Picker,
     /// The preview of a fix.
     Fix,
+    SortMenu,
     /// The help, or a report.
     Page,
 }
@@ -91,6 +99,7 @@ impl KeyScope {
             Self::Threads => "Threads",
             Self::Picker => "Picker",
             Self::Fix => "Fix",
+            Self::SortMenu => "Sort menu",
             Self::Page => "Help",
         }
     }
@@ -116,10 +125,10 @@ const fn letter(character: char) -> Key {
 
 const EVERYWHERE: &[KeyScope] = {
     use KeyScope::*;
-    &[Picker, Fix, Page, Tree, Map, Workloads, Threads, Guests, Devices, Memory, Findings]
+    &[Picker, Fix, SortMenu, Page, Tree, Map, Workloads, Threads, Guests, Devices, Memory, Findings]
 };
-const TABS: &[KeyScope] = EVERYWHERE.split_at(3).1;
-const OUTSIDE_PREVIEWS: &[KeyScope] = EVERYWHERE.split_at(2).1;
+const TABS: &[KeyScope] = EVERYWHERE.split_at(4).1;
+const OUTSIDE_PREVIEWS: &[KeyScope] = EVERYWHERE.split_at(3).1;
 const WITH_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Threads];
 const OUTLINES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker];
 const FOLDING: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker, KeyScope::Guests, KeyScope::Devices];
@@ -157,7 +166,7 @@ pub const BINDINGS: &[KeyBinding] = {
             scopes: OUTLINES, help: "Unfold or fold a whole level", hint: None,
         },
         KeyBinding { keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Workloads], help: "Unfold a workload, or list a process's threads", hint: Some("open") },
-        KeyBinding { keys: &[(letter('f'), Flatten)], scopes: &[KeyScope::Workloads], help: "Switch between workloads and a flat list of processes", hint: Some("flat") },
+        KeyBinding { keys: &[(letter('f'), Flatten), (Plain(Code::F(5)), Flatten)], scopes: &[KeyScope::Workloads], help: "Switch between workloads and a flat list of processes", hint: Some("flat") },
         KeyBinding {
             keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Picker, KeyScope::Guests, KeyScope::Devices],
             help: "Unfold a row; on a CPU, go to its busiest process", hint: None,
@@ -179,11 +188,20 @@ pub const BINDINGS: &[KeyBinding] = {
             keys: &[(Plain(Code::Tab), NextTab), (Plain(Code::BackTab), PreviousTab)],
             scopes: TABS, help: "Go to the next or previous tab", hint: None,
         },
-        KeyBinding { keys: &[(letter('/'), Find)], scopes: WITH_PROCESSES, help: "Find a selector's CPUs or a process; in tab 3, filter by any text", hint: Some("find") },
+        KeyBinding { keys: &[(letter('/'), Find), (Plain(Code::F(3)), Find)], scopes: WITH_PROCESSES, help: "Find a selector's CPUs or a process; in tab 3, filter by any text", hint: Some("find") },
+        KeyBinding { keys: &[(Plain(Code::F(4)), Filter)], scopes: TABS, help: "Filter the workloads by any text", hint: None },
+        KeyBinding { keys: &[(letter('P'), SortByCpu), (letter('M'), SortByMemory)], scopes: TABS, help: "List the workloads by CPU time, or by memory", hint: None },
         KeyBinding {
-            keys: &[(letter('s'), Sort)], scopes: &[KeyScope::Tree, KeyScope::Workloads],
-            help: "Sort by the next column; or click its heading", hint: Some("sort"),
+            keys: &[(Plain(Code::F(5)), Show(Tab::Workloads))],
+            scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Memory, KeyScope::Guests, KeyScope::Devices, KeyScope::Findings],
+            help: "Go to the tree of workloads", hint: None,
         },
+        KeyBinding {
+            keys: &[(letter('s'), OpenSortMenu), (Plain(Code::F(6)), OpenSortMenu)], scopes: &[KeyScope::Tree, KeyScope::Workloads],
+            help: "Choose a column to sort by; or click its heading", hint: Some("sort"),
+        },
+        KeyBinding { keys: &[(letter('s'), Move(To::Down))], scopes: &[KeyScope::SortMenu], help: "Go to the next column", hint: None },
+        KeyBinding { keys: &[(Plain(Code::Enter), Apply)], scopes: &[KeyScope::SortMenu], help: "Sort by this column, or reverse its order", hint: Some("sort") },
         KeyBinding { keys: &[(letter('r'), Reverse)], scopes: &[KeyScope::Tree, KeyScope::Workloads], help: "Reverse the order", hint: None },
         KeyBinding { keys: &[(letter('c'), Cycle)], scopes: &[KeyScope::Tree], help: "Switch the columns between load, power and memory traffic", hint: Some("columns") },
         KeyBinding {
@@ -242,17 +260,18 @@ pub const BINDINGS: &[KeyBinding] = {
         },
         KeyBinding { keys: &[(letter('w'), Save)], scopes: TABS, help: "Write the last 10 min to a file, for --replay", hint: Some("save") },
         KeyBinding {
-            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Threads, KeyScope::Picker, KeyScope::Fix, KeyScope::Page],
-            help: "Leave the picker, a page or the threads", hint: Some("back"),
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Threads, KeyScope::Picker, KeyScope::Fix, KeyScope::SortMenu, KeyScope::Page],
+            help: "Leave the picker, a menu, a page or the threads", hint: Some("back"),
         },
         KeyBinding {
             keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Memory, KeyScope::Guests, KeyScope::Devices, KeyScope::Findings],
             help: "Stop moving pages; clear the filter and the message", hint: None,
         },
+        KeyBinding { keys: &[(letter('i'), Details)], scopes: TABS, help: "Show the selection and the status line in full, with nothing cut off", hint: Some("details") },
         KeyBinding { keys: &[(Ctrl('l'), Repaint)], scopes: EVERYWHERE, help: "Repaint", hint: None },
         KeyBinding { keys: &[(Ctrl('z'), Suspend)], scopes: EVERYWHERE, help: "Suspend", hint: None },
         KeyBinding { keys: &[(letter('?'), Help), (Plain(Code::F(1)), Help)], scopes: EVERYWHERE, help: "This help", hint: Some("help") },
-        KeyBinding { keys: &[(letter('q'), Quit), (Ctrl('c'), Quit)], scopes: EVERYWHERE, help: "Quit", hint: Some("quit") },
+        KeyBinding { keys: &[(letter('q'), Quit), (Plain(Code::F(10)), Quit), (Ctrl('c'), Quit)], scopes: EVERYWHERE, help: "Quit", hint: Some("quit") },
     ]
 };
 

@@ -12,6 +12,7 @@ mod motion;
 mod prompt;
 mod save;
 mod session;
+mod sort_menu;
 mod tab;
 mod terminal;
 mod theme;

@@ -4,6 +4,7 @@ use std::env;
 
 use ratatui::style::{Color, Modifier, Style};
 
+use crate::findings::Severity;
 use crate::text::locale_is_utf8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +67,10 @@ impl Theme {
         Style::new().add_modifier(Modifier::BOLD)
     }
 
+    pub fn bold_if(self, is_bold: bool) -> Style {
+        if is_bold { self.bold() } else { self.plain() }
+    }
+
     /// Secondary text. The only grey in the 16-colour palette is the background of some themes, so that uses DIM.
     pub fn dim(self) -> Style {
         match self.colours {
@@ -85,6 +90,10 @@ impl Theme {
 
     pub fn warning(self) -> Style {
         self.bold().fg(self.colour(166, Color::Red))
+    }
+
+    pub fn severity(self, level: Severity) -> Style {
+        if level == Severity::Warn { self.warning() } else { self.accent() }
     }
 
     /// The cursor. It has no colour in the 16-colour palette, where none contrasts with both white and black.
@@ -127,10 +136,5 @@ impl Theme {
 
     pub fn heat(self, heat: HeatLevel) -> Style {
         if heat.0 == 0 { self.dim() } else { Style::new().fg(self.heat_colour(heat)) }
-    }
-
-    /// Whether one character can show two values, in its upper and its lower half.
-    pub fn has_half_blocks(self) -> bool {
-        self.colours != ColourDepth::None && !self.ascii
     }
 }

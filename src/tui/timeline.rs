@@ -34,7 +34,10 @@ pub fn line(timeline: &Timeline, width: usize, theme: Theme) -> Line<'static> {
         let end = ((cell + 1) * steps / cells).max(start + 1);
         timeline.strip.get(start..end)?.iter().flatten().copied().reduce(f64::max)
     };
-    let mut strip = graph::scaled_sparkline(&(0..cells).map(peak).collect::<Vec<_>>(), theme);
+    let peaks = Vec::from_iter((0..cells).map(peak));
+    // It is scaled to its own peak, so that changes show on a mostly idle machine too.
+    let top = (peaks.iter().flatten().copied().fold(5.0, f64::max) * 1.5).min(100.0);
+    let mut strip = graph::sparkline(&peaks, top, theme);
     let mut put = |elapsed: Duration, symbol, style| {
         let along = elapsed.as_secs_f64() / timeline.length.as_secs_f64().max(f64::MIN_POSITIVE);
         if let Some(cell) = strip.get_mut((along.min(1.0) * cells.saturating_sub(1) as f64).round() as usize) {

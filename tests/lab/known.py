@@ -5,7 +5,7 @@ HOT_WATTS = [500, 450]
 CORE_WATTS = 2
 IPC = 1.5
 
-# The accuracy that docs/benchmarks.md states.
+# The accuracy that docs/dev/benchmarks.md states.
 MHZ_TOLERANCE = 0.01
 IPC_TOLERANCE = 0.01
 WATTS_TOLERANCE = 0.01

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-PAGES = sorted((Path(__file__).resolve().parents[2] / "docs").glob("*.md"))
+PAGES = sorted((Path(__file__).resolve().parents[2] / "docs").rglob("*.md"))
 BLOCKS = [block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)]
 COMMANDS = "".join(BLOCKS).splitlines()
 

@@ -58,7 +58,7 @@ def lab(boot):
 
 def test_every_rule_is_accounted_for():
     folder = Path(__file__).parent
-    rules = re.findall(r"^\| `([a-z0-9-]+)` \|", (folder.parents[1] / "docs/rules.md").read_text(), re.MULTILINE)
+    rules = re.findall(r"^\| `([a-z0-9-]+)` \|", (folder.parents[1] / "docs/reference/rules.md").read_text(), re.MULTILINE)
     assert sorted(rules) == sorted([*HERE, *BY_L3, *ELSEWHERE, *CANNOT_BE_SHOWN])
     assert [rule for rule, file in ELSEWHERE.items() if f'"{rule}"' not in (folder / file).read_text()] == []
 

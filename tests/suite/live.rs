@@ -8,7 +8,7 @@ use crate::support::pty::Pty;
 fn it_shows_this_machine_and_restores_the_terminal_on_quit() {
     for quit in ["q", "\x03", "/\x03"] {
         let mut pty = Pty::start_after("ulimit -n 32", &["-i", "0.1"]);
-        pty.see("Here now").press("2").see("[2 Map]").press("3").see("Local%");
+        pty.see("Here now").press("2").see("[2 Map]").press("3").see("CPU%▼");
         assert!(!pty.is_restored());
         assert_eq!(pty.press(quit).exit_code(), 0);
         assert!(pty.is_restored());
@@ -52,7 +52,7 @@ fn keys_do_not_wait_for_a_sample() {
 #[test]
 fn it_follows_a_resize_down_to_one_cell_and_back() {
     let mut pty = Pty::start(&["--sysroot", &machine("9555-cxl-nosmt")]);
-    pty.see("CCD 7").resize(1, 1).press("jj").resize(120, 90).see("Core 63");
+    pty.see("CCD 7").resize(1, 1).press("jj").resize(120, 90).see("CPU 63");
 }
 
 #[test]

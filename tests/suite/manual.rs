@@ -9,7 +9,8 @@ use crate::support::{STATE_DIR, fixture, stdout};
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().path());
+    let docs = ["docs", "docs/reference", "docs/dev"].map(|folder| fs::read_dir(format!("{ROOT}/{folder}")).unwrap());
+    let docs = docs.into_iter().flatten().map(|entry| entry.unwrap().path());
     let paths = ["README.md", "fixtures/README.md"].map(|name| Path::new(ROOT).join(name)).into_iter().chain(docs);
     paths.filter(|path| path.is_file()).map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
@@ -94,6 +95,13 @@ fn man_pages_and_completions_have_the_flags_of_every_command() {
     {
         assert!(page(name).contains(flag), "{name}");
         assert!(["bash", "ZSH", "fish"].iter().all(|shell| stdout(&["completions", shell]).contains(flag)), "{flag}");
+    }
+    let help = stdout(&["--help"]);
+    let commands = help.lines().filter_map(|line| line.strip_prefix("  epyctop ")?.split(' ').next());
+    let scripts = ["bash", "zsh", "fish"].map(|shell| stdout(&["completions", shell]));
+    for command in commands.filter(|word| word.starts_with(char::is_alphabetic) && *word != "help") {
+        assert!(page(&format!("epyctop-{command}")).contains(".SH SYNOPSIS"), "{command}");
+        assert!(scripts.iter().all(|script| script.contains(command)), "{command}");
     }
     assert!(page("epyctop-check").contains("sysroot") && !page("epyctop-pin").contains("sysroot"));
 }

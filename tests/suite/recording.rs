@@ -270,7 +270,9 @@ fn the_live_view_steps_back_and_saves_its_history() {
     let scratch = Scratch::new();
     let mut pty = Pty::start_after(&format!("cd '{}'", scratch.path("")), &["-i", "0.25"]);
     pty.wait("four intervals", |pty| {
-        pty.text().lines().any(|line| line.starts_with(" Busy") && line.chars().nth(18) != Some(' '))
+        pty.text()
+            .lines()
+            .any(|line| line.contains("▾ Machine") && line.matches(|cell| ('▁'..='▇').contains(&cell)).count() >= 4)
     });
     pty.press(" g").see("PAUSED").see_no("0:00 ago").press("w").see("Saved");
     let file = fs::read_dir(scratch.path("")).unwrap().next().unwrap().unwrap().path().display().to_string();

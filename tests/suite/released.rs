@@ -146,14 +146,28 @@ fn the_frozen_recording_of_devices_and_dimms_gives_the_same_json() {
     assert_contains(&json(&["--replay", &fixture("format-1-hardware.etop").display().to_string()]), &frozen, "");
 }
 
-#[test]
-fn the_frozen_journal_of_a_unit_is_listed() {
+fn listed_changes(journal: &str) -> String {
     let state = tempfile::tempdir().unwrap();
-    for file in fs::read_dir(fixture("format-2-unit-journal")).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(fixture(journal)).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), state.path().join(file.file_name())).unwrap();
     }
-    let output = epyctop(&["undo", "--list"]).env("EPYCTOP_STATE_DIR", state.path()).output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
+    String::from_utf8(epyctop(&["undo", "--list"]).env("EPYCTOP_STATE_DIR", state.path()).output().unwrap().stdout)
+        .unwrap()
+}
+
+#[test]
+fn the_frozen_journal_of_persisted_settings_is_listed() {
+    let text = listed_changes("format-2-boot-journal");
+    for change in
+        ["governor of CPU 0-7 from performance to powersave and 7 more", "THP from always to never and 7 more"]
+    {
+        assert!(text.contains(change), "{text}");
+    }
+}
+
+#[test]
+fn the_frozen_journal_of_a_unit_is_listed() {
+    let text = listed_changes("format-2-unit-journal");
     for change in ["AllowedCPUs of bound.service from 0-3 to 8-11", "from 0 to 2", "CPUAffinity"] {
         assert!(text.contains(change), "{text}");
     }

@@ -20,7 +20,7 @@ const PLAIN: Theme = Theme { colours: ColourDepth::None, ascii: true };
 fn tree() {
     assert_snapshot!("tree_768_cpus", Screen::of("2x9965", 80, 24).text());
     assert_snapshot!("tree_found_cpu", Screen::of("2x9755", 80, 24).press("/cpu 9\r").text());
-    assert_snapshot!("tree_two_ccxs_sorted", Screen::of("9754", 80, 24).press("sjjl").text());
+    assert_snapshot!("tree_two_ccxs_sorted", Screen::of("9754", 80, 24).press("sj\rjjl").text());
     assert_snapshot!("tree_wide", Screen::of("2x9755", 160, 50).press("jjj").text());
     assert_snapshot!("tree_tiny", Screen::of("2x9965", 36, 12).text());
 }
@@ -42,32 +42,26 @@ fn map() {
 
 #[test]
 fn the_map_shows_all_768_cpus_at_80_by_24() {
-    let cells = |theme, glyphs: &str| {
+    for theme in [COLOURFUL, Theme { ascii: false, ..PLAIN }] {
         let text = Screen::new(screen::display_data("2x9965"), theme, 80, 24).press("2").text();
         let rows = text.lines().skip(2).take_while(|line| !line.contains("Busy% ") || line.contains("Socket"));
-        rows.filter(|line| !line.contains("Socket"))
-            .flat_map(str::chars)
-            .filter(|&glyph| glyphs.contains(glyph))
-            .count()
-    };
-    assert_eq!(cells(COLOURFUL, "░▀▄█"), 384, "a cell for each core");
-    assert_eq!(cells(Theme { ascii: false, ..PLAIN }, "·▂▃▅▆█"), 768, "a cell for each thread");
+        assert_eq!(rows.flat_map(str::chars).filter(|&glyph| "·▂▃▅▆▇".contains(glyph)).count(), 768);
+    }
 }
 
 #[test]
-fn the_halves_of_a_cell_are_the_threads_of_a_core() {
+fn the_rows_of_a_block_are_the_threads_of_its_cores() {
     // The batch job of the story runs on first threads only, and the database fills both.
     let text = Screen::of("2x9965", 80, 24).press("2").text();
-    assert!(
-        text.contains(&format!(" 1 {}", "█".repeat(16))) && text.contains(&format!(" 2 {}", "▀".repeat(16))),
-        "{text}"
-    );
+    let [first, second] = [3, 4].map(|row| text.lines().nth(row).unwrap());
+    assert!([first, second].iter().all(|row| row.contains(&"▇".repeat(16))), "{text}");
+    assert!(!first.split(" 2 ").nth(1).unwrap().contains('·') && second.ends_with(&"·".repeat(16)), "{text}");
 }
 
 #[test]
 fn processes() {
     assert_snapshot!("processes", Screen::of("2x9755", 80, 24).press("3/mysql\r\x1b").text());
-    assert_snapshot!("processes_wide", Screen::of("2x7742-nps4", 160, 30).press("3s").text());
+    assert_snapshot!("processes_wide", Screen::of("2x7742-nps4", 160, 30).press("3sjj\r").text());
     assert_snapshot!("threads", Screen::of("2x9755", 80, 24).press("3/mysql\r\rj").text());
 }
 
@@ -124,7 +118,7 @@ fn pid_1_is_refused_on_the_screen() {
 fn a_move_shows_its_progress_and_esc_stops_it() {
     let mut screen = Screen::of("2x9755", 80, 24);
     screen.app.report(JobResult::Progress(Progress::Moving { bytes: 3 << 30, total_bytes: 12 << 30 }));
-    assert!(screen.text().contains("│██████                  │ 3 GiB of 12 GiB"), "{}", screen.text());
+    assert!(screen.text().contains("■■■■■■·················· 3 GiB of 12 GiB"), "{}", screen.text());
     assert_eq!(screen.press("\x1b").effects, [Effect::Cancel]);
 }
 
@@ -158,14 +152,14 @@ fn pages_are_wanted_only_for_processes_on_the_screen() {
 #[test]
 fn the_mouse_switches_tabs_folds_rows_and_sorts() {
     let mut screen = Screen::of("2x9965", 80, 24);
-    assert!(!screen.click(2, 4).text().contains("CCD 0"));
+    assert!(!screen.text().contains("CCD 0") && screen.click(2, 4).text().contains("CCD 0"));
     assert!(screen.click(20, 1).click(5, 2).text().lines().nth(3).unwrap().contains("guest build"));
 }
 
 #[test]
 fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
     let mut screen = Screen::new(screen::display_data("9754"), PLAIN, 120, 50);
-    for keys in ["", "2", "4", "5\r", "6\r", "7", "3", "p/0\r", "?"] {
+    for keys in ["", "2", "4", "5\r", "6\r", "7", "3", "s", "\x1bi", "\x1bp/0\r", "?"] {
         for cell in screen.press(keys).buffer().content {
             assert_eq!((cell.fg, cell.bg), (Color::Reset, Color::Reset));
             assert!(
@@ -179,7 +173,7 @@ fn without_colour_no_cell_has_any_and_without_utf8_all_are_ascii() {
 
 #[test]
 fn every_view_is_drawn_at_every_tiny_size() {
-    for keys in ["1", "2", "3", "3\r", "4", "5l", "6l", "7", "3pb", "6pb", "?", "/ccd"] {
+    for keys in ["1", "2", "3", "3\r", "4", "5l", "6l", "7", "3pb", "6pb", "?", "/ccd", "s", "i"] {
         let mut screen = Screen::new(screen::player("2x7742-nps4").display_data(), COLOURFUL, 80, 24);
         screen.press(keys);
         for (width, height) in
@@ -195,7 +189,7 @@ proptest! {
 
     #[test]
     fn any_keys_at_any_size_leave_a_screen_within_its_area(
-        steps in prop::collection::vec(("[1-7hjkltwbmM!x,.+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
+        steps in prop::collection::vec(("[1-7hijkltwbmMP!x,.+\\-srcp/? \r\x1b\té]{0,4}", 1..130u16, 1..50u16, any::<bool>()), 1..14),
     ) {
         let mut screen = Screen::of("2x7742-nps4", 80, 24);
         for (keys, width, height, is_tiny) in steps {

@@ -114,9 +114,9 @@ fn every_metric_of_a_modelled_machine_keeps_its_name_and_passes_promtool() {
         page.contains(&format!("busy_seconds_total{place} 160\n"))
             && page.contains(&format!("cycles_total{place} 592000000000\n"))
     );
-    let manual = include_str!("../../docs/prometheus.md");
+    let manual = include_str!("../../docs/reference/prometheus.md");
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE epyctop_")?.split(' ').next()) {
-        assert!(manual.contains(&format!("`{name}")), "docs/prometheus.md lacks {name}");
+        assert!(manual.contains(&format!("`{name}")), "docs/reference/prometheus.md lacks {name}");
     }
     let firsts =
         page.split("# HELP ").skip(1).map(|family| family.lines().take(3).collect::<Vec<_>>().join("\n") + "\n");

@@ -107,7 +107,7 @@ fn redaction_hides_host_user_and_process_names() {
 #[test]
 fn a_locale_without_utf8_gets_ascii() {
     let output = epyctop(&["--sysroot", &machine("9555-cxl-nosmt")]).env("LC_ALL", "C").output().unwrap().stdout;
-    assert!(output.is_ascii() && String::from_utf8(output).unwrap().contains("CCD 7 > CCX 7"));
+    assert!(output.is_ascii() && String::from_utf8(output).unwrap().contains("-- Topology ---"));
 }
 
 #[test]

@@ -332,6 +332,7 @@ impl TestHost {
             knows_guests: true,
             workloads: Some(Arc::new(self.workloads(second))),
             commands: None,
+            load: None,
             devices: Some(Arc::new(self.devices.clone())),
             platform: Some(Arc::new(self.platform.clone())),
             limits: Some(Arc::new(self.limits.clone())),

@@ -80,7 +80,7 @@ fn field_names(schema: &Value) -> BTreeSet<&str> {
 #[test]
 fn the_schemas_are_those_of_the_types() {
     for (name, schema) in schemas() {
-        assert_generated(&format!("schemas/{name}.json"), "", &format!("{schema:#}\n"));
+        assert_generated(&format!("../schemas/{name}.json"), "", &format!("{schema:#}\n"));
     }
 }
 
@@ -90,6 +90,6 @@ fn the_manual_names_every_field() {
     for (name, schema) in schemas() {
         let mut missing = field_names(&schema);
         missing.retain(|field| !page.contains(&format!("`{field}`")) && !page.contains(&format!(".{field}`")));
-        assert!(missing.is_empty(), "docs/json.md lacks {missing:?} of {name}");
+        assert!(missing.is_empty(), "docs/reference/json.md lacks {missing:?} of {name}");
     }
 }

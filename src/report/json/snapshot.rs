@@ -65,6 +65,8 @@ pub(super) struct Host<'a> {
     march: Option<&'static str>,
     hypervisor: Option<&'a Text>,
     sev: Option<&'a sample::SevSupport>,
+    uptime_s: Option<u64>,
+    load_average: Option<[f64; 3]>,
 }
 
 #[derive(Serialize)]
@@ -211,6 +213,8 @@ pub(super) fn host(figures: &Figures) -> Host<'_> {
         march: Generation::of(processor).map(|generation| generation.march),
         hypervisor: platform.and_then(|platform| platform.hypervisor.as_ref()),
         sev: platform.and_then(|platform| platform.sev.as_ref()),
+        uptime_s: figures.sample.system.load.map(|load| load.uptime_seconds),
+        load_average: figures.sample.system.load.map(sample::HostLoad::averages),
     }
 }
 

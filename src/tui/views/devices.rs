@@ -1,15 +1,16 @@
 //! The Devices tab: NICs, GPUs and drives by node, with their links, their interrupts and their virtual functions.
 
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
-use super::{View, ViewContext};
+use super::panel::above_history;
+use super::{View, ViewContext, entries};
 use crate::change::{IrqRequest, MANAGED};
 use crate::ids::{CpuSet, IrqId};
 use crate::model::{Figures, IrqGroup, hardware_summary};
 use crate::sample::{Irq, PciDevice, VirtualFunction};
 use crate::text::{ABSENT, Text, count, or_absent, per_second, wrap};
 use crate::tui::keys::{Action, KeyScope};
-use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
+use crate::tui::widgets::table::{Column, Table, in_full, shorten_list, styled, text};
 use crate::tui::widgets::{self, GroupList, GroupPosition};
 
 const PANEL_ROWS: usize = 6;
@@ -145,33 +146,37 @@ impl<'a> DeviceRow<'a> {
     }
 }
 
-fn table(context: ViewContext<'_>) -> Table<DeviceColumn> {
+fn columns(context: ViewContext<'_>) -> Vec<Column<DeviceColumn>> {
     use DeviceColumn::*;
     let (figures, devices) = (context.figures, context.figures.sample.system.devices());
     let mut columns = vec![
-        Column::left(Name, "Device", 21).up_to(32),
-        Column::left(Node, "Node", 4).rank(1),
-        Column::left(Kind, "Kind", 7).rank(7),
-        Column::left(Address, "Address", 12).rank(11),
-        Column::left(Model, "Model", 20).up_to(44).rank(8),
-        Column::left(Link, "Link", 9).rank(3),
-        Column::left(MaxLink, "Card max", 8).rank(6),
-        Column::right(Count, "IRQs", 4).rank(10),
-        Column::right(Rate, "Rate/s", 6),
-        Column::left(Cpus, "Active CPUs", 11).indented().up_to(24).rank(2),
-        Column::left(Die, figures.topology().die_level().title(), 5).up_to(12).rank(9),
-        Column::left(Nodes, "On node", 7).rank(7),
-        Column::left(Allowed, "Allowed", 12).up_to(24).rank(12),
+        Column::left(Name, "Device", 21)
+            .up_to(32)
+            .help("A device, which unfolds into its interrupts and virtual functions"),
+        Column::left(Node, "Node", 4).rank(1).help("The NUMA node that it is attached to"),
+        Column::left(Kind, "Kind", 7).rank(7).help("NIC, GPU, NVMe drive or storage controller"),
+        Column::left(Address, "Address", 12).rank(11).help("Its PCI address"),
+        Column::left(Model, "Model", 20).up_to(44).rank(8).help("Its name, by the device itself or by pci.ids"),
+        Column::left(Link, "Link", 9).rank(3).help("The PCIe generation and the lanes that it uses now"),
+        Column::left(MaxLink, "Card max", 8).rank(6).help("The best link that the device supports"),
+        Column::right(Count, "IRQs", 4).rank(10).help("The number of its interrupts"),
+        Column::right(Rate, "Rate/s", 6).help("Interrupts in a second"),
+        Column::left(Cpus, "Active CPUs", 11).indented().up_to(24).rank(2).help("The CPUs that handle them"),
+        Column::left(Die, figures.topology().die_level().title(), 5).up_to(12).rank(9).help("Where those CPUs are"),
+        Column::left(Nodes, "On node", 7).rank(7).help("The nodes of those CPUs"),
+        Column::left(Allowed, "Allowed", 12).up_to(24).rank(12).help("The CPUs that may handle them"),
         Column::left(Remark, "", 8).rank(4),
     ];
+    let has_nodes = figures.topology().nodes().len() > 1;
     columns.retain(|column| match column.key {
+        Node | Nodes if !has_nodes => false,
         Name | Node | Address | Remark => true,
         Kind | Model => !devices.is_empty(),
         Link => devices.iter().any(|device| !hardware_summary::link(device).is_empty()),
         MaxLink => devices.iter().any(|device| !device.links.is_empty()),
         Count | Rate | Cpus | Die | Nodes | Allowed => !figures.irqs().is_empty(),
     });
-    Table::fit(columns, context.area.width)
+    columns
 }
 
 impl DeviceView {
@@ -187,20 +192,20 @@ impl DeviceView {
         self.list.rows(groups.iter().map(|group| (key(group).to_owned(), members(group))))
     }
 
-    fn row(
+    fn cells(
         &self,
         place: &Position,
-        row: &DeviceRow<'_>,
-        table: &Table<DeviceColumn>,
+        row: DeviceRow<'_>,
         context: ViewContext<'_>,
-    ) -> Line<'static> {
+    ) -> impl Fn(&Column<DeviceColumn>) -> Vec<Span<'static>> {
         use DeviceColumn::*;
         let ViewContext { figures, theme, .. } = context;
         let (topology, is_selected, lands_on) = (figures.topology(), self.list.is_selected(place), row.lands_on());
         let lead = if row.is_member() || !members(row.group).is_empty() { self.list.lead(place) } else { "  " };
         let list = |list: String, width| text(shorten_list(&list, width));
-        let of_device = |describe: fn(&PciDevice) -> String| text(row.group.pci.map(describe).unwrap_or_default());
-        table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
+        let pci = row.group.pci;
+        let of_device = move |describe: fn(&PciDevice) -> String| text(pci.map(describe).unwrap_or_default());
+        move |column| match column.key {
             Name => styled(format!("{lead}{}", row.name()), theme.selected_if(is_selected)),
             Node | Kind | Model | Link | MaxLink if row.is_member() => text(""),
             Address | Count if row.line.is_some() => text(""),
@@ -220,7 +225,7 @@ impl DeviceView {
             Remark if row.is_degraded(figures) => styled("degraded", theme.warning()),
             Remark if row.is_remote(figures) => styled("remote", theme.warning()),
             Remark => styled(if row.managed() * 2 > row.lines.len() { "managed" } else { "" }, theme.dim()),
-        })
+        }
     }
 }
 
@@ -308,15 +313,35 @@ impl View for DeviceView {
                 if sample.time.is_none() { "The sysroot has no PCI devices and no /proc/interrupts." } else { note };
             return context.notice(note);
         }
-        let table = table(context);
+        let table = Table::fit(columns(context), context.area.width);
         let page = page_rows(context);
         let rows = self.rows(&groups);
-        let row = |place| Some(self.row(place, &DeviceRow::at(place, &groups)?, &table, context));
+        let row = |place| {
+            let cells = self.cells(place, DeviceRow::at(place, &groups)?, context);
+            Some(table.row(context.theme.bold_if(self.list.is_selected(place)), cells))
+        };
         let rows = self.list.visible(&rows, page).iter().filter_map(row);
-        let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
         let selected = self.list.selected.as_ref().and_then(|place| DeviceRow::at(place, &groups));
+        let list = [table.header(None, context.theme)].into_iter().chain(rows).collect();
+        let mut lines =
+            above_history(list, 1 + page, &selected.as_ref().map(DeviceRow::lands_on).unwrap_or_default(), context);
         lines.extend(selected.iter().flat_map(|row| panel(row, context)));
         lines
+    }
+
+    fn explanations(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        let remarks = entries([
+            ("remote", "Its interrupts are handled on another node than its own; p moves them"),
+            ("managed", "The kernel places these interrupts itself"),
+            ("degraded", "The link is slower than both of its ends support"),
+        ]);
+        [Table::fit(columns(context), context.area.width).explanations(), remarks].concat()
+    }
+
+    fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        let groups = context.figures.irq_groups();
+        let cells = |place| Some(self.cells(place, DeviceRow::at(place, &groups)?, context));
+        self.list.selected.as_ref().and_then(cells).map_or_else(Vec::new, |cells| in_full(columns(context), cells))
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {

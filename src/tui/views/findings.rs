@@ -2,7 +2,7 @@
 
 use ratatui::text::{Line, Span};
 
-use super::{View, ViewContext};
+use super::{View, ViewContext, entries};
 use crate::findings::{Finding, FindingKey, ON_NOTES, Severity};
 use crate::text::{Align, count, fit, wrap_command};
 use crate::tui::keys::{Action, KeyScope};
@@ -66,8 +66,7 @@ impl FindingView {
         let theme = context.theme;
         let (level, rule, message) = match finding(place.0, context) {
             Some(Finding { rule, evidence, .. }) => {
-                let style = if evidence.level == Severity::Warn { theme.warning() } else { theme.accent() };
-                (styled(evidence.level.name(), style), rule.id.to_owned(), &evidence.message)
+                (styled(evidence.level.name(), theme.severity(evidence.level)), rule.id.to_owned(), &evidence.message)
             }
             None => skipped_group(place.0, context)
                 .map(|(reason, rules)| (text(""), format!("{} skipped", count(rules.len(), "rule")), reason))?,
@@ -82,7 +81,7 @@ impl FindingView {
     }
 }
 
-fn panel(item: FindingRow, context: ViewContext<'_>) -> Vec<Line<'static>> {
+fn panel(item: FindingRow, is_selected: bool, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let ViewContext { theme, area, .. } = context;
     let entry = |label, message: &str| widgets::labelled(label, LABEL_WIDTH, message, area.width, theme);
     let Some(Finding { rule, evidence, .. }) = finding(item, context) else {
@@ -96,7 +95,7 @@ fn panel(item: FindingRow, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let label = Span::styled(fit(label, LABEL_WIDTH - 2, Align::Left), theme.accent());
         Line::from(vec![label, Span::styled(line, theme.bold())])
     });
-    let can_apply = evidence.remedy.can_be_applied() && context.may_pin;
+    let can_apply = evidence.remedy.can_be_applied() && is_selected && context.may_pin;
     let mut lines =
         vec![context.rule([Some(rule.id.to_owned()), can_apply.then(|| "Enter previews the remedy".into())])];
     lines.extend([entry("Seen", &evidence.message), entry("Why", rule.why), entry("Remedy", rule.advice)].concat());
@@ -143,9 +142,39 @@ impl View for FindingView {
         let heading = Line::styled(findings.check_report.summary() + &unconfirmed.unwrap_or_default(), theme.dim());
         let rows =
             self.list.visible(&rows, page_rows(context)).iter().filter_map(|place| self.row(place, &table, context));
-        let mut lines = widgets::padded([heading].into_iter().chain(rows), 1 + page_rows(context));
-        lines.extend(self.list.selected.into_iter().flat_map(|(item, _)| panel(item, context)));
+        // The panel follows a short list at once, where it has more room for a long remedy.
+        let mut lines = Vec::from_iter([heading].into_iter().chain(rows));
+        let mut later = self.rows(context).into_iter().skip_while(|place| !self.list.is_selected(place));
+        lines.extend(later.next().into_iter().flat_map(|(item, _)| panel(item, true, context)));
+        // A large screen has room for the next findings too.
+        for next in
+            later.filter(|&(item, _)| finding(item, context).is_some()).map(|(item, _)| panel(item, false, context))
+        {
+            if lines.len() + next.len() >= area.height {
+                break;
+            }
+            lines.extend([Line::default()].into_iter().chain(next));
+        }
         lines
+    }
+
+    fn explanations(&self, _context: ViewContext<'_>) -> Vec<(String, String)> {
+        entries([
+            ("warn", "Something that costs performance now. It makes epyctop check exit with 1."),
+            ("note", ON_NOTES),
+            ("skipped", "Rules that could not be checked, with the reason"),
+        ])
+    }
+
+    fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        self.selected(context).map_or_else(Vec::new, |Finding { rule, evidence, .. }| {
+            entries([
+                ("Seen", &evidence.message),
+                ("Why", rule.why),
+                ("Remedy", rule.advice),
+                ("Run", &evidence.remedy.command),
+            ])
+        })
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {

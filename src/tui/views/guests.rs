@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ratatui::text::{Line, Span};
 
+use super::panel::above_history;
 use super::{View, ViewContext, missing_process};
 use crate::change::PinRequest;
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
@@ -14,7 +15,7 @@ use crate::text::{count, or_absent, percent, size};
 use crate::topology::Level;
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::Pager;
-use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
+use crate::tui::widgets::table::{Column, Table, in_full, shorten_list, styled, text};
 use crate::tui::widgets::{self, GroupList, GroupPosition, graph};
 
 /// The panel's title and headings, and what the guest shares.
@@ -46,21 +47,21 @@ fn page_rows(context: ViewContext<'_>) -> usize {
     context.area.height.saturating_sub(1 + OTHER_ROWS + sev_rows + context.node_rows()).max(1)
 }
 
-fn table(context: ViewContext<'_>) -> Table<GuestColumn> {
-    let columns = vec![
-        Column::left(GuestColumn::Name, "Guest", 14).up_to(32),
-        Column::right(GuestColumn::Id, "PID", 7).rank(5),
-        Column::right(GuestColumn::Vcpus, "vCPUs", 5).rank(4),
-        Column::right(GuestColumn::Load, "Load%", 5),
-        Column::left(GuestColumn::Bar, "", 7).up_to(16).rank(9),
-        Column::right(GuestColumn::Wait, "Wait%", 5).rank(7),
-        Column::left(GuestColumn::Cpu, "On CPU", 9).indented().up_to(20).rank(2),
-        Column::left(GuestColumn::Die, context.figures.topology().die_level().title(), 5).rank(3),
-        Column::left(GuestColumn::Allowed, "Allowed", 13).up_to(20).rank(1),
-        Column::right(GuestColumn::Memory, "Memory", 8).rank(6),
-        Column::left(GuestColumn::Shares, "Shares", 22).up_to(40).rank(8),
-    ];
-    Table::fit(columns, context.area.width)
+fn columns(context: ViewContext<'_>) -> Vec<Column<GuestColumn>> {
+    use GuestColumn::*;
+    vec![
+        Column::left(Name, "Guest", 13).up_to(32).help("A QEMU guest, which unfolds into its vCPUs"),
+        Column::right(Id, "PID", 7).rank(5).help("QEMU's process, or the thread of a vCPU"),
+        Column::right(Vcpus, "vCPUs", 5).rank(4).help("The number of its virtual CPUs"),
+        Column::right(Load, "Load%", 5).help("Share of time in which a vCPU ran; for a guest, the mean"),
+        Column::left(Bar, "", 7).up_to(16).rank(9),
+        Column::right(Wait, "Wait%", 5).rank(7).help("Share of time in which a vCPU waited for a CPU of the host"),
+        Column::left(Cpu, "On CPU", 15).indented().up_to(20).rank(2).help("The host's CPUs that its vCPUs last ran on"),
+        Column::left(Die, context.figures.topology().die_level().title(), 5).rank(3).help("Where those CPUs are"),
+        Column::left(Allowed, "Allowed", 13).up_to(20).rank(1).help("The CPUs that its vCPUs may use"),
+        Column::right(Memory, "Memory", 8).rank(6).help("The memory that it was given"),
+        Column::left(Shares, "Shares", 22).up_to(40).rank(8).help("The cores or L3s that other guests use too"),
+    ]
 }
 
 impl GuestView {
@@ -83,13 +84,12 @@ impl GuestView {
         self.list.rows(guests.iter().map(|guest| (guest.subject.process.id, tids(guest))))
     }
 
-    fn row(
+    fn cells(
         &self,
         place: &GroupPosition<ProcessId, Tid>,
         guests: &[GuestFigures<'_>],
-        table: &Table<GuestColumn>,
         context: ViewContext<'_>,
-    ) -> Option<Line<'static>> {
+    ) -> Option<impl Fn(&Column<GuestColumn>) -> Vec<Span<'static>>> {
         let (theme, topology) = (context.theme, context.figures.topology());
         let guest = guests.iter().find(|guest| guest.subject.process.id == place.0)?;
         let vcpu = guest.vcpus.iter().find(|(_, vcpu)| Some(vcpu.tid) == place.1);
@@ -105,11 +105,11 @@ impl GuestView {
         };
         let is_selected = self.list.is_selected(place);
         let list = |list: String, width| text(shorten_list(&list, width));
-        Some(table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
+        Some(move |column: &Column<GuestColumn>| match column.key {
             GuestColumn::Name => styled(format!("{}{name}", self.list.lead(place)), theme.selected_if(is_selected)),
             GuestColumn::Id => styled(id, theme.dim()),
             GuestColumn::Load => text(percent(load, 1)),
-            GuestColumn::Bar => vec![graph::load_bar(load, column.width, theme)],
+            GuestColumn::Bar => graph::load_bar(load, column.width, theme),
             GuestColumn::Wait => text(percent(waits.map(|sum| sum / threads.len() as f64), 1)),
             GuestColumn::Cpu => list(cpus.to_string(), column.width),
             GuestColumn::Die => list(topology.numbers_of(topology.die_level(), &cpus).to_string(), column.width),
@@ -118,7 +118,7 @@ impl GuestView {
             GuestColumn::Vcpus => text(summary::vcpu_count(guest)),
             GuestColumn::Memory => text(size(guest.memory_bytes())),
             GuestColumn::Shares => text(summary::sharing(guest, guests, topology).unwrap_or_default()),
-        }))
+        })
     }
 }
 
@@ -186,7 +186,7 @@ fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'stati
         let mut line = table.row(theme.plain(), |column| {
             text(column.key.map_or_else(|| label.clone(), |index| summary::pages_size(guest.subject, bytes[index])))
         });
-        line.push_span(Span::styled(graph::bar(total as f64 / all as f64 * 100.0, 24), theme.memory()));
+        line.extend(graph::bar(Some(total as f64 / all as f64 * 100.0), 24, theme.memory(), theme));
         line
     };
     let rows = nodes.into_iter().map(|(node, &pages)| (node.to_string(), pages)).chain(rest);
@@ -228,17 +228,33 @@ impl View for GuestView {
             };
             return context.notice(words).into_iter().chain(sev).collect();
         }
-        let table = table(context);
+        let table = Table::fit(columns(context), context.area.width);
         let page = page_rows(context);
         let rows = self.rows(&guests);
-        let rows = self.list.visible(&rows, page).iter().filter_map(|place| self.row(place, &guests, &table, context));
-        let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
+        let rows = self.list.visible(&rows, page).iter().filter_map(|place| {
+            Some(table.row(context.theme.bold_if(self.list.is_selected(place)), self.cells(place, &guests, context)?))
+        });
+        let chosen = guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen());
+        let runs_on = chosen.into_iter().flat_map(|guest| &guest.vcpus).map(|(_, vcpu)| vcpu.cpu).collect();
+        let list = [table.header(None, context.theme)].into_iter().chain(rows).collect();
+        let mut lines = above_history(list, 1 + page, &runs_on, context);
         lines.extend(sev);
-        match guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen()) {
+        match chosen {
             Some(guest) => lines.extend(panel(guest, &guests, context)),
             None => lines.extend(self.chosen().map(|process| missing_process(process, context))),
         }
         lines
+    }
+
+    fn explanations(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        Table::fit(columns(context), context.area.width).explanations()
+    }
+
+    fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        let guests = context.figures.guests();
+        let cells = self.list.selected.as_ref().and_then(|place| self.cells(place, &guests, context));
+        let sev = hardware_summary::sev(context.figures).map(|sev| ("This host".to_owned(), sev));
+        cells.into_iter().flat_map(|cells| in_full(columns(context), cells)).chain(sev).collect()
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {

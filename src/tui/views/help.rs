@@ -1,13 +1,14 @@
 //! The help, made from the tables of keys and metrics and from the sources in use.
 
 use super::page::{PageSection, TextPage};
-use crate::model::{Figures, MetricColumn};
+use super::{View, ViewContext};
+use crate::model::MetricColumn;
 use crate::text::ABSENT;
-use crate::tui::keys::{BINDINGS, KeyBinding, KeyScope};
+use crate::tui::keys::{BINDINGS, KeyBinding};
 
-/// Builds the help page. The keys of `scope` come first, as some have other meanings in other views.
-pub fn page(figures: &Figures, scope: KeyScope) -> TextPage {
-    let host = figures.host();
+/// Builds the help page. What `view` shows comes first, and then its keys, as some have other meanings elsewhere.
+pub fn page(view: &dyn View, context: ViewContext<'_>) -> TextPage {
+    let (figures, host, scope) = (context.figures, context.figures.host(), view.scope());
     let (here, elsewhere): (Vec<&KeyBinding>, _) = BINDINGS.iter().partition(|binding| binding.scopes.contains(&scope));
     let (common, own): (Vec<&KeyBinding>, _) = here.into_iter().partition(|binding| binding.is_common());
     let entries = |bindings: Vec<&KeyBinding>| {
@@ -22,13 +23,6 @@ pub fn page(figures: &Figures, scope: KeyScope) -> TextPage {
     let metrics =
         MetricColumn::all(host).into_iter().map(|metric| (metric.heading(host), metric.metric.help.to_owned()));
     let others = [
-        ("Local%", "Share of CPU time on a node times share of own pages on it, summed over nodes"),
-        ("Pages", "A process's own pages: includes shared memory, excludes libraries and shared file cache"),
-        ("Hit, Miss", "Allocations on a node that were meant for it (hit) or for another node (miss)"),
-        ("Foreign", "Allocations meant for a node that were made on another"),
-        ("Wait%", "Share of time in which a thread, or some thread of a workload, was runnable but waiting for a CPU"),
-        ("Throttled%", "Share of a CPU quota's periods in which the workload used it up"),
-        ("Shared", "A workload's shared memory and tmpfs files, each counted once"),
         ("(2+)", "Findings so far. Open tab 7 to run the remaining checks."),
         ("~", "An estimate, or a total with parts missing"),
         (ABSENT, "Not measured; the sources above say why"),
@@ -40,6 +34,7 @@ pub fn page(figures: &Figures, scope: KeyScope) -> TextPage {
         ("+ ~ &", "Add, remove and intersect, from left to right: node:1 ~ core:8"),
     ];
     let mut sections = vec![
+        section("On this screen", view.explanations(context)),
         section(&format!("Keys here: {}", scope.title()), entries(own)),
         section("Common keys", entries(common)),
         section("Sources", sources.chain(ccds).chain(caveats).collect()),

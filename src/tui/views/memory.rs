@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use ratatui::text::{Line, Span};
 
-use super::{View, ViewContext, traffic};
+use super::{View, ViewContext, entries, traffic};
 use crate::ids::Pid;
 use crate::model::{hardware_summary, summary};
 use crate::sample::{Allocations, NodeMemory};
@@ -66,26 +66,34 @@ fn all_lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
     if has_room_for_gaps { sections.join(&Line::default()) } else { sections.concat() }
 }
 
-fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, area, .. } = context;
-    let topology = figures.topology();
+fn node_table(context: ViewContext<'_>) -> Table<NodeColumn> {
+    use NodeColumn::*;
     let mut columns = vec![
-        Column::left(NodeColumn::Node, "Node", 4),
-        Column::left(NodeColumn::Cpus, "CPUs", 15).up_to(22).rank(7),
-        Column::right(NodeColumn::Total, "Total", 8).rank(5),
-        Column::right(NodeColumn::Used, "Used", 8).rank(1),
-        Column::left(NodeColumn::Bar, "", 6).up_to(24).rank(6),
-        Column::right(NodeColumn::Free, "Free", 8),
-        Column::right(NodeColumn::File, "File", 8).rank(3),
-        Column::right(NodeColumn::Anon, "Anon", 8).rank(3),
-        Column::right(NodeColumn::Huge, "Huge", 8).rank(3),
+        Column::left(Node, "Node", 4).help("A NUMA node: some memory, and the CPUs that are near to it"),
+        Column::left(Cpus, "CPUs", 15).up_to(22).rank(7).help("The CPUs of the node"),
+        Column::right(Total, "Total", 8).rank(5).help("All of its memory"),
+        Column::right(Used, "Used", 8).rank(1).help("All but the free memory, including the file cache"),
+        Column::left(Bar, "", 6).up_to(24).rank(4),
+        Column::right(Free, "Free", 8).help("Memory that holds nothing"),
+        Column::right(File, "File", 8).rank(3).help("File cache and shared memory"),
+        Column::right(Anon, "Anon", 8).rank(3).help("The private memory of processes"),
+        Column::right(Huge, "Huge", 8).rank(3).help("The hugetlb pools, used or not"),
     ];
-    if figures.sample.time.is_some() {
-        columns.push(Column::right(NodeColumn::Hit, "Hit/s", 5).rank(4));
-        columns.push(Column::right(NodeColumn::Miss, "Miss/s", 5).rank(2));
-        columns.push(Column::right(NodeColumn::Foreign, "Foreign/s", 5).rank(4));
+    if context.figures.sample.time.is_some() && context.figures.topology().nodes().len() > 1 {
+        columns.extend([
+            Column::right(Hit, "Hit/s", 5).rank(6).help("Pages that were meant for this node, and came from it"),
+            Column::right(Miss, "Miss/s", 5).rank(2).help("Pages that came from this node because another was full"),
+            Column::right(Foreign, "Foreign/s", 5)
+                .rank(4)
+                .help("Pages that were meant for this node, and came from another"),
+        ]);
     }
-    let table = Table::fit(columns, area.width);
+    Table::fit(columns, context.area.width)
+}
+
+fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let ViewContext { figures, theme, .. } = context;
+    let (topology, table) = (figures.topology(), node_table(context));
     let row = |node: &Node| {
         let memory = figures.sample.memory_of(node.id);
         let bytes = |pick: fn(&NodeMemory) -> Option<u64>| text(or_absent(memory.and_then(pick).map(size)));
@@ -101,7 +109,7 @@ fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
             NodeColumn::Cpus => styled(shorten_list(&node.cpus.to_string(), column.width), theme.dim()),
             NodeColumn::Total => bytes(|memory| Some(memory.total_bytes)),
             NodeColumn::Used => bytes(NodeMemory::used_bytes),
-            NodeColumn::Bar => styled(graph::bar(used_pct.unwrap_or(0.0), column.width), theme.memory()),
+            NodeColumn::Bar => graph::bar(used_pct, column.width, theme.memory(), theme),
             NodeColumn::Free => bytes(|memory| memory.free_bytes),
             NodeColumn::File => bytes(|memory| memory.file_bytes),
             NodeColumn::Anon => bytes(|memory| memory.anon_bytes),
@@ -135,14 +143,19 @@ fn dimms(context: ViewContext<'_>) -> Vec<Line<'static>> {
     hardware_summary::dimms(context.figures).iter().flat_map(lines).collect()
 }
 
+fn residents_of(node: &Node, context: ViewContext<'_>) -> Vec<(String, String)> {
+    let residents = context.figures.residents(node.id).into_iter().take(MAX_LOCATED);
+    let described = residents.map(|(subject, bytes)| {
+        (format!("{} {}", subject.process.known_as(), subject.process.id.pid), summary::pages_size(subject, bytes))
+    });
+    described.collect()
+}
+
 fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {
     let figures = context.figures;
     let line = |node: &Node| {
-        let residents = figures.residents(node.id);
-        let facts = residents.iter().map(|&(subject, bytes)| {
-            (format!("{} {}", subject.process.known_as(), subject.process.id.pid), summary::pages_size(subject, bytes))
-        });
-        (!residents.is_empty()).then(|| labelled(&format!("Node {}", node.id), facts.collect(), context))
+        let facts = residents_of(node, context);
+        (!facts.is_empty()).then(|| labelled(&format!("Node {}", node.id), facts, context))
     };
     let mut lines: Vec<Line<'static>> = figures.topology().nodes().iter().filter_map(line).collect();
     let largest = figures.largest(MAX_LOCATED);
@@ -157,7 +170,7 @@ fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {
 fn distances(context: ViewContext<'_>) -> Vec<Line<'static>> {
     let (nodes, theme) = (context.figures.topology().nodes(), context.theme);
     let mut lines = Vec::new();
-    for band in nodes.chunks((context.area.width.saturating_sub(4) / 4).max(1)) {
+    for band in nodes.chunks((context.area.width.saturating_sub(4) / 4).max(1)).filter(|_| nodes.len() > 1) {
         let numbers: String = band.iter().map(|node| format!("{:4}", node.id)).collect();
         lines.push(Line::styled(format!("Node{numbers}"), theme.dim()));
         for from in nodes {
@@ -189,6 +202,25 @@ impl View for MemoryView {
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         self.pager.visible(all_lines(context))
+    }
+
+    fn explanations(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        let words = entries([
+            ("Reclaim", "The kernel frees memory: in the background (kswapd), or while a process waits (direct)"),
+            ("Balancing", "NUMA balancing samples memory accesses by faults, and moves pages to their users"),
+            ("THP", "Transparent huge pages"),
+            ("Pressure", "Share of the last 10 s in which some or all tasks waited for memory"),
+            ("Distances", "The firmware's relative cost of reaching another node's memory"),
+        ]);
+        [node_table(context).explanations(), words].concat()
+    }
+
+    fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        let entry = |node: &Node| {
+            let residents = residents_of(node, context).into_iter().map(|(name, bytes)| format!("; {name}: {bytes}"));
+            (format!("Node {}", node.id), format!("CPUs {}{}", node.cpus, String::from_iter(residents)))
+        };
+        context.figures.topology().nodes().iter().map(entry).collect()
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {

@@ -18,7 +18,7 @@ use ratatui::text::Line;
 
 use super::keys::{Action, KeyScope};
 use super::theme::Theme;
-use super::widgets::{self, ViewSize};
+use super::widgets::{self, ViewSize, graph};
 use crate::feed::Findings;
 use crate::ids::{CpuSet, ProcessId};
 use crate::model::{Figures, LoadHistory};
@@ -53,6 +53,13 @@ impl ViewContext<'_> {
         self.figures.topology().nodes().len().clamp(1, (self.area.height / 5).max(2))
     }
 
+    /// The intervals that a graph of the full width shows, and the cells of each.
+    fn graph_span(self) -> (usize, usize) {
+        let width = self.area.width.saturating_sub(graph::SCALE_WIDTH);
+        let cells = width.div_ceil(LoadHistory::LENGTH).max(1);
+        (width / cells, cells)
+    }
+
     /// A message that replaces a view which has nothing to show.
     fn notice(self, text: &str) -> Vec<Line<'static>> {
         let lines = [""].into_iter().chain(wrap(text, self.area.width));
@@ -81,6 +88,21 @@ pub trait View {
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>>;
 
+    /// What its columns and marks mean, for the help.
+    fn explanations(&self, _context: ViewContext<'_>) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// All that is known of the selection, with nothing cut off.
+    fn details(&self, _context: ViewContext<'_>) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// The orders that [`Action::SortBy`] chooses among, each with whether it is the present one.
+    fn sort_choices(&self, _context: ViewContext<'_>) -> Vec<(String, bool)> {
+        Vec::new()
+    }
+
     /// A short note for the right end of the tab bar.
     fn tab_bar_note(&self, _context: ViewContext<'_>) -> Option<String> {
         None
@@ -96,4 +118,8 @@ pub trait View {
 fn missing_process(process: ProcessId, context: ViewContext<'_>) -> Line<'static> {
     let state = if context.figures.processes.is_empty() { "has not been read yet" } else { "is not running" };
     context.rule([Some(format!("Process {} {state}", process.pid))])
+}
+
+fn entries<const N: usize>(texts: [(&str, &str); N]) -> Vec<(String, String)> {
+    texts.map(|(label, text)| (label.to_owned(), text.to_owned())).into()
 }

@@ -23,9 +23,9 @@ pub enum OutlineItem {
 }
 
 impl OutlineItem {
-    pub fn label(self, topology: &Topology) -> String {
+    pub fn label(self) -> String {
         match self {
-            Self::Part(part) => topology.row_label(part),
+            Self::Part(part) => part.to_string(),
             Self::Unplaced => "Offline".to_owned(),
             Self::Nodes => "NUMA nodes".to_owned(),
             Self::Node(node) => format!("Node {node}"),
@@ -66,19 +66,41 @@ impl OutlineItem {
 
     pub fn usage(self, figures: &Figures) -> Option<Cow<'_, Usage>> {
         match self {
-            Self::Part(part) => Some(Cow::Borrowed(figures.usage(part))),
+            Self::Part(part) => Some(Cow::Borrowed(figures.usage(measured_part(part, figures.topology())))),
             Self::Node(_) => Some(Cow::Owned(figures.usage_of(&self.cpus(figures.topology())))),
             Self::Unplaced | Self::Nodes => None,
         }
     }
 
-    fn children(self, topology: &Topology) -> Vec<Self> {
+    /// A level that only repeats the one above or below it gets no rows.
+    pub fn children(self, topology: &Topology) -> Vec<Self> {
         match self {
-            Self::Part(part) => topology.rows_below(part).iter().copied().map(Self::Part).collect(),
+            Self::Part(part) => match *topology.rows_below(part) {
+                [only] if only.level() < Level::Cpu && topology.cpus_of(only) == topology.cpus_of(part) => {
+                    Self::Part(only).children(topology)
+                }
+                ref parts => parts.iter().map(|&part| Self::Part(shown_as(part, topology))).collect(),
+            },
             Self::Nodes => topology.nodes().iter().map(|node| Self::Node(node.id)).collect(),
             Self::Unplaced | Self::Node(_) => Vec::new(),
         }
     }
+}
+
+/// A part with one CPU is shown as that CPU.
+fn shown_as(part: Part, topology: &Topology) -> Part {
+    let cpus = topology.cpus_of(part);
+    cpus.first().filter(|_| cpus.len() == 1 && part != Part::Machine).map_or(part, Part::Cpu)
+}
+
+/// The row of a machine with one socket has that socket's limits, and the row of a core's only CPU has its power.
+fn measured_part(part: Part, topology: &Topology) -> Part {
+    let same = match part {
+        Part::Machine => topology.parts(Level::Socket).next(),
+        Part::Cpu(cpu) => topology.containing(cpu, Level::Core),
+        _ => None,
+    };
+    same.filter(|&same| topology.cpus_of(same) == topology.cpus_of(part)).unwrap_or(part)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -124,11 +146,10 @@ impl Outline {
 
     /// The width of the longest indented label at any depth, so that unfolding moves no column.
     pub fn label_width(topology: &Topology) -> usize {
-        let last = Level::ALL.into_iter().filter_map(|level| topology.parts(level).next_back());
-        let last = last.chain(topology.parts(Level::Ccd)).map(|part| topology.row_of(part));
-        let indent = |part| topology.lineage(part).skip(1).filter(|&above| topology.row_of(above) == above).count();
-        let widest = last.map(|part| indent(part) + topology.row_label(part).width()).max().unwrap_or(0);
-        2 + widest.max(OutlineItem::Nodes.label(topology).width())
+        let last_child = |item: &OutlineItem| item.children(topology).pop();
+        let last = std::iter::successors(Some(OutlineItem::Part(Part::Machine)), last_child).enumerate();
+        let widest = last.map(|(indent, item)| indent + item.label().width()).max().unwrap_or(0);
+        2 + widest.max(OutlineItem::Nodes.label().width())
     }
 
     pub fn rows(&self, figures: &Figures) -> Vec<OutlineRow> {
@@ -186,21 +207,42 @@ impl Outline {
         self.scroll.follow(index, rows.len(), page);
     }
 
-    /// Unfolds to the deepest level that fits, then unfolds the first socket and the nodes if there is room.
+    /// Unfolds to the deepest level that fits, and then the nodes if they fit too.
     fn fit(&mut self, figures: &Figures, page: usize) {
-        let topology = figures.topology();
+        let (topology, machine) = (figures.topology(), OutlineItem::Part(Part::Machine));
         self.open.clear();
-        let other_rows = self.rows(figures).len() - 1;
-        let level = topology.deepest_level_within(page.saturating_sub(other_rows)).max(Level::Socket);
-        let has_rows_below = |part| topology.rows_below(part).iter().any(|child| child.level() <= level);
-        let parts = topology.outline(level).into_iter().map(|(_, part)| part);
-        self.open = parts.filter(|&part| has_rows_below(part)).map(OutlineItem::Part).collect();
-        let first_socket = topology.parts(Level::Socket).next().map(OutlineItem::Part);
-        for item in first_socket.into_iter().chain([OutlineItem::Nodes]) {
+        let is_part = |row: &OutlineRow| matches!(row.item, OutlineItem::Part(_));
+        loop {
+            let mut parts = self.rows(figures);
+            parts.retain(is_part);
+            let folded = Vec::from_iter(parts.iter().filter(|row| row.is_open == Some(false)).map(|row| row.item));
+            if folded.is_empty()
+                || parts.len() + folded.iter().map(|item| item.children(topology).len()).sum::<usize>() > page
+            {
+                break;
+            }
+            self.open.extend(folded);
+        }
+        // The Tree lists the busiest of the dies that it hides, which tells more than the dies of one socket.
+        if self.overflow == 0 && figures.sample.time.is_some() && self.hidden_level(topology).is_some() {
+            return;
+        }
+        self.open.insert(machine);
+        for item in topology.parts(Level::Socket).next().map(OutlineItem::Part).into_iter().chain([OutlineItem::Nodes])
+        {
             if self.open.insert(item) && self.rows(figures).len() > page {
                 self.open.remove(&item);
             }
         }
+    }
+
+    /// The level below the machine or a socket, if one of those is folded.
+    pub fn hidden_level(&self, topology: &Topology) -> Option<Level> {
+        let machine = OutlineItem::Part(Part::Machine);
+        let sockets =
+            machine.children(topology).into_iter().filter(|item| matches!(item, OutlineItem::Part(Part::Socket(_))));
+        let folded = [machine].into_iter().chain(sockets).find(|item| !self.open.contains(item))?;
+        if let OutlineItem::Part(child) = folded.children(topology).first()? { Some(child.level()) } else { None }
     }
 
     /// Selects an item and unfolds its ancestors.
@@ -209,7 +251,7 @@ impl Outline {
         self.selected = item;
         match item {
             OutlineItem::Part(part) => {
-                let row = topology.row_of(part);
+                let row = shown_as(topology.row_of(part), topology);
                 self.selected = OutlineItem::Part(row);
                 self.open.extend(topology.lineage(row).skip(1).map(OutlineItem::Part));
             }

@@ -1,29 +1,45 @@
-//! The lines below the Tree and the Map that describe what is selected.
+//! The lines below a list or the Map that describe what is selected.
 
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
 
 use super::ViewContext;
 use super::outline::OutlineItem;
 use crate::ids::{CpuSet, NodeId};
-use crate::model::{Figures, LoadHistory, MetricColumn, metric, summary};
+use crate::model::{Figures, MetricColumn, metric, summary};
 use crate::sample::SourceStatus;
 use crate::text::{count, shorten, size};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::widgets::{self, graph};
 
-const SPARKLINE_WIDTH: usize = 16;
-
 pub fn title(item: OutlineItem, context: ViewContext<'_>) -> Line<'static> {
-    let topology = context.figures.topology();
-    let facts = match item {
+    context.rule([Some(item.label())].into_iter().chain(facts(item, context.figures)))
+}
+
+fn facts(item: OutlineItem, figures: &Figures) -> Vec<Option<String>> {
+    let topology = figures.topology();
+    match item {
         OutlineItem::Part(part) => part_facts(part, topology),
-        OutlineItem::Node(node) => node_facts(node, context.figures),
+        OutlineItem::Node(node) => node_facts(node, figures),
         OutlineItem::Unplaced => vec![topology.numbering_warning()],
         OutlineItem::Nodes => {
             vec![Some(count(topology.nodes().len(), "node")), topology.numa_mode().map(|mode| mode.to_string())]
         }
-    };
-    context.rule([Some(item.label(topology))].into_iter().chain(facts))
+    }
+}
+
+pub fn details(item: OutlineItem, figures: &Figures) -> Vec<(String, String)> {
+    let topology = figures.topology();
+    let texts = [
+        (item.label(), Vec::from_iter(facts(item, figures).into_iter().flatten()).join(", ")),
+        ("CPUs".to_owned(), item.cpu_list(topology)),
+        ("Here now".to_owned(), occupants(&item.online(topology), figures).unwrap_or_default()),
+    ];
+    let usage = item.usage(figures);
+    let values = usage.iter().flat_map(|usage| {
+        let measured = MetricColumn::all(figures.host()).into_iter().filter(|metric| metric.read(usage).is_ok());
+        measured.map(|metric| (metric.heading(figures.host()), metric.format(usage)))
+    });
+    texts.into_iter().chain(values).filter(|(_, text)| !text.is_empty()).collect()
 }
 
 fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
@@ -59,7 +75,10 @@ fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
         }
         _ => {
             let merged = topology.children(part).iter().filter(|&&child| topology.row_of(child) == part);
-            [l3, nodes, kernel_id(part)].into_iter().chain(merged.map(|&child| kernel_id(child))).collect()
+            [Some(format!("CPU {}", topology.cpus_of(part))), l3, nodes, kernel_id(part)]
+                .into_iter()
+                .chain(merged.map(|&child| kernel_id(child)))
+                .collect()
         }
     }
 }
@@ -102,44 +121,64 @@ pub fn missing_source(sources: &[(&str, &SourceStatus)], context: ViewContext<'_
     Some(Line::styled(shorten(&sources.iter().find_map(describe)?, context.area.width), context.theme.dim()))
 }
 
-/// The recent load of some CPUs, and the processes running on them.
+/// The processes that run on some CPUs.
 pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
-    let ViewContext { theme, area, .. } = context;
-    if cpus.is_empty() || context.figures.intervals == 0 {
-        return Line::default();
-    }
-    let mut line = Line::from(Span::styled("Busy ", theme.dim()));
-    line.extend(graph::sparkline(&context.trend.of(cpus, SPARKLINE_WIDTH), theme));
-    let occupants = context.figures.occupants(cpus);
-    let names = occupants.iter().take(12).map(|occupant| {
-        let process = &occupant.figures.process;
-        format!("{} {} ({})", process.name, process.id.pid, count(occupant.threads, "thread"))
-    });
-    let names = match metric::BUSY.value(&context.figures.usage_of(cpus)) {
-        _ if !occupants.is_empty() => names.collect::<Vec<_>>().join(", "),
-        Some(..5.0) => "nothing".to_owned(),
-        _ => "interrupts, or threads that were not sampled".to_owned(),
-    };
-    let left = area.width.saturating_sub(line.width());
-    line.extend(widgets::facts([("  Here now", names)], left, theme));
-    line
+    widgets::facts(occupants(cpus, context.figures).map(|names| ("Here now", names)), context.area.width, context.theme)
 }
 
-/// A taller graph of the load of some CPUs, with its scale.
-pub fn history(cpus: &CpuSet, rows: usize, context: ViewContext<'_>) -> impl Iterator<Item = Line<'static>> {
-    // The latest sample is at the right edge at any screen width.
-    let width = context.area.width.saturating_sub(6);
-    let cells = width.div_ceil(LoadHistory::LENGTH).max(1);
-    let percents = context.trend.of(cpus, width / cells);
-    let percents: Vec<_> = percents.into_iter().flat_map(|percent| std::iter::repeat_n(percent, cells)).collect();
-    let rows = if percents.iter().any(Option::is_some) { rows } else { 0 };
-    (0..rows).map(move |row| {
-        let scale = match row {
-            0 => "100% │",
-            _ if row + 1 == rows => "  0% │",
-            _ => "     │",
-        };
-        let graph = graph::history_row(&percents, row, rows, context.theme);
-        [Span::styled(scale, context.theme.dim())].into_iter().chain(graph).collect()
+fn occupants(cpus: &CpuSet, figures: &Figures) -> Option<String> {
+    const MAX_NAMED: usize = 12;
+    if cpus.is_empty() || figures.intervals == 0 {
+        return None;
+    }
+    let occupants = figures.occupants(cpus);
+    let names = occupants.iter().take(MAX_NAMED).map(|occupant| {
+        let process = &occupant.figures.process;
+        format!("{} {} ({})", process.known_as(), process.id.pid, count(occupant.threads, "thread"))
+    });
+    Some(match metric::BUSY.value(&figures.usage_of(cpus)) {
+        _ if !occupants.is_empty() => Vec::from_iter(names).join(", "),
+        Some(..5.0) => "nothing".to_owned(),
+        _ => "interrupts, or threads that were not sampled".to_owned(),
     })
+}
+
+/// A graph of the load of some CPUs, with its title. Its scale ends at 25, 50 or 100%.
+pub fn history(name: &str, cpus: &CpuSet, rows: usize, context: ViewContext<'_>) -> Vec<Line<'static>> {
+    let (intervals, cells) = context.graph_span();
+    let percents = context.trend.of(cpus, intervals);
+    let peak = percents.iter().flatten().copied().fold(0.0, f64::max);
+    let top = [25.0, 50.0].into_iter().find(|&top| peak <= top).unwrap_or(100.0);
+    let percents = Vec::from_iter(percents.into_iter().flat_map(|percent| std::iter::repeat_n(percent, cells)));
+    // The interval is rounded as in the header, so that the title does not change with each sample.
+    let interval = context.figures.interval_seconds().map(|seconds| ((seconds * 10.0).round() / 10.0).max(0.05));
+    let span = interval.map(|seconds| format!("the last {:.0} s", seconds * intervals as f64));
+    let graph = graph::history(&percents, top, &format!("{top}%"), rows - 1, context.theme);
+    [context.rule([Some(format!("Busy% of {name}")), span])].into_iter().chain(graph).collect()
+}
+
+/// Fills `height` rows: with `lines`, and if they leave enough room, with a graph of the dies that hold `cpus`.
+pub fn above_history(
+    lines: Vec<Line<'static>>,
+    height: usize,
+    cpus: &CpuSet,
+    context: ViewContext<'_>,
+) -> Vec<Line<'static>> {
+    const MIN_ROWS: usize = 6;
+    const MAX_ROWS: usize = 24;
+    let (topology, rows) = (context.figures.topology(), height.saturating_sub(lines.len() + 1).min(MAX_ROWS));
+    if rows < MIN_ROWS || context.figures.sample.time.is_none() {
+        return widgets::padded(lines, height);
+    }
+    let cpus = if cpus.is_empty() {
+        topology.online().clone()
+    } else {
+        cpus | &topology.widened_to(topology.die_level(), cpus)
+    };
+    let name = if topology.online().is_subset(&cpus) {
+        Part::Machine.to_string()
+    } else {
+        format!("{}, where the selection runs", topology.describe(&cpus))
+    };
+    [widgets::padded(lines, height - rows), history(&name, &cpus, rows, context)].concat()
 }

@@ -3,12 +3,9 @@
 use ratatui::text::{Line, Span};
 
 use super::{ViewContext, panel};
-use crate::model::{LoadHistory, metric};
-use crate::text::{Align, fit};
+use crate::model::metric;
 use crate::topology::{Level, Part};
 use crate::tui::widgets::{self, graph};
-
-const SCALE_WIDTH: usize = 7;
 
 /// Without a source it is one line with the way out. A recording without traffic gets nothing.
 pub fn lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -18,16 +15,15 @@ pub fn lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
         let line = panel::missing_source(&[("DRAM traffic", source)], context);
         return Vec::from_iter(line.filter(|_| context.is_live || source.reason.is_some()));
     }
-    let rows = (context.area.height / 8).clamp(2, 6);
+    let rows = (context.area.height.saturating_sub(16) / 3).clamp(2, 12);
     figures.topology().parts(Level::Socket).flat_map(|socket| of_socket(socket, rows, context)).collect()
 }
 
 fn of_socket(socket: Part, rows: usize, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let ViewContext { figures, theme, area, .. } = context;
     let usage = figures.usage(socket);
-    let width = area.width.saturating_sub(SCALE_WIDTH);
-    let cells = width.div_ceil(LoadHistory::LENGTH).max(1);
-    let rates = context.trend.dram_of(figures.topology().cpus_of(socket), width / cells);
+    let (intervals, cells) = context.graph_span();
+    let rates = context.trend.dram_of(figures.topology().cpus_of(socket), intervals);
     // Without a peak, the highest rate reaches half of the height, so that it does not look saturated.
     let top =
         usage.dram_peak.map_or_else(|| 2.0 * rates.iter().flatten().copied().fold(5e8, f64::max), |peak| peak.value);
@@ -39,14 +35,5 @@ fn of_socket(socket: Part, rows: usize, context: ViewContext<'_>) -> Vec<Line<'s
     let mut title = Line::from(Span::styled(format!("{socket}, GB/s  "), theme.accent()));
     let values = shown.iter().map(|column| (column.metric.heading, column.format(usage)));
     title.extend(widgets::facts(values, area.width.saturating_sub(title.width()), theme));
-    let row = |row| {
-        let scale = match row {
-            0 => format!("{:.0} │", top / 1e9),
-            _ if row + 1 == rows => "0 │".to_owned(),
-            _ => "│".to_owned(),
-        };
-        let scale = Span::styled(fit(&scale, SCALE_WIDTH, Align::Right), theme.dim());
-        [scale].into_iter().chain(graph::history_row(&percents, row, rows, theme)).collect()
-    };
-    [title].into_iter().chain((0..rows).map(row)).collect()
+    [title].into_iter().chain(graph::history(&percents, 100.0, &format!("{:.0}", top / 1e9), rows, theme)).collect()
 }

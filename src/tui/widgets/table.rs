@@ -12,6 +12,7 @@ pub struct Column<K> {
     pub key: K,
     pub width: usize,
     heading: String,
+    help: &'static str,
     align: Align,
     /// The width that it grows to if there is room.
     widest: usize,
@@ -24,7 +25,16 @@ pub struct Column<K> {
 impl<K> Column<K> {
     pub fn left(key: K, heading: &str, width: usize) -> Self {
         let width = width.max(heading.width());
-        Self { key, heading: heading.to_owned(), width, align: Align::Left, widest: width, rank: 0, indent: 0 }
+        Self {
+            key,
+            heading: heading.to_owned(),
+            help: "",
+            width,
+            align: Align::Left,
+            widest: width,
+            rank: 0,
+            indent: 0,
+        }
     }
 
     pub fn right(key: K, heading: &str, width: usize) -> Self {
@@ -43,6 +53,27 @@ impl<K> Column<K> {
     pub fn rank(self, rank: u8) -> Self {
         Self { rank, ..self }
     }
+
+    /// What `?` says about it.
+    pub fn help(self, help: &'static str) -> Self {
+        Self { help, ..self }
+    }
+
+    pub fn heading(&self) -> &str {
+        self.heading.trim()
+    }
+}
+
+/// The heading and the whole text of each of a row's cells, also of those that no screen has room for.
+pub fn in_full<K>(columns: Vec<Column<K>>, cell: impl Fn(&Column<K>) -> Vec<Span<'static>>) -> Vec<(String, String)> {
+    const UNLIMITED: usize = 1 << 16;
+    let headed = columns.into_iter().filter(|column| !column.heading().is_empty());
+    let entries = headed.map(|column| {
+        let column = Column { width: UNLIMITED, ..column };
+        let text = Line::from(cell(&column)).to_string();
+        (column.heading().to_owned(), text.trim_start_matches([' ', '▸', '▾']).to_owned())
+    });
+    entries.filter(|(_, text)| !text.is_empty()).collect()
 }
 
 /// The column that rows are sorted by.
@@ -79,6 +110,14 @@ impl<K: PartialEq> Table<K> {
 
     pub fn has(&self, key: &K) -> bool {
         self.columns.iter().any(|column| column.key == *key)
+    }
+
+    /// The heading and the help of each column that has any.
+    pub fn explanations(&self) -> Vec<(String, String)> {
+        let label =
+            |column: &Column<K>| if column.heading().is_empty() { "(bar)" } else { column.heading() }.to_owned();
+        let explained = self.columns.iter().filter(|column| !column.help.is_empty());
+        explained.map(|column| (label(column), column.help.to_owned())).collect()
     }
 
     pub fn key_at(&self, x: usize) -> Option<&K> {

@@ -1,6 +1,6 @@
 //! Recordings. Checksums and compression would stop nearly every mutation at the door, so an input that does not
 //! start like a file is an *open* recording: headers and payloads in the plain, which are sealed here. The layout is
-//! that of `docs/recording.md`, and shares no code with the product.
+//! that of `docs/dev/recording-format.md`, and shares no code with the product.
 
 use std::io::{Seek, Write};
 use std::sync::Arc;

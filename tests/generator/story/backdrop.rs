@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use epyctop::internals::ids::{CpuSet, IrqId};
 use epyctop::internals::sample::{
-    Allocations, Device, Interrupts, Irq, IrqCounts, MemoryActivity, Pressure, Sample, System, VmEvent,
+    Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, MemoryActivity, Pressure, Sample, System, VmEvent,
 };
 use epyctop::internals::topology::{Level, Topology};
 
@@ -77,10 +77,12 @@ pub fn system(setting: &Sample, second: u64) -> System {
     };
     let (lines, fired) = lines(&setting.topology, second).into_iter().map(count).unzip();
     let counts = IrqCounts { read_ns: second * NANOS, fired, irqbalance_runs: false };
+    let load = setting.topology.online().len() as u32 * 16;
     System {
         activity: Some(Arc::new(activity)),
         interrupts: Some(Interrupts { lines: Arc::new(lines), counts }),
         knows_guests: true,
+        load: Some(HostLoad { uptime_seconds: 41 * 86_400 + second, hundredths: [load; 3] }),
         ..setting.system.clone()
     }
 }

@@ -18,8 +18,6 @@ const BLOCK_GAP: usize = 2;
 pub struct MapStyle {
     /// Includes the gap to the next cell. Only cells of three or more columns have one.
     pub cell_width: usize,
-    /// Each thread has a row to itself, not half of one.
-    pub split: bool,
     /// A block has a title above it, not a number beside it.
     pub titled: bool,
     /// Each block has a row below it, for marks and spacing.
@@ -63,33 +61,28 @@ type ThreadPair = (CpuId, Option<CpuId>);
 type SocketSection = (Part, Vec<(Part, Vec<ThreadPair>)>);
 
 impl MapLayout {
-    pub fn choose(topology: &Topology, area: ViewSize, has_half_blocks: bool) -> Self {
+    pub fn choose(topology: &Topology, area: ViewSize) -> Self {
         let sections = sections(topology);
-        let arrange = |(cell_width, split, titled, spaced): (usize, bool, bool, bool)| {
-            Self::arrange(
-                &sections,
-                MapStyle { cell_width, split: split || !has_half_blocks, titled, spaced },
-                area.width,
-            )
+        let arrange = |(cell_width, titled, spaced)| {
+            Self::arrange(&sections, MapStyle { cell_width, titled, spaced }, area.width)
         };
         let candidates = [
-            (5, true, true, true),
-            (3, true, true, true),
-            (2, true, true, true),
-            (3, false, true, true),
-            (2, false, true, true),
-            (2, false, false, true),
-            (1, false, true, true),
-            (1, false, false, true),
+            (5, true, true),
+            (3, true, true),
+            (2, true, true),
+            (3, false, true),
+            (2, false, true),
+            (1, false, true),
+            (2, false, false),
         ];
         let fitting = candidates.into_iter().map(arrange).find(|layout| layout.height <= area.height);
-        fitting.unwrap_or_else(|| arrange((1, false, false, false)))
+        fitting.unwrap_or_else(|| arrange((1, false, false)))
     }
 
     fn arrange(sections: &[SocketSection], style: MapStyle, width: usize) -> Self {
         let all_blocks = || sections.iter().flat_map(|(_, blocks)| blocks);
         let has_smt = all_blocks().flat_map(|(_, cores)| cores).any(|(_, lower)| lower.is_some());
-        let cell_height = if style.split && has_smt { 2 } else { 1 };
+        let cell_height = if has_smt { 2 } else { 1 };
         let (lead, trail) = if style.titled { (0, 0) } else { (NUMBER_WIDTH, FIGURE_WIDTH) };
         // A CCX that is wider than the screen is split into several blocks.
         let widest = all_blocks().map(|(_, cores)| cores.len()).max().unwrap_or(1);

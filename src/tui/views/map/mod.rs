@@ -1,4 +1,4 @@
-//! The Map tab: every CPU at once, a block for each CCX and a cell for each core.
+//! The Map tab: every CPU at once, a block for each CCX, a column for each core and a row for each thread.
 
 mod layout;
 mod paint;
@@ -10,7 +10,7 @@ use self::layout::MapLayout;
 use self::paint::{MapPainter, ProcessMarks, usage_for};
 use self::workloads::WorkloadColours;
 use super::outline::OutlineItem;
-use super::{View, ViewContext, panel};
+use super::{View, ViewContext, entries, panel};
 use crate::collect::DataKind;
 use crate::ids::{CpuId, CpuSet};
 use crate::model::{MetricColumn, metric};
@@ -18,7 +18,7 @@ use crate::text::shorten;
 use crate::topology::{Level, Part};
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::motion::Motion;
-use crate::tui::widgets::{self, ListScroll, ViewSize};
+use crate::tui::widgets::{ListScroll, ViewSize};
 
 /// The legend, and a line on the selected core.
 const FOOTER_ROWS: usize = 2;
@@ -44,7 +44,7 @@ fn page_rows(area: ViewSize) -> usize {
 
 fn layout(context: ViewContext<'_>) -> MapLayout {
     let area = ViewSize { height: page_rows(context.area), ..context.area };
-    MapLayout::choose(context.figures.topology(), area, context.theme.has_half_blocks())
+    MapLayout::choose(context.figures.topology(), area)
 }
 
 impl MapView {
@@ -76,6 +76,11 @@ impl MapView {
             [(metric::BUSY, false)].into_iter().chain(by_metric(basic)).chain(by_workload).chain(by_metric(others));
         let next = all.skip_while(|&colouring| colouring != (self.metric, self.is_by_workload)).nth(1);
         (self.metric, self.is_by_workload) = next.unwrap_or((metric::BUSY, false));
+    }
+
+    /// The selected core, or the CPU where the machine reports no cores.
+    fn core(&self, context: ViewContext<'_>) -> Option<Part> {
+        self.selected.map(|cpu| context.figures.topology().containing(cpu, Level::Core).unwrap_or(Part::Cpu(cpu)))
     }
 
     fn step(&mut self, motion: Motion, layout: &MapLayout) {
@@ -199,20 +204,34 @@ impl View for MapView {
         }
         let rows = painter.paint(layout.index_of(self.selected), &marks);
         let height = context.area.height.saturating_sub(footer.len()).max(1);
-        let mut lines = widgets::padded(self.scroll.visible(&rows, height).to_vec(), height);
+        let mut lines =
+            panel::above_history(self.scroll.visible(&rows, height).to_vec(), height, &CpuSet::default(), context);
         lines.extend(footer);
         lines
     }
 
+    fn explanations(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        entries([
+            ("Block", "The cores that share an L3, with the number and the mean of that part"),
+            ("Cell", "One CPU. The two threads of a core are above each other."),
+            (&self.metric.heading(context.figures.host()), self.metric.metric.help),
+            ("· to ▇", "From the lowest value to the highest; the line below the Map has the scale"),
+            ("×", "An offline CPU"),
+            ("▲ ▔, or * +", "Where the selection of tab 3 runs, and where it may run"),
+        ])
+    }
+
+    fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        self.core(context).map_or_else(Vec::new, |core| panel::details(OutlineItem::Part(core), context.figures))
+    }
+
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
         let layout = layout(context);
-        let key = (!layout.style.titled).then(|| "a block per CCX, a cell per core".to_owned());
+        let key = (!layout.style.titled).then(|| "a column for each core".to_owned());
         self.scroll.position(layout.height, page_rows(context.area)).or(key)
     }
 
     fn cpus(&self, context: ViewContext<'_>) -> CpuSet {
-        let topology = context.figures.topology();
-        let core = self.selected.map(|cpu| topology.containing(cpu, Level::Core).unwrap_or(Part::Cpu(cpu)));
-        core.map(|core| topology.cpus_of(core).clone()).unwrap_or_default()
+        self.core(context).map(|core| context.figures.topology().cpus_of(core).clone()).unwrap_or_default()
     }
 }

@@ -12,7 +12,7 @@ use crate::topology::{Level, Part};
 use crate::tui::theme::{ColourDepth, HeatLevel};
 use crate::tui::views::ViewContext;
 
-const RAMP: [&str; 6] = ["·", "▂", "▃", "▅", "▆", "█"];
+const RAMP: [&str; 6] = ["·", "▂", "▃", "▅", "▆", "▇"];
 const OFFLINE: &str = "×";
 const UNKNOWN: &str = "–";
 const MAY_RUN: &str = "▔";
@@ -64,19 +64,15 @@ impl<'a> MapPainter<'a> {
         let (lowest, highest) = self.range;
         let mut spans = vec![Span::styled(format!("{} ", self.metric.heading(figures.host())), theme.bold())];
         for (step, start) in HeatLevel::STEPS.into_iter().enumerate() {
-            let swatch = if self.layout.style.split || step == 0 { self.glyph(HeatLevel(step)) } else { "█" };
-            spans.push(Span::styled(swatch, theme.heat(HeatLevel(step))));
-            spans.push(Span::styled(format!("{:.0} ", lowest + start / 100.0 * (highest - lowest)), theme.dim()));
+            spans.push(Span::styled(RAMP[step], theme.heat(HeatLevel(step))));
+            spans.push(Span::styled(format!(" {:.0} ", lowest + start / 100.0 * (highest - lowest)), theme.dim()));
         }
         spans
     }
 
     pub fn mark_legend(&self, marks: &ProcessMarks) -> String {
-        match (self.layout.style.spaced, marks.allowed.is_empty()) {
-            (true, true) => format!("{RUNS} runs"),
-            (true, false) => format!("{RUNS} runs {MAY_RUN} allowed"),
-            (false, _) => "* runs".to_owned(),
-        }
+        let (runs, may_run) = if self.layout.style.spaced { (RUNS, MAY_RUN) } else { ("*", "+") };
+        if marks.allowed.is_empty() { format!("{runs} runs") } else { format!("{runs} runs {may_run} allowed") }
     }
 
     /// Draws all rows. Each row must be filled from left to right.
@@ -127,10 +123,17 @@ impl<'a> MapPainter<'a> {
         shown.retain(|metric| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(metric));
         let values = shown.iter().map(|metric| (metric.heading(figures.host()), metric.format(figures.usage(part))));
         // Explains the unlabelled numbers beside compact blocks.
-        let ccxs = figures.topology().numbers_of(Level::Ccx, figures.topology().cpus_of(part));
-        let ccxs = (!self.layout.style.titled && !ccxs.is_empty()).then(|| ("CCX".to_owned(), ccxs.to_string()));
-        let facts =
-            ccxs.into_iter().chain((!nodes.is_empty()).then(|| ("Node".to_owned(), nodes.to_string()))).chain(values);
+        let level = self.layout.blocks.first().map(|block| block.part.level()).filter(|&level| level > Level::Socket);
+        let numbers = level.filter(|_| !self.layout.style.titled).map(|level| {
+            (
+                level.title().to_owned(),
+                figures.topology().numbers_of(level, figures.topology().cpus_of(part)).to_string(),
+            )
+        });
+        let facts = numbers
+            .into_iter()
+            .chain((!nodes.is_empty()).then(|| ("Node".to_owned(), nodes.to_string())))
+            .chain(values);
         let facts = crate::tui::widgets::facts(facts, area.width.saturating_sub(10), theme);
         self.rows[y].extend(facts);
     }
@@ -140,20 +143,27 @@ impl<'a> MapPainter<'a> {
         let topology = figures.topology();
         if self.layout.style.titled {
             let parent = topology.lineage(block.part).nth(1).filter(|parent| parent.level() == Level::Ccd);
-            let title = parent.map_or_else(|| topology.row_label(block.part), |ccd| format!("{ccd} › {}", block.part));
+            let title = parent.map_or_else(|| block.part.to_string(), |ccd| format!("{ccd} › {}", block.part));
             self.put(block.x, block.y, Span::styled(title, theme.dim()));
             self.put(0, block.y, format!(" {}", self.figure(block.part)).into());
         } else {
-            let is_marked = !self.layout.style.spaced && topology.cpus_of(block.part).intersects(&marks.running);
+            let is_within = |cpus: &CpuSet| !self.layout.style.spaced && topology.cpus_of(block.part).intersects(cpus);
+            let mark = if is_within(&marks.running) {
+                '*'
+            } else if is_within(&marks.allowed) {
+                '+'
+            } else {
+                ' '
+            };
             let number =
                 if block.part.level() > Level::Socket { block.part.number().to_string() } else { String::new() };
-            let label = fit(&format!("{number}{}", if is_marked { '*' } else { ' ' }), NUMBER_WIDTH, Align::Right);
-            self.put(block.x, block.y, Span::styled(label, if is_marked { theme.accent() } else { theme.dim() }));
+            let label = fit(&format!("{number}{mark}"), NUMBER_WIDTH, Align::Right);
+            self.put(block.x, block.y, Span::styled(label, if mark == ' ' { theme.dim() } else { theme.accent() }));
+            // Without a blank row between blocks, this shows which block the second threads belong to.
+            if !self.layout.style.spaced && self.layout.cell_height > 1 {
+                self.put(block.x, block.y + 1, Span::styled(fit("└ ", NUMBER_WIDTH, Align::Right), theme.dim()));
+            }
         }
-    }
-
-    fn glyph(&self, heat: HeatLevel) -> &'static str {
-        if self.layout.style.split || heat.0 > 0 { RAMP[heat.0] } else { "░" }
     }
 
     /// A CPU's value and heat level, or the glyph to draw if it has none.
@@ -168,21 +178,14 @@ impl<'a> MapPainter<'a> {
     fn cell(&mut self, cell: CoreCell, is_selected: bool, marks: &ProcessMarks) {
         let (style, theme) = (self.layout.style, self.context.theme);
         let width = if style.cell_width > 2 { style.cell_width - 1 } else { style.cell_width };
-        let of_workload = |cpus: &[CpuId], colours: &WorkloadColours| {
-            let is_online = cpus.iter().any(|&cpu| self.context.figures.topology().online().contains(cpu));
-            let (glyph, style) = colours
-                .mark(cpus.iter().copied(), theme)
-                .unwrap_or((if is_online { RAMP[0] } else { OFFLINE }, theme.dim()));
+        let of_workload = |cpu: CpuId, colours: &WorkloadColours| {
+            let unused = if self.context.figures.topology().online().contains(cpu) { RAMP[0] } else { OFFLINE };
+            let (glyph, style) = colours.mark(cpu, theme).unwrap_or((unused, theme.dim()));
             Span::styled(glyph.repeat(width), style)
         };
-        let mut spans: Vec<Span<'static>> = match style.split {
-            _ if let Some(colours) = &self.workloads => Vec::from_iter(cell.cpus())
-                .chunks(if style.split { 1 } else { 2 })
-                .map(|cpus| of_workload(cpus, colours))
-                .collect(),
-            true => cell.cpus().map(|cpu| self.thread(cpu, width)).collect(),
-            false => vec![self.core(cell, width)],
-        };
+        let draw =
+            |cpu| self.workloads.as_ref().map_or_else(|| self.thread(cpu, width), |colours| of_workload(cpu, colours));
+        let mut spans = Vec::from_iter(cell.cpus().map(draw));
         if is_selected && !style.spaced {
             spans.iter_mut().for_each(|span| span.style = theme.selected());
         }
@@ -220,24 +223,7 @@ impl<'a> MapPainter<'a> {
                 };
                 Span::styled(format!("{:<width$}", format!("{value:3.0}")), style)
             }
-            Ok((_, heat)) => Span::styled(self.glyph(heat).repeat(width), theme.heat(heat)),
+            Ok((_, heat)) => Span::styled(RAMP[heat.0].repeat(width), theme.heat(heat)),
         }
-    }
-
-    /// Draws two threads in one character. The busier one is the foreground, and an idle one stays blank.
-    fn core(&self, cell: CoreCell, width: usize) -> Span<'static> {
-        let theme = self.context.theme;
-        let heat = |cpu| self.reading(cpu).map(|(_, heat)| heat);
-        let (upper, lower) = match (heat(cell.upper), heat(cell.lower.unwrap_or(cell.upper))) {
-            (Err(glyph), Err(_)) => return Span::styled(glyph.repeat(width), theme.dim()),
-            (upper, lower) => (upper.unwrap_or(HeatLevel(0)), lower.unwrap_or(HeatLevel(0))),
-        };
-        let (glyph, drawn, behind) = match upper.cmp(&lower) {
-            std::cmp::Ordering::Equal => (if upper.0 == 0 { self.glyph(upper) } else { "█" }, upper, HeatLevel(0)),
-            std::cmp::Ordering::Greater => ("▀", upper, lower),
-            std::cmp::Ordering::Less => ("▄", lower, upper),
-        };
-        let background = if behind.0 == 0 { Color::Reset } else { theme.heat_colour(behind) };
-        Span::styled(glyph.repeat(width), theme.heat(drawn).bg(background))
     }
 }

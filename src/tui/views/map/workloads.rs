@@ -47,9 +47,9 @@ impl WorkloadColours {
         Self { owners, names: lettered.into_iter().map(WorkloadFigures::label).collect() }
     }
 
-    /// The letter and the colour of the workload on the first of these CPUs that has one.
-    pub fn mark(&self, mut cpus: impl Iterator<Item = CpuId>, theme: Theme) -> Option<(&'static str, Style)> {
-        let owner = cpus.find_map(|cpu| self.owners.get(&cpu))?;
+    /// The letter and the colour of the workload on a CPU.
+    pub fn mark(&self, cpu: CpuId, theme: Theme) -> Option<(&'static str, Style)> {
+        let owner = self.owners.get(&cpu)?;
         Some(owner.map_or((OTHERS, theme.plain()), |index| (LETTERS[index], theme.category(index))))
     }
 

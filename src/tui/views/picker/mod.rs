@@ -75,10 +75,12 @@ impl CpuPicker {
             Column::left(PickerColumn::Name, "", Outline::label_width(topology)),
             Column::left(PickerColumn::Cpus, "CPUs", tree::cpus_width(topology)).up_to(22).rank(3),
             Column::left(PickerColumn::Node, "Node", if topology.nodes().len() > 10 { 5 } else { 4 }).rank(4),
-            Column::right(PickerColumn::Busy, "Busy%", 5).rank(1),
+            Column::right(PickerColumn::Busy, "Busy%", 5).rank(1).help(metric::BUSY.metric.help),
             Column::left(PickerColumn::Bar, "", 7).up_to(20).rank(5),
-            Column::right(PickerColumn::Threads, "Threads", 7).rank(6),
-            Column::right(PickerColumn::Pages, "Pages", 6).rank(2),
+            Column::right(PickerColumn::Threads, "Threads", 7).rank(6).help("How many of the threads to pin ran there"),
+            Column::right(PickerColumn::Pages, "Pages", 6)
+                .rank(2)
+                .help("The share of their own pages that is near to these CPUs"),
         ];
         columns.retain(|column| {
             self.target.request().is_some() || !matches!(column.key, PickerColumn::Threads | PickerColumn::Pages)
@@ -104,11 +106,11 @@ impl CpuPicker {
             PickerColumn::Box if cpus.is_subset(self.target.cpus()) => styled("[x]", theme.accent()),
             PickerColumn::Box if cpus.intersects(self.target.cpus()) => styled("[-]", theme.accent()),
             PickerColumn::Box => styled("[ ]", theme.dim()),
-            PickerColumn::Name => styled(row.lead() + &row.item.label(topology), theme.selected_if(is_selected)),
+            PickerColumn::Name => styled(row.lead() + &row.item.label(), theme.selected_if(is_selected)),
             PickerColumn::Cpus => styled(shorten_list(&row.item.cpu_list(topology), column.width), theme.dim()),
             PickerColumn::Node => styled(row.item.node_list(topology, column.width), theme.dim()),
             PickerColumn::Busy => text(if cpus.is_empty() { String::new() } else { percent(busy, 1) }),
-            PickerColumn::Bar => vec![graph::load_bar(busy, column.width, theme)],
+            PickerColumn::Bar => graph::load_bar(busy, column.width, theme),
             PickerColumn::Threads => {
                 let here = pinned.thread_cpus.iter().filter(|&&cpu| cpus.contains(cpu)).count();
                 styled(if here == 0 { String::new() } else { here.to_string() }, theme.accent())
@@ -188,6 +190,10 @@ impl View for CpuPicker {
         let mut lines = widgets::padded([table.header(None, context.theme)].into_iter().chain(rows), 1 + page);
         lines.extend(preview::lines(&self.target, context));
         lines
+    }
+
+    fn explanations(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        self.table(context).explanations()
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {

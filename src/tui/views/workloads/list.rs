@@ -11,7 +11,7 @@ use crate::tui::keys::Action;
 use crate::tui::motion::Motion;
 use crate::tui::views::ViewContext;
 use crate::tui::widgets::ListScroll;
-use crate::tui::widgets::table::{Column, SortOrder, Table, shorten_list, styled};
+use crate::tui::widgets::table::{Column, SortOrder, Table, in_full, shorten_list, styled};
 
 /// Below this, Local% is shown as a warning.
 const MOSTLY_REMOTE_PCT: f64 = 50.0;
@@ -79,8 +79,23 @@ impl WorkloadList {
         (self.selected, self.is_provisional) = (Some(row), false);
     }
 
-    fn table(&self, context: ViewContext<'_>) -> Table<ListColumn> {
-        row::table(self.is_flat, context.figures, context.area.width)
+    pub fn table(&self, context: ViewContext<'_>) -> Table<ListColumn> {
+        Table::fit(row::columns(self.is_flat, context.figures, context.area.width), context.area.width)
+    }
+
+    /// The columns on the screen that it can be sorted by, each with whether it is.
+    pub fn sort_choices(&self, context: ViewContext<'_>) -> Vec<(bool, Column<ListColumn>)> {
+        let sortable = self.table(context).columns.into_iter().filter(|column| SORTABLE.contains(&column.key));
+        sortable.map(|column| (self.order.key == column.key, column)).collect()
+    }
+
+    pub fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        let Some(row) = self.current(context) else { return Vec::new() };
+        let columns = row::columns(self.is_flat, context.figures, context.area.width);
+        let mut entries = in_full(columns, |column| self.cell(column, row, true, context));
+        entries.extend(row.cgroup().map(|path| ("Cgroup".to_owned(), path.to_string())));
+        entries.extend(row.main().process.why_no_pages().map(|reason| ("No pages".to_owned(), reason.to_string())));
+        entries
     }
 
     fn sorted<'a>(&self, rows: impl Iterator<Item = ListRow<'a>>, figures: &Figures) -> Vec<ListRow<'a>> {
@@ -201,10 +216,11 @@ impl WorkloadList {
                     self.order = Self::default().order;
                 }
             }
-            Action::Sort => {
-                let table = self.table(context);
-                let mut later = SORTABLE.into_iter().skip_while(|&key| key != self.order.key).skip(1);
-                self.sort_by(later.find(|key| table.has(key)).unwrap_or(ListColumn::Cpu), context);
+            Action::SortBy(index) => self.sort_by(self.sort_choices(context).get(index)?.1.key, context),
+            Action::SortByCpu | Action::SortByMemory => {
+                let key = if action == Action::SortByCpu { ListColumn::Cpu } else { ListColumn::Memory };
+                self.order = SortOrder { key, descending: true };
+                self.step(Motion::First, context, 0);
             }
             Action::Reverse => self.sort_by(self.order.key, context),
             Action::Back => self.filter.clear(),

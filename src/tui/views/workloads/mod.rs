@@ -13,13 +13,12 @@ use self::list::WorkloadList;
 pub use self::list::best_match;
 use self::row::{ListRow, RowId};
 use self::threads::ThreadList;
-use super::{View, ViewContext, WorkloadSelection, missing_process};
+use super::{View, ViewContext, WorkloadSelection, entries, missing_process, panel};
 use crate::change::PinRequest;
 use crate::ids::{Pid, ProcessId};
 use crate::model::ProcessFigures;
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::motion::Motion;
-use crate::tui::widgets;
 
 #[derive(Default)]
 pub struct WorkloadView {
@@ -62,7 +61,6 @@ impl WorkloadView {
         listed.into_iter().flat_map(ListRow::pids_to_read).collect()
     }
 
-    /// The process whose threads are listed.
     /// The processes whose fills are counted: the busiest of the selection, while that is switched on.
     pub fn counted_pids(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
         const MAX_PROCESSES: usize = 256;
@@ -88,8 +86,8 @@ impl View for WorkloadView {
             (_, Action::CountFills) => self.counts_fills ^= true,
             (Some(_), Action::Back | Action::Move(Motion::Left)) => self.threads = None,
             (Some((_, threads)), Action::Move(motion)) => threads.step(motion, subject, context, page_rows(context)),
-            (Some(_), _) => {}
-            (None, _) => {
+            (Some(_), _) if !matches!(action, Action::SortByCpu | Action::SortByMemory) => {}
+            _ => {
                 self.threads = self.list.act(action, context, page_rows(context)).map(|id| (id, ThreadList::default()))
             }
         }
@@ -132,12 +130,39 @@ impl View for WorkloadView {
             Some(((_, threads), subject)) => threads.lines(subject, context, page),
             None => self.list.lines(context, page),
         };
-        let mut lines = widgets::padded(rows, 1 + page);
-        match self.list.current(context) {
+        let current = self.list.current(context);
+        let runs_on = current.map(|row| row.process.map_or_else(|| row.workload.runs_on(), ProcessFigures::runs_on));
+        let mut lines = panel::above_history(rows, 1 + page, &runs_on.unwrap_or_default(), context);
+        match current {
             Some(row) => lines.extend(placement::lines(row, self.counts_fills, context)),
             None => lines.extend(self.chosen.map(|chosen| missing_process(chosen.process, context))),
         }
         lines
+    }
+
+    fn explanations(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        let columns = if self.threads.is_some() {
+            threads::table(context).explanations()
+        } else {
+            self.list.table(context).explanations()
+        };
+        let below = entries([
+            ("Runs here", "Below the list: the share of the selection's CPU time on each node"),
+            ("Pages", "The share of its own memory on each node. The two bars should look alike."),
+        ]);
+        [columns, below].concat()
+    }
+
+    fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        self.list.details(context)
+    }
+
+    fn sort_choices(&self, context: ViewContext<'_>) -> Vec<(String, bool)> {
+        self.list
+            .sort_choices(context)
+            .iter()
+            .map(|(is_used, column)| (column.heading().to_owned(), *is_used))
+            .collect()
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {

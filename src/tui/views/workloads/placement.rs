@@ -186,9 +186,9 @@ fn row(
     table.row(theme.plain(), |column| match column.key {
         PlacementColumn::Node => text(label),
         PlacementColumn::Runs => with_sign(Some(share.runs_pct)),
-        PlacementColumn::RunsBar => styled(graph::bar(share.runs_pct, column.width), theme.accent()),
+        PlacementColumn::RunsBar => graph::bar(Some(share.runs_pct), column.width, theme.accent(), theme),
         PlacementColumn::Own => with_sign(share.own_pct),
-        PlacementColumn::OwnBar => styled(graph::bar(share.own_pct.unwrap_or(0.0), column.width), theme.memory()),
+        PlacementColumn::OwnBar => graph::bar(share.own_pct, column.width, theme.memory(), theme),
         PlacementColumn::Total => bytes(share.pages.total()),
         PlacementColumn::Category(index) => bytes([huge, heap, stack, private][index]),
         PlacementColumn::Shared => bytes(share.pages.shared),

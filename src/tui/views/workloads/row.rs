@@ -6,7 +6,7 @@ use crate::ids::{Pid, ProcessId};
 use crate::model::{
     Figure, Figures, ProcessFigures, WorkloadFigures, WorkloadKey, summary, workload_summary as phrase,
 };
-use crate::text::{or_absent, percent, size};
+use crate::text::{Text, or_absent, percent, size};
 use crate::topology::Level;
 use crate::tui::widgets::table::{Column, Table};
 
@@ -44,45 +44,65 @@ pub struct ListRow<'a> {
     pub process: Option<&'a ProcessFigures>,
 }
 
-/// The columns of the tree of workloads, or of the flat list of processes. One that no row could fill is left out.
-pub fn table(is_flat: bool, figures: &Figures, width: usize) -> Table<ListColumn> {
+/// The columns of the tree of workloads, or of the flat list of processes. One that would say nothing is left out.
+pub fn columns(is_flat: bool, figures: &Figures, width: usize) -> Vec<Column<ListColumn>> {
     use ListColumn::*;
+    let cpu = Column::right(Cpu, "CPU%", 7).help("CPU time, where 100 is one CPU");
+    let local = Column::right(Local, "Local%", 6)
+        .rank(2)
+        .help("How much of its memory is on the nodes where it runs. Low is slow.");
+    let allowed = |width| Column::left(Allowed, "Allowed", width).help("The CPUs that it may use");
+    let command = Column::left(Command, "Command", 24).up_to(width).help("Its command line");
+    let by_node =
+        |heading| Column::left(Pages, heading, 24).up_to(32).help("Its memory on each node, the largest first");
     let mut columns = match is_flat {
         true => vec![
-            Column::right(Pid, "PID", 7),
-            Column::left(User, "User", 8).up_to(12).rank(4),
-            Column::left(Name, "Name", 15).up_to(20),
-            Column::right(Cpu, "CPU%", 7),
-            Column::right(Memory, "Memory", 9).rank(3),
-            Column::right(Threads, "Thr", 4).rank(5),
-            Column::left(Allowed, "Allowed", 13).indented().up_to(23).rank(1),
-            Column::right(Local, "Local%", 6).rank(2),
-            Column::left(Pages, "Pages by node", 24).indented().up_to(32).rank(7),
-            Column::left(Workload, "Workload", 18).up_to(32).rank(8),
-            Column::left(Command, "Command", 24).up_to(width).rank(6),
+            Column::right(Pid, "PID", 7).help("The id of the process"),
+            Column::left(User, "User", 8).up_to(12).rank(4).help("Its owner"),
+            Column::left(Name, "Name", 15).up_to(20).help("Its name; Enter lists its threads"),
+            cpu,
+            Column::right(Memory, "Memory", 9).rank(3).help("Its resident memory"),
+            Column::right(Threads, "Thr", 4).rank(5).help("The number of its threads"),
+            allowed(13).indented().up_to(23).rank(1),
+            local,
+            by_node("Pages by node").indented().rank(7),
+            Column::left(Workload, "Workload", 18)
+                .up_to(32)
+                .rank(8)
+                .help("The service, container or job that it is in"),
+            command.rank(6),
         ],
         false => vec![
-            Column::left(Name, "  Workload", 28).up_to(36),
-            Column::right(Cpu, "CPU%", 7),
-            Column::right(Wait, "Wait%", 5).rank(6),
-            Column::right(Throttled, if width < 110 { "Throt%" } else { "Throttled%" }, 6).rank(5),
-            Column::right(Memory, "Memory", 9).rank(1),
-            Column::right(Shared, "Shared", 8).rank(4),
-            Column::right(Local, "Local%", 6).rank(2),
-            Column::left(RunsOn, "Runs on", 8).indented().up_to(14).rank(3),
-            Column::left(Sharers, "Shares an L3 with", 17).up_to(26).rank(7),
-            Column::left(Allowed, "Allowed", 10).up_to(18).rank(10),
-            Column::left(Pages, "Memory by node", 24).up_to(32).rank(9),
-            Column::left(Command, "Command", 24).up_to(width).rank(8),
+            Column::left(Name, "  Workload", 27)
+                .up_to(36)
+                .help("A service, container, pod, job, guest or lone process"),
+            cpu,
+            Column::right(Wait, "Wait%", 6).rank(6).help("Share of time in which some thread waited for a CPU"),
+            Column::right(Throttled, if width < 110 { "Throt%" } else { "Throttled%" }, 6)
+                .rank(5)
+                .help("Share of its CPU quota's periods in which it used the quota up"),
+            Column::right(Memory, "Memory", 9).rank(1).help("Its private and shared memory"),
+            Column::right(Shared, "Shared", 8).rank(4).help("Its shared memory and tmpfs files, each counted once"),
+            local,
+            Column::left(RunsOn, "Runs on", 8).indented().up_to(14).rank(3).help("Where its threads ran"),
+            Column::left(Sharers, "Shares an L3 with", 17)
+                .up_to(26)
+                .rank(7)
+                .help("The other workloads that were busy on its L3 caches"),
+            allowed(10).up_to(18).rank(10),
+            by_node("Memory by node").rank(9),
+            command.rank(8),
         ],
     };
     let system = &figures.sample.system;
     columns.retain(|column| match column.key {
         Throttled => system.workloads.as_ref().is_some_and(|workloads| !workloads.quotas.is_empty()),
         Command => system.commands.is_some(),
+        Local | Pages => figures.topology().nodes().len() > 1,
+        RunsOn | Sharers => figures.topology().count(Level::Ccx) != 1,
         _ => true,
     });
-    Table::fit(columns, width)
+    columns
 }
 
 impl<'a> ListRow<'a> {
@@ -141,13 +161,17 @@ impl<'a> ListRow<'a> {
             || process.is_some_and(|it| has(&it.name) || has(&it.user) || it.id.pid.to_string().starts_with(filter))
     }
 
+    pub fn cgroup(self) -> Option<&'a Text> {
+        let of_workload = self.workload.definition().and_then(|definition| definition.cgroup.as_ref());
+        of_workload.or_else(|| Some(&self.main().process.cgroup()?.path))
+    }
+
     /// Whether any text of the row or of its panel matches.
     pub fn shows(self, filter: &str, table: &Table<ListColumn>, figures: &Figures) -> bool {
         let in_panel = [ListColumn::Command, ListColumn::Allowed, ListColumn::Sharers];
         let cells =
             table.columns.iter().map(|column| column.key).chain(in_panel).map(|column| self.cell(column, figures));
-        let cgroup = self.workload.definition().and_then(|definition| definition.cgroup.as_ref());
-        let cgroup = cgroup.or_else(|| Some(&self.main().process.cgroup()?.path)).filter(|_| self.process.is_none());
+        let cgroup = self.cgroup().filter(|_| self.process.is_none());
         self.is_named(filter)
             || cells.chain(cgroup.map(ToString::to_string)).any(|text| text.to_lowercase().contains(filter))
     }

@@ -13,7 +13,7 @@ use crate::tui::widgets::ListScroll;
 use crate::tui::widgets::table::{Column, Table, shorten_list, text};
 
 #[derive(Clone, Copy, PartialEq)]
-enum ThreadColumn {
+pub enum ThreadColumn {
     Tid,
     Name,
     Load,
@@ -84,17 +84,21 @@ impl ThreadList {
     }
 }
 
-fn table(context: ViewContext<'_>) -> Table<ThreadColumn> {
+pub fn table(context: ViewContext<'_>) -> Table<ThreadColumn> {
     let group = context.figures.topology().die_level();
     let columns = vec![
-        Column::right(ThreadColumn::Tid, "TID", 7),
-        Column::left(ThreadColumn::Name, "Thread", 15).up_to(24),
-        Column::right(ThreadColumn::Load, "CPU%", 6),
-        Column::right(ThreadColumn::Wait, "Wait%", 6).rank(4),
-        Column::right(ThreadColumn::Cpu, "CPU", 5),
-        Column::right(ThreadColumn::Within(group), group.title(), 4).rank(2),
-        Column::right(ThreadColumn::Node, "Node", 5).rank(3),
-        Column::left(ThreadColumn::Allowed, "Allowed", 21).indented().up_to(context.area.width).rank(1),
+        Column::right(ThreadColumn::Tid, "TID", 7).help("The id of the thread"),
+        Column::left(ThreadColumn::Name, "Thread", 15).up_to(24).help("Its name"),
+        Column::right(ThreadColumn::Load, "CPU%", 6).help("Share of time in which it ran"),
+        Column::right(ThreadColumn::Wait, "Wait%", 6).rank(4).help("Share of time in which it waited for a CPU"),
+        Column::right(ThreadColumn::Cpu, "CPU", 5).help("The CPU that it last ran on"),
+        Column::right(ThreadColumn::Within(group), group.title(), 4).rank(2).help("Where that CPU is"),
+        Column::right(ThreadColumn::Node, "Node", 5).rank(3).help("The NUMA node of that CPU"),
+        Column::left(ThreadColumn::Allowed, "Allowed", 21)
+            .indented()
+            .up_to(context.area.width)
+            .rank(1)
+            .help("The CPUs that it may use"),
     ];
     Table::fit(columns, context.area.width)
 }
