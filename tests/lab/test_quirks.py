@@ -51,7 +51,7 @@ def test_an_ordinary_user_has_rdpru_with_or_without_its_flag(lab):
 def test_the_live_view(lab):
     for frame in range(1, 5):
         text = lab.text(f"frame-{frame}.txt")
-        figures = [float(word) for word in re.findall(r"[\d.]+", re.search(r"▾ Machine +0-15 +0-3(.*)", text)[1])]
+        figures = [float(word) for word in re.findall(r"[\d.]+", re.search(r"▾ Machine +0-3 ([^a-z\n]*)", text)[1])]
         assert figures[1] == approx(known_mhz(2), rel=0.07), "other CPUs, up to 2150 MHz, run the monitors"
         assert figures[-1] == approx(sum(lab.watts), rel=0.03), text
         assert bool(re.search(r"\b1\.(49|50|51)\b", text)) == ("IPC" in text) == lab.has_ipc, text

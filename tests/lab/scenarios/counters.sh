@@ -23,6 +23,9 @@ if (($#)); then
     "${limited[@]}" turbostat --quiet -i 0.1 -n 1 >/dev/null 2>&1 || echo "status $?" >turbostat-limited.txt
 fi
 open_screen "${limited[@]}" epyctop
-see 'Machine .* 250$'
+see 'Machine .* 250 '
+# The header has room for the source only on a wider screen.
+tmux resize-window -x 120
+see 'source: '
 screen >live.txt
 close_screen
