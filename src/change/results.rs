@@ -206,7 +206,8 @@ impl Migration {
 
     /// What moved, what is where now, and why anything stayed: a sentence each.
     pub fn sentences(&self) -> Vec<String> {
-        let mut sentences = vec![format!("moved {} to node {}", size(self.moved_bytes), self.nodes)];
+        let moved = if self.moved_bytes == 0 { "nothing".to_owned() } else { size(self.moved_bytes) };
+        let mut sentences = vec![format!("moved {moved} to node {}", self.nodes)];
         sentences.extend(
             self.stopped.iter().map(|reason| format!("the move stopped early: {}", reason.name_and_message().1)),
         );

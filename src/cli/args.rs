@@ -153,12 +153,16 @@ pub fn one_line(error: &clap::Error) -> String {
     let message = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ").replace(" tip:", ";");
     let hint = match error.kind() {
         ErrorKind::InvalidSubcommand if message.contains(['.', '/']) => "; open a file with --replay or --sysroot",
+        ErrorKind::UnknownArgument if message.contains("'--json'") => "; use --format json",
+        ErrorKind::UnknownArgument if message.contains("'-d'") => "; -i gives the seconds between samples",
+        ErrorKind::UnknownArgument if message.contains(".etop'") => "; open a recording with --replay",
         ErrorKind::UnknownArgument if !message.contains("'-") => {
             "; join pids by commas, and quote a selector with spaces"
         }
         _ => "",
     };
-    format!("{}{hint}; see epyctop --help", message.trim_start_matches("error: "))
+    let command = Args::intended_command().map(|name| name + " ").unwrap_or_default();
+    format!("{}{hint}; see epyctop {command}--help", message.trim_start_matches("error: "))
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub struct SamplingFlags {
     pub interval: Duration,
 
     /// Follow this process in full, with its threads and pages; may be repeated
-    #[arg(long, value_name = "PID", value_parser = values::pids)]
+    #[arg(short, long, value_name = "PID", value_parser = values::pids)]
     pid: Vec<values::PidList>,
     /// Put command lines, which may hold secrets, into snapshots and files too
     #[arg(long)]

@@ -92,7 +92,12 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
         };
     };
     let topology = collect::live_topology();
-    let cpus = SelectorFlags { selector, no_smt: args.no_smt }.resolve_live(&topology)?;
+    let is_number = selector.parse::<u32>().is_ok() && !matches!(args.target, PinTarget::Pids(_));
+    let cpus =
+        SelectorFlags { selector, no_smt: args.no_smt }.resolve_live(&topology).map_err(|error| match is_number {
+            true => anyhow::anyhow!("{error:#}; a pid comes before the selector"),
+            false => error,
+        })?;
     let (found, collector) = find_processes(args, topology)?;
     ensure!(args.tid.is_none() || found.processes.len() == 1, "--tid names a thread of one process; give one pid");
     let Pin { children, spread, per, persist, bind_memory, migrate, shared, force, dry_run, .. } = *args;

@@ -20,6 +20,10 @@ pub struct Undo {
     #[arg(long)]
     list: bool,
 
+    /// Show what would be undone, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
     /// Undo all changes, the latest first
     #[arg(long)]
     all: bool,
@@ -30,8 +34,12 @@ pub struct Undo {
 }
 
 pub fn run(args: &Undo, writer: &Writer) -> Result<u8> {
-    if args.list {
-        let (changes, errors) = writer.journalled_changes()?;
+    if args.list || args.dry_run {
+        let (mut changes, errors) = writer.journalled_changes()?;
+        if !args.list && !args.all {
+            let latest = changes.last_key_value().map(|(&batch, change)| change.group.unwrap_or(batch));
+            changes.retain(|&batch, change| Some(change.group.unwrap_or(batch)) == latest);
+        }
         errors.iter().for_each(|error| print_message(error));
         let text = match args.format {
             TextOrJson::Json => json::undo_list(&changes)?,

@@ -53,7 +53,7 @@ pub const RULES: &[Rule] = &[
         fires_when: "Busy threads outnumber the CPUs in their affinity mask, those CPUs are 90% busy, and enough other \
                      CPUs are idle. Only a note if a cpuset is the limit.",
         why: "Threads wait for a CPU while other CPUs are idle.",
-        advice: "Add the CPUs of the nearest L3 to the affinity mask, or run fewer threads.",
+        advice: "Give it more CPUs near its memory, or run fewer threads.",
         evaluate: binding::oversubscribed_cpus,
     },
     Rule {
@@ -85,7 +85,7 @@ pub const RULES: &[Rule] = &[
         fires_when: "Both threads of a core are 80% busy while another core of that node is fully idle. Ignores two \
                      vCPUs of one guest. Does not apply under a hypervisor.",
         why: "SMT siblings compete for one core, which pays off only if they share data.",
-        advice: "Give each busy thread its own core.",
+        advice: "Give each busy thread its own core, near its memory.",
         evaluate: binding::smt_contention,
     },
     Rule {

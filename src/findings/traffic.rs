@@ -59,7 +59,7 @@ pub fn remote_traffic(inputs: &RuleInputs<'_>) -> RuleResult {
     figures
         .usage(Part::Machine)
         .per_second(Counter::DramFills)
-        .map_err(|_| unmeasured("the origin of fills", &figures.host().sources.fills))?;
+        .map_err(|_| unmeasured("the share of remote memory accesses", &figures.host().sources.fills))?;
     let busy = inputs.cpus_used(50.0..);
     let evaluate = |node: &Node| {
         let cpus = &node.cpus & &busy;
@@ -85,7 +85,7 @@ fn each_socket(inputs: &RuleInputs<'_>, evaluate: impl Fn(Part, &SocketLimits) -
         .system
         .limits
         .as_ref()
-        .ok_or_else(|| unmeasured("the state of the limits", &sample.host.sources.limits))?;
+        .ok_or_else(|| unmeasured("what limits the clock", &sample.host.sources.limits))?;
     Ok(limits.iter().filter_map(|limits| evaluate(Level::Socket.part(limits.socket), limits)).collect())
 }
 

@@ -204,8 +204,12 @@ impl App {
             .with_commands(true),
             Tab::Memory => Request { in_view: memory::in_view(context), ..Request::default() }
                 .with([DataKind::Traffic, DataKind::Limits]),
-            Tab::Guests => Request { in_view: guests.in_view(context), ..Request::default() }
-                .with([DataKind::Guests, DataKind::Platform]),
+            Tab::Guests => Request {
+                in_view: guests.in_view(context),
+                focus: guests.chosen().map(|guest| guest.pid).into_iter().collect(),
+                ..Request::default()
+            }
+            .with([DataKind::Guests, DataKind::Platform]),
             Tab::Devices if picker.is_some() => {
                 Request::default().with([DataKind::Interrupts, DataKind::Devices, DataKind::Guests])
             }
@@ -215,7 +219,7 @@ impl App {
                 ..Request::of_rules()
             },
         };
-        if matches!(tab, Tab::Map | Tab::Workloads | Tab::Guests) {
+        if matches!(tab, Tab::Map | Tab::Workloads) {
             request.focus.extend(workloads.chosen().map(|chosen| chosen.process.pid));
         }
         request.focus.extend(self.settings.process.map(|process| process.pid));
@@ -236,8 +240,11 @@ impl App {
     pub(super) fn notice(&self) -> Option<String> {
         let host = self.display_data.figures.host();
         let clock = &host.sources.clock;
-        let limitation =
-            if clock.used.is_some() { clock.limitation().map(|_| clock.describe()) } else { clock.limitation() };
+        let limitation = clock.limitation().map(|limitation| match clock.used.as_deref() {
+            Some("proc") => format!("No counters for MHz: {limitation}"),
+            Some(source) => format!("MHz is from {source}: {limitation}"),
+            None => limitation,
+        });
         summary::delayed_threads(&self.display_data.figures)
             .or(host.caveats.first().map(ToString::to_string))
             .or(limitation)
@@ -263,12 +270,14 @@ impl App {
 
     pub(super) fn refresh(&mut self) {
         self.with_active(|view, context| view.refresh(context));
-        // The Map marks the chosen process.
-        if self.views.tab == Tab::Guests
-            && let Some(guest) = self.views.guests.chosen()
-        {
+    }
+
+    pub(super) fn show_tab(&mut self, tab: Tab) {
+        // The Map marks the selection of the Workloads tab, and so the guest that was just looked at.
+        if let (Tab::Guests, Tab::Map, Some(guest)) = (self.views.tab, tab, self.views.guests.chosen()) {
             self.views.workloads.choose(guest);
         }
+        (self.views.tab, self.views.picker, self.views.page) = (tab, None, None);
     }
 }
 

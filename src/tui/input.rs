@@ -62,9 +62,7 @@ impl App {
                 let Some(ClickTarget::View { x, y }) = target else { return None };
                 return self.act(Action::SortBy(menu.entry_at(x, y)?));
             }
-            (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Tab(tab))) => {
-                (self.views.tab, self.views.picker, self.views.page) = (tab, None, None);
-            }
+            (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Tab(tab))) => self.show_tab(tab),
             (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Status { x })) => {
                 let fraction =
                     timeline::fraction_at(self.display_data.timeline.as_ref()?, x, self.context().area.width)?;
@@ -114,7 +112,7 @@ impl App {
             (Action::Suggest, _) => self.suggest(),
             (Action::ListWarnings, _) => self.views.page = Some(self.views.picker.as_ref()?.warnings_page(figures)),
             (Action::Undo, _) => return self.undo(),
-            (Action::Show(tab), _) => self.views.tab = tab,
+            (Action::Show(tab), _) => self.show_tab(tab),
             (Action::NextTab, _) => self.views.tab = self.views.tab.step(1),
             (Action::PreviousTab, _) => self.views.tab = self.views.tab.step(-1),
             (Action::Find | Action::GoToTime, _) => self.prompt = Some((action, String::new())),

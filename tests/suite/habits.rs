@@ -96,7 +96,27 @@ fn another_word_for_a_command_is_answered_with_that_command() {
 }
 
 #[test]
+fn a_flag_of_another_tool_is_answered_with_ours() {
+    let cases: [(&[&str], _); 3] = [
+        (&["--json"], "--format json"),
+        (&["check", "a.etop"], "--replay"),
+        (&["pin", "node:0", "61780"], "a pid comes before"),
+    ];
+    for (typed, hint) in cases {
+        let output = epyctop(typed).assert().code(2).get_output().stderr.clone();
+        assert!(String::from_utf8(output).unwrap().contains(hint), "{typed:?}");
+    }
+}
+
+#[test]
 fn the_help_groups_the_commands_by_job() {
     let help = stdout(&["--help"]);
     assert!(help.contains("Prove that it helped:\n  epyctop diff old.etop") && !help.contains("Commands:"), "{help}");
+}
+
+#[test]
+fn neither_an_empty_filter_result_nor_another_tab_changes_what_is_said_of_the_selection() {
+    let after = |keys| Screen::of("2x9755", 80, 24).press(keys).text();
+    assert!(!after("3j/xyz\r").contains("is not running"));
+    assert!(after("353").contains("─ mysqld 4121"));
 }

@@ -269,7 +269,7 @@ fn the_keys_and_the_mouse_walk_through_a_replay_and_pinning_is_off() {
 fn the_live_view_steps_back_and_saves_its_history() {
     let scratch = Scratch::new();
     let mut pty = Pty::start_after(&format!("cd '{}'", scratch.path("")), &["-i", "0.25"]);
-    pty.wait("four intervals", |pty| {
+    pty.resize(200, 60).wait("four intervals", |pty| {
         pty.text()
             .lines()
             .any(|line| line.contains("▾ Machine") && line.matches(|cell| ('▁'..='▇').contains(&cell)).count() >= 4)

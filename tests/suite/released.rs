@@ -146,18 +146,18 @@ fn the_frozen_recording_of_devices_and_dimms_gives_the_same_json() {
     assert_contains(&json(&["--replay", &fixture("format-1-hardware.etop").display().to_string()]), &frozen, "");
 }
 
-fn listed_changes(journal: &str) -> String {
+fn listed_changes(journal: &str, flag: &str) -> String {
     let state = tempfile::tempdir().unwrap();
     for file in fs::read_dir(fixture(journal)).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), state.path().join(file.file_name())).unwrap();
     }
-    String::from_utf8(epyctop(&["undo", "--list"]).env("EPYCTOP_STATE_DIR", state.path()).output().unwrap().stdout)
-        .unwrap()
+    String::from_utf8(epyctop(&["undo", flag]).env("EPYCTOP_STATE_DIR", state.path()).output().unwrap().stdout).unwrap()
 }
 
 #[test]
 fn the_frozen_journal_of_persisted_settings_is_listed() {
-    let text = listed_changes("format-2-boot-journal");
+    let [text, latest] = ["--list", "--dry-run"].map(|flag| listed_changes("format-2-boot-journal", flag));
+    assert!(latest.contains("THP") && !latest.contains("governor"), "{latest}");
     for change in
         ["governor of CPU 0-7 from performance to powersave and 7 more", "THP from always to never and 7 more"]
     {
@@ -167,7 +167,7 @@ fn the_frozen_journal_of_persisted_settings_is_listed() {
 
 #[test]
 fn the_frozen_journal_of_a_unit_is_listed() {
-    let text = listed_changes("format-2-unit-journal");
+    let text = listed_changes("format-2-unit-journal", "--list");
     for change in ["AllowedCPUs of bound.service from 0-3 to 8-11", "from 0 to 2", "CPUAffinity"] {
         assert!(text.contains(change), "{text}");
     }

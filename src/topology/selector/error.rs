@@ -14,7 +14,7 @@ pub enum SelectorError {
     Unknown(String),
     #[error("specify a {0} number from {1}")]
     NoNumber(&'static str, IdSet<u32>),
-    #[error("there is no {noun} {wrong}; this machine has {valid}")]
+    #[error("there is no {noun} {wrong}; this machine has {noun} {valid}")]
     OutOfRange { noun: &'static str, wrong: IdSet<u32>, valid: IdSet<u32> },
     #[error("this machine reports no {0}s; select by another level, or by CPU number")]
     NoSuchLevel(&'static str),

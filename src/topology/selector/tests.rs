@@ -72,8 +72,8 @@ fn every_form_selects_the_expected_cpus() {
 #[test]
 fn errors_explain_the_problem() {
     for (selector, error) in [
-        ("ccd:3-5", "there is no CCD 4-5; this machine has 0-3"),
-        ("0x100000000", "there is no CPU 32; this machine has 0-31"),
+        ("ccd:3-5", "there is no CCD 4-5; this machine has CCD 0-3"),
+        ("0x100000000", "there is no CPU 32; this machine has CPU 0-31"),
         ("ccd", "specify a CCD number from 0-3"),
         ("0-15:5/4", "'0-15:5/4' is not a range with a stride, such as 0-15:2 or 0-15:2/4"),
         ("node:2", "node 2 has no CPUs; the nodes with CPUs are 0-1"),

@@ -37,7 +37,9 @@ pub fn details(item: OutlineItem, figures: &Figures) -> Vec<(String, String)> {
     let usage = item.usage(figures);
     let values = usage.iter().flat_map(|usage| {
         let measured = MetricColumn::all(figures.host()).into_iter().filter(|metric| metric.read(usage).is_ok());
-        measured.map(|metric| (metric.heading(figures.host()), metric.format(usage)))
+        measured.map(|metric| {
+            (metric.heading(figures.host()), format!("{:<7} {}", metric.format(usage), metric.metric.help))
+        })
     });
     texts.into_iter().chain(values).filter(|(_, text)| !text.is_empty()).collect()
 }

@@ -160,7 +160,8 @@ impl View for TreeView {
     }
 
     fn sort_choices(&self, context: ViewContext<'_>) -> Vec<(String, bool)> {
-        let label = |key: Option<MetricColumn>| key.map_or("Number".into(), |key| key.heading(context.figures.host()));
+        let label =
+            |key: Option<MetricColumn>| key.map_or("Part number".into(), |key| key.heading(context.figures.host()));
         let sorted_by = self.outline.order.map(|order| order.key);
         self.sort_keys(context).into_iter().map(|key| (label(key), key == sorted_by)).collect()
     }

@@ -110,8 +110,7 @@ pub fn table(set: ColumnSet, context: ViewContext<'_>) -> Table<TreeColumn> {
         columns.push(column.rank(metric.priority(figures.host()).unwrap_or(u8::MAX)).help(metric.metric.help));
         if metric == metric::BUSY {
             let help = "Busy% as a bar. A folded socket has a cell for each CCD: the higher, the busier.";
-            let width = if shows_load { 16 } else { 8 };
-            columns.push(Column::left(TreeColumn::Bar, "0-100%", width).rank(bar_rank).help(help));
+            columns.push(Column::left(TreeColumn::Bar, "0-100%", 16).rank(bar_rank).help(help));
         }
     }
     if set == ColumnSet::Power
@@ -122,13 +121,13 @@ pub fn table(set: ColumnSet, context: ViewContext<'_>) -> Table<TreeColumn> {
     }
     if shows_load {
         let help = "The process that uses most of its time; for a folded socket, its busiest CCD too";
-        columns.push(Column::left(TreeColumn::Busiest, "Busiest", 8).indented().up_to(18).rank(1).help(help));
+        columns.push(Column::left(TreeColumn::Busiest, "Busiest", 13).up_to(18).rank(1).help(help));
         if topology.online().len() > MIN_CHILDREN_FOR_STRIP {
             let help = "A cell for each core or other part of a folded row: the higher, the busier";
             columns.push(Column::left(TreeColumn::Parts, "Parts, 0-100%", 16).rank(13).help(help));
         }
         let help = "Busy% over time, with the latest sample at the right";
-        columns.push(Column::right(TreeColumn::History, "History, 0-100%", 24).up_to(120).rank(12).help(help));
+        columns.push(Column::right(TreeColumn::History, "History, 0-100%", 16).up_to(120).rank(12).help(help));
     }
     Table::fit(columns, context.area.width)
 }

@@ -135,7 +135,10 @@ impl View for WorkloadView {
         let mut lines = panel::above_history(rows, 1 + page, &runs_on.unwrap_or_default(), context);
         match current {
             Some(row) => lines.extend(placement::lines(row, self.counts_fills, context)),
-            None => lines.extend(self.chosen.map(|chosen| missing_process(chosen.process, context))),
+            None => {
+                let ended = self.chosen.filter(|chosen| context.figures.process(chosen.process).is_none());
+                lines.extend(ended.map(|chosen| missing_process(chosen.process, context)));
+            }
         }
         lines
     }

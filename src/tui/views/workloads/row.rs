@@ -73,7 +73,7 @@ pub fn columns(is_flat: bool, figures: &Figures, width: usize) -> Vec<Column<Lis
             command.rank(6),
         ],
         false => vec![
-            Column::left(Name, "  Workload", 27)
+            Column::left(Name, "  Workload", 25)
                 .up_to(36)
                 .help("A service, container, pod, job, guest or lone process"),
             cpu,
@@ -84,7 +84,7 @@ pub fn columns(is_flat: bool, figures: &Figures, width: usize) -> Vec<Column<Lis
             Column::right(Memory, "Memory", 9).rank(1).help("Its private and shared memory"),
             Column::right(Shared, "Shared", 8).rank(4).help("Its shared memory and tmpfs files, each counted once"),
             local,
-            Column::left(RunsOn, "Runs on", 8).indented().up_to(14).rank(3).help("Where its threads ran"),
+            Column::left(RunsOn, "Runs on", 10).indented().up_to(14).rank(3).help("Where its threads ran"),
             Column::left(Sharers, "Shares an L3 with", 17)
                 .up_to(26)
                 .rank(7)
