@@ -45,7 +45,8 @@ struct TreeEntry {
 pub struct Topology {
     inventory: Inventory,
     ccd_rule: Option<CcdRule>,
-    entries: BTreeMap<Part, TreeEntry>,
+    /// For each level, in the order of the parts' numbers.
+    entries: [Vec<(Part, TreeEntry)>; Level::ALL.len()],
     node_of_cpu: HashMap<CpuId, NodeId>,
     threads_per_core: Option<usize>,
     /// For each node, the nodes that share its memory channels. Empty unless L3 as NUMA is on.
@@ -63,7 +64,10 @@ impl Topology {
         let cores = entries.iter().filter(|(part, _)| part.level() == Level::Core);
         let threads_per_core = cores.map(|(_, core)| (&core.cpus & &inventory.online).len()).max();
         let (memory_domains, no_cpus) = Default::default();
-        let topology = Self { inventory, ccd_rule, entries, node_of_cpu, threads_per_core, memory_domains, no_cpus };
+        let mut by_level: [Vec<_>; _] = Default::default();
+        entries.into_iter().for_each(|(part, entry)| by_level[part.level() as usize].push((part, entry)));
+        let topology =
+            Self { inventory, ccd_rule, entries: by_level, node_of_cpu, threads_per_core, memory_domains, no_cpus };
         Self { memory_domains: topology.find_memory_domains(), ..topology }
     }
 
@@ -118,7 +122,7 @@ impl Topology {
 
     /// The parts of one level, in ascending order.
     pub fn parts(&self, level: Level) -> impl DoubleEndedIterator<Item = Part> + '_ {
-        self.entries.range(level.part(0)..=level.part(u32::MAX)).map(|(&part, _)| part)
+        self.entries[level as usize].iter().map(|&(part, _)| part)
     }
 
     pub fn count(&self, level: Level) -> usize {
@@ -127,7 +131,15 @@ impl Topology {
 
     /// The part's CPUs, including offline ones. Empty for a part that the machine does not have.
     pub fn cpus_of(&self, part: Part) -> &CpuSet {
-        self.entries.get(&part).map_or(&self.no_cpus, |entry| &entry.cpus)
+        self.entry(part).map_or(&self.no_cpus, |entry| &entry.cpus)
+    }
+
+    /// Each frame looks up thousands. A part's number is its index, unless the CPUs' numbers have gaps.
+    fn entry(&self, part: Part) -> Option<&TreeEntry> {
+        let entries = &self.entries[part.level() as usize];
+        let at_its_number = entries.get(part.number() as usize).filter(|(found, _)| *found == part);
+        let searched = || entries.get(entries.binary_search_by_key(&part, |&(part, _)| part).ok()?);
+        at_its_number.or_else(searched).map(|(_, entry)| entry)
     }
 
     pub fn online_in(&self, part: Part) -> CpuSet {
@@ -135,12 +147,12 @@ impl Topology {
     }
 
     pub fn children(&self, part: Part) -> &[Part] {
-        self.entries.get(&part).map_or(&[], |entry| &entry.children)
+        self.entry(part).map_or(&[], |entry| &entry.children)
     }
 
     /// The part, its parent, and so on up to the machine.
     pub fn lineage(&self, part: Part) -> impl Iterator<Item = Part> + '_ {
-        std::iter::successors(Some(part), |part| self.entries.get(part)?.parent)
+        std::iter::successors(Some(part), |&part| self.entry(part)?.parent)
     }
 
     pub fn containing(&self, cpu: CpuId, level: Level) -> Option<Part> {
@@ -173,16 +185,16 @@ impl Topology {
 
     /// `physical_package_id`, `die_id`, the L3's `id` or `core_id`.
     pub fn kernel_id(&self, part: Part) -> Option<u32> {
-        self.entries.get(&part)?.kernel_id
+        self.entry(part)?.kernel_id
     }
 
     pub fn apic_id(&self, part: Part) -> Option<u32> {
-        self.entries.get(&part)?.apic_id
+        self.entry(part)?.apic_id
     }
 
     /// The sum of the L3 caches within the part.
     pub fn l3_bytes(&self, part: Part) -> Option<u64> {
-        self.entries.get(&part)?.l3s.values().copied().reduce(u64::saturating_add)
+        self.entry(part)?.l3s.values().copied().reduce(u64::saturating_add)
     }
 
     /// The highest number of online threads in any core.

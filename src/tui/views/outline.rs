@@ -164,10 +164,15 @@ impl Outline {
         pending.push((0, OutlineItem::Part(Part::Machine)));
         let mut rows = Vec::new();
         while let Some((indent, item)) = pending.pop() {
-            let mut children = item.children(topology);
-            let is_open = (!children.is_empty()).then(|| self.open.contains(&item));
+            let has_children = if let OutlineItem::Part(part) = item {
+                !topology.rows_below(part).is_empty()
+            } else {
+                item == OutlineItem::Nodes
+            };
+            let is_open = has_children.then(|| self.open.contains(&item));
             rows.push(OutlineRow { item, indent, is_open });
             if is_open == Some(true) {
+                let mut children = item.children(topology);
                 self.sort(&mut children, figures);
                 pending.extend(children.into_iter().rev().map(|child| (indent + 1, child)));
             }

@@ -127,7 +127,7 @@ pub fn table(set: ColumnSet, context: ViewContext<'_>) -> Table<TreeColumn> {
             columns.push(Column::left(TreeColumn::Parts, "Parts, 0-100%", 16).rank(13).help(help));
         }
         let help = "Busy% over time, with the latest sample at the right";
-        columns.push(Column::right(TreeColumn::History, "History, 0-100%", 16).up_to(120).rank(12).help(help));
+        columns.push(Column::right(TreeColumn::History, "History, 0-100%", 16).up_to(64).rank(12).help(help));
     }
     Table::fit(columns, context.area.width)
 }
