@@ -14,7 +14,7 @@ mod scan;
 pub mod segments;
 mod threads;
 mod visibility;
-mod zones;
+pub mod zones;
 
 pub use folder::{FindError, ProcessFolder};
 pub use maps::{MappingKind, Region};

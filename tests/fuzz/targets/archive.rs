@@ -25,6 +25,11 @@ pub fn hwloc_seeds() -> Vec<Vec<u8>> {
     vec![include_bytes!("../seeds/hwloc.xml").to_vec()]
 }
 
+/// A PCI device, EDAC, SEV and the load, before the rest of the machine.
+pub fn hardware_seeds() -> Vec<Vec<u8>> {
+    vec![[include_bytes!("../seeds/hardware.txt"), LISTING].concat()]
+}
+
 pub fn run(input: &[u8]) -> bool {
     let Some(source) = open(&if input.starts_with(b"=") { packed(input) } else { input.to_vec() }) else {
         return false;

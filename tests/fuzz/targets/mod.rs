@@ -3,6 +3,7 @@
 
 pub mod archive;
 mod domain;
+mod host_files;
 mod outputs;
 mod proc_files;
 pub mod recording;
@@ -17,10 +18,13 @@ pub struct Target {
     pub run: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 13] = [
+pub const TARGETS: [Target; 16] = [
     Target { name: "recording", seeds: recording::seeds, run: recording::run },
     Target { name: "archive", seeds: archive::seeds, run: archive::run },
     Target { name: "hwloc", seeds: archive::hwloc_seeds, run: archive::run },
+    Target { name: "hardware", seeds: archive::hardware_seeds, run: archive::run },
+    Target { name: "smbios", seeds: host_files::smbios_seeds, run: host_files::smbios },
+    Target { name: "host_texts", seeds: host_files::text_seeds, run: host_files::texts },
     Target { name: "numa_maps", seeds: proc_files::numa_maps_seeds, run: proc_files::numa_maps },
     Target { name: "interrupts", seeds: proc_files::interrupts_seeds, run: proc_files::interrupts },
     Target { name: "proc_stat", seeds: proc_files::stat_seeds, run: proc_files::stat },

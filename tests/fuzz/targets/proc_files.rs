@@ -12,7 +12,7 @@ use epyctop::internals::sysfs::SysFs;
 
 use super::{archive, outputs};
 
-static MACHINE: LazyLock<Sample> = LazyLock::new(archive::small_machine);
+pub static MACHINE: LazyLock<Sample> = LazyLock::new(archive::small_machine);
 
 const INTERRUPTS: &str = "      CPU0  CPU1  CPU3\n  1:  4  0  4294967295  IR-IO-APIC  1-edge  i8042\n  \
     3:  1  8  0  PCI-MSI 0-edge  nvme0q7, eth0-TxRx-3\nLOC:  9  9  9  Local timer interrupts\nERR:  0\n";

@@ -1,6 +1,6 @@
 //! The PCI devices, with their names and links. No serial number or hardware address is read.
 
-mod pci_ids;
+pub mod pci_ids;
 #[cfg(test)]
 mod tests;
 

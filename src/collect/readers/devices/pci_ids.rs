@@ -25,20 +25,20 @@ impl ModelNames {
 }
 
 /// A vendor's line is followed by those of its products, each indented by one tab.
-struct PciDatabase {
+pub struct PciDatabase {
     text: String,
     /// Where each vendor's line begins.
     vendors: HashMap<u16, usize>,
 }
 
 impl PciDatabase {
-    fn new(text: String) -> Self {
+    pub fn new(text: String) -> Self {
         let vendor = |start: usize| Some((u16::from_str_radix(text.get(start..start + 4)?, 16).ok()?, start));
         let vendors = text.match_indices('\n').filter_map(|(end, _)| vendor(end + 1)).collect();
         Self { text, vendors }
     }
 
-    fn look_up(&self, vendor: u16, product: u16) -> String {
+    pub fn look_up(&self, vendor: u16, product: u16) -> String {
         let Some(&start) = self.vendors.get(&vendor) else { return format!("{vendor:04x}:{product:04x}") };
         let (mut lines, prefix) = (self.text[start + 4..].lines(), format!("\t{product:04x}  "));
         let vendor_name = lines.next().unwrap_or_default().trim();
