@@ -2,7 +2,7 @@
 
 use ratatui::text::{Line, Span};
 
-use super::table::{RowPainter, busy_pct};
+use super::table::{NOTABLE_PCT, RowPainter, busy_pct};
 use crate::findings::Severity;
 use crate::model::{ProcessFigures, summary, workload_summary};
 use crate::text::{count, percent, shorten, size};
@@ -33,8 +33,9 @@ impl Overview {
         let mut parts = Vec::from_iter(
             level.into_iter().flat_map(|level| context.figures.topology().parts(level)).map(OutlineItem::Part),
         );
-        // Whole steps of 2% keep parts that are about equally busy in their order.
-        parts.sort_by_cached_key(|&part| -(busy_pct(part, context.figures).unwrap_or(0.0) / 2.0) as i32);
+        // Idle parts keep the order of their numbers, so that an idle screen stays still.
+        let load = |part| busy_pct(part, context.figures).filter(|&pct| pct >= NOTABLE_PCT).unwrap_or(0.0);
+        parts.sort_by(|&a, &b| load(b).total_cmp(&load(a)));
         parts.truncate(if list_rows >= 3 * MIN_SECTION_ROWS { list_rows / 2 } else { list_rows }.saturating_sub(1));
         let process_rows = list_rows - parts.len() - usize::from(!parts.is_empty());
         Self { parts, process_rows, rows }

@@ -13,7 +13,7 @@ use crate::tui::widgets::graph;
 use crate::tui::widgets::table::{Column, Table, shorten_list, styled, text};
 
 /// A part or a process is named as the busiest from this load on, so that an idle screen stays still.
-const NOTABLE_PCT: f64 = 5.0;
+pub const NOTABLE_PCT: f64 = 5.0;
 /// With fewer children, a bar tells more than a cell for each.
 const MIN_CHILDREN_FOR_STRIP: usize = 4;
 
