@@ -273,7 +273,7 @@ impl Stage {
             }
             let energy = self.meter(socket, socket_milliwatts, second);
             self.cpus.entry(topology.cpus_of(socket).first().unwrap_or_default()).or_default().socket_energy = energy;
-            let millidegrees = 30_000 + socket_milliwatts as i32 / 7;
+            let millidegrees = (30_000 + socket_milliwatts as i32 / 7).min(86_000);
             temperatures.push(Temperature { chip: socket.number(), ccd_slot: None, millidegrees });
         }
         let processes = Vec::from_iter(actors.iter().map(|actor| self.process(actor, &work, second)));
