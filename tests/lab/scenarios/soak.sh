@@ -87,7 +87,7 @@ for ((round = 0; round < rounds; round++)); do
 done
 
 press 1
-see 'Machine +0-15 '
+see 'Machine +0-3 '
 press w
 see 'Saved'
 close_screen
