@@ -95,7 +95,8 @@ def test_no_served_counter_falls_or_outruns_the_clock(lab, name):
             where = f"at {end}: {metric} {labels} {gained}"
             assert gained >= 0, where
             if metric == "cpu_busy_seconds_total":
-                assert gained - 1e-6 <= gain["cpu_seconds_total", labels] <= seconds, where
+                # Each of the four readings is rounded to a microsecond.
+                assert gained - 2.1e-6 <= gain["cpu_seconds_total", labels] <= seconds, where
             if metric == "socket_energy_joules_total":
                 assert gained <= seconds * SOCKET_WATTS[int(labels[-2])], where
             if metric == "cpu_cycles_total" and (clocked := gain["cpu_clocked_seconds_total", labels]) > 0.2:
