@@ -211,30 +211,25 @@ impl App {
     /// The status line. By priority: a message, migration progress, the timeline, or a note on data quality.
     fn status(&self, width: usize) -> Line<'static> {
         let theme = self.settings.theme;
-        let Some(message) = &self.message else {
-            if let Some(Progress::Waiting(holder)) = &self.progress {
-                return Line::styled(
-                    format!("Waiting for {holder}, which has locked the undo journal · Esc cancels"),
-                    theme.warning(),
-                );
+        match (&self.message, &self.progress, &self.display_data.timeline) {
+            (Some(message), ..) => {
+                let style = if message.is_warning { theme.warning() } else { theme.accent() };
+                Line::styled(shorten(&message.text, width), style)
             }
-            if let Some(Progress::Moving { bytes, total_bytes }) = self.progress {
+            (_, Some(Progress::Waiting(holder)), _) => {
+                let text = format!("Waiting for {holder}, which has locked the undo journal · Esc cancels");
+                Line::styled(text, theme.warning())
+            }
+            (_, &Some(Progress::Moving { bytes, total_bytes }), _) => {
                 let mut line = Line::from("Moving pages ");
-                line.extend(graph::bar(
-                    Some(bytes as f64 / total_bytes.max(1) as f64 * 100.0),
-                    24,
-                    theme.memory(),
-                    theme,
-                ));
+                let moved_pct = bytes as f64 / total_bytes.max(1) as f64 * 100.0;
+                line.extend(graph::bar(Some(moved_pct), 24, theme.memory(), theme));
                 line.push_span(format!(" {} of {} · Esc cancels", size(bytes), size(total_bytes)));
-                return line;
+                line
             }
-            if let Some(timeline) = &self.display_data.timeline {
-                return timeline::line(timeline, width, theme);
-            }
-            return Line::styled(shorten(&self.notice().unwrap_or_default(), width), theme.dim());
-        };
-        Line::styled(shorten(&message.text, width), if message.is_warning { theme.warning() } else { theme.accent() })
+            (.., Some(timeline)) => timeline::line(timeline, width, theme),
+            _ => Line::styled(shorten(&self.notice().unwrap_or_default(), width), theme.dim()),
+        }
     }
 
     fn footer(&self, width: usize) -> Line<'static> {
@@ -252,11 +247,7 @@ impl App {
                 text::Text::from(end).to_string().into(),
                 Span::styled(" ", theme.selected()),
             ];
-            return justify(
-                spans.into_iter().collect(),
-                Line::styled("Enter confirms  Esc cancels", theme.dim()),
-                width,
-            );
+            return justify(Line::from_iter(spans), Line::styled("Enter confirms  Esc cancels", theme.dim()), width);
         }
         let hints = keys::in_scope(scope).filter_map(|binding| {
             let is_playing = self.display_data.timeline.as_ref().is_none_or(|timeline| timeline.speed.is_some());

@@ -11,7 +11,7 @@ use crate::sample::{Irq, PciDevice, VirtualFunction};
 use crate::text::{ABSENT, Text, count, or_absent, per_second, wrap};
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, in_full, shorten_list, styled, text};
-use crate::tui::widgets::{self, GroupList, GroupPosition};
+use crate::tui::widgets::{GroupList, GroupPosition};
 
 const PANEL_ROWS: usize = 6;
 
@@ -183,7 +183,7 @@ impl DeviceView {
     /// What a move from here would apply to.
     pub fn target(&self, context: ViewContext<'_>) -> Option<IrqRequest> {
         let groups = context.figures.irq_groups();
-        let lines = DeviceRow::at(self.list.selected.as_ref()?, &groups)?.lines;
+        let lines = DeviceRow::at(self.list.cursor.selected.as_ref()?, &groups)?.lines;
         (!lines.is_empty())
             .then(|| IrqRequest { irqs: lines.iter().map(|line| line.id).collect(), cpus: CpuSet::default() })
     }
@@ -200,7 +200,7 @@ impl DeviceView {
     ) -> impl Fn(&Column<DeviceColumn>) -> Vec<Span<'static>> {
         use DeviceColumn::*;
         let ViewContext { figures, theme, .. } = context;
-        let (topology, is_selected, lands_on) = (figures.topology(), self.list.is_selected(place), row.lands_on());
+        let (topology, is_selected, lands_on) = (figures.topology(), self.list.cursor.is_on(place), row.lands_on());
         let lead = if row.is_member() || !members(row.group).is_empty() { self.list.lead(place) } else { "  " };
         let list = |list: String, width| text(shorten_list(&list, width));
         let pci = row.group.pci;
@@ -230,7 +230,7 @@ impl DeviceView {
 }
 
 fn panel(row: &DeviceRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, area, .. } = context;
+    let figures = context.figures;
     let title = [
         row.line.map(|line| format!("IRQ {} {}", line.id, line.name)),
         row.function.map(|_| row.name()),
@@ -252,17 +252,12 @@ fn panel(row: &DeviceRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
             ("Slot max", pci.links.first().and_then(|link| link.slot).map(|slot| slot.to_string())),
             ("Local CPUs", pci.cpus.as_ref().map(|cpus| figures.topology().describe_in_full(cpus))),
         ];
-        let known = |facts: &[(&'static str, Option<String>)]| {
-            Vec::from_iter(facts.iter().filter_map(|(label, value)| Some((*label, value.clone()?))))
-        };
-        lines.extend([known(&own), known(&place)].map(|facts| widgets::facts(facts, area.width, theme)));
+        lines.extend([context.facts(&own), context.facts(&place)]);
     }
     if !row.lines.is_empty() {
-        let facts = [("Allowed", row.allowed(figures)), ("Active CPUs", row.lands_on().to_string())];
-        lines.push(widgets::facts(facts, area.width, theme));
-        lines.extend(
-            wrap(&note_on_moving(row, figures), area.width).into_iter().map(|line| Line::from(line.to_owned())),
-        );
+        let (allowed, note) = (row.allowed(figures), note_on_moving(row, figures));
+        lines.push(context.facts(&[("Allowed", Some(allowed)), ("Active CPUs", Some(row.lands_on().to_string()))]));
+        lines.extend(wrap(&note, context.area.width).into_iter().map(|line| Line::from(line.to_owned())));
     }
     lines
 }
@@ -299,10 +294,10 @@ impl View for DeviceView {
         let groups = context.figures.irq_groups();
         if !self.is_user_selected {
             let rates = groups.iter().rev().filter_map(|group| Some((group.per_second?, key(group))));
-            self.list.selected = rates.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, key)| (key.to_owned(), None));
-            self.is_user_selected = self.list.selected.is_some();
+            self.list.cursor.selected = rates.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, key)| (key.to_owned(), None));
+            self.is_user_selected = self.list.cursor.selected.is_some();
         }
-        self.list.refresh(&self.rows(&groups), page_rows(context));
+        self.list.cursor.refresh(&self.rows(&groups), page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -318,10 +313,10 @@ impl View for DeviceView {
         let rows = self.rows(&groups);
         let row = |place| {
             let cells = self.cells(place, DeviceRow::at(place, &groups)?, context);
-            Some(table.row(context.theme.bold_if(self.list.is_selected(place)), cells))
+            Some(table.row(context.theme.bold_if(self.list.cursor.is_on(place)), cells))
         };
-        let rows = self.list.visible(&rows, page).iter().filter_map(row);
-        let selected = self.list.selected.as_ref().and_then(|place| DeviceRow::at(place, &groups));
+        let rows = self.list.cursor.scroll.visible(&rows, page).iter().filter_map(row);
+        let selected = self.list.cursor.selected.as_ref().and_then(|place| DeviceRow::at(place, &groups));
         let list = [table.header(None, context.theme)].into_iter().chain(rows).collect();
         let mut lines =
             above_history(list, 1 + page, &selected.as_ref().map(DeviceRow::lands_on).unwrap_or_default(), context);
@@ -341,10 +336,15 @@ impl View for DeviceView {
     fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
         let groups = context.figures.irq_groups();
         let cells = |place| Some(self.cells(place, DeviceRow::at(place, &groups)?, context));
-        self.list.selected.as_ref().and_then(cells).map_or_else(Vec::new, |cells| in_full(columns(context), cells))
+        self.list
+            .cursor
+            .selected
+            .as_ref()
+            .and_then(cells)
+            .map_or_else(Vec::new, |cells| in_full(columns(context), cells))
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
-        self.list.position(self.rows(&context.figures.irq_groups()).len(), page_rows(context))
+        self.list.cursor.scroll.position(self.rows(&context.figures.irq_groups()).len(), page_rows(context))
     }
 }

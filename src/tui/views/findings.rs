@@ -7,7 +7,7 @@ use crate::findings::{Finding, FindingKey, ON_NOTES, Severity};
 use crate::text::{Align, count, fit, wrap_command};
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, styled, text};
-use crate::tui::widgets::{self, GroupList, GroupPosition};
+use crate::tui::widgets::{self, ListCursor};
 
 const PANEL_ROWS: usize = 10;
 const LABEL_WIDTH: usize = 8;
@@ -28,7 +28,7 @@ enum FindingColumn {
 
 #[derive(Default)]
 pub struct FindingView {
-    list: GroupList<FindingRow, ()>,
+    cursor: ListCursor<FindingRow>,
     /// While false, the cursor follows the most severe finding.
     is_user_selected: bool,
 }
@@ -48,31 +48,26 @@ fn skipped_group<'a>(item: FindingRow, context: ViewContext<'a>) -> Option<&'a (
 
 impl FindingView {
     pub fn selected<'a>(&self, context: ViewContext<'a>) -> Option<&'a Finding> {
-        finding(self.list.selected?.0, context)
+        finding(self.cursor.selected?, context)
     }
 
-    fn rows(&self, context: ViewContext<'_>) -> Vec<GroupPosition<FindingRow, ()>> {
+    fn rows(&self, context: ViewContext<'_>) -> Vec<FindingRow> {
         let report = &context.findings.check_report;
         let findings = report.keys().into_iter().map(FindingRow::Finding);
-        findings.chain((0..report.skipped.len()).map(FindingRow::Skipped)).map(|item| (item, None)).collect()
+        findings.chain((0..report.skipped.len()).map(FindingRow::Skipped)).collect()
     }
 
-    fn row(
-        &self,
-        place: &GroupPosition<FindingRow, ()>,
-        table: &Table<FindingColumn>,
-        context: ViewContext<'_>,
-    ) -> Option<Line<'static>> {
+    fn row(&self, item: FindingRow, table: &Table<FindingColumn>, context: ViewContext<'_>) -> Option<Line<'static>> {
         let theme = context.theme;
-        let (level, rule, message) = match finding(place.0, context) {
+        let (level, rule, message) = match finding(item, context) {
             Some(Finding { rule, evidence, .. }) => {
                 (styled(evidence.level.name(), theme.severity(evidence.level)), rule.id.to_owned(), &evidence.message)
             }
-            None => skipped_group(place.0, context)
+            None => skipped_group(item, context)
                 .map(|(reason, rules)| (text(""), format!("{} skipped", count(rules.len(), "rule")), reason))?,
         };
-        let is_selected = self.list.is_selected(place);
-        let style = if matches!(place.0, FindingRow::Skipped(_)) { theme.dim() } else { theme.plain() };
+        let is_selected = self.cursor.is_on(&item);
+        let style = if matches!(item, FindingRow::Skipped(_)) { theme.dim() } else { theme.plain() };
         Some(table.row(style, |column| match column.key {
             FindingColumn::Level => level.clone(),
             FindingColumn::Rule => styled(&rule, if is_selected { theme.selected() } else { style }),
@@ -113,19 +108,21 @@ impl View for FindingView {
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
         self.is_user_selected = true;
-        self.list.act(action, &self.rows(context), page_rows(context));
+        if let Action::Move(motion) = action {
+            self.cursor.step(motion, &self.rows(context), page_rows(context));
+        }
     }
 
-    fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
+    fn click(&mut self, _x: usize, y: usize, context: ViewContext<'_>) {
         self.is_user_selected = true;
-        self.list.click(x, y, &self.rows(context), page_rows(context));
+        self.cursor.click(y, &self.rows(context), page_rows(context));
     }
 
     /// If the selected finding disappears, selects the first. That is safe because Enter only opens a preview.
     fn refresh(&mut self, context: ViewContext<'_>) {
         let rows = self.rows(context);
-        self.list.selected.take_if(|place| !self.is_user_selected || !rows.contains(place));
-        self.list.refresh(&rows, page_rows(context));
+        self.cursor.selected.take_if(|item| !self.is_user_selected || !rows.contains(item));
+        self.cursor.refresh(&rows, page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -140,16 +137,14 @@ impl View for FindingView {
         let unconfirmed =
             (findings.unconfirmed > 0).then(|| format!("; {} more being confirmed", findings.unconfirmed));
         let heading = Line::styled(findings.check_report.summary() + &unconfirmed.unwrap_or_default(), theme.dim());
-        let rows =
-            self.list.visible(&rows, page_rows(context)).iter().filter_map(|place| self.row(place, &table, context));
+        let visible = self.cursor.scroll.visible(&rows, page_rows(context));
         // The panel follows a short list at once, where it has more room for a long remedy.
-        let mut lines = Vec::from_iter([heading].into_iter().chain(rows));
-        let mut later = self.rows(context).into_iter().skip_while(|place| !self.list.is_selected(place));
-        lines.extend(later.next().into_iter().flat_map(|(item, _)| panel(item, true, context)));
+        let mut lines = vec![heading];
+        lines.extend(visible.iter().filter_map(|&item| self.row(item, &table, context)));
+        let mut later = rows.into_iter().skip_while(|item| !self.cursor.is_on(item));
+        lines.extend(later.next().into_iter().flat_map(|item| panel(item, true, context)));
         // A large screen has room for the next findings too.
-        for next in
-            later.filter(|&(item, _)| finding(item, context).is_some()).map(|(item, _)| panel(item, false, context))
-        {
+        for next in later.filter(|&item| finding(item, context).is_some()).map(|item| panel(item, false, context)) {
             if lines.len() + next.len() >= area.height {
                 break;
             }
@@ -178,6 +173,6 @@ impl View for FindingView {
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
-        self.list.position(self.rows(context).len(), page_rows(context))
+        self.cursor.scroll.position(self.rows(context).len(), page_rows(context))
     }
 }

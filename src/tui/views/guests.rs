@@ -8,15 +8,13 @@ use super::panel::above_history;
 use super::{View, ViewContext, missing_process};
 use crate::change::PinRequest;
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId, Tid};
-use crate::model::hardware_summary;
-use crate::model::{GuestFigures, summary};
+use crate::model::{GuestFigures, hardware_summary, summary};
 use crate::sample::{NodePages, Thread};
 use crate::text::{count, or_absent, percent, size};
 use crate::topology::Level;
 use crate::tui::keys::{Action, KeyScope};
-use crate::tui::widgets::Pager;
 use crate::tui::widgets::table::{Column, Table, in_full, shorten_list, styled, text};
-use crate::tui::widgets::{self, GroupList, GroupPosition, graph};
+use crate::tui::widgets::{self, GroupList, GroupPosition, Pager, graph};
 
 /// The panel's title and headings, and what the guest shares.
 const OTHER_ROWS: usize = 3;
@@ -66,17 +64,21 @@ fn columns(context: ViewContext<'_>) -> Vec<Column<GuestColumn>> {
 
 impl GuestView {
     pub fn chosen(&self) -> Option<ProcessId> {
-        self.list.selected.map(|(guest, _)| guest)
+        self.list.cursor.selected.map(|(guest, _)| guest)
     }
 
     /// What a pin from here would apply to.
     pub fn target(&self) -> Option<PinRequest> {
-        self.list.selected.map(|(guest, thread)| PinRequest { processes: vec![guest], thread, ..PinRequest::default() })
+        self.list.cursor.selected.map(|(guest, thread)| PinRequest {
+            processes: vec![guest],
+            thread,
+            ..PinRequest::default()
+        })
     }
 
     pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
         let rows = self.rows(&context.figures.guests());
-        self.list.visible(&rows, page_rows(context)).iter().map(|(guest, _)| guest.pid).collect()
+        self.list.cursor.scroll.visible(&rows, page_rows(context)).iter().map(|(guest, _)| guest.pid).collect()
     }
 
     fn rows(&self, guests: &[GuestFigures<'_>]) -> Vec<GroupPosition<ProcessId, Tid>> {
@@ -103,7 +105,7 @@ impl GuestView {
             }
             None => (marked_name(guest), guest.pid().0, guest.load_pct(), guest.allowed()),
         };
-        let is_selected = self.list.is_selected(place);
+        let is_selected = self.list.cursor.is_on(place);
         let list = |list: String, width| text(shorten_list(&list, width));
         Some(move |column: &Column<GuestColumn>| match column.key {
             GuestColumn::Name => styled(format!("{}{name}", self.list.lead(place)), theme.selected_if(is_selected)),
@@ -136,8 +138,7 @@ fn xen_page(context: ViewContext<'_>) -> Option<Vec<Line<'static>>> {
 }
 
 fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let ViewContext { figures, theme, area, .. } = context;
-    let shape = &guest.shape;
+    let (figures, shape) = (context.figures, &guest.shape);
     let title = [
         Some(format!("{} {}", guest.name(), guest.pid())),
         (!guest.vcpus.is_empty()).then(|| count(guest.vcpus.len(), "vCPU")),
@@ -150,14 +151,14 @@ fn panel(guest: &GuestFigures<'_>, guests: &[GuestFigures<'_>], context: ViewCon
 
     let shares = [Level::Core, Level::Ccx].map(|level| summary::sharing_at(level, guest, guests, figures.topology()));
     let shares: Vec<String> = shares.into_iter().flatten().collect();
-    let fact = if guest.vcpus.is_empty() {
+    let (label, fact) = if guest.vcpus.is_empty() {
         ("No vCPUs:", "QEMU names its threads only with -name debug-threads=on".to_owned())
     } else if shares.is_empty() {
         ("Shares", "no core and no L3 with another guest".to_owned())
     } else {
         ("Shares", shares.join("; "))
     };
-    lines.push(widgets::facts([fact], area.width, theme));
+    lines.push(context.facts(&[(label, Some(fact))]));
     lines.extend(memory(guest, context));
     lines
 }
@@ -167,7 +168,7 @@ fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'stati
     let (theme, process) = (context.theme, &guest.subject.process);
     let Some(placement) = process.placement() else {
         let reason = process.why_no_pages().map_or("they have not been counted yet", |reason| reason);
-        return vec![widgets::facts([("No pages:", reason.to_owned())], context.area.width, theme)];
+        return vec![context.facts(&[("No pages:", Some(reason.to_owned()))])];
     };
     let mut nodes: Vec<(&NodeId, &NodePages)> = placement.nodes.iter().collect();
     nodes.sort_by_key(|(_, pages)| std::cmp::Reverse(pages.total()));
@@ -210,7 +211,7 @@ impl View for GuestView {
     }
 
     fn refresh(&mut self, context: ViewContext<'_>) {
-        self.list.refresh(&self.rows(&context.figures.guests()), page_rows(context));
+        self.list.cursor.refresh(&self.rows(&context.figures.guests()), page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -218,8 +219,7 @@ impl View for GuestView {
             return self.xen_pager.visible(lines);
         }
         let (guests, sample) = (context.figures.guests(), &context.figures.sample);
-        let sev = hardware_summary::sev(context.figures)
-            .map(|sev| widgets::facts([("This host:", sev)], context.area.width, context.theme));
+        let sev = hardware_summary::sev(context.figures).map(|sev| context.facts(&[("This host:", Some(sev))]));
         if guests.is_empty() {
             let words = match sample.system.knows_guests {
                 true => "No QEMU guest is running.",
@@ -231,8 +231,8 @@ impl View for GuestView {
         let table = Table::fit(columns(context), context.area.width);
         let page = page_rows(context);
         let rows = self.rows(&guests);
-        let rows = self.list.visible(&rows, page).iter().filter_map(|place| {
-            Some(table.row(context.theme.bold_if(self.list.is_selected(place)), self.cells(place, &guests, context)?))
+        let rows = self.list.cursor.scroll.visible(&rows, page).iter().filter_map(|place| {
+            Some(table.row(context.theme.bold_if(self.list.cursor.is_on(place)), self.cells(place, &guests, context)?))
         });
         let chosen = guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen());
         let runs_on = chosen.into_iter().flat_map(|guest| &guest.vcpus).map(|(_, vcpu)| vcpu.cpu).collect();
@@ -252,12 +252,12 @@ impl View for GuestView {
 
     fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
         let guests = context.figures.guests();
-        let cells = self.list.selected.as_ref().and_then(|place| self.cells(place, &guests, context));
+        let cells = self.list.cursor.selected.as_ref().and_then(|place| self.cells(place, &guests, context));
         let sev = hardware_summary::sev(context.figures).map(|sev| ("This host".to_owned(), sev));
         cells.into_iter().flat_map(|cells| in_full(columns(context), cells)).chain(sev).collect()
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
-        self.list.position(self.rows(&context.figures.guests()).len(), page_rows(context))
+        self.list.cursor.scroll.position(self.rows(&context.figures.guests()).len(), page_rows(context))
     }
 }

@@ -69,6 +69,12 @@ impl ViewContext<'_> {
     fn rule(self, facts: impl IntoIterator<Item = Option<String>>) -> Line<'static> {
         widgets::rule(facts, self.area.width, self.theme)
     }
+
+    /// A line of the labelled facts that are known.
+    fn facts(self, facts: &[(&str, Option<String>)]) -> Line<'static> {
+        let known = facts.iter().filter_map(|(label, value)| Some((label, value.clone()?)));
+        widgets::facts(known, self.area.width, self.theme)
+    }
 }
 
 /// The content between the tab bar and the status line: a tab, the picker or a text page.

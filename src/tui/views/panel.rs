@@ -125,7 +125,7 @@ pub fn missing_source(sources: &[(&str, &SourceStatus)], context: ViewContext<'_
 
 /// The processes that run on some CPUs.
 pub fn activity(cpus: &CpuSet, context: ViewContext<'_>) -> Line<'static> {
-    widgets::facts(occupants(cpus, context.figures).map(|names| ("Here now", names)), context.area.width, context.theme)
+    context.facts(&[("Here now", occupants(cpus, context.figures))])
 }
 
 fn occupants(cpus: &CpuSet, figures: &Figures) -> Option<String> {

@@ -1,5 +1,6 @@
 //! The building blocks of views. Each returns lines of text, which are safe to draw at any size.
 
+mod cursor;
 pub mod graph;
 mod groups;
 mod scroll;
@@ -8,6 +9,7 @@ pub mod table;
 use std::fmt::Display;
 use std::iter::repeat;
 
+pub use cursor::ListCursor;
 pub use groups::{GroupList, GroupPosition};
 use ratatui::text::{Line, Span};
 pub use scroll::{ListScroll, Pager};

@@ -101,7 +101,7 @@ impl CpuPicker {
         let busy = row.item.usage(figures).and_then(|usage| metric::BUSY.value(&usage));
         let pages = pages_near(row.item, &pinned.shares, context);
         let is_selected = row.item == self.outline.selected;
-        table.row(if is_selected { theme.bold() } else { theme.plain() }, |column| match column.key {
+        table.row(theme.bold_if(is_selected), |column| match column.key {
             PickerColumn::Box if cpus.is_empty() => text(""),
             PickerColumn::Box if cpus.is_subset(self.target.cpus()) => styled("[x]", theme.accent()),
             PickerColumn::Box if cpus.intersects(self.target.cpus()) => styled("[-]", theme.accent()),

@@ -8,7 +8,6 @@ use crate::ids::{CpuSet, IdSet, IrqId};
 use crate::model::summary;
 use crate::text::{count, or_absent, shorten, wrap};
 use crate::tui::views::{ViewContext, missing_process};
-use crate::tui::widgets;
 
 const WARNING_ROWS: usize = 3;
 pub const ROWS: usize = 5 + WARNING_ROWS;
@@ -25,7 +24,7 @@ pub fn lines(target: &PickerTarget, context: ViewContext<'_>) -> Vec<Line<'stati
 }
 
 fn fact(label: &str, value: Option<String>, context: ViewContext<'_>) -> Line<'static> {
-    widgets::facts([(format!("{label:6}"), or_absent(value))], context.area.width, context.theme)
+    context.facts(&[(&format!("{label:6}"), Some(or_absent(value)))])
 }
 
 fn warning_lines(warnings: &[String], context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -68,21 +67,16 @@ fn pin_preview(request: &PinRequest, context: ViewContext<'_>) -> Vec<Line<'stat
     };
     let plan = PinPlan::make(request, figures);
     let topology = figures.topology();
+    let of_process = || format!("{} {}", subject.process.known_as(), id.pid);
+    let in_systemd = if request.bind_memory { "CPUs and nodes" } else { "CPUs" };
     let title = [
-        Some(format!(
-            "Pin {}",
-            plan.workload_label()
-                .map_or_else(|| format!("{} {}", subject.process.known_as(), id.pid), |name| name.to_string())
-        )),
+        Some(format!("Pin {}", plan.workload_label().map_or_else(of_process, |name| name.to_string()))),
         match (&request.workload, request.processes.len()) {
             (_, ..=1) => None,
             (Some(_), processes) => Some(count(processes, "process")),
             (None, processes) => Some(format!("and {} more", processes - 1)),
         },
-        request.persist.then(|| {
-            if request.bind_memory { "sets its CPUs and nodes in systemd" } else { "sets its CPUs in systemd" }
-                .to_owned()
-        }),
+        request.persist.then(|| format!("sets its {in_systemd} in systemd")),
         request.children.then(|| count(plan.members.len() - request.processes.len(), "child process")),
         Some(plan.describe_threads()),
     ];

@@ -22,6 +22,8 @@ use crate::tui::widgets::table::{SortOrder, Table};
 pub struct TreeView {
     outline: Outline,
     columns: ColumnSet,
+    /// The rows above the panel, as of the last refresh.
+    page_rows: usize,
 }
 
 impl TreeView {
@@ -82,11 +84,6 @@ impl TreeView {
         missing_source.or_else(|| values(figures.detail_metrics())).into_iter().chain(values(unshown)).collect()
     }
 
-    fn page_rows(&self, context: ViewContext<'_>) -> usize {
-        let panel_rows = 2 + self.figure_lines(&table(self.columns, context), context).len();
-        context.area.height.saturating_sub(1 + panel_rows + SUMMARY_ROWS).max(1)
-    }
-
     fn overview(&self, free_rows: usize, context: ViewContext<'_>) -> Overview {
         Overview::new(self.outline.hidden_level(context.figures.topology()), free_rows, context)
     }
@@ -108,12 +105,12 @@ impl View for TreeView {
                     ColumnSet::Traffic => ColumnSet::Load,
                 }
             }
-            _ => self.outline.act(action, context.figures, self.page_rows(context)),
+            _ => self.outline.act(action, context.figures, self.page_rows),
         }
     }
 
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
-        let page = self.page_rows(context);
+        let page = self.page_rows;
         let rows = self.outline.visible(context.figures, page).len();
         match (y.checked_sub(1), table(self.columns, context).key_at(x)) {
             (Some(y), _) if y > rows => {
@@ -128,11 +125,13 @@ impl View for TreeView {
     }
 
     fn refresh(&mut self, context: ViewContext<'_>) {
-        self.outline.refresh(context.figures, self.page_rows(context));
+        let panel_rows = 2 + self.figure_lines(&table(self.columns, context), context).len();
+        self.page_rows = context.area.height.saturating_sub(1 + panel_rows + SUMMARY_ROWS).max(1);
+        self.outline.refresh(context.figures, self.page_rows);
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let (painter, page) = (RowPainter::new(self.columns, context), self.page_rows(context));
+        let (painter, page) = (RowPainter::new(self.columns, context), self.page_rows);
         let Outline { selected, order, .. } = self.outline;
         let order = order.map(|SortOrder { key, descending }| SortOrder { key: TreeColumn::Metric(key), descending });
         let rows = self.outline.visible(context.figures, page);
@@ -173,7 +172,7 @@ impl View for TreeView {
             ColumnSet::Traffic => Some("traffic in GB/s".to_owned()),
         };
         set.into_iter()
-            .chain(self.outline.position(context.figures, self.page_rows(context)))
+            .chain(self.outline.position(context.figures, self.page_rows))
             .reduce(|set, position| format!("{set} · {position}"))
     }
 

@@ -48,7 +48,7 @@ impl WorkloadView {
     pub fn target(&self, context: ViewContext<'_>) -> Option<PinRequest> {
         let of_process = |id| PinRequest { processes: vec![id], ..PinRequest::default() };
         match (&self.threads, self.list.current(context), self.list.selected()) {
-            (Some((id, threads)), ..) => Some(PinRequest { thread: Some(threads.selected?), ..of_process(*id) }),
+            (Some((id, threads)), ..) => Some(PinRequest { thread: Some(threads.cursor.selected?), ..of_process(*id) }),
             (_, Some(ListRow { workload, process: None }), _) => Some(PinRequest::of_workload(workload)),
             (_, Some(row), _) => Some(of_process(row.main().process.id)),
             (_, None, Some(RowId::Process(id))) => Some(of_process(*id)),
@@ -81,29 +81,29 @@ impl View for WorkloadView {
     }
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
-        let subject = self.subject(context);
+        let (subject, page) = (self.subject(context), page_rows(context));
         match (&mut self.threads, action) {
             (_, Action::CountFills) => self.counts_fills ^= true,
             (Some(_), Action::Back | Action::Move(Motion::Left)) => self.threads = None,
-            (Some((_, threads)), Action::Move(motion)) => threads.step(motion, subject, context, page_rows(context)),
-            (Some(_), _) if !matches!(action, Action::SortByCpu | Action::SortByMemory) => {}
-            _ => {
-                self.threads = self.list.act(action, context, page_rows(context)).map(|id| (id, ThreadList::default()))
+            (Some((_, threads)), Action::Move(motion)) => {
+                threads.cursor.step(motion, &threads.tids(subject, context), page)
             }
+            (Some(_), _) if !matches!(action, Action::SortByCpu | Action::SortByMemory) => {}
+            _ => self.threads = self.list.act(action, context, page).map(|id| (id, ThreadList::default())),
         }
     }
 
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
         let subject = self.subject(context);
         match &mut self.threads {
-            Some((_, threads)) => threads.click(y, subject, context, page_rows(context)),
+            Some((_, threads)) => drop(threads.cursor.click(y, &threads.tids(subject, context), page_rows(context))),
             None => self.list.click(x, y, context, page_rows(context)),
         }
     }
 
     fn filter(&mut self, text: &str, context: ViewContext<'_>) {
         match &mut self.threads {
-            Some((_, threads)) => (threads.filter, threads.selected) = (list::normalize_filter(text), None),
+            Some((_, threads)) => (threads.filter, threads.cursor.selected) = (list::normalize_filter(text), None),
             None => self.list.set_filter(list::normalize_filter(text), context),
         }
     }
@@ -117,7 +117,7 @@ impl View for WorkloadView {
         let subject = self.subject(context);
         self.threads.take_if(|_| subject.is_none());
         if let Some((_, threads)) = &mut self.threads {
-            threads.refresh(subject, context, page_rows(context));
+            threads.cursor.refresh(&threads.tids(subject, context), page_rows(context));
         }
     }
 
@@ -161,19 +161,15 @@ impl View for WorkloadView {
     }
 
     fn sort_choices(&self, context: ViewContext<'_>) -> Vec<(String, bool)> {
-        self.list
-            .sort_choices(context)
-            .iter()
-            .map(|(is_used, column)| (column.heading().to_owned(), *is_used))
-            .collect()
+        let choices = self.list.sort_choices(context).into_iter();
+        choices.map(|(is_used, column)| (column.heading().to_owned(), is_used)).collect()
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
+        let (subject, page) = (self.subject(context), page_rows(context));
         let (filter, position) = match &self.threads {
-            Some((_, threads)) => {
-                (&threads.filter, threads.position(self.subject(context), context, page_rows(context)))
-            }
-            None => (&self.list.filter, self.list.position(context, page_rows(context))),
+            Some((_, list)) => (&list.filter, list.cursor.scroll.position(list.tids(subject, context).len(), page)),
+            None => (&self.list.filter, self.list.position(context, page)),
         };
         let filter = (!filter.is_empty()).then(|| format!("filter '{filter}'"));
         Some(filter.into_iter().chain(position).collect::<Vec<_>>().join(" · "))

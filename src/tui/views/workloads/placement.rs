@@ -8,8 +8,8 @@ use crate::model::{NodeShare, ProcessFigures, WorkloadFigures, summary};
 use crate::sample::{CpuQuota, NodePages};
 use crate::text::{count, percent, shorten, size};
 use crate::tui::views::ViewContext;
+use crate::tui::widgets::graph;
 use crate::tui::widgets::table::{Column, Table, styled, text};
-use crate::tui::widgets::{self, graph};
 
 /// The title, two lines of facts and the headings.
 const OTHER_ROWS: usize = 4;
@@ -52,10 +52,8 @@ pub fn lines(row: ListRow<'_>, counts_fills: bool, context: ViewContext<'_>) -> 
         None if !context.is_live => "were not recorded".to_owned(),
         None => context.figures.host().sources.fills.limitation().unwrap_or_else(|| "none counted yet".to_owned()),
     };
-    let facts = [("Remote fills", fills), ("Shares an L3 with", sharers), ("Command", command)]
-        .into_iter()
-        .filter(|(_, value)| !value.is_empty());
-    lines.insert(2, widgets::facts(facts, context.area.width, context.theme));
+    let facts = [("Remote fills", fills), ("Shares an L3 with", sharers), ("Command", command)];
+    lines.insert(2, context.facts(&facts.map(|(label, value)| (label, (!value.is_empty()).then_some(value)))));
     lines
 }
 
@@ -69,9 +67,8 @@ fn of_process(subject: &ProcessFigures, workload: WorkloadFigures<'_>, context: 
         workload.definition().map(|definition| definition.label()),
     ];
     let is_sampled = process.placement().map(|placement| placement.is_sampled);
-    let table = table(context.area.width, is_sampled, false);
-    let head = [context.rule(title), facts(subject, context)];
-    head.into_iter().chain(node_table(subject.node_shares(topology), is_sampled, &table, context)).collect()
+    let nodes = node_table(subject.node_shares(topology), is_sampled, false, context);
+    [context.rule(title), facts(subject, context)].into_iter().chain(nodes).collect()
 }
 
 fn of_workload(workload: WorkloadFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -90,24 +87,22 @@ fn of_workload(workload: WorkloadFigures<'_>, context: ViewContext<'_>) -> Vec<L
         ("Quota", quota.map(|cpus| format!("{:.0}% of a CPU", cpus * 100.0))),
         ("Cgroup", workload.definition().and_then(|definition| Some(definition.cgroup.as_ref()?.to_string()))),
     ];
-    let facts = facts.into_iter().filter_map(|(label, value)| Some((label, value?)));
-    let head = [context.rule(title), widgets::facts(facts, context.area.width, context.theme)];
     let is_estimated = memory.as_ref().map(|memory| memory.is_estimated);
     let shares = workload.node_shares(memory.as_ref().map(|memory| &memory.located));
-    head.into_iter()
-        .chain(node_table(shares, is_estimated, &table(context.area.width, is_estimated, true), context))
-        .collect()
+    let nodes = node_table(shares, is_estimated, true, context);
+    [context.rule(title), context.facts(&facts)].into_iter().chain(nodes).collect()
 }
 
 /// `is_estimated` is None if the pages are unknown.
 fn node_table(
     shares: Vec<NodeShare>,
     is_estimated: Option<bool>,
-    table: &Table<PlacementColumn>,
+    is_workload: bool,
     context: ViewContext<'_>,
 ) -> Vec<Line<'static>> {
-    let shares = top_nodes(shares, context.node_rows());
-    let rows = shares.iter().map(|(label, share)| row(label, share, is_estimated, table, context));
+    let (shares, table) =
+        (top_nodes(shares, context.node_rows()), table(context.area.width, is_estimated, is_workload));
+    let rows = shares.iter().map(|(label, share)| row(label, share, is_estimated, &table, context));
     [table.header(None, context.theme)].into_iter().chain(rows).collect()
 }
 
@@ -115,16 +110,14 @@ fn facts(subject: &ProcessFigures, context: ViewContext<'_>) -> Line<'static> {
     let (process, topology) = (&subject.process, context.figures.topology());
     let placement = process.placement();
     let age = placement.map(|placement| context.figures.sample.at_ns.saturating_sub(placement.read_ns) / 1_000_000_000);
-    let facts = [
+    context.facts(&[
         ("No pages:", process.why_no_pages().map(ToString::to_string)),
         ("Pages as of", age.filter(|&seconds| seconds >= STALE_SECONDS).map(|seconds| format!("{seconds} s ago"))),
         ("~ sampled;", placement.filter(|placement| placement.is_sampled).map(|_| "x for exact counts".to_owned())),
         ("Policy", placement.and_then(|placement| Some(shorten(placement.policy.as_ref()?, 24)))),
         ("Cpuset", process.cpuset().map(|cpus| shorten(&topology.describe(cpus), 24))),
         ("Cgroup", process.cgroup().map(|cgroup| cgroup.path.to_string())),
-    ];
-    let known = facts.into_iter().filter_map(|(label, value)| Some((label, value?)));
-    widgets::facts(known, context.area.width, context.theme)
+    ])
 }
 
 fn table(width: usize, is_estimated: Option<bool>, is_workload: bool) -> Table<PlacementColumn> {

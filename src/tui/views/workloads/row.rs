@@ -224,11 +224,8 @@ impl<'a> ListRow<'a> {
                 // A rank is shown with its L3, where that is not the same as its CCD.
                 let has_own_level =
                     workload.rank_of(main.id.pid).is_some() && topology.count(Level::Ccx) != topology.count(Level::Ccd);
-                phrase::parts(
-                    if has_own_level { Level::Ccx } else { topology.die_level() },
-                    &subject.runs_on(),
-                    topology,
-                )
+                let level = if has_own_level { Level::Ccx } else { topology.die_level() };
+                phrase::parts(level, &subject.runs_on(), topology)
             }
             (ListColumn::Allowed, None) => or_absent(workload.allowed().map(|cpus| topology.describe(&cpus))),
             (ListColumn::Allowed, Some(_)) => summary::allowed(main, topology),

@@ -7,9 +7,8 @@ use crate::model::ProcessFigures;
 use crate::sample::Thread;
 use crate::text::{or_absent, percent};
 use crate::topology::Level;
-use crate::tui::motion::Motion;
 use crate::tui::views::ViewContext;
-use crate::tui::widgets::ListScroll;
+use crate::tui::widgets::ListCursor;
 use crate::tui::widgets::table::{Column, Table, shorten_list, text};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,10 +25,9 @@ pub enum ThreadColumn {
 
 #[derive(Default)]
 pub struct ThreadList {
-    pub selected: Option<Tid>,
+    pub cursor: ListCursor<Tid>,
     /// In lower case.
     pub filter: String,
-    scroll: ListScroll,
 }
 
 impl ThreadList {
@@ -44,43 +42,20 @@ impl ThreadList {
         subject.process.threads().iter().filter(matches).collect()
     }
 
-    fn index(&self, rows: &[&Thread]) -> Option<usize> {
-        rows.iter().position(|thread| Some(thread.tid) == self.selected)
-    }
-
-    pub fn step(&mut self, motion: Motion, subject: Option<&ProcessFigures>, context: ViewContext<'_>, page: usize) {
-        let rows = self.rows(subject, context);
-        let index = self.index(&rows).map_or(0, |index| motion.apply(index, rows.len(), page));
-        self.selected = rows.get(index).map(|thread| thread.tid);
-    }
-
-    /// An exited thread stays selected until the user moves, as a process does.
-    pub fn refresh(&mut self, subject: Option<&ProcessFigures>, context: ViewContext<'_>, page: usize) {
-        let rows = self.rows(subject, context);
-        self.selected = self.selected.or(rows.first().map(|thread| thread.tid));
-        self.scroll.follow(self.index(&rows).unwrap_or(0), rows.len(), page);
-    }
-
-    pub fn click(&mut self, y: usize, subject: Option<&ProcessFigures>, context: ViewContext<'_>, page: usize) {
-        let rows = self.rows(subject, context);
-        let clicked = y.checked_sub(1).and_then(|y| self.scroll.visible(&rows, page).get(y));
-        self.selected = clicked.map(|thread| thread.tid).or(self.selected);
-    }
-
-    pub fn position(&self, subject: Option<&ProcessFigures>, context: ViewContext<'_>, page: usize) -> Option<String> {
-        self.scroll.position(self.rows(subject, context).len(), page)
+    pub fn tids(&self, subject: Option<&ProcessFigures>, context: ViewContext<'_>) -> Vec<Tid> {
+        self.rows(subject, context).iter().map(|thread| thread.tid).collect()
     }
 
     pub fn lines(&self, subject: &ProcessFigures, context: ViewContext<'_>, page: usize) -> Vec<Line<'static>> {
         let (table, theme) = (table(context), context.theme);
         let row = |thread: &&Thread| {
-            table.row(theme.selected_if(Some(thread.tid) == self.selected), |column| {
+            table.row(theme.selected_if(self.cursor.is_on(&thread.tid)), |column| {
                 let content = cell(column.key, thread, subject, context);
                 text(if column.key == ThreadColumn::Allowed { shorten_list(&content, column.width) } else { content })
             })
         };
         let rows = self.rows(Some(subject), context);
-        [table.header(None, theme)].into_iter().chain(self.scroll.visible(&rows, page).iter().map(row)).collect()
+        [table.header(None, theme)].into_iter().chain(self.cursor.scroll.visible(&rows, page).iter().map(row)).collect()
     }
 }
 
