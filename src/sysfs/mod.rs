@@ -102,3 +102,8 @@ impl SysFs {
         Some(self.0.link_target(path)?.file_name()?.to_str()?.to_owned())
     }
 }
+
+/// A decimal number, or a hexadecimal one that starts with `0x`.
+pub fn parse_number(text: &str) -> Option<u64> {
+    text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |hex| u64::from_str_radix(hex, 16).ok())
+}

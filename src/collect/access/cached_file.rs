@@ -17,7 +17,8 @@ const RESERVE: usize = 64;
 #[derive(Clone)]
 pub struct DescriptorBudget {
     spare: Arc<AtomicUsize>,
-    limit: usize,
+    /// The limit on each descriptor table.
+    pub limit: usize,
 }
 
 /// Gives its descriptors back to the budget when dropped.
@@ -35,11 +36,6 @@ impl DescriptorBudget {
 
     pub fn new(limit: usize, spare: usize) -> Self {
         Self { spare: Arc::new(spare.into()), limit }
-    }
-
-    /// The limit on each descriptor table.
-    pub fn limit(&self) -> usize {
-        self.limit
     }
 
     pub fn lease(&self, count: usize) -> Option<DescriptorLease> {

@@ -1,18 +1,10 @@
 //! A named event of a PMU, as sysfs describes it. perf-event2's own parser cannot read AMD's split fields.
 
-use crate::sysfs::SysFs;
+use crate::ids::IdSet;
+use crate::sys::perf::PerfEvent;
+use crate::sysfs::{SysFs, parse_number};
 
 pub const PMU_DIR: &str = "sys/bus/event_source/devices";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct PerfEvent {
-    pub pmu_type: u32,
-    pub config: u64,
-    /// Turns a count into the event's unit.
-    pub scale: f64,
-    /// A pinned event is never multiplexed. If it loses its hardware counter, reads fail.
-    pub is_pinned: bool,
-}
 
 impl PerfEvent {
     /// The kernel lists only the events that work on this processor.
@@ -21,10 +13,7 @@ impl PerfEvent {
         let text = sysfs.text(&format!("{folder}/events/{name}"))?;
         let terms = text.split(',').map(|term| {
             let (field, value) = term.split_once('=').unwrap_or((term, "1"));
-            Some((
-                field,
-                value.strip_prefix("0x").map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16)).ok()?,
-            ))
+            Some((field, parse_number(value)?))
         });
         let scale = sysfs.parse(&format!("{folder}/events/{name}.scale")).unwrap_or(1.0);
         Some(Self { scale, ..Self::encode(sysfs, pmu, &terms.collect::<Option<Vec<_>>>()?)? })
@@ -42,7 +31,7 @@ impl PerfEvent {
 
 /// Spreads a value over the bits that a format such as `config:0-7,32-35` names.
 fn deposit(value: u64, format: &str) -> Option<u64> {
-    let bits: crate::ids::IdSet<u32> = format.strip_prefix("config:")?.parse().ok()?;
+    let bits: IdSet<u32> = format.strip_prefix("config:")?.parse().ok()?;
     if value.unbounded_shr(bits.len() as u32) != 0 {
         return None;
     }

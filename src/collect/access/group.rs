@@ -4,10 +4,10 @@ use std::io;
 
 use super::cached_file::CachedFile;
 use super::error::SourceError;
-use super::event::PerfEvent;
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::Stamp;
 use crate::sys::hsmp::HsmpQuery;
+use crate::sys::perf::PerfEvent;
 use crate::sysfs::SysFs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

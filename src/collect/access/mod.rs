@@ -15,13 +15,14 @@ pub use accumulator::{CounterLimits, WrapAccumulator};
 pub use cached_file::{CachedFile, DescriptorBudget};
 pub use cached_reading::CachedReading;
 pub use error::SourceError;
-pub use event::{PMU_DIR, PerfEvent};
+pub use event::PMU_DIR;
 pub use group::{CounterAccess, GroupValues, HardwareCounterGroup, Register, ThreadCounterGroup};
 pub use perf_pool::explain_perf_error;
 pub use stall_retry::StallRetry;
 
-use crate::ids::{CpuId, CpuSet, Tid};
+use crate::ids::CpuSet;
 use crate::sys::hsmp::{self, HsmpQuery};
+pub use crate::sys::perf::PerfEvent;
 use crate::sys::rdpru::Rdpru;
 
 /// The counters of the machine that epyctop runs on.
@@ -29,11 +30,11 @@ pub struct KernelAccess(pub DescriptorBudget);
 
 impl CounterAccess for KernelAccess {
     fn perf(&self, events: Vec<PerfEvent>) -> Box<dyn HardwareCounterGroup> {
-        Box::new(perf_pool::PerfPool::<CpuId>::new(events, &self.0))
+        Box::new(perf_pool::PerfPool::new(events, &self.0))
     }
 
     fn thread_perf(&self, events: Vec<PerfEvent>) -> Box<dyn ThreadCounterGroup> {
-        Box::new(perf_pool::PerfPool::<Tid>::new(events, &self.0))
+        Box::new(perf_pool::PerfPool::new(events, &self.0))
     }
 
     fn hsmp(&self, socket: u16, query: HsmpQuery) -> std::io::Result<[u32; 2]> {

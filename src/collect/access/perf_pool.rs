@@ -6,63 +6,48 @@ use std::io;
 
 use super::cached_file::{DescriptorBudget, DescriptorLease};
 use super::error::SourceError;
-use super::event::PerfEvent;
 use super::group::{GroupValues, HardwareCounterGroup, ThreadCounterGroup};
 use crate::ids::{CpuId, Tid};
 use crate::sample::Stamp;
-use crate::sys::perf::{EventAttributes, EventGroups, GroupReading, PerfTarget, TableThread};
+use crate::sys::perf::{EventGroups, GroupReading, PerfEvent, PerfTarget, TableThread};
 use crate::sysfs::SysFs;
 
-pub struct PerfPool<T> {
-    events: Vec<EventAttributes>,
+pub struct PerfPool {
+    events: Vec<PerfEvent>,
     budget: DescriptorBudget,
-    local: EventGroups<T>,
-    locations: HashMap<T, GroupLocation>,
-    helpers: Vec<TableThread<T>>,
+    local: EventGroups,
+    /// One for each target whose group is in `local`.
+    leases: HashMap<PerfTarget, DescriptorLease>,
+    helpers: Vec<TableThread>,
+    /// For each other target, its index in `helpers`.
+    helper_of: HashMap<PerfTarget, usize>,
 }
 
-enum GroupLocation {
-    Local { _lease: DescriptorLease },
-    TableThread(usize),
-}
-
-impl<T: PerfTarget> PerfPool<T> {
+impl PerfPool {
     pub fn new(events: Vec<PerfEvent>, budget: &DescriptorBudget) -> Self {
-        let attributes =
-            |PerfEvent { pmu_type, config, is_pinned, .. }| EventAttributes { pmu_type, config, is_pinned };
-        let events = Vec::from_iter(events.into_iter().map(attributes));
-        let local = EventGroups::new(events.clone());
-        Self { events, budget: budget.clone(), local, locations: HashMap::new(), helpers: Vec::new() }
+        let (local, budget) = (EventGroups::new(events.clone()), budget.clone());
+        Self { events, budget, local, leases: HashMap::new(), helpers: Vec::new(), helper_of: HashMap::new() }
     }
 
-    fn helper_for(&mut self, target: T) -> io::Result<Option<usize>> {
-        if !self.locations.contains_key(&target) {
-            let location = self.find_room()?;
-            self.locations.insert(target, location);
+    /// The helper that holds the target's group, or None for this thread. It finds room for a new target.
+    fn helper_for(&mut self, target: PerfTarget) -> io::Result<Option<usize>> {
+        if self.leases.contains_key(&target) || self.helper_of.contains_key(&target) {
+            return Ok(self.helper_of.get(&target).copied());
         }
-        Ok(self.helper_of(target))
-    }
-
-    fn helper_of(&self, target: T) -> Option<usize> {
-        match self.locations.get(&target)? {
-            GroupLocation::TableThread(helper) => Some(*helper),
-            GroupLocation::Local { .. } => None,
-        }
-    }
-
-    fn find_room(&mut self) -> io::Result<GroupLocation> {
         if let Some(lease) = self.budget.lease(self.events.len()) {
-            return Ok(GroupLocation::Local { _lease: lease });
+            self.leases.insert(target, lease);
+            return Ok(None);
         }
         let index = self.helpers.iter().rposition(|helper| helper.room > 0).unwrap_or(self.helpers.len());
         match self.helpers.get_mut(index) {
             Some(helper) => helper.room -= 1,
-            None => self.helpers.push(TableThread::start(self.events.clone(), self.budget.limit())?),
+            None => self.helpers.push(TableThread::start(self.events.clone(), self.budget.limit)?),
         }
-        Ok(GroupLocation::TableThread(index))
+        self.helper_of.insert(target, index);
+        Ok(Some(index))
     }
 
-    fn read_all(&mut self, targets: &[T]) -> Vec<io::Result<GroupValues>> {
+    fn read_all(&mut self, targets: &[PerfTarget]) -> Vec<io::Result<GroupValues>> {
         let mut results = Vec::with_capacity(targets.len());
         while let Some(&target) = targets.get(results.len()) {
             match self.helper_for(target) {
@@ -70,7 +55,7 @@ impl<T: PerfTarget> PerfPool<T> {
                 Ok(None) => results.push(self.local.read(target)),
                 Ok(Some(helper)) => {
                     // Neighbours usually share a helper, so one message requests them all.
-                    let is_there = |&&target: &&T| self.helper_of(target) == Some(helper);
+                    let is_there = |target: &&PerfTarget| self.helper_of.get(target) == Some(&helper);
                     let batch = targets[results.len()..].iter().take_while(is_there).copied().collect();
                     results.extend(self.helpers[helper].read(batch));
                 }
@@ -80,13 +65,13 @@ impl<T: PerfTarget> PerfPool<T> {
     }
 }
 
-impl HardwareCounterGroup for PerfPool<CpuId> {
+impl HardwareCounterGroup for PerfPool {
     fn mechanism(&self) -> &'static str {
         "perf"
     }
 
     fn read(&mut self, cpus: &[CpuId]) -> Vec<io::Result<GroupValues>> {
-        self.read_all(cpus)
+        self.read_all(&Vec::from_iter(cpus.iter().copied().map(PerfTarget::Cpu)))
     }
 
     fn explain(&self, error: &io::Error, sysfs: &SysFs) -> SourceError {
@@ -94,15 +79,16 @@ impl HardwareCounterGroup for PerfPool<CpuId> {
     }
 }
 
-impl ThreadCounterGroup for PerfPool<Tid> {
+impl ThreadCounterGroup for PerfPool {
     fn read(&mut self, threads: &[Tid]) -> Vec<io::Result<GroupValues>> {
-        for (tid, location) in self.locations.extract_if(|tid, _| !threads.contains(tid)) {
-            match location {
-                GroupLocation::Local { .. } => self.local.close(tid),
-                GroupLocation::TableThread(helper) => self.helpers[helper].close(tid),
-            }
+        let targets = Vec::from_iter(threads.iter().copied().map(PerfTarget::Thread));
+        for (target, _lease) in self.leases.extract_if(|target, _| !targets.contains(target)) {
+            self.local.close(target);
         }
-        self.read_all(threads)
+        for (target, helper) in self.helper_of.extract_if(|target, _| !targets.contains(target)) {
+            self.helpers[helper].close(target);
+        }
+        self.read_all(&targets)
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use super::ProcessFolder;
 use crate::sample::{Encryption, Guest, full_pci_address, vcpu_number};
+use crate::sysfs::parse_number;
 use crate::text::Text;
 
 /// How many threads to check for a vCPU name. QEMU starts its vCPUs early, so there is no need to read thousands.
@@ -35,7 +36,7 @@ pub fn parse(command_line: &str) -> Guest {
             "object" => match option(value, "qom-type", true).as_deref() {
                 Some("sev-snp-guest") => guest.encryption = Some(Encryption::SevSnp),
                 Some("sev-guest") => {
-                    let policy = option(value, "policy", false).and_then(|policy| number(&policy));
+                    let policy = option(value, "policy", false).and_then(|policy| parse_number(&policy));
                     guest.encryption = Some(Encryption::of_sev_policy(policy.unwrap_or(0)));
                 }
                 _ => backends.extend(option(value, "id", false).zip(option(value, "size", false))),
@@ -51,10 +52,6 @@ pub fn parse(command_line: &str) -> Guest {
     let plugged = dimms.iter().filter_map(|id| bytes(backends.get(id)?, 0));
     guest.memory_bytes = guest.memory_bytes.map(|at_boot| plugged.fold(at_boot, u64::saturating_add));
     guest
-}
-
-fn number(text: &str) -> Option<u64> {
-    text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |hex| u64::from_str_radix(hex, 16).ok())
 }
 
 /// A mediated device's path names its parent, unless it goes through the `mdev` bus.

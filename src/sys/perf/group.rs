@@ -1,7 +1,6 @@
 //! One group of events on each CPU or thread, read with one system call and one interrupt.
 
 use std::collections::HashMap;
-use std::hash::Hash;
 use std::io;
 
 use perf_event::events::Raw;
@@ -14,11 +13,14 @@ use crate::sys::descriptors;
 /// The data fabric of Zen 4 has the most counters.
 const MAX_EVENTS: usize = 16;
 
-/// What `perf_event_open` needs to know of an event.
-#[derive(Clone, Copy)]
-pub struct EventAttributes {
+/// An event, as its PMU encodes it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PerfEvent {
     pub pmu_type: u32,
     pub config: u64,
+    /// Turns a count into the event's unit.
+    pub scale: f64,
+    /// A pinned event is never multiplexed. If it loses its hardware counter, reads fail.
     pub is_pinned: bool,
 }
 
@@ -32,53 +34,38 @@ pub struct GroupReading {
 }
 
 /// What a group counts: everything on a CPU, or a thread on any CPU.
-pub trait PerfTarget: Copy + Eq + Hash + Send + 'static {
-    /// Whether the group's time passes without pause. A thread's passes only while it runs.
-    const ALWAYS_RUNS: bool;
-
-    fn attach(self, builder: &mut Builder<'_>);
-}
-
-impl PerfTarget for CpuId {
-    const ALWAYS_RUNS: bool = true;
-
-    fn attach(self, builder: &mut Builder<'_>) {
-        builder.any_pid().one_cpu(self.0 as usize);
-    }
-}
-
-impl PerfTarget for Tid {
-    const ALWAYS_RUNS: bool = false;
-
-    fn attach(self, builder: &mut Builder<'_>) {
-        builder.observe_pid(self.0.cast_signed()).any_cpu();
-    }
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum PerfTarget {
+    /// The group's time passes without pause.
+    Cpu(CpuId),
+    /// The group's time passes only while the thread runs.
+    Thread(Tid),
 }
 
 /// The groups in one descriptor table. Each opens when it is first read.
-pub struct EventGroups<T> {
-    events: Vec<EventAttributes>,
-    open: HashMap<T, OpenGroup>,
+pub struct EventGroups {
+    events: Vec<PerfEvent>,
+    open: HashMap<PerfTarget, OpenGroup>,
 }
 
-impl<T: PerfTarget> EventGroups<T> {
-    pub fn new(events: Vec<EventAttributes>) -> Self {
+impl EventGroups {
+    pub fn new(events: Vec<PerfEvent>) -> Self {
         Self { events, open: HashMap::new() }
     }
 
-    pub fn read(&mut self, target: T) -> io::Result<GroupReading> {
-        if let Some(Ok(counts)) = self.open.get_mut(&target).map(OpenGroup::read::<T>) {
+    pub fn read(&mut self, target: PerfTarget) -> io::Result<GroupReading> {
+        if let Some(Ok(counts)) = self.open.get_mut(&target).map(|group| group.read(target)) {
             return Ok(counts);
         }
         // Close before opening: the table may have room for no second copy.
         self.close(target);
         let mut group = OpenGroup::open(&self.events, target)?;
-        let counts = group.read::<T>()?;
+        let counts = group.read(target)?;
         self.open.insert(target, group);
         Ok(counts)
     }
 
-    pub fn close(&mut self, target: T) {
+    pub fn close(&mut self, target: PerfTarget) {
         self.open.remove(&target);
     }
 }
@@ -92,12 +79,16 @@ struct OpenGroup {
 }
 
 impl OpenGroup {
-    fn open(events: &[EventAttributes], target: impl PerfTarget) -> io::Result<Self> {
-        let builder = |event: &EventAttributes| {
+    fn open(events: &[PerfEvent], target: PerfTarget) -> io::Result<Self> {
+        let builder = |event: &PerfEvent| {
             let mut builder = Builder::new(Raw::new(event.config));
             builder.attrs_mut().type_ = event.pmu_type;
             // These PMUs refuse any exclusion, and the builder starts with two.
-            target.attach(builder.exclude_kernel(false).exclude_hv(false));
+            builder.exclude_kernel(false).exclude_hv(false);
+            match target {
+                PerfTarget::Cpu(cpu) => builder.any_pid().one_cpu(cpu.0 as usize),
+                PerfTarget::Thread(tid) => builder.observe_pid(tid.0.cast_signed()).any_cpu(),
+            };
             let times = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
             builder.read_format(ReadFormat::GROUP | ReadFormat::ID | times);
             builder
@@ -110,7 +101,7 @@ impl OpenGroup {
         Ok(Self { leader, members, opened_ns: now_ns(), last_enabled_ns: None })
     }
 
-    fn read<T: PerfTarget>(&mut self) -> io::Result<GroupReading> {
+    fn read(&mut self, target: PerfTarget) -> io::Result<GroupReading> {
         let stopped = || io::Error::other("the counters have stopped");
         // The number of events, two times, and a value and an id for each. perf-event2's own reader allocates.
         let mut words = [0; 3 + 2 * MAX_EVENTS];
@@ -120,7 +111,7 @@ impl OpenGroup {
         let values = Vec::from_iter(events.iter().copied().step_by(2));
         let has_advanced = Some(enabled_ns) > self.last_enabled_ns.replace(enabled_ns);
         // Taking a CPU offline breaks up its group, and leaves the leader frozen even when the CPU returns.
-        if (T::ALWAYS_RUNS && !has_advanced) || values.len() != 1 + self.members.len() {
+        if (matches!(target, PerfTarget::Cpu(_)) && !has_advanced) || values.len() != 1 + self.members.len() {
             return Err(stopped());
         }
         Ok(GroupReading { opened_ns: self.opened_ns, enabled_ns, running_ns, values })

@@ -3,5 +3,5 @@
 mod group;
 mod table_thread;
 
-pub use group::{EventAttributes, EventGroups, GroupReading, PerfTarget};
+pub use group::{EventGroups, GroupReading, PerfEvent, PerfTarget};
 pub use table_thread::TableThread;

@@ -3,24 +3,24 @@
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use super::group::{EventAttributes, EventGroups, GroupReading, PerfTarget};
+use super::group::{EventGroups, GroupReading, PerfEvent, PerfTarget};
 use crate::sys::descriptors::{self, STANDARD_STREAMS};
 
-enum TableRequest<T> {
-    Read(Vec<T>),
-    Close(T),
+enum TableRequest {
+    Read(Vec<PerfTarget>),
+    Close(PerfTarget),
 }
 
 /// A thread with a descriptor table of its own. It ends when this is dropped.
-pub struct TableThread<T> {
-    requests: Sender<TableRequest<T>>,
+pub struct TableThread {
+    requests: Sender<TableRequest>,
     answers: Receiver<Vec<io::Result<GroupReading>>>,
     /// How many more groups fit into its table.
     pub room: usize,
 }
 
-impl<T: PerfTarget> TableThread<T> {
-    pub fn start(events: Vec<EventAttributes>, limit: usize) -> io::Result<Self> {
+impl TableThread {
+    pub fn start(events: Vec<PerfEvent>, limit: usize) -> io::Result<Self> {
         let groups = limit.saturating_sub(STANDARD_STREAMS) / events.len().max(1);
         let room = groups.checked_sub(1).ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))?;
         let ((requests, inbox), (outbox, answers)) = (mpsc::channel(), mpsc::channel());
@@ -41,13 +41,13 @@ impl<T: PerfTarget> TableThread<T> {
         Ok(Self { requests, answers, room })
     }
 
-    pub fn read(&self, targets: Vec<T>) -> Vec<io::Result<GroupReading>> {
+    pub fn read(&self, targets: Vec<PerfTarget>) -> Vec<io::Result<GroupReading>> {
         let count = targets.len();
         let answer = self.requests.send(TableRequest::Read(targets)).ok().and_then(|()| self.answers.recv().ok());
         answer.unwrap_or_else(|| (0..count).map(|_| Err(io::ErrorKind::BrokenPipe.into())).collect())
     }
 
-    pub fn close(&mut self, target: T) {
+    pub fn close(&mut self, target: PerfTarget) {
         self.room += usize::from(self.requests.send(TableRequest::Close(target)).is_ok());
     }
 }
