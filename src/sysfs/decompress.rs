@@ -39,7 +39,8 @@ pub fn is_compressed(head: &[u8]) -> bool {
 
 /// Decompresses `input` if needed. Every decoder accepts concatenated streams, which parallel compressors write.
 pub fn decompress<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let (head, input) = peek(input, 6)?;
+    // Boxed, so that all callers share one copy of each decoder.
+    let (head, input) = peek(Box::new(input) as Box<dyn Read + 'a>, 6)?;
     let input = BufReader::new(input);
     Ok(match recognise(&head) {
         Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(input)),

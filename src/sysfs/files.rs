@@ -13,15 +13,17 @@ pub const MAX_SYS_FILE_BYTES: u64 = 1 << 20;
 
 /// Storage that a machine's files can be read from.
 pub trait FileSource: Send + Sync {
-    fn read(&self, path: &str) -> Option<Vec<u8>>;
+    fn bytes(&self, path: &str) -> Option<Vec<u8>>;
     fn list(&self, folder: &str) -> Vec<String>;
     fn link_target(&self, path: &str) -> Option<PathBuf>;
 
-    /// Always false for a capture, because captures do not preserve file modes reliably.
+    /// Whether the kernel lets nobody write it, not even root. Always false for a capture, because captures do not
+    /// preserve file modes reliably.
     fn is_read_only(&self, _path: &str) -> bool {
         false
     }
 
+    /// None in an archive.
     fn inode(&self, _path: &str) -> Option<u64> {
         None
     }

@@ -70,7 +70,7 @@ impl Folder {
 }
 
 impl FileSource for Folder {
-    fn read(&self, path: &str) -> Option<Vec<u8>> {
+    fn bytes(&self, path: &str) -> Option<Vec<u8>> {
         // Without `O_NONBLOCK`, opening a FIFO would block forever.
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.locate(path)).ok()?;
         let mut head = [0; 1024];

@@ -10,7 +10,8 @@ mod folder;
 mod hwloc;
 mod kind;
 
-use std::path::{Path, PathBuf};
+use std::ops::Deref;
+use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -25,6 +26,14 @@ use crate::ids::{Id, IdSet};
 #[derive(Clone)]
 pub struct SysFs(Arc<dyn FileSource>);
 
+impl Deref for SysFs {
+    type Target = dyn FileSource;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
 impl SysFs {
     pub fn live() -> Self {
         Self::at(Path::new("/"))
@@ -36,11 +45,7 @@ impl SysFs {
 
     /// Opens a capture of another machine, which may be nested in subfolders or in another archive.
     pub fn sysroot(path: &Path) -> Result<Self, SysrootError> {
-        capture::open(path).map(|files| Self(files.into()))
-    }
-
-    pub fn caveats(&self) -> &[String] {
-        self.0.caveats()
+        capture::open(path).map(Self)
     }
 
     /// A machine made of the given paths and contents.
@@ -51,7 +56,7 @@ impl SysFs {
 
     /// The file's text, trimmed of white space and of the NUL bytes that pad some captures.
     pub fn text(&self, path: &str) -> Option<String> {
-        let bytes = self.0.read(path)?;
+        let bytes = self.bytes(path)?;
         let content = bytes.split(|&byte| byte == 0).next()?;
         Some(String::from_utf8_lossy(content).trim_start_matches('\u{feff}').trim().to_owned())
     }
@@ -59,20 +64,6 @@ impl SysFs {
     /// Like [`Self::text`], but treats an empty file as missing. Plain tar archives every `/proc` file as empty.
     pub fn filled_text(&self, path: &str) -> Option<String> {
         self.text(path).filter(|text| !text.is_empty())
-    }
-
-    pub fn bytes(&self, path: &str) -> Option<Vec<u8>> {
-        self.0.read(path)
-    }
-
-    /// Whether the kernel lets nobody write it, not even root.
-    pub fn is_read_only(&self, path: &str) -> bool {
-        self.0.is_read_only(path)
-    }
-
-    /// None in an archive.
-    pub fn inode(&self, path: &str) -> Option<u64> {
-        self.0.inode(path)
     }
 
     pub fn parse<T: FromStr>(&self, path: &str) -> Option<T> {
@@ -89,17 +80,9 @@ impl SysFs {
         self.list(folder).iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).map(T::new).collect()
     }
 
-    pub fn list(&self, folder: &str) -> Vec<String> {
-        self.0.list(folder)
-    }
-
-    pub fn link_target(&self, path: &str) -> Option<PathBuf> {
-        self.0.link_target(path)
-    }
-
     /// The last component of what a symbolic link points to.
     pub fn link_name(&self, path: &str) -> Option<String> {
-        Some(self.0.link_target(path)?.file_name()?.to_str()?.to_owned())
+        Some(self.link_target(path)?.file_name()?.to_str()?.to_owned())
     }
 }
 

@@ -91,7 +91,7 @@ impl FileSource for Archive {
         &self.caveats
     }
 
-    fn read(&self, path: &str) -> Option<Vec<u8>> {
+    fn bytes(&self, path: &str) -> Option<Vec<u8>> {
         match self.entries.get(&self.resolve(path)?)? {
             ArchiveEntry::File(content) => Some(content.to_vec()),
             _ => None,
@@ -121,12 +121,13 @@ fn parent(path: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
     use std::io::{self, Read};
 
     use proptest::prelude::*;
     use tar::EntryType;
 
-    use super::tar_file::{PackedBytes, read_tar};
+    use super::tar_file::{CountingReader, read_tar};
     use super::*;
     use crate::sysfs::SysrootError;
     use crate::testing::seeded;
@@ -134,8 +135,8 @@ mod tests {
     const ONLINE: &str = "sys/devices/system/cpu/cpu0/online";
 
     fn read(input: impl Read) -> Result<Archive, SysrootError> {
-        let packed = PackedBytes::default();
-        let ArchiveContent::Machine(machine) = read_tar(packed.count(input), &packed)? else {
+        let packed = Cell::new(0);
+        let ArchiveContent::Machine(machine) = read_tar(CountingReader { input, total: &packed }, &packed)? else {
             panic!("it holds no machine")
         };
         Ok(machine)
@@ -174,9 +175,9 @@ mod tests {
         ];
         let archive = read(&pack(&[(&online, "1\0\0")], &links)[..]).unwrap();
         for path in ["sys/relative/cpu0/online", "sys/absolute/cpu0/online", "sys/hard"] {
-            assert_eq!(archive.read(path), Some(b"1".to_vec()), "{path}");
+            assert_eq!(archive.bytes(path), Some(b"1".to_vec()), "{path}");
         }
-        assert_eq!((archive.read("sys/outside"), archive.read("sys/loop")), (None, None));
+        assert_eq!((archive.bytes("sys/outside"), archive.bytes("sys/loop")), (None, None));
         assert_eq!(archive.list("sys/relative"), ["cpu0"]);
     }
 
@@ -186,7 +187,7 @@ mod tests {
             read(&pack(&[(&format!("{first}/{ONLINE}"), "1"), (&format!("{second}/{ONLINE}"), "0")], &[])[..])
         };
         assert!(matches!(both("a", "b"), Err(SysrootError::SeveralMachines(..))));
-        assert_eq!(both("a", "a/var/container").unwrap().read(ONLINE), Some(b"1".to_vec()));
+        assert_eq!(both("a", "a/var/container").unwrap().bytes(ONLINE), Some(b"1".to_vec()));
     }
 
     #[test]

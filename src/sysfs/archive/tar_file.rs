@@ -12,19 +12,10 @@ use crate::sysfs::SysrootError;
 /// The limit on the bytes between two entries: headers, long names and padding.
 const MAX_HEADERS: u64 = 1 << 20;
 
-/// How much of the compressed file has been read.
-#[derive(Default)]
-pub struct PackedBytes(Cell<u64>);
-
-impl PackedBytes {
-    pub fn count(&self, input: impl Read) -> impl Read {
-        CountingReader { input, total: &self.0 }
-    }
-}
-
-struct CountingReader<'a, R> {
-    input: R,
-    total: &'a Cell<u64>,
+/// Adds the bytes that it reads to `total`.
+pub struct CountingReader<'a, R> {
+    pub input: R,
+    pub total: &'a Cell<u64>,
 }
 
 impl<R: Read> Read for CountingReader<'_, R> {
@@ -52,8 +43,9 @@ impl<R: Read> Read for LimitedReader<'_, R> {
     }
 }
 
-/// Reads a tar archive from `input`, which is already decompressed.
-pub fn read_tar(input: impl Read, packed: &PackedBytes) -> Result<ArchiveContent, SysrootError> {
+/// Reads a tar archive from `input`, which is already decompressed. `packed` is how much of the compressed file has
+/// been read.
+pub fn read_tar(input: impl Read, packed: &Cell<u64>) -> Result<ArchiveContent, SysrootError> {
     let allowance = Cell::new(MAX_HEADERS);
     let input = BufReader::with_capacity(1 << 16, input);
     let mut archive = tar::Archive::new(LimitedReader { input, allowance: &allowance });
@@ -71,7 +63,7 @@ pub fn read_tar(input: impl Read, packed: &PackedBytes) -> Result<ArchiveContent
             _ => ArchiveEntry::File(content.into()),
         };
         allowance.set(size.saturating_add(MAX_HEADERS));
-        entries.add(path, (size, member), || packed.0.get(), entry)?;
+        entries.add(path, (size, member), || packed.get(), entry)?;
         allowance.set(MAX_HEADERS);
     }
     // Read past the end marker, so that the decompressor verifies its checksum.
