@@ -32,6 +32,13 @@ pub trait Reader: Send {
     fn read_before_wrap(&mut self, _context: &ReadContext<'_>, _interval: Duration) {}
 }
 
+/// A reader that keeps no state and reports no status is a plain function.
+impl<F: Fn(&ReadContext<'_>, &mut Sample) + Send> Reader for F {
+    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+        self(context, sample);
+    }
+}
+
 /// Everything that a reader may use. It opens nothing by any other way.
 #[derive(Clone, Copy)]
 pub struct ReadContext<'a> {
@@ -51,7 +58,7 @@ impl ReadContext<'_> {
     /// A CPU on which a counter may be tried.
     pub fn trial_cpu(&self) -> Result<CpuId, SourceError> {
         let cpu = (self.topology.online() - &self.options.skipped).first();
-        cpu.ok_or_else(|| SourceError::new("every CPU is skipped", Some("add --skip-cpus none")))
+        cpu.ok_or_else(|| SourceError::skipped_cpus("every CPU is skipped"))
     }
 
     pub fn perf(

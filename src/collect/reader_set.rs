@@ -11,6 +11,7 @@ use crate::sample::{CpuSample, MetricSources, Sample};
 use crate::sys::clock::now_ns;
 
 /// The readers of a live host or of a sysroot.
+#[derive(Default)]
 pub struct Readers {
     /// Their data has the sample's own timestamp, so they run once for each sample.
     timed: Vec<Box<dyn Reader>>,
@@ -29,7 +30,7 @@ impl Readers {
             Box::new(energy::EnergyReader::open(&energy::SOCKET, context)),
             Box::new(energy::EnergyReader::open(&energy::CORE, context)),
             Box::new(cpufreq::CpuFreqReader::default()),
-            Box::new(interrupts::IrqTotalsReader),
+            Box::new(interrupts::add_irq_totals),
         ];
         readers.timed.splice(..0, counters);
         readers.timed.push(Box::new(uncore::UncoreReader::default()));
@@ -40,11 +41,11 @@ impl Readers {
 
     /// Only the readers whose data makes sense without a second sample.
     pub fn of_files(context: &ReadContext<'_>) -> Self {
-        let mut readers = Self { timed: Vec::new(), untimed: Vec::new(), stall_retry: StallRetry::default() };
+        let mut readers = Self::default();
         if context.wants(DataKind::Memory) {
-            readers.timed.push(Box::new(memory::NodeMemoryReader));
-            readers.timed.push(Box::new(activity::MemoryActivityReader));
-            readers.timed.push(Box::new(load::LoadReader));
+            readers.timed.push(Box::new(memory::add_node_memory));
+            readers.timed.push(Box::new(activity::add_memory_activity));
+            readers.timed.push(Box::new(load::add_load));
         }
         if context.wants(DataKind::Temperatures) {
             readers.timed.push(Box::new(thermal::TemperatureReader::find(context.sysfs)));

@@ -13,7 +13,7 @@ use crate::text::excerpt;
 pub const HIGHEST_ID: u32 = 65_535;
 
 /// A numeric id. Ids have gaps, so never use one as an index into a list.
-pub trait Id: Copy {
+pub trait Id: Copy + Default {
     fn new(number: u32) -> Self;
     fn number(self) -> u32;
 }
@@ -41,17 +41,11 @@ pub enum ParseSetError {
 }
 
 /// A set of ids, stored as ranges: a socket or CCD is one or two ranges however many CPUs it has.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IdSet<T> {
     /// Ascending range boundaries. Each pair is the first id of a range and the first id after it.
     edges: Vec<u32>,
     id: PhantomData<T>,
-}
-
-impl<T> Default for IdSet<T> {
-    fn default() -> Self {
-        Self { edges: Vec::new(), id: PhantomData }
-    }
 }
 
 impl<T: Id> IdSet<T> {

@@ -7,13 +7,8 @@ const MIN_CACHE_TIME: Duration = Duration::from_secs(4);
 /// The cache time as a multiple of the time that the reading took, so that it costs at most half a percent of a CPU.
 const BACK_OFF: u32 = 200;
 
+#[derive(Default)]
 pub struct CachedReading<T>(Option<(Arc<T>, Instant)>);
-
-impl<T> Default for CachedReading<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
 
 impl<T> CachedReading<T> {
     /// The cached value, which the caller may update between readings.

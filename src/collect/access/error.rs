@@ -1,11 +1,10 @@
 //! Why a source of counters cannot be used, and what the operator can do about it.
 
-use std::fmt;
-
 use crate::sample::SourceStatus;
 use crate::sys;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}{}", .remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default())]
 pub struct SourceError {
     pub reason: String,
     pub remedy: Option<&'static str>,
@@ -16,6 +15,11 @@ pub struct SourceError {
 impl SourceError {
     pub fn new(reason: impl Into<String>, remedy: Option<&'static str>) -> Self {
         Self { reason: reason.into(), remedy, is_permission_error: false }
+    }
+
+    /// For what cannot be read without interrupting a skipped CPU.
+    pub fn skipped_cpus(reason: impl Into<String>) -> Self {
+        Self::new(reason, Some("add --skip-cpus none"))
     }
 
     /// `grant` is the remedy for a root that lacks a capability, as in a container.
@@ -38,12 +42,3 @@ impl SourceError {
         SourceStatus { used: used.map(From::from), ..SourceStatus::missing(&self.reason, self.remedy) }
     }
 }
-
-impl fmt::Display for SourceError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.reason)?;
-        self.remedy.map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
-    }
-}
-
-impl std::error::Error for SourceError {}

@@ -3,36 +3,28 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::collect::reader::{ReadContext, Reader};
+use crate::collect::reader::ReadContext;
 use crate::sample::{Allocations, MemoryActivity, Pressure, Sample, VmEvent};
-use crate::sysfs::{NODE_DIR, SysFs};
-use crate::topology::Topology;
+use crate::sysfs::NODE_DIR;
 
 /// Some counters have a row for each zone, and old kernels split more of them.
 const ZONES: [&str; 6] = ["_dma", "_dma32", "_normal", "_high", "_movable", "_device"];
 
-pub struct MemoryActivityReader;
-
-impl Reader for MemoryActivityReader {
-    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
-        sample.system.activity = Some(Arc::new(read(context.sysfs, context.topology)));
-    }
-}
-
-fn read(sysfs: &SysFs, topology: &Topology) -> MemoryActivity {
+pub fn add_memory_activity(context: &ReadContext<'_>, sample: &mut Sample) {
+    let ReadContext { sysfs, topology, .. } = context;
     let allocations = topology.nodes().iter().filter_map(|node| {
         let numastat = sysfs.text(&format!("{NODE_DIR}/node{}/numastat", node.id))?;
         let count = |wanted| rows(&numastat).find(|&(name, _)| name == wanted).map(|(_, count)| count);
         let (hit, miss, foreign) = (count("numa_hit")?, count("numa_miss")?, count("numa_foreign")?);
         Some((node.id, Allocations { hit, miss, foreign }))
     });
-    MemoryActivity {
+    sample.system.activity = Some(Arc::new(MemoryActivity {
         events: events(&sysfs.text("proc/vmstat").unwrap_or_default()),
         allocations: allocations.collect(),
         pressure: sysfs.text("proc/pressure/memory").and_then(|text| pressure(&text)),
         thp_bytes: sysfs.text("proc/meminfo").and_then(|text| super::memory::bytes(&text, "AnonHugePages:")),
         limited_cgroups: Vec::new(),
-    }
+    }));
 }
 
 fn rows(text: &str) -> impl Iterator<Item = (&str, u64)> {

@@ -119,7 +119,7 @@ impl Reader for ClockReader {
             SourceError::new(format!("CPU {cpus} on proc: {}", cause.reason), cause.remedy).status(Some(name))
         } else if self.source.is_some() && !skipped.is_empty() {
             let reason = format!("CPU {skipped} left undisturbed on proc");
-            SourceError::new(reason, Some("add --skip-cpus none")).status(Some(name))
+            SourceError::skipped_cpus(reason).status(Some(name))
         } else {
             clock
         };

@@ -113,7 +113,7 @@ impl Reader for EnergyReader {
             Ok(counters) => {
                 let noun = self.domain.level.noun();
                 let reason = format!("reading {noun} {} would interrupt a skipped CPU", self.left_out);
-                SourceError::new(reason, Some("add --skip-cpus none")).status(Some(counters.group.mechanism()))
+                SourceError::skipped_cpus(reason).status(Some(counters.group.mechanism()))
             }
         };
     }
@@ -201,7 +201,7 @@ fn by_perf(
     let missing = || SourceError::new(format!("perf has no {}/{} event", domain.pmu, domain.event), None);
     let event = PerfEvent::find(context.sysfs, domain.pmu, domain.event).ok_or_else(missing);
     let mut group = context.perf(event.clone().map(|event| vec![event]))?;
-    let skipped = || SourceError::new("perf would read it on a skipped CPU", Some("add --skip-cpus none"));
+    let skipped = || SourceError::skipped_cpus("perf would read it on a skipped CPU");
     group.read_one(cpu.ok_or_else(skipped)?, context.sysfs)?;
     Ok(EnergyCounters { group, joules_per_count: event?.scale, mask: u64::MAX, max_joules: MAX_PERF_JOULES })
 }

@@ -2,16 +2,12 @@
 
 use procfs::{FromRead, LoadAverage, Uptime};
 
-use crate::collect::reader::{ReadContext, Reader};
+use crate::collect::reader::ReadContext;
 use crate::sample::{HostLoad, Sample};
 use crate::sysfs::SysFs;
 
-pub struct LoadReader;
-
-impl Reader for LoadReader {
-    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
-        sample.system.load = read(context.sysfs);
-    }
+pub fn add_load(context: &ReadContext<'_>, sample: &mut Sample) {
+    sample.system.load = read(context.sysfs);
 }
 
 fn read(sysfs: &SysFs) -> Option<HostLoad> {

@@ -1,17 +1,12 @@
 //! Each node's memory.
 
-use crate::collect::reader::{ReadContext, Reader};
+use crate::collect::reader::ReadContext;
 use crate::ids::NodeId;
 use crate::sample::{NodeMemory, Sample};
 use crate::sysfs::{NODE_DIR, SysFs};
 
-pub struct NodeMemoryReader;
-
-impl Reader for NodeMemoryReader {
-    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
-        sample.memory =
-            context.topology.nodes().iter().filter_map(|node| node_memory(context.sysfs, node.id)).collect();
-    }
+pub fn add_node_memory(context: &ReadContext<'_>, sample: &mut Sample) {
+    sample.memory = context.topology.nodes().iter().filter_map(|node| node_memory(context.sysfs, node.id)).collect();
 }
 
 pub fn node_memory(sysfs: &SysFs, node: NodeId) -> Option<NodeMemory> {

@@ -72,23 +72,19 @@ impl Reader for IrqReader {
 }
 
 /// Adds up each CPU's column of `/proc/interrupts`.
-pub struct IrqTotalsReader;
-
-impl Reader for IrqTotalsReader {
-    fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
-        if !context.wants(DataKind::IrqTotals) {
-            return;
-        }
-        let text = context.sysfs.text("proc/interrupts").unwrap_or_default();
-        let table = IrqTable::new(&text);
-        let mut sums: BTreeMap<CpuId, u32> = table.cpus.iter().map(|&cpu| (cpu, 0)).collect();
-        for (cpu, count) in table.rows().flat_map(|row| row.counts) {
-            sums.entry(cpu).and_modify(|sum| *sum = sum.wrapping_add(count));
-        }
-        let stamp = Stamp { at_ns: sample.at_ns, epoch: 0 };
-        for (cpu, sum) in sums {
-            sample.counts.push(Counter::Irqs.into(), CounterValue { cpu, stamp, value: sum.into(), estimates: 0 });
-        }
+pub fn add_irq_totals(context: &ReadContext<'_>, sample: &mut Sample) {
+    if !context.wants(DataKind::IrqTotals) {
+        return;
+    }
+    let text = context.sysfs.text("proc/interrupts").unwrap_or_default();
+    let table = IrqTable::new(&text);
+    let mut sums: BTreeMap<CpuId, u32> = table.cpus.iter().map(|&cpu| (cpu, 0)).collect();
+    for (cpu, count) in table.rows().flat_map(|row| row.counts) {
+        sums.entry(cpu).and_modify(|sum| *sum = sum.wrapping_add(count));
+    }
+    let stamp = Stamp { at_ns: sample.at_ns, epoch: 0 };
+    for (cpu, sum) in sums {
+        sample.counts.push(Counter::Irqs.into(), CounterValue { cpu, stamp, value: sum.into(), estimates: 0 });
     }
 }
 

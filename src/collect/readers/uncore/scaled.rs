@@ -163,8 +163,7 @@ impl ScaledCounters {
     }
 
     pub fn limitation(&self) -> Option<SourceError> {
-        let skipped =
-            || SourceError::new("some counters can be read only on skipped CPUs", Some("add --skip-cpus none"));
+        let skipped = || SourceError::skipped_cpus("some counters can be read only on skipped CPUs");
         self.failure.clone().or_else(|| (!self.skipped_parts.is_empty()).then(skipped))
     }
 
