@@ -114,8 +114,7 @@ impl Inventory {
         self.present = &sysfs.parse(&format!("{CPU_DIR}/present")).unwrap_or(folders) | &self.online;
 
         let known: CpuSet = self.cpus.iter().map(|facts| facts.cpu).collect();
-        let mut reader = CpuFactsReader::new(sysfs, self);
-        let mut new_cpus: Vec<CpuFacts> = (&self.online - &known).iter().map(|cpu| reader.read(cpu)).collect();
+        let mut new_cpus = self.read_facts(sysfs, &(&self.online - &known));
         if self.cpus.iter().any(|facts| facts.package.is_some()) {
             // A CPU is listed as online just before its files appear. The next refresh will find them.
             let unready = new_cpus.extract_if(.., |facts| facts.package.is_none() || facts.core.is_none());
@@ -128,6 +127,34 @@ impl Inventory {
         }
         self.cpus.extend(new_cpus);
         self.nodes = node::read_all(sysfs, &self.present, &self.online);
+    }
+
+    /// Reads the groups of new CPUs, reusing those that are already known.
+    fn read_facts(&self, sysfs: &SysFs, new_cpus: &CpuSet) -> Vec<CpuFacts> {
+        let known_packages = self.cpus.iter().filter_map(|facts| facts.package);
+        let mut packages_by_id: BTreeMap<u32, CpuGroup> =
+            known_packages.filter_map(|package| Some((package.kernel_id?, package))).collect();
+        let mut packages = GroupCache::known(&self.cpus, |facts| facts.package);
+        let mut dies = GroupCache::known(&self.cpus, |facts| facts.die);
+        let mut l3s = GroupCache::known(&self.cpus, |facts| facts.l3);
+        let mut cores = GroupCache::known(&self.cpus, |facts| facts.core);
+        let online = &self.online;
+        let read = |cpu: CpuId| {
+            let folder = format!("{CPU_DIR}/cpu{cpu}/topology");
+            // An id that the firmware did not provide reads as -1, which parses as `None`.
+            let id = |name| sysfs.parse::<u32>(&format!("{folder}/{name}"));
+            let new_group = |kernel_id| CpuGroup { leader: cpu, kernel_id, bytes: None };
+            let group = |names, id_name| Some((&read_members(sysfs, cpu, names)? & online, new_group(id(id_name))));
+            let package = match id("physical_package_id") {
+                Some(id) => Some(*packages_by_id.entry(id).or_insert(new_group(Some(id)))),
+                None => packages.find(cpu, || group(PACKAGE_LISTS, "physical_package_id")),
+            };
+            let die = dies.find(cpu, || group(DIE_LISTS, "die_id"));
+            let l3 = l3s.find(cpu, || read_l3(sysfs, cpu).map(|(members, l3)| (&members & online, l3)));
+            let core = cores.find(cpu, || group(CORE_LISTS, "core_id"));
+            CpuFacts { cpu, apic_id: None, package, die, l3, core }
+        };
+        new_cpus.iter().map(read).collect()
     }
 }
 
@@ -149,54 +176,6 @@ impl GroupCache {
             self.0.entry(member).or_insert(group);
         }
         Some(group)
-    }
-}
-
-/// Reads [`CpuFacts`] from sysfs, reusing the groups that are already known.
-struct CpuFactsReader<'a> {
-    sysfs: &'a SysFs,
-    online: CpuSet,
-    packages_by_id: BTreeMap<u32, CpuGroup>,
-    packages: GroupCache,
-    dies: GroupCache,
-    l3s: GroupCache,
-    cores: GroupCache,
-}
-
-impl<'a> CpuFactsReader<'a> {
-    fn new(sysfs: &'a SysFs, inventory: &Inventory) -> Self {
-        let cpus = &inventory.cpus;
-        let packages = cpus.iter().filter_map(|facts| facts.package);
-        Self {
-            sysfs,
-            online: inventory.online.clone(),
-            packages_by_id: packages.filter_map(|package| Some((package.kernel_id?, package))).collect(),
-            packages: GroupCache::known(cpus, |facts| facts.package),
-            dies: GroupCache::known(cpus, |facts| facts.die),
-            l3s: GroupCache::known(cpus, |facts| facts.l3),
-            cores: GroupCache::known(cpus, |facts| facts.core),
-        }
-    }
-
-    fn read(&mut self, cpu: CpuId) -> CpuFacts {
-        let (sysfs, online) = (self.sysfs, &self.online);
-        let folder = format!("{CPU_DIR}/cpu{cpu}/topology");
-        // An id that the firmware did not provide reads as -1, which parses as `None`.
-        let id = |name| sysfs.parse::<u32>(&format!("{folder}/{name}"));
-        let new_group = |kernel_id| CpuGroup { leader: cpu, kernel_id, bytes: None };
-        let group = |names, id_name| Some((&read_members(sysfs, cpu, names)? & online, new_group(id(id_name))));
-        let package = match id("physical_package_id") {
-            Some(id) => Some(*self.packages_by_id.entry(id).or_insert(new_group(Some(id)))),
-            None => self.packages.find(cpu, || group(PACKAGE_LISTS, "physical_package_id")),
-        };
-        CpuFacts {
-            cpu,
-            apic_id: None,
-            package,
-            die: self.dies.find(cpu, || group(DIE_LISTS, "die_id")),
-            l3: self.l3s.find(cpu, || read_l3(sysfs, cpu).map(|(members, l3)| (&members & online, l3))),
-            core: self.cores.find(cpu, || group(CORE_LISTS, "core_id")),
-        }
     }
 }
 

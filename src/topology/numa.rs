@@ -106,16 +106,13 @@ impl Topology {
             |node: &Node| home.distances.get(&node.id).is_some_and(|&distance| distance < OTHER_SOCKET_DISTANCE);
         let is_all_offline = |node: &Node| !node.cpus.is_empty() && !node.cpus.intersects(&placed);
         let in_socket = |node: &&Node| node.cpus.intersects(socket) || (is_all_offline(node) && is_near(node));
+        let has_split_node = home.distances.values().any(|&distance| distance == SAME_DOMAIN_DISTANCE);
         let spanned = |level| self.parts(level).filter(|&part| self.cpus_of(part).intersects(&home.cpus)).count();
         match self.nodes().iter().filter(in_socket).count() {
             _ if spanned(Level::Socket) > 1 => Some(NumaMode::Nps(0)),
             4 if is_naples => Some(NumaMode::NodePerDie),
             _ if is_naples => None,
-            _ if spanned(Level::Ccx) == 1
-                && home.distances.values().any(|&distance| distance == SAME_DOMAIN_DISTANCE) =>
-            {
-                Some(NumaMode::NodePerL3)
-            }
+            _ if spanned(Level::Ccx) == 1 && has_split_node => Some(NumaMode::NodePerL3),
             nodes @ (1 | 2 | 4) => Some(NumaMode::Nps(nodes)),
             _ => (spanned(Level::Ccx) == 1).then_some(NumaMode::NodePerL3),
         }

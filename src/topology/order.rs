@@ -21,12 +21,11 @@ impl Topology {
             Grouping::Node => self.nodes().iter().map(|node| &node.cpus & cpus).collect(),
         };
         groups.retain(|group| !group.is_empty());
-        match cpus - &CpuSet::union_of(&groups) {
-            ungrouped if ungrouped.is_empty() => Ok(groups),
-            ungrouped => {
-                Err(format!("this machine reports no {} for CPU {ungrouped}; group by another level", per.noun()))
-            }
+        let ungrouped = cpus - &CpuSet::union_of(&groups);
+        if !ungrouped.is_empty() {
+            return Err(format!("this machine reports no {} for CPU {ungrouped}; group by another level", per.noun()));
         }
+        Ok(groups)
     }
 
     /// One thread of each core.

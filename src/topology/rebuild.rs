@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
-use super::cpuinfo::{CpuHardwareIds, CpuInfo};
+use super::cpuinfo::CpuInfo;
 use super::inventory::{CORE_LISTS, CpuFacts, CpuGroup, DIE_LISTS, Inventory, PACKAGE_LISTS, read_l3, read_members};
 use crate::ids::{CpuId, CpuSet};
 use crate::sysfs::SysFs;
@@ -36,7 +36,7 @@ impl Inventory {
             return;
         }
         let listed = CpuInfo::parse(&sysfs.text("proc/cpuinfo").unwrap_or_default()).cpus;
-        let ids = |cpu| listed.get(&cpu).copied().unwrap_or(CpuHardwareIds::default());
+        let ids = |cpu| listed.get(&cpu).copied().unwrap_or_default();
         let new_group = |leader, kernel_id| CpuGroup { leader, kernel_id, bytes: None };
         fill_by_key(&mut self.cpus, PACKAGE, |cpu| ids(cpu).package, |cpu| new_group(cpu, ids(cpu).package));
         // Old kernels repeat core ids on each die of a package. The APIC ids of one core differ in the low bits only.
