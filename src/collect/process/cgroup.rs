@@ -1,24 +1,37 @@
 //! A process's cgroup, and the cpuset that confines it, under cgroup v1 or v2.
 
-use procfs::{FromBufRead, ProcessCGroups};
+use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups};
 
 use crate::ids::CpuSet;
 use crate::sample::{Cgroup, CpusetLimit, cgroup_lineage};
 use crate::sysfs::SysFs;
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2, CgroupHierarchy, nearest_cpuset};
 
+/// The content of `/proc/PID/cgroup`: a process's cgroup in each hierarchy.
+pub struct CgroupList(pub Vec<ProcessCGroup>);
+
+impl CgroupList {
+    pub fn parse(text: &str) -> Self {
+        Self(ProcessCGroups::from_buf_read(text.as_bytes()).map(|groups| groups.0).unwrap_or_default())
+    }
+
+    pub fn in_v1(&self, controller: &str) -> Option<&str> {
+        Some(&self.0.iter().find(|group| group.controllers.iter().any(|name| name == controller))?.pathname)
+    }
+
+    pub fn in_v2(&self) -> Option<&str> {
+        Some(&self.0.iter().find(|group| group.hierarchy == 0)?.pathname)
+    }
+}
+
 /// Parses the content of `/proc/PID/cgroup` and looks up the cpuset that applies.
 pub fn describe(memberships: &str, sysfs: &SysFs) -> Option<Cgroup> {
-    let groups = ProcessCGroups::from_buf_read(memberships.as_bytes()).ok()?.0;
-    let in_v1 = |controller: &str| groups.iter().find(|group| group.controllers.iter().any(|name| name == controller));
-    let in_v2 = groups.iter().find(|group| group.hierarchy == 0);
-    let holder = in_v1("cpuset").map(|group| (group, CGROUP_V1)).or(in_v2.map(|group| (group, CGROUP_V2)));
-    let cpus = holder.and_then(|(group, hierarchy)| nearest_cpuset(sysfs, hierarchy, &group.pathname));
-    let limits = match holder.zip(cpus.as_ref()) {
-        Some(((group, hierarchy), cpus)) => limits(sysfs, hierarchy, &group.pathname, cpus),
-        None => Vec::new(),
-    };
-    Some(Cgroup { path: (&in_v1("name=systemd").or(in_v2).or(groups.first())?.pathname).into(), cpus, limits })
+    let groups = CgroupList::parse(memberships);
+    let path = groups.in_v1("name=systemd").or(groups.in_v2()).unwrap_or(&groups.0.first()?.pathname);
+    let holder = groups.in_v1("cpuset").zip(Some(CGROUP_V1)).or(groups.in_v2().zip(Some(CGROUP_V2)));
+    let cpus = holder.and_then(|(path, hierarchy)| nearest_cpuset(sysfs, hierarchy, path));
+    let limits = holder.zip(cpus.as_ref()).map(|((path, hierarchy), cpus)| limits(sysfs, hierarchy, path, cpus));
+    Some(Cgroup { path: path.into(), cpus, limits: limits.unwrap_or_default() })
 }
 
 fn limits(sysfs: &SysFs, hierarchy: CgroupHierarchy, path: &str, effective: &CpuSet) -> Vec<CpusetLimit> {

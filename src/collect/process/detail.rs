@@ -8,8 +8,8 @@ use super::ProcessFolder;
 use super::threads::{ProcessState, ProcessThreadReader, ReadBudget, ThreadTracker, refresh_masks};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::{Process, ProcessDetail, Thread, vcpu_number};
+use crate::sys::affinity;
 use crate::sys::clock::now_ns;
-use crate::sys::{self};
 use crate::text::Text;
 
 /// User plus system time. Guest time is already included in `utime`.
@@ -96,6 +96,6 @@ impl ProcessThreadReader for LiveThreads<'_> {
     }
 
     fn mask(&self, tid: Tid) -> Option<CpuSet> {
-        if self.pids_are_ours { sys::affinity::get(tid).ok() } else { None }
+        if self.pids_are_ours { affinity::get(tid).ok() } else { None }
     }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::maps::{MappingKind, Region};
+use super::maps::Region;
 use super::ownership::FileKind;
 use super::segments::PagesByMapping;
 use crate::ids::NodeId;
@@ -131,17 +131,9 @@ fn pages_of(region: &Region, bytes: u64, is_shared: bool) -> NodePages {
         Some(FileKind::Data) if is_shared => 0,
         _ => bytes,
     };
-    let of = |category| if region.category == category { bytes } else { 0 };
     let shared = if is_shared { own } else { 0 };
-    NodePages {
-        huge: of(MappingKind::Huge),
-        gigantic: if region.has_gigantic_pages() { bytes } else { 0 },
-        heap: of(MappingKind::Heap),
-        stack: of(MappingKind::Stack),
-        private: of(MappingKind::Private),
-        own,
-        shared,
-    }
+    let gigantic = if region.has_gigantic_pages() { bytes } else { 0 };
+    NodePages { own, shared, gigantic, ..region.category.pages(bytes) }
 }
 
 #[cfg(test)]
@@ -149,6 +141,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::collect::process::MappingKind;
     use crate::testing::seeded;
 
     const GIB: usize = 1 << 30;

@@ -3,17 +3,27 @@
 use std::ops::Range;
 
 use super::ownership::{FileKind, MappedFiles};
-use crate::sample::SegmentId;
+use crate::sample::{NodePages, SegmentId};
 
 const SMALLEST_HUGE_PAGE: usize = 2 << 20;
 
 /// The categories of memory that numastat reports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MappingKind {
     Huge,
     Heap,
     Stack,
+    #[default]
     Private,
+}
+
+impl MappingKind {
+    /// Pages with these bytes in this category, and nothing else.
+    pub fn pages(self, bytes: u64) -> NodePages {
+        let of = |category| if self == category { bytes } else { 0 };
+        let [huge, heap, stack, private] = [Self::Huge, Self::Heap, Self::Stack, Self::Private].map(of);
+        NodePages { huge, heap, stack, private, ..NodePages::default() }
+    }
 }
 
 /// One mapping in a process's address space.

@@ -16,12 +16,14 @@ mod threads;
 mod visibility;
 pub mod zones;
 
+pub use cgroup::CgroupList;
 pub use folder::{FindError, ProcessFolder};
 pub use maps::{MappingKind, Region};
 pub use ownership::{FileKind, MappedFiles};
 pub use pagemap::Pagemap;
 pub use pages::{PlacementChoice, locate_pages};
 pub use scan::ProcessScanner;
+pub use threads::ReadBudget;
 pub use visibility::{hidden_processes, pid_namespace, unusable_proc};
 
 use crate::ids::Pid;

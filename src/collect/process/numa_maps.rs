@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
+use super::maps::MappingKind;
 use super::ownership::{FileKind, MappedFiles};
 use super::segments::PagesByMapping;
 use crate::ids::NodeId;
-use crate::sample::Placement;
+use crate::sample::{NodePages, Placement};
 use crate::text::Text;
 
 /// Also returns the pages of each mapping that may be shared memory, even if it has none.
@@ -44,8 +45,7 @@ struct NumaMapsLine<'a> {
     /// The words of the policy. Two policy modes have a space in their names.
     policy: Vec<&'a str>,
     file: Option<&'a str>,
-    /// `huge`, `heap` or `stack`.
-    tag: &'a str,
+    category: MappingKind,
     anonymous: u64,
     is_shared: bool,
     pages: Vec<(NodeId, u64)>,
@@ -63,7 +63,9 @@ impl<'a> NumaMapsLine<'a> {
             let number = value.parse().unwrap_or(0);
             match key {
                 "file" => mapping.file = Some(value),
-                "huge" | "heap" | "stack" => mapping.tag = key,
+                "huge" => mapping.category = MappingKind::Huge,
+                "heap" => mapping.category = MappingKind::Heap,
+                "stack" => mapping.category = MappingKind::Stack,
                 "anon" => mapping.anonymous = number,
                 "mapmax" => mapping.is_shared = true,
                 "kernelpagesize_kB" => mapping.page_kib = number,
@@ -77,7 +79,7 @@ impl<'a> NumaMapsLine<'a> {
 
     /// None for anonymous memory.
     fn file_kind(&self, files: &MappedFiles) -> Option<FileKind> {
-        if self.tag == "huge" {
+        if self.category == MappingKind::Huge {
             return Some(FileKind::SharedMemory);
         }
         // The kernel does not escape a backslash itself, so decode only these four sequences.
@@ -102,21 +104,12 @@ impl<'a> NumaMapsLine<'a> {
         let mut all_own: u64 = 0;
         for &(node, pages) in self.pages.iter().filter(|&&(_, pages)| pages > 0) {
             let bytes = self.bytes(pages);
-            let on_node = placement.nodes.entry(node).or_default();
-            let kind = match self.tag {
-                "huge" => &mut on_node.huge,
-                "heap" => &mut on_node.heap,
-                "stack" => &mut on_node.stack,
-                _ => &mut on_node.private,
-            };
-            *kind = kind.saturating_add(bytes);
-            if self.tag == "huge" && self.page_kib >= 1 << 20 {
-                on_node.gigantic = on_node.gigantic.saturating_add(bytes);
-            }
+            let gigantic = if self.category == MappingKind::Huge && self.page_kib >= 1 << 20 { bytes } else { 0 };
             // `anon=` is not split by node, so assume that private copies are distributed like the line's other pages.
             let own = (u128::from(bytes) * u128::from(owned) / u128::from(resident)) as u64;
-            on_node.own = on_node.own.saturating_add(own);
-            on_node.shared = on_node.shared.saturating_add(if self.is_shared && owned == resident { own } else { 0 });
+            let shared = if self.is_shared && owned == resident { own } else { 0 };
+            let on_node = placement.nodes.entry(node).or_default();
+            *on_node = on_node.plus(NodePages { own, shared, gigantic, ..self.category.pages(bytes) });
             all_own = all_own.saturating_add(own);
         }
         all_own
@@ -128,7 +121,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::sample::NodePages;
     use crate::testing::seeded;
 
     const KIB: u64 = 1 << 10;

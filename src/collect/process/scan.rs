@@ -62,24 +62,19 @@ struct KnownProcess {
 }
 
 impl ProcessScanner {
-    pub fn new(cpus: usize) -> Self {
+    pub fn new(cpus: usize, budget: ReadBudget) -> Self {
         let users = sysinfo::Users::new_with_refreshed_list().ok();
         let users = users.iter().flat_map(|users| users.iter()).map(|user| (**user.id(), user.name().into())).collect();
         let pids_are_ours = unusable_proc().is_none();
         Self {
             known: BTreeMap::new(),
             users,
-            details: DetailReader { pids_are_ours, budget: ReadBudget::default(), previous_scan_ns: 0 },
+            details: DetailReader { pids_are_ours, budget, previous_scan_ns: 0 },
             uses_hugetlb: false,
             max_stat_reads: STAT_READS + STAT_READS_PER_CPU * cpus,
             max_threads: (THREADS_PER_CPU * cpus).max(2048) as u32,
             scans: 0,
         }
-    }
-
-    /// Removes the limit on thread reads, for commands that scan once or twice and must not miss a thread.
-    pub fn lift_budget(&mut self) {
-        self.details.budget = ReadBudget::UNLIMITED;
     }
 
     /// Scans all processes, and always reads the threads of those in `wanted`. With `guests`, VMs count as wanted too.

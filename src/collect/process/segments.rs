@@ -20,17 +20,13 @@ pub fn of_process(pid: Pid, regions: &[Region], pages: &PagesByMapping) -> Vec<S
     let mut segments: BTreeMap<SegmentId, Segment> = BTreeMap::new();
     for (id, region) in regions.iter().filter_map(|region| Some((region.segment?, region))) {
         let segment = segments.entry(id).or_insert_with(|| {
-            let file = fs::metadata(file_of(pid, region)).ok().filter(fs::Metadata::is_file);
+            let path = file_of(pid, region);
+            let file = fs::metadata(&path).ok().filter(fs::Metadata::is_file);
             // The name of a mapping tells that only for a process that has touched some hugetlb page.
             let is_hugetlbfs = |mount: rustix::fs::StatFs| mount.f_type as u32 == libc::HUGETLBFS_MAGIC as u32;
-            let is_huge =
-                rustix::fs::statfs(file_of(pid, region)).map_or(region.category == MappingKind::Huge, is_hugetlbfs);
-            Segment {
-                id,
-                is_huge,
-                allocated_bytes: file.map(|file| file.blocks().saturating_mul(512)),
-                nodes: BTreeMap::new(),
-            }
+            let is_huge = rustix::fs::statfs(&path).map_or(region.category == MappingKind::Huge, is_hugetlbfs);
+            let allocated_bytes = file.map(|file| file.blocks().saturating_mul(512));
+            Segment { id, is_huge, allocated_bytes, nodes: BTreeMap::new() }
         });
         for (&node, &bytes) in pages.get(&region.range.start).into_iter().flatten() {
             let sum = segment.nodes.entry(node).or_default();

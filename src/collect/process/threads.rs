@@ -40,6 +40,7 @@ impl Default for ReadBudget {
 }
 
 impl ReadBudget {
+    /// For commands that scan once or twice and must not miss a thread.
     pub const UNLIMITED: Self = Self(f64::INFINITY);
 
     pub fn refill(&mut self, elapsed_ns: u64) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::collect::process::{ProcessScanner, unusable_proc};
+use crate::collect::process::{ProcessScanner, ReadBudget, unusable_proc};
 use crate::collect::reader::{ReadContext, Reader};
 use crate::collect::request::DataKind;
 use crate::collect::workload::WorkloadScanner;
@@ -20,10 +20,8 @@ pub struct ProcessReader {
 
 impl ProcessReader {
     pub fn new(context: &ReadContext<'_>) -> Self {
-        let mut processes = ProcessScanner::new(context.topology.online().len());
-        if context.wants(DataKind::EveryThread) {
-            processes.lift_budget();
-        }
+        let budget = if context.wants(DataKind::EveryThread) { ReadBudget::UNLIMITED } else { ReadBudget::default() };
+        let processes = ProcessScanner::new(context.topology.online().len(), budget);
         Self { processes, workloads: None, ranks: BTreeSet::new() }
     }
 

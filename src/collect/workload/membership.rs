@@ -1,7 +1,6 @@
 //! The cgroups of a process, from `/proc/PID/cgroup`. Under cgroup v1 it has one for each controller.
 
-use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups};
-
+use crate::collect::process::CgroupList;
 use crate::ids::Pid;
 use crate::sample::{CgroupOwner, Workload, WorkloadKind};
 use crate::sysfs::SysFs;
@@ -15,31 +14,25 @@ pub struct CgroupMembership {
     pub cpu_path: Text,
 }
 
-fn read(sysfs: &SysFs, pid: Pid) -> Vec<ProcessCGroup> {
-    let text = sysfs.text(&format!("proc/{pid}/cgroup")).unwrap_or_default();
-    ProcessCGroups::from_buf_read(text.as_bytes()).map(|groups| groups.0).unwrap_or_default()
+fn read(sysfs: &SysFs, pid: Pid) -> CgroupList {
+    CgroupList::parse(&sysfs.text(&format!("proc/{pid}/cgroup")).unwrap_or_default())
 }
 
 /// Its cgroup in each hierarchy.
 pub fn cgroup_paths(sysfs: &SysFs, pid: Pid) -> Vec<String> {
-    read(sysfs, pid).into_iter().map(|group| group.pathname).collect()
+    read(sysfs, pid).0.into_iter().map(|group| group.pathname).collect()
 }
 
 impl CgroupMembership {
     pub fn of(sysfs: &SysFs, pid: Pid) -> Self {
         let groups = read(sysfs, pid);
-        let in_v1 =
-            |controller: &str| groups.iter().find(|group| group.controllers.iter().any(|name| name == controller));
-        let in_v2 = groups.iter().find(|group| group.hierarchy == 0);
+        let (systemd, in_v2, cpu) = (groups.in_v1("name=systemd"), groups.in_v2(), groups.in_v1("cpu"));
         // A memory cgroup alone names a workload only on a host without systemd.
-        let hierarchies = [in_v1("name=systemd"), in_v2, in_v1("cpu"), in_v1("cpuset")];
-        let hierarchies = hierarchies.into_iter().chain([in_v1("name=systemd").map_or(in_v1("memory"), |_| None)]);
-        let owners = hierarchies.flatten().filter_map(|group| CgroupOwner::of(&group.pathname));
+        let memory = if systemd.is_none() { groups.in_v1("memory") } else { None };
+        let owners =
+            [systemd, in_v2, cpu, groups.in_v1("cpuset"), memory].into_iter().flatten().filter_map(CgroupOwner::of);
         // Under v1, systemd may see only slurmd.service or docker.service where the controllers see the job or container.
         let owner = owners.min_by_key(|owner| matches!(owner.kind(), WorkloadKind::Unit | WorkloadKind::Cgroup));
-        Self {
-            owner: owner.as_ref().map(Workload::from),
-            cpu_path: in_v1("cpu").or(in_v2).map(|group| Text::from(&group.pathname)).unwrap_or_default(),
-        }
+        Self { owner: owner.as_ref().map(Workload::from), cpu_path: cpu.or(in_v2).map(Text::from).unwrap_or_default() }
     }
 }

@@ -107,10 +107,8 @@ impl ProcessFactsCache {
     pub fn commands(&mut self, in_view: &BTreeSet<Pid>, now_ns: u64) -> Arc<CommandLines> {
         let mut jobs = Vec::new();
         for (&id, facts) in &mut self.facts {
-            if facts
-                .command_read_ns
-                .is_none_or(|read_ns| now_ns >= read_ns + COMMAND_REFRESH_NS && in_view.contains(&id.pid))
-            {
+            let is_due = |read_ns| now_ns >= read_ns + COMMAND_REFRESH_NS && in_view.contains(&id.pid);
+            if facts.command_read_ns.is_none_or(is_due) {
                 facts.command_read_ns = Some(now_ns);
                 jobs.push((id, HelperJob::Command));
             }

@@ -131,22 +131,16 @@ impl WorkloadScanner {
                 recent.as_ref().map_or_else(|| self.files.memory(&workload.key), |last| last.value.memory.clone());
         }
         let refresh_ns = next_refresh_ns(now_ns, workload.pids.first().map_or(0, |pid| pid.0.into()), self.count);
-        LastReading {
-            value: Arc::new(workload),
-            cpu_ms,
-            is_idle,
-            read_ns: recent.map_or(now_ns, |last| last.read_ns),
-            refresh_ns,
-        }
+        let read_ns = recent.map_or(now_ns, |last| last.read_ns);
+        LastReading { value: Arc::new(workload), cpu_ms, is_idle, read_ns, refresh_ns }
     }
 
     /// A quota may be set on any cgroup above a process: on a container, on its pod, or on a user's slice.
     fn read_quotas(&mut self, sample: &Sample) -> Vec<Arc<CpuQuota>> {
         let mut below: HashMap<&str, (Vec<Pid>, u64)> = HashMap::new();
         for process in &sample.processes {
-            for path in
-                self.facts.of(process.id).into_iter().flat_map(|facts| cgroup_lineage(&facts.membership.cpu_path))
-            {
+            let Some(facts) = self.facts.of(process.id) else { continue };
+            for path in cgroup_lineage(&facts.membership.cpu_path) {
                 let (pids, cpu_ms) = below.entry(path).or_default();
                 pids.push(process.id.pid);
                 *cpu_ms = cpu_ms.wrapping_add(process.cpu_ms);
@@ -155,17 +149,14 @@ impl WorkloadScanner {
         let (now_ns, mut earlier) = (sample.scanned_ns, std::mem::take(&mut self.quotas));
         let mut limited = BTreeMap::new();
         for (path, (pids, cpu_ms)) in below {
-            let (path, last) =
-                earlier.remove_entry(path).map_or_else(|| (path.into(), None), |(path, last)| (path, Some(last)));
+            let is_valid = |last: &LastReading<Option<Arc<CpuQuota>>>| match &last.value {
+                None => last.is_recent(now_ns) || last.is_current(cpu_ms, now_ns),
+                Some(quota) => last.is_current(cpu_ms, now_ns) && quota.pids == pids,
+            };
+            let (known_path, last) = earlier.remove_entry(path).unzip();
+            let path = known_path.unwrap_or_else(|| path.into());
             let reading = match last {
-                Some(last) if last.value.is_none() && (last.is_recent(now_ns) || last.is_current(cpu_ms, now_ns)) => {
-                    last
-                }
-                Some(last)
-                    if last.is_current(cpu_ms, now_ns) && last.value.as_ref().is_some_and(|it| it.pids == pids) =>
-                {
-                    last
-                }
+                Some(last) if is_valid(&last) => last,
                 last => {
                     let refresh_ns = next_refresh_ns(now_ns, pids[0].0.into(), self.count);
                     let value = self.files.quota(&path).map(|quota| Arc::new(CpuQuota { pids, ..quota }));
