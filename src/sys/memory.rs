@@ -25,24 +25,15 @@ pub enum MoveScope {
 fn move_pages(tid: Tid, addresses: &[usize], target: Option<(NodeId, MoveScope)>) -> io::Result<Vec<PageStatus>> {
     let nodes = target.map(|(node, _)| vec![node.0; addresses.len()]);
     let (nodes, flags) = (nodes.as_ref().map_or(ptr::null(), Vec::as_ptr), target.map_or(0, |(_, scope)| scope as i32));
-    let (tid, mut statuses) = (task(tid.0)?, vec![UNWRITTEN; addresses.len()]);
+    let (tid, count) = (task(tid.0)?, addresses.len());
+    let mut statuses = vec![UNWRITTEN; count];
     // SAFETY: each array has the stated number of elements, or is null where the kernel allows it.
     // The addresses are the other process's, and are never dereferenced here.
     check(unsafe {
-        libc::syscall(
-            libc::SYS_move_pages,
-            tid,
-            addresses.len(),
-            addresses.as_ptr(),
-            nodes,
-            statuses.as_mut_ptr(),
-            flags,
-        )
+        libc::syscall(libc::SYS_move_pages, tid, count, addresses.as_ptr(), nodes, statuses.as_mut_ptr(), flags)
     })?;
-    Ok(statuses
-        .into_iter()
-        .map(|status| u32::try_from(status).map(NodeId).map_err(|_| status.saturating_neg()))
-        .collect())
+    let decode = |status: i32| u32::try_from(status).map(NodeId).map_err(|_| status.saturating_neg());
+    Ok(statuses.into_iter().map(decode).collect())
 }
 
 /// glibc gives each thread that allocates an arena of 64 MiB, up to eight for each CPU. Hundreds of helper threads

@@ -215,10 +215,8 @@ fn verify(
                 Some(false) => Some("the kernel has left IRPERF switched off"),
                 Some(true) => None,
             };
-            return Ok(ClockSource {
-                group,
-                instructions: Some(InstructionSource::open(context, cpu, why_not_irperf)),
-            });
+            let instructions = Some(InstructionSource::open(context, cpu, why_not_irperf));
+            return Ok(ClockSource { group, instructions });
         }
         thread::sleep(Duration::from_millis(1));
     }

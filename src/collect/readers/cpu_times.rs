@@ -29,7 +29,7 @@ impl Reader for CpuTimesReader {
 
 /// Adds the times of those CPUs that the sample has.
 pub fn add_rows(stat: &str, at_ns: u64, sample: &mut Sample) {
-    let sum = |columns: &[u64]| columns.iter().copied().fold(0, u64::saturating_add);
+    let stamp = Stamp { at_ns, epoch: 0 };
     for (cpu, columns) in rows(stat) {
         let Some(cpu_sample) = sample.cpu_mut(cpu).filter(|cpu| cpu.ticks.is_none()) else { continue };
         let [user, nice, system, idle, iowait, irq, softirq, steal] = columns;
@@ -45,11 +45,13 @@ pub fn add_rows(stat: &str, at_ns: u64, sample: &mut Sample) {
             (Counter::StealTime, steal),
         ];
         for (counter, value) in times {
-            sample
-                .counts
-                .push(counter.into(), CounterValue { cpu, stamp: Stamp { at_ns, epoch: 0 }, value, estimates: 0 });
+            sample.counts.push(counter.into(), CounterValue { cpu, stamp, value, estimates: 0 });
         }
     }
+}
+
+fn sum(columns: &[u64]) -> u64 {
+    columns.iter().copied().fold(0, u64::saturating_add)
 }
 
 pub fn listed_cpus(stat: &str) -> CpuSet {
@@ -64,7 +66,7 @@ fn rows(stat: &str) -> impl Iterator<Item = (CpuId, [u64; 8])> {
 pub fn steal_permille(stat: &str) -> Option<u64> {
     let fields = stat.lines().next()?.split_ascii_whitespace().skip(1).take(8);
     let columns: Vec<u64> = fields.map_while(|field| field.parse().ok()).collect();
-    columns.get(7)?.saturating_mul(1000).checked_div(columns.iter().copied().fold(0, u64::saturating_add))
+    columns.get(7)?.saturating_mul(1000).checked_div(sum(&columns))
 }
 
 fn parse_row(line: &str) -> Option<(CpuId, [u64; 8])> {

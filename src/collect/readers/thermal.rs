@@ -33,11 +33,8 @@ impl TemperatureReader {
 
     fn temperatures(&self, sysfs: &SysFs) -> Vec<Temperature> {
         let read = |&SensorFile { ref path, chip, ccd_slot }| {
-            Some(Temperature {
-                chip,
-                ccd_slot,
-                millidegrees: sysfs.parse(path).filter(|value| PLAUSIBLE.contains(value))?,
-            })
+            let millidegrees = sysfs.parse(path).filter(|value| PLAUSIBLE.contains(value))?;
+            Some(Temperature { chip, ccd_slot, millidegrees })
         };
         self.0.iter().filter_map(read).collect()
     }

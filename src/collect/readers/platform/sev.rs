@@ -7,9 +7,8 @@ use crate::sysfs::SysFs;
 pub fn read(sysfs: &SysFs) -> Option<SevSupport> {
     let is_on = |name| Some(["Y", "1"].contains(&&*sysfs.text(&format!("sys/module/kvm_amd/parameters/{name}"))?));
     let count = |file: &str, resource: &str| {
-        let text = sysfs
-            .text(&format!("sys/fs/cgroup/{file}"))
-            .or_else(|| sysfs.text(&format!("sys/fs/cgroup/misc/{file}")))?;
+        let text =
+            ["sys/fs/cgroup", "sys/fs/cgroup/misc"].iter().find_map(|mount| sysfs.text(&format!("{mount}/{file}")))?;
         text.lines().find_map(|line| line.strip_prefix(resource)?.strip_prefix(' ')?.parse::<u32>().ok())
     };
     // Before Linux 6.5 the root cgroup has no `misc.current`, and its children have it only if they use the controller.

@@ -30,12 +30,11 @@ fn xl(arguments: &[&str]) -> Result<String, String> {
     let output = descriptors::pass_on_inherited_limit(&mut command)
         .output()
         .map_err(|error| format!("cannot run xl: {error}"))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        false => {
-            Err(format!("xl {} failed ({}); run as root, with Xen's tools installed", arguments[0], output.status))
-        }
+    let status = output.status;
+    if !status.success() {
+        return Err(format!("xl {} failed ({status}); run as root, with Xen's tools installed", arguments[0]));
     }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 pub fn parse(info: &str, vcpu_list: &str) -> XenHost {

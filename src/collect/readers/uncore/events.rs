@@ -2,8 +2,6 @@
 //!
 //! "perf" is the kernel's `tools/perf/pmu-events/arch/x86/amdzenN`, and "likwid" is likwid's `perfmon_zen_events.txt`.
 
-use std::ops::RangeInclusive;
-
 use crate::collect::access::SourceError;
 use crate::collect::reader::ReadContext;
 use crate::sample::Counter::{self, *};
@@ -44,8 +42,6 @@ pub struct EventSet {
 }
 
 pub struct GenerationEvents {
-    family: u32,
-    models: &'static [RangeInclusive<u32>],
     pub l3: EventSet,
     /// In order of preference.
     pub dram: &'static [EventSet],
@@ -88,7 +84,6 @@ const UMC: EventSet =
 
 #[rustfmt::skip]
 const NAPLES: GenerationEvents = GenerationEvents {
-    family: 0x17, models: &[0x00..=0x0f],
     // perf: xi_ccx_sdp_req1.all_l3_miss_req_typs.
     l3: estimate(set("amd_l3", 6, &[
         L3_ACCESSES, L3_MISSES, L3_MISS_CYCLES, row(0x9a, 1, &[("umask", 0x3f)], 1, &[L3TimedMisses]),
@@ -105,7 +100,6 @@ const NAPLES: GenerationEvents = GenerationEvents {
 
 #[rustfmt::skip]
 const ROME: GenerationEvents = GenerationEvents {
-    models: &[0x30..=0x3f],
     // perf: dram_channel_data_controller_N and remote_outbound_data_controller_N, which it calls approximate.
     dram: &[estimate(set("amd_df", 4, &[row(0x07, 8, &[("umask", 0x38)], 64, &[DramBytes])]))],
     xgmi: Some(estimate(set("amd_df", 4, &[row(0x7c7, 4, &[("umask", 0x02)], 32, &[XgmiBytes])]))),
@@ -114,7 +108,6 @@ const ROME: GenerationEvents = GenerationEvents {
 
 #[rustfmt::skip]
 const MILAN: GenerationEvents = GenerationEvents {
-    family: 0x19, models: &[0x00..=0x0f],
     // perf: xi_ccx_sdp_req1.
     l3: set("amd_l3", 6, &[
         L3_ACCESSES, L3_MISSES, L3_MISS_CYCLES, row(0x9a, 1, &[("umask", 0xff)], 1, &[L3TimedMisses]),
@@ -128,7 +121,6 @@ const MILAN: GenerationEvents = GenerationEvents {
 
 #[rustfmt::skip]
 const GENOA: GenerationEvents = GenerationEvents {
-    models: &[0x10..=0x1f, 0xa0..=0xaf],
     l3: set("amd_l3", 6, &[
         L3_ACCESSES, L3_MISSES, row(0xac, 1, SAMPLED, 10, &[L3MissTime]), row(0xad, 1, SAMPLED, 1, &[L3TimedMisses]),
     ]),
@@ -144,7 +136,6 @@ const GENOA: GenerationEvents = GenerationEvents {
 
 #[rustfmt::skip]
 const TURIN: GenerationEvents = GenerationEvents {
-    family: 0x1a, models: &[0x00..=0x1f],
     // perf: local_or_remote_socket_read_data_beats_dram_N, and its write form.
     dram: &[UMC, set("amd_df", 16, &[
         row(0x1f, 12, &[("umask", 0xffe)], 64, READS), row(0x1f, 12, &[("umask", 0xfff)], 64, WRITES),
@@ -164,9 +155,15 @@ impl GenerationEvents {
     }
 
     fn of(processor: &Processor) -> Option<&'static Self> {
-        let mut of_family =
-            [&NAPLES, &ROME, &MILAN, &GENOA, &TURIN].into_iter().filter(|it| it.family == processor.family);
-        of_family.find(|it| processor.is_amd() && it.models.iter().any(|models| models.contains(&processor.model)))
+        match (processor.family, processor.model) {
+            _ if !processor.is_amd() => None,
+            (0x17, 0x00..=0x0f) => Some(&NAPLES),
+            (0x17, 0x30..=0x3f) => Some(&ROME),
+            (0x19, 0x00..=0x0f) => Some(&MILAN),
+            (0x19, 0x10..=0x1f | 0xa0..=0xaf) => Some(&GENOA),
+            (0x1a, 0x00..=0x1f) => Some(&TURIN),
+            _ => None,
+        }
     }
 }
 

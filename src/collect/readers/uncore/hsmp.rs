@@ -26,21 +26,21 @@ pub struct HsmpReader {
 impl HsmpReader {
     pub fn read(&mut self, context: &ReadContext<'_>) -> Result<Vec<SocketLimits>, SourceError> {
         let topology = context.topology;
-        let mut read_socket = |socket| {
+        let read_socket = |socket| {
             let package = topology.kernel_id(socket).unwrap_or(socket.number());
             let limits =
                 self.ask_all(package, context).or_else(|error| from_sysfs(context.sysfs, package).ok_or(error));
             Ok(SocketLimits { socket: socket.number(), ..limits.map_err(|error| explain(&error, context))? })
         };
-        topology.parts(Level::Socket).map(&mut read_socket).collect()
+        topology.parts(Level::Socket).map(read_socket).collect()
     }
 
     fn ask_all(&mut self, package: u32, context: &ReadContext<'_>) -> io::Result<SocketLimits> {
         let (access, package) = (context.access.ok_or(io::ErrorKind::NotFound)?, package as u16);
-        let protocol = self
-            .protocol
-            .map_or_else(|| access.hsmp(package, HsmpQuery::ProtocolVersion).map(|[version, _]| version), Ok)?;
-        self.protocol = Some(protocol);
+        let protocol = match self.protocol {
+            Some(protocol) => protocol,
+            None => *self.protocol.insert(access.hsmp(package, HsmpQuery::ProtocolVersion)?[0]),
+        };
         let mut ask = |query| match self.refused.contains(&query) {
             true => Ok(None),
             false => access.hsmp(package, query).map(Some).or_else(|error| {

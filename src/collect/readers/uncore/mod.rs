@@ -118,11 +118,8 @@ impl TrafficSources {
         for limits in sample.system.limits.iter().flat_map(|limits| limits.iter()) {
             let first_cpu = sample.topology.cpus_of(Level::Socket.part(limits.socket)).first();
             let Some((bytes_per_ns, cpu)) = limits.dram_used.zip(first_cpu) else { continue };
-            let interval = IntervalRates {
-                rates: [(Counter::DramBytes, bytes_per_ns.into())].into(),
-                is_estimate: true,
-                has_gap: false,
-            };
+            let rates = [(Counter::DramBytes, bytes_per_ns.into())].into();
+            let interval = IntervalRates { rates, is_estimate: true, has_gap: false };
             self.from_hsmp.entry(limits.socket).or_default().add(&interval, now_ns(), cpu, &mut sample.counts);
         }
     }

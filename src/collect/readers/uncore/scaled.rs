@@ -107,12 +107,10 @@ impl ScaledCounters {
         let (mut groups, mut skipped_parts) = (Vec::new(), CpuSet::default());
         for pmu in find_pmus(set, context)? {
             // The kernel redirects an event on any other CPU to these, so it would count twice.
-            let cpumask = if level == Level::Cpu {
-                Some(topology.online().clone())
-            } else {
-                sysfs.parse(&format!("{PMU_DIR}/{pmu}/cpumask"))
+            let cpumask = match level {
+                Level::Cpu => topology.online().clone(),
+                _ => sysfs.parse(&format!("{PMU_DIR}/{pmu}/cpumask")).unwrap_or_default(),
             };
-            let cpumask: CpuSet = cpumask.unwrap_or_default();
             skipped_parts = &skipped_parts | &(&cpumask & &options.skipped).iter().filter_map(part_of).collect();
             let units =
                 Vec::from_iter((&cpumask - &options.skipped).iter().filter_map(|cpu| Some((cpu, part_of(cpu)?))));
@@ -125,12 +123,12 @@ impl ScaledCounters {
         let mut counters = Self { set, groups, skipped_parts, totals: BTreeMap::new(), failure: None };
         // A group opens at its first read.
         counters.read(context, &mut CounterValues::default());
-        match counters.limitation() {
-            _ if !counters.totals.is_empty() => Ok(counters),
-            limitation => {
-                Err(limitation.unwrap_or_else(|| SourceError::new(format!("no CPU reads {}", set.pmu), None)))
-            }
+        if counters.totals.is_empty() {
+            return Err(counters
+                .limitation()
+                .unwrap_or_else(|| SourceError::new(format!("no CPU reads {}", set.pmu), None)));
         }
+        Ok(counters)
     }
 
     /// All groups are scaled to one common interval, so that the time between their reads does not matter.
@@ -162,17 +160,14 @@ impl ScaledCounters {
         }
     }
 
-    pub fn limitation(&self) -> Option<SourceError> {
+    fn limitation(&self) -> Option<SourceError> {
         let skipped = || SourceError::skipped_cpus("some counters can be read only on skipped CPUs");
         self.failure.clone().or_else(|| (!self.skipped_parts.is_empty()).then(skipped))
     }
 
-    pub fn name(&self) -> &'static str {
-        if self.set.pmu == "cpu" { "perf" } else { self.set.pmu.trim_end_matches('_') }
-    }
-
     pub fn status(&self) -> SourceStatus {
-        self.limitation().map_or_else(|| SourceStatus::using(self.name()), |error| error.status(Some(self.name())))
+        let name = if self.set.pmu == "cpu" { "perf" } else { self.set.pmu.trim_end_matches('_') };
+        self.limitation().map_or_else(|| SourceStatus::using(name), |error| error.status(Some(name)))
     }
 }
 
