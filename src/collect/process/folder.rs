@@ -1,10 +1,10 @@
 //! An open `/proc/PID` folder. It always refers to the same process: once that has exited, every read fails.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Take};
 
 use procfs::process::{MountInfos, Process, Schedstat, Stat};
-use procfs::{FromBufRead, ProcError, ProcResult};
+use procfs::{FromBufRead, FromRead, ProcError, ProcResult};
 
 use super::maps::{self, Region};
 use super::{MappedFiles, Pagemap, cgroup, hidden_processes};
@@ -41,7 +41,7 @@ impl ProcessFolder {
 
     fn try_open(pid: Pid) -> Result<Self, FindError> {
         let folder = Process::new(pid.0.try_into().unwrap_or(i32::MAX));
-        folder.and_then(|folder| Ok(Self { pid, stat: folder.stat()?, folder })).map_err(|error| match error {
+        folder.and_then(|folder| Ok(Self { pid, stat: parse(&folder, "stat")?, folder })).map_err(|error| match error {
             ProcError::Io(error, _) if error.raw_os_error() != Some(libc::ESRCH) => {
                 FindError::Unreadable(pid, error.to_string())
             }
@@ -53,7 +53,7 @@ impl ProcessFolder {
     /// threads.
     pub fn open_without_totals(pid: Pid) -> Option<Self> {
         let folder = Process::new(pid.0.try_into().ok()?).ok()?;
-        Some(Self { pid, stat: folder.read(format!("task/{pid}/stat")).ok()?, folder })
+        Some(Self { pid, stat: parse(&folder, &format!("task/{pid}/stat")).ok()?, folder })
     }
 
     /// Opens a pid given by the user, with an error that explains why it is not a visible process.
@@ -138,7 +138,7 @@ impl ProcessFolder {
     }
 
     pub fn thread_stat(&self, tid: Tid) -> Option<Stat> {
-        self.folder.read(format!("task/{tid}/stat")).ok()
+        parse(&self.folder, &format!("task/{tid}/stat")).ok()
     }
 
     pub fn thread_name(&self, tid: Tid) -> Option<String> {
@@ -147,7 +147,7 @@ impl ProcessFolder {
 
     /// The time that the thread has spent waiting on a run queue, if the kernel tracks it.
     pub fn thread_wait_ms(&self, tid: Tid) -> Option<u64> {
-        let schedstat: Schedstat = self.folder.read(format!("task/{tid}/schedstat")).ok()?;
+        let schedstat: Schedstat = parse(&self.folder, &format!("task/{tid}/schedstat")).ok()?;
         (schedstat.pcount > 0).then_some(schedstat.run_delay / 1_000_000)
     }
 
@@ -173,7 +173,7 @@ impl ProcessFolder {
     /// Reads a file lossily. The procfs crate rejects invalid UTF-8, which any process can put into its name.
     fn text(&self, name: &str) -> Option<String> {
         let mut bytes = Vec::with_capacity(4096);
-        self.file(name).ok()?.read_to_end(&mut bytes).ok()?;
+        open_stream(&self.folder, name).ok()?.read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
@@ -185,6 +185,15 @@ impl ProcessFolder {
     fn status_field(&self, file: &str, key: &str) -> Option<String> {
         Some(self.text(file)?.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned())
     }
+}
+
+/// Reading a bare `File` to its end first asks for its size and position: two system calls that tell nothing in `/proc`.
+fn open_stream(folder: &Process, name: &str) -> ProcResult<Take<File>> {
+    Ok(folder.open_relative(name)?.take(u64::MAX))
+}
+
+fn parse<T: FromRead>(folder: &Process, name: &str) -> ProcResult<T> {
+    T::from_read(open_stream(folder, name)?)
 }
 
 /// The numeric entry names of a folder, in ascending order.
