@@ -58,10 +58,9 @@ impl BandwidthMeter<'_> {
         let work = |team: &Team<'_>, _, part: ArrayPart<'_>| {
             repeat(team, 1, time, || self.kernels.triad(part.a, part.b, part.c))
         };
-        let by_thread = Team::run(arrays.divide(team, test.bytes_per_thread(team)), self.cancel, work)?;
-        Ok(by_thread.iter().map(|passes| passes.len() as u64).sum::<u64>()
-            * test.bytes_per_thread(team)
-            * ARRAYS_MOVED[2])
+        let bytes = test.bytes_per_thread(team);
+        let passes = Team::run(arrays.divide(team, bytes), self.cancel, work)?.concat();
+        Ok(passes.len() as u64 * bytes * ARRAYS_MOVED[2])
     }
 
     fn run_kernels(

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use super::error::BenchError;
-use super::results::{CoreResult, median};
+use super::results::CoreResult;
 use super::team::Team;
+use crate::compare::median;
 use crate::ids::CpuId;
 
 /// A line's address decides which slice of the L3 serves it, so the result is the mean over several.

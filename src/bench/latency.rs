@@ -7,8 +7,9 @@ use std::time::Instant;
 use super::arrays::{ArrayPart, NodeArrays};
 use super::error::BenchError;
 use super::plan::LatencyTest;
-use super::results::{LatencyResult, median};
+use super::results::LatencyResult;
 use super::team::Team;
+use crate::compare::median;
 use crate::sys::stream::CacheLine;
 
 /// The result is the median of the batches, which ignores those that an interrupt delayed.

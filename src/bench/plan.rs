@@ -151,11 +151,8 @@ impl BenchPlan {
         for (node, bytes) in plan.array_bytes.clone() {
             let free = resources.free_bytes[&node];
             if needed(bytes) > free / 2 {
-                let error = too_large(
-                    needed(bytes),
-                    format!("on node {node}"),
-                    format!("bench takes at most half of its {} free", size(free)),
-                );
+                let limit = format!("bench takes at most half of its {} free", size(free));
+                let error = too_large(needed(bytes), format!("on node {node}"), limit);
                 plan.leave_out(node);
                 if options.array_bytes.is_some() || plan.array_bytes.is_empty() {
                     return Err(error);
@@ -165,11 +162,8 @@ impl BenchPlan {
         }
         let total: u64 = plan.array_bytes.values().copied().map(needed).sum();
         if let Some(room) = resources.cgroup_bytes.filter(|&room| total > cgroup_share(room)) {
-            return Err(too_large(
-                total,
-                "in all".to_owned(),
-                format!("this cgroup's memory limit leaves {}", size(room)),
-            ));
+            let limit = format!("this cgroup's memory limit leaves {}", size(room));
+            return Err(too_large(total, "in all".to_owned(), limit));
         }
         Ok(plan)
     }
@@ -300,17 +294,12 @@ impl Planner<'_> {
             Vec::from_iter(chosen.iter().map(place))
         };
         // Most tests of a large machine are between two nodes, and the verdict does not rest on those.
-
         let (per_ccx, min_passes): (&[usize], _) =
             if scope.is_remote() && !self.options.is_full { (&[1, 4], 2) } else { (&[1, 2, usize::MAX], 3) };
         let mut teams = Vec::from_iter(per_ccx.iter().copied().map(team));
         teams.dedup();
-        BandwidthTest {
-            scope,
-            teams,
-            array_bytes: self.options.array_bytes.unwrap_or_else(|| self.uncached_bytes(cpus)),
-            min_passes,
-        }
+        let array_bytes = self.options.array_bytes.unwrap_or_else(|| self.uncached_bytes(cpus));
+        BandwidthTest { scope, teams, array_bytes, min_passes }
     }
 
     fn bandwidth_tests(&self) -> Vec<BandwidthTest> {
@@ -346,6 +335,6 @@ impl Planner<'_> {
 }
 
 /// The last, since the first CPUs tend to get the kernel's own work.
-fn quiet_cpu(cpus: &CpuSet) -> Option<CpuId> {
+pub(super) fn quiet_cpu(cpus: &CpuSet) -> Option<CpuId> {
     cpus.iter().last()
 }

@@ -1,5 +1,7 @@
 //! What a benchmark measured.
 
+use serde::Serialize;
+
 use super::plan::Scope;
 use crate::ids::{CpuId, CpuSet, NodeId, NodeSet};
 
@@ -60,7 +62,9 @@ impl BandwidthResult {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The JSON of `bench` has these fields.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Latency"))]
 pub struct LatencyResult {
     pub cpu: CpuId,
     pub cpu_node: NodeId,
@@ -94,10 +98,4 @@ impl CounterCheck {
     pub fn agrees(&self) -> bool {
         self.difference_pct().abs() <= self.tolerance_pct
     }
-}
-
-/// The higher of the two middle values, if their number is even.
-pub fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::arrays::NodeArrays;
 use super::bandwidth::BandwidthMeter;
 use super::error::BenchError;
-use super::plan::{BenchPlan, Scope};
+use super::plan::{BenchPlan, Scope, quiet_cpu};
 use super::results::{BandwidthResult, BenchResults};
 use super::{checks, cores, latency, verdict};
 use crate::collect::Collector;
@@ -100,11 +100,9 @@ impl Runner<'_> {
     /// The node's own cores, or any for a node that has none.
     fn fill_cpus(&self, node: NodeId) -> Vec<CpuId> {
         let own = self.topology.node(node).map(|node| &node.cpus & &self.plan.cores).filter(|cpus| !cpus.is_empty());
-        self.topology
-            .ccxs_in_turn(own.as_ref().unwrap_or(&self.plan.cores))
-            .into_iter()
-            .take(MAX_FILL_THREADS)
-            .collect()
+        let mut cpus = self.topology.ccxs_in_turn(own.as_ref().unwrap_or(&self.plan.cores));
+        cpus.truncate(MAX_FILL_THREADS);
+        cpus
     }
 
     fn allocate(&mut self) -> Result<(), BenchError> {
@@ -130,10 +128,7 @@ impl Runner<'_> {
             let result = self.step(&format!("Latency from CPU {a} to {b}"), |_| cores::measure([a, b], time, cancel));
             self.results.core_to_core.extend(result);
         }
-        let clock = plan
-            .cores
-            .iter()
-            .last()
+        let clock = quiet_cpu(&plan.cores)
             .and_then(|cpu| self.step("Checking the clock", |_| checks::clock(cpu, collector, cancel)));
         let of_machine = plan.bandwidth.iter().find(|test| test.scope == Scope::Part(Part::Machine));
         let dram = of_machine.and_then(|test| {
@@ -150,11 +145,8 @@ impl Runner<'_> {
         let tests = &self.plan.bandwidth;
         for test in tests {
             let result = self.step(&format!("Bandwidth of {}", test.scope.label()), |this| {
-                match tests
-                    .iter()
-                    .filter(|other| other.is_same_work(test))
-                    .find_map(|other| this.result_of(other.scope))
-                {
+                let mut alike = tests.iter().filter(|other| other.is_same_work(test));
+                match alike.find_map(|other| this.result_of(other.scope)) {
                     Some(same) => Ok(BandwidthResult { scope: test.scope, ..same.clone() }),
                     None => this.meter.measure(test, &mut this.arrays),
                 }

@@ -1,7 +1,8 @@
 //! Compares each CCX, node and socket with its peers, and the machine with its DIMMs.
 
 use super::plan::Scope;
-use super::results::{BandwidthResult, Rates, median};
+use super::results::{BandwidthResult, Rates};
+use crate::compare::median;
 use crate::findings::{CheckReport, Severity};
 use crate::ids::IdSet;
 use crate::model::{Figure, Figures};

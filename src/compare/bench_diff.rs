@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::diff::{Diff, FigureChange, FindingChange, ValueChange};
+use super::statistics::median;
 use crate::findings::Severity;
 use crate::model::{Figure, Unit};
 use crate::text::Text;
@@ -68,52 +69,42 @@ struct Measurement {
     noise: f64,
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or_default()
-}
-
 impl SavedBench {
     /// For `totals`, the median stands for all parts of one kind.
     fn measurements(&self, totals: bool) -> Measurements {
         let mut all: BTreeMap<_, Vec<Measurement>> = BTreeMap::new();
         for result in &self.bandwidth {
-            let part = result
-                .number
-                .filter(|_| !totals)
-                .map_or(result.scope.to_string(), |number| format!("{}:{number}", result.scope));
+            let part = match result.number {
+                Some(number) if !totals => format!("{}:{number}", result.scope),
+                _ => result.scope.to_string(),
+            };
             for (metric, heading, value) in [
                 ("read_bytes_per_s", "Read", result.read_bytes_per_s),
                 ("copy_bytes_per_s", "Copy", result.copy_bytes_per_s),
                 ("triad_bytes_per_s", "Triad", result.triad_bytes_per_s),
             ] {
                 let mean = result.mean_bytes_per_s.get(&*heading.to_lowercase()).copied().unwrap_or(value);
-                let measurement = Measurement {
-                    heading,
-                    unit: Unit::BytesPerSecond,
-                    value,
-                    noise: MEMORY_NOISE.max(1.0 - mean / value),
-                };
+                let noise = MEMORY_NOISE.max(1.0 - mean / value);
+                let measurement = Measurement { heading, unit: Unit::BytesPerSecond, value, noise };
                 all.entry(("bandwidth", part.clone(), metric)).or_default().push(measurement);
             }
         }
-        let latency = |heading, value, noise| Measurement { heading, unit: Unit::Nanoseconds, value, noise };
+        let latency = |value, noise| Measurement { heading: "Latency", unit: Unit::Nanoseconds, value, noise };
         for &Latency { cpu_node, memory_node, ns } in &self.latency {
             let part = match (totals, cpu_node == memory_node) {
                 (true, true) => "local memory".to_owned(),
                 (true, false) => "remote memory".to_owned(),
                 (false, _) => format!("node:{cpu_node} to node:{memory_node}"),
             };
-            all.entry(("latency", part, "ns")).or_default().push(latency("Latency", ns, MEMORY_NOISE));
+            all.entry(("latency", part, "ns")).or_default().push(latency(ns, MEMORY_NOISE));
         }
         for CorePair { within, ns } in &self.core_to_core {
             let key = ("core_to_core", format!("two cores of one {within}"), "ns");
-            all.entry(key).or_default().push(latency("Latency", *ns, CORE_TO_CORE_NOISE));
+            all.entry(key).or_default().push(latency(*ns, CORE_TO_CORE_NOISE));
         }
         let merged = |each: Vec<Measurement>| {
-            let (value, noise) =
-                (median(each.iter().map(|it| it.value).collect()), median(each.iter().map(|it| it.noise).collect()));
-            Measurement { value, noise, ..each[0] }
+            let middle = |pick: fn(&Measurement) -> f64| median(each.iter().map(pick).collect()).unwrap_or_default();
+            Measurement { value: middle(|it| it.value), noise: middle(|it| it.noise), ..each[0] }
         };
         all.into_iter().map(|(key, each)| (key, merged(each))).collect()
     }
@@ -174,10 +165,12 @@ impl Diff {
         let simd = ValueChange::between("simd", Some(before.kernel.to_string()), Some(after.kernel.to_string()));
         let mut notes = Vec::new();
         for (side, result) in [("before", before), ("after", after)] {
-            notes.extend(
-                result.busy_host.then(|| format!("The host was busy in the run {side}, so its figures may be low.")),
-            );
-            notes.extend((!result.complete).then(|| format!("The run {side} was interrupted.")));
+            if result.busy_host {
+                notes.push(format!("The host was busy in the run {side}, so its figures may be low."));
+            }
+            if !result.complete {
+                notes.push(format!("The run {side} was interrupted."));
+            }
         }
         if changes.is_empty() {
             notes.push("The two results have no test in common.".to_owned());

@@ -1,5 +1,7 @@
 //! What differs between two recordings, or between two results of `bench`.
 
+use serde::Serialize;
+
 use crate::findings::Severity;
 use crate::model::{Figure, Unit};
 
@@ -45,8 +47,9 @@ impl FigureChange {
     }
 }
 
-/// A setting or a placement that differs.
-#[derive(Debug, PartialEq, Eq)]
+/// A setting or a placement that differs. The JSON of `diff` has these fields.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Value"))]
 pub struct ValueChange {
     /// Set for a placement.
     pub workload: Option<String>,

@@ -10,6 +10,6 @@ mod trial;
 
 pub use bench_diff::SavedBench;
 pub use diff::{Diff, FigureChange, FindingChange, ValueChange};
-pub use statistics::Estimate;
+pub use statistics::{Estimate, median};
 pub use summary::{RecordingSummary, Subject};
 pub use trial::{Goal, TrialPlacement, TrialRun, TrialVerdict, captured_figure};

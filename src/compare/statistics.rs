@@ -15,6 +15,12 @@ pub struct Estimate {
     freedom: f64,
 }
 
+/// The higher of the two middle values, if their number is even.
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
 fn mean_and_squares(values: &[f64]) -> Option<(f64, f64)> {
     let mean = values.iter().sum::<f64>() / values.len() as f64;
     mean.is_finite().then(|| (mean, values.iter().map(|value| (value - mean).powi(2)).sum()))

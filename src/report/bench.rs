@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::document::{Block, Table};
 use super::{hardware, plain};
-use crate::bench::{BandwidthResult, BenchResults, CoreResult, CounterCheck, Distance, Rates, Scope, Verdict};
+use crate::bench::{BenchResults, CoreResult, CounterCheck, Distance, Rates, Scope, Verdict};
 use crate::findings::Severity;
 use crate::ids::NodeId;
 use crate::model::{Figures, metric};
@@ -34,21 +34,16 @@ pub fn bench_text(results: &BenchResults, verdict: &Verdict, figures: &Figures) 
     plain::render(&Vec::from_iter([Block::Title(title)].into_iter().chain(sections.into_iter().flatten())))
 }
 
-fn section(heading: &str, has_content: bool, blocks: impl IntoIterator<Item = Block>) -> Vec<Block> {
-    if has_content { [Block::Heading(heading.to_owned())].into_iter().chain(blocks).collect() } else { Vec::new() }
-}
-
 fn gigabytes(bytes_per_s: f64) -> String {
     format!("{:.1}", bytes_per_s / 1e9)
 }
 
 fn verdict_blocks(results: &BenchResults, verdict: &Verdict) -> Vec<Block> {
     let mut sentences = Vec::new();
-    sentences.extend(
-        results.other_load.map(|cpus| {
-            format!("Other work kept {cpus:.1} CPUs busy, so these figures may be worse than the machine's.")
-        }),
-    );
+    if let Some(cpus) = results.other_load {
+        sentences
+            .push(format!("Other work kept {cpus:.1} CPUs busy, so these figures may be worse than the machine's."));
+    }
     match verdict.peak_shares.iter().find(|share| share.part == Part::Machine) {
         Some(share) => sentences.push(format!(
             "{} reaches {} GB/s, which is {}% of the memory's peak of {} GB/s.",
@@ -78,10 +73,14 @@ fn verdict_blocks(results: &BenchResults, verdict: &Verdict) -> Vec<Block> {
         command: finding.remedy.clone(),
     });
     let summary = (!sentences.is_empty()).then(|| Block::Note(sentences.join(" ")));
-    let notes = (!results.notes.is_empty())
-        .then(|| Block::Facts(results.notes.iter().map(|note| ("Note", note.clone())).collect()));
-    let blocks = Vec::from_iter(summary.into_iter().chain(findings).chain(notes));
-    section("Verdict", !blocks.is_empty(), blocks)
+    let mut blocks = Vec::from_iter(summary.into_iter().chain(findings));
+    if !results.notes.is_empty() {
+        blocks.push(Block::Facts(results.notes.iter().map(|note| ("Note", note.clone())).collect()));
+    }
+    if !blocks.is_empty() {
+        blocks.insert(0, Block::Heading("Verdict".into()));
+    }
+    blocks
 }
 
 fn pages(results: &BenchResults) -> String {
@@ -94,10 +93,8 @@ fn pages(results: &BenchResults) -> String {
 }
 
 fn bandwidth(results: &BenchResults, topology: &Topology) -> Vec<Block> {
-    let is_remote = |result: &BandwidthResult| result.scope.is_remote();
-    let mut rows = Vec::from_iter(
-        results.bandwidth.iter().filter(|result| !is_remote(result)).map(|result| (result, result.best())),
-    );
+    let (remote, local): (Vec<_>, Vec<_>) = results.bandwidth.iter().partition(|result| result.scope.is_remote());
+    let mut rows = Vec::from_iter(local.into_iter().map(|result| (result, result.best())));
     // The largest part first. A smaller one with the same CPUs would repeat its row.
     rows.sort_by_key(|(result, _)| {
         ["machine", "socket", "node", "ccx"].iter().position(|&it| it == result.scope.keyword()).unwrap_or(4)
@@ -106,31 +103,29 @@ fn bandwidth(results: &BenchResults, topology: &Topology) -> Vec<Block> {
     rows.retain(|(result, _)| result.scope == Scope::Core || seen.insert(result.all_cpus().to_string()));
     let cpus = |rates: &Rates| match rates.cpus.to_string() {
         list if list.len() <= 24 => list,
-        _ => format!(
-            "{} in each CCX",
-            rates.cpus.len().div_ceil(topology.numbers_of(Level::Ccx, &rates.cpus).len().max(1))
-        ),
+        _ => {
+            let ccxs = topology.numbers_of(Level::Ccx, &rates.cpus).len().max(1);
+            format!("{} in each CCX", rates.cpus.len().div_ceil(ccxs))
+        }
     };
-    let table = Table::default().left("Part", &rows, |row| row.0.scope.label());
-    let add = |table: Table, (index, name): (usize, &str)| {
-        table.right(name, &rows, |row| gigabytes(row.1.bytes_per_s[index]))
-    };
-    let table = Rates::KERNELS
-        .into_iter()
-        .enumerate()
-        .fold(table, add)
+    let mut table = Table::default().left("Part", &rows, |row| row.0.scope.label());
+    for (index, name) in Rates::KERNELS.into_iter().enumerate() {
+        table = table.right(name, &rows, |row| gigabytes(row.1.bytes_per_s[index]));
+    }
+    let table = table
         .right("Threads", &rows, |row| row.1.cpus.len().to_string())
         .left("On CPUs", &rows, |row| cpus(&row.1))
         .left("Memory node", &rows, |row| row.0.memory_nodes.to_string())
         .right("Each array", &rows, |row| size(row.0.array_bytes));
     let method = format!("The best of several thread counts, with {} kernels on {}.", results.kernel, pages(results));
-    let mut blocks = section("Bandwidth in GB/s", !rows.is_empty(), [Block::Table(table), Block::Note(method)]);
+    let mut blocks = table.section("Bandwidth in GB/s", Some(method));
     let between_nodes = results.bandwidth.iter().filter_map(|result| match result.scope {
         Scope::Node { cpus, memory } => Some(((cpus, memory), gigabytes(result.best().bytes_per_s[2]))),
         _ => None,
     });
-    let matrix = Block::Table(node_matrix(between_nodes.collect()));
-    blocks.extend(section("Triad from node to node in GB/s", results.bandwidth.iter().any(is_remote), [matrix]));
+    if !remote.is_empty() {
+        blocks.extend(node_matrix(between_nodes.collect()).section("Triad from node to node in GB/s", None));
+    }
     blocks
 }
 
@@ -146,14 +141,14 @@ fn node_matrix(cells: BTreeMap<(NodeId, NodeId), String>) -> Table {
 fn latency(results: &BenchResults) -> Vec<Block> {
     let cells =
         results.latency.iter().map(|result| ((result.cpu_node, result.memory_node), format!("{:.0}", result.ns)));
-    let blocks = [
-        Block::Table(node_matrix(cells.collect())),
-        Block::Note(format!("A random pointer chase on {}.", pages(results))),
-    ];
-    section("Memory latency in ns", !results.latency.is_empty(), blocks)
+    let method = format!("A random pointer chase on {}.", pages(results));
+    node_matrix(cells.collect()).section("Memory latency in ns", Some(method))
 }
 
 fn cores(results: &[CoreResult], topology: &Topology) -> Vec<Block> {
+    if results.is_empty() {
+        return Vec::new();
+    }
     let mut by_distance: BTreeMap<Distance, Vec<f64>> = BTreeMap::new();
     for &CoreResult { cpus: [a, b], ns } in results {
         by_distance.entry(Distance::between(a, b, topology)).or_default().push(ns);
@@ -163,13 +158,12 @@ fn cores(results: &[CoreResult], topology: &Topology) -> Vec<Block> {
         (least, most) if most - least < 0.5 => format!("{least:.0}"),
         (least, most) => format!("{least:.0} to {most:.0}, over {}", count(times.len(), "pair")),
     };
-    let mut blocks = vec![Block::Facts(
-        by_distance.into_iter().map(|(distance, times)| (distance.label(), describe(times))).collect(),
-    )];
+    let facts = by_distance.into_iter().map(|(distance, times)| (distance.label(), describe(times)));
+    let mut blocks = vec![Block::Heading("Core-to-core latency in ns".into()), Block::Facts(facts.collect())];
     if has_all_pairs {
         blocks.extend(heat_map(results, topology));
     }
-    section("Core-to-core latency in ns", !results.is_empty(), blocks)
+    blocks
 }
 
 fn extremes(values: &[f64]) -> (f64, f64) {
@@ -212,5 +206,5 @@ fn checks(checks: &[CounterCheck]) -> Vec<Block> {
         .left("Result", checks, |check| {
             if check.agrees() { "agrees".to_owned() } else { format!("differs by over {}%", check.tolerance_pct) }
         });
-    section("Counter checks", !checks.is_empty(), [Block::Table(table)])
+    table.section("Counter checks", None)
 }

@@ -4,7 +4,7 @@ use super::document::{Block, Table};
 use super::{markdown, plain};
 use crate::compare::{Diff, FigureChange, FindingChange};
 use crate::findings::Severity;
-use crate::model::{Figure, Unit};
+use crate::model::Unit;
 use crate::text::{Text, count};
 
 const MAX_ROWS: usize = 40;
@@ -26,27 +26,22 @@ fn compose(diff: &Diff, names: &[String; 2]) -> Vec<Block> {
         blocks.push(Block::Note("These are two different machines, so they are compared by their totals.".into()));
     }
     rows.truncate(MAX_ROWS);
-    if !rows.is_empty() {
-        let table = Table::default()
-            .left("Part", &rows, |it| it.label.clone())
-            .left("Figure", &rows, |it| format!("{}{}", it.heading.trim_end_matches(" ns"), unit_suffix(it.unit)))
-            .right("Before", &rows, |it| it.unit.format(Ok(it.before)))
-            .right("After", &rows, |it| it.unit.format(Ok(it.after)))
-            .right("Change", &rows, |it| difference(it));
-        blocks.extend([Block::Heading("Figures that changed beyond the noise".into()), Block::Table(table)]);
-    }
-    if significant.len() > rows.len() {
-        blocks.push(Block::Note(format!("And {} more; --format json lists all.", significant.len() - rows.len())));
-    }
+    let table = Table::default()
+        .left("Part", &rows, |it| it.label.clone())
+        .left("Figure", &rows, |it| format!("{}{}", it.heading.trim_end_matches(" ns"), unit_suffix(it.unit)))
+        .right("Before", &rows, |it| it.unit.format(Ok(it.before)))
+        .right("After", &rows, |it| it.unit.format(Ok(it.after)))
+        .right("Change", &rows, |it| difference(it));
+    let unlisted = significant.len() - rows.len();
+    let note = (unlisted > 0).then(|| format!("And {unlisted} more; --format json lists all."));
+    blocks.extend(table.section("Figures that changed beyond the noise", note));
     for (title, heading, changes) in [("Placement", "", &diff.placements), ("Settings", "Setting", &diff.settings)] {
         let table = Table::default()
             .left("Workload", changes, |it| it.workload.clone().unwrap_or_default())
             .left(heading, changes, |it| it.name.clone())
             .left("Before", changes, |it| it.before.clone())
             .left("After", changes, |it| it.after.clone());
-        if !changes.is_empty() {
-            blocks.extend([Block::Heading(title.into()), Block::Table(table)]);
-        }
+        blocks.extend(table.section(title, None));
     }
     for (title, findings) in [("Findings that went", &diff.findings_gone), ("New findings", &diff.findings_new)] {
         let facts = Vec::from_iter(findings.iter().map(|it| (it.level.name(), format!("{}: {}", it.id, it.message))));
@@ -66,11 +61,8 @@ fn headline(diff: &Diff, changes: &[&FigureChange]) -> Vec<String> {
     if lines.is_empty() {
         lines.push(format!("None of {} changed beyond the noise.", count(diff.changes.len(), "figure")));
     }
-    lines.extend(
-        [("Gone", &diff.findings_gone), ("New", &diff.findings_new)]
-            .into_iter()
-            .filter_map(|(verb, it)| named(verb, it)),
-    );
+    lines.extend(named("Gone", &diff.findings_gone));
+    lines.extend(named("New", &diff.findings_new));
     lines
 }
 
@@ -107,7 +99,7 @@ fn unit_suffix(unit: Unit) -> &'static str {
 
 /// In points for a share, and otherwise in percent.
 fn difference(change: &FigureChange) -> String {
-    let (Figure { value: before, .. }, Figure { value: after, .. }) = (change.before, change.after);
+    let (before, after) = (change.before.value, change.after.value);
     match change.unit {
         Unit::Percent | Unit::Celsius if change.metric != "cpu_pct" => format!("{:+.1}", after - before),
         _ if before == 0.0 => "new".to_owned(),

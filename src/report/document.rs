@@ -49,6 +49,14 @@ impl Table {
         self
     }
 
+    /// The table under a heading, with a note below it. A table without rows gives nothing.
+    pub fn section(self, heading: &str, note: Option<String>) -> Vec<Block> {
+        if self.columns.is_empty() {
+            return Vec::new();
+        }
+        [Block::Heading(heading.to_owned()), Block::Table(self)].into_iter().chain(note.map(Block::Note)).collect()
+    }
+
     pub fn row_count(&self) -> usize {
         self.columns.first().map_or(0, |column| column.cells.len())
     }

@@ -1,5 +1,7 @@
 //! Findings, as `check` prints them and as they appear at the top of a snapshot.
 
+use std::cmp::Ordering;
+
 use super::document::{Block, Table};
 use super::plain;
 use crate::feed::{Episode, SampleTime};
@@ -10,24 +12,28 @@ use crate::text::or_absent;
 const MAX_IN_SNAPSHOT: usize = 6;
 const MAX_EPISODES: usize = 20;
 
-fn block(finding: &Finding, in_full: bool) -> Block {
+/// `remote-memory: …`, with its message.
+pub fn statement(finding: &Finding) -> String {
+    format!("{}: {}", finding.rule.id, finding.evidence.message)
+}
+
+/// The statement, further paragraphs, and a command.
+pub fn block(finding: &Finding, mut paragraphs: Vec<String>, command: &str) -> Block {
+    paragraphs.insert(0, statement(finding));
+    Block::Finding { label: finding.evidence.level.name(), paragraphs, command: command.to_owned() }
+}
+
+fn in_full(finding: &Finding) -> Block {
     let Finding { rule, evidence, command, .. } = finding;
-    let command = command.as_ref().filter(|_| in_full).map(|command| format!("Its command line is: {command}"));
-    let reasons = if in_full { format!("{} {}", rule.why, rule.advice) } else { rule.why.to_owned() };
-    Block::Finding {
-        label: evidence.level.name(),
-        paragraphs: [format!("{}: {}", rule.id, evidence.message)]
-            .into_iter()
-            .chain(command)
-            .chain([reasons])
-            .collect(),
-        command: evidence.remedy.command.clone(),
-    }
+    let mut details = Vec::from_iter(command.as_ref().map(|command| format!("Its command line is: {command}")));
+    details.push(format!("{} {}", rule.why, rule.advice));
+    block(finding, details, &evidence.remedy.command)
 }
 
 pub fn in_brief(report: &CheckReport) -> Vec<Block> {
     let mut blocks = vec![Block::Heading(format!("Findings: {}", report.summary()))];
-    blocks.extend(report.findings.iter().take(MAX_IN_SNAPSHOT).map(|finding| block(finding, false)));
+    let brief = |finding: &Finding| block(finding, vec![finding.rule.why.to_owned()], &finding.evidence.remedy.command);
+    blocks.extend(report.findings.iter().take(MAX_IN_SNAPSHOT).map(brief));
     let more = report.findings.len().saturating_sub(MAX_IN_SNAPSHOT);
     if more > 0 {
         blocks.push(Block::Note(format!("And {more} more; epyctop check lists all.")));
@@ -36,7 +42,7 @@ pub fn in_brief(report: &CheckReport) -> Vec<Block> {
 }
 
 pub fn check_text(report: &CheckReport) -> String {
-    let mut blocks: Vec<Block> = report.findings.iter().map(|finding| block(finding, true)).collect();
+    let mut blocks: Vec<Block> = report.findings.iter().map(in_full).collect();
     if report.count(Severity::Note) > 0 {
         blocks.push(Block::Note(ON_NOTES.to_owned()));
     }
@@ -56,16 +62,15 @@ pub fn result_line(report: &CheckReport) -> String {
     format!("Result: {}.{}", report.summary(), String::from_iter(choice))
 }
 
+pub fn worst_and_longest_first(a: &Episode, b: &Episode) -> Ordering {
+    a.finding.evidence.level.cmp(&b.finding.evidence.level).then(b.seconds().total_cmp(&a.seconds()))
+}
+
 /// The findings that did not hold for the whole span.
 pub fn episodes(episodes: &[Episode]) -> Vec<Block> {
     let mut rows = Vec::from_iter(episodes.iter().filter(|episode| episode.came_or_went()));
-    if rows.is_empty() {
-        return Vec::new();
-    }
     let more = rows.len().saturating_sub(MAX_EPISODES);
-    rows.sort_by(|a, b| {
-        a.finding.evidence.level.cmp(&b.finding.evidence.level).then(b.seconds().total_cmp(&a.seconds()))
-    });
+    rows.sort_by(|a, b| worst_and_longest_first(a, b));
     rows.truncate(MAX_EPISODES);
     rows.sort_by_key(|episode| episode.start.at_ns);
     let clock = |at: SampleTime| or_absent(at.time.map(|time| time.strftime("%H:%M:%S")));
@@ -73,10 +78,7 @@ pub fn episodes(episodes: &[Episode]) -> Vec<Block> {
         .left("From", &rows, |it| clock(it.start))
         .left("Until", &rows, |it| if it.is_ongoing { "the end".to_owned() } else { clock(it.end) })
         .left("", &rows, |it| it.finding.evidence.level.name().to_owned())
-        .left("Finding", &rows, |it| format!("{}: {}", it.finding.rule.id, it.finding.evidence.message));
-    let mut blocks = vec![Block::Heading("Findings that came and went (UTC)".into()), Block::Table(table)];
-    if more > 0 {
-        blocks.push(Block::Note(format!("And {more} shorter or lesser ones; --format json lists all.")));
-    }
-    blocks
+        .left("Finding", &rows, |it| statement(&it.finding));
+    let note = (more > 0).then(|| format!("And {more} shorter or lesser ones; --format json lists all."));
+    table.section("Findings that came and went (UTC)", note)
 }

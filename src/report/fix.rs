@@ -1,27 +1,17 @@
 //! The text of `check --fix`: the preview, and what the second check says of each finding.
 
 use super::document::Block;
+use super::findings::{block, statement};
 use super::plain;
-use crate::findings::{CheckReport, Finding, FixOutcome, FixPlan, PlannedFix};
-
-fn block(finding: &Finding, cautions: impl IntoIterator<Item = String>, command: &str) -> Block {
-    let paragraphs = [format!("{}: {}", finding.rule.id, finding.evidence.message)].into_iter().chain(cautions);
-    Block::Finding {
-        label: finding.evidence.level.name(),
-        paragraphs: paragraphs.collect(),
-        command: command.to_owned(),
-    }
-}
+use crate::findings::{CheckReport, FixOutcome, FixPlan, PlannedFix};
 
 pub fn preview_text(plan: &FixPlan) -> String {
     let planned = |fix: &PlannedFix| {
         let irreversible = fix.irreversible.iter().map(|step| format!("Cannot be undone: {step}."));
         let cautions = irreversible.chain(fix.warnings.iter().map(|warning| format!("Warning: {warning}.")));
-        block(
-            &fix.finding,
-            cautions,
-            if fix.is_covered { "# a remedy above does this too" } else { &fix.finding.evidence.remedy.command },
-        )
+        let command =
+            if fix.is_covered { "# a remedy above does this too" } else { &fix.finding.evidence.remedy.command };
+        block(&fix.finding, cautions.collect(), command)
     };
     let mut blocks = Vec::new();
     if !plan.fixes.is_empty() {
@@ -30,7 +20,7 @@ pub fn preview_text(plan: &FixPlan) -> String {
     }
     if !plan.manual.is_empty() {
         blocks.push(Block::Heading("Remedies that epyctop cannot apply; run these yourself".into()));
-        blocks.extend(plan.manual.iter().map(|finding| block(finding, [], &finding.evidence.remedy.command)));
+        blocks.extend(plan.manual.iter().map(|finding| block(finding, Vec::new(), &finding.evidence.remedy.command)));
     }
     plain::render(&blocks)
 }
@@ -42,6 +32,6 @@ pub fn outcome_text(plan: &FixPlan, before: &CheckReport, after: &CheckReport) -
         FixOutcome::Unknown => ("Not checked", fix.finding.label()),
     };
     let new = after.findings.iter().filter(|finding| before.outcome_of(finding) != FixOutcome::Remains);
-    let new = new.map(|finding| ("New", format!("{}: {}", finding.rule.id, finding.evidence.message)));
+    let new = new.map(|finding| ("New", statement(finding)));
     plain::render(&[Block::Facts(plan.fixes.iter().map(line).chain(new).collect())])
 }

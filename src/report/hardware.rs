@@ -11,13 +11,11 @@ const MAX_DEVICE_ROWS: usize = 32;
 const MAX_NAMES: usize = 2;
 const MAX_MODEL_CELLS: usize = 36;
 
-/// The facts that are known, for the section on the host.
-pub fn platform_facts(figures: &Figures) -> Vec<(&'static str, String)> {
+/// For the section on the host. A fact that is unknown is None.
+pub fn platform_facts(figures: &Figures) -> [(&'static str, Option<String>); 7] {
     let (platform, processor) = (figures.sample.system.platform.as_deref(), figures.topology().processor());
-    let list = |items: Option<&Vec<Text>>, separator| {
-        Some(Vec::from_iter(items?.iter().map(|item| &**item)).join(separator)).filter(|list| !list.is_empty())
-    };
-    let facts = [
+    let list = |items: Option<&Vec<Text>>, separator| Some(items?.join(separator)).filter(|list| !list.is_empty());
+    [
         ("BIOS", platform.and_then(|platform| Some(platform.bios.as_ref()?.to_string()))),
         ("Microcode", processor.microcode.as_ref().map(Text::to_string)),
         ("Boot options", list(platform.and_then(|platform| platform.boot_options.as_ref()), " ")),
@@ -25,35 +23,26 @@ pub fn platform_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         ("Hypervisor", platform.and_then(|platform| Some(platform.hypervisor.as_ref()?.to_string()))),
         ("Encryption", hardware_summary::sev(figures)),
         ("Compile with", Generation::of(processor).map(|generation| format!("-march={}", generation.march))),
-    ];
-    facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+    ]
+}
+
+fn labelled(headings: [&str; 2], lines: &[(String, String)]) -> Table {
+    Table::default().left(headings[0], lines, |line| line.0.clone()).left(headings[1], lines, |line| line.1.clone())
 }
 
 pub fn dimms(figures: &Figures) -> Vec<Block> {
-    let lines = hardware_summary::dimms(figures);
-    let table =
-        Table::default()
-            .left("Part", &lines, |line| line.0.clone())
-            .left("Installed, by channel", &lines, |line| line.1.clone());
-    if lines.is_empty() { Vec::new() } else { vec![Block::Heading("DIMMs".into()), Block::Table(table)] }
+    labelled(["Part", "Installed, by channel"], &hardware_summary::dimms(figures)).section("DIMMs", None)
 }
 
 pub fn xen(figures: &Figures) -> Vec<Block> {
-    let Some(lines) = figures.sample.system.xen().map(hardware_summary::xen) else { return Vec::new() };
-    let table =
-        Table::default()
-            .left("Part or domain", &lines, |line| line.0.clone())
-            .left("As Xen sees it", &lines, |line| line.1.clone());
-    vec![Block::Heading("Xen".into()), Block::Table(table)]
+    let lines = figures.sample.system.xen().map(hardware_summary::xen).unwrap_or_default();
+    labelled(["Part or domain", "As Xen sees it"], &lines).section("Xen", None)
 }
 
 pub fn devices(figures: &Figures) -> Vec<Block> {
     let mut devices = Vec::from_iter(figures.sample.system.devices());
     // A board has many SATA controllers without a disk.
     devices.retain(|device| !device.is_unused_controller());
-    if devices.is_empty() {
-        return Vec::new();
-    }
     devices.sort_by_key(|device| (device.node.is_none(), device.node));
     let unlisted = devices.split_off(MAX_DEVICE_ROWS.min(devices.len())).len();
     let text = |text: &Option<Text>| text.as_deref().unwrap_or_default().to_owned();
@@ -66,11 +55,7 @@ pub fn devices(figures: &Figures) -> Vec<Block> {
         .left("Card max", &devices, |device| hardware_summary::max_link(device))
         .left("Driver", &devices, |device| text(&device.driver))
         .left("Model", &devices, |device| shorten(&text(&device.model), MAX_MODEL_CELLS));
-    let mut blocks = vec![Block::Heading("Devices".into()), Block::Table(table)];
-    if unlisted > 0 {
-        blocks.push(Block::Note(format!("And {unlisted} more; --format json lists all.")));
-    }
-    blocks
+    table.section("Devices", (unlisted > 0).then(|| format!("And {unlisted} more; --format json lists all.")))
 }
 
 fn names(device: &PciDevice) -> String {

@@ -12,12 +12,8 @@ use crate::text::{Text, count, or_absent};
 use crate::topology::Topology;
 
 pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -> String {
-    let names: Vec<String> = plan
-        .members
-        .iter()
-        .filter(|member| member.id == member.root)
-        .map(|root| format!("{} {}", root.name, root.id.pid))
-        .collect();
+    let roots = || plan.members.iter().filter(|member| member.id == member.root);
+    let names = Vec::from_iter(roots().map(|root| format!("{} {}", root.name, root.id.pid)));
     let children = plan.request.children.then(|| count(plan.members.len() - names.len(), "child process"));
     let names = match plan.workload_label() {
         Some(workload) => vec![workload.to_string(), count(names.len(), "process")],
@@ -31,7 +27,7 @@ pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -
     ];
     let memory = plan.describe_memory().map(|words| ("Memory", words));
     let spread = plan.spread.iter().map(|(tid, cpu)| ("Spread", format!("thread {tid} to CPU {cpu}")));
-    let dealt = plan.members.iter().filter(|member| member.id == member.root).filter_map(|member| {
+    let dealt = roots().filter_map(|member| {
         let rank = plan.request.workload.as_ref().and_then(|workload| workload.ranks.get(&member.id.pid));
         let (rank, cpus) = (rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default(), plan.dealt.get(&member.id)?);
         Some(("Part", format!("{rank}{} {} to CPU {}", member.name, member.id.pid, topology.describe_in_full(cpus))))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use crate::findings::{CheckReport, RULES, Severity};
+use crate::findings::{CheckReport, Finding, RULES, Severity};
 use crate::ids::{CpuId, NodeId};
 use crate::model::{Figures, Totals, WorkloadFigures, metric};
 use crate::sample::{
@@ -35,18 +35,15 @@ pub fn render(
 ) -> String {
     let (mut page, sample) = (MetricsPage::default(), &figures.sample);
     let model = sample.topology.processor().name.as_deref().unwrap_or_default();
-    let info = labels([
-        ("version", env!("CARGO_PKG_VERSION")),
-        ("cpu_model", model),
-        ("clock", sample.host.sources.clock.name()),
-    ]);
+    let (version, clock) = (env!("CARGO_PKG_VERSION"), sample.host.sources.clock.name());
+    let info = labels(&[("version", &version), ("cpu_model", &model), ("clock", &clock)]);
     page.family("info", "The version, the processor, and the source of busy time and cycles", [(info, 1.0)]);
     page.cpus(sample, totals, options.per);
     let sensors = [Level::Socket, Level::Ccd].into_iter().flat_map(|level| sample.topology.parts(level));
     let temperatures = sensors.filter_map(|part| {
         let group_labels =
             group_labels(sample.topology.cpus_of(part).first()?, Grouping::Level(part.level()), &sample.topology);
-        Some((labels(group_labels), metric::TEMPERATURE.value(figures.usage(part))?))
+        Some((numbered(&group_labels), metric::TEMPERATURE.value(figures.usage(part))?))
     });
     page.family("temperature_celsius", "Tctl of a socket, or Tccd of a CCD", temperatures);
     page.limits(figures);
@@ -71,11 +68,15 @@ fn group_labels(cpu: CpuId, per: Grouping, topology: &Topology) -> Labels {
     parts.chain(topology.node_of(cpu).filter(|_| has_node).map(|node| ("node", node.0))).collect()
 }
 
-fn labels<V: Display>(pairs: impl IntoIterator<Item = (&'static str, V)>) -> String {
-    let pair = |(name, value): (&str, V)| {
+fn labels(pairs: &[(&str, &dyn Display)]) -> String {
+    let pair = |(name, value): &(&str, &dyn Display)| {
         format!("{name}=\"{}\"", value.to_string().replace('\\', r"\\").replace('"', "\\\""))
     };
-    pairs.into_iter().map(pair).collect::<Vec<_>>().join(",")
+    pairs.iter().map(pair).collect::<Vec<_>>().join(",")
+}
+
+fn numbered(group_labels: &Labels) -> String {
+    labels(&Vec::from_iter(group_labels.iter().map(|(name, number)| (*name, number as &dyn Display))))
 }
 
 fn joined(first: &str, second: &str) -> String {
@@ -103,40 +104,27 @@ impl MetricsPage {
         let topology = &sample.topology;
         let grouped = |per| -> Vec<(String, Vec<CpuId>)> {
             let mut groups: BTreeMap<Labels, Vec<CpuId>> = BTreeMap::new();
-            topology
-                .placed()
-                .iter()
-                .for_each(|cpu| groups.entry(group_labels(cpu, per, topology)).or_default().push(cpu));
-            groups.into_iter().map(|(group_labels, cpus)| (labels(group_labels), cpus)).collect()
+            for cpu in topology.placed().iter() {
+                groups.entry(group_labels(cpu, per, topology)).or_default().push(cpu);
+            }
+            groups.into_iter().map(|(group_labels, cpus)| (numbered(&group_labels), cpus)).collect()
         };
         let groups = grouped(per);
         let online = |cpus: &[CpuId]| cpus.iter().filter(|&&cpu| topology.online().contains(cpu)).count() as f64;
-        self.family(
-            "cpus_online",
-            "Hardware threads that are online",
-            groups.iter().map(|(labels, cpus)| (labels.clone(), online(cpus))),
-        );
+        let counts = groups.iter().map(|(labels, cpus)| (labels.clone(), online(cpus)));
+        self.family("cpus_online", "Hardware threads that are online", counts);
         for &counter in Counter::ALL {
             let CounterDefinition { level, per_state, prometheus, .. } = *counter.definition();
             let Some((name, help)) = prometheus else { continue };
             // A counter cannot be split among groups that are smaller than its own part.
             let is_too_fine = matches!(per, Grouping::Level(per) if per > level);
-            let own_groups;
-            let groups = if is_too_fine || level == Level::Socket {
-                own_groups = grouped(Grouping::Level(level));
-                &own_groups
-            } else {
-                &groups
-            };
+            let groups = if is_too_fine || level == Level::Socket { &grouped(Grouping::Level(level)) } else { &groups };
             let series = counter.series(sample.host.cstates.len()).flat_map(|series| {
                 groups.iter().filter_map(move |(group_labels, cpus)| {
-                    let state = per_state
-                        .then(|| joined(group_labels, &labels([("state", &sample.host.cstates[series.state])])));
                     // No counter is finer than a millionth of its unit, so further digits are rounding noise.
-                    Some((
-                        state.unwrap_or_else(|| group_labels.clone()),
-                        (totals.sum(series, cpus)? * 1e6).round() / 1e6,
-                    ))
+                    let total = (totals.sum(series, cpus)? * 1e6).round() / 1e6;
+                    let state = || labels(&[("state", &sample.host.cstates[series.state])]);
+                    Some((if per_state { joined(group_labels, &state()) } else { group_labels.clone() }, total))
                 })
             });
             self.family(name, help, series);
@@ -144,8 +132,7 @@ impl MetricsPage {
     }
 
     fn limits(&mut self, figures: &Figures) {
-        let sockets =
-            || figures.topology().parts(Level::Socket).map(|it| (labels([("socket", it.number())]), figures.usage(it)));
+        let sockets = || figures.topology().parts(Level::Socket).map(|it| (it.number(), figures.usage(it)));
         for (name, help, column, scale) in [
             ("dram_peak_bytes_per_second", "What a socket's memory channels could carry", metric::DRAM_PEAK, 1.0),
             ("socket_power_limit_watts", "A socket's power limit", metric::POWER_LIMIT, 1.0),
@@ -153,26 +140,24 @@ impl MetricsPage {
             ("socket_fabric_clock_hertz", "FCLK", metric::FABRIC_CLOCK, 1e6),
             ("socket_memory_clock_hertz", "MCLK", metric::MEMORY_CLOCK, 1e6),
         ] {
-            self.family(
-                name,
-                help,
-                sockets().filter_map(|(socket, usage)| Some((socket, column.value(usage)? * scale))),
-            );
+            let series = sockets()
+                .filter_map(|(socket, usage)| Some((labels(&[("socket", &socket)]), column.value(usage)? * scale)));
+            self.family(name, help, series);
         }
-        let causes = sockets().filter_map(|(socket, usage)| Some((socket, usage.limits?.causes()?))).flat_map(
-            |(socket, causes)| {
-                LimitCause::ALL.map(|it| {
-                    (joined(&socket, &labels([("cause", it.name())])), f64::from(u8::from(causes.contains(&it))))
-                })
-            },
-        );
+        let known = sockets().filter_map(|(socket, usage)| Some((socket, usage.limits?.causes()?)));
+        let causes = known.flat_map(|(socket, causes)| {
+            LimitCause::ALL
+                .map(|it| (labels(&[("socket", &socket), ("cause", &it.name())]), causes.contains(&it).into()))
+        });
         self.family("socket_limited", "Whether this cause holds a socket's clock down", causes);
     }
 
     fn memory(&mut self, sample: &Sample) {
         let mut of_nodes = |name: &str, help, pick: fn(&NodeMemory) -> Option<u64>| {
-            let series =
-                sample.memory.iter().filter_map(|memory| Some((labels([("node", memory.node)]), pick(memory)? as f64)));
+            let series = sample
+                .memory
+                .iter()
+                .filter_map(|memory| Some((labels(&[("node", &memory.node)]), pick(memory)? as f64)));
             self.family(&format!("node_memory_{name}_bytes"), help, series);
         };
         of_nodes("size", "Memory of a NUMA node", |memory| Some(memory.total_bytes));
@@ -183,12 +168,12 @@ impl MetricsPage {
         let Some(activity) = &sample.system.activity else { return };
         let allocations = activity.allocations.iter().flat_map(|(node, counts)| {
             let kinds = [("hit", counts.hit), ("miss", counts.miss), ("foreign", counts.foreign)];
-            kinds.map(|(kind, count)| (joined(&labels([("node", node)]), &labels([("kind", kind)])), count as f64))
+            kinds.map(|(kind, count)| (labels(&[("node", node), ("kind", &kind)]), count as f64))
         });
         self.family("node_allocations_total", "Allocations by numastat's kinds", allocations);
         let events = VmEvent::ALL
             .into_iter()
-            .filter_map(|event| Some((labels([("event", event.name())]), activity.count(event)? as f64)));
+            .filter_map(|event| Some((labels(&[("event", &event.name())]), activity.count(event)? as f64)));
         self.family("memory_events_total", "Counters of /proc/vmstat", events);
     }
 
@@ -200,14 +185,11 @@ impl MetricsPage {
         let mut counted = Vec::from_iter(counted);
         counted.sort_by_key(|(_, definition, usage)| (std::cmp::Reverse(usage.cpu_us), &definition.key));
         let omitted = counted.split_off(MAX_WORKLOADS.min(counted.len())).len();
-        self.family(
-            "workloads_omitted",
-            "Workloads that have no series, because of the limit",
-            [(String::new(), omitted as f64)],
-        );
+        let omitted = [(String::new(), omitted as f64)];
+        self.family("workloads_omitted", "Workloads that have no series, because of the limit", omitted);
 
         let own_labels =
-            |it: &Workload| labels([("workload", &*it.label()), ("kind", it.kind.keyword()), ("cgroup", &it.key)]);
+            |it: &Workload| labels(&[("workload", &it.label()), ("kind", &it.kind.keyword()), ("cgroup", &it.key)]);
         let mut of_each = |name, help, pick: &dyn Fn(WorkloadFigures<'_>, CgroupUsage) -> Option<f64>| {
             let series = counted
                 .iter()
@@ -233,7 +215,7 @@ impl MetricsPage {
         let mut of_nodes = |name, help, pick: fn(&CgroupMemory) -> &BTreeMap<NodeId, u64>| {
             let series = counted.iter().flat_map(|(_, definition, _)| {
                 let nodes = definition.memory.iter().flat_map(pick);
-                nodes.map(|(node, &bytes)| (joined(&own_labels(definition), &labels([("node", node)])), bytes as f64))
+                nodes.map(|(node, &bytes)| (joined(&own_labels(definition), &labels(&[("node", node)])), bytes as f64))
             });
             self.family(name, help, series);
         };
@@ -245,25 +227,23 @@ impl MetricsPage {
         of_nodes("workload_shared_memory_bytes", "The shared part of that", |memory| &memory.shared);
         let commands = counted.iter().filter_map(|(workload, definition, _)| {
             let command = figures.sample.command_of(workload.main().process.id.pid)?;
-            Some((joined(&own_labels(definition), &labels([("command", command)])), 1.0))
+            Some((joined(&own_labels(definition), &labels(&[("command", command)])), 1.0))
         });
         self.family("workload_info", "The command line of its oldest process", commands);
     }
 
     /// No pid is a label, as each would start a new series.
     fn findings(&mut self, check_report: &CheckReport) {
-        let is_checked = |id| !check_report.skipped.iter().any(|(_, rules)| rules.contains(&id));
-        let counts = RULES.iter().filter(|rule| is_checked(rule.id)).flat_map(|rule| {
+        let counts = RULES.iter().filter(|rule| !check_report.has_skipped(rule.id)).flat_map(|rule| {
             [Severity::Warn, Severity::Note].map(|level| {
-                let own = check_report
-                    .findings
-                    .iter()
-                    .filter(|found| (found.rule.id, found.evidence.level) == (rule.id, level));
-                (labels([("rule", rule.id), ("level", level.name())]), own.count() as f64)
+                let is_own = |found: &&Finding| (found.rule.id, found.evidence.level) == (rule.id, level);
+                let count = check_report.findings.iter().filter(is_own).count();
+                (labels(&[("rule", &rule.id), ("level", &level.name())]), count as f64)
             })
         });
         self.family("findings", "Findings of epyctop check that have held for three samples", counts);
-        let checked = RULES.iter().map(|rule| (labels([("rule", rule.id)]), f64::from(u8::from(is_checked(rule.id)))));
+        let checked =
+            RULES.iter().map(|rule| (labels(&[("rule", &rule.id)]), f64::from(!check_report.has_skipped(rule.id))));
         self.family("rule_judged", "Whether a rule had the inputs that it needs", checked);
     }
 }

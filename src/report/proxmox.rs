@@ -1,6 +1,8 @@
 //! A guest's plan for Proxmox VE: a `qm set` command or a merged `VMID.conf`, and a hook script for the vCPUs' pins.
 //! The keys and their formats are those of qemu-server's schema.
 
+use std::cmp::Ordering;
+
 use crate::sample::{Encryption, full_pci_address};
 use crate::text::{excerpt, shell_word};
 use crate::vm::{GuestConfig, GuestNeeds, GuestOptions, GuestPlan, GuestTopology, address_bits_for};
@@ -83,23 +85,17 @@ impl ProxmoxConfig {
         self.settings().filter(|&(own, _)| own == key).last().map(|(_, value)| value)
     }
 
+    fn pci_devices(&self) -> impl Iterator<Item = &str> {
+        self.settings().filter(|(key, _)| key.starts_with("hostpci")).map(|(_, value)| value)
+    }
+
     fn read_needs(&self) -> Result<GuestNeeds, ProxmoxError> {
         let number = |key: &'static str| {
-            let value = self.get(key).and_then(|value| property(value, "current"));
-            value
-                .map(|value| {
-                    value
-                        .parse::<u32>()
-                        .ok()
-                        .filter(|&it| it > 0)
-                        .ok_or_else(|| ProxmoxError::NotANumber(key, excerpt(value)))
-                })
-                .transpose()
+            let Some(value) = self.get(key).and_then(|value| property(value, "current")) else { return Ok(None) };
+            let number = value.parse::<u32>().ok().filter(|&it| it > 0);
+            number.map(Some).ok_or_else(|| ProxmoxError::NotANumber(key, excerpt(value)))
         };
-        let hosts = self
-            .settings()
-            .filter(|(key, _)| key.starts_with("hostpci"))
-            .filter_map(|(_, value)| property(value, "host"));
+        let hosts = self.pci_devices().filter_map(|value| property(value, "host"));
         // An address without a function passes all functions of the device.
         let address = |host: &str| full_pci_address(host).or_else(|| full_pci_address(&format!("{host}.0")));
         Ok(GuestNeeds {
@@ -125,15 +121,14 @@ impl ProxmoxConfig {
         let (sockets, cores) = (plan.layout.sockets, plan.pins.len() / plan.layout.sockets);
         let has_iommu = self.get("machine").is_some_and(|machine| machine.contains("viommu=intel"));
         let is_encrypted = options.encryption.or(self.needs.encryption).is_some();
-        match plan.cells.len() {
-            cells if cells > MAX_CELLS => return Err(ProxmoxError::TooManyCells(cells)),
-            _ if plan.bytes() >> 20 < MIN_MIB => return Err(ProxmoxError::TooSmall),
-            _ if (GuestTopology { sockets, dies: 1, cores, threads: 1 }).needs_iommu()
-                && (is_encrypted || !has_iommu) =>
-            {
-                return Err(ProxmoxError::NeedsIommu);
-            }
-            _ => {}
+        if plan.cells.len() > MAX_CELLS {
+            return Err(ProxmoxError::TooManyCells(plan.cells.len()));
+        }
+        if plan.bytes() >> 20 < MIN_MIB {
+            return Err(ProxmoxError::TooSmall);
+        }
+        if (GuestTopology { sockets, dies: 1, cores, threads: 1 }).needs_iommu() && (is_encrypted || !has_iommu) {
+            return Err(ProxmoxError::NeedsIommu);
         }
         let mut assignments: Vec<Assignment> = vec![("vcpus".to_owned(), None)];
         let mut set = |key: &str, value: &dyn ToString| assignments.push((key.to_owned(), Some(value.to_string())));
@@ -175,7 +170,7 @@ impl ProxmoxConfig {
         if plan.cells.len() > 1 && !options.device_nodes.is_empty() {
             cautions.push("Proxmox cannot tell the guest which of its nodes a device is on".to_owned());
         }
-        if self.settings().any(|(key, value)| key.starts_with("hostpci") && value.contains("mapping=")) {
+        if self.pci_devices().any(|value| value.contains("mapping=")) {
             cautions.push("a mapped device has no address in this file; name it with --near".to_owned());
         }
         if self.sections.iter().any(|line| line.eq_ignore_ascii_case("[pending]")) {
@@ -188,14 +183,13 @@ impl ProxmoxConfig {
     pub fn with(&self, plan: &GuestPlan, options: &GuestOptions) -> Result<GuestConfig, ProxmoxError> {
         let (mut lines, mut cautions) = (self.current.clone(), Vec::new());
         for (key, value) in self.assignments(plan, options, &mut cautions)? {
-            let key_of = |line: &str| key_and_value(line).map(|(key, _)| key.to_owned());
+            let order = |line: &String| key_and_value(line).map(|(own, _)| own.cmp(key.as_str()));
             // Proxmox keeps its keys in alphabetical order.
-            let own = lines.iter().position(|line| key_of(line).as_ref() == Some(&key));
-            let after_smaller =
-                lines.iter().rposition(|line| key_of(line).is_some_and(|other| other < key)).map(|at| at + 1);
-            let at =
-                own.or(after_smaller).or(lines.iter().position(|line| key_of(line).is_some())).unwrap_or(lines.len());
-            lines.retain(|line| key_of(line).as_ref() != Some(&key));
+            let own = lines.iter().position(|line| order(line) == Some(Ordering::Equal));
+            let after_smaller = lines.iter().rposition(|line| order(line) == Some(Ordering::Less)).map(|at| at + 1);
+            let first = lines.iter().position(|line| order(line).is_some());
+            let at = own.or(after_smaller).or(first).unwrap_or(lines.len());
+            lines.retain(|line| order(line) != Some(Ordering::Equal));
             let at = at.min(lines.len());
             lines.splice(at..at, value.map(|value| format!("{key}: {value}")));
         }

@@ -34,23 +34,19 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     blocks.extend(workloads::workloads(figures, &options.asked));
     let processes: Vec<_> = figures.reported(&options.asked).collect();
     if !processes.is_empty() {
-        blocks.push(Block::Heading("Busiest processes".into()));
-        blocks.push(Block::Table(process_list(&processes, figures.topology())));
+        blocks.extend(process_list(&processes, figures.topology()).section("Busiest processes", None));
         blocks.extend(workloads::commands(&processes, figures));
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
         blocks.extend(summary::delayed_threads(figures).map(|notice| Block::Note(notice + ".")));
     }
     blocks.extend(system::guests(figures));
     let depth = options.depth.unwrap_or_else(|| figures.topology().deepest_level_within(MAX_TREE_ROWS));
-    blocks.extend([
-        Block::Heading("Topology".into()),
-        Block::Table(tree(figures, &tree_rows(figures, depth, options.depth.is_none()))),
-    ]);
+    let rows = tree_rows(figures, depth, options.depth.is_none());
+    blocks.extend([Block::Heading("Topology".into()), Block::Table(tree(figures, &rows))]);
     blocks.extend(tree_notes(figures).map(Block::Note));
-    blocks.extend(traffic::traffic(figures));
-    blocks.extend(system::memory(figures));
-    blocks.extend(hardware::dimms(figures));
-    blocks.extend([hardware::xen, hardware::devices, system::interrupts].iter().flat_map(|section| section(figures)));
+    let sections =
+        [traffic::traffic, system::memory, hardware::dimms, hardware::xen, hardware::devices, system::interrupts];
+    blocks.extend(sections.iter().flat_map(|section| section(figures)));
     let max_threads = if options.depth == Some(Level::Cpu) { usize::MAX } else { MAX_THREAD_ROWS };
     blocks.extend(options.asked.iter().flat_map(|&pid| process_in_full(figures, pid, max_threads)));
     blocks.extend([Block::Heading("Sources".into()), Block::Facts(sources(figures))]);
@@ -93,22 +89,15 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         ("SMT", summary::smt(topology)),
         ("Governor", joined([owned(&host.governor), driver])),
     ];
+    let memory = summary::memory_in_use(figures)
+        .map(|(used, all)| format!("{} of {} in use, without the file cache", size(used), size(all)));
+    let uptime = figures.sample.system.load.map(|load| {
+        let averages = load.averages().map(|average| format!("{average:.2}")).join(" ");
+        format!("{}, load {averages}", summary::uptime(load))
+    });
     let sometimes = [
-        (
-            "Memory",
-            summary::memory_in_use(figures)
-                .map(|(used, all)| format!("{} of {} in use, without the file cache", size(used), size(all))),
-        ),
-        (
-            "Uptime",
-            figures.sample.system.load.map(|load| {
-                format!(
-                    "{}, load {}",
-                    summary::uptime(load),
-                    load.averages().map(|average| format!("{average:.2}")).join(" ")
-                )
-            }),
-        ),
+        ("Memory", memory),
+        ("Uptime", uptime),
         ("System", owned(&host.product)),
         ("Virtual", processor.is_virtual().then(|| "this is a guest, so its topology may not match the host's".into())),
         ("Offline", listed(&topology.offline())),
@@ -116,12 +105,9 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         ("nohz_full", listed(&inventory.nohz_full)),
     ];
     let always = always.into_iter().map(|(label, value)| (label, or_absent(value)));
-    let sometimes = sometimes.into_iter().filter_map(|(label, value)| Some((label, value?)));
-    always
-        .chain(sometimes)
-        .chain(hardware::platform_facts(figures))
-        .chain(host.caveats.iter().map(|caveat| ("Note", caveat.to_string())))
-        .collect()
+    let sometimes = sometimes.into_iter().chain(hardware::platform_facts(figures));
+    let known = sometimes.filter_map(|(label, value)| Some((label, value?)));
+    always.chain(known).chain(host.caveats.iter().map(|caveat| ("Note", caveat.to_string()))).collect()
 }
 
 fn sources(figures: &Figures) -> Vec<(&'static str, String)> {

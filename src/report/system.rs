@@ -2,8 +2,7 @@
 
 use super::document::{Block, Table};
 use crate::model::{Figures, metric, summary};
-use crate::sample::Encryption;
-use crate::sample::NodeMemory;
+use crate::sample::{Encryption, NodeMemory};
 use crate::text::{or_absent, per_second, percent, size};
 use crate::topology::{Level, Node};
 
@@ -46,7 +45,7 @@ pub fn memory(figures: &Figures) -> Vec<Block> {
     };
     let topics = summary::memory_activity(figures).into_iter().filter(is_nonzero);
     let activity: Vec<_> = topics.map(|(label, facts)| (label, joined(facts).join(", "))).collect();
-    let mut blocks = vec![Block::Heading("NUMA nodes".into()), Block::Table(table)];
+    let mut blocks = table.section("NUMA nodes", None);
     blocks.extend(memoryless.map(Block::Note));
     if figures.intervals > 0 && !activity.is_empty() {
         blocks.push(Block::Facts(activity));
@@ -71,7 +70,7 @@ pub fn guests(figures: &Figures) -> Vec<Block> {
         .left("Allowed", &guests, |guest| or_absent(guest.allowed().map(|cpus| topology.describe(&cpus))))
         .left("Pages by node", &guests, |guest| or_absent(summary::pages_by_node(guest.subject)))
         .left("Shares", &guests, |guest| summary::sharing(guest, &all, topology).unwrap_or_default());
-    if guests.is_empty() { Vec::new() } else { vec![Block::Heading(heading), Block::Table(table)] }
+    table.section(&heading, None)
 }
 
 pub fn interrupts(figures: &Figures) -> Vec<Block> {
@@ -87,5 +86,5 @@ pub fn interrupts(figures: &Figures) -> Vec<Block> {
         .left("Lands on CPU", &groups, |group| group.lands_on.to_string())
         .left("CCD", &groups, |group| topology.numbers_of(Level::Ccd, &group.lands_on).to_string())
         .left("On node", &groups, |group| topology.nodes_of(&group.lands_on).to_string());
-    if groups.is_empty() { Vec::new() } else { vec![Block::Heading("Busiest interrupts".into()), Block::Table(table)] }
+    table.section("Busiest interrupts", None)
 }

@@ -20,9 +20,8 @@ pub fn traffic(figures: &Figures) -> Vec<Block> {
     let columns = figures.measured_of(metric::TRAFFIC);
     // The DIMMs give a peak even where nothing is counted.
     if columns.iter().any(|&column| column != metric::DRAM_PEAK) {
-        let mut ccxs = Vec::from_iter(
-            topology.parts(Level::Ccx).filter_map(|ccx| Some((metric::L3_MISSES.value(figures.usage(ccx))?, ccx))),
-        );
+        let misses = |ccx| Some((metric::L3_MISSES.value(figures.usage(ccx))?, ccx));
+        let mut ccxs = Vec::from_iter(topology.parts(Level::Ccx).filter_map(misses));
         ccxs.sort_by(|a, b| b.0.total_cmp(&a.0));
         let rows =
             Vec::from_iter(sockets.iter().copied().chain(ccxs.into_iter().take(MAX_CCX_ROWS).map(|(_, ccx)| ccx)));

@@ -31,12 +31,11 @@ fn facts(placement: &TrialPlacement, goal: Goal) -> Vec<(&'static str, String)> 
     let range = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or_default());
     let [least, most] = range.map(|value| format_value(value, range[1], goal));
     facts.push(("Range (min … max):", format!("{least} … {most}    {}", count(values.len(), "run"))));
+    let mean = |figure, unit: Unit| placement.mean_of(figure).map(|mean| unit.format(Ok(mean)));
     let counters = [
-        placement.mean_of(|run| run.joules).map(|joules| format!("{} J a run", Unit::Watts.format(Ok(joules)))),
-        placement.mean_of(|run| run.mhz).map(|mhz| format!("{} MHz", Unit::Megahertz.format(Ok(mhz)))),
-        placement
-            .mean_of(|run| run.dram_bytes_per_s)
-            .map(|it| format!("DRAM {} GB/s", Unit::BytesPerSecond.format(Ok(it)))),
+        mean(|run| run.joules, Unit::Watts).map(|joules| format!("{joules} J a run")),
+        mean(|run| run.mhz, Unit::Megahertz).map(|mhz| format!("{mhz} MHz")),
+        mean(|run| run.dram_bytes_per_s, Unit::BytesPerSecond).map(|rate| format!("DRAM {rate} GB/s")),
     ];
     let counters = Vec::from_iter(counters.into_iter().flatten());
     facts.extend((!counters.is_empty()).then(|| ("Counters:", counters.join(", "))));
@@ -80,13 +79,11 @@ fn summary(placements: &[TrialPlacement], goal: Goal) -> Vec<String> {
         let [over, under] = if goal == Goal::ShortestTime { [theirs, best] } else { [best, theirs] };
         let share = |estimate: Estimate| estimate.margin().unwrap_or_default() / estimate.mean;
         let ratio = over.mean / under.mean;
-        lines.push(match over.mean > 0.0 && under.mean > 0.0 {
-            true => format!(
-                "  {ratio:.2} ± {:.2} times {comparison} {}",
-                ratio * share(over).hypot(share(under)),
-                other.selector
-            ),
-            false => format!("  better than {}", other.selector),
+        let margin = ratio * share(over).hypot(share(under));
+        lines.push(if over.mean > 0.0 && under.mean > 0.0 {
+            format!("  {ratio:.2} ± {margin:.2} times {comparison} {}", other.selector)
+        } else {
+            format!("  better than {}", other.selector)
         });
     }
     if goal == Goal::HighestMetric {

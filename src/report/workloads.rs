@@ -15,9 +15,6 @@ pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
     let (topology, mut rows) = (figures.topology(), figures.reported_workloads(asked));
     // Guests have a section of their own.
     rows.retain(|row| row.kind() != WorkloadKind::Guest);
-    if rows.is_empty() {
-        return Vec::new();
-    }
     // These columns are left out if no workload has a quota or shared memory.
     let throttled =
         |row: &WorkloadFigures<'_>| row.throttled_pct().map(|pct| percent(Some(pct), 0)).unwrap_or_default();
@@ -31,7 +28,7 @@ pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
         .right("Shared", &rows, |&row| if has_shared { phrase::shared(row) } else { String::new() })
         .right("Local%", &rows, |row| phrase::whole_percent(row.local_pct()))
         .left("Runs on", &rows, |row| phrase::parts(topology.die_level(), &row.runs_on(), topology));
-    let mut blocks = vec![Block::Heading("Busiest workloads".into()), Block::Table(table)];
+    let mut blocks = table.section("Busiest workloads", None);
     // The others have all their memory where they run, and their L3s to themselves.
     let is_notable = |row: &WorkloadFigures<'_>| {
         row.is_busy() && (row.local_pct().is_none_or(|local| local.value < 99.5) || !row.shares_l3_with().is_empty())
@@ -48,9 +45,6 @@ pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
 
 fn ranks(job: WorkloadFigures<'_>, figures: &Figures) -> Vec<Block> {
     let (topology, mut rows) = (figures.topology(), job.ranks());
-    if rows.is_empty() {
-        return Vec::new();
-    }
     let unlisted = rows.split_off(MAX_RANK_ROWS.min(rows.len())).len();
     let table = Table::default()
         .right("Rank", &rows, |(rank, _)| rank.to_string())
@@ -59,17 +53,15 @@ fn ranks(job: WorkloadFigures<'_>, figures: &Figures) -> Vec<Block> {
         .right("CPU%", &rows, |(_, row)| percent(row.cpu_pct(), 1))
         .left("L3", &rows, |(_, row)| phrase::parts(Level::Ccx, &row.runs_on(), topology))
         .left("Allowed", &rows, |(_, row)| summary::allowed(&row.process, topology));
-    let note = (unlisted > 0).then(|| Block::Note(format!("And {unlisted} more; --format json lists all ranks.")));
-    [Block::Heading(format!("Ranks of {}", job.name())), Block::Table(table)].into_iter().chain(note).collect()
+    let note = (unlisted > 0).then(|| format!("And {unlisted} more; --format json lists all ranks."));
+    table.section(&format!("Ranks of {}", job.name()), note)
 }
 
 /// None unless command lines were asked for.
 pub fn commands(processes: &[&ProcessFigures], figures: &Figures) -> Option<Block> {
     let pids = processes.iter().map(|subject| subject.process.id.pid);
     let rows = Vec::from_iter(pids.filter_map(|pid| Some((pid, figures.sample.command_of(pid)?))));
-    let table =
-        Table::default()
-            .right("PID", &rows, |(pid, _)| pid.to_string())
-            .left("Command", &rows, |(_, command)| command.to_string());
+    let table = Table::default().right("PID", &rows, |(pid, _)| pid.to_string());
+    let table = table.left("Command", &rows, |(_, command)| command.to_string());
     (!rows.is_empty()).then_some(Block::Table(table))
 }

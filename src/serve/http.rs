@@ -54,7 +54,7 @@ impl Write for DeadlineStream<'_> {
 pub fn handle_connection(stream: &TcpStream, answer: impl FnOnce(&str) -> HttpResponse) -> io::Result<()> {
     let (HttpResponse { status, content_type, body }, has_body) =
         match read_request(DeadlineStream(stream, Instant::now() + REQUEST_TIMEOUT)) {
-            Ok((method, target)) if matches!(&*method, "GET" | "HEAD") => (answer(&target), method == "GET"),
+            Ok([method, target]) if matches!(&*method, "GET" | "HEAD") => (answer(&target), method == "GET"),
             Ok(_) => (HttpResponse::text("405 Method Not Allowed", "This server is read-only; use GET."), true),
             Err(error) => (error, true),
         };
@@ -71,34 +71,25 @@ pub fn handle_connection(stream: &TcpStream, answer: impl FnOnce(&str) -> HttpRe
 }
 
 /// Reads a request and returns its method and target, or the error response to send.
-fn read_request(mut input: impl Read) -> Result<(String, String), HttpResponse> {
+fn read_request(mut input: impl Read) -> Result<[String; 2], HttpResponse> {
+    let refuse = |status, message| Err(HttpResponse::text(status, message));
     let mut head = [0; MAX_HEAD_BYTES];
     let mut length = 0;
     while length < MAX_HEAD_BYTES {
         length += match input.read(&mut head[length..]) {
-            Ok(0) => return Err(HttpResponse::text("400 Bad Request", "The request is incomplete.")),
+            Ok(0) => return refuse("400 Bad Request", "The request is incomplete."),
             Ok(more) => more,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            Err(_) => return Err(HttpResponse::text("408 Request Timeout", "A request must arrive within 5 seconds.")),
+            Err(_) => return refuse("408 Request Timeout", "A request must arrive within 5 seconds."),
         };
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         match request.parse(&head[..length]) {
             Ok(httparse::Status::Partial) => {}
-            Ok(_) => {
-                return Ok((
-                    request.method.unwrap_or_default().to_owned(),
-                    request.path.unwrap_or_default().to_owned(),
-                ));
-            }
+            Ok(_) => return Ok([request.method, request.path].map(|word| word.unwrap_or_default().to_owned())),
             Err(httparse::Error::TooManyHeaders) => break,
-            Err(_) => {
-                return Err(HttpResponse::text(
-                    "400 Bad Request",
-                    "The request is not HTTP/1; this port does not use TLS.",
-                ));
-            }
+            Err(_) => return refuse("400 Bad Request", "The request is not HTTP/1; this port does not use TLS."),
         }
     }
-    Err(HttpResponse::text("431 Request Header Fields Too Large", "A request is limited to 8 KiB and 64 headers."))
+    refuse("431 Request Header Fields Too Large", "A request is limited to 8 KiB and 64 headers.")
 }

@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use self::http::HttpResponse;
 use crate::feed::{Exporter, Scrape};
-use crate::report::prometheus;
-use crate::report::prometheus::MetricsOptions;
+use crate::report::prometheus::{self, MetricsOptions};
 
 /// At this limit the oldest connection is closed, so that idle connections cannot block a scrape.
 const MAX_CONNECTIONS: usize = 16;

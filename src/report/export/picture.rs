@@ -11,6 +11,7 @@ use crate::compare::{RecordingSummary, Subject};
 use crate::feed::{Episode, SampleTime};
 use crate::findings::Severity;
 use crate::model::{Figure, MetricColumn, metric, summary};
+use crate::report::findings::worst_and_longest_first;
 use crate::text::{format_duration, shorten};
 use crate::topology::{Level, Part};
 
@@ -52,9 +53,7 @@ struct Picture<'a> {
 
 pub fn picture(summary: &RecordingSummary) -> Drawn<String> {
     let mut episodes = summary.findings.episodes();
-    episodes.sort_by(|a, b| {
-        a.finding.evidence.level.cmp(&b.finding.evidence.level).then(b.seconds().total_cmp(&a.seconds()))
-    });
+    episodes.sort_by(worst_and_longest_first);
     let findings_title = match episodes.len() {
         0 => "No findings".to_owned(),
         1..=MAX_FINDINGS => "Findings".to_owned(),
@@ -88,8 +87,7 @@ pub fn picture(summary: &RecordingSummary) -> Drawn<String> {
     let mut panel = |title: &str, height: u32| {
         let own;
         (own, rest) = rest.split_vertically(HEADING_HEIGHT + height + AXIS_HEIGHT);
-        own.draw_text(title, &font(17).into_font().style(FontStyle::Bold).color(&INK), (LABEL_WIDTH as i32, 10))
-            .map(|()| own)
+        own.draw_text(title, &style(17, FontStyle::Bold), (LABEL_WIDTH as i32, 10)).map(|()| own)
     };
     picture.draw_heat_map(&panel(&format!("Busy% by {}", heat_level.noun()), heat_height)?, &heat)?;
     picture.draw_findings(&panel(&findings_title, findings_height)?)?;
@@ -105,12 +103,19 @@ pub fn picture(summary: &RecordingSummary) -> Drawn<String> {
     Ok(svg)
 }
 
-fn font(size: u32) -> (&'static str, u32) {
-    ("sans-serif", size)
+fn style(size: u32, weight: FontStyle) -> TextStyle<'static> {
+    ("sans-serif", size).into_font().style(weight).color(&INK)
 }
 
 fn text_style() -> TextStyle<'static> {
-    font(14).into_font().color(&INK)
+    style(14, FontStyle::Normal)
+}
+
+/// Text beside a point of the chart, `offset` pixels to its right. It ends there if that is negative.
+fn draw_label(chart: &Chart<'_, '_>, text: String, at: (f64, f64), offset: i32, size: u32) -> Drawn {
+    let side = if offset < 0 { HPos::Right } else { HPos::Left };
+    let text = Text::new(text, (offset, 0), style(size, FontStyle::Normal).pos(Pos::new(side, VPos::Center)));
+    chart.plotting_area().draw(&(EmptyElement::at(at) + text))
 }
 
 fn heat_colour(percent: f64) -> RGBColor {
@@ -128,10 +133,8 @@ impl Picture<'_> {
     fn rows(&self, level: Level, column: MetricColumn) -> Rows {
         let row = |part: Part| {
             let means = self.summary.block_means(self.summary.find(&Subject::Part(part), column.metric.name)?);
-            Some((
-                part,
-                means.into_iter().map(|mean| Some(column.metric.unit.shown(Figure::exact(mean?)).value)).collect(),
-            ))
+            let shown = |mean| column.metric.unit.shown(Figure::exact(mean)).value;
+            Some((part, means.into_iter().map(|mean| mean.map(shown)).collect()))
         };
         self.summary.last.topology.parts(level).filter_map(row).collect()
     }
@@ -139,7 +142,7 @@ impl Picture<'_> {
     fn draw_header(&self, area: &Area<'_>) -> Drawn {
         let last = &self.summary.last;
         let name = shorten(last.host.name.as_deref().unwrap_or("A recording"), 70);
-        area.draw_text(&name, &font(24).into_font().style(FontStyle::Bold).color(&INK), (LABEL_WIDTH as i32, 12))?;
+        area.draw_text(&name, &style(24, FontStyle::Bold), (LABEL_WIDTH as i32, 12))?;
         let start = self.summary.start.time.map(|time| format!(" from {}", time.strftime("%Y-%m-%d %H:%M:%S UTC")));
         let span = format_duration(Duration::from_secs_f64(self.summary.seconds())) + &start.unwrap_or_default();
         let facts = summary::processors(&last.topology).into_iter().chain([summary::cpu_count(&last.topology), span]);
@@ -182,10 +185,7 @@ impl Picture<'_> {
                 Some(Rectangle::new([(start, top), (end, top - 1.0)], heat_colour((*mean)?).filled()))
             };
             chart.draw_series(self.spans.iter().zip(means).filter_map(cell))?;
-            let style = font(13).into_font().color(&INK).pos(Pos::new(HPos::Right, VPos::Center));
-            chart
-                .plotting_area()
-                .draw(&(EmptyElement::at((0.0, top - 0.5)) + Text::new(part.to_string(), (-8, 0), style)))?;
+            draw_label(&chart, part.to_string(), (0.0, top - 0.5), -8, 13)?;
         }
         let left = (WIDTH - MARGIN) as i32 - 240;
         for (x, percent) in (left..).step_by(4).zip((0..=100).step_by(2)) {
@@ -202,20 +202,12 @@ impl Picture<'_> {
         let mut chart = self.chart(area, 0.0..self.episodes.len() as f64, false)?;
         for (episode, top) in self.episodes.iter().zip((1..=self.episodes.len()).rev().map(|top| top as f64)) {
             let ([start, end], level) = (self.span_of(episode), episode.finding.evidence.level);
-            chart.draw_series([Rectangle::new(
-                [(start, top - 0.08), (end, top - 0.92)],
-                level_colour(level).mix(0.35).filled(),
-            )])?;
+            let bar = Rectangle::new([(start, top - 0.08), (end, top - 0.92)], level_colour(level).mix(0.35).filled());
+            chart.draw_series([bar])?;
             let is_late = start > self.summary.seconds() * 0.6;
-            let (x, offset, side) = if is_late { (end, -5, HPos::Right) } else { (start, 5, HPos::Left) };
-            let label = Text::new(
-                shorten(&episode.finding.label(), 60),
-                (offset, 0),
-                text_style().pos(Pos::new(side, VPos::Center)),
-            );
-            let name = Text::new(level.name(), (-8, 0), text_style().pos(Pos::new(HPos::Right, VPos::Center)));
-            chart.plotting_area().draw(&(EmptyElement::at((x, top - 0.5)) + label))?;
-            chart.plotting_area().draw(&(EmptyElement::at((0.0, top - 0.5)) + name))?;
+            let (x, offset) = if is_late { (end, -5) } else { (start, 5) };
+            draw_label(&chart, shorten(&episode.finding.label(), 60), (x, top - 0.5), offset, 14)?;
+            draw_label(&chart, level.name().to_owned(), (0.0, top - 0.5), -8, 14)?;
         }
         Ok(())
     }
@@ -235,16 +227,12 @@ impl Picture<'_> {
         chart.draw_series(warnings.map(|episode| shade(self.span_of(episode))))?;
         let mut left = (WIDTH - MARGIN) as i32 - 95 * rows.len() as i32;
         for ((part, means), colour) in rows.iter().zip(LINE_COLOURS) {
-            let steps = Vec::from_iter(
-                self.spans.iter().zip(means).map(|(&(start, end), &mean)| Some([(start, mean?), (end, mean?)])),
-            );
+            let step = |(&(start, end), &mean): (&(f64, f64), &Option<f64>)| Some([(start, mean?), (end, mean?)]);
+            let steps = Vec::from_iter(self.spans.iter().zip(means).map(step));
             // A gap in the measurements stays a gap in the line.
             let lines = steps.split(Option::is_none).map(|run| Vec::from_iter(run.iter().flatten().flatten().copied()));
-            chart.draw_series(
-                lines
-                    .filter(|points| !points.is_empty())
-                    .map(|points| PathElement::new(points, colour.stroke_width(2))),
-            )?;
+            let lines = lines.filter(|points| !points.is_empty());
+            chart.draw_series(lines.map(|points| PathElement::new(points, colour.stroke_width(2))))?;
             area.draw(&PathElement::new([(left, 17), (left + 20, 17)], colour.stroke_width(3)))?;
             area.draw_text(&part.to_string(), &text_style(), (left + 26, 11))?;
             left += 95;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
 use crate::ids::Pid;
-use crate::model::{Figure, Figures, MetricColumn, Usage, WORKLOAD_METRICS};
+use crate::model::{Figure, Figures, MetricColumn, Usage, WORKLOAD_METRICS, WorkloadFigures};
 use crate::report::json::rounded;
 use crate::sample::Sample;
 use crate::topology::{Grouping, Level};
@@ -24,12 +24,16 @@ pub enum RowScope {
     Workloads,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
 enum Cell<'a> {
     Text(&'a str),
     Pid(Pid),
     Number(Option<f64>),
+}
+
+fn number(value: Option<f64>) -> Cell<'static> {
+    Cell::Number(value.map(rounded))
 }
 
 enum Sink<W: Write> {
@@ -44,13 +48,6 @@ pub struct RowWriter<W: Write> {
     /// Of all columns. The figures come after those that identify the row, and before `estimated`.
     names: Vec<String>,
     start_ns: u64,
-}
-
-/// The columns that every row of an interval shares.
-struct Interval {
-    time: String,
-    elapsed_s: f64,
-    seconds: f64,
 }
 
 impl<W: Write> RowWriter<W> {
@@ -77,11 +74,9 @@ impl<W: Write> RowWriter<W> {
     }
 
     pub fn write_interval(&mut self, figures: &Figures) -> io::Result<()> {
-        let interval = Interval {
-            time: figures.sample.time.map(|time| format!("{time:.3}")).unwrap_or_default(),
-            elapsed_s: figures.sample.at_ns.saturating_sub(self.start_ns) as f64 / 1e9,
-            seconds: figures.seconds,
-        };
+        let time = figures.sample.time.map(|time| format!("{time:.3}")).unwrap_or_default();
+        let elapsed_s = figures.sample.at_ns.saturating_sub(self.start_ns) as f64 / 1e9;
+        let interval = [Cell::Text(&time), number(Some(elapsed_s)), number(Some(figures.seconds))];
         let topology = figures.topology();
         match self.scope {
             RowScope::Parts(Grouping::Level(level)) => topology
@@ -91,44 +86,36 @@ impl<W: Write> RowWriter<W> {
                 .try_for_each(|node| {
                     self.write_part(&interval, &format!("node:{}", node.id), &figures.usage_of(&node.cpus))
                 }),
-            RowScope::Workloads => figures.workloads().try_for_each(|workload| {
-                let name = if matches!(self.sink, Sink::Csv(_)) {
-                    as_spreadsheet_text(workload.name())
-                } else {
-                    workload.name()
-                };
-                let identity = [
-                    Cell::Text(&name),
-                    Cell::Text(workload.kind().keyword()),
-                    Cell::Pid(workload.main().process.id.pid),
-                ];
-                self.write_row(
-                    &interval,
-                    identity,
-                    &Vec::from_iter(WORKLOAD_METRICS.iter().map(|metric| (metric.read)(workload))),
-                )
-            }),
+            RowScope::Workloads => {
+                figures.workloads().try_for_each(|workload| self.write_workload(&interval, workload))
+            }
         }
     }
 
-    fn write_part(&mut self, interval: &Interval, part: &str, usage: &Usage) -> io::Result<()> {
+    fn write_part(&mut self, interval: &[Cell<'_>], part: &str, usage: &Usage) -> io::Result<()> {
         let figures = Vec::from_iter(self.columns.iter().map(|column| column.read(usage).ok()));
-        self.write_row(interval, [Cell::Text(part)], &figures)
+        self.write_row(interval, &[Cell::Text(part)], &figures)
     }
 
-    fn write_row<const N: usize>(
+    fn write_workload(&mut self, interval: &[Cell<'_>], workload: WorkloadFigures<'_>) -> io::Result<()> {
+        let is_csv = matches!(self.sink, Sink::Csv(_));
+        let name = if is_csv { as_spreadsheet_text(workload.name()) } else { workload.name() };
+        let (kind, pid) = (workload.kind().keyword(), workload.main().process.id.pid);
+        let figures = Vec::from_iter(WORKLOAD_METRICS.iter().map(|metric| (metric.read)(workload)));
+        self.write_row(interval, &[Cell::Text(&name), Cell::Text(kind), Cell::Pid(pid)], &figures)
+    }
+
+    /// `interval` has the cells that every row of an interval shares.
+    fn write_row(
         &mut self,
-        interval: &Interval,
-        identity: [Cell<'_>; N],
+        interval: &[Cell<'_>],
+        identity: &[Cell<'_>],
         figures: &[Option<Figure>],
     ) -> io::Result<()> {
         let named = self.names[self.names.len() - 1 - figures.len()..].iter().zip(figures);
         let estimated = named.filter(|(_, figure)| figure.is_some_and(|figure| figure.estimated));
         let estimated = Vec::from_iter(estimated.map(|(name, _)| &**name)).join(" ");
-        let number = |value: Option<f64>| Cell::Number(value.map(rounded));
-        let mut cells =
-            vec![Cell::Text(&interval.time), number(Some(interval.elapsed_s)), number(Some(interval.seconds))];
-        cells.extend(identity);
+        let mut cells = [interval, identity].concat();
         cells.extend(figures.iter().map(|figure| number(figure.map(|figure| figure.value))));
         cells.push(Cell::Text(&estimated));
         match &mut self.sink {

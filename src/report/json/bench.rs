@@ -20,7 +20,7 @@ pub(super) struct Bench<'a> {
     busy_host: bool,
     huge_page_pct: Option<f64>,
     bandwidth: Vec<Bandwidth>,
-    latency: Vec<Latency>,
+    latency: Vec<LatencyResult>,
     core_to_core: Vec<CorePair>,
     checks: Vec<Check<'a>>,
     findings: Vec<Finding<'a>>,
@@ -54,15 +54,6 @@ struct TeamRates {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Latency {
-    cpu: CpuId,
-    cpu_node: NodeId,
-    memory_node: NodeId,
-    ns: f64,
-}
-
-#[derive(Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct CorePair {
     a: CpuId,
     b: CpuId,
@@ -90,12 +81,6 @@ struct Finding<'a> {
 }
 
 pub fn bench(results: &BenchResults, verdict: &Verdict, figures: &Figures) -> serde_json::Result<String> {
-    let latency = |&LatencyResult { cpu, cpu_node, memory_node, ns }: &LatencyResult| Latency {
-        cpu,
-        cpu_node,
-        memory_node,
-        ns: rounded(ns),
-    };
     let pair = |&CoreResult { cpus: [a, b], ns }: &CoreResult| CorePair {
         a,
         b,
@@ -123,7 +108,7 @@ pub fn bench(results: &BenchResults, verdict: &Verdict, figures: &Figures) -> se
         busy_host: results.other_load.is_some(),
         huge_page_pct: results.huge_page_pct.map(rounded),
         bandwidth: results.bandwidth.iter().map(|result| bandwidth(result, verdict)).collect(),
-        latency: results.latency.iter().map(latency).collect(),
+        latency: results.latency.iter().map(|&result| LatencyResult { ns: rounded(result.ns), ..result }).collect(),
         core_to_core: results.core_to_core.iter().map(pair).collect(),
         checks: checks.collect(),
         findings: findings.collect(),

@@ -11,8 +11,8 @@ pub(super) struct Diff<'a> {
     schema: u32,
     same_machine: bool,
     changes: Vec<Change<'a>>,
-    placements: Vec<Value<'a>>,
-    settings: Vec<Value<'a>>,
+    placements: &'a [ValueChange],
+    settings: &'a [ValueChange],
     findings_gone: Vec<Finding<'a>>,
     findings_new: Vec<Finding<'a>>,
     notes: &'a [String],
@@ -28,15 +28,6 @@ struct Change<'a> {
     after: f64,
     significant: bool,
     estimated: bool,
-}
-
-#[derive(Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Value<'a> {
-    workload: Option<&'a str>,
-    name: &'a str,
-    before: &'a str,
-    after: &'a str,
 }
 
 #[derive(Serialize)]
@@ -74,10 +65,6 @@ struct Placement<'a> {
     estimated: Vec<&'static str>,
 }
 
-fn value(ValueChange { workload, name, before, after }: &ValueChange) -> Value<'_> {
-    Value { workload: workload.as_deref(), name, before, after }
-}
-
 fn finding(FindingChange { id, level, workload, message }: &FindingChange) -> Finding<'_> {
     Finding { id, level: level.name(), workload: workload.as_deref(), message }
 }
@@ -96,8 +83,8 @@ pub fn diff(diff: &compare::Diff) -> serde_json::Result<String> {
         schema: SCHEMA,
         same_machine: diff.is_same_machine,
         changes: changes.collect(),
-        placements: diff.placements.iter().map(value).collect(),
-        settings: diff.settings.iter().map(value).collect(),
+        placements: &diff.placements,
+        settings: &diff.settings,
         findings_gone: diff.findings_gone.iter().map(finding).collect(),
         findings_new: diff.findings_new.iter().map(finding).collect(),
         notes: &diff.notes,

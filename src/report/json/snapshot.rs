@@ -13,7 +13,7 @@ use crate::feed::Episode;
 use crate::findings::CheckReport;
 use crate::ids::{CpuId, NodeId, Pid};
 use crate::model::{Figures, MetricColumn, Usage};
-use crate::sample::{self, Allocations, LimitCause, MetricSources, NodeMemory};
+use crate::sample::{self, Allocations, CpuSample, LimitCause, MetricSources, NodeMemory};
 use crate::text::Text;
 use crate::topology::{Generation, Level, Part};
 
@@ -32,7 +32,7 @@ pub(super) struct Snapshot<'a> {
     ccds: Vec<Group>,
     ccxs: Vec<Group>,
     cores: Vec<Group>,
-    cpus: Vec<Cpu>,
+    cpus: Vec<Cpu<'a>>,
     nodes: Vec<Node<'a>>,
     unassigned_sensors: Vec<Sensor<'a>>,
     processes: Vec<Process<'a>>,
@@ -110,7 +110,7 @@ struct Group {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-struct Cpu {
+struct Cpu<'a> {
     cpu: CpuId,
     online: bool,
     socket: Option<u32>,
@@ -120,7 +120,7 @@ struct Cpu {
     node: Option<NodeId>,
     apic_id: Option<u32>,
     /// The source of its Busy%, which is `proc` where it has fallen back.
-    clock: Option<String>,
+    clock: Option<&'a str>,
     #[serde(flatten)]
     columns: MetricFields,
 }
@@ -253,9 +253,10 @@ fn group(figures: &Figures, part: Part) -> Group {
     }
 }
 
-fn cpu(figures: &Figures, cpu: CpuId) -> Cpu {
+fn cpu(figures: &Figures, cpu: CpuId) -> Cpu<'_> {
     let topology = figures.topology();
     let number = |level| topology.containing(cpu, level).map(Part::number);
+    let clock = |own: &CpuSample| own.clock.map(|_| figures.host().sources.clock.name()).or(own.ticks.map(|_| "proc"));
     Cpu {
         cpu,
         online: topology.online().contains(cpu),
@@ -265,11 +266,7 @@ fn cpu(figures: &Figures, cpu: CpuId) -> Cpu {
         core: number(Level::Core),
         node: topology.node_of(cpu),
         apic_id: topology.apic_id(Part::Cpu(cpu)),
-        clock: figures
-            .sample
-            .cpu(cpu)
-            .and_then(|own| own.clock.map(|_| figures.host().sources.clock.name()).or(own.ticks.map(|_| "proc")))
-            .map(String::from),
+        clock: figures.sample.cpu(cpu).and_then(clock),
         columns: columns(figures.usage(Part::Cpu(cpu)), figures.host()),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use roxmltree::Node;
 
-use super::element::{Element, element, find};
+use super::element::{Element, element, find, merged};
 use super::error::DomainError;
 use super::existing::{attribute, devices, number, passed_devices};
 use super::limits::machine;
@@ -62,8 +62,8 @@ pub fn attachments(root: Node<'_, '_>, plan: &GuestPlan, options: &GuestOptions)
             find(expander, &["target", "node"]).and_then(|node| number(node.text()?)).map(|cell| cell as usize);
         let wanted = attribute(expander, "index").and_then(|index| cell_of_expander.get(&index).copied());
         if let Some(cell) = wanted.or(present.map(|cell| cell.min(plan.cells.len() - 1))) {
-            let target = element("target").merging_without(&[]).children([element("node").text(cell)]);
-            changes.push(element("controller").in_place_of(expander).merging_without(&[]).children([target]));
+            let target = merged("target", [element("node").text(cell)]);
+            changes.push(merged("controller", [target]).in_place_of(expander));
         }
         bus_number =
             find(expander, &["target"]).and_then(|target| attribute(target, "busNr")).unwrap_or(255).min(bus_number);
@@ -72,6 +72,7 @@ pub fn attachments(root: Node<'_, '_>, plan: &GuestPlan, options: &GuestOptions)
     let mut index =
         by_index.keys().copied().chain(named_buses).max().unwrap_or(0).min(255).max(controllers(root).count() as u32);
     let is_q35 = machine(root).contains("q35");
+    let model = if is_q35 { "pcie-expander-bus" } else { "pci-expander-bus" };
     for (cell, group) in unattached.iter().flat_map(|(cell, all)| all.chunks(SLOTS).map(move |group| (cell, group))) {
         // The expander and each of its ports take one bus number.
         bus_number = bus_number.saturating_sub(group.len() as u32 + 1);
@@ -81,9 +82,7 @@ pub fn attachments(root: Node<'_, '_>, plan: &GuestPlan, options: &GuestOptions)
             return Err(DomainError::NoBusLeft);
         }
         let target = element("target").with("busNr", bus_number).children([element("node").text(cell)]);
-        changes.push(
-            controller(expander, if is_q35 { "pcie-expander-bus" } else { "pci-expander-bus" }).children([target]),
-        );
+        changes.push(controller(expander, model).children([target]));
         for (slot, &device) in group.iter().enumerate() {
             let mut place = address(expander, slot);
             if is_q35 {
@@ -92,7 +91,7 @@ pub fn attachments(root: Node<'_, '_>, plan: &GuestPlan, options: &GuestOptions)
                 place = address(index, 0);
             }
             let name = if device.has_tag_name("hostdev") { "hostdev" } else { "interface" };
-            changes.push(element(name).in_place_of(device).merging_without(&[]).children([place]));
+            changes.push(merged(name, [place]).in_place_of(device));
         }
     }
     Ok(changes)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use roxmltree::Node;
 
 use super::buses;
-use super::element::{Element, element, find, named, own_children};
+use super::element::{Element, element, find, merged, named, own_children};
 use super::error::DomainError;
 use super::existing::{self, attribute, devices, number};
 use crate::sample::Encryption;
@@ -18,10 +18,6 @@ const MAX_IOTHREADS: usize = 1024;
 
 fn kib(name: &'static str, bytes: u64) -> Element {
     element(name).with("unit", "KiB").text(bytes.div_ceil(1024))
-}
-
-fn merged(name: &'static str, children: impl IntoIterator<Item = Element>) -> Element {
-    element(name).merging_without(&[]).children(children)
 }
 
 /// Adds a caution for each change beyond the plan.
@@ -74,10 +70,8 @@ fn max_memory(root: Node<'_, '_>, total: u64, cautions: &mut Vec<String>) -> (Op
     }
     let bytes = total.saturating_mul(2);
     cautions.push(format!("<maxMemory> left no room, and was raised to {}", size(bytes)));
-    (
-        Some(attribute(old, "slots").into_iter().fold(kib("maxMemory", bytes), |new, slots| new.with("slots", slots))),
-        bytes,
-    )
+    let slots = attribute(old, "slots").into_iter();
+    (Some(slots.fold(kib("maxMemory", bytes), |new, slots| new.with("slots", slots))), bytes)
 }
 
 /// QEMU is killed if it passes a hard limit, and needs some memory of its own.
@@ -85,15 +79,14 @@ fn memory_limits(root: Node<'_, '_>, total: u64, cautions: &mut Vec<String>) -> 
     let limit = |name| existing::bytes(find(root, &["memtune", name])?);
     let is_enough = |&bytes: &u64| bytes >= total.saturating_add(GIB / 4 + total / 256);
     let wanted = limit("hard_limit").filter(is_enough).unwrap_or(total.saturating_add(GIB + total / 32));
-    let names = Vec::from_iter(
-        ["hard_limit", "swap_hard_limit"]
-            .into_iter()
-            .filter(|name| limit(name).is_some_and(|it| !is_enough(&it) || it < wanted)),
-    );
-    cautions.extend(
-        names.iter().map(|name| format!("<{name}> was too small for the guest, and was raised to {}", size(wanted))),
-    );
-    (!names.is_empty()).then(|| merged("memtune", names.into_iter().map(|name| kib(name, wanted))))
+    let mut raised = Vec::new();
+    for name in ["hard_limit", "swap_hard_limit"] {
+        if limit(name).is_some_and(|bytes| !is_enough(&bytes) || bytes < wanted) {
+            cautions.push(format!("<{name}> was too small for the guest, and was raised to {}", size(wanted)));
+            raised.push(kib(name, wanted));
+        }
+    }
+    (!raised.is_empty()).then(|| merged("memtune", raised))
 }
 
 fn memory_backing(plan: &GuestPlan, options: &GuestOptions) -> Option<Element> {
@@ -194,10 +187,8 @@ fn firmware(root: Node<'_, '_>, encryption: Encryption, cautions: &mut Vec<Strin
 fn virtio_drivers<'a, 'input>(root: Node<'a, 'input>) -> impl Iterator<Item = Element> {
     let is_virtio = |device: &Node<'_, '_>| {
         let of_child = |child, name| find(*device, &[child])?.attribute(name);
-        [device.attribute("model"), of_child("model", "type"), of_child("target", "bus")]
-            .iter()
-            .flatten()
-            .any(|it| it.starts_with("virtio"))
+        let models = [device.attribute("model"), of_child("model", "type"), of_child("target", "bus")];
+        models.iter().flatten().any(|model| model.starts_with("virtio"))
     };
     ["disk", "interface", "controller", "memballoon", "rng"].into_iter().flat_map(move |name| {
         let driver = || merged("driver", []).overriding().with("iommu", "on");

@@ -36,6 +36,11 @@ pub fn element(name: &'static str) -> Element {
     Element { name, ..Element::default() }
 }
 
+/// An element that is merged into the existing one, which keeps its other children.
+pub fn merged(name: &'static str, children: impl IntoIterator<Item = Element>) -> Element {
+    element(name).merging_without(&[]).children(children)
+}
+
 /// A byte range of the document, and its replacement.
 type TextEdit = (Range<usize>, String);
 
