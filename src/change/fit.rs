@@ -28,11 +28,10 @@ pub struct OwnMemory {
 }
 
 impl OwnMemory {
-    pub fn of<'a>(moves: impl Iterator<Item = PlannedMove<'a>>) -> Option<Self> {
-        let sums = moves.map(|(placement, near)| (placement.sum(|_| true), placement.sum(|node| !near.contains(node))));
-        let (mut bytes, mut shared) = (None::<Self>, 0);
-        for (all, remote) in sums {
-            let sum = bytes.get_or_insert_default();
+    pub fn of(moves: &[PlannedMove<'_>]) -> Option<Self> {
+        let (mut sum, mut shared) = (Self::default(), 0);
+        for (placement, near) in moves {
+            let (all, remote) = (placement.sum(|_| true), placement.sum(|node| !near.contains(node)));
             sum.own = sum.own.saturating_add(all.own.saturating_sub(all.shared));
             sum.remote = sum.remote.saturating_add(remote.own.saturating_sub(remote.shared));
             sum.remote_shared = sum.remote_shared.max(remote.shared);
@@ -40,11 +39,9 @@ impl OwnMemory {
             sum.remote_gigantic = sum.remote_gigantic.max(remote.gigantic);
             shared = shared.max(all.shared);
         }
-        bytes.map(|sum| Self {
-            own: sum.own.saturating_add(shared),
-            remote: sum.remote.saturating_add(sum.remote_shared),
-            ..sum
-        })
+        sum.own = sum.own.saturating_add(shared);
+        sum.remote = sum.remote.saturating_add(sum.remote_shared);
+        (!moves.is_empty()).then_some(sum)
     }
 
     pub fn to_move(self, with_shared: bool) -> u64 {
@@ -54,25 +51,15 @@ impl OwnMemory {
 
 /// What a move may fill: free memory and cold file cache, less the reserve.
 pub fn spare_bytes(memory: &NodeMemory) -> Option<u64> {
-    Some(
-        memory
-            .free_bytes?
-            .saturating_add(memory.inactive_file_bytes)
-            .saturating_sub(memory.total_bytes / RESERVE_DIVISOR),
-    )
+    let available = memory.free_bytes?.saturating_add(memory.inactive_file_bytes);
+    Some(available.saturating_sub(memory.total_bytes / RESERVE_DIVISOR))
 }
 
 /// Why the pages would not fit on their new nodes, if they would not.
-pub fn shortage<'a>(
-    moves: impl Iterator<Item = PlannedMove<'a>>,
-    with_shared: bool,
-    memory: &[NodeMemory],
-) -> Option<String> {
+pub fn shortage(moves: &[PlannedMove<'_>], with_shared: bool, memory: &[NodeMemory]) -> Option<String> {
     let mut by_target: BTreeMap<&NodeSet, Vec<PlannedMove<'_>>> = BTreeMap::new();
-    moves.for_each(|planned| by_target.entry(planned.1).or_default().push(planned));
-    by_target
-        .into_iter()
-        .find_map(|(nodes, moves)| shortage_on(OwnMemory::of(moves.into_iter())?, with_shared, nodes, memory))
+    moves.iter().for_each(|&planned| by_target.entry(planned.1).or_default().push(planned));
+    by_target.into_iter().find_map(|(nodes, moves)| shortage_on(OwnMemory::of(&moves)?, with_shared, nodes, memory))
 }
 
 pub fn shortage_on(bytes: OwnMemory, with_shared: bool, nodes: &NodeSet, memory: &[NodeMemory]) -> Option<String> {

@@ -29,7 +29,7 @@ impl Writer {
         let batch = ChangeReport::of_new_batch().batch;
         let mut writer = self.clone();
         writer.group = Some(batch);
-        let failed = |error: String| ChangeReport { errors: vec![error], ..ChangeReport::default() };
+        let failed = |error: String| ChangeReport { batch, errors: vec![error], ..ChangeReport::default() };
         let mut reports = Vec::new();
         // An earlier change may have widened a cpuset or moved pages, so each is planned only when its turn comes.
         for run in changes.chunk_by(are_threads_of_one_process) {
@@ -37,7 +37,7 @@ impl Writer {
             let figures = || figures.as_ref().map_err(|reason| ChangeError::Refused(reason.clone()));
             for change in run {
                 if control.is_cancelled() {
-                    reports.push(ChangeReport { batch, ..failed("the remaining steps were cancelled".to_owned()) });
+                    reports.push(failed("the remaining steps were cancelled".to_owned()));
                     return Ok(reports);
                 }
                 let result = writer.apply(change, figures, control);
@@ -59,20 +59,13 @@ impl Writer {
                 IrqPlan { refusal: Some(reason), .. } => Err(ChangeError::Refused(reason)),
                 plan => self.move_irqs(&plan, control),
             },
-            Change::Setting(change) => self.set_all(std::slice::from_ref(change), control),
-            Change::UnitProperty { unit, assignment } => self.set_property(unit, assignment, control),
+            Change::Setting(change) => self.set_all(std::slice::from_ref(change), &self.begin(control)?),
+            Change::UnitProperty { unit, assignment } => {
+                let (journal, report) = (self.begin(control)?, ChangeReport::of_new_batch());
+                let saved = SavedUnit::of_assignment(unit, assignment, &self.root).map_err(ChangeError::Refused)?;
+                Ok(ChangeReport { properties: set_unit(saved, &journal, report.batch, &self.root)?, ..report })
+            }
         }
-    }
-
-    fn set_property(
-        &self,
-        unit: &str,
-        assignment: &str,
-        control: &ChangeControl<'_>,
-    ) -> Result<ChangeReport, ChangeError> {
-        let (journal, report) = (self.begin(control)?, ChangeReport::of_new_batch());
-        let saved = SavedUnit::of_assignment(unit, assignment, &self.root).map_err(ChangeError::Refused)?;
-        Ok(ChangeReport { properties: set_unit(saved, &journal, report.batch, &self.root)?, ..report })
     }
 }
 

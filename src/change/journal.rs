@@ -138,7 +138,7 @@ impl Journal {
             entries.remove(1);
         }
         entries.push(entry);
-        self.write(&self.pins_path(process), &entries)
+        write(&self.pins_path(process), &entries)
     }
 
     /// Shortens the file in place, which works on a full disk. It ends the list first, so a kill does no harm.
@@ -169,7 +169,7 @@ impl Journal {
         if is_lasting {
             self.write_lasting(batch, LASTING_SETTINGS, settings)
         } else {
-            self.write(&self.settings_path(batch), settings)
+            write(&self.settings_path(batch), settings)
         }
     }
 
@@ -202,24 +202,11 @@ impl Journal {
             self.lasting_folder.as_ref().ok_or(ChangeError::Journal(io::ErrorKind::PermissionDenied.into()))?;
         create_private(folder).map_err(|error| error_at(folder, error))?;
         let path = folder.join(format!("{batch}{suffix}"));
-        self.write(&path, entries)?;
+        write(&path, entries)?;
         let mut written = entries.first().map(|_| &path).into_iter().chain([folder]);
         written.try_for_each(|path| {
             File::open(path).and_then(|file| file.sync_all()).map_err(|error| error_at(path, error))
         })
-    }
-
-    /// Replaces a file in one step, or removes it if there are no entries.
-    fn write(&self, path: &Path, entries: &[impl Serialize]) -> Result<(), ChangeError> {
-        let draft = path.with_file_name("draft");
-        let write = || {
-            if entries.is_empty() {
-                return if path.exists() { fs::remove_file(path) } else { Ok(()) };
-            }
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(&serde_json::to_vec(entries)?).and_then(|()| fs::rename(&draft, path))
-        };
-        write().map_err(|error| error_at(path, error))
     }
 
     /// The processes that have a pin to undo, whether they still run or not.
@@ -275,6 +262,19 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, ChangeError> {
     Vec::deserialize(&mut serde_json::Deserializer::from_slice(&bytes)).map_err(|error| {
         ChangeError::Refused(format!("{} is damaged ({error}); remove it, and undo by hand", path.display()))
     })
+}
+
+/// Replaces a file in one step, or removes it if there are no entries.
+fn write(path: &Path, entries: &[impl Serialize]) -> Result<(), ChangeError> {
+    let draft = path.with_file_name("draft");
+    let write = || {
+        if entries.is_empty() {
+            return if path.exists() { fs::remove_file(path) } else { Ok(()) };
+        }
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&serde_json::to_vec(entries)?).and_then(|()| fs::rename(&draft, path))
+    };
+    write().map_err(|error| error_at(path, error))
 }
 
 fn error_at(path: &Path, error: io::Error) -> ChangeError {

@@ -81,12 +81,9 @@ impl SavedMasks {
 
     pub fn restore(&self, folder: &ProcessFolder) -> ThreadResults {
         let possible = cpu_list("possible");
-        set_all(folder, self.only, |tid, started| {
-            let earlier = self
-                .threads
-                .get(&tid)
-                .filter(|earlier| earlier.started == started)
-                .or(self.for_new_threads.as_ref())?;
+        set_all(folder, self.only, &|tid, started| {
+            let own = self.threads.get(&tid).filter(|earlier| earlier.started == started);
+            let earlier = own.or(self.for_new_threads.as_ref())?;
             let ask = possible.as_ref().filter(|_| earlier.was_unpinned).unwrap_or(&earlier.mask);
             Some(MaskRequest { ask: ask.clone(), expect: earlier.mask.clone() })
         })
@@ -94,7 +91,7 @@ impl SavedMasks {
 }
 
 pub fn pin(folder: &ProcessFolder, plan: &PinPlan) -> ThreadResults {
-    set_all(folder, plan.request.thread, |tid, _| {
+    set_all(folder, plan.request.thread, &|tid, _| {
         let mask = plan.mask_of(folder.id(), tid);
         Some(MaskRequest { ask: mask.clone(), expect: mask })
     })
@@ -134,7 +131,7 @@ fn tids(folder: &ProcessFolder, only: Option<Tid>) -> Vec<Tid> {
 fn set_all(
     folder: &ProcessFolder,
     only: Option<Tid>,
-    request_for: impl Fn(Tid, u64) -> Option<MaskRequest>,
+    request_for: &dyn Fn(Tid, u64) -> Option<MaskRequest>,
 ) -> ThreadResults {
     let online = cpu_list("online");
     let mut outcome = ThreadResults::default();

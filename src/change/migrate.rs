@@ -65,12 +65,14 @@ impl PageKind {
     }
 }
 
+/// Is called with the bytes of each batch. An error stops the move.
+pub type Advance<'a> = &'a mut dyn FnMut(u64) -> Result<(), NotMovedReason>;
+
 pub struct PageMover<'a> {
     pub folder: &'a ProcessFolder,
     pub nodes: &'a NodeSet,
     pub shared: bool,
-    /// Is called with the bytes of each batch. An error stops the move.
-    pub proceed: &'a mut dyn FnMut(u64) -> Result<(), NotMovedReason>,
+    pub proceed: Advance<'a>,
 }
 
 /// Asks the kernel for permission without moving a page.
@@ -239,11 +241,8 @@ impl PageMover<'_> {
             };
             (pool, fit::spare_bytes(&memory).unwrap_or(0), memory.node)
         });
-        candidates
-            .max()
-            .filter(|&(pool, spare, _)| pool + spare >= bytes)
-            .map(|(.., node)| node)
-            .ok_or(NotMovedReason::Full)
+        let (pool, spare, node) = candidates.max().ok_or(NotMovedReason::Full)?;
+        if pool + spare >= bytes { Ok(node) } else { Err(NotMovedReason::Full) }
     }
 
     fn explain(&self, tid: Tid, error: &io::Error) -> NotMovedReason {

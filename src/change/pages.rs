@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fit;
-use super::migrate::PageMover;
+use super::migrate::{Advance, PageMover};
 use super::plan::PinPlan;
 use super::results::{ChangeReport, MaskResult, Migration, NotMovedReason, PagesAfterMove, ProcessReport};
 use super::segments::{move_segment, segment_files};
@@ -18,9 +18,6 @@ use crate::topology::Topology;
 
 /// Smaller segments do not change the verdict on a process.
 const NOTABLE_SEGMENT_BYTES: u64 = 1 << 20;
-
-/// Is called with the bytes of each batch. An error stops the move.
-pub type Advance<'a> = &'a mut dyn FnMut(u64) -> Result<(), NotMovedReason>;
 
 /// A move must be measured, so it counts the pages of a huge process where sampling gives no answer.
 pub fn placement(process: ProcessId) -> Option<Placement> {
@@ -100,11 +97,9 @@ pub fn move_all(plan: &PinPlan, topology: &Topology, report: &mut ChangeReport, 
     let is_notable = |segment: &Segment| segment.allocated_bytes > Some(NOTABLE_SEGMENT_BYTES);
     let has_segments = placements.iter().flat_map(|(placement, _)| &placement.segments).chain(&reached).any(is_notable);
     if plan.request.workload.is_some() || has_segments {
-        report
-            .processes
-            .iter()
-            .filter_map(|process| process.migration.as_ref())
-            .for_each(|migration| total.add(migration));
+        for migration in report.processes.iter().filter_map(|process| process.migration.as_ref()) {
+            total.add(migration);
+        }
         total.after = measure_together(plan, &placements, reached, &total.nodes);
         report.total_migration = Some(total);
     }

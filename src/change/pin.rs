@@ -9,10 +9,10 @@ use super::error::ChangeError;
 use super::fit::{self, OwnMemory};
 use super::journal::{BatchId, Journal, JournalEntry};
 use super::masks::{self, SavedMasks};
-use super::migrate::{self};
+use super::migrate;
 use super::pages::{self, placement};
 use super::plan::{self, PinPlan, PlannedProcess};
-use super::results::{ChangeReport, NotMovedReason, ProcessReport, PropertyResult};
+use super::results::{ChangeReport, NotMovedReason, PropertyResult};
 use super::target::is_in_cgroup;
 use super::unit::SavedUnit;
 use super::writer::Writer;
@@ -20,7 +20,7 @@ use crate::collect::node_memory;
 use crate::collect::process::{FindError, ProcessFolder, process_tree, qemu, unusable_proc};
 use crate::collect::workload::cgroup_paths;
 use crate::ids::ProcessId;
-use crate::sys::{self};
+use crate::sys;
 use crate::sysfs::SysFs;
 use crate::text::Text;
 use crate::topology::Topology;
@@ -41,7 +41,7 @@ fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
     let request = &plan.request;
     let refuse = |reason: Option<String>| reason.map_or(Ok(()), |reason| Err(ChangeError::Refused(reason)));
     refuse(plan.refusal.clone().or(unusable_proc().map(String::from)))?;
-    for &process in &request.processes {
+    for &process @ ProcessId { pid, .. } in &request.processes {
         let folder = match ProcessFolder::reopen(process) {
             // A workload's processes come and go.
             Ok(folder) if request.workload.is_some() && folder.live_thread().is_none() => continue,
@@ -50,27 +50,27 @@ fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
         };
         // The plan may have been made before the process was first read.
         if !request.force {
-            refuse(plan::reason_for_force(process.pid, &folder.stat.comm, folder.is_kernel_thread()))?;
+            refuse(plan::reason_for_force(pid, &folder.stat.comm, folder.is_kernel_thread()))?;
         }
-        let live = folder.live_thread().ok_or(FindError::Ended(process.pid))?;
+        let live = folder.live_thread().ok_or(FindError::Ended(pid))?;
         if let Some(tid) = request.thread
             && folder.thread_stat(tid).is_none()
         {
-            return Err(ChangeError::NoThread(tid, process.pid));
+            return Err(ChangeError::NoThread(tid, pid));
         }
-        if request.migrate
-            && let Some(encryption) = folder.command_line().and_then(|line| qemu::parse(&line).encryption)
-        {
-            let (pid, name) = (process.pid, encryption.name());
+        if !request.migrate {
+            continue;
+        }
+        if let Some(encryption) = folder.command_line().and_then(|line| qemu::parse(&line).encryption) {
+            let name = encryption.name();
             refuse(Some(format!(
                 "process {pid} is an {name} guest, whose pages are pinned; pin it without moving them"
             )))?;
         }
-        if request.migrate
-            && let Err(error) = migrate::check_permission(live, request.shared)
+        if let Err(error) = migrate::check_permission(live, request.shared)
             && (request.workload.is_none() || folder.live_thread().is_some())
         {
-            refuse(Some(format!("the pages of {} cannot be moved: {}", process.pid, describe_denial(&error))))?;
+            refuse(Some(format!("the pages of {pid} cannot be moved: {}", describe_denial(&error))))?;
         }
     }
     if !request.migrate || plan.new.is_empty() {
@@ -78,10 +78,10 @@ fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
     }
     let placements =
         Vec::from_iter(plan.members.iter().filter_map(|member| Some((placement(member.id)?, &member.nodes))));
-    let moves = || placements.iter().map(|(placement, nodes)| (placement, *nodes));
+    let moves = Vec::from_iter(placements.iter().map(|(placement, nodes)| (placement, *nodes)));
     let memory = Vec::from_iter(plan.nodes.iter().filter_map(|node| node_memory(&SysFs::live(), node)));
-    refuse(fit::shortage(moves(), request.shared, &memory))?;
-    let located = OwnMemory::of(moves()).unwrap_or_default().to_move(request.shared);
+    refuse(fit::shortage(&moves, request.shared, &memory))?;
+    let located = OwnMemory::of(&moves).unwrap_or_default().to_move(request.shared);
     let planned =
         plan.bytes.filter(|_| request.shared).map_or(0, |bytes| bytes.remote.saturating_add(bytes.not_located));
     Ok(located.max(planned))
@@ -98,21 +98,18 @@ fn describe_denial(error: &io::Error) -> String {
     }
 }
 
+fn unit_to_change(plan: &PinPlan, root: &Path) -> Result<Option<SavedUnit>, ChangeError> {
+    plan.request.persist.then(|| SavedUnit::prepare(plan, root)).transpose().map_err(ChangeError::Refused)
+}
+
 /// What a pin would do to the threads. It changes nothing.
 pub fn predict(plan: &PinPlan) -> Result<ChangeReport, ChangeError> {
     check(plan)?;
-    let unit = plan
-        .request
-        .persist
-        .then(|| SavedUnit::prepare(plan, Path::new("/")))
-        .transpose()
-        .map_err(ChangeError::Refused)?;
-    let properties = unit.map(|unit| unit.planned()).unwrap_or_default();
+    let properties = unit_to_change(plan, Path::new("/"))?.map(|unit| unit.planned()).unwrap_or_default();
     let mut report = ChangeReport { workload: plan.workload_label(), properties, ..ChangeReport::default() };
     for PlannedProcess { id, name, .. } in &plan.members {
         if let Some(folder) = open(*id)? {
-            let outcome = masks::predict(&folder, plan);
-            report.processes.push(ProcessReport { id: *id, name: name.clone(), outcome, migration: None });
+            report.add_process(*id, name.clone(), masks::predict(&folder, plan));
         }
     }
     report.processes.retain(|process| !process.outcome.threads.is_empty());
@@ -146,8 +143,7 @@ impl Writer {
 fn pin_all(plan: &PinPlan, journal: &Journal, root: &Path) -> Result<ChangeReport, ChangeError> {
     journal.prune()?;
     let mut report = ChangeReport { workload: plan.workload_label(), ..ChangeReport::of_new_batch() };
-    let unit =
-        plan.request.persist.then(|| SavedUnit::prepare(plan, root)).transpose().map_err(ChangeError::Refused)?;
+    let unit = unit_to_change(plan, root)?;
     let saved = save_masks(plan, journal, report.batch)?;
     // The cpuset comes before the masks, which it would otherwise narrow.
     if let Some(unit) = unit {
@@ -167,7 +163,7 @@ fn pin_all(plan: &PinPlan, journal: &Journal, root: &Path) -> Result<ChangeRepor
             }
             // A child that ends meanwhile is normal.
             if !outcome.threads.is_empty() || required.contains(&id) {
-                report.processes.push(ProcessReport { id, name, outcome, migration: None });
+                report.add_process(id, name, outcome);
             }
         }
         if !plan.request.children && cgroup.is_none() {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::fit::{self, OwnMemory};
+use super::fit::{self, OwnMemory, PlannedMove};
 use super::manager::{self, LastingPin};
 use super::request::PinRequest;
 use super::{deal, spread};
 use crate::ids::{CpuId, CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::model::{Figures, ProcessFigures, WorkloadMemory};
-use crate::sample::{Cgroup, Placement, vcpu_number};
+use crate::sample::{Cgroup, vcpu_number};
 use crate::text::{Text, count, size};
 use crate::topology::Topology;
 
@@ -55,9 +55,10 @@ impl PinPlan {
     pub fn make(request: &PinRequest, figures: &Figures) -> Self {
         let topology = figures.topology();
         let mut members = members(request, figures);
-        let subjects = subjects(&members, figures);
-        let masks = subjects.iter().flat_map(|subject| request.threads_of(subject));
-        let old = CpuSet::union_of(masks.filter_map(|thread| thread.allowed.as_ref()));
+        let known = figures.processes_with_ids(members.iter().map(|member| member.id));
+        let subjects = Vec::from_iter(known.iter().flatten().copied());
+        let threads = || subjects.iter().flat_map(|subject| request.threads_of(subject));
+        let old = CpuSet::union_of(threads().filter_map(|thread| thread.allowed.as_ref()));
         // A workload's idle processes may not have been read, and most likely have the cpuset of the others.
         let is_read = |subject: &&&ProcessFigures| request.workload.is_none() || subject.process.detail.is_some();
         let granted =
@@ -82,22 +83,21 @@ impl PinPlan {
         // Pages follow a process's own part or busy threads, and otherwise all the new CPUs.
         let nodes_of_all = topology.local_nodes_for(&new);
         let mut moves = Vec::new();
-        let known = figures.processes_with_ids(members.iter().map(|member| member.id));
         for (member, subject) in members.iter_mut().zip(known) {
             let threads = subject.into_iter().flat_map(|subject| subject.process.threads());
             let spread_over = || threads.filter_map(|thread| spread.get(&thread.tid).copied()).collect();
             let cpus: CpuSet = dealt.get(&member.id).cloned().unwrap_or_else(spread_over);
             member.nodes = if cpus.is_empty() { nodes_of_all.clone() } else { topology.local_nodes_for(&cpus) };
-            moves.extend(
-                subject.and_then(|subject| subject.process.placement()).map(|pages| (pages, member.nodes.clone())),
-            );
+            if let Some(pages) = subject.and_then(|subject| subject.process.placement()) {
+                moves.push((pages, member.nodes.clone()));
+            }
         }
-        moves.retain(|(_, nodes)| !nodes.is_empty());
+        let moves =
+            Vec::from_iter(moves.iter().filter(|(_, nodes)| !nodes.is_empty()).map(|(pages, nodes)| (*pages, nodes)));
         let all_threads = subjects.iter().map(|subject| subject.process.thread_count as usize).sum();
-        let threads = subjects.iter().flat_map(|subject| request.threads_of(subject));
         let mut plan = Self {
             cgroup: subjects.iter().find_map(|subject| subject.process.cgroup().cloned()),
-            vcpus: threads.filter_map(|thread| vcpu_number(&thread.name)).collect(),
+            vcpus: threads().filter_map(|thread| vcpu_number(&thread.name)).collect(),
             surplus: items.saturating_sub(parts.as_ref().map_or(0, Vec::len)),
             dealt,
             request: request.clone(),
@@ -105,7 +105,7 @@ impl PinPlan {
             nodes: NodeSet::union_of(members.iter().map(|member| &member.nodes)),
             threads: if request.thread.is_some() { 1 } else { all_threads },
             busy_threads: subjects.iter().map(|subject| request.busy_threads_of(subject).len()).sum(),
-            bytes: OwnMemory::of(moves.iter().map(|(pages, nodes)| (*pages, nodes))),
+            bytes: OwnMemory::of(&moves),
             refusal: None,
             spread,
             members,
@@ -164,15 +164,12 @@ impl PinPlan {
     }
 
     pub fn describe_new(&self, topology: &Topology) -> String {
-        let spread =
-            (!self.spread.is_empty()).then(|| format!(" · {} on a CPU each", count(self.spread.len(), "thread")));
-        let spread = spread.or(self.request.per.map(|per| format!(" · one {} each", per.noun())));
-        format!(
-            "{} · {}{}",
-            topology.describe_in_full(&self.new),
-            count(self.new.len(), "CPU"),
-            spread.unwrap_or_default()
-        )
+        let division = match self.request.per {
+            _ if !self.spread.is_empty() => format!(" · {} on a CPU each", count(self.spread.len(), "thread")),
+            Some(per) => format!(" · one {} each", per.noun()),
+            None => String::new(),
+        };
+        format!("{} · {}{division}", topology.describe_in_full(&self.new), count(self.new.len(), "CPU"))
     }
 
     pub fn describe_memory(&self) -> Option<String> {
@@ -192,7 +189,7 @@ impl PinPlan {
     fn find_refusal(
         &self,
         subjects: &[&ProcessFigures],
-        moves: &[(&Placement, NodeSet)],
+        moves: &[PlannedMove<'_>],
         figures: &Figures,
     ) -> Option<String> {
         let request = &self.request;
@@ -213,7 +210,7 @@ impl PinPlan {
         if self.nodes.is_empty() {
             return Some("/sys shows no NUMA node to move pages to; pin without moving them".to_owned());
         }
-        let (moves, memory) = (moves.iter().map(|(pages, nodes)| (*pages, nodes)), &figures.sample.memory);
+        let memory = &figures.sample.memory;
         let outside = processes
             .find_map(|it| fit::outside_cpuset(&self.nodes, it.detail.as_ref()?.memory_nodes.as_ref()?, it.id.pid));
         // When a cpuset's nodes change, the kernel moves the shared pages too.
@@ -240,27 +237,18 @@ pub(super) fn cpuset(request: &PinRequest, subject: &ProcessFigures) -> Option<C
 }
 
 fn members(request: &PinRequest, figures: &Figures) -> Vec<PlannedProcess> {
-    let member = |&id: &ProcessId| {
+    let member = |id, name, root| PlannedProcess { id, name, root, nodes: NodeSet::default() };
+    let mut members = Vec::new();
+    for &id in &request.processes {
         let process = figures.sample.process(id.pid).filter(|process| process.id == id);
-        PlannedProcess {
-            id,
-            name: process.map_or_else(|| "process".into(), |process| process.name.clone()),
-            root: id,
-            nodes: NodeSet::default(),
-        }
-    };
-    let mut members: Vec<PlannedProcess> = request.processes.iter().map(member).collect();
+        members.push(member(id, process.map_or_else(|| "process".into(), |process| process.name.clone()), id));
+    }
     if request.children {
-        let (process_tree, mut seen) =
-            (figures.sample.process_tree(), HashSet::<ProcessId>::from_iter(request.processes.clone()));
+        let process_tree = figures.sample.process_tree();
+        let mut seen = HashSet::<ProcessId>::from_iter(request.processes.clone());
         for &root in &request.processes {
             let unseen = process_tree.descendants(root).into_iter().filter(|(id, _)| seen.insert(*id));
-            members.extend(unseen.map(|&(id, child)| PlannedProcess {
-                id,
-                name: child.name.clone(),
-                root,
-                nodes: NodeSet::default(),
-            }));
+            members.extend(unseen.map(|&(id, child)| member(id, child.name.clone(), root)));
         }
     }
     members

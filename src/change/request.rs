@@ -71,11 +71,11 @@ impl Change {
 
     /// One command line for all the changes. Pins of single threads of one process become a loop.
     pub fn command(changes: &[Self], topology: &Topology) -> String {
-        let thread_pin = |change: &Self| match change {
-            Self::Pin(request) => Some((request.thread?, request.clone())),
+        let thread_pins = changes.iter().map(|change| match change {
+            Self::Pin(request) => Some((request.thread?, request)),
             _ => None,
-        };
-        let pins: Option<Vec<(Tid, PinRequest)>> = changes.iter().map(thread_pin).collect();
+        });
+        let pins: Option<Vec<(Tid, &PinRequest)>> = thread_pins.collect();
         let Some(pins @ [(_, first), _, ..]) = pins.as_deref() else {
             return Vec::from_iter(changes.iter().map(|change| change.own_command(topology))).join(" && ");
         };
@@ -117,9 +117,13 @@ impl PinRequest {
         self.threads_of(subject).map(|thread| thread.tid).filter(|&tid| subject.is_busy(tid)).collect()
     }
 
+    /// Its pids, as `pin` takes them.
+    pub fn pid_list(&self) -> String {
+        Vec::from_iter(self.processes.iter().map(|process| process.pid.to_string())).join(",")
+    }
+
     fn command(&self, cpus: &str, tid: Option<&str>) -> String {
-        let pids = || Vec::from_iter(self.processes.iter().map(|process| process.pid.to_string())).join(",");
-        let target = self.workload.as_ref().map_or_else(pids, |workload| shell_word(&workload.target()));
+        let target = self.workload.as_ref().map_or_else(|| self.pid_list(), |workload| shell_word(&workload.target()));
         let per = self.per.map(|per| format!(" --per {}", per.keyword())).unwrap_or_default();
         let flags = [
             (self.migrate, "migrate"),

@@ -36,6 +36,10 @@ impl MaskResult {
         Self::Refused(reason.to_owned())
     }
 
+    fn is_set(&self) -> bool {
+        matches!(self, Self::Set(_))
+    }
+
     pub fn cpus(&self) -> Option<&CpuSet> {
         match self {
             Self::Set(cpus) | Self::Narrowed(cpus) | Self::Replaced(cpus) => Some(cpus),
@@ -62,8 +66,7 @@ pub struct ThreadResults {
 
 impl ThreadResults {
     pub fn is_complete(&self) -> bool {
-        let is_set = |result: &MaskResult| matches!(result, MaskResult::Set(_));
-        !self.unsettled && !self.threads.is_empty() && self.results().all(is_set)
+        !self.unsettled && !self.threads.is_empty() && self.results().all(MaskResult::is_set)
     }
 
     pub fn changed_anything(&self) -> bool {
@@ -85,28 +88,27 @@ impl ThreadResults {
     }
 
     pub fn summary(&self) -> String {
-        summarize([self])
+        summarize(&[self])
     }
 }
 
 /// `4 threads on CPU 12-15`, and a further clause for each other result.
-fn summarize<'a>(outcomes: impl IntoIterator<Item = &'a ThreadResults> + Clone) -> String {
+fn summarize(outcomes: &[&ThreadResults]) -> String {
     let mut counts: BTreeMap<&MaskResult, usize> = BTreeMap::new();
-    for result in outcomes.clone().into_iter().flat_map(ThreadResults::results) {
+    for result in outcomes.iter().flat_map(|outcome| outcome.results()) {
         *counts.entry(result).or_default() += 1;
     }
     let mut clauses = Vec::new();
-    if counts.keys().filter(|result| matches!(result, MaskResult::Set(_))).count() > 2 {
-        let set: Vec<_> = counts.extract_if(.., |result, _| matches!(result, MaskResult::Set(_))).collect();
-        let (threads, cpus) = (
-            set.iter().map(|(_, threads)| threads).sum(),
-            CpuSet::union_of(set.iter().filter_map(|(result, _)| result.cpus())),
-        );
-        clauses.push(format!("{} on {} masks within CPU {cpus}", count(threads, "thread"), set.len()));
+    let masks = counts.keys().filter(|result| result.is_set()).count();
+    if masks > 2 {
+        let cpus = CpuSet::union_of(counts.keys().filter(|result| result.is_set()).filter_map(|result| result.cpus()));
+        let threads = counts.extract_if(.., |result, _| result.is_set()).map(|(_, threads)| threads).sum();
+        clauses.push(format!("{} on {masks} masks within CPU {cpus}", count(threads, "thread")));
     }
-    clauses
-        .extend(counts.iter().map(|(result, &threads)| format!("{} {}", count(threads, "thread"), result.describe())));
-    if outcomes.into_iter().any(|outcome| outcome.unsettled) {
+    for (result, threads) in counts {
+        clauses.push(format!("{} {}", count(threads, "thread"), result.describe()));
+    }
+    if outcomes.iter().any(|outcome| outcome.unsettled) {
         clauses.push("it keeps giving new threads other masks".to_owned());
     }
     if clauses.is_empty() { "it has ended".to_owned() } else { clauses.join("; ") }
@@ -208,14 +210,12 @@ impl Migration {
     pub fn sentences(&self) -> Vec<String> {
         let moved = if self.moved_bytes == 0 { "nothing".to_owned() } else { size(self.moved_bytes) };
         let mut sentences = vec![format!("moved {moved} to node {}", self.nodes)];
-        sentences.extend(
-            self.stopped.iter().map(|reason| format!("the move stopped early: {}", reason.name_and_message().1)),
-        );
-        sentences.extend(
-            self.stayed
-                .iter()
-                .map(|(reason, &bytes)| format!("{} stayed: {}", size(bytes), reason.name_and_message().1)),
-        );
+        if let Some(reason) = &self.stopped {
+            sentences.push(format!("the move stopped early: {}", reason.name_and_message().1));
+        }
+        for (reason, &bytes) in &self.stayed {
+            sentences.push(format!("{} stayed: {}", size(bytes), reason.name_and_message().1));
+        }
         let mut is_explained = self.stopped.is_some() || !self.stayed.is_empty();
         if let Some(after) = self.after.filter(|after| after.own_bytes > 0) {
             let unreached = [
@@ -340,6 +340,10 @@ impl ChangeReport {
         Self { batch: jiff::Timestamp::now().as_microsecond(), ..Self::default() }
     }
 
+    pub(super) fn add_process(&mut self, id: ProcessId, name: Text, outcome: ThreadResults) {
+        self.processes.push(ProcessReport { id, name, outcome, migration: None });
+    }
+
     /// Keeps the error, or returns the value.
     pub(super) fn add_error<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
         result.map_err(|error| self.errors.push(error.to_string())).ok()
@@ -359,7 +363,7 @@ impl ChangeReport {
 
     /// What happened to the threads of all processes.
     pub fn thread_summary(&self) -> String {
-        summarize(self.processes.iter().map(|process| &process.outcome))
+        summarize(&Vec::from_iter(self.processes.iter().map(|process| &process.outcome)))
     }
 
     pub fn changed_anything(&self) -> bool {
@@ -376,11 +380,8 @@ impl ChangeReport {
                 let moved = self.migrations().map(|migration| migration.moved_bytes).reduce(u64::saturating_add);
                 let moved = moved.map(|bytes| format!("; moved {}", size(bytes))).unwrap_or_default();
                 let processes = || format!("{} {}{}", first.name, first.id.pid, and_more(self.processes.len()));
-                format!(
-                    "{}: {}{moved}",
-                    self.workload.as_ref().map_or_else(processes, Text::to_string),
-                    self.thread_summary()
-                )
+                let subject = self.workload.as_ref().map_or_else(processes, Text::to_string);
+                format!("{subject}: {}{moved}", self.thread_summary())
             }
             (None, None) if !self.properties.is_empty() => self.properties[0].describe(),
             (None, Some(first)) => format!("{first}{}", and_more(settings.len())),

@@ -1,6 +1,6 @@
 //! Finds the processes that a target such as `unit:postgresql` or `job:4711` names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::error::ChangeError;
@@ -51,26 +51,17 @@ pub fn find_target(target: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -
         && only.workload.as_ref().is_some_and(|workload| workload.kind == WorkloadKind::Process)
     {
         let owners = only.processes.iter().filter_map(|id| figures.workload_of(id.pid));
-        let owners: BTreeSet<_> = owners.map(|workload| (workload.key(), workload.main().process.id.pid)).collect();
+        let owners = BTreeMap::from_iter(owners.map(|owner| ((owner.key(), owner.main().process.id.pid), owner)));
         if owners.len() > 1 {
-            matches = owners
-                .into_iter()
-                .filter_map(|(_, pid)| figures.workload_of(pid))
-                .map(PinRequest::of_workload)
-                .collect();
+            matches = owners.into_values().map(PinRequest::of_workload).collect();
         }
     }
-    match <[PinRequest; 1]>::try_from(matches) {
-        Ok([only]) => Ok(only),
-        Err(none) if none.is_empty() => Err(ChangeError::Refused(no_match(target, name, figures))),
-        Err(several) => {
-            let choices = listed(several.iter().map(|request| describe(request, several.len())).collect());
-            Err(ChangeError::Refused(format!(
-                "'{}' matches several workloads; give one of: {choices}",
-                excerpt(target)
-            )))
-        }
+    if matches.len() > 1 {
+        let choices = listed(matches.iter().map(|request| describe(request, matches.len())).collect());
+        let reason = format!("'{}' matches several workloads; give one of: {choices}", excerpt(target));
+        return Err(ChangeError::Refused(reason));
     }
+    matches.pop().ok_or_else(|| ChangeError::Refused(no_match(target, name, figures)))
 }
 
 fn or_else(first: Vec<PinRequest>, second: impl FnOnce() -> Vec<PinRequest>) -> Vec<PinRequest> {
@@ -102,11 +93,8 @@ fn by_name(name: &str, figures: &Figures) -> Vec<PinRequest> {
     let named = figures.sample.processes.iter().filter(|process| process.name.eq_ignore_ascii_case(short));
     let name = named.clone().next().map_or_else(|| name.into(), |process| process.name.clone());
     let workload = Workload { kind: WorkloadKind::Process, name, ..Workload::default() };
-    vec![PinRequest {
-        processes: named.map(|process| process.id).collect(),
-        workload: Some(Arc::new(workload)),
-        ..PinRequest::default()
-    }]
+    let processes = named.map(|process| process.id).collect();
+    vec![PinRequest { processes, workload: Some(Arc::new(workload)), ..PinRequest::default() }]
 }
 
 /// Slices and login sessions have no row of their own, but are units too.
@@ -159,7 +147,7 @@ fn describe(request: &PinRequest, among: usize) -> String {
         }
         Some(workload) if workload.target().contains(&*workload.name) => workload.target(),
         Some(workload) => format!("{} ({})", workload.target(), workload.name),
-        None => Vec::from_iter(request.processes.iter().map(|id| id.pid.to_string())).join(","),
+        None => request.pid_list(),
     }
 }
 

@@ -8,7 +8,7 @@ use super::error::ChangeError;
 use super::journal::{BatchId, Journal, JournalEntry};
 use super::masks::{SavedMasks, cpuset_of};
 use super::pin::{MAX_TREE_PASSES, open};
-use super::results::{ChangeReport, ProcessReport, PropertyResult, SettingResult, ThreadResults, and_more};
+use super::results::{ChangeReport, PropertyResult, SettingResult, ThreadResults, and_more};
 use super::writer::Writer;
 use crate::collect::process::{ProcessFolder, process_tree, unusable_proc};
 use crate::ids::{CpuSet, Pid, ProcessId, Tid};
@@ -28,6 +28,9 @@ pub enum UndoTarget {
         children: bool,
     },
 }
+
+/// By their time in microseconds.
+type JournalledChanges = BTreeMap<BatchId, JournalledChange>;
 
 /// The changes of one command that can still be undone.
 #[derive(Default)]
@@ -66,10 +69,10 @@ impl JournalledChange {
 }
 
 impl Writer {
-    /// The changes by their time in microseconds, and an error for each file that cannot be read.
-    pub fn journalled_changes(&self) -> Result<(BTreeMap<BatchId, JournalledChange>, Vec<String>), ChangeError> {
+    /// What an undo would take back, and an error for each file that cannot be read.
+    pub fn journalled_changes(&self, target: &UndoTarget) -> Result<(JournalledChanges, Vec<String>), ChangeError> {
         let mut report = ChangeReport::default();
-        Ok((list(&Journal::open(&self.root, None)?, &mut report)?, report.errors))
+        Ok((list(&Journal::open(&self.root, None)?, target, &mut report)?, report.errors))
     }
 
     /// Pages stay where they are.
@@ -82,26 +85,8 @@ impl Writer {
         if let UndoTarget::Processes { pids, children } = target {
             return undo.processes(pids, *children).map(|()| undo.report);
         }
-        let changes = list(&journal, &mut undo.report)?;
-        let is_candidate = |change: &JournalledChange| match target {
-            UndoTarget::Workload(name) => change.workload.as_ref() == Some(name),
-            _ => true,
-        };
-        let latest = changes
-            .iter()
-            .rfind(|(_, change)| is_candidate(change))
-            .map(|(&batch, change)| change.group.unwrap_or(batch));
-        for (batch, change) in changes.into_iter().rev() {
-            let group = change.group.unwrap_or(batch);
-            let is_wanted = match *target {
-                UndoTarget::Batch(wanted) => group == wanted,
-                UndoTarget::Latest => Some(group) == latest,
-                UndoTarget::Workload(_) => Some(group) == latest && is_candidate(&change),
-                _ => true,
-            };
-            if is_wanted {
-                undo.batch(self, batch, &change)?;
-            }
+        for (batch, change) in list(&journal, target, &mut undo.report)?.into_iter().rev() {
+            undo.batch(self, batch, &change)?;
         }
         if matches!(target, UndoTarget::Batch(_)) && undo.report == ChangeReport::default() {
             undo.report.notes.push("that change has already been undone, or its process has ended".to_owned());
@@ -112,8 +97,9 @@ impl Writer {
     }
 }
 
-fn list(journal: &Journal, report: &mut ChangeReport) -> Result<BTreeMap<BatchId, JournalledChange>, ChangeError> {
-    let mut changes: BTreeMap<BatchId, JournalledChange> = BTreeMap::new();
+/// The changes of a target that are still in effect.
+fn list(journal: &Journal, target: &UndoTarget, report: &mut ChangeReport) -> Result<JournalledChanges, ChangeError> {
+    let mut changes = JournalledChanges::new();
     for id in journal.processes()? {
         let name = report.add_error(open(id)).flatten().map(|folder| Text::from(&folder.stat.comm));
         for entry in report.add_error(journal.pins(id)).unwrap_or_default() {
@@ -137,6 +123,17 @@ fn list(journal: &Journal, report: &mut ChangeReport) -> Result<BTreeMap<BatchId
         }
     }
     changes.retain(|_, change| change.is_in_effect());
+    if let UndoTarget::Workload(name) = target {
+        changes.retain(|_, change| change.workload.as_ref() == Some(name));
+    }
+    let group = match *target {
+        UndoTarget::All | UndoTarget::Processes { .. } => return Ok(changes),
+        UndoTarget::Batch(group) => Some(group),
+        UndoTarget::Latest | UndoTarget::Workload(_) => {
+            changes.last_key_value().map(|(&batch, change)| change.group.unwrap_or(batch))
+        }
+    };
+    changes.retain(|&batch, change| Some(change.group.unwrap_or(batch)) == group);
     Ok(changes)
 }
 
@@ -190,13 +187,14 @@ impl UndoRun<'_> {
             self.report.add_error(self.journal.save_unit(batch, None));
         }
         let mut pins = BTreeMap::new();
-        for &(id, _) in &change.processes {
+        for &(id @ ProcessId { pid, .. }, _) in &change.processes {
             match self.latest_pin(id) {
                 Some(entry) if entry.batch == batch => drop(pins.insert(id, entry)),
-                Some(_) => self
-                    .report
-                    .errors
-                    .push(format!("process {0} has a later pin; epyctop pin {0} --undo undoes that", id.pid)),
+                Some(_) => {
+                    self.report
+                        .errors
+                        .push(format!("process {pid} has a later pin; epyctop pin {pid} --undo undoes that"));
+                }
                 None => {}
             }
         }
@@ -298,12 +296,7 @@ impl UndoRun<'_> {
         }
         let is_done = !outcome.has_failures();
         match folder.filter(|_| !outcome.threads.is_empty()) {
-            Some(folder) => self.report.processes.push(ProcessReport {
-                id,
-                name: (&folder.stat.comm).into(),
-                outcome,
-                migration: None,
-            }),
+            Some(folder) => self.report.add_process(id, (&folder.stat.comm).into(), outcome),
             // A workload's processes come and go.
             None if entry.workload.is_some() => {}
             None => self.report.notes.push(format!("what was pinned of process {} has ended", id.pid)),

@@ -46,7 +46,7 @@ fn numbers<T: Id>(ids: &IdSet<T>) -> IdSet<u32> {
 }
 
 /// The unit that `--persist` would change, or why there is none.
-pub fn unit_of(plan: &PinPlan) -> Result<&str, String> {
+fn unit_of(plan: &PinPlan) -> Result<&str, String> {
     let Some(workload) = plan.request.workload.as_deref() else {
         return Err("--persist needs a systemd unit; give unit:NAME in place of pids".to_owned());
     };
@@ -63,25 +63,19 @@ impl SavedUnit {
     /// Reads what the unit has now, and refuses a change after which it could not start. It changes nothing.
     pub fn prepare(plan: &PinPlan, root: &Path) -> Result<Self, String> {
         let unit = unit_of(plan)?;
+        let use_affinity = |reason| format!("{reason}; put CPUAffinity={} into a drop-in of {unit}", plan.new);
         if !root.join("sys/fs/cgroup/cgroup.controllers").exists() {
-            return Err(format!(
-                "systemd sets AllowedCPUs only under cgroup v2; put CPUAffinity={} into a drop-in of {unit}",
-                plan.new
-            ));
+            return Err(use_affinity("systemd sets AllowedCPUs only under cgroup v2"));
         }
         if sys::effective_uid() != 0 {
             return Err("--persist is not permitted; run as root".to_owned());
         }
         let shown = systemctl::show(unit)?;
         if !shown.has(CPUS) {
-            return Err(format!(
-                "AllowedCPUs needs systemd 244; put CPUAffinity={} into a drop-in of {unit}",
-                plan.new
-            ));
+            return Err(use_affinity("AllowedCPUs needs systemd 244"));
         }
-        if Some(shown.text("ControlGroup"))
-            != plan.request.workload.as_ref().and_then(|workload| workload.cgroup.as_deref())
-        {
+        let cgroup = plan.request.workload.as_ref().and_then(|workload| workload.cgroup.as_deref());
+        if cgroup != Some(shown.text("ControlGroup")) {
             return Err(format!("systemd does not run {unit} in that cgroup; leave out --persist"));
         }
         let (cpus, nodes) = (numbers(&plan.new), numbers(&plan.nodes));
@@ -142,12 +136,7 @@ impl SavedUnit {
     }
 
     fn result(&self, property: &str, old: &str, new: &str) -> PropertyResult {
-        PropertyResult {
-            unit: self.unit.clone(),
-            property: property.to_owned(),
-            old: old.to_string(),
-            new: new.to_string(),
-        }
+        PropertyResult { unit: self.unit.clone(), property: property.into(), old: old.into(), new: new.into() }
     }
 
     /// Sets the properties, and reads back that the unit's files give the same after a restart.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::plan::{self, PinPlan};
+use super::plan::{self, PinPlan, PlannedProcess};
 use super::request::PinRequest;
 use super::{manager, spread};
 use crate::ids::NodeSet;
@@ -211,12 +211,11 @@ fn numa_balancing(inputs: &WarningInputs<'_>) -> Option<String> {
 }
 
 fn pinned_neighbour(inputs: &WarningInputs<'_>) -> Option<String> {
-    let mut neighbours = spread::neighbours(&inputs.plan.new, &inputs.subjects, inputs.figures).into_iter();
-    let (first, cpus) = neighbours.next()?;
-    let others = Some(neighbours.count())
-        .filter(|&others| others > 0)
-        .map(|others| format!(", as are {others} more elsewhere in the set"));
-    Some(format!("{} {} is pinned and busy on CPU {cpus}{}", first.name, first.id.pid, others.unwrap_or_default()))
+    let neighbours = spread::neighbours(&inputs.plan.new, &inputs.subjects, inputs.figures);
+    let ((first, cpus), rest) = neighbours.split_first()?;
+    let others =
+        if rest.is_empty() { String::new() } else { format!(", as are {} more elsewhere in the set", rest.len()) };
+    Some(format!("{} {} is pinned and busy on CPU {cpus}{others}", first.name, first.id.pid))
 }
 
 fn isolated(inputs: &WarningInputs<'_>) -> Option<String> {
@@ -265,11 +264,9 @@ fn spread_across_nodes(inputs: &WarningInputs<'_>) -> Option<String> {
     let topology = inputs.figures.topology();
     let is_split =
         |nodes: &NodeSet| nodes.iter().any(|node| !nodes.is_subset(&topology.near_nodes(&NodeSet::single(node))));
-    let split = members.iter().find(|member| request.migrate && !spread.is_empty() && is_split(&member.nodes))?;
-    Some(format!(
-        "{} {} would run on nodes {}, so some of its memory stays remote",
-        split.name, split.id.pid, split.nodes
-    ))
+    let PlannedProcess { name, id, nodes, .. } =
+        members.iter().find(|member| request.migrate && !spread.is_empty() && is_split(&member.nodes))?;
+    Some(format!("{name} {} would run on nodes {nodes}, so some of its memory stays remote", id.pid))
 }
 
 fn managed(inputs: &WarningInputs<'_>) -> Option<String> {

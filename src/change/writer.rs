@@ -50,15 +50,7 @@ impl Writer {
     }
 
     /// Makes all the changes or none. An instance that already has its value is left out of the journal and the report.
-    pub fn set_all(&self, changes: &[SettingChange], control: &ChangeControl<'_>) -> Result<ChangeReport, ChangeError> {
-        self.set_all_locked(changes, &self.begin(control)?)
-    }
-
-    pub(super) fn set_all_locked(
-        &self,
-        changes: &[SettingChange],
-        journal: &Journal,
-    ) -> Result<ChangeReport, ChangeError> {
+    pub(super) fn set_all(&self, changes: &[SettingChange], journal: &Journal) -> Result<ChangeReport, ChangeError> {
         let mut report = ChangeReport::of_new_batch();
         let mut saved = self.check_settings(changes)?;
         journal.save_settings(report.batch, &saved)?;
@@ -110,11 +102,8 @@ impl Writer {
                         saved.push(SavedSetting { setting, instance, owner, old, new, is_unconfirmed: true, group })
                     }
                     None if is_asked => {
-                        report.errors.push(format!(
-                            "{}: /{} does not exist",
-                            setting.label(&instance),
-                            setting.path(&instance)
-                        ));
+                        let (label, path) = (setting.label(&instance), setting.path(&instance));
+                        report.errors.push(format!("{label}: /{path} does not exist"));
                     }
                     None => {}
                 }
@@ -188,8 +177,7 @@ impl Writer {
             }
             self.read(setting, &instance).ok_or_else(|| "it cannot be read back".to_owned())
         };
-        let new =
-            write().inspect_err(|reason| report.errors.push(format!("{}: {reason}", setting.label(&instance)))).ok()?;
+        let new = report.add_error(write().map_err(|reason| format!("{}: {reason}", setting.label(&instance))))?;
         report.settings.push(SettingResult { setting, instance, old: old.to_owned(), new: new.clone() });
         Some(new)
     }

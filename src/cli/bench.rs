@@ -2,16 +2,13 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::flags::{CounterSourceArgs, TextOrJson};
-use super::output::print;
+use super::output::{cancel_flag, print, print_text, progress_bar, read_yes};
 use super::{machine, values};
 use crate::bench::{self, BenchControl, BenchOptions, BenchPlan, BenchResources, BenchResults, TestKind, Verdict};
 use crate::collect::{Collector, CounterChoice, DataKind, Request};
@@ -20,7 +17,6 @@ use crate::report;
 use crate::sample::Redactor;
 use crate::sys::affinity;
 use crate::sysfs::SysFs;
-use crate::text::{locale_is_utf8, to_ascii};
 use crate::topology::Topology;
 
 /// How long the host is watched for other work.
@@ -75,12 +71,11 @@ pub fn run(args: &Bench, read_only: bool) -> Result<u8> {
     }
     let results = BenchResults { other_load, ..measure(&plan, figures.topology(), &mut collector)? };
     let verdict = Verdict::of(&results.bandwidth, &figures);
-    let text = match args.format {
-        TextOrJson::Json => report::json::bench(&results, &verdict, &figures)?,
-        TextOrJson::Text if locale_is_utf8() => report::bench_text(&results, &verdict, &figures),
-        TextOrJson::Text => to_ascii(&report::bench_text(&results, &verdict, &figures)),
-    };
-    print(&text).map(|()| u8::from(!results.is_complete))
+    match args.format {
+        TextOrJson::Json => print(&report::json::bench(&results, &verdict, &figures)?)?,
+        TextOrJson::Text => print_text(&report::bench_text(&results, &verdict, &figures))?,
+    }
+    Ok(u8::from(!results.is_complete))
 }
 
 /// The host's load, free memory and hardware, just before the run.
@@ -100,26 +95,18 @@ fn confirm(busy_cpus: f64) -> Result<()> {
     let problem = format!("other work keeps {busy_cpus:.1} CPUs busy, and bench would slow it down");
     ensure!(io::stdin().is_terminal() && io::stderr().is_terminal(), "{problem}; add --force to run anyway");
     write!(io::stderr(), "epyctop: {problem}. Run anyway? [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
-    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was run");
+    ensure!(read_yes().context("cannot read the answer")?, "nothing was run");
     Ok(())
 }
 
 fn measure(plan: &BenchPlan, topology: &Topology, collector: &mut Collector) -> Result<BenchResults> {
-    let cancel = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&cancel))?;
-    }
+    let cancel = cancel_flag()?;
     // It is drawn only between tests, so it disturbs none.
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template("[{bar:24}] {pos}/{len} {wide_msg}")?.progress_chars("=> "));
+    let bar = progress_bar(None, "[{bar:24}] {pos}/{len} {wide_msg}")?;
     let progress = |done: usize, steps: usize, name: &str| {
         bar.set_length(steps as u64);
         bar.set_position(done as u64);
         bar.set_message(name.to_owned());
     };
-    let results = bench::run(plan, topology, collector, &BenchControl { cancel: &cancel, progress: &progress });
-    bar.finish_and_clear();
-    Ok(results?)
+    Ok(bench::run(plan, topology, collector, &BenchControl { cancel: &cancel, progress: &progress })?)
 }

@@ -7,11 +7,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::flags::{CounterSourceArgs, TextOrJson};
 use super::machine::{Machine, NO_SAMPLE};
-use super::output::{print, print_regardless, with_control};
+use super::output::{DRY_RUN, print, print_regardless, read_yes, with_control};
 use super::{machine, values};
 use crate::change::{ChangeReport, Writer};
-use crate::collect::CounterChoice;
-use crate::collect::Request;
+use crate::collect::{CounterChoice, Request};
 use crate::feed::{self, SampleSeries};
 use crate::findings::{CheckReport, FixPlan, RuleChoice, Severity};
 use crate::model::Figures;
@@ -70,9 +69,7 @@ pub struct Check {
 
 impl Check {
     fn report(&self, figures: &Figures) -> CheckReport {
-        let [only, ignored] =
-            [&self.only, &self.ignore].map(|lists| lists.iter().flat_map(|list| list.0.clone()).collect());
-        CheckReport::of_chosen(figures, &RuleChoice { only, ignored })
+        CheckReport::of_chosen(figures, &RuleChoice { only: self.only.concat(), ignored: self.ignore.concat() })
     }
 
     fn status(&self, report: &CheckReport) -> u8 {
@@ -123,7 +120,7 @@ fn fix(check: &Check, plan: &FixPlan, before: &CheckReport, writer: &Writer) -> 
         return finish(&format!("Nothing was changed: there is no remedy to apply.{hint}"), before, None);
     }
     if check.dry_run {
-        return finish("Nothing was changed: this is a dry run.", before, None);
+        return finish(DRY_RUN, before, None);
     }
     if !check.yes && !confirm(if check.format == TextOrJson::Json { &preview } else { "" })? {
         return finish("Nothing was changed.", before, None);
@@ -147,9 +144,7 @@ fn confirm(preview: &str) -> Result<bool> {
         "nothing was changed: there is no terminal to ask on; add --yes to apply the remedies"
     );
     write!(io::stderr(), "{preview}Apply these remedies? [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+    Ok(read_yes()?)
 }
 
 fn figures(check: &Check, machine: &Machine) -> Result<Figures> {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::process::{self, Signal, WaitId, WaitIdOptions};
 
+use super::output::print_message;
 use crate::ids::{CpuSet, Pid};
 use crate::sample::Sample;
 use crate::sys::{affinity, descriptors};
@@ -34,13 +35,28 @@ pub fn command(words: &[OsString]) -> Command {
 }
 
 /// A child inherits the mask of the thread that starts it, so it never runs anywhere else.
-pub fn spawn_on(cpus: &CpuSet, mut command: Command) -> io::Result<Child> {
+fn spawn_on(cpus: &CpuSet, mut command: Command) -> io::Result<Child> {
     on_cpus(cpus, move || command.spawn())
 }
 
 /// What the kernel leaves of a mask within this process's cpuset.
-pub fn granted(cpus: &CpuSet) -> io::Result<CpuSet> {
-    on_cpus(cpus, || affinity::get(affinity::this_thread()))
+pub fn granted(cpus: &CpuSet) -> Result<CpuSet> {
+    check_granted(cpus, on_cpus(cpus, || affinity::get(affinity::this_thread())))
+}
+
+/// The same, but the calling thread keeps that mask.
+pub fn bind(cpus: &CpuSet) -> Result<CpuSet> {
+    let thread = affinity::this_thread();
+    check_granted(cpus, affinity::set(thread, cpus).and_then(|()| affinity::get(thread)))
+}
+
+fn check_granted(wanted: &CpuSet, read_back: io::Result<CpuSet>) -> Result<CpuSet> {
+    let cpus =
+        read_back.with_context(|| format!("cannot run on CPU {wanted}; choose CPUs within this shell's cpuset"))?;
+    if cpus != *wanted {
+        print_message(&format!("warning: the cpuset narrowed CPU {wanted} to {cpus}"));
+    }
+    Ok(cpus)
 }
 
 fn on_cpus<T: Send>(cpus: &CpuSet, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
@@ -51,8 +67,9 @@ fn on_cpus<T: Send>(cpus: &CpuSet, work: impl FnOnce() -> io::Result<T> + Send) 
     })
 }
 
-/// The status that a shell gives a command that could not be started.
-pub fn start_failure_status(error: &io::Error) -> u8 {
+/// Reports a command that could not be started, and returns the status that a shell gives it.
+pub fn report_start_failure(program: &OsStr, error: &io::Error) -> u8 {
+    print_message(&format!("cannot run {}: {error}", program.display()));
     if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }
 }
 

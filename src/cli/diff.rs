@@ -4,7 +4,7 @@ use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::machine;
 use super::output::{print, print_text, reading_progress};
@@ -53,7 +53,7 @@ pub fn run(args: &DiffArgs, at: Option<ReplayTime>) -> Result<()> {
         (Input::Bench(before), Some(Input::Bench(after)), None) => Diff::of_benchmarks(&before, &after),
         (Input::Recording(before), Some(Input::Recording(after)), None) => compare([before, after].map(whole), paths)?,
         (Input::Recording(recording), None, Some(at)) => {
-            let middle = at.find_in(&recording, &recording.options().zone()).map_err(Error::msg).context("--at")?;
+            let middle = machine::find_time(&recording, at)?;
             let [mut before, mut after] = [recording.second_reader(), recording].map(whole);
             before.1.retain(|&sequence| sequence <= middle);
             after.1.retain(|&sequence| sequence >= middle);

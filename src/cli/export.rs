@@ -77,8 +77,7 @@ fn write_rows(
 ) -> Result<()> {
     let (_, mut before) = recording.read_near(0).context(machine::NO_SAMPLE)?;
     let topology = &before.topology;
-    let default =
-        [topology.die_level(), Level::Socket, Level::Machine].into_iter().find(|&level| topology.count(level) > 0);
+    let default = [topology.die_level(), Level::Socket].into_iter().find(|&level| topology.count(level) > 0);
     let scope = per.unwrap_or(RowScope::Parts(Grouping::Level(default.unwrap_or(Level::Machine))));
     if let RowScope::Parts(grouping) = scope {
         let parts = if let Grouping::Level(level) = grouping { topology.count(level) } else { topology.nodes().len() };

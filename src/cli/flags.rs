@@ -84,6 +84,6 @@ pub enum TextOrJson {
 
 impl SamplingFlags {
     pub fn pids(&self) -> impl Iterator<Item = Pid> {
-        self.pid.iter().flat_map(|pids| &pids.0).copied()
+        self.pid.iter().flatten().copied()
     }
 }

@@ -12,9 +12,8 @@ use indicatif::ProgressBar;
 
 use super::flags::{CounterSourceArgs, SamplingFlags, SelectorFlags};
 use super::output::print_message;
-use crate::collect::CounterChoice;
 use crate::collect::process::ProcessFolder;
-use crate::collect::{self, Collector, CounterOptions, Request};
+use crate::collect::{self, Collector, CounterChoice, CounterOptions, Request};
 use crate::compare::RecordingSummary;
 use crate::feed::ReplayTime;
 use crate::ids::{CpuSet, Pid, ProcessId};
@@ -88,19 +87,10 @@ pub fn open_collector(counter_args: &CounterSourceArgs, default_counters: Counte
         Some(selector) => select_live(selector, &topology).context("--skip-cpus")?,
     };
     avoid_cpus(&skipped);
-    Collector::open(
-        topology,
-        CounterOptions {
-            clock: counter_args.clock,
-            counters: counter_args.counters.unwrap_or(default_counters),
-            skipped,
-            ..CounterOptions::default()
-        },
-        Request::default(),
-    )
-    .map_err(|error| {
-        anyhow!("cannot use --clock {}: {error}; --clock auto finds a source that works", counter_args.clock)
-    })
+    let (clock, counters) = (counter_args.clock, counter_args.counters.unwrap_or(default_counters));
+    let options = CounterOptions { clock, counters, skipped, ..CounterOptions::default() };
+    Collector::open(topology, options, Request::default())
+        .map_err(|error| anyhow!("cannot use --clock {clock}: {error}; --clock auto finds a source that works"))
 }
 
 /// Running on a CPU disturbs it too. Threads that are started later inherit the mask.
@@ -167,14 +157,15 @@ pub fn summarize(
     summary.filter(|summary| summary.seconds() > 0.0).context(NO_INTERVAL)
 }
 
+/// The number of the sample at the time of `--at`.
+pub fn find_time(recording: &Recording, at: ReplayTime) -> Result<u32> {
+    at.find_in(recording, &recording.options().zone()).map_err(anyhow::Error::msg).context("--at")
+}
+
 /// The sample of `--at`, or else the last, and its number.
 pub fn sample_at(recording: &mut Recording, at: Option<ReplayTime>) -> Result<(u32, Arc<Sample>)> {
-    let wanted = at
-        .map(|at| at.find_in(recording, &recording.options().zone()))
-        .transpose()
-        .map_err(anyhow::Error::msg)
-        .context("--at")?;
-    recording.read_near(recording.with_a_rate(wanted.unwrap_or(u32::MAX))).context(NO_SAMPLE)
+    let wanted = at.map_or(Ok(u32::MAX), |at| find_time(recording, at))?;
+    recording.read_near(recording.with_a_rate(wanted)).context(NO_SAMPLE)
 }
 
 /// The readable samples of the `intervals` intervals that end at sample `end`.

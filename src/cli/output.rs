@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::TextOrJson;
 use crate::change::{ChangeControl, ChangeReport, Progress};
 use crate::text::{Text, locale_is_utf8, to_ascii};
+
+pub const DRY_RUN: &str = "Nothing was changed: this is a dry run.";
 
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -46,16 +48,28 @@ pub fn print_regardless(text: &str, format: TextOrJson) {
     }
 }
 
-/// Runs a change with a progress bar for moving pages. SIGINT and SIGTERM then cancel it between two steps, and SIGHUP
-/// is ignored.
-pub fn with_control<T>(change: impl FnOnce(&ChangeControl<'_>) -> T) -> Result<T> {
-    let cancel = Arc::new(AtomicBool::new(false));
+/// Reads the answer to a question that ends in `[y/N]`.
+pub fn read_yes() -> io::Result<bool> {
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
+}
+
+/// A flag that SIGINT and SIGTERM set from now on, in place of ending the process.
+pub fn cancel_flag() -> io::Result<Arc<AtomicBool>> {
+    let cancel = Arc::default();
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&cancel))?;
     }
+    Ok(cancel)
+}
+
+/// Runs a change with a progress bar for moving pages. SIGINT and SIGTERM then cancel it between two steps, and SIGHUP
+/// is ignored.
+pub fn with_control<T>(change: impl FnOnce(&ChangeControl<'_>) -> T) -> Result<T> {
+    let cancel = cancel_flag()?;
     signal_hook::flag::register(SIGHUP, Arc::default())?;
-    let style = ProgressStyle::with_template("Moving [{bar:30}] {binary_bytes} of {binary_total_bytes}; Ctrl-C stops")?;
-    let bar = ProgressBar::no_length().with_style(style.progress_chars("=> "));
+    let bar = progress_bar(None, "Moving [{bar:30}] {binary_bytes} of {binary_total_bytes}; Ctrl-C stops")?;
     let progress = &|progress| match progress {
         Progress::Moving { bytes, total_bytes } => {
             bar.update(|state| state.set_len(total_bytes));
@@ -68,10 +82,15 @@ pub fn with_control<T>(change: impl FnOnce(&ChangeControl<'_>) -> T) -> Result<T
     Ok(result)
 }
 
-/// A bar for reading this many samples. It hides itself where stderr is no terminal.
+/// It hides itself where stderr is no terminal, and clears itself when it is dropped.
+pub fn progress_bar(length: Option<u64>, template: &str) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template(template)?.progress_chars("=> ");
+    Ok(length.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style))
+}
+
+/// A bar for reading this many samples.
 pub fn reading_progress(samples: usize) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("Reading [{bar:30}] {percent}%, {eta} left")?.progress_chars("=> ");
-    Ok(ProgressBar::new(samples as u64).with_style(style).with_finish(ProgressFinish::AndClear))
+    progress_bar(Some(samples as u64), "Reading [{bar:30}] {percent}%, {eta} left")
 }
 
 pub fn print_wait(progress: Progress) {

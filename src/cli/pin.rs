@@ -3,21 +3,19 @@
 use anyhow::{Context, Result, ensure};
 
 use super::flags::{PlacementFlags, SelectorFlags, TextOrJson};
-use super::output::{print_report, with_control};
+use super::output::{DRY_RUN, print_report, with_control};
 use super::values::PinTarget;
 use super::{undo, values};
-use crate::change::{self, ChangeReport, OptionStyle, PinPlan, PinRequest, Writer};
+use crate::change::{self, OptionStyle, PinPlan, PinRequest, Writer};
 use crate::collect::process::ProcessFolder;
 use crate::collect::workload::cgroup_paths;
 use crate::collect::{self, Collector, DataKind};
 use crate::feed;
-use crate::ids::{Pid, Tid};
+use crate::ids::Tid;
 use crate::report::json;
 use crate::report::pin::{plan_text, report_text};
 use crate::sysfs::SysFs;
 use crate::topology::{Grouping, Topology};
-
-const DRY_RUN: &str = "Nothing was changed: this is a dry run.\n";
 
 /// Pin processes or a workload to the CPUs of a selector, move their pages there, or undo a pin
 #[derive(Debug, clap::Args)]
@@ -85,7 +83,7 @@ pub struct Pin {
 pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
     let Some(selector) = args.selector.clone() else {
         return match &args.target {
-            PinTarget::Pids(pids) => undo::processes(pids.0.clone(), args.children, args.format, writer),
+            PinTarget::Pids(pids) => undo::processes(pids.clone(), args.children, args.format, writer),
             PinTarget::Workload(name) => {
                 undo::workload(&find_processes(args, collect::live_topology())?.0, name, args.format, writer)
             }
@@ -107,19 +105,22 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
     let figures = feed::inspect(collector, &request.processes, children);
     let plan = PinPlan::make(&request, &figures);
     let warnings = plan.warnings(&figures, OptionStyle::Flags);
-    let report = if dry_run { change::predict(&plan)? } else { apply(&plan, figures.topology(), writer)? };
+    let report = match dry_run {
+        true => change::predict(&plan)?,
+        false => {
+            with_control(|control| writer.pin(&plan, figures.topology(), control))?.context("nothing was changed")?
+        }
+    };
     let text = if args.format == TextOrJson::Json {
         json::pin(&plan, &warnings, &report, dry_run)?
     } else {
         let undo = match &args.target {
-            PinTarget::Pids(pids) => {
-                format!("pin {} --undo", Vec::from_iter(pids.0.iter().map(Pid::to_string)).join(","))
-            }
+            PinTarget::Pids(_) => format!("pin {} --undo", request.pid_list()),
             PinTarget::Workload(_) => "undo".to_owned(),
         };
         let result = match dry_run {
-            true if report.is_complete() && !persist => DRY_RUN.to_owned(),
-            true => format!("The result would be:\n{}{DRY_RUN}", report_text(&report)),
+            true if report.is_complete() && !persist => format!("{DRY_RUN}\n"),
+            true => format!("The result would be:\n{}{DRY_RUN}\n", report_text(&report)),
             false if report.changed_anything() => {
                 format!("{}\nTo undo: epyctop {undo}\n", report_text(&report))
             }
@@ -128,12 +129,8 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
         format!("{}\n{result}", plan_text(&plan, &warnings, figures.topology()))
     };
     let status = print_report(&text, args.format, &report);
-    ensure!(
-        report.changed_anything(),
-        "nothing {} changed: {}",
-        if dry_run { "would be" } else { "was" },
-        report.summary()
-    );
+    let verb = if dry_run { "would be" } else { "was" };
+    ensure!(report.changed_anything(), "nothing {verb} changed: {}", report.summary());
     Ok(status)
 }
 
@@ -143,7 +140,7 @@ fn find_processes(args: &Pin, topology: Topology) -> Result<(PinRequest, Collect
     collector.placement = args.placement_flags.placement;
     let request = match &args.target {
         PinTarget::Pids(pids) => {
-            let processes = pids.0.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
+            let processes = pids.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
             // Ranks are dealt in their order.
             collector.request.kinds.extend(args.per.map(|_| DataKind::Workloads));
             PinRequest { processes, ..PinRequest::default() }
@@ -153,8 +150,4 @@ fn find_processes(args: &Pin, topology: Topology) -> Result<(PinRequest, Collect
         }
     };
     Ok((request, collector))
-}
-
-fn apply(plan: &PinPlan, topology: &Topology, writer: &Writer) -> Result<ChangeReport> {
-    with_control(|control| writer.pin(plan, topology, control))?.context("nothing was changed")
 }

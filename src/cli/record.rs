@@ -4,21 +4,20 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, SyncSender, TrySendError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::child::{self, FollowedCommand};
 use super::flags::SamplingFlags;
-use super::output::print_message;
+use super::output::{print_message, progress_bar};
 use super::values;
-use crate::collect::CounterChoice;
-use crate::collect::Request;
+use crate::collect::{CounterChoice, Request};
 use crate::feed::{IdleKernelThreadFilter, LiveFeed, Recorder, SampleIntervals, Update};
 use crate::record::{Output, RecordingOptions};
 use crate::sample::Sample;
@@ -92,17 +91,14 @@ pub fn run(args: &Record) -> Result<u8> {
     if has_command && matches!(first, RecordEvent::Sampled(_)) {
         match FollowedCommand::start(&args.command, &own_cpus?, move || drop(sender.send(RecordEvent::CommandEnded))) {
             Ok(started) => asked.insert(command.insert(started).pid()),
-            Err(error) => {
-                print_message(&format!("cannot run {}: {error}", args.command[0].display()));
-                return Ok(child::start_failure_status(&error));
-            }
+            Err(error) => return Ok(child::report_start_failure(&args.command[0], &error)),
         };
     }
 
     let mut filter = IdleKernelThreadFilter::default();
     let mut recorder =
         Recorder::new(RecordingOptions::here(asked.clone()), args.redact).with_commands(args.sampling.commands);
-    let progress = if has_command { ProgressBar::hidden() } else { progress_bar(args, interval)? };
+    let progress = if has_command { ProgressBar::hidden() } else { recording_progress(args, interval)? };
     let (mut start_ns, mut has_ended, mut elapsed, mut written) = (None, false, Duration::ZERO, Ok(()));
     for event in [first].into_iter().chain(&events) {
         let sample = match (event, &command) {
@@ -161,14 +157,11 @@ fn summary(output: &Output, elapsed: Duration) -> String {
     format!("{} over {}, {}", count(output.samples, "sample"), format_duration(elapsed), size(output.bytes))
 }
 
-/// It hides itself where stderr is no terminal.
-fn progress_bar(args: &Record, interval: Duration) -> Result<ProgressBar> {
+fn recording_progress(args: &Record, interval: Duration) -> Result<ProgressBar> {
     let by_duration = args.duration.map(|duration| duration.div_duration_f64(interval).round() as u64);
-    let (bar, template) = match args.intervals.map(u64::from).into_iter().chain(by_duration).min() {
-        Some(intervals) => (ProgressBar::new(intervals), "Recording [{bar:24}] {msg}"),
-        None => (ProgressBar::no_length(), "Recording {msg}; Ctrl-C ends it"),
-    };
-    Ok(bar.with_style(ProgressStyle::with_template(template)?.progress_chars("=> ")))
+    let intervals = args.intervals.map(u64::from).into_iter().chain(by_duration).min();
+    let template = if intervals.is_some() { "Recording [{bar:24}] {msg}" } else { "Recording {msg}; Ctrl-C ends it" };
+    progress_bar(intervals, template)
 }
 
 /// SIGHUP is left alone, so that nohup works. Being killed by it loses no frame.
@@ -178,10 +171,7 @@ fn watch_signals(events: SyncSender<RecordEvent>) -> Result<()> {
     thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
             // A full queue means that the writer is stuck, as on a pipe that nobody reads.
-            if events
-                .try_send(RecordEvent::Signal(signal))
-                .is_err_and(|error| matches!(error, mpsc::TrySendError::Full(_)))
-            {
+            if let Err(TrySendError::Full(_)) = events.try_send(RecordEvent::Signal(signal)) {
                 let _ = signal_hook::low_level::emulate_default_handler(signal);
             }
         }

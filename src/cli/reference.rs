@@ -51,24 +51,16 @@ const ANY_MACHINE_COMMANDS: [&str; 3] = ["cpus", "check", "plan"];
 
 /// With the flags of `stat`, which clap does not parse.
 fn documented(root: Command) -> Command {
-    let with_flags = |command: Command| {
-        if command.get_name() == "stat" {
-            stat::described().display_order(command.get_display_order())
-        } else {
-            command
-        }
-    };
     let shared = shared_flags(&root);
-    let mut root = root
-        .disable_help_subcommand(true)
-        .long_about(DESCRIPTION)
-        .mut_args(|flag| flag.global(false))
-        .mut_subcommands(with_flags)
-        .mut_subcommands(|command| match ANY_MACHINE_COMMANDS.contains(&command.get_name()) {
-            true => add_flags_recursively(command, &shared),
-            false if command.get_name() == "diff" => command.args(shared.iter().filter(|flag| flag.get_id() == "at")),
-            false => command,
-        });
+    let mut root =
+        root.disable_help_subcommand(true).long_about(DESCRIPTION).mut_args(|flag| flag.global(false)).mut_subcommands(
+            |command| match command.get_name() {
+                "stat" => stat::described().display_order(command.get_display_order()),
+                "diff" => command.args(shared.iter().filter(|flag| flag.get_id() == "at")),
+                name if ANY_MACHINE_COMMANDS.contains(&name) => add_flags_recursively(command, &shared),
+                _ => command,
+            },
+        );
     root.build();
     root
 }
@@ -112,10 +104,8 @@ fn write_page(command: &Command, folder: &Path) -> std::io::Result<()> {
     page.render(&mut roff)?;
     // The generator's title for the text after the help.
     let roff = String::from_utf8_lossy(&roff).replace(".SH EXTRA", ".SH NOTES");
-    fs::write(
-        folder.join(page.get_filename()),
-        roff + if command.get_name() == "epyctop" { LAST_SECTIONS } else { SEE_ALSO },
-    )
+    let last_sections = if command.get_name() == "epyctop" { LAST_SECTIONS } else { SEE_ALSO };
+    fs::write(folder.join(page.get_filename()), roff + last_sections)
 }
 
 /// A command and all its subcommands.

@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::{self, Command};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -13,9 +13,8 @@ use super::output::print_message;
 use crate::change::part_for;
 use crate::collect;
 use crate::collect::workload::rank::{Environment, LocalRank};
-use crate::ids::{CpuSet, Tid};
+use crate::ids::CpuSet;
 use crate::report::{self, CpuNotation};
-use crate::sys::affinity;
 use crate::sys::memory::{self, Policy};
 use crate::topology::{Grouping, Level, Topology};
 
@@ -43,7 +42,7 @@ pub struct Run {
 /// Returns only if the command could not be started.
 pub fn run(args: &Run) -> Result<u8> {
     let topology = collect::live_topology();
-    let cpus = bind(&args.selection.resolve_live(&topology)?)?;
+    let cpus = child::bind(&args.selection.resolve_live(&topology)?)?;
     let (cpus, variables) = match args.per {
         Some(per) => divide(&cpus, per, &topology)?,
         None => (cpus, Vec::new()),
@@ -59,19 +58,7 @@ pub fn run(args: &Run) -> Result<u8> {
         .args(arguments)
         .envs(variables.into_iter().filter(|(name, _)| env::var_os(name).is_none()))
         .exec();
-    print_message(&format!("cannot run {}: {error}", program.display()));
-    Ok(child::start_failure_status(&error))
-}
-
-/// Returns the CPUs that the kernel has granted.
-fn bind(wanted: &CpuSet) -> Result<CpuSet> {
-    let this_thread = Tid(process::id());
-    let cpus = affinity::set(this_thread, wanted).and_then(|()| affinity::get(this_thread));
-    let cpus = cpus.with_context(|| format!("cannot run on CPU {wanted}; choose CPUs within this shell's cpuset"))?;
-    if cpus != *wanted {
-        print_message(&format!("warning: the cpuset narrowed CPU {wanted} to {cpus}"));
-    }
-    Ok(cpus)
+    Ok(child::report_start_failure(program, &error))
 }
 
 /// The command's CPUs, and OpenMP's variables for them. A rank is bound to its own part, with a thread on each core.
@@ -84,27 +71,21 @@ fn divide(cpus: &CpuSet, per: Grouping, topology: &Topology) -> Result<(CpuSet, 
             let part = count
                 .map_or_else(|| parts.get(index.checked_rem(parts.len())?), |count| part_for(index, count, &parts));
             let part = part.context("the selector has no part for this rank")?;
-            let sharers = count
-                .map_or(1, |count| (0..count).filter(|&other| part_for(other, count, &parts) == Some(part)).count());
+            let sharers_below =
+                |end, count| (0..end).filter(|&other| part_for(other, count, &parts) == Some(part)).count();
+            let sharers = count.map_or(1, |count| sharers_below(count, count));
             if sharers > 1 {
                 print_message(&format!("warning: {sharers} ranks share the {} of CPU {part}", per.noun()));
             }
-            let own = bind(part)?;
+            let own = child::bind(part)?;
             let cores = split(&own, Grouping::Level(Level::Core)).unwrap_or_else(|_| vec![own.clone()]);
             // Ranks that share a part divide its cores.
-            let position = count
-                .map_or(0, |count| (0..index).filter(|&other| part_for(other, count, &parts) == Some(part)).count());
+            let position = count.map_or(0, |count| sharers_below(index, count));
             let share = cores.chunks((cores.len() / sharers).max(1)).cycle().nth(position).unwrap_or_default().to_vec();
             (own, share, "close")
         }
     };
     let list = report::cpus(&places, CpuNotation::Omp, cpus).trim_end().to_owned();
-    Ok((
-        own,
-        vec![
-            ("OMP_PLACES", list),
-            ("OMP_PROC_BIND", binding.to_owned()),
-            ("OMP_NUM_THREADS", places.len().to_string()),
-        ],
-    ))
+    let threads = places.len().to_string();
+    Ok((own, vec![("OMP_PLACES", list), ("OMP_PROC_BIND", binding.to_owned()), ("OMP_NUM_THREADS", threads)]))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::iter;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,8 +17,7 @@ use crate::collect::CounterChoice;
 use crate::feed::{Episode, EpisodeLog, Recorder, SampleSeries, stride_for};
 use crate::model::{DeltaSum, Figures};
 use crate::record::{Output, RecordingOptions};
-use crate::report;
-use crate::report::Format;
+use crate::report::{self, Format};
 use crate::sample::{Redactor, Sample};
 use crate::text::locale_is_utf8;
 use crate::topology::Level;
@@ -83,26 +83,22 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
             let intervals = (options.intervals.unwrap_or(DEFAULT_INTERVALS) as usize).min(earlier);
             is_end_of_recording = options.intervals.is_none() && earlier > intervals;
             let samples = machine::samples_up_to(&mut recording, end, intervals as u32);
-            let figures = sum(reading_progress(intervals + 1)?.wrap_iter(samples), intervals, &options, flags, view);
+            let samples = reading_progress(intervals + 1)?.wrap_iter(samples);
+            let figures = sum(Box::new(samples), intervals, &options, flags, view);
             machine::warn_of_losses(path, recording.losses());
             figures?
         }
         Machine::Sysroot(path) => {
             options = with_flags(RecordingOptions::here([].into()));
-            sum([Arc::new(machine::open_sysroot(path)?.0)], 0, &options, flags, view)?
+            sum(Box::new(iter::once(Arc::new(machine::open_sysroot(path)?.0))), 0, &options, flags, view)?
         }
         Machine::Live => {
             ensure!(flags.intervals != Some(u32::MAX), "-n all needs --replay; give a number");
             options = with_flags(RecordingOptions::here(view.sampling.find_pids()?));
-            let (collector, intervals) =
-                (view.sampling.open_collector(CounterChoice::Uncore)?, flags.intervals.unwrap_or(DEFAULT_INTERVALS));
-            sum(
-                SampleSeries::new(collector, view.sampling.interval, intervals, pids),
-                intervals as usize,
-                &options,
-                flags,
-                view,
-            )?
+            let collector = view.sampling.open_collector(CounterChoice::Uncore)?;
+            let intervals = flags.intervals.unwrap_or(DEFAULT_INTERVALS);
+            let samples = SampleSeries::new(collector, view.sampling.interval, intervals, pids);
+            sum(Box::new(samples), intervals as usize, &options, flags, view)?
         }
     };
     let options = report::Options {
@@ -118,7 +114,7 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
 
 /// Sums the samples into figures, follows their findings, and redacts and saves them if asked.
 fn sum(
-    samples: impl IntoIterator<Item = Arc<Sample>>,
+    samples: Box<dyn Iterator<Item = Arc<Sample>> + '_>,
     intervals: usize,
     options: &RecordingOptions,
     flags: &SnapshotFlags,
@@ -131,7 +127,7 @@ fn sum(
     let (mut redactor, mut recorder) =
         (view.redact.then(Redactor::default), Recorder::new(options.clone(), false).with_commands(true));
     let (mut sum, mut log) = (None, EpisodeLog::default());
-    for (index, sample) in samples.into_iter().enumerate() {
+    for (index, sample) in samples.enumerate() {
         let sample = if view.sampling.commands { sample } else { sample.without_commands() };
         let sample = Redactor::apply(redactor.as_mut(), sample);
         if let Some(output) = &mut output {

@@ -7,11 +7,11 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use regex_lite::{Regex, RegexBuilder};
 
 use super::flags::{CounterSourceArgs, TextOrJson};
-use super::output::{print, print_message, print_text};
+use super::output::{print, print_text, progress_bar};
 use super::{child, machine, values};
 use crate::collect::{self, Collector, CounterChoice, DataKind};
 use crate::compare::{Goal, TrialPlacement, TrialRun, captured_figure};
@@ -70,9 +70,8 @@ pub fn run(args: &Trial) -> Result<()> {
     collector.warm_up();
 
     let (rounds, count) = (args.warmup as usize + args.runs as usize, placements.len());
-    let style =
-        ProgressStyle::with_template("[{bar:24}] {pos} of {len} runs, {eta} left: {wide_msg}")?.progress_chars("=> ");
-    let progress = ProgressBar::new((rounds * count) as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+    let progress =
+        progress_bar(Some((rounds * count) as u64), "[{bar:24}] {pos} of {len} runs, {eta} left: {wide_msg}")?;
     // Each round starts one placement later, so that none always follows the same other.
     for (round, turn) in (0..rounds).flat_map(|round| (0..count).map(move |turn| (round, turn))) {
         let (placement, is_warmup) = (&mut placements[(round + turn) % count], round < args.warmup as usize);
@@ -98,12 +97,7 @@ pub fn run(args: &Trial) -> Result<()> {
 }
 
 fn placement(selector: &str, topology: &Topology) -> Result<TrialPlacement> {
-    let wanted = machine::select_live(selector, topology)?;
-    let cpus = child::granted(&wanted)
-        .with_context(|| format!("cannot run on CPU {wanted}; choose CPUs within this shell's cpuset"))?;
-    if cpus != wanted {
-        print_message(&format!("warning: the cpuset narrowed CPU {wanted} to {cpus}"));
-    }
+    let cpus = child::granted(&machine::select_live(selector, topology)?)?;
     Ok(TrialPlacement { selector: selector.trim().to_owned(), cpus, runs: Vec::new() })
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Error, Result, ensure};
 
 use super::flags::TextOrJson;
 use super::machine;
-use super::output::{print, print_report, print_text, with_control};
+use super::output::{DRY_RUN, print, print_report, print_text, with_control};
 use crate::change::Writer;
 use crate::change::tune::{Assignment, TunePlan, TuneTarget, TuningDaemons};
 use crate::collect;
@@ -64,24 +64,18 @@ pub fn run(args: &Tune, writer: &Writer) -> Result<u8> {
         false => with_control(|control| plan.apply(args.persist, control))??,
     };
     if args.format == TuneFormat::Json {
-        return Ok(print_report(
-            &json::tune(&states, &plan.warnings, Some(&report), args.dry_run)?,
-            TextOrJson::Json,
-            &report,
-        ));
+        let text = json::tune(&states, &plan.warnings, Some(&report), args.dry_run)?;
+        return Ok(print_report(&text, TextOrJson::Json, &report));
     }
     let (lead, last_line) = match (args.dry_run, report.changed_anything()) {
-        (true, true) => ("The result would be:\n", "Nothing was changed: this is a dry run."),
-        (true, false) => ("", "Nothing was changed: this is a dry run."),
+        (true, true) => ("The result would be:\n", DRY_RUN),
+        (true, false) => ("", DRY_RUN),
         (false, true) => ("Changed, as read back:\n", "To undo: epyctop undo"),
         (false, false) if report.is_complete() => ("", "Nothing was changed: it is set like this already."),
         (false, false) => ("", "Nothing was changed."),
     };
-    Ok(print_report(
-        &format!("{}\n{lead}{}{last_line}\n", plan_text(&plan), report_text(&report)),
-        TextOrJson::Text,
-        &report,
-    ))
+    let text = format!("{}\n{lead}{}{last_line}\n", plan_text(&plan), report_text(&report));
+    Ok(print_report(&text, TextOrJson::Text, &report))
 }
 
 /// The named settings, or all.

@@ -34,12 +34,9 @@ pub struct Undo {
 }
 
 pub fn run(args: &Undo, writer: &Writer) -> Result<u8> {
+    let target = if args.all || args.list { UndoTarget::All } else { UndoTarget::Latest };
     if args.list || args.dry_run {
-        let (mut changes, errors) = writer.journalled_changes()?;
-        if !args.list && !args.all {
-            let latest = changes.last_key_value().map(|(&batch, change)| change.group.unwrap_or(batch));
-            changes.retain(|&batch, change| Some(change.group.unwrap_or(batch)) == latest);
-        }
+        let (changes, errors) = writer.journalled_changes(&target)?;
         errors.iter().for_each(|error| print_message(error));
         let text = match args.format {
             TextOrJson::Json => json::undo_list(&changes)?,
@@ -48,7 +45,7 @@ pub fn run(args: &Undo, writer: &Writer) -> Result<u8> {
         };
         return print(&text).map(|()| u8::from(!errors.is_empty()));
     }
-    let mut report = undo(if args.all { &UndoTarget::All } else { &UndoTarget::Latest }, writer)?;
+    let mut report = undo(&target, writer)?;
     if report == ChangeReport::default() {
         report.notes.push(NOTHING_TO_UNDO.to_owned());
     }
@@ -57,8 +54,8 @@ pub fn run(args: &Undo, writer: &Writer) -> Result<u8> {
 
 pub fn processes(pids: Vec<Pid>, children: bool, format: TextOrJson, writer: &Writer) -> Result<u8> {
     let report = undo(&UndoTarget::Processes { pids, children }, writer)?;
-    ensure!(!report.processes.is_empty(), "{}", report.summary());
     let (has_changed, summary) = (report.changed_anything(), report.summary());
+    ensure!(!report.processes.is_empty(), "{summary}");
     let status = finish(report, format)?;
     ensure!(has_changed, "nothing was changed: {summary}");
     Ok(status)

@@ -21,26 +21,26 @@ use crate::topology::Level;
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_INTERVAL: Duration = Duration::from_hours(24);
 
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = parse_duration(text).ok_or("give seconds such as 0.5, or a time such as 90s or 5m")?;
-    (duration >= MIN_INTERVAL).then_some(duration).ok_or_else(|| "give at least 0.01 seconds".to_owned())
+    (duration >= MIN_INTERVAL).then_some(duration).ok_or("give at least 0.01 seconds")
 }
 
-pub fn count(text: &str) -> Result<u32, String> {
-    text.trim().parse().ok().filter(|&count| count > 0).ok_or_else(|| "give a whole number of at least 1".to_owned())
+pub fn count(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().ok().filter(|&count| count > 0).ok_or("give a whole number of at least 1")
 }
 
 /// `all` gives the highest number.
-pub fn count_or_all(text: &str) -> Result<u32, String> {
+pub fn count_or_all(text: &str) -> Result<u32, &'static str> {
     if text.trim().eq_ignore_ascii_case("all") { Ok(u32::MAX) } else { count(text) }
 }
 
-pub fn interval(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|&interval| interval <= MAX_INTERVAL).ok_or_else(|| "give at most 24 hours".to_owned())
+pub fn interval(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|&interval| interval <= MAX_INTERVAL).ok_or("give at most 24 hours")
 }
 
 /// `64G`, `64 GiB`, `64gb` and `1.5T`, all in powers of 1024, and up to the next whole MiB.
-pub fn bytes(text: &str) -> Result<u64, String> {
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
     const MAX_MIB: f64 = (1u64 << 30) as f64;
     let text = text.trim().to_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
@@ -49,41 +49,42 @@ pub fn bytes(text: &str) -> Result<u64, String> {
         "m" => 1.0,
         "g" => 1024.0,
         "t" => 1024.0 * 1024.0,
-        _ => return Err("give a size with its unit, such as 64G or 512M".to_owned()),
+        _ => return Err("give a size with its unit, such as 64G or 512M"),
     };
     let mib =
         number.trim().parse().map(|number: f64| number * mib_per_unit).ok().filter(|mib| (1.0..=MAX_MIB).contains(mib));
-    mib.map(|mib| (mib.ceil() as u64) << 20).ok_or_else(|| "give a size from 1M to 1024T".to_owned())
+    mib.map(|mib| (mib.ceil() as u64) << 20).ok_or("give a size from 1M to 1024T")
 }
 
-pub fn domain_name(text: &str) -> Result<String, String> {
+pub fn domain_name(text: &str) -> Result<String, &'static str> {
     let is_valid =
         !text.trim().is_empty() && !text.contains(|character: char| character == '/' || character.is_control());
-    is_valid.then(|| text.trim().to_owned()).ok_or_else(|| "give a name without slashes".to_owned())
+    is_valid.then(|| text.trim().to_owned()).ok_or("give a name without slashes")
 }
 
-pub fn level(text: &str) -> Result<Level, String> {
-    Level::from_word(text).ok_or_else(|| "give machine, socket, ccd, ccx, core or cpu".to_owned())
+pub fn level(text: &str) -> Result<Level, &'static str> {
+    Level::from_word(text).ok_or("give machine, socket, ccd, ccx, core or cpu")
 }
 
-fn pid(text: &str) -> Result<Pid, String> {
-    text.trim().parse().map(Pid).map_err(|_| "give the number of a process".to_owned())
+fn pid(text: &str) -> Result<Pid, &'static str> {
+    text.trim().parse().map(Pid).map_err(|_| "give the number of a process")
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty())
 }
 
 /// In the order given, and each once.
-#[derive(Clone, Debug)]
-pub struct PidList(pub Vec<Pid>);
+pub type PidList = Vec<Pid>;
 
 /// Separated by commas, or by the spaces and newlines that pidof and pgrep print.
-pub fn pids(text: &str) -> Result<PidList, String> {
-    let words = text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty());
-    let (mut pids, mut seen) = (words.map(pid).collect::<Result<Vec<_>, _>>()?, BTreeSet::new());
+pub fn pids(text: &str) -> Result<PidList, &'static str> {
+    let (mut pids, mut seen) = (words(text).map(pid).collect::<Result<Vec<_>, _>>()?, BTreeSet::new());
     pids.retain(|&pid| seen.insert(pid));
-    Ok(PidList(if pids.is_empty() { vec![pid(text)?] } else { pids }))
+    Ok(if pids.is_empty() { vec![pid(text)?] } else { pids })
 }
 
-#[derive(Clone, Debug)]
-pub struct RuleList(pub Vec<&'static str>);
+pub type RuleList = Vec<&'static str>;
 
 /// Ids of rules, separated by commas or spaces.
 pub fn rules(text: &str) -> Result<RuleList, String> {
@@ -94,9 +95,8 @@ pub fn rules(text: &str) -> Result<RuleList, String> {
             format!("there is no rule '{}'; the closest is {}", excerpt(&word), closest.unwrap_or_default())
         })
     };
-    let ids =
-        text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty()).map(find).collect::<Result<Vec<_>, _>>()?;
-    if ids.is_empty() { Err("give the id of a rule, such as remote-memory".to_owned()) } else { Ok(RuleList(ids)) }
+    let ids = words(text).map(find).collect::<Result<Vec<_>, _>>()?;
+    if ids.is_empty() { Err("give the id of a rule, such as remote-memory".to_owned()) } else { Ok(ids) }
 }
 
 pub fn row_scope(text: &str) -> Result<RowScope, &'static str> {
@@ -114,7 +114,7 @@ pub enum PinTarget {
     Workload(String),
 }
 
-pub fn target(text: &str) -> Result<PinTarget, String> {
+pub fn target(text: &str) -> Result<PinTarget, &'static str> {
     let is_list =
         text.chars().all(|character| character.is_ascii_digit() || character.is_whitespace() || character == ',');
     if is_list { pids(text).map(PinTarget::Pids) } else { Ok(PinTarget::Workload(text.trim().to_owned())) }

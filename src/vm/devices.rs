@@ -30,9 +30,10 @@ pub fn locate_devices(
     for (name, is_required) in near.iter().map(|name| (name, true)).chain(passed.iter().map(|name| (name, is_live))) {
         let typed = name.trim().trim_start_matches("dev:");
         let address = full_pci_address(typed);
-        let known = system.device_at(address.as_deref().unwrap_or(typed)).filter(|_| !is_live || address.is_none());
-        let cpus = device_cpus(address.as_deref().unwrap_or(typed), &system.device_cpus(), files);
-        let nodes = match (cpus, known) {
+        let device = address.as_deref().unwrap_or(typed);
+        let own = system.device_at(device);
+        let known = own.filter(|_| !is_live || address.is_none());
+        let nodes = match (device_cpus(device, &system.device_cpus(), files), known) {
             (Ok(cpus), _) => topology.nodes_of(&cpus),
             (Err(_), Some(device)) => device.node.into_iter().collect(),
             (Err(LocalityError::NoDevice(_)), None) => {
@@ -45,7 +46,6 @@ pub fn locate_devices(
             }
             (Err(error), None) => return Err(error.to_string()),
         };
-        let own = system.device_at(address.as_deref().unwrap_or(typed));
         let node = own.and_then(|device| device.node).or(nodes.first().filter(|_| nodes.len() == 1));
         match node.and_then(|node| topology.memory_node_for(node)) {
             Some(node) => {

@@ -31,7 +31,7 @@ pub fn explain(
     );
     lines.extend(plans.iter().zip(names).map(|(plan, name)| format!("{name}: {}", placement(plan, topology))));
     let Some(first) = plans.first() else { return lines };
-    let all = CpuSet::union_of(&Vec::from_iter(plans.iter().map(GuestPlan::cpus)));
+    let all = CpuSet::from_iter(plans.iter().flat_map(|plan| &plan.pins).copied());
     if let Some(guest) = host.replaced.as_ref().filter(|guest| !guest.cpus.is_empty()) {
         let verb = if all.is_subset(&topology.widened_to(Level::Core, &guest.cpus)) { "reuses" } else { "replaces" };
         lines.push(format!("guest {} is running; the plan {verb} its cores, CPU {}", guest.name, guest.cpus));
@@ -57,7 +57,7 @@ pub fn explain(
             sizes.rev().find(mirrors).map(|vcpus| format!("; --vcpus {vcpus} avoids this")).unwrap_or_default();
         lines.push(format!("dies must be equal in size, so the guest sees more and smaller L3s than it has{better}"));
     }
-    let l3s: Vec<_> = plans.iter().map(|plan| topology.numbers_of(Level::Ccx, &plan.cpus())).collect();
+    let l3s: Vec<_> = plans.iter().map(|plan| plan.l3s(topology)).collect();
     if l3s.iter().map(IdSet::len).sum::<usize>() > IdSet::union_of(&l3s).len() {
         lines.push("some guests share an L3, though none share a core".to_owned());
     }
@@ -81,7 +81,7 @@ pub fn explain(
 }
 
 fn dies_match_l3s(plan: &GuestPlan, topology: &Topology) -> bool {
-    let l3s = topology.numbers_of(Level::Ccx, &plan.cpus()).len();
+    let l3s = plan.l3s(topology).len();
     l3s == 0 || l3s == plan.layout.sockets * plan.layout.dies
 }
 

@@ -54,8 +54,7 @@ impl FreeResources {
         let topology = host.topology;
         let threads_per_core =
             topology.threads_per_core().filter(|&threads| threads > 0).ok_or(PlanError::Unknown("cores"))?;
-        let taken = CpuSet::union_of(host.running_guests.iter().map(|guest| &guest.cpus));
-        let reserved = reserved(host, &taken, reserved_cores);
+        let (taken, reserved) = (host.taken_cpus(), kept_cpus(host, reserved_cores));
         let mut l3s = BTreeMap::new();
         for cpus in topology.parts(Level::Core).map(|core| topology.online_in(core)) {
             let Some(cpu) = cpus.first() else { continue };
@@ -78,15 +77,8 @@ impl FreeResources {
         if bytes.is_empty() {
             return Err(PlanError::Unknown("node with CPUs and memory"));
         }
-        Ok(Self {
-            l3s: l3s.into_values().collect(),
-            bytes,
-            reserved,
-            threads_per_core,
-            required: host.device_nodes.clone(),
-            source,
-        }
-        .within(&host.allowed))
+        let (l3s, required) = (l3s.into_values().collect(), host.device_nodes.clone());
+        Ok(Self { l3s, bytes, reserved, threads_per_core, required, source }.within(&host.allowed))
     }
 
     /// Only the cores with one of these CPUs, and the memory of their nodes.
@@ -107,11 +99,6 @@ impl FreeResources {
     pub fn free_bytes(&self) -> u64 {
         self.bytes.values().copied().fold(0, u64::saturating_add)
     }
-}
-
-/// The CPUs that a plan leaves to the host.
-pub fn kept_cpus(host: &PlanningHost<'_>, per_node: usize) -> CpuSet {
-    reserved(host, &CpuSet::union_of(host.running_guests.iter().map(|guest| &guest.cpus)), per_node)
 }
 
 fn free_bytes(memory: &NodeMemory, host: &PlanningHost<'_>, source: MemorySource) -> u64 {
@@ -154,12 +141,12 @@ fn free_bytes(memory: &NodeMemory, host: &PlanningHost<'_>, source: MemorySource
 
 /// The cores to leave to the host: the first `per_node` of each node that no guest uses, preferring those that the plan
 /// has no special use for.
-fn reserved(host: &PlanningHost<'_>, taken: &CpuSet, per_node: usize) -> CpuSet {
-    let topology = host.topology;
+pub fn kept_cpus(host: &PlanningHost<'_>, per_node: usize) -> CpuSet {
+    let (topology, taken) = (host.topology, host.taken_cpus());
     let of_node = |cpus: &CpuSet| {
         let numbers = topology.numbers_of(Level::Core, &(cpus & topology.online()));
         let mut cores: Vec<CpuSet> = numbers.iter().map(|core| topology.online_in(Level::Core.part(core))).collect();
-        cores.retain(|core| !core.intersects(taken));
+        cores.retain(|core| !core.intersects(&taken));
         let is_own = |core: &CpuSet| host.replaced.as_ref().is_some_and(|guest| guest.cpus.intersects(core));
         cores.sort_by_key(|core| (core.intersects(&topology.reserved()), is_own(core), core.intersects(&host.allowed)));
         CpuSet::union_of(cores.iter().take(per_node))

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use crate::ids::{CpuId, CpuSet, IdSet, NodeId, NodeSet};
 use crate::sample::{Encryption, NodeMemory, NodePages};
 use crate::text::{size, size_flag};
-use crate::topology::Topology;
+use crate::topology::{Level, Topology};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -55,6 +55,11 @@ impl<'a> PlanningHost<'a> {
     pub fn idle(topology: &'a Topology, memory: &'a [NodeMemory]) -> Self {
         let (running_guests, replaced, device_nodes) = Default::default();
         Self { topology, memory, running_guests, replaced, allowed: topology.online().clone(), device_nodes }
+    }
+
+    /// The CPUs that the running guests are pinned to.
+    fn taken_cpus(&self) -> CpuSet {
+        CpuSet::union_of(self.running_guests.iter().map(|guest| &guest.cpus))
     }
 }
 
@@ -154,6 +159,11 @@ impl GuestPlan {
 
     pub fn nodes(&self) -> NodeSet {
         self.cells.iter().map(|cell| cell.node).collect()
+    }
+
+    /// The numbers of the host's L3s that it uses.
+    fn l3s(&self, topology: &Topology) -> IdSet<u32> {
+        topology.numbers_of(Level::Ccx, &self.cpus())
     }
 
     pub fn needs_iommu(&self) -> bool {

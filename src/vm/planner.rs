@@ -5,7 +5,7 @@ use super::shape::GuestShape;
 use super::{GIB, GuestPlan, GuestRequest, MIB, PlanError, PlanningHost};
 use crate::ids::CpuSet;
 use crate::text::{count, size, size_flag};
-use crate::topology::{Level, Topology};
+use crate::topology::Topology;
 
 pub fn plan(request: GuestRequest, host: &PlanningHost<'_>) -> Result<Vec<GuestPlan>, PlanError> {
     if let Some(page_bytes) = request.page_bytes.filter(|&page| !request.bytes.is_multiple_of(page)) {
@@ -34,9 +34,7 @@ fn allocate_preferring(
     let topology = host.topology;
     let on = |cpus: &CpuSet| allocate(request, resources.clone().within(cpus), topology);
     let nodes = |plans: &[GuestPlan]| plans.iter().map(|plan| plan.cells.len()).sum::<usize>();
-    let l3s = |plans: &[GuestPlan]| {
-        plans.iter().map(|plan| topology.numbers_of(Level::Ccx, &plan.cpus()).len()).sum::<usize>()
-    };
+    let l3s = |plans: &[GuestPlan]| plans.iter().map(|plan| plan.l3s(topology).len()).sum::<usize>();
     let any = on(topology.online())?;
     let own = host
         .replaced

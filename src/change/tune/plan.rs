@@ -144,9 +144,8 @@ impl<'a> TunePlan<'a> {
         report.settings.retain(|result| result.new != result.old);
         for planned in self.settings.iter().filter(|planned| planned.before.scope == TuneScope::Node) {
             let pools = changes.iter().filter(|change| change.setting == planned.assignment.setting);
-            report
-                .errors
-                .extend(planned.pool_problem(pools.filter_map(|change| change.value.parse::<u64>().ok()).sum()));
+            let pages = pools.filter_map(|change| change.value.parse::<u64>().ok()).sum();
+            report.errors.extend(planned.pool_problem(pages));
         }
         Ok(report)
     }
@@ -159,7 +158,7 @@ impl<'a> TunePlan<'a> {
     ) -> Result<(ChangeReport, Vec<SettingState>), ChangeError> {
         // The lock comes first, so that two runs cannot both merge into the same earlier boot file.
         let journal = self.target.writer.begin(control)?;
-        let mut report = self.target.writer.set_all_locked(&self.changes(persist)?, &journal)?;
+        let mut report = self.target.writer.set_all(&self.changes(persist)?, &journal)?;
         let after = Vec::from_iter(self.settings.iter().map(|planned| planned.assignment.state(self.target)));
         report.errors.extend(self.settings.iter().zip(&after).filter_map(|(planned, after)| planned.problem(after)));
         Ok((report, after))

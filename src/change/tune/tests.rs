@@ -131,7 +131,7 @@ fn a_failed_write_takes_the_others_back() {
     let error = host.tune("thp=never numa-balancing=0", "", true).unwrap_err();
     assert!(error.ends_with("so nothing was changed") || crate::sys::effective_uid() != 0, "{error}");
     assert!(host.get(THP).contains("madvise") && host.get(BALANCING) == "3");
-    assert!(host.writer.journalled_changes().unwrap().0.is_empty());
+    assert!(host.writer.journalled_changes(&UndoTarget::All).unwrap().0.is_empty());
 }
 
 #[test]

@@ -45,14 +45,14 @@ pub fn run(Plan::Vm(vm): &Plan, machine: &Machine) -> Result<()> {
         }
     };
     let (sample, is_live) = (&figures.sample, *machine == Machine::Live);
-    let format = output::format(vm, existing.as_ref(), sample.system.xen().is_some())?;
+    let xen = sample.system.xen();
+    let format = output::format(vm, existing.as_ref(), xen.is_some())?;
     let mut notes = Vec::from_iter(check_encryption(vm.encryption(), vm.count, sample)?);
 
-    let xen = sample
-        .system
-        .xen()
-        .map(|xen| xen.error.as_ref().map_or_else(|| Ok(XenMachine::of(xen)), |error| bail!("{error}")));
-    let xen = xen.transpose()?;
+    if let Some(error) = xen.and_then(|xen| xen.error.as_ref()) {
+        bail!("{error}");
+    }
+    let xen = xen.map(XenMachine::of);
     ensure!(
         xen.is_none() || vm.near.is_empty(),
         "dom0 does not see the nodes of devices; look at xl info -n, and give --on node:N"
@@ -71,11 +71,9 @@ pub fn run(Plan::Vm(vm): &Plan, machine: &Machine) -> Result<()> {
         / host.topology.threads_per_core().filter(|&threads| request.vcpus.is_multiple_of(threads)).unwrap_or(1);
     let wanted = NodeSet::from_iter(places.nodes.values().copied());
     host.device_nodes = (&wanted & &host.topology.memory_nodes_for(&host.allowed)).iter().take(cores).collect();
-    if host.device_nodes != wanted {
-        notes.push(format!(
-            "warning: the guest gets no core on node {}, where a device is",
-            &wanted - &host.device_nodes
-        ));
+    let unserved = &wanted - &host.device_nodes;
+    if !unserved.is_empty() {
+        notes.push(format!("warning: the guest gets no core on node {unserved}, where a device is"));
     }
 
     let plans = vm::plan(request, &host)?;

@@ -35,12 +35,10 @@ impl ExistingGuest {
         // This follows a byte order mark: PowerShell saves what ssh prints as UTF-16.
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         ensure!(!is_malformed, "it is not UTF-8; give the output of virsh dumpxml --inactive");
-        Ok(match text.trim_start_matches('\u{feff}').trim_start().starts_with('<') {
-            true => Self::Libvirt(Domain::parse(&text)?),
-            false => {
-                Self::Proxmox(ProxmoxConfig::parse(&text)?, path.file_stem().and_then(|stem| vmid(stem.to_str()?)))
-            }
-        })
+        if text.trim_start_matches('\u{feff}').trim_start().starts_with('<') {
+            return Ok(Self::Libvirt(Domain::parse(&text)?));
+        }
+        Ok(Self::Proxmox(ProxmoxConfig::parse(&text)?, path.file_stem().and_then(|stem| vmid(stem.to_str()?))))
     }
 
     pub fn needs(&self) -> &GuestNeeds {
@@ -111,10 +109,8 @@ pub fn libvirt(
 
 fn installed_machine_types() -> Option<String> {
     let help = |program| Command::new(program).args(["-machine", "help"]).output().ok();
-    Some(
-        String::from_utf8_lossy(&["qemu-system-x86_64", "/usr/libexec/qemu-kvm"].into_iter().find_map(help)?.stdout)
-            .into_owned(),
-    )
+    let output = ["qemu-system-x86_64", "/usr/libexec/qemu-kvm"].into_iter().find_map(help)?;
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 pub fn proxmox(
@@ -127,24 +123,25 @@ pub fn proxmox(
     // Without a VMID, the script takes one for each guest as its arguments.
     let id =
         |index: u32| first_id.map_or_else(|| format!("${{{}:?VMID}}", index + 1), |first| (first + index).to_string());
-    let mut output =
-        PlanOutput { configs: Vec::new(), advice: vec![proxmox::NO_TOPOLOGY.to_owned()], script: String::new() };
+    let (mut configs, mut script) = (Vec::new(), String::new());
     for (index, plan) in (0..).zip(plans) {
-        output.configs.push(
-            existing.map_or_else(
-                || proxmox::commands(plan, options, &id(index)),
-                |(config, _)| config.with(plan, options),
-            )?,
-        );
-        output.script.extend(existing.map(|(config, _)| config.hook_commands(plan, &id(index))));
+        configs.push(match existing {
+            Some((config, _)) => config.with(plan, options)?,
+            None => proxmox::commands(plan, options, &id(index))?,
+        });
+        script.extend(existing.map(|(config, _)| config.hook_commands(plan, &id(index))));
     }
-    output.advice.push("the storage local must allow snippets, for the hook script that pins each vCPU".to_owned());
-    output.advice.push(match (existing, first_id) {
-        (Some(_), _) => "to apply it, shut the guest down, save the output as its file in /etc/pve/qemu-server, and run this:",
+    let storage = "the storage local must allow snippets, for the hook script that pins each vCPU";
+    let how = match (existing, first_id) {
+        (Some(_), _) => {
+            "to apply it, shut the guest down, save the output as its file in /etc/pve/qemu-server, and run this:"
+        }
         (None, Some(_)) => "to apply it, run the output as root; then shut the guest down and start it",
-        (None, None) => "to apply it, save the output as FILE and run sh FILE VMID as root; then shut the guest down and start it",
-    }.to_owned());
-    Ok(output)
+        (None, None) => {
+            "to apply it, save the output as FILE and run sh FILE VMID as root; then shut the guest down and start it"
+        }
+    };
+    Ok(PlanOutput { configs, advice: vec![proxmox::NO_TOPOLOGY.into(), storage.into(), how.into()], script })
 }
 
 pub fn xen(plans: &[GuestPlan], names: &[String], numbering: &xl::Numbering, dom0_advice: String) -> PlanOutput {

@@ -12,7 +12,6 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,11 +19,11 @@ use self::error::StatError;
 use self::flags::StatFlags;
 pub use self::table::described;
 use self::triggers::{IntervalTrigger, IntervalTriggers};
+use crate::cli::child;
 use crate::cli::output::print_message;
 use crate::collect::{self, Collector, CounterOptions, DataKind, Request};
 use crate::report::turbostat::{Column, Layout, Rows, VERSION, preamble};
 use crate::sample::Sample;
-use crate::sys::descriptors;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
 /// After this many intervals in a row with hotplug, a table is printed anyway.
@@ -81,10 +80,7 @@ fn run_with(flags: &StatFlags) -> Result<u8, StatError> {
     }
     let output = if flags.command.is_empty() { stream(&io::stdout()) } else { stream(&io::stderr()) }?;
     let mut session = StatRun { flags, triggers, collector, layout, output };
-    match &flags.command[..] {
-        [] => session.repeat().map(|()| 0),
-        [program, arguments @ ..] => session.measure(Command::new(program).args(arguments)),
-    }
+    if flags.command.is_empty() { session.repeat().map(|()| 0) } else { session.measure() }
 }
 
 /// Only the counters that the columns need are opened.
@@ -93,22 +89,15 @@ fn open(flags: &StatFlags) -> Result<(Collector, Layout), StatError> {
     if let Rows::Only(cpus) = &flags.rows
         && !cpus.is_subset(topology.online())
     {
-        return Err(StatError(
-            1,
-            format!("CPU {} is not present; choose among {}", cpus - topology.online(), topology.online()),
-        ));
+        let (absent, online) = (cpus - topology.online(), topology.online());
+        return Err(StatError(1, format!("CPU {absent} is not present; choose among {online}")));
     }
     let states = collect::idle_states(&topology);
     let mut columns = flags.choice.columns(&states);
     let any = |is_wanted: fn(&Column) -> bool| columns.iter().any(is_wanted);
+    let has_idle_states = any(|column| matches!(column, Column::Entries(_) | Column::Residency(_)));
     let kinds = [
-        (
-            DataKind::Clocks,
-            any(|column| {
-                (Column::AverageMhz..=Column::Ipc).contains(column)
-                    || matches!(column, Column::Entries(_) | Column::Residency(_))
-            }),
-        ),
+        (DataKind::Clocks, has_idle_states || any(|column| (Column::AverageMhz..=Column::Ipc).contains(column))),
         (DataKind::Instructions, columns.contains(&Column::Ipc)),
         (DataKind::IdleTimes, any(|column| matches!(column, Column::Residency(_)))),
         (DataKind::IdleEntries, any(|column| matches!(column, Column::Entries(_)))),
@@ -117,14 +106,10 @@ fn open(flags: &StatFlags) -> Result<(Collector, Layout), StatError> {
         (DataKind::IrqTotals, columns.contains(&Column::Irq)),
     ];
     let request = Request::only(kinds.into_iter().filter(|&(_, is_wanted)| is_wanted).map(|(kind, _)| kind));
-    let options = CounterOptions {
-        clock: flags.clock,
-        no_perf: flags.no_perf,
-        no_msr: flags.no_msr,
-        ..CounterOptions::default()
-    };
+    let StatFlags { clock, no_perf, no_msr, .. } = *flags;
+    let options = CounterOptions { clock, no_perf, no_msr, ..CounterOptions::default() };
     let mut collector = Collector::open(topology, options, request)
-        .map_err(|error| StatError(1, format!("cannot use --clock {}: {error}", flags.clock)))?;
+        .map_err(|error| StatError(1, format!("cannot use --clock {clock}: {error}")))?;
     let Sample { topology, host, .. } = collector.warm_up();
 
     columns.retain(|column| column.exists(&topology, &host));
@@ -190,13 +175,12 @@ impl StatRun<'_> {
     }
 
     /// The status is the command's, its raw wait status if it was killed, or errno if it could not be started.
-    fn measure(&mut self, command: &mut Command) -> Result<u8, StatError> {
+    fn measure(&mut self) -> Result<u8, StatError> {
+        let mut command = child::command(&self.flags.command);
         let (before, start) = (Arc::new(self.collector.sample()), Instant::now());
-        let mut child = descriptors::pass_on_inherited_limit(command).spawn().map_err(|error| {
-            StatError(
-                error.raw_os_error().unwrap_or(1) as u8,
-                format!("cannot run {}: {error}", command.get_program().display()),
-            )
+        let mut child = command.spawn().map_err(|error| {
+            let status = error.raw_os_error().unwrap_or(1) as u8;
+            StatError(status, format!("cannot run {}: {error}", command.get_program().display()))
         })?;
         let status = loop {
             match child.try_wait()? {

@@ -49,23 +49,18 @@ impl IntervalTriggers {
         let mut bytes = [0; 8192];
         let mut inputs = [PollFd::new(&self.signals, PollFlags::IN), PollFd::new(&stdin, PollFlags::IN)];
         poll(&mut inputs[..1 + usize::from(self.reads_stdin)], timeout.try_into().ok().as_ref()).ok()?;
-        match inputs.map(|input| !input.revents().is_empty()) {
+        let is_last = match inputs.map(|input| !input.revents().is_empty()) {
             [true, _] => {
                 self.signals.read(&mut bytes).ok().filter(|&signals| signals > 0)?;
-                Some(if self.is_interrupted.load(Ordering::Relaxed) {
-                    IntervalTrigger::Last
-                } else {
-                    IntervalTrigger::Next
-                })
+                self.is_interrupted.load(Ordering::Relaxed)
             }
             [_, true] => {
                 let length = stdin.lock().read(&mut bytes).unwrap_or(0);
                 self.reads_stdin = length > 0;
-                self.reads_stdin.then(|| {
-                    if bytes[..length].contains(&b'q') { IntervalTrigger::Last } else { IntervalTrigger::Next }
-                })
+                self.reads_stdin.then(|| bytes[..length].contains(&b'q'))?
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        Some(if is_last { IntervalTrigger::Last } else { IntervalTrigger::Next })
     }
 }
