@@ -1,7 +1,6 @@
 //! A sample to and from a frame's payload. Readers skip the tags and the CBOR fields that they do not know.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -9,10 +8,10 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::changes::{ListChanges, WorkloadChanges};
 use super::counters::{self, CpuRow};
 use super::frame::{self, Frame, Header};
 use super::section::{SectionTag, cbor, find_section, put, put_cbor, section};
-use super::workloads::WorkloadChanges;
 use super::{FrameError, RecordingOptions, series};
 use crate::ids::Pid;
 use crate::sample::{
@@ -25,6 +24,7 @@ use crate::topology::{Inventory, Topology};
 const KEY_PERIOD: u32 = 20;
 /// The second key frame comes early, so that a short recording does not depend on one.
 const SECOND_KEY: u32 = 2;
+
 #[derive(Serialize, Deserialize)]
 struct HostAndTopology {
     host: Arc<Host>,
@@ -43,13 +43,6 @@ struct Readings {
     knows_guests: bool,
     #[serde(default)]
     load: Option<HostLoad>,
-}
-
-/// How the processes differ from the key frame's.
-#[derive(Serialize, Deserialize)]
-struct ProcessChanges {
-    changed: Vec<Arc<Process>>,
-    ended: Vec<Pid>,
 }
 
 pub struct Encoder {
@@ -113,13 +106,8 @@ impl Encoder {
             let none = CounterValues::default();
             put(&mut payload, SectionTag::Series, &series::encode(counts, key.map_or(&none, |key| &key.counts)));
         }
-        let changed =
-            processes.iter().filter(|&process| key.and_then(|key| key.process(process.id.pid)) != Some(process));
-        let pids = key.iter().flat_map(|key| &key.processes).map(|process| process.id.pid);
-        let changes = ProcessChanges {
-            changed: changed.cloned().collect(),
-            ended: pids.filter(|&pid| sample.process(pid).is_none()).collect(),
-        };
+        let key_processes = key.map_or(&[][..], |key| &key.processes);
+        let changes = ListChanges::between(key_processes, processes, |process| &process.id.pid);
         put_cbor(&mut payload, SectionTag::Processes, &changes)?;
         put_system(&mut payload, system, key.map_or(&System::default(), |key| &key.system))?;
 
@@ -201,7 +189,7 @@ pub struct KeyFrame {
     pub payload: Vec<u8>,
     blank: Sample,
     rows: Vec<CpuRow>,
-    processes: OnceCell<Result<BTreeMap<Pid, Arc<Process>>, FrameError>>,
+    processes: OnceCell<Result<Vec<Arc<Process>>, FrameError>>,
     system: OnceCell<Result<System, FrameError>>,
     counts: OnceCell<Result<CounterValues, FrameError>>,
 }
@@ -256,10 +244,11 @@ impl KeyFrame {
             }
         }
         if scope == DecodeScope::All {
-            processes = self.processes.get_or_init(|| changed(BTreeMap::new(), &self.payload)).clone()?;
-            processes = later.into_iter().try_fold(processes, changed)?;
+            let of_key = self.processes.get_or_init(|| decode_processes(&self.payload, &[]));
+            let of_key = of_key.as_ref().map_err(|error| *error)?;
+            processes = later.map_or_else(|| Ok(of_key.clone()), |payload| decode_processes(payload, of_key))?;
         }
-        let (processes, system) = (processes.into_values().collect(), System { knows_guests, load, ..rest });
+        let system = System { knows_guests, load, ..rest };
         Ok(Sample {
             time,
             at_ns,
@@ -275,14 +264,7 @@ impl KeyFrame {
     }
 }
 
-fn changed(
-    mut processes: BTreeMap<Pid, Arc<Process>>,
-    payload: &[u8],
-) -> Result<BTreeMap<Pid, Arc<Process>>, FrameError> {
-    let ProcessChanges { changed, ended } = cbor(payload, SectionTag::Processes)?;
-    for pid in ended {
-        processes.remove(&pid);
-    }
-    processes.extend(changed.into_iter().map(|process| (process.id.pid, process)));
-    Ok(processes)
+fn decode_processes(payload: &[u8], key: &[Arc<Process>]) -> Result<Vec<Arc<Process>>, FrameError> {
+    let changes: ListChanges<Process, Pid> = cbor(payload, SectionTag::Processes)?;
+    Ok(changes.applied_to(key, |process| &process.id.pid))
 }

@@ -3,6 +3,7 @@
 //! A key frame stands alone, and every other frame needs only its key frame. So any sample is two frames away,
 //! and damage to an ordinary frame costs that frame alone.
 
+mod changes;
 mod codec;
 mod counters;
 mod frame;
@@ -14,7 +15,6 @@ mod series;
 #[cfg(test)]
 mod tests;
 mod varint;
-mod workloads;
 
 use std::collections::BTreeSet;
 use std::io;
