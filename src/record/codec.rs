@@ -128,27 +128,24 @@ impl Encoder {
 }
 
 fn put_system(payload: &mut Vec<u8>, system: &System, key: &System) -> io::Result<()> {
-    fn part<T: PartialEq + Serialize>(
-        payload: &mut Vec<u8>,
-        tag: SectionTag,
-        [now, key]: [Option<T>; 2],
-    ) -> io::Result<()> {
-        if now == key { Ok(()) } else { put_cbor(payload, tag, &now) }
+    fn part<T: PartialEq + Serialize>(payload: &mut Vec<u8>, tag: SectionTag, now: &T, key: &T) -> io::Result<()> {
+        if now == key { Ok(()) } else { put_cbor(payload, tag, now) }
     }
-    let interrupts = [system, key].map(|system| system.interrupts.as_ref());
+    let [(lines, counts), (key_lines, key_counts)] =
+        [system, key].map(|system| system.interrupts.as_ref().map(|irqs| (&irqs.lines, &irqs.counts)).unzip());
     if let Some(workloads) = &system.workloads {
         let changes = WorkloadChanges::between(key.workloads.as_deref().unwrap_or(&WorkloadSet::default()), workloads);
         put_cbor(payload, SectionTag::Workloads, &changes)?;
     }
-    part(payload, SectionTag::Commands, [system, key].map(|system| system.commands.as_ref()))?;
-    part(payload, SectionTag::Limits, [system, key].map(|system| system.limits.as_ref()))?;
-    part(payload, SectionTag::Fills, [system, key].map(|system| system.fills.as_ref()))?;
-    part(payload, SectionTag::Devices, [system, key].map(|system| system.devices.as_ref()))?;
-    part(payload, SectionTag::Platform, [system, key].map(|system| system.platform.as_ref()))?;
-    part(payload, SectionTag::Tuning, [system, key].map(|system| system.tuning.as_ref()))?;
-    part(payload, SectionTag::IrqLines, interrupts.map(|interrupts| Some(&interrupts?.lines)))?;
-    part(payload, SectionTag::IrqCounts, interrupts.map(|interrupts| Some(&interrupts?.counts)))?;
-    part(payload, SectionTag::MemoryActivity, [system, key].map(|system| system.activity.as_ref()))
+    part(payload, SectionTag::Commands, &system.commands, &key.commands)?;
+    part(payload, SectionTag::Limits, &system.limits, &key.limits)?;
+    part(payload, SectionTag::Fills, &system.fills, &key.fills)?;
+    part(payload, SectionTag::Devices, &system.devices, &key.devices)?;
+    part(payload, SectionTag::Platform, &system.platform, &key.platform)?;
+    part(payload, SectionTag::Tuning, &system.tuning, &key.tuning)?;
+    part(payload, SectionTag::IrqLines, &lines, &key_lines)?;
+    part(payload, SectionTag::IrqCounts, &counts, &key_counts)?;
+    part(payload, SectionTag::MemoryActivity, &system.activity, &key.activity)
 }
 
 fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
