@@ -20,47 +20,29 @@ const STATES: usize = 16;
 const COLUMNS: usize = STATES + MAX_CSTATES;
 
 /// Predicts each gain in a column from the previous CPU, so that only the error is stored.
+#[derive(Default)]
 struct Predictor {
-    rule: Prediction,
-    /// The previous CPU's gain in this column, and in the guiding one.
-    previous: (u64, u64),
-}
-
-#[derive(Clone, Copy)]
-enum Prediction {
-    Nothing,
-    /// The same as on the CPU before: times and epochs.
-    InStep,
-    /// The same ratio to another column as on the CPU before: TSC to time, APERF to MPERF, instructions to APERF.
-    Guided(usize),
+    /// The previous CPU's gain in this column, and its [`guide`].
+    gain: u64,
+    guide: u64,
 }
 
 impl Predictor {
-    fn of(column: usize) -> Self {
-        let rule = match column {
-            CLOCK | CLOCK_EPOCH | CORE_ENERGY | CORE_ENERGY_EPOCH => Prediction::InStep,
-            TSC => Prediction::Guided(CLOCK),
-            APERF | INSTRUCTIONS => Prediction::Guided(column - 1),
-            _ => Prediction::Nothing,
-        };
-        Self { rule, previous: (0, 0) }
+    fn predict(&self, guide: u64) -> u64 {
+        (u128::from(self.gain) * u128::from(guide)).checked_div(self.guide.into()).unwrap_or(0) as u64
     }
+}
 
-    fn guide(&self, row: &CpuRow, base: &[u64; COLUMNS]) -> u64 {
-        match self.rule {
-            Prediction::Nothing => 0,
-            Prediction::InStep => 1,
-            Prediction::Guided(column) => row.values[column].wrapping_sub(base[column]),
-        }
-    }
-
-    fn predict(&self, row: &CpuRow, base: &[u64; COLUMNS]) -> u64 {
-        let (gain, guide) = self.previous;
-        (u128::from(gain) * u128::from(self.guide(row, base))).checked_div(guide.into()).unwrap_or(0) as u64
-    }
-
-    fn learn(&mut self, row: &CpuRow, base: &[u64; COLUMNS], gain: u64) {
-        self.previous = (gain, self.guide(row, base));
+/// What a gain in this column is expected to be proportional to, or 0 where nothing is predicted.
+fn guide(column: usize, row: &CpuRow, base: &[u64; COLUMNS]) -> u64 {
+    let gain = |column: usize| row.values[column].wrapping_sub(base[column]);
+    match column {
+        // Times and epochs gain the same as on the CPU before.
+        CLOCK | CLOCK_EPOCH | CORE_ENERGY | CORE_ENERGY_EPOCH => 1,
+        // These keep the ratio of the CPU before: TSC to time, APERF to MPERF, instructions to APERF.
+        TSC => gain(CLOCK),
+        APERF | INSTRUCTIONS => gain(column - 1),
+        _ => 0,
     }
 }
 
@@ -158,11 +140,12 @@ pub fn encode(rows: &[CpuRow], key: &[CpuRow]) -> Vec<u8> {
     }
     let bases = bases(rows, key);
     for column in 0..COLUMNS {
-        let mut predictor = Predictor::of(column);
+        let mut predictor = Predictor::default();
         for (row, base) in rows.iter().zip(&bases).filter(|(row, _)| row.has(column)) {
+            let guide = guide(column, row, base);
             let gain = row.values[column].wrapping_sub(base[column]);
-            varint::put_difference(&mut bytes, gain.wrapping_sub(predictor.predict(row, base)));
-            predictor.learn(row, base, gain);
+            varint::put_difference(&mut bytes, gain.wrapping_sub(predictor.predict(guide)));
+            predictor = Predictor { gain, guide };
         }
     }
     bytes
@@ -180,10 +163,11 @@ pub fn decode(mut bytes: &[u8], key: &[CpuRow]) -> Result<Vec<CpuRow>, FrameErro
     }
     let bases = bases(&rows, key);
     for column in 0..COLUMNS {
-        let mut predictor = Predictor::of(column);
+        let mut predictor = Predictor::default();
         for (row, base) in rows.iter_mut().zip(&bases).filter(|(row, _)| row.has(column)) {
-            let gain = varint::take_difference(&mut bytes)?.wrapping_add(predictor.predict(row, base));
-            predictor.learn(row, base, gain);
+            let guide = guide(column, row, base);
+            let gain = varint::take_difference(&mut bytes)?.wrapping_add(predictor.predict(guide));
+            predictor = Predictor { gain, guide };
             row.values[column] = base[column].wrapping_add(gain);
         }
     }
