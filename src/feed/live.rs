@@ -51,6 +51,15 @@ impl LiveFeed {
         intervals: SampleIntervals,
         deliver: impl FnMut(Update) + Send + 'static,
     ) -> io::Result<Self> {
+        Self::start_boxed(collector, intervals, Box::new(deliver))
+    }
+
+    /// Not generic, so that the binary has one copy of the sampler's loop and of the code that spawns it.
+    fn start_boxed(
+        collector: Collector,
+        intervals: SampleIntervals,
+        deliver: Box<dyn FnMut(Update) + Send>,
+    ) -> io::Result<Self> {
         let (messages, inbox) = mpsc::channel();
         let sampler = SamplerThread {
             latest: Arc::new(collector.blank_sample()),

@@ -32,7 +32,12 @@ impl std::borrow::Borrow<str> for Text {
 
 impl<S: AsRef<str> + ?Sized> From<&S> for Text {
     fn from(raw: &S) -> Self {
-        let raw = raw.as_ref();
+        Self::sanitize(raw.as_ref())
+    }
+}
+
+impl Text {
+    fn sanitize(raw: &str) -> Self {
         if raw.len() <= MAX_BYTES && !raw.contains(is_unsafe_to_print) {
             return Self(raw.into());
         }
