@@ -1,6 +1,6 @@
 //! The findings that came and went during a span of samples.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -79,8 +79,8 @@ pub struct EpisodeLog {
     /// By rule and subject.
     open: HashMap<(&'static str, Option<String>), Episode>,
     closed: Vec<Episode>,
-    /// In how many windows each rule could be evaluated.
-    evaluated: BTreeMap<&'static str, u32>,
+    /// The rules that could be evaluated in any window.
+    evaluated: BTreeSet<&'static str>,
 }
 
 impl EpisodeLog {
@@ -114,9 +114,7 @@ impl EpisodeLog {
     fn note(&mut self, report: CheckReport, start: SampleTime, end: SampleTime) {
         let (span_start, _) = *self.span.get_or_insert((start, end));
         self.span = Some((span_start, end));
-        for rule in RULES.iter().filter(|rule| !report.has_skipped(rule.id)) {
-            *self.evaluated.entry(rule.id).or_default() += 1;
-        }
+        self.evaluated.extend(RULES.iter().map(|rule| rule.id).filter(|id| !report.has_skipped(id)));
         for finding in report.findings {
             let key = (finding.rule.id, finding.subject().map(String::from));
             let new =
@@ -134,7 +132,7 @@ impl EpisodeLog {
     }
 
     pub fn has_evaluated(&self, rule: &str) -> bool {
-        self.evaluated.contains_key(rule)
+        self.evaluated.contains(rule)
     }
 
     /// The seconds for which the rules were evaluated.
