@@ -15,7 +15,7 @@ pub enum ReplayTime {
     AfterStart(Duration),
     BeforeEnd(Duration),
     /// On whichever day of the recording it first occurs. If it does not, it may be an offset as the timeline shows it.
-    ClockCounters {
+    Clock {
         time: Time,
         is_utc: bool,
         as_offset: Option<Duration>,
@@ -47,7 +47,7 @@ impl FromStr for ReplayTime {
                 .ok()
                 .map(|time| Self::Date { time: TimeZone::UTC.to_datetime(time), is_utc: true }))
             .or_else(|| local.parse().ok().map(|time| Self::Date { time, is_utc }))
-            .or_else(|| with_hour_padded.parse().ok().map(|time| Self::ClockCounters { time, is_utc, as_offset }))
+            .or_else(|| with_hour_padded.parse().ok().map(|time| Self::Clock { time, is_utc, as_offset }))
             .or(as_offset.map(Self::AfterStart)),
         };
         when.ok_or("give an offset such as 90s, 5m or -30s, or a clock time such as 14:02:11")
@@ -84,7 +84,7 @@ impl ReplayTime {
                 (length + Duration::from_secs(1)).checked_sub(offset).and(at_offset(length.saturating_sub(offset)))
             }
             Self::Date { time, is_utc } => zones(is_utc).iter().find_map(|zone| at_time(time, zone)),
-            Self::ClockCounters { time, is_utc, as_offset } => zones(is_utc)
+            Self::Clock { time, is_utc, as_offset } => zones(is_utc)
                 .iter()
                 .find_map(|zone| {
                     let day = clock(first, zone).date();

@@ -6,15 +6,15 @@ use crate::text::excerpt;
 
 /// Converts to lower case and removes spaces. Numbers separated by spaces, as numactl prints them, become a list.
 pub fn normalize(selector: &str) -> String {
-    let mut normalize = String::new();
+    let mut normalized = String::new();
     for word in selector.to_lowercase().replace(['–', '−'], "-").replace("..", "-").split_whitespace() {
-        let after_number = normalize.ends_with(|last: char| last.is_ascii_digit()) && !normalize.ends_with("l3");
+        let after_number = normalized.ends_with(|last: char| last.is_ascii_digit()) && !normalized.ends_with("l3");
         if after_number && word.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-            normalize.push(',');
+            normalized.push(',');
         }
-        normalize.push_str(word);
+        normalized.push_str(word);
     }
-    normalize
+    normalized
 }
 
 /// Parses taskset's `0xff`, hwloc's `0x00000001,,0x000000ff` or the kernel's `00000001,000000ff`. `None` if not a mask.
