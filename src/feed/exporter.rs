@@ -62,14 +62,8 @@ impl Exporter {
         if with_findings {
             collector.request = Request::of_rules().with(collector.request.kinds);
         }
-        Ok(Self {
-            live: LiveFeed::start(
-                collector,
-                SampleIntervals { interval, first: interval.min(MAX_SAMPLE_AGE) },
-                deliver,
-            )?,
-            shared,
-        })
+        let intervals = SampleIntervals { interval, first: interval.min(MAX_SAMPLE_AGE) };
+        Ok(Self { live: LiveFeed::start(collector, intervals, deliver)?, shared })
     }
 
     /// None if the sampler is stuck: old counters under a new timestamp would be wrong rates.
@@ -95,9 +89,8 @@ impl ScrapeSource {
             self.window.push_back(Arc::clone(&sample));
             self.window.drain(..self.window.len().saturating_sub(INTERVALS + 1));
             self.evaluations = self.evaluations.wrapping_add(1);
-            let check_report = Figures::over(self.window.iter().cloned()).map(|figures| CheckReport::of(&figures));
-            self.check_report =
-                check_report.map(|check_report| self.tracker.confirm(check_report, self.evaluations).check_report);
+            self.check_report = Figures::over(self.window.iter().cloned())
+                .map(|figures| self.tracker.confirm(CheckReport::of(&figures), self.evaluations).check_report);
         }
         let before = self.previous.replace(Arc::clone(&sample))?;
         self.totals.add(&before, &sample);
