@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::findings::{CheckReport, FindingKey, MIN_WATCH};
 use crate::model::Figures;
 use crate::record::Recording;
-use crate::sample::Sample;
+use crate::sample::{Redactor, Sample};
 
 pub const INTERVALS: usize = 3;
 /// Where samples come faster than this, some are skipped, so that the intervals cover enough time.
@@ -34,6 +34,7 @@ impl FindingsTracker {
     pub fn figures(
         &mut self,
         recording: &mut Recording,
+        mut redactor: Option<&mut Redactor>,
         sequence: u32,
         before: Option<&Arc<Sample>>,
         last: &Arc<Sample>,
@@ -51,7 +52,8 @@ impl FindingsTracker {
                 earlier.push(header.sequence);
             }
         }
-        let sample = |sequence| Some((sequence, known.remove(&sequence).or_else(|| recording.read(sequence))?));
+        let mut read = |sequence| Some(Redactor::apply(redactor.as_deref_mut(), recording.read(sequence)?));
+        let sample = |sequence| Some((sequence, known.remove(&sequence).or_else(|| read(sequence))?));
         self.window = earlier.into_iter().filter_map(sample).collect();
         let earlier = self.window.values().cloned();
         Figures::over(earlier.chain([Arc::clone(last)])).unwrap_or_else(|| Figures::between(None, last))
@@ -83,7 +85,7 @@ mod tests {
                 (Recorder::new(RecordingOptions::default(), false), Recording::default());
             let sample = |index: u64| Arc::new(Sample { at_ns: index * step_ms * 1_000_000, ..blank.clone() });
             (0..=40).for_each(|index| recording.push(recorder.record(sample(index)).unwrap().frame));
-            let figures = FindingsTracker::default().figures(&mut recording, 40, None, &sample(40));
+            let figures = FindingsTracker::default().figures(&mut recording, None, 40, None, &sample(40));
             assert_eq!((figures.intervals, (figures.seconds * 10.0).round() / 10.0), (3, seconds));
         }
     }

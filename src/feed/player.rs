@@ -82,6 +82,7 @@ pub struct Player {
     speed: usize,
     loads: BTreeMap<u32, Arc<CpuLoads>>,
     tracker: FindingsTracker,
+    /// Every sample passes it when it is read, because a rate needs the same names in both its samples.
     redactor: Option<Redactor>,
     /// By time.
     marks: Vec<TimelineMark>,
@@ -109,7 +110,8 @@ impl Player {
     /// Paused at the start. None for a recording without a readable sample.
     pub fn replay(mut recording: Recording, redact: bool) -> Option<Self> {
         let ((sequence, first), zone) = (recording.read_near(0)?, recording.options().zone());
-        let redactor = redact.then(Redactor::default);
+        let mut redactor = redact.then(Redactor::default);
+        let first = Redactor::apply(redactor.as_mut(), first);
         let mut player =
             Self { recording, is_replay: true, sequence, zone, running: None, redactor, ..Self::live(first) };
         player.go_to(0);
@@ -229,16 +231,20 @@ impl Player {
 
     /// Evaluating the rules takes as long as the rest, so the frame after a key may use the previous findings.
     pub fn display_data_with(&mut self, findings: Findings) -> DisplayData {
-        let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
         let timeline = (!self.is_following()).then(|| self.timeline());
-        DisplayData { figures: Figures::between(self.before.as_ref(), &shown), trend: self.trend(), findings, timeline }
+        DisplayData {
+            figures: Figures::between(self.before.as_ref(), &self.shown),
+            trend: self.trend(),
+            findings,
+            timeline,
+        }
     }
 
     pub fn findings(&mut self) -> Findings {
-        let shown = Redactor::apply(self.redactor.as_mut(), Arc::clone(&self.shown));
-        let check_report =
-            CheckReport::of(&self.tracker.figures(&mut self.recording, self.sequence, self.before.as_ref(), &shown));
-        match self.is_following() && shown.time.is_some() {
+        let Self { recording, redactor, sequence, before, shown, .. } = self;
+        let figures = self.tracker.figures(recording, redactor.as_mut(), *sequence, before.as_ref(), shown);
+        let check_report = CheckReport::of(&figures);
+        match self.is_following() && self.shown.time.is_some() {
             true => self.tracker.confirm(check_report, self.sequence),
             false => Findings { check_report, unconfirmed: 0 },
         }
@@ -284,7 +290,10 @@ impl Player {
             .find(|(header, _)| self.is_replay && header.sequence == sequence)
             .map(|(_, sample)| Arc::clone(sample));
         drop(on_screen);
-        known.map(|sample| (sequence, sample)).or_else(|| self.recording.read_near(sequence))
+        known.map(|sample| (sequence, sample)).or_else(|| {
+            let (sequence, sample) = self.recording.read_near(sequence)?;
+            Some((sequence, Redactor::apply(self.redactor.as_mut(), sample)))
+        })
     }
 
     /// Decodes only the intervals that are not yet known.

@@ -1,5 +1,12 @@
 //! Targets, ranks and command lines, with real processes. The lab covers cgroups and systemd.
 
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::time::Instant;
+
+use epyctop::internals::feed::{DisplayData, Player, Seek};
+use epyctop::internals::record::Recording;
+
 use crate::support::child::{Child, masks, two_cpus};
 use crate::support::screen::Screen;
 use crate::support::{assert_error, epyctop, fixture, json, stdout};
@@ -81,4 +88,18 @@ fn a_workload_unfolds_and_colours_the_map() {
     insta::assert_snapshot!("threads", Screen::of("2x9755", 80, 24).press("3\r").text());
     insta::assert_snapshot!("flat", Screen::of("2x9755", 80, 24).press("3f").text());
     insta::assert_snapshot!("map", Screen::of("2x9755", 80, 24).press("2ccc").text());
+}
+
+#[test]
+fn a_redacted_replay_on_the_screen_still_shows_a_throttled_cgroup() {
+    let [plain, redacted] = [false, true].map(|redact| {
+        let recording = Recording::open(File::open(fixture("format-1-workloads.etop")).unwrap()).unwrap();
+        let mut player = Player::replay(recording, redact).unwrap();
+        player.seek(Seek::Along(1.0), Instant::now()).unwrap();
+        let DisplayData { figures, findings, .. } = player.display_data();
+        assert!(findings.check_report.findings.iter().any(|finding| finding.rule.id == "cgroup-throttled"), "{redact}");
+        figures.reported_workloads(&BTreeSet::new()).iter().find_map(|workload| workload.throttled_pct())
+    });
+    assert!(plain.is_some_and(|pct| pct > 0.0));
+    assert_eq!(redacted, plain);
 }
