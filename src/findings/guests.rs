@@ -21,9 +21,6 @@ fn host_bytes(inputs: &RuleInputs<'_>) -> Result<u64, SkipReason> {
 }
 
 pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.has_one_node()? {
-        return NO_FINDINGS;
-    }
     inputs.each_guest(|guest| {
         let placement = placement_of(guest.subject)?;
         let own = placement.sum(|_| true).own;
@@ -61,9 +58,6 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
 }
 
 pub fn vm_remote_device(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.has_one_node()? {
-        return NO_FINDINGS;
-    }
     let (system, topology) = (&inputs.figures.sample.system, inputs.topology);
     let evaluate = |guest: &GuestFigures<'_>| {
         collected(system.devices.as_ref(), "the devices")?;

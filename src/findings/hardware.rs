@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::evidence::{Evidence, RuleResult};
-use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, collected};
+use super::inputs::{RuleInputs, at_most_one, collected};
 use crate::model::{Dimm, Dimms, hardware_summary};
 use crate::sample::PciDevice;
 use crate::text::{count, shell_word};
@@ -28,9 +28,6 @@ pub fn empty_channels(inputs: &RuleInputs<'_>) -> Option<String> {
 }
 
 pub fn slow_dimms(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.is_virtual() {
-        return NO_FINDINGS;
-    }
     collected(inputs.figures.sample.system.platform.as_ref(), "the DIMMs")?;
     let dimms = Dimms::of(&inputs.figures.sample);
     if !dimms.installed().any(|dimm| dimms.speed(dimm).and(dimm.slot.rated_mts).is_some()) {
@@ -52,9 +49,6 @@ pub fn slow_dimms(inputs: &RuleInputs<'_>) -> RuleResult {
 }
 
 pub fn ecc_errors(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.is_virtual() {
-        return NO_FINDINGS;
-    }
     if collected(inputs.figures.sample.system.platform.as_ref(), "the DIMMs")?.ranks.is_empty() {
         return Err("EDAC lists no memory; modprobe amd64_edac".into());
     }
@@ -68,9 +62,6 @@ pub fn ecc_errors(inputs: &RuleInputs<'_>) -> RuleResult {
 }
 
 pub fn pcie_degraded(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.is_virtual() {
-        return NO_FINDINGS;
-    }
     let devices = collected(inputs.figures.sample.system.devices.as_ref(), "the PCI devices")?;
     if devices.iter().all(|device| device.links.is_empty()) {
         return Err("no device reports its PCIe link".into());

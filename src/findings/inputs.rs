@@ -81,6 +81,16 @@ impl<'a> RuleInputs<'a> {
         }
     }
 
+    /// Runs a rule that does not apply under a hypervisor.
+    pub fn on_bare_metal(&self, rule: fn(&Self) -> RuleResult) -> RuleResult {
+        if self.is_virtual() { NO_FINDINGS } else { rule(self) }
+    }
+
+    /// Runs a rule that does not apply to a single node.
+    pub fn on_numa(&self, rule: fn(&Self) -> RuleResult) -> RuleResult {
+        if self.has_one_node()? { NO_FINDINGS } else { rule(self) }
+    }
+
     pub fn is_virtual(&self) -> bool {
         self.topology.processor().is_virtual()
     }

@@ -14,9 +14,6 @@ fn rate_if_worth_moving(line: &Irq, inputs: &RuleInputs<'_>) -> Option<f64> {
 }
 
 pub fn irq_remote(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.has_one_node()? {
-        return NO_FINDINGS;
-    }
     inputs.interrupts()?;
     let topology = inputs.topology;
     let evaluate = |group: &IrqGroup<'_>| {

@@ -12,9 +12,6 @@ use crate::topology::{Level, Topology};
 const RARELY_REMOTE_PCT: f64 = 10.0;
 
 pub fn remote_memory(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.has_one_node()? {
-        return NO_FINDINGS;
-    }
     let as_whole = Vec::from_iter(
         inputs.large_busy_workloads().filter_map(|workload| Some((workload.key(), of_workload(workload, inputs)?))),
     );
@@ -130,9 +127,6 @@ fn of_workload(workload: WorkloadFigures<'_>, inputs: &RuleInputs<'_>) -> Option
 }
 
 pub fn numa_balancing(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.has_one_node()? {
-        return NO_FINDINGS;
-    }
     inputs.require_rates()?;
     let is_unbound = |mask: Option<&CpuSet>| mask.is_none_or(|mask| inputs.topology.nodes_of(mask).len() > 1);
     // The setting is a bit mask, and the memory tiering bit must be preserved.

@@ -26,9 +26,6 @@ fn nodes<'a>(inputs: &RuleInputs<'a>) -> Result<&'a [NodeMemory], SkipReason> {
 }
 
 pub fn node_pressure(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.has_one_node()? {
-        return NO_FINDINGS;
-    }
     let (direct, faults) = (inputs.rate(VmEvent::DirectScans)?, inputs.rate(VmEvent::MajorFaults)?);
     let scans = inputs.rate(VmEvent::KswapdScans)? + direct;
     let nodes = nodes(inputs)?;
@@ -86,7 +83,7 @@ pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
         let folder = shell_word(&format!("{mount}{}", cgroup.path));
         findings.push(Evidence::new(Severity::Warn, message, format!("grep . {folder}/memory.{files}")));
     }
-    if direct + stalls > 0.0 && !node_pressure(inputs).is_ok_and(|covered| !covered.is_empty()) {
+    if direct + stalls > 0.0 && !inputs.on_numa(node_pressure).is_ok_and(|covered| !covered.is_empty()) {
         findings.extend(stall_impact(activity.pressure, inputs)?.map(|impact| {
             let message = format!("Direct reclaim scans {} pages/s, and {impact}.", per_second(Some(direct)));
             Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
@@ -107,9 +104,6 @@ fn stall_impact(pressure: Option<Pressure>, inputs: &RuleInputs<'_>) -> Result<O
 }
 
 pub fn zone_reclaim(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.has_one_node()? {
-        return NO_FINDINGS;
-    }
     let mode = required(inputs.tuning()?.zone_reclaim_mode, "/proc/sys/vm/zone_reclaim_mode")?;
     let scans = inputs.rate(VmEvent::DirectScans).ok().filter(|&scans| scans > 0.0);
     at_most_one((mode != 0).then(|| {
@@ -121,9 +115,6 @@ pub fn zone_reclaim(inputs: &RuleInputs<'_>) -> RuleResult {
 
 pub fn uneven_memory(inputs: &RuleInputs<'_>) -> RuleResult {
     let topology = inputs.topology;
-    if inputs.is_virtual() {
-        return NO_FINDINGS;
-    }
     let note = |message| Evidence::note(message, "dmidecode --type 17 | grep -E 'Size|Locator'");
     if let Some(message) = hardware::empty_channels(inputs) {
         return Ok(vec![note(message)]);

@@ -24,9 +24,6 @@ fn performance(setting: Setting, inputs: &RuleInputs<'_>) -> Remedy {
 }
 
 pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.is_virtual() {
-        return NO_FINDINGS;
-    }
     let tuning = inputs.tuning()?;
     let governors: Vec<_> = tuning.governors.iter().filter(|(governor, _)| &***governor != "performance").collect();
     if governors.is_empty() {
@@ -63,9 +60,6 @@ pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
 }
 
 pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.is_virtual() {
-        return NO_FINDINGS;
-    }
     let tuning = inputs.tuning()?;
     let mut caps: Vec<(CpuSet, Severity, String, Remedy)> = Vec::new();
     let mut add = |cpus, level, cap: &str, remedy| caps.push((cpus, level, cap.to_owned(), remedy));

@@ -38,7 +38,7 @@ pub const RULES: &[Rule] = &[
                      and nodes without CPUs. Also only a note if under 10% of its counted fills are remote.",
         why: "Cache misses are served by another node, which is slower and leaves less power for boost.",
         advice: "Move the threads and pages to one node. Next time, start the process with epyctop run.",
-        evaluate: locality::remote_memory,
+        evaluate: |inputs| inputs.on_numa(locality::remote_memory),
     },
     Rule {
         id: "single-cpu-binding",
@@ -95,7 +95,7 @@ pub const RULES: &[Rule] = &[
                      is half file cache.",
         why: "On a full node, new pages become remote, then pages are evicted, and finally tasks stall.",
         advice: "Shrink the job to fit on one node, or let it run and allocate on more nodes.",
-        evaluate: memory::node_pressure,
+        evaluate: |inputs| inputs.on_numa(memory::node_pressure),
     },
     Rule {
         id: "memory-stall",
@@ -110,7 +110,7 @@ pub const RULES: &[Rule] = &[
         fires_when: "`vm.zone_reclaim_mode` is not 0. A warning while there is direct reclaim.",
         why: "To keep new pages local, the kernel stalls tasks and drops cached data.",
         advice: "Turn it off, and bind processes to nodes instead.",
-        evaluate: memory::zone_reclaim,
+        evaluate: |inputs| inputs.on_numa(memory::zone_reclaim),
     },
     Rule {
         id: "uneven-memory",
@@ -119,21 +119,21 @@ pub const RULES: &[Rule] = &[
                      Does not apply under a hypervisor.",
         why: "A node's memory bandwidth grows with the number of populated channels.",
         advice: "List the DIMM slots, and install one identical DIMM in every channel.",
-        evaluate: memory::uneven_memory,
+        evaluate: |inputs| inputs.on_bare_metal(memory::uneven_memory),
     },
     Rule {
         id: "slow-dimms",
         fires_when: "A DIMM runs slower than both its rating and the processor allow. Does not apply under a hypervisor.",
         why: "Memory bandwidth is proportional to the speed, and the slowest DIMM sets it for all.",
         advice: "Install one identical DIMM in each channel, and check the memory speed in the BIOS.",
-        evaluate: hardware::slow_dimms,
+        evaluate: |inputs| inputs.on_bare_metal(hardware::slow_dimms),
     },
     Rule {
         id: "ecc-errors",
         fires_when: "EDAC has counted a memory error since boot. Does not apply under a hypervisor.",
         why: "Each error interrupts the processor, and a DIMM with a rising count may soon fail.",
         advice: "Read the kernel's log or the BMC's, and replace a DIMM whose count keeps rising.",
-        evaluate: hardware::ecc_errors,
+        evaluate: |inputs| inputs.on_bare_metal(hardware::ecc_errors),
     },
     Rule {
         id: "pcie-degraded",
@@ -141,7 +141,7 @@ pub const RULES: &[Rule] = &[
                      support. Ignores the speed of GPUs and suspended devices. Does not apply under a hypervisor.",
         why: "The device cannot move data as fast as it should.",
         advice: "Reseat the card and its riser, and check the slot's wiring and its bifurcation in the BIOS.",
-        evaluate: hardware::pcie_degraded,
+        evaluate: |inputs| inputs.on_bare_metal(hardware::pcie_degraded),
     },
     Rule {
         id: "irq-remote",
@@ -149,7 +149,7 @@ pub const RULES: &[Rule] = &[
                      have a vector per CPU or are passed through to a guest.",
         why: "The interrupt handler accesses buffers and registers on another node.",
         advice: "Route the interrupts to the device's node, run the workload there, and exclude them from irqbalance.",
-        evaluate: irqs::irq_remote,
+        evaluate: |inputs| inputs.on_numa(irqs::irq_remote),
     },
     Rule {
         id: "irqbalance",
@@ -172,7 +172,7 @@ pub const RULES: &[Rule] = &[
                      nodes. Needs `--counters all`.",
         why: "Each remote access takes longer, and uses the links between the nodes.",
         advice: "Count the fills of the busiest process, and see where its pages lie.",
-        evaluate: traffic::remote_traffic,
+        evaluate: |inputs| inputs.on_numa(traffic::remote_traffic),
     },
     Rule {
         id: "power-limited",
@@ -195,7 +195,7 @@ pub const RULES: &[Rule] = &[
                      frequency. Does not apply if the socket's fully busy CPUs are as slow, or under a hypervisor.",
         why: "Short bursts of work end before the frequency has ramped up.",
         advice: "Switch to performance, and make that persistent with a udev rule or a systemd unit.",
-        evaluate: power::governor,
+        evaluate: |inputs| inputs.on_bare_metal(power::governor),
     },
     Rule {
         id: "frequency-capped",
@@ -204,7 +204,7 @@ pub const RULES: &[Rule] = &[
                      a hypervisor.",
         why: "Busy cores run slower than they could.",
         advice: "Remove the cap, unless it is meant to save power.",
-        evaluate: power::frequency_capped,
+        evaluate: |inputs| inputs.on_bare_metal(power::frequency_capped),
     },
     Rule {
         id: "cstate-siblings",
@@ -243,7 +243,7 @@ pub const RULES: &[Rule] = &[
                      process.",
         why: "NUMA balancing helps unpinned processes, but only adds overhead to pinned ones.",
         advice: "Turn it off if all workloads are pinned, and on otherwise.",
-        evaluate: locality::numa_balancing,
+        evaluate: |inputs| inputs.on_numa(locality::numa_balancing),
     },
     Rule {
         id: "mitigations-off",
@@ -281,14 +281,14 @@ pub const RULES: &[Rule] = &[
                      if that much is on a second node and the guest has no NUMA cells.",
         why: "The guest treats all its memory as local, so it cannot avoid the remote part.",
         advice: "Bind its memory in strict mode, with a NUMA cell for each node it needs, and restart it.",
-        evaluate: guests::vm_split_memory,
+        evaluate: |inputs| inputs.on_numa(guests::vm_split_memory),
     },
     Rule {
         id: "vm-remote-device",
         fires_when: "A device is passed through to a guest, and no vCPU of that guest may run on the device's node.",
         why: "Every transfer and interrupt of the device crosses to another node.",
         advice: "Plan the guest again next to its devices, and restart it.",
-        evaluate: guests::vm_remote_device,
+        evaluate: |inputs| inputs.on_numa(guests::vm_remote_device),
     },
     Rule {
         id: "vm-sibling-mismatch",

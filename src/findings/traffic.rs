@@ -1,7 +1,7 @@
 //! Rules on memory traffic, and on the limits that a socket's firmware applies.
 
 use super::evidence::{Evidence, RuleResult, Severity, SkipReason};
-use super::inputs::{NO_FINDINGS, RuleInputs};
+use super::inputs::RuleInputs;
 use crate::ids::CpuSet;
 use crate::model::{MetricColumn, metric};
 use crate::sample::{Counter, LimitCause, SocketLimits, SourceStatus};
@@ -51,9 +51,6 @@ pub fn bandwidth_saturated(inputs: &RuleInputs<'_>) -> RuleResult {
 }
 
 pub fn remote_traffic(inputs: &RuleInputs<'_>) -> RuleResult {
-    if inputs.has_one_node()? {
-        return NO_FINDINGS;
-    }
     inputs.require_rates()?;
     let figures = inputs.figures;
     figures
