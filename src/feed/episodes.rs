@@ -116,7 +116,7 @@ impl EpisodeLog {
         self.span = Some((span_start, end));
         self.evaluated.extend(RULES.iter().map(|rule| rule.id).filter(|id| !report.has_skipped(id)));
         for finding in report.findings {
-            let key = (finding.rule.id, finding.subject().map(String::from));
+            let key = (finding.rule.id, finding.workload.clone());
             let new =
                 || Episode { finding: finding.clone(), start, end, was_there: start == span_start, is_ongoing: false };
             let episode = self.open.entry(key).or_insert_with(new);

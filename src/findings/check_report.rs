@@ -12,21 +12,16 @@ use crate::text::Text;
 pub struct Finding {
     pub rule: &'static Rule,
     pub evidence: Evidence,
-    /// The name of the workload of its process.
+    /// The name of the workload of its process. Unlike the pid, it stays the same across a restart.
     pub workload: Option<String>,
     /// That process's command line, if command lines were asked for.
     pub command: Option<Text>,
 }
 
 impl Finding {
-    /// The name of its workload. Unlike the pid, it stays the same across a restart.
-    pub fn subject(&self) -> Option<&str> {
-        self.workload.as_deref()
-    }
-
     /// `remote-memory (mysqld.service)`.
     pub fn label(&self) -> String {
-        self.subject().map_or_else(|| self.rule.id.to_owned(), |subject| format!("{} ({subject})", self.rule.id))
+        self.workload.as_ref().map_or_else(|| self.rule.id.to_owned(), |name| format!("{} ({name})", self.rule.id))
     }
 }
 
@@ -90,10 +85,8 @@ impl CheckReport {
             }
         }
         report.findings.sort_by_key(|finding| finding.evidence.level);
-        placement::add_remedies(
-            &mut Vec::from_iter(report.findings.iter_mut().map(|finding| &mut finding.evidence)),
-            &inputs,
-        );
+        let mut evidence = Vec::from_iter(report.findings.iter_mut().map(|finding| &mut finding.evidence));
+        placement::add_remedies(&mut evidence, &inputs);
         report.findings.retain(|finding| !finding.evidence.remedy.command.is_empty());
         report
     }
@@ -113,7 +106,7 @@ impl CheckReport {
 
     /// What this check says of a finding of an earlier one.
     pub fn outcome_of(&self, earlier: &Finding) -> FixOutcome {
-        let is_same = |found: &Finding| found.rule.id == earlier.rule.id && found.subject() == earlier.subject();
+        let is_same = |found: &Finding| found.rule.id == earlier.rule.id && found.workload == earlier.workload;
         if self.findings.iter().any(is_same) {
             FixOutcome::Remains
         } else if self.has_skipped(earlier.rule.id) {
@@ -121,10 +114,6 @@ impl CheckReport {
         } else {
             FixOutcome::Cured
         }
-    }
-
-    pub fn skipped_rules(&self) -> usize {
-        self.skipped.iter().map(|(_, rules)| rules.len()).sum()
     }
 
     /// The key of each finding, in order.
@@ -144,10 +133,8 @@ impl CheckReport {
                 0 => format!("no {noun}s"),
                 number => crate::text::count(number, noun),
             });
-        format!(
-            "{warnings}, {notes}; {} of {} rules checked",
-            self.choice.rules().count() - self.skipped_rules(),
-            RULES.len()
-        )
+        let skipped: usize = self.skipped.iter().map(|(_, rules)| rules.len()).sum();
+        let checked = self.choice.rules().count() - skipped;
+        format!("{warnings}, {notes}; {checked} of {} rules checked", RULES.len())
     }
 }

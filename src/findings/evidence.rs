@@ -2,7 +2,6 @@
 
 use crate::change::Change;
 use crate::ids::{CpuSet, Id, IdSet, Pid, ProcessId, Tid};
-use crate::topology::Topology;
 
 /// Shown with every note.
 pub const ON_NOTES: &str =
@@ -90,11 +89,6 @@ pub struct Remedy {
 }
 
 impl Remedy {
-    pub fn of(changes: impl IntoIterator<Item = Change>, topology: &Topology) -> Self {
-        let changes = Vec::from_iter(changes);
-        Self { command: Change::command(&changes, topology), changes, needs_shell: false }
-    }
-
     /// Both remedies, this one first.
     pub fn and(mut self, other: &Self) -> Self {
         self.command += if self.command.is_empty() { "" } else { " && " };
@@ -125,6 +119,10 @@ impl Evidence {
     pub fn needing(level: Severity, message: String, needs: Vec<PlacementNeed>) -> Self {
         let pid = needs.first().and_then(|need| need.processes.first()).map(|process| process.pid);
         Self { level, pid, message, remedy: Remedy::default(), needs }
+    }
+
+    pub fn warn(message: String, remedy: impl Into<Remedy>) -> Self {
+        Self::new(Severity::Warn, message, remedy)
     }
 
     pub fn note(message: String, remedy: impl Into<Remedy>) -> Self {

@@ -1,6 +1,6 @@
 //! Rules on guests' size, memory and devices.
 
-use super::evidence::{Evidence, RuleResult, Severity, SkipReason, numbered};
+use super::evidence::{Evidence, RuleResult, SkipReason, numbered};
 use super::inputs::{
     NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, collected, combine_results, placement_of, required,
 };
@@ -45,7 +45,7 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
                 None if guest.shape.encryption.is_some() => plan_command(guest),
                 None => format!("migratepages {} {far} {near}", guest.pid()),
             };
-            return Ok(Some(Evidence::new(Severity::Warn, message, remedy)));
+            return Ok(Some(Evidence::warn(message, remedy)));
         }
         if guest.shape.cells > 1 {
             return Ok(None);
@@ -76,7 +76,7 @@ pub fn vm_remote_device(inputs: &RuleInputs<'_>) -> RuleResult {
             Some(domain) => format!("virsh dumpxml --inactive {domain} | epyctop plan vm --into -"),
             None => format!("{} --near {}", plan_command(guest), shell_word(address)),
         };
-        Ok(Some(Evidence::new(Severity::Warn, message, remedy).about(guest.pid())))
+        Ok(Some(Evidence::warn(message, remedy).about(guest.pid())))
     };
     combine_results(inputs.guests()?.iter().filter(|guest| !guest.shape.devices.is_empty()).map(evaluate))
 }
@@ -90,7 +90,7 @@ pub fn vm_overcommit(inputs: &RuleInputs<'_>) -> RuleResult {
         let (vcpus, memory) = (guest.vcpus.len(), guest.memory_bytes());
         let host = format!("{cpus} CPUs and {}", size(bytes));
         let message = format!("Guest {} has {vcpus} vCPUs and {}, on a host with {host}.", guest.name(), size(memory));
-        let evidence = Evidence::new(Severity::Warn, message, plan_command(guest)).about(guest.pid());
+        let evidence = Evidence::warn(message, plan_command(guest)).about(guest.pid());
         (vcpus > cpus || memory > bytes).then_some(evidence)
     };
     let oversized: Vec<Evidence> = guests.iter().filter_map(too_large).collect();

@@ -81,12 +81,12 @@ pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
             false => ("/sys/fs/cgroup", "{current,high,max}"),
         };
         let folder = shell_word(&format!("{mount}{}", cgroup.path));
-        findings.push(Evidence::new(Severity::Warn, message, format!("grep . {folder}/memory.{files}")));
+        findings.push(Evidence::warn(message, format!("grep . {folder}/memory.{files}")));
     }
     if direct + stalls > 0.0 && !inputs.on_numa(node_pressure).is_ok_and(|covered| !covered.is_empty()) {
         findings.extend(stall_impact(activity.pressure, inputs)?.map(|impact| {
             let message = format!("Direct reclaim scans {} pages/s, and {impact}.", per_second(Some(direct)));
-            Evidence::new(Severity::Warn, message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
+            Evidence::warn(message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
         }));
     }
     Ok(findings)

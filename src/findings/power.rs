@@ -111,11 +111,7 @@ pub fn cstate_siblings(inputs: &RuleInputs<'_>) -> RuleResult {
             let siblings = numbered("SMT sibling", &enabled);
             let message = format!("{name} is disabled on {}, but not on {siblings}.", numbered("CPU", &limited));
             let scope = SettingScope::IdleState(&limited | &enabled, index);
-            Evidence::new(
-                Severity::Warn,
-                message,
-                inputs.remedy([Change::setting(Setting::IdleStateDisabled, scope, 1)]),
-            )
+            Evidence::warn(message, inputs.remedy([Change::setting(Setting::IdleStateDisabled, scope, 1)]))
         })
     };
     Ok(states(inputs)?.into_iter().enumerate().filter_map(evaluate).collect())

@@ -9,15 +9,10 @@ use crate::sample::{Cgroup, CpusetLimit, Manager};
 use crate::text::{shell_loop, shell_word, size_flag};
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2};
 
-impl PinRequest {
-    pub(super) fn of(subject: &ProcessFigures, cpus: CpuSet) -> Self {
-        Self { processes: vec![subject.process.id], cpus, ..Self::default() }
-    }
-}
-
 impl RuleInputs<'_> {
     pub fn remedy(&self, changes: impl IntoIterator<Item = Change>) -> Remedy {
-        Remedy::of(changes, self.topology)
+        let changes = Vec::from_iter(changes);
+        Remedy { command: Change::command(&changes, self.topology), changes, needs_shell: false }
     }
 
     /// A remedy that sets one of the machine's settings.
@@ -66,7 +61,8 @@ pub fn domain(guest: &GuestFigures<'_>) -> Option<String> {
 /// Pins each given vCPU to one CPU. Under libvirt each vCPU has a cpuset, which only virsh can change.
 pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], inputs: &RuleInputs<'_>) -> Remedy {
     let pin = |&(_, tid, cpu): &(u32, Tid, CpuId)| {
-        Change::Pin(PinRequest { thread: Some(tid), ..PinRequest::of(guest.subject, CpuSet::single(cpu)) })
+        let processes = vec![guest.subject.process.id];
+        Change::Pin(PinRequest { processes, thread: Some(tid), cpus: CpuSet::single(cpu), ..PinRequest::default() })
     };
     match (pins, domain(guest)) {
         ([], _) => plan_command(guest).into(),

@@ -1,6 +1,6 @@
 //! Rules on memory traffic, and on the limits that a socket's firmware applies.
 
-use super::evidence::{Evidence, RuleResult, Severity, SkipReason};
+use super::evidence::{Evidence, RuleResult, SkipReason};
 use super::inputs::RuleInputs;
 use crate::ids::CpuSet;
 use crate::model::{MetricColumn, metric};
@@ -115,10 +115,6 @@ pub fn thermal_limited(inputs: &RuleInputs<'_>) -> RuleResult {
         let state = held_by(limits, [LimitCause::Thermal, LimitCause::Prochot])?;
         let celsius =
             metric::TEMPERATURE.value(inputs.figures.usage(socket)).map(|celsius| format!(", at {celsius:.0} °C"));
-        Some(Evidence::new(
-            Severity::Warn,
-            format!("{socket} {state}{}.", celsius.unwrap_or_default()),
-            "ipmitool sdr elist",
-        ))
+        Some(Evidence::warn(format!("{socket} {state}{}.", celsius.unwrap_or_default()), "ipmitool sdr elist"))
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::evidence::{Evidence, RuleResult, Severity, numbered};
+use super::evidence::{Evidence, RuleResult, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs};
 use super::remedy::{plan_command, repin};
 use crate::ids::{CpuId, CpuSet, Tid};
@@ -98,7 +98,7 @@ pub fn vm_shared_core(inputs: &RuleInputs<'_>) -> RuleResult {
             };
             let groups: Vec<_> = shared.into_values().collect();
             let remedy = repin(guest, &onto_free_cores(&groups, &mut taken, inputs), inputs);
-            findings.push(Evidence::new(Severity::Warn, message, remedy).about(guest.pid()));
+            findings.push(Evidence::warn(message, remedy).about(guest.pid()));
         }
         owners.extend(own.into_keys().map(|core| (core, guest.name())));
     }
@@ -129,7 +129,7 @@ pub fn vm_sibling_mismatch(inputs: &RuleInputs<'_>) -> RuleResult {
                 apart.len(),
                 count(pairs.len(), "core"),
             );
-            Evidence::new(Severity::Warn, message, repin(guest, &in_sibling_order(guest, inputs), inputs))
+            Evidence::warn(message, repin(guest, &in_sibling_order(guest, inputs), inputs))
         }))
     })
 }

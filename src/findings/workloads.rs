@@ -37,7 +37,7 @@ pub fn cgroup_throttled(inputs: &RuleInputs<'_>) -> RuleResult {
             throttling.periods,
             quota.cpus() * 100.0,
         );
-        let evidence = Evidence::new(Severity::Warn, message, raised_quotas(workload, quota, inputs));
+        let evidence = Evidence::warn(message, raised_quotas(workload, quota, inputs));
         Some((workload.key(), evidence.about(workload.main().process.id.pid)))
     };
     // A container and its pod may both be throttled. The innermost comes last, and its remedy covers those above it.

@@ -56,7 +56,15 @@ impl<'a> EpisodeFields<'a> {
     pub fn of(Episode { finding, start, end, is_ongoing, .. }: &'a Episode) -> Self {
         let [start, end] = [start, end].map(|at| at.time.map(|time| format!("{time:.0}")));
         let (level, message) = (finding.evidence.level.name(), &finding.evidence.message);
-        Self { id: finding.rule.id, level, workload: finding.subject(), message, start, end, ongoing: *is_ongoing }
+        Self {
+            id: finding.rule.id,
+            level,
+            workload: finding.workload.as_deref(),
+            message,
+            start,
+            end,
+            ongoing: *is_ongoing,
+        }
     }
 }
 
@@ -118,7 +126,7 @@ pub fn check(
         let remedies = planned.chain(plan.manual.iter().map(|finding| (finding, &[][..], &[][..])));
         let remedies = remedies.map(|(finding, irreversible, warnings)| Remedy {
             id: finding.rule.id,
-            workload: finding.subject(),
+            workload: finding.workload.as_deref(),
             remedy: &finding.evidence.remedy.command,
             manual: !finding.evidence.remedy.can_be_applied(),
             irreversible,
