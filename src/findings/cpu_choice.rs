@@ -78,14 +78,9 @@ impl CpuPool<'_> {
     /// Its cpuset's CPUs, unless the cpuset is what keeps it from its goal.
     fn usable_for(&self, group: &PlacementGroup<'_>) -> CpuSet {
         let within = usable_cpus(group.processes[0], self.inputs);
-        let lacks_l3 =
-            group.wants(&PlacementGoal::OwnL3) && !self.idle_l3s(&within).iter().any(|l3| self.is_unused(l3));
+        let has_unused_l3 = || self.inputs.idle_l3s(&self.idle, &within).iter().any(|l3| self.is_unused(l3));
+        let lacks_l3 = group.wants(&PlacementGoal::OwnL3) && !has_unused_l3();
         if lacks_l3 || group.wants(&PlacementGoal::WiderCpuset) { self.inputs.topology.unreserved() } else { within }
-    }
-
-    fn idle_l3s(&self, usable: &CpuSet) -> Vec<CpuSet> {
-        let l3s = self.inputs.topology.parts(Level::Ccx).map(|l3| self.inputs.topology.online_in(l3));
-        l3s.filter(|cpus| cpus.is_subset(&self.idle) && cpus.intersects(usable)).collect()
     }
 
     /// Whether nothing runs on the L3s of these CPUs, and no earlier group has got any part of them.
@@ -100,10 +95,8 @@ impl CpuPool<'_> {
         let node_of = |cpus: &CpuSet| topology.node_of(cpus.first()?);
         let home = node_of(from).and_then(|node| topology.node(node));
         let l3s = topology.split(open, Grouping::Level(Level::Ccx)).unwrap_or_else(|_| vec![open.clone()]);
-        let mut l3s = Vec::from_iter(
-            l3s.into_iter()
-                .map(|l3| (home.zip(node_of(&l3)).and_then(|(home, node)| home.distances.get(&node).copied()), l3)),
-        );
+        let distance_to = |l3: &CpuSet| home?.distances.get(&node_of(l3)?).copied();
+        let mut l3s = Vec::from_iter(l3s.into_iter().map(|l3| (distance_to(&l3), l3)));
         l3s.sort_by_key(|&(distance, _)| distance);
         l3s
     }
@@ -111,7 +104,7 @@ impl CpuPool<'_> {
     /// The L3s that its ranks have, and then idle ones, until each rank has one.
     fn l3_per_rank(&self, group: &PlacementGroup<'_>, open: &CpuSet) -> CpuSet {
         let masks = Vec::from_iter(group.processes.iter().filter_map(|subject| subject.process.allowed()));
-        let (bound, idle) = (CpuSet::union_of(&masks), CpuSet::union_of(&self.idle_l3s(open)));
+        let (bound, idle) = (CpuSet::union_of(&masks), CpuSet::union_of(&self.inputs.idle_l3s(&self.idle, open)));
         let l3s = self.l3s_by_distance(&bound, open).into_iter().map(|(_, l3)| l3);
         let (own, others): (Vec<_>, Vec<_>) =
             l3s.partition(|l3| l3.intersects(&bound) && !l3.intersects(&self.occupied));

@@ -97,10 +97,8 @@ pub fn vm_overcommit(inputs: &RuleInputs<'_>) -> RuleResult {
     if !oversized.is_empty() {
         return Ok(oversized);
     }
-    let message = overcommit_message(guests, cpus, bytes, inputs)?;
-    at_most_one(
-        message.map(|message| Evidence::note(message, format!("{} --count {}", plan_command(largest), guests.len()))),
-    )
+    let Some(message) = overcommit_message(guests, cpus, bytes, inputs)? else { return NO_FINDINGS };
+    Ok(vec![Evidence::note(message, format!("{} --count {}", plan_command(largest), guests.len()))])
 }
 
 /// Describes how the guests together overcommit the host, if they do.

@@ -53,12 +53,8 @@ pub fn ecc_errors(inputs: &RuleInputs<'_>) -> RuleResult {
         return Err("EDAC lists no memory; modprobe amd64_edac".into());
     }
     let errors = hardware_summary::ecc_errors(inputs.figures);
-    at_most_one((!errors.is_empty()).then(|| {
-        Evidence::note(
-            format!("EDAC has counted {}.", errors.join("; ")),
-            "journalctl -k | grep -E 'EDAC|Hardware Error'",
-        )
-    }))
+    let message = (!errors.is_empty()).then(|| format!("EDAC has counted {}.", errors.join("; ")));
+    at_most_one(message.map(|message| Evidence::note(message, "journalctl -k | grep -E 'EDAC|Hardware Error'")))
 }
 
 pub fn pcie_degraded(inputs: &RuleInputs<'_>) -> RuleResult {

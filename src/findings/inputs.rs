@@ -211,10 +211,10 @@ impl<'a> RuleInputs<'a> {
         merged.into_iter().map(finish).collect()
     }
 
-    /// The L3s within `usable` whose CPUs are all idle.
-    pub fn idle_l3s(&self, usable: &CpuSet) -> Vec<CpuSet> {
+    /// The L3s within `usable` whose CPUs are all among the `idle` ones.
+    pub fn idle_l3s(&self, idle: &CpuSet, usable: &CpuSet) -> Vec<CpuSet> {
         let l3s = self.topology.parts(Level::Ccx).map(|l3| self.topology.online_in(l3));
-        l3s.filter(|cpus| cpus.is_subset(&self.idle) && cpus.intersects(usable)).collect()
+        l3s.filter(|cpus| cpus.is_subset(idle) && cpus.intersects(usable)).collect()
     }
 
     pub fn guests(&self) -> Result<&[GuestFigures<'a>], SkipReason> {

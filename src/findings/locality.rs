@@ -15,13 +15,10 @@ pub fn remote_memory(inputs: &RuleInputs<'_>) -> RuleResult {
     let as_whole = Vec::from_iter(
         inputs.large_busy_workloads().filter_map(|workload| Some((workload.key(), of_workload(workload, inputs)?))),
     );
-    let is_covered = |subject: &&ProcessFigures| {
-        inputs
-            .figures
-            .workload_of(subject.process.id.pid)
-            .is_some_and(|own| as_whole.iter().any(|(key, _)| *key == own.key()))
-    };
-    let processes = inputs.large_busy_processes()?.filter(|subject| !is_covered(subject));
+    let is_covered = |own: WorkloadFigures<'_>| as_whole.iter().any(|(key, _)| *key == own.key());
+    let processes = inputs.large_busy_processes()?;
+    let processes =
+        processes.filter(|subject| !inputs.figures.workload_of(subject.process.id.pid).is_some_and(is_covered));
     let of_processes = processes.map(|subject| Ok(of_process(subject, placement_of(subject)?, NOTABLE_BYTES, inputs)));
     let of_workloads = as_whole.iter().flat_map(|(_, findings)| findings).map(|evidence| Ok(Some(evidence.clone())));
     Ok(inputs.one_per_workload(combine_results(of_workloads.chain(of_processes))?))

@@ -118,13 +118,8 @@ fn remedy(group: &PlacementGroup<'_>, pin: PinRequest, inputs: &RuleInputs<'_>) 
     let managed = owner.filter(|owner| {
         manager_can_give && !matches!(owner.manager, Manager::Systemd | Manager::UserSystemd | Manager::Slurm)
     });
-    let command = managed.and_then(|owner| {
-        manager::pin_command(
-            owner,
-            Some(cgroup),
-            &LastingPin { cpus: pin.cpus.clone(), vcpus, ..LastingPin::default() },
-        )
-    });
+    let lasting = LastingPin { cpus: pin.cpus.clone(), vcpus, ..LastingPin::default() };
+    let command = managed.and_then(|owner| manager::pin_command(owner, Some(cgroup), &lasting));
     // The threads get the new cpuset by themselves, so a pin is needed only to narrow it or to move pages.
     let needs_pin = pin.migrate || pin.per.is_some() || (command.is_none() && !cpuset.is_subset(&pin.cpus));
     let widening = command.map_or_else(|| inputs.remedy(widen_cpusets(cgroup, &pin.cpus)), Remedy::from);

@@ -24,13 +24,8 @@ pub fn placement_groups<'a>(needs: &[(usize, &'a PlacementNeed)], figures: &'a F
         BTreeMap::new();
     for (index, (_, need)) in needs.iter().enumerate() {
         for (&id, workload) in need.processes.iter().filter_map(|id| Some((id, figures.workload_of(id.pid)?))) {
-            by_workload
-                .entry(workload.key())
-                .or_insert((workload, BTreeMap::new()))
-                .1
-                .entry(id)
-                .or_default()
-                .insert(index);
+            let (_, needs_of) = by_workload.entry(workload.key()).or_insert((workload, BTreeMap::new()));
+            needs_of.entry(id).or_default().insert(index);
         }
     }
     // By the indexes of their needs, and their key if they are a whole workload.

@@ -42,12 +42,8 @@ pub fn guest_topology(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let widest = topology.parts(Level::Ccx).map(|l3| topology.online_in(l3).len()).max().unwrap_or(0);
     // QEMU's models, such as EPYC-Genoa, also stand in for later hosts, and dense Turin has 16 cores in an L3.
-    let at_least =
-        if processor.name.as_ref().is_some_and(|name| name.contains("EPYC-Genoa") || name.contains("EPYC-Turin")) {
-            16
-        } else {
-            0
-        };
+    let name = processor.name.as_deref().unwrap_or_default();
+    let at_least = if name.contains("EPYC-Genoa") || name.contains("EPYC-Turin") { 16 } else { 0 };
     let real = Generation::of(processor)
         .map(|generation| generation.cores_per_ccx.max(at_least) * 2)
         .filter(|&real| widest > real);

@@ -2,9 +2,9 @@
 
 use super::evidence::{Evidence, RuleResult, SkipReason};
 use super::inputs::RuleInputs;
-use crate::ids::CpuSet;
+use crate::ids::{CpuSet, Pid};
 use crate::model::{MetricColumn, metric};
-use crate::sample::{Counter, LimitCause, SocketLimits, SourceStatus};
+use crate::sample::{Counter, LimitCause, Sample, SocketLimits, SourceStatus};
 use crate::topology::{Level, Node, Part};
 
 /// STREAM reaches 80 to 85% of the peak, and latency rises steeply before that.
@@ -20,11 +20,11 @@ fn unmeasured(what: &str, source: &SourceStatus) -> SkipReason {
         .map_or_else(|| format!("{what} was not collected"), |limitation| format!("{what}: {limitation}"))
 }
 
-/// ` The busiest there is mysqld.service.`
-fn busiest_on(cpus: &CpuSet, inputs: &RuleInputs<'_>) -> String {
-    let workload =
-        inputs.figures.occupants(cpus).first().and_then(|top| inputs.figures.workload_of(top.figures.process.id.pid));
-    workload.map(|workload| format!(" The busiest there is {}.", workload.label())).unwrap_or_default()
+/// The process that used some CPUs most, and a sentence on it: ` The busiest there is mysqld.service.`
+fn busiest_on(cpus: &CpuSet, inputs: &RuleInputs<'_>) -> (Option<Pid>, String) {
+    let pid = inputs.figures.occupants(cpus).first().map(|top| top.figures.process.id.pid);
+    let workload = pid.and_then(|pid| inputs.figures.workload_of(pid));
+    (pid, workload.map(|workload| format!(" The busiest there is {}.", workload.label())).unwrap_or_default())
 }
 
 pub fn bandwidth_saturated(inputs: &RuleInputs<'_>) -> RuleResult {
@@ -40,7 +40,7 @@ pub fn bandwidth_saturated(inputs: &RuleInputs<'_>) -> RuleResult {
         let pct = load(socket).filter(|&pct| pct >= SATURATED_PCT)?;
         let [rate, peak] =
             [metric::DRAM, metric::DRAM_PEAK].map(|column| column.format_within(figures.usage(socket), 0));
-        let busiest = busiest_on(topology.cpus_of(socket), inputs);
+        let (_, busiest) = busiest_on(topology.cpus_of(socket), inputs);
         let message =
             format!("{socket} moves {rate} GB/s, which is {pct:.0}% of its memory's peak of {peak}.{busiest}");
         let has_room = topology.parts(Level::Socket).any(|other| load(other).is_some_and(|other| other < pct / 2.0));
@@ -63,12 +63,11 @@ pub fn remote_traffic(inputs: &RuleInputs<'_>) -> RuleResult {
         let usage = figures.usage_of(&cpus);
         let pct = metric::REMOTE_FILLS.value(&usage).filter(|&pct| pct > REMOTE_PCT && node.has_memory)?;
         usage.per_second(Counter::RemoteFills).ok().filter(|fills| fills.value >= MIN_REMOTE_FILLS_PER_SECOND)?;
-        let busiest = busiest_on(&cpus, inputs);
+        let (pid, busiest) = busiest_on(&cpus, inputs);
         let message = format!(
             "The busy CPUs of node {} get {pct:.0}% of their fills from another node's DRAM.{busiest}",
             node.id
         );
-        let pid = figures.occupants(&cpus).first().map(|top| top.figures.process.id.pid);
         let remedy =
             format!("epyctop --snapshot --counters all{}", pid.map(|pid| format!(" --pid {pid}")).unwrap_or_default());
         Some(Evidence { pid, ..Evidence::note(message, remedy) })
@@ -77,12 +76,8 @@ pub fn remote_traffic(inputs: &RuleInputs<'_>) -> RuleResult {
 }
 
 fn each_socket(inputs: &RuleInputs<'_>, evaluate: impl Fn(Part, &SocketLimits) -> Option<Evidence>) -> RuleResult {
-    let sample = &inputs.figures.sample;
-    let limits = sample
-        .system
-        .limits
-        .as_ref()
-        .ok_or_else(|| unmeasured("what limits the clock", &sample.host.sources.limits))?;
+    let Sample { system, host, .. } = &*inputs.figures.sample;
+    let limits = system.limits.as_ref().ok_or_else(|| unmeasured("what limits the clock", &host.sources.limits))?;
     Ok(limits.iter().filter_map(|limits| evaluate(Level::Socket.part(limits.socket), limits)).collect())
 }
 
@@ -96,10 +91,8 @@ fn held_by(limits: &SocketLimits, causes: [LimitCause; 2]) -> Option<String> {
 
 pub fn power_limited(inputs: &RuleInputs<'_>) -> RuleResult {
     each_socket(inputs, |socket, limits| {
-        let watts = limits
-            .milliwatts
-            .zip(limits.limit_milliwatts)
-            .map(|pair| <[_; 2]>::from(pair).map(|it| f64::from(it) / 1e3));
+        let milliwatts = limits.milliwatts.zip(limits.limit_milliwatts);
+        let watts = milliwatts.map(|(now, limit)| [now, limit].map(|it| f64::from(it) / 1e3));
         // Milan's firmware names no cause.
         let is_at_limit =
             limits.cause_bits.is_none() && watts.is_some_and(|[now, limit]| now >= AT_POWER_LIMIT * limit);

@@ -29,10 +29,8 @@ pub fn vcpu_unpinned(inputs: &RuleInputs<'_>) -> RuleResult {
         Ok(unpinned.iter().map(|mask| span(mask)).max().map(|widest| {
             let vcpus = count(masks.iter().filter(|mask| unpinned.contains(*mask)).count(), "busy vCPU");
             let parts = count(widest, if has_one_node { "L3" } else { "node" });
-            Evidence::note(
-                format!("Guest {} has {vcpus} that can move across {parts}.", guest.name()),
-                plan_command(guest),
-            )
+            let message = format!("Guest {} has {vcpus} that can move across {parts}.", guest.name());
+            Evidence::note(message, plan_command(guest))
         }))
     })
 }

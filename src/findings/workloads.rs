@@ -58,12 +58,10 @@ fn raised_quotas(workload: WorkloadFigures<'_>, quota: &CpuQuota, inputs: &RuleI
     let mut remedy = Remedy::default();
     // A manager raises the quotas within the workload by itself.
     let is_left_to_us = |other: &CpuQuota| command_for(quota).is_none() || command_for(other).is_none();
-    for above in workload
-        .quotas()
-        .into_iter()
-        .filter(|other| is_above(other) && other.cpus() < cpus as f64 && is_left_to_us(other))
-    {
-        remedy = remedy.and(&inputs.remedy([raised_quota(above, cpus)]));
+    for above in workload.quotas().into_iter().filter(|other| is_above(other)) {
+        if above.cpus() < cpus as f64 && is_left_to_us(above) {
+            remedy = remedy.and(&inputs.remedy([raised_quota(above, cpus)]));
+        }
     }
     remedy.and(&command_for(quota).map_or_else(|| inputs.remedy([raised_quota(quota, cpus)]), Remedy::from))
 }
@@ -71,25 +69,16 @@ fn raised_quotas(workload: WorkloadFigures<'_>, quota: &CpuQuota, inputs: &RuleI
 fn raised_quota(quota: &CpuQuota, cpus: u64) -> Change {
     let CpuQuota { path, is_v1, period_us, .. } = quota;
     let (name, quota_us) = (path.rsplit('/').next().unwrap_or_default(), cpus.saturating_mul(*period_us));
-    let owner = CgroupOwner::of(path).map(|owner| (owner.manager, owner.root == &**path));
-    let is_system_unit = match owner {
-        Some(owner) => owner == (Manager::Systemd, true),
-        None => {
-            (name.ends_with(".slice") || name.ends_with(".scope"))
-                && !path.contains("/user@")
-                && !path.contains("kubepods")
-        }
+    let is_system_unit = match CgroupOwner::of(path) {
+        Some(owner) => owner.manager == Manager::Systemd && owner.root == &**path,
+        None if path.contains("/user@") || path.contains("kubepods") => false,
+        None => name.ends_with(".slice") || name.ends_with(".scope"),
     };
+    let scope = |mount| SettingScope::Cgroup(format!("{mount}{path}"));
     match (is_system_unit, is_v1) {
         (true, _) => Change::UnitProperty { unit: name.to_owned(), assignment: format!("CPUQuota={}%", cpus * 100) },
-        (_, true) => {
-            Change::setting(Setting::CfsQuota, SettingScope::Cgroup(format!("sys/fs/cgroup/cpu{path}")), quota_us)
-        }
-        _ => Change::setting(
-            Setting::CpuMax,
-            SettingScope::Cgroup(format!("sys/fs/cgroup{path}")),
-            format!("{quota_us} {period_us}"),
-        ),
+        (_, true) => Change::setting(Setting::CfsQuota, scope("sys/fs/cgroup/cpu"), quota_us),
+        _ => Change::setting(Setting::CpuMax, scope("sys/fs/cgroup"), format!("{quota_us} {period_us}")),
     }
 }
 
@@ -116,8 +105,8 @@ pub fn rank_overlap(inputs: &RuleInputs<'_>) -> RuleResult {
         by_l3.retain(|_, ranks| overlap(ranks));
         let (&l3, sharers) = by_l3.first_key_value()?;
         let bound = CpuSet::union_of(masks.iter().map(|(_, mask)| mask));
-        let empty =
-            inputs.idle_l3s(&usable_cpus(job.busiest(), inputs)).iter().filter(|l3| !l3.intersects(&bound)).count();
+        let idle = inputs.idle_l3s(&inputs.idle, &usable_cpus(job.busiest(), inputs));
+        let empty = idle.iter().filter(|l3| !l3.intersects(&bound)).count();
         let others = Some(by_l3.len() - 1)
             .filter(|&more| more > 0)
             .map(|more| format!(", as do ranks on {}", count(more, "more L3")));
@@ -153,31 +142,27 @@ pub fn shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
         let mask = CpuSet::union_of(workload.busy_threads().filter_map(|thread| thread.allowed.as_ref()));
         if !mask.is_empty() && mask.len() * 2 <= topology.online().len() {
             let cpus: CpuSet = workload.busy_threads().map(|thread| thread.cpu).collect();
+            let threads = workload.busy_threads().count();
             for l3 in topology.numbers_of(Level::Ccx, &cpus).iter() {
-                by_l3.entry(l3).or_default().push(ConfinedWorkload {
-                    workload,
-                    mask: mask.clone(),
-                    threads: workload.busy_threads().count(),
-                });
+                by_l3.entry(l3).or_default().push(ConfinedWorkload { workload, mask: mask.clone(), threads });
             }
         }
     }
     // A process and the workers that it has forked share data, and so may well share an L3.
     let family = |it: &ConfinedWorkload<'_>| -> Pid {
         let process = &it.workload.main().process;
-        let parent = figures
-            .sample
-            .process(process.parent)
-            .filter(|parent| it.workload.definition().is_none() && parent.name == process.name);
-        parent.unwrap_or(process).id.pid
+        let is_lone_process = it.workload.definition().is_none();
+        let parent = figures.sample.process(process.parent).filter(|parent| parent.name == process.name);
+        if is_lone_process && let Some(parent) = parent { parent.id.pid } else { process.id.pid }
     };
     by_l3.retain(|_, sharers| BTreeSet::from_iter(sharers.iter().map(family)).len() > 1);
     if !by_l3.is_empty() {
         inputs.require_cpu_load()?;
     }
-    let idle = inputs.idle_l3s(topology.online());
+    let idle = inputs.idle_l3s(&inputs.idle, topology.online());
     let (mut spare, mut movers, mut findings) = (idle.len(), BTreeSet::new(), Vec::new());
     for (l3, mut sharers) in by_l3 {
+        let shared = Level::Ccx.part(l3);
         sharers.retain(|it| !movers.contains(it.workload.key()));
         // The first stays. A guest is planned anew and not pinned, which vm-shared-l3 covers.
         let must_stay = |it: &ConfinedWorkload<'_>| {
@@ -188,9 +173,7 @@ pub fn shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
         let mut needs = Vec::new();
         // The scheduler can move a workload by itself if it may use an idle L3.
         for it in sharers.iter().skip(1).filter(|it| !must_stay(it) && !idle.iter().any(|l3| l3.intersects(&it.mask))) {
-            if let Some(left) =
-                spare.checked_sub(it.threads.div_ceil(topology.online_in(Level::Ccx.part(l3)).len().max(1)))
-            {
+            if let Some(left) = spare.checked_sub(it.threads.div_ceil(topology.online_in(shared).len().max(1))) {
                 spare = left;
                 movers.insert(it.workload.key());
                 let busy = it.workload.members().filter(|member| member.busy_threads().next().is_some());
@@ -199,14 +182,9 @@ pub fn shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
         }
         if !needs.is_empty() {
             let names = Vec::from_iter(sharers.iter().take(3).map(|it| it.workload.label())).join(", ");
-            let more =
-                Some(sharers.len().saturating_sub(3)).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+            let more = if sharers.len() > 3 { format!(" and {} more", sharers.len() - 3) } else { String::new() };
             let idle = workload_summary::parts(Level::Ccx, &CpuSet::union_of(&idle), topology);
-            let message = format!(
-                "Busy workloads {names}{} share the L3 of {}, with {idle} idle.",
-                more.unwrap_or_default(),
-                Level::Ccx.part(l3)
-            );
+            let message = format!("Busy workloads {names}{more} share the L3 of {shared}, with {idle} idle.");
             findings.push(Evidence::needing(Severity::Note, message, needs));
         }
     }
