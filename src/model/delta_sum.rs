@@ -13,41 +13,38 @@ use crate::sample::Sample;
 
 pub struct DeltaSum {
     pub(super) latest: Arc<Sample>,
-    pub(super) intervals: u32,
-    pub(super) seconds: f64,
-    pub(super) counters: CounterDeltas,
-    pub(super) processes: HashMap<ProcessId, ProcessDelta>,
-    pub(super) system: SystemDelta,
-    pub(super) workloads: WorkloadDeltas,
+    pub(super) deltas: Deltas,
+}
+
+#[derive(Default)]
+pub(super) struct Deltas {
+    pub intervals: u32,
+    pub seconds: f64,
+    pub counters: CounterDeltas,
+    pub processes: HashMap<ProcessId, ProcessDelta>,
+    pub system: SystemDelta,
+    pub workloads: WorkloadDeltas,
 }
 
 impl DeltaSum {
     /// Adds a sample to the sum so far, or starts a sum with it.
     pub fn with(so_far: Option<Self>, sample: Arc<Sample>) -> Self {
-        let Some(mut sum) = so_far else {
-            return Self {
-                latest: sample,
-                intervals: 0,
-                seconds: 0.0,
-                counters: CounterDeltas::default(),
-                processes: HashMap::new(),
-                system: SystemDelta::default(),
-                workloads: WorkloadDeltas::default(),
-            };
+        let Some(Self { latest, mut deltas }) = so_far else {
+            return Self { latest: sample, deltas: Deltas::default() };
         };
-        sum.extend(sample);
-        sum
+        deltas.add(&latest, &sample);
+        Self { latest: sample, deltas }
     }
+}
 
-    fn extend(&mut self, next: Arc<Sample>) {
-        let before = std::mem::replace(&mut self.latest, next);
-        let after = &self.latest;
+impl Deltas {
+    fn add(&mut self, before: &Sample, after: &Sample) {
         let Some(seconds) = seconds_between(before.at_ns, after.at_ns) else { return };
         self.intervals += 1;
         self.seconds += seconds;
-        self.counters.add(&before, after);
+        self.counters.add(before, after);
         self.system.add(&before.system, &after.system, seconds);
-        self.workloads.add(&before, after, seconds);
-        process::add_interval(&mut self.processes, &before, after);
+        self.workloads.add(before, after, seconds);
+        process::add_interval(&mut self.processes, before, after);
     }
 }

@@ -85,12 +85,8 @@ impl<'a> Dimms<'a> {
         let has_names = slots[0].channel.is_some();
         if !has_names && slots.len() > of_processor? {
             let populated = installed.len().min(of_processor?);
-            return Some(SocketChannels {
-                populated,
-                is_estimate: installed.len() < slots.len(),
-                empty: Vec::new(),
-                mts,
-            });
+            let is_estimate = installed.len() < slots.len();
+            return Some(SocketChannels { populated, is_estimate, empty: Vec::new(), mts });
         }
         let name = |dimm: &Dimm| dimm.channel.clone().unwrap_or_else(|| dimm.label());
         let populated = BTreeSet::from_iter(installed.iter().map(|dimm| name(dimm)));

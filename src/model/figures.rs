@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::counters::CounterDeltas;
 use super::delta::CpuDelta;
-use super::delta_sum::DeltaSum;
+use super::delta_sum::{DeltaSum, Deltas};
 use super::dimms::Dimms;
 use super::metric::MetricColumn;
 use super::process::ProcessFigures;
@@ -49,8 +49,8 @@ pub struct Occupant<'a> {
 }
 
 impl From<DeltaSum> for Figures {
-    fn from(sum: DeltaSum) -> Self {
-        let DeltaSum { latest: sample, intervals, seconds, counters, processes: mut deltas, system, workloads } = sum;
+    fn from(DeltaSum { latest: sample, deltas }: DeltaSum) -> Self {
+        let Deltas { intervals, seconds, counters, processes: mut deltas, system, workloads } = deltas;
         let mut parts = roll_up(&sample, &counters);
         let temperatures = thermal::assign(&sample.temperatures, &sample.topology);
         for part in
@@ -59,11 +59,6 @@ impl From<DeltaSum> for Figures {
             parts.slot(part).celsius = Some(temperatures.of_part.get(&part).copied().ok_or(Missing::NotMeasured));
         }
         add_limits(&sample, &mut parts);
-        let unassigned_sensors = (temperatures.unassigned.iter())
-            .map(|(socket, sensor)| {
-                (*socket, format!("Tccd{}", sensor.ccd_slot.unwrap_or(0)), thermal::celsius(sensor))
-            })
-            .collect();
 
         let mut processes: Vec<_> = (sample.processes.iter())
             .map(|process| ProcessFigures::new(Arc::clone(process), deltas.remove(&process.id).unwrap_or_default()))
@@ -77,7 +72,7 @@ impl From<DeltaSum> for Figures {
             intervals,
             seconds,
             processes,
-            unassigned_sensors,
+            unassigned_sensors: temperatures.unassigned,
             system,
             workload_deltas: workloads,
             workload_groups: OnceLock::new(),
@@ -126,16 +121,12 @@ impl Figures {
 
     /// The columns that have a figure somewhere. For the others, the sources give the reason.
     pub fn columns(&self) -> Vec<MetricColumn> {
-        self.measured().filter(|column| column.priority(self.host()).is_some()).collect()
+        self.measured_of(MetricColumn::basic(self.host().cstates.len()).filter(|it| it.priority(self.host()).is_some()))
     }
 
     /// The measured metrics that are shown only in a part's details.
     pub fn detail_metrics(&self) -> Vec<MetricColumn> {
-        self.measured().filter(|column| column.priority(self.host()).is_none()).collect()
-    }
-
-    fn measured(&self) -> impl Iterator<Item = MetricColumn> {
-        self.measured_of(MetricColumn::basic(self.host().cstates.len())).into_iter()
+        self.measured_of(MetricColumn::basic(self.host().cstates.len()).filter(|it| it.priority(self.host()).is_none()))
     }
 
     /// Those of the columns that have a figure for the machine or for a socket.

@@ -1,13 +1,11 @@
 //! Short descriptions of devices and DIMMs, which the screen and the reports share.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::dimms::{Dimm, Dimms};
 use super::figures::Figures;
 use crate::ids::CpuSet;
-use crate::sample::PciDevice;
-use crate::sample::{Encryption, XenHost};
+use crate::sample::{Encryption, PciDevice, XenHost};
 use crate::text::{count, size};
 use crate::topology::Level;
 
@@ -114,10 +112,8 @@ pub fn xen(host: &XenHost) -> Vec<(String, String)> {
     let layout =
         [(sockets, "socket"), (cores, "core"), (host.cpus.len(), "CPU")].map(|(parts, noun)| count(parts, noun));
     let nodes = host.nodes.iter().map(|it| {
-        (
-            format!("Node {}", it.node),
-            format!("CPU {}; {} of {} free", host.cpus_of(it.node), size(it.free_bytes), size(it.total_bytes)),
-        )
+        let (cpus, free, total) = (host.cpus_of(it.node), size(it.free_bytes), size(it.total_bytes));
+        (format!("Node {}", it.node), format!("CPU {cpus}; {free} of {total} free"))
     });
     let all = host.all_cpus();
     let domains = host.domains.iter().map(|domain| {

@@ -135,7 +135,8 @@ pub const TEMPERATURE: MetricColumn = column(&Metric {
 const OF_DRAM: Metric =
     Metric { source: "`amd_umc`, else `amd_df`", unit: Unit::BytesPerSecond, level: Level::Socket, ..CSTATE };
 const OF_L3: Metric = Metric { source: "`amd_l3`", level: Level::Ccx, ..CSTATE };
-const OF_HSMP: Metric = Metric { source: "HSMP", unit: Unit::Megahertz, level: Level::Socket, ..CSTATE };
+const OF_HSMP: Metric =
+    Metric { source: "HSMP", formula: "The latest reading", unit: Unit::Megahertz, level: Level::Socket, ..CSTATE };
 
 pub const DRAM: MetricColumn = column(&Metric {
     name: "dram_bytes_per_s",
@@ -249,7 +250,6 @@ pub const POWER_LIMIT: MetricColumn = column(&Metric {
     name: "power_limit_watts",
     heading: "MaxW",
     help: "The socket's power limit",
-    formula: "The latest reading",
     unit: Unit::Watts,
     priority: Some(1),
     derive: |usage, _| Ok(usage.limit(|limits| limits.limit_milliwatts)?.times(1e-3)),
@@ -260,7 +260,6 @@ pub const CLOCK_LIMIT: MetricColumn = column(&Metric {
     name: "mhz_limit",
     heading: "MaxMHz",
     help: "The highest clock that the firmware allows now",
-    formula: "The latest reading",
     priority: Some(1),
     derive: |usage, _| usage.limit(|limits| limits.limit_mhz),
     ..OF_HSMP
@@ -270,7 +269,6 @@ pub const FABRIC_CLOCK: MetricColumn = column(&Metric {
     name: "fclk_mhz",
     heading: "FCLK",
     help: "MHz of the fabric",
-    formula: "The latest reading",
     priority: Some(10),
     derive: |usage, _| usage.limit(|limits| limits.fabric_mhz),
     ..OF_HSMP
@@ -280,7 +278,6 @@ pub const MEMORY_CLOCK: MetricColumn = column(&Metric {
     name: "mclk_mhz",
     heading: "MCLK",
     help: "MHz of the memory, which is half its MT/s",
-    formula: "The latest reading",
     priority: Some(10),
     derive: |usage, _| usage.limit(|limits| limits.memory_mhz),
     ..OF_HSMP
@@ -290,13 +287,8 @@ pub const TRAFFIC: [MetricColumn; 10] =
     [DRAM, DRAM_LOAD, DRAM_PEAK, DRAM_READ, DRAM_WRITE, XGMI, L3_MISS, L3_MISSES, L3_LATENCY, REMOTE_FILLS];
 pub const LIMITS: [MetricColumn; 4] = [POWER_LIMIT, CLOCK_LIMIT, FABRIC_CLOCK, MEMORY_CLOCK];
 
-const CPU_TIME: Metric = Metric {
-    source: "`/proc/stat`",
-    formula: "100 × Δticks in this mode / Δall ticks",
-    unit: Unit::Percent,
-    priority: None,
-    ..CSTATE
-};
+const CPU_TIME: Metric =
+    Metric { source: "`/proc/stat`", formula: "100 × Δticks in this mode / Δall ticks", priority: None, ..CSTATE };
 
 /// The metrics that no code needs by name.
 const OTHERS: &[Metric] = &[

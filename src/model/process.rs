@@ -200,25 +200,18 @@ impl ProcessFigures {
 
     /// Where it runs: by run time or, if it has none, by its threads' last CPUs.
     pub(super) fn weights(&self) -> Vec<(CpuId, f64)> {
-        // A thread that was pinned in its sleep will not return to its last CPU.
-        let next_cpu = |thread: &Thread| {
-            thread
-                .allowed
-                .as_ref()
-                .filter(|mask| !mask.contains(thread.cpu))
-                .and_then(CpuSet::first)
-                .unwrap_or(thread.cpu)
-        };
-        let last_cpus = |keep: fn(&&Thread) -> bool| -> Vec<_> {
-            self.process.threads().iter().filter(keep).map(|thread| (next_cpu(thread), 1.0)).collect()
-        };
-        let mut weights: Vec<_> = self.run_times().collect();
-        for keep in [(|thread| thread.running) as fn(&&Thread) -> bool, |_| true] {
-            if weights.is_empty() {
-                weights = last_cpus(keep);
-            }
+        if !self.delta.seconds_on.is_empty() {
+            return self.run_times().collect();
         }
-        if weights.is_empty() { vec![(self.process.cpu, 1.0)] } else { weights }
+        // A thread that was pinned in its sleep will not return to its last CPU.
+        let next_cpu = |thread: &Thread| match &thread.allowed {
+            Some(mask) if !mask.contains(thread.cpu) => mask.first().unwrap_or(thread.cpu),
+            _ => thread.cpu,
+        };
+        let threads = self.process.threads();
+        let all_sleep = !threads.iter().any(|thread| thread.running);
+        let weights = threads.iter().filter(|thread| thread.running || all_sleep).map(|thread| (next_cpu(thread), 1.0));
+        if threads.is_empty() { vec![(self.process.cpu, 1.0)] } else { weights.collect() }
     }
 
     /// Some of its threads are stale, or most of its time went to threads that were not seen at both ends of an

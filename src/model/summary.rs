@@ -6,8 +6,9 @@ use super::figures::Figures;
 use super::guest::GuestFigures;
 use super::process::ProcessFigures;
 use super::usage::Usage;
+use super::workload_summary::{marked_size, whole_percent};
 use crate::ids::{NodeId, NodeSet};
-use crate::sample::{HostLoad, LimitCause, NodeMemory, Placement, Process, VmEvent};
+use crate::sample::{HostLoad, LimitCause, NodeMemory, Process, VmEvent};
 use crate::text::{ABSENT, count, or_absent, per_second, shorten, size};
 use crate::topology::{Level, Node, Part, Topology};
 
@@ -56,7 +57,7 @@ pub fn allowed(process: &Process, topology: &Topology) -> String {
 }
 
 pub fn local(figures: &ProcessFigures, topology: &Topology) -> String {
-    or_absent(figures.local_pct(topology).map(|local| local.with_decimals(0)))
+    whole_percent(figures.local_pct(topology))
 }
 
 /// `12 to 1-3, 32 to 4-7`. Unlike a matrix, this fits a line however many nodes there are.
@@ -98,8 +99,7 @@ pub fn pages_by_node(figures: &ProcessFigures) -> Option<String> {
 
 /// Bytes of a process's placement: marked if that is an estimate, and blank if there is none.
 pub fn pages_size(figures: &ProcessFigures, bytes: u64) -> String {
-    let mark = |placement: &Placement| if placement.is_sampled && bytes > 0 { "~" } else { "" };
-    figures.process.placement().map(|placement| format!("{}{}", mark(placement), size(bytes))).unwrap_or_default()
+    figures.process.placement().map(|placement| marked_size(bytes, placement.is_sampled)).unwrap_or_default()
 }
 
 /// A notice if the budget for reading threads delays the figures of a busy process.

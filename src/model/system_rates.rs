@@ -62,8 +62,13 @@ impl Figures {
             };
             by_source.entry(source).or_default().1.push(line);
         }
-        let group =
-            |((_, node, address, name), (pci, lines))| IrqGroup { pci, ..self.irq_group(name, address, node, lines) };
+        let group = |((_, node, address, name), (pci, lines)): (_, (_, Vec<_>))| {
+            let rate = |line: &&Irq| self.irq_rate(line.id);
+            let per_second = lines.iter().filter_map(rate).reduce(|sum, rate| sum + rate);
+            let active = lines.iter().filter(|line| per_second <= Some(0.0) || rate(line) > Some(0.0));
+            let lands_on = CpuSet::union_of(active.map(|line| &line.lands_on));
+            IrqGroup { name, address, node, pci, lines, per_second, lands_on }
+        };
         let mut groups = Vec::from_iter(by_source.into_iter().map(group));
         groups.sort_by_key(|group| group.pci.is_none());
         groups
@@ -74,19 +79,6 @@ impl Figures {
         let mut groups = self.irq_groups();
         groups.sort_by(|a, b| b.per_second.unwrap_or(0.0).total_cmp(&a.per_second.unwrap_or(0.0)));
         groups
-    }
-
-    fn irq_group<'a>(
-        &self,
-        name: &'a str,
-        address: Option<&'a Text>,
-        node: Option<NodeId>,
-        lines: Vec<&'a Irq>,
-    ) -> IrqGroup<'a> {
-        let per_second = lines.iter().filter_map(|line| self.irq_rate(line.id)).reduce(|sum, rate| sum + rate);
-        let active = lines.iter().filter(|line| per_second <= Some(0.0) || self.irq_rate(line.id) > Some(0.0));
-        let lands_on = CpuSet::union_of(active.map(|line| &line.lands_on));
-        IrqGroup { name, address, node, pci: None, lines, per_second, lands_on }
     }
 
     /// Whether it lands outside the node of its device, and those that share its memory.

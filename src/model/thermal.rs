@@ -11,11 +11,11 @@ const NAPLES_DIES: u32 = 4;
 #[derive(Debug, Default)]
 pub struct Temperatures {
     pub of_part: BTreeMap<Part, Figure>,
-    /// Sensors of CCDs that could not be told apart, with their socket.
-    pub unassigned: Vec<(Part, Temperature)>,
+    /// Sensors of CCDs that could not be told apart, as socket, label and degrees.
+    pub unassigned: Vec<(Part, String, f64)>,
 }
 
-pub fn celsius(sensor: &Temperature) -> f64 {
+fn celsius(sensor: &Temperature) -> f64 {
     f64::from(sensor.millidegrees) / 1000.0
 }
 
@@ -40,8 +40,8 @@ pub fn assign(sensors: &[Temperature], topology: &Topology) -> Temperatures {
             let figures = of_ccds.into_iter().map(|sensor| Figure { value: celsius(sensor), estimated: true });
             assigned.of_part.extend(ccds.into_iter().copied().zip(figures));
         } else {
-            let with_slot = of_ccds.into_iter().filter(|sensor| sensor.ccd_slot.is_some());
-            assigned.unassigned.extend(with_slot.map(|&sensor| (socket, sensor)));
+            let labelled = |sensor: &Temperature| Some((socket, format!("Tccd{}", sensor.ccd_slot?), celsius(sensor)));
+            assigned.unassigned.extend(of_ccds.into_iter().filter_map(labelled));
         }
     }
     assigned

@@ -37,12 +37,7 @@ impl Ratio {
     }
 
     pub fn ratio(self, scale: f64) -> Reading {
-        let sum = self.sum()?;
-        if self.denominator > 0.0 {
-            Ok(Figure { value: sum.value / self.denominator * scale, ..sum })
-        } else {
-            Err(Missing::NeverBusy)
-        }
+        Ok(self.sum()?.over(Figure::exact(self.denominator))?.times(scale))
     }
 }
 
@@ -143,13 +138,8 @@ impl Usage {
     /// One counter's rate as a percentage of another's.
     pub fn percent(&self, part: Counter, whole: Counter) -> Reading {
         let (part, whole) = (self.per_second(part)?, self.per_second(whole)?);
-        if whole.value <= 0.0 {
-            return Err(Missing::NotMeasured);
-        }
-        Ok(Figure {
-            value: (100.0 * part.value / whole.value).min(100.0),
-            estimated: part.estimated || whole.estimated,
-        })
+        let share = part.times(100.0).over(whole).or(Err(Missing::NotMeasured))?;
+        Ok(Figure { value: share.value.min(100.0), ..share })
     }
 
     /// The mean latency of a miss. Up to Zen 3 it is counted in core clocks, and so depends on the measured clock.
