@@ -40,6 +40,10 @@ fn ticked(busy: u64, idle: u64, micros: [u64; 2]) -> CpuSample {
     CpuSample { ticks: Some(Ticks { busy, idle }), idle: idle_states, khz: Some(3_000_000), ..CpuSample::default() }
 }
 
+fn energy(second: u64, watts: u64) -> Option<Energy> {
+    Some(Energy { stamp: Stamp { at_ns: second * SECOND, epoch: 0 }, microjoules: watts * second * 1_000_000 })
+}
+
 fn row(figures: &Figures, part: Part, columns: &[MetricColumn]) -> String {
     columns.iter().map(|column| column.format(figures.usage(part))).collect::<Vec<_>>().join(" ")
 }
@@ -77,11 +81,7 @@ fn impossible_clocks_and_watts_are_absent() {
     let figures = over([sample(0, [clocked(0, 0, 0, 0)]), sample(1, [clocked(0, 1000, 2000, 4_000_000)])]);
     assert_eq!(row(&figures, CPU_0, &[BUSY_MHZ]), "–");
     let watts = |joules: u64| {
-        let at = |second: u64| {
-            let energy =
-                Energy { stamp: Stamp { at_ns: second * SECOND, epoch: 0 }, microjoules: second * joules * 1_000_000 };
-            sample(second, [CpuSample { socket_energy: Some(energy), ..CpuSample::default() }])
-        };
+        let at = |second| sample(second, [CpuSample { socket_energy: energy(second, joules), ..CpuSample::default() }]);
         row(&over([at(0), at(1)]), Level::Socket.part(0), &[WATTS])
     };
     assert_eq!([500, 4_000_000].map(watts), ["500", "–"]);
@@ -123,13 +123,8 @@ fn idle_time_that_steps_backwards_gives_no_wild_figure() {
 #[test]
 fn watts_are_the_sockets_above_and_the_cores_below() {
     let metered = |second: u64| {
-        let energy = |watts: u64| {
-            Some(Energy { stamp: Stamp { at_ns: second * SECOND, epoch: 0 }, microjoules: watts * second * 1_000_000 })
-        };
-        sample(
-            second,
-            [CpuSample { cpu: CpuId(16), core_energy: energy(3), socket_energy: energy(120), ..CpuSample::default() }],
-        )
+        let (core_energy, socket_energy) = (energy(second, 3), energy(second, 120));
+        sample(second, [CpuSample { cpu: CpuId(16), core_energy, socket_energy, ..CpuSample::default() }])
     };
     let figures = over([metered(1), metered(3)]);
     let watts = [Part::Machine, Level::Socket.part(0), Level::Socket.part(1), Level::Ccd.part(0), CPU_0];

@@ -14,7 +14,7 @@ mod test_host;
 
 use std::collections::BTreeSet;
 
-use self::test_host::{ALL, TestHost};
+use self::test_host::{ALL, TestHost, in_a_guest};
 use super::table::Rule;
 use super::{CheckReport, RULES};
 use crate::testing::{assert_generated, markdown_table};
@@ -70,12 +70,11 @@ fn a_guest_on_dense_turin_may_see_32_cpus_in_an_l3_of_an_older_model() {
         let mut host = TestHost::healthy();
         let processor = &mut host.inventory.processor;
         (processor.name, processor.model) = (Some(name.into()), 0x11);
-        processor.flags = vec!["hypervisor".into(), "topoext".into()];
+        in_a_guest(&mut host);
         let first = host.inventory.cpus[0].clone();
-        host.inventory
-            .cpus
-            .iter_mut()
-            .for_each(|cpu| (cpu.package, cpu.die, cpu.l3) = (first.package, first.die, first.l3));
+        for cpu in &mut host.inventory.cpus {
+            (cpu.package, cpu.die, cpu.l3) = (first.package, first.die, first.l3);
+        }
         CheckReport::of(&host.figures()).findings.iter().any(|finding| finding.rule.id == "guest-topology")
     };
     assert_eq!(["AMD EPYC-Genoa Processor", "AMD EPYC 9654 96-Core Processor"].map(fires), [false, true]);

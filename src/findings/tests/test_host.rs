@@ -6,14 +6,7 @@ use std::sync::Arc;
 
 use crate::ids::{CpuId, CpuSet, IrqId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
-use crate::sample::{
-    Allocations, Cgroup, ClockCounters, CpuSample, CpusetLimit, Device, Guest, Host, Idle, Interrupts, Irq, IrqCounts,
-    LimitedCgroup, MemoryActivity, NodeMemory, NodePages, Pages, Placement, Pressure, Process, ProcessDetail, Sample,
-    Stamp, System, Thread, Tuning, VmEvent,
-};
-use crate::sample::{CgroupOwner, CpuQuota, Workload, WorkloadKind, WorkloadSet};
-use crate::sample::{Counter, CounterValue, CounterValues, LimitCause, ProcessFills, SocketLimits};
-use crate::sample::{DimmSlot, LinkMode, MemoryRank, PciDevice, PciLink, Platform};
+use crate::sample::*;
 use crate::testing::{Sketch, cpus};
 use crate::text::Text;
 use crate::topology::{Inventory, Node, Topology};
