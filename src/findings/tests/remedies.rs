@@ -123,8 +123,8 @@ proptest! {
 
         schedule(&mut host);
         let figures = host.figures();
-let mut after = CheckReport::of(&figures).findings;
-let subject = |finding: &Finding| (finding.rule.id, finding.evidence.pid.map(|pid| figures.workload_of(pid).unwrap().key()));
+        let mut after = CheckReport::of(&figures).findings;
+        let subject = |finding: &Finding| (finding.rule.id, finding.evidence.pid.map(|pid| figures.workload_of(pid).unwrap().key()));
         let was_found = |finding: &Finding| before.iter().any(|old| subject(old) == subject(finding));
         after.retain(|finding| finding.evidence.level == Severity::Warn || was_found(finding));
         prop_assert!(after.is_empty(), "before: {:#?}\nafter: {:#?}", summary(&before), summary(&after));
