@@ -28,7 +28,7 @@ impl CgroupList {
 pub fn describe(memberships: &str, sysfs: &SysFs) -> Option<Cgroup> {
     let groups = CgroupList::parse(memberships);
     let path = groups.in_v1("name=systemd").or(groups.in_v2()).unwrap_or(&groups.0.first()?.pathname);
-    let holder = groups.in_v1("cpuset").zip(Some(CGROUP_V1)).or(groups.in_v2().zip(Some(CGROUP_V2)));
+    let holder = groups.in_v1("cpuset").map(|path| (path, CGROUP_V1)).or(groups.in_v2().map(|path| (path, CGROUP_V2)));
     let cpus = holder.and_then(|(path, hierarchy)| nearest_cpuset(sysfs, hierarchy, path));
     let limits = holder.zip(cpus.as_ref()).map(|((path, hierarchy), cpus)| limits(sysfs, hierarchy, path, cpus));
     Some(Cgroup { path: path.into(), cpus, limits: limits.unwrap_or_default() })

@@ -111,7 +111,7 @@ fn text_style() -> TextStyle<'static> {
     style(14, FontStyle::Normal)
 }
 
-/// Text beside a point of the chart, `offset` pixels to its right. It ends there if that is negative.
+/// Text that starts `offset` pixels right of a point of the chart. With a negative offset, it ends left of the point.
 fn draw_label(chart: &Chart<'_, '_>, text: String, at: (f64, f64), offset: i32, size: u32) -> Drawn {
     let side = if offset < 0 { HPos::Right } else { HPos::Left };
     let text = Text::new(text, (offset, 0), style(size, FontStyle::Normal).pos(Pos::new(side, VPos::Center)));

@@ -155,8 +155,10 @@ impl GenerationEvents {
     }
 
     fn of(processor: &Processor) -> Option<&'static Self> {
+        if !processor.is_amd() {
+            return None;
+        }
         match (processor.family, processor.model) {
-            _ if !processor.is_amd() => None,
             (0x17, 0x00..=0x0f) => Some(&NAPLES),
             (0x17, 0x30..=0x3f) => Some(&ROME),
             (0x19, 0x00..=0x0f) => Some(&MILAN),
