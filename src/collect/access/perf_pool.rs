@@ -13,7 +13,6 @@ use crate::sys::perf::{EventGroups, GroupReading, PerfEvent, PerfTarget, TableTh
 use crate::sysfs::SysFs;
 
 pub struct PerfPool {
-    events: Vec<PerfEvent>,
     budget: DescriptorBudget,
     local: EventGroups,
     /// One for each target whose group is in `local`.
@@ -25,8 +24,8 @@ pub struct PerfPool {
 
 impl PerfPool {
     pub fn new(events: Vec<PerfEvent>, budget: &DescriptorBudget) -> Self {
-        let (local, budget) = (EventGroups::new(events.clone()), budget.clone());
-        Self { events, budget, local, leases: HashMap::new(), helpers: Vec::new(), helper_of: HashMap::new() }
+        let (local, budget) = (EventGroups::new(events), budget.clone());
+        Self { budget, local, leases: HashMap::new(), helpers: Vec::new(), helper_of: HashMap::new() }
     }
 
     /// The helper that holds the target's group, or None for this thread. It finds room for a new target.
@@ -34,14 +33,14 @@ impl PerfPool {
         if self.leases.contains_key(&target) || self.helper_of.contains_key(&target) {
             return Ok(self.helper_of.get(&target).copied());
         }
-        if let Some(lease) = self.budget.lease(self.events.len()) {
+        if let Some(lease) = self.budget.lease(self.local.events.len()) {
             self.leases.insert(target, lease);
             return Ok(None);
         }
         let index = self.helpers.iter().rposition(|helper| helper.room > 0).unwrap_or(self.helpers.len());
         match self.helpers.get_mut(index) {
             Some(helper) => helper.room -= 1,
-            None => self.helpers.push(TableThread::start(self.events.clone(), self.budget.limit)?),
+            None => self.helpers.push(TableThread::start(self.local.events.clone(), self.budget.limit)?),
         }
         self.helper_of.insert(target, index);
         Ok(Some(index))

@@ -44,7 +44,7 @@ pub enum PerfTarget {
 
 /// The groups in one descriptor table. Each opens when it is first read.
 pub struct EventGroups {
-    events: Vec<PerfEvent>,
+    pub events: Vec<PerfEvent>,
     open: HashMap<PerfTarget, OpenGroup>,
 }
 
