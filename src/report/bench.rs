@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::document::{Block, Table};
+use super::document::{Block, Table, section};
 use super::{hardware, plain};
 use crate::bench::{BenchResults, CoreResult, CounterCheck, Distance, Rates, Scope, Verdict};
 use crate::findings::Severity;
@@ -77,10 +77,7 @@ fn verdict_blocks(results: &BenchResults, verdict: &Verdict) -> Vec<Block> {
     if !results.notes.is_empty() {
         blocks.push(Block::Facts(results.notes.iter().map(|note| ("Note", note.clone())).collect()));
     }
-    if !blocks.is_empty() {
-        blocks.insert(0, Block::Heading("Verdict".into()));
-    }
-    blocks
+    section("Verdict", blocks)
 }
 
 fn pages(results: &BenchResults) -> String {

@@ -20,6 +20,14 @@ pub enum Block {
     },
 }
 
+/// The blocks under a heading. Without blocks, the heading is left out too.
+pub fn section(heading: &str, mut blocks: Vec<Block>) -> Vec<Block> {
+    if !blocks.is_empty() {
+        blocks.insert(0, Block::Heading(heading.to_owned()));
+    }
+    blocks
+}
+
 /// Built column by column, so that each heading is next to the code for its cells.
 #[derive(Default)]
 pub struct Table {
@@ -54,7 +62,7 @@ impl Table {
         if self.columns.is_empty() {
             return Vec::new();
         }
-        [Block::Heading(heading.to_owned()), Block::Table(self)].into_iter().chain(note.map(Block::Note)).collect()
+        section(heading, [Block::Table(self)].into_iter().chain(note.map(Block::Note)).collect())
     }
 
     pub fn row_count(&self) -> usize {

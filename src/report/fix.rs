@@ -1,6 +1,6 @@
 //! The text of `check --fix`: the preview, and what the second check says of each finding.
 
-use super::document::Block;
+use super::document::{Block, section};
 use super::findings::{block, statement};
 use super::plain;
 use crate::findings::{CheckReport, FixOutcome, FixPlan, PlannedFix};
@@ -13,15 +13,9 @@ pub fn preview_text(plan: &FixPlan) -> String {
             if fix.is_covered { "# a remedy above does this too" } else { &fix.finding.evidence.remedy.command };
         block(&fix.finding, cautions.collect(), command)
     };
-    let mut blocks = Vec::new();
-    if !plan.fixes.is_empty() {
-        blocks.push(Block::Heading("Remedies to apply".into()));
-        blocks.extend(plan.fixes.iter().map(planned));
-    }
-    if !plan.manual.is_empty() {
-        blocks.push(Block::Heading("Remedies that epyctop cannot apply; run these yourself".into()));
-        blocks.extend(plan.manual.iter().map(|finding| block(finding, Vec::new(), &finding.evidence.remedy.command)));
-    }
+    let manual = plan.manual.iter().map(|finding| block(finding, Vec::new(), &finding.evidence.remedy.command));
+    let mut blocks = section("Remedies to apply", plan.fixes.iter().map(planned).collect());
+    blocks.extend(section("Remedies that epyctop cannot apply; run these yourself", manual.collect()));
     plain::render(&blocks)
 }
 

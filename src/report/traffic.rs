@@ -1,6 +1,6 @@
 //! A snapshot's section on memory traffic and limits.
 
-use super::document::{Block, Table};
+use super::document::{Block, Table, section};
 use crate::model::{Figures, MetricColumn, metric, summary};
 use crate::topology::{Level, Part};
 
@@ -34,8 +34,5 @@ pub fn traffic(figures: &Figures) -> Vec<Block> {
             .left("Limited by", &sockets, |&socket| summary::limited_by(figures.usage(socket)));
         blocks.push(Block::Table(table));
     }
-    if !blocks.is_empty() {
-        blocks.insert(0, Block::Heading("Memory traffic and limits".into()));
-    }
-    blocks
+    section("Memory traffic and limits", blocks)
 }
