@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
-use serde::ser::{SerializeMap, Serializer};
+use serde::{Serialize, Serializer};
 
 use crate::ids::Pid;
 use crate::model::{Figure, Figures, MetricColumn, Usage, WORKLOAD_METRICS, WorkloadFigures};
@@ -121,10 +120,7 @@ impl<W: Write> RowWriter<W> {
         match &mut self.sink {
             Sink::Csv(writer) => writer.serialize(&cells).map_err(into_io_error),
             Sink::JsonLines(writer) => {
-                let mut serializer = serde_json::Serializer::new(&mut *writer);
-                let mut object = serializer.serialize_map(None)?;
-                self.names.iter().zip(&cells).try_for_each(|(name, cell)| object.serialize_entry(name, cell))?;
-                object.end()?;
+                serde_json::Serializer::new(&mut *writer).collect_map(self.names.iter().zip(&cells))?;
                 writer.write_all(b"\n")
             }
         }
