@@ -4,6 +4,7 @@ use roxmltree::Node;
 
 use super::element::{find, named, own_children};
 use crate::sample::Encryption;
+use crate::sysfs::parse_number;
 use crate::vm::GuestNeeds;
 
 /// Without a `<page>`, libvirt takes the host's default size, which is usually this.
@@ -74,7 +75,7 @@ pub fn plugged_bytes(root: Node<'_, '_>) -> u64 {
 
 /// Decimal, or hexadecimal after `0x`.
 pub fn number(text: &str) -> Option<u32> {
-    text.trim().strip_prefix("0x").map_or_else(|| text.trim().parse().ok(), |hex| u32::from_str_radix(hex, 16).ok())
+    parse_number(text.trim())?.try_into().ok()
 }
 
 pub fn attribute(node: Node<'_, '_>, name: &str) -> Option<u32> {
