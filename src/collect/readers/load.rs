@@ -23,10 +23,7 @@ mod tests {
 
     #[test]
     fn both_files_are_needed() {
-        let of = |loadavg: &str| {
-            let files = [("proc/uptime", "3542400.71 99.10\n"), ("proc/loadavg", loadavg)];
-            read(&SysFs::of(files.map(|(path, text)| (path.to_owned(), text.to_owned()))))
-        };
+        let of = |loadavg| read(&SysFs::of([("proc/uptime", "3542400.71 99.10\n"), ("proc/loadavg", loadavg)]));
         let load = HostLoad { uptime_seconds: 3_542_400, hundredths: [6607, 29, 76_800] };
         assert_eq!([of("66.07 0.29 768.00 3/1207 4121\n"), of("66.07\n")], [Some(load), None]);
     }

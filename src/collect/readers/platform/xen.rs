@@ -85,10 +85,8 @@ mod tests {
     /// The file is shortened from the output of Xen 4.17 in the lab.
     #[test]
     fn the_layout_and_the_pins_are_read() {
-        let host = parse(
-            include_str!("../../../../tests/fuzz/seeds/xl.txt"),
-            include_str!("../../../../tests/fuzz/seeds/xl.txt"),
-        );
+        let output = include_str!("../../../../tests/fuzz/seeds/xl.txt");
+        let host = parse(output, output);
         assert_eq!(
             (host.cpus.len(), host.cpus[5], host.cpus_of(NodeId(1))),
             (8, XenCpu { cpu: CpuId(5), core: 0, socket: 1, node: NodeId(1) }, cpus("4-7"))
