@@ -63,14 +63,17 @@ fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
         }
         if let Some(encryption) = folder.command_line().and_then(|line| qemu::parse(&line).encryption) {
             let name = encryption.name();
-            refuse(Some(format!(
-                "process {pid} is an {name} guest, whose pages are pinned; pin it without moving them"
-            )))?;
+            let reason =
+                format!("process {pid} is an {name} guest, whose pages are pinned; pin it without moving them");
+            return Err(ChangeError::Refused(reason));
         }
         if let Err(error) = migrate::check_permission(live, request.shared)
             && (request.workload.is_none() || folder.live_thread().is_some())
         {
-            refuse(Some(format!("the pages of {pid} cannot be moved: {}", describe_denial(&error))))?;
+            return Err(ChangeError::Refused(format!(
+                "the pages of {pid} cannot be moved: {}",
+                describe_denial(&error)
+            )));
         }
     }
     if !request.migrate || plan.new.is_empty() {

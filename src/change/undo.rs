@@ -191,9 +191,8 @@ impl UndoRun<'_> {
             match self.latest_pin(id) {
                 Some(entry) if entry.batch == batch => drop(pins.insert(id, entry)),
                 Some(_) => {
-                    self.report
-                        .errors
-                        .push(format!("process {pid} has a later pin; epyctop pin {pid} --undo undoes that"));
+                    let error = format!("process {pid} has a later pin; epyctop pin {pid} --undo undoes that");
+                    self.report.errors.push(error);
                 }
                 None => {}
             }
@@ -258,9 +257,9 @@ impl UndoRun<'_> {
         }
         for &(&root, _) in &roots {
             if unfinished.contains(&root) {
-                self.report
-                    .errors
-                    .push(format!("the pin of process {} stays in the journal, so the undo can be repeated", root.pid));
+                let error =
+                    format!("the pin of process {} stays in the journal, so the undo can be repeated", root.pid);
+                self.report.errors.push(error);
             } else {
                 self.report.add_error(self.journal.pop_pin(root));
             }

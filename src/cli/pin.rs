@@ -105,11 +105,10 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
     let figures = feed::inspect(collector, &request.processes, children);
     let plan = PinPlan::make(&request, &figures);
     let warnings = plan.warnings(&figures, OptionStyle::Flags);
-    let report = match dry_run {
-        true => change::predict(&plan)?,
-        false => {
-            with_control(|control| writer.pin(&plan, figures.topology(), control))?.context("nothing was changed")?
-        }
+    let report = if dry_run {
+        change::predict(&plan)?
+    } else {
+        with_control(|control| writer.pin(&plan, figures.topology(), control))?.context("nothing was changed")?
     };
     let text = if args.format == TextOrJson::Json {
         json::pin(&plan, &warnings, &report, dry_run)?

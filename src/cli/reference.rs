@@ -52,15 +52,14 @@ const ANY_MACHINE_COMMANDS: [&str; 3] = ["cpus", "check", "plan"];
 /// With the flags of `stat`, which clap does not parse.
 fn documented(root: Command) -> Command {
     let shared = shared_flags(&root);
-    let mut root =
-        root.disable_help_subcommand(true).long_about(DESCRIPTION).mut_args(|flag| flag.global(false)).mut_subcommands(
-            |command| match command.get_name() {
-                "stat" => stat::described().display_order(command.get_display_order()),
-                "diff" => command.args(shared.iter().filter(|flag| flag.get_id() == "at")),
-                name if ANY_MACHINE_COMMANDS.contains(&name) => add_flags_recursively(command, &shared),
-                _ => command,
-            },
-        );
+    let with_flags = |command: Command| match command.get_name() {
+        "stat" => stat::described().display_order(command.get_display_order()),
+        "diff" => command.args(shared.iter().filter(|flag| flag.get_id() == "at")),
+        name if ANY_MACHINE_COMMANDS.contains(&name) => add_flags_recursively(command, &shared),
+        _ => command,
+    };
+    let root = root.disable_help_subcommand(true).long_about(DESCRIPTION);
+    let mut root = root.mut_args(|flag| flag.global(false)).mut_subcommands(with_flags);
     root.build();
     root
 }

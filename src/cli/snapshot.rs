@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::iter;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -84,13 +83,13 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
             is_end_of_recording = options.intervals.is_none() && earlier > intervals;
             let samples = machine::samples_up_to(&mut recording, end, intervals as u32);
             let samples = reading_progress(intervals + 1)?.wrap_iter(samples);
-            let figures = sum(Box::new(samples), intervals, &options, flags, view);
+            let figures = sum(samples, intervals, &options, flags, view);
             machine::warn_of_losses(path, recording.losses());
             figures?
         }
         Machine::Sysroot(path) => {
             options = with_flags(RecordingOptions::here([].into()));
-            sum(Box::new(iter::once(Arc::new(machine::open_sysroot(path)?.0))), 0, &options, flags, view)?
+            sum([Arc::new(machine::open_sysroot(path)?.0)], 0, &options, flags, view)?
         }
         Machine::Live => {
             ensure!(flags.intervals != Some(u32::MAX), "-n all needs --replay; give a number");
@@ -98,7 +97,7 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
             let collector = view.sampling.open_collector(CounterChoice::Uncore)?;
             let intervals = flags.intervals.unwrap_or(DEFAULT_INTERVALS);
             let samples = SampleSeries::new(collector, view.sampling.interval, intervals, pids);
-            sum(Box::new(samples), intervals as usize, &options, flags, view)?
+            sum(samples, intervals as usize, &options, flags, view)?
         }
     };
     let options = report::Options {
@@ -114,7 +113,7 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
 
 /// Sums the samples into figures, follows their findings, and redacts and saves them if asked.
 fn sum(
-    samples: Box<dyn Iterator<Item = Arc<Sample>> + '_>,
+    samples: impl IntoIterator<Item = Arc<Sample>>,
     intervals: usize,
     options: &RecordingOptions,
     flags: &SnapshotFlags,
@@ -127,7 +126,7 @@ fn sum(
     let (mut redactor, mut recorder) =
         (view.redact.then(Redactor::default), Recorder::new(options.clone(), false).with_commands(true));
     let (mut sum, mut log) = (None, EpisodeLog::default());
-    for (index, sample) in samples.enumerate() {
+    for (index, sample) in samples.into_iter().enumerate() {
         let sample = if view.sampling.commands { sample } else { sample.without_commands() };
         let sample = Redactor::apply(redactor.as_mut(), sample);
         if let Some(output) = &mut output {

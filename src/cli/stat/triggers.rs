@@ -56,8 +56,11 @@ impl IntervalTriggers {
             }
             [_, true] => {
                 let length = stdin.lock().read(&mut bytes).unwrap_or(0);
-                self.reads_stdin = length > 0;
-                self.reads_stdin.then(|| bytes[..length].contains(&b'q'))?
+                if length == 0 {
+                    self.reads_stdin = false;
+                    return None;
+                }
+                bytes[..length].contains(&b'q')
             }
             _ => return None,
         };
