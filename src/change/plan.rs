@@ -82,18 +82,12 @@ impl PinPlan {
 
         // Pages follow a process's own part or busy threads, and otherwise all the new CPUs.
         let nodes_of_all = topology.local_nodes_for(&new);
-        let mut moves = Vec::new();
-        for (member, subject) in members.iter_mut().zip(known) {
-            let threads = subject.into_iter().flat_map(|subject| subject.process.threads());
+        for (member, subject) in members.iter_mut().zip(&known) {
+            let threads = subject.iter().flat_map(|subject| subject.process.threads());
             let spread_over = || threads.filter_map(|thread| spread.get(&thread.tid).copied()).collect();
             let cpus: CpuSet = dealt.get(&member.id).cloned().unwrap_or_else(spread_over);
             member.nodes = if cpus.is_empty() { nodes_of_all.clone() } else { topology.local_nodes_for(&cpus) };
-            if let Some(pages) = subject.and_then(|subject| subject.process.placement()) {
-                moves.push((pages, member.nodes.clone()));
-            }
         }
-        let moves =
-            Vec::from_iter(moves.iter().filter(|(_, nodes)| !nodes.is_empty()).map(|(pages, nodes)| (*pages, nodes)));
         let all_threads = subjects.iter().map(|subject| subject.process.thread_count as usize).sum();
         let mut plan = Self {
             cgroup: subjects.iter().find_map(|subject| subject.process.cgroup().cloned()),
@@ -105,28 +99,31 @@ impl PinPlan {
             nodes: NodeSet::union_of(members.iter().map(|member| &member.nodes)),
             threads: if request.thread.is_some() { 1 } else { all_threads },
             busy_threads: subjects.iter().map(|subject| request.busy_threads_of(subject).len()).sum(),
-            bytes: OwnMemory::of(&moves),
+            bytes: None,
             refusal: None,
             spread,
             members,
             new,
         };
-        plan.add_unmapped_segments(&subjects);
+        let placed = plan.members.iter().zip(known).filter(|(member, _)| !member.nodes.is_empty());
+        let moves = placed.filter_map(|(member, subject)| Some((subject?.process.placement()?, &member.nodes)));
+        let moves = Vec::from_iter(moves);
+        plan.bytes = OwnMemory::of(&moves).map(|bytes| plan.with_unmapped_segments(bytes, &subjects));
         plan.refusal = parts.err().or_else(|| plan.find_refusal(&subjects, &moves, figures));
         plan
     }
 
     /// Counts the shared memory that no member has touched: by its node if the cgroup tells that.
-    fn add_unmapped_segments(&mut self, subjects: &[&ProcessFigures]) {
+    fn with_unmapped_segments(&self, mut bytes: OwnMemory, subjects: &[&ProcessFigures]) -> OwnMemory {
         let placements = Vec::from_iter(subjects.iter().filter_map(|subject| subject.process.placement()));
         let cgroup = self.request.workload.as_ref().and_then(|workload| workload.memory.as_ref());
-        let Some((memory, bytes)) = WorkloadMemory::of(&placements, cgroup).zip(self.bytes.as_mut()) else { return };
+        let Some(memory) = WorkloadMemory::of(&placements, cgroup) else { return bytes };
         let mapped = memory.mapped();
         let more = mapped.sum(|node| !self.nodes.contains(node)).shared.saturating_sub(bytes.remote_shared);
         bytes.remote_shared += more;
         bytes.remote = bytes.remote.saturating_add(more);
         bytes.own = bytes.own.max(mapped.sum(|_| true).own).max(bytes.remote);
-        bytes.not_located = memory.not_located_bytes;
+        OwnMemory { not_located: memory.not_located_bytes, ..bytes }
     }
 
     pub fn cpus_of(&self, process: ProcessId) -> &CpuSet {
