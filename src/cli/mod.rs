@@ -71,6 +71,8 @@ fn dispatch(args: &Args) -> Result<u8> {
         Ok(())
     };
     let can_draw = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
+    // Each of these flags implies `--snapshot`.
+    let wants_snapshot = args.snapshot != snapshot::SnapshotFlags::default();
     match &args.command {
         Some(Command::Pin(pin)) => return live_only("pin").and_then(|()| pin::run(pin, writer)),
         Some(Command::Undo(undo)) => return live_only("undo").and_then(|()| undo::run(undo, writer)),
@@ -88,7 +90,7 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Cpus(cpus)) => cpus::run(cpus, machine)?,
         Some(Command::Completions(completions)) => reference::completions(completions, Args::command())?,
         Some(Command::Man(man)) => reference::man(man, Args::command())?,
-        None if can_draw && !args.snapshot.is_any_given() => return monitor::run(&args.view, machine, args.read_only),
+        None if can_draw && !wants_snapshot => return monitor::run(&args.view, machine, args.read_only),
         None => snapshot::run(&args.snapshot, &args.view, machine)?,
     }
     Ok(0)

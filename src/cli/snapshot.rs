@@ -21,7 +21,7 @@ use crate::sample::{Redactor, Sample};
 use crate::text::locale_is_utf8;
 use crate::topology::Level;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, PartialEq, clap::Args)]
 pub struct SnapshotFlags {
     /// Print a report and exit, which is the default without a terminal
     #[arg(long, help_heading = "Snapshot")]
@@ -46,14 +46,6 @@ pub struct SnapshotFlags {
     /// Let --save replace a file
     #[arg(long, requires = "save", help_heading = "Snapshot")]
     force: bool,
-}
-
-impl SnapshotFlags {
-    /// Each of these flags implies `--snapshot`.
-    pub fn is_any_given(&self) -> bool {
-        let Self { snapshot, format, intervals, depth, save, force: _ } = self;
-        *snapshot || format.is_some() || intervals.is_some() || depth.is_some() || save.is_some()
-    }
 }
 
 pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result<()> {
