@@ -61,9 +61,9 @@ fn run_with(flags: &StatFlags) -> Result<u8, StatError> {
         io::stderr().write_all(text.as_bytes())?;
         return Ok(flags.help.into());
     }
+    let has_command = !flags.command.is_empty();
     // A signal that comes while the counters are being opened must not be lost, or be fatal.
-    let triggers =
-        if flags.command.is_empty() { IntervalTriggers::between_tables() } else { IntervalTriggers::of_a_command() }?;
+    let triggers = IntervalTriggers::new(has_command)?;
     let (collector, layout) = open(flags)?;
     let create =
         |path| File::create(path).map_err(|error| StatError(1, format!("--out {}: {error}", Path::display(path))));
@@ -78,9 +78,9 @@ fn run_with(flags: &StatFlags) -> Result<u8, StatError> {
         let Sample { topology, host, .. } = collector.blank_sample();
         stream(&io::stderr())?.write_all(preamble(&topology, &host, flags.debug).as_bytes())?;
     }
-    let output = if flags.command.is_empty() { stream(&io::stdout()) } else { stream(&io::stderr()) }?;
+    let output = if has_command { stream(&io::stderr()) } else { stream(&io::stdout()) }?;
     let mut session = StatRun { flags, triggers, collector, layout, output };
-    if flags.command.is_empty() { session.repeat().map(|()| 0) } else { session.measure() }
+    if has_command { session.measure() } else { session.repeat().map(|()| 0) }
 }
 
 /// Only the counters that the columns need are opened.

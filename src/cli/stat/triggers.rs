@@ -25,22 +25,15 @@ pub struct IntervalTriggers {
 }
 
 impl IntervalTriggers {
-    pub fn between_tables() -> io::Result<Self> {
-        Self::of(&[SIGINT, SIGUSR1], true)
-    }
-
-    /// Ctrl-C and standard input belong to the command. Its exit ends the interval.
-    pub fn of_a_command() -> io::Result<Self> {
-        Self::of(&[SIGINT, SIGQUIT, SIGCHLD], false)
-    }
-
-    fn of(caught: &[i32], reads_stdin: bool) -> io::Result<Self> {
+    /// With a command, Ctrl-C and standard input belong to it, and its exit ends the interval.
+    pub fn new(has_command: bool) -> io::Result<Self> {
+        let caught: &[i32] = if has_command { &[SIGINT, SIGQUIT, SIGCHLD] } else { &[SIGINT, SIGUSR1] };
         let ((signals, handlers), is_interrupted) = (UnixStream::pair()?, Arc::default());
         signal_hook::flag::register(SIGINT, Arc::clone(&is_interrupted))?;
         for &signal in caught {
             pipe::register(signal, handlers.try_clone()?)?;
         }
-        Ok(Self { signals, is_interrupted, reads_stdin })
+        Ok(Self { signals, is_interrupted, reads_stdin: !has_command })
     }
 
     /// None after `timeout`, and sometimes before.
