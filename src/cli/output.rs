@@ -77,9 +77,7 @@ pub fn with_control<T>(change: impl FnOnce(&ChangeControl<'_>) -> T) -> Result<T
         }
         waiting => print_wait(waiting),
     };
-    let result = change(&ChangeControl { cancel: &cancel, progress });
-    bar.finish_and_clear();
-    Ok(result)
+    Ok(change(&ChangeControl { cancel: &cancel, progress }))
 }
 
 /// It hides itself where stderr is no terminal, and clears itself when it is dropped.
