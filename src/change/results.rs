@@ -157,7 +157,7 @@ pub struct Migration {
     pub after: Option<PagesAfterMove>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PagesAfterMove {
     pub own_bytes: u64,
     pub remote_bytes: u64,
@@ -173,9 +173,8 @@ impl Migration {
         self.after = placement.map(|placement| PagesAfterMove {
             own_bytes: placement.sum(|_| true).own,
             remote_bytes: placement.sum(|node| !self.nodes.contains(node)).own,
-            not_located_bytes: 0,
-            unmapped_bytes: 0,
             is_sampled: placement.is_sampled,
+            ..PagesAfterMove::default()
         });
         if placement.is_none() {
             self.stopped.get_or_insert(NotMovedReason::Ended);

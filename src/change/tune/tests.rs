@@ -13,6 +13,8 @@ use crate::topology::Topology;
 const THP: &str = "sys/kernel/mm/transparent_hugepage/enabled";
 const BALANCING: &str = "proc/sys/kernel/numa_balancing";
 const BOOT_FILE: &str = "etc/tmpfiles.d/epyctop.conf";
+static NEVER_CANCELLED: AtomicBool = AtomicBool::new(false);
+const SILENT: ChangeControl<'static> = ChangeControl { cancel: &NEVER_CANCELLED, progress: &|_| {} };
 
 fn pool(node: u32) -> String {
     format!("sys/devices/system/node/node{node}/hugepages/hugepages-2048kB/nr_hugepages")
@@ -75,14 +77,11 @@ impl Host {
     }
 
     fn tune(&self, words: &str, chosen: &str, persist: bool) -> Result<ChangeReport, String> {
-        let control = ChangeControl { cancel: &AtomicBool::new(false), progress: &|_| {} };
-        self.with_plan(words, chosen, |plan| Ok(plan.apply(persist, &control).map_err(|error| error.to_string())?.0))
+        self.with_plan(words, chosen, |plan| Ok(plan.apply(persist, &SILENT).map_err(|error| error.to_string())?.0))
     }
 
     fn undo(&self) -> ChangeReport {
-        self.writer
-            .undo(&UndoTarget::Latest, &ChangeControl { cancel: &AtomicBool::new(false), progress: &|_| {} })
-            .unwrap()
+        self.writer.undo(&UndoTarget::Latest, &SILENT).unwrap()
     }
 }
 
