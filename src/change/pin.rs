@@ -70,10 +70,8 @@ fn check(plan: &PinPlan) -> Result<u64, ChangeError> {
         if let Err(error) = migrate::check_permission(live, request.shared)
             && (request.workload.is_none() || folder.live_thread().is_some())
         {
-            return Err(ChangeError::Refused(format!(
-                "the pages of {pid} cannot be moved: {}",
-                describe_denial(&error)
-            )));
+            let denial = describe_denial(&error);
+            return Err(ChangeError::Refused(format!("the pages of {pid} cannot be moved: {denial}")));
         }
     }
     if !request.migrate || plan.new.is_empty() {
