@@ -114,10 +114,25 @@ impl ChangeWorker {
 fn undo_last(writer: &Writer, batches: &mut Vec<Option<i64>>, control: &ChangeControl<'_>) -> JobResult {
     let Some(Some(batch)) = batches.pop() else { return JobResult::NothingToUndo };
     let result = writer.undo(&UndoTarget::Batch(batch), control);
-    let has_earlier = !batches.is_empty();
+    let has_earlier = matches!(batches.last(), Some(Some(_)));
     let is_refused = |report: &ChangeReport| report.processes.iter().any(|process| process.outcome.has_failures());
     if result.as_ref().map_or(true, is_refused) {
         batches.push(Some(batch));
     }
     JobResult::Undone(result, has_earlier)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_that_gave_up_waiting_is_not_offered_for_undo() {
+        let folder = tempfile::tempdir().unwrap();
+        let writer = Writer::at(folder.path().into(), false);
+        let control = ChangeControl { cancel: &AtomicBool::new(false), progress: &|_| {} };
+        let offers_more =
+            |earlier| matches!(undo_last(&writer, &mut vec![earlier, Some(2)], &control), JobResult::Undone(_, true));
+        assert_eq!([None, Some(1)].map(offers_more), [false, true]);
+    }
 }
