@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// This other process has locked the journal.
+    /// This other process has locked the undo log.
     Waiting(String),
     Moving {
         bytes: u64,

@@ -1,15 +1,14 @@
-//! Applies the changes of several remedies in order, as one group that a single undo takes back.
+//! Makes one transaction of several remedies.
 
-use std::cell::LazyCell;
+use std::sync::Arc;
 
 use super::control::ChangeControl;
 use super::error::ChangeError;
 use super::irq::IrqPlan;
-use super::pin::set_unit;
 use super::plan::PinPlan;
+use super::planned::PlannedChange;
 use super::request::Change;
 use super::results::ChangeReport;
-use super::unit::SavedUnit;
 use super::writer::Writer;
 use crate::model::Figures;
 
@@ -17,56 +16,61 @@ use crate::model::Figures;
 pub type Inspector = fn(&Change) -> Result<Figures, String>;
 
 impl Writer {
-    /// Returns a report for each change that was tried, all with the group's `batch`. A change that fails has the reason
-    /// in its report, and the later ones are still tried.
+    /// Returns a report for each change, and then one for each remedy that was refused and so left out.
     pub fn fix(
         &self,
-        changes: &[Change],
+        remedies: &[Vec<Change>],
         inspect: Inspector,
         control: &ChangeControl<'_>,
     ) -> Result<Vec<ChangeReport>, ChangeError> {
         self.ensure_enabled()?;
-        let batch = ChangeReport::of_new_batch().batch;
-        let mut writer = self.clone();
-        writer.group = Some(batch);
-        let failed = |error: String| ChangeReport { batch, errors: vec![error], ..ChangeReport::default() };
-        let mut reports = Vec::new();
-        // An earlier change may have widened a cpuset or moved pages, so each is planned only when its turn comes.
-        for run in changes.chunk_by(are_threads_of_one_process) {
-            let figures = LazyCell::new(|| inspect(&run[0]));
-            let figures = || figures.as_ref().map_err(|reason| ChangeError::Refused(reason.clone()));
-            for change in run {
-                if control.is_cancelled() {
-                    reports.push(failed("the remaining steps were cancelled".to_owned()));
-                    return Ok(reports);
-                }
-                let result = writer.apply(change, figures, control);
-                reports.push(ChangeReport { batch, ..result.unwrap_or_else(|error| failed(error.to_string())) });
+        let (mut changes, mut refusals) = (Vec::new(), Vec::new());
+        for remedy in remedies {
+            if control.is_cancelled() {
+                return Err(ChangeError::Refused("it was cancelled".to_owned()));
+            }
+            match plan(remedy, inspect).and_then(|planned| self.check(planned)) {
+                Ok(planned) => changes.extend(planned),
+                Err(reason) => refusals.push(ChangeReport { errors: vec![reason], ..ChangeReport::default() }),
             }
         }
-        Ok(reports)
+        let reports = if changes.is_empty() { Vec::new() } else { self.apply("check --fix", &changes, control)? };
+        Ok([reports, refusals].concat())
     }
 
-    fn apply<'a>(
-        &self,
-        change: &Change,
-        figures: impl Fn() -> Result<&'a Figures, ChangeError>,
-        control: &ChangeControl<'_>,
-    ) -> Result<ChangeReport, ChangeError> {
-        match change {
-            Change::Pin(request) => self.pin(&PinPlan::make(request, figures()?), figures()?.topology(), control),
-            Change::MoveIrqs(request) => match IrqPlan::make(request, figures()?) {
-                IrqPlan { refusal: Some(reason), .. } => Err(ChangeError::Refused(reason)),
-                plan => self.move_irqs(&plan, control),
-            },
-            Change::Setting(change) => self.set_all(std::slice::from_ref(change), &self.begin(control)?),
-            Change::UnitProperty { unit, assignment } => {
-                let (journal, report) = (self.begin(control)?, ChangeReport::of_new_batch());
-                let saved = SavedUnit::of_assignment(unit, assignment, &self.root).map_err(ChangeError::Refused)?;
-                Ok(ChangeReport { properties: set_unit(saved, &journal, report.batch, &self.root)?, ..report })
-            }
-        }
+    /// A pin that no thread would take must not roll back the other remedies.
+    fn check(&self, changes: Vec<PlannedChange>) -> Result<Vec<PlannedChange>, String> {
+        let reports = self.preview(&changes).map_err(|error| error.to_string())?;
+        let is_refused = |(change, report): &(&PlannedChange, ChangeReport)| {
+            matches!(change, PlannedChange::Pin(..)) && !report.has_any_mask()
+        };
+        let refusal = changes.iter().zip(reports).find(is_refused).map(|(_, report)| report.summary());
+        refusal.map_or(Ok(changes), Err)
     }
+}
+
+fn plan(remedy: &[Change], inspect: Inspector) -> Result<Vec<PlannedChange>, String> {
+    let mut planned = Vec::new();
+    let mut measured: Option<(&Change, Arc<Figures>)> = None;
+    for change in remedy {
+        let mut figures = || {
+            let earlier = measured.take().filter(|(earlier, _)| are_threads_of_one_process(earlier, change));
+            let figures = earlier.map_or_else(|| inspect(change).map(Arc::new), |(_, figures)| Ok(figures))?;
+            Ok::<_, String>(measured.insert((change, figures)).1.clone())
+        };
+        planned.push(match change {
+            Change::Pin(request) => {
+                let figures = figures()?;
+                PlannedChange::Pin(Arc::new(PinPlan::make(request, &figures)), figures.sample.topology.clone())
+            }
+            Change::MoveIrqs(request) => PlannedChange::Irqs(IrqPlan::make(request, &*figures()?)),
+            Change::Setting(change) => PlannedChange::Settings { now: vec![change.clone()], at_boot: Vec::new() },
+            Change::UnitProperty { cgroup, assignment } => {
+                PlannedChange::UnitProperty { cgroup: cgroup.clone(), assignment: assignment.clone() }
+            }
+        });
+    }
+    Ok(planned)
 }
 
 fn are_threads_of_one_process(first: &Change, second: &Change) -> bool {

@@ -1,14 +1,11 @@
-//! Plans the move of interrupts, and hands it to the writer.
+//! Plans the move of interrupts.
 
-use super::control::ChangeControl;
-use super::error::ChangeError;
 use super::request::IrqRequest;
-use super::results::ChangeReport;
-use super::setting::{MANAGED, Setting};
-use super::writer::Writer;
+use super::setting::{MANAGED, Setting, SettingChange};
 use crate::ids::CpuSet;
 use crate::model::Figures;
 use crate::sample::Irq;
+use crate::sysfs::SysFs;
 use crate::text::count;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,19 +47,20 @@ impl IrqPlan {
         let reason = if managed.is_empty() { "the interrupt no longer exists" } else { MANAGED };
         Self { cpus: cpus.clone(), refusal: lines.is_empty().then(|| reason.to_owned()), lines, warnings }
     }
-}
 
-impl Writer {
-    pub fn move_irqs(&self, plan: &IrqPlan, control: &ChangeControl<'_>) -> Result<ChangeReport, ChangeError> {
+    pub(super) fn setting_change(&self, files: &SysFs) -> Result<SettingChange, String> {
+        if let Some(reason) = &self.refusal {
+            return Err(reason.clone());
+        }
         // A driver that is reloaded frees its numbers, and another may take them.
         let is_reused = |line: &&Irq| {
-            let owner = self.owner(Setting::IrqAffinity, &line.id.to_string());
+            let owner = Setting::IrqAffinity.owner(files, &line.id.to_string());
             owner.is_some_and(|owner| line.name.split(',').next() != Some(&owner))
         };
-        if let Some(line) = plan.lines.iter().find(is_reused) {
-            return Err(ChangeError::Refused(format!("IRQ {} now belongs to another device", line.id)));
+        if let Some(line) = self.lines.iter().find(is_reused) {
+            return Err(format!("IRQ {} now belongs to another device", line.id));
         }
-        let request = IrqRequest { irqs: plan.lines.iter().map(|line| line.id).collect(), cpus: plan.cpus.clone() };
-        self.set(&request.setting_change(), control)
+        Ok(IrqRequest { irqs: self.lines.iter().map(|line| line.id).collect(), cpus: self.cpus.clone() }
+            .setting_change())
     }
 }

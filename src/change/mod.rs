@@ -1,51 +1,59 @@
-//! Changes to the machine. A plan is a pure function of the figures. The [`Writer`] applies it, reads the result back
-//! and undoes it. No other module changes anything.
+//! Changes to the machine. A plan is a pure function of the figures. The [`Writer`] turns plans into the steps of one
+//! transaction, logs it, applies it and undoes it. No other module changes anything.
 
-mod config_file;
+mod boot_file;
+mod change_id;
 mod control;
 mod deal;
 mod error;
 mod fit;
 mod fix;
+mod host;
 mod irq;
-mod journal;
+mod live_host;
+mod log;
 pub mod manager;
-mod masks;
 mod migrate;
+mod old_journals;
 mod pages;
-mod pin;
 mod plan;
+mod planned;
 mod request;
+mod restore;
 mod results;
 mod segments;
 mod setting;
 mod spread;
+mod step;
 mod suggest;
 mod systemctl;
 mod target;
 #[cfg(test)]
 mod tests;
+mod transaction;
 pub mod tune;
 mod undo;
-mod unit;
 mod warnings;
 mod worker;
 mod writer;
 
+pub use change_id::ChangeId;
 pub use control::{ChangeControl, Progress};
 pub use deal::part_for;
 pub use error::ChangeError;
 pub use irq::IrqPlan;
-pub use pin::predict;
+pub use live_host::cgroups_of;
 pub use plan::PinPlan;
+pub use planned::PlannedChange;
 pub use request::{Change, IrqRequest, PinRequest};
-pub use results::{ChangeReport, MaskResult, Migration, ProcessReport, PropertyResult, SettingResult};
-#[cfg(feature = "internals")]
-pub use setting::SettingChange;
-pub use setting::{MANAGED, Setting, SettingScope};
+pub use results::{
+    ChangeReport, FileResult, LoggedChange, MaskResult, Migration, ProcessReport, PropertyResult, SettingResult,
+};
+pub use setting::{MANAGED, Setting, SettingChange, SettingScope};
+pub use step::pages::PAGES_STAY;
 pub use suggest::{suggest, suggest_for_irqs};
-pub use target::find_target;
-pub use undo::{JournalledChange, UndoTarget};
+pub use target::{find_target, stopped_unit};
+pub use undo::UndoTarget;
 pub use warnings::{OptionStyle, PinWarning};
 pub use worker::{ChangeWorker, JobResult};
 pub use writer::Writer;

@@ -1,4 +1,4 @@
-//! The second half of a pin: moves the pages of its processes and their shared memory, and measures the result.
+//! Moves the pages of processes and their shared memory, and measures the result.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,7 +27,8 @@ pub fn placement(process: ProcessId) -> Option<Placement> {
     })
 }
 
-/// Where the pages of one pinned process belong: on the nodes of the CPUs that the kernel really gave its threads.
+/// Where the pages of one pinned process belong: on the nodes of the CPUs that the kernel really gave its threads
+/// or, if the masks stay, of those that they run on.
 struct Destination {
     id: ProcessId,
     /// Under `--spread`, only the busy threads.
@@ -41,7 +42,8 @@ impl Destination {
             process.outcome.threads.iter().filter_map(|(&tid, (_, result))| Some((tid, result.cpus()?.clone())));
         let (spread, others): (Vec<_>, Vec<_>) = masks.partition(|(tid, _)| plan.spread.contains_key(tid));
         let threads = if spread.is_empty() { others } else { spread };
-        let nodes = topology.local_nodes_for(&CpuSet::union_of(threads.iter().map(|(_, mask)| mask)));
+        let cpus = CpuSet::union_of(threads.iter().map(|(_, mask)| mask));
+        let nodes = topology.local_nodes_for(if plan.request.pages_only { plan.cpus_of(process.id) } else { &cpus });
         Self { id: process.id, threads, nodes }
     }
 
@@ -74,7 +76,7 @@ impl Destination {
 
 /// Moves the pages of the processes that were pinned, and adds the results to the report.
 pub fn move_all(plan: &PinPlan, topology: &Topology, report: &mut ChangeReport, advance: Advance<'_>) {
-    let pinned = report.processes.iter().filter(|process| process.outcome.changed_anything());
+    let pinned = report.processes.iter().filter(|process| process.outcome.has_any_mask());
     let destinations =
         BTreeMap::from_iter(pinned.map(|process| (process.id, Destination::of(process, plan, topology))));
     let mut total =

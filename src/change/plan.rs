@@ -7,12 +7,12 @@ use super::manager::{self, LastingPin};
 use super::request::PinRequest;
 use super::{deal, spread};
 use crate::ids::{CpuId, CpuSet, NodeSet, Pid, ProcessId, Tid};
-use crate::model::{Figures, ProcessFigures, WorkloadMemory};
+use crate::model::{Constraint, Figures, ProcessFigures, WorkloadMemory};
 use crate::sample::{Cgroup, vcpu_number};
 use crate::text::{Text, count, size};
 use crate::topology::Topology;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PinPlan {
     pub request: PinRequest,
     /// The processes asked for, then their descendants so far.
@@ -33,6 +33,8 @@ pub struct PinPlan {
     pub surplus: usize,
     /// The cgroup of the first member whose cgroup is known.
     pub cgroup: Option<Cgroup>,
+    /// What limits the members now.
+    pub constraints: Vec<Constraint>,
     /// The numbers of the vCPUs among the threads.
     pub vcpus: Vec<u32>,
     /// None where no member's pages are known.
@@ -57,6 +59,8 @@ impl PinPlan {
         let mut members = members(request, figures);
         let known = figures.processes_with_ids(members.iter().map(|member| member.id));
         let subjects = Vec::from_iter(known.iter().flatten().copied());
+        let where_they_run = request.pages_only.then(|| PinRequest { cpus: running_on(&subjects), ..request.clone() });
+        let request = where_they_run.as_ref().unwrap_or(request);
         let threads = || subjects.iter().flat_map(|subject| request.threads_of(subject));
         let old = CpuSet::union_of(threads().filter_map(|thread| thread.allowed.as_ref()));
         // A workload's idle processes may not have been read, and most likely have the cpuset of the others.
@@ -79,6 +83,10 @@ impl PinPlan {
         for member in members.iter().filter(|member| member.id != member.root) {
             dealt.extend(dealt.get(&member.root).cloned().map(|cpus| (member.id, cpus)));
         }
+        if request.pages_only {
+            let busy = subjects.iter().filter(|subject| subject.busy_threads().next().is_some());
+            dealt.extend(busy.map(|&subject| (subject.process.id, running_on(&[subject]))));
+        }
 
         // Pages follow a process's own part or busy threads, and otherwise all the new CPUs.
         let nodes_of_all = topology.local_nodes_for(&new);
@@ -92,6 +100,7 @@ impl PinPlan {
         let mut plan = Self {
             cgroup: subjects.iter().find_map(|subject| subject.process.cgroup().cloned()),
             vcpus: threads().filter_map(|thread| vcpu_number(&thread.name)).collect(),
+            constraints: Constraint::of(&subjects, figures),
             surplus: items.saturating_sub(parts.as_ref().map_or(0, Vec::len)),
             dealt,
             request: request.clone(),
@@ -161,6 +170,9 @@ impl PinPlan {
     }
 
     pub fn describe_new(&self, topology: &Topology) -> String {
+        if self.request.pages_only {
+            return format!("the masks stay, and the pages go to node {}, where it runs", self.nodes);
+        }
         let division = match self.request.per {
             _ if !self.spread.is_empty() => format!(" · {} on a CPU each", count(self.spread.len(), "thread")),
             Some(per) => format!(" · one {} each", per.noun()),
@@ -173,6 +185,7 @@ impl PinPlan {
         let bytes = self.bytes?;
         let (own, moving) = (size(bytes.own), size(bytes.to_move(self.request.shared)));
         let located = match bytes.remote {
+            0 if self.request.pages_only => format!("all {own} is near its threads"),
             0 => format!("all {own} is near the new CPUs"),
             _ if self.request.migrate => format!("{moving} of {own} to move to node {}", self.nodes),
             remote => format!("{} of {own} would be remote", size(remote)),
@@ -195,7 +208,7 @@ impl PinPlan {
         }
         let mut processes = subjects.iter().map(|subject| &subject.process);
         let protected = processes.clone().find_map(|it| reason_for_force(it.id.pid, &it.name, it.is_kernel_thread));
-        if protected.is_some() && !self.request.force {
+        if protected.is_some() && !request.force && !request.pages_only {
             return protected;
         }
         if request.persist && self.new.is_empty() {
@@ -224,6 +237,9 @@ impl PinPlan {
 
 /// The cpuset that confines the affected threads, as far as is known.
 pub(super) fn cpuset(request: &PinRequest, subject: &ProcessFigures) -> Option<CpuSet> {
+    if request.follows_wider_cpuset || request.pages_only {
+        return None;
+    }
     if request.persist {
         return manager::outer_cpuset(request.workload.as_ref()?, subject.process.cgroup()?);
     }
@@ -231,6 +247,15 @@ pub(super) fn cpuset(request: &PinRequest, subject: &ProcessFigures) -> Option<C
     // That is the main thread's. Threads outside it have cpusets of their own, as a guest's vCPUs do.
     let mut masks = request.threads_of(subject).filter_map(|thread| thread.allowed.as_ref());
     masks.all(|mask| mask.is_subset(cpuset)).then(|| cpuset.clone())
+}
+
+/// The CPUs of the busy threads or, if there are none, those that the processes last ran on.
+fn running_on(subjects: &[&ProcessFigures]) -> CpuSet {
+    let busy: CpuSet = subjects.iter().flat_map(|subject| subject.busy_threads()).map(|thread| thread.cpu).collect();
+    if !busy.is_empty() {
+        return busy;
+    }
+    CpuSet::union_of(&Vec::from_iter(subjects.iter().map(|subject| subject.runs_on())))
 }
 
 fn members(request: &PinRequest, figures: &Figures) -> Vec<PlannedProcess> {

@@ -14,9 +14,9 @@ pub enum Change {
     Pin(PinRequest),
     MoveIrqs(IrqRequest),
     Setting(SettingChange),
-    /// A property of a systemd unit, as `NAME=VALUE`.
+    /// A property of the system's unit that has this cgroup, as `NAME=VALUE`.
     UnitProperty {
-        unit: String,
+        cgroup: String,
         assignment: String,
     },
 }
@@ -26,6 +26,9 @@ pub struct PinRequest {
     pub processes: Vec<ProcessId>,
     /// Set if the processes are a whole workload. One of them may then end, and new ones are pinned too.
     pub workload: Option<Arc<Workload>>,
+    /// The start time of the youngest process on the host when `processes` were listed. An older one in the workload's
+    /// cgroup that is not among them belongs to another workload. It is 0 if the whole cgroup is meant.
+    pub listed_until: u64,
     /// One thread, or else all of them, including those started meanwhile.
     pub thread: Option<Tid>,
     pub cpus: CpuSet,
@@ -41,6 +44,10 @@ pub struct PinRequest {
     pub bind_memory: bool,
     /// Move their own pages to the CPUs' nodes.
     pub migrate: bool,
+    /// Leave the masks alone, and move the pages to where the threads run. The plan fills in `cpus`.
+    pub pages_only: bool,
+    /// An earlier change of the same remedy widens the cpuset to these CPUs.
+    pub follows_wider_cpuset: bool,
     /// Move even the pages that other processes map too.
     pub shared: bool,
     /// Allow pid 1 and kernel threads.
@@ -95,7 +102,8 @@ impl Change {
             }
             Self::MoveIrqs(request) => request.setting_change().command(topology.online()),
             Self::Setting(change) => change.command(topology.online()),
-            Self::UnitProperty { unit, assignment } => {
+            Self::UnitProperty { cgroup, assignment } => {
+                let unit = cgroup.rsplit('/').next().unwrap_or_default();
                 format!("systemctl set-property -- {} {assignment}", shell_word(unit))
             }
         }
@@ -104,7 +112,13 @@ impl Change {
 
 impl PinRequest {
     pub fn of_workload(workload: WorkloadFigures<'_>) -> Self {
-        Self { processes: workload.process_ids(), workload: workload.definition().cloned(), ..Self::default() }
+        let listed_until = workload.figures().sample.processes.iter().map(|it| it.id.started).max().unwrap_or(0);
+        Self {
+            processes: workload.process_ids(),
+            workload: workload.definition().cloned(),
+            listed_until,
+            ..Self::default()
+        }
     }
 
     /// The threads of a process that it applies to.
@@ -135,7 +149,8 @@ impl PinRequest {
         ];
         let flags = flags.into_iter().filter(|&(is_on, _)| is_on).map(|(_, flag)| format!(" --{flag}"));
         let flags: String = flags.chain(tid.map(|tid| format!(" --tid {tid}"))).collect();
-        format!("epyctop pin {target} {cpus}{per}{flags}")
+        let selector = if self.pages_only { String::new() } else { format!(" {cpus}") };
+        format!("epyctop pin {target}{selector}{per}{flags}")
     }
 }
 

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::setting::{SavedSetting, Setting};
-use crate::ids::{CpuSet, IdSet, NodeSet, ProcessId, Tid};
+use jiff::Timestamp;
+
+use super::change_id::ChangeId;
+use super::setting::Setting;
+use crate::ids::{CpuSet, IdSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Placement;
 use crate::sys;
 use crate::text::{Text, count, size};
@@ -18,7 +21,7 @@ pub enum MaskResult {
     /// The kernel accepted the mask, and silently kept only this much of it.
     Narrowed(CpuSet),
     Refused(String),
-    /// An undo or another tool set this mask while the pages were being moved.
+    /// An undo or another tool has set this mask since the pin.
     Replaced(CpuSet),
 }
 
@@ -62,6 +65,8 @@ pub struct ThreadResults {
     pub threads: BTreeMap<Tid, (Text, MaskResult)>,
     /// After the last pass, new threads were still starting with other masks.
     pub unsettled: bool,
+    /// Some thread has another mask than before.
+    pub changed: bool,
 }
 
 impl ThreadResults {
@@ -69,7 +74,8 @@ impl ThreadResults {
         !self.unsettled && !self.threads.is_empty() && self.results().all(MaskResult::is_set)
     }
 
-    pub fn changed_anything(&self) -> bool {
+    /// False if every thread has refused, or ended.
+    pub fn has_any_mask(&self) -> bool {
         self.results().any(|result| result.cpus().is_some())
     }
 
@@ -266,23 +272,12 @@ pub struct SettingResult {
     pub new: String,
 }
 
-impl From<SavedSetting> for SettingResult {
-    fn from(SavedSetting { setting, instance, old, new, .. }: SavedSetting) -> Self {
-        Self { setting, instance, old, new }
-    }
-}
-
 impl SettingResult {
     /// `IRQ 41 from CPU 0-15 to 12-13`.
     fn describe(&self, instance: &str) -> String {
         let Self { setting, old, new, .. } = self;
         let (label, prefix) = (setting.label(instance), setting.definition().value_prefix);
-        match (setting, old.is_empty(), new.is_empty()) {
-            (Setting::BootFile, _, true) => format!("{label} removed"),
-            (Setting::BootFile, true, _) => format!("{label} written"),
-            (Setting::BootFile, ..) => format!("{label} rewritten"),
-            _ => format!("{label} from {prefix}{} to {}", setting.value_name(old), setting.value_name(new)),
-        }
+        format!("{label} from {prefix}{} to {}", setting.value_name(old), setting.value_name(new))
     }
 
     /// A line for each result. Numbered instances with the same values share one, as in `governor of CPU 0-767`.
@@ -297,6 +292,25 @@ impl SettingResult {
             (index, results[index].describe(&format!("{}{rest}", IdSet::from_iter(numbers))))
         };
         BTreeMap::from_iter(groups.into_iter().map(line)).into_values().collect()
+    }
+}
+
+/// A file that was written. A text is empty where there is no such file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileResult {
+    pub path: String,
+    pub old: String,
+    pub new: String,
+}
+
+impl FileResult {
+    pub fn describe(&self) -> String {
+        let verb = match (self.old.is_empty(), self.new.is_empty()) {
+            (_, true) => "removed",
+            (true, _) => "written",
+            _ => "rewritten",
+        };
+        format!("{} {verb}", self.path)
     }
 }
 
@@ -320,14 +334,15 @@ impl PropertyResult {
 /// The result of a change or of an undo.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChangeReport {
-    /// Identifies the change in the journal.
-    pub batch: i64,
+    /// The transaction that the log has now: after a change its own, and after an undo one that is not fully restored.
+    pub id: Option<ChangeId>,
     pub processes: Vec<ProcessReport>,
     /// The name of the workload, if the processes are one.
     pub workload: Option<Text>,
     /// The move of all processes together, with their shared memory. If it is set, it decides whether the move is complete.
     pub total_migration: Option<Migration>,
     pub settings: Vec<SettingResult>,
+    pub files: Vec<FileResult>,
     pub properties: Vec<PropertyResult>,
     /// What was not done, and why.
     pub errors: Vec<String>,
@@ -335,10 +350,6 @@ pub struct ChangeReport {
 }
 
 impl ChangeReport {
-    pub(super) fn of_new_batch() -> Self {
-        Self { batch: jiff::Timestamp::now().as_microsecond(), ..Self::default() }
-    }
-
     pub(super) fn add_process(&mut self, id: ProcessId, name: Text, outcome: ThreadResults) {
         self.processes.push(ProcessReport { id, name, outcome, migration: None });
     }
@@ -346,6 +357,12 @@ impl ChangeReport {
     /// Keeps the error, or returns the value.
     pub(super) fn add_error<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
         result.map_err(|error| self.errors.push(error.to_string())).ok()
+    }
+
+    pub(super) fn add_offline(&mut self, cpus: &CpuSet) {
+        if !cpus.is_empty() {
+            self.errors.push(format!("CPU {cpus} is offline, and can be restored only when it is online again"));
+        }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -365,28 +382,68 @@ impl ChangeReport {
         summarize(&Vec::from_iter(self.processes.iter().map(|process| &process.outcome)))
     }
 
+    /// None if no pages were to be moved.
+    pub fn moved_bytes(&self) -> Option<u64> {
+        self.migrations().map(|migration| migration.moved_bytes).reduce(u64::saturating_add)
+    }
+
+    pub fn has_any_mask(&self) -> bool {
+        self.processes.iter().any(|process| process.outcome.has_any_mask())
+    }
+
     pub fn changed_anything(&self) -> bool {
         !self.settings.is_empty()
+            || !self.files.is_empty()
             || !self.properties.is_empty()
-            || self.processes.iter().any(|process| process.outcome.changed_anything())
+            || self.moved_bytes() > Some(0)
+            || self.processes.iter().any(|process| process.outcome.changed)
     }
 
     /// All of it in one line: `postgres 4121 and 3 more: 9 threads on CPU 0-3; moved 300 MiB`.
     pub fn summary(&self) -> String {
-        let settings = SettingResult::describe_all(&self.settings);
-        match (self.processes.first(), settings.first()) {
-            (Some(first), _) => {
-                let moved = self.migrations().map(|migration| migration.moved_bytes).reduce(u64::saturating_add);
-                let moved = moved.map(|bytes| format!("; moved {}", size(bytes))).unwrap_or_default();
-                let processes = || format!("{} {}{}", first.name, first.id.pid, and_more(self.processes.len()));
-                let subject = self.workload.as_ref().map_or_else(processes, Text::to_string);
-                format!("{subject}: {}{moved}", self.thread_summary())
-            }
-            (None, None) if !self.properties.is_empty() => self.properties[0].describe(),
-            (None, Some(first)) => format!("{first}{}", and_more(settings.len())),
-            (None, None) => Vec::from_iter(self.errors.iter().chain(&self.notes).cloned()).join("; "),
+        if let Some(first) = self.processes.first() {
+            let moved = self.moved_bytes().map(|bytes| format!("; moved {}", size(bytes))).unwrap_or_default();
+            let processes = || format!("{} {}{}", first.name, first.id.pid, and_more(self.processes.len()));
+            let subject = self.workload.as_ref().map_or_else(processes, Text::to_string);
+            return format!("{subject}: {}{moved}", self.thread_summary());
         }
+        let messages = || Vec::from_iter(self.errors.iter().chain(&self.notes).cloned()).join("; ");
+        summarize_settings(&self.settings, &self.files)
+            .or_else(|| self.properties.first().map(PropertyResult::describe))
+            .unwrap_or_else(messages)
     }
+}
+
+/// A transaction that can still be undone, as `undo --list` shows it.
+#[derive(Clone, Debug, Default)]
+pub struct LoggedChange {
+    pub id: ChangeId,
+    pub time: Timestamp,
+    pub label: String,
+    /// The pinned processes that still run, and their CPUs.
+    pub pids: Vec<Pid>,
+    pub cpus: CpuSet,
+    pub settings: Vec<SettingResult>,
+    pub files: Vec<FileResult>,
+    pub properties: Vec<PropertyResult>,
+    /// What else it did.
+    pub clauses: Vec<String>,
+}
+
+impl LoggedChange {
+    pub fn summary(&self) -> String {
+        let settings = summarize_settings(&self.settings, &self.files);
+        let changed = Vec::from_iter(self.properties.iter().map(PropertyResult::describe).chain(settings));
+        let changed = (!changed.is_empty()).then(|| format!("changed {}", changed.join(", ")));
+        Vec::from_iter(changed.into_iter().chain(self.clauses.iter().cloned())).join("; ")
+    }
+}
+
+/// The first of them, and how many follow.
+fn summarize_settings(settings: &[SettingResult], files: &[FileResult]) -> Option<String> {
+    let mut lines = SettingResult::describe_all(settings);
+    lines.extend(files.iter().map(FileResult::describe));
+    Some(format!("{}{}", lines.first()?, and_more(lines.len())))
 }
 
 /// Follows the first of a list of `items`.

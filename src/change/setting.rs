@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{CpuSet, IrqId, NodeId};
+use crate::ids::{CpuId, CpuSet, IrqId, NodeId};
+use crate::sysfs::SysFs;
 use crate::text::{shell_loop, shell_word};
 
 /// Why a managed interrupt cannot be moved.
@@ -15,7 +16,7 @@ const IDLE_STATE: &str = "/cpuidle/state";
 
 /// A row of the table. In its texts, `{}` stands for the instance: a CPU, a node, an interrupt or a cgroup.
 pub struct SettingDefinition {
-    /// Its key in the journal, which never changes.
+    /// Its key in the undo log, which never changes.
     pub name: &'static str,
     path: &'static str,
     label: &'static str,
@@ -136,8 +137,6 @@ settings! {
     HugePages2M: "hugepages-2m", "2 MiB pages of node {}",
         "sys/devices/system/node/node{}/hugepages/hugepages-2048kB/nr_hugepages",
         tunable: tunable("hugepages-2m", Choices::Pages(2 << 20));
-    // Its value is its whole text, which is empty while there is no such file.
-    BootFile: "boot-file", "/etc/tmpfiles.d/epyctop.conf", "etc/tmpfiles.d/epyctop.conf";
 }
 
 impl Setting {
@@ -171,8 +170,21 @@ impl Setting {
         if let Choices::Pages(bytes) = self.definition().tunable?.choices { Some(bytes) } else { None }
     }
 
-    pub(super) fn owner_path(self, instance: &str) -> Option<String> {
-        Some(self.definition().owner_path?.replace("{}", instance))
+    /// Of a file that lists its choices, such as `always [madvise] never`, this is the chosen one.
+    pub(super) fn read(self, files: &SysFs, instance: &str) -> Option<String> {
+        let text = files.text(&self.path(instance))?;
+        Some(text.split(['[', ']']).nth(1).unwrap_or(&text).to_owned())
+    }
+
+    pub(super) fn owner(self, files: &SysFs, instance: &str) -> Option<String> {
+        let owners = files.text(&self.definition().owner_path?.replace("{}", instance))?;
+        owners.split(',').next().map(String::from)
+    }
+
+    /// The CPU of an instance, if each has its own.
+    pub(super) fn cpu_of(self, instance: &str) -> Option<CpuId> {
+        let number = instance.split('/').next()?.parse().ok()?;
+        self.definition().path.contains("/cpu{}/").then_some(CpuId(number))
     }
 }
 
@@ -201,10 +213,13 @@ impl SettingChange {
         Self { setting, scope, value: value.to_string() }
     }
 
-    /// What the kernel changes along with it, and does not change back. An undo needs these old values too.
-    pub(super) fn side_effect(&self, online: &CpuSet) -> Option<Self> {
+    /// The setting that the kernel ties to it, whose old values an undo needs too. The value is the one that the kernel
+    /// gives it, or empty if it stays.
+    pub(super) fn companion(&self, online: &CpuSet) -> Option<Self> {
         match (self.setting, &*self.value) {
             (Setting::Governor, "performance") => Some(Self { setting: Setting::Epp, ..self.clone() }),
+            (Setting::Governor, _) => Some(Self::new(Setting::Epp, self.scope.clone(), "")),
+            (Setting::Epp, _) => Some(Self::new(Setting::Governor, self.scope.clone(), "")),
             (Setting::Boost, value) => Some(Self::new(Setting::CpuBoost, SettingScope::Cpus(online.clone()), value)),
             _ => None,
         }
@@ -256,19 +271,4 @@ impl SettingChange {
             }
         }
     }
-}
-
-/// One instance of a setting, as the journal keeps it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SavedSetting {
-    pub setting: Setting,
-    pub instance: String,
-    pub owner: Option<String>,
-    pub old: String,
-    pub new: String,
-    /// Set if the undo may find another value than `new`, as before that has been read back. It then replaces any.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_unconfirmed: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub group: Option<i64>,
 }

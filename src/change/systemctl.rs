@@ -1,12 +1,14 @@
 //! Reads and sets the properties of systemd units, through `systemctl`.
 
 use std::collections::HashMap;
-use std::process::{Command, Stdio};
 
+use super::host::Host;
 use crate::ids::IdSet;
-use crate::sys::descriptors;
 use crate::text::parse_duration;
 
+pub const CPUS: &str = "AllowedCPUs";
+pub const NODES: &str = "AllowedMemoryNodes";
+pub const AFFINITY: &str = "CPUAffinity";
 pub const QUOTA: &str = "CPUQuota";
 
 /// Some properties of one unit.
@@ -34,32 +36,27 @@ impl UnitProperties {
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
-}
 
-fn run(arguments: &[&str]) -> Result<String, String> {
-    let mut command = Command::new("systemctl");
-    command.arg("--no-ask-password").args(arguments).stdin(Stdio::null());
-    let output = descriptors::pass_on_inherited_limit(&mut command).output();
-    let output = output.map_err(|error| format!("cannot run systemctl: {error}"))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        false => Err(format!("systemctl {} failed: {}", arguments[0], String::from_utf8_lossy(&output.stderr).trim())),
+    /// The paths of its drop-ins. systemd quotes one that has a backslash, as the names of many units do.
+    pub fn drop_ins(&self) -> impl Iterator<Item = String> {
+        self.text("DropInPaths").split_whitespace().map(|path| path.trim_matches('"').replace(r"\\", r"\"))
     }
 }
 
-pub fn show(unit: &str) -> Result<UnitProperties, String> {
-    const NAMES: &str = "--property=LoadState,Transient,ControlGroup,AllowedCPUs,AllowedMemoryNodes,CPUAffinity,NUMAMask,CPUQuotaPerSecUSec";
-    let text = run(&["show", "--all", NAMES, "--", unit])?;
+pub fn show(host: &dyn Host, unit: &str) -> Result<UnitProperties, String> {
+    const NAMES: &str = "--property=LoadState,Transient,ControlGroup,InvocationID,DropInPaths,AllowedCPUs,\
+                         AllowedMemoryNodes,CPUAffinity,NUMAMask,CPUQuotaPerSecUSec";
+    let text = host.systemctl(&["show", "--all", NAMES, "--", unit])?;
     let pairs = text.lines().filter_map(|line| line.split_once('='));
     Ok(UnitProperties(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
 }
 
 /// Each assignment is `NAME=VALUE`.
-pub fn set_properties(unit: &str, assignments: &[String]) -> Result<(), String> {
+pub fn set_properties(host: &dyn Host, unit: &str, assignments: &[String]) -> Result<(), String> {
     let assignments = assignments.iter().map(String::as_str);
-    run(&Vec::from_iter(["set-property", "--", unit].into_iter().chain(assignments))).map(drop)
+    host.systemctl(&Vec::from_iter(["set-property", "--", unit].into_iter().chain(assignments))).map(drop)
 }
 
-pub fn reload() -> Result<(), String> {
-    run(&["daemon-reload"]).map(drop)
+pub fn reload(host: &dyn Host) -> Result<(), String> {
+    host.systemctl(&["daemon-reload"]).map(drop)
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::error::ChangeError;
+use super::host::is_in_cgroup;
 use super::request::PinRequest;
 use crate::ids::Pid;
 use crate::model::{Figures, WorkloadFigures};
-use crate::sample::{CgroupOwner, Manager, Workload, WorkloadKind, cgroup_lineage};
+use crate::sample::{CgroupOwner, Manager, Workload, WorkloadKind, cgroup_lineage, system_unit};
 use crate::text::excerpt;
 
 const FORMS: &str = "pids, unit:NAME, container:ID, pod:UID, job:ID, mpi:PID, guest:NAME, cgroup:PATH or name:COMMAND";
@@ -97,23 +98,38 @@ fn by_name(name: &str, figures: &Figures) -> Vec<PinRequest> {
     vec![PinRequest { processes, workload: Some(Arc::new(workload)), ..PinRequest::default() }]
 }
 
-/// Slices and login sessions have no row of their own, but are units too.
+/// A system unit that `unit:NAME` would name if it were running.
+pub fn stopped_unit(target: &str) -> Option<Arc<Workload>> {
+    let (_, name) = target.split_once(':').filter(|(prefix, _)| prefix.trim().eq_ignore_ascii_case("unit"))?;
+    let has_suffix = UNIT_SUFFIXES[1..].iter().any(|suffix| name.trim().ends_with(suffix));
+    let id = format!("{}{}", name.trim(), if has_suffix { "" } else { ".service" });
+    Some(Arc::new(Workload { kind: WorkloadKind::Unit, name: (&id).into(), id: id.into(), ..Workload::default() }))
+}
+
+/// The system's unit, as for systemctl, or else a user's. One in a container is never meant. Slices and login sessions
+/// have no row of their own, but are units too.
 fn by_unit(name: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -> Vec<PinRequest> {
     if name == "-.slice" {
         return by_cgroup("/", figures, cgroups);
     }
     let paths = Vec::from_iter(figures.sample.processes.iter().flat_map(|process| cgroups(process.id.pid)));
     let units: BTreeSet<&str> = paths.iter().flat_map(|path| cgroup_lineage(path)).collect();
-    let with_suffix = |suffix: &&str| {
+    let with_suffix = |suffix: &str, is_meant: fn(&str) -> bool| {
         let wanted = format!("{name}{suffix}");
         let is_unit = UNIT_SUFFIXES[1..].iter().any(|suffix| wanted.to_lowercase().ends_with(suffix));
-        let found = units
-            .iter()
-            .filter(|path| is_unit && path.rsplit('/').next().is_some_and(|own| own.eq_ignore_ascii_case(&wanted)));
+        let found = units.iter().filter(|path| {
+            is_unit && is_meant(path) && path.rsplit('/').next().is_some_and(|own| own.eq_ignore_ascii_case(&wanted))
+        });
         Some(Vec::from_iter(found.flat_map(|path| by_cgroup(path, figures, cgroups)))).filter(|found| !found.is_empty())
     };
     // As with systemctl, a name without a suffix is not a slice.
-    UNIT_SUFFIXES[..3].iter().find_map(with_suffix).unwrap_or_default()
+    let find = |is_meant| UNIT_SUFFIXES[..3].iter().find_map(|suffix| with_suffix(suffix, is_meant));
+    find(|path| system_unit(path).is_some()).or_else(|| find(is_users_unit)).unwrap_or_default()
+}
+
+fn is_users_unit(path: &str) -> bool {
+    let manager = cgroup_lineage(path).find(|above| system_unit(above).is_some_and(|unit| unit.starts_with("user@")));
+    manager.and_then(|manager| system_unit(path.strip_prefix(manager)?)).is_some()
 }
 
 fn by_cgroup(path: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -> Vec<PinRequest> {
@@ -131,11 +147,6 @@ fn by_cgroup(path: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -> Vec<Pi
         Arc::new(Workload::from(&CgroupOwner::of(&root).filter(|owner| owner.root == root).unwrap_or(plain)))
     });
     vec![PinRequest { processes, workload: Some(workload), ..PinRequest::default() }]
-}
-
-/// Whether one of a process's cgroups is `root` or below it.
-pub fn is_in_cgroup(paths: &[String], root: &str) -> bool {
-    root == "/" || paths.iter().flat_map(|path| cgroup_lineage(path)).any(|ancestor| ancestor == root)
 }
 
 /// A target that names exactly this workload, with its name if the target does not show that.

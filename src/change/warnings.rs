@@ -7,7 +7,7 @@ use super::request::PinRequest;
 use super::{manager, spread};
 use crate::ids::NodeSet;
 use crate::model::{Figures, ProcessFigures, summary};
-use crate::sample::{Manager, Workload};
+use crate::sample::{Manager, Workload, cpusets_reset_masks};
 use crate::text::{count, shell_word, size};
 
 /// How options are named in a remedy.
@@ -35,7 +35,7 @@ struct WarningInputs<'a> {
 type WarningRule = fn(&WarningInputs<'_>) -> Option<String>;
 
 /// The most serious first.
-const RULES: [(&str, WarningRule); 19] = [
+const RULES: [(&str, WarningRule); 20] = [
     ("cpuset", cpuset),
     ("single-cpu-binding", single_cpu),
     ("oversubscribed-cpus", oversubscribed),
@@ -54,8 +54,12 @@ const RULES: [(&str, WarningRule); 19] = [
     ("nothing-to-spread", nothing_to_spread),
     ("spread-inherited", spread_inherited),
     ("spread-across-nodes", spread_across_nodes),
+    ("other-masks", other_masks),
     ("managed", managed),
 ];
+
+/// Those that still apply if the masks stay.
+const OF_PAGES: [&str; 3] = ["shared-memory", "memory-nodes", "memory-policy"];
 
 impl PinPlan {
     pub fn warnings(&self, figures: &Figures, style: OptionStyle) -> Vec<PinWarning> {
@@ -64,7 +68,8 @@ impl PinPlan {
         }
         let subjects = plan::subjects(&self.members, figures);
         let inputs = WarningInputs { plan: self, request: &self.request, figures, subjects, style };
-        RULES.into_iter().filter_map(|(id, rule)| Some(PinWarning { id, message: rule(&inputs)? })).collect()
+        let rules = RULES.into_iter().filter(|(id, _)| !self.request.pages_only || OF_PAGES.contains(id));
+        rules.filter_map(|(id, rule)| Some(PinWarning { id, message: rule(&inputs)? })).collect()
     }
 }
 
@@ -267,6 +272,15 @@ fn spread_across_nodes(inputs: &WarningInputs<'_>) -> Option<String> {
     let PlannedProcess { name, id, nodes, .. } =
         members.iter().find(|member| request.migrate && !spread.is_empty() && is_split(&member.nodes))?;
     Some(format!("{name} {} would run on nodes {nodes}, so some of its memory stays remote", id.pid))
+}
+
+fn other_masks(inputs: &WarningInputs<'_>) -> Option<String> {
+    let release = inputs.figures.host().kernel.as_ref()?;
+    (inputs.request.persist && cpusets_reset_masks(release)).then(|| {
+        "before Linux 6.2, a cpuset resets the masks of the other services in its slice. epyctop restores them now, but \
+         it can happen again when this unit starts or stops; give them AllowedCPUs= in place of CPUAffinity="
+            .to_owned()
+    })
 }
 
 fn managed(inputs: &WarningInputs<'_>) -> Option<String> {

@@ -6,21 +6,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
+use super::change_id::ChangeId;
 use super::control::{ChangeControl, Progress};
 use super::error::ChangeError;
 use super::fix::Inspector;
-use super::irq::IrqPlan;
-use super::plan::PinPlan;
+use super::planned::PlannedChange;
 use super::request::Change;
 use super::results::ChangeReport;
 use super::undo::UndoTarget;
 use super::writer::Writer;
-use crate::topology::Topology;
 
 pub enum JobResult {
     Progress(Progress),
     Applied(Result<ChangeReport, ChangeError>),
-    /// The reports of the steps of a fix.
+    /// The reports of the changes of a fix.
     Fixed(Result<Vec<ChangeReport>, ChangeError>),
     /// With whether this session has an earlier change to undo.
     Undone(Result<ChangeReport, ChangeError>, bool),
@@ -28,8 +27,7 @@ pub enum JobResult {
 }
 
 enum Job {
-    Pin(Box<PinPlan>, Arc<Topology>),
-    MoveIrqs(IrqPlan),
+    Apply(PlannedChange),
     Fix(Vec<Change>, Inspector),
     Undo,
 }
@@ -41,51 +39,38 @@ pub struct ChangeWorker {
     cancel: Arc<AtomicBool>,
 }
 
+/// The changes of this session. `None` is one that gave up waiting: an undo that cancelled it must not undo the one before.
+type OwnChanges = Vec<Option<ChangeId>>;
+
 impl ChangeWorker {
     pub fn start(writer: Writer, deliver: impl Fn(JobResult) + Send + 'static) -> io::Result<Self> {
         let (jobs, inbox) = mpsc::channel::<(Job, Arc<AtomicBool>)>();
         let thread = thread::Builder::new().name("change".into()).spawn(move || {
-            // `None` is a change that gave up waiting. An undo that cancelled it must not undo the one before.
-            let mut batches = Vec::new();
+            let mut own = OwnChanges::new();
             for (job, cancel) in inbox {
                 let control =
                     ChangeControl { cancel: &cancel, progress: &|progress| deliver(JobResult::Progress(progress)) };
-                let result = match job {
-                    Job::Pin(plan, topology) => writer.pin(&plan, &topology, &control),
-                    Job::MoveIrqs(plan) => writer.move_irqs(&plan, &control),
-                    Job::Fix(changes, inspect) => {
-                        let result = writer.fix(&changes, inspect, &control);
-                        let changed = result.iter().flatten().find(|report| report.changed_anything());
-                        batches.extend(changed.map(|report| Some(report.batch)));
-                        deliver(JobResult::Fixed(result));
-                        continue;
+                deliver(match job {
+                    Job::Apply(change) => {
+                        let result = remember(writer.apply("live view", &[change], &control), &mut own);
+                        JobResult::Applied(result.map(|mut reports| reports.pop().unwrap_or_default()))
                     }
-                    Job::Undo => {
-                        deliver(undo_last(&writer, &mut batches, &control));
-                        continue;
+                    Job::Fix(remedy, inspect) => {
+                        JobResult::Fixed(remember(writer.fix(&[remedy], inspect, &control), &mut own))
                     }
-                };
-                match &result {
-                    Ok(report) if report.changed_anything() => batches.push(Some(report.batch)),
-                    Err(ChangeError::Locked(_)) => batches.push(None),
-                    _ => {}
-                }
-                deliver(JobResult::Applied(result));
+                    Job::Undo => undo_last(&writer, &mut own, &control),
+                });
             }
         })?;
         Ok(Self { jobs, thread, cancel: Arc::default() })
     }
 
-    pub fn pin(&self, plan: Box<PinPlan>, topology: Arc<Topology>) {
-        self.send(Job::Pin(plan, topology));
+    pub fn apply(&self, change: PlannedChange) {
+        self.send(Job::Apply(change));
     }
 
-    pub fn move_irqs(&self, plan: IrqPlan) {
-        self.send(Job::MoveIrqs(plan));
-    }
-
-    pub fn fix(&self, changes: Vec<Change>, inspect: Inspector) {
-        self.send(Job::Fix(changes, inspect));
+    pub fn fix(&self, remedy: Vec<Change>, inspect: Inspector) {
+        self.send(Job::Fix(remedy, inspect));
     }
 
     /// Undoes this session's latest change, and first stops moving its pages.
@@ -111,14 +96,28 @@ impl ChangeWorker {
     }
 }
 
-fn undo_last(writer: &Writer, batches: &mut Vec<Option<i64>>, control: &ChangeControl<'_>) -> JobResult {
-    let Some(Some(batch)) = batches.pop() else { return JobResult::NothingToUndo };
-    let result = writer.undo(&UndoTarget::Batch(batch), control);
-    let has_earlier = matches!(batches.last(), Some(Some(_)));
-    let is_refused = |report: &ChangeReport| report.processes.iter().any(|process| process.outcome.has_failures());
-    if result.as_ref().map_or(true, is_refused) {
-        batches.push(Some(batch));
+fn remember(
+    result: Result<Vec<ChangeReport>, ChangeError>,
+    own: &mut OwnChanges,
+) -> Result<Vec<ChangeReport>, ChangeError> {
+    match &result {
+        Ok(reports) => own.extend(reports.iter().find_map(|report| report.id).map(Some)),
+        Err(ChangeError::NotRestored { id, .. }) => own.push(Some(*id)),
+        Err(ChangeError::Locked(_)) => own.push(None),
+        Err(_) => {}
     }
+    result
+}
+
+fn undo_last(writer: &Writer, own: &mut OwnChanges, control: &ChangeControl<'_>) -> JobResult {
+    let Some(Some(id)) = own.pop() else { return JobResult::NothingToUndo };
+    let result = writer.undo(&UndoTarget::Change(id), control);
+    let has_earlier = matches!(own.last(), Some(Some(_)));
+    let is_still_logged = match &result {
+        Ok(report) => report.id.is_some(),
+        Err(error) => !matches!(error, ChangeError::NotLogged(_)),
+    };
+    own.extend(is_still_logged.then_some(Some(id)));
     JobResult::Undone(result, has_earlier)
 }
 
@@ -131,8 +130,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let writer = Writer::at(folder.path().into(), false);
         let control = ChangeControl { cancel: &AtomicBool::new(false), progress: &|_| {} };
-        let offers_more =
-            |earlier| matches!(undo_last(&writer, &mut vec![earlier, Some(2)], &control), JobResult::Undone(_, true));
-        assert_eq!([None, Some(1)].map(offers_more), [false, true]);
+        let offers_more = |earlier| {
+            matches!(undo_last(&writer, &mut vec![earlier, Some(ChangeId(2))], &control), JobResult::Undone(_, true))
+        };
+        assert_eq!([None, Some(ChangeId(1))].map(offers_more), [false, true]);
     }
 }

@@ -1,29 +1,34 @@
-//! The one way to change the machine. Every change locks the journal first, and `--read-only` refuses that.
+//! The one way to change the machine. Every change locks the undo log first, and `--read-only` refuses that.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::config_file::replace_file;
 use super::control::ChangeControl;
 use super::error::ChangeError;
-use super::journal::{BatchId, Journal};
-use super::results::{ChangeReport, SettingResult};
-use super::setting::{SavedSetting, Setting, SettingChange};
-use crate::sysfs::{CPU_DIR, SysFs};
+use super::host::Host;
+use super::live_host::LiveHost;
+use super::log::Log;
+use super::planned::PlannedChange;
+use super::restore::{RestoreScope, restore};
+use super::results::ChangeReport;
+use super::step::Step;
+use super::step::kind::Phase;
+use super::transaction::{Transaction, TransactionState};
 
 #[derive(Clone)]
 pub struct Writer {
-    /// The folder that holds the settings' files and the journal: `/`, or a test's own.
-    pub(super) root: PathBuf,
+    pub(super) host: Arc<dyn Host>,
     read_only: bool,
-    /// One undo takes back all changes of a group.
-    pub(super) group: Option<BatchId>,
 }
 
 impl Writer {
+    pub(super) fn on(host: Arc<dyn Host>, read_only: bool) -> Self {
+        Self { host, read_only }
+    }
+
+    /// `root` holds the settings' files and the log.
     pub fn at(root: PathBuf, read_only: bool) -> Self {
-        Self { root, read_only, group: None }
+        Self::on(Arc::new(LiveHost { root }), read_only)
     }
 
     pub fn live(read_only: bool) -> Self {
@@ -34,176 +39,92 @@ impl Writer {
         if self.read_only { Err(ChangeError::ReadOnly) } else { Ok(()) }
     }
 
-    pub(super) fn begin(&self, control: &ChangeControl<'_>) -> Result<Journal, ChangeError> {
+    pub(super) fn lock(&self, control: &ChangeControl<'_>) -> Result<Log<'_>, ChangeError> {
         self.ensure_enabled()?;
-        Journal::open(&self.root, self.group)?.locked(control)
+        Log::open(&*self.host)?.locked(control)
     }
 
-    /// Saves the old values in the journal, writes the new one, and reads it back. It goes on after a failure.
-    pub fn set(&self, change: &SettingChange, control: &ChangeControl<'_>) -> Result<ChangeReport, ChangeError> {
-        let (journal, mut report) = (self.begin(control)?, ChangeReport::of_new_batch());
-        let mut saved = self.read_old_values(std::slice::from_ref(change), &mut report);
-        journal.save_settings(report.batch, &saved)?;
-        saved.retain_mut(|saved| self.write_new_value(saved, &mut report));
-        report.add_error(journal.save_settings(report.batch, &saved));
-        Ok(report)
-    }
-
-    /// Makes all the changes or none. An instance that already has its value is left out of the journal and the report.
-    pub(super) fn set_all(&self, changes: &[SettingChange], journal: &Journal) -> Result<ChangeReport, ChangeError> {
-        let mut report = ChangeReport::of_new_batch();
-        let mut saved = self.check_settings(changes)?;
-        journal.save_settings(report.batch, &saved)?;
-        if !saved.iter_mut().all(|saved| self.write_new_value(saved, &mut report)) {
-            let (reason, mut restored) = (report.errors.join("; "), ChangeReport::default());
-            saved.retain(|saved| !self.restore_setting(saved, &mut restored));
-            journal.save_settings(report.batch, &saved)?;
-            return Err(ChangeError::Refused(match restored.errors.first() {
-                None => format!("{reason}; the other writes were taken back, so nothing was changed"),
-                Some(error) => format!("{reason}; taking the others back failed too ({error}), so run epyctop undo"),
-            }));
+    /// The steps in the order for applying, and for each the index of its change.
+    fn prepare(&self, changes: &[PlannedChange]) -> Result<(Vec<Step>, Vec<usize>), ChangeError> {
+        let mut steps = Vec::new();
+        for (index, change) in changes.iter().enumerate() {
+            steps.extend(change.prepare(&*self.host)?.into_iter().map(|step| (step, index)));
         }
-        retain_changed(&mut saved);
-        report.settings.retain(|result| result.new != result.old);
-        report.add_error(journal.save_settings(report.batch, &saved));
-        Ok(report)
+        steps.sort_by_key(|(step, _)| step.phase());
+        Ok(steps.into_iter().unzip())
     }
 
-    /// Returns the instances that would change, or refuses if this user cannot write one of them. It changes nothing.
-    pub(super) fn check_settings(&self, changes: &[SettingChange]) -> Result<Vec<SavedSetting>, ChangeError> {
-        let mut report = ChangeReport::default();
-        let mut saved = self.read_old_values(changes, &mut report);
-        retain_changed(&mut saved);
-        let denial = saved.iter().find_map(|SavedSetting { setting, instance, .. }| {
-            // The boot file, and even its folder, may not exist yet.
-            let path = self.root.join(setting.path(instance));
-            let existing = path.ancestors().find(|path| path.exists())?;
-            let error = rustix::fs::access(existing, rustix::fs::Access::WRITE_OK).err()?;
-            Some(format!("{}: {}", setting.label(instance), describe_open_error(&error.into())))
-        });
-        match report.errors.into_iter().next().or(denial) {
-            Some(reason) => Err(ChangeError::Refused(format!("{reason}; nothing was changed"))),
-            None => Ok(saved),
+    /// Refuses as [`Self::apply`] would, and otherwise tells what it would report. It changes nothing.
+    pub fn preview(&self, changes: &[PlannedChange]) -> Result<Vec<ChangeReport>, ChangeError> {
+        let (steps, owners) = self.prepare(changes)?;
+        let mut reports = vec![ChangeReport::default(); changes.len()];
+        for (step, owner) in steps.iter().zip(owners) {
+            step.preview(&*self.host, &mut reports[owner]);
         }
+        Ok(reports)
     }
 
-    /// With the changes' side effects, and in the order for writing.
-    fn read_old_values(&self, changes: &[SettingChange], report: &mut ChangeReport) -> Vec<SavedSetting> {
-        let online = SysFs::at(&self.root).parse(&format!("{CPU_DIR}/online")).unwrap_or_default();
-        let is_unasked = |effect: &SettingChange| changes.iter().all(|change| change.setting != effect.setting);
-        let effects = changes.iter().filter_map(|change| change.side_effect(&online)).filter(is_unasked);
-        let mut saved = Vec::new();
-        for (change, is_asked) in changes.iter().map(|it| (it.clone(), true)).chain(effects.map(|it| (it, false))) {
-            let setting = change.setting;
-            for instance in change.instances() {
-                let (owner, new, group) = (self.owner(setting, &instance), change.value.clone(), self.group);
-                match self.read(setting, &instance) {
-                    Some(old) => {
-                        saved.push(SavedSetting { setting, instance, owner, old, new, is_unconfirmed: true, group })
-                    }
-                    None if is_asked => {
-                        let (label, path) = (setting.label(&instance), setting.path(&instance));
-                        report.errors.push(format!("{label}: /{path} does not exist"));
-                    }
-                    None => {}
+    /// Makes the changes as one transaction, and returns a report for each. If a step fails, all are restored. A
+    /// transaction that changes nothing is not kept.
+    pub fn apply(
+        &self,
+        label: &str,
+        changes: &[PlannedChange],
+        control: &ChangeControl<'_>,
+    ) -> Result<Vec<ChangeReport>, ChangeError> {
+        let host = &*self.host;
+        // The lock comes first, so that two runs cannot both start from the same old state.
+        let log = self.lock(control)?;
+        let (mut steps, mut owners) = self.prepare(changes)?;
+        let mut reports = vec![ChangeReport::default(); changes.len()];
+        let first_move = steps.partition_point(|step| step.phase() < Phase::Pages);
+        let (mut moves, move_owners) = (steps.split_off(first_move), owners.split_off(first_move));
+
+        let mut id = None;
+        if !steps.is_empty() {
+            let mut transaction = log.begin(label, steps, TransactionState::Applying)?;
+            let mut changed = Vec::new();
+            for (index, &owner) in owners.iter().enumerate() {
+                match transaction.steps[index].apply(host, control, &mut reports[owner]) {
+                    Ok(has_changed) => changed.extend(has_changed.then(|| transaction.steps[index].clone())),
+                    Err(reason) => return Err(roll_back(&log, transaction, reason, reports.swap_remove(owner))),
                 }
             }
+            if !changed.is_empty() {
+                changed.extend(moves.iter().cloned());
+                id = Some(transaction.id);
+            }
+            let saved = log.save(&Transaction { state: TransactionState::Applied, steps: changed, ..transaction });
+            reports[0].add_error(saved);
         }
-        saved.sort_by_key(|saved| saved.setting);
-        saved
-    }
+        drop(log);
 
-    /// Returns false if the write failed.
-    fn write_new_value(&self, saved: &mut SavedSetting, report: &mut ChangeReport) -> bool {
-        let Some(new) = self.write(saved, &saved.old, &saved.new, report) else { return false };
-        // Restoring the machine's boost overwrites a CPU's own, which must not be taken for someone else's change.
-        saved.is_unconfirmed = saved.setting == Setting::CpuBoost && new == saved.old;
-        saved.new = new;
-        true
-    }
-
-    /// Restores one old value, unless something else has changed it since. Returns false if it should be tried again.
-    pub(super) fn restore_setting(&self, saved: &SavedSetting, report: &mut ChangeReport) -> bool {
-        let SavedSetting { setting, instance, owner, old, new, is_unconfirmed, .. } = saved;
-        let (label, prefix) = (setting.label(instance), setting.definition().value_prefix);
-        match self.read(*setting, instance).filter(|_| self.owner(*setting, instance) == *owner) {
-            Some(present) if present == *new || present == *old || *is_unconfirmed => {
-                let Some(restored) = self.write(saved, &present, old, report) else { return false };
-                if restored != *old && setting.page_bytes().is_some() {
-                    report.errors.push(format!("{label}: there are {restored} in place of {old}; undo again later"));
-                    return false;
-                }
-            }
-            Some(_) if *setting == Setting::BootFile => {
-                report.errors.push(format!("{label} was edited since, and stays"))
-            }
-            Some(present) => {
-                let present = setting.value_name(&present);
-                report.errors.push(format!("{label}: something else has set {prefix}{present} since, which stays"))
-            }
-            None => report.notes.push(format!("{label} no longer exists")),
+        let mut has_moved = false;
+        for (step, owner) in moves.iter_mut().zip(move_owners) {
+            let moved = step.apply(host, control, &mut reports[owner]);
+            has_moved |= reports[owner].add_error(moved) == Some(true);
         }
-        true
-    }
-
-    /// Of a file that lists its choices, such as `always [madvise] never`, this is the chosen one.
-    pub(super) fn read(&self, setting: Setting, instance: &str) -> Option<String> {
-        if setting == Setting::BootFile {
-            return match fs::read_to_string(self.root.join(setting.path(instance))) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Some(String::new()),
-                text => text.ok(),
-            };
+        // A move has nothing to restore, so by itself it is logged afterwards.
+        if has_moved && id.is_none() {
+            let logged = self.lock(control).and_then(|log| log.begin(label, moves, TransactionState::Applied));
+            id = reports[0].add_error(logged).map(|transaction| transaction.id);
         }
-        let text = SysFs::at(&self.root).text(&setting.path(instance))?;
-        Some(text.split(['[', ']']).nth(1).unwrap_or(&text).to_owned())
-    }
-
-    pub(super) fn owner(&self, setting: Setting, instance: &str) -> Option<String> {
-        Some(SysFs::at(&self.root).text(&setting.owner_path(instance)?)?.split(',').next()?.to_owned())
-    }
-
-    /// Adds the result to the report, and returns the value as read back.
-    fn write(&self, saved: &SavedSetting, old: &str, value: &str, report: &mut ChangeReport) -> Option<String> {
-        let SavedSetting { setting, instance, .. } = saved.clone();
-        let path = self.root.join(setting.path(&instance));
-        let write = || {
-            // An earlier write may have set it already, and the kernel may then refuse even the same value.
-            if self.read(setting, &instance).as_deref() == Some(value) {
-                return Ok(value.to_owned());
-            }
-            match setting {
-                Setting::BootFile => replace_file(&path, value).map_err(|error| describe_open_error(&error))?,
-                _ => write_kernel_file(setting, &path, value)?,
-            }
-            self.read(setting, &instance).ok_or_else(|| "it cannot be read back".to_owned())
-        };
-        let new = report.add_error(write().map_err(|reason| format!("{}: {reason}", setting.label(&instance))))?;
-        report.settings.push(SettingResult { setting, instance, old: old.to_owned(), new: new.clone() });
-        Some(new)
+        reports.iter_mut().for_each(|report| report.id = id);
+        Ok(reports)
     }
 }
 
-/// Switching the machine's boost back switches every CPU, so an undo also needs those that did not change now.
-fn retain_changed(saved: &mut Vec<SavedSetting>) {
-    let switches_boost = saved.iter().any(|saved| saved.setting == Setting::Boost && saved.new != saved.old);
-    saved.retain(|saved| saved.new != saved.old || (switches_boost && saved.setting == Setting::CpuBoost));
-}
-
-fn describe_open_error(error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::PermissionDenied => "not permitted; run as root".to_owned(),
-        io::ErrorKind::ReadOnlyFilesystem => {
-            "its file system is read-only, as in a container; run on the host".to_owned()
-        }
-        _ => error.to_string(),
+fn roll_back(log: &Log<'_>, mut transaction: Transaction, reason: String, mut failed: ChangeReport) -> ChangeError {
+    let mut report = ChangeReport::default();
+    let saved = restore(log, &mut transaction, RestoreScope::default(), &mut report);
+    if saved.is_ok() && transaction.steps.is_empty() {
+        failed.settings.clear();
+        failed.files.clear();
+        failed.properties.clear();
+        return ChangeError::Failed(reason, Box::new(failed));
     }
-}
-
-fn write_kernel_file(setting: Setting, path: &Path, value: &str) -> Result<(), String> {
-    let mut file =
-        File::options().write(true).truncate(true).open(path).map_err(|error| describe_open_error(&error))?;
-    file.write_all(format!("{value}\n").as_bytes()).map_err(|error| {
-        let known = setting.definition().errors.iter().find(|(errno, _)| error.raw_os_error() == Some(*errno));
-        known.map_or_else(|| error.to_string(), |(_, meaning)| meaning.to_string())
-    })
+    let second_reason = saved
+        .err()
+        .map_or_else(|| report.errors.first().cloned().unwrap_or_else(|| report.summary()), |error| error.to_string());
+    ChangeError::NotRestored { reason, second_reason, id: transaction.id }
 }

@@ -1,21 +1,22 @@
 //! `epyctop check`
 
-use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::fix::Fix;
 use super::flags::{CounterSourceArgs, TextOrJson};
 use super::machine::{Machine, NO_SAMPLE};
-use super::output::{DRY_RUN, print, print_regardless, read_yes, with_control};
+use super::output::print;
+use super::values::PinTarget;
 use super::{machine, values};
-use crate::change::{ChangeReport, Writer};
+use crate::change::{self, PinRequest, Writer};
+use crate::collect::process::FindError;
 use crate::collect::{CounterChoice, Request};
-use crate::feed::{self, SampleSeries};
-use crate::findings::{CheckReport, FixPlan, RuleChoice, Severity};
+use crate::feed::SampleSeries;
+use crate::findings::{CheckReport, FixPlan, Named, RuleChoice, Severity};
+use crate::ids::Pid;
 use crate::model::Figures;
-use crate::report::fix::{outcome_text, preview_text};
-use crate::report::pin::report_text;
 use crate::report::{self, json};
 
 const SOMETHING_TO_REPORT: u8 = 1;
@@ -23,6 +24,10 @@ const SOMETHING_TO_REPORT: u8 = 1;
 /// Check the host against the tuning rules, and name a remedy for each finding
 #[derive(Debug, clap::Args)]
 pub struct Check {
+    /// Leave out the findings about other workloads, and let --yes decide about these; as for pin
+    #[arg(value_name = "TARGET", value_parser = values::target)]
+    targets: Vec<PinTarget>,
+
     /// Seconds between samples
     #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
     interval: Duration,
@@ -46,7 +51,7 @@ pub struct Check {
     #[arg(long)]
     fix: bool,
 
-    /// Apply them without asking
+    /// Apply without asking the safe ones, and the decisions about each TARGET and the settings of --only
     #[arg(short, long, requires = "fix")]
     yes: bool,
 
@@ -68,8 +73,33 @@ pub struct Check {
 }
 
 impl Check {
-    fn report(&self, figures: &Figures) -> CheckReport {
-        CheckReport::of_chosen(figures, &RuleChoice { only: self.only.concat(), ignored: self.ignore.concat() })
+    fn report(&self, figures: &Figures, named: &Named) -> CheckReport {
+        let choice = RuleChoice { only: self.only.concat(), ignored: self.ignore.concat() };
+        let mut report = CheckReport::of_chosen(figures, &choice);
+        if !self.targets.is_empty() {
+            report.retain_about(&named.processes);
+        }
+        report
+    }
+
+    fn named(&self, figures: &Figures, machine: &Machine) -> Result<Named> {
+        let recorded = |pid: Pid| {
+            let of_workload = || figures.workload_of(pid)?.definition()?.cgroup.as_ref();
+            let path = figures.sample.process(pid).and_then(|it| Some(&it.cgroup()?.path)).or_else(of_workload);
+            Vec::from_iter(path.map(ToString::to_string))
+        };
+        let cgroups = |pid| if *machine == Machine::Live { change::cgroups_of(pid) } else { recorded(pid) };
+        let mut named = Named { has_rules: !self.only.is_empty(), ..Named::default() };
+        for target in &self.targets {
+            named.add(match target {
+                PinTarget::Workload(name) => change::find_target(name, figures, &cgroups)?,
+                PinTarget::Pids(pids) => {
+                    let find = |&pid| Ok(figures.sample.process(pid).ok_or(FindError::Missing(pid))?.id);
+                    PinRequest { processes: pids.iter().map(find).collect::<Result<_>>()?, ..PinRequest::default() }
+                }
+            });
+        }
+        Ok(named)
     }
 
     fn status(&self, report: &CheckReport) -> u8 {
@@ -83,68 +113,31 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
         ensure!(*machine == Machine::Live, "--fix works on this machine only; --dry-run previews another's remedies");
         writer.ensure_enabled()?;
     }
-    let figures = figures(check, machine)?;
-    let report = check.report(&figures);
+    for target in &check.targets {
+        if let PinTarget::Workload(word) = target {
+            ensure!(!word.to_lowercase().ends_with(".etop"), "to read a recording, give --replay {word}");
+        }
+    }
+    let before = figures(check, machine)?;
+    let named = check.named(&before, machine)?;
+    let report = check.report(&before, &named);
     if check.fix || check.dry_run {
         let chosen = report.findings.iter().filter(|it| it.evidence.level == Severity::Warn || !check.only.is_empty());
-        return fix(check, &FixPlan::of(chosen, &figures), &report, writer);
+        let check_again = || {
+            let after = figures(check, machine)?;
+            // A workload may have other processes by now, or have ended.
+            Ok(check.report(&after, &check.named(&after, machine).unwrap_or_default()))
+        };
+        let (plan, named) = (FixPlan::of(chosen, &before), check.yes.then_some(named));
+        let fix = Fix { plan, named, dry_run: check.dry_run, format: check.format, writer };
+        let (last, is_complete) = fix.run(report, check_again)?;
+        return Ok(if is_complete { check.status(&last) } else { SOMETHING_TO_REPORT });
     }
     let text = match check.format {
         TextOrJson::Json => json::check(&report, None, None)?,
         TextOrJson::Text => report::check_text(&report),
     };
     print(&text).map(|()| check.status(&report))
-}
-
-/// The status is that of the last check, or 1 if a change was applied only in part.
-fn fix(check: &Check, plan: &FixPlan, before: &CheckReport, writer: &Writer) -> Result<u8> {
-    let say = |text: &str| {
-        if check.format == TextOrJson::Text {
-            print_regardless(text, TextOrJson::Text);
-        }
-    };
-    let finish = |last_line: &str, report: &CheckReport, steps: Option<&[ChangeReport]>| {
-        say(&format!("{}\n{last_line}\n", report::result_line(report)));
-        if check.format == TextOrJson::Json {
-            print_regardless(&json::check(report, Some(plan), steps)?, TextOrJson::Json);
-        }
-        Ok(check.status(report))
-    };
-    let preview = preview_text(plan);
-    if !preview.is_empty() {
-        say(&format!("{preview}\n"));
-    }
-    if plan.changes.is_empty() {
-        let has_notes = check.only.is_empty() && before.count(Severity::Note) > 0;
-        let hint = if has_notes { " --only RULE applies that of a note." } else { "" };
-        return finish(&format!("Nothing was changed: there is no remedy to apply.{hint}"), before, None);
-    }
-    if check.dry_run {
-        return finish(DRY_RUN, before, None);
-    }
-    if !check.yes && !confirm(if check.format == TextOrJson::Json { &preview } else { "" })? {
-        return finish("Nothing was changed.", before, None);
-    }
-
-    let steps = with_control(|control| writer.fix(&plan.changes, feed::inspect_for, control))??;
-    say(&String::from_iter(steps.iter().map(report_text)));
-    say("\nChecking again…\n");
-    let after = check.report(&figures(check, &Machine::Live)?);
-    say(&format!("{}\n", outcome_text(plan, before, &after)));
-    let has_changed = steps.iter().any(ChangeReport::changed_anything);
-    let status =
-        finish(if has_changed { "To undo: epyctop undo" } else { "Nothing was changed." }, &after, Some(&steps))?;
-    Ok(if steps.iter().all(ChangeReport::is_complete) { status } else { SOMETHING_TO_REPORT })
-}
-
-/// Asks on standard error, after the part of the preview that standard output has not shown.
-fn confirm(preview: &str) -> Result<bool> {
-    ensure!(
-        io::stdin().is_terminal(),
-        "nothing was changed: there is no terminal to ask on; add --yes to apply the remedies"
-    );
-    write!(io::stderr(), "{preview}Apply these remedies? [y/N] ")?;
-    Ok(read_yes()?)
 }
 
 fn figures(check: &Check, machine: &Machine) -> Result<Figures> {

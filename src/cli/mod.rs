@@ -7,6 +7,7 @@ mod child;
 mod cpus;
 mod diff;
 mod export;
+mod fix;
 mod flags;
 mod machine;
 mod monitor;

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::TextOrJson;
-use crate::change::{ChangeControl, ChangeReport, Progress};
+use crate::change::{ChangeControl, ChangeError, ChangeReport, Progress};
 use crate::text::{Text, locale_is_utf8, to_ascii};
 
 pub const DRY_RUN: &str = "Nothing was changed: this is a dry run.";
@@ -31,6 +31,10 @@ pub fn print_message(message: &str) {
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.root_cause().downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+pub fn not_changed(error: ChangeError) -> anyhow::Error {
+    anyhow::Error::msg(error.with_outcome())
 }
 
 /// Prints the report of a change. The status tells what happened to the machine, even if the report cannot be written.
@@ -93,6 +97,6 @@ pub fn reading_progress(samples: usize) -> Result<ProgressBar> {
 
 pub fn print_wait(progress: Progress) {
     if let Progress::Waiting(holder) = progress {
-        print_message(&format!("waiting for {holder}, which has locked the undo journal; Ctrl-C gives up"));
+        print_message(&format!("waiting for {holder}, which has locked the undo log; Ctrl-C gives up"));
     }
 }

@@ -1,20 +1,20 @@
 //! `epyctop pin`
 
-use anyhow::{Context, Result, ensure};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
 
 use super::flags::{PlacementFlags, SelectorFlags, TextOrJson};
-use super::output::{DRY_RUN, print_report, with_control};
+use super::output::{DRY_RUN, not_changed, print_report, with_control};
 use super::values::PinTarget;
 use super::{undo, values};
-use crate::change::{self, OptionStyle, PinPlan, PinRequest, Writer};
+use crate::change::{self, ChangeError, OptionStyle, PinPlan, PinRequest, PlannedChange, Writer};
 use crate::collect::process::ProcessFolder;
-use crate::collect::workload::cgroup_paths;
 use crate::collect::{self, Collector, DataKind};
 use crate::feed;
-use crate::ids::Tid;
+use crate::ids::{CpuSet, Tid};
 use crate::report::json;
 use crate::report::pin::{plan_text, report_text};
-use crate::sysfs::SysFs;
 use crate::topology::{Grouping, Topology};
 
 /// Pin processes or a workload to the CPUs of a selector, move their pages there, or undo a pin
@@ -24,11 +24,11 @@ pub struct Pin {
     #[arg(value_parser = values::target)]
     target: PinTarget,
     /// The CPUs, such as ccd:3, node:1 or 0-7
-    #[arg(required_unless_present = "undo")]
+    #[arg(required_unless_present_any = ["undo", "migrate"])]
     selector: Option<String>,
 
     /// Only one thread of each core
-    #[arg(long)]
+    #[arg(long, requires = "selector")]
     no_smt: bool,
 
     /// Pin their descendants too
@@ -36,10 +36,10 @@ pub struct Pin {
     children: bool,
 
     /// Pin only this thread
-    #[arg(long, value_parser = values::count, conflicts_with = "children")]
+    #[arg(long, value_parser = values::count, conflicts_with = "children", requires = "selector")]
     tid: Option<u32>,
 
-    /// Then move their own pages to the nodes of those CPUs
+    /// Then move their own pages to the nodes of those CPUs; without SELECTOR, to where they run, and keep the masks
     #[arg(long)]
     migrate: bool,
 
@@ -48,14 +48,14 @@ pub struct Pin {
     shared: bool,
 
     /// Give each busy thread a core of its own, one CCX after another
-    #[arg(long)]
+    #[arg(long, requires = "selector")]
     spread: bool,
 
     /// Give each process or rank one socket, node, ccd, ccx, core or cpu of those CPUs
-    #[arg(long, value_name = "LEVEL", conflicts_with_all = ["spread", "tid"])]
+    #[arg(long, value_name = "LEVEL", conflicts_with_all = ["spread", "tid"], requires = "selector")]
     per: Option<Grouping>,
     /// Set the systemd unit's AllowedCPUs too, so that the pin outlasts a restart
-    #[arg(long, conflicts_with = "tid")]
+    #[arg(long, conflicts_with = "tid", requires = "selector")]
     persist: bool,
     /// Set its AllowedMemoryNodes too; a strict binding can end in an OOM kill
     #[arg(long, requires = "persist")]
@@ -68,7 +68,7 @@ pub struct Pin {
     #[arg(long)]
     force: bool,
 
-    /// Give each thread the mask that it had before the latest pin; pages stay where they are
+    /// The same as epyctop undo TARGET: give each thread the mask that it had before the latest pin
     #[arg(long, conflicts_with_all = ["selector", "no_smt", "tid", "migrate", "spread", "per", "persist", "dry_run"])]
     undo: bool,
 
@@ -81,56 +81,74 @@ pub struct Pin {
 }
 
 pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
-    let Some(selector) = args.selector.clone() else {
-        return match &args.target {
-            PinTarget::Pids(pids) => undo::processes(pids.clone(), args.children, args.format, writer),
-            PinTarget::Workload(name) => {
-                undo::workload(&find_processes(args, collect::live_topology())?.0, name, args.format, writer)
-            }
-        };
-    };
+    if args.undo {
+        return undo::of_target(&args.target, args.children, args.format, writer);
+    }
     let topology = collect::live_topology();
-    let is_number = selector.parse::<u32>().is_ok() && !matches!(args.target, PinTarget::Pids(_));
-    let cpus =
-        SelectorFlags { selector, no_smt: args.no_smt }.resolve_live(&topology).map_err(|error| match is_number {
-            true => anyhow::anyhow!("{error:#}; a pid comes before the selector"),
-            false => error,
-        })?;
+    let cpus = chosen_cpus(args, &topology)?;
     let (found, collector) = find_processes(args, topology)?;
     ensure!(args.tid.is_none() || found.processes.len() == 1, "--tid names a thread of one process; give one pid");
     let Pin { children, spread, per, persist, bind_memory, migrate, shared, force, dry_run, .. } = *args;
-    let thread = args.tid.map(Tid);
-    let request =
-        PinRequest { thread, cpus, children, spread, per, persist, bind_memory, migrate, shared, force, ..found };
+    let (thread, pages_only) = (args.tid.map(Tid), args.selector.is_none());
+    let request = PinRequest {
+        thread,
+        cpus,
+        children,
+        spread,
+        per,
+        persist,
+        bind_memory,
+        migrate,
+        pages_only,
+        shared,
+        force,
+        ..found
+    };
     let figures = feed::inspect(collector, &request.processes, children);
-    let plan = PinPlan::make(&request, &figures);
+    let plan = Arc::new(PinPlan::make(&request, &figures));
     let warnings = plan.warnings(&figures, OptionStyle::Flags);
+    let change = [PlannedChange::Pin(plan.clone(), figures.sample.topology.clone())];
     let report = if dry_run {
-        change::predict(&plan)?
+        writer.preview(&change)?.pop().unwrap_or_default()
     } else {
-        with_control(|control| writer.pin(&plan, figures.topology(), control))?.context("nothing was changed")?
+        match with_control(|control| writer.apply("pin", &change, control))? {
+            Ok(mut reports) => reports.pop().unwrap_or_default(),
+            // The report tells what each thread has answered.
+            Err(ChangeError::Failed(_, report)) if !report.processes.is_empty() => *report,
+            Err(error) => return Err(not_changed(error)),
+        }
     };
     let text = if args.format == TextOrJson::Json {
         json::pin(&plan, &warnings, &report, dry_run)?
     } else {
-        let undo = match &args.target {
-            PinTarget::Pids(_) => format!("pin {} --undo", request.pid_list()),
-            PinTarget::Workload(_) => "undo".to_owned(),
+        let is_by_pid = matches!(args.target, PinTarget::Pids(_)) && !pages_only;
+        let last_line = match report.id {
+            _ if dry_run => format!("{DRY_RUN}\n"),
+            Some(_) if pages_only => String::new(),
+            Some(_) if is_by_pid => format!("\nTo undo: epyctop pin {} --undo\n", request.pid_list()),
+            Some(id) => format!("\nTo undo: epyctop undo {id}\n"),
+            None if report.is_complete() => "Nothing was changed: it is placed like this already.\n".to_owned(),
+            None => String::new(),
         };
         let result = match dry_run {
-            true if report.is_complete() && !persist => format!("{DRY_RUN}\n"),
-            true => format!("The result would be:\n{}{DRY_RUN}\n", report_text(&report)),
-            false if report.changed_anything() => {
-                format!("{}\nTo undo: epyctop {undo}\n", report_text(&report))
-            }
+            true if report.is_complete() && !persist => String::new(),
+            true => format!("The result would be:\n{}", report_text(&report)),
             false => report_text(&report),
         };
-        format!("{}\n{result}", plan_text(&plan, &warnings, figures.topology()))
+        format!("{}\n{result}{last_line}", plan_text(&plan, &warnings, figures.topology()))
     };
     let status = print_report(&text, args.format, &report);
     let verb = if dry_run { "would be" } else { "was" };
-    ensure!(report.changed_anything(), "nothing {verb} changed: {}", report.summary());
+    ensure!(report.has_any_mask(), "nothing {verb} changed: {}", report.summary());
     Ok(status)
+}
+
+fn chosen_cpus(args: &Pin, topology: &Topology) -> Result<CpuSet> {
+    let Some(selector) = args.selector.clone() else { return Ok(CpuSet::default()) };
+    let may_be_pid = selector.parse::<u32>().is_ok() && !matches!(args.target, PinTarget::Pids(_));
+    SelectorFlags { selector, no_smt: args.no_smt }
+        .resolve_live(topology)
+        .map_err(|error| if may_be_pid { anyhow::anyhow!("{error:#}; a pid comes before the selector") } else { error })
 }
 
 /// A request with only its processes filled in, and the collector that has found them.
@@ -145,7 +163,7 @@ fn find_processes(args: &Pin, topology: Topology) -> Result<(PinRequest, Collect
             PinRequest { processes, ..PinRequest::default() }
         }
         PinTarget::Workload(name) => {
-            change::find_target(name, &feed::workloads_now(&mut collector), &|pid| cgroup_paths(&SysFs::live(), pid))?
+            change::find_target(name, &feed::workloads_now(&mut collector), &change::cgroups_of)?
         }
     };
     Ok((request, collector))

@@ -4,7 +4,7 @@ use anyhow::{Error, Result, ensure};
 
 use super::flags::TextOrJson;
 use super::machine;
-use super::output::{DRY_RUN, print, print_report, print_text, with_control};
+use super::output::{DRY_RUN, not_changed, print, print_report, print_text, with_control};
 use crate::change::Writer;
 use crate::change::tune::{Assignment, TunePlan, TuneTarget, TuningDaemons};
 use crate::collect;
@@ -56,12 +56,15 @@ pub fn run(args: &Tune, writer: &Writer) -> Result<u8> {
     let daemons = TuningDaemons::find(&target);
     if args.format == TuneFormat::Tuned {
         ensure!(!args.persist, "--format tuned prints a profile in place of --persist; give one of the two");
-        return print(&plan.tuned_profile(daemons.tuned_profile.as_deref())).map(|()| 0);
+        return print(&plan.tuned_profile(daemons.tuned_profile.as_deref()).map_err(Error::msg)?).map(|()| 0);
     }
     plan.warnings.extend(daemons.warnings(&plan));
     let (report, states) = match args.dry_run {
-        true => (plan.predict(args.persist)?, plan.settings.iter().map(|planned| planned.before.clone()).collect()),
-        false => with_control(|control| plan.apply(args.persist, control))??,
+        true => (
+            plan.predict(args.persist).map_err(not_changed)?,
+            plan.settings.iter().map(|planned| planned.before.clone()).collect(),
+        ),
+        false => with_control(|control| plan.apply(args.persist, control))?.map_err(not_changed)?,
     };
     if args.format == TuneFormat::Json {
         let text = json::tune(&states, &plan.warnings, Some(&report), args.dry_run)?;

@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn a_live_finding_shows_from_its_third_sample_in_a_row() {
         let evidence = Evidence::new(Severity::Warn, String::new(), "");
-        let finding = Finding { rule: &RULES[0], evidence, workload: None, command: None };
+        let finding = Finding { cgroup: None, limits: None, rule: &RULES[0], evidence, workload: None, command: None };
         let seen = CheckReport { findings: vec![finding], skipped: Vec::new(), ..CheckReport::default() };
         let mut tracker = FindingsTracker::default();
         // Sample 2 is amended once.

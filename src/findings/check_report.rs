@@ -1,11 +1,13 @@
 //! The result of evaluating all rules.
 
+use std::collections::BTreeSet;
+
 use super::evidence::{Evidence, Severity, SkipReason};
 use super::inputs::RuleInputs;
 use super::placement;
 use super::table::{OPTIONAL_RULES, RULES, Rule};
-use crate::ids::Pid;
-use crate::model::Figures;
+use crate::ids::{Pid, ProcessId};
+use crate::model::{Constraint, Figures};
 use crate::text::Text;
 
 #[derive(Clone, Debug)]
@@ -14,6 +16,10 @@ pub struct Finding {
     pub evidence: Evidence,
     /// The name of the workload of its process. Unlike the pid, it stays the same across a restart.
     pub workload: Option<String>,
+    /// The cgroup of that workload, which tells it from another of the same name.
+    pub cgroup: Option<Text>,
+    /// What limits it, where the remedy is about its placement or its quota.
+    pub limits: Option<String>,
     /// That process's command line, if command lines were asked for.
     pub command: Option<Text>,
 }
@@ -60,6 +66,16 @@ impl RuleChoice {
     }
 }
 
+fn limits(evidence: &Evidence, figures: &Figures) -> Option<String> {
+    let workload = figures.workload_of(evidence.pid?)?;
+    let subjects: Vec<_> = match evidence.needs.first() {
+        Some(need) => workload.members().filter(|member| need.processes.contains(&member.process.id)).collect(),
+        None if evidence.remedy.is_decision() => workload.members().collect(),
+        None => return None,
+    };
+    Constraint::describe_all(&Constraint::of(&subjects, figures), figures.topology())
+}
+
 impl CheckReport {
     pub fn of(figures: &Figures) -> Self {
         Self::of_chosen(figures, &RuleChoice::default())
@@ -72,6 +88,8 @@ impl CheckReport {
         let finding = |rule, evidence: Evidence| Finding {
             rule,
             workload: evidence.pid.and_then(|pid| Some(figures.workload_of(pid)?.name())),
+            cgroup: evidence.pid.and_then(|pid| figures.workload_of(pid)?.definition()?.cgroup.clone()),
+            limits: limits(&evidence, figures),
             command: evidence.pid.and_then(|pid| figures.sample.command_of(pid).cloned()),
             evidence,
         };
@@ -91,6 +109,14 @@ impl CheckReport {
         report
     }
 
+    /// Keeps the findings about these processes, and those about the whole machine.
+    pub fn retain_about(&mut self, processes: &BTreeSet<ProcessId>) {
+        self.findings.retain(|Finding { evidence, .. }| {
+            evidence.pid.is_none_or(|pid| processes.iter().any(|process| process.pid == pid))
+                || evidence.needs.iter().flat_map(|need| &need.processes).any(|process| processes.contains(process))
+        });
+    }
+
     pub fn count(&self, level: Severity) -> usize {
         self.findings.iter().filter(|finding| finding.evidence.level == level).count()
     }
@@ -106,7 +132,15 @@ impl CheckReport {
 
     /// What this check says of a finding of an earlier one.
     pub fn outcome_of(&self, earlier: &Finding) -> FixOutcome {
-        let is_same = |found: &Finding| found.rule.id == earlier.rule.id && found.workload == earlier.workload;
+        let is_same = |found: &Finding| {
+            // Two units of one name differ in their cgroups. A container's cgroup changes when it is made anew.
+            let is_namesake = found.cgroup != earlier.cgroup
+                && found
+                    .workload
+                    .as_ref()
+                    .is_some_and(|name| found.cgroup.as_ref().is_some_and(|it| it.ends_with(name)));
+            found.rule.id == earlier.rule.id && found.workload == earlier.workload && !is_namesake
+        };
         if self.findings.iter().any(is_same) {
             FixOutcome::Remains
         } else if self.has_skipped(earlier.rule.id) {

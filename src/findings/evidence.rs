@@ -41,6 +41,8 @@ pub struct Evidence {
     /// A complete sentence.
     pub message: String,
     pub remedy: Remedy,
+    /// The pin that would cure it too, where the remedy is the safe one that moves only pages.
+    pub alternative: Option<Remedy>,
     /// If there are any, the remedy is worked out later, together with those of all other findings.
     pub needs: Vec<PlacementNeed>,
 }
@@ -86,15 +88,31 @@ pub struct Remedy {
     pub changes: Vec<Change>,
     /// Whether some part of the command is not among the changes.
     pub needs_shell: bool,
+    /// What makes it a decision. A remedy without costs is safe.
+    pub costs: Vec<String>,
 }
 
 impl Remedy {
+    /// The command of a workload's manager that changes its CPUs or its quota.
+    pub fn of_manager(command: String) -> Self {
+        Self {
+            costs: vec!["it replaces what someone has set with the workload's manager".to_owned()],
+            ..command.into()
+        }
+    }
+
+    pub fn is_decision(&self) -> bool {
+        !self.costs.is_empty()
+    }
+
     /// Both remedies, this one first.
     pub fn and(mut self, other: &Self) -> Self {
         self.command += if self.command.is_empty() { "" } else { " && " };
         self.command += &other.command;
         self.changes.extend_from_slice(&other.changes);
         self.needs_shell |= other.needs_shell;
+        self.costs.extend_from_slice(&other.costs);
+        self.costs.dedup();
         self
     }
 
@@ -106,19 +124,19 @@ impl Remedy {
 
 impl<T: Into<String>> From<T> for Remedy {
     fn from(command: T) -> Self {
-        Self { command: command.into(), changes: Vec::new(), needs_shell: true }
+        Self { command: command.into(), needs_shell: true, ..Self::default() }
     }
 }
 
 impl Evidence {
     pub fn new(level: Severity, message: String, remedy: impl Into<Remedy>) -> Self {
-        Self { level, pid: None, message, remedy: remedy.into(), needs: Vec::new() }
+        Self { level, pid: None, message, remedy: remedy.into(), alternative: None, needs: Vec::new() }
     }
 
     /// It is about the first of the processes.
     pub fn needing(level: Severity, message: String, needs: Vec<PlacementNeed>) -> Self {
         let pid = needs.first().and_then(|need| need.processes.first()).map(|process| process.pid);
-        Self { level, pid, message, remedy: Remedy::default(), needs }
+        Self { level, pid, message, remedy: Remedy::default(), alternative: None, needs }
     }
 
     pub fn warn(message: String, remedy: impl Into<Remedy>) -> Self {

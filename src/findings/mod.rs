@@ -3,6 +3,7 @@
 mod binding;
 mod check_report;
 mod cpu_choice;
+mod decision;
 mod evidence;
 mod fix_plan;
 mod guests;
@@ -24,9 +25,8 @@ mod vcpus;
 mod workloads;
 
 pub use check_report::{CheckReport, Finding, FindingKey, FixOutcome, RuleChoice};
-#[cfg(test)]
-pub use evidence::Evidence;
-pub use evidence::{ON_NOTES, Remedy, Severity};
+pub use decision::Named;
+pub use evidence::{Evidence, ON_NOTES, Severity};
 pub use fix_plan::{FixPlan, PlannedFix};
 pub use inputs::{MIN_WATCH, worth_locating};
 pub use table::RULES;

@@ -1,35 +1,97 @@
 //! Works out the remedies that place processes. All findings are solved together, so that no remedy undoes another.
 
 use super::cpu_choice::choose_cpus;
-use super::evidence::{Evidence, PlacementGoal, Remedy, Severity};
+use super::evidence::{Evidence, PlacementGoal, PlacementNeed, Remedy, Severity};
 use super::inputs::{NOTABLE_BYTES, RuleInputs};
 use super::placement_group::{PlacementGroup, placement_groups};
 use super::remedy::widen_cpusets;
 use crate::change::manager::{self, LastingPin};
-use crate::change::{Change, PinRequest};
+use crate::change::{Change, PinPlan, PinRequest};
 use crate::ids::CpuSet;
-use crate::sample::Manager;
+use crate::model::{Constraint, Limit};
+use crate::sample::{Manager, system_unit};
 use crate::topology::{Grouping, Level};
 
 /// Gives each finding that has needs the remedies of all the groups that it is about. Earlier findings choose first.
 pub fn add_remedies(findings: &mut [&mut Evidence], inputs: &RuleInputs<'_>) {
+    let mut remedies = solve(findings, inputs);
+    // A note's reason to leave a cpuset must not become part of a warning's remedy. The warnings come first.
+    let warnings = findings.partition_point(|evidence| evidence.level == Severity::Warn);
+    let leaves_cpuset = |need: &PlacementNeed| matches!(need.goal, PlacementGoal::WiderCpuset | PlacementGoal::OwnL3);
+    let of_note = |need: &PlacementNeed| {
+        let of_warnings = findings[..warnings].iter().flat_map(|evidence| &evidence.needs);
+        let workload = |need: &PlacementNeed| Some(inputs.figures.workload_of(need.processes.first()?.pid)?.key());
+        let has_cpuset = |id| {
+            inputs
+                .figures
+                .process(id)
+                .and_then(|it| it.process.cpuset())
+                .is_some_and(|it| it != inputs.topology.online())
+        };
+        leaves_cpuset(need)
+            && need.processes.iter().copied().any(has_cpuset)
+            && of_warnings.into_iter().any(|other| workload(other) == workload(need))
+    };
+    if findings[warnings..].iter().flat_map(|evidence| &evidence.needs).any(of_note) {
+        remedies.splice(..warnings, solve(&findings[..warnings], inputs));
+    }
+    for (evidence, (remedy, alternative)) in findings.iter_mut().zip(remedies) {
+        if !remedy.command.is_empty() {
+            (evidence.remedy, evidence.alternative) = (remedy, alternative);
+        }
+    }
+}
+
+/// The remedy of each finding, and its alternative if that remedy moves only pages.
+fn solve(findings: &[&mut Evidence], inputs: &RuleInputs<'_>) -> Vec<(Remedy, Option<Remedy>)> {
     let needs =
         findings.iter().enumerate().flat_map(|(index, evidence)| evidence.needs.iter().map(move |need| (index, need)));
     let groups = placement_groups(&Vec::from_iter(needs), inputs.figures);
     if groups.is_empty() {
-        return;
+        return vec![Default::default(); findings.len()];
     }
     let solve = |(group, cpus)| {
-        let pin = pin_request(group, cpus, inputs);
+        let (mut pin, page_move) = (pin_request(group, cpus, inputs), page_move(group, inputs));
+        // The pin of another finding may be applied after the pages were moved.
+        if let Some(page_move) = page_move.as_ref().filter(|_| group.findings.len() > 1) {
+            (pin.migrate, pin.shared, pin.children) = (true, page_move.shared, page_move.children);
+        }
         let stays = pin.cpus == group.mask() && !pin.migrate && !pin.spread && pin.per.is_none();
-        Solution { group, stays, remedy: remedy(group, pin, inputs) }
+        Solution { group, stays, page_move, remedy: remedy(group, pin, inputs) }
     };
     let solutions = Vec::from_iter(groups.iter().zip(choose_cpus(&groups, inputs)).map(solve));
-    let remedies =
-        Vec::from_iter((0..findings.len()).map(|index| remedy_of_finding(index, findings[index].level, &solutions)));
-    for (evidence, remedy) in findings.iter_mut().zip(remedies).filter(|(_, remedy)| !remedy.command.is_empty()) {
-        evidence.remedy = remedy;
+    let of_finding = |(index, evidence): (usize, &&mut Evidence)| {
+        let pin = remedy_of_finding(index, evidence.level, &solutions);
+        let own = solutions.iter().filter(|solution| solution.group.findings.contains(&index));
+        let moves: Option<Vec<_>> = own.map(|solution| solution.page_move.clone().map(Change::Pin)).collect();
+        let is_about_pages = evidence.needs.iter().all(|need| need.goal == PlacementGoal::NearMemory);
+        match moves.filter(|moves| is_about_pages && !moves.is_empty()) {
+            Some(moves) => (inputs.remedy(moves), Some(pin).filter(|pin| !pin.command.is_empty())),
+            None => (pin, None),
+        }
+    };
+    findings.iter().enumerate().map(of_finding).collect()
+}
+
+/// The safe cure for remote memory. None if someone has chosen where the pages go, or if they cannot move.
+fn page_move(group: &PlacementGroup<'_>, inputs: &RuleInputs<'_>) -> Option<PinRequest> {
+    if !group.wants(&PlacementGoal::NearMemory) {
+        return None;
     }
+    let (pages, near) = (group.pages(), inputs.topology.local_nodes_for(&group.runs_on()));
+    let keeps_pages_away = |constraint: Constraint| match constraint.limit {
+        Limit::MemoryNodes(nodes) => !near.is_subset(&nodes),
+        limit => matches!(limit, Limit::MemoryPolicy(_)),
+    };
+    // Encryption and a passed-through device both hold a guest's pages where they are.
+    let is_guest = group.processes.iter().any(|subject| subject.process.guest.is_some());
+    if is_guest || Constraint::of(&group.processes, inputs.figures).into_iter().any(keeps_pages_away) {
+        return None;
+    }
+    let shared = pages.sum(|node| !near.contains(node)).shared > pages.sum(|_| true).own / 10;
+    let children = shared && group.workload.is_none();
+    let request = PinRequest { migrate: true, pages_only: true, shared, children, ..group.request() };
+    PinPlan::make(&request, inputs.figures).refusal.is_none().then_some(request)
 }
 
 /// It is empty for a note that cannot be cured, because other remedies have taken the CPUs.
@@ -49,6 +111,7 @@ struct Solution<'a> {
     group: &'a PlacementGroup<'a>,
     /// Whether its remedy would change nothing.
     stays: bool,
+    page_move: Option<PinRequest>,
     remedy: Remedy,
 }
 
@@ -69,8 +132,6 @@ fn pin_request(group: &PlacementGroup<'_>, cpus: CpuSet, inputs: &RuleInputs<'_>
         }
     };
     let shared = migrate && left.shared > own / 10;
-    let mut processes = Vec::from_iter(group.processes.iter().map(|subject| subject.process.id));
-    processes.sort();
     let mut pin = PinRequest {
         // Shared pages move only together with the descendants that use them too.
         children: shared && group.workload.is_none(),
@@ -79,7 +140,7 @@ fn pin_request(group: &PlacementGroup<'_>, cpus: CpuSet, inputs: &RuleInputs<'_>
         per,
         migrate,
         shared,
-        ..group.workload.map_or_else(|| PinRequest { processes, ..PinRequest::default() }, PinRequest::of_workload)
+        ..group.request()
     };
     let memory_nodes =
         group.processes.iter().find_map(|subject| subject.process.detail.as_ref()?.memory_nodes.as_ref());
@@ -90,7 +151,9 @@ fn pin_request(group: &PlacementGroup<'_>, cpus: CpuSet, inputs: &RuleInputs<'_>
 }
 
 fn is_system_unit(pin: &PinRequest) -> bool {
-    pin.workload.as_ref().is_some_and(|workload| workload.manager == Manager::Systemd)
+    pin.workload.as_ref().is_some_and(|workload| {
+        workload.manager == Manager::Systemd && workload.cgroup.as_deref().and_then(system_unit).is_some()
+    })
 }
 
 /// The pin, after whatever its cpuset needs to allow it.
@@ -112,7 +175,7 @@ fn remedy(group: &PlacementGroup<'_>, pin: PinRequest, inputs: &RuleInputs<'_>) 
     // A job cannot leave its allocation, so only a new one can have other CPUs.
     if owner.is_some_and(|owner| owner.manager == Manager::Slurm) && !manager_can_give {
         let tasks = group.workload.map_or(0, |job| job.ranks().len()).max(1);
-        return format!("srun --cpus-per-task={} COMMAND", pin.cpus.len().div_ceil(tasks)).into();
+        return Remedy::of_manager(format!("srun --cpus-per-task={} COMMAND", pin.cpus.len().div_ceil(tasks)));
     }
     let vcpus = first.vcpus().map(|(number, _)| number).collect();
     let managed = owner.filter(|owner| {
@@ -122,6 +185,7 @@ fn remedy(group: &PlacementGroup<'_>, pin: PinRequest, inputs: &RuleInputs<'_>) 
     let command = managed.and_then(|owner| manager::pin_command(owner, Some(cgroup), &lasting));
     // The threads get the new cpuset by themselves, so a pin is needed only to narrow it or to move pages.
     let needs_pin = pin.migrate || pin.per.is_some() || (command.is_none() && !cpuset.is_subset(&pin.cpus));
-    let widening = command.map_or_else(|| inputs.remedy(widen_cpusets(cgroup, &pin.cpus)), Remedy::from);
+    let widening = command.map_or_else(|| inputs.remedy(widen_cpusets(cgroup, &pin.cpus)), Remedy::of_manager);
+    let pin = PinRequest { follows_wider_cpuset: true, ..pin };
     if needs_pin { widening.and(&inputs.remedy([Change::Pin(pin)])) } else { widening }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::{PlacementGoal, PlacementNeed};
+use crate::change::PinRequest;
 use crate::ids::{CpuSet, ProcessId, Tid};
 use crate::model::{Figures, ProcessFigures, WorkloadFigures, WorkloadKey, WorkloadMemory};
 use crate::sample::{Placement, Thread};
@@ -79,6 +80,13 @@ fn is_placed_whole<'a>(
 impl<'a> PlacementGroup<'a> {
     pub fn wants(&self, goal: &PlacementGoal) -> bool {
         self.goals.contains(&goal)
+    }
+
+    /// A request with only its processes filled in.
+    pub fn request(&self) -> PinRequest {
+        let mut processes = Vec::from_iter(self.processes.iter().map(|subject| subject.process.id));
+        processes.sort();
+        self.workload.map_or_else(|| PinRequest { processes, ..PinRequest::default() }, PinRequest::of_workload)
     }
 
     /// The threads to pin, if the others must keep their masks.

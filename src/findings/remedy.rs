@@ -1,18 +1,21 @@
 //! Works out remedies.
 
+use super::decision;
 use super::evidence::Remedy;
 use super::inputs::RuleInputs;
 use crate::change::{Change, PinRequest, Setting, SettingScope};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::model::{GuestFigures, ProcessFigures};
-use crate::sample::{Cgroup, CpusetLimit, Manager};
+use crate::sample::{Cgroup, CpusetLimit, Manager, system_unit};
 use crate::text::{shell_loop, shell_word, size_flag};
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2};
 
 impl RuleInputs<'_> {
     pub fn remedy(&self, changes: impl IntoIterator<Item = Change>) -> Remedy {
         let changes = Vec::from_iter(changes);
-        Remedy { command: Change::command(&changes, self.topology), changes, needs_shell: false }
+        let mut costs = Vec::from_iter(changes.iter().filter_map(|change| decision::cost(change, self.figures)));
+        costs.dedup();
+        Remedy { command: Change::command(&changes, self.topology), changes, needs_shell: false, costs }
     }
 
     /// A remedy that sets one of the machine's settings.
@@ -38,9 +41,8 @@ pub fn widen_cpusets(cgroup: &Cgroup, wanted: &CpuSet) -> Vec<Change> {
     let limits = if cgroup.limits.is_empty() { &own[..] } else { &cgroup.limits };
     let change = |CpusetLimit { path, is_v1, cpus }: &CpusetLimit| {
         let (wider, (mount, _)) = (cpus | wanted, if *is_v1 { CGROUP_V1 } else { CGROUP_V2 });
-        let is_unit = |name: &&str| !is_v1 && [".service", ".slice", ".scope"].iter().any(|kind| name.ends_with(kind));
-        match path.rsplit('/').next().filter(is_unit) {
-            Some(unit) => Change::UnitProperty { unit: unit.to_owned(), assignment: format!("AllowedCPUs={wider}") },
+        match system_unit(path).filter(|_| !is_v1) {
+            Some(_) => Change::UnitProperty { cgroup: path.to_string(), assignment: format!("AllowedCPUs={wider}") },
             None => Change::setting(Setting::Cpuset, SettingScope::Cgroup(format!("{mount}{path}")), wider),
         }
     };
@@ -67,11 +69,13 @@ pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], inputs: &Rule
     match (pins, domain(guest)) {
         ([], _) => plan_command(guest).into(),
         (_, None) => inputs.remedy(pins.iter().map(pin)),
-        ([(vcpu, _, cpu)], Some(domain)) => format!("virsh vcpupin {domain} {vcpu} {cpu} --live --config").into(),
+        ([(vcpu, _, cpu)], Some(domain)) => {
+            Remedy::of_manager(format!("virsh vcpupin {domain} {vcpu} {cpu} --live --config"))
+        }
         (_, Some(domain)) => {
             let pairs = Vec::from_iter(pins.iter().map(|(vcpu, _, cpu)| format!("{vcpu}:{cpu}")));
             let command = format!("virsh vcpupin {domain} ${{pin%:*}} ${{pin#*:}} --live --config");
-            shell_loop("pin", &pairs, |_| command.clone()).into()
+            Remedy::of_manager(shell_loop("pin", &pairs, |_| command.clone()))
         }
     }
 }

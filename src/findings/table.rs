@@ -37,7 +37,7 @@ pub const RULES: &[Rule] = &[
                      it spends under 10% of its time. Only a note within one socket. Ignores guests, interleaved pages \
                      and nodes without CPUs. Also only a note if under 10% of its counted fills are remote.",
         why: "Cache misses are served by another node, which is slower and leaves less power for boost.",
-        advice: "Move the threads and pages to one node. Next time, start the process with epyctop run.",
+        advice: "Move the pages to the threads, or the threads to the pages. Next time, start the process with epyctop run.",
         evaluate: |inputs| inputs.on_numa(locality::remote_memory),
     },
     Rule {

@@ -8,7 +8,7 @@ use super::remedy::usable_cpus;
 use crate::change::{Change, Setting, SettingScope, manager};
 use crate::ids::{CpuSet, IdSet, Pid};
 use crate::model::{ProcessFigures, WorkloadFigures, workload_summary};
-use crate::sample::{CgroupOwner, CpuQuota, Manager, WorkloadKind};
+use crate::sample::{CgroupOwner, CpuQuota, Manager, WorkloadKind, system_unit};
 use crate::text::count;
 use crate::topology::Level;
 
@@ -63,20 +63,18 @@ fn raised_quotas(workload: WorkloadFigures<'_>, quota: &CpuQuota, inputs: &RuleI
             remedy = remedy.and(&inputs.remedy([raised_quota(above, cpus)]));
         }
     }
-    remedy.and(&command_for(quota).map_or_else(|| inputs.remedy([raised_quota(quota, cpus)]), Remedy::from))
+    remedy.and(&command_for(quota).map_or_else(|| inputs.remedy([raised_quota(quota, cpus)]), Remedy::of_manager))
 }
 
 fn raised_quota(quota: &CpuQuota, cpus: u64) -> Change {
     let CpuQuota { path, is_v1, period_us, .. } = quota;
-    let (name, quota_us) = (path.rsplit('/').next().unwrap_or_default(), cpus.saturating_mul(*period_us));
-    let is_system_unit = match CgroupOwner::of(path) {
-        Some(owner) => owner.manager == Manager::Systemd && owner.root == &**path,
-        None if path.contains("/user@") || path.contains("kubepods") => false,
-        None => name.ends_with(".slice") || name.ends_with(".scope"),
-    };
+    let quota_us = cpus.saturating_mul(*period_us);
+    let is_systemds =
+        CgroupOwner::of(path).map_or(!path.contains("kubepods"), |owner| owner.manager == Manager::Systemd);
+    let is_system_unit = is_systemds && system_unit(path).is_some();
     let scope = |mount| SettingScope::Cgroup(format!("{mount}{path}"));
     match (is_system_unit, is_v1) {
-        (true, _) => Change::UnitProperty { unit: name.to_owned(), assignment: format!("CPUQuota={}%", cpus * 100) },
+        (true, _) => Change::UnitProperty { cgroup: path.to_string(), assignment: format!("CPUQuota={}%", cpus * 100) },
         (_, true) => Change::setting(Setting::CfsQuota, scope("sys/fs/cgroup/cpu"), quota_us),
         _ => Change::setting(Setting::CpuMax, scope("sys/fs/cgroup"), format!("{quota_us} {period_us}")),
     }

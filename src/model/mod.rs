@@ -1,5 +1,6 @@
 //! Pure functions from samples to figures: no clock, no file, and so the same answer live and in a replay.
 
+mod constraint;
 mod counters;
 mod delta;
 mod delta_sum;
@@ -28,6 +29,7 @@ mod workload_memory;
 mod workload_metric;
 pub mod workload_summary;
 
+pub use constraint::{Constraint, Limit};
 pub use counters::Totals;
 pub use delta_sum::DeltaSum;
 pub use dimms::{Dimm, Dimms};

@@ -61,6 +61,10 @@ impl Figures {
 }
 
 impl<'a> WorkloadFigures<'a> {
+    pub fn figures(self) -> &'a Figures {
+        self.figures
+    }
+
     pub fn key(self) -> &'a WorkloadKey {
         &self.group.key
     }

@@ -23,11 +23,19 @@ pub fn block(finding: &Finding, mut paragraphs: Vec<String>, command: &str) -> B
     Block::Finding { label: finding.evidence.level.name(), paragraphs, command: command.to_owned() }
 }
 
-fn in_full(finding: &Finding) -> Block {
-    let Finding { rule, evidence, command, .. } = finding;
+fn in_full(finding: &Finding) -> Vec<Block> {
+    let Finding { rule, evidence, command, limits, .. } = finding;
     let mut details = Vec::from_iter(command.as_ref().map(|command| format!("Its command line is: {command}")));
+    details.extend(limits.as_ref().map(|limits| format!("It is {limits}.")));
     details.push(format!("{} {}", rule.why, rule.advice));
-    block(finding, details, &evidence.remedy.command)
+    details
+        .extend(evidence.remedy.is_decision().then(|| format!("Your decision: {}.", evidence.remedy.costs.join("; "))));
+    let alternative = evidence.alternative.as_ref().map(|pin| Block::Finding {
+        label: "  or",
+        paragraphs: vec![format!("Pin it, which is your decision: {}.", pin.costs.join("; "))],
+        command: pin.command.clone(),
+    });
+    [block(finding, details, &evidence.remedy.command)].into_iter().chain(alternative).collect()
 }
 
 pub fn in_brief(report: &CheckReport) -> Vec<Block> {
@@ -42,7 +50,7 @@ pub fn in_brief(report: &CheckReport) -> Vec<Block> {
 }
 
 pub fn check_text(report: &CheckReport) -> String {
-    let mut blocks: Vec<Block> = report.findings.iter().map(in_full).collect();
+    let mut blocks = Vec::new();
     if report.count(Severity::Note) > 0 {
         blocks.push(Block::Note(ON_NOTES.to_owned()));
     }
@@ -51,7 +59,8 @@ pub fn check_text(report: &CheckReport) -> String {
         blocks.push(Block::Facts(skipped.collect()));
     }
     blocks.push(Block::Note(result_line(report)));
-    blocks.chunks(1).map(plain::render).collect::<Vec<_>>().join("\n")
+    let findings = report.findings.iter().map(|finding| plain::render(&in_full(finding)));
+    Vec::from_iter(findings.chain(blocks.chunks(1).map(plain::render))).join("\n")
 }
 
 /// The counts, and the rules that were left out on purpose.

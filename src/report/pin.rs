@@ -1,12 +1,10 @@
 //! The text of `pin` and `undo`: a plan, a result, and the list of changes.
 
-use std::collections::BTreeMap;
-
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::change::{
-    ChangeReport, JournalledChange, Migration, PinPlan, PinWarning, ProcessReport, PropertyResult, SettingResult,
+    ChangeReport, FileResult, LoggedChange, Migration, PinPlan, PinWarning, ProcessReport, PropertyResult,
+    SettingResult,
 };
 use crate::text::{Text, count, or_absent};
 use crate::topology::Topology;
@@ -20,14 +18,15 @@ pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -
         None => names,
     };
     let subject = names.into_iter().chain(children).chain([plan.describe_threads()]).collect::<Vec<_>>().join(", ");
-    let facts = [
-        ("Pin", subject),
+    let mut facts = vec![
+        (if plan.request.pages_only { "Move" } else { "Pin" }, subject),
         ("Now", or_absent(plan.old.as_ref().map(|old| topology.describe_in_full(old)))),
-        ("New", plan.describe_new(topology)),
     ];
+    facts.extend(plan.constraints.iter().map(|constraint| ("Limit", constraint.describe(topology))));
+    facts.push(("New", plan.describe_new(topology)));
     let memory = plan.describe_memory().map(|words| ("Memory", words));
     let spread = plan.spread.iter().map(|(tid, cpu)| ("Spread", format!("thread {tid} to CPU {cpu}")));
-    let dealt = roots().filter_map(|member| {
+    let dealt = roots().filter(|_| !plan.request.pages_only).filter_map(|member| {
         let rank = plan.request.workload.as_ref().and_then(|workload| workload.ranks.get(&member.id.pid));
         let (rank, cpus) = (rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default(), plan.dealt.get(&member.id)?);
         Some(("Part", format!("{rank}{} {} to CPU {}", member.name, member.id.pid, topology.describe_in_full(cpus))))
@@ -56,15 +55,16 @@ pub fn report_text(report: &ChangeReport) -> String {
     }
     lines.extend(report.total_migration.iter().flat_map(sentences));
     lines.extend(SettingResult::describe_all(&report.settings));
+    lines.extend(report.files.iter().map(FileResult::describe));
     lines.iter().chain(&report.errors).chain(&report.notes).map(|line| format!("{}\n", Text::from(line))).collect()
 }
 
-/// One line for each change, the latest first.
-pub fn list_text(changes: &BTreeMap<i64, JournalledChange>) -> String {
-    let line = |(&batch, change): (&i64, &JournalledChange)| {
-        let time = Timestamp::from_microsecond(batch).unwrap_or_default().to_zoned_datetime(TimeZone::system());
-        let origin = if change.group.is_some() { " (part of a fix)" } else { "" };
-        format!("{}  {}{origin}\n", time.strftime("%Y-%m-%d %H:%M:%S"), Text::from(change.summary()))
+pub fn list_text(changes: &[LoggedChange]) -> String {
+    let width = changes.iter().map(|change| change.id.to_string().len()).max().unwrap_or(0);
+    let line = |change: &LoggedChange| {
+        let (id, time) = (change.id.to_string(), change.time.to_zoned_datetime(TimeZone::system()));
+        let text = Text::from(format!("{} ({})", change.summary(), change.label));
+        format!("{id:width$}  {}  {text}\n", time.strftime("%Y-%m-%d %H:%M:%S"))
     };
-    changes.iter().rev().map(line).collect()
+    changes.iter().map(line).collect()
 }

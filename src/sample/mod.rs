@@ -13,6 +13,7 @@ mod platform;
 mod process;
 mod redact;
 mod system;
+mod systemd;
 mod workload;
 
 pub use counter::{Counter, CounterDefinition, CounterValue, CounterValues, MAX_CSTATES, Series, Stamp, value_on};
@@ -27,11 +28,12 @@ pub use owner::{CgroupOwner, Manager, WorkloadKind, cgroup_lineage, container_id
 pub use platform::{DimmSlot, MemoryRank, Platform};
 pub use process::{
     Cgroup, CpusetLimit, Guest, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment, SegmentId,
-    Thread, vcpu_number,
+    Thread, UnitPlacement, vcpu_number,
 };
 pub use redact::Redactor;
 pub use system::{
     Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, Pressure, System, Tuning,
     VmEvent,
 };
+pub use systemd::{cpusets_reset_masks, system_unit};
 pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, PodNames, Workload, WorkloadSet};

@@ -102,6 +102,23 @@ pub struct ProcessDetail {
     pub cgroup: Option<Cgroup>,
     /// The nodes that its cpuset lets it take memory from.
     pub memory_nodes: Option<NodeSet>,
+    #[serde(skip_serializing_if = "UnitPlacement::is_unset")]
+    pub unit_placement: UnitPlacement,
+}
+
+/// What the files of a process's system unit set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnitPlacement {
+    pub cpu_affinity: Option<CpuSet>,
+    pub has_numa_policy: bool,
+    pub has_memory_nodes: bool,
+}
+
+impl UnitPlacement {
+    pub fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

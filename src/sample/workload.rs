@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::owner::{CgroupOwner, Manager, WorkloadKind};
+use super::systemd::system_unit;
 use crate::ids::{CpuSet, NodeId, Pid};
 use crate::text::Text;
 
@@ -76,10 +77,11 @@ impl Workload {
         self.kind.label(&self.name)
     }
 
-    /// The argument of `epyctop pin` that names it. Two pods or two users' units can have the same name.
+    /// The argument of `epyctop pin` that names it. Two pods can have the same name, as can the units of
+    /// the system, a user and a container.
     pub fn target(&self) -> String {
-        match (self.kind, self.manager, &self.cgroup) {
-            (_, Manager::UserSystemd, Some(path)) => format!("cgroup:{path}"),
+        match (self.kind, &self.cgroup) {
+            (WorkloadKind::Unit, Some(path)) if system_unit(path).is_none() => format!("cgroup:{path}"),
             (WorkloadKind::Process, ..) => format!("name:{}", self.name),
             (WorkloadKind::Container | WorkloadKind::Guest, ..) => format!("{}:{}", self.kind.keyword(), self.name),
             (kind, ..) => format!("{}:{}", kind.keyword(), self.id),

@@ -2,7 +2,7 @@
 
 use super::app::{App, StatusMessage};
 use super::views::page::{PageSection, TextPage};
-use crate::change::{JobResult, Migration, ProcessReport};
+use crate::change::{ChangeError, JobResult, Migration, PAGES_STAY, ProcessReport};
 
 impl App {
     pub fn report(&mut self, result: JobResult) {
@@ -19,10 +19,13 @@ impl App {
             JobResult::Undone(result, false) => (result, "Restored", ""),
             JobResult::NothingToUndo => return self.inform("There is no change to undo".into()),
         };
-        let report = match result {
+        let mut report = match result {
             Ok(report) => report,
+            Err(ChangeError::Failed(_, report)) if !report.processes.is_empty() => *report,
+            Err(error @ ChangeError::NotRestored { .. }) => return self.warn(error.to_string()),
             Err(error) => return self.warn(format!("Nothing changed: {error}")),
         };
+        report.notes.retain(|note| note != PAGES_STAY);
         let text = match report.changed_anything() {
             true => format!("{verb} {}{hint}", report.summary()),
             false => format!("Nothing changed: {}", report.summary()),

@@ -2,7 +2,7 @@
 
 use super::app::{App, AwaitedCure, Effect, PlayMode, StatusMessage};
 use super::views::page::TextPage;
-use crate::change::{ChangeError, ChangeReport};
+use crate::change::{Change, ChangeError, ChangeReport};
 use crate::feed::Seek;
 use crate::findings::{FixOutcome, FixPlan};
 use crate::report::pin::report_text;
@@ -20,18 +20,26 @@ impl App {
             self.inform("The view is live again, since a remedy needs present figures".into());
             return Some(Effect::Seek(Seek::Resume));
         }
-        let plan = FixPlan::of([&finding], &self.display_data.figures);
-        let Some(fix) = plan.fixes.first() else {
+        let mut plan = FixPlan::of([&finding], &self.display_data.figures);
+        let Some(fix) = plan.fixes.first_mut() else {
             self.inform("epyctop cannot apply this remedy; run its command in a shell".into());
             return None;
         };
+        // The answer on this page is about this one finding, also if it is a decision.
+        fix.is_chosen = true;
         let entry = |label: &str, text: &String| (label.to_owned(), text.clone());
         let mut entries =
             vec![entry("Seen", &finding.evidence.message), entry("Remedy", &finding.evidence.remedy.command)];
+        entries.extend(finding.limits.iter().map(|limits| entry("It is", limits)));
+        entries.extend(finding.evidence.remedy.costs.iter().map(|cost| entry("Cost", cost)));
         entries.extend(fix.irreversible.iter().map(|step| entry("Cannot be undone", step)));
         entries.extend(fix.warnings.iter().map(|warning| entry("Warning", warning)));
-        let rest = if fix.irreversible.is_empty() { "it" } else { "the rest" };
-        entries.push(("Next".to_owned(), format!("y applies it, and Esc goes back. Afterwards, u undoes {rest}.")));
+        let undo = match &finding.evidence.remedy.changes[..] {
+            [Change::Pin(pin)] if pin.pages_only => "",
+            _ if fix.irreversible.is_empty() => " Afterwards, u undoes it.",
+            _ => " Afterwards, u undoes the rest.",
+        };
+        entries.push(("Next".to_owned(), format!("y applies it, and Esc goes back.{undo}")));
         self.views.page = Some(TextPage::single(&format!("Fix {}?", finding.label()), entries).offering(plan));
         self.message = None;
         None
@@ -39,10 +47,11 @@ impl App {
 
     pub(super) fn apply_fix(&mut self) -> Option<Effect> {
         let mut plan = self.views.page.take()?.offer?;
+        let changes = plan.remedies().concat();
         self.awaited_cure =
             plan.fixes.pop().map(|fix| AwaitedCure { finding: fix.finding, samples_since: None, last_sample_ns: 0 });
         self.inform("Applying the remedy…".into());
-        Some(Effect::Fix(plan.changes))
+        Some(Effect::Fix(changes))
     }
 
     pub(super) fn report_fix(&mut self, result: Result<Vec<ChangeReport>, ChangeError>) {

@@ -194,8 +194,7 @@ impl App {
             }
             Tab::Findings => {
                 let finding = views.findings.selected(context).ok_or("No finding is selected")?;
-                PickerTarget::of(&finding.evidence.remedy)
-                    .ok_or("This remedy is not one choice of CPUs; Enter previews it")
+                PickerTarget::of(&finding.evidence).ok_or("This remedy is not one choice of CPUs; Enter previews it")
             }
         }
     }

@@ -13,7 +13,7 @@ use super::app::{App, Effect, Settings};
 use super::events::{self, MainLoopEvent};
 use super::save;
 use super::terminal::TerminalGuard;
-use crate::change::{ChangeWorker, JobResult, Writer};
+use crate::change::{ChangeWorker, JobResult, PlannedChange, Writer};
 use crate::collect::{Collector, Request};
 use crate::feed::{self, LiveFeed, Player, Recorder, SampleIntervals, Update};
 use crate::sys::terminal::StopTarget;
@@ -180,8 +180,11 @@ impl Session {
             },
             Effect::Save => self.save()?,
             Effect::CountExactly(process) => self.live.iter().for_each(|live| live.count_exactly(process)),
-            Effect::Pin(plan) => self.worker.pin(plan, Arc::clone(&self.app.display_data.figures.sample.topology)),
-            Effect::MoveIrqs(plan) => self.worker.move_irqs(plan),
+            Effect::Pin(plan) => {
+                let topology = Arc::clone(&self.app.display_data.figures.sample.topology);
+                self.worker.apply(PlannedChange::Pin(plan.into(), topology));
+            }
+            Effect::MoveIrqs(plan) => self.worker.apply(PlannedChange::Irqs(plan)),
             Effect::Fix(changes) => self.worker.fix(changes, feed::inspect_for),
             Effect::Cancel => self.worker.cancel(),
             Effect::Undo => self.worker.undo(),

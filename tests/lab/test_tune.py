@@ -81,7 +81,7 @@ def test_cpus_are_changed_with_their_siblings_and_cpupower_agrees(lab):
 def test_a_refusal_says_why_and_changes_nothing(lab):
     assert [lab.status(name) for name in ("dry", "wrong", "stranger", "read-only", "failed")] == [0, 2, 2, 2, 2]
     assert "it takes performance, powersave" in lab.text("wrong.err") and "run as root" in lab.text("stranger.err")
-    assert "were taken back" in lab.text("failed.err")
+    assert "nothing was changed" in lab.text("failed.err")
     assert changed(lab, "refused") == {}
 
 

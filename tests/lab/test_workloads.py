@@ -41,12 +41,15 @@ def test_postgresql_is_one_workload_that_moves_with_its_buffers(boot):
     assert lab.status("umbrella") == 2 and f"near matches: unit:{UNIT}" in lab.text("umbrella.err")
     assert state(lab, "after-umbrella.txt") == state(lab, "before.txt")
 
+    found = lab.findings("check")["remote-memory"]
+    assert (lab.status("check"), found["workload"], found["decision"]) == (1, UNIT, False)
     assert lab.status("pin") == 0 and lab.json("pin.out")["complete"]
+    assert "remote-memory" in [finding["id"] for finding in lab.json("diff.out")["findings_gone"]]
     assert moved[1] >= 0.95 * far[3] and moved[3] <= 0.05 * far[3]
     assert "number of failed transactions: 0 " in lab.text("pgbench.txt")
     assert state(lab, "restarted.txt")[1] == {"4-7"}
     assert lab.status("undo") == 0 and state(lab, "undone.txt")[0] == state(lab, "before.txt")[0]
-    assert state(lab, "undone-restarted.txt")[1] == {"12-15"}
+    assert state(lab, "undone.txt")[1] == state(lab, "undone-restarted.txt")[1] == {"12-15"}
 
 
 @pytest.fixture(scope="module")

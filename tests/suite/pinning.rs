@@ -71,15 +71,19 @@ fn undo_gives_each_thread_its_own_mask_back() {
 }
 
 #[test]
-fn an_undo_names_a_mask_that_another_tool_has_set_since() {
+fn an_undo_leaves_a_mask_that_another_tool_has_set_since() {
     let Some((first, last)) = two_cpus() else { return };
     let child = Child::busy("moved-twice");
     let pid = child.pid();
     pin(pid, first, &[]);
-    assert!(!undo(pid).contains("had been moved"));
+    assert!(!undo(pid).contains("something else"));
     pin(pid, first, &[]);
     assert_cmd::Command::new("taskset").args(["-pc", &last.to_string(), &pid.to_string()]).assert().success();
-    assert!(undo(pid).contains(&format!("1 thread had been moved to CPU {last} since the pin")));
+    let refusal = epyctop(&["undo", &pid.to_string()]).assert().code(1);
+    assert!(
+        String::from_utf8_lossy(&refusal.get_output().stdout).contains(&format!("moved 1 thread to CPU {last} since"))
+    );
+    assert_eq!(mask(pid), last.to_string());
 }
 
 #[test]
@@ -87,14 +91,14 @@ fn a_reused_pid_and_a_strangers_tid_are_never_touched() {
     let Some((first, _)) = two_cpus() else { return };
     let (child, stranger) = (Child::asleep(b"heir"), Child::asleep(b"stranger"));
 
-    // The journal has a pin of an earlier process with the same pid.
+    // The log has a pin of an earlier process with the same pid.
     let (state, pid) = (tempfile::tempdir().unwrap(), child.pid().to_string());
     let started = ProcessFolder::find(Pid(child.pid())).unwrap().id().started;
     let run = |arguments: &[&str]| epyctop(arguments).env("EPYCTOP_STATE_DIR", state.path()).assert();
     run(&["pin", &pid, &first.to_string()]).success();
-    let mut files = fs::read_dir(&state).unwrap().map(|entry| entry.unwrap().path().display().to_string());
-    let file = files.find(|name| name.ends_with(".undo")).unwrap();
-    fs::rename(&file, file.replace(&format!("_{started}.undo"), &format!("_{}.undo", started - 1))).unwrap();
+    let file = state.path().join("c1.json");
+    let [own, earlier] = [started, started - 1].map(|started| format!("\"started\":{started}"));
+    fs::write(&file, fs::read_to_string(&file).unwrap().replace(&own, &earlier)).unwrap();
     let before = (masks(child.pid()), masks(stranger.pid()));
     let refusal = run(&["pin", &pid, "--undo"]).code(2);
     assert!(String::from_utf8_lossy(&refusal.get_output().stderr).contains("was reused"));

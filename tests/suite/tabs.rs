@@ -83,6 +83,10 @@ fn enter_on_a_finding_previews_its_remedy_and_only_y_applies_it() {
     assert_snapshot!("fix_page", screen.press("7\r").text());
     assert_eq!(screen.press("\ru\x1by").effects, []);
     let [Effect::Fix(changes)] = &screen.press("\ry").effects[..] else { panic!() };
+    assert!(matches!(&changes[..], [Change::Pin(pin)] if pin.pages_only));
+    let mut screen = turin();
+    assert!(screen.press("7j\r").text().contains("Cost              it replaces the CPUs that someone has chosen"));
+    let [Effect::Fix(changes)] = &screen.press("y").effects[..] else { panic!() };
     assert!(matches!(&changes[..], [Change::Pin(pin)] if pin.cpus.to_string() == "128-255,384-511"));
     assert!(turin().press("7jj\r").text().contains("run its command in a shell"));
 }

@@ -1,12 +1,13 @@
-//! `epyctop undo` and the journal: after a kill, without room to write, and for settings under a root of the test's.
+//! `epyctop undo` and its log: after a kill, without room to write, and for settings under a root of the test's.
 
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::atomic::AtomicBool;
 
 use epyctop::internals::change::{
-    ChangeControl, ChangeError, ChangeReport, Setting, SettingChange, SettingScope, UndoTarget, Writer,
+    ChangeControl, ChangeError, ChangeReport, PlannedChange, Setting, SettingChange, SettingScope, UndoTarget, Writer,
 };
 use epyctop::internals::ids::{CpuId, IrqId};
 use proptest::prelude::*;
@@ -67,8 +68,14 @@ fn one_undo_restores_every_mask_after_a_pin_or_an_undo_was_killed() {
     if !Command::new("strace").args(["-qq", "true"]).output().is_ok_and(|output| output.status.success()) {
         return skip("it needs strace");
     }
-    let in_pin = (prop::sample::select(vec!["/^rename", "write", "sched_setaffinity"]), 1..=CHILDREN + 1);
-    let in_undo = (prop::sample::select(vec!["/^unlink", "sched_setaffinity"]), 1..=CHILDREN + 1);
+    // A pin writes the last id and then its transaction twice. An undo writes the transaction, and then removes it.
+    let calls = |all: &[(&'static str, usize)]| {
+        prop::sample::select(Vec::from_iter(
+            all.iter().flat_map(|&(call, times)| (1..=times).map(move |nth| (call, nth))),
+        ))
+    };
+    let in_pin = calls(&[("/^rename", 3), ("write", 3), ("fsync", 6), ("sched_setaffinity", CHILDREN + 1)]);
+    let in_undo = calls(&[("/^rename", 1), ("/^unlink", 1), ("sched_setaffinity", CHILDREN + 1)]);
     let family = Family::new(last);
     let original = family.masks();
     proptest!(seeded(12), |(in_pin in in_pin, in_undo in in_undo)| {
@@ -83,10 +90,10 @@ fn one_undo_restores_every_mask_after_a_pin_or_an_undo_was_killed() {
         prop_assert!(family.run("undo --list", 0).contains("no change to undo"));
     });
 
-    // With an earlier pin in the journal, an undo shortens each file in place.
+    // A repeated undo does not reach the pin before.
     family.run(&family.pin(first), 0);
     let pinned = family.masks();
-    proptest!(seeded(6), |(call in prop::sample::select(vec!["pwrite64", "ftruncate"]), nth in 1..=CHILDREN)| {
+    proptest!(seeded(6), |((call, nth) in calls(&[("/^rename", 1), ("/^unlink", 1), ("sched_setaffinity", CHILDREN)]))| {
         family.run(&family.pin(last), 0);
         prop_assert!(!family.run_with(&killed_at(call, nth), "undo").status.success());
         family.run("undo", 0);
@@ -117,14 +124,20 @@ fn changes_are_listed_and_undone_latest_first() {
     family.run(&family.pin(first), 0);
     family.run(&format!("pin {pid} {last}"), 0);
     let list = family.run("--read-only undo --list", 0);
-    let summaries = Vec::from_iter(list.lines().map(|line| line.split_once("  ").unwrap().1));
+    assert_eq!(Vec::from_iter(list.lines().map(|line| &line[..2])), ["c2", "c1"]);
+    let summaries = Vec::from_iter(list.lines().map(|line| line.rsplit_once("  ").unwrap().1));
     assert_eq!(
         summaries,
-        [format!("pinned parent {pid} to CPU {last}"), format!("pinned parent {pid} and 5 more to CPU {first}")]
+        [
+            format!("pinned parent {pid} to CPU {last} (pin)"),
+            format!("pinned parent {pid} and 5 more to CPU {first} (pin)")
+        ]
     );
     let list: Value = serde_json::from_str(&family.run("undo --list --format json", 0)).unwrap();
     assert_eq!((&list["changes"][0]["pids"], &list["changes"][0]["cpus"]), (&json!([pid]), &json!([last.0])));
 
+    assert_eq!(list["changes"][0]["id"], "c2");
+    assert!(family.run("undo C1", 2).contains("run epyctop undo c2 first"));
     assert!(family.run("--read-only undo", 2).contains("--read-only"));
     family.run("undo", 0);
     assert_eq!(family.masks(), vec![first.to_string(); CHILDREN + 1]);
@@ -139,13 +152,28 @@ fn a_damaged_file_is_named_and_the_rest_is_restored() {
     let Some((first, last)) = two_cpus() else { return };
     let family = Family::new(last);
     let (mut expected, child) = (family.masks(), family.parent.children()[0]);
-    family.run(&family.pin(first), 0);
-    let mut files = fs::read_dir(&family.state).unwrap().map(|entry| entry.unwrap().path().display().to_string());
-    let file = files.find(|name| name.contains(&format!("_{child}_"))).unwrap();
+    family.run(&format!("pin {} {first}", family.parent.pid()), 0);
+    family.run(&format!("pin {child} {first}"), 0);
+    let (file, pinned) = (family.state.path().join("c2.json"), family.masks());
     fs::write(&file, "[{").unwrap();
-    assert!(family.run("undo", 1).contains(&format!("{file} is damaged")));
+    assert!(family.run("undo", 1).contains(&format!("{} is damaged", file.display())));
+    assert_eq!(family.masks(), pinned, "the change before it is not the latest");
+    assert!(family.run("undo --all", 1).contains("epyctop undo --forget c2"));
     expected[1] = first.to_string();
     assert_eq!(family.masks(), expected);
+    family.run("undo --forget c2", 0);
+    assert!(family.run("undo", 0).contains("no change to undo"));
+}
+
+#[test]
+fn a_repeated_pin_changes_nothing_and_takes_no_undo() {
+    let Some((first, last)) = two_cpus() else { return };
+    let family = Family::new(last);
+    let original = family.masks();
+    family.run(&family.pin(first), 0);
+    assert!(family.run(&family.pin(first), 0).contains("Nothing was changed"));
+    family.run(&format!("undo {}", family.parent.pid()), 0);
+    assert_eq!(family.masks(), original);
 }
 
 const THP: &str = "sys/kernel/mm/transparent_hugepage/enabled";
@@ -186,7 +214,9 @@ impl Host {
         value: &str,
     ) -> Result<ChangeReport, ChangeError> {
         let control = ChangeControl { cancel: &AtomicBool::new(false), progress: &drop };
-        Writer::at(self.path(""), read_only).set(&SettingChange { setting, scope, value: value.into() }, &control)
+        let now = vec![SettingChange { setting, scope, value: value.into() }];
+        let change = [PlannedChange::Settings { now, at_boot: Vec::new() }];
+        Ok(Writer::at(self.path(""), read_only).apply("tune", &change, &control)?.remove(0))
     }
 
     fn move_irq(&self) -> ChangeReport {
@@ -200,7 +230,7 @@ impl Host {
 }
 
 #[test]
-fn settings_and_interrupts_share_one_journal() {
+fn settings_and_interrupts_share_one_log() {
     let host = Host::new();
     assert!(matches!(host.set(true, Setting::Thp, SettingScope::Machine, "never"), Err(ChangeError::ReadOnly)));
     assert_eq!(host.get(THP), "always [madvise] never");
@@ -230,7 +260,7 @@ fn the_frozen_journal_of_format_2_undoes_its_interrupt() {
     host.put(IRQ_MASK, "12-13");
     let uid = rustix::process::geteuid().as_raw();
     let folder = if uid == 0 { "run/epyctop".to_owned() } else { format!("tmp/epyctop-{uid}") };
-    assert_eq!(host.undo(&UndoTarget::All), ChangeReport::default(), "this creates the folder");
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(host.path(&folder)).unwrap();
     fs::copy(fixture("format-2-journal").join(name), host.path(&folder).join(name)).unwrap();
     assert!(host.undo(&UndoTarget::All).is_complete());
     assert_eq!(host.get(IRQ_MASK), "0-15");

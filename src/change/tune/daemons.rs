@@ -8,7 +8,7 @@ use crate::text::Text;
 pub struct TuningDaemons {
     tuned: bool,
     power_profiles: bool,
-    /// The profile that tuned applies, unless it is an earlier one of epyctop's.
+    /// The profiles that tuned applies.
     pub tuned_profile: Option<Text>,
 }
 
@@ -23,14 +23,14 @@ impl TuningDaemons {
             tuned: names.iter().any(|name| name == "tuned"),
             // The kernel cuts a name to 15 bytes.
             power_profiles: names.iter().any(|name| name == "power-profiles-"),
-            tuned_profile: active.filter(|profiles| profiles != "epyctop").map(Text::from),
+            tuned_profile: active.map(Text::from),
         }
     }
 
     pub fn warnings(&self, plan: &TunePlan<'_>) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.tuned {
-            let profile = self.tuned_profile.as_deref().unwrap_or("epyctop");
+            let profile = self.tuned_profile.as_deref().unwrap_or("(unknown)");
             warnings.push(format!(
                 "tuned runs, and overwrites what its profile {profile} sets at each restart and boot; --format tuned \
                  prints a profile with these values"

@@ -1,11 +1,11 @@
-//! The settings of `tune`: their values, the plan to change them, and the files that set them at boot.
+//! The settings of `tune`: their values, the plan to change them, and a profile for tuned.
 
-mod boot_file;
 mod daemons;
 mod plan;
 mod state;
 #[cfg(test)]
 mod tests;
+mod tuned_profile;
 
 pub use daemons::TuningDaemons;
 pub use plan::{Assignment, PlannedSetting, TunePlan};

@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering;
 
-use super::boot_file;
 use super::state::{SettingState, TuneScope, TuneTarget, tunables};
 use crate::change::control::ChangeControl;
 use crate::change::error::ChangeError;
+use crate::change::planned::PlannedChange;
 use crate::change::request::Change;
 use crate::change::results::ChangeReport;
 use crate::change::setting::{Choices, Setting, SettingChange, SettingScope, Tunable};
@@ -94,7 +94,7 @@ impl<'a> TunePlan<'a> {
 
     fn check_preference(&self) -> Result<(), String> {
         let is_performance = |cpu: CpuId| {
-            let present = || self.target.writer.read(Setting::Governor, &cpu.to_string());
+            let present = || self.target.read(Setting::Governor, &cpu.to_string());
             self.wanted(Setting::Governor).map(String::from).or_else(present).as_deref() == Some("performance")
         };
         if self.has_power_saving_preference() && self.target.cpus.iter().any(is_performance) {
@@ -104,7 +104,7 @@ impl<'a> TunePlan<'a> {
     }
 
     /// The writes that give these values after a boot. A preference needs its governor, which may not be the default.
-    fn changes_at_boot(&self) -> Vec<SettingChange> {
+    pub(super) fn changes_at_boot(&self) -> Vec<SettingChange> {
         let mut changes = Vec::from_iter(self.settings.iter().flat_map(|planned| planned.changes.clone()));
         if self.has_power_saving_preference() && self.wanted(Setting::Governor).is_none() {
             let cpus = SettingScope::Cpus(self.target.cpus.clone());
@@ -113,40 +113,34 @@ impl<'a> TunePlan<'a> {
         changes
     }
 
-    pub(super) fn boot_file(&self, earlier: Option<&str>) -> Result<String, String> {
-        boot_file::merged(earlier, &self.changes_at_boot(), self.target.topology.online())
-    }
-
-    /// A profile that extends the one named `base`.
-    pub fn tuned_profile(&self, base: Option<&str>) -> String {
-        let summary =
-            Vec::from_iter(self.settings.iter().map(|it| format!("{} {}", it.before.name, it.wanted))).join("; ");
-        boot_file::tuned_profile(&summary, base, &self.changes_at_boot(), self.target.topology.online())
-    }
-
     /// The writes to make now.
-    fn changes(&self, persist: bool) -> Result<Vec<SettingChange>, ChangeError> {
+    fn changes(&self) -> Vec<SettingChange> {
         let planned = self.settings.iter().flat_map(|planned| &planned.changes);
-        let mut changes = Vec::from_iter(planned.map(|change| within_free_memory(change, self.target)));
-        if persist {
-            let earlier = self.target.writer.read(Setting::BootFile, "");
-            let text = self.boot_file(earlier.as_deref()).map_err(ChangeError::Refused)?;
-            changes.push(SettingChange::new(Setting::BootFile, SettingScope::Machine, text));
+        planned.map(|change| within_free_memory(change, self.target)).collect()
+    }
+
+    /// A sentence for each pool that these writes would leave short.
+    fn short_pools(&self, changes: &[SettingChange]) -> Vec<String> {
+        let problem = |planned: &PlannedSetting| {
+            let pools = changes.iter().filter(|change| change.setting == planned.assignment.setting);
+            planned.pool_problem(pools.filter_map(|change| change.value.parse::<u64>().ok()).sum())
+        };
+        self.settings.iter().filter_map(problem).collect()
+    }
+
+    fn planned(&self, persist: bool) -> Result<PlannedChange, ChangeError> {
+        let now = self.changes();
+        // Nothing limits a pool at boot, so only what there is room for now may be asked for then.
+        if let Some(problem) = self.short_pools(&now).first().filter(|_| persist) {
+            return Err(ChangeError::Refused(format!("{problem} --persist keeps only a pool that fits.")));
         }
-        Ok(changes)
+        Ok(PlannedChange::Settings { now, at_boot: if persist { self.changes_at_boot() } else { Vec::new() } })
     }
 
     /// Refuses as [`Self::apply`] would, and otherwise tells what it would write. It changes nothing.
     pub fn predict(&self, persist: bool) -> Result<ChangeReport, ChangeError> {
-        let changes = self.changes(persist)?;
-        let mut report = ChangeReport::default();
-        report.settings.extend(self.target.writer.check_settings(&changes)?.into_iter().map(From::from));
-        report.settings.retain(|result| result.new != result.old);
-        for planned in self.settings.iter().filter(|planned| planned.before.scope == TuneScope::Node) {
-            let pools = changes.iter().filter(|change| change.setting == planned.assignment.setting);
-            let pages = pools.filter_map(|change| change.value.parse::<u64>().ok()).sum();
-            report.errors.extend(planned.pool_problem(pages));
-        }
+        let mut report = self.target.writer.preview(&[self.planned(persist)?])?.pop().unwrap_or_default();
+        report.errors.extend(self.short_pools(&self.changes()));
         Ok(report)
     }
 
@@ -156,9 +150,8 @@ impl<'a> TunePlan<'a> {
         persist: bool,
         control: &ChangeControl<'_>,
     ) -> Result<(ChangeReport, Vec<SettingState>), ChangeError> {
-        // The lock comes first, so that two runs cannot both merge into the same earlier boot file.
-        let journal = self.target.writer.begin(control)?;
-        let mut report = self.target.writer.set_all(&self.changes(persist)?, &journal)?;
+        let mut report =
+            self.target.writer.apply("tune", &[self.planned(persist)?], control)?.pop().unwrap_or_default();
         let after = Vec::from_iter(self.settings.iter().map(|planned| planned.assignment.state(self.target)));
         report.errors.extend(self.settings.iter().zip(&after).filter_map(|(planned, after)| planned.problem(after)));
         Ok((report, after))
@@ -248,16 +241,16 @@ fn switch_word(typed: &str) -> &str {
 
 /// NUMA balancing shares its file with memory tiering, which `on` and `off` leave as it is.
 fn with_tiering_kept(setting: Setting, number: u32, target: &TuneTarget<'_>) -> u32 {
-    let modes = target.writer.read(setting, "").and_then(|modes| modes.parse::<u32>().ok());
+    let modes = target.read(setting, "").and_then(|modes| modes.parse::<u32>().ok());
     if setting == Setting::NumaBalancing { number | (modes.unwrap_or(0) & 2) } else { number }
 }
 
 fn numbered_change(setting: Setting, number: u32, target: &TuneTarget<'_>) -> Result<SettingChange, String> {
-    let of_machine = target.writer.read(setting, "");
+    let of_machine = target.read(setting, "");
     if setting != Setting::Boost || (target.is_whole_machine() && of_machine.is_some()) {
         return Ok(SettingChange::new(setting, SettingScope::Machine, number));
     }
-    if target.writer.read(Setting::CpuBoost, &target.first_cpu().to_string()).is_none() {
+    if target.read(Setting::CpuBoost, &target.first_cpu().to_string()).is_none() {
         return Err("this kernel switches boost only for the whole machine; leave out --cpus".to_owned());
     }
     if number == 1 && of_machine.as_deref() == Some("0") {
@@ -273,7 +266,7 @@ fn within_free_memory(change: &SettingChange, target: &TuneTarget<'_>) -> Settin
         let memory = node_memory(&target.files(), node)?;
         let available = memory.free_bytes?.saturating_add(memory.inactive_file_bytes);
         let room = available.saturating_sub(memory.total_bytes / NODE_SHARE_KEPT_FREE) / change.setting.page_bytes()?;
-        let present: u64 = target.writer.read(change.setting, &node.to_string())?.parse().ok()?;
+        let present: u64 = target.read(change.setting, &node.to_string())?.parse().ok()?;
         Some(change.value.parse::<u64>().ok()?.min(present.saturating_add(room)).to_string())
     };
     SettingChange { value: limited().unwrap_or_else(|| change.value.clone()), ..change.clone() }

@@ -76,7 +76,11 @@ impl<'a> TuneTarget<'a> {
     }
 
     pub(super) fn files(&self) -> SysFs {
-        SysFs::at(&self.writer.root)
+        self.writer.host.files()
+    }
+
+    pub(super) fn read(&self, setting: Setting, instance: &str) -> Option<String> {
+        setting.read(&self.files(), instance)
     }
 
     pub(super) fn first_cpu(&self) -> CpuId {
@@ -111,7 +115,7 @@ impl<'a> TuneTarget<'a> {
     }
 
     fn value(&self, setting: Setting, instance: u32, choices: &[String]) -> Option<String> {
-        let read = |setting: Setting| self.writer.read(setting, &instance.to_string());
+        let read = |setting: Setting| self.read(setting, &instance.to_string());
         let value = match setting {
             Setting::IdleStateDisabled if choices.is_empty() => return None,
             Setting::IdleStateDisabled => {

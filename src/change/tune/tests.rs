@@ -6,13 +6,13 @@ use std::sync::atomic::AtomicBool;
 use proptest::prelude::*;
 
 use super::*;
+use crate::change::boot_file::{BOOT_FILE, boot_text};
 use crate::change::{ChangeControl, ChangeReport, SettingResult, UndoTarget, Writer};
 use crate::testing::{Sketch, cpus, seeded};
 use crate::topology::Topology;
 
 const THP: &str = "sys/kernel/mm/transparent_hugepage/enabled";
 const BALANCING: &str = "proc/sys/kernel/numa_balancing";
-const BOOT_FILE: &str = "etc/tmpfiles.d/epyctop.conf";
 static NEVER_CANCELLED: AtomicBool = AtomicBool::new(false);
 const SILENT: ChangeControl<'static> = ChangeControl { cancel: &NEVER_CANCELLED, progress: &|_| {} };
 
@@ -77,7 +77,7 @@ impl Host {
     }
 
     fn tune(&self, words: &str, chosen: &str, persist: bool) -> Result<ChangeReport, String> {
-        self.with_plan(words, chosen, |plan| Ok(plan.apply(persist, &SILENT).map_err(|error| error.to_string())?.0))
+        self.with_plan(words, chosen, |plan| Ok(plan.apply(persist, &SILENT).map_err(|error| error.with_outcome())?.0))
     }
 
     fn undo(&self) -> ChangeReport {
@@ -128,9 +128,9 @@ fn a_failed_write_takes_the_others_back() {
     // Writing the boot file comes last, and fails where its draft cannot be created.
     host.put("etc/tmpfiles.d/epyctop.draft/in-the-way", "");
     let error = host.tune("thp=never numa-balancing=0", "", true).unwrap_err();
-    assert!(error.ends_with("so nothing was changed") || crate::sys::effective_uid() != 0, "{error}");
+    assert!(error.starts_with("nothing was changed: "), "{error}");
     assert!(host.get(THP).contains("madvise") && host.get(BALANCING) == "3");
-    assert!(host.writer.journalled_changes(&UndoTarget::All).unwrap().0.is_empty());
+    assert!(host.writer.logged_changes(&UndoTarget::All, &SILENT).unwrap().0.is_empty());
 }
 
 #[test]
@@ -156,7 +156,9 @@ fn a_pool_is_divided_among_the_nodes_and_leaves_each_some_memory() {
 #[test]
 fn the_boot_file_merges_in_the_kernels_order_and_is_never_someone_elses() {
     let host = Host::new();
-    let merged = |earlier: &str, words, chosen| host.with_plan(words, chosen, |plan| plan.boot_file(Some(earlier)));
+    let merged = |earlier: &str, words, chosen| {
+        host.with_plan(words, chosen, |plan| boot_text(earlier, &plan.changes_at_boot(), host.topology.online()))
+    };
     let lines =
         |text: &str| Vec::from_iter(text.lines().skip(1).map(|line| line.replace("/sys/devices/system/cpu/", "")));
     let first = merged("", "epp=power thp=never", "0").unwrap();
@@ -164,13 +166,19 @@ fn the_boot_file_merges_in_the_kernels_order_and_is_never_someone_elses() {
     assert_eq!(
         lines(&second),
         [
-            "w cpu*/cpufreq/scaling_governor - - - - powersave",
-            "w cpu0/cpufreq/energy_performance_preference - - - - power",
-            "w cpu16/cpufreq/energy_performance_preference - - - - power",
-            "w /sys/kernel/mm/transparent_hugepage/enabled - - - - always"
+            "w!- cpu*/cpufreq/scaling_governor - - - - powersave",
+            "w!- cpu0/cpufreq/energy_performance_preference - - - - power",
+            "w!- cpu16/cpufreq/energy_performance_preference - - - - power",
+            "w! /sys/kernel/mm/transparent_hugepage/enabled - - - - always"
         ]
     );
     assert_eq!(lines(&merged(&second, "governor=performance", "").unwrap()).len(), 2, "it overwrites the preferences");
+    let all = merged("", "epp=power", "").unwrap();
+    let preferences = lines(&merged(&all, "governor=performance", "1-15").unwrap()).split_off(31);
+    assert_eq!(
+        preferences,
+        [0, 16].map(|cpu| format!("w!- cpu{cpu}/cpufreq/energy_performance_preference - - - - power"))
+    );
     assert!(merged("w /proc/sys/vm/swappiness - - - - 1", "thp=never", "").unwrap_err().ends_with("rename it"));
     assert_eq!(host.get(BOOT_FILE), "");
 }
@@ -186,11 +194,41 @@ fn running_daemons_are_named_and_the_profile_extends_the_active_one() {
     host.put("proc/78/comm", "tuned\n");
     host.put("etc/tuned/active_profile", "virtual-host\n");
     assert!(warnings("thp=never")[0].contains("its profile virtual-host"));
-    let profile = host.with_plan("numa-balancing=0 thp=never", "", |plan| Ok(plan.tuned_profile(Some("virtual-host"))));
-    assert!(profile.unwrap().ends_with(
+    let profile = host.with_plan("numa-balancing=0 thp=never", "", |plan| plan.tuned_profile(Some("virtual-host")));
+    let profile = profile.unwrap();
+    assert!(profile.ends_with(
         "include=virtual-host\n\n[sysctl]\nkernel.numa_balancing=0\n\n\
          [sysfs]\npriority=100\n/sys/kernel/mm/transparent_hugepage/enabled=never\n"
     ));
+    let second = || host.with_plan("thp=always", "", |plan| plan.tuned_profile(Some("epyctop")));
+    assert!(second().unwrap_err().contains("missing or empty"));
+    host.put("etc/tuned/epyctop/tuned.conf", &format!("{profile}\n[disk]\nreadahead=4096\n"));
+    assert_eq!(
+        second().unwrap(),
+        format!(
+            "{}\n[disk]\nreadahead=4096\n",
+            profile
+                .replace("never", "always")
+                .replace("thp always; numa-balancing off", "numa-balancing off; thp always")
+        )
+    );
+}
+
+#[test]
+fn a_pool_that_does_not_fit_is_not_persisted() {
+    let host = Host::new();
+    assert!(host.tune("hugepages-2m=5000", "8", true).unwrap_err().contains("--persist keeps only a pool that fits"));
+    assert_eq!([host.get(&pool(1)), host.get(BOOT_FILE)], ["0", ""]);
+}
+
+#[test]
+fn a_governor_is_not_restored_over_a_preference_that_someone_has_chosen_since() {
+    let (host, preference) = (Host::new(), of_cpu(2, "cpufreq/energy_performance_preference"));
+    host.tune("governor=performance", "2", false).unwrap();
+    host.tune("governor=powersave", "2", false).unwrap();
+    host.put(&preference, "power");
+    assert_eq!(host.undo().errors, ["EPP of CPU 2: something else has set power since, which stays"]);
+    assert_eq!([2, 18].map(|cpu| host.get(&of_cpu(cpu, "cpufreq/scaling_governor"))), ["powersave", "performance"]);
 }
 
 proptest! {

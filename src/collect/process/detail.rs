@@ -6,6 +6,7 @@ use procfs::process::Stat;
 
 use super::ProcessFolder;
 use super::threads::{ProcessState, ProcessThreadReader, ReadBudget, ThreadTracker, refresh_masks};
+use super::unit_files::UnitFiles;
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::{Process, ProcessDetail, Thread, vcpu_number};
 use crate::sys::affinity;
@@ -27,6 +28,7 @@ pub struct DetailReader {
     pub pids_are_ours: bool,
     pub budget: ReadBudget,
     pub previous_scan_ns: u64,
+    pub unit_files: UnitFiles,
 }
 
 impl DetailReader {
@@ -48,7 +50,9 @@ impl DetailReader {
             Some(earlier) if !is_due => (earlier.cgroup.clone(), earlier.memory_nodes.clone()),
             _ => (folder.cgroup(process.id.pid.main_thread()), folder.memory_nodes()),
         };
-        Some(Arc::new(ProcessDetail { read_ns, threads, cgroup, memory_nodes }))
+        let unit_placement =
+            cgroup.as_ref().map(|cgroup| self.unit_files.placement(cgroup, read_ns)).unwrap_or_default();
+        Some(Arc::new(ProcessDetail { read_ns, threads, cgroup, memory_nodes, unit_placement }))
     }
 
     pub fn has_changed_mask(&self, process: &Process, tracker: &mut ThreadTracker) -> bool {

@@ -6,6 +6,7 @@ use std::io::{Read, Take};
 use procfs::process::{MountInfos, Process, Schedstat, Stat};
 use procfs::{FromBufRead, FromRead, ProcError, ProcResult};
 
+use super::cgroup::CgroupList;
 use super::maps::{self, Region};
 use super::{MappedFiles, Pagemap, cgroup, hidden_processes};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
@@ -164,6 +165,10 @@ impl ProcessFolder {
     /// Threads of one process can be in different cgroups, as a guest's vCPUs are.
     pub fn cgroup(&self, tid: Tid) -> Option<Cgroup> {
         cgroup::describe(&self.text(&format!("task/{tid}/cgroup"))?, &SysFs::live())
+    }
+
+    pub fn thread_cgroups(&self, tid: Tid) -> CgroupList {
+        CgroupList::parse(&self.text(&format!("task/{tid}/cgroup")).unwrap_or_default())
     }
 
     pub(super) fn file(&self, name: &str) -> ProcResult<File> {

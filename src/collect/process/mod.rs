@@ -13,6 +13,7 @@ pub mod qemu;
 mod scan;
 pub mod segments;
 mod threads;
+mod unit_files;
 mod visibility;
 pub mod zones;
 
@@ -27,11 +28,8 @@ pub use threads::ReadBudget;
 pub use visibility::{hidden_processes, pid_namespace, unusable_proc};
 
 use crate::ids::Pid;
-use crate::sample::ProcessTree;
-use crate::text::Text;
 
-/// The current process tree, with names. This reads all of `/proc`.
-pub fn process_tree() -> ProcessTree<Text> {
-    let folders = folder::numbers_in("/proc").into_iter().filter_map(|pid| ProcessFolder::open(Pid(pid)));
-    folders.map(|folder| (folder.id(), folder.parent(), Text::from(&folder.stat.comm))).collect()
+/// This reads all of `/proc`.
+pub fn all_processes() -> impl Iterator<Item = ProcessFolder> {
+    folder::numbers_in("/proc").into_iter().filter_map(|pid| ProcessFolder::open_without_totals(Pid(pid)))
 }

@@ -69,7 +69,7 @@ impl ProcessScanner {
         Self {
             known: BTreeMap::new(),
             users,
-            details: DetailReader { pids_are_ours, budget, previous_scan_ns: 0 },
+            details: DetailReader { unit_files: Default::default(), pids_are_ours, budget, previous_scan_ns: 0 },
             uses_hugetlb: false,
             max_stat_reads: STAT_READS + STAT_READS_PER_CPU * cpus,
             max_threads: (THREADS_PER_CPU * cpus).max(2048) as u32,

@@ -1,5 +1,6 @@
 //! Tests each rule on a host that violates it, and on variations of that host where it must not fire.
 
+mod decisions;
 mod of_guests;
 mod of_hardware;
 mod of_irqs;
@@ -55,7 +56,8 @@ fn findings_of(case: &RuleTest, change: Change) -> Vec<[String; 3]> {
     let CheckReport { findings, skipped, .. } = CheckReport::of(&host.figures());
     assert!(!skipped.iter().any(|(_, rules)| rules.contains(&case.rule)), "{}: {skipped:?}", case.rule);
     let own = findings.into_iter().filter(|finding| finding.rule.id == case.rule).map(|finding| finding.evidence);
-    own.map(|evidence| [evidence.level.name().to_owned(), evidence.message, evidence.remedy.command]).collect()
+    // Where the remedy moves only pages, the cases name the pin. `decisions.rs` tests the other.
+    own.map(|it| [it.level.name().to_owned(), it.message, it.alternative.unwrap_or(it.remedy).command]).collect()
 }
 
 #[test]

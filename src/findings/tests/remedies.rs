@@ -103,7 +103,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 300, ..seeded() })]
 
     #[test]
-    fn the_remedies_in_their_order_remove_their_findings_and_add_no_warning(
+    fn the_pins_in_their_order_remove_their_findings_and_add_no_warning(
         workloads in prop::collection::vec(any_workload(), 1..=3),
     ) {
         let mut host = host_with(&workloads);
@@ -111,8 +111,9 @@ proptest! {
         prop_assume!(!before.is_empty());
         let mut pins: Vec<&PinRequest> = Vec::new();
         for finding in &before {
-            prop_assert!(!finding.evidence.remedy.changes.is_empty(), "{:#?}", summary(&before));
-            for change in &finding.evidence.remedy.changes {
+            let remedy = finding.evidence.alternative.as_ref().unwrap_or(&finding.evidence.remedy);
+            prop_assert!(!remedy.changes.is_empty(), "{:#?}", summary(&before));
+            for change in &remedy.changes {
                 let Change::Pin(pin) = change else { panic!("{change:?}") };
                 apply(pin, &mut host);
                 pins.extend((!pins.contains(&pin)).then_some(pin));

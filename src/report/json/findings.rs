@@ -35,6 +35,9 @@ struct Remedy<'a> {
     workload: Option<&'a str>,
     remedy: &'a str,
     manual: bool,
+    decision: bool,
+    /// Whether it was applied, or in a dry run would be.
+    chosen: bool,
     irreversible: &'a [String],
     warnings: &'a [String],
     cured: Option<bool>,
@@ -87,6 +90,10 @@ struct FindingFields<'a> {
     why: &'a str,
     advice: &'a str,
     remedy: &'a str,
+    decision: bool,
+    costs: &'a [String],
+    alternative: Option<&'a str>,
+    limits: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -98,7 +105,7 @@ struct SkippedRule<'a> {
 
 impl<'a> Fields<'a> {
     pub fn of(report: &'a CheckReport) -> Self {
-        let found = |Finding { rule, evidence, workload, command }: &'a Finding| FindingFields {
+        let found = |Finding { rule, evidence, workload, command, limits, .. }: &'a Finding| FindingFields {
             id: rule.id,
             level: evidence.level.name(),
             pid: evidence.pid,
@@ -108,6 +115,10 @@ impl<'a> Fields<'a> {
             why: rule.why,
             advice: rule.advice,
             remedy: &evidence.remedy.command,
+            decision: evidence.remedy.is_decision(),
+            costs: &evidence.remedy.costs,
+            alternative: evidence.alternative.as_ref().map(|pin| pin.command.as_str()),
+            limits: limits.as_deref(),
         };
         let reasons = report.skipped.iter();
         let skipped = reasons.flat_map(|(reason, rules)| rules.iter().map(move |id| SkippedRule { id, reason }));
@@ -122,13 +133,16 @@ pub fn check(
     steps: Option<&[ChangeReport]>,
 ) -> serde_json::Result<String> {
     let fix = plan.map(|plan| {
-        let planned = plan.fixes.iter().map(|fix| (&fix.finding, &fix.irreversible[..], &fix.warnings[..]));
-        let remedies = planned.chain(plan.manual.iter().map(|finding| (finding, &[][..], &[][..])));
-        let remedies = remedies.map(|(finding, irreversible, warnings)| Remedy {
+        let planned =
+            plan.fixes.iter().map(|fix| (&fix.finding, plan.includes(fix), &fix.irreversible[..], &fix.warnings[..]));
+        let remedies = planned.chain(plan.manual.iter().map(|finding| (finding, false, &[][..], &[][..])));
+        let remedies = remedies.map(|(finding, chosen, irreversible, warnings)| Remedy {
             id: finding.rule.id,
             workload: finding.workload.as_deref(),
             remedy: &finding.evidence.remedy.command,
             manual: !finding.evidence.remedy.can_be_applied(),
+            decision: finding.evidence.remedy.is_decision(),
+            chosen,
             irreversible,
             warnings,
             cured: match report.outcome_of(finding) {

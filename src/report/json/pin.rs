@@ -1,12 +1,11 @@
 //! The JSON of `pin` and `undo`: a plan and its result, an undo, and the list of changes.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, method};
 use crate::change::{
-    self, ChangeReport, JournalledChange, MaskResult, PinPlan, PinWarning, ProcessReport, PropertyResult, SettingResult,
+    self, ChangeReport, FileResult, LoggedChange, MaskResult, PinPlan, PinWarning, ProcessReport, PropertyResult,
+    SettingResult,
 };
 use crate::ids::{NodeId, Pid, Tid};
 use crate::text::Text;
@@ -16,6 +15,7 @@ use crate::text::Text;
 pub(super) struct Pin<'a> {
     schema: u32,
     dry_run: bool,
+    id: Option<String>,
     complete: Option<bool>,
     cpus: Cpus,
     nodes: Vec<NodeId>,
@@ -33,6 +33,7 @@ pub(super) struct Pin<'a> {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct Undo<'a> {
     schema: u32,
+    id: Option<String>,
     complete: bool,
     notes: Vec<&'a String>,
     processes: Vec<Process<'a>>,
@@ -50,6 +51,8 @@ pub(super) struct UndoList<'a> {
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Change<'a> {
+    id: String,
+    command: &'a str,
     time: String,
     summary: String,
     pids: Vec<Pid>,
@@ -134,6 +137,7 @@ pub fn pin(
     super::line(&Pin {
         schema: SCHEMA,
         dry_run,
+        id: report.id.map(|id| id.to_string()),
         complete: (!dry_run).then(|| report.is_complete()),
         cpus: list(&plan.request.cpus),
         nodes: plan.nodes.iter().collect(),
@@ -153,10 +157,11 @@ impl<'a> Undo<'a> {
     pub(super) fn of(report: &'a ChangeReport) -> Self {
         Self {
             schema: SCHEMA,
+            id: report.id.map(|id| id.to_string()),
             complete: report.is_complete(),
             notes: report.errors.iter().chain(&report.notes).collect(),
             processes: report.processes.iter().map(|report| process(report, false)).collect(),
-            settings: report.settings.iter().map(setting).collect(),
+            settings: settings(&report.settings, &report.files),
             properties: report.properties.iter().map(property).collect(),
         }
     }
@@ -166,20 +171,31 @@ pub fn undo(report: &ChangeReport) -> serde_json::Result<String> {
     super::line(&Undo::of(report))
 }
 
-pub fn undo_list(changes: &BTreeMap<i64, JournalledChange>) -> serde_json::Result<String> {
-    let changes = changes.iter().rev().map(|(&batch, change)| Change {
-        time: jiff::Timestamp::from_microsecond(batch).unwrap_or_default().to_string(),
+pub fn undo_list(changes: &[LoggedChange]) -> serde_json::Result<String> {
+    let changes = changes.iter().map(|change| Change {
+        id: change.id.to_string(),
+        command: &change.label,
+        time: change.time.to_string(),
         summary: change.summary(),
-        pids: change.processes.iter().filter(|(_, name)| name.is_some()).map(|(id, _)| id.pid).collect(),
+        pids: change.pids.clone(),
         cpus: list(&change.cpus),
-        settings: change.settings.iter().map(setting).collect(),
+        settings: settings(&change.settings, &change.files),
         properties: change.properties.iter().map(property).collect(),
     });
     super::line(&UndoList { schema: SCHEMA, changes: changes.collect() })
 }
 
-pub(super) fn setting(SettingResult { setting, instance, old, new }: &SettingResult) -> Setting<'_> {
-    Setting { name: setting.definition().name, path: format!("/{}", setting.path(instance)), old, new }
+/// A file of `tune --persist` is listed as a setting whose value is its whole text.
+pub(super) fn settings<'a>(settings: &'a [SettingResult], files: &'a [FileResult]) -> Vec<Setting<'a>> {
+    let setting = |SettingResult { setting, instance, old, new }: &'a SettingResult| Setting {
+        name: setting.definition().name,
+        path: format!("/{}", setting.path(instance)),
+        old,
+        new,
+    };
+    let file =
+        |FileResult { path, old, new }: &'a FileResult| Setting { name: "boot-file", path: path.clone(), old, new };
+    settings.iter().map(setting).chain(files.iter().map(file)).collect()
 }
 
 fn property(PropertyResult { unit, property, old, new }: &PropertyResult) -> Property<'_> {

@@ -12,6 +12,7 @@ use crate::ids::IdSet;
 pub(super) struct Tune<'a> {
     schema: u32,
     dry_run: bool,
+    id: Option<String>,
     complete: Option<bool>,
     settings: Vec<Setting<'a>>,
     writes: Vec<pin::Setting<'a>>,
@@ -67,9 +68,10 @@ pub fn tune(
     super::line(&Tune {
         schema: SCHEMA,
         dry_run,
+        id: report.and_then(|report| report.id).map(|id| id.to_string()),
         complete: report.filter(|_| !dry_run).map(ChangeReport::is_complete),
         settings: states.iter().map(setting).collect(),
-        writes: report.iter().flat_map(|report| &report.settings).map(pin::setting).collect(),
+        writes: report.map(|report| pin::settings(&report.settings, &report.files)).unwrap_or_default(),
         warnings,
         notes: report.map_or(&[], |report| &report.errors),
     })

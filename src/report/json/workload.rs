@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Cpus, list, rounded};
 use crate::ids::{NodeId, Pid};
-use crate::model::{Figure, Figures, WorkloadFigures};
+use crate::model::{Constraint, Figure, Figures, WorkloadFigures};
 use crate::sample::NodePages;
 use crate::text::Text;
 use crate::topology::Level;
@@ -23,6 +23,7 @@ pub struct Workload<'a> {
     wait_pct: Option<f64>,
     throttled_pct: Option<f64>,
     allowed: Option<Cpus>,
+    constraints: Vec<ConstraintFields>,
     ccds: Vec<u32>,
     bytes_by_node: Option<BTreeMap<NodeId, u64>>,
     shared_bytes_by_node: Option<BTreeMap<NodeId, u64>>,
@@ -33,6 +34,14 @@ pub struct Workload<'a> {
     shares_l3_with: Vec<String>,
     ranks: Vec<Rank>,
     estimated: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct ConstraintFields {
+    kind: &'static str,
+    value: String,
+    set_by: String,
 }
 
 #[derive(Serialize)]
@@ -98,6 +107,9 @@ fn workload<'a>(workload: WorkloadFigures<'a>, figures: &Figures) -> Workload<'a
         local_pct: local.map(|local| rounded(local.value)),
         remote_fill_pct: workload.remote_fill_pct().map(|pct| rounded(pct.value)),
         shares_l3_with: workload.shares_l3_with().into_iter().map(WorkloadFigures::name).collect(),
+        constraints: Vec::from_iter(Constraint::of_workload(workload).into_iter().map(
+            |Constraint { limit, set_by }| ConstraintFields { kind: limit.keyword(), value: limit.value(), set_by },
+        )),
         ranks: ranks.collect(),
         estimated: estimates.into_iter().filter_map(|(field, is_estimate)| is_estimate.then_some(field)).collect(),
     }

@@ -211,7 +211,13 @@ impl Stage {
             cpu: threads[0].cpu,
             guest: actor.guest.as_ref().map(From::from).map(guest),
             pages: Some(Arc::new(Pages::Located(actor.placement(second)))),
-            detail: Some(Arc::new(ProcessDetail { read_ns, threads, cgroup, memory_nodes: None })),
+            detail: Some(Arc::new(ProcessDetail {
+                unit_placement: Default::default(),
+                read_ns,
+                threads,
+                cgroup,
+                memory_nodes: None,
+            })),
         })
     }
 

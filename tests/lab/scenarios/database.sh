@@ -33,8 +33,12 @@ wait_for has_clients
 sleep 2
 epyctop --snapshot -n 2 -i 1.2 --format json >far.json
 shmem >far.shmem
+try check epyctop check -n 2 -i 1.2 --format json
+epyctop record before.etop --duration 5s
 try pin epyctop pin unit:$unit node:1 --migrate --shared --persist --format json
 shmem >moved.shmem
+epyctop record after.etop --duration 5s
+try diff epyctop diff before.etop after.etop --format json
 epyctop --snapshot -n 1 --commands --redact >redacted.txt
 open_screen epyctop
 see Machine

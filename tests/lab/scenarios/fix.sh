@@ -15,14 +15,14 @@ state unasked
 fix only --yes --only zone-reclaim
 state only
 epyctop undo >/dev/null
-fix all --yes --format json
+fix all --yes "$pid" --format json
 state all
 try undo epyctop undo
 state undo
 try again epyctop undo
 
 open_screen 'epyctop check -n 2 -i 1.2 --fix --only cstate-siblings; sleep 600'
-see 'Apply these remedies'
+see 'Apply the safe remedies'
 press y Enter
 see 'Cured +cstate-siblings'
 tmux kill-server
@@ -45,7 +45,7 @@ echo 0 >/sys/devices/system/cpu/cpu6/cpuidle/state2/disable
 quota() { { cat /sys/fs/cgroup/system.slice/tight.service/cpu.max; systemctl show -p DropInPaths tight; } >"$1.quota"; }
 start_unit tight CPUQuota=10% -- busy=1
 quota start
-fix quota --yes --only cgroup-throttled --format json
+fix quota unit:tight --yes --only cgroup-throttled --format json
 quota fixed
 try quota-undo epyctop undo
 quota undone

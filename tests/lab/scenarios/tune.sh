@@ -52,7 +52,6 @@ done
 # As after a reboot: the kernel has its old values, there is another boot id, and /run is empty.
 try persist epyctop tune "${all[@]:0:4}" --persist
 try persist epyctop tune "${all[@]:4}" --persist
-cp -r /var/lib/epyctop journal
 cp /etc/tmpfiles.d/epyctop.conf /tmp/
 cp -a /var/lib/epyctop /tmp/lasting
 epyctop undo --all >/dev/null

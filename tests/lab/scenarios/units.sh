@@ -34,7 +34,6 @@ try bound epyctop pin unit:bound node:2 --persist --bind-memory --migrate
 systemctl daemon-reload
 systemctl restart bound
 state bound restarted.txt
-cp -r /var/lib/epyctop journal
 # As after a reboot: there is another boot id, and /run is empty.
 cat /proc/sys/kernel/random/uuid >/tmp/boot_id
 mount --bind /tmp/boot_id /proc/sys/kernel/random/boot_id

@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use super::target::{PickerTarget, warnings_of};
 use crate::change::{IrqPlan, IrqRequest, PinPlan, PinRequest};
 use crate::ids::{CpuSet, IdSet, IrqId};
-use crate::model::summary;
+use crate::model::{Constraint, summary};
 use crate::text::{count, or_absent, shorten, wrap};
 use crate::tui::views::{ViewContext, missing_process};
 
@@ -84,10 +84,19 @@ fn pin_preview(request: &PinRequest, context: ViewContext<'_>) -> Vec<Line<'stat
     let current_pages = || summary::pages_by_node(subject).map(|pages| format!("on node {pages}"));
     let memory =
         plan.describe_memory().or_else(current_pages).or(subject.process.why_no_pages().map(ToString::to_string));
+    // The line names the CPUs already.
+    let limit = |constraint: &Constraint| {
+        if constraint.limit.is_of_placement() {
+            format!(" · by {}", constraint.set_by)
+        } else {
+            format!(" · {}", constraint.describe(topology))
+        }
+    };
+    let limits = String::from_iter(plan.constraints.iter().map(limit));
     let fact = |label, value| fact(label, value, context);
     let mut lines = vec![
         context.rule(title),
-        fact("Now", plan.old.as_ref().map(|old| topology.describe_in_full(old))),
+        fact("Now", plan.old.as_ref().map(|old| topology.describe_in_full(old) + &limits)),
         fact("New", Some(new)),
         fact("Memory", memory),
         option_line(request, context),

@@ -1,7 +1,7 @@
 //! What the picker chooses CPUs for.
 
 use crate::change::{self, Change, IrqPlan, IrqRequest, OptionStyle, PinPlan, PinRequest};
-use crate::findings::Remedy;
+use crate::findings::Evidence;
 use crate::ids::CpuSet;
 use crate::model::Figures;
 
@@ -12,10 +12,10 @@ pub enum PickerTarget {
 }
 
 impl PickerTarget {
-    /// `None` unless the remedy is one pin or one move of interrupts.
-    pub fn of(remedy: &Remedy) -> Option<Self> {
-        match &remedy.changes[..] {
-            [Change::Pin(request)] => Some(Self::Threads(request.clone())),
+    /// `None` unless the remedy, or its alternative, is one pin or one move of interrupts.
+    pub fn of(evidence: &Evidence) -> Option<Self> {
+        match &evidence.alternative.as_ref().unwrap_or(&evidence.remedy).changes[..] {
+            [Change::Pin(request)] if !request.pages_only => Some(Self::Threads(request.clone())),
             [Change::MoveIrqs(request)] => Some(Self::Interrupts(request.clone())),
             _ => None,
         }

@@ -4,9 +4,9 @@ use ratatui::text::Line;
 
 use super::row::{ListColumn, ListRow};
 use crate::model::workload_summary::marked_size;
-use crate::model::{NodeShare, ProcessFigures, WorkloadFigures, summary};
-use crate::sample::{CpuQuota, NodePages};
-use crate::text::{count, percent, shorten, size};
+use crate::model::{Constraint, NodeShare, ProcessFigures, WorkloadFigures, summary};
+use crate::sample::NodePages;
+use crate::text::{count, percent, size};
 use crate::tui::views::ViewContext;
 use crate::tui::widgets::graph;
 use crate::tui::widgets::table::{Column, Table, styled, text};
@@ -80,11 +80,10 @@ fn of_workload(workload: WorkloadFigures<'_>, context: ViewContext<'_>) -> Vec<L
         workload.allowed().map(|cpus| format!("allowed: {}", topology.describe(&cpus))),
     ];
     let not_located = memory.as_ref().map(|memory| memory.not_located_bytes).filter(|&bytes| bytes > 0);
-    let quota = workload.quotas().into_iter().map(CpuQuota::cpus).reduce(f64::min);
     let facts = [
         ("No pages:", workload.busiest().process.why_no_pages().filter(|_| memory.is_none()).map(ToString::to_string)),
         ("Not located", not_located.map(size)),
-        ("Quota", quota.map(|cpus| format!("{:.0}% of a CPU", cpus * 100.0))),
+        ("It is", Constraint::describe_all(&Constraint::of_workload(workload), topology)),
         ("Cgroup", workload.definition().and_then(|definition| Some(definition.cgroup.as_ref()?.to_string()))),
     ];
     let is_estimated = memory.as_ref().map(|memory| memory.is_estimated);
@@ -114,8 +113,7 @@ fn facts(subject: &ProcessFigures, context: ViewContext<'_>) -> Line<'static> {
         ("No pages:", process.why_no_pages().map(ToString::to_string)),
         ("Pages as of", age.filter(|&seconds| seconds >= STALE_SECONDS).map(|seconds| format!("{seconds} s ago"))),
         ("~ sampled;", placement.filter(|placement| placement.is_sampled).map(|_| "x for exact counts".to_owned())),
-        ("Policy", placement.and_then(|placement| Some(shorten(placement.policy.as_ref()?, 24)))),
-        ("Cpuset", process.cpuset().map(|cpus| shorten(&topology.describe(cpus), 24))),
+        ("It is", Constraint::describe_all(&Constraint::of(&[subject], context.figures), topology)),
         ("Cgroup", process.cgroup().map(|cgroup| cgroup.path.to_string())),
     ])
 }

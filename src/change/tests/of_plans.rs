@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::*;
+use crate::change::*;
 use crate::ids::{CpuId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
 use crate::sample::{

@@ -1,0 +1,261 @@
+//! The undo log: a file for each transaction, in a folder that only this user can enter.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+use serde::Deserialize;
+
+use super::change_id::ChangeId;
+use super::control::{ChangeControl, Progress};
+use super::error::ChangeError;
+use super::host::Host;
+use super::old_journals::OldJournals;
+use super::step::Step;
+use super::transaction::{FORMAT, Transaction, TransactionState};
+use crate::collect::process::{ProcessFolder, pid_namespace};
+use crate::ids::Pid;
+use crate::sys;
+use crate::text::Text;
+
+/// How many of the latest transactions stay when they lapse, and how many pins of the same threads are kept apart.
+const KEPT: usize = 32;
+/// A shorter wait for the lock is not reported.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+const LAST_ID: &str = "last-id";
+
+/// Each transaction, or why its file cannot be read.
+pub type LogEntries = BTreeMap<ChangeId, Result<Transaction, String>>;
+
+pub struct Log<'a> {
+    pub host: &'a dyn Host,
+    folder: PathBuf,
+    /// Why a change that outlasts a reboot cannot be kept, if the folder does not.
+    not_lasting: Option<io::Error>,
+    old_journals: OldJournals,
+    boot: String,
+    lock: Option<File>,
+}
+
+impl<'a> Log<'a> {
+    /// `XDG_RUNTIME_DIR` is not used: it is removed at logout, and differs between a shell, cron and sudo.
+    pub fn open(host: &'a dyn Host) -> Result<Self, ChangeError> {
+        let under_root = |folders: [&str; 2]| folders.map(|folder| host.root().join(folder)).to_vec();
+        let own = format!("epyctop-{}", sys::effective_uid());
+        let (homes, subfolder) = match env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty()) {
+            Some(chosen) => (vec![chosen.into()], None),
+            None if host.is_root() => (under_root(["var/lib/epyctop", "run/epyctop"]), Some("changes")),
+            None => (under_root([&format!("tmp/{own}"), &format!("dev/shm/{own}")]), None),
+        };
+        let boot_id = host.root().join("proc/sys/kernel/random/boot_id");
+        let boot = fs::read_to_string(&boot_id).map_err(|error| log_error(&boot_id, error))?.trim().to_owned();
+        let mut first_failure = None;
+        for home in &homes {
+            let folder = subfolder.map_or_else(|| home.clone(), |name| home.join(name));
+            match create_private(home)
+                .and_then(|()| create_private(&folder))
+                .and_then(|()| host.check_writable(&folder))
+            {
+                Ok(()) => {
+                    let old_journals = OldJournals::find(homes.iter().filter(|home| check_private(home).is_ok()));
+                    return Ok(Self { host, folder, not_lasting: first_failure, old_journals, boot, lock: None });
+                }
+                Err(error) => first_failure = first_failure.or(Some(with_path(&folder, error))),
+            }
+        }
+        Err(ChangeError::Log(first_failure.unwrap_or_else(|| io::ErrorKind::NotFound.into())))
+    }
+
+    /// Makes other runs wait until this is dropped.
+    pub fn locked(mut self, control: &ChangeControl<'_>) -> Result<Self, ChangeError> {
+        let path = self.folder.join("lock");
+        let lock = File::options().create(true).append(true).mode(0o600).open(&path);
+        let lock = self.lock.insert(lock.map_err(|error| log_error(&path, error))?);
+        let start = Instant::now();
+        let mut has_reported = false;
+        while let Err(error) = lock.try_lock() {
+            if let TryLockError::Error(error) = error {
+                return Err(log_error(&path, error));
+            }
+            if !has_reported && start.elapsed() > QUIET_WAIT {
+                (control.progress)(Progress::Waiting(holder(lock)));
+                has_reported = true;
+            }
+            thread::sleep(Duration::from_millis(10));
+            if control.is_cancelled() || start.elapsed() > LOCK_TIMEOUT {
+                return Err(ChangeError::Locked(holder(lock)));
+            }
+        }
+        self.convert_old_journals().map(|()| self)
+    }
+
+    /// For reading, which needs the lock only to convert old journals.
+    pub fn readable(self, control: &ChangeControl<'_>) -> Result<Self, ChangeError> {
+        if self.old_journals.is_empty() { Ok(self) } else { self.locked(control) }
+    }
+
+    /// The old files go last, and a transaction that is already in the log is skipped, so a kill does no harm.
+    fn convert_old_journals(&mut self) -> Result<(), ChangeError> {
+        if self.old_journals.is_empty() {
+            return Ok(());
+        }
+        let known = Vec::from_iter(self.read_all()?.into_values().flatten().map(|transaction| transaction.time));
+        for transaction in self.old_journals.convert(&self.boot).into_iter().filter(|it| !known.contains(&it.time)) {
+            self.save(&Transaction { id: self.next_id()?, ..transaction })?;
+        }
+        self.old_journals.converted().try_for_each(|path| self.host.remove_file(path).map_err(|it| log_error(path, it)))
+    }
+
+    /// A sentence for each old journal that could not be converted.
+    pub fn damaged_old_journals(&self) -> &[String] {
+        self.old_journals.errors()
+    }
+
+    fn path(&self, id: ChangeId) -> PathBuf {
+        self.folder.join(format!("{id}.json"))
+    }
+
+    fn ids(&self) -> Result<Vec<ChangeId>, ChangeError> {
+        let id_of = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_suffix(".json")?.parse().ok();
+        let list = || fs::read_dir(&self.folder)?.filter_map(|entry| entry.map(id_of).transpose()).collect();
+        let ids: io::Result<_> = list();
+        ids.map_err(|error| log_error(&self.folder, error))
+    }
+
+    fn read_all(&self) -> Result<LogEntries, ChangeError> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let read = |id| {
+            let path = self.path(id);
+            let unreadable = |reason| format!("{} {reason}; epyctop undo --forget {id} drops it", path.display());
+            let bytes = match fs::read(&path) {
+                // Another run has undone it since the folder was listed.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+                Err(error) => return Some((id, Err(unreadable(format!("cannot be read ({error})"))))),
+                Ok(bytes) => bytes,
+            };
+            let transaction = match serde_json::from_slice(&bytes) {
+                Ok(Version { format }) if format > FORMAT => Err(unreadable("is from a later epyctop".to_owned())),
+                _ => serde_json::from_slice(&bytes).map_err(|error| unreadable(format!("is damaged ({error})"))),
+            };
+            Some((id, transaction.map(|transaction| Transaction { id, ..transaction })))
+        };
+        Ok(self.ids()?.into_iter().filter_map(read).collect())
+    }
+
+    /// The transactions that this run can undo. Of an earlier boot, only the steps that outlast it are left.
+    pub fn entries(&self) -> Result<LogEntries, ChangeError> {
+        let mut entries = self.read_all()?;
+        entries.retain(|_, entry| {
+            let Ok(transaction) = entry else { return true };
+            if transaction.boot != self.boot {
+                transaction.steps.retain(|step| step.outlasts_reboot());
+                return true;
+            }
+            transaction.pid_namespace == pid_namespace()
+        });
+        Ok(entries)
+    }
+
+    /// An id is never given twice, so a command that names an undone change cannot undo another.
+    fn next_id(&self) -> Result<ChangeId, ChangeError> {
+        let path = self.folder.join(LAST_ID);
+        let last = fs::read_to_string(&path).ok().and_then(|text| text.parse().ok());
+        let last: ChangeId = self.ids()?.into_iter().chain(last).max().unwrap_or_default();
+        let id = ChangeId(last.0.checked_add(1).ok_or_else(|| log_error(&path, io::Error::other("no id is left")))?);
+        self.host.replace_file(&path, &id.to_string(), 0o600).map_err(|error| log_error(&path, error))?;
+        Ok(id)
+    }
+
+    /// Writes a new transaction, which is on the disk when this returns.
+    pub fn begin(&self, label: &str, steps: Vec<Step>, state: TransactionState) -> Result<Transaction, ChangeError> {
+        if let Some(error) = self.not_lasting.as_ref().filter(|_| steps.iter().any(|step| step.outlasts_reboot())) {
+            return Err(ChangeError::Log(io::Error::new(error.kind(), error.to_string())));
+        }
+        self.prune()?;
+        let transaction = Transaction {
+            format: FORMAT,
+            id: self.next_id()?,
+            boot: self.boot.clone(),
+            pid_namespace: pid_namespace(),
+            time: self.host.now(),
+            label: label.to_owned(),
+            state,
+            steps,
+        };
+        self.save(&transaction).map(|()| transaction)
+    }
+
+    /// A transaction without steps is removed, which works on a full disk too.
+    pub fn save(&self, transaction: &Transaction) -> Result<(), ChangeError> {
+        if transaction.steps.is_empty() {
+            return self.remove(transaction.id);
+        }
+        let path = self.path(transaction.id);
+        let write = || self.host.replace_file(&path, &serde_json::to_string(transaction)?, 0o600);
+        write().map_err(|error| log_error(&path, error))
+    }
+
+    pub fn remove(&self, id: ChangeId) -> Result<(), ChangeError> {
+        self.host.remove_file(&self.path(id)).map_err(|error| log_error(&self.path(id), error))
+    }
+
+    /// Limits the log of a script that pins in a loop. The first pin of the same threads always stays.
+    fn prune(&self) -> Result<(), ChangeError> {
+        let mut all = Vec::from_iter(self.entries()?.into_values().flatten());
+        let older = all.len().saturating_sub(KEPT);
+        for lapsed in all.extract_if(..older, |transaction| transaction.describe(self.host).is_none()) {
+            self.remove(lapsed.id)?;
+        }
+        let Some(latest) = all.last().and_then(Transaction::only_pin).cloned() else { return Ok(()) };
+        all.retain(|transaction| transaction.only_pin().is_some_and(|pin| pin.is_of_same_threads(&latest)));
+        let is_full = all.len() >= KEPT;
+        if let [first, second, ..] = &mut all[..]
+            && is_full
+            && let (Some(Step::Masks(pin)), Some(later)) = (first.steps.first_mut(), second.only_pin())
+        {
+            pin.absorb(later);
+            self.save(first)?;
+            self.remove(second.id)?;
+        }
+        Ok(())
+    }
+}
+
+fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| check_private(folder))
+}
+
+/// Whoever can write there chooses the values that an undo sets.
+fn check_private(folder: &Path) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(folder)?;
+    if !metadata.is_dir() || metadata.uid() != sys::effective_uid() || metadata.mode() & 0o022 != 0 {
+        return Err(io::Error::other("it is not this user's own folder"));
+    }
+    Ok(())
+}
+
+fn with_path(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+fn log_error(path: &Path, error: io::Error) -> ChangeError {
+    ChangeError::Log(with_path(path, error))
+}
+
+/// The process that has locked a file, according to `/proc/locks`.
+fn holder(lock: &File) -> String {
+    let describe = || {
+        let inode = lock.metadata().ok()?.ino();
+        let pid = procfs::locks().ok()?.into_iter().find(|lock| lock.inode == inode)?.pid?.unsigned_abs();
+        let stat = ProcessFolder::open(Pid(pid))?.stat;
+        Some(format!("{}{} {pid}", if stat.state == 'T' { "suspended " } else { "" }, Text::from(&stat.comm)))
+    };
+    describe().unwrap_or_else(|| "another process".to_owned())
+}

@@ -1,0 +1,73 @@
+//! A change with its plan, and the steps that it takes.
+
+use std::sync::Arc;
+
+use super::boot_file;
+use super::error::ChangeError;
+use super::host::Host;
+use super::irq::IrqPlan;
+use super::plan::PinPlan;
+use super::setting::SettingChange;
+use super::step::Step;
+use super::step::masks::MasksStep;
+use super::step::pages::PagesStep;
+use super::step::settings::SettingsStep;
+use super::step::unit::UnitStep;
+use crate::collect::process::unusable_proc;
+use crate::topology::Topology;
+
+#[derive(Clone, Debug)]
+pub enum PlannedChange {
+    Pin(Arc<PinPlan>, Arc<Topology>),
+    Irqs(IrqPlan),
+    Settings {
+        now: Vec<SettingChange>,
+        /// Empty unless they are to be set at each boot too.
+        at_boot: Vec<SettingChange>,
+    },
+    /// `NAME=VALUE` for the systemd unit of a cgroup.
+    UnitProperty {
+        cgroup: String,
+        assignment: String,
+    },
+}
+
+impl PlannedChange {
+    /// Reads the old state, and refuses what is known to fail. It changes nothing.
+    pub(super) fn prepare(&self, host: &dyn Host) -> Result<Vec<Step>, ChangeError> {
+        let mut steps = Vec::new();
+        match self {
+            Self::Pin(plan, topology) => {
+                let request = &plan.request;
+                if let Some(reason) = plan.refusal.clone().or(unusable_proc().map(String::from)) {
+                    return Err(ChangeError::Refused(reason));
+                }
+                if request.persist {
+                    steps.extend(UnitStep::for_pin(host, plan).map_err(ChangeError::Refused)?.map(Step::Unit));
+                }
+                if !request.pages_only {
+                    let with_cpuset = !steps.is_empty() || request.follows_wider_cpuset;
+                    steps.push(Step::Masks(MasksStep::prepare(host, plan, with_cpuset)?));
+                }
+                if request.migrate {
+                    steps.push(Step::Pages(PagesStep::prepare(host, plan, topology).map_err(ChangeError::Refused)?));
+                }
+            }
+            Self::Irqs(plan) => {
+                let now = vec![plan.setting_change(&host.files()).map_err(ChangeError::Refused)?];
+                return Self::Settings { now, at_boot: Vec::new() }.prepare(host);
+            }
+            Self::Settings { now, at_boot } => {
+                let settings = SettingsStep::prepare(host, now, !at_boot.is_empty()).map_err(ChangeError::Refused)?;
+                steps.extend(settings.map(Step::Settings));
+                steps
+                    .extend(boot_file::steps(host, at_boot).map_err(ChangeError::Refused)?.into_iter().map(Step::File));
+            }
+            Self::UnitProperty { cgroup, assignment } => {
+                let unit = UnitStep::for_assignment(host, cgroup, assignment).map_err(ChangeError::Refused)?;
+                steps.extend(unit.map(Step::Unit));
+            }
+        }
+        Ok(steps)
+    }
+}

@@ -1,0 +1,72 @@
+//! A pin as a step of a transaction.
+
+use super::saved::MasksStep;
+use crate::change::control::ChangeControl;
+use crate::change::host::Host;
+use crate::change::results::{ChangeReport, LoggedChange, and_more};
+use crate::change::step::kind::{Phase, Restore, StepKind, Subject, Subjects};
+use crate::ids::ProcessId;
+use crate::text::Text;
+
+impl MasksStep {
+    /// The processes that were pinned and still run, and those that have the pin from them.
+    fn running(&self, host: &dyn Host) -> Vec<(ProcessId, Text)> {
+        let mut ids = Vec::from_iter(self.processes.iter().map(|process| process.id));
+        if self.covers_new_processes() {
+            let heirs = self.relatives(host).into_iter().filter_map(|(id, ancestor)| self.heir(host, id, ancestor));
+            ids.extend(heirs.map(|heir| heir.id));
+        }
+        let with_name = |id| match host.open(id) {
+            Ok(threads) => threads.filter(|threads| threads.is_alive()).map(|threads| (id, threads.name())),
+            // What cannot be read may well be running.
+            Err(_) => Some((id, "process".into())),
+        };
+        ids.into_iter().filter_map(with_name).collect()
+    }
+}
+
+impl StepKind for MasksStep {
+    fn phase(&self) -> Phase {
+        Phase::Masks
+    }
+
+    fn preview(&self, host: &dyn Host, report: &mut ChangeReport) {
+        self.predict(host, report);
+    }
+
+    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, String> {
+        self.pin(host, report)
+    }
+
+    fn prepare_restore(&mut self, host: &dyn Host) {
+        if let Some(online) = host.cpu_list("online") {
+            self.offline_during_undo = &self.offline_during_undo | &(&self.online - &online);
+        }
+    }
+
+    fn restore(&mut self, restore: &Restore<'_>, report: &mut ChangeReport) -> bool {
+        self.unpin(restore, report)
+    }
+
+    fn subjects(&self, host: &dyn Host) -> Subjects {
+        let mut ids = Vec::from_iter(self.running(host).into_iter().map(|(id, _)| id));
+        if ids.is_empty() {
+            return Subjects::new();
+        }
+        // One that has another mask may get this pin's again, when the pin that gave it that is undone.
+        if self.covers_new_processes() {
+            ids.extend(self.relatives(host).into_iter().map(|(id, _)| id));
+        }
+        ids.into_iter().map(Subject::Process).chain(self.workload_subject()).collect()
+    }
+
+    fn describe(&self, host: &dyn Host, entry: &mut LoggedChange) {
+        let running = self.running(host);
+        let Some((first, name)) = running.first() else { return };
+        let processes = || format!("{name} {}{}", first.pid, and_more(running.len()));
+        let whom = self.workload.as_ref().map_or_else(processes, Text::to_string);
+        entry.clauses.push(format!("pinned {whom} to CPU {}", self.cpus));
+        entry.pids.extend(running.iter().map(|(id, _)| id.pid));
+        entry.cpus = &entry.cpus | &self.cpus;
+    }
+}

@@ -1,0 +1,116 @@
+//! Reads what a unit has now, and refuses a change that would not last, or after which it could not start.
+
+use super::drop_in::DropIn;
+use super::unit_step::{SavedProperty, UnitStep, control_path};
+use crate::change::host::Host;
+use crate::change::manager;
+use crate::change::plan::PinPlan;
+use crate::change::step::file::{check_writable, read_file};
+use crate::change::systemctl::{self, AFFINITY, CPUS, NODES, UnitProperties};
+use crate::ids::{Id, IdSet};
+use crate::sample::{Manager, system_unit};
+
+fn numbers<T: Id>(ids: &IdSet<T>) -> IdSet<u32> {
+    ids.iter().map(Id::number).collect()
+}
+
+/// The unit that `--persist` would change and its cgroup, or why there is none.
+fn unit_of(plan: &PinPlan) -> Result<(&str, &str), String> {
+    let Some(workload) = plan.request.workload.as_deref() else {
+        return Err("--persist needs a systemd unit; give unit:NAME in place of pids".to_owned());
+    };
+    if workload.manager == Manager::Systemd {
+        return Ok((&workload.id, workload.cgroup.as_deref().unwrap_or_default()));
+    }
+    let own_way = manager::warning(workload, plan.cgroup.as_ref(), &plan.lasting_pin())
+        .unwrap_or_else(|| "leave it out".to_owned());
+    Err(format!("--persist works only for a system service or scope, which {} is not; {own_way}", workload.label()))
+}
+
+impl UnitStep {
+    /// The step of `pin --persist`. None if the unit has these values already.
+    pub fn for_pin(host: &dyn Host, plan: &PinPlan) -> Result<Option<Self>, String> {
+        let (unit, cgroup) = unit_of(plan)?;
+        let use_affinity = |reason| format!("{reason}; put CPUAffinity={} into a drop-in of {unit}", plan.new);
+        if !host.root().join("sys/fs/cgroup/cgroup.controllers").exists() {
+            return Err(use_affinity("systemd sets AllowedCPUs only under cgroup v2"));
+        }
+        if !host.is_root() {
+            return Err("--persist is not permitted; run as root".to_owned());
+        }
+        let shown = systemctl::show(host, unit)?;
+        if !shown.has(CPUS) {
+            return Err(use_affinity("AllowedCPUs needs systemd 244"));
+        }
+        if shown.text("ControlGroup") != cgroup {
+            return Err(format!("systemd does not run {unit} in that cgroup; leave out --persist"));
+        }
+        let (cpus, nodes, affinity) = (numbers(&plan.new), numbers(&plan.nodes), shown.set(AFFINITY));
+        let is_in_conflict = !affinity.is_empty() && !cpus.is_subset(&affinity);
+        if is_in_conflict && shown.text("Transient") == "yes" {
+            return Err(format!(
+                "{unit} is transient, so its CPUAffinity={affinity} cannot be cleared; choose CPUs within it, or leave out --persist"
+            ));
+        }
+        let numa_mask = shown.set("NUMAMask");
+        if plan.request.bind_memory && !numa_mask.is_empty() && !numa_mask.intersects(&nodes) {
+            return Err(format!(
+                "with NUMAMask={numa_mask}, {unit} could not start on node {nodes}; change that first, or leave out --bind-memory"
+            ));
+        }
+        let mut wanted = vec![(CPUS, cpus.to_string())];
+        wanted.extend(plan.request.bind_memory.then(|| (NODES, nodes.to_string())));
+        Self::read(host, unit, &shown, &wanted, is_in_conflict.then_some(affinity))
+    }
+
+    /// The step of one `NAME=VALUE` of a remedy, for the unit of this cgroup.
+    pub fn for_assignment(host: &dyn Host, cgroup: &str, assignment: &str) -> Result<Option<Self>, String> {
+        let unit = system_unit(cgroup).ok_or_else(|| format!("{cgroup} is not a unit of the system's systemd"))?;
+        if !host.is_root() {
+            return Err(format!("changing {unit} is not permitted; run as root"));
+        }
+        let shown = systemctl::show(host, unit)?;
+        if shown.text("ControlGroup") != cgroup {
+            return Err(format!("the system's systemd does not run {unit} in {cgroup}; run the command where it does"));
+        }
+        let (name, value) = assignment.split_once('=').unwrap_or((assignment, ""));
+        Self::read(host, unit, &shown, &[(name, value.to_owned())], None)
+    }
+
+    fn read(
+        host: &dyn Host,
+        unit: &str,
+        shown: &UnitProperties,
+        wanted: &[(&str, String)],
+        cleared_affinity: Option<IdSet<u32>>,
+    ) -> Result<Option<Self>, String> {
+        let is_transient = shown.text("Transient") == "yes";
+        let (mut properties, mut drop_ins) = (Vec::new(), Vec::new());
+        for (name, new) in wanted {
+            let (old, control_file) = (shown.value(name), read_file(host, &control_path(unit, name))?);
+            // A value from `set-property --runtime` ends with this boot, so it is set again.
+            let is_runtime = shown.drop_ins().any(|path| path.starts_with("/run/") && path.contains(name));
+            if old == *new && (is_transient || !is_runtime) {
+                continue;
+            }
+            if !is_transient {
+                // systemd accepts a property that it cannot save.
+                check_writable(host, &control_path(unit, name))?;
+                drop_ins.extend(DropIn::prepare(host, unit, shown, name, new)?);
+            }
+            properties.push(SavedProperty { name: name.to_string(), old, new: new.clone(), control_file });
+        }
+        if cleared_affinity.is_some() {
+            drop_ins.extend(DropIn::prepare(host, unit, shown, AFFINITY, "")?);
+        }
+        Ok((!properties.is_empty() || cleared_affinity.is_some()).then(|| Self {
+            unit: unit.to_owned(),
+            cgroup: shown.text("ControlGroup").to_owned(),
+            invocation: shown.text("InvocationID").to_owned(),
+            is_transient,
+            properties,
+            cleared_affinity,
+            drop_ins,
+        }))
+    }
+}

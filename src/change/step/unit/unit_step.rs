@@ -1,0 +1,212 @@
+//! Applies and restores the properties of one unit.
+
+use serde::{Deserialize, Serialize};
+
+use super::drop_in::{DropIn, control_name};
+use super::other_masks::OtherMasks;
+use crate::change::control::ChangeControl;
+use crate::change::host::{Host, is_in_cgroup};
+use crate::change::results::{ChangeReport, LoggedChange, PropertyResult};
+use crate::change::step::file::{read_file, write_file};
+use crate::change::step::kind::{Phase, Restore, StepKind, Subject, Subjects};
+use crate::change::step::masks::confine_free_threads;
+use crate::change::systemctl::{self, AFFINITY, CPUS, QUOTA, UnitProperties};
+use crate::ids::{CpuId, IdSet};
+use crate::sysfs::{CPU_DIR, NODE_DIR};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnitStep {
+    pub unit: String,
+    pub cgroup: String,
+    /// It differs after a restart.
+    pub invocation: String,
+    pub is_transient: bool,
+    pub properties: Vec<SavedProperty>,
+    /// The unit's `CPUAffinity`, if it conflicts with the new CPUs and so is cleared.
+    pub cleared_affinity: Option<IdSet<u32>>,
+    pub drop_ins: Vec<DropIn>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedProperty {
+    pub name: String,
+    pub old: String,
+    pub new: String,
+    /// The earlier text of the drop-in that `systemctl set-property` writes.
+    pub control_file: String,
+}
+
+pub fn control_path(unit: &str, property: &str) -> String {
+    format!("etc/systemd/system.control/{unit}.d/{}", control_name(property))
+}
+
+impl SavedProperty {
+    /// All CPUs or nodes. A quota has no such value.
+    fn everything(&self, host: &dyn Host) -> Option<String> {
+        let folder = if self.name == CPUS { CPU_DIR } else { NODE_DIR };
+        if self.name == QUOTA { None } else { host.files().text(&format!("{folder}/online")) }
+    }
+
+    /// An interrupted change or undo leaves a cpuset with both values together, or with everything.
+    fn has_set(&self, value: &str, restore: &Restore<'_>) -> bool {
+        let [old, new]: [IdSet<u32>; 2] = [&self.old, &self.new].map(|ids| ids.parse().unwrap_or_default());
+        let is_halfway = |all: String| value == all || value == (&old | &new).to_string();
+        value == self.new
+            || value == self.old
+            || (restore.was_interrupted && self.everything(restore.host).is_some_and(is_halfway))
+    }
+}
+
+impl UnitStep {
+    fn result(&self, property: &str, old: &str, new: &str) -> PropertyResult {
+        PropertyResult { unit: self.unit.clone(), property: property.into(), old: old.into(), new: new.into() }
+    }
+
+    fn planned(&self) -> Vec<PropertyResult> {
+        let affinity = self.cleared_affinity.iter().map(|old| self.result(AFFINITY, &old.to_string(), ""));
+        self.properties.iter().map(|it| self.result(&it.name, &it.old, &it.new)).chain(affinity).collect()
+    }
+
+    fn sets_placement(&self) -> bool {
+        self.cleared_affinity.is_some() || self.properties.iter().any(|property| property.name != QUOTA)
+    }
+
+    fn keeping_other_masks(
+        &self,
+        host: &dyn Host,
+        report: &mut ChangeReport,
+        change: impl FnOnce(&mut ChangeReport) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let others = self.sets_placement().then(|| OtherMasks::read(host, &self.cgroup));
+        let result = change(report);
+        report.errors.extend(others.into_iter().flat_map(|others| others.restore(host)));
+        result
+    }
+
+    /// Sets the properties, and reads back that the unit's files give the same after a restart.
+    fn set(&self, host: &dyn Host) -> Result<(), String> {
+        let unit = &self.unit;
+        self.drop_ins.iter().try_for_each(|DropIn { file, .. }| write_file(host, &file.path, &file.new))?;
+        if !self.properties.is_empty() {
+            let assignments = Vec::from_iter(self.properties.iter().map(|it| format!("{}={}", it.name, it.new)));
+            systemctl::set_properties(host, unit, &assignments)?;
+        }
+        for SavedProperty { name, old, new, control_file } in self.properties.iter().filter(|_| !self.is_transient) {
+            let (path, is_new) = (control_path(unit, name), old != new);
+            let saved = read_file(host, &path)?;
+            if saved.is_empty() || (is_new && saved == *control_file && self.drop_ins.is_empty()) {
+                return Err(format!("systemd did not save {name} in /{path}; see journalctl -b _PID=1"));
+            }
+        }
+        if !self.drop_ins.is_empty() {
+            systemctl::reload(host)?;
+        }
+        let shown = systemctl::show(host, unit)?;
+        if !self.planned().iter().all(|planned| shown.value(&planned.property) == planned.new) {
+            return Err(format!("another drop-in overrides the setting; see systemctl cat {unit}"));
+        }
+        Ok(())
+    }
+
+    /// A property that something else has set since keeps its value, and so its files.
+    fn reset(&self, restore: &Restore<'_>, report: &mut ChangeReport) -> Result<(), String> {
+        let (host, unit) = (restore.host, &self.unit);
+        let before = systemctl::show(host, unit)?;
+        let is_loaded = before.text("LoadState") == "loaded";
+        if !is_loaded {
+            report.notes.push(format!("{unit} no longer exists"));
+        }
+        let mut foreign = Vec::new();
+        for property @ SavedProperty { name, old, control_file, .. } in &self.properties {
+            let (present, path) = (before.value(name), control_path(unit, name));
+            if is_loaded && !property.has_set(&present, restore) {
+                report.errors.push(format!("{unit}: something else has set {name}={present} since, which stays"));
+                foreign.push(name.as_str());
+                continue;
+            }
+            if is_loaded && present != *old {
+                // The kernel refuses to empty a cpuset that has tasks, so it would keep the narrow value.
+                for value in property.everything(host).iter().filter(|_| old.is_empty()).chain([old]) {
+                    systemctl::set_properties(host, unit, &[format!("{name}={value}")])?;
+                }
+            }
+            if read_file(host, &path)? != *control_file {
+                write_file(host, &path, control_file)?;
+            }
+        }
+        if let Some(affinity) = self.cleared_affinity.as_ref().filter(|_| foreign.contains(&CPUS)) {
+            report
+                .errors
+                .push(format!("{unit}: CPUAffinity={affinity} stays cleared, as it might not start with both"));
+            foreign.push(AFFINITY);
+        }
+        self.drop_ins.iter().filter(|it| !foreign.contains(&&*it.property)).try_for_each(|it| it.restore(host))?;
+        if !self.is_transient {
+            systemctl::reload(host)?;
+        }
+        let after = systemctl::show(host, unit)?;
+        let results = self.planned().into_iter().map(|it| it.property);
+        let results = results.map(|name| self.result(&name, &before.value(&name), &after.value(&name)));
+        report.properties.extend(results.filter(|result| result.old != result.new));
+        self.restore_affinity_of_threads(host, &after, report)
+    }
+
+    /// systemd applies `CPUAffinity` only at a start. The threads of a later start have no saved masks.
+    fn restore_affinity_of_threads(
+        &self,
+        host: &dyn Host,
+        shown: &UnitProperties,
+        report: &mut ChangeReport,
+    ) -> Result<(), String> {
+        let (affinity, cgroup) = (shown.set(AFFINITY), shown.text("ControlGroup"));
+        let is_restarted = shown.text("InvocationID") != self.invocation;
+        if self.cleared_affinity.is_none() || affinity.is_empty() || cgroup.is_empty() || !is_restarted {
+            return Ok(());
+        }
+        let members = || {
+            let ids = host.processes().into_iter().map(|(id, _)| id);
+            ids.filter(|id| is_in_cgroup(&host.cgroups(id.pid), cgroup)).collect()
+        };
+        if confine_free_threads(host, &members, &affinity.iter().map(CpuId).collect(), report) {
+            return Ok(());
+        }
+        Err(format!("not all threads of {} have got its CPUAffinity={affinity}; restart it", self.unit))
+    }
+}
+
+impl StepKind for UnitStep {
+    fn phase(&self) -> Phase {
+        Phase::Configuration
+    }
+
+    fn outlasts_reboot(&self) -> bool {
+        !self.is_transient
+    }
+
+    fn preview(&self, _: &dyn Host, report: &mut ChangeReport) {
+        report.properties.extend(self.planned());
+    }
+
+    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, String> {
+        self.keeping_other_masks(host, report, |_| self.set(host))?;
+        self.preview(host, report);
+        Ok(true)
+    }
+
+    fn restore(&mut self, restore: &Restore<'_>, report: &mut ChangeReport) -> bool {
+        if restore.only.is_some() || !restore.held.is_disjoint(&self.subjects(restore.host)) {
+            return false;
+        }
+        let result = self.keeping_other_masks(restore.host, report, |report| self.reset(restore, report));
+        report.add_error(result).is_some()
+    }
+
+    fn subjects(&self, _: &dyn Host) -> Subjects {
+        let properties = self.planned().into_iter().map(|it| Subject::Unit(it.unit, it.property));
+        properties.chain(self.sets_placement().then(|| Subject::Workload(self.cgroup.clone()))).collect()
+    }
+
+    fn describe(&self, _: &dyn Host, entry: &mut LoggedChange) {
+        entry.properties.extend(self.planned());
+    }
+}

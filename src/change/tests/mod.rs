@@ -1,0 +1,4 @@
+mod model_host;
+mod of_frozen_logs;
+mod of_log;
+mod of_plans;
