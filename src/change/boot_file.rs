@@ -2,7 +2,7 @@
 
 use super::host::Host;
 use super::setting::{Setting, SettingChange, SettingScope};
-use super::step::file::FileStep;
+use super::step::file::{FileStep, read_file};
 use crate::ids::CpuSet;
 use crate::sysfs::CPU_DIR;
 
@@ -31,7 +31,8 @@ pub fn steps(host: &dyn Host, changes: &[SettingChange]) -> Result<Vec<FileStep>
     }
     let online = host.cpu_list("online").unwrap_or_default();
     steps.extend(FileStep::prepare(host, BOOT_FILE, |earlier| boot_text(earlier, changes, &online))?);
-    if changes.iter().any(|change| change.setting.path("").starts_with(CPU_DIR)) {
+    let text = steps.first().map_or_else(|| read_file(host, BOOT_FILE), |step| Ok(step.new.clone()))?;
+    if text.contains(CPU_DIR) {
         let rule = |earlier: &str| Ok(if earlier.is_empty() { RULE } else { earlier }.to_owned());
         steps.extend(FileStep::prepare(host, RULE_FILE, rule)?);
     }

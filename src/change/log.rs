@@ -1,4 +1,4 @@
-//! The undo log: a file for each transaction, in a folder that only this user can enter.
+//! The undo log: a file for each transaction, in folders that only this user can enter.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -33,9 +33,11 @@ pub type LogEntries = BTreeMap<ChangeId, Result<Transaction, String>>;
 
 pub struct Log<'a> {
     pub host: &'a dyn Host,
-    folder: PathBuf,
-    /// Why a change that outlasts a reboot cannot be kept, if the folder does not.
+    /// Root has a second one, which ends with this boot, for when the disk is full or read-only. They are one log.
+    folders: Vec<PathBuf>,
+    /// Why a change that outlasts a reboot cannot be kept, if the first folder is missing.
     not_lasting: Option<io::Error>,
+    lock_path: PathBuf,
     old_journals: OldJournals,
     boot: String,
     lock: Option<File>,
@@ -53,26 +55,28 @@ impl<'a> Log<'a> {
         };
         let boot_id = host.root().join("proc/sys/kernel/random/boot_id");
         let boot = fs::read_to_string(&boot_id).map_err(|error| log_error(&boot_id, error))?.trim().to_owned();
-        let mut first_failure = None;
+        let (mut folders, mut not_lasting) = (Vec::new(), None);
         for home in &homes {
             let folder = subfolder.map_or_else(|| home.clone(), |name| home.join(name));
-            match create_private(home)
-                .and_then(|()| create_private(&folder))
-                .and_then(|()| host.check_writable(&folder))
-            {
-                Ok(()) => {
-                    let old_journals = OldJournals::find(homes.iter().filter(|home| check_private(home).is_ok()));
-                    return Ok(Self { host, folder, not_lasting: first_failure, old_journals, boot, lock: None });
-                }
-                Err(error) => first_failure = first_failure.or(Some(with_path(&folder, error))),
+            match create_private(home).and_then(|()| create_private(&folder)) {
+                Ok(()) => folders.push(folder),
+                Err(error) if folders.is_empty() => not_lasting = not_lasting.or(Some(with_path(&folder, error))),
+                Err(_) => {}
+            }
+            if subfolder.is_none() && !folders.is_empty() {
+                break;
             }
         }
-        Err(ChangeError::Log(first_failure.unwrap_or_else(|| io::ErrorKind::NotFound.into())))
+        let Some(lock_path) = folders.last().map(|folder| folder.join("lock")) else {
+            return Err(ChangeError::Log(not_lasting.unwrap_or_else(|| io::ErrorKind::NotFound.into())));
+        };
+        let old_journals = OldJournals::find(homes.iter().filter(|home| check_private(home).is_ok()));
+        Ok(Self { host, folders, not_lasting, lock_path, old_journals, boot, lock: None })
     }
 
     /// Makes other runs wait until this is dropped.
     pub fn locked(mut self, control: &ChangeControl<'_>) -> Result<Self, ChangeError> {
-        let path = self.folder.join("lock");
+        let path = self.lock_path.clone();
         let lock = File::options().create(true).append(true).mode(0o600).open(&path);
         let lock = self.lock.insert(lock.map_err(|error| log_error(&path, error))?);
         let start = Instant::now();
@@ -105,7 +109,7 @@ impl<'a> Log<'a> {
         }
         let known = Vec::from_iter(self.read_all()?.into_values().flatten().map(|transaction| transaction.time));
         for transaction in self.old_journals.convert(&self.boot).into_iter().filter(|it| !known.contains(&it.time)) {
-            self.save(&Transaction { id: self.next_id()?, ..transaction })?;
+            self.add(transaction)?;
         }
         self.old_journals.converted().try_for_each(|path| self.host.remove_file(path).map_err(|it| log_error(path, it)))
     }
@@ -115,15 +119,21 @@ impl<'a> Log<'a> {
         self.old_journals.errors()
     }
 
-    fn path(&self, id: ChangeId) -> PathBuf {
-        self.folder.join(format!("{id}.json"))
+    /// The file of each transaction.
+    fn paths(&self) -> Result<BTreeMap<ChangeId, PathBuf>, ChangeError> {
+        let mut paths = BTreeMap::new();
+        for folder in &self.folders {
+            let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+            for entry in entries.map_err(|error| log_error(folder, error))? {
+                let id = entry.file_name().to_str().and_then(|name| name.strip_suffix(".json")?.parse().ok());
+                paths.extend(id.map(|id: ChangeId| (id, entry.path())));
+            }
+        }
+        Ok(paths)
     }
 
-    fn ids(&self) -> Result<Vec<ChangeId>, ChangeError> {
-        let id_of = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_suffix(".json")?.parse().ok();
-        let list = || fs::read_dir(&self.folder)?.filter_map(|entry| entry.map(id_of).transpose()).collect();
-        let ids: io::Result<_> = list();
-        ids.map_err(|error| log_error(&self.folder, error))
+    fn path(&self, id: ChangeId) -> Result<PathBuf, ChangeError> {
+        self.paths()?.remove(&id).ok_or(ChangeError::NotLogged(id))
     }
 
     fn read_all(&self) -> Result<LogEntries, ChangeError> {
@@ -131,8 +141,7 @@ impl<'a> Log<'a> {
         struct Version {
             format: u32,
         }
-        let read = |id| {
-            let path = self.path(id);
+        let read = |(id, path): (ChangeId, PathBuf)| {
             let unreadable = |reason| format!("{} {reason}; epyctop undo --forget {id} drops it", path.display());
             let bytes = match fs::read(&path) {
                 // Another run has undone it since the folder was listed.
@@ -146,7 +155,7 @@ impl<'a> Log<'a> {
             };
             Some((id, transaction.map(|transaction| Transaction { id, ..transaction })))
         };
-        Ok(self.ids()?.into_iter().filter_map(read).collect())
+        Ok(self.paths()?.into_iter().filter_map(read).collect())
     }
 
     /// The transactions that this run can undo. Of an earlier boot, only the steps that outlast it are left.
@@ -163,33 +172,51 @@ impl<'a> Log<'a> {
         Ok(entries)
     }
 
-    /// An id is never given twice, so a command that names an undone change cannot undo another.
-    fn next_id(&self) -> Result<ChangeId, ChangeError> {
-        let path = self.folder.join(LAST_ID);
-        let last = fs::read_to_string(&path).ok().and_then(|text| text.parse().ok());
-        let last: ChangeId = self.ids()?.into_iter().chain(last).max().unwrap_or_default();
-        let id = ChangeId(last.0.checked_add(1).ok_or_else(|| log_error(&path, io::Error::other("no id is left")))?);
-        self.host.replace_file(&path, &id.to_string(), 0o600).map_err(|error| log_error(&path, error))?;
-        Ok(id)
+    /// Writes a transaction under a new id. That is never given twice, so a command that names an undone change cannot
+    /// undo another.
+    fn add(&self, transaction: Transaction) -> Result<Transaction, ChangeError> {
+        let is_lasting = transaction.steps.iter().any(|step| step.outlasts_reboot());
+        if let Some(error) = self.not_lasting.as_ref().filter(|_| is_lasting) {
+            return Err(ChangeError::Log(io::Error::new(error.kind(), error.to_string())));
+        }
+        let last_ids =
+            self.folders.iter().filter_map(|folder| fs::read_to_string(folder.join(LAST_ID)).ok()?.parse().ok());
+        let ChangeId(last) = self.paths()?.into_keys().chain(last_ids).max().unwrap_or_default();
+        let id = last.checked_add(1).ok_or_else(|| ChangeError::Log(io::Error::other("no id is left")))?;
+        let transaction = Transaction { id: ChangeId(id), ..transaction };
+        let write_into = |folder: &PathBuf| {
+            let (counter, id) = (folder.join(LAST_ID), transaction.id.to_string());
+            self.host.replace_file(&counter, &id, 0o600).map_err(|error| log_error(&counter, error))?;
+            self.write(&folder.join(format!("{id}.json")), &transaction)
+        };
+        let mut attempts = self.folders.iter().take(if is_lasting { 1 } else { usize::MAX }).map(write_into);
+        if let Some(Err(error)) = attempts.next()
+            && !attempts.any(|attempt| attempt.is_ok())
+        {
+            return Err(error);
+        }
+        Ok(transaction)
     }
 
     /// Writes a new transaction, which is on the disk when this returns.
     pub fn begin(&self, label: &str, steps: Vec<Step>, state: TransactionState) -> Result<Transaction, ChangeError> {
-        if let Some(error) = self.not_lasting.as_ref().filter(|_| steps.iter().any(|step| step.outlasts_reboot())) {
-            return Err(ChangeError::Log(io::Error::new(error.kind(), error.to_string())));
-        }
-        self.prune()?;
-        let transaction = Transaction {
+        // A log that stays long does no harm.
+        let _ = self.prune();
+        self.add(Transaction {
             format: FORMAT,
-            id: self.next_id()?,
+            id: ChangeId::default(),
             boot: self.boot.clone(),
             pid_namespace: pid_namespace(),
             time: self.host.now(),
             label: label.to_owned(),
             state,
             steps,
-        };
-        self.save(&transaction).map(|()| transaction)
+        })
+    }
+
+    fn write(&self, path: &Path, transaction: &Transaction) -> Result<(), ChangeError> {
+        let write = || self.host.replace_file(path, &serde_json::to_string(transaction)?, 0o600);
+        write().map_err(|error| log_error(path, error))
     }
 
     /// A transaction without steps is removed, which works on a full disk too.
@@ -197,13 +224,12 @@ impl<'a> Log<'a> {
         if transaction.steps.is_empty() {
             return self.remove(transaction.id);
         }
-        let path = self.path(transaction.id);
-        let write = || self.host.replace_file(&path, &serde_json::to_string(transaction)?, 0o600);
-        write().map_err(|error| log_error(&path, error))
+        self.write(&self.path(transaction.id)?, transaction)
     }
 
     pub fn remove(&self, id: ChangeId) -> Result<(), ChangeError> {
-        self.host.remove_file(&self.path(id)).map_err(|error| log_error(&self.path(id), error))
+        let Some(path) = self.paths()?.remove(&id) else { return Ok(()) };
+        self.host.remove_file(&path).map_err(|error| log_error(&path, error))
     }
 
     /// Limits the log of a script that pins in a loop. The first pin of the same threads always stays.

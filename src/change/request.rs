@@ -46,6 +46,8 @@ pub struct PinRequest {
     pub migrate: bool,
     /// Leave the masks alone, and move the pages to where the threads run. The plan fills in `cpus`.
     pub pages_only: bool,
+    /// Refuse if a memory policy places the pages. It keeps a remedy safe.
+    pub spares_placed_pages: bool,
     /// An earlier change of the same remedy widens the cpuset to these CPUs.
     pub follows_wider_cpuset: bool,
     /// Move even the pages that other processes map too.

@@ -12,6 +12,7 @@ use super::log::{Log, LogEntries};
 use super::restore::{RestoreScope, restore};
 use super::results::{ChangeReport, LoggedChange};
 use super::setting::Setting;
+use super::step::Step;
 use super::step::kind::{Subject, Subjects};
 use super::step::pages::PAGES_STAY;
 use super::transaction::{Transaction, TransactionState};
@@ -119,8 +120,14 @@ fn choose(
         UndoTarget::Latest => entries.keys().next_back().copied(),
         UndoTarget::Change(id) => Some(*id),
         UndoTarget::Workload(workload) => {
-            let is_its = |it: &&Transaction| it.subjects(host).iter().any(|subject| belongs_to(subject, workload));
-            entries.values().flatten().rfind(is_its).map(|transaction| transaction.id)
+            let is_its = |step: &Step| step.names(host).iter().any(|name| belongs_to(name, workload));
+            let latest = entries.values().flatten().rfind(|transaction| transaction.steps.iter().any(is_its));
+            if let Some(Transaction { id, .. }) = latest.filter(|latest| !latest.steps.iter().all(is_its)) {
+                return Err(ChangeError::Refused(format!(
+                    "its latest change, {id}, has changed other things too; epyctop undo {id} undoes all of them"
+                )));
+            }
+            latest.map(|transaction| transaction.id)
         }
     };
     let Some(id) = id else { return Ok(Choice::new()) };

@@ -82,24 +82,33 @@ impl Check {
         report
     }
 
-    fn named(&self, figures: &Figures, machine: &Machine) -> Result<Named> {
+    /// Each target, or why there is no such thing.
+    fn targets(&self, figures: &Figures, machine: &Machine) -> Vec<Result<PinRequest>> {
         let recorded = |pid: Pid| {
             let of_workload = || figures.workload_of(pid)?.definition()?.cgroup.as_ref();
             let path = figures.sample.process(pid).and_then(|it| Some(&it.cgroup()?.path)).or_else(of_workload);
             Vec::from_iter(path.map(ToString::to_string))
         };
         let cgroups = |pid| if *machine == Machine::Live { change::cgroups_of(pid) } else { recorded(pid) };
-        let mut named = Named { has_rules: !self.only.is_empty(), ..Named::default() };
+        let mut found = Vec::new();
         for target in &self.targets {
-            named.add(match target {
-                PinTarget::Workload(name) => change::find_target(name, figures, &cgroups)?,
-                PinTarget::Pids(pids) => {
-                    let find = |&pid| Ok(figures.sample.process(pid).ok_or(FindError::Missing(pid))?.id);
-                    PinRequest { processes: pids.iter().map(find).collect::<Result<_>>()?, ..PinRequest::default() }
+            match target {
+                PinTarget::Workload(name) => {
+                    found.push(change::find_target(name, figures, &cgroups).map_err(Into::into))
                 }
-            });
+                PinTarget::Pids(pids) => found.extend(pids.iter().map(|&pid| {
+                    let process = figures.sample.process(pid).ok_or(FindError::Missing(pid))?;
+                    Ok(PinRequest { processes: vec![process.id], ..PinRequest::default() })
+                })),
+            }
         }
-        Ok(named)
+        found
+    }
+
+    fn named(&self, targets: impl IntoIterator<Item = PinRequest>) -> Named {
+        let mut named = Named { has_rules: !self.only.is_empty(), ..Named::default() };
+        targets.into_iter().for_each(|target| named.add(target));
+        named
     }
 
     fn status(&self, report: &CheckReport) -> u8 {
@@ -119,14 +128,14 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
         }
     }
     let before = figures(check, machine)?;
-    let named = check.named(&before, machine)?;
+    let named = check.named(check.targets(&before, machine).into_iter().collect::<Result<Vec<_>>>()?);
     let report = check.report(&before, &named);
     if check.fix || check.dry_run {
         let chosen = report.findings.iter().filter(|it| it.evidence.level == Severity::Warn || !check.only.is_empty());
         let check_again = || {
             let after = figures(check, machine)?;
             // A workload may have other processes by now, or have ended.
-            Ok(check.report(&after, &check.named(&after, machine).unwrap_or_default()))
+            Ok(check.report(&after, &check.named(check.targets(&after, machine).into_iter().flatten())))
         };
         let (plan, named) = (FixPlan::of(chosen, &before), check.yes.then_some(named));
         let fix = Fix { plan, named, dry_run: check.dry_run, format: check.format, writer };

@@ -37,7 +37,7 @@ const LAST_SECTIONS: &str = r#".SH "EXIT STATUS"
 run and record pass on their command's status, and stat has turbostat's.
 .SH ENVIRONMENT
 NO_COLOR turns colour off.
-EPYCTOP_STATE_DIR names the folder of the undo journal, in place of /run/epyctop or /tmp/epyctop\-UID.
+EPYCTOP_STATE_DIR names the folder of the undo log, in place of /var/lib/epyctop/changes or /tmp/epyctop\-UID.
 .SH "SEE ALSO"
 turbostat(8), numastat(8), taskset(1), lstopo(1).
 The packages put the manual under /usr/share/doc/epyctop.

@@ -70,10 +70,11 @@ pub fn run(args: &Tune, writer: &Writer) -> Result<u8> {
         let text = json::tune(&states, &plan.warnings, Some(&report), args.dry_run)?;
         return Ok(print_report(&text, TextOrJson::Json, &report));
     }
+    let undo = format!("To undo: epyctop undo {}", report.id.map(|id| id.to_string()).unwrap_or_default());
     let (lead, last_line) = match (args.dry_run, report.changed_anything()) {
         (true, true) => ("The result would be:\n", DRY_RUN),
         (true, false) => ("", DRY_RUN),
-        (false, true) => ("Changed, as read back:\n", "To undo: epyctop undo"),
+        (false, true) => ("Changed, as read back:\n", undo.trim_end()),
         (false, false) if report.is_complete() => ("", "Nothing was changed: it is set like this already."),
         (false, false) => ("", "Nothing was changed."),
     };

@@ -90,7 +90,8 @@ fn page_move(group: &PlacementGroup<'_>, inputs: &RuleInputs<'_>) -> Option<PinR
     }
     let shared = pages.sum(|node| !near.contains(node)).shared > pages.sum(|_| true).own / 10;
     let children = shared && group.workload.is_none();
-    let request = PinRequest { migrate: true, pages_only: true, shared, children, ..group.request() };
+    let request =
+        PinRequest { migrate: true, pages_only: true, spares_placed_pages: true, shared, children, ..group.request() };
     PinPlan::make(&request, inputs.figures).refusal.is_none().then_some(request)
 }
 

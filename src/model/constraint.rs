@@ -115,8 +115,7 @@ impl Constraint {
             let is_units = unit.is_some_and(|unit| unit.has_memory_nodes);
             add(Limit::MemoryNodes(nodes.clone()), if is_units { "AllowedMemoryNodes=" } else { "cpuset.mems" });
         }
-        let mut policies = subjects.iter().filter_map(|subject| subject.process.placement()?.policy.as_ref());
-        if let Some(policy) = policies.find(|policy| !["default", "local"].contains(&&***policy)) {
+        if let Some(policy) = subjects.iter().find_map(|subject| subject.process.placement()?.chosen_policy()) {
             let is_units = unit.is_some_and(|unit| unit.has_numa_policy);
             add(Limit::MemoryPolicy(policy.clone()), if is_units { "NUMAPolicy=" } else { "its memory policy" });
         }

@@ -238,6 +238,11 @@ impl Segment {
 }
 
 impl Placement {
+    /// Its policy, if that names nodes.
+    pub fn chosen_policy(&self) -> Option<&Text> {
+        self.policy.as_ref().filter(|policy| !["default", "local"].contains(&&***policy))
+    }
+
     /// The node that holds the most of the process's own pages.
     pub fn home(&self) -> Option<NodeId> {
         self.nodes.iter().max_by_key(|(_, pages)| pages.own).map(|(&node, _)| node)

@@ -49,7 +49,7 @@ pub enum Effect {
     Pin(Box<PinPlan>),
     MoveIrqs(IrqPlan),
     Fix(Vec<Change>),
-    /// Stop moving pages, or waiting for the journal.
+    /// Stop moving pages, or waiting for the undo log.
     Cancel,
     Undo,
 }

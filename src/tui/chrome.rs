@@ -217,7 +217,7 @@ impl App {
                 Line::styled(shorten(&message.text, width), style)
             }
             (_, Some(Progress::Waiting(holder)), _) => {
-                let text = format!("Waiting for {holder}, which has locked the undo journal · Esc cancels");
+                let text = format!("Waiting for {holder}, which has locked the undo log · Esc cancels");
                 Line::styled(text, theme.warning())
             }
             (_, &Some(Progress::Moving { bytes, total_bytes }), _) => {

@@ -48,6 +48,7 @@ def test_a_change_and_its_undo_reach_all_that_they_should_and_nothing_else(boot,
     lab = boot("change-faults", machine=f"--systemd --kernel {kernel}")
     assert lab.status("first-cpuset") == 0 and ("before Linux 6.2" in lab.text("first-cpuset.out")) == (kernel == "6.1")
     assert set(lab.masks("neighbour-pinned.txt")) == set(lab.masks("neighbour-undone.txt")) == {"8-9"}
+    assert set(lab.masks("restarted.txt")) == {"8-9"}
     assert (lab.status("namesake"), lab.masks("namesake.txt")) == (0, ["4-7", "4-7", "0-15"])
     assert (lab.status("moved"), lab.status("stopped")) == (0, 1)
     assert set(lab.text("later-choice.txt").split()) == {"AllowedCPUs=12-13", "LimitNOFILE=4321"}

@@ -172,3 +172,42 @@ fn the_frozen_journal_of_a_unit_is_listed() {
         assert!(text.contains(change), "{text}");
     }
 }
+
+#[test]
+fn the_frozen_log_of_format_3_is_listed() {
+    let text = listed_changes("format-3-log", "--list");
+    for change in [
+        "c4  ",
+        "AllowedCPUs of web.service from unset to 4-7",
+        "from 80% to 300%",
+        "THP from always to never and 1 more",
+    ] {
+        assert!(text.contains(change), "{text}");
+    }
+}
+
+/// In the log, process 371 went from CPUs 0-1 to 4-7, and its pages moved. The test leaves out its unit.
+#[test]
+fn the_frozen_log_of_format_3_undoes_its_pin() {
+    let Some((first, last)) = two_cpus() else { return };
+    let (child, state) = (Child::asleep(b"frozen"), tempfile::tempdir().unwrap());
+    let id = ProcessFolder::open(Pid(child.pid())).unwrap().id();
+    let mut text = fs::read_to_string(fixture("format-3-log/c4.json")).unwrap();
+    for (old, new) in [
+        ("\"371\"", format!("\"{}\"", id.pid)),
+        (":371,", format!(":{},", id.pid)),
+        ("\"started\":1303", format!("\"started\":{}", id.started)),
+        ("\"0-1\"", format!("\"{first}\"")),
+        ("\"4-7\"", format!("\"{last}\"")),
+    ] {
+        text = text.replace(old, &new);
+    }
+    let mut change: Value = serde_json::from_str(&text).unwrap();
+    change["boot"] = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim().into();
+    change["pid_namespace"] = pid_namespace().into();
+    change["steps"].as_array_mut().unwrap().remove(0);
+    fs::write(state.path().join("c4.json"), change.to_string()).unwrap();
+    stdout(&["pin", &id.pid.to_string(), &last.to_string()]);
+    epyctop(&["undo", "c4"]).env("EPYCTOP_STATE_DIR", state.path()).assert().success();
+    assert_eq!(masks(child.pid())[&child.pid()], first.to_string());
+}

@@ -19,7 +19,7 @@ use crate::support::{fixture, seeded, skip};
 
 const CHILDREN: usize = 5;
 
-/// A process with children, one of which has a mask of its own, and an empty journal.
+/// A process with children, one of which has a mask of its own, and an empty undo log.
 struct Family {
     parent: Child,
     state: TempDir,

@@ -36,6 +36,11 @@ pub trait StepKind {
     /// What it has changed and still exists.
     fn subjects(&self, host: &dyn Host) -> Subjects;
 
+    /// What a target can name it by, also when it has lapsed.
+    fn names(&self, host: &dyn Host) -> Subjects {
+        self.subjects(host)
+    }
+
     /// Adds itself to the entry that `undo --list` shows. A step that adds nothing has lapsed.
     fn describe(&self, host: &dyn Host, entry: &mut LoggedChange);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::kind::{Phase, Restore, StepKind, Subjects};
+use super::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::control::{ChangeControl, Progress};
 use crate::change::fit::{self, OwnMemory};
 use crate::change::host::Host;
@@ -14,9 +14,11 @@ use crate::change::pages::{self, placement};
 use crate::change::plan::PinPlan;
 use crate::change::results::{ChangeReport, LoggedChange, MaskResult, NotMovedReason, ThreadResults};
 use crate::collect::node_memory;
-use crate::collect::process::{ProcessFolder, qemu};
+use crate::collect::process::{PlacementChoice, ProcessFolder, locate_pages, qemu};
 use crate::ids::{NodeSet, ProcessId};
+use crate::sample::Pages;
 use crate::sys;
+use crate::text::Text;
 use crate::topology::Topology;
 
 pub const PAGES_STAY: &str = "Pages stay where they are.";
@@ -25,6 +27,7 @@ pub const PAGES_STAY: &str = "Pages stay where they are.";
 pub struct PagesStep {
     /// The name of the workload, or the pids.
     whose: String,
+    cgroup: Option<Text>,
     processes: Vec<ProcessId>,
     nodes: NodeSet,
     #[serde(skip)]
@@ -58,6 +61,11 @@ impl PagesStep {
         }
         let members = plan.members.iter().filter(|_| !plan.new.is_empty());
         let placements = Vec::from_iter(members.filter_map(|member| Some((placement(member.id)?, &member.nodes))));
+        if request.spares_placed_pages {
+            for member in &plan.members {
+                check_policy(member.id)?;
+            }
+        }
         let moves = Vec::from_iter(placements.iter().map(|(placement, nodes)| (placement, *nodes)));
         let memory = Vec::from_iter(plan.nodes.iter().filter_map(|node| node_memory(&host.files(), node)));
         if let Some(reason) = fit::shortage(&moves, request.shared, &memory) {
@@ -69,6 +77,7 @@ impl PagesStep {
         let work = PlannedPages { plan: plan.clone(), topology: topology.clone(), total_bytes: located.max(planned) };
         Ok(Self {
             whose: plan.workload_label().map_or_else(|| request.pid_list(), |label| label.to_string()),
+            cgroup: request.workload.as_ref().and_then(|workload| workload.cgroup.clone()),
             processes: request.processes.clone(),
             nodes: plan.nodes.clone(),
             work: Some(work),
@@ -78,6 +87,14 @@ impl PagesStep {
     fn is_running(&self, host: &dyn Host) -> bool {
         self.processes.iter().any(|&id| host.open(id).is_ok_and(|threads| threads.is_some()))
     }
+}
+
+/// A sample of pages does not show the policy of a single mapping, so this counts them.
+fn check_policy(process: ProcessId) -> Result<(), String> {
+    let Pages::Located(placement) = locate_pages(process, PlacementChoice::Exact) else { return Ok(()) };
+    let Some(policy) = placement.chosen_policy() else { return Ok(()) };
+    let pid = process.pid;
+    Err(format!("process {pid} has placed its pages as {policy}; to move them anyway, run epyctop pin {pid} --migrate"))
 }
 
 fn describe_denial(error: &io::Error) -> String {
@@ -142,6 +159,10 @@ impl StepKind for PagesStep {
     /// It has none, as it keeps no other change from being undone.
     fn subjects(&self, _: &dyn Host) -> Subjects {
         Subjects::new()
+    }
+
+    fn names(&self, _: &dyn Host) -> Subjects {
+        [Subject::Workload(self.cgroup.as_deref().unwrap_or(&self.whose).to_owned())].into()
     }
 
     fn describe(&self, host: &dyn Host, entry: &mut LoggedChange) {

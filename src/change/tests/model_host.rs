@@ -151,6 +151,12 @@ impl ModelHost {
         files
     }
 
+    /// The texts of the transactions in the log.
+    pub fn log(&self) -> Vec<String> {
+        let files = ["var", "run"].into_iter().flat_map(|folder| self.files_in(folder));
+        files.filter(|(path, _)| path.ends_with(".json")).map(|(_, text)| text).collect()
+    }
+
     pub fn set_online(&self, list: &str) {
         self.machine().online = cpus(list);
         self.put("sys/devices/system/cpu/online", list);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::model_host::{DROP_INS, ModelHost, SILENT, UNIT};
+use super::model_host::{DROP_INS, ModelHost, SILENT, THP, UNIT};
 use crate::change::boot_file::BOOT_FILE;
 use crate::change::{Setting, UndoTarget, Writer};
 
@@ -26,10 +26,7 @@ fn undo_all(host: &Arc<ModelHost>) {
     let report = Writer::on(host.clone(), false).undo(&UndoTarget::All, &SILENT).unwrap();
     assert!(report.is_complete(), "{report:?}");
     assert_eq!(host.files_in("etc").len(), 0);
-    assert_eq!(
-        Vec::from_iter(host.files_in("var").into_keys()),
-        ["last-id", "lock"].map(|name| format!("var/lib/epyctop/changes/{name}"))
-    );
+    assert_eq!(Vec::from_iter(host.files_in("var").into_keys()), ["var/lib/epyctop/changes/last-id"]);
 }
 
 #[test]
@@ -63,4 +60,22 @@ fn the_unit_of_format_2_is_undone() {
     host.reload();
     undo_all(&host);
     assert_eq!(host.machine().unit, before);
+}
+
+/// It is of an earlier boot, so its masks and pages have lapsed.
+#[test]
+fn the_lasting_changes_of_format_3_are_undone() {
+    let host = Arc::new(ModelHost::new("CPUAffinity=0-1\nCPUQuota=80%"));
+    let before = host.unit_on_disk();
+    let files = install(&host, "format-3-log", "var/lib/epyctop/changes", "web.service");
+    let (boot_file, drop_in) = (&files[0]["steps"][1]["file"], &files[3]["steps"][0]["unit"]["drop_ins"][0]["file"]);
+    for file in [boot_file, drop_in] {
+        host.put(file["path"].as_str().unwrap(), file["new"].as_str().unwrap());
+    }
+    host.put(THP, "never");
+    host.set_property("CPUQuota=300%");
+    host.set_property("AllowedCPUs=4-7");
+    host.reload();
+    undo_all(&host);
+    assert_eq!((host.get(THP), &host.machine().unit), ("always".to_owned(), &before));
 }

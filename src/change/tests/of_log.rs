@@ -354,13 +354,12 @@ impl Model {
                 let mut machine = self.host.machine();
                 let Some(mask) = machine.processes.get(&self.master).map(|it| it.masks[0].clone()) else { return };
                 // Only the cgroup tells of an orphan, so none is left by a tree that may be pinned.
-                let is_orphan =
-                    is_orphan && !self.host.files_in("var").values().any(|it| it.contains("\"children\":true"));
+                let is_orphan = is_orphan && !self.host.log().iter().any(|it| it.contains("\"children\":true"));
                 let child = machine.start(if is_orphan { Pid(1) } else { self.master.pid }, "/batch", vec![mask]);
                 self.expected.masks.insert(child, vec![self.expected.masks[&self.master][0].clone()]);
             }
             Event::End(index) => {
-                let is_tree_pinned = self.host.files_in("var").values().any(|it| it.contains("\"children\":true"));
+                let is_tree_pinned = self.host.log().iter().any(|it| it.contains("\"children\":true"));
                 let Some(id) = self.process(index).filter(|&id| id != self.master || !is_tree_pinned) else { return };
                 self.host.machine().processes.remove(&id);
                 self.expected.masks.remove(&id);
@@ -387,7 +386,7 @@ impl Model {
         let report = self.writer.undo(&UndoTarget::All, &SILENT).unwrap();
         assert!(report.is_complete() || self.edits > 0, "{report:?}");
         self.assert_restored();
-        assert_eq!(self.host.files_in("var").keys().find(|path| path.ends_with(".json")), None, "{report:?}");
+        assert_eq!(self.host.log().first(), None, "{report:?}");
     }
 }
 
@@ -518,5 +517,43 @@ fn a_script_that_pins_in_a_loop_fills_no_disk_and_can_be_undone() {
         model.applied(Request::Pin(Target::Cgroup, list));
     }
     assert_eq!(model.listed().len(), 32);
+    model.finish();
+}
+
+#[test]
+fn a_change_that_the_disk_has_no_room_for_is_logged_in_memory_and_keeps_its_place_in_the_order() {
+    let mut model = Model::new("");
+    model.applied(Request::Thp("never", true));
+    model.apply(&[Request::Thp("madvise", false)], Fault::Failure(1));
+    model.apply(&[Request::Quota(200)], Fault::Failure(1));
+    model.applied(Request::Thp("never", false));
+    assert!(!model.host.get("run/epyctop/changes/c2.json").is_empty());
+    assert_eq!(model.listed(), [3, 2, 1], "a change that outlasts a reboot needs the disk");
+    model.finish();
+}
+
+#[test]
+fn a_target_names_its_latest_change_also_if_that_has_lapsed_and_never_one_of_others_too() {
+    let mut model = Model::new("");
+    let unit = UndoTarget::Workload(Arc::new(Workload::from(&CgroupOwner::of(UNIT_CGROUP).unwrap())));
+    model.applied(Request::Pin(Target::PersistedUnit, "0-1"));
+    model.applied(Request::Pin(Target::Unit, "1"));
+    model.run(&Event::Restart);
+    assert!(model.writer.undo(&unit, &SILENT).unwrap().notes[0].starts_with("Change c2 has lapsed"));
+    model.apply(&[Request::Quota(200), Request::Thp("never", false)], Fault::None);
+    assert!(model.writer.undo(&unit, &SILENT).unwrap_err().to_string().ends_with("undo c3 undoes all of them"));
+    assert_eq!(model.listed(), [3, 1]);
+}
+
+#[test]
+fn a_process_that_has_left_the_cgroup_with_the_pin_is_restored_and_an_earlier_one_is_not_touched() {
+    let mut model = Model::new("");
+    let log_in = |model: &mut Model, earlier| {
+        let shell = model.host.machine().start(model.master.pid, "/session", vec![cpus("0-1")]);
+        model.expected.masks.insert(shell, vec![cpus(earlier)]);
+    };
+    log_in(&mut model, "0-1");
+    model.applied(Request::Pin(Target::Cgroup, "0-1"));
+    log_in(&mut model, "0-7");
     model.finish();
 }

@@ -14,6 +14,11 @@ masks "$neighbour" >neighbour-pinned.txt
 epyctop undo >/dev/null
 masks "$neighbour" >neighbour-undone.txt
 
+epyctop pin unit:neighbour 8 --persist >/dev/null
+systemctl restart neighbour
+epyctop undo >/dev/null
+masks "$(main_pid neighbour)" >restarted.txt
+
 sleep 600 &
 enter lxc/101/system.slice/web.service $!
 try namesake epyctop pin unit:web 4-7
@@ -57,8 +62,9 @@ masks "$pid" >threaded.txt
 epyctop undo >/dev/null
 finish
 
-launch taskset -c 4-5 workload /tmp/ready
+launch workload /tmp/ready
 echo "$pid" >$cgroups/cgroup.procs
+taskset -pc 4-5 "$pid" >/dev/null
 epyctop pin "$pid" 0-1 >/dev/null
 set_online 5 0
 try offline epyctop undo

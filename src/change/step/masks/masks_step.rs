@@ -9,19 +9,20 @@ use crate::ids::ProcessId;
 use crate::text::Text;
 
 impl MasksStep {
-    /// The processes that were pinned and still run, and those that have the pin from them.
+    /// The processes that were pinned and still run or, if none does, those that have the pin from them. Only the second
+    /// takes reading all of `/proc`.
     fn running(&self, host: &dyn Host) -> Vec<(ProcessId, Text)> {
-        let mut ids = Vec::from_iter(self.processes.iter().map(|process| process.id));
-        if self.covers_new_processes() {
-            let heirs = self.relatives(host).into_iter().filter_map(|(id, ancestor)| self.heir(host, id, ancestor));
-            ids.extend(heirs.map(|heir| heir.id));
-        }
         let with_name = |id| match host.open(id) {
             Ok(threads) => threads.filter(|threads| threads.is_alive()).map(|threads| (id, threads.name())),
             // What cannot be read may well be running.
             Err(_) => Some((id, "process".into())),
         };
-        ids.into_iter().filter_map(with_name).collect()
+        let pinned = Vec::from_iter(self.processes.iter().filter_map(|process| with_name(process.id)));
+        if !pinned.is_empty() || !self.covers_new_processes() {
+            return pinned;
+        }
+        let heirs = self.relatives(host).into_iter().filter_map(|(id, ancestor)| self.heir(host, id, ancestor));
+        heirs.filter_map(|heir| with_name(heir.id)).collect()
     }
 }
 
@@ -58,6 +59,10 @@ impl StepKind for MasksStep {
             ids.extend(self.relatives(host).into_iter().map(|(id, _)| id));
         }
         ids.into_iter().map(Subject::Process).chain(self.workload_subject()).collect()
+    }
+
+    fn names(&self, _: &dyn Host) -> Subjects {
+        self.workload_subject().into_iter().collect()
     }
 
     fn describe(&self, host: &dyn Host, entry: &mut LoggedChange) {

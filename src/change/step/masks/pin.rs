@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::passes::{MaskAction, repeat_until_clean, set_threads, tids};
 use super::saved::{MasksStep, PinnedCgroup, SavedProcess, SavedThread};
 use crate::change::error::ChangeError;
-use crate::change::host::{Host, Threads};
+use crate::change::host::{Host, Threads, is_in_cgroup};
 use crate::change::plan::{self, PinPlan};
 use crate::change::results::{ChangeReport, MaskResult, PF_NO_SETAFFINITY, ThreadResults};
 use crate::collect::process::FindError;
@@ -52,7 +52,8 @@ impl MasksStep {
             }
             step.save(&*threads, member.id, member.root, plan.cpus_of(member.id).clone());
         }
-        let is_newcomer = |id: ProcessId| step.children || (step.cgroup.is_some() && id.started > request.listed_until);
+        let is_member = |id: ProcessId| cgroup.is_some_and(|path| is_in_cgroup(&host.cgroups(id.pid), path));
+        let is_newcomer = |id: ProcessId| step.children || (is_member(id) && id.started > request.listed_until);
         let is_covered = |&(id, _): &(ProcessId, _)| step.covers_new_processes() && is_newcomer(id);
         step.bystanders = step.relatives(host).into_iter().filter(|it| !is_covered(it)).map(|(id, _)| id).collect();
         if step.covers_new_processes() {

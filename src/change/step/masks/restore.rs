@@ -71,10 +71,13 @@ impl MasksStep {
         };
         let (online, possible) = (host.cpu_list("online"), host.cpu_list("possible"));
         let offline = online.as_ref().map(|online| &self.online - online).unwrap_or_default();
+        // It may have left the cgroup with the pin's mask, as a login does.
+        let is_heir = process.threads.is_empty();
         let wanted_offline = RefCell::new(Vec::new());
         let outcome = set_threads(host, &*threads, self.thread, &|tid, status, mask| {
             let own = process.threads.get(&tid).filter(|saved| saved.started == status.started);
-            let inherited = || process.for_new_threads.as_ref().filter(|_| self.covers_thread(&*threads, tid));
+            let inherited =
+                || process.for_new_threads.as_ref().filter(|_| is_heir || self.covers_thread(&*threads, tid));
             let saved = own.or_else(inherited)?;
             let cpus = ThreadCpus::read(&*threads, tid, mask, online.as_ref());
             let is_restored = self.is_restored(saved, &cpus);

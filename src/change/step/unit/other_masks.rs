@@ -5,7 +5,7 @@ use crate::change::host::{Host, is_in_cgroup};
 use crate::ids::{CpuSet, ProcessId, Tid};
 use crate::sample::cpusets_reset_masks;
 
-/// Each thread outside the unit that may not use all CPUs, with its start time and its mask.
+/// Each thread outside the unit that may not use its whole cpuset, with its start time and its mask.
 pub struct OtherMasks(Vec<(ProcessId, Tid, u64, CpuSet)>);
 
 impl OtherMasks {
@@ -15,10 +15,15 @@ impl OtherMasks {
             return Self(masks);
         }
         let online = host.cpu_list("online").unwrap_or_default();
-        for (id, _) in host.processes().into_iter().filter(|(id, _)| !is_in_cgroup(&host.cgroups(id.pid), cgroup)) {
+        // The services in a slice have masks of their own, which a change of the slice is not about.
+        let is_own = |id: &ProcessId| !cgroup.ends_with(".slice") && is_in_cgroup(&host.cgroups(id.pid), cgroup);
+        for (id, _) in host.processes().into_iter().filter(|(id, _)| !is_own(id)) {
             let Ok(Some(threads)) = host.open(id) else { continue };
             masks.extend(threads.tids().into_iter().filter_map(|tid| {
                 let mask = threads.mask(tid).ok().filter(|mask| !online.is_subset(mask))?;
+                if threads.cpuset(tid).is_some_and(|cpuset| cpuset.is_subset(&mask)) {
+                    return None;
+                }
                 Some((id, tid, threads.status(tid)?.started, mask))
             }));
         }

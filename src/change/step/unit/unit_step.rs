@@ -77,7 +77,11 @@ impl UnitStep {
         report: &mut ChangeReport,
         change: impl FnOnce(&mut ChangeReport) -> Result<(), String>,
     ) -> Result<(), String> {
-        let others = self.sets_placement().then(|| OtherMasks::read(host, &self.cgroup));
+        let others = if self.sets_placement() {
+            Some(OtherMasks::read(host, systemctl::show(host, &self.unit)?.text("ControlGroup")))
+        } else {
+            None
+        };
         let result = change(report);
         report.errors.extend(others.into_iter().flat_map(|others| others.restore(host)));
         result
@@ -160,7 +164,7 @@ impl UnitStep {
     ) -> Result<(), String> {
         let (affinity, cgroup) = (shown.set(AFFINITY), shown.text("ControlGroup"));
         let is_restarted = shown.text("InvocationID") != self.invocation;
-        if self.cleared_affinity.is_none() || affinity.is_empty() || cgroup.is_empty() || !is_restarted {
+        if !self.sets_placement() || affinity.is_empty() || cgroup.is_empty() || !is_restarted {
             return Ok(());
         }
         let members = || {
