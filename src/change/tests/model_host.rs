@@ -111,7 +111,7 @@ impl ModelHost {
             writes: 0,
             last_pid: 0,
         };
-        let host = Self { folder: tempfile::tempdir().unwrap(), unit_file, machine: Mutex::new(machine) };
+        let host = Self { folder: tempfile::tempdir_in("/dev/shm").unwrap(), unit_file, machine: Mutex::new(machine) };
         host.put("proc/sys/kernel/random/boot_id", "first");
         host.put("sys/fs/cgroup/cgroup.controllers", "cpuset cpu");
         host.put("sys/fs/cgroup/batch/cgroup.type", "domain");
