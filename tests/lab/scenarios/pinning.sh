@@ -39,7 +39,7 @@ echo 4-13 >/sys/fs/cgroup/db.service/cpuset.cpus
 launch workload /tmp/ready idle=1
 echo "$pid" >/sys/fs/cgroup/db.service/cgroup.procs
 open_screen epyctop --pid "$pid"
-see 'Cpuset 4-13 +Cgroup /db.service'
+see 'confined to CPU 4-13 by AllowedCPUs= +Cgroup /db.service'
 press p / ccd:3 Enter
 see 'CPU 14-15 will be left out'
 press y
