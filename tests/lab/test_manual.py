@@ -30,8 +30,8 @@ def test_the_walk_through_moves_the_threads_and_then_the_pages(lab):
         return lab.text(f"{[line.split('#')[0].strip() for line in COMMANDS].index(command)}.out")
 
     assert "3 threads on CPU 4-7" in output("epyctop pin 4121 node:1")
-    assert "3 threads on CPU 0-3" in output("epyctop pin 4121 --undo")
-    assert re.search(r"moved 2\d\S* MiB to node 0", output("epyctop pin 4121 node:0 --migrate"))
+    assert "3 threads on CPU 0-3" in output("epyctop undo 4121")
+    assert re.search(r"moved 2\d\S* MiB to node 0", output("epyctop pin 4121 --migrate"))
 
 
 def test_the_unit_serves_perf_and_msr_figures_from_its_sandbox(lab):
