@@ -128,6 +128,26 @@ fn a_file_is_replaced_only_by_force_and_then_made_private() {
 }
 
 #[test]
+fn force_keeps_the_old_file_until_the_new_one_has_a_sample() {
+    let folder = tempfile::tempdir().unwrap();
+    // One block of 512 bytes holds the start of a recording, and no sample.
+    for script in [
+        "exec \"$0\" record old --force -- ./mistyped",
+        "ulimit -f 0; exec \"$0\" record old --force -n 1",
+        "ulimit -f 1; exec \"$0\" record old --force -n 1",
+        "trap '' XFSZ; ulimit -f 1; exec \"$0\" --save old --force -n 1",
+    ] {
+        fs::write(folder.path().join("old"), "precious").unwrap();
+        let mut shell = Command::new("sh");
+        let output = shell.args(["-c", script, env!("CARGO_BIN_EXE_epyctop")]).current_dir(&folder).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(message.contains("stays as it was") || message.contains("cannot run"), "{script}: {message}");
+        assert_eq!(fs::read_to_string(folder.path().join("old")).unwrap(), "precious", "{script}");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "{script} left a file behind");
+    }
+}
+
+#[test]
 fn every_way_of_stopping_leaves_the_samples_so_far() {
     for (signal, code) in [("INT", Some(0)), ("TERM", Some(0)), ("KILL", None)] {
         let scratch = Scratch::new();
