@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::counters::CounterDeltas;
 use super::delta::seconds_between;
 use super::process::{self, ProcessDelta};
+use super::span_usage::SpanUsage;
 use super::system::SystemDelta;
 use super::workload_delta::WorkloadDeltas;
 use crate::ids::ProcessId;
@@ -24,6 +25,7 @@ pub(super) struct Deltas {
     pub processes: HashMap<ProcessId, ProcessDelta>,
     pub system: SystemDelta,
     pub workloads: WorkloadDeltas,
+    pub span_usage: SpanUsage,
 }
 
 impl DeltaSum {
@@ -45,6 +47,8 @@ impl Deltas {
         self.counters.add(before, after);
         self.system.add(&before.system, &after.system, seconds);
         self.workloads.add(before, after, seconds);
-        process::add_interval(&mut self.processes, before, after);
+        self.span_usage.add_ended_processes(before, after, &self.processes);
+        let gains = process::add_interval(&mut self.processes, before, after);
+        self.span_usage.add_workloads(before, after, &gains);
     }
 }

@@ -12,13 +12,14 @@ use super::dimms::Dimms;
 use super::metric::MetricColumn;
 use super::process::ProcessFigures;
 use super::reading::{Figure, Missing};
+use super::span_usage::{Ended, SpanUsage};
 use super::system::SystemDelta;
 use super::thermal;
 use super::usage::{SeriesSum, Usage};
 use super::workload_delta::WorkloadDeltas;
 use super::workload_groups::WorkloadGroups;
 use crate::ids::{CpuSet, NodeId, Pid, ProcessId};
-use crate::sample::{Host, Sample};
+use crate::sample::{Host, Process, Sample, Workload};
 use crate::topology::{Level, Part, Topology};
 
 /// How many processes or workloads a report lists besides those asked for.
@@ -35,6 +36,7 @@ pub struct Figures {
     pub unassigned_sensors: Vec<(Part, String, f64)>,
     pub(super) system: SystemDelta,
     pub(super) workload_deltas: WorkloadDeltas,
+    span_usage: SpanUsage,
     /// Computed on first use, because most screens do not need it.
     pub(super) workload_groups: OnceLock<WorkloadGroups>,
     parts: UsageByPart,
@@ -50,7 +52,7 @@ pub struct Occupant<'a> {
 
 impl From<DeltaSum> for Figures {
     fn from(DeltaSum { latest: sample, deltas }: DeltaSum) -> Self {
-        let Deltas { intervals, seconds, counters, processes: mut deltas, system, workloads } = deltas;
+        let Deltas { intervals, seconds, counters, processes: mut deltas, system, workloads, span_usage } = deltas;
         let mut parts = roll_up(&sample, &counters);
         let temperatures = thermal::assign(&sample.temperatures, &sample.topology);
         for part in
@@ -75,6 +77,7 @@ impl From<DeltaSum> for Figures {
             unassigned_sensors: temperatures.unassigned,
             system,
             workload_deltas: workloads,
+            span_usage,
             workload_groups: OnceLock::new(),
             parts,
             nothing: Usage::default(),
@@ -153,6 +156,16 @@ impl Figures {
     pub fn reported<'a>(&'a self, asked: &BTreeSet<Pid>) -> impl Iterator<Item = &'a ProcessFigures> {
         let (busiest, others) = self.processes.split_at(MAX_REPORTED.min(self.processes.len()));
         busiest.iter().chain(others.iter().filter(|figures| asked.contains(&figures.process.id.pid)))
+    }
+
+    /// The busiest of the processes that ended within the span.
+    pub fn ended_processes(&self) -> Vec<Ended<'_, Process>> {
+        self.span_usage.ended_processes(self.seconds)
+    }
+
+    /// The same for named workloads.
+    pub fn ended_workloads(&self) -> Vec<Ended<'_, Workload>> {
+        self.span_usage.ended_workloads(&self.sample, self.seconds)
     }
 
     pub fn largest(&self, limit: usize) -> Vec<&ProcessFigures> {

@@ -7,7 +7,7 @@ use super::delta::{Rate, seconds_between};
 use super::fills::FillsDelta;
 use super::locality::{self, NodeShare};
 use super::reading::Figure;
-use crate::ids::{CpuId, CpuSet, ProcessId, Tid};
+use crate::ids::{CpuId, CpuSet, Pid, ProcessId, Tid};
 use crate::sample::{Placement, Process, Sample, Thread};
 use crate::topology::Topology;
 
@@ -45,9 +45,14 @@ impl ThreadDelta {
     }
 }
 
-/// Adds an interval, and forgets the processes that have ended.
-pub fn add_interval(deltas: &mut HashMap<ProcessId, ProcessDelta>, before: &Sample, after: &Sample) {
-    deltas.retain(|id, _| after.process(id.pid).is_some_and(|process| process.id == *id));
+/// Adds an interval, and forgets the processes that have ended. Returns the CPU seconds of those that ran in it.
+pub fn add_interval(
+    deltas: &mut HashMap<ProcessId, ProcessDelta>,
+    before: &Sample,
+    after: &Sample,
+) -> HashMap<Pid, f64> {
+    let mut gains = HashMap::new();
+    deltas.retain(|&id, _| is_in(after, id));
     deltas.reserve(after.processes.len().saturating_sub(deltas.len()));
     let youngest = before.processes.iter().map(|process| process.id.started).max();
     for process in &after.processes {
@@ -62,12 +67,25 @@ pub fn add_interval(deltas: &mut HashMap<ProcessId, ProcessDelta>, before: &Samp
             None => continue,
         };
         let delta = deltas.entry(process.id).or_default();
+        let so_far = delta.cpu_seconds();
         delta.add((earlier, before.scanned_ns), (process, after.scanned_ns));
+        if delta.cpu_seconds() > so_far {
+            gains.insert(process.id.pid, delta.cpu_seconds() - so_far);
+        }
         delta.fills = delta.fills + FillsDelta::between(before, after, process.id.pid).unwrap_or_default();
     }
+    gains
+}
+
+pub fn is_in(sample: &Sample, id: ProcessId) -> bool {
+    sample.process(id.pid).is_some_and(|process| process.id == id)
 }
 
 impl ProcessDelta {
+    pub fn cpu_seconds(&self) -> f64 {
+        self.process.amount()
+    }
+
     /// Each side is a process and the time of its scan, up to which an older reading still held.
     fn add(&mut self, (before, before_ns): (&Process, u64), (after, after_ns): (&Process, u64)) {
         let elapsed = |from: u64, to: u64| seconds_between(from.max(before_ns), to.max(after_ns));

@@ -65,6 +65,18 @@ impl Table {
         section(heading, [Block::Table(self)].into_iter().chain(note.map(Block::Note)).collect())
     }
 
+    /// Inserts a row that has cells only under some headings. An empty table takes its columns from the row.
+    pub fn insert_row(&mut self, index: usize, cells: &[(&str, String)]) {
+        if self.columns.is_empty() {
+            let column = |heading: &str| TableColumn { heading: heading.into(), align: Align::Left, cells: Vec::new() };
+            self.columns = cells.iter().map(|(heading, _)| column(heading)).collect();
+        }
+        for column in &mut self.columns {
+            let cell = cells.iter().find(|(heading, _)| *heading == column.heading);
+            column.cells.insert(index, cell.map(|(_, text)| text.clone()).unwrap_or_default());
+        }
+    }
+
     pub fn row_count(&self) -> usize {
         self.columns.first().map_or(0, |column| column.cells.len())
     }

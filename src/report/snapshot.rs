@@ -4,7 +4,7 @@ use super::document::{Block, Table};
 use super::{Format, Options, findings, hardware, json, markdown, plain, system, traffic, workloads};
 use crate::findings::CheckReport;
 use crate::ids::{CpuSet, Pid};
-use crate::model::{Figures, ProcessFigures, Usage, metric, summary};
+use crate::model::{Ended, Figures, ProcessFigures, Usage, metric, summary};
 use crate::text::{Text, count, or_absent, percent, size, to_ascii};
 use crate::topology::{Generation, Level, Part, Topology};
 
@@ -34,7 +34,7 @@ fn compose(figures: &Figures, options: &Options) -> Vec<Block> {
     blocks.extend(workloads::workloads(figures, &options.asked));
     let processes: Vec<_> = figures.reported(&options.asked).collect();
     if !processes.is_empty() {
-        blocks.extend(process_list(&processes, figures.topology()).section("Busiest processes", None));
+        blocks.extend(process_list(&processes, figures).section("Busiest processes", None));
         blocks.extend(workloads::commands(&processes, figures));
         blocks.extend(unreadable_pages(&processes).map(Block::Note));
         blocks.extend(summary::delayed_threads(figures).map(|notice| Block::Note(notice + ".")));
@@ -206,8 +206,9 @@ fn tree_notes(figures: &Figures) -> impl Iterator<Item = String> {
     (!legend.is_empty()).then_some(legend).into_iter().chain(sensors)
 }
 
-fn process_list(rows: &[&ProcessFigures], topology: &Topology) -> Table {
-    Table::default()
+fn process_list(rows: &[&ProcessFigures], figures: &Figures) -> Table {
+    let topology = figures.topology();
+    let mut table = Table::default()
         .right("PID", rows, |row| row.process.id.pid.to_string())
         .left("User", rows, |row| row.process.user.to_string())
         .left("Name", rows, |row| row.process.name.to_string())
@@ -215,7 +216,18 @@ fn process_list(rows: &[&ProcessFigures], topology: &Topology) -> Table {
         .right("Memory", rows, |row| size(row.process.resident_bytes))
         .left("Allowed", rows, |row| summary::allowed(&row.process, topology))
         .right("Local%", rows, |row| summary::local(row, topology))
-        .left("Pages by node", rows, |row| or_absent(summary::pages_by_node(row)))
+        .left("Pages by node", rows, |row| or_absent(summary::pages_by_node(row)));
+    for (inserted, Ended { last_seen, cpu_pct }) in figures.ended_processes().into_iter().enumerate() {
+        let busier = rows.iter().take_while(|row| row.cpu_pct() >= Some(cpu_pct)).count();
+        let cells = [
+            ("PID", last_seen.id.pid.to_string()),
+            ("User", last_seen.user.to_string()),
+            ("Name", format!("{} (ended)", last_seen.name)),
+            ("CPU%", percent(Some(cpu_pct), 1)),
+        ];
+        table.insert_row(busier + inserted, &cells);
+    }
+    table
 }
 
 fn unreadable_pages(rows: &[&ProcessFigures]) -> Option<String> {

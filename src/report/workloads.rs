@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::document::{Block, Table};
 use crate::ids::Pid;
-use crate::model::{Figures, ProcessFigures, WorkloadFigures, summary, workload_summary as phrase};
+use crate::model::{Ended, Figures, ProcessFigures, WorkloadFigures, summary, workload_summary as phrase};
 use crate::sample::WorkloadKind;
 use crate::text::{or_absent, percent};
 use crate::topology::Level;
@@ -19,7 +19,7 @@ pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
     let throttled =
         |row: &WorkloadFigures<'_>| row.throttled_pct().map(|pct| percent(Some(pct), 0)).unwrap_or_default();
     let has_shared = rows.iter().any(|row| row.memory().is_some_and(|memory| memory.shared_bytes > 0));
-    let table = Table::default()
+    let mut table = Table::default()
         .left("Workload", &rows, |&row| phrase::title(row))
         .right("CPU%", &rows, |row| percent(row.cpu_pct(), 1))
         .right("Wait%", &rows, |row| phrase::whole_percent(row.wait_pct()))
@@ -28,6 +28,11 @@ pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
         .right("Shared", &rows, |&row| if has_shared { phrase::shared(row) } else { String::new() })
         .right("Local%", &rows, |row| phrase::whole_percent(row.local_pct()))
         .left("Runs on", &rows, |row| phrase::parts(topology.die_level(), &row.runs_on(), topology));
+    for (inserted, Ended { last_seen, cpu_pct }) in figures.ended_workloads().into_iter().enumerate() {
+        let busier = rows.iter().take_while(|row| row.cpu_pct() >= Some(cpu_pct)).count();
+        let cells = [("Workload", format!("{} (ended)", last_seen.label())), ("CPU%", percent(Some(cpu_pct), 1))];
+        table.insert_row(busier + inserted, &cells);
+    }
     let mut blocks = table.section("Busiest workloads", None);
     // The others have all their memory where they run, and their L3s to themselves.
     let is_notable = |row: &WorkloadFigures<'_>| {

@@ -1,5 +1,6 @@
 //! `epyctop diff`, and the summary of a whole recording.
 
+use std::cell::Cell;
 use std::fs;
 use std::sync::Arc;
 
@@ -130,6 +131,32 @@ fn a_long_snapshot_lists_the_incident_inside_its_span() {
         [&episode["start"], &episode["end"], &episode["ongoing"], &snapshot["intervals"]],
         [&value!("2026-01-05T14:02:00Z"), &value!("2026-01-05T14:02:30Z"), &value!(false), &value!(60)]
     );
+}
+
+/// As if its processes were not running.
+fn remove_workload(sample: &mut Sample, name: &str) {
+    let named = &mut Arc::make_mut(sample.system.workloads.as_mut().unwrap()).named;
+    let workload = named.remove(named.iter().position(|workload| &*workload.name == name).unwrap());
+    sample.processes.retain(|process| !workload.pids.contains(&process.id.pid));
+}
+
+#[test]
+fn a_long_snapshot_lists_what_ran_and_ended_within_its_span() {
+    let (folder, index) = (tempfile::tempdir().unwrap(), Cell::new(0));
+    let path = excerpt(&folder, "2x7742-nps4", 0..=20, |sample| {
+        if index.replace(index.get() + 1) > 10 {
+            remove_workload(sample, "mysqld.service");
+        }
+    });
+    // It fills the 16 CPUs of its CCD for half of the span.
+    let snapshot = json(&["--replay", &path, "-n", "all"]);
+    for (field, name) in [("ended_workloads", "mysqld.service"), ("ended_processes", "mysqld")] {
+        let [ended] = &snapshot[field].as_array().unwrap()[..] else { panic!("{}", snapshot[field]) };
+        assert!(ended["name"] == name && (780.0..=800.0).contains(&ended["cpu_pct"].as_f64().unwrap()), "{ended}");
+    }
+    let text = stdout(&["--replay", &path, "-n", "all"]);
+    assert!(text.contains("mysqld.service (ended)") && text.contains("mysqld (ended)"), "{text}");
+    assert!(!stdout(&["--replay", &path, "-n", "5"]).contains("(ended)"));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::{Cpus, SCHEMA, findings, list, rounded, system};
 use crate::feed::Episode;
 use crate::findings::CheckReport;
 use crate::ids::{CpuId, NodeId, Pid};
-use crate::model::{Figures, MetricColumn, Usage};
+use crate::model::{Ended, Figures, MetricColumn, Usage};
 use crate::sample::{self, Allocations, CpuSample, LimitCause, MetricSources, NodeMemory};
 use crate::text::Text;
 use crate::topology::{Generation, Level, Part};
@@ -37,6 +37,8 @@ pub(super) struct Snapshot<'a> {
     unassigned_sensors: Vec<Sensor<'a>>,
     processes: Vec<Process<'a>>,
     workloads: Option<Vec<Workload<'a>>>,
+    ended_processes: Vec<EndedProcess<'a>>,
+    ended_workloads: Vec<EndedWorkload<'a>>,
     #[serde(flatten)]
     system: system::Fields<'a>,
     #[serde(flatten)]
@@ -151,6 +153,24 @@ struct Sensor<'a> {
     celsius: f64,
 }
 
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct EndedProcess<'a> {
+    pid: Pid,
+    name: &'a Text,
+    user: &'a Text,
+    cpu_pct: f64,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct EndedWorkload<'a> {
+    name: String,
+    kind: &'static str,
+    cgroup: &'a Option<Text>,
+    cpu_pct: f64,
+}
+
 pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>, episodes: &[Episode]) -> serde_json::Result<String> {
     let (sample, topology) = (&figures.sample, figures.topology());
     let groups = |level| topology.parts(level).map(|part| group(figures, part)).collect();
@@ -183,6 +203,8 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>, episodes: &[Episode]) 
             .collect(),
         processes: figures.reported(asked).map(|own| process(figures, own, asked)).collect(),
         workloads: workloads(figures, asked),
+        ended_processes: figures.ended_processes().into_iter().map(ended_process).collect(),
+        ended_workloads: figures.ended_workloads().into_iter().map(ended_workload).collect(),
         system: system::Fields::of(figures),
         hardware: HardwareFields::of(figures),
         findings: findings::Fields::of(&check_report),
@@ -216,6 +238,15 @@ pub(super) fn host(figures: &Figures) -> Host<'_> {
         uptime_s: figures.sample.system.load.map(|load| load.uptime_seconds),
         load_average: figures.sample.system.load.map(sample::HostLoad::averages),
     }
+}
+
+fn ended_process(Ended { last_seen, cpu_pct }: Ended<'_, sample::Process>) -> EndedProcess<'_> {
+    EndedProcess { pid: last_seen.id.pid, name: &last_seen.name, user: &last_seen.user, cpu_pct: rounded(cpu_pct) }
+}
+
+fn ended_workload(Ended { last_seen, cpu_pct }: Ended<'_, sample::Workload>) -> EndedWorkload<'_> {
+    let (name, kind) = (last_seen.label(), last_seen.kind.keyword());
+    EndedWorkload { name, kind, cgroup: &last_seen.cgroup, cpu_pct: rounded(cpu_pct) }
 }
 
 fn columns(usage: &Usage, host: &sample::Host) -> MetricFields {
