@@ -3,15 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use rustix::process::{self, Signal, WaitId, WaitIdOptions};
+use anyhow::{Context, Result, ensure};
+use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::output::print_message;
 use crate::ids::{CpuSet, Pid};
@@ -73,6 +75,55 @@ pub fn report_start_failure(program: &OsStr, error: &io::Error) -> u8 {
     if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }
 }
 
+/// This process's standard input, for a command that runs several times.
+pub enum RepeatedInput {
+    /// Each run reads it from this offset.
+    File(File, u64),
+    /// A pipe or a socket, which a caller may have left open without meaning it as input.
+    Stream(File),
+    Nothing,
+}
+
+impl RepeatedInput {
+    pub fn of_stdin() -> io::Result<Self> {
+        let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        Ok(match file.stream_position() {
+            _ if file.is_terminal() => Self::Nothing,
+            Ok(offset) => Self::File(file, offset),
+            Err(_) => Self::Stream(file),
+        })
+    }
+
+    /// Makes it ready for the next run. Fails if a stream holds input, which only one run could have.
+    pub fn rewind(&mut self) -> Result<()> {
+        match self {
+            Self::File(file, offset) => drop(file.seek(SeekFrom::Start(*offset))?),
+            Self::Stream(file) => ensure!(
+                rustix::io::ioctl_fionread(file).unwrap_or(0) == 0,
+                "standard input is a pipe, which only one run could read; give a file with <FILE, \
+                 run sh -c 'PRODUCER | COMMAND', or add </dev/null"
+            ),
+            Self::Nothing => {}
+        }
+        Ok(())
+    }
+
+    fn stdio(&self) -> io::Result<Stdio> {
+        if let Self::File(file, _) = self { file.try_clone().map(Stdio::from) } else { Ok(Stdio::null()) }
+    }
+}
+
+/// Also reaps the orphans that end meanwhile, since a script may wait for one to be gone.
+fn wait_for(child: &Child) -> io::Result<ExitStatus> {
+    loop {
+        if let Some((pid, status)) = rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty()))?
+            && pid == process::Pid::from_child(child)
+        {
+            return Ok(ExitStatus::from_raw(status.as_raw()));
+        }
+    }
+}
+
 /// One run, with a thread that waits for its end and one that reads its output.
 pub struct CapturedRun {
     /// Its status, and the seconds that it took.
@@ -84,15 +135,15 @@ pub struct CapturedRun {
 }
 
 impl CapturedRun {
-    pub fn start(words: &[OsString], cpus: &CpuSet) -> Result<Self> {
+    pub fn start(words: &[OsString], cpus: &CpuSet, input: &RepeatedInput) -> Result<Self> {
         let (mut reader, writer) = io::pipe()?;
         let mut command = command(words);
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        command.stdin(input.stdio()?).stdout(writer.try_clone()?).stderr(writer);
         let (program, start) = (command.get_program().display().to_string(), Instant::now());
-        let mut child = spawn_on(cpus, command).with_context(|| format!("cannot run {program}"))?;
+        let child = spawn_on(cpus, command).with_context(|| format!("cannot run {program}"))?;
         let ((ended, end), (is_open, pipe_open)) = (mpsc::channel(), mpsc::channel());
         thread::Builder::new()
-            .spawn(move || ended.send(child.wait().map(|status| (status, start.elapsed().as_secs_f64()))))?;
+            .spawn(move || ended.send(wait_for(&child).map(|status| (status, start.elapsed().as_secs_f64()))))?;
         let printed = Arc::new(Mutex::new(VecDeque::new()));
         let kept = Arc::clone(&printed);
         thread::Builder::new().spawn(move || {

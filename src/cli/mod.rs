@@ -4,6 +4,7 @@ mod args;
 mod bench;
 mod check;
 mod child;
+mod child_signals;
 mod cpus;
 mod diff;
 mod export;

@@ -9,6 +9,7 @@ use clap::builder::PossibleValue;
 use crate::bench::TestKind;
 use crate::collect::process::PlacementChoice;
 use crate::collect::{ClockSourceChoice, CounterChoice};
+use crate::compare::DecimalMark;
 use crate::findings::RULES;
 use crate::ids::Pid;
 use crate::report::export::RowScope;
@@ -141,6 +142,7 @@ choices!(CounterChoice { Basic: "basic", Uncore: "uncore", All: "all" });
 choices!(PlacementChoice { Auto: "auto", Exact: "exact", Sampled: "sampled" });
 choices!(CpuNotation { List: "list", Mask: "mask", KernelMask: "kernel-mask" | "kernel_mask", Omp: "omp" });
 choices!(Policy { Local: "local", Preferred: "preferred", Bind: "bind", Interleave: "interleave" });
+choices!(DecimalMark { Point: "point" | "dot" | ".", Comma: "comma" | "," });
 choices!(Format { Text: "text" | "txt", Markdown: "markdown" | "md", Json: "json" });
 
 #[cfg(test)]

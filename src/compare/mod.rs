@@ -2,6 +2,8 @@
 
 mod bench_diff;
 mod diff;
+mod printed_metric;
+mod printed_unit;
 mod recording_diff;
 mod settings;
 mod statistics;
@@ -10,6 +12,7 @@ mod trial;
 
 pub use bench_diff::SavedBench;
 pub use diff::{Diff, FigureChange, FindingChange, ValueChange};
+pub use printed_metric::{DecimalMark, MetricValues, PrintedMetric};
 pub use statistics::{Estimate, median};
 pub use summary::{RecordingSummary, Subject};
-pub use trial::{Goal, TrialPlacement, TrialRun, TrialVerdict, captured_figure};
+pub use trial::{Goal, TrialPlacement, TrialRun, TrialVerdict};

@@ -1,7 +1,5 @@
 //! The runs of a trial, and which placement they show to be the best.
 
-use regex_lite::Regex;
-
 use super::statistics::{Estimate, SIGNIFICANCE};
 use crate::ids::CpuSet;
 use crate::model::Figure;
@@ -79,17 +77,6 @@ impl TrialVerdict {
     }
 }
 
-/// The number in the first group of the last match or, without a group, in that whole match.
-pub fn captured_figure(pattern: &Regex, output: &str) -> Option<f64> {
-    let captures = pattern.captures_iter(output).last()?;
-    let text = captures.iter().skip(1).flatten().next().or(captures.get(0))?.as_str();
-    // A comma counts only before exactly three digits, so that a decimal comma is never taken for thousands.
-    let number = Regex::new(r"-?(\d{1,3}(,\d{3})+\b|\d+)?(\.\d+|,\d+)?([eE][-+]?\d+)?").ok()?;
-    let found = number.find_iter(text).map(|it| it.as_str()).find(|it| it.contains(|c: char| c.is_ascii_digit()))?;
-    let is_decimal_comma = !found.contains('.') && found.rsplit_once(',').is_some_and(|(_, rest)| rest.len() != 3);
-    found.replace(',', if is_decimal_comma { "." } else { "" }).parse().ok().filter(|value: &f64| value.is_finite())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -119,18 +106,5 @@ mod tests {
         assert_eq!((tie.winner(), tie), (None, TrialVerdict { leaders: vec![1, 2], beaten: vec![0] }));
         assert_eq!(TrialVerdict::of(&placements, Goal::HighestMetric).winner(), Some(0));
         assert_eq!(TrialVerdict::of(&[vec![1.0], vec![9.0]].map(placement), Goal::ShortestTime).winner(), None);
-    }
-
-    #[test]
-    fn a_figure_is_read_as_programs_print_it() {
-        for (pattern, output, figure) in [
-            (r"tps = ([\d.]+)", "tps = 1.5\ntps = 2048.25 (total)", Some(2048.25)),
-            (r"Total: \S+", "Total: 1,234,567.5\r\n", Some(1_234_567.5)),
-            (r"p99 (\S+)", "p99 12,5ms", Some(12.5)),
-            (r"rate (.*)", "rate: none\nrate -3.2e+4 ops", Some(-32_000.0)),
-            (r"rate (.*)", "rate none", None),
-        ] {
-            assert_eq!(captured_figure(&Regex::new(pattern).unwrap(), output), figure, "{output}");
-        }
     }
 }

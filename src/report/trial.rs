@@ -20,17 +20,19 @@ fn mean_with_margin(estimate: Estimate, goal: Goal) -> String {
     format_value(estimate.mean, estimate.mean, goal) + &margin.unwrap_or_default()
 }
 
-fn facts(placement: &TrialPlacement, goal: Goal) -> Vec<(&'static str, String)> {
+fn facts(placement: &TrialPlacement, goal: Goal, unit: Option<&str>) -> Vec<(&'static str, String)> {
     let mut facts = Vec::new();
+    let unit = unit.map(|unit| format!(" {unit}")).unwrap_or_default();
     if goal != Goal::ShortestTime {
-        facts.extend(placement.estimate(goal).map(|it| ("Metric (mean ± 95% CI):", mean_with_margin(it, goal))));
+        facts
+            .extend(placement.estimate(goal).map(|it| ("Metric (mean ± 95% CI):", mean_with_margin(it, goal) + &unit)));
     }
     let time = placement.estimate(Goal::ShortestTime);
     facts.extend(time.map(|it| ("Time (mean ± 95% CI):", mean_with_margin(it, Goal::ShortestTime))));
     let values = placement.values(goal);
     let range = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or_default());
     let [least, most] = range.map(|value| format_value(value, range[1], goal));
-    facts.push(("Range (min … max):", format!("{least} … {most}    {}", count(values.len(), "run"))));
+    facts.push(("Range (min … max):", format!("{least} … {most}{unit}    {}", count(values.len(), "run"))));
     let mean = |figure, unit: Unit| placement.mean_of(figure).map(|mean| unit.format(Ok(mean)));
     let counters = [
         mean(|run| run.joules, Unit::Watts).map(|joules| format!("{joules} J a run")),
@@ -42,13 +44,13 @@ fn facts(placement: &TrialPlacement, goal: Goal) -> Vec<(&'static str, String)> 
     facts
 }
 
-pub fn trial_text(placements: &[TrialPlacement], goal: Goal) -> String {
+pub fn trial_text(placements: &[TrialPlacement], goal: Goal, unit: Option<&str>) -> String {
     let mut lines = Vec::new();
     for (number, placement) in (1..).zip(placements) {
         let TrialPlacement { selector, cpus, .. } = placement;
         let list = if *selector == cpus.to_string() { String::new() } else { format!(": {cpus}") };
         lines.push(format!("Placement {number}: {selector} ({}{list})", count(cpus.len(), "CPU")));
-        lines.extend(facts(placement, goal).into_iter().map(|(label, value)| format!("  {label:25}{value}")));
+        lines.extend(facts(placement, goal, unit).into_iter().map(|(label, value)| format!("  {label:25}{value}")));
         lines.push(String::new());
     }
     lines.push("Summary".to_owned());
@@ -86,8 +88,10 @@ fn summary(placements: &[TrialPlacement], goal: Goal) -> Vec<String> {
             format!("  better than {}", other.selector)
         });
     }
-    if goal == Goal::HighestMetric {
-        lines.push("Higher counts as better; --lower-is-better reverses that.".to_owned());
+    match goal {
+        Goal::HighestMetric => lines.push("Higher counts as better; --lower-is-better reverses that.".to_owned()),
+        Goal::LowestMetric => lines.push("Lower counts as better; --higher-is-better reverses that.".to_owned()),
+        Goal::ShortestTime => {}
     }
     lines
 }

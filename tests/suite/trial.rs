@@ -1,8 +1,10 @@
 //! The commands that run another: `trial`, and `record -- COMMAND`.
 
 use std::fs;
-use std::process::Command;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json as value};
 
 use crate::support::child::{two_cpus, wait_until};
@@ -26,6 +28,61 @@ fn placements_take_turns_after_a_warm_up_and_the_metric_decides() {
     let on_one = Vec::from_iter(fs::read_to_string(log.path()).unwrap().lines().map(|mask| mask == one));
     assert_eq!(on_one, [true, false, false, true, true, false]);
     assert!(run(&["--lower-is-better"]).contains(&format!("  {one} has the lowest metric:\n    0.50 ± 0.00 times")));
+}
+
+#[test]
+fn a_metric_is_converted_to_one_unit_and_a_time_is_better_if_lower() {
+    let Some((first, last)) = two_cpus() else { return };
+    let (first, last) = (first.to_string(), last.to_string());
+    let script = format!("[ $({OWN_MASK}) = {first} ] && echo took 1,2s || echo took 950ms");
+    let run = |flags: &[&str]| {
+        let own = ["trial", &first, &last, "-n", "2", "--metric", r"took (\S+)", "--format", "json"];
+        serde_json::from_str::<Value>(&stdout(&[&own, flags, &["--", "sh", "-c", &script]].concat())).unwrap()
+    };
+    let result = run(&[]);
+    assert_eq!([&result["best"], &result["metric_unit"]], [&*last, "s"]);
+    assert!((result["placements"][1]["mean_metric"].as_f64().unwrap() - 0.95).abs() < 1e-9, "{result}");
+    assert_eq!(run(&["--higher-is-better"])["best"], first);
+    assert_error(&["trial", "self", "self", "--metric", r"\S+", "--", "echo", "1,250"], "add --decimal");
+    let text = stdout(&["trial", "self", "self", "--metric", r"\S+", "--decimal", "Comma", "--", "echo", "1,250ms"]);
+    assert!(text.contains("1.250 ± 0.000 ms"), "{text}");
+}
+
+#[test]
+fn each_run_reads_the_whole_input_and_a_pipe_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("input"), "skipped\nkept\n").unwrap();
+    let run = |script: &str| {
+        let script = format!("trial() {{ \"$0\" trial self self -n 1 -- sh -c 'cat >>log'; }}; {script}");
+        Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_epyctop")]).current_dir(&folder).output().unwrap()
+    };
+    assert!(run("{ read -r line; trial; } <input").status.success());
+    assert_eq!(fs::read_to_string(folder.path().join("log")).unwrap(), "kept\n".repeat(4));
+    let piped = run("{ cat input; touch written; } | { until [ -e written ]; do sleep 0.1; done; trial; }");
+    assert!(piped.status.code() == Some(2) && String::from_utf8_lossy(&piped.stderr).contains("<FILE"), "{piped:?}");
+}
+
+#[test]
+fn a_signal_ends_the_processes_of_the_run_and_no_others() {
+    let folder = tempfile::tempdir().unwrap();
+    // One worker has left the session and lost its parent, and another ignores SIGTERM.
+    let run =
+        "(setsid sleep 600 & echo $! >pids); (trap '' TERM; touch ready; exec sleep 600) & echo $! $$ >>pids; wait";
+    let script = "sleep 600 & echo $! >other; exec \"$0\" trial self self -- sh -c \"$1\"";
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_epyctop"), run]).current_dir(&folder).stdin(Stdio::null());
+    let mut trial = shell.spawn().unwrap();
+    let pids = |name: &str| {
+        let text = fs::read_to_string(folder.path().join(name)).unwrap_or_default();
+        Vec::from_iter(text.split_whitespace().map(|pid| pid.parse::<i32>().unwrap()))
+    };
+    wait_until("the workers", || pids("pids").len() == 3 && folder.path().join("ready").exists());
+    kill_process(Pid::from_child(&trial), Signal::TERM).unwrap();
+    assert_eq!(trial.wait().unwrap().signal(), Some(libc::SIGTERM));
+    let mut left = [pids("other"), pids("pids")].concat();
+    left.retain(|pid| fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z")));
+    left.iter().for_each(|&pid| kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap());
+    assert_eq!(left, pids("other"));
 }
 
 #[test]
@@ -67,6 +124,6 @@ fn a_signal_to_the_recorder_reaches_the_command() {
     let mut recorder =
         recorder.args(["record", "run.etop", "--", "sh", "-c", script]).current_dir(&folder).spawn().unwrap();
     wait_until("the command", || folder.path().join("ready").exists());
-    rustix::process::kill_process(rustix::process::Pid::from_child(&recorder), rustix::process::Signal::TERM).unwrap();
+    kill_process(Pid::from_child(&recorder), Signal::TERM).unwrap();
     assert_eq!(recorder.wait().unwrap().code(), Some(9));
 }

@@ -44,6 +44,7 @@ struct Finding<'a> {
 pub(super) struct Trial<'a> {
     schema: u32,
     goal: &'static str,
+    metric_unit: Option<&'a str>,
     placements: Vec<Placement<'a>>,
     best: Option<&'a str>,
 }
@@ -115,7 +116,7 @@ fn placement(placement: &TrialPlacement) -> Placement<'_> {
     }
 }
 
-pub fn trial(placements: &[TrialPlacement], goal: Goal) -> serde_json::Result<String> {
+pub fn trial(placements: &[TrialPlacement], goal: Goal, metric_unit: Option<&str>) -> serde_json::Result<String> {
     super::line(&Trial {
         schema: SCHEMA,
         goal: match goal {
@@ -123,6 +124,7 @@ pub fn trial(placements: &[TrialPlacement], goal: Goal) -> serde_json::Result<St
             Goal::HighestMetric => "highest_metric",
             Goal::LowestMetric => "lowest_metric",
         },
+        metric_unit,
         placements: placements.iter().map(placement).collect(),
         best: TrialVerdict::of(placements, goal).winner().map(|index| &*placements[index].selector),
     })

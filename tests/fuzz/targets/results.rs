@@ -1,7 +1,7 @@
 //! Saved results of `bench`, and the short texts of other commands: settings, a program's output and cgroups.
 
 use epyctop::internals::change::tune::Assignment;
-use epyctop::internals::compare::{Diff, SavedBench, captured_figure};
+use epyctop::internals::compare::{Diff, MetricValues, PrintedMetric, SavedBench};
 use epyctop::internals::report;
 use epyctop::internals::sample::CgroupOwner;
 
@@ -33,7 +33,8 @@ pub fn text_seeds() -> Vec<Vec<u8>> {
 
 pub fn texts(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
-    let figure = captured_figure(&regex_lite::Regex::new("= (.*)").unwrap(), &text);
+    let printed = PrintedMetric::find(&regex_lite::Regex::new("= (.*)").unwrap(), &text);
+    let figure = printed.and_then(|printed| MetricValues::of(&[printed], None)).ok().map(|read| read.values[0]);
     assert!(figure.is_none_or(f64::is_finite));
     let is_owned = CgroupOwner::of(&text).is_some();
     Assignment::parse_all(&[text.into()]).is_ok() || figure.is_some() || is_owned
