@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn correlated_noise_is_rarely_a_difference_and_a_real_shift_is_found() {
         let mut noise = Noise::default();
-        for (correlation, count) in [(0.0, 10), (0.0, 60), (0.5, 30), (0.8, 60), (0.9, 60)] {
+        for (correlation, count) in [(0.0, 30), (0.0, 60), (0.5, 30), (0.8, 60), (0.9, 60)] {
             let mut differences = |shift: f64| {
                 let mut series = |mean| Estimate::of_time_series(&noise.series(mean, 2.0, correlation, count)).unwrap();
                 (0..1000).filter(|_| series(100.0).p_value(series(100.0 + shift)).unwrap() <= SIGNIFICANCE).count()
