@@ -5,6 +5,8 @@ use std::path::PathBuf;
 pub const CPU_DIR: &str = "sys/devices/system/cpu";
 pub const PCI_DIR: &str = "sys/bus/pci/devices";
 pub const NODE_DIR: &str = "sys/devices/system/node";
+/// A sos report has the SMBIOS table only in this form.
+pub const SOS_DMIDECODE: &str = "sos_commands/hardware/dmidecode";
 
 /// The size limit for a `/proc` file. The largest one needed is `/proc/interrupts`, about 17 MB on a large host.
 pub const MAX_PROC_FILE_BYTES: u64 = 64 << 20;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use error::SysrootError;
 use files::FileSource;
-pub use files::{CPU_DIR, NODE_DIR, PCI_DIR};
+pub use files::{CPU_DIR, NODE_DIR, PCI_DIR, SOS_DMIDECODE};
 use folder::Folder;
 
 use crate::ids::{Id, IdSet};

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use super::{Archive, ArchiveContent, ArchiveEntry};
 use crate::sysfs::error::{SysrootError, single_candidate};
-use crate::sysfs::files::{CPU_DIR, MAX_PROC_FILE_BYTES, MAX_SYS_FILE_BYTES};
+use crate::sysfs::files::{CPU_DIR, MAX_PROC_FILE_BYTES, MAX_SYS_FILE_BYTES, SOS_DMIDECODE};
 use crate::sysfs::kind::is_named_like_an_archive;
 
 /// A sos report, logs included, rarely unpacks to more than 2 GiB.
@@ -49,7 +49,7 @@ fn is_wanted(path: &str, size: u64) -> bool {
     match (names.next(), names.next()) {
         (Some("proc"), Some(name)) => name.parse::<u32>().is_err() && size <= MAX_PROC_FILE_BYTES,
         (Some(_), _) => size <= MAX_SYS_FILE_BYTES,
-        (None, _) => path.ends_with("etc/hostname") && size <= MAX_SYS_FILE_BYTES,
+        (None, _) => ["etc/hostname", SOS_DMIDECODE].iter().any(|it| path.ends_with(it)) && size <= MAX_SYS_FILE_BYTES,
     }
 }
 

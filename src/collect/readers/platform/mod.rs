@@ -1,5 +1,6 @@
 //! The BIOS, the DIMMs, the boot options, the mitigations and the hypervisor.
 
+mod dmidecode;
 pub mod edac;
 mod sev;
 pub mod smbios;
@@ -56,7 +57,10 @@ fn read_fixed(sysfs: &SysFs) -> Platform {
         bios: bios.map(|fields| Vec::from_iter(fields.into_iter().flatten()).join(" ").into()),
         boot_options: boot_options(sysfs),
         mitigations_off: mitigations_off(sysfs),
-        slots: smbios::dimm_slots(sysfs),
+        slots: Some(smbios::dimm_slots(sysfs))
+            .filter(|it| !it.is_empty())
+            .or_else(|| dmidecode::dimm_slots(sysfs))
+            .unwrap_or_default(),
         hypervisor: hypervisor(sysfs),
         ..Platform::default()
     }

@@ -10,7 +10,7 @@ const MEMORY_DEVICE: u8 = 17;
 const END_OF_TABLE: u8 = 127;
 const HEADER_BYTES: usize = 4;
 /// An eight-socket machine has 128.
-const MAX_SLOTS: usize = 1024;
+pub const MAX_SLOTS: usize = 1024;
 
 /// `entries` needs the dmi_sysfs module. The whole table is always there, but fewer captures have it.
 pub fn dimm_slots(sysfs: &SysFs) -> Vec<DimmSlot> {
