@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::distance::Distance;
 use super::error::BenchError;
 use super::resources::BenchResources;
+use crate::compare::saved_bench::CACHE_NOTE;
 use crate::ids::{CpuId, CpuSet, NodeId, NodeSet};
 use crate::text::{size, size_flag};
 use crate::topology::{Grouping, Level, Part, Topology};
@@ -231,7 +232,7 @@ impl Planner<'_> {
         if let Some(bytes) = self.options.array_bytes.filter(|&bytes| bytes < uncached && !plan.array_bytes.is_empty())
         {
             plan.notes.push(format!(
-                "Arrays of {} are under {L3_MULTIPLE} times the L3 ({}), so the figures may be those of the cache.",
+                "Arrays of {} are under {L3_MULTIPLE} times the L3 ({}), {CACHE_NOTE}",
                 size(bytes),
                 size(uncached / L3_MULTIPLE)
             ));

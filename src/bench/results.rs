@@ -1,7 +1,5 @@
 //! What a benchmark measured.
 
-use serde::Serialize;
-
 use super::plan::Scope;
 use crate::ids::{CpuId, CpuSet, NodeId, NodeSet};
 
@@ -11,6 +9,8 @@ pub struct BenchResults {
     pub kernel: &'static str,
     pub bandwidth: Vec<BandwidthResult>,
     pub latency: Vec<LatencyResult>,
+    /// The size of the chain of pointers that gave those.
+    pub chain_bytes: u64,
     pub core_to_core: Vec<CoreResult>,
     pub checks: Vec<CounterCheck>,
     /// The share of the arrays that lies in huge pages.
@@ -62,9 +62,7 @@ impl BandwidthResult {
     }
 }
 
-/// The JSON of `bench` has these fields.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Latency"))]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LatencyResult {
     pub cpu: CpuId,
     pub cpu_node: NodeId,

@@ -45,6 +45,7 @@ pub fn run(
         BandwidthMeter { kernels: StreamKernels::best(), kernel_time: plan.kernel_time(), cancel: control.cancel };
     let results = BenchResults {
         kernel: meter.kernels.name(),
+        chain_bytes: plan.chain_bytes,
         is_complete: true,
         notes: plan.notes.clone(),
         ..BenchResults::default()

@@ -1,7 +1,7 @@
 //! Compares each CCX, node and socket with its peers, and the machine with its DIMMs.
 
 use super::plan::Scope;
-use super::results::{BandwidthResult, Rates};
+use super::results::{BandwidthResult, BenchResults, CounterCheck, Rates};
 use crate::compare::median;
 use crate::findings::{CheckReport, Severity};
 use crate::ids::IdSet;
@@ -14,6 +14,8 @@ const HARDWARE_RULES: [&str; 4] = ["uneven-memory", "slow-dimms", "ecc-errors", 
 
 pub struct Verdict {
     pub findings: Vec<BenchFinding>,
+    /// The rules on hardware that could be evaluated.
+    pub judged: Vec<&'static str>,
     pub peak_shares: Vec<PeakShare>,
     /// Whether any part had a peer to be compared with.
     pub has_peers: bool,
@@ -54,8 +56,9 @@ pub(super) struct Shortfall {
 impl Verdict {
     pub fn of(results: &[BandwidthResult], figures: &Figures) -> Self {
         let topology = figures.topology();
-        let of_rules =
-            CheckReport::of(figures).findings.into_iter().filter(|found| HARDWARE_RULES.contains(&found.rule.id));
+        let report = CheckReport::of(figures);
+        let judged = HARDWARE_RULES.into_iter().filter(|rule| !report.has_skipped(rule)).collect();
+        let of_rules = report.findings.into_iter().filter(|found| HARDWARE_RULES.contains(&found.rule.id));
         let of_rules = of_rules.map(|found| BenchFinding {
             id: found.rule.id,
             level: found.evidence.level,
@@ -64,10 +67,24 @@ impl Verdict {
         });
         Self {
             findings: slow_parts(results, topology).into_iter().chain(of_rules).collect(),
+            judged,
             peak_shares: results.iter().filter_map(|result| peak_share(result, figures)).collect(),
             not_compared: not_compared(results, topology),
             has_peers: results.iter().any(|result| !peers(result, results, topology).is_empty()),
         }
+    }
+
+    pub fn has_warning(&self) -> bool {
+        self.findings.iter().any(|finding| finding.level == Severity::Warn)
+    }
+
+    /// Whether every test ran, nothing is worth a warning, and the counters agree with the known loads.
+    pub fn passes(&self, results: &BenchResults) -> bool {
+        results.is_complete && !self.has_warning() && results.checks.iter().all(CounterCheck::agrees)
+    }
+
+    pub fn skipped_rules(&self) -> Vec<&'static str> {
+        HARDWARE_RULES.into_iter().filter(|rule| !self.judged.contains(rule)).collect()
     }
 }
 

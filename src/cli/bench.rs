@@ -54,7 +54,7 @@ pub struct Bench {
     format: TextOrJson,
 }
 
-/// Returns 1 if it was interrupted or a test failed.
+/// Returns 1 if it warns, if a test or a check failed, or if it was interrupted.
 pub fn run(args: &Bench, read_only: bool) -> Result<u8> {
     ensure!(!read_only, "--read-only refuses bench, which would slow down other work; leave it out");
     let allowed = affinity::get(affinity::this_thread()).context("cannot read this process's CPUs")?;
@@ -75,7 +75,7 @@ pub fn run(args: &Bench, read_only: bool) -> Result<u8> {
         TextOrJson::Json => print(&report::json::bench(&results, &verdict, &figures)?)?,
         TextOrJson::Text => print_text(&report::bench_text(&results, &verdict, &figures))?,
     }
-    Ok(u8::from(!results.is_complete))
+    Ok(u8::from(!verdict.passes(&results)))
 }
 
 /// The host's load, free memory and hardware, just before the run.

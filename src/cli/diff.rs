@@ -1,40 +1,30 @@
 //! `epyctop diff`
 
-use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::diff_input::Input;
 use super::machine;
 use super::output::{print, print_text, reading_progress};
-use crate::compare::{Diff, SavedBench};
+use crate::compare::{DIFF_BLOCKS, Diff};
 use crate::feed::{ReplayTime, steps_of};
-use crate::record::{OpenError, Recording};
+use crate::record::Recording;
 use crate::report::{self, Format, json};
 
-/// Enough blocks to measure the noise, and few enough that long ones are nearly independent.
-const BLOCKS: usize = 60;
-/// `bench --full` of 768 CPUs prints about 5 MB.
-const MAX_JSON_BYTES: u64 = 64 << 20;
-
-/// Tell what changed beyond the noise between two recordings, or two results of bench --format json
+/// Tell what changed between two recordings, two results of bench, or two hosts
 #[derive(Debug, clap::Args)]
 pub struct DiffArgs {
-    /// The earlier file
+    /// A recording, the JSON of bench or of a snapshot, or any input of --sysroot
     before: PathBuf,
 
-    /// The later file; without it, --at divides one recording in two
+    /// The later one, or the other host; without it, --at divides one recording in two
     after: Option<PathBuf>,
 
     /// Output format
     #[arg(long, ignore_case = true, default_value = "text")]
     format: Format,
-}
-
-enum Input {
-    Recording(Recording),
-    Bench(SavedBench),
 }
 
 /// A recording, and the samples of it that make one side.
@@ -43,8 +33,8 @@ type Side = (Recording, Vec<u32>);
 pub fn run(args: &DiffArgs, at: Option<ReplayTime>) -> Result<()> {
     let paths = [&args.before, args.after.as_ref().unwrap_or(&args.before)];
     let mut names = paths.map(|path| path.display().to_string());
-    let first = open(paths[0]).with_context(|| names[0].clone())?;
-    let second = args.after.as_deref().map(open).transpose().with_context(|| names[1].clone())?;
+    let first = Input::open(paths[0]).with_context(|| names[0].clone())?;
+    let second = args.after.as_deref().map(Input::open).transpose().with_context(|| names[1].clone())?;
     let whole = |recording: Recording| {
         let sequences = recording.last_up_to(u32::MAX, usize::MAX);
         (recording, sequences)
@@ -66,30 +56,12 @@ pub fn run(args: &DiffArgs, at: Option<ReplayTime>) -> Result<()> {
         }
         (_, None, _) => bail!("give two files, or one recording and --at with the time of the change"),
         (_, Some(_), Some(_)) => bail!("--at divides one recording; leave it out, or give only that file"),
-        (_, Some(_), None) => bail!("one file is a recording and the other a result of bench; give two of one kind"),
+        (before, Some(after), None) => Diff::of_hosts(&before.into_host()?, &after.into_host()?),
     };
     match args.format {
         Format::Json => print(&json::diff(&diff)?),
         format => print_text(&report::diff_text(&diff, &names, format == Format::Markdown)),
     }
-}
-
-fn open(path: &Path) -> Result<Input> {
-    let mut file = machine::open_input(path)?;
-    let is_file = file.metadata()?.is_file();
-    match Recording::open(file.try_clone()?) {
-        Err(OpenError::NotARecording | OpenError::Empty) if is_file => file.rewind()?,
-        Err(OpenError::NotARecording) => {
-            bail!("it is not a recording; give a result of bench as a file, not through a pipe")
-        }
-        recording => return Ok(Input::Recording(recording?)),
-    }
-    let mut bytes = Vec::new();
-    file.take(MAX_JSON_BYTES).read_to_end(&mut bytes)?;
-    let result = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0);
-    result
-        .map(Input::Bench)
-        .map_err(|error| anyhow!("it is neither a recording nor the output of bench --format json ({error})"))
 }
 
 /// Reads both sides at the same time.
@@ -98,7 +70,7 @@ fn compare(sides: [Side; 2], paths: [&PathBuf; 2]) -> Result<Diff> {
         sides.map(|(recording, all)| (recording, steps_of(&all)));
     let progress = reading_progress(before_steps.len() + after_steps.len())?;
     let summarize = |recording: &mut Recording, steps: &[u32], path: &Path| {
-        machine::summarize(recording, steps, BLOCKS, None, &progress).with_context(|| path.display().to_string())
+        machine::summarize(recording, steps, DIFF_BLOCKS, None, &progress).with_context(|| path.display().to_string())
     };
     let (old, new) = thread::scope(|scope| {
         let old = thread::Builder::new().spawn_scoped(scope, || summarize(&mut before, &before_steps, paths[0]))?;
@@ -111,5 +83,5 @@ fn compare(sides: [Side; 2], paths: [&PathBuf; 2]) -> Result<Diff> {
         machine::warn_of_losses(paths[0], old_losses);
     }
     machine::warn_of_losses(paths[1], new_losses);
-    Ok(Diff::of_recordings(&old, &new))
+    Ok(Diff::of_recordings(&old, &new, paths[0] == paths[1]))
 }

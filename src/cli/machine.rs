@@ -53,16 +53,18 @@ impl Machine {
 }
 
 pub fn open_sysroot(path: &Path) -> Result<(Sample, SysFs)> {
-    let open = || {
-        let source = SysFs::sysroot(path)?;
-        let sample = collect::sysroot_sample(&source)?;
-        ensure!(
-            sample.topology.is_revealed(),
-            "it has no {CPU_DIR}/cpuN/topology; capture the machine with hwloc-gather-topology"
-        );
-        Ok((sample, source))
-    };
-    open().with_context(|| format!("--sysroot {}", path.display()))
+    read_sysroot(path).with_context(|| format!("--sysroot {}", path.display()))
+}
+
+/// The same, with an error that does not name the path.
+pub fn read_sysroot(path: &Path) -> Result<(Sample, SysFs)> {
+    let source = SysFs::sysroot(path)?;
+    let sample = collect::sysroot_sample(&source)?;
+    ensure!(
+        sample.topology.is_revealed(),
+        "it has no {CPU_DIR}/cpuN/topology; capture the machine with hwloc-gather-topology"
+    );
+    Ok((sample, source))
 }
 
 impl SamplingFlags {

@@ -7,6 +7,7 @@ mod child;
 mod child_signals;
 mod cpus;
 mod diff;
+mod diff_input;
 mod export;
 mod fix;
 mod flags;

@@ -21,7 +21,7 @@ const JOBS: [(&str, &[(&str, &str)]); 7] = [
         ("undo", "Take back the last change"),
     ]),
     ("Prove that it helped", &[
-        ("diff old.etop new.etop", "Say what changed beyond the noise"),
+        ("diff old.etop new.etop", "Say what changed beyond the noise, or how hosts differ"),
         ("trial ccd:0 ccd:0-1 -- make", "Find the best placement for a command"),
         ("export host.etop", "A recording as CSV, JSON lines or a picture"),
     ]),

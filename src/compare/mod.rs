@@ -1,18 +1,25 @@
-//! Tells a real difference from noise: between two recordings, two results of `bench`, or the placements of a trial.
+//! Tells a real difference from noise: between two recordings, results of `bench` or hosts, or the placements of a trial.
 
 mod bench_diff;
 mod diff;
+mod host;
+mod host_diff;
+mod links;
+mod measured;
 mod printed_metric;
 mod printed_unit;
 mod recording_diff;
+pub mod saved_bench;
 mod settings;
 mod statistics;
 mod summary;
 mod trial;
 
-pub use bench_diff::SavedBench;
-pub use diff::{Diff, FigureChange, FindingChange, ValueChange};
+pub use diff::{Diff, FigureChange, FindingChange, UncomparedFigure, ValueChange};
+pub use host::SavedHost;
+pub use host_diff::SavedSnapshot;
+pub use measured::Outcome;
 pub use printed_metric::{DecimalMark, MetricValues, PrintedMetric};
 pub use statistics::{Estimate, median};
-pub use summary::{RecordingSummary, Subject};
+pub use summary::{DIFF_BLOCKS, RecordingSummary, Subject};
 pub use trial::{Goal, TrialPlacement, TrialRun, TrialVerdict};

@@ -5,6 +5,13 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 /// The chance of calling noise a difference. It is well below 5%, since real noise is not quite normal.
 pub const SIGNIFICANCE: f64 = 0.01;
 
+/// A series is suspected of up to this correlation. With more, a minute could show no change.
+const MAX_ASSUMED_CORRELATION: f64 = 0.9;
+/// A series that shows more than this is drifting, and is taken at its measured correlation.
+const DRIFT_CORRELATION: f64 = 0.95;
+/// At 1, any difference could be noise.
+const MAX_CORRELATION: f64 = 0.99;
+
 /// The mean of some measurements.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -26,6 +33,19 @@ fn mean_and_squares(values: &[f64]) -> Option<(f64, f64)> {
     mean.is_finite().then(|| (mean, values.iter().map(|value| (value - mean).powi(2)).sum()))
 }
 
+/// A short series can hardly measure its own correlation, and understates it, so this is an upper bound.
+fn cautious_correlation(values: &[f64]) -> Option<f64> {
+    let (earlier, later) = (values.split_last()?.1, values.split_first()?.1);
+    let ((earlier_mean, squares), (later_mean, _)) = (mean_and_squares(earlier)?, mean_and_squares(later)?);
+    let products: f64 = earlier.iter().zip(later).map(|(a, b)| (a - earlier_mean) * (b - later_mean)).sum();
+    let measured = if squares > 0.0 { (products / squares).clamp(0.0, MAX_CORRELATION) } else { 0.0 };
+    // After Fisher's transformation, the error and the bias depend only on the number of values. The two factors
+    // are from simulation: with smaller ones, series of 7 to 30 values too often differ by chance.
+    let count = values.len() as f64;
+    let upper_bound = (measured.atanh() + 2.5 / count.sqrt() + 6.0 / count).tanh();
+    Some(if measured > DRIFT_CORRELATION { measured } else { upper_bound.min(MAX_ASSUMED_CORRELATION) })
+}
+
 impl Estimate {
     /// Of separate runs. None if there is none.
     pub fn of_runs(values: &[f64]) -> Option<Self> {
@@ -33,24 +53,25 @@ impl Estimate {
         Some(Self { mean, variance: squares / runs / (runs - 1.0).max(1.0), freedom: runs - 1.0 })
     }
 
-    /// Of consecutive values, which count for less the more each resembles the one before it.
+    /// Of consecutive values, which count for less the more each resembles the one before it. The noise is taken to
+    /// be autoregressive of order 1, and is measured by what each value adds to the last (Prais and Winsten).
     pub fn of_time_series(values: &[f64]) -> Option<Self> {
-        let ((mean, squares), count) = (mean_and_squares(values)?, values.len() as f64);
+        let ((mean, _), count) = (mean_and_squares(values)?, values.len() as f64);
         if values.len() < 3 {
             return Some(Self { mean, variance: 0.0, freedom: 0.0 });
         }
-        let products: f64 = values.array_windows().map(|[a, b]| (a - mean) * (b - mean)).sum();
-        let measured = if squares > 0.0 { products / squares } else { 0.0 };
-        // A short series understates its own autocorrelation by about this much (Marriott and Pope, 1954).
-        let correlation = (measured + (1.0 + 3.0 * measured.max(0.0)) / count).clamp(0.0, 1.0);
-        // Under three, an overestimated correlation would hide even a shift of five times the noise.
-        let independent = (count * (1.0 - correlation) / (1.0 + correlation)).max(3.0);
-        // Every value helps to measure the noise, so there are more degrees of freedom than independent values.
-        Some(Self {
-            mean,
-            variance: squares / count / (independent - 1.0),
-            freedom: (1.5 * independent).min(count - 1.0),
-        })
+        let correlation = cautious_correlation(values)?;
+        let new_share = 1.0 - correlation * correlation;
+        // Each is a weight times the true mean's distance from `mean`, plus independent noise.
+        let steps = values.array_windows().map(|[a, b]| (1.0 - correlation, b - mean - correlation * (a - mean)));
+        let steps =
+            Vec::from_iter([(new_share.sqrt(), new_share.sqrt() * (values[0] - mean))].into_iter().chain(steps));
+        let sum = |term: &dyn Fn(f64, f64) -> f64| steps.iter().map(|&(weight, step)| term(weight, step)).sum::<f64>();
+        let distance = sum(&|weight, step| weight * step) / sum(&|weight, _| weight * weight);
+        let of_one_value = sum(&|weight, step| (step - weight * distance).powi(2)) / (count - 1.0) / new_share;
+        let at_lag = |lag: usize| 2.0 * (1.0 - lag as f64 / count) * correlation.powi(lag as i32);
+        let independent = count / (1.0 + (1..values.len()).map(at_lag).sum::<f64>());
+        Some(Self { mean, variance: of_one_value / independent, freedom: count - 1.0 })
     }
 
     /// Half the width of the 95% confidence interval.

@@ -46,10 +46,14 @@ pub fn memory_in_use(figures: &Figures) -> Option<(u64, u64)> {
 }
 
 pub fn smt(topology: &Topology) -> Option<String> {
-    topology.threads_per_core().map(|threads| match threads {
+    topology.threads_per_core().map(smt_of)
+}
+
+pub fn smt_of(threads_per_core: usize) -> String {
+    match threads_per_core {
         0 | 1 => "off".to_owned(),
-        _ => format!("on, {threads} threads per core"),
-    })
+        threads => format!("on, {threads} threads per core"),
+    }
 }
 
 pub fn allowed(process: &Process, topology: &Topology) -> String {

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::document::{Block, Table, section};
 use super::{hardware, plain};
 use crate::bench::{BenchResults, CoreResult, CounterCheck, Distance, Rates, Scope, Verdict};
-use crate::findings::Severity;
 use crate::ids::NodeId;
 use crate::model::{Figures, metric};
 use crate::text::{count, or_absent, size};
@@ -57,7 +56,7 @@ fn verdict_blocks(results: &BenchResults, verdict: &Verdict) -> Vec<Block> {
             "The share of the memory's peak is unknown. It needs root and the whole of a physical host.".to_owned(),
         ),
     }
-    if !results.bandwidth.is_empty() && !verdict.findings.iter().any(|finding| finding.level == Severity::Warn) {
+    if !results.bandwidth.is_empty() && !verdict.has_warning() {
         let even = "No CCX, node or socket is over 10% slower than its peers.";
         sentences.push(
             if verdict.has_peers { even } else { "No CCX, node or socket has a peer to be compared with." }.to_owned(),
@@ -67,13 +66,21 @@ fn verdict_blocks(results: &BenchResults, verdict: &Verdict) -> Vec<Block> {
         let parts = Vec::from_iter(verdict.not_compared.iter().map(|scope| scope.label())).join(", ");
         sentences.push(format!("These were not compared, as no other part has similar cores and memory: {parts}."));
     }
+    if let skipped @ [_, ..] = &verdict.skipped_rules()[..] {
+        sentences
+            .push(format!("These rules could not be checked, and epyctop check says why: {}.", skipped.join(", ")));
+    }
     let findings = verdict.findings.iter().map(|finding| Block::Finding {
         label: finding.level.name(),
         paragraphs: vec![format!("{}: {}", finding.id, finding.message)],
         command: finding.remedy.clone(),
     });
     let summary = (!sentences.is_empty()).then(|| Block::Note(sentences.join(" ")));
-    let mut blocks = Vec::from_iter(summary.into_iter().chain(findings));
+    let failed_checks = results.checks.iter().filter(|check| !check.agrees()).map(|check| {
+        let (name, source, difference) = (check_label(check), &check.source, check.difference_pct());
+        Block::Note(format!("A counter check failed: {name} from {source} is {difference:+.0}% off a known load."))
+    });
+    let mut blocks = Vec::from_iter(summary.into_iter().chain(failed_checks).chain(findings));
     if !results.notes.is_empty() {
         blocks.push(Block::Facts(results.notes.iter().map(|note| ("Note", note.clone())).collect()));
     }
@@ -190,12 +197,19 @@ fn heat_map(results: &[CoreResult], topology: &Topology) -> [Block; 2] {
     [Block::Table(table), Block::Note(Vec::from_iter(legend).join("   "))]
 }
 
+fn is_dram(check: &CounterCheck) -> bool {
+    check.name == metric::DRAM.metric.name
+}
+
+fn check_label(check: &CounterCheck) -> &'static str {
+    if is_dram(check) { "DRAM GB/s" } else { "MHz" }
+}
+
 fn checks(checks: &[CounterCheck]) -> Vec<Block> {
-    let is_dram = |check: &CounterCheck| check.name == metric::DRAM.metric.name;
     let figure =
         |check: &CounterCheck, value: f64| if is_dram(check) { gigabytes(value) } else { format!("{value:.0}") };
     let table = Table::default()
-        .left("Figure", checks, |check| if is_dram(check) { "DRAM GB/s" } else { "MHz" }.to_owned())
+        .left("Figure", checks, |check| check_label(check).to_owned())
         .left("Source", checks, |check| check.source.clone())
         .right("Counted", checks, |check| figure(check, check.counted))
         .right("Known load", checks, |check| figure(check, check.expected))

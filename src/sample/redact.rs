@@ -21,6 +21,14 @@ pub struct Redactor {
     placeholders: HashMap<&'static str, HashMap<Text, Text>>,
 }
 
+impl Sample {
+    /// A recording does not say so, but then every process has a placeholder for its name.
+    pub fn is_redacted(&self) -> bool {
+        let is_placeholder = |name: &str| name.strip_prefix("process-").is_some_and(|it| it.parse::<u64>().is_ok());
+        !self.processes.is_empty() && self.processes.iter().all(|process| is_placeholder(&process.name))
+    }
+}
+
 #[rustfmt::skip]
 impl Redactor {
     /// Passes the sample through where there is no redactor.

@@ -80,7 +80,8 @@ def test_a_forced_run_is_marked(lab):
 
 
 def test_the_checks_report_the_counters_and_notice_that_modelled_ones_ignore_the_load(boot):
-    checks = {check["name"]: check for check in boot("bench-checks", machine="--uncore --zen 4").json("checks.out")["checks"]}
+    lab = boot("bench-checks", machine="--uncore --zen 4")
+    checks = {check["name"]: check for check in lab.json("checks.out")["checks"]}
     assert checks["bzy_mhz"]["counted"] == pytest.approx(2030, rel=0.01)
     assert checks["dram_bytes_per_s"]["counted"] == pytest.approx(125e9, rel=0.02)
-    assert not checks["dram_bytes_per_s"]["agrees"]
+    assert not checks["dram_bytes_per_s"]["agrees"] and lab.status("checks") == 1

@@ -12,12 +12,21 @@ use insta::assert_snapshot;
 
 use crate::support::child::{Child, two_cpus};
 use crate::support::pty::Pty;
-use crate::support::{assert_error, json, screen};
+use crate::support::{assert_error, epyctop, json, screen};
 
 #[test]
 fn a_run_reports_each_test_on_the_chosen_cpu() {
     let Some((_, cpu)) = two_cpus() else { return };
-    let report = json(&["bench", "--size", "1m", "--force", "--redact", "--cpus", &cpu.to_string()]);
+    let arguments = ["bench", "--size", "1m", "--force", "--redact", "--cpus", &cpu.to_string(), "--format", "json"];
+    let output = epyctop(&arguments).output().unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    // Where this machine has counters, other work can make their checks fail.
+    let has_fault = ["\"agrees\":false", "\"level\":\"warn\""].iter().any(|fault| report.to_string().contains(fault));
+    assert_eq!(output.status.code(), Some(has_fault.into()), "{report}");
+    let saved = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&saved, &output.stdout).unwrap();
+    let diff = json(&["diff", saved.path().to_str().unwrap(), saved.path().to_str().unwrap()]);
+    assert!(diff["changes"][0]["tested"] == true && diff["not_compared"] == serde_json::json!([]), "{diff}");
     assert_eq!((&report["complete"], &report["latency"][0]["cpu"]), (&true.into(), &cpu.0.into()), "{report}");
     assert_eq!(report["host"]["name"], "host");
     let rows = report["bandwidth"].as_array().unwrap();
@@ -91,7 +100,14 @@ fn made_up_report(machine: &str, is_full: bool) -> String {
         huge_page_pct: Some(100.0),
         ..BenchResults::default()
     };
-    bench_text(&results, &Verdict::of(&results.bandwidth, &figures), &figures)
+    let [verdict, without_slow_part] = [&results.bandwidth[..], &[]].map(|bandwidth| Verdict::of(bandwidth, &figures));
+    let [failed_check, sound] = [2, 1].map(|checks| BenchResults {
+        checks: results.checks[..checks].to_vec(),
+        is_complete: true,
+        ..results.clone()
+    });
+    assert!(without_slow_part.passes(&sound) && !without_slow_part.passes(&failed_check) && !verdict.passes(&sound));
+    bench_text(&results, &verdict, &figures)
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! `epyctop diff`, and the summary of a whole recording.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::sync::Arc;
 
 use epyctop::internals::feed::{EpisodeLog, Recorder};
+use epyctop::internals::ids::{Pid, ProcessId};
 use epyctop::internals::record::{Output, Recording, RecordingOptions};
-use epyctop::internals::sample::Sample;
+use epyctop::internals::sample::{Process, Redactor, Sample};
 use insta::assert_snapshot;
 use serde_json::{Value, json as value};
 use tempfile::TempDir;
@@ -71,6 +72,96 @@ fn two_spans_of_the_same_load_differ_only_in_the_setting_that_was_changed() {
     assert_eq!(significant(&diff), [""; 0], "the load swells and ebbs, so neighbouring samples are alike");
     assert_eq!((&diff["settings"][0]["name"], &diff["settings"][0]["after"]), (&value!("thp"), &value!("never")));
     assert_eq!([&diff["findings_gone"], &diff["findings_new"], &diff["placements"]], [&value!([]); 3]);
+}
+
+/// Adds an idle process.
+fn add_process(sample: &mut Sample, number: u32, name: &str, mib: u64) {
+    let id = ProcessId { pid: Pid(1_000_000 + number), started: 1 };
+    let process = Process { id, name: name.into(), resident_bytes: mib << 20, thread_count: 1, ..Process::default() };
+    sample.processes.push(Arc::new(process));
+}
+
+/// `before` and `after` in MiB, and the reason if they were not compared.
+fn memory_of(diff: &Value, name: &str) -> Value {
+    let mut all = ["changes", "not_compared"].into_iter().flat_map(|list| diff[list].as_array().unwrap());
+    let Some(it) = all.find(|it| it["part"] == name && it["metric"] == "memory_bytes") else { return Value::Null };
+    let [before, after] =
+        ["before", "after"].map(|side| it[side].as_f64().map(|bytes| (bytes / 1_048_576.0).round() as u64));
+    value!([before, after, it["reason"]])
+}
+
+#[test]
+fn only_a_workload_that_did_not_run_has_zero() {
+    let folder = tempfile::tempdir().unwrap();
+    let before = excerpt(&folder, "2x7742-nps4", 0..=4, |sample| add_process(sample, 0, "cache", 62));
+    let hidden = excerpt(&folder, "2x7742-nps4", 1..=5, |sample| {
+        Arc::make_mut(&mut sample.host).hidden_processes = Some("hidepid".into());
+    });
+    let after = excerpt(&folder, "2x7742-nps4", 4..=8, |sample| {
+        add_process(sample, 0, "cache", 74);
+        add_process(sample, 1, "new", 100);
+        add_process(sample, 2, "small", 1);
+    });
+    let diff = json(&["diff", &before, &after]);
+    let expected = [value!([62, 74, null]), value!([0, 100, null]), Value::Null];
+    assert_eq!(["cache", "new", "small"].map(|name| memory_of(&diff, name)), expected);
+    let unseen = memory_of(&json(&["diff", &hidden, &after]), "new");
+    assert!(unseen[0].is_null() && unseen[2].as_str().unwrap().starts_with("not seen before"), "{unseen}");
+}
+
+#[test]
+fn of_too_many_workloads_the_smallest_are_left_out_and_not_taken_for_zero() {
+    let folder = tempfile::tempdir().unwrap();
+    let with_jobs = |jobs: u32| {
+        move |sample: &mut Sample| {
+            (0..jobs).for_each(|job| add_process(sample, job, &format!("job{job}"), 80));
+            add_process(sample, jobs, "a-small", 70);
+            add_process(sample, jobs + 1, "z-large", 90);
+        }
+    };
+    let before = excerpt(&folder, "2x7742-nps4", 0..=3, with_jobs(0));
+    let after = excerpt(&folder, "2x7742-nps4", 3..=6, with_jobs(5100));
+    let diff = json(&["diff", &before, &after]);
+    let small = memory_of(&diff, "a-small");
+    assert!(
+        small[0] == 70 && small[1].is_null() && small[2].as_str().unwrap().starts_with("left out after"),
+        "{small}"
+    );
+    assert_eq!(memory_of(&diff, "z-large"), value!([90, 90, null]));
+    assert!(diff["notes"].to_string().contains("workloads were left out"), "{}", diff["notes"]);
+}
+
+#[test]
+fn placeholders_are_paired_only_within_one_recording() {
+    let folder = tempfile::tempdir().unwrap();
+    let redacted = |samples| {
+        let redactor = RefCell::new(Redactor::default());
+        excerpt(&folder, "2x7742-nps4", samples, |sample| {
+            *sample = Arc::unwrap_or_clone(Redactor::apply(Some(&mut redactor.borrow_mut()), Arc::new(sample.clone())));
+        })
+    };
+    let [before, after] = [20..=30, 31..=41].map(redacted);
+    let has_workloads = |diff: &Value| diff["changes"].as_array().unwrap().iter().any(|it| it["kind"] == "workload");
+    let diff = json(&["diff", &before, &after]);
+    assert!(
+        !has_workloads(&diff) && diff["placements"] == value!([]) && diff["notes"].to_string().contains("redacted")
+    );
+    assert!(diff["findings_gone"].to_string().contains("remote-memory"), "no workload has it afterwards");
+    assert!(has_workloads(&json(&["diff", &before, "--at", "5s"])));
+}
+
+#[test]
+fn two_intervals_are_too_short_to_tell_and_a_changed_setting_leads() {
+    let folder = tempfile::tempdir().unwrap();
+    let before = excerpt(&folder, "2x7742-nps4", 0..=2, |_| {});
+    let after = excerpt(&folder, "2x7742-nps4", 2..=4, |sample| {
+        Arc::make_mut(sample.system.tuning.as_mut().unwrap()).thp = Some("never".into());
+    });
+    let text = stdout(&["diff", &before, &after]);
+    let lead = "Too short to tell: a side has only 2 intervals. Record for a minute or more.\nthp: always → never\n";
+    assert!(text.starts_with(lead), "{text}");
+    let diff = json(&["diff", &before, &after]);
+    assert_eq!([&diff["too_short"], &diff["changes"][0]["tested"]], [true, false]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod cpus;
 mod diff;
+mod diff_hosts;
 mod errors;
 mod export;
 mod first_screen;

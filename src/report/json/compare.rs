@@ -3,16 +3,19 @@
 use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, rounded};
-use crate::compare::{self, FindingChange, Goal, TrialPlacement, TrialVerdict, ValueChange};
+use crate::compare::{self, FindingChange, Goal, Outcome, TrialPlacement, TrialVerdict, UncomparedFigure, ValueChange};
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct Diff<'a> {
     schema: u32,
     same_machine: bool,
+    too_short: bool,
     changes: Vec<Change<'a>>,
+    not_compared: Vec<Uncompared<'a>>,
     placements: &'a [ValueChange],
     settings: &'a [ValueChange],
+    settings_not_compared: &'a [String],
     findings_gone: Vec<Finding<'a>>,
     findings_new: Vec<Finding<'a>>,
     notes: &'a [String],
@@ -27,7 +30,19 @@ struct Change<'a> {
     before: f64,
     after: f64,
     significant: bool,
+    tested: bool,
     estimated: bool,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Uncompared<'a> {
+    kind: &'a str,
+    part: &'a str,
+    metric: &'a str,
+    before: Option<f64>,
+    after: Option<f64>,
+    reason: String,
 }
 
 #[derive(Serialize)]
@@ -70,22 +85,31 @@ fn finding(FindingChange { id, level, workload, message }: &FindingChange) -> Fi
     Finding { id, level: level.name(), workload: workload.as_deref(), message }
 }
 
+fn uncompared(UncomparedFigure { name, before, after, reason }: &UncomparedFigure) -> Uncompared<'_> {
+    let (before, after, reason) = (before.map(rounded), after.map(rounded), reason.to_string());
+    Uncompared { kind: name.kind, part: &name.part, metric: &name.metric, before, after, reason }
+}
+
 pub fn diff(diff: &compare::Diff) -> serde_json::Result<String> {
     let changes = diff.changes.iter().map(|change| Change {
-        kind: change.kind,
-        part: &change.part,
-        metric: &change.metric,
+        kind: change.name.kind,
+        part: &change.name.part,
+        metric: &change.name.metric,
         before: rounded(change.before.value),
         after: rounded(change.after.value),
-        significant: change.is_significant,
+        significant: change.is_significant(),
+        tested: change.outcome != Outcome::Untested,
         estimated: change.before.estimated || change.after.estimated,
     });
     super::line(&Diff {
         schema: SCHEMA,
         same_machine: diff.is_same_machine,
+        too_short: diff.too_few_intervals.is_some(),
         changes: changes.collect(),
+        not_compared: diff.not_compared.iter().map(uncompared).collect(),
         placements: &diff.placements,
-        settings: &diff.settings,
+        settings: &diff.settings.changed,
+        settings_not_compared: &diff.settings.unknown,
         findings_gone: diff.findings_gone.iter().map(finding).collect(),
         findings_new: diff.findings_new.iter().map(finding).collect(),
         notes: &diff.notes,

@@ -8,7 +8,8 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::{bench, compare, findings, pin, snapshot, tune};
+use super::{compare, findings, pin, snapshot, tune};
+use crate::compare::saved_bench;
 use crate::model::MetricColumn;
 use crate::testing::{assert_generated, manual};
 use crate::topology::Level;
@@ -62,7 +63,7 @@ fn schemas() -> [(&'static str, Value); 9] {
     [
         ("snapshot", schema_of::<snapshot::Snapshot<'_>>()),
         ("check", schema_of::<findings::Check<'_>>()),
-        ("bench", schema_of::<bench::Bench<'_>>()),
+        ("bench", schema_of::<saved_bench::Bench>()),
         ("tune", schema_of::<tune::Tune<'_>>()),
         ("trial", schema_of::<compare::Trial<'_>>()),
         ("diff", schema_of::<compare::Diff<'_>>()),

@@ -9,6 +9,7 @@ use super::hardware::HardwareFields;
 use super::process::{Process, process};
 use super::workload::{Workload, workloads};
 use super::{Cpus, SCHEMA, findings, list, rounded, system};
+use crate::compare::SavedHost;
 use crate::feed::Episode;
 use crate::findings::CheckReport;
 use crate::ids::{CpuId, NodeId, Pid};
@@ -24,7 +25,7 @@ pub(super) struct Snapshot<'a> {
     time: Option<String>,
     interval_s: Option<f64>,
     intervals: u32,
-    host: Host<'a>,
+    host: SavedHost,
     sources: &'a MetricSources,
     topology: Topology,
     machine: MetricFields,
@@ -46,29 +47,6 @@ pub(super) struct Snapshot<'a> {
     #[serde(flatten)]
     findings: findings::Fields<'a>,
     episodes: Vec<findings::EpisodeFields<'a>>,
-}
-
-#[derive(Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(super) struct Host<'a> {
-    name: &'a Option<Text>,
-    kernel: &'a Option<Text>,
-    os: &'a Option<Text>,
-    product: &'a Option<Text>,
-    cpu_model: &'a Option<Text>,
-    r#virtual: bool,
-    governor: &'a Option<Text>,
-    cpufreq_driver: &'a Option<Text>,
-    caveats: &'a [Text],
-    bios: Option<&'a Text>,
-    microcode: &'a Option<Text>,
-    boot_options: Option<&'a [Text]>,
-    mitigations_off: Option<&'a [Text]>,
-    march: Option<&'static str>,
-    hypervisor: Option<&'a Text>,
-    sev: Option<&'a sample::SevSupport>,
-    uptime_s: Option<u64>,
-    load_average: Option<[f64; 3]>,
 }
 
 #[derive(Serialize)]
@@ -181,7 +159,7 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>, episodes: &[Episode]) 
         time: sample.time.map(|time| format!("{time:.0}")),
         interval_s: figures.interval_seconds().map(rounded),
         intervals: figures.intervals,
-        host: host(figures),
+        host: SavedHost::of(sample),
         sources: &sample.host.sources,
         topology: Topology {
             ccd_source: topology.ccd_source(),
@@ -211,33 +189,6 @@ pub fn snapshot(figures: &Figures, asked: &BTreeSet<Pid>, episodes: &[Episode]) 
         episodes: episodes.iter().map(findings::EpisodeFields::of).collect(),
     };
     super::line(&snapshot)
-}
-
-pub(super) fn host(figures: &Figures) -> Host<'_> {
-    let sample::Host { name, kernel, os, product, governor, cpufreq_driver, caveats, .. } = figures.host();
-    let processor = figures.topology().processor();
-    let (cpu_model, r#virtual) = (&processor.name, processor.is_virtual());
-    let platform = figures.sample.system.platform.as_deref();
-    Host {
-        name,
-        kernel,
-        os,
-        product,
-        cpu_model,
-        r#virtual,
-        governor,
-        cpufreq_driver,
-        caveats,
-        bios: platform.and_then(|platform| platform.bios.as_ref()),
-        microcode: &processor.microcode,
-        boot_options: platform.and_then(|platform| platform.boot_options.as_deref()),
-        mitigations_off: platform.and_then(|platform| platform.mitigations_off.as_deref()),
-        march: Generation::of(processor).map(|generation| generation.march),
-        hypervisor: platform.and_then(|platform| platform.hypervisor.as_ref()),
-        sev: platform.and_then(|platform| platform.sev.as_ref()),
-        uptime_s: figures.sample.system.load.map(|load| load.uptime_seconds),
-        load_average: figures.sample.system.load.map(sample::HostLoad::averages),
-    }
 }
 
 fn ended_process(Ended { last_seen, cpu_pct }: Ended<'_, sample::Process>) -> EndedProcess<'_> {

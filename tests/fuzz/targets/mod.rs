@@ -18,7 +18,7 @@ pub struct Target {
     pub run: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 16] = [
+pub const TARGETS: [Target; 17] = [
     Target { name: "recording", seeds: recording::seeds, run: recording::run },
     Target { name: "archive", seeds: archive::seeds, run: archive::run },
     Target { name: "hwloc", seeds: archive::hwloc_seeds, run: archive::run },
@@ -34,5 +34,6 @@ pub const TARGETS: [Target; 16] = [
     Target { name: "xl", seeds: domain::xl_seeds, run: domain::xl },
     Target { name: "qemu", seeds: domain::qemu_seeds, run: domain::qemu },
     Target { name: "bench_json", seeds: results::bench_seeds, run: results::bench },
+    Target { name: "snapshot_json", seeds: results::snapshot_seeds, run: results::snapshot },
     Target { name: "short_texts", seeds: results::text_seeds, run: results::texts },
 ];

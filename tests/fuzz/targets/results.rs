@@ -1,7 +1,8 @@
-//! Saved results of `bench`, and the short texts of other commands: settings, a program's output and cgroups.
+//! Saved snapshots and results of `bench`, and the short texts of other commands: settings, a program's output and cgroups.
 
 use epyctop::internals::change::tune::Assignment;
-use epyctop::internals::compare::{Diff, MetricValues, PrintedMetric, SavedBench};
+use epyctop::internals::compare::saved_bench::Bench;
+use epyctop::internals::compare::{Diff, MetricValues, PrintedMetric, SavedSnapshot};
 use epyctop::internals::report;
 use epyctop::internals::sample::CgroupOwner;
 
@@ -15,9 +16,27 @@ pub fn bench_seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn bench(input: &[u8]) -> bool {
-    let Ok(result) = serde_json::from_slice::<SavedBench>(input) else { return false };
-    assert!(Diff::of_benchmarks(&result, &result).changes.iter().all(|change| !change.is_significant));
+    let Ok(result) = serde_json::from_slice::<Bench>(input) else { return false };
+    assert!(Diff::of_benchmarks(&result, &result).changes.iter().all(|change| !change.is_significant()));
     let diff = Diff::of_benchmarks(&serde_json::from_str(BENCH).unwrap(), &result);
+    let text = report::diff_text(&diff, &Default::default(), false);
+    assert!(!text.contains(|character: char| character.is_control() && character != '\n'), "{text}");
+    true
+}
+
+const SNAPSHOT: &str = r#"{"host":{"name":"a","bios":"2.1"},"topology":{"numa_mode":"NPS4","threads_per_core":2},
+"cpus":[{"cpu":0,"online":true}],"nodes":[{"total_bytes":4096}],"dimms":[{"socket":0,"bytes":4096,"mts":4800}],
+"devices":[{"address":"0000:41:00.0","names":["eth0"],"kind":"nic","link_gts":16.0,"link_width":8}],
+"findings":[{"id":"ksm","level":"note","message":"It merges."}],"not_judged":[{"id":"governor"}]}"#;
+
+pub fn snapshot_seeds() -> Vec<Vec<u8>> {
+    vec![SNAPSHOT.into()]
+}
+
+pub fn snapshot(input: &[u8]) -> bool {
+    let Ok(host) = serde_json::from_slice::<SavedSnapshot>(input) else { return false };
+    assert_eq!(Diff::of_hosts(&host, &host).settings.changed, []);
+    let diff = Diff::of_hosts(&serde_json::from_str(SNAPSHOT).unwrap(), &host);
     let text = report::diff_text(&diff, &Default::default(), false);
     assert!(!text.contains(|character: char| character.is_control() && character != '\n'), "{text}");
     true
