@@ -79,7 +79,9 @@ impl SettingChanges {
             |a, b| a.address == b.address,
             |a, b| a.names.iter().any(|name| b.names.contains(name)),
         ];
-        let (mut old, mut new) = (Vec::from_iter(before), Vec::from_iter(after));
+        // A SATA controller without a disk does not matter.
+        let is_used = |it: &&SavedDevice| it.kind != DeviceKind::Storage || !it.names.is_empty();
+        let [mut old, mut new] = [before, after].map(|all| Vec::from_iter(all.iter().filter(is_used)));
         for is_same in matchers {
             old.retain(|own| {
                 let Some(index) = new.iter().position(|it| it.kind == own.kind && is_same(own, it)) else {
@@ -96,12 +98,10 @@ impl SettingChanges {
             });
         }
         let present = |it: &SavedDevice| Some(it.mode().or(it.rate()).unwrap_or_else(|| "present".to_owned()));
-        // A SATA controller without a disk does not matter.
-        let is_used = |it: &&SavedDevice| it.kind != DeviceKind::Storage || !it.names.is_empty();
-        for device in old.into_iter().filter(is_used) {
+        for device in old {
             self.add(&device.setting_name(), present(device), Some(NO_DEVICE.to_owned()));
         }
-        for device in new.into_iter().filter(is_used) {
+        for device in new {
             self.add(&device.setting_name(), Some(NO_DEVICE.to_owned()), present(device));
         }
     }

@@ -67,17 +67,18 @@ impl Outcome {
     pub fn of_all(figures: &[(Unit, Estimate, Estimate)]) -> Vec<Self> {
         let p_values = Vec::from_iter(figures.iter().map(|&(_, before, after)| before.p_value(after)));
         let significance = significance_among(p_values.iter().flatten().copied());
-        let outcome = |(&(unit, before, after), p_value): (&(Unit, Estimate, Estimate), Option<f64>)| {
-            let ((share, amount), difference) = (floors(unit), (after.mean - before.mean).abs());
-            let matters = difference >= amount && difference >= share * before.mean.max(after.mean);
-            match p_value {
-                None => Self::Untested,
-                Some(p_value) if matters && p_value <= significance => Self::Changed,
-                Some(_) => Self::Unchanged,
-            }
+        let outcome = |(&(unit, before, after), p_value): (&(Unit, Estimate, Estimate), Option<f64>)| match p_value {
+            None => Self::Untested,
+            Some(p_value) if matters(unit, before.mean, after.mean) && p_value <= significance => Self::Changed,
+            Some(_) => Self::Unchanged,
         };
         figures.iter().zip(p_values).map(outcome).collect()
     }
+}
+
+pub fn matters(unit: Unit, before: f64, after: f64) -> bool {
+    let (share, amount) = floors(unit);
+    (after - before).abs() >= amount.max(share * before.max(after))
 }
 
 /// The smallest difference that matters, both as a share and in the figure's own unit.

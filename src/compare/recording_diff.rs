@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::diff::{Diff, FigureChange, FigureName, FindingChange, SettingChanges, UncomparedFigure, ValueChange};
 use super::host_diff::SavedSnapshot;
-use super::measured::{Incomparable, Measured, NotMeasured, Outcome};
+use super::measured::{Incomparable, Measured, NotMeasured, Outcome, matters};
 use super::statistics::Estimate;
 use super::summary::{RecordingSummary, Subject, TimeSeries};
 use crate::model::{Figure, metric};
@@ -42,6 +42,9 @@ impl Diff {
             settings: SettingChanges::of_snapshots(&old, &new),
             ..Self::default()
         };
+        if diff.too_few_intervals.is_some() {
+            diff.notes.push(format!("With under {MIN_INTERVALS} intervals on a side, only a drastic change shows."));
+        }
         let pairs_workloads = is_one_recording || !sides.iter().any(|it| it.last.is_redacted());
         if !pairs_workloads {
             diff.notes.push(
@@ -107,8 +110,10 @@ impl Diff {
                 }
             }
         }
-        for ((.., change), outcome) in tested.iter_mut().zip(Outcome::of_all(&estimates)) {
-            change.outcome = outcome;
+        for ((subject, _, change), outcome) in tested.iter_mut().zip(Outcome::of_all(&estimates)) {
+            let ran_only_in = |own, other| ran_only_in(own, other, subject, &change.name.metric);
+            let came_or_went = ran_only_in(before, after) || ran_only_in(after, before);
+            change.outcome = if outcome == Outcome::Unchanged && came_or_went { Outcome::Changed } else { outcome };
         }
         self.changes = most_telling_first(tested);
     }
@@ -152,6 +157,14 @@ fn mean(
     } else {
         None
     }
+}
+
+/// A workload that used a notable amount throughout one side, and did not run in the other, is no noise however much
+/// its use varied.
+fn ran_only_in(own: &RecordingSummary, other: &RecordingSummary, subject: &Subject, metric: &str) -> bool {
+    let is_used_throughout =
+        |series: &TimeSeries| own.block_means(series).into_iter().flatten().all(|mean| matters(series.unit, 0.0, mean));
+    !other.series.contains_key(subject) && own.find(subject, metric).is_some_and(is_used_throughout)
 }
 
 fn most_telling_first(mut tested: Vec<(&Subject, usize, FigureChange)>) -> Vec<FigureChange> {

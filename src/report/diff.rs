@@ -96,9 +96,7 @@ fn omissions(diff: &Diff) -> Vec<String> {
     });
     let mut sentences = Vec::from_iter(of_figures);
     let untested = diff.changes.iter().filter(|change| change.outcome == Outcome::Untested).count();
-    if diff.too_few_intervals.is_some() && diff.changes.iter().any(FigureChange::is_significant) {
-        sentences.push("A side is so short that only drastic changes show; record for a minute or more.".to_owned());
-    } else if diff.too_few_intervals.is_none() && untested > 0 {
+    if diff.too_few_intervals.is_none() && untested > 0 {
         sentences.push(format!("{} measured too rarely to tell a change from noise.", count(untested, "figure")));
     }
     if !diff.settings.unknown.is_empty() {
@@ -156,6 +154,7 @@ fn leading_settings(diff: &Diff) -> Vec<String> {
     for setting in &diff.settings.changed {
         match setting_line(setting) {
             Some(line) if lines.len() < limit => lines.push(line),
+            _ if setting.name.starts_with("pcie ") => others.push("PCIe links".to_owned()),
             _ => others.push(setting_label(&setting.name).to_owned()),
         }
     }

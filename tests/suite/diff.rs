@@ -110,6 +110,20 @@ fn only_a_workload_that_did_not_run_has_zero() {
 }
 
 #[test]
+fn a_new_workload_is_a_change_however_much_it_varies() {
+    let (folder, index) = (tempfile::tempdir().unwrap(), Cell::new(0));
+    let before = excerpt(&folder, "2x7742-nps4", 0..=6, |_| {});
+    let after = excerpt(&folder, "2x7742-nps4", 6..=12, |sample| {
+        let index = index.replace(index.get() + 1);
+        add_process(sample, 0, "restless", 100 + index % 2 * 900);
+        if index == 3 {
+            add_process(sample, 1, "passing", 1000);
+        }
+    });
+    assert_eq!(significant(&json(&["diff", &before, &after])), ["restless memory_bytes"]);
+}
+
+#[test]
 fn of_too_many_workloads_the_smallest_are_left_out_and_not_taken_for_zero() {
     let folder = tempfile::tempdir().unwrap();
     let with_jobs = |jobs: u32| {
