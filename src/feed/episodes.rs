@@ -70,10 +70,31 @@ impl Episode {
     }
 }
 
+/// The last few seconds of a series of samples, which are as many as the rules need.
+#[derive(Default)]
+pub struct RuleWindow(VecDeque<Arc<Sample>>);
+
+impl RuleWindow {
+    /// The figures up to this sample, with their start and their end. None while it is too soon for new ones.
+    pub fn add(&mut self, sample: Arc<Sample>) -> Option<(Figures, [SampleTime; 2])> {
+        let (window, now) = (&mut self.0, SampleTime::of(&sample));
+        let age = |sample: &Sample| now.seconds_since(SampleTime::of(sample));
+        if window.back().is_some_and(|last| age(last) * 1e3 < MIN_STEP_MS as f64) {
+            return None;
+        }
+        window.push_back(sample);
+        while window.len() > INTERVALS + 1 || window.get(1).is_some_and(|second| age(second) > MIN_WATCH + 1.0) {
+            window.pop_front();
+        }
+        let first = window.front().filter(|first| age(first) >= MIN_WATCH)?;
+        Some((Figures::over(window.iter().cloned())?, [SampleTime::of(first), now]))
+    }
+}
+
 /// Evaluates the rules on a moving window, as samples arrive.
 #[derive(Default)]
 pub struct EpisodeLog {
-    window: VecDeque<Arc<Sample>>,
+    window: RuleWindow,
     /// The start of the first window and the end of the last.
     span: Option<(SampleTime, SampleTime)>,
     /// By rule and subject.
@@ -92,22 +113,8 @@ impl EpisodeLog {
     }
 
     pub fn add(&mut self, sample: Arc<Sample>) {
-        let now = SampleTime::of(&sample);
-        let age = |sample: &Sample| now.seconds_since(SampleTime::of(sample));
-        if self.window.back().is_some_and(|last| age(last) * 1e3 < MIN_STEP_MS as f64) {
-            return;
-        }
-        self.window.push_back(sample);
-        while self.window.len() > INTERVALS + 1
-            || self.window.get(1).is_some_and(|second| age(second) > MIN_WATCH + 1.0)
-        {
-            self.window.pop_front();
-        }
-        let start = self.window.front().map_or(now, |first| SampleTime::of(first));
-        if now.seconds_since(start) >= MIN_WATCH
-            && let Some(figures) = Figures::over(self.window.iter().cloned())
-        {
-            self.note(CheckReport::of(&figures), start, now);
+        if let Some((figures, [start, end])) = self.window.add(sample) {
+            self.note(CheckReport::of(&figures), start, end);
         }
     }
 

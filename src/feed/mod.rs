@@ -13,7 +13,7 @@ mod series;
 mod timer;
 mod when;
 
-pub use episodes::{Episode, EpisodeLog, SampleTime, steps_of, stride_for};
+pub use episodes::{Episode, EpisodeLog, RuleWindow, SampleTime, steps_of, stride_for};
 pub use exporter::{Exporter, Scrape};
 pub use findings_tracker::Findings;
 pub use idle_threads::IdleKernelThreadFilter;
