@@ -9,7 +9,7 @@ use super::flags::{CounterSourceArgs, TextOrJson};
 use super::machine::{Machine, NO_SAMPLE};
 use super::output::print;
 use super::values::PinTarget;
-use super::{machine, values};
+use super::{check_recording, machine, values};
 use crate::change::{self, PinRequest, Writer};
 use crate::collect::process::FindError;
 use crate::collect::{CounterChoice, Request};
@@ -17,6 +17,7 @@ use crate::feed::SampleSeries;
 use crate::findings::{CheckReport, FixPlan, Named, RuleChoice, Severity};
 use crate::ids::Pid;
 use crate::model::Figures;
+use crate::record::Recording;
 use crate::report::{self, json};
 
 const SOMETHING_TO_REPORT: u8 = 1;
@@ -32,7 +33,7 @@ pub struct Check {
     #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
     interval: Duration,
 
-    /// Number of intervals to sample; rules on rates need 2 seconds [default: 3]
+    /// Number of intervals to sample; rules on rates need 2 seconds [default: 3, or all of a recording]
     #[arg(short = 'n', long, value_name = "N", value_parser = values::count)]
     intervals: Option<u32>,
 
@@ -40,7 +41,7 @@ pub struct Check {
     #[arg(long, value_name = "SET", ignore_case = true, default_value = "uncore")]
     counters: CounterChoice,
 
-    /// Also exit with 1 if a rule could not be evaluated
+    /// Also exit with 1 if a rule could not be evaluated, as for one that --only names
     #[arg(long)]
     strict: bool,
     /// Add the command line, which may hold secrets, of each finding's process
@@ -112,7 +113,9 @@ impl Check {
     }
 
     fn status(&self, report: &CheckReport) -> u8 {
-        let has_failed = report.count(Severity::Warn) > 0 || (self.strict && report.lacks_required_rule());
+        let lacks_named_rule = !self.only.is_empty() && !report.skipped.is_empty();
+        let is_incomplete = report.checked() == 0 || lacks_named_rule || (self.strict && report.lacks_required_rule());
+        let has_failed = report.count(Severity::Warn) > 0 || is_incomplete;
         if has_failed { SOMETHING_TO_REPORT } else { 0 }
     }
 }
@@ -127,20 +130,28 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
             ensure!(!word.to_lowercase().ends_with(".etop"), "to read a recording, give --replay {word}");
         }
     }
-    let before = figures(check, machine)?;
+    let mut recording = match machine {
+        Machine::Recording { path, .. } => Some(machine::open_recording(path)?),
+        _ => None,
+    };
+    let before = figures(check, machine, recording.as_mut())?;
     let named = check.named(check.targets(&before, machine).into_iter().collect::<Result<Vec<_>>>()?);
-    let report = check.report(&before, &named);
+    let mut report = check.report(&before, &named);
+    // At another time a workload may have other processes, or not run.
+    let check_other =
+        |figures: &Figures| check.report(figures, &check.named(check.targets(figures, machine).into_iter().flatten()));
     if check.fix || check.dry_run {
         let chosen = report.findings.iter().filter(|it| it.evidence.level == Severity::Warn || !check.only.is_empty());
-        let check_again = || {
-            let after = figures(check, machine)?;
-            // A workload may have other processes by now, or have ended.
-            Ok(check.report(&after, &check.named(check.targets(&after, machine).into_iter().flatten())))
-        };
+        let check_again = || Ok(check_other(&figures(check, machine, None)?));
         let (plan, named) = (FixPlan::of(chosen, &before), check.yes.then_some(named));
         let fix = Fix { plan, named, dry_run: check.dry_run, format: check.format, writer };
         let (last, is_complete) = fix.run(report, check_again)?;
         return Ok(if is_complete { check.status(&last) } else { SOMETHING_TO_REPORT });
+    }
+    if let (Machine::Recording { path, at: None }, Some(mut recording), None) = (machine, recording, check.intervals) {
+        let known_losses = recording.losses();
+        check_recording::add_earlier_findings(&mut report, &mut recording, check.commands, check_other)?;
+        machine::warn_of_losses(path, recording.losses().filter(|all| Some(all) != known_losses.as_ref()));
     }
     let text = match check.format {
         TextOrJson::Json => json::check(&report, None, None)?,
@@ -149,12 +160,11 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
     print(&text).map(|()| check.status(&report))
 }
 
-fn figures(check: &Check, machine: &Machine) -> Result<Figures> {
-    let figures = if let Machine::Recording { path, at } = machine {
-        let mut recording = machine::open_recording(path)?;
-        let (end, _) = machine::sample_at(&mut recording, *at)?;
+fn figures(check: &Check, machine: &Machine, recording: Option<&mut Recording>) -> Result<Figures> {
+    let figures = if let (Machine::Recording { path, at }, Some(recording)) = (machine, recording) {
+        let (end, _) = machine::sample_at(recording, *at)?;
         let intervals = check.intervals.or(recording.options().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
-        let samples = machine::samples_up_to(&mut recording, end, intervals);
+        let samples = machine::samples_up_to(recording, end, intervals);
         let figures =
             Figures::over(samples.map(|sample| if check.commands { sample } else { sample.without_commands() }));
         machine::warn_of_losses(path, recording.losses());

@@ -3,6 +3,7 @@
 mod args;
 mod bench;
 mod check;
+mod check_recording;
 mod child;
 mod child_signals;
 mod cpus;

@@ -121,6 +121,11 @@ impl CheckReport {
         self.findings.iter().filter(|finding| finding.evidence.level == level).count()
     }
 
+    /// How many rules were evaluated.
+    pub fn checked(&self) -> usize {
+        self.choice.rules().count() - self.skipped.iter().map(|(_, rules)| rules.len()).sum::<usize>()
+    }
+
     /// Whether a rule was skipped that `--strict` insists on.
     pub fn lacks_required_rule(&self) -> bool {
         self.skipped.iter().flat_map(|(_, rules)| rules).any(|id| !OPTIONAL_RULES.contains(id))
@@ -167,8 +172,6 @@ impl CheckReport {
                 0 => format!("no {noun}s"),
                 number => crate::text::count(number, noun),
             });
-        let skipped: usize = self.skipped.iter().map(|(_, rules)| rules.len()).sum();
-        let checked = self.choice.rules().count() - skipped;
-        format!("{warnings}, {notes}; {checked} of {} rules checked", RULES.len())
+        format!("{warnings}, {notes}; {} of {} rules checked", self.checked(), RULES.len())
     }
 }

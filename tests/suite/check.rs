@@ -99,3 +99,25 @@ fn rules_can_be_chosen_or_ignored_and_the_output_says_so() {
     assert_error(&["check", "--replay", &rome, "--fix", "--yes"], "this machine only");
     assert_error(&["--read-only", "check", "--fix", "--yes"], "--read-only");
 }
+
+#[test]
+fn a_named_rule_that_was_skipped_is_no_pass_and_nor_is_checking_nothing() {
+    let rome = machine("2x7742-nps4");
+    let status = |flags: &[&str]| check(&[&["--sysroot", &rome], flags].concat()).0;
+    assert_eq!(status(&["--only", "cstate-siblings"]), 0);
+    assert_eq!(status(&["--only", "cstate-siblings,cgroup-throttled"]), 1);
+    assert_eq!(status(&["--only", "cstate-siblings", "--ignore", "cstate-siblings"]), 1);
+}
+
+#[test]
+fn a_recording_is_checked_whole_unless_a_span_is_given() {
+    let rome = screen::recording("2x7742-nps4");
+    let run = |flags: &[&str]| check(&[&["--replay", &rome, "--only", "remote-memory"], flags].concat());
+    // The memory is remote until the cure at 30 s.
+    let (status, text) = run(&[]);
+    let words = Vec::from_iter(text.split_whitespace()).join(" ");
+    assert!(status == 1 && words.contains("between 0:00 and 0:30") && words.contains("1 warning"), "{text}");
+    assert_eq!([run(&["--at", "end"]).0, run(&["-n", "10"]).0], [0, 0]);
+    let mut piped = epyctop(&["check", "--replay", "-", "--only", "remote-memory"]);
+    piped.pipe_stdin(&rome).unwrap().assert().code(1).stdout(text);
+}
