@@ -11,20 +11,26 @@ use crate::topology::{Generation, Level, Part};
 
 /// Names each socket that has channels without a DIMM. None if the slots do not tell.
 pub fn empty_channels(inputs: &RuleInputs<'_>) -> Option<String> {
-    let (dimms, all) =
-        (Dimms::of(&inputs.figures.sample), Generation::channels_per_socket(inputs.topology.processor())?);
+    let (dimms, processor) = (Dimms::of(&inputs.figures.sample), inputs.topology.processor());
+    let (needed, all) = Generation::channels_per_socket(processor).zip(Generation::wired_channels(processor))?;
+    let need = need_of_model(needed, all);
     let describe = |socket: Part| {
-        let channels = dimms.channels(socket).filter(|channels| channels.populated < all)?;
+        let channels = dimms.channels(socket).filter(|channels| channels.populated < needed)?;
         let empty = match &channels.empty[..] {
             [] => String::new(),
             [only] => format!("; {only} is empty"),
             [others @ .., last] => format!("; {} and {last} are empty", others.join(", ")),
         };
         let bound = if channels.is_estimate { "at most " } else { "" };
-        Some(format!("{socket} has DIMMs in {bound}{} of its {all} channels{empty}.", channels.populated))
+        Some(format!("{socket} has DIMMs in {bound}{} of its {all} channels{need}{empty}.", channels.populated))
     };
     let sentences = Vec::from_iter(inputs.topology.parts(Level::Socket).filter_map(describe));
     (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+/// A clause for the models that reach their full bandwidth with some channels empty.
+pub fn need_of_model(needed: usize, all: usize) -> String {
+    if needed < all { format!(", and this model needs {needed}") } else { String::new() }
 }
 
 pub fn slow_dimms(inputs: &RuleInputs<'_>) -> RuleResult {

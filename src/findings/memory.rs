@@ -18,7 +18,7 @@ fn free_pct(memory: &NodeMemory) -> Option<f64> {
 
 /// The kernel fills free memory with cache on purpose, and can reclaim it cheaply.
 fn is_mostly_cache(memory: &NodeMemory) -> bool {
-    memory.file_bytes.unwrap_or(0).saturating_sub(memory.shmem_bytes.unwrap_or(0)) > memory.total_bytes / 2
+    memory.cache_bytes().unwrap_or(0) > memory.total_bytes / 2
 }
 
 fn nodes<'a>(inputs: &RuleInputs<'a>) -> Result<&'a [NodeMemory], SkipReason> {
@@ -130,12 +130,12 @@ pub fn uneven_memory(inputs: &RuleInputs<'_>) -> RuleResult {
             return Ok(vec![note(format!("Node {smallest} has {least}, but node {largest} has {}.", size(*most)))]);
         }
     }
-    let channels = per_socket.map(|each| each * topology.count(Level::Socket));
-    let counts =
-        inputs.tuning()?.filled_channels.zip(channels).filter(|&(filled, channels)| (filled as usize) < channels);
-    at_most_one(
-        counts.map(|(filled, channels)| note(format!("Only {filled} of {channels} memory channels have a DIMM."))),
-    )
+    let of_machine = |each: Option<usize>| Some(each? * topology.count(Level::Socket));
+    let channels = of_machine(per_socket).zip(of_machine(Generation::wired_channels(topology.processor())));
+    let counts = inputs.tuning()?.filled_channels.zip(channels);
+    at_most_one(counts.filter(|&(filled, (needed, _))| (filled as usize) < needed).map(|(filled, (needed, all))| {
+        note(format!("Only {filled} of {all} memory channels have a DIMM{}.", hardware::need_of_model(needed, all)))
+    }))
 }
 
 /// The memory sizes that should be equal, each with its nodes. These are per node, or per socket if the channel count

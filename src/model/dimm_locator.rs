@@ -1,6 +1,6 @@
 //! Finds the socket and the channel in the free text with which each firmware names its DIMM slots.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::sample::DimmSlot;
 
@@ -50,13 +50,38 @@ fn channel_letter(locator: &str) -> Option<String> {
     (is_letter(letter) && !is_bare && slot.parse::<u8>().is_ok_and(|slot| slot <= 2)).then(|| letter.to_owned())
 }
 
-/// The socket of each slot, counted from 0, if one spelling fits all slots and the machine.
-pub fn sockets(slots: &[DimmSlot], socket_count: usize) -> Option<Vec<u32>> {
-    let spellings: [fn(&DimmSlot) -> Option<u32>; 4] = [
-        |slot| socket_number(&slot.locator),
-        |slot| socket_number(&slot.bank),
-        |slot| socket_letter(&slot.locator),
-        |_| Some(0),
+/// From Fujitsu's `DIMM-1A`: the slot within its channel, and then a letter that runs on from socket to socket.
+fn running_letter(locator: &str) -> Option<String> {
+    match &words(locator)[..] {
+        [dimm, slot, letter] if dimm == "DIMM" && matches!(&**slot, "1" | "2" | "3") && is_letter(letter) => {
+            Some(letter.clone())
+        }
+        _ => None,
+    }
+}
+
+/// Sorts `A5` before `A10`.
+pub fn natural_order(label: &str) -> Vec<(Option<u64>, String)> {
+    words(label).into_iter().map(|word| (word.parse().ok(), word)).collect()
+}
+
+/// The socket of each slot, counted from 0, if one spelling fits all slots and the machine. `wired` is the number of
+/// the processor's channels.
+pub fn sockets(slots: &[DimmSlot], socket_count: usize, wired: Option<usize>) -> Option<Vec<u32>> {
+    let letters = BTreeSet::from_iter(slots.iter().filter_map(|slot| running_letter(&slot.locator)));
+    // The board may have a socket without a processor, or fewer channels than its processors.
+    let letters_per_socket = [wired, letters.len().checked_div(socket_count)]
+        .into_iter()
+        .flatten()
+        .find(|&each| each > 0 && letters.len().is_multiple_of(each) && letters.len() / each >= socket_count);
+    let by_running_letter =
+        |slot: &DimmSlot| Some((letters.range(..running_letter(&slot.locator)?).count() / letters_per_socket?) as u32);
+    let spellings: [&dyn Fn(&DimmSlot) -> Option<u32>; 5] = [
+        &|slot| socket_number(&slot.locator),
+        &|slot| socket_number(&slot.bank),
+        &|slot| socket_letter(&slot.locator),
+        &by_running_letter,
+        &|_| Some(0),
     ];
     spellings.into_iter().find_map(|spelling| {
         let numbers: Vec<u32> = slots.iter().map(spelling).collect::<Option<_>>()?;
@@ -72,8 +97,12 @@ pub fn sockets(slots: &[DimmSlot], socket_count: usize) -> Option<Vec<u32>> {
 
 /// The channel of each slot, if one spelling fits all slots.
 pub fn channels(slots: &[DimmSlot], sockets: &[u32]) -> Option<Vec<String>> {
-    let spellings: [fn(&DimmSlot) -> Option<String>; 3] =
-        [|slot| named_channel(&slot.locator), |slot| channel_letter(&slot.locator), |slot| named_channel(&slot.bank)];
+    let spellings: [fn(&DimmSlot) -> Option<String>; 4] = [
+        |slot| named_channel(&slot.locator),
+        |slot| channel_letter(&slot.locator),
+        |slot| named_channel(&slot.bank),
+        |slot| running_letter(&slot.locator),
+    ];
     spellings.into_iter().find_map(|spelling| {
         let channels: Vec<String> = slots.iter().map(spelling).collect::<Option<_>>()?;
         let mut counts = BTreeMap::new();
@@ -94,7 +123,7 @@ mod tests {
             ..DimmSlot::default()
         };
         let slots = Vec::from_iter(labels.iter().map(slot));
-        let Some(sockets) = sockets(&slots, socket_count) else { return "unknown".into() };
+        let Some(sockets) = sockets(&slots, socket_count, None) else { return "unknown".into() };
         let channels = channels(&slots, &sockets).unwrap_or_else(|| vec!["?".into(); slots.len()]);
         Vec::from_iter(sockets.iter().zip(channels).map(|(socket, channel)| format!("{socket}{channel}"))).join(" ")
     }
@@ -108,6 +137,7 @@ mod tests {
             ([("CPU1_DIMM_A1", "BANK 0"), ("cpu2_dimm_b1", "BANK 0")], 2, "0A 1B"),
             ([("DIMM_P0_A0", ""), ("DIMM_P1_I0", "")], 2, "0A 1I"),
             ([("PROC 1 DIMM 3", "Not Specified"), ("PROC 2 DIMM 1", "Not Specified")], 2, "0? 1?"),
+            ([("DIMM-1A", "NODE 1"), ("DIMM-1M", "NODE 13")], 2, "0A 1M"),
             ([("A1", ""), ("B2", "")], 2, "0? 1?"),
             ([("DIMM 1", "P0 CHANNEL A"), ("DIMM 2", "P0 CHANNEL B")], 2, "unknown"),
             ([("", ""), ("数", "")], 1, "0? 0?"),

@@ -90,10 +90,11 @@ impl<'a> Dimms<'a> {
         }
         let name = |dimm: &Dimm| dimm.channel.clone().unwrap_or_else(|| dimm.label());
         let populated = BTreeSet::from_iter(installed.iter().map(|dimm| name(dimm)));
-        let empty = &BTreeSet::from_iter(slots.iter().map(|dimm| name(dimm))) - &populated;
+        let mut empty = Vec::from_iter(&BTreeSet::from_iter(slots.iter().map(|dimm| name(dimm))) - &populated);
+        empty.sort_by_cached_key(|name| dimm_locator::natural_order(name));
         let populated =
             if has_names { populated.len() } else { installed.len() }.min(of_processor.unwrap_or(usize::MAX));
-        Some(SocketChannels { populated, is_estimate: false, empty: empty.into_iter().collect(), mts })
+        Some(SocketChannels { populated, is_estimate: false, empty, mts })
     }
 
     /// In bytes per second.
@@ -106,7 +107,8 @@ impl<'a> Dimms<'a> {
 }
 
 fn from_smbios(slots: &[DimmSlot], ranks: &[MemoryRank], topology: &Topology) -> Vec<Dimm> {
-    let sockets = dimm_locator::sockets(slots, topology.count(Level::Socket));
+    let wired = Generation::wired_channels(topology.processor());
+    let sockets = dimm_locator::sockets(slots, topology.count(Level::Socket), wired);
     let channels = sockets.as_ref().and_then(|sockets| dimm_locator::channels(slots, sockets));
     let errors = errors_by_slot(slots, ranks);
     let dimm = |(index, slot): (usize, &DimmSlot)| Dimm {

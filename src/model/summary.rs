@@ -39,7 +39,7 @@ pub fn uptime(load: HostLoad) -> String {
 /// The bytes in use without the file cache, and all bytes. Shared memory counts as in use, as it cannot be dropped.
 pub fn memory_in_use(figures: &Figures) -> Option<(u64, u64)> {
     let add = |(used, total): (u64, u64), node: &NodeMemory| {
-        let cache = node.file_bytes?.saturating_sub(node.shmem_bytes.unwrap_or(0));
+        let cache = node.cache_bytes()?;
         Some((used.saturating_add(node.used_bytes()?.saturating_sub(cache)), total.saturating_add(node.total_bytes)))
     };
     figures.sample.memory.iter().try_fold((0, 0), add).filter(|&(_, total)| total > 0)

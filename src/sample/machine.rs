@@ -163,6 +163,9 @@ pub struct NodeMemory {
     pub free_bytes: Option<u64>,
     /// Cold file cache, which the kernel gives up first.
     pub inactive_file_bytes: u64,
+    /// The rest of the file cache that can be dropped. None in recordings that are older than this field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_file_bytes: Option<u64>,
     /// Unused pages of the hugetlb pools.
     pub free_huge_bytes: u64,
     /// The part of those in 1 GiB pages. None in recordings that are older than this field.
@@ -178,6 +181,15 @@ pub struct NodeMemory {
 impl NodeMemory {
     pub fn used_bytes(&self) -> Option<u64> {
         Some(self.total_bytes.saturating_sub(self.free_bytes?))
+    }
+
+    /// The file cache that the kernel can drop. `file_bytes` also has shared memory, locked pages and the private memory
+    /// of SEV-SNP guests, so it serves only where the better count is missing.
+    pub fn cache_bytes(&self) -> Option<u64> {
+        match self.active_file_bytes {
+            Some(active) => Some(active.saturating_add(self.inactive_file_bytes)),
+            None => Some(self.file_bytes?.saturating_sub(self.shmem_bytes.unwrap_or(0))),
+        }
     }
 }
 

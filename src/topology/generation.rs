@@ -35,6 +35,7 @@ pub struct Generation {
 }
 
 const NAPLES: &str = "Naples";
+const ZEN_6: &str = "Zen 6";
 /// These models have eight memory channels, but only the bandwidth of four.
 const FOUR_CHANNEL_ROMES: [&str; 4] = ["7232P", "7252", "7272", "7282"];
 
@@ -84,7 +85,7 @@ const GENERATIONS: &[Generation] = &[
     Generation { models: &[0x20..=0x2f, 0x60..=0x6f], ccxs_per_ccd: 2, ccd_hint: CcdHint::ApicId(5), ..ZEN_5 },
     Generation { models: &[0x70..=0x7f, 0xd0..=0xd7], cores_per_ccx: 16, ..ZEN_5 },
     Generation {
-        name: "Zen 6", march: "znver6", models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef],
+        name: ZEN_6, march: "znver6", models: &[0x50..=0x5f, 0x80..=0xaf, 0xc0..=0xcf, 0xd8..=0xef],
         cores_per_ccx: 32, ..ZEN_5
     },
 ];
@@ -100,16 +101,30 @@ impl Generation {
         if processor.is_server_zen() { Self::of(processor) } else { None }
     }
 
-    /// The memory channels worth populating. This depends on the product line: Siena has half of Bergamo's.
+    /// The memory channels that a socket has. This depends on the product line: Siena has half of Bergamo's.
+    pub fn wired_channels(processor: &Processor) -> Option<usize> {
+        let number = model_number(processor)?;
+        Self::of(processor)?.channels.iter().find(|&&(line, _)| number.starts_with(line)).map(|&(_, channels)| channels)
+    }
+
+    /// The memory channels worth populating.
     pub fn channels_per_socket(processor: &Processor) -> Option<usize> {
-        let words = processor.name.as_ref()?.split_whitespace().skip_while(|word| !word.starts_with("EPYC"));
-        let number = words.into_iter().find(|word| word.starts_with(|first: char| first.is_ascii_digit()))?;
-        let &(_, channels) = Self::of(processor)?.channels.iter().find(|&&(line, _)| number.starts_with(line))?;
-        Some(if FOUR_CHANNEL_ROMES.contains(&number) { 4 } else { channels })
+        let wired = Self::wired_channels(processor)?;
+        Some(if FOUR_CHANNEL_ROMES.contains(&model_number(processor)?) { 4 } else { wired })
+    }
+
+    pub fn is_zen_6(&self) -> bool {
+        self.name == ZEN_6
     }
 
     /// Naples is special: its package holds four complete chips, each with its own memory controller and sensors.
     pub fn is_naples(&self) -> bool {
         self.name == NAPLES
     }
+}
+
+/// `7232P` for `AMD EPYC 7232P 8-Core Processor`.
+fn model_number(processor: &Processor) -> Option<&str> {
+    let mut words = processor.name.as_ref()?.split_whitespace().skip_while(|word| !word.starts_with("EPYC"));
+    words.find(|word| word.starts_with(|first: char| first.is_ascii_digit()))
 }

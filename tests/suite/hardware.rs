@@ -78,7 +78,7 @@ fn by_dmidecode(table: &[u8]) -> Option<Vec<Value>> {
 #[test]
 fn each_spelling_gives_dmidecodes_dimms_and_names_the_empty_channel() {
     type Spelling = fn(u8, u8, char) -> [String; 2];
-    let spellings: [(Spelling, u32, Value, &str); 5] = [
+    let spellings: [(Spelling, u32, Value, &str); 6] = [
         (|socket, _, letter| ["DIMM 0".into(), format!("P{socket} CHANNEL {letter}")], 4800, json!("D"), "C"),
         (
             |socket, number, letter| [format!("DIMM{letter}1"), format!("P{socket}_Node0_Channel{number}_Dimm0")],
@@ -93,6 +93,12 @@ fn each_spelling_gives_dmidecodes_dimms_and_names_the_empty_channel() {
             4800,
             Value::Null,
             "PROC 2 DIMM 3",
+        ),
+        (
+            |socket, number, _| [format!("DIMM-1{}", char::from(b'A' + socket * 12 + number)), "NODE 1".into()],
+            4800,
+            json!("P"),
+            "O",
         ),
     ];
     let machine = unpacked("2x9755");
@@ -114,6 +120,33 @@ fn each_spelling_gives_dmidecodes_dimms_and_names_the_empty_channel() {
             snapshot["findings"]
         );
         assert!(!snapshot.to_string().contains(SERIAL));
+    }
+}
+
+#[test]
+fn empty_slots_are_listed_by_number_and_those_of_an_empty_socket_are_not() {
+    for (name, label, empty) in [
+        (
+            "2x9755",
+            (|index| format!("{}{}", ["A", "B"][index / 12], index % 12 + 1)) as fn(usize) -> String,
+            "A9, A10, A11",
+        ),
+        ("9555-cxl-nosmt", |index| format!("DIMM-1{}", char::from(b'A' + index as u8)), "I, J, K"),
+    ] {
+        let is_filled = |index| index < 8 || index == 11 || (index > 11 && name == "2x9755");
+        let slot = |index| {
+            memory_device(index as u16, &[label(index), "NODE".into()], if is_filled(index) { 16_384 } else { 0 }, 4800)
+        };
+        let machine = unpacked(name);
+        write(
+            machine.path(),
+            "sys/firmware/dmi/tables/DMI",
+            Vec::from_iter((0..24).flat_map(slot).chain([127, 4, 99, 0, 0, 0])),
+        );
+        let text = stdout(&["--sysroot", machine.path().to_str().unwrap(), "--snapshot"]);
+        let text = Vec::from_iter(text.split_whitespace()).join(" ");
+        // Nine channels of 4800 MT/s and 8 bytes.
+        assert!(text.contains(&format!("empty: {empty}; peak 346 GB/s")), "{text}");
     }
 }
 

@@ -32,6 +32,7 @@ pub fn node_memory(sysfs: &SysFs, node: NodeId) -> Option<NodeMemory> {
         total_bytes: bytes(&meminfo, "MemTotal:")?,
         free_bytes: bytes(&meminfo, "MemFree:"),
         inactive_file_bytes: bytes(&meminfo, "Inactive(file):").unwrap_or(0),
+        active_file_bytes: bytes(&meminfo, "Active(file):"),
         free_huge_bytes: huge_bytes.filter(|&bytes| bytes > 0).and_then(|_| pooled("free_hugepages")).unwrap_or(0),
         free_gigantic_bytes: Some(free_gigantic_pages.saturating_mul(1 << 30)),
         huge_bytes,

@@ -24,6 +24,11 @@ fn siena_at_nps4(host: &mut TestHost) {
     host.tuning.filled_channels = Some(6);
 }
 
+fn four_channel_rome(host: &mut TestHost) {
+    let processor = &mut host.inventory.processor;
+    (processor.family, processor.model, processor.name) = (0x17, 0x31, Some("AMD EPYC 7252 8-Core Processor".into()));
+}
+
 const INTERLEAVE: &str = "numactl --interleave=0,1 COMMAND";
 const LIST_LARGEST: &str = "ps -eo pid,rss,cgroup,comm --sort=-rss | head";
 const LIST_DIMMS: &str = "dmidecode --type 17 | grep -E 'Size|Locator'";
@@ -42,10 +47,16 @@ pub const RULE_TESTS: &[RuleTest] = &[
                 ["warn", "scans 1100 pages/s (500 in direct reclaim)", INTERLEAVE],
             ),
             (|h| h.run(&[0], "0-3").pages = vec![(0, 60_000)], ["note", "Node 0", "epyctop pin 100 all"]),
+            // The private memory of an SEV-SNP guest counts as file pages, and cannot be dropped.
+            (
+                |h| (h.memory[0].file_bytes, h.memory[0].active_file_bytes) = (Some(50 * GIB), Some(GIB)),
+                ["note", "Node 0 has 1.6% free", INTERLEAVE],
+            ),
         ],
         silent_when: &[
             |h| h.spill = 0,
             |h| h.memory[0].file_bytes = Some(50 * GIB),
+            |h| (h.memory[0].active_file_bytes, h.memory[0].inactive_file_bytes) = (Some(25 * GIB), 25 * GIB),
             |h| (h.memory[0].total_bytes, h.memory[0].free_bytes) = (0, Some(0)),
             |h| h.memory.iter_mut().for_each(|node| node.free_bytes = Some(GIB)),
         ],
@@ -101,6 +112,20 @@ pub const RULE_TESTS: &[RuleTest] = &[
             (
                 |h| h.platform.slots[10..12].iter_mut().for_each(|slot| slot.bytes = Some(0)),
                 ["note", "Socket 1 has DIMMs in 6 of its 8 channels; C and D are empty", LIST_DIMMS],
+            ),
+            (
+                |h| {
+                    four_channel_rome(h);
+                    h.platform.slots[..5].iter_mut().for_each(|slot| slot.bytes = Some(0));
+                },
+                ["note", "in 3 of its 8 channels, and this model needs 4; A, B, C, D and E are empty", LIST_DIMMS],
+            ),
+            (
+                |h| {
+                    four_channel_rome(h);
+                    (h.memory[1].total_bytes, h.tuning.filled_channels) = (64 * GIB, Some(6));
+                },
+                ["note", "Only 6 of 16 memory channels have a DIMM, and this model needs 8.", LIST_DIMMS],
             ),
         ],
         silent_when: &[
