@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+from conftest import Results
 from known import MULTIPLEXED_TOLERANCE, TRAFFIC_TOLERANCE
 
 DASHBOARD = Path(__file__).resolve().parents[2] / "assets/dashboard.json"
@@ -20,7 +21,10 @@ def assert_known(snapshot, zen, has_hsmp=True, scale=1, has_competitor=False):
     for number, socket in enumerate(snapshot["sockets"]):
         reads, writes = (40 + 20 * number) * 1e9 * scale, (10 + 5 * number) * 1e9 * scale
         assert_near(socket, "dram_bytes_per_s", reads + writes)
-        assert_near(socket, "xgmi_bytes_per_s", 8e9 * scale)
+        if zen == 6:
+            assert socket["xgmi_bytes_per_s"] is None
+        else:
+            assert_near(socket, "xgmi_bytes_per_s", 8e9 * scale)
         if zen == 3:
             assert socket["dram_read_bytes_per_s"] is None
         else:
@@ -47,7 +51,7 @@ def assert_known(snapshot, zen, has_hsmp=True, scale=1, has_competitor=False):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("zen", "flags"),
-    [(3, "--no-hsmp"), (3, "--traffic 250"), (4, "--traffic 40"), (4, "--no-umc --no-hsmp"), (5, "--no-umc"), (5, "--no-hsmp")],
+    [(3, "--no-hsmp"), (3, "--traffic 250"), (4, "--traffic 40"), (4, "--no-umc --no-hsmp"), (5, "--no-umc"), (5, "--no-hsmp"), (6, "")],
 )
 def test_each_generation_and_source_gives_the_known_values(boot, zen, flags):
     snapshot = boot("uncore", machine=f"--uncore --zen {zen} {flags}").json("plain.json")
@@ -93,6 +97,12 @@ def test_hsmp_stands_in_for_an_ordinary_user(lab):
     snapshot = lab.json("nobody.json")
     assert (snapshot["sources"]["dram"]["used"], snapshot["sources"]["l3"]["remedy"]) == ("hsmp", "run as root")
     assert snapshot["machine"]["dram_bytes_per_s"] == pytest.approx(125e9) and "dram_bytes_per_s" in snapshot["machine"]["estimated"]
+
+
+def test_busy_firmware_gives_no_limit_and_no_advice_on_the_bios(lab: Results) -> None:
+    snapshot = lab.json("busy.json")
+    assert [socket["power_limit_watts"] for socket in snapshot["sockets"]] == [None, None]
+    assert "firmware is busy" in snapshot["sources"]["limits"]["reason"] and snapshot["sources"]["limits"]["remedy"] is None
 
 
 def test_the_live_view_opens_the_counters_only_while_it_shows_them(lab):

@@ -10,6 +10,9 @@ snapshot=(epyctop --snapshot --format json --counters all --pid "$pid" -n 2 -i 1
 
 prlimit --nofile=32:32 setpriv --bounding-set=-sys_resource "${snapshot[@]}" >few-descriptors.json
 as_nobody epyctop --snapshot --format json -n 1 >nobody.json
+echo 1 >/sys/module/zen_hsmp/parameters/busy
+epyctop --snapshot --format json -n 1 -i 0.2 >busy.json
+echo 0 >/sys/module/zen_hsmp/parameters/busy
 
 # beside_perf NAME MODIFIER: perf stat wants every counter of the L3s and the fabric, and half of the cores'.
 beside_perf() {

@@ -5,7 +5,7 @@
 use crate::collect::access::SourceError;
 use crate::collect::reader::ReadContext;
 use crate::sample::Counter::{self, *};
-use crate::topology::Processor;
+use crate::topology::{Generation, Processor};
 
 /// The events of neighbouring channels or links are this far apart.
 const PORT_STEP: u64 = 0x40;
@@ -39,6 +39,8 @@ pub struct EventSet {
     pub rows: &'static [EventRow],
     /// Its source calls it approximate, or two sources disagree.
     pub is_estimate: bool,
+    /// Each die has a unit of its own, so a socket's figure needs a reader on every die.
+    pub is_per_die: bool,
 }
 
 pub struct GenerationEvents {
@@ -60,11 +62,15 @@ const fn row(
 }
 
 const fn set(pmu: &'static str, group_size: usize, rows: &'static [EventRow]) -> EventSet {
-    EventSet { pmu, group_size, rows, is_estimate: false }
+    EventSet { pmu, group_size, rows, is_estimate: false, is_per_die: false }
 }
 
 const fn estimate(set: EventSet) -> EventSet {
     EventSet { is_estimate: true, ..set }
+}
+
+const fn per_die(set: EventSet) -> EventSet {
+    EventSet { is_per_die: true, ..set }
 }
 
 const READS: &[Counter] = &[DramBytes, DramReadBytes];
@@ -75,7 +81,7 @@ const L3_ACCESSES: EventRow = row(0x04, 1, &[("umask", 0xff)], 1, &[L3Accesses])
 const L3_MISSES: EventRow = row(0x04, 1, &[("umask", 0x01)], 1, &[L3Misses]);
 /// perf: xi_sys_fill_latency.
 const L3_MISS_CYCLES: EventRow = row(0x90, 1, &[("umask", 0)], 16, &[L3MissCycles]);
-/// perf: l3_xi_sampled_latency.all of Zen 4 and 5. Zen 5's file and Intel's PerfSpect give the unit as 10 ns.
+/// perf: l3_xi_sampled_latency.all of Zen 4 to 6. Zen 5's file and Intel's PerfSpect give the unit as 10 ns.
 const SAMPLED: &[(&str, u64)] =
     &[("umask", 0x3f), ("enallcores", 1), ("enallslices", 1), ("sliceid", 3), ("threadmask", 3)];
 /// perf: umc_cas_cmd.rd and umc_cas_cmd.wr.
@@ -89,7 +95,7 @@ const NAPLES: GenerationEvents = GenerationEvents {
         L3_ACCESSES, L3_MISSES, L3_MISS_CYCLES, row(0x9a, 1, &[("umask", 0x3f)], 1, &[L3TimedMisses]),
     ])),
     // perf: dram_channel_data_controller_N. Each of the four dies has a fabric and two channels.
-    dram: &[estimate(set("amd_df", 4, &[row(0x07, 2, &[("umask", 0x38)], 64, &[DramBytes])]))],
+    dram: &[per_die(estimate(set("amd_df", 4, &[row(0x07, 2, &[("umask", 0x38)], 64, &[DramBytes])])))],
     // perf and likwid disagree on its links.
     xgmi: None,
     // likwid: DATA_CACHE_REFILLS. They are demand fills only, and "remote" means another die.
@@ -131,7 +137,10 @@ const GENOA: GenerationEvents = GenerationEvents {
     ])],
     // perf: local_socket_outbound_data_beats_linkN.
     xgmi: Some(set("amd_df", 16, &[row(0xb5f, 8, &[("umask", 0xf3e)], 64, &[XgmiBytes])])),
-    ..MILAN
+    // perf: ls_any_fills_from_sys.dram_io_near, and dram_io_far with alternate_memories, which is CXL.
+    fills: set("cpu", 6, &[
+        row(0x44, 1, &[("umask", 0x08)], 1, &[DramFills]), row(0x44, 1, &[("umask", 0x40 | 0x80)], 1, REMOTE),
+    ]),
 };
 
 #[rustfmt::skip]
@@ -144,6 +153,9 @@ const TURIN: GenerationEvents = GenerationEvents {
     xgmi: Some(set("amd_df", 16, &[row(0xd5f, 6, &[("umask", 0xf3e)], 64, &[XgmiBytes])])),
     ..GENOA
 };
+
+/// perf gives it the L3, memory-controller and fill events of Zen 5, and none of the fabric.
+const ZEN_6: GenerationEvents = GenerationEvents { dram: &[UMC], xgmi: None, ..TURIN };
 
 impl GenerationEvents {
     pub fn for_host(context: &ReadContext<'_>) -> Result<&'static Self, SourceError> {
@@ -164,6 +176,8 @@ impl GenerationEvents {
             (0x19, 0x00..=0x0f) => Some(&MILAN),
             (0x19, 0x10..=0x1f | 0xa0..=0xaf) => Some(&GENOA),
             (0x1a, 0x00..=0x1f) => Some(&TURIN),
+            // The kernel's ranges for Zen 6 hold Ryzens too.
+            _ if Generation::of_server(processor).is_some_and(Generation::is_zen_6) => Some(&ZEN_6),
             _ => None,
         }
     }
@@ -183,8 +197,9 @@ mod tests {
         let known = [(0x17, 0x01), (0x17, 0x31), (0x19, 0x01), (0x19, 0x11), (0x19, 0xa0), (0x1a, 0x02), (0x1a, 0x11)];
         let links = [None, Some(0x7c7), Some(0x7c7), Some(0xb5f), Some(0xb5f), Some(0xd5f), Some(0xd5f)];
         assert_eq!(known.map(|(family, model)| first_link(family, model)), links.map(Some));
-        // Zen 6, and three Ryzens.
-        for (family, model) in [(0x1a, 0x50), (0x1a, 0x44), (0x19, 0x61), (0x17, 0x71)] {
+        assert_eq!(first_link(0x1a, 0x50), Some(None));
+        // Three Ryzens.
+        for (family, model) in [(0x1a, 0x44), (0x19, 0x61), (0x17, 0x71)] {
             assert_eq!(first_link(family, model), None);
         }
     }

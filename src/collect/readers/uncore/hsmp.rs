@@ -74,12 +74,16 @@ fn is_set(value: &u32) -> bool {
     *value > 0
 }
 
+fn acpi_devices(sysfs: &SysFs) -> impl Iterator<Item = String> {
+    sysfs.list(PLATFORM_DIR).into_iter().filter(|name| name.starts_with("AMDI0097:"))
+}
+
 /// Each socket has an ACPI device, whose UID is `ID` and the socket's number.
 fn from_sysfs(sysfs: &SysFs, package: u32) -> Option<SocketLimits> {
-    let devices = sysfs.list(PLATFORM_DIR).into_iter().filter(|name| name.starts_with("AMDI0097:"));
     let socket_of = |folder: &str| sysfs.text(&format!("{folder}/firmware_node/uid"))?.strip_prefix("ID")?.parse().ok();
-    let folder =
-        devices.map(|name| format!("{PLATFORM_DIR}/{name}")).find(|folder| socket_of(folder) == Some(package))?;
+    let folder = acpi_devices(sysfs)
+        .map(|name| format!("{PLATFORM_DIR}/{name}"))
+        .find(|folder| socket_of(folder) == Some(package))?;
     let number = |name: &str| sysfs.parse::<u32>(&format!("{folder}/{name}"));
     let hwmon = sysfs.list(&format!("{folder}/hwmon")).pop().unwrap_or_default();
     let milliwatts = |name| number(&format!("hwmon/{hwmon}/{name}")).map(|microwatts| microwatts / 1000).filter(is_set);
@@ -103,13 +107,25 @@ fn from_sysfs(sysfs: &SysFs, package: u32) -> Option<SocketLimits> {
 }
 
 fn explain(error: &io::Error, context: &ReadContext<'_>) -> SourceError {
-    const ENABLE: &str = "run modprobe amd_hsmp, and enable HSMP in the BIOS";
     let processor = context.topology.processor();
     match error.kind() {
         io::ErrorKind::NotFound if !processor.is_amd() || processor.family < 0x19 => context.not_supported("HSMP"),
-        io::ErrorKind::NotFound => SourceError::new("there is no /dev/hsmp", Some(ENABLE)),
+        io::ErrorKind::NotFound => SourceError::new("there is no /dev/hsmp", Some(load_remedy(context))),
         io::ErrorKind::PermissionDenied => SourceError::denial("/dev/hsmp is denied", "let the service read /dev/hsmp"),
+        io::ErrorKind::ResourceBusy => SourceError::new("the firmware is busy, and is asked again next time", None),
         _ => SourceError::new(format!("/dev/hsmp failed: {error}"), Some("enable HSMP in the BIOS")),
+    }
+}
+
+/// Kernels that have `hsmp_acpi` refuse `amd_hsmp` beside an ACPI device, and on processors after the first Turin.
+fn load_remedy(context: &ReadContext<'_>) -> &'static str {
+    let processor = context.topology.processor();
+    if acpi_devices(context.sysfs).next().is_some() {
+        "run modprobe hsmp_acpi, or amd_hsmp if the kernel lacks that"
+    } else if (processor.family, processor.model) >= (0x1a, 0x10) {
+        "run modprobe hsmp_acpi, or amd_hsmp if the kernel lacks that, and enable HSMP in the BIOS"
+    } else {
+        "run modprobe amd_hsmp, and enable HSMP in the BIOS"
     }
 }
 

@@ -4,6 +4,8 @@ mod events;
 mod hsmp;
 mod process_fills;
 mod scaled;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

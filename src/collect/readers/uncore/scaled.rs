@@ -8,7 +8,7 @@ use crate::collect::reader::ReadContext;
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Counter, CounterValue, CounterValues, SourceStatus, Stamp};
 use crate::sys::clock::now_ns;
-use crate::topology::Level;
+use crate::topology::{Level, Topology};
 
 /// Groups take turns every few milliseconds, so one that has waited this long has no chance.
 const STARVED_NS: u64 = 250_000_000;
@@ -98,6 +98,17 @@ pub fn find_pmus(set: &EventSet, context: &ReadContext<'_>) -> Result<Vec<String
     Err(SourceError::new(format!("perf has no {} PMU", set.pmu.trim_end_matches('_')), Some(remedy)))
 }
 
+/// Newer kernels give each package one reader, which sees only its own die.
+fn check_dies(cpumask: &CpuSet, pmu: &str, topology: &Topology) -> Result<(), SourceError> {
+    let (read, all) = (topology.numbers_of(Level::Ccd, cpumask).len(), topology.count(Level::Ccd));
+    if read == all {
+        return Ok(());
+    }
+    let has_offline_die = topology.numbers_of(Level::Ccd, topology.online()).len() < all;
+    let remedy = if has_offline_die { "bring a CPU of each die online" } else { "use one that reads all, such as 6.1" };
+    Err(SourceError::new(format!("this kernel's {pmu} reads only {read} of {all} dies"), Some(remedy)))
+}
+
 impl ScaledCounters {
     pub fn open(set: &'static EventSet, context: &ReadContext<'_>) -> Result<Self, SourceError> {
         let ReadContext { topology, options, sysfs, .. } = context;
@@ -111,6 +122,9 @@ impl ScaledCounters {
                 Level::Cpu => topology.online().clone(),
                 _ => sysfs.parse(&format!("{PMU_DIR}/{pmu}/cpumask")).unwrap_or_default(),
             };
+            if set.is_per_die {
+                check_dies(&cpumask, &pmu, topology)?;
+            }
             skipped_parts = &skipped_parts | &(&cpumask & &options.skipped).iter().filter_map(part_of).collect();
             let units =
                 Vec::from_iter((&cpumask - &options.skipped).iter().filter_map(|cpu| Some((cpu, part_of(cpu)?))));
