@@ -1,5 +1,7 @@
 //! Detects the format of a capture by its first bytes, not by the file name.
 
+use std::borrow::Cow;
+
 use super::SysrootError;
 
 /// Enough for a tar header, and for the comments before an XML root.
@@ -29,18 +31,25 @@ pub fn recognise(head: &[u8]) -> Result<SysrootFormat, SysrootError> {
     if head.starts_with(b"\x89EPYCTOP") {
         return Err(SysrootError::Recording);
     }
-    let text = String::from_utf8_lossy(head);
+    let text = decode(head);
     let text = text.trim_start_matches('\u{feff}').trim_start();
-    let description = match (xml_root(text).as_deref(), infer::get(head)) {
+    // The byte order mark of UTF-16 is also how some audio files start.
+    let known_type = if encoding_rs::Encoding::for_bom(head).is_some() { None } else { infer::get(head) };
+    let description = match (xml_root(text).as_deref(), known_type) {
         (Some("topology"), _) => return Ok(SysrootFormat::Hwloc),
         (Some("html"), _) => "a web page".to_owned(),
         (Some("domain"), _) => "a libvirt domain (pass it to plan vm --into)".to_owned(),
         (Some(root), _) => format!("XML with the root <{}>", crate::text::excerpt(root)),
         (None, Some(known)) => format!("a file of type {}", known.mime_type()),
-        (None, None) if head.contains(&0) => "binary data".to_owned(),
+        (None, None) if text.contains('\0') => "binary data".to_owned(),
         (None, None) => describe_text(text).to_owned(),
     };
     Err(SysrootError::OtherKind(description))
+}
+
+/// UTF-8, unless a byte order mark says otherwise: PowerShell saves what ssh prints as UTF-16.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// Whether the name has an archive suffix. Inside a folder or an archive, only such files are opened.

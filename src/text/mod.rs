@@ -4,6 +4,7 @@ mod ascii;
 mod cells;
 mod shell;
 mod units;
+pub mod xml;
 
 use std::fmt;
 use std::ops::Deref;

@@ -71,6 +71,11 @@ fn a_file_that_was_saved_on_windows_or_compressed_reads_the_same() {
     let report = |content: &[u8]| with_file(content, |path| stdout(&["--sysroot", path]));
     let expected = report(SMALL.as_bytes());
     assert_eq!(report(format!("\u{feff}\r\n{}", SMALL.replace('\n', "\r\n")).as_bytes()), expected);
+    let units = Vec::from_iter(format!("\u{feff}{}", SMALL.replace('\n', "\r\n")).encode_utf16());
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        assert_eq!(report(&Vec::from_iter(units.iter().copied().flat_map(to_bytes))), expected);
+    }
+    assert_eq!(report(format!("{SMALL}root@host:~# ").as_bytes()), expected);
     assert_eq!(report(&zstd::encode_all(SMALL.as_bytes(), 1).unwrap()), expected);
 }
 
@@ -85,6 +90,8 @@ fn a_broken_or_huge_file_is_refused() {
         (within(String::new()), "it has no PU"),
         (within("<object>".repeat(100)), "more than 64 levels"),
         (within("<object/>".repeat(200_001)), "more than 200,000 objects"),
+        (within("<a/>".repeat(1_000_000)), "more than 1,000,000 tags"),
+        (format!("<!DOCTYPE topology [<!ENTITY a 'b'>]>{}", within("&a;".into())), "truncated or damaged"),
         (within(" ".repeat(33 << 20)), "more than 32 MiB"),
     ] {
         with_file(content, |path| assert_error(&["--sysroot", path], words));
@@ -98,6 +105,7 @@ fn a_file_of_another_kind_is_named() {
         (b"<!DOCTYPE html>\n<html lang='en'>", "seems to be a web page"),
         (b"<capabilities/>", "XML with the root <capabilities>"),
         (b"Architecture:  x86_64\n", "the output of lscpu"),
+        (b"\xff\xfe{\0}\0", "seems to be JSON"),
         (b"Machine (252GB total)\n  Package L#0\n", "lstopo's text"),
         (b"{\"schema\":1}", "seems to be JSON"),
         (b"%PDF-1.7\n", "application/pdf"),

@@ -41,7 +41,7 @@ pub fn read(input: impl Read) -> Result<Archive, SysrootError> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(SysrootError::XmlTooLarge("32 MiB"));
     }
-    let topology = parse::parse(&String::from_utf8_lossy(&bytes))?;
+    let topology = parse::parse(&super::kind::decode(&bytes))?;
     let mut converter = HwlocConverter::new(&topology)?;
     converter.write_cpus();
     converter.write_nodes();

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use quick_xml::Reader;
-use quick_xml::events::{BytesStart, Event};
+use roxmltree::Node;
 
 use crate::sysfs::SysrootError;
 use crate::text::excerpt;
+use crate::text::xml::{self, Limit, XmlError};
 
 /// A machine of 8,192 CPUs has about 30,000.
-const MAX_OBJECTS: (usize, &str) = (200_000, "200,000 objects");
-/// A drive behind several PCI switches is about 15 levels deep.
-const MAX_DEPTH: (usize, &str) = (64, "64 levels");
-const MAX_ATTRIBUTES: (usize, &str) = (64, "64 attributes in a tag");
+const MAX_OBJECTS: Limit = (200_000, "200,000 objects");
+/// An object has two or three, and each distance of version 1 has one.
+const MAX_TAGS: Limit = (1_000_000, "1,000,000 tags");
 /// Enough for a distance matrix of 1,024 nodes, the kernel's limit.
-const MAX_DISTANCES: (usize, &str) = (1 << 20, "1,048,576 distances");
+const MAX_DISTANCES: Limit = (1 << 20, "1,048,576 distances");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HwlocObjectType {
@@ -71,7 +70,7 @@ pub struct HwlocTopology {
     pub complete_cpuset: Option<String>,
 }
 
-/// An XML element whose end tag has not been read yet.
+/// What an XML element means to its children.
 #[derive(Clone, Copy)]
 enum OpenElement {
     HwlocObject(usize),
@@ -82,9 +81,9 @@ enum OpenElement {
     Other,
 }
 
-struct XmlAttributes(Vec<(String, String)>);
+struct XmlAttributes<'a>(Node<'a, 'a>);
 
-fn check_limit((limit, limit_text): (usize, &'static str), count: usize) -> Result<(), SysrootError> {
+fn check_limit((limit, limit_text): Limit, count: usize) -> Result<(), SysrootError> {
     if count > limit { Err(SysrootError::XmlTooLarge(limit_text)) } else { Ok(()) }
 }
 
@@ -92,20 +91,9 @@ fn broken_xml(cause: impl ToString) -> SysrootError {
     SysrootError::BrokenXml(crate::text::shorten(&cause.to_string(), 80))
 }
 
-impl XmlAttributes {
-    fn of(tag: &BytesStart<'_>) -> Result<Self, SysrootError> {
-        let mut pairs = Vec::new();
-        for attribute in tag.attributes() {
-            let attribute = attribute.map_err(broken_xml)?;
-            let value = attribute.normalized_value(quick_xml::XmlVersion::Implicit1_0).map_err(broken_xml)?;
-            pairs.push((attribute.key.as_ref().to_owned(), value.trim().to_owned()));
-            check_limit(MAX_ATTRIBUTES, pairs.len())?;
-        }
-        Ok(Self(pairs))
-    }
-
+impl XmlAttributes<'_> {
     fn text(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
+        self.0.attribute(name).map(str::trim)
     }
 
     fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
@@ -113,52 +101,52 @@ impl XmlAttributes {
     }
 }
 
-pub fn parse(xml: &str) -> Result<HwlocTopology, SysrootError> {
+pub fn parse(text: &str) -> Result<HwlocTopology, SysrootError> {
+    const END_TAG: &str = "</topology>";
+    // A copy from a terminal may have a prompt after it, and a model's name may hold control codes, which XML forbids.
+    let text = text.find(END_TAG).map_or(text, |at| &text[..at + END_TAG.len()]);
+    let doctype =
+        text.find("<!DOCTYPE").and_then(|at| Some(&text[at..=at + text[at..].find('>')?])).unwrap_or_default();
+    let text = text
+        .trim_start()
+        .replacen(doctype, "", 1)
+        .replace(|it: char| it < ' ' && !it.is_ascii_whitespace(), "\u{fffd}");
+    let document = xml::parse(&text, MAX_TAGS).map_err(|error| match error {
+        XmlError::TooLarge(limit) => SysrootError::XmlTooLarge(limit),
+        XmlError::Malformed(roxmltree::Error::UnclosedRootNode) => broken_xml("it ends before </topology>"),
+        XmlError::Malformed(error) => broken_xml(error),
+    })?;
     let mut topology = HwlocTopology::default();
-    let mut open = Vec::new();
-    let mut reader = Reader::from_str(xml);
-    reader.config_mut().expand_empty_elements = true;
-    loop {
-        match reader.read_event().map_err(|error| broken_xml(format!("byte {}: {error}", reader.error_position())))? {
-            Event::Start(tag) => {
-                let element = topology.start(tag.name().as_ref(), &XmlAttributes::of(&tag)?, &open)?;
-                open.push(element);
-                check_limit(MAX_DEPTH, open.len())?;
-                check_limit(MAX_OBJECTS, topology.objects.len())?;
-            }
-            Event::End(_) => {
-                open.pop();
-                if open.is_empty() {
-                    return Ok(topology);
-                }
-            }
-            Event::Text(text) => {
-                let list = match open.last() {
-                    Some(OpenElement::Indexes) => &mut topology.distances.nodes,
-                    Some(OpenElement::Values) => &mut topology.distances.values,
-                    _ => continue,
-                };
-                for word in text.split_ascii_whitespace() {
-                    list.push(word.parse().map_err(|_| broken_xml(format!("'{}' is not a distance", excerpt(word))))?);
-                    check_limit(MAX_DISTANCES, list.len())?;
-                }
-            }
-            Event::Eof => return Err(broken_xml("it ends before </topology>")),
-            _ => {}
-        }
-    }
+    topology.add(document.root_element(), OpenElement::Other)?;
+    Ok(topology)
 }
 
 impl HwlocTopology {
+    /// Adds an element and all that it holds.
+    fn add(&mut self, element: Node<'_, '_>, outer: OpenElement) -> Result<(), SysrootError> {
+        let own = self.start(element.tag_name().name(), &XmlAttributes(element), outer)?;
+        check_limit(MAX_OBJECTS, self.objects.len())?;
+        let list = match own {
+            OpenElement::Indexes => &mut self.distances.nodes,
+            OpenElement::Values => &mut self.distances.values,
+            _ => return element.children().filter(Node::is_element).try_for_each(|it| self.add(it, own)),
+        };
+        for word in element.text().unwrap_or_default().split_ascii_whitespace() {
+            list.push(word.parse().map_err(|_| broken_xml(format!("'{}' is not a distance", excerpt(word))))?);
+            check_limit(MAX_DISTANCES, list.len())?;
+        }
+        Ok(())
+    }
+
     fn start(
         &mut self,
         name: &str,
-        attributes: &XmlAttributes,
-        open: &[OpenElement],
+        attributes: &XmlAttributes<'_>,
+        outer: OpenElement,
     ) -> Result<OpenElement, SysrootError> {
-        let parent = if let Some(&OpenElement::HwlocObject(parent)) = open.last() { Some(parent) } else { None };
+        let parent = if let OpenElement::HwlocObject(parent) = outer { Some(parent) } else { None };
         let is_first_matrix = self.distances.values.is_empty();
-        match (name, open.last()) {
+        match (name, outer) {
             ("object", _) => {
                 if self.objects.is_empty() {
                     self.complete_cpuset = attributes.text("complete_cpuset").map(String::from);
@@ -177,7 +165,7 @@ impl HwlocTopology {
                 }
                 _ => {}
             },
-            ("page_type", Some(&OpenElement::HwlocObject(parent))) if self.objects[parent].pages.len() < 8 => {
+            ("page_type", OpenElement::HwlocObject(parent)) if self.objects[parent].pages.len() < 8 => {
                 self.objects[parent].pages.extend(attributes.number("size").zip(attributes.number("count")));
             }
             ("distances", _) if is_first_matrix => {
@@ -190,13 +178,13 @@ impl HwlocTopology {
                     return Ok(OpenElement::Latencies(1.0));
                 }
             }
-            ("latency", Some(OpenElement::Latencies(base))) => {
+            ("latency", OpenElement::Latencies(base)) => {
                 let value: f64 = attributes.number("value").ok_or_else(|| broken_xml("a latency has no value"))?;
                 self.distances.values.push((value * base).round() as u32);
                 check_limit(MAX_DISTANCES, self.distances.values.len())?;
             }
-            ("indexes", Some(OpenElement::Latencies(_))) => return Ok(OpenElement::Indexes),
-            ("u64values", Some(OpenElement::Latencies(_))) => return Ok(OpenElement::Values),
+            ("indexes", OpenElement::Latencies(_)) => return Ok(OpenElement::Indexes),
+            ("u64values", OpenElement::Latencies(_)) => return Ok(OpenElement::Values),
             _ => {}
         }
         Ok(OpenElement::Other)
@@ -204,7 +192,7 @@ impl HwlocTopology {
 }
 
 impl HwlocObject {
-    fn new(attributes: &XmlAttributes, parent: Option<usize>) -> Self {
+    fn new(attributes: &XmlAttributes<'_>, parent: Option<usize>) -> Self {
         let subtype = attributes.text("subtype");
         let kind = match attributes.text("type").unwrap_or_default() {
             "Package" | "Socket" => HwlocObjectType::Package,
