@@ -1,5 +1,6 @@
 //! Drives the readers on the live host, and follows changes of its topology.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +39,7 @@ pub struct Collector {
     machine: LiveMachine,
     readers: Readers,
     partitioned: CachedReading<CpuSet>,
+    guest_slices: CachedReading<BTreeMap<String, CpuSet>>,
     pub request: Request,
     pub placement: PlacementChoice,
 }
@@ -76,7 +78,8 @@ impl Collector {
         let mut machine = LiveMachine { sysfs, access, options, topology: Arc::new(topology), host: Arc::new(host) };
         let mut readers = Readers::open(&machine.context(&request))?;
         Arc::make_mut(&mut machine.host).sources = readers.sources(&machine.context(&request));
-        Ok(Self { machine, readers, partitioned: CachedReading::default(), request, placement: PlacementChoice::Auto })
+        let (partitioned, guest_slices) = Default::default();
+        Ok(Self { machine, readers, partitioned, guest_slices, request, placement: PlacementChoice::Auto })
     }
 
     /// For inspecting processes. It interrupts no CPU.
@@ -156,8 +159,11 @@ impl Collector {
         }
         let LiveMachine { sysfs, topology, .. } = &mut self.machine;
         let partitioned = &**self.partitioned.get(|| reserved::in_partitions(sysfs));
-        if *partitioned != topology.inventory().partitioned {
-            let inventory = Inventory { partitioned: partitioned.clone(), ..topology.inventory().clone() };
+        let slices = &**self.guest_slices.get(|| reserved::of_guest_slices(sysfs, topology.online()));
+        let known = topology.inventory();
+        if *partitioned != known.partitioned || *slices != known.guest_slices {
+            let inventory =
+                Inventory { partitioned: partitioned.clone(), guest_slices: slices.clone(), ..known.clone() };
             *topology = Arc::new(Topology::new(inventory));
         }
     }

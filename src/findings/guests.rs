@@ -73,7 +73,10 @@ pub fn vm_remote_device(inputs: &RuleInputs<'_>) -> RuleResult {
             numbered("node", &own)
         );
         let remedy = match domain(guest) {
-            Some(domain) => format!("virsh dumpxml --inactive {domain} | epyctop plan vm --into -"),
+            Some(domain) => {
+                let file = shell_word(&format!("./{}.xml", guest.name().replace('/', "-")));
+                format!("virsh dumpxml --inactive --security-info {domain} | epyctop plan vm --into - --output {file}")
+            }
             None => format!("{} --near {}", plan_command(guest), shell_word(address)),
         };
         Ok(Some(Evidence::warn(message, remedy).about(guest.pid())))

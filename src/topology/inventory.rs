@@ -50,6 +50,9 @@ pub struct Inventory {
     pub nohz_full: CpuSet,
     /// The CPUs of isolated cpuset partitions.
     pub partitioned: CpuSet,
+    /// The CPUs that each slice of guests can get, where a cpuset or another cgroup's partition limits them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub guest_slices: BTreeMap<String, CpuSet>,
     /// Every CPU that has been online, in discovery order. Sockets, CCDs, CCXs and cores are numbered in this order, so
     /// their numbers survive hotplug.
     pub cpus: Vec<CpuFacts>,
@@ -127,6 +130,7 @@ impl Inventory {
         }
         self.cpus.extend(new_cpus);
         self.nodes = node::read_all(sysfs, &self.present, &self.online);
+        self.guest_slices = reserved::of_guest_slices(sysfs, &self.online);
     }
 
     /// Reads the groups of new CPUs, reusing those that are already known.

@@ -4,7 +4,7 @@ use crate::ids::CpuSet;
 use crate::sysfs::SysFs;
 
 /// `class/hwloc` holds the devices that hwloc's XML names.
-const DEVICE_FOLDERS: [&str; 8] = [
+const DEVICE_FOLDERS: [&str; 10] = [
     "class/net",
     "class/block",
     "class/nvme",
@@ -12,7 +12,9 @@ const DEVICE_FOLDERS: [&str; 8] = [
     "class/drm",
     "class/accel",
     "class/hwloc",
+    "class/vhost-vdpa",
     "bus/pci/devices",
+    "bus/mdev/devices",
 ];
 /// How many parent folders to search. An NVMe partition is five below its PCI function, and a SCSI partition eight.
 const MAX_DEVICE_DEPTH: usize = 12;

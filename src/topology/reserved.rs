@@ -1,9 +1,14 @@
 //! Finds the CPUs that the kernel command line or a cpuset partition reserves for special work.
 
+use std::collections::BTreeMap;
+
+use super::locality::{CGROUP_V1, CGROUP_V2, nearest_cpuset};
 use crate::ids::CpuSet;
 use crate::sysfs::SysFs;
 
 const CGROUP_DIR: &str = "sys/fs/cgroup";
+pub const LIBVIRT_SLICE: &str = "machine.slice";
+pub const PROXMOX_SLICE: &str = "qemu.slice";
 
 /// Parses a boot option's CPU list, for captures that lack the sysfs file. Flags such as `domain` may precede it.
 pub fn in_boot_line(boot_line: &str, option: &str) -> Option<CpuSet> {
@@ -17,6 +22,23 @@ pub fn in_boot_line(boot_line: &str, option: &str) -> Option<CpuSet> {
 /// a partition's parent must be a partition too.
 pub fn in_partitions(sysfs: &SysFs) -> CpuSet {
     sysfs.parse(&format!("{CGROUP_DIR}/cpuset.cpus.isolated")).unwrap_or_else(|| isolated_below(sysfs, CGROUP_DIR, 8))
+}
+
+/// The CPUs that a guest in this slice can get. They lack those of every other cgroup's partition, isolated or not.
+pub fn of_slice(sysfs: &SysFs, slice: &str) -> Option<CpuSet> {
+    // The real root has no type. In a container, the top is the container's own cgroup, which does not limit guests.
+    if sysfs.text(&format!("{CGROUP_DIR}/cgroup.type")).is_some() {
+        return None;
+    }
+    let mut cpusets = [CGROUP_V2, CGROUP_V1].into_iter().map(|kind| nearest_cpuset(sysfs, kind, &format!("/{slice}")));
+    cpusets.find_map(|cpus| cpus.filter(|cpus| !cpus.is_empty()))
+}
+
+/// The CPUs of libvirt's and Proxmox's slices, unless they have all.
+pub fn of_guest_slices(sysfs: &SysFs, online: &CpuSet) -> BTreeMap<String, CpuSet> {
+    let limited =
+        |slice: &str| Some((slice.to_owned(), of_slice(sysfs, slice).filter(|cpus| !online.is_subset(cpus))?));
+    [LIBVIRT_SLICE, PROXMOX_SLICE].into_iter().filter_map(limited).collect()
 }
 
 fn isolated_below(sysfs: &SysFs, folder: &str, levels: usize) -> CpuSet {

@@ -6,10 +6,11 @@ use crate::collect::readers::devices::iommu_neighbours;
 use crate::ids::NodeId;
 use crate::sample::{Sample, full_pci_address};
 use crate::sysfs::SysFs;
-use crate::text::excerpt;
+use crate::text::{excerpt, shorten};
 use crate::topology::locality::{LocalityError, device_cpus};
 
 const MAX_CANDIDATES: usize = 24;
+const MAX_NAME_CELLS: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct DevicePlaces {
@@ -18,7 +19,8 @@ pub struct DevicePlaces {
     pub notes: Vec<String>,
 }
 
-/// `passed` devices are in the guest's configuration. A capture may lack them, but this machine must have them.
+/// The `near` devices must exist. Those that are `passed` in the guest's configuration may be missing from a capture,
+/// or be created when the guest starts, so each that is not found gets a warning.
 pub fn locate_devices(
     near: &[String],
     passed: &[String],
@@ -27,22 +29,24 @@ pub fn locate_devices(
     is_live: bool,
 ) -> Result<DevicePlaces, String> {
     let (system, topology, mut places) = (&sample.system, &sample.topology, DevicePlaces::default());
-    for (name, is_required) in near.iter().map(|name| (name, true)).chain(passed.iter().map(|name| (name, is_live))) {
+    for (name, is_required) in near.iter().map(|name| (name, true)).chain(passed.iter().map(|name| (name, false))) {
         let typed = name.trim().trim_start_matches("dev:");
-        let address = full_pci_address(typed);
+        let address = full_pci_address(typed).or_else(|| full_pci_address(&format!("{typed}.0")));
         let device = address.as_deref().unwrap_or(typed);
         let own = system.device_at(device);
         let known = own.filter(|_| !is_live || address.is_none());
         let nodes = match (device_cpus(device, &system.device_cpus(), files), known) {
             (Ok(cpus), _) => topology.nodes_of(&cpus),
             (Err(_), Some(device)) => device.node.into_iter().collect(),
-            (Err(LocalityError::NoDevice(_)), None) => {
-                let problem = format!("there is no device '{}'; {}", excerpt(typed), candidates(sample));
-                if is_required {
-                    return Err(problem);
-                }
-                places.notes.push(format!("warning: {problem}"));
+            (Err(_), None) if !is_required => {
+                places.notes.push(format!(
+                    "warning: cannot locate its device {}, so the plan ignores it; --near or --on chooses the place",
+                    shorten(typed, MAX_NAME_CELLS)
+                ));
                 continue;
+            }
+            (Err(LocalityError::NoDevice(_)), None) => {
+                return Err(format!("there is no device '{}'; {}", excerpt(typed), candidates(sample)));
             }
             (Err(error), None) => return Err(error.to_string()),
         };
@@ -59,7 +63,7 @@ pub fn locate_devices(
         let address = address.or_else(|| Some(own.filter(|_| near.contains(name))?.address.to_string()));
         let mut others =
             files.zip(address).map(|(files, address)| iommu_neighbours(files, &address)).unwrap_or_default();
-        others.retain(|other| !passed.contains(other));
+        others.retain(|other| !passed.iter().any(|own| own == other || other.split('.').next() == Some(own)));
         if !others.is_empty() {
             places.notes.push(format!(
                 "warning: the IOMMU group of {typed} also holds {}; the guest starts only if the host gives those up too",

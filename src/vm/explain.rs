@@ -36,7 +36,7 @@ pub fn explain(
         let verb = if all.is_subset(&topology.widened_to(Level::Core, &guest.cpus)) { "reuses" } else { "replaces" };
         lines.push(format!("guest {} is running; the plan {verb} its cores, CPU {}", guest.name, guest.cpus));
     }
-    match topology.reserved() {
+    match &topology.reserved() & &host.reachable {
         isolated if isolated.is_empty() => {}
         isolated if all.is_subset(&isolated) => {
             lines.push("these CPUs are isolated, which suits a pinned guest".to_owned())
@@ -121,7 +121,8 @@ fn pool_advice(plans: &[GuestPlan], page_bytes: u64, host: &PlanningHost<'_>, ke
         }
         false => ((most * pages.len() as u64).to_string(), " (before Linux 5.16 every node gets an equal share)"),
     };
-    let page = if page_bytes == GIB { "1GB" } else { "2M" };
+    // Proxmox reads the boot line too, and knows only these spellings.
+    let page = if page_bytes == GIB { "1G" } else { "2M" };
     [
         format!("note: the pool is still to be reserved; boot the host with: default_hugepagesz={page} hugepagesz={page} hugepages={counts}{remark}"),
         "if the host runs only such guests, THP and NUMA balancing have nothing to do: epyctop tune thp=never numa-balancing=off".to_owned(),

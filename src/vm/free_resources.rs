@@ -30,6 +30,8 @@ pub struct FreeResources {
     pub bytes: BTreeMap<NodeId, u64>,
     /// The cores that the host keeps.
     pub reserved: CpuSet,
+    /// Those of their CPUs that an emulator can use.
+    pub for_emulators: CpuSet,
     pub threads_per_core: usize,
     /// The nodes that each guest must have a part on.
     pub required: NodeSet,
@@ -65,7 +67,8 @@ impl FreeResources {
                 FreeL3 { socket, node, ccd: ccd.or(ccx), free: Vec::new(), has_guest: false, is_partly_used: false };
             let l3 = l3s.entry((socket, node, ccd, ccx)).or_insert(fresh);
             l3.has_guest |= cpus.intersects(&taken);
-            if cpus.intersects(&taken) || cpus.intersects(&reserved) || cpus.len() < threads_per_core {
+            let is_whole = cpus.len() >= threads_per_core && cpus.is_subset(&host.reachable);
+            if cpus.intersects(&taken) || cpus.intersects(&reserved) || !is_whole {
                 l3.is_partly_used = true;
             } else {
                 l3.free.push(cpus);
@@ -78,7 +81,8 @@ impl FreeResources {
             return Err(PlanError::Unknown("node with CPUs and memory"));
         }
         let (l3s, required) = (l3s.into_values().collect(), host.device_nodes.clone());
-        Ok(Self { l3s, bytes, reserved, threads_per_core, required, source }.within(&host.allowed))
+        let for_emulators = &reserved & &host.reachable;
+        Ok(Self { l3s, bytes, reserved, for_emulators, threads_per_core, required, source }.within(&host.allowed))
     }
 
     /// Only the cores with one of these CPUs, and the memory of their nodes.
@@ -127,10 +131,9 @@ fn free_bytes(memory: &NodeMemory, host: &PlanningHost<'_>, source: MemorySource
             for_guests.saturating_sub(pools).saturating_sub(of_guests(|guest| guest.bytes))
         }
         (MemorySource::Ordinary, Some(free)) => {
-            let cache = memory
-                .file_bytes
-                .zip(memory.shmem_bytes)
-                .map_or(memory.inactive_file_bytes, |(all, shmem)| all.saturating_sub(shmem));
+            // Where a capture tells neither, all its file pages might be shared memory.
+            let cache = memory.active_file_bytes.or(memory.shmem_bytes).and(memory.cache_bytes());
+            let cache = cache.unwrap_or(memory.inactive_file_bytes);
             let available =
                 [cache, released.own.saturating_sub(released.huge)].into_iter().fold(free, u64::saturating_add);
             let promised = of_guests(|guest| guest.untouched_bytes).saturating_add(memory.total_bytes / MARGIN_DIVISOR);
@@ -139,8 +142,8 @@ fn free_bytes(memory: &NodeMemory, host: &PlanningHost<'_>, source: MemorySource
     }
 }
 
-/// The cores to leave to the host: the first `per_node` of each node that no guest uses, preferring those that the plan
-/// has no special use for.
+/// The cores to leave to the host: the first `per_node` of each node that no guest uses, preferring those that an
+/// emulator can use and that the plan has no special use for.
 pub fn kept_cpus(host: &PlanningHost<'_>, per_node: usize) -> CpuSet {
     let (topology, taken) = (host.topology, host.taken_cpus());
     let of_node = |cpus: &CpuSet| {
@@ -148,7 +151,10 @@ pub fn kept_cpus(host: &PlanningHost<'_>, per_node: usize) -> CpuSet {
         let mut cores: Vec<CpuSet> = numbers.iter().map(|core| topology.online_in(Level::Core.part(core))).collect();
         cores.retain(|core| !core.intersects(&taken));
         let is_own = |core: &CpuSet| host.replaced.as_ref().is_some_and(|guest| guest.cpus.intersects(core));
-        cores.sort_by_key(|core| (core.intersects(&topology.reserved()), is_own(core), core.intersects(&host.allowed)));
+        cores.sort_by_key(|core| {
+            let is_isolated = core.intersects(&topology.reserved());
+            (!core.intersects(&host.reachable), is_isolated, is_own(core), core.intersects(&host.allowed))
+        });
         CpuSet::union_of(cores.iter().take(per_node))
     };
     CpuSet::union_of(&topology.nodes().iter().map(|node| of_node(&node.cpus)).collect::<Vec<_>>())

@@ -1,17 +1,21 @@
 //! Plans guests on whole cores and few nodes, with a virtual topology that matches the host. It changes nothing.
 
+mod arguments;
 mod devices;
 mod explain;
 mod free_resources;
+mod huge_pages;
 mod planner;
 mod shape;
 #[cfg(test)]
 mod tests;
 mod xen;
 
+pub use arguments::QemuArguments;
 pub use devices::locate_devices;
 pub use explain::explain;
 pub use free_resources::kept_cpus;
+pub use huge_pages::HugePages;
 pub use planner::plan;
 pub use xen::{XenMachine, xen_numbers};
 
@@ -21,6 +25,9 @@ use crate::ids::{CpuId, CpuSet, IdSet, NodeId, NodeSet};
 use crate::sample::{Encryption, NodeMemory, NodePages};
 use crate::text::{size, size_flag};
 use crate::topology::{Level, Topology};
+
+/// Without `--security-info` the dump lacks the console's password, and defining it would remove that.
+pub const DUMP_COMMAND: &str = "virsh dumpxml --inactive --security-info";
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -46,6 +53,8 @@ pub struct PlanningHost<'a> {
     pub replaced: Option<RunningGuest>,
     /// The CPUs that the guests may get.
     pub allowed: CpuSet,
+    /// The CPUs of the guests' cgroup, which also limit their emulators.
+    pub reachable: CpuSet,
     /// The nodes that each guest must have a part on, as its devices are there.
     pub device_nodes: NodeSet,
 }
@@ -54,7 +63,8 @@ impl<'a> PlanningHost<'a> {
     /// Without guests or limits.
     pub fn idle(topology: &'a Topology, memory: &'a [NodeMemory]) -> Self {
         let (running_guests, replaced, device_nodes) = Default::default();
-        Self { topology, memory, running_guests, replaced, allowed: topology.online().clone(), device_nodes }
+        let (allowed, reachable) = (topology.online().clone(), topology.online().clone());
+        Self { topology, memory, running_guests, replaced, allowed, reachable, device_nodes }
     }
 
     /// The CPUs that the running guests are pinned to.
@@ -83,25 +93,31 @@ pub struct GuestNeeds {
     pub name: Option<String>,
     pub vcpus: Option<u32>,
     pub bytes: Option<u64>,
-    pub page_bytes: Option<u64>,
+    pub pages: Option<HugePages>,
     pub encryption: Option<Encryption>,
-    /// The PCI addresses or interfaces that are passed through to it.
+    /// The PCI addresses, UUIDs or interfaces that are passed through to it. An address without a function means all.
     pub devices: Vec<String>,
+    /// The cgroup that it starts in, if the configuration names one.
+    pub slice: Option<String>,
 }
 
 /// What a guest's configuration holds besides its placement.
 #[derive(Clone, Debug, Default)]
 pub struct GuestOptions {
     pub encryption: Option<Encryption>,
+    /// Whether pages of 1 GiB were asked for, and not just found in the configuration.
+    pub hugepages: bool,
     pub iothreads: Option<u32>,
     /// The host's node for each device that is passed through.
     pub device_nodes: BTreeMap<String, NodeId>,
 }
 
 /// A guest's configuration with a plan in it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct GuestConfig {
     pub text: String,
+    /// A sentence for each difference from the configuration that the plan went into.
+    pub changes: Vec<String>,
     /// What was changed beyond the plan, or kept although it may not suit the plan.
     pub cautions: Vec<String>,
 }

@@ -73,7 +73,7 @@ impl GuestShape {
             free.bytes.entry(cell.node).and_modify(|left| *left -= cell.bytes);
         }
         let own: CpuSet = pins.iter().copied().collect();
-        let reserved = &free.reserved & &topology.online_of_nodes(&topology.nodes_of(&own));
+        let reserved = &free.for_emulators & &topology.online_of_nodes(&topology.nodes_of(&own));
         let emulator =
             [reserved, siblings.into_iter().collect()].into_iter().find(|cpus| !cpus.is_empty()).unwrap_or(own);
         let dies = self.dies.values().sum::<usize>() / self.sockets;

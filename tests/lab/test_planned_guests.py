@@ -9,7 +9,7 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from conftest import EPYCTOP, HERE
+from conftest import EPYCTOP, HERE, Results
 
 KERNEL = Path(os.environ.get("EPYC_VM_CACHE", Path.home() / ".cache/epyctop-lab")) / "linux-6.12/kernel/vmlinuz"
 
@@ -39,6 +39,22 @@ def test_libvirt_gives_each_thread_and_cell_what_the_plan_says(lab):
 def test_check_has_no_warning_about_it_and_a_second_plan_keeps_its_cores(lab):
     assert [rule for rule, finding in lab.findings("web").items() if finding["level"] == "warn"] == []
     assert lab.text("again.out") == lab.text("web.xml") and "reuses its cores" in lab.text("again.err")
+
+
+@pytest.mark.full
+def test_the_manuals_recipe_keeps_the_vnc_password_and_the_current_size(lab: Results) -> None:
+    assert (lab.status("recipe"), lab.text("recipe.out").split()[-1]) == (0, "600"), lab.text("recipe.err")
+    domain = ET.fromstring(lab.text("recipe.xml"))
+    for path in ("devices/graphics[@passwd='s3cret']", "memory[@dumpCore='off']", "vcpu[@current='1']", "cputune/vcpupin"):
+        assert domain.find(path) is not None, path
+    assert ET.fromstring(lab.text("recipe-defined.xml")).findtext("currentMemory") == "65536"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["beside-partition.xml", "recorded-partition.xml"])
+def test_a_plan_avoids_the_cpus_of_a_partition(lab: Results, name: str) -> None:
+    domain = ET.fromstring(lab.text(name))
+    assert pins(domain) == ["14", "15"] and domain.find("cputune/emulatorpin[@cpuset='12-13']") is not None
 
 
 @pytest.mark.full

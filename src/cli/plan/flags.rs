@@ -1,6 +1,6 @@
 //! The flags of `plan vm`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::cli::values;
 use crate::sample::Encryption;
@@ -52,9 +52,13 @@ pub struct Vm {
     #[arg(long, group = "encryption")]
     sev_snp: bool,
 
-    /// Print this libvirt domain or Proxmox VMID.conf with the plan merged in, or - for standard input; the file is not changed
+    /// Merge the plan into this Proxmox VMID.conf, or this output of virsh dumpxml --inactive --security-info; - is standard input
     #[arg(long, value_name = "FILE")]
     pub into: Option<PathBuf>,
+
+    /// Write the result to this file, which may be that of --into; it keeps its mode, and a new one is private [default: print it]
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
 
     /// The name of a new domain, to which --count adds a number; for Proxmox, the VMID
     #[arg(long, alias = "vmid", default_value = "guest", conflicts_with = "into", value_parser = values::domain_name)]
@@ -76,6 +80,11 @@ pub enum GuestFormat {
 }
 
 impl Vm {
+    /// None for standard output.
+    pub fn output_file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| path.as_os_str() != "-")
+    }
+
     pub fn encryption(&self) -> Option<Encryption> {
         Encryption::ALL
             .into_iter()

@@ -62,7 +62,7 @@ fn passed_device(options: &str) -> Option<Text> {
 
 /// The value of `key` in a JSON object, or in a comma-separated list, where `,,` is a literal comma. If `is_implied`,
 /// the first option of a list may omit its key.
-fn option(options: &str, key: &str, is_implied: bool) -> Option<String> {
+pub fn option(options: &str, key: &str, is_implied: bool) -> Option<String> {
     if options.starts_with('{') {
         let value = serde_json::from_str::<serde_json::Value>(options).ok()?.get(key)?.clone();
         return Some(value.as_str().map_or_else(|| value.to_string(), String::from));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use roxmltree::Node;
 
-use super::element::{Element, element, find, merged};
+use super::element::{Element, element, find, merged, updated};
 use super::error::DomainError;
 use super::existing::{attribute, devices, number, passed_devices};
 use super::limits::machine;
@@ -32,7 +32,8 @@ fn bus_of(device: Node<'_, '_>) -> Option<u32> {
 }
 
 fn address(bus: u32, slot: usize) -> Element {
-    let address = element("address").with("type", "pci").with("domain", "0x0000");
+    let address =
+        updated("address").without_attributes(&["multifunction"]).with("type", "pci").with("domain", "0x0000");
     address.with("bus", format!("{bus:#04x}")).with("slot", format!("{slot:#04x}")).with("function", "0x0")
 }
 
@@ -41,7 +42,12 @@ fn controller(index: u32, model: &str) -> Element {
 }
 
 /// The children to merge into `<devices>`. An expander that is there already is used again.
-pub fn attachments(root: Node<'_, '_>, plan: &GuestPlan, options: &GuestOptions) -> Result<Vec<Element>, DomainError> {
+pub fn attachments(
+    root: Node<'_, '_>,
+    plan: &GuestPlan,
+    options: &GuestOptions,
+    cautions: &mut Vec<String>,
+) -> Result<Vec<Element>, DomainError> {
     let by_index = BTreeMap::from_iter(controllers(root).filter_map(|it| Some((attribute(it, "index")?, it))));
     let expander_above = |device| {
         let mut buses =
@@ -62,7 +68,7 @@ pub fn attachments(root: Node<'_, '_>, plan: &GuestPlan, options: &GuestOptions)
             find(expander, &["target", "node"]).and_then(|node| number(node.text()?)).map(|cell| cell as usize);
         let wanted = attribute(expander, "index").and_then(|index| cell_of_expander.get(&index).copied());
         if let Some(cell) = wanted.or(present.map(|cell| cell.min(plan.cells.len() - 1))) {
-            let target = merged("target", [element("node").text(cell)]);
+            let target = merged("target", [updated("node").text(cell)]);
             changes.push(merged("controller", [target]).in_place_of(expander));
         }
         bus_number =
@@ -93,6 +99,9 @@ pub fn attachments(root: Node<'_, '_>, plan: &GuestPlan, options: &GuestOptions)
             let name = if device.has_tag_name("hostdev") { "hostdev" } else { "interface" };
             changes.push(merged(name, [place]).in_place_of(device));
         }
+    }
+    if !unattached.is_empty() {
+        cautions.push("its devices get new PCI addresses in the guest, which may rename its network interfaces".into());
     }
     Ok(changes)
 }

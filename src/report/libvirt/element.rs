@@ -3,14 +3,18 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use roxmltree::{Node, NodeId};
+use roxmltree::{Attribute, Node, NodeId};
+
+use crate::text::xml::start_tag_end;
 
 const INDENT: &str = "  ";
 
 #[derive(Clone, Debug, Default)]
 pub struct Element {
     name: &'static str,
-    attributes: Vec<(&'static str, String)>,
+    attributes: Vec<(String, String)>,
+    /// The attributes to remove from the element that it is merged into.
+    stale_attributes: &'static [&'static str],
     text: Option<String>,
     children: Vec<Self>,
     /// If set, an existing element is kept: children with these names are removed, and ours are merged in along with
@@ -22,6 +26,8 @@ pub struct Element {
     stands_for: Identity,
     /// Whether its attributes replace those of the element that it is merged into. Otherwise they only fill gaps.
     overrides: bool,
+    /// It only takes away the element that it stands for.
+    removes: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,12 +47,17 @@ pub fn merged(name: &'static str, children: impl IntoIterator<Item = Element>) -
     element(name).merging_without(&[]).children(children)
 }
 
+/// An element whose attributes and text are set in the existing one, which keeps all else.
+pub fn updated(name: &'static str) -> Element {
+    merged(name, []).overriding()
+}
+
 /// A byte range of the document, and its replacement.
 type TextEdit = (Range<usize>, String);
 
 impl Element {
-    pub fn with(mut self, name: &'static str, value: impl Display) -> Self {
-        self.attributes.push((name, escape(&value.to_string())));
+    pub fn with(mut self, name: &str, value: impl Display) -> Self {
+        self.attributes.push((name.to_owned(), escape(&value.to_string())));
         self
     }
 
@@ -61,6 +72,14 @@ impl Element {
 
     pub fn merging_without(self, dropped: &'static [&'static str]) -> Self {
         Self { merges_without: Some(dropped), ..self }
+    }
+
+    pub fn without_attributes(self, stale_attributes: &'static [&'static str]) -> Self {
+        Self { stale_attributes, ..self }
+    }
+
+    pub fn removing(self, node: Node<'_, '_>) -> Self {
+        Self { removes: true, ..self.in_place_of(node) }
     }
 
     pub fn before(self, sibling: &'static str) -> Self {
@@ -99,28 +118,27 @@ impl Element {
         let source = node.document().input_text();
         let range = node.range();
         let depth = node.ancestors().count() - 1;
-        let after_name = range.start + 1 + self.name.len();
-        for (name, value) in &self.attributes {
-            match node.attribute_node(*name) {
-                None => edits.push((after_name..after_name, format!(" {name}='{value}'"))),
-                Some(old) if self.overrides && old.value() != value => {
-                    edits.push((old.range(), format!("{name}='{value}'")))
-                }
-                Some(_) => {}
-            }
+        self.merge_attributes(node, edits);
+        let tag_end = start_tag_end(node);
+        // None for an element of one tag, such as `<a/>`.
+        let end_tag = source[tag_end..range.end].rfind("</").map(|offset| tag_end + offset);
+        let expanded = |content: &str| (range.end - 2..range.end, format!(">{content}</{}>", self.name));
+        if let Some(text) = self.text.as_ref().filter(|text| node.text().map(str::trim) != Some(text)) {
+            edits.push(end_tag.map_or_else(|| expanded(text), |end_tag| (tag_end + 1..end_tag, text.clone())));
         }
 
         let dropped = self.merges_without.unwrap_or_default();
         let (stale, kept): (Vec<Node<'_, '_>>, Vec<_>) =
             own_children(node).partition(|child| dropped.contains(&child.tag_name().name()));
-        edits.extend(
-            stale.iter().map(|child| (line_start(source, child.range().start)..child.range().end, String::new())),
-        );
+        let removal =
+            |child: &Node<'_, '_>| (line_start(source, child.range().start)..child.range().end, String::new());
+        edits.extend(stale.iter().map(removal));
         let mut appended = String::new();
         for child in &self.children {
             let sibling = kept.iter().find(|sibling| Some(sibling.tag_name().name()) == child.before);
             let line = format!("\n{}{}", INDENT.repeat(depth), child.render(depth));
             match (kept.iter().find(|old| child.replaces(old)), sibling) {
+                (Some(old), _) if child.removes => edits.push(removal(old)),
                 (Some(&old), _) if child.merges_without.is_some() => child.merge(old, edits),
                 (Some(old), _) => edits.push((old.range(), child.render(depth))),
                 (None, Some(sibling)) => {
@@ -134,10 +152,27 @@ impl Element {
             return;
         }
         appended += &format!("\n{}", INDENT.repeat(depth - 1));
-        edits.push(match source[range.clone()].rfind("</").map(|offset| range.start + offset) {
-            Some(end_tag) if !source[..range.end].ends_with("/>") => (line_start(source, end_tag)..end_tag, appended),
-            _ => (range.end - 2..range.end, format!(">{appended}</{}>", self.name)),
+        edits.push(match end_tag {
+            Some(end_tag) => (line_start(source, end_tag)..end_tag, appended),
+            None => expanded(&appended),
         });
+    }
+
+    fn merge_attributes(&self, node: Node<'_, '_>, edits: &mut Vec<TextEdit>) {
+        let source = node.document().input_text();
+        let after_name = node.range().start + 1 + self.name.len();
+        for (name, value) in &self.attributes {
+            match own_attributes(node).find(|old| old.name() == name) {
+                None => edits.push((after_name..after_name, format!(" {name}='{value}'"))),
+                Some(old) if self.overrides && old.value() != value => {
+                    edits.push((old.range(), format!("{name}='{value}'")))
+                }
+                Some(_) => {}
+            }
+        }
+        for stale in own_attributes(node).filter(|old| self.stale_attributes.contains(&old.name())) {
+            edits.push((source[..stale.range().start].trim_end().len()..stale.range().end, String::new()));
+        }
     }
 
     /// Whether `old` is the same element. CPU features share a tag, so their `name` attribute must match too.
@@ -168,6 +203,10 @@ impl Element {
 /// The child elements, except those in other namespaces, such as `qemu:commandline`.
 pub fn own_children<'a, 'input>(node: Node<'a, 'input>) -> impl Iterator<Item = Node<'a, 'input>> {
     node.children().filter(|child| child.is_element() && child.tag_name().namespace().is_none())
+}
+
+pub fn own_attributes<'a, 'input>(node: Node<'a, 'input>) -> impl Iterator<Item = Attribute<'a, 'input>> {
+    node.attributes().filter(|attribute| attribute.namespace().is_none())
 }
 
 pub fn named<'a, 'input>(node: Node<'a, 'input>, name: &'static str) -> impl Iterator<Item = Node<'a, 'input>> {

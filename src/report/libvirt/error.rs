@@ -1,14 +1,17 @@
 //! Why a domain cannot be read, or cannot take a plan.
 
+use crate::text::count;
+use crate::vm::DUMP_COMMAND;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DomainError {
-    #[error("the file is not well-formed XML ({0}); give the output of virsh dumpxml --inactive")]
+    #[error("the file is not well-formed XML ({0}); give the output of {DUMP_COMMAND}")]
     NotXml(String),
-    #[error("the root element is <{0}>, not <domain>; give the output of virsh dumpxml --inactive")]
+    #[error("the root element is <{0}>, not <domain>; give the output of {DUMP_COMMAND}")]
     NotADomain(String),
-    #[error("the file has more than {0} {1}, too many for a domain; give the output of virsh dumpxml --inactive")]
-    TooMany(usize, &'static str),
-    #[error("the root element has an xmlns, unlike a libvirt domain; give the output of virsh dumpxml --inactive")]
+    #[error("the file is over the limit of {0} for a domain; give the output of {DUMP_COMMAND}")]
+    TooLarge(&'static str),
+    #[error("the root element has an xmlns, unlike a libvirt domain; give the output of {DUMP_COMMAND}")]
     Namespaced,
     #[error("this many vCPUs need a q35 machine, but the machine type is {0}; convert the guest or lower --vcpus")]
     NotQ35(String),
@@ -24,6 +27,10 @@ pub enum DomainError {
     EncryptedWithIommu,
     #[error("the domain's <{0}> names a vCPU that the plan lacks; edit or remove it")]
     UnknownVcpu(&'static str),
+    #[error("the domain's <interconnects> is for {}, and the plan has {}; edit or remove it", count(*.0, "cell"), .1)]
+    Interconnects(usize, usize),
+    #[error("the domain's <qemu:commandline> has {0}, which would override the plan; remove it")]
+    Overridden(&'static str),
     #[error("the domain has no PCI bus numbers left for its devices; remove unused expander buses")]
     NoBusLeft,
 }

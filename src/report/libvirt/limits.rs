@@ -6,8 +6,9 @@ use super::element::{find, named};
 use super::error::DomainError;
 use super::existing;
 use crate::ids::IdSet;
+use crate::sample::Encryption;
 use crate::text::excerpt;
-use crate::vm::{GuestOptions, GuestPlan};
+use crate::vm::{DUMP_COMMAND, GuestOptions, GuestPlan};
 
 /// Each limit on the vCPUs of q35, with the first version of QEMU that has it.
 const Q35_LIMITS: [((u32, u32), usize, &str); 4] = [
@@ -64,7 +65,30 @@ pub fn check(
         cautions
             .push("the existing <cache mode='passthrough'/> was kept, which is right only for whole CCXs".to_owned());
     }
+    let arguments = existing::qemu_arguments(root);
+    let vcpus = existing::vcpus(root).unwrap_or(1);
+    let has_other_vcpus = arguments.has_smp() && [vcpus, arguments.vcpus(vcpus)] != [plan.pins.len() as u32; 2];
+    if let Some(flag) = arguments.memory_flag.or(has_other_vcpus.then_some("-smp")) {
+        return Err(DomainError::Overridden(flag));
+    }
+    let cells = existing::cells(root).len();
+    if find(root, &["cpu", "numa", "interconnects"]).is_some() && cells != plan.cells.len() {
+        return Err(DomainError::Interconnects(cells, plan.cells.len()));
+    }
+    let keeps_snp = options.encryption.is_none() && existing::encryption(root) == Some(Encryption::SevSnp);
+    if keeps_snp && find(root, &["memoryBacking", "locked"]).is_some() {
+        cautions.push("its <locked/> takes the memory of an SEV-SNP guest twice; --sev-snp removes it".to_owned());
+    }
+    if existing::devices(root, "graphics").any(lacks_password) {
+        cautions.push(format!("its console has no password; if it should, give the output of {DUMP_COMMAND}"));
+    }
     Ok(cautions)
+}
+
+/// A dump leaves passwords out, unless it is asked for them.
+fn lacks_password(graphics: Node<'_, '_>) -> bool {
+    let listens = find(graphics, &["listen"]).is_none_or(|listen| listen.attribute("type") != Some("none"));
+    matches!(graphics.attribute("type"), Some("vnc" | "spice")) && listens && !graphics.has_attribute("passwd")
 }
 
 /// Returns a caution if the name of the machine type has no version.

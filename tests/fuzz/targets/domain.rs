@@ -48,6 +48,7 @@ pub fn run(input: &[u8]) -> bool {
         let options = GuestOptions {
             device_nodes,
             encryption: (input.len() % 7 < 2 && !plan.needs_iommu()).then_some(Encryption::SevEs),
+            hugepages: plan.page_bytes.is_some(),
             iothreads: None,
         };
         domain.with(plan, &options, None).map(|merged| merged.text)

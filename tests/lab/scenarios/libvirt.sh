@@ -32,6 +32,32 @@ see 'web +[0-9]+ +4 '
 close_screen
 virsh destroy web
 
+# The manual's recipe, on a guest whose console has a password and which has only half of its vCPUs and memory.
+cat >/tmp/defined.xml <<'XML'
+<domain type='qemu'><name>web</name><memory unit='MiB' dumpCore='off'>128</memory><currentMemory unit='MiB'>64</currentMemory>
+<vcpu current='1'>2</vcpu><os><type arch='x86_64' machine='q35'>hvm</type></os>
+<devices><graphics type='vnc' passwd='s3cret'><listen type='socket'/></graphics><video><model type='none'/></video></devices></domain>
+XML
+virsh define /tmp/defined.xml
+grep '^virsh ' "${0%/*}/../../../docs/plan-a-guest.md" >/tmp/recipe
+try recipe bash -ec 'mkdir /tmp/private; cd /tmp/private; source /tmp/recipe; stat -c %a web.xml'
+virsh dumpxml web >recipe-defined.xml
+virsh start --paused web
+virsh dumpxml --security-info web >recipe.xml
+virsh destroy web
+virsh undefine web
+
+# No guest can use the CPUs of another cgroup's partition.
+echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/own
+echo 0-9 >/sys/fs/cgroup/own/cpuset.cpus
+echo root >/sys/fs/cgroup/own/cpuset.cpus.partition
+epyctop plan vm --vcpus 2 --memory 64M >beside-partition.xml
+epyctop record /tmp/partition.etop -n 1 -i 0.1
+echo member >/sys/fs/cgroup/own/cpuset.cpus.partition
+rmdir /sys/fs/cgroup/own
+epyctop --replay /tmp/partition.etop plan vm --vcpus 2 --memory 64M >recorded-partition.xml
+
 # The disk is on node 3 and the drive on node 0. There is no IOMMU, so emulated cards stand in for them at the start.
 epyctop plan vm --vcpus 2 --memory 64M 2>/dev/null | with_devices 41 | epyctop plan vm --into - >one.xml
 epyctop plan vm --vcpus 4 --memory 64M 2>/dev/null | with_devices 41 81 | epyctop plan vm --into - >two.xml
