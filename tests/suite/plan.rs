@@ -87,7 +87,7 @@ fn the_guides_guest_of_512_vcpus() {
         "<driver intremap='on' eim='on'/>",
     ];
     pins.chain(others.map(String::from)).for_each(|line| assert!(xml.contains(&line), "{line}"));
-    assert!(explanation.contains("hugepagesz=1GB hugepages=672\n"), "{explanation}");
+    assert!(explanation.contains("hugepagesz=1G hugepages=672\n"), "{explanation}");
     assert_snapshot!("plan_512_vcpus", abridged(&xml));
 }
 
@@ -135,6 +135,7 @@ fn what_cannot_be_planned_says_why() {
     refuse("--vcpus 256 --memory 64G --sev", "an encrypted guest cannot have");
     refuse("--vcpus 130 --memory 64G --format xl", "at most 128");
     refuse("--vcpus 18 --memory 1G --on ccd:3", "--vcpus 16 --memory 1G");
+    refuse("--vcpus 2 --memory 1G --sev-snp --hugepages", "leave out --hugepages");
     refuse("--vcpus 2 --memory 64", "with its unit");
     refuse("--vcpus 2 --memory 1500M --hugepages", "give 2G");
     refuse("--vcpus 2 --memory 1G --count 2 --into x.xml", "leave out --count");
@@ -147,7 +148,8 @@ fn what_cannot_be_planned_says_why() {
         (EXISTING.replace("<features/>", "<launchSecurity type='sev'/>"), "encrypted"),
         (EXISTING.replace("</domain>", ""), "not well-formed"),
         ("<network/>".to_owned(), "root element is <network>"),
-        ("<domain>".repeat(200_000), "not well-formed"),
+        ("<domain>".repeat(200_000), "limit of 50,000 tags"),
+        ("<domain>".repeat(40_000), "limit of 64 levels"),
     ] {
         let path = folder.path().join("domain.xml");
         fs::write(&path, content).unwrap();
@@ -193,7 +195,7 @@ fn what_would_stop_a_larger_guest_is_raised_or_merged() {
     let (xml, _) = plan_into("2x9755", "--into - --vcpus 320 --memory 1100G", domain.as_bytes());
     for line in [
         "<driver eim='on' caching_mode='on' intremap='on' iotlb='on'/>",
-        "<maxMemory unit='KiB' slots='4'>2308964352</maxMemory>",
+        "<maxMemory slots='4' unit='KiB'>2308964352</maxMemory>",
         "<hard_limit unit='KiB'>1191608320</hard_limit>",
         "<maxphysaddr mode='emulate' bits='42'/>",
     ] {
@@ -248,7 +250,7 @@ fn encryption_follows_what_the_host_offers_and_an_iommu_group_is_warned_of() {
 #[test]
 fn a_proxmox_file_keeps_its_comments_and_snapshots_however_it_was_saved() {
     let [_, address] = a_device_on_each_node();
-    let conf = PROXMOX.replace("0000:c1:00", address.trim_end_matches(".0"));
+    let conf = PROXMOX.replace("0000:c1:00", address.trim_end_matches(".0")).replace(",memory\n", "\n");
     let (merged, explanation) = run("2x9755-modelled", "--into -", conf.as_bytes());
     assert_snapshot!("plan_proxmox_merged", format!("{explanation}{merged}"));
     let saved = format!("\u{feff}\r\n{}\r\n", conf.replace('\n', "\r\n"));
@@ -260,7 +262,7 @@ fn a_proxmox_file_keeps_its_comments_and_snapshots_however_it_was_saved() {
 #[test]
 fn the_qm_command_fits_proxmoxs_schema() {
     let script = run("2x7742-nps4", "--vcpus 96 --memory 100G --hugepages --sev --format proxmox --name 104", b"").0;
-    let command = &script[script.find("qm set").unwrap()..];
+    let command = &script[script.find("qm set").unwrap()..script.find("mkdir").unwrap()];
     let words = Command::new("sh")
         .args(["-c", &format!("qm() {{ printf '%s\\n' \"$@\"; }}; {command}")])
         .output()
@@ -272,22 +274,21 @@ fn the_qm_command_fits_proxmoxs_schema() {
     for [flag, value] in words[2..].as_chunks().0 {
         let pattern = match flag.trim_start_matches("--") {
             "sockets" | "cores" | "memory" => r"[1-9]\d*",
-            "balloon" | "numa" => "[01]",
+            "keephugepages" | "numa" => "[01]",
             "affinity" => &ids.replace(';', ","),
             "numa0" | "numa1" | "numa2" | "numa3" => {
                 &format!(r"cpus={ids},hostnodes={ids},memory=\d+,policy=(preferred|bind|interleave)")
             }
-            "cpu" => r"host(,phys-bits=(host|\d{1,2}))?",
             "hugepages" => "any|2|1024",
             "amd-sev" => "type=(std|es|snp)(,no-debug=[01])?",
             "bios" => "seabios|ovmf",
-            "hookscript" => r"local:snippets/[\w.-]+",
             "delete" => r"vcpus(,numa[0-7])*",
             other => panic!("{other} is not in the schema"),
         };
         assert!(regex_lite::Regex::new(&format!("^({pattern})$")).unwrap().is_match(value), "{flag} {value}");
     }
     assert!(words.contains(&"cpus=72-95,hostnodes=3,memory=25600,policy=bind"), "{command}");
+    assert!(script.contains("qm set 104 --hookscript local:snippets/epyctop-104.sh ;;"), "{script}");
 }
 
 #[test]
