@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::sample::DimmSlot;
 
+type SocketSpelling<'a> = &'a dyn Fn(&DimmSlot) -> Option<u32>;
+
 /// Some Xeons have three, and no EPYC has more than two.
 const MAX_SLOTS_PER_CHANNEL: usize = 3;
 
@@ -76,7 +78,7 @@ pub fn sockets(slots: &[DimmSlot], socket_count: usize, wired: Option<usize>) ->
         .find(|&each| each > 0 && letters.len().is_multiple_of(each) && letters.len() / each >= socket_count);
     let by_running_letter =
         |slot: &DimmSlot| Some((letters.range(..running_letter(&slot.locator)?).count() / letters_per_socket?) as u32);
-    let spellings: [&dyn Fn(&DimmSlot) -> Option<u32>; 5] = [
+    let spellings: [SocketSpelling<'_>; 5] = [
         &|slot| socket_number(&slot.locator),
         &|slot| socket_number(&slot.bank),
         &|slot| socket_letter(&slot.locator),

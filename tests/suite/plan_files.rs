@@ -33,6 +33,8 @@ fn the_output_may_be_the_input_and_keeps_its_mode_and_its_link() {
     assert_eq!((fs::read_to_string(&file).unwrap(), mode(&file), link.is_symlink()), (printed, 0o640, true));
     assert_eq!(shell(folder.path(), "umask 0; epyctop plan vm --into 104.conf --output new").0, 0);
     assert_eq!((mode(folder.path().join("new")), fs::read_dir(&folder).unwrap().count()), (0o600, 3));
+    assert_eq!(shell(folder.path(), "echo first >log; epyctop plan vm --into new --output /dev/stdout >>log").0, 0);
+    assert!(fs::read_to_string(folder.path().join("log")).unwrap().starts_with("first\naffinity: "));
 }
 
 #[test]

@@ -19,6 +19,11 @@ pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
     one.is_file() && (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
+/// Such as `/dev/stdout`. A file behind it may have been opened for appending, and must not be replaced.
+pub fn is_stdout(path: &Path) -> bool {
+    fs::metadata(path).ok().zip(metadata_of(io::stdout())).is_some_and(|(own, stdout)| is_same_file(&own, &stdout))
+}
+
 pub fn metadata_of(stream: impl AsFd) -> Option<Metadata> {
     File::from(stream.as_fd().try_clone_to_owned().ok()?).metadata().ok()
 }

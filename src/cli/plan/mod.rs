@@ -50,7 +50,7 @@ pub fn run(Plan::Vm(vm): &Plan, machine: &Machine) -> Result<()> {
         "an SEV-SNP guest cannot use huge pages, which would take its memory a second time; {}",
         if vm.hugepages { "leave out --hugepages" } else { "remove them from its configuration" }
     );
-    let destination = match vm.output_file() {
+    let destination = match vm.output_file().filter(|path| !file::is_stdout(path)) {
         Some(path) if existing.as_ref().is_some_and(|guest| guest.is_at(path)) => Destination::InPlace(path),
         Some(path) => Destination::File(path),
         None => Destination::Stdout,
