@@ -162,9 +162,12 @@ fn lapse_notes(lapsed: &Transaction, entries: &LogEntries, host: &dyn Host) -> V
 
 fn belongs_to(subject: &Subject, workload: &Workload) -> bool {
     let cgroup = workload.cgroup.as_deref();
+    let is_its_unit = |unit: &str| cgroup.map_or(Some(&*workload.id), system_unit) == Some(unit);
     match subject {
-        Subject::Workload(key) => Some(key.as_str()) == cgroup || *key == workload.label(),
-        Subject::Unit(unit, _) => cgroup.map_or(Some(&*workload.id), system_unit) == Some(unit),
+        Subject::Workload(key) => {
+            Some(key.as_str()) == cgroup || *key == workload.label() || system_unit(key).is_some_and(is_its_unit)
+        }
+        Subject::Unit(unit, _) => is_its_unit(unit),
         Subject::Setting(Setting::Cpuset | Setting::CpuMax | Setting::CfsQuota, folder) => {
             let mount = cgroup.and_then(|path| folder.strip_suffix(path)?.strip_prefix("sys/fs/cgroup"));
             matches!(mount, Some("" | "/cpu" | "/cpuset"))

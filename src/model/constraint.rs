@@ -131,7 +131,7 @@ impl Constraint {
             },
             Limit::Quota(pct) => format!("limited to {pct}% of a CPU"),
             Limit::MemoryNodes(nodes) => format!("limited to the memory of node {nodes}"),
-            Limit::MemoryPolicy(policy) => format!("given its memory as {policy}"),
+            Limit::MemoryPolicy(policy) => format!("told to allocate as {policy}"),
         };
         format!("{limit} by {}", self.set_by)
     }

@@ -543,6 +543,9 @@ fn a_target_names_its_latest_change_also_if_that_has_lapsed_and_never_one_of_oth
     model.apply(&[Request::Quota(200), Request::Thp("never", false)], Fault::None);
     assert!(model.writer.undo(&unit, &SILENT).unwrap_err().to_string().ends_with("undo c3 undoes all of them"));
     assert_eq!(model.listed(), [3, 1]);
+    model.undo(&UndoTarget::Latest, Fault::None);
+    let stopped = UndoTarget::Workload(crate::change::stopped_unit("unit:db").unwrap());
+    assert!(model.writer.undo(&stopped, &SILENT).unwrap().is_complete() && model.listed().is_empty());
 }
 
 #[test]
