@@ -10,6 +10,7 @@ mod compare;
 mod feed;
 mod findings;
 mod ids;
+mod managers;
 mod model;
 mod record;
 mod report;
@@ -34,7 +35,7 @@ pub mod internals {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
     expose!(
-        bench, change, collect, compare, feed, findings, ids, model, record, report, sample, sysfs, text, topology,
-        tui, vm
+        bench, change, collect, compare, feed, findings, ids, managers, model, record, report, sample, sysfs, text,
+        topology, tui, vm
     );
 }

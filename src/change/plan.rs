@@ -160,6 +160,7 @@ impl PinPlan {
             cpus: self.request.cpus.clone(),
             vcpus: self.vcpus.clone(),
             rank_masks: by_rank.into_values().collect(),
+            ..LastingPin::default()
         }
     }
 

@@ -65,7 +65,8 @@ pub fn run(args: &Run) -> Result<u8> {
 fn divide(cpus: &CpuSet, per: Grouping, topology: &Topology) -> Result<(CpuSet, Vec<(&'static str, String)>)> {
     let split = |cpus: &CpuSet, per| topology.split(cpus, per).map_err(anyhow::Error::msg);
     let parts = split(cpus, per)?;
-    let (own, places, binding) = match Environment(|name: &str| env::var(name).ok()).local_rank() {
+    let environment = Environment(|name: &str| env::var(name).ok());
+    let (own, places, binding) = match environment.local_rank() {
         None => (cpus.clone(), parts, "spread"),
         Some(LocalRank { index, count }) => {
             let part = count
@@ -75,7 +76,11 @@ fn divide(cpus: &CpuSet, per: Grouping, topology: &Topology) -> Result<(CpuSet, 
                 |end, count| (0..end).filter(|&other| part_for(other, count, &parts) == Some(part)).count();
             let sharers = count.map_or(1, |count| sharers_below(count, count));
             if sharers > 1 {
-                print_message(&format!("warning: {sharers} ranks share the {} of CPU {part}", per.noun()));
+                let cure = count
+                    .filter(|_| environment.is_slurm_task())
+                    .and_then(|ranks| srun_flag(ranks, cpus, per, topology));
+                let cure = cure.map(|flag| format!("; for one each, give srun {flag}")).unwrap_or_default();
+                print_message(&format!("warning: {sharers} ranks share the {} of CPU {part}{cure}", per.noun()));
             }
             let own = child::bind(part)?;
             let cores = split(&own, Grouping::Level(Level::Core)).unwrap_or_else(|_| vec![own.clone()]);
@@ -88,4 +93,11 @@ fn divide(cpus: &CpuSet, per: Grouping, topology: &Topology) -> Result<(CpuSet, 
     let list = report::cpus(&places, CpuNotation::Omp, cpus).trim_end().to_owned();
     let threads = places.len().to_string();
     Ok((own, vec![("OMP_PLACES", list), ("OMP_PROC_BIND", binding.to_owned()), ("OMP_NUM_THREADS", threads)]))
+}
+
+/// A step gets one CPU for each task unless it asks for more. None if more CPUs would not help.
+fn srun_flag(ranks: usize, cpus: &CpuSet, per: Grouping, topology: &Topology) -> Option<String> {
+    let parts = topology.split(topology.online(), per).ok()?;
+    let size = parts.iter().map(CpuSet::len).max()?;
+    (ranks <= parts.len() && cpus.len() < ranks * size).then(|| format!("--cpus-per-task={size}"))
 }

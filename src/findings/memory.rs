@@ -89,6 +89,9 @@ pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
             Evidence::warn(message, "ps -eo pid,rss,cgroup,comm --sort=-rss | head")
         }));
     }
+    if findings.is_empty() && activity.is_search_incomplete {
+        return Err("there are too many cgroups to search them all".into());
+    }
     Ok(findings)
 }
 

@@ -24,7 +24,7 @@ pub use limits::{LimitCause, ProcessFills, SocketLimits};
 pub use machine::{
     ClockCounters, CpuSample, Energy, IRPERF_MASK, Idle, MAX_HZ, NodeMemory, Sample, Temperature, Ticks,
 };
-pub use owner::{CgroupOwner, Manager, WorkloadKind, cgroup_lineage, container_id};
+pub use owner::CgroupOwner;
 pub use platform::{DimmSlot, MemoryRank, Platform};
 pub use process::{
     Cgroup, CpusetLimit, Guest, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment, SegmentId,
@@ -36,4 +36,6 @@ pub use system::{
     VmEvent,
 };
 pub use systemd::{cpusets_reset_masks, system_unit};
-pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, PodNames, Workload, WorkloadSet};
+pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, Workload, WorkloadSet};
+
+pub use crate::managers::{Manager, WorkloadKind, cgroup_lineage};

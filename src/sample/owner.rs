@@ -1,72 +1,6 @@
-//! Which unit, container, pod, job or guest a cgroup belongs to. Each manager names its cgroups in its own way.
+//! Which unit, container, pod, job or guest a cgroup belongs to.
 
-use serde::{Deserialize, Serialize};
-
-/// What kind of thing a workload is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WorkloadKind {
-    Unit,
-    Container,
-    Pod,
-    /// A Slurm job.
-    Job,
-    /// The ranks of one MPI launcher.
-    Mpi,
-    Guest,
-    /// A process that belongs to nothing larger.
-    Process,
-    /// All kernel threads.
-    Kernel,
-    /// A cgroup that no known manager has made.
-    #[default]
-    #[serde(other)]
-    Cgroup,
-}
-
-impl WorkloadKind {
-    /// Its name in JSON, and the prefix of its targets.
-    pub fn keyword(self) -> &'static str {
-        match self {
-            Self::Unit => "unit",
-            Self::Container => "container",
-            Self::Pod => "pod",
-            Self::Job => "job",
-            Self::Mpi => "mpi",
-            Self::Guest => "guest",
-            Self::Process => "process",
-            Self::Kernel => "kernel",
-            Self::Cgroup => "cgroup",
-        }
-    }
-
-    /// `pod checkout`. The name of a unit or a process needs no prefix.
-    pub fn label(self, name: &str) -> String {
-        match self {
-            Self::Unit | Self::Process => name.to_owned(),
-            _ => format!("{} {name}", self.keyword()),
-        }
-    }
-}
-
-/// The program that decides a workload's CPUs and limits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Manager {
-    Systemd,
-    /// `systemd --user`.
-    UserSystemd,
-    Docker,
-    Podman,
-    Containerd,
-    Lxc,
-    Kubernetes,
-    Slurm,
-    Libvirt,
-    #[default]
-    #[serde(other)]
-    None,
-}
+use crate::managers::{CgroupName, Manager, WorkloadKind, cgroup_lineage, is_unit_name};
 
 /// The workload that a cgroup is part of.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,9 +12,6 @@ pub struct CgroupOwner<'a> {
     pub root: &'a str,
 }
 
-/// The processes of these units have nothing to do with each other.
-const MIXED_UNITS: [&str; 4] = ["init.scope", "cron.service", "crond.service", "atd.service"];
-
 impl<'a> CgroupOwner<'a> {
     /// None for the root, a slice and a login session, in which each process is a workload of its own.
     pub fn of(path: &'a str) -> Option<Self> {
@@ -88,88 +19,31 @@ impl<'a> CgroupOwner<'a> {
         if path.split('/').any(|name| name == "..") {
             return None;
         }
-        // The outermost counts, because a container may hold units, or a whole cluster.
-        if let Some(owner) = cgroup_lineage(path).find_map(Self::at) {
-            return Some(owner);
+        // The outermost counts, because a container may hold units, or a whole cluster. A unit may hold the others.
+        let mut unit = None;
+        for root in cgroup_lineage(path) {
+            for (manager, row, id) in Manager::recognising(&CgroupName::on_path(root, path)) {
+                let owner = Some(Self { manager, id, root });
+                if row.kind != WorkloadKind::Unit {
+                    return owner;
+                }
+                unit = unit.or(owner);
+            }
         }
-        let Some(root) = cgroup_lineage(path).rfind(|root| root.ends_with(".service") || root.ends_with(".scope"))
-        else {
-            let is_named = path.len() > 1 && !path.ends_with(".slice");
-            return is_named.then(|| Self { manager: Manager::None, id: path.to_owned(), root: path });
-        };
-        let unit = root.rsplit('/').next()?;
-        let is_session = root.starts_with("/user.slice/") && (unit.ends_with(".scope") || unit.starts_with("user@"));
-        let manager = if root.contains("/user@") { Manager::UserSystemd } else { Manager::Systemd };
-        (!is_session && !MIXED_UNITS.contains(&unit)).then(|| Self { manager, id: unit.to_owned(), root })
-    }
-
-    /// The container, pod, job or guest whose topmost cgroup this is.
-    fn at(root: &'a str) -> Option<Self> {
-        let (parent, name) = root.rsplit_once('/')?;
-        let owner = |manager, id: &str| Some(Self { manager, id: id.to_owned(), root });
-        if parent.contains("kubepods")
-            && let Some(uid) = name.rsplit_once("-pod").map(|(_, uid)| uid).or(name.strip_prefix("pod"))
-        {
-            return owner(Manager::Kubernetes, &uid.trim_end_matches(".slice").replace('_', "-"));
-        }
-        if let Some(job) = name.strip_prefix("job_").filter(|job| job.parse::<u64>().is_ok()) {
-            return owner(Manager::Slurm, job);
-        }
-        if let Some(guest) = libvirt_guest(name) {
-            return owner(Manager::Libvirt, &guest);
-        }
-        if let Some(container) = name.strip_prefix("lxc.payload.").or((parent == "/lxc").then_some(name)) {
-            return owner(Manager::Lxc, container);
-        }
-        let (prefix, id) = container_id(name)?;
-        match (prefix, parent.rsplit('/').next()?) {
-            ("docker-", _) | ("", "docker" | "moby") => owner(Manager::Docker, id),
-            ("libpod-", _) => owner(Manager::Podman, id),
-            ("" | "nerdctl-" | "cri-containerd-", _) => owner(Manager::Containerd, id),
-            _ => None,
-        }
+        unit.or_else(|| {
+            let is_session = is_unit_name(cgroup_lineage(path).find(|cgroup| !cgroup.ends_with(".slice"))?);
+            (!is_session).then(|| Self { manager: Manager::None, id: path.to_owned(), root: path })
+        })
     }
 
     pub fn kind(&self) -> WorkloadKind {
-        match self.manager {
-            Manager::Systemd | Manager::UserSystemd => WorkloadKind::Unit,
-            Manager::Docker | Manager::Podman | Manager::Containerd | Manager::Lxc => WorkloadKind::Container,
-            Manager::Kubernetes => WorkloadKind::Pod,
-            Manager::Slurm => WorkloadKind::Job,
-            Manager::Libvirt => WorkloadKind::Guest,
-            Manager::None => WorkloadKind::Cgroup,
-        }
+        self.manager.row().map_or(WorkloadKind::Cgroup, |row| row.kind)
     }
 
-    /// Its name where no file has a better one. A container's id is shortened as Docker does it.
+    /// Its name where no file has a better one.
     pub fn default_name(&self) -> &str {
-        match self.manager {
-            Manager::Docker | Manager::Podman | Manager::Containerd => &self.id[..SHORT_ID],
-            _ => &self.id,
-        }
+        self.manager.row().map_or(&self.id, |row| (row.default_name)(&self.id))
     }
-}
-
-const SHORT_ID: usize = 12;
-
-/// The prefix and the hexadecimal id in a cgroup's name such as `docker-ID.scope`.
-pub fn container_id(name: &str) -> Option<(&str, &str)> {
-    let name = name.strip_suffix(".scope").unwrap_or(name);
-    let (prefix, id) = name.split_at(name.rfind('-').map_or(0, |dash| dash + 1));
-    (id.len() >= SHORT_ID && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some((prefix, id))
-}
-
-/// From `machine-qemu\x2d3\x2dweb.scope` or, without systemd, `qemu-3-web.libvirt-qemu`.
-fn libvirt_guest(name: &str) -> Option<String> {
-    let scope = name.strip_prefix("machine-").and_then(|rest| rest.strip_suffix(".scope"));
-    let machine = scope.or(name.strip_suffix(".libvirt-qemu"))?.replace(r"\x2d", "-");
-    Some(machine.strip_prefix("qemu-")?.split_once('-')?.1.to_owned())
-}
-
-/// A cgroup's ancestors from the top down, and then itself. The root is left out.
-pub fn cgroup_lineage(path: &str) -> impl DoubleEndedIterator<Item = &str> {
-    let ancestors = path.match_indices('/').map(|(end, _)| &path[..end]);
-    ancestors.chain([path]).filter(|path| path.len() > 1)
 }
 
 #[cfg(test)]
@@ -198,7 +72,28 @@ mod tests {
             ("/machine.slice/libpod-conmon-3f4e8a1b2c9d77aa.scope|", Systemd, "libpod-conmon-3f4e8a1b2c9d77aa.scope"),
             ("/default/3f4e8a1b2c9d77aa|", Containerd, ID),
             ("/lxc.payload.web|/init.scope", Lxc, "web"),
-            ("/lxc/101|/ns/system.slice/db.service", Lxc, "101"),
+            ("/lxc/web|", Lxc, "web"),
+            ("/lxc/101|/ns/system.slice/db.service", ProxmoxContainer, "101"),
+            ("/qemu.slice/104.scope|", ProxmoxGuest, "104"),
+            ("/system.slice/web.service/libpod-payload-3f4e8a1b2c9d77aa|", Podman, ID),
+            ("/machine.slice/systemd-nspawn@box.service|/payload/system.slice/db.service", Nspawn, "box"),
+            (r"/machine.slice/machine-my\x2dbox.scope|/payload", Nspawn, "my-box"),
+            ("/system.slice/box.service|/payload/system.slice/db.service", Systemd, "box.service"),
+            (
+                "/system.slice/containerd.service/kubepods-burstable-pod1a_2b.slice:cri-containerd:3f4e8a1b2c9d77aa|",
+                Kubernetes,
+                "1a-2b",
+            ),
+            ("/system.slice/slurmstepd.scope/sEKNKTV3WPV500|", Slurm, "sEKNKTV3WPV500"),
+            ("/system.slice/n1_slurmstepd.scope/other|/step_batch/user/task_0", Slurm, "other"),
+            ("/system.slice/slurmstepd.scope|/system", Systemd, "slurmstepd.scope"),
+            ("/pbs_jobs.service/jobid/4711[2].head|", Pbs, "4711[2].head"),
+            (
+                "/nomad.slice/share.slice/11111111-2222-4333-8444-555555555555.api.scope|",
+                Nomad,
+                "11111111-2222-4333-8444-555555555555.api",
+            ),
+            ("/batch/db.service|", None, "/batch/db.service"),
             (
                 "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1a_2b.slice|/c.scope",
                 Kubernetes,
@@ -235,11 +130,11 @@ mod tests {
         #![proptest_config(seeded())]
         #[test]
         fn any_path_is_within_its_owners_root(
-            path in "(/(kubepods|pod|job_|lxc|docker|-|é|0123456789ab|\\.scope|\\.slice|machine-qemu-){0,3}){0,4}",
+            path in "(/(kubepods|pod|job_|lxc|docker|-|é|0123456789ab|\\.scope|\\.slice|machine-qemu-|:|user@1|\\.service|nomad|jobid){0,3}){0,4}",
         ) {
             if let Some(owner) = CgroupOwner::of(&path) {
                 prop_assert!(cgroup_lineage(&path).any(|ancestor| ancestor == owner.root));
-                prop_assert!(owner.id.starts_with(owner.default_name()));
+                prop_assert!(owner.id.contains(owner.default_name()));
             }
         }
     }

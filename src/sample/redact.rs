@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::device::{PciDevice, VirtualFunction};
 use super::hypervisor::{XenDomain, XenHost};
-use super::owner::WorkloadKind;
 use super::platform::{DimmSlot, MemoryRank, Platform};
 use super::process::{Cgroup, CpusetLimit, Guest, Process, ProcessDetail, Thread, vcpu_number};
 use super::system::{Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, System, Tuning};
 use super::workload::{CpuQuota, Workload, WorkloadSet};
 use super::{Host, Sample};
+use crate::managers::WorkloadKind;
 use crate::text::Text;
 
 /// Gives one name the same placeholder every time. Placeholders are numbered, not hashed, so no guess can be tested.
@@ -70,7 +70,9 @@ impl Redactor {
             quotas.sort_by(|a, b| a.path.cmp(&b.path));
         }
         if let Some(activity) = activity.as_mut().map(Arc::make_mut) {
-            let MemoryActivity { limited_cgroups, events: _, allocations: _, pressure: _, thp_bytes: _ } = activity;
+            let MemoryActivity {
+                limited_cgroups, events: _, allocations: _, pressure: _, thp_bytes: _, is_search_incomplete: _,
+            } = activity;
             for LimitedCgroup { path, is_v1: _, hits: _, pressure: _ } in limited_cgroups {
                 *path = self.placeholder_for("/cgroup", path);
             }
@@ -129,12 +131,12 @@ impl Redactor {
 
     fn redact_workload(&mut self, workload: &mut Workload) {
         let Workload {
-            key, id, name, cgroup, pod, kind, manager: _, pids: _, ranks: _, allowed: _, has_one_mask: _, usage: _,
-            memory: _,
+            key, id, name, cgroup, pod, details, kind, manager: _, pids: _, ranks: _, allowed: _, has_one_mask: _,
+            usage: _, memory: _,
         } = workload;
         // A guest gets the placeholder that its process has.
         *name = self.placeholder_for(kind.keyword(), if *kind == WorkloadKind::Guest { name } else { key });
-        (*id, *pod) = (name.clone(), None);
+        (*id, *pod, *details) = (name.clone(), None, None);
         for path in [key].into_iter().chain(cgroup) {
             *path = self.placeholder_for("/cgroup", path);
         }

@@ -120,6 +120,9 @@ pub struct MemoryActivity {
     /// Searched for only while tasks stall on memory. The kernel leaves a cgroup's own reclaim out of `events`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub limited_cgroups: Vec<LimitedCgroup>,
+    /// Whether there were too many cgroups to search them all.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_search_incomplete: bool,
 }
 
 /// A cgroup that has reached its memory limit.

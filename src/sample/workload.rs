@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::owner::{CgroupOwner, Manager, WorkloadKind};
+use super::owner::CgroupOwner;
 use super::systemd::system_unit;
 use crate::ids::{CpuSet, NodeId, Pid};
+use crate::managers::{Managed, Manager, ManagerDetails, PodNames, WorkloadKind, shared_pod_prefix};
 use crate::text::Text;
 
 /// The workloads of one sample. A process that is in none of them is a workload of its own.
@@ -41,9 +42,12 @@ pub struct Workload {
     pub id: Text,
     /// What people call it.
     pub name: Text,
+    /// The cgroup that holds it. There is none if a change of that cgroup would reach other workloads, or miss a part.
     pub cgroup: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodNames>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<Arc<ManagerDetails>>,
     /// In ascending order.
     pub pids: Vec<Pid>,
     /// A rank's child processes have its number too.
@@ -60,13 +64,14 @@ pub struct Workload {
 
 impl From<&CgroupOwner<'_>> for Workload {
     fn from(owner: &CgroupOwner<'_>) -> Self {
+        let pod_prefix = if owner.manager == Manager::Kubernetes { shared_pod_prefix(owner.root) } else { None };
         Self {
-            key: owner.root.into(),
+            key: pod_prefix.unwrap_or(owner.root).into(),
             kind: owner.kind(),
             manager: owner.manager,
             id: (&owner.id).into(),
             name: owner.default_name().into(),
-            cgroup: Some(owner.root.into()),
+            cgroup: pod_prefix.is_none().then(|| owner.root.into()),
             ..Self::default()
         }
     }
@@ -83,19 +88,34 @@ impl Workload {
         match (self.kind, &self.cgroup) {
             (WorkloadKind::Unit, Some(path)) if system_unit(path).is_none() => format!("cgroup:{path}"),
             (WorkloadKind::Process, ..) => format!("name:{}", self.name),
-            (WorkloadKind::Container | WorkloadKind::Guest, ..) => format!("{}:{}", self.kind.keyword(), self.name),
+            (WorkloadKind::Unit | WorkloadKind::Cgroup, None) => {
+                Vec::from_iter(self.pids.iter().map(Pid::to_string)).join(",")
+            }
+            (kind, _) if self.manager.row().is_some_and(|row| row.has_unique_names) => {
+                format!("{}:{}", kind.keyword(), self.name)
+            }
             (kind, ..) => format!("{}:{}", kind.keyword(), self.id),
         }
     }
-}
 
-/// What kubectl and crictl need to name a pod's parts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PodNames {
-    pub namespace: Option<Text>,
-    /// The id of each container, and its name if that is known.
-    pub containers: BTreeMap<Text, Option<Text>>,
+    /// The unit of the system's systemd that holds exactly this workload.
+    pub fn system_unit(&self) -> Option<&str> {
+        match self.manager {
+            Manager::Systemd => Some(&self.id),
+            Manager::Nspawn => self.cgroup.as_ref()?.rsplit('/').next(),
+            _ => None,
+        }
+    }
+
+    pub fn managed(&self) -> Managed {
+        Managed {
+            root: self.key.clone(),
+            id: self.id.clone(),
+            name: self.name.clone(),
+            pod: self.pod.clone(),
+            details: self.details.as_deref().cloned().unwrap_or_default(),
+        }
+    }
 }
 
 /// A cgroup's running totals. They include processes that have ended.

@@ -2,9 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use super::cgroup_name;
 use super::error::{SysrootError, single_candidate};
 use super::files::{CPU_DIR, FileSource, MAX_PROC_FILE_BYTES, MAX_SYS_FILE_BYTES, join};
 use super::kind::is_named_like_an_archive;
@@ -65,7 +67,8 @@ impl Folder {
     }
 
     fn locate(&self, path: &str) -> PathBuf {
-        path.strip_prefix("sys/").map_or_else(|| self.root.join(path), |rest| self.sys.join(rest))
+        path.strip_prefix("sys/")
+            .map_or_else(|| self.root.join(path), |rest| self.sys.join(cgroup_name::raw_path(rest)))
     }
 }
 
@@ -89,6 +92,9 @@ impl FileSource for Folder {
 
     fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.locate(folder)).into_iter().flatten().flatten();
+        if folder.starts_with("sys/fs/cgroup") {
+            return entries.map(|entry| cgroup_name::escape(entry.file_name().as_bytes())).collect();
+        }
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 

@@ -3,6 +3,7 @@
 
 mod archive;
 mod capture;
+pub mod cgroup_name;
 pub mod decompress;
 mod error;
 mod files;

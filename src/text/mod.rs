@@ -66,7 +66,7 @@ impl From<String> for Text {
 
 /// Whether it is a control code, a line separator, an invisible mark such as those that change text direction, or
 /// a code that XML forbids.
-fn is_unsafe_to_print(character: char) -> bool {
+pub fn is_unsafe_to_print(character: char) -> bool {
     character.is_control()
         || matches!(
             character,

@@ -1,5 +1,6 @@
 """Boots the lab for a scenario, and hands the tests the files that it left."""
 
+import fcntl
 import json
 import os
 import re
@@ -23,6 +24,12 @@ KINDS = {
     "dry_run": "pin",
     "changes": "undo-list",
     "schema": "undo",
+}
+# What each `with-*` script needs on the host.
+MANAGER_PACKAGES = {
+    "podman": ["podman", "crun", "dbus"],
+    "docker": ["docker.io", "dbus"],
+    "slurm": ["slurmctld", "slurmd", "slurm-client", "munge", "dbus"],
 }
 
 
@@ -92,7 +99,24 @@ class Results:
 
 
 @pytest.fixture(scope="session")
-def boot(tmp_path_factory):
+def install():
+    """Installs Debian's packages on the host, whose files the guest sees."""
+
+    def run(*packages):
+        # apt does not wait for the lock of its lists, and the tests run in two processes.
+        with open(__file__) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if subprocess.run(["dpkg", "-s", *packages], capture_output=True, check=False).returncode:
+                subprocess.run(["apt-get", "update", "-qq"], check=True)
+                command = ["apt-get", "install", "-y", "-qq", "--no-install-recommends", *packages]
+                subprocess.run(command, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}, check=True)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def boot(tmp_path_factory, install):
+    install("jq")
     # Under /tmp itself and readable by all, so that an ordinary user in the guest can run the programs too.
     programs = Path(subprocess.check_output(["mktemp", "-d", "/tmp/epyctop-lab.XXXXXX"], text=True).strip())
     programs.chmod(0o755)
@@ -100,10 +124,12 @@ def boot(tmp_path_factory):
     for name in ("workload", "openmp"):
         subprocess.run(["cc", "-O1", "-Wall", "-fopenmp", "-o", programs / name, HERE / f"{name}.c"], check=True)
 
-    def run(scenario, *arguments, machine="", timeout=420):
+    def run(scenario, *arguments, machine="", managers=(), timeout=420):
+        for manager in managers:
+            install(*MANAGER_PACKAGES[manager])
         out = tmp_path_factory.mktemp(scenario)
         command = [HERE / "epyc-vm", *machine.split(), "--timeout", str(timeout), "--out", out]
-        command += ["--", "bash", HERE / "scenarios" / f"{scenario}.sh", *arguments]
+        command += ["--", *(HERE / f"with-{manager}" for manager in managers), "bash", HERE / "scenarios" / f"{scenario}.sh", *arguments]
         environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
         guest = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         (out / "console.txt").write_text(guest.stdout + guest.stderr)

@@ -4,14 +4,16 @@ use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups};
 
 use crate::ids::CpuSet;
 use crate::sample::{Cgroup, CpusetLimit, cgroup_lineage};
-use crate::sysfs::SysFs;
+use crate::sysfs::{SysFs, cgroup_name};
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2, CgroupHierarchy, nearest_cpuset};
 
 /// The content of `/proc/PID/cgroup`: a process's cgroup in each hierarchy.
 pub struct CgroupList(pub Vec<ProcessCGroup>);
 
 impl CgroupList {
-    pub fn parse(text: &str) -> Self {
+    pub fn parse(content: &[u8]) -> Self {
+        let lines = content.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+        let text = Vec::from_iter(lines.map(cgroup_name::escape)).join("\n");
         Self(ProcessCGroups::from_buf_read(text.as_bytes()).map(|groups| groups.0).unwrap_or_default())
     }
 
@@ -25,7 +27,7 @@ impl CgroupList {
 }
 
 /// Parses the content of `/proc/PID/cgroup` and looks up the cpuset that applies.
-pub fn describe(memberships: &str, sysfs: &SysFs) -> Option<Cgroup> {
+pub fn describe(memberships: &[u8], sysfs: &SysFs) -> Option<Cgroup> {
     let groups = CgroupList::parse(memberships);
     let path = groups.in_v1("name=systemd").or(groups.in_v2()).unwrap_or(&groups.0.first()?.pathname);
     let holder = groups.in_v1("cpuset").map(|path| (path, CGROUP_V1)).or(groups.in_v2().map(|path| (path, CGROUP_V2)));
@@ -60,7 +62,7 @@ mod tests {
             ("sys/fs/cgroup/db.slice/pg.service/cpuset.cpus.effective", "4-7"),
         ]);
         let limit = CpusetLimit { path: "/db.slice".into(), is_v1: false, cpus: cpus("4-7") };
-        assert_eq!(describe("0::/db.slice/pg.service\n", &sysfs).unwrap().limits, [limit]);
+        assert_eq!(describe(b"0::/db.slice/pg.service\n", &sysfs).unwrap().limits, [limit]);
     }
 
     #[test]
@@ -73,11 +75,11 @@ mod tests {
         let cgroup = |path: &str, list: Option<&str>| {
             Some(Cgroup { path: path.into(), cpus: list.map(cpus), limits: Vec::new() })
         };
-        assert_eq!(describe("0::/db.slice/pg.service\n", &sysfs), cgroup("/db.slice/pg.service", Some("4-7")));
+        assert_eq!(describe(b"0::/db.slice/pg.service\n", &sysfs), cgroup("/db.slice/pg.service", Some("4-7")));
         assert_eq!(
-            describe("5:cpuset:/batch\n1:name=systemd:/a.scope\n0::/\n", &sysfs),
+            describe(b"5:cpuset:/batch\n1:name=systemd:/a.scope\n0::/\n", &sysfs),
             cgroup("/a.scope", Some("8-9"))
         );
-        assert_eq!(describe("0::/../other\n", &sysfs), cgroup("/../other", None));
+        assert_eq!(describe(b"0::/../other\n", &sysfs), cgroup("/../other", None));
     }
 }

@@ -164,7 +164,7 @@ impl ProcessFolder {
 
     /// Threads of one process can be in different cgroups, as a guest's vCPUs are.
     pub fn cgroup(&self, tid: Tid) -> Option<Cgroup> {
-        cgroup::describe(&self.text(&format!("task/{tid}/cgroup"))?, &SysFs::live())
+        cgroup::describe(&self.bytes(&format!("task/{tid}/cgroup"))?, &SysFs::live())
     }
 
     pub fn thread_cgroups(&self, tid: Tid) -> CgroupList {
@@ -176,10 +176,14 @@ impl ProcessFolder {
     }
 
     /// Reads a file lossily. The procfs crate rejects invalid UTF-8, which any process can put into its name.
-    fn text(&self, name: &str) -> Option<String> {
+    fn bytes(&self, name: &str) -> Option<Vec<u8>> {
         let mut bytes = Vec::with_capacity(4096);
         open_stream(&self.folder, name).ok()?.read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        Some(bytes)
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.bytes(name)?).into_owned())
     }
 
     fn status_bytes(&self, tid: Tid, key: &str) -> Option<u64> {

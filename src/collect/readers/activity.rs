@@ -24,6 +24,7 @@ pub fn add_memory_activity(context: &ReadContext<'_>, sample: &mut Sample) {
         pressure: sysfs.text("proc/pressure/memory").and_then(|text| pressure(&text)),
         thp_bytes: sysfs.text("proc/meminfo").and_then(|text| super::memory::bytes(&text, "AnonHugePages:")),
         limited_cgroups: Vec::new(),
+        is_search_incomplete: false,
     }));
 }
 

@@ -10,7 +10,10 @@ use crate::sysfs::SysFs;
 
 const V2_DIR: &str = "sys/fs/cgroup";
 const V1_DIR: &str = "sys/fs/cgroup/memory";
-const MAX_VISITED: usize = 1000;
+/// A calm cgroup costs one read.
+const MAX_VISITED: usize = 50_000;
+/// Any other costs a listing of its folder too. cgroup v1 cannot tell which are calm.
+const MAX_LISTED: usize = 5000;
 /// In hundredths of a percent. The machine's pressure is a mean over its busy CPUs, so one cgroup adds little to it.
 const NOTABLE_PRESSURE: u32 = 5;
 /// Between two samples. Without PSI, only these show a stall.
@@ -28,29 +31,34 @@ impl Reader for MemoryLimitReader {
             && sample.system.tuning.is_none()
             && let Some(activity) = sample.system.activity.as_mut().map(Arc::make_mut)
         {
-            activity.limited_cgroups = self.limited_cgroups(context.sysfs, activity);
+            (activity.limited_cgroups, activity.is_search_incomplete) = self.limited_cgroups(context.sysfs, activity);
         }
     }
 }
 
 impl MemoryLimitReader {
-    fn limited_cgroups(&mut self, sysfs: &SysFs, activity: &MemoryActivity) -> Vec<LimitedCgroup> {
+    /// Also says whether the search was cut short.
+    fn limited_cgroups(&mut self, sysfs: &SysFs, activity: &MemoryActivity) -> (Vec<LimitedCgroup>, bool) {
         let faults = activity.count(VmEvent::MajorFaults);
         let earlier_faults = std::mem::replace(&mut self.major_faults, faults);
         let is_stalled = match activity.pressure {
             Some(pressure) => pressure.some >= NOTABLE_PRESSURE,
             None => faults.zip(earlier_faults).is_some_and(|(now, before)| now >= before + NOTABLE_MAJOR_FAULTS),
         };
-        if is_stalled { search(sysfs) } else { Vec::new() }
+        if is_stalled { search(sysfs) } else { (Vec::new(), false) }
     }
 }
 
-fn search(sysfs: &SysFs) -> Vec<LimitedCgroup> {
+fn search(sysfs: &SysFs) -> (Vec<LimitedCgroup>, bool) {
     let is_v1 = sysfs.text(&format!("{V1_DIR}/memory.failcnt")).is_some();
     let mount = if is_v1 { V1_DIR } else { V2_DIR };
     let (mut found, mut pending) = (Vec::new(), vec![String::new()]);
-    for _ in 0..MAX_VISITED {
-        let Some(path) = pending.pop() else { break };
+    let (mut visited, mut listed) = (0, 0);
+    while visited < MAX_VISITED
+        && listed < MAX_LISTED
+        && let Some(path) = pending.pop()
+    {
+        visited += 1;
         let read = |name| sysfs.text(&format!("{mount}{path}/{name}"));
         let pressure = read("memory.pressure").and_then(|text| pressure(&text));
         // A cgroup's pressure includes that of its descendants.
@@ -64,10 +72,11 @@ fn search(sysfs: &SysFs) -> Vec<LimitedCgroup> {
         if let Some(hits) = hits.filter(|&hits| hits > 0) {
             found.push(LimitedCgroup { path: (&path).into(), is_v1, hits, pressure });
         }
+        listed += 1;
         let children = sysfs.list(&format!("{mount}{path}")).into_iter().filter(|name| !is_control_file(name));
         pending.extend(children.map(|name| format!("{path}/{name}")));
     }
-    found
+    (found, !pending.is_empty())
 }
 
 fn is_control_file(name: &str) -> bool {
@@ -100,9 +109,23 @@ mod tests {
         let sysfs = SysFs::of(files.map(|(path, text)| (format!("{V2_DIR}/{path}"), text)));
         let found = |some| {
             let activity = MemoryActivity { pressure: Some(Pressure { some, full: 0 }), ..MemoryActivity::default() };
-            let cgroups = MemoryLimitReader::default().limited_cgroups(&sysfs, &activity);
+            let (cgroups, _) = MemoryLimitReader::default().limited_cgroups(&sysfs, &activity);
             cgroups.iter().map(|cgroup| format!("{} {}", cgroup.path, cgroup.hits)).collect::<Vec<_>>()
         };
         assert_eq!([found(0), found(40)], [vec![], vec!["/a.slice/db.service 7"]]);
+    }
+
+    #[test]
+    fn calm_cgroups_do_not_end_the_search_and_too_many_stalled_ones_are_reported() {
+        let beside = |others: usize, percent: &str| {
+            let stall = |percent| format!("some avg10={percent} avg60=0\nfull avg10=0.00 avg60=0");
+            let others = (0..others).map(|number| (format!("z{number}/memory.pressure"), stall(percent)));
+            let own = [("m/memory.pressure".into(), stall("60.00")), ("m/memory.events".into(), "high 3".into())];
+            let (found, is_incomplete) =
+                search(&SysFs::of(others.chain(own).map(|(path, text)| (format!("{V2_DIR}/{path}"), text))));
+            (found.len(), is_incomplete)
+        };
+        assert_eq!(beside(6000, "0.00"), (1, false));
+        assert!(beside(6000, "1.00").1);
     }
 }

@@ -11,7 +11,7 @@ const MOUNT: &str = "sys/fs/cgroup";
 
 pub struct CgroupFiles {
     sysfs: SysFs,
-    is_v1: bool,
+    pub(super) is_v1: bool,
 }
 
 /// The number after `key`, in a file with one pair on each line.
@@ -41,6 +41,11 @@ impl CgroupFiles {
 
     fn text(&self, v1_controller: &str, path: &str, name: &str) -> Option<String> {
         self.sysfs.text(&format!("{}/{name}", self.folder(v1_controller, path)))
+    }
+
+    /// The files and children of a cgroup in the hierarchy that has the quotas.
+    pub(super) fn entries(&self, path: &str) -> Vec<String> {
+        self.sysfs.list(&self.folder("cpu", path))
     }
 
     pub fn usage(&self, path: &str, earlier: Option<CgroupUsage>) -> Option<CgroupUsage> {

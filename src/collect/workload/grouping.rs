@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::parts::CgroupLayout;
 use super::process_facts::{ProcessFacts, ProcessFactsCache};
 use crate::ids::Pid;
-use crate::sample::{Manager, PodNames, Process, Sample, Workload, WorkloadKind, cgroup_lineage, container_id};
+use crate::managers::container_of_pod;
+use crate::sample::{Manager, Process, Sample, Workload, WorkloadKind, cgroup_lineage};
 use crate::text::Text;
 
 /// A limit on the search for a rank's launcher, through wrapper scripts.
@@ -24,19 +26,20 @@ pub struct ProcessGroup {
 /// The groups by key.
 pub fn group(sample: &Sample, cache: &ProcessFactsCache) -> BTreeMap<Text, ProcessGroup> {
     let mut groups: BTreeMap<Text, ProcessGroup> = BTreeMap::new();
-    let mut shared_cgroups: BTreeSet<&str> = BTreeSet::new();
+    let mut shared_cgroups: BTreeSet<Text> = BTreeSet::new();
     let mut slurm_ranks = Vec::new();
-    for (process, facts) in sample.processes.iter().filter_map(|process| Some((process, cache.of(process.id)?))) {
-        let mut owner = facts.membership.owner.as_ref();
+    let members = Vec::from_iter(sample.processes.iter().filter_map(|process| Some((process, cache.of(process.id)?))));
+    let layout = CgroupLayout::of(members.iter().map(|(_, facts)| &facts.membership));
+    for &(process, facts) in &members {
+        let mut owner = layout.workload_of(&facts.membership);
         // An MPI job or a guest says more than the unit in which it was started.
-        let is_generic = owner.is_none_or(|owner| matches!(owner.kind, WorkloadKind::Unit | WorkloadKind::Cgroup));
+        let is_generic =
+            owner.as_ref().is_none_or(|owner| matches!(owner.kind, WorkloadKind::Unit | WorkloadKind::Cgroup));
         let mpi_job = facts.rank.filter(|_| is_generic).map(|_| mpi_job(process, sample, cache));
         if is_generic && (mpi_job.is_some() || process.guest.is_some()) {
-            shared_cgroups.extend(owner.map(|owner| &*owner.key));
-            owner = None;
+            shared_cgroups.extend(owner.take().map(|owner| owner.key.clone()));
         }
-        shared_cgroups.extend(owner.into_iter().flat_map(|owner| cgroup_lineage(&owner.key).rev().skip(1)));
-        let Some(owner) = mpi_job.as_ref().or(owner) else { continue };
+        let Some(owner) = mpi_job.as_ref().or(owner.as_deref()) else { continue };
         let start = || ProcessGroup { workload: owner.clone(), cpu_ms: 0, fills_cgroup: true, is_accounted: true };
         let group = groups.entry(owner.key.clone()).or_insert_with(start);
         group.add(process, facts);
@@ -49,7 +52,8 @@ pub fn group(sample: &Sample, cache: &ProcessFactsCache) -> BTreeMap<Text, Proce
         groups.entry(key).and_modify(|group| _ = group.workload.ranks.insert(pid, number));
     }
     for (key, group) in &mut groups {
-        group.fills_cgroup = group.workload.cgroup.is_some() && !shared_cgroups.contains(&**key);
+        group.fills_cgroup =
+            group.workload.cgroup.is_some() && !shared_cgroups.contains(key) && !layout.holds_workloads(key);
     }
     groups
 }
@@ -63,12 +67,17 @@ impl ProcessGroup {
         self.is_accounted &= cgroup_lineage(cpu_path).any(|ancestor| ancestor == &*workload.key);
         match workload.manager {
             Manager::Kubernetes => {
-                let PodNames { containers, .. } = workload.pod.get_or_insert_default();
-                let ids = cpu_path.split('/').filter(|name| !name.contains("pod") && !name.contains("conmon"));
-                containers.extend(ids.filter_map(container_id).map(|(_, id)| (id.into(), None)));
+                let container = container_of_pod(&workload.key, cpu_path);
+                workload.pod.get_or_insert_default().containers.extend(container.map(|id| (id.into(), None)));
             }
-            // libvirt shortens the name in the cgroup's path.
-            Manager::Libvirt if process.guest.as_ref().is_some_and(|guest| guest.name.is_some()) => {
+            // From 26.05, a job's cgroup does not have its number.
+            Manager::Slurm if workload.name.parse::<u32>().is_err() => {
+                workload.name = facts.slurm_job.map_or_else(|| workload.name.clone(), |job| job.to_string().into());
+            }
+            // The cgroup's path has a shortened name, or only a number.
+            _ if workload.kind == WorkloadKind::Guest
+                && process.guest.as_ref().is_some_and(|guest| guest.name.is_some()) =>
+            {
                 workload.name = process.known_as().clone();
             }
             // A wrapper script comes before the program that it starts.

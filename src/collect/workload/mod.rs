@@ -4,6 +4,7 @@ mod cgroup_files;
 mod grouping;
 mod membership;
 mod names;
+mod parts;
 mod process_facts;
 pub mod rank;
 mod scan;

@@ -9,6 +9,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
+use super::cgroup_files::CgroupFiles;
 use super::membership::CgroupMembership;
 use super::rank::{self, Rank};
 use crate::ids::{Pid, ProcessId};
@@ -33,6 +34,7 @@ pub fn next_refresh_ns(now_ns: u64, seed: u64, count: usize) -> u64 {
 pub struct ProcessFacts {
     pub membership: CgroupMembership,
     pub rank: Option<Rank>,
+    pub slurm_job: Option<u32>,
     command: Option<Text>,
     /// Its name when it was last read. A new name means that it has started another program.
     name: Text,
@@ -49,7 +51,8 @@ enum HelperJob {
 }
 
 enum HelperResult {
-    Rank(Option<Rank>),
+    /// With the number of its Slurm job.
+    Rank(Option<Rank>, Option<u32>),
     Command(Option<Text>),
 }
 
@@ -76,7 +79,7 @@ impl ProcessFactsCache {
     }
 
     /// Reads the cgroups and the rank of the processes that are new, have changed or are due.
-    pub fn update(&mut self, sysfs: &SysFs, processes: &[Arc<Process>], now_ns: u64) {
+    pub fn update(&mut self, sysfs: &SysFs, files: &CgroupFiles, processes: &[Arc<Process>], now_ns: u64) {
         let (mut earlier, mut jobs) = (std::mem::take(&mut self.facts), Vec::new());
         let is_first_scan = earlier.is_empty();
         self.facts.reserve(earlier.len());
@@ -90,7 +93,7 @@ impl ProcessFactsCache {
                 jobs.push((process.id, HelperJob::Rank));
             }
             if has_changed || now_ns >= facts.refresh_ns {
-                facts.membership = CgroupMembership::of(sysfs, process.id.pid);
+                facts.membership = CgroupMembership::of(sysfs, files, process.id.pid);
                 // The few whose threads are read are busy or in view.
                 let count = if process.detail.is_some() { 1 } else { processes.len() };
                 facts.refresh_ns = next_refresh_ns(now_ns, process.id.pid.0.into(), count);
@@ -138,7 +141,7 @@ impl ProcessFactsCache {
         {
             self.unanswered -= 1;
             match (self.facts.get_mut(&id), result) {
-                (Some(facts), HelperResult::Rank(rank)) => facts.rank = rank,
+                (Some(facts), HelperResult::Rank(rank, job)) => (facts.rank, facts.slurm_job) = (rank, job),
                 (Some(facts), HelperResult::Command(command)) if facts.command != command => {
                     (facts.command, self.commands) = (command, None);
                 }
@@ -152,7 +155,10 @@ impl HelperJob {
     fn run(self, sysfs: &SysFs, pid: Pid) -> HelperResult {
         let read = |name| sysfs.bytes(&format!("proc/{pid}/{name}")).unwrap_or_default();
         match self {
-            Self::Rank => HelperResult::Rank(rank::parse(&read("environ"))),
+            Self::Rank => {
+                let environ = read("environ");
+                HelperResult::Rank(rank::parse(&environ), rank::slurm_job(&environ))
+            }
             Self::Command => {
                 let bytes = read("cmdline");
                 let line = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_COMMAND_BYTES)]).replace('\0', " ");

@@ -41,6 +41,10 @@ impl<F: Fn(&str) -> Option<String>> Environment<F> {
         self.number(name).filter(|_| is_task)
     }
 
+    pub fn is_slurm_task(&self) -> bool {
+        self.slurm_number("SLURM_LOCALID").is_some()
+    }
+
     pub fn rank(&self) -> Option<Rank> {
         let of_mpi = MPI_RANK.iter().find_map(|name| self.number(name));
         Some(Rank { number: of_mpi.or_else(|| self.slurm_number("SLURM_PROCID"))?, is_from_mpi: of_mpi.is_some() })
@@ -72,13 +76,20 @@ impl<F: Fn(&str) -> Option<String>> Environment<F> {
 }
 
 /// From the content of `/proc/PID/environ`.
-pub fn parse(environ: &[u8]) -> Option<Rank> {
-    let value = |name: &str| {
+fn environment(environ: &[u8]) -> Environment<impl Fn(&str) -> Option<String>> {
+    Environment(move |name: &str| {
         let mut variables = environ.split(|&byte| byte == 0);
         let value = variables.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
         Some(String::from_utf8_lossy(value).into_owned())
-    };
-    Environment(value).rank()
+    })
+}
+
+pub fn parse(environ: &[u8]) -> Option<Rank> {
+    environment(environ).rank()
+}
+
+pub fn slurm_job(environ: &[u8]) -> Option<u32> {
+    environment(environ).number("SLURM_JOB_ID")
 }
 
 #[cfg(test)]

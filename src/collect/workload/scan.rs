@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::cgroup_files::CgroupFiles;
 use super::grouping::{self, ProcessGroup};
-use super::names;
+use super::names::NameLookup;
 use super::process_facts::{ProcessFactsCache, next_refresh_ns};
 use crate::ids::{CpuSet, Pid};
-use crate::sample::{CommandLines, CpuQuota, Sample, Workload, WorkloadKind, WorkloadSet, cgroup_lineage};
+use crate::sample::{CommandLines, CpuQuota, Sample, Workload, WorkloadSet, cgroup_lineage};
 use crate::sys::affinity;
 use crate::sysfs::SysFs;
 use crate::text::Text;
@@ -20,6 +20,7 @@ pub struct WorkloadScanner {
     sysfs: SysFs,
     files: CgroupFiles,
     facts: ProcessFactsCache,
+    names: NameLookup,
     /// Whether a pid in `/proc` means the same process in a system call.
     pids_are_ours: bool,
     /// The number of workloads in the present scan.
@@ -55,6 +56,7 @@ impl WorkloadScanner {
         let (files, facts) = (CgroupFiles::new(sysfs.clone()), ProcessFactsCache::new(sysfs.clone()));
         Self {
             sysfs: sysfs.clone(),
+            names: NameLookup::new(sysfs.clone(), files.is_v1, pids_are_ours),
             files,
             facts,
             pids_are_ours,
@@ -75,16 +77,11 @@ impl WorkloadScanner {
 
     pub fn scan(&mut self, sample: &Sample, in_view: &BTreeSet<Pid>) -> WorkloadSet {
         let now_ns = sample.scanned_ns;
-        self.facts.update(&self.sysfs, &sample.processes, now_ns);
+        self.facts.update(&self.sysfs, &self.files, &sample.processes, now_ns);
         let mut groups = grouping::group(sample, &self.facts);
         self.count = groups.len();
         let mut earlier = std::mem::take(&mut self.workloads);
-        let unnamed = groups.values_mut().map(|group| &mut group.workload).filter_map(|workload| {
-            let known =
-                earlier.get(&workload.key).filter(|last| now_ns < last.refresh_ns || last.value.name != workload.name);
-            (!known.is_some_and(|last| keep_names(workload, &last.value))).then_some(workload)
-        });
-        names::look_up(&self.sysfs, unnamed);
+        self.names.complete(groups.values_mut().map(|group| &mut group.workload), now_ns, self.count);
         let mut named = Vec::with_capacity(groups.len());
         for (key, group) in groups {
             let is_in_view = group.workload.pids.iter().any(|pid| in_view.contains(pid));
@@ -104,10 +101,11 @@ impl WorkloadScanner {
     ) -> LastReading<Arc<Workload>> {
         let ProcessGroup { mut workload, cpu_ms, fills_cgroup, is_accounted } = group;
         let is_unchanged = |last: &mut LastReading<Arc<Workload>>| {
-            let Workload { pids, ranks, name, .. } = &*last.value;
+            let Workload { pids, ranks, name, manager, pod, details, .. } = &*last.value;
             last.is_current(cpu_ms, now_ns)
                 && (!is_in_view || last.is_recent(now_ns))
                 && (pids, ranks, name) == (&workload.pids, &workload.ranks, &workload.name)
+                && (manager, pod, details) == (&workload.manager, &workload.pod, &workload.details)
         };
         if let Some(last) = last.take_if(is_unchanged) {
             return last;
@@ -140,7 +138,8 @@ impl WorkloadScanner {
         let mut below: HashMap<&str, (Vec<Pid>, u64)> = HashMap::new();
         for process in &sample.processes {
             let Some(facts) = self.facts.of(process.id) else { continue };
-            for path in cgroup_lineage(&facts.membership.cpu_path) {
+            let of_threads = facts.membership.thread_paths.iter().map(|path| &**path);
+            for path in cgroup_lineage(&facts.membership.cpu_path).chain(of_threads) {
                 let (pids, cpu_ms) = below.entry(path).or_default();
                 pids.push(process.id.pid);
                 *cpu_ms = cpu_ms.wrapping_add(process.cpu_ms);
@@ -169,17 +168,4 @@ impl WorkloadScanner {
         }
         limited.into_values().collect()
     }
-}
-
-/// Copies the names that were looked up before. Returns false if a pod has got another container since.
-fn keep_names(workload: &mut Workload, earlier: &Workload) -> bool {
-    if workload.kind == WorkloadKind::Container || workload.pod.is_some() {
-        let ids =
-            |workload: &Workload| Vec::from_iter(workload.pod.iter().flat_map(|pod| pod.containers.keys().cloned()));
-        if ids(workload) != ids(earlier) {
-            return false;
-        }
-        (workload.name, workload.pod) = (earlier.name.clone(), earlier.pod.clone());
-    }
-    true
 }

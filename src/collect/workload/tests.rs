@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::WorkloadScanner;
 use crate::ids::{NodeId, Pid, ProcessId};
-use crate::sample::{Process, Sample, WorkloadSet};
+use crate::sample::{Manager, Process, Sample, WorkloadSet};
 use crate::sysfs::SysFs;
 use crate::testing::Sketch;
 
@@ -87,6 +87,71 @@ fn ranks_leave_the_unit_of_their_launcher_but_not_their_slurm_job() {
     let named = tree.scan().named;
     assert_eq!([&named[0].ranks, &named[2].ranks], [&[(Pid(4), 3)].into(), &[(Pid(2), 1), (Pid(3), 0)].into()]);
     assert_eq!(named[1].usage, None, "the cgroup's time includes that of the ranks");
+}
+
+#[test]
+fn independent_cgroups_of_a_unit_are_its_parts_and_no_target_reaches_another() {
+    let mut tree = TestTree::new(&[]);
+    for path in [
+        "farm.service",
+        "farm.service/jobs/a",
+        "farm.service/jobs/b",
+        "udev.service",
+        "udev.service/workers",
+        "udev.service/.control",
+        "containerd.service",
+        &format!("containerd.service/kubepods-pod1a.slice:cri-containerd:{ID}"),
+        "containerd.service/kubepods-pod1a.slice:cri-containerd:0123456789abcdef",
+    ] {
+        tree.start("sleep", &format!("0::/system.slice/{path}\n"), "");
+    }
+    let named = tree.scan().named;
+    let rows = Vec::from_iter(named.iter().map(|it| (it.label(), it.target(), it.pids.len(), it.cgroup.is_some())));
+    let expected = [
+        ("containerd.service", "7", 1, false),
+        ("pod 1a", "pod:1a", 2, false),
+        ("farm.service", "1", 1, false),
+        ("cgroup farm.service/jobs/a", "cgroup:/system.slice/farm.service/jobs/a", 1, true),
+        ("cgroup farm.service/jobs/b", "cgroup:/system.slice/farm.service/jobs/b", 1, true),
+        ("udev.service", "unit:udev.service", 3, true),
+    ];
+    assert_eq!(rows, expected.map(|(label, target, pids, is_whole)| (label.into(), target.into(), pids, is_whole)));
+    assert_eq!(named[1].pod.as_ref().unwrap().containers.len(), 2);
+}
+
+#[test]
+fn a_slurm_job_has_its_number_and_not_its_step_daemon() {
+    let mut tree = TestTree::new(&[]);
+    let step = "0::/system.slice/slurmstepd.scope/sAB3C4D5E6F700/step_0";
+    tree.start("slurmstepd", &format!("{step}/slurm\n"), "");
+    tree.start("wrf", &format!("{step}/user/task_0\n"), "SLURM_JOB_ID=4711\0");
+    assert_eq!(tree.rows(), ["job 4711: 2"]);
+}
+
+#[test]
+fn the_files_of_a_later_manager_decide_whose_container_it_is() {
+    let mut tree = TestTree::new(&[
+        ("sys/fs/cgroup/cgroup.controllers", "cpu"),
+        ("sys/fs/cgroup/lxc.monitor.web/cgroup.procs", "9"),
+        ("proc/9/cmdline", "[lxc monitor] /var/lib/incus/containers web"),
+        (&format!("var/lib/docker/containers/{ID}/config.v2.json"), r#"{"Name":"/redis"}"#),
+    ]);
+    tree.start("init", "0::/lxc.payload.web\n", "");
+    tree.start("redis", &format!("0::/own-parent/{ID}\n"), "");
+    assert_eq!(Vec::from_iter(tree.scan().named.iter().map(|it| it.manager)), [Manager::Incus, Manager::Docker]);
+}
+
+#[test]
+fn a_quota_is_found_on_a_guests_vcpu_and_on_a_cgroup_with_any_name() {
+    let mut tree = TestTree::new(&[("sys/fs/cgroup/cgroup.controllers", "cpu")]);
+    for cgroup in ["machine/qemu-1-web.libvirt-qemu/vcpu0", "night\tjobs "] {
+        tree.write(&format!("sys/fs/cgroup/{cgroup}/cpu.max"), "5000 100000");
+        tree.write(&format!("sys/fs/cgroup/{cgroup}/cpu.stat"), "nr_periods 9\nnr_throttled 9");
+    }
+    tree.start("qemu", "0::/machine/qemu-1-web.libvirt-qemu/emulator\n", "");
+    tree.start("yes", "0::/night\tjobs \n", "");
+    let paths = Vec::from_iter(tree.scan().quotas.iter().map(|quota| quota.path.to_string()));
+    assert_eq!(paths, ["/machine/qemu-1-web.libvirt-qemu/vcpu0", "/night%09jobs%20"]);
 }
 
 #[test]

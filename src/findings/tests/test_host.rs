@@ -303,6 +303,7 @@ impl TestHost {
     fn system(&self, second: u64) -> System {
         let rate = |event| self.events.iter().rfind(|(own, _)| *own == event).map_or(0, |&(_, rate)| rate);
         let activity = MemoryActivity {
+            is_search_incomplete: false,
             // All counters are large from the start.
             events: VmEvent::ALL.map(|event| (event.name().to_owned(), GIB + second * rate(event))).into(),
             allocations: [(NodeId(0), Allocations { hit: GIB, miss: GIB, foreign: GIB + second * self.spill })].into(),

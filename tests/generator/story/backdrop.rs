@@ -66,6 +66,7 @@ pub fn system(setting: &Sample, second: u64) -> System {
     });
     let activity = MemoryActivity {
         limited_cgroups: Vec::new(),
+        is_search_incomplete: false,
         events: VmEvent::ALL.map(|event| (event.name().to_owned(), counted(rate(event), second, event as u64))).into(),
         allocations: allocations.collect(),
         pressure: Some(Pressure::default()),

@@ -1,0 +1,111 @@
+"""The commands that epyctop prints for each manager, run as printed against the real program."""
+
+import pytest
+
+full = pytest.mark.full
+PINNED = {"cpus": "4-7"}
+BOUND = {"cpus": "4-7", "nodes": "1"}
+FREED = {"quota": ""}
+
+
+def seen(lab, name):
+    """What the kernel gave the workload."""
+    return dict(line.split("=") for line in lab.text(name).splitlines())
+
+
+def has(state, wanted):
+    """None stands for a raised quota. Each starts at a tenth of a CPU, and one busy thread gets at least one."""
+    return float(state["quota"]) >= 1 if wanted is None else wanted.items() <= state.items()
+
+
+def assert_followed(lab, case, wanted, command):
+    """The printed command starts like `command` and works, and the advice holds after a restart."""
+    story = case + "\n" + lab.text(f"{case}.advice") + lab.text(f"{case}.command")
+    assert not has(seen(lab, f"{case}.before"), wanted), story
+    if command:
+        assert command in lab.text(f"{case}.command"), story
+        assert lab.status(case) == 0, story + lab.text(f"{case}.err")
+        assert has(seen(lab, f"{case}.now"), wanted), story
+    else:
+        assert not lab.text(f"{case}.command"), story
+    assert has(seen(lab, f"{case}.restarted"), wanted), story
+
+
+@pytest.mark.parametrize("extent", ["short", pytest.param("all", marks=full)])
+def test_podman(boot, extent):
+    lab = boot("manager-podman", extent, machine="--systemd", managers=["podman"], timeout=900)
+    cases = {"bound": BOUND, "cpus": None}
+    if extent == "all":
+        cases |= {"period": None, "plain": PINNED, "service": PINNED, "service-quota": None}
+        assert seen(lab, "forgotten")["cpus"] == "0-15" and "Podman 4.3" in lab.text("plain.advice")
+        assert "web.service" in lab.text("service.advice")
+    for case, wanted in cases.items():
+        assert_followed(lab, case, wanted, "podman update")
+
+
+@full
+def test_docker(boot):
+    lab = boot("manager-docker", machine="--systemd", managers=["docker"], timeout=1200)
+    for case, wanted in {"plain": PINNED, "bound": BOUND, "removed": PINNED, "cpus": None, "quota": None, "period": None}.items():
+        assert_followed(lab, case, wanted, "docker update")
+
+
+@full
+def test_lxc(boot, install):
+    install("lxc")
+    lab = boot("manager-lxc", machine="--systemd", timeout=900)
+    for case, wanted in {"plain": PINNED, "bound": BOUND, "quota": None}.items():
+        assert_followed(lab, case, wanted, "lxc-cgroup")
+
+
+@full
+def test_nspawn(boot, install):
+    install("systemd-container", "dbus")
+    lab = boot("manager-nspawn", machine="--systemd", timeout=1200)
+    for case in ("service", "scope"):
+        assert_followed(lab, case, PINNED, "--persist")
+        assert_followed(lab, f"{case}-quota", None, "systemctl set-property")
+    for case in ("affinity", "scope-affinity"):
+        assert_followed(lab, case, PINNED, None)
+    assert_followed(lab, "inner", None, "systemctl -M box set-property")
+    assert lab.text("host.quota") == "infinity\n"
+
+
+@full
+def test_systemd_of_the_system_and_of_a_user(boot, install):
+    install("dbus-user-session", "uidmap")
+    lab = boot("manager-systemd", machine="--systemd", managers=["podman"], timeout=1200)
+    for case, wanted, command in [
+        ("plain", PINNED, "--persist"),
+        ("bound", BOUND, "--persist"),
+        ("quota", None, "systemctl set-property"),
+        ("transient", PINNED, None),
+        ("user", PINNED, None),
+        ("user-quota", None, "systemctl --user set-property"),
+        ("delegated", PINNED, "systemctl --user set-property"),
+        ("delegated-bound", PINNED, None),
+        ("rootless-quota", None, "podman update"),
+        ("rootless", PINNED, "podman update"),
+    ]:
+        assert_followed(lab, case, wanted, command)
+
+
+@full
+def test_libvirt(boot, install):
+    install("systemd-container", "dbus", "libvirt-clients")
+    lab = boot("manager-libvirt", machine="--systemd", timeout=1200)
+    for case in ("plain", "pinned", "transient"):
+        assert_followed(lab, case, PINNED, "virsh vcpupin")
+    for case in ("quota", "iothread_quota", "emulator_quota", "global_quota"):
+        assert_followed(lab, case, FREED, "virsh schedinfo")
+    assert "vcpu_quota=-1" in lab.findings("firmware")["cgroup-throttled"]["remedy"]
+
+
+@full
+def test_slurm(boot):
+    lab = boot("manager-slurm", managers=["slurm"], timeout=900)
+    l3s = ["0-3", "4-7", "8-11", "12-15"]
+    for case, masks in {"direct": l3s[:2], "allocated": l3s[2:], "uneven": l3s[1:], "part": l3s[:2], "cured": l3s}.items():
+        assert lab.status(case) == 0 and lab.masks(f"{case}.out") == masks, case + lab.text(f"{case}.err")
+    assert lab.json("direct.json")["old"] == [0, 1], "slurmstepd, which may use all CPUs, is no part of the job"
+    assert lab.masks("shared.out") == ["0-3"] * 4 and not lab.text("cured.err")
