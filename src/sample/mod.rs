@@ -32,7 +32,7 @@ pub use process::{
 };
 pub use redact::Redactor;
 pub use system::{
-    Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, Pressure, System, Tuning,
+    Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, Pressure, System, Tuning,
     VmEvent,
 };
 pub use systemd::{cpusets_reset_masks, system_unit};

@@ -7,7 +7,7 @@ use super::device::{PciDevice, VirtualFunction};
 use super::hypervisor::{XenDomain, XenHost};
 use super::platform::{DimmSlot, MemoryRank, Platform};
 use super::process::{Cgroup, CpusetLimit, Guest, Process, ProcessDetail, Thread, vcpu_number};
-use super::system::{Device, Interrupts, Irq, IrqCounts, LimitedCgroup, MemoryActivity, System, Tuning};
+use super::system::{Device, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, System, Tuning};
 use super::workload::{CpuQuota, Workload, WorkloadSet};
 use super::{Host, Sample};
 use crate::managers::WorkloadKind;
@@ -77,12 +77,15 @@ impl Redactor {
                 *path = self.placeholder_for("/cgroup", path);
             }
         }
-        // Nothing in the settings is private, and in the platform only the names of Xen's domains.
-        let _ = tuning.as_deref().map(|Tuning {
+        // Only the names of processes are private in the settings, and in the platform those of Xen's domains.
+        if let Some(Tuning {
+            latency_limit: Some(LatencyLimit { holders, us: _, barred: _ }),
             boot_options: _, zone_reclaim_mode: _, numa_balancing: _, memory_tiering: _, thp: _, ksm_sharing: _,
             boost: _, top_khz: _, clock_limits: _, governors: _, preferences: _, idle_driver: _, disabled_states: _,
             filled_channels: _, kvm_steal_permille: _, thp_defrag: _, ksm_run: _,
-        }| ());
+        }) = tuning.as_mut().map(Arc::make_mut) {
+            holders.values_mut().for_each(|name| *name = self.placeholder_for("process", name));
+        }
         if let Some(Platform { slots, ranks, bios: _, boot_options: _, mitigations_off: _, sev: _, hypervisor: _, xen: _ }) =
                 platform.as_deref()
             && let Some(DimmSlot { locator: _, bank: _, bytes: _, mts: _, rated_mts: _ }) = slots.first()

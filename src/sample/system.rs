@@ -10,7 +10,7 @@ use super::hypervisor::XenHost;
 use super::limits::{ProcessFills, SocketLimits};
 use super::platform::Platform;
 use super::workload::{CommandLines, WorkloadSet};
-use crate::ids::{CpuSet, IrqId, NodeId, Pid};
+use crate::ids::{CpuSet, IrqId, NodeId, Pid, Pid};
 use crate::text::Text;
 use crate::topology::locality::DeviceCpus;
 
@@ -189,10 +189,35 @@ pub struct Tuning {
     pub idle_driver: Option<Text>,
     /// For each of the host's C-states, the CPUs on which it is disabled.
     pub disabled_states: Option<Vec<CpuSet>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_limit: Option<LatencyLimit>,
     /// An upper bound on the number of memory channels with a DIMM.
     pub filled_channels: Option<u32>,
     /// Set in a KVM guest only: how many thousandths of its time since boot went to others.
     pub kvm_steal_permille: Option<u64>,
+}
+
+/// The limit that programs have set through `/dev/cpu_dma_latency`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LatencyLimit {
+    pub us: u32,
+    /// The idle states that take longer to leave.
+    pub barred: Vec<Text>,
+    /// The name of each process that has the device open. They are looked for only if a state is barred.
+    pub holders: BTreeMap<Pid, Text>,
+}
+
+impl LatencyLimit {
+    /// A sentence without its full stop. None if no state is barred.
+    pub fn describe(&self) -> Option<String> {
+        let barred = Vec::from_iter(self.barred.iter().map(|state| &**state)).join(", ");
+        let holders = Vec::from_iter(self.holders.iter().take(3).map(|(pid, name)| format!("{name} {pid}"))).join(", ");
+        let holders = if holders.is_empty() { "a driver or a hidden process".to_owned() } else { holders };
+        (!barred.is_empty()).then(|| {
+            format!("/dev/cpu_dma_latency bars {barred} on all CPUs with a limit of {} µs, held by {holders}", self.us)
+        })
+    }
 }
 
 impl Tuning {

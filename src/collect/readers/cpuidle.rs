@@ -18,6 +18,10 @@ pub fn state_names(sysfs: &SysFs, cpu: CpuId) -> Vec<Text> {
     (0..MAX_CSTATES).map_while(|state| sysfs.text(&state_file(cpu, state, "name"))).map(Text::from).collect()
 }
 
+pub fn exit_latency_us(sysfs: &SysFs, cpu: CpuId, state: usize) -> Option<u32> {
+    sysfs.parse(&state_file(cpu, state, "latency"))
+}
+
 pub fn is_disabled(sysfs: &SysFs, cpu: CpuId, state: usize) -> Option<bool> {
     sysfs.parse::<u32>(&state_file(cpu, state, "disable")).map(|disable| disable != 0)
 }

@@ -9,6 +9,7 @@ pub mod devices;
 pub mod energy;
 mod instructions;
 pub mod interrupts;
+pub mod latency_limit;
 pub mod load;
 pub mod memory;
 pub mod memory_limits;
