@@ -1,5 +1,7 @@
 """The commands that epyctop prints for each manager, run as printed against the real program."""
 
+import re
+
 import pytest
 
 full = pytest.mark.full
@@ -107,5 +109,5 @@ def test_slurm(boot):
     l3s = ["0-3", "4-7", "8-11", "12-15"]
     for case, masks in {"direct": l3s[:2], "allocated": l3s[2:], "uneven": l3s[1:], "part": l3s[:2], "cured": l3s}.items():
         assert lab.status(case) == 0 and lab.masks(f"{case}.out") == masks, case + lab.text(f"{case}.err")
-    assert lab.json("direct.json")["old"] == [0, 1], "slurmstepd, which may use all CPUs, is no part of the job"
+    assert re.search(r"\nNow +0-1\b", lab.text("preview.out")), "slurmstepd, which may use all CPUs, is no part of the job"
     assert lab.masks("shared.out") == ["0-3"] * 4 and not lab.text("cured.err")

@@ -17,6 +17,7 @@ step() {
     wait_for has_tasks "$2"
     job=$(squeue --noheader --states=running --format %i)
     pin_advice "$1" "job:$job" "$3" --per ccx
+    [[ $1 != direct ]] || try preview epyctop pin "job:$job" "$3" --dry-run
     scancel "$job"
     wait $! || true
     read -ra printed <"$1.command"
