@@ -29,10 +29,16 @@ pub struct PinPlan {
     pub spread: BTreeMap<Tid, CpuId>,
     /// The processes that get one part of the CPUs under `per`. All others get every CPU asked for.
     pub dealt: BTreeMap<ProcessId, CpuSet>,
+    /// The same, if they had all the CPUs asked for that their manager can give.
+    pub dealt_by_manager: BTreeMap<ProcessId, CpuSet>,
     /// How many more ranks or processes there are than parts.
     pub surplus: usize,
-    /// The cgroup of the first member whose cgroup is known.
+    /// The cgroup of the first rank, or else of the first member, whose cgroup is known.
     pub cgroup: Option<Cgroup>,
+    /// Whether a cpuset keeps a member's memory off some of `nodes`.
+    pub is_memory_bound: bool,
+    /// The name of the thread, if only one is pinned.
+    pub thread_name: Option<Text>,
     /// What limits the members now.
     pub constraints: Vec<Constraint>,
     /// The numbers of the vCPUs among the threads.
@@ -97,15 +103,22 @@ impl PinPlan {
             member.nodes = if cpus.is_empty() { nodes_of_all.clone() } else { topology.local_nodes_for(&cpus) };
         }
         let all_threads = subjects.iter().map(|subject| subject.process.thread_count as usize).sum();
+        let nodes = NodeSet::union_of(members.iter().map(|member| &member.nodes));
+        let mut memory_nodes = subjects.iter().filter_map(|it| it.process.detail.as_ref()?.memory_nodes.as_ref());
+        let is_rank = |pid| request.workload.as_ref().is_some_and(|workload| workload.ranks.contains_key(pid));
+        let ranks = subjects.iter().filter(|subject| is_rank(&subject.process.id.pid));
         let mut plan = Self {
-            cgroup: subjects.iter().find_map(|subject| subject.process.cgroup().cloned()),
+            cgroup: ranks.chain(&subjects).find_map(|subject| subject.process.cgroup().cloned()),
+            is_memory_bound: memory_nodes.any(|allowed| !nodes.is_subset(allowed)),
+            thread_name: request.thread.and_then(|_| Some(threads().next()?.name.clone())),
             vcpus: threads().filter_map(|thread| vcpu_number(&thread.name)).collect(),
             constraints: Constraint::of(&subjects, figures),
             surplus: items.saturating_sub(parts.as_ref().map_or(0, Vec::len)),
             dealt,
+            dealt_by_manager: BTreeMap::new(),
             request: request.clone(),
             old: (!old.is_empty()).then_some(old),
-            nodes: NodeSet::union_of(members.iter().map(|member| &member.nodes)),
+            nodes,
             threads: if request.thread.is_some() { 1 } else { all_threads },
             busy_threads: subjects.iter().map(|subject| request.busy_threads_of(subject).len()).sum(),
             bytes: None,
@@ -114,12 +127,21 @@ impl PinPlan {
             members,
             new,
         };
+        plan.dealt_by_manager = plan.deal_by_manager(figures).unwrap_or_default();
         let placed = plan.members.iter().zip(known).filter(|(member, _)| !member.nodes.is_empty());
         let moves = placed.filter_map(|(member, subject)| Some((subject?.process.placement()?, &member.nodes)));
         let moves = Vec::from_iter(moves);
         plan.bytes = OwnMemory::of(&moves).map(|bytes| plan.with_unmapped_segments(bytes, &subjects));
         plan.refusal = parts.err().or_else(|| plan.find_refusal(&subjects, &moves, figures));
         plan
+    }
+
+    /// The next step of a job may use the whole allocation, where the present one has only a part of it.
+    fn deal_by_manager(&self, figures: &Figures) -> Option<BTreeMap<ProcessId, CpuSet>> {
+        let PinRequest { cpus, per, processes, workload, .. } = &self.request;
+        let outer = manager::outer_cpuset(workload.as_ref()?, self.cgroup.as_ref()?);
+        let parts = figures.topology().split(&(outer.as_ref().unwrap_or(cpus) & cpus), (*per)?).ok()?;
+        (!parts.is_empty()).then(|| deal::deal(processes, &parts, figures).0)
     }
 
     /// Counts the shared memory that no member has touched: by its node if the cgroup tells that.
@@ -154,13 +176,14 @@ impl PinPlan {
 
     pub(super) fn lasting_pin(&self) -> LastingPin {
         let ranks = self.request.workload.iter().flat_map(|workload| &workload.ranks);
-        let masks: BTreeMap<Pid, &CpuSet> = self.dealt.iter().map(|(id, cpus)| (id.pid, cpus)).collect();
+        let masks: BTreeMap<Pid, &CpuSet> = self.dealt_by_manager.iter().map(|(id, cpus)| (id.pid, cpus)).collect();
         let by_rank = BTreeMap::from_iter(ranks.filter_map(|(pid, rank)| Some((rank, (*masks.get(pid)?).clone()))));
         LastingPin {
             cpus: self.request.cpus.clone(),
             vcpus: self.vcpus.clone(),
             rank_masks: by_rank.into_values().collect(),
-            ..LastingPin::default()
+            memory_nodes: self.is_memory_bound.then(|| self.nodes.clone()),
+            thread: self.thread_name.as_deref().map(String::from),
         }
     }
 

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{CpuId, CpuSet, IrqId, NodeId};
 use crate::sysfs::SysFs;
-use crate::text::{shell_loop, shell_word};
+use crate::sysfs::cgroup_name::shell_path;
+use crate::text::shell_loop;
 
 /// Why a managed interrupt cannot be moved.
 pub const MANAGED: &str = "the kernel manages it, and fires each queue's interrupt on the CPUs that use that queue; \
@@ -110,7 +111,7 @@ settings! {
         tunable: tunable("governor", Choices::ListedIn("scaling_available_governors"));
     // The kernel's own list of preferences shrinks to one under the performance governor.
     Epp: "epp", "EPP of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/energy_performance_preference",
-        errors: &[(libc::EBUSY, "the performance governor allows no other preference")],
+        errors: &[(libc::EBUSY, "the performance governor allows no other preference, and amd_dynamic_epp=enable none at all")],
         tunable: tunable("epp", Choices::Words(PREFERENCES));
     Boost: "boost", "boost", "sys/devices/system/cpu/cpufreq/boost", tunable: tunable("boost", SWITCH);
     CpuBoost: "cpu-boost", "boost of CPU {}", "sys/devices/system/cpu/cpu{}/cpufreq/boost",
@@ -267,7 +268,7 @@ impl SettingChange {
             (SettingScope::Node(node), _) => echo(&node.to_string()),
             (SettingScope::Irqs(_), _) => shell_loop("irq", &self.instances(), echo),
             (SettingScope::Cgroup(folder), _) => {
-                format!("echo {value} > {}", shell_word(&format!("/{}", setting.path(folder))))
+                format!("echo {value} > {}", shell_path(&format!("/{}", setting.path(folder))))
             }
         }
     }

@@ -8,7 +8,7 @@ use super::{manager, spread};
 use crate::ids::NodeSet;
 use crate::model::{Figures, ProcessFigures, summary};
 use crate::sample::{Manager, Workload, cpusets_reset_masks};
-use crate::text::{count, shell_word, size};
+use crate::text::{count, shell_loop, size};
 
 /// How options are named in a remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ struct WarningInputs<'a> {
 type WarningRule = fn(&WarningInputs<'_>) -> Option<String>;
 
 /// The most serious first.
-const RULES: [(&str, WarningRule); 20] = [
+const RULES: [(&str, WarningRule); 21] = [
     ("cpuset", cpuset),
     ("single-cpu-binding", single_cpu),
     ("oversubscribed-cpus", oversubscribed),
@@ -55,6 +55,7 @@ const RULES: [(&str, WarningRule); 20] = [
     ("spread-inherited", spread_inherited),
     ("spread-across-nodes", spread_across_nodes),
     ("other-masks", other_masks),
+    ("numad", numad),
     ("managed", managed),
 ];
 
@@ -283,19 +284,26 @@ fn other_masks(inputs: &WarningInputs<'_>) -> Option<String> {
     })
 }
 
+fn numad(inputs: &WarningInputs<'_>) -> Option<String> {
+    inputs.figures.sample.processes.iter().find(|process| &*process.name == "numad")?;
+    // A running numad takes one pid at a time.
+    let pids = Vec::from_iter(inputs.plan.members.iter().map(|member| member.id.pid.to_string()));
+    let command = shell_loop("pid", &pids, |pid| format!("numad -x {pid}"));
+    Some(format!("numad may pin a large, busy process elsewhere within 15 s. To prevent that, run: {command}"))
+}
+
 fn managed(inputs: &WarningInputs<'_>) -> Option<String> {
     let (cgroup, subject) = (inputs.plan.cgroup.as_ref(), inputs.subjects.first().filter(|_| !inputs.request.persist)?);
     let known = inputs.figures.workload_of(subject.process.id.pid).and_then(|workload| workload.definition());
-    let workload = match inputs.request.workload.as_ref().or(known.filter(|known| known.cgroup.is_some())) {
-        Some(workload) if workload.manager == Manager::Systemd && inputs.request.workload.is_some() => {
-            let remedy = format!("epyctop pin {} {} --persist", shell_word(&workload.target()), inputs.request.cpus);
-            let remedy =
-                if inputs.style == OptionStyle::Flags { "add --persist".to_owned() } else { format!("run: {remedy}") };
-            return Some(format!("systemd resets this on restart. To keep it, {remedy}"));
-        }
+    let workload = match inputs.request.workload.as_ref().or(known) {
         Some(workload) => Workload::clone(workload),
         None => Workload::from(&cgroup?.owner()?),
     };
+    let is_named = inputs.request.workload.is_some() && inputs.style == OptionStyle::Flags;
+    let can_persist = workload.details.as_ref().is_none_or(|details| !details.is_transient && !details.is_v1);
+    if is_named && workload.manager == Manager::Systemd && can_persist {
+        return Some("systemd resets this on restart. To keep it, add --persist".to_owned());
+    }
     manager::warning(&workload, cgroup, &inputs.plan.lasting_pin())
 }
 

@@ -158,8 +158,8 @@ fn find_processes(args: &Pin, topology: Topology) -> Result<(PinRequest, Collect
     let request = match &args.target {
         PinTarget::Pids(pids) => {
             let processes = pids.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
-            // Ranks are dealt in their order.
-            collector.request.kinds.extend(args.per.map(|_| DataKind::Workloads));
+            // For the order of ranks, and for the advice of their manager.
+            collector.request.kinds.extend([DataKind::Guests, DataKind::Workloads]);
             PinRequest { processes, ..PinRequest::default() }
         }
         PinTarget::Workload(name) => {

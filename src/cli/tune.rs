@@ -86,8 +86,9 @@ pub fn run(args: &Tune, writer: &Writer) -> Result<u8> {
 fn list(args: &Tune, named: &[Assignment], target: &TuneTarget<'_>) -> Result<()> {
     ensure!(!args.persist && args.format != TuneFormat::Tuned, "there is nothing to set; give SETTING=VALUE");
     let states = if named.is_empty() { target.states() } else { named.iter().map(|it| it.state(target)).collect() };
+    let warnings = Vec::from_iter(target.latency_warning(states.iter()));
     match args.format {
-        TuneFormat::Json => print(&json::tune(&states, &[], None, args.dry_run)?),
-        _ => print_text(&list_text(&states, target.topology)),
+        TuneFormat::Json => print(&json::tune(&states, &warnings, None, args.dry_run)?),
+        _ => print_text(&list_text(&states, &warnings, target.topology)),
     }
 }

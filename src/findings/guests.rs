@@ -1,10 +1,10 @@
 //! Rules on guests' size, memory and devices.
 
-use super::evidence::{Evidence, RuleResult, SkipReason, numbered};
+use super::evidence::{Evidence, Remedy, RuleResult, SkipReason, numbered};
 use super::inputs::{
     NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, collected, combine_results, placement_of, required,
 };
-use super::remedy::{domain, plan_command};
+use super::remedy::{domain, is_transient, plan_command};
 use crate::change::Setting;
 use crate::ids::NodeSet;
 use crate::model::GuestFigures;
@@ -40,7 +40,7 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
         let is_pinned = near != inputs.topology.local_nodes_for(inputs.topology.online());
         if is_pinned && let Some((share, far)) = outside(&near) {
             let message = format!("Guest {} is pinned to {}, but {share}.", guest.name(), numbered("node", &near));
-            let remedy = match domain(guest) {
+            let remedy = match domain(guest).filter(|_| !is_transient(guest, inputs)) {
                 Some(domain) => format!("virsh numatune {domain} --mode strict --nodeset {near} --config"),
                 None if guest.shape.encryption.is_some() => plan_command(guest),
                 None => format!("migratepages {} {far} {near}", guest.pid()),
@@ -161,8 +161,16 @@ pub fn ksm(inputs: &RuleInputs<'_>) -> RuleResult {
         !guest.confined_to.is_empty() && guest.is_busy() && guest.has_huge_pages() != Some(true)
     };
     at_most_one(guests.iter().find(is_affected).map(|guest| {
-        let message = format!("KSM has merged {sharing} pages while pinned guest {} is busy.", guest.name());
+        let message = format!("KSM has merged {sharing} pages while pinned guest {} is busy", guest.name());
         // Writing 0 would stop KSM but leave the pages merged.
-        Evidence::note(message, inputs.set(Setting::Ksm, 2)).about(guest.pid())
+        let unmerge = inputs.set(Setting::Ksm, 2);
+        let evidence = match inputs.figures.sample.processes.iter().any(|process| &*process.name == "ksmtuned") {
+            true => Evidence::note(
+                format!("{message}, and ksmtuned starts it again whenever memory is short."),
+                Remedy::from("systemctl disable --now ksmtuned").and(&unmerge),
+            ),
+            false => Evidence::note(format!("{message}."), unmerge),
+        };
+        evidence.about(guest.pid())
     }))
 }

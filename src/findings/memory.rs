@@ -7,7 +7,8 @@ use super::remedy::usable_cpus;
 use crate::change::Setting;
 use crate::ids::NodeSet;
 use crate::sample::{NodeMemory, Pressure, VmEvent};
-use crate::text::{per_second, shell_word, size};
+use crate::sysfs::cgroup_name::shell_path;
+use crate::text::{per_second, size};
 use crate::topology::{Generation, Level, Topology};
 
 const NOTABLE_PAGES_PER_SECOND: f64 = 1000.0;
@@ -80,7 +81,7 @@ pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
             true => ("/sys/fs/cgroup/memory", "{usage,limit}_in_bytes"),
             false => ("/sys/fs/cgroup", "{current,high,max}"),
         };
-        let folder = shell_word(&format!("{mount}{}", cgroup.path));
+        let folder = shell_path(&format!("{mount}{}", cgroup.path));
         findings.push(Evidence::warn(message, format!("grep . {folder}/memory.{files}")));
     }
     if direct + stalls > 0.0 && !inputs.on_numa(node_pressure).is_ok_and(|covered| !covered.is_empty()) {

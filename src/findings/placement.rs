@@ -9,7 +9,7 @@ use crate::change::manager::{self, LastingPin};
 use crate::change::{Change, PinPlan, PinRequest};
 use crate::ids::CpuSet;
 use crate::model::{Constraint, Limit};
-use crate::sample::{Manager, system_unit};
+use crate::sample::Manager;
 use crate::topology::{Grouping, Level};
 
 /// Gives each finding that has needs the remedies of all the groups that it is about. Earlier findings choose first.
@@ -152,9 +152,7 @@ fn pin_request(group: &PlacementGroup<'_>, cpus: CpuSet, inputs: &RuleInputs<'_>
 }
 
 fn is_system_unit(pin: &PinRequest) -> bool {
-    pin.workload.as_ref().is_some_and(|workload| {
-        workload.manager == Manager::Systemd && workload.cgroup.as_deref().and_then(system_unit).is_some()
-    })
+    pin.workload.as_ref().is_some_and(|workload| workload.system_unit().is_some())
 }
 
 /// The pin, after whatever its cpuset needs to allow it.
@@ -174,15 +172,20 @@ fn remedy(group: &PlacementGroup<'_>, pin: PinRequest, inputs: &RuleInputs<'_>) 
         return inputs.remedy([Change::Pin(PinRequest { persist: true, ..pin })]);
     }
     // A job cannot leave its allocation, so only a new one can have other CPUs.
-    if owner.is_some_and(|owner| owner.manager == Manager::Slurm) && !manager_can_give {
-        let tasks = group.workload.map_or(0, |job| job.ranks().len()).max(1);
-        return Remedy::of_manager(format!("srun --cpus-per-task={} COMMAND", pin.cpus.len().div_ceil(tasks)));
+    let tasks = group.workload.map_or(0, |job| job.ranks().len()).max(1);
+    match owner.filter(|_| !manager_can_give).map(|owner| owner.manager) {
+        Some(Manager::Slurm) => {
+            return Remedy::of_manager(format!("srun --cpus-per-task={} COMMAND", pin.cpus.len().div_ceil(tasks)));
+        }
+        Some(Manager::Pbs) => return Remedy::of_manager(format!("qsub -l select=1:ncpus={} SCRIPT", pin.cpus.len())),
+        _ => {}
     }
     let vcpus = first.vcpus().map(|(number, _)| number).collect();
-    let managed = owner.filter(|owner| {
-        manager_can_give && !matches!(owner.manager, Manager::Systemd | Manager::UserSystemd | Manager::Slurm)
-    });
-    let lasting = LastingPin { cpus: pin.cpus.clone(), vcpus, ..LastingPin::default() };
+    let managed = owner.filter(|owner| manager_can_give && owner.system_unit().is_none());
+    let near = inputs.topology.local_nodes_for(&pin.cpus);
+    let bound_to = first.detail.as_ref().and_then(|detail| detail.memory_nodes.as_ref());
+    let memory_nodes = bound_to.is_some_and(|nodes| pin.migrate && !nodes.intersects(&near)).then_some(near);
+    let lasting = LastingPin { cpus: pin.cpus.clone(), vcpus, memory_nodes, ..LastingPin::default() };
     let command = managed.and_then(|owner| manager::pin_command(owner, Some(cgroup), &lasting));
     // The threads get the new cpuset by themselves, so a pin is needed only to narrow it or to move pages.
     let needs_pin = pin.migrate || pin.per.is_some() || (command.is_none() && !cpuset.is_subset(&pin.cpus));

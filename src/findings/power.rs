@@ -14,6 +14,9 @@ use crate::topology::{Level, Part};
 /// `powersave` fixes the frequency at its minimum.
 const ACTIVE_DRIVERS: [&str; 3] = ["amd-pstate-epp", "amd_pstate_epp", "intel_pstate"];
 
+/// For a limit whose holder is not known. It needs root.
+const FIND_LATENCY_LIMITS: &str = "find /proc/[0-9]*/fd -lname /dev/cpu_dma_latency";
+
 fn with_setting(settings: &BTreeMap<Text, CpuSet>, value: &str) -> CpuSet {
     settings.get(&Text::from(value)).cloned().unwrap_or_default()
 }
@@ -130,6 +133,15 @@ pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
         let remedy = "grep -rn idle=poll /etc/default/grub* /etc/tuned";
         return at_most_one((ordinary == inventory.online).then(|| Evidence::note(message, remedy)));
     }
+    if let Some((limit, message)) = tuning.latency_limit.as_ref().and_then(|limit| Some((limit, limit.describe()?))) {
+        let pids = Vec::from_iter(limit.holders.keys().map(ToString::to_string)).join(",");
+        let remedy = match Vec::from_iter(limit.holders.values().map(|name| &**name))[..] {
+            ["tuned"] => "tuned-adm profile throughput-performance".to_owned(),
+            [] => FIND_LATENCY_LIMITS.to_owned(),
+            _ => format!("ps -o pid,cgroup,args -p {pids}"),
+        };
+        return Ok(vec![Evidence::note(format!("{message}."), remedy)]);
+    }
     let states = states(inputs)?;
     if let Some(c2) =
         states.iter().position(|(name, disabled)| &***name == "C2" && inventory.online.is_subset(disabled))
@@ -148,6 +160,6 @@ pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
     // A machine that is rarely idle has only short idle periods, for which polling is correct.
     at_most_one((idle >= 10.0 && shares[poll] > idle / 2.0).then(|| {
         let message = format!("Idle CPUs spend {:.0}% of their time polling.", shares[poll] / idle * 100.0);
-        Evidence::note(message, "tuned-adm profile throughput-performance")
+        Evidence::note(message, FIND_LATENCY_LIMITS)
     }))
 }

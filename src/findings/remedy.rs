@@ -60,21 +60,26 @@ pub fn domain(guest: &GuestFigures<'_>) -> Option<String> {
     Some(format!("--domain {}", shell_word(guest.shape.name.as_deref().unwrap_or(&in_cgroup))))
 }
 
+/// libvirt refuses `--config` for a domain that was created and not defined.
+pub fn is_transient(guest: &GuestFigures<'_>, inputs: &RuleInputs<'_>) -> bool {
+    let details = inputs.figures.workload_of(guest.pid()).and_then(|workload| workload.definition()?.details.as_ref());
+    details.is_some_and(|details| details.is_transient)
+}
+
 /// Pins each given vCPU to one CPU. Under libvirt each vCPU has a cpuset, which only virsh can change.
 pub fn repin(guest: &GuestFigures<'_>, pins: &[(u32, Tid, CpuId)], inputs: &RuleInputs<'_>) -> Remedy {
     let pin = |&(_, tid, cpu): &(u32, Tid, CpuId)| {
         let processes = vec![guest.subject.process.id];
         Change::Pin(PinRequest { processes, thread: Some(tid), cpus: CpuSet::single(cpu), ..PinRequest::default() })
     };
+    let scope = if is_transient(guest, inputs) { "--live" } else { "--live --config" };
     match (pins, domain(guest)) {
         ([], _) => plan_command(guest).into(),
         (_, None) => inputs.remedy(pins.iter().map(pin)),
-        ([(vcpu, _, cpu)], Some(domain)) => {
-            Remedy::of_manager(format!("virsh vcpupin {domain} {vcpu} {cpu} --live --config"))
-        }
+        ([(vcpu, _, cpu)], Some(domain)) => Remedy::of_manager(format!("virsh vcpupin {domain} {vcpu} {cpu} {scope}")),
         (_, Some(domain)) => {
             let pairs = Vec::from_iter(pins.iter().map(|(vcpu, _, cpu)| format!("{vcpu}:{cpu}")));
-            let command = format!("virsh vcpupin {domain} ${{pin%:*}} ${{pin#*:}} --live --config");
+            let command = format!("virsh vcpupin {domain} ${{pin%:*}} ${{pin#*:}} {scope}");
             Remedy::of_manager(shell_loop("pin", &pairs, |_| command.clone()))
         }
     }

@@ -215,8 +215,9 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "idle-polling",
-        fires_when: "The kernel command line has `idle=poll`, C2 is disabled on all CPUs, or over half of the idle \
-                     time is spent in POLL. Ignores reserved CPUs. Does not apply with haltpoll.",
+        fires_when: "The kernel command line has `idle=poll`, `/dev/cpu_dma_latency` bars an idle state, C2 is \
+                     disabled on all CPUs, or over half of the idle time is spent in POLL. \
+                     Ignores reserved CPUs. Does not apply with haltpoll.",
         why: "Idle cores that never sleep use power that busy cores need for boost.",
         advice: "Let idle cores sleep, unless you have measured that wake-up latency matters.",
         evaluate: power::idle_polling,

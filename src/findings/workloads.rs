@@ -8,7 +8,7 @@ use super::remedy::usable_cpus;
 use crate::change::{Change, Setting, SettingScope, manager};
 use crate::ids::{CpuSet, IdSet, Pid};
 use crate::model::{ProcessFigures, WorkloadFigures, workload_summary};
-use crate::sample::{CgroupOwner, CpuQuota, Manager, WorkloadKind, system_unit};
+use crate::sample::{CgroupOwner, CpuQuota, Workload, WorkloadKind, system_unit};
 use crate::text::count;
 use crate::topology::Level;
 
@@ -25,19 +25,21 @@ pub fn cgroup_throttled(inputs: &RuleInputs<'_>) -> RuleResult {
         }
         let workloads = quota.pids.iter().filter_map(|&pid| figures.workload_of(pid));
         let workload = workloads.max_by(|a, b| a.cpu_pct().unwrap_or(0.0).total_cmp(&b.cpu_pct().unwrap_or(0.0)))?;
-        let own_cgroup = workload.definition().and_then(|definition| definition.cgroup.as_deref());
-        let whose = match own_cgroup.is_some_and(|own| quota.path.starts_with(own)) {
+        let whose = match workload.definition().is_some_and(|definition| quota.path.starts_with(&*definition.key)) {
             true => "its quota".to_owned(),
             false => format!("the quota of {}", quota.path),
         };
+        let cpus = raised_cpus(workload, quota, inputs);
+        let caveat = workload.definition().and_then(|definition| manager::quota_caveat(definition, quota, cpus));
         let message = format!(
-            "{} was throttled in {} of {} periods, by {whose} of {:.0}% of a CPU.",
+            "{} was throttled in {} of {} periods, by {whose} of {:.0}% of a CPU.{}",
             workload.label(),
             throttling.throttled,
             throttling.periods,
             quota.cpus() * 100.0,
+            caveat.map(|caveat| format!(" {caveat}")).unwrap_or_default(),
         );
-        let evidence = Evidence::warn(message, raised_quotas(workload, quota, inputs));
+        let evidence = Evidence::warn(message, raised_quotas(workload, quota, cpus, inputs));
         Some((workload.key(), evidence.about(workload.main().process.id.pid)))
     };
     // A container and its pod may both be throttled. The innermost comes last, and its remedy covers those above it.
@@ -45,32 +47,32 @@ pub fn cgroup_throttled(inputs: &RuleInputs<'_>) -> RuleResult {
     Ok(findings.into_values().collect())
 }
 
-/// Raises a quota to a CPU for each active thread and one to spare, and to at least twice its size. Lower quotas above
-/// it are raised first, as cgroup v1 requires.
-fn raised_quotas(workload: WorkloadFigures<'_>, quota: &CpuQuota, inputs: &RuleInputs<'_>) -> Remedy {
+/// A CPU for each active thread and one to spare, and at least twice the quota.
+fn raised_cpus(workload: WorkloadFigures<'_>, quota: &CpuQuota, inputs: &RuleInputs<'_>) -> u64 {
     let members = workload.members().filter(|member| quota.pids.binary_search(&member.process.id.pid).is_ok());
     let threads: usize = members.map(|member| member.active_threads().count()).sum();
-    let cpus = (threads as u64 + 1)
-        .max((2.0 * quota.cpus()).ceil() as u64)
-        .clamp(1, inputs.topology.online().len().max(1) as u64);
+    (threads as u64 + 1).max((2.0 * quota.cpus()).ceil() as u64).clamp(1, inputs.topology.online().len().max(1) as u64)
+}
+
+/// Lower quotas above it are raised first, as cgroup v1 requires.
+fn raised_quotas(workload: WorkloadFigures<'_>, quota: &CpuQuota, cpus: u64, inputs: &RuleInputs<'_>) -> Remedy {
     let command_for = |quota: &CpuQuota| manager::quota_command(workload.definition()?, quota, cpus);
+    let raise =
+        |quota| command_for(quota).map_or_else(|| inputs.remedy([raised_quota(quota, cpus)]), Remedy::of_manager);
     let is_above = |other: &CpuQuota| quota.path.strip_prefix(&*other.path).is_some_and(|rest| rest.starts_with('/'));
-    let mut remedy = Remedy::default();
-    // A manager raises the quotas within the workload by itself.
-    let is_left_to_us = |other: &CpuQuota| command_for(quota).is_none() || command_for(other).is_none();
-    for above in workload.quotas().into_iter().filter(|other| is_above(other)) {
-        if above.cpus() < cpus as f64 && is_left_to_us(above) {
-            remedy = remedy.and(&inputs.remedy([raised_quota(above, cpus)]));
-        }
-    }
-    remedy.and(&command_for(quota).map_or_else(|| inputs.remedy([raised_quota(quota, cpus)]), Remedy::of_manager))
+    let row = workload.definition().and_then(|definition| definition.manager.row());
+    let raises_outer = row.is_some_and(|row| row.raises_outer_quotas) && command_for(quota).is_some();
+    let is_left_to_us = |other: &CpuQuota| !raises_outer || command_for(other).is_none();
+    let above = workload.quotas().into_iter().filter(|other| is_above(other) && other.cpus() < cpus as f64);
+    let quotas = above.filter(|other| is_left_to_us(other)).chain([quota]);
+    quotas.fold(Remedy::default(), |remedy, quota| remedy.and(&raise(quota)))
 }
 
 fn raised_quota(quota: &CpuQuota, cpus: u64) -> Change {
     let CpuQuota { path, is_v1, period_us, .. } = quota;
     let quota_us = cpus.saturating_mul(*period_us);
-    let is_systemds =
-        CgroupOwner::of(path).map_or(!path.contains("kubepods"), |owner| owner.manager == Manager::Systemd);
+    let is_systemds = CgroupOwner::of(path)
+        .map_or(!path.contains("kubepods"), |owner| Workload::from(&owner).system_unit().is_some());
     let is_system_unit = is_systemds && system_unit(path).is_some();
     let scope = |mount| SettingScope::Cgroup(format!("{mount}{path}"));
     match (is_system_unit, is_v1) {

@@ -33,7 +33,11 @@ fn values(state: &SettingState, topology: &Topology) -> String {
     Text::from(text).to_string()
 }
 
-pub fn list_text(states: &[SettingState], topology: &Topology) -> String {
+fn warning_block(warnings: &[String]) -> Option<Block> {
+    (!warnings.is_empty()).then(|| Block::Facts(warnings.iter().map(|warning| ("Warning", warning.clone())).collect()))
+}
+
+pub fn list_text(states: &[SettingState], warnings: &[String], topology: &Topology) -> String {
     let choices = |state: &SettingState| match state.reason {
         Some(reason) => format!("none: {reason}"),
         None if state.choices.is_empty() => "a number of pages".to_owned(),
@@ -45,7 +49,9 @@ pub fn list_text(states: &[SettingState], topology: &Topology) -> String {
         .left("Scope", states, |state| state.scope.keyword().replace("cpu", "CPU"))
         .left("Choices", states, choices);
     let hint = "To change one: epyctop tune SETTING=VALUE [--cpus SELECTOR] [--dry-run]";
-    plain::render(&[Block::Table(table), Block::Note(hint.to_owned())])
+    plain::render(&Vec::from_iter(
+        [Block::Table(table)].into_iter().chain(warning_block(warnings)).chain([Block::Note(hint.to_owned())]),
+    ))
 }
 
 pub fn plan_text(plan: &TunePlan<'_>) -> String {
@@ -63,8 +69,7 @@ pub fn plan_text(plan: &TunePlan<'_>) -> String {
         .left("Where", rows, applies_to)
         .left("Now", rows, |it| values(&it.before, topology))
         .left("New", rows, wanted);
-    let warnings = Vec::from_iter(plan.warnings.iter().map(|warning| ("Warning", warning.clone())));
     let mut blocks = vec![Block::Table(table)];
-    blocks.extend((!warnings.is_empty()).then_some(Block::Facts(warnings)));
+    blocks.extend(warning_block(&plan.warnings));
     plain::render(&blocks)
 }

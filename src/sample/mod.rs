@@ -32,8 +32,8 @@ pub use process::{
 };
 pub use redact::Redactor;
 pub use system::{
-    Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, Pressure, System, Tuning,
-    VmEvent,
+    Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, Pressure,
+    System, Tuning, VmEvent,
 };
 pub use systemd::{cpusets_reset_masks, system_unit};
 pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, Workload, WorkloadSet};

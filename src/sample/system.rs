@@ -10,7 +10,7 @@ use super::hypervisor::XenHost;
 use super::limits::{ProcessFills, SocketLimits};
 use super::platform::Platform;
 use super::workload::{CommandLines, WorkloadSet};
-use crate::ids::{CpuSet, IrqId, NodeId, Pid, Pid};
+use crate::ids::{CpuSet, IrqId, NodeId, Pid};
 use crate::text::Text;
 use crate::topology::locality::DeviceCpus;
 

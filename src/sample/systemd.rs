@@ -5,7 +5,9 @@
 pub fn system_unit(cgroup: &str) -> Option<&str> {
     let (above, name) = cgroup.rsplit_once('/')?;
     let is_unit = [".service", ".scope", ".slice"].iter().any(|suffix| name.ends_with(suffix));
-    (is_unit && above.split('/').skip(1).all(|slice| slice.ends_with(".slice"))).then_some(name)
+    // Nomad makes cgroups with such names itself.
+    let is_of_nomad = cgroup.starts_with("/nomad.slice");
+    (is_unit && !is_of_nomad && above.split('/').skip(1).all(|slice| slice.ends_with(".slice"))).then_some(name)
 }
 
 /// Whether this kernel forgets the masks of threads when their cpuset changes, or is first switched on. Linux 6.2 ended that.
@@ -25,6 +27,7 @@ mod tests {
         for other in [
             "/",
             "/batch",
+            "/nomad.slice/share.slice/1a.api.scope",
             "/lxc/101/ns/system.slice/db.service",
             "/machine.slice/systemd-nspawn@box.service/payload/system.slice/db.service",
             "/user.slice/user-1000.slice/user@1000.service/app.slice/db.service",

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use crate::text::is_unsafe_to_print;
+use crate::text::{is_unsafe_to_print, shell_word};
 
 fn escaped_byte(bytes: &[u8]) -> Option<u8> {
     let [b'%', high, low, ..] = *bytes else { return None };
@@ -54,6 +54,18 @@ pub fn raw_path(path: &str) -> Cow<'_, Path> {
     }
 }
 
+/// The raw path as a word of a shell command. `printf` gives the bytes that cannot be pasted, in any shell.
+pub fn shell_path(path: &str) -> String {
+    let raw = unescape(path);
+    if raw == path.as_bytes() {
+        return shell_word(path);
+    }
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte);
+    let format =
+        raw.iter().map(|&byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("\\{byte:03o}") });
+    format!("\"$(printf '{}')\"", String::from_iter(format))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -66,6 +78,13 @@ mod tests {
     fn only_what_cannot_be_printed_or_typed_is_escaped() {
         let names: [&[u8]; 5] = [b"night\tjobs", b"caf\xe9", b"a b /c ", br"50% caf\x2d", b"%41"];
         assert_eq!(names.map(escape), ["night%09jobs", "caf%E9", "a b%20/c%20", r"50% caf\x2d", "%2541"]);
+    }
+
+    #[test]
+    fn a_shell_gets_the_raw_path() {
+        let raw = b"/a'$b\t/caf\xe9 /50%";
+        let script = format!("printf %s {}", shell_path(&escape(raw)));
+        assert_eq!(std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout, raw);
     }
 
     proptest! {

@@ -8,6 +8,7 @@ use super::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::control::ChangeControl;
 use crate::change::host::{Host, describe_open_error};
 use crate::change::results::{ChangeReport, FileResult, LoggedChange};
+use crate::sysfs::cgroup_name::raw_path;
 
 /// A text is empty where there is no such file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +40,8 @@ pub fn write_file(host: &dyn Host, path: &str, text: &str) -> Result<(), String>
 }
 
 pub fn check_writable(host: &dyn Host, path: &str) -> Result<(), String> {
-    host.check_writable(&host.root().join(path)).map_err(|error| format!("/{path}: {}", describe_open_error(&error)))
+    host.check_writable(&host.root().join(raw_path(path)))
+        .map_err(|error| format!("/{path}: {}", describe_open_error(&error)))
 }
 
 impl FileStep {

@@ -10,6 +10,7 @@ use crate::change::control::ChangeControl;
 use crate::change::host::{Host, describe_open_error};
 use crate::change::results::{ChangeReport, LoggedChange, SettingResult};
 use crate::change::setting::{Setting, SettingChange};
+use crate::sysfs::cgroup_name::raw_path;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SettingsStep {
@@ -66,12 +67,14 @@ impl SavedSetting {
         if self.read(host).as_deref() == Some(value) {
             return Ok(value.to_owned());
         }
-        host.write_kernel_file(&host.root().join(self.setting.path(&self.instance)), value).map_err(|error| {
-            let errors = self.setting.definition().errors;
-            let known = errors.iter().find(|(errno, _)| error.raw_os_error() == Some(*errno));
-            let reason = known.map_or_else(|| describe_open_error(&error), |(_, meaning)| meaning.to_string());
-            format!("{}: {reason}", self.label())
-        })?;
+        host.write_kernel_file(&host.root().join(raw_path(&self.setting.path(&self.instance))), value).map_err(
+            |error| {
+                let errors = self.setting.definition().errors;
+                let known = errors.iter().find(|(errno, _)| error.raw_os_error() == Some(*errno));
+                let reason = known.map_or_else(|| describe_open_error(&error), |(_, meaning)| meaning.to_string());
+                format!("{}: {reason}", self.label())
+            },
+        )?;
         self.read_back(host)
     }
 

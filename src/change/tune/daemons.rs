@@ -8,6 +8,7 @@ use crate::text::Text;
 pub struct TuningDaemons {
     tuned: bool,
     power_profiles: bool,
+    ksmtuned: bool,
     /// The profiles that tuned applies.
     pub tuned_profile: Option<Text>,
 }
@@ -21,6 +22,7 @@ impl TuningDaemons {
         let active = files.filled_text("etc/tuned/active_profile").map(|profiles| profiles.replace(' ', ","));
         Self {
             tuned: names.iter().any(|name| name == "tuned"),
+            ksmtuned: names.iter().any(|name| name == "ksmtuned"),
             // The kernel cuts a name to 15 bytes.
             power_profiles: names.iter().any(|name| name == "power-profiles-"),
             tuned_profile: active.map(Text::from),
@@ -45,6 +47,12 @@ impl TuningDaemons {
                 of_power.join(", ")
             ));
         }
+        if self.ksmtuned && plan.settings.iter().any(|planned| planned.before.name == "ksm") {
+            let warning =
+                "ksmtuned runs, and overwrites ksm every 60 s; to stop that, run systemctl disable --now ksmtuned";
+            warnings.push(warning.to_owned());
+        }
+        warnings.extend(plan.target.latency_warning(plan.settings.iter().map(|planned| &planned.before)));
         warnings
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::change::setting::{Choices, Setting, Tunable};
 use crate::change::writer::Writer;
-use crate::collect::readers::cpuidle;
+use crate::collect::readers::{cpuidle, latency_limit};
 use crate::ids::{CpuId, CpuSet, IdSet, NodeSet};
 use crate::sysfs::SysFs;
 use crate::topology::{Level, Topology};
@@ -85,6 +85,13 @@ impl<'a> TuneTarget<'a> {
 
     pub(super) fn first_cpu(&self) -> CpuId {
         self.cpus.first().unwrap_or_default()
+    }
+
+    /// Says what keeps the CPUs out of idle states that `deepest-idle` allows, if that is among the settings.
+    pub fn latency_warning<'s>(&self, mut states: impl Iterator<Item = &'s SettingState>) -> Option<String> {
+        states.find(|state| state.name == "deepest-idle")?;
+        let limit = latency_limit::read(&self.files(), self.first_cpu())?.describe()?;
+        Some(format!("{limit}; deepest-idle cannot lift that"))
     }
 
     pub fn states(&self) -> Vec<SettingState> {

@@ -168,7 +168,7 @@ impl ProcessFolder {
     }
 
     pub fn thread_cgroups(&self, tid: Tid) -> CgroupList {
-        CgroupList::parse(&self.text(&format!("task/{tid}/cgroup")).unwrap_or_default())
+        CgroupList::parse(&self.bytes(&format!("task/{tid}/cgroup")).unwrap_or_default())
     }
 
     pub(super) fn file(&self, name: &str) -> ProcResult<File> {

@@ -190,7 +190,10 @@ pub const RULE_TESTS: &[RuleTest] = &[
             h.tuning.ksm_sharing = Some(7000);
         },
         fires: ["note", "merged 7000 pages while pinned guest web", "echo 2 > /sys/kernel/mm/ksm/run"],
-        variants: &[],
+        variants: &[(
+            |h| h.run(&[], ALL).name = "ksmtuned",
+            ["note", "ksmtuned starts it again", "systemctl disable --now ksmtuned && echo 2 > /sys/kernel/mm/ksm/run"],
+        )],
         silent_when: &[|h| h.procs.clear(), |h| h.procs[0].is_huge = true, |h| h.procs[0].threads[0].mask = ALL],
     },
 ];

@@ -14,6 +14,11 @@ fn set_governor(host: &mut TestHost, driver: &str, governor: &str) {
 
 const SET_GOVERNOR: &str = "cpupower frequency-set -g performance";
 
+fn hold_latency(host: &mut TestHost, holder: &str) {
+    let holders = [(crate::ids::Pid(812), holder.into())].into();
+    host.tuning.latency_limit = Some(crate::sample::LatencyLimit { us: 70, barred: vec!["C2".into()], holders });
+}
+
 pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "governor",
@@ -80,8 +85,10 @@ pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "idle-polling",
         setup: |h| h.idle_state = 0,
-        fires: ["note", "100% of their time polling", "tuned-adm profile throughput-performance"],
+        fires: ["note", "100% of their time polling", "find /proc/[0-9]*/fd -lname /dev/cpu_dma_latency"],
         variants: &[
+            (|h| hold_latency(h, "tuned"), ["note", "bars C2", "tuned-adm profile throughput-performance"]),
+            (|h| hold_latency(h, "trader"), ["note", "70 µs, held by trader 812", "ps -o pid,cgroup,args -p 812"]),
             (|h| disable(h, 2, ALL), ["note", "C2 is disabled on all 32", "cpupower idle-set -e 2"]),
             (|h| boot_with(h, "idle=poll"), ["note", "idle=poll", "grep -rn idle=poll /etc/default/grub* /etc/tuned"]),
         ],

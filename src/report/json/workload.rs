@@ -16,6 +16,7 @@ use crate::topology::Level;
 pub struct Workload<'a> {
     name: String,
     kind: &'static str,
+    manager: Option<&'static str>,
     target: String,
     cgroup: Option<&'a Text>,
     pids: Vec<Pid>,
@@ -91,6 +92,7 @@ fn workload<'a>(workload: WorkloadFigures<'a>, figures: &Figures) -> Workload<'a
     Workload {
         name: workload.name(),
         kind: workload.kind().keyword(),
+        manager: definition.and_then(|definition| definition.manager.keyword()),
         target: definition.map_or_else(|| workload.main().process.id.pid.to_string(), |definition| definition.target()),
         cgroup: definition
             .map_or_else(|| Some(&workload.main().process.cgroup()?.path), |definition| definition.cgroup.as_ref()),

@@ -8,7 +8,7 @@ use crate::change::plan::PinPlan;
 use crate::change::step::file::{check_writable, read_file};
 use crate::change::systemctl::{self, AFFINITY, CPUS, NODES, UnitProperties};
 use crate::ids::{Id, IdSet};
-use crate::sample::{Manager, system_unit};
+use crate::sample::system_unit;
 
 fn numbers<T: Id>(ids: &IdSet<T>) -> IdSet<u32> {
     ids.iter().map(Id::number).collect()
@@ -19,8 +19,8 @@ fn unit_of(plan: &PinPlan) -> Result<(&str, &str), String> {
     let Some(workload) = plan.request.workload.as_deref() else {
         return Err("--persist needs a systemd unit; give unit:NAME in place of pids".to_owned());
     };
-    if workload.manager == Manager::Systemd {
-        return Ok((&workload.id, workload.cgroup.as_deref().unwrap_or_default()));
+    if let Some(unit) = workload.system_unit() {
+        return Ok((unit, workload.cgroup.as_deref().unwrap_or_default()));
     }
     let own_way = manager::warning(workload, plan.cgroup.as_ref(), &plan.lasting_pin())
         .unwrap_or_else(|| "leave it out".to_owned());
