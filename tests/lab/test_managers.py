@@ -16,7 +16,7 @@ def seen(lab, name):
 
 
 def has(state, wanted):
-    """None stands for a raised quota. Each starts at a tenth of a CPU, and one busy thread gets at least one."""
+    """None stands for a raised quota. Each starts at half a CPU or less, and one busy thread gets at least one."""
     return float(state["quota"]) >= 1 if wanted is None else wanted.items() <= state.items()
 
 
@@ -35,7 +35,7 @@ def assert_followed(lab, case, wanted, command):
 
 @pytest.mark.parametrize("extent", ["short", pytest.param("all", marks=full)])
 def test_podman(boot, extent):
-    lab = boot("manager-podman", extent, machine="--systemd", managers=["podman"], timeout=900)
+    lab = boot("manager-podman", extent, machine="--systemd", managers=["podman"], timeout=1800)
     cases = {"bound": BOUND, "cpus": None}
     if extent == "all":
         cases |= {"period": None, "plain": PINNED, "service": PINNED, "service-quota": None}
@@ -47,7 +47,7 @@ def test_podman(boot, extent):
 
 @full
 def test_docker(boot):
-    lab = boot("manager-docker", machine="--systemd", managers=["docker"], timeout=1200)
+    lab = boot("manager-docker", machine="--systemd", managers=["docker"], timeout=2400)
     for case, wanted in {"plain": PINNED, "bound": BOUND, "removed": PINNED, "cpus": None, "quota": None, "period": None}.items():
         assert_followed(lab, case, wanted, "docker update")
 
@@ -55,7 +55,7 @@ def test_docker(boot):
 @full
 def test_lxc(boot, install):
     install("lxc")
-    lab = boot("manager-lxc", machine="--systemd", timeout=900)
+    lab = boot("manager-lxc", machine="--systemd", timeout=1800)
     for case, wanted in {"plain": PINNED, "bound": BOUND, "quota": None}.items():
         assert_followed(lab, case, wanted, "lxc-cgroup")
 
@@ -63,7 +63,7 @@ def test_lxc(boot, install):
 @full
 def test_nspawn(boot, install):
     install("systemd-container", "dbus")
-    lab = boot("manager-nspawn", machine="--systemd", timeout=1200)
+    lab = boot("manager-nspawn", machine="--systemd", timeout=2400)
     for case in ("service", "scope"):
         assert_followed(lab, case, PINNED, "--persist")
         assert_followed(lab, f"{case}-quota", None, "systemctl set-property")
@@ -76,7 +76,7 @@ def test_nspawn(boot, install):
 @full
 def test_systemd_of_the_system_and_of_a_user(boot, install):
     install("dbus-user-session", "uidmap")
-    lab = boot("manager-systemd", machine="--systemd", managers=["podman"], timeout=1200)
+    lab = boot("manager-systemd", machine="--systemd", managers=["podman"], timeout=2400)
     for case, wanted, command in [
         ("plain", PINNED, "--persist"),
         ("bound", BOUND, "--persist"),
@@ -95,7 +95,7 @@ def test_systemd_of_the_system_and_of_a_user(boot, install):
 @full
 def test_libvirt(boot, install):
     install("systemd-container", "dbus", "libvirt-clients")
-    lab = boot("manager-libvirt", machine="--systemd", timeout=1200)
+    lab = boot("manager-libvirt", machine="--systemd", timeout=2400)
     for case in ("plain", "pinned", "transient"):
         assert_followed(lab, case, PINNED, "virsh vcpupin")
     for case in ("quota", "iothread_quota", "emulator_quota", "global_quota"):
@@ -105,7 +105,7 @@ def test_libvirt(boot, install):
 
 @full
 def test_slurm(boot):
-    lab = boot("manager-slurm", managers=["slurm"], timeout=900)
+    lab = boot("manager-slurm", managers=["slurm"], timeout=1800)
     l3s = ["0-3", "4-7", "8-11", "12-15"]
     for case, masks in {"direct": l3s[:2], "allocated": l3s[2:], "uneven": l3s[1:], "part": l3s[:2], "cured": l3s}.items():
         assert lab.status(case) == 0 and lab.masks(f"{case}.out") == masks, case + lab.text(f"{case}.err")

@@ -13,7 +13,7 @@ COMMANDS = "".join(re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)).splitlines
 
 def test_every_recipe_works(boot, tmp_path):
     (tmp_path / "commands.txt").write_text("\n".join(COMMANDS) + "\n")
-    lab = boot("recipes", tmp_path / "commands.txt", machine="--systemd", managers=["slurm", "podman"], timeout=900)
+    lab = boot("recipes", tmp_path / "commands.txt", machine="--systemd", managers=["slurm", "podman"], timeout=1800)
     for number, command in enumerate(COMMANDS):
         assert lab.status(str(number)) == 0, command + lab.text(f"{number}.err")
     launchers = [number for number, command in enumerate(COMMANDS) if command.startswith(("mpirun", "srun"))]

@@ -12,7 +12,7 @@ def lab(boot, tmp_path_factory):
     # Only the guest unpacks them. Installed on the host, they would start to tune it.
     folder = tmp_path_factory.mktemp("packages")
     subprocess.run(["apt-get", "download", "-qq", "numad", "ksmtuned"], cwd=folder, check=True)
-    return boot("writers", *folder.glob("*.deb"), machine="--systemd")
+    return boot("writers", *folder.glob("*.deb"), machine="--systemd", timeout=1200)
 
 
 def test_a_latency_limit_is_shown_with_its_holder(lab):

@@ -191,7 +191,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
         },
         fires: ["note", "merged 7000 pages while pinned guest web", "echo 2 > /sys/kernel/mm/ksm/run"],
         variants: &[(
-            |h| h.run(&[], ALL).name = "ksmtuned",
+            |h| h.run(&[9], ALL).name = Some("ksmtuned"),
             ["note", "ksmtuned starts it again", "systemctl disable --now ksmtuned && echo 2 > /sys/kernel/mm/ksm/run"],
         )],
         silent_when: &[|h| h.procs.clear(), |h| h.procs[0].is_huge = true, |h| h.procs[0].threads[0].mask = ALL],

@@ -24,6 +24,8 @@ pub struct TestThread {
 
 #[derive(Clone, Default)]
 pub struct TestProcess {
+    /// `db` if it has none.
+    pub name: Option<&'static str>,
     pub threads: Vec<TestThread>,
     /// Own MiB, by node.
     pub pages: Vec<(u32, u64)>,
@@ -361,7 +363,7 @@ impl TestProcess {
             Some(Cgroup { path: self.cgroup.into(), cpus: self.cpuset.map(cpus), limits: self.cpuset_limits.clone() });
         Arc::new(Process {
             id: ProcessId { pid: Pid(pid), started: pid.into() },
-            name: "db".into(),
+            name: self.name.unwrap_or("db").into(),
             is_kernel_thread: self.is_kernel_thread,
             cpu_ms: threads.iter().map(|thread| thread.cpu_ms).sum(),
             resident_bytes: placement.sum(|_| true).total(),

@@ -4,6 +4,8 @@
 # shellcheck source=tests/lab/scenarios/common.sh
 source "${BASH_SOURCE%/*}/common.sh"
 echo 0 >/proc/sys/kernel/numa_balancing
+# A manager takes long to start a workload here, above all under a quota.
+wait_seconds=400
 
 cgroup_of() { echo "/sys/fs/cgroup$(sed -n 's/^0:://p' "/proc/$1/cgroup")"; }
 has_pid() { [[ $(pid_of "$1" 2>/dev/null) -gt 0 ]]; }

@@ -7,7 +7,7 @@ as_nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups "$@"; }
 
 # wait_for COMMAND...: until it succeeds.
 wait_for() {
-    local deadline=$((SECONDS + 90))
+    local deadline=$((SECONDS + ${wait_seconds:-90}))
     until "$@"; do
         ((SECONDS < deadline)) || { echo "never saw: $*" >&2; screen >&2; exit 1; }
         sleep 0.3

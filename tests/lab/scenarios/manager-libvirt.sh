@@ -16,7 +16,7 @@ domain() {
           <devices><controller type='usb' model='none'/><memballoon model='none'/></devices></domain>" >/tmp/web.xml
 }
 pid_of() { cat /run/libvirt/qemu/web.pid; }
-restart() { virsh -q destroy web || true; virsh -q start --paused web; }
+restart() { virsh -q destroy web 2>/dev/null || true; virsh -q start --paused web; }
 define() { domain "$1" && virsh -q define /tmp/web.xml && restart; }
 pins() { echo "<vcpupin vcpu='0' cpuset='$1'/><vcpupin vcpu='1' cpuset='$1'/><emulatorpin cpuset='$1'/><iothreadpin iothread='1' cpuset='$1'/>"; }
 
@@ -26,12 +26,12 @@ define "$(pins 0-1)"
 keep_pin pinned web guest:web
 for kind in vcpu0:quota iothread1:iothread_quota emulator:emulator_quota emulator:global_quota; do
     element=${kind#*:}
-    define "<$element>10000</$element>"
+    define "<$element>50000</$element>"
     quota_cgroup=${kind%:*} raise_quota "$element" web
 done
 
 # Only its vCPU is busy, as it runs the firmware.
-define '<quota>5000</quota>'
+define '<quota>20000</quota>'
 virsh -q resume web
 try firmware epyctop check --only cgroup-throttled -n 2 -i 1.2 --format json
 virsh -q destroy web

@@ -40,7 +40,7 @@ from_shell sleep 1000
 keep_pin scope box container:box
 from_shell --cpu-affinity=0-1 sleep 1000
 keep_pin scope-affinity box container:box
-from_shell --property=CPUQuota=10% sleep 1000
+from_shell --property=CPUQuota=50% sleep 1000
 raise_quota scope-quota box
 
 # This one boots the host's /usr. The host has a unit of the same name, which must stay as it is.
