@@ -59,6 +59,8 @@ const RULES: [(&str, WarningRule); 21] = [
     ("managed", managed),
 ];
 
+const MAX_NUMAD_PIDS: usize = 16;
+
 /// Those that still apply if the masks stay.
 const OF_PAGES: [&str; 3] = ["shared-memory", "memory-nodes", "memory-policy"];
 
@@ -286,8 +288,10 @@ fn other_masks(inputs: &WarningInputs<'_>) -> Option<String> {
 
 fn numad(inputs: &WarningInputs<'_>) -> Option<String> {
     inputs.figures.sample.processes.iter().find(|process| &*process.name == "numad")?;
-    // A running numad takes one pid at a time.
-    let pids = Vec::from_iter(inputs.plan.members.iter().map(|member| member.id.pid.to_string()));
+    // A running numad takes one pid at a time, and leaves small processes alone.
+    let mut processes = Vec::from_iter(inputs.subjects.iter().map(|subject| &subject.process));
+    processes.sort_by_key(|process| std::cmp::Reverse(process.resident_bytes));
+    let pids = Vec::from_iter(processes.iter().take(MAX_NUMAD_PIDS).map(|process| process.id.pid.to_string()));
     let command = shell_loop("pid", &pids, |pid| format!("numad -x {pid}"));
     Some(format!("numad may pin a large, busy process elsewhere within 15 s. To prevent that, run: {command}"))
 }

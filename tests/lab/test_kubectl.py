@@ -48,13 +48,13 @@ def shell(tmp_path):
         return subprocess.run(["sh", "-c", command], input=stdin, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
 
     assert run("openssl genrsa -out key 2048").returncode == 0
-    servers = [
-        f"etcd --listen-client-urls {etcd} --advertise-client-urls {etcd} --listen-peer-urls {peer}",
+    api_server = (
         f"kube-apiserver --etcd-servers {etcd} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {port}"
         " --endpoint-reconciler-type none --cert-dir certificates --token-auth-file tokens --service-cluster-ip-range 10.0.0.0/24"
         " --service-account-key-file key --service-account-signing-key-file key --service-account-issuer lab"
-        " --disable-admission-plugins ServiceAccount",
-    ]
+        " --disable-admission-plugins ServiceAccount"
+    )
+    servers = [f"etcd --listen-client-urls {etcd} --advertise-client-urls {etcd} --listen-peer-urls {peer}", api_server]
     with ExitStack() as stack:
         log = stack.enter_context((tmp_path / "log").open("w"))
         for server in servers:

@@ -12,7 +12,7 @@ use crate::sys::{self, descriptors};
 use crate::sysfs::SysFs;
 use crate::text::Text;
 
-const TIMEOUT_SECONDS: &str = "5";
+const TIMEOUT_SECONDS: &str = "10";
 
 type Version = Option<(u32, u32)>;
 

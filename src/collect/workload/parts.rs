@@ -1,19 +1,19 @@
 //! Divides a unit that holds independent cgroups, so that a change for one of them does not reach the others.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use super::membership::CgroupMembership;
 use crate::sample::{Manager, Workload, WorkloadKind, cgroup_lineage};
 
 /// Which cgroups hold other workloads.
 pub struct CgroupLayout<'a> {
-    holders: HashSet<&'a str>,
+    holders: BTreeSet<&'a str>,
 }
 
 impl<'a> CgroupLayout<'a> {
     pub fn of(memberships: impl Iterator<Item = &'a CgroupMembership>) -> Self {
-        let mut layout = Self { holders: HashSet::new() };
+        let mut layout = Self { holders: BTreeSet::new() };
         let mut parts_by_unit: HashMap<&str, BTreeSet<&str>> = HashMap::new();
         for membership in memberships {
             let Some(owner) = &membership.owner else { continue };

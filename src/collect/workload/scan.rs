@@ -80,7 +80,7 @@ impl WorkloadScanner {
         self.facts.update(&self.sysfs, &self.files, &sample.processes, now_ns);
         let mut groups = grouping::group(sample, &self.facts);
         self.count = groups.len();
-        let mut earlier = std::mem::take(&mut self.workloads);
+        let mut earlier = std::mem::replace(&mut self.workloads, HashMap::with_capacity(self.count));
         self.names.complete(groups.values_mut().map(|group| &mut group.workload), now_ns, self.count);
         let mut named = Vec::with_capacity(groups.len());
         for (key, group) in groups {
@@ -135,7 +135,7 @@ impl WorkloadScanner {
 
     /// A quota may be set on any cgroup above a process: on a container, on its pod, or on a user's slice.
     fn read_quotas(&mut self, sample: &Sample) -> Vec<Arc<CpuQuota>> {
-        let mut below: HashMap<&str, (Vec<Pid>, u64)> = HashMap::new();
+        let mut below: HashMap<&str, (Vec<Pid>, u64)> = HashMap::with_capacity(self.quotas.len());
         for process in &sample.processes {
             let Some(facts) = self.facts.of(process.id) else { continue };
             let of_threads = facts.membership.thread_paths.iter().map(|path| &**path);
@@ -145,7 +145,8 @@ impl WorkloadScanner {
                 *cpu_ms = cpu_ms.wrapping_add(process.cpu_ms);
             }
         }
-        let (now_ns, mut earlier) = (sample.scanned_ns, std::mem::take(&mut self.quotas));
+        let (now_ns, mut earlier) =
+            (sample.scanned_ns, std::mem::replace(&mut self.quotas, HashMap::with_capacity(below.len())));
         let mut limited = BTreeMap::new();
         for (path, (pids, cpu_ms)) in below {
             let is_valid = |last: &LastReading<Option<Arc<CpuQuota>>>| match &last.value {

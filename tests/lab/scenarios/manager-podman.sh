@@ -27,13 +27,15 @@ look web >forgotten
 podman rm -f web
 
 # As Quadlet starts it.
-start() {
+as_service() {
     printf '%s\n' '[Service]' Delegate=yes KillMode=mixed KillSignal=SIGKILL 'ExecStopPost=-/usr/bin/podman rm -f web' \
         "ExecStart=/usr/bin/podman run --replace --rm --name $* --cgroups=split --rootfs $ROOTFS sleep 1000" >/etc/systemd/system/web.service
     systemctl daemon-reload
     systemctl restart web
 }
-start web
+# shellcheck disable=SC2046 # several flags
+edit() { as_service "$1" $(flags_in "$2"); }
+as_service web
 keep_pin service web container:web
-start web --cpus 0.1
+as_service web --cpus 0.1
 raise_quota service-quota web
