@@ -35,8 +35,8 @@ pub struct PinPlan {
     pub surplus: usize,
     /// The cgroup of the first rank, or else of the first member, whose cgroup is known.
     pub cgroup: Option<Cgroup>,
-    /// Whether a cpuset keeps a member's memory off some of `nodes`.
-    pub is_memory_bound: bool,
+    /// The nodes of the CPUs asked for, if a cpuset keeps a member's memory off all of them.
+    pub barred_nodes: Option<NodeSet>,
     /// The name of the thread, if only one is pinned.
     pub thread_name: Option<Text>,
     /// What limits the members now.
@@ -103,13 +103,13 @@ impl PinPlan {
             member.nodes = if cpus.is_empty() { nodes_of_all.clone() } else { topology.local_nodes_for(&cpus) };
         }
         let all_threads = subjects.iter().map(|subject| subject.process.thread_count as usize).sum();
-        let nodes = NodeSet::union_of(members.iter().map(|member| &member.nodes));
+        let wanted_nodes = topology.local_nodes_for(&request.cpus);
         let mut memory_nodes = subjects.iter().filter_map(|it| it.process.detail.as_ref()?.memory_nodes.as_ref());
         let is_rank = |pid| request.workload.as_ref().is_some_and(|workload| workload.ranks.contains_key(pid));
         let ranks = subjects.iter().filter(|subject| is_rank(&subject.process.id.pid));
         let mut plan = Self {
             cgroup: ranks.chain(&subjects).find_map(|subject| subject.process.cgroup().cloned()),
-            is_memory_bound: memory_nodes.any(|allowed| !nodes.is_subset(allowed)),
+            barred_nodes: memory_nodes.any(|allowed| !allowed.intersects(&wanted_nodes)).then_some(wanted_nodes),
             thread_name: request.thread.and_then(|_| Some(threads().next()?.name.clone())),
             vcpus: threads().filter_map(|thread| vcpu_number(&thread.name)).collect(),
             constraints: Constraint::of(&subjects, figures),
@@ -118,7 +118,7 @@ impl PinPlan {
             dealt_by_manager: BTreeMap::new(),
             request: request.clone(),
             old: (!old.is_empty()).then_some(old),
-            nodes,
+            nodes: NodeSet::union_of(members.iter().map(|member| &member.nodes)),
             threads: if request.thread.is_some() { 1 } else { all_threads },
             busy_threads: subjects.iter().map(|subject| request.busy_threads_of(subject).len()).sum(),
             bytes: None,
@@ -182,7 +182,7 @@ impl PinPlan {
             cpus: self.request.cpus.clone(),
             vcpus: self.vcpus.clone(),
             rank_masks: by_rank.into_values().collect(),
-            memory_nodes: self.is_memory_bound.then(|| self.nodes.clone()),
+            memory_nodes: self.barred_nodes.clone().filter(|nodes| !nodes.is_empty()),
             thread: self.thread_name.as_deref().map(String::from),
         }
     }

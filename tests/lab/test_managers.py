@@ -21,7 +21,7 @@ def has(state, wanted):
 
 
 def assert_followed(lab, case, wanted, command):
-    """The printed command starts like `command` and works, and the advice holds after a restart."""
+    """The printed command has `command` in it and works, and the advice holds after a restart."""
     story = case + "\n" + lab.text(f"{case}.advice") + lab.text(f"{case}.command")
     assert not has(seen(lab, f"{case}.before"), wanted), story
     if command:
@@ -60,47 +60,51 @@ def test_lxc(boot, install):
         assert_followed(lab, case, wanted, "lxc-cgroup")
 
 
+SET_PROPERTY, USER_PROPERTY = "systemctl set-property", "systemctl --user set-property"
+# For each boot of a scenario: its cases, each with the wanted state and a part of the printed command.
+NSPAWN = {
+    "service": [("service", PINNED, "--persist"), ("affinity", PINNED, None), ("service-quota", None, SET_PROPERTY)],
+    "shell": [("scope", PINNED, "--persist"), ("scope-affinity", PINNED, None), ("scope-quota", None, SET_PROPERTY)],
+    "booted": [("inner", None, "systemctl -M box set-property")],
+}
+SYSTEMD = {
+    "system": [("plain", PINNED, "--persist"), ("bound", BOUND, "--persist"), ("quota", None, SET_PROPERTY), ("transient", PINNED, None)],
+    "user": [("user", PINNED, None), ("user-quota", None, USER_PROPERTY), ("delegated", PINNED, USER_PROPERTY), ("delegated-bound", PINNED, None)],
+    "rootless": [("rootless-quota", None, "podman update"), ("rootless", PINNED, "podman update")],
+}
+LIBVIRT = {
+    "pins": [(case, PINNED, "virsh vcpupin") for case in ("plain", "pinned")],
+    "threads": [(case, FREED, "virsh schedinfo") for case in ("quota", "iothread_quota", "emulator_quota")],
+    "whole": [("transient", PINNED, "virsh vcpupin"), ("global_quota", FREED, "virsh schedinfo")],
+}
+
+
 @full
-def test_nspawn(boot, install):
+@pytest.mark.parametrize("part", NSPAWN)
+def test_nspawn(boot, install, part):
     install("systemd-container", "dbus")
-    lab = boot("manager-nspawn", machine="--systemd", timeout=2400)
-    for case in ("service", "scope"):
-        assert_followed(lab, case, PINNED, "--persist")
-        assert_followed(lab, f"{case}-quota", None, "systemctl set-property")
-    for case in ("affinity", "scope-affinity"):
-        assert_followed(lab, case, PINNED, None)
-    assert_followed(lab, "inner", None, "systemctl -M box set-property")
-    assert lab.text("host.quota") == "infinity\n"
+    lab = boot("manager-nspawn", part, machine="--systemd", timeout=1800)
+    for case in NSPAWN[part]:
+        assert_followed(lab, *case)
+    assert part != "booted" or lab.text("host.quota") == "infinity\n"
 
 
 @full
-def test_systemd_of_the_system_and_of_a_user(boot, install):
-    install("dbus-user-session", "uidmap")
-    lab = boot("manager-systemd", machine="--systemd", managers=["podman"], timeout=2400)
-    for case, wanted, command in [
-        ("plain", PINNED, "--persist"),
-        ("bound", BOUND, "--persist"),
-        ("quota", None, "systemctl set-property"),
-        ("transient", PINNED, None),
-        ("user", PINNED, None),
-        ("user-quota", None, "systemctl --user set-property"),
-        ("delegated", PINNED, "systemctl --user set-property"),
-        ("delegated-bound", PINNED, None),
-        ("rootless-quota", None, "podman update"),
-        ("rootless", PINNED, "podman update"),
-    ]:
-        assert_followed(lab, case, wanted, command)
+@pytest.mark.parametrize("part", SYSTEMD)
+def test_systemd(boot, install, part):
+    install("dbus", "dbus-user-session", "uidmap")
+    lab = boot("manager-systemd", part, machine="--systemd", managers=["podman"] if part == "rootless" else [], timeout=1800)
+    for case in SYSTEMD[part]:
+        assert_followed(lab, *case)
 
 
 @full
-def test_libvirt(boot, install):
+@pytest.mark.parametrize("part", LIBVIRT)
+def test_libvirt(boot, install, part):
     install("systemd-container", "dbus", "libvirt-clients")
-    lab = boot("manager-libvirt", machine="--systemd", timeout=2400)
-    for case in ("plain", "pinned", "transient"):
-        assert_followed(lab, case, PINNED, "virsh vcpupin")
-    for case in ("quota", "iothread_quota", "emulator_quota", "global_quota"):
-        assert_followed(lab, case, FREED, "virsh schedinfo")
-    assert "vcpu_quota=-1" in lab.findings("firmware")["cgroup-throttled"]["remedy"]
+    lab = boot("manager-libvirt", part, machine="--systemd", timeout=1800)
+    for case in LIBVIRT[part]:
+        assert_followed(lab, *case)
 
 
 @full

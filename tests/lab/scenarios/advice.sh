@@ -6,6 +6,8 @@ source "${BASH_SOURCE%/*}/common.sh"
 echo 0 >/proc/sys/kernel/numa_balancing
 # A manager takes long to start a workload here, above all under a quota.
 wait_seconds=400
+# systemd would run these at each reload.
+rm -rf /usr/lib/systemd/{system,user}-generators /lib/systemd/{system,user}-generators /usr/lib/systemd/user-environment-generators
 
 cgroup_of() { echo "/sys/fs/cgroup$(sed -n 's/^0:://p' "/proc/$1/cgroup")"; }
 has_pid() { [[ $(pid_of "$1" 2>/dev/null) -gt 0 ]]; }

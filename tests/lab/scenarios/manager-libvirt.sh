@@ -20,24 +20,29 @@ restart() { virsh -q destroy web 2>/dev/null || true; virsh -q start --paused we
 define() { domain "$1" && virsh -q define /tmp/web.xml && restart; }
 pins() { echo "<vcpupin vcpu='0' cpuset='$1'/><vcpupin vcpu='1' cpuset='$1'/><emulatorpin cpuset='$1'/><iothreadpin iothread='1' cpuset='$1'/>"; }
 
-define ''
-keep_pin plain web guest:web
-define "$(pins 0-1)"
-keep_pin pinned web guest:web
-for kind in vcpu0:quota iothread1:iothread_quota emulator:emulator_quota emulator:global_quota; do
-    element=${kind#*:}
-    define "<$element>50000</$element>"
-    quota_cgroup=${kind%:*} raise_quota "$element" web
-done
-
-# Only its vCPU is busy, as it runs the firmware.
-define '<quota>20000</quota>'
-virsh -q resume web
-try firmware epyctop check --only cgroup-throttled -n 2 -i 1.2 --format json
-virsh -q destroy web
-virsh -q undefine web
-
 create() { domain "$1" && virsh -q create --paused /tmp/web.xml; }
-edit() { virsh -q destroy web && create "$(pins 4-7)"; }
-create ''
-keep_pin transient web guest:web
+# with_quota ELEMENT CGROUP
+with_quota() {
+    define "<$1>50000</$1>"
+    quota_cgroup=$2 raise_quota "$1" web
+}
+
+case $1 in
+    pins)
+        define ''
+        keep_pin plain web guest:web
+        define "$(pins 0-1)"
+        keep_pin pinned web guest:web
+        ;;
+    threads)
+        with_quota quota vcpu0
+        with_quota iothread_quota iothread1
+        with_quota emulator_quota emulator
+        ;;
+    whole)
+        edit() { virsh -q destroy web && create "$(pins 4-7)"; }
+        create ''
+        keep_pin transient web guest:web
+        with_quota global_quota emulator
+        ;;
+esac

@@ -17,41 +17,47 @@ as_service() {
         'Parameters=sleep 1000' "$@" >/etc/systemd/nspawn/box.nspawn
     systemctl start "$unit"
 }
-edit() { as_service "$(grep -oP 'CPUAffinity=\S+' <<<"$2")"; }
-
-as_service
-keep_pin service box container:box
-as_service CPUAffinity=0-1
-keep_pin affinity box container:box
-as_service
-systemctl set-property "$unit" CPUQuota=10%
-raise_quota service-quota box
-systemctl stop "$unit"
-
 from_shell() {
     if has_pid box; then kill -KILL "$(pid_of box)" && { wait "$supervisor" || true; }; fi
     wait_for eval '! systemctl -q is-active machine-box.scope'
     systemd-nspawn -q --settings=no --console=passive -D /var/lib/machines/box "$@" &
     supervisor=$!
 }
-# shellcheck disable=SC2046 # several flags
-edit() { from_shell $(flags_in "$2") sleep 1000; }
-from_shell sleep 1000
-keep_pin scope box container:box
-from_shell --cpu-affinity=0-1 sleep 1000
-keep_pin scope-affinity box container:box
-from_shell --property=CPUQuota=50% sleep 1000
-raise_quota scope-quota box
 
-# This one boots the host's /usr. The host has a unit of the same name, which must stay as it is.
-root=/var/lib/machines/box
-printf '%s\n' '[Service]' 'ExecStart=/bin/sleep 2000' >/etc/systemd/system/db.service
-systemctl start db
-rm -rf "${root:?}"/{bin,usr} && mkdir -p "$root"/{usr,etc/systemd/system} && ln -s usr/{bin,sbin,lib,lib64} "$root/"
-cp /etc/{passwd,group} "$root/etc/"
-printf '%s\n' '[Unit]' Wants=dbus.socket\ dbus.service '[Service]' CPUQuota=10% 'ExecStart=sleep 1000' >"$root/etc/systemd/system/db.service"
-from_shell --bind-ro=/usr --boot -- --unit=db.service
-restart() { systemctl -M box restart db; }
-wait_for systemctl -q -M box is-active db
-raise_quota inner box
-systemctl show --value -p CPUQuotaPerSecUSec db >host.quota
+if [[ $1 == service ]]; then
+    edit() { as_service "$(grep -oP 'CPUAffinity=\S+' <<<"$2")"; }
+
+    as_service
+    keep_pin service box container:box
+    as_service CPUAffinity=0-1
+    keep_pin affinity box container:box
+    as_service
+    systemctl set-property "$unit" CPUQuota=10%
+    raise_quota service-quota box
+fi
+
+if [[ $1 == shell ]]; then
+    # shellcheck disable=SC2046 # several flags
+    edit() { from_shell $(flags_in "$2") sleep 1000; }
+    from_shell sleep 1000
+    keep_pin scope box container:box
+    from_shell --cpu-affinity=0-1 sleep 1000
+    keep_pin scope-affinity box container:box
+    from_shell --property=CPUQuota=50% sleep 1000
+    raise_quota scope-quota box
+fi
+
+if [[ $1 == booted ]]; then
+    # This one boots the host's /usr. The host has a unit of the same name, which must stay as it is.
+    root=/var/lib/machines/box
+    printf '%s\n' '[Service]' 'ExecStart=/bin/sleep 2000' >/etc/systemd/system/db.service
+    systemctl start db
+    rm -rf "${root:?}"/{bin,usr} && mkdir -p "$root"/{usr,etc/systemd/system} && ln -s usr/{bin,sbin,lib,lib64} "$root/"
+    cp /etc/{passwd,group} "$root/etc/"
+    printf '%s\n' '[Unit]' Wants=dbus.socket\ dbus.service '[Service]' CPUQuota=10% 'ExecStart=sleep 1000' >"$root/etc/systemd/system/db.service"
+    from_shell --bind-ro=/usr --boot -- --unit=db.service
+    restart() { systemctl -M box restart db; }
+    wait_for systemctl -q -M box is-active db
+    raise_quota inner box
+    systemctl show --value -p CPUQuotaPerSecUSec db >host.quota
+fi

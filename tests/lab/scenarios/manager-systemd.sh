@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Units of the system and of a user, and that user's Podman, before and after the cpuset controller is delegated.
+# Units of the system, those of a user before and after the cpuset controller is delegated, or a rootless Podman.
 # shellcheck source=tests/lab/scenarios/advice.sh
 source "${0%/*}/advice.sh"
 systemctl start dbus.socket dbus.service
@@ -15,46 +15,55 @@ define() {
 restart() { "${systemctl[@]}" daemon-reload && "${systemctl[@]}" restart db; }
 property_in() { grep -oP '(CPUAffinity|AllowedCPUs)=[\d-]+' <<<"$1"; }
 
-systemctl=(systemctl) units=/etc/systemd/system
-define
-keep_pin plain db
-define CPUAffinity=0-1 AllowedCPUs=0-3 AllowedMemoryNodes=0
-keep_pin bound db
-define CPUQuota=10%
-raise_quota quota db
-systemctl stop db
-edit() { systemctl stop once && systemd-run -q -u once -p "$(property_in "$2")" /bin/sleep 1000; }
-systemd-run -q -u once /bin/sleep 1000
-keep_pin transient once unit:once
-systemctl stop once
+if [[ $1 == system ]]; then
+    systemctl=(systemctl) units=/etc/systemd/system
+    define
+    keep_pin plain db
+    define CPUAffinity=0-1 AllowedCPUs=0-3 AllowedMemoryNodes=0
+    keep_pin bound db
+    define CPUQuota=10%
+    raise_quota quota db
+    systemctl stop db
+    edit() { systemctl stop once && systemd-run -q -u once -p "$(property_in "$2")" /bin/sleep 1000; }
+    systemd-run -q -u once /bin/sleep 1000
+    keep_pin transient once unit:once
+    systemctl stop once
+    exit
+fi
 
 useradd --create-home --uid 4321 alice
 as_alice=(runuser -u alice -- env -C / XDG_RUNTIME_DIR=/run/user/4321)
 systemctl=("${as_alice[@]}" systemctl --user) units=/home/alice/.config/systemd/user
 "${as_alice[@]}" mkdir -p "$units"
-mkdir -p /etc/systemd/system/user@.service.d
 rm -f /run/nologin
-edit() { define "$(property_in "$2")"; }
-systemctl start systemd-logind user@4321
-define
-keep_pin user db
-define CPUQuota=10%
-raise_quota user-quota db
+delegate() {
+    mkdir -p /etc/systemd/system/user@.service.d
+    printf '%s\n' '[Service]' Delegate=cpuset >/etc/systemd/system/user@.service.d/cpuset.conf
+    systemctl daemon-reload
+    systemctl restart user@4321
+}
+systemctl start systemd-logind
 
-printf '%s\n' '[Service]' Delegate=cpuset >/etc/systemd/system/user@.service.d/cpuset.conf
-systemctl daemon-reload
-systemctl restart user@4321
-define
-keep_pin delegated db
-define AllowedCPUs=0-1
-keep_pin delegated-bound db
-"${systemctl[@]}" stop db
-
-rm /etc/containers/storage.conf
-"${as_alice[@]}" cp -a "$ROOTFS" /home/alice/rootfs
-start() { "${as_alice[@]}" podman run -d --replace --name web "$@" --rootfs /home/alice/rootfs sleep 1000 >/dev/null; }
-# shellcheck disable=SC2046 # several flags
-edit() { start $(flags_in "$2"); }
-start --cpus 0.1
-raise_quota rootless-quota web
-keep_pin rootless web
+if [[ $1 == user ]]; then
+    edit() { define "$(property_in "$2")"; }
+    systemctl start user@4321
+    define
+    keep_pin user db
+    define CPUQuota=10%
+    raise_quota user-quota db
+    delegate
+    define
+    keep_pin delegated db
+    define AllowedCPUs=0-1
+    keep_pin delegated-bound db
+else
+    delegate
+    rm /etc/containers/storage.conf
+    "${as_alice[@]}" cp -a "$ROOTFS" /home/alice/rootfs
+    start() { "${as_alice[@]}" podman run -d --replace --name web "$@" --rootfs /home/alice/rootfs sleep 1000 >/dev/null; }
+    # shellcheck disable=SC2046 # several flags
+    edit() { start $(flags_in "$2"); }
+    start --cpus 0.5
+    raise_quota rootless-quota web
+    keep_pin rootless web
+fi
