@@ -119,7 +119,6 @@ pub fn raise_nspawn(container: &Managed, quota: &QuotaChange<'_>) -> Option<Advi
     let Some((slices, unit)) = quota.below.strip_prefix("/payload").and_then(|inner| inner.rsplit_once('/')) else {
         return unit_quota(container, quota, "systemctl", "systemd-nspawn");
     };
-    let systemctl = format!("systemctl -M {}", container.word());
-    (has_only_slices(slices) && (is_unit_name(unit) || unit.ends_with(".slice")))
-        .then(|| Advice::kept(quota.set_property(&systemctl, unit)))
+    let is_unit = has_only_slices(slices) && (is_unit_name(unit) || unit.ends_with(".slice"));
+    is_unit.then(|| Advice::edit(format!("set CPUQuota={}% for {unit} inside the container", quota.cpus * 100)))
 }

@@ -115,11 +115,11 @@ fn a_users_unit_gets_a_cpuset_only_where_that_is_delegated() {
 }
 
 #[test]
-fn a_unit_inside_an_nspawn_container_is_changed_through_that_containers_systemd() {
+fn a_unit_inside_an_nspawn_container_is_left_to_that_containers_systemd() {
     let container = Example::new(Manager::Nspawn, "/machine.slice/systemd-nspawn@box.service", &[]);
     assert_eq!(
         container.quota("/payload/system.slice/db.service"),
-        "`systemctl -M box set-property -- db.service CPUQuota=200%`"
+        "set CPUQuota=200% for db.service inside the container"
     );
     assert_eq!(container.quota("/payload/system.slice/db.service/worker"), "");
 }

@@ -65,7 +65,6 @@ SET_PROPERTY, USER_PROPERTY = "systemctl set-property", "systemctl --user set-pr
 NSPAWN = {
     "service": [("service", PINNED, "--persist"), ("affinity", PINNED, None), ("service-quota", None, SET_PROPERTY)],
     "shell": [("scope", PINNED, "--persist"), ("scope-affinity", PINNED, None), ("scope-quota", None, SET_PROPERTY)],
-    "booted": [("inner", None, "systemctl -M box set-property")],
 }
 SYSTEMD = {
     "system": [("plain", PINNED, "--persist"), ("bound", BOUND, "--persist"), ("quota", None, SET_PROPERTY), ("transient", PINNED, None)],
@@ -86,7 +85,6 @@ def test_nspawn(boot, install, part):
     lab = boot("manager-nspawn", part, machine="--systemd", timeout=1800)
     for case in NSPAWN[part]:
         assert_followed(lab, *case)
-    assert part != "booted" or lab.text("host.quota") == "infinity\n"
 
 
 @full

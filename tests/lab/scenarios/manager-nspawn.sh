@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# systemd-nspawn's containers: as a service, from a shell, and with a systemd of their own.
+# systemd-nspawn's containers: as a service, or from a shell.
 # shellcheck source=tests/lab/scenarios/advice.sh
 source "${0%/*}/advice.sh"
 systemctl start dbus.socket dbus.service
@@ -45,19 +45,4 @@ if [[ $1 == shell ]]; then
     keep_pin scope-affinity box container:box
     from_shell --property=CPUQuota=50% sleep 1000
     raise_quota scope-quota box
-fi
-
-if [[ $1 == booted ]]; then
-    # This one boots the host's /usr. The host has a unit of the same name, which must stay as it is.
-    root=/var/lib/machines/box
-    printf '%s\n' '[Service]' 'ExecStart=/bin/sleep 2000' >/etc/systemd/system/db.service
-    systemctl start db
-    rm -rf "${root:?}"/{bin,usr} && mkdir -p "$root"/{usr,etc/systemd/system} && ln -s usr/{bin,sbin,lib,lib64} "$root/"
-    cp /etc/{passwd,group} "$root/etc/"
-    printf '%s\n' '[Unit]' Wants=dbus.socket\ dbus.service '[Service]' CPUQuota=10% 'ExecStart=sleep 1000' >"$root/etc/systemd/system/db.service"
-    from_shell --bind-ro=/usr --boot -- --unit=db.service
-    restart() { systemctl -M box restart db; }
-    wait_for systemctl -q -M box is-active db
-    raise_quota inner box
-    systemctl show --value -p CPUQuotaPerSecUSec db >host.quota
 fi

@@ -3,6 +3,8 @@
 # shellcheck source=tests/lab/scenarios/advice.sh
 source "${0%/*}/advice.sh"
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm=isolated
+# Open MPI finds no network if the loopback device has two addresses, as with-slurm gives it.
+export OMPI_MCA_oob_tcp_if_include=lo
 mkdir /tmp/reader && cd /tmp/reader
 cat >solver <<'END'
 #!/bin/sh
