@@ -44,8 +44,11 @@ impl SpanUsage {
         let Some((earlier, later)) = before.system.workloads.as_ref().zip(after.system.workloads.as_ref()) else {
             return;
         };
-        for workload in &later.named {
-            let of_cgroup = earlier.with_key(&workload.key).and_then(|earlier| cgroup_seconds(earlier, workload));
+        for (index, workload) in later.named.iter().enumerate() {
+            // Most keep their place in the list, which saves a search among thousands of long keys.
+            let in_place = earlier.named.get(index).filter(|earlier| earlier.key == workload.key);
+            let of_cgroup = in_place.or_else(|| earlier.with_key(&workload.key));
+            let of_cgroup = of_cgroup.and_then(|earlier| cgroup_seconds(earlier, workload));
             let seconds = of_cgroup.unwrap_or_else(|| workload.pids.iter().filter_map(|pid| gains.get(pid)).sum());
             if seconds > 0.0 {
                 self.workloads.entry(workload.key.clone()).or_insert_with(|| (Arc::clone(workload), 0.0)).1 += seconds;
