@@ -91,6 +91,8 @@ fn floors(unit: Unit) -> (f64, f64) {
         Unit::Celsius => (0.0, 2.0),
         Unit::BytesPerSecond => (0.05, 1e8),
         Unit::EventsPerSecond => (0.05, 1e5),
+        Unit::PerSecond => (0.05, 100.0),
+        Unit::Cpus => (0.05, 0.05),
         Unit::Bytes => (0.05, (16 << 20) as f64),
     }
 }

@@ -166,7 +166,7 @@ impl RecordingSummary {
                     heading: metric.heading.to_owned(),
                     unit: metric.unit,
                     is_amount: metric.is_amount,
-                    is_detail: false,
+                    is_detail: metric.is_detail,
                     is_estimated: false,
                     first_block: followed.first_block,
                     blocks: vec![(0.0, 0.0); blocks],

@@ -55,6 +55,10 @@ impl Rate {
         self.amount
     }
 
+    pub fn seconds(self) -> f64 {
+        self.seconds
+    }
+
     pub fn per_second(self) -> Option<f64> {
         (self.seconds > 0.0).then(|| self.amount / self.seconds)
     }

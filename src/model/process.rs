@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::delta::{Rate, seconds_between};
 use super::fills::FillsDelta;
 use super::locality::{self, NodeShare};
+use super::modes::ModeDelta;
 use super::reading::Figure;
 use crate::ids::{CpuId, CpuSet, Pid, ProcessId, Tid};
-use crate::sample::{Placement, Process, Sample, Thread};
+use crate::sample::{ModeTimes, Placement, Process, Sample, Thread};
 use crate::topology::Topology;
 
 /// User and system time are each cut to whole ticks of 10 ms.
@@ -18,6 +19,9 @@ const ROUNDING_SECONDS: f64 = 0.02;
 pub struct ProcessDelta {
     /// CPU seconds.
     process: Rate,
+    modes: ModeDelta,
+    /// The seconds that its threads waited, in the intervals in which they were followed.
+    waits: Rate,
     /// By rising tid.
     threads: Vec<(Tid, ThreadDelta)>,
     /// A thread's time in an interval is attributed to the CPU on which it ran last.
@@ -60,7 +64,12 @@ pub fn add_interval(
         let earlier = match before.process(process.id.pid).filter(|earlier| earlier.id == process.id) {
             Some(earlier) => &**earlier,
             None if youngest.is_some_and(|youngest| process.id.started >= youngest) => {
-                new_process = Process { detail: Some(Arc::default()), ..Process::default() };
+                new_process = Process {
+                    detail: Some(Arc::default()),
+                    modes: Some(ModeTimes::default()),
+                    wait_ms: Some(0),
+                    ..Process::default()
+                };
                 &new_process
             }
             // It existed but was hidden, so its time so far belongs to no known interval.
@@ -93,8 +102,14 @@ impl ProcessDelta {
         let (busy, capacity) = (used(before.cpu_ms, after.cpu_ms), seconds * f64::from(after.thread_count));
         let busy = if busy <= capacity + ROUNDING_SECONDS { busy.min(capacity) } else { busy };
         self.process.add(busy, seconds);
+        self.modes = self.modes + ModeDelta::between(before.modes, after.modes);
 
         let details = before.detail.as_ref().zip(after.detail.as_ref());
+        if let Some((from_ms, to_ms)) = before.wait_ms.zip(after.wait_ms)
+            && (details.is_some() || after.thread_count == 1 || busy <= ROUNDING_SECONDS || to_ms > from_ms)
+        {
+            self.waits.add(used(from_ms, to_ms), seconds);
+        }
         // Threads that were first read late in the interval give no rate worth showing.
         let thread_seconds =
             details.and_then(|(from, to)| elapsed(from.read_ns, to.read_ns)).filter(|&own| own > seconds / 4.0);
@@ -169,6 +184,27 @@ impl ProcessFigures {
     /// 100 for each CPU kept busy.
     pub fn cpu_pct(&self) -> Option<f64> {
         Some(self.delta.process.per_second()? * 100.0)
+    }
+
+    pub(super) fn modes(&self) -> ModeDelta {
+        self.delta.modes
+    }
+
+    /// How long it was seen within the span.
+    pub(super) fn seconds(&self) -> f64 {
+        self.delta.process.seconds()
+    }
+
+    /// The mean number of its threads that were ready to run but did not, throttled ones included.
+    pub(super) fn queued_threads(&self) -> Option<Figure> {
+        let ProcessDelta { waits, process, threads, .. } = &self.delta;
+        if let Some(value) = waits.per_second() {
+            let is_partial = waits.seconds() < 0.6 * process.seconds() || self.process.stale_threads().next().is_some();
+            return Some(Figure { value, estimated: is_partial });
+        }
+        // Older recordings have only the threads' own totals.
+        let of_threads = threads.iter().filter_map(|(_, delta)| delta.waits.per_second()).reduce(|sum, it| sum + it);
+        of_threads.or((process.per_second() == Some(0.0)).then_some(0.0)).map(Figure::exact)
     }
 
     pub fn thread_pct(&self, tid: Tid) -> Option<f64> {

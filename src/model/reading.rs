@@ -57,6 +57,9 @@ pub enum Unit {
     BytesPerSecond,
     /// Shown in millions.
     EventsPerSecond,
+    PerSecond,
+    /// A mean number of threads.
+    Cpus,
     Nanoseconds,
     Bytes,
 }
@@ -65,7 +68,7 @@ impl Unit {
     /// The cells that its largest exact figure takes.
     pub fn width(self) -> usize {
         match self {
-            Self::Percent | Self::BytesPerSecond | Self::EventsPerSecond => 5,
+            Self::Percent | Self::BytesPerSecond | Self::EventsPerSecond | Self::PerSecond | Self::Cpus => 5,
             Self::Megahertz | Self::Ratio | Self::Watts | Self::Nanoseconds => 4,
             Self::Celsius => 3,
             Self::Bytes => 8,
@@ -89,9 +92,10 @@ impl Unit {
             }
             Ok(figure) => self.shown(figure).with_decimals(match self {
                 Self::Percent | Self::BytesPerSecond | Self::EventsPerSecond => 1,
-                Self::Ratio => 2,
+                Self::Ratio | Self::Cpus => 2,
                 Self::Watts if figure.value < 9.95 => 1,
-                Self::Watts | Self::Megahertz | Self::Celsius | Self::Nanoseconds | Self::Bytes => 0,
+                Self::Watts | Self::Megahertz | Self::Celsius | Self::Nanoseconds => 0,
+                Self::PerSecond | Self::Bytes => 0,
             }),
             Err(Missing::NotApplicable) => String::new(),
             Err(_) => ABSENT.to_owned(),

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::figures::{Figures, MAX_REPORTED};
 use super::locality::{self, NodeShare};
+use super::modes::ModeDelta;
 use super::process::ProcessFigures;
 use super::reading::Figure;
-use super::workload_delta::Throttling;
+use super::workload_delta::{LossDelta, Throttling};
 use super::workload_groups::{WorkloadGroup, WorkloadGroups, WorkloadKey};
 use super::workload_memory::WorkloadMemory;
 use crate::ids::{CpuId, CpuSet, Pid, ProcessId};
-use crate::sample::{CpuQuota, Placement, Process, Thread, Workload, WorkloadKind};
+use crate::sample::{CgroupUsage, CpuQuota, Placement, Process, Thread, Workload, WorkloadKind};
 
 /// How many processes of a workload have their pages located. With a cgroup's figures, a few show its segments.
 const MAX_LOCATED: usize = 64;
@@ -52,6 +53,13 @@ impl Figures {
         let others = named.split_off(MAX_REPORTED.min(named.len()));
         named.extend(others.into_iter().filter(|it| it.members().any(|member| asked.contains(&member.process.id.pid))));
         named
+    }
+
+    /// The quotas that limit any of these processes.
+    pub fn quotas_of<'a>(&self, processes: impl Iterator<Item = &'a ProcessFigures>) -> Vec<&CpuQuota> {
+        let (quotas_of, set) = (&self.groups().quotas_of, self.sample.system.workloads.as_deref());
+        let indexes = BTreeSet::from_iter(processes.filter_map(|it| quotas_of.get(&it.process.id.pid)).flatten());
+        indexes.into_iter().filter_map(|&index| Some(&**set?.quotas.get(index)?)).collect()
     }
 
     /// None until the quota has been read twice.
@@ -149,11 +157,60 @@ impl<'a> WorkloadFigures<'a> {
         }
     }
 
+    /// From its cgroup, or else from its processes.
+    pub(super) fn modes(self) -> ModeDelta {
+        let of_cgroup = self.group.usage.map(|usage| usage.modes).filter(|modes| modes.milliseconds() > 0.0);
+        of_cgroup.unwrap_or_else(|| self.members().fold(ModeDelta::default(), |sum, member| sum + member.modes()))
+    }
+
+    /// The part of [`Self::cpu_pct`] in the kernel.
+    pub fn system_pct(self) -> Option<f64> {
+        let cpu_pct = self.cpu_pct()?;
+        if cpu_pct == 0.0 { Some(0.0) } else { Some(cpu_pct * self.modes().system_share()?) }
+    }
+
+    pub(super) fn losses(self) -> Option<LossDelta> {
+        self.figures.workload_deltas.losses_of(&self.definition()?.key)
+    }
+
+    /// The totals of its cgroup.
+    pub fn cgroup_usage(self) -> Option<CgroupUsage> {
+        self.definition()?.usage
+    }
+
+    /// The share of time in which some thread stalled on reclaim, swap or refaults.
+    pub fn memory_stall_pct(self) -> Option<f64> {
+        self.cgroup_usage()?.memory_stall_us?;
+        self.losses().map(|losses| (losses.memory_stall_seconds / losses.seconds * 100.0).min(100.0))
+    }
+
+    /// The share of time in which some thread waited for a disk.
+    pub fn io_stall_pct(self) -> Option<f64> {
+        self.cgroup_usage()?.io_stall_us?;
+        self.losses().map(|losses| (losses.io_stall_seconds / losses.seconds * 100.0).min(100.0))
+    }
+
+    /// Known only while some task of the machine stalls on a disk.
+    pub fn io_bytes_per_second(self) -> Option<f64> {
+        self.losses()?.io_bytes.per_second()
+    }
+
+    pub fn refaults_per_second(self) -> Option<f64> {
+        self.losses()?.refaults.per_second()
+    }
+
+    /// The share of its own memory in transparent and hugetlb pages. Only a cgroup tells the first cheaply.
+    pub fn huge_page_pct(self) -> Option<Figure> {
+        let thp_bytes = self.definition()?.memory.as_ref()?.thp_bytes?;
+        let memory = self.memory().filter(|memory| memory.bytes() > 0)?;
+        let huge_bytes = thp_bytes.saturating_add(memory.located.sum(|_| true).huge);
+        let value = (huge_bytes as f64 / memory.bytes() as f64 * 100.0).min(100.0);
+        Some(Figure { value, estimated: memory.is_estimated })
+    }
+
     /// The quotas that limit any of its processes.
     pub fn quotas(self) -> Vec<&'a CpuQuota> {
-        let (quotas_of, set) = (&self.figures.groups().quotas_of, self.figures.sample.system.workloads.as_deref());
-        let indexes = BTreeSet::from_iter(self.members().filter_map(|it| quotas_of.get(&it.process.id.pid)).flatten());
-        indexes.into_iter().filter_map(|&index| Some(&**set?.quotas.get(index)?)).collect()
+        self.figures.quotas_of(self.members())
     }
 
     /// The share of periods in which it ran out of quota, under the worst of its quotas. None without a quota.

@@ -237,12 +237,18 @@ mod tests {
 
     #[test]
     fn a_cgroup_locates_the_whole_segment_and_files_that_no_process_maps() {
-        let cgroup = CgroupMemory { own: mib(&[(0, 20), (3, 128)]), shared: mib(&[(3, 128)]), shared_bytes: 128 * MIB };
+        let cgroup = CgroupMemory {
+            own: mib(&[(0, 20), (3, 128)]),
+            shared: mib(&[(3, 128)]),
+            shared_bytes: 128 * MIB,
+            ..CgroupMemory::default()
+        };
         assert_eq!(summary(&[&backend(0, false)], Some(&cgroup)), [20, 128, 128, 128, 0, 20]);
         let cgroup = CgroupMemory {
             own: mib(&[(0, 520), (3, 128)]),
             shared: mib(&[(0, 500), (3, 128)]),
             shared_bytes: 628 * MIB,
+            ..CgroupMemory::default()
         };
         assert_eq!(summary(&[&backend(128, false)], Some(&cgroup)), [520, 128, 128, 628, 0, 20]);
     }

@@ -22,15 +22,6 @@ pub fn marked_size(bytes: u64, is_estimated: bool) -> String {
     format!("{}{}", if is_estimated && bytes > 0 { "~" } else { "" }, size(bytes))
 }
 
-pub fn memory(workload: WorkloadFigures<'_>) -> String {
-    let Figure { value, estimated } = workload.memory_bytes();
-    marked_size(value as u64, estimated)
-}
-
-pub fn shared(workload: WorkloadFigures<'_>) -> String {
-    or_absent(workload.memory().map(|memory| marked_size(memory.shared_bytes, memory.is_estimated)))
-}
-
 /// `0: 12.4 GiB, 1: 27.6 GiB, not located: 2 GiB`, without the parts under 1%.
 pub fn memory_by_node(workload: WorkloadFigures<'_>) -> Option<String> {
     let memory = workload.memory()?;

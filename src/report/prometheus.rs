@@ -5,10 +5,8 @@ use std::fmt::{Display, Write};
 
 use crate::findings::{CheckReport, Finding, RULES, Severity};
 use crate::ids::{CpuId, NodeId};
-use crate::model::{Figures, Totals, WorkloadFigures, metric};
-use crate::sample::{
-    CgroupMemory, CgroupUsage, Counter, CounterDefinition, CpuQuota, LimitCause, NodeMemory, Sample, VmEvent, Workload,
-};
+use crate::model::{Figures, Totals, WORKLOAD_METRICS, metric};
+use crate::sample::{CgroupMemory, Counter, CounterDefinition, LimitCause, NodeMemory, Sample, VmEvent, Workload};
 use crate::topology::{Grouping, Level, Topology};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -190,27 +188,12 @@ impl MetricsPage {
 
         let own_labels =
             |it: &Workload| labels(&[("workload", &it.label()), ("kind", &it.kind.keyword()), ("cgroup", &it.key)]);
-        let mut of_each = |name, help, pick: &dyn Fn(WorkloadFigures<'_>, CgroupUsage) -> Option<f64>| {
+        for total in WORKLOAD_METRICS.iter().flat_map(|metric| metric.totals) {
             let series = counted
                 .iter()
-                .filter_map(|&(workload, definition, usage)| Some((own_labels(definition), pick(workload, usage)?)));
-            self.family(name, help, series);
-        };
-        let periods = |workload: WorkloadFigures<'_>, pick: fn(&CpuQuota) -> u64| {
-            workload.quotas().into_iter().map(|quota| pick(quota) as f64).reduce(|sum, periods| sum + periods)
-        };
-        of_each("workload_cpu_seconds_total", "CPU time of a workload's cgroup", &|_, usage| {
-            Some(usage.cpu_us as f64 / 1e6)
-        });
-        of_each("workload_wait_seconds_total", "Time in which some of its threads waited to run", &|_, usage| {
-            Some(usage.wait_us? as f64 / 1e6)
-        });
-        of_each("workload_periods_total", "Periods of its CPU quotas in which it had work", &|it, _| {
-            periods(it, |quota| quota.periods)
-        });
-        of_each("workload_throttled_periods_total", "Periods in which it used up a CPU quota", &|it, _| {
-            periods(it, |quota| quota.throttled_periods)
-        });
+                .filter_map(|&(workload, definition, _)| Some((own_labels(definition), (total.read)(workload)?)));
+            self.family(&format!("workload_{}", total.name), total.help, series);
+        }
 
         let mut of_nodes = |name, help, pick: fn(&CgroupMemory) -> &BTreeMap<NodeId, u64>| {
             let series = counted.iter().flat_map(|(_, definition, _)| {

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::document::{Block, Table};
 use crate::ids::Pid;
-use crate::model::{Ended, Figures, ProcessFigures, WorkloadFigures, summary, workload_summary as phrase};
+use crate::model::{
+    Ended, Figures, ProcessFigures, WorkloadFigures, WorkloadMetric, summary, workload_summary as phrase,
+};
 use crate::sample::WorkloadKind;
 use crate::text::{or_absent, percent};
 use crate::topology::Level;
@@ -15,19 +17,14 @@ pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
     let (topology, mut rows) = (figures.topology(), figures.reported_workloads(asked));
     // Guests have a section of their own.
     rows.retain(|row| row.kind() != WorkloadKind::Guest);
-    // These columns are left out if no workload has a quota or shared memory.
-    let throttled =
-        |row: &WorkloadFigures<'_>| row.throttled_pct().map(|pct| percent(Some(pct), 0)).unwrap_or_default();
-    let has_shared = rows.iter().any(|row| row.memory().is_some_and(|memory| memory.shared_bytes > 0));
-    let mut table = Table::default()
-        .left("Workload", &rows, |&row| phrase::title(row))
-        .right("CPU%", &rows, |row| percent(row.cpu_pct(), 1))
-        .right("Wait%", &rows, |row| phrase::whole_percent(row.wait_pct()))
-        .right("Throttled%", &rows, throttled)
-        .right("Memory", &rows, |&row| phrase::memory(row))
-        .right("Shared", &rows, |&row| if has_shared { phrase::shared(row) } else { String::new() })
-        .right("Local%", &rows, |row| phrase::whole_percent(row.local_pct()))
-        .left("Runs on", &rows, |row| phrase::parts(topology.die_level(), &row.runs_on(), topology));
+    let mut table = Table::default().left("Workload", &rows, |&row| phrase::title(row));
+    for (metric, column) in WorkloadMetric::columns() {
+        let has_figure = |&row: &WorkloadFigures<'_>| (metric.read)(row).is_some_and(|figure| figure.value >= 0.5);
+        if !column.is_sparse || rows.iter().any(has_figure) {
+            table = table.right(metric.heading, &rows, |&row| metric.format(row));
+        }
+    }
+    table = table.left("Runs on", &rows, |row| phrase::parts(topology.die_level(), &row.runs_on(), topology));
     for (inserted, Ended { last_seen, cpu_pct }) in figures.ended_workloads().into_iter().enumerate() {
         let busier = rows.iter().take_while(|row| row.cpu_pct() >= Some(cpu_pct)).count();
         let cells = [("Workload", format!("{} (ended)", last_seen.label())), ("CPU%", percent(Some(cpu_pct), 1))];

@@ -27,8 +27,8 @@ pub use machine::{
 pub use owner::CgroupOwner;
 pub use platform::{DimmSlot, MemoryRank, Platform};
 pub use process::{
-    Cgroup, CpusetLimit, Guest, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment, SegmentId,
-    Thread, UnitPlacement, vcpu_number,
+    Cgroup, CpusetLimit, Guest, ModeTimes, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment,
+    SegmentId, Thread, UnitPlacement, vcpu_number,
 };
 pub use redact::Redactor;
 pub use system::{
@@ -36,6 +36,6 @@ pub use system::{
     System, Tuning, VmEvent,
 };
 pub use systemd::{cpusets_reset_masks, system_unit};
-pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, Workload, WorkloadSet};
+pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, Refaults, WaitTotal, Workload, WorkloadSet};
 
 pub use crate::managers::{Manager, WorkloadKind, cgroup_lineage};

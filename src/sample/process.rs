@@ -20,6 +20,16 @@ pub struct Process {
     /// When `cpu_ms` was last seen to change.
     pub read_ns: u64,
     pub cpu_ms: u64,
+    /// It may be read less often than `cpu_ms`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modes: Option<ModeTimes>,
+    /// A running total of the time that its threads, ended ones included, were ready to run but did not. That includes
+    /// being throttled. For a process with several threads, it grows only while `detail` is read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<u64>,
+    /// Whether its main thread has a nice value above 0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_niced: bool,
     /// hugetlb pages included.
     pub resident_bytes: u64,
     pub thread_count: u32,
@@ -33,6 +43,14 @@ pub struct Process {
     pub pages: Option<Arc<Pages>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guest: Option<Arc<Guest>>,
+}
+
+/// CPU time by mode. A guest's time counts as user time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ModeTimes {
+    pub user_ms: u64,
+    pub system_ms: u64,
 }
 
 impl Process {

@@ -62,7 +62,8 @@ impl Redactor {
         if let Some(WorkloadSet { named, quotas }) = workloads.as_mut().map(Arc::make_mut) {
             named.iter_mut().for_each(|workload| self.redact_workload(Arc::make_mut(workload)));
             for CpuQuota {
-                path, is_v1: _, inode: _, quota_us: _, period_us: _, periods: _, throttled_periods: _, pids: _,
+                path, is_v1: _, inode: _, quota_us: _, period_us: _, periods: _, throttled_periods: _,
+                throttled_us: _, pids: _,
             } in quotas.iter_mut().map(Arc::make_mut) {
                 *path = self.placeholder_for("/cgroup", path);
             }
@@ -135,7 +136,7 @@ impl Redactor {
     fn redact_workload(&mut self, workload: &mut Workload) {
         let Workload {
             key, id, name, cgroup, pod, details, kind, manager: _, pids: _, ranks: _, allowed: _, has_one_mask: _,
-            usage: _, memory: _,
+            usage: _, memory: _, wait: _, io_limit: _,
         } = workload;
         // A guest gets the placeholder that its process has.
         *name = self.placeholder_for(kind.keyword(), if *kind == WorkloadKind::Guest { name } else { key });
@@ -148,7 +149,7 @@ impl Redactor {
     fn redact_process(&mut self, process: &mut Process) {
         let Process {
             name, user, detail, guest, id: _, parent: _, is_kernel_thread: _, read_ns: _, cpu_ms: _, resident_bytes: _,
-            thread_count: _, cpu: _, pages: _,
+            thread_count: _, cpu: _, pages: _, modes: _, wait_ms: _, is_niced: _,
         } = process;
         let placeholder = self.placeholder_for("process", name);
         let real_name = std::mem::replace(name, placeholder.clone());

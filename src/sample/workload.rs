@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::owner::CgroupOwner;
+use super::process::ModeTimes;
 use super::systemd::system_unit;
 use crate::ids::{CpuSet, NodeId, Pid};
 use crate::managers::{Managed, Manager, ManagerDetails, PodNames, WorkloadKind, shared_pod_prefix};
@@ -60,6 +61,20 @@ pub struct Workload {
     /// Both are absent if the cgroup also holds another workload.
     pub usage: Option<CgroupUsage>,
     pub memory: Option<CgroupMemory>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<WaitTotal>,
+    /// The first line of its cgroup's `io.max`. It is looked for only while it stalls on a disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub io_limit: Option<Text>,
+}
+
+/// What its processes have added to their `wait_ms`, those that have ended included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WaitTotal {
+    /// When the count began. Totals with different beginnings cannot be subtracted.
+    pub since_ns: u64,
+    pub ms: u64,
 }
 
 impl From<&CgroupOwner<'_>> for Workload {
@@ -129,6 +144,16 @@ pub struct CgroupUsage {
     pub cpu_us: u64,
     /// The time in which at least one of its threads waited to run.
     pub wait_us: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modes: Option<ModeTimes>,
+    /// The time in which at least one of its threads stalled on memory, and on a disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_stall_us: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub io_stall_us: Option<u64>,
+    /// Read from and written to disks. It is read only while some task of the machine stalls on one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub io_bytes: Option<u64>,
 }
 
 /// The memory that is charged to a cgroup, without file cache and hugetlb pages.
@@ -140,6 +165,20 @@ pub struct CgroupMemory {
     /// Shared memory and tmpfs files. cgroup v1 gives only a lower bound for each node.
     pub shared: BTreeMap<NodeId, u64>,
     pub shared_bytes: u64,
+    /// The part of `own` in transparent huge pages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thp_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refaults: Option<Refaults>,
+}
+
+/// A running total of the pages that were evicted and then needed again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Refaults {
+    /// A cgroup's memory is read less often than its CPU time.
+    pub read_ns: u64,
+    pub pages: u64,
 }
 
 /// A cgroup with a limit on its CPU time.
@@ -154,6 +193,9 @@ pub struct CpuQuota {
     /// The kernel counts only the periods in which the cgroup had work.
     pub periods: u64,
     pub throttled_periods: u64,
+    /// Summed over the CPUs on which it was throttled, however many threads waited on each.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled_us: Option<u64>,
     /// The processes in it and below it, in ascending order.
     pub pids: Vec<Pid>,
 }

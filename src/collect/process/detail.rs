@@ -5,17 +5,25 @@ use std::sync::Arc;
 use procfs::process::Stat;
 
 use super::ProcessFolder;
-use super::threads::{ProcessState, ProcessThreadReader, ReadBudget, ThreadTracker, refresh_masks};
+use super::threads::{MAX_SMALL_THREADS, ProcessState, ProcessThreadReader, ReadBudget, ThreadTracker, refresh_masks};
 use super::unit_files::UnitFiles;
 use crate::ids::{CpuId, CpuSet, Tid};
-use crate::sample::{Process, ProcessDetail, Thread, vcpu_number};
+use crate::sample::{ModeTimes, Process, ProcessDetail, Thread, vcpu_number};
 use crate::sys::affinity;
 use crate::sys::clock::now_ns;
 use crate::text::Text;
 
 /// User plus system time. Guest time is already included in `utime`.
 pub fn cpu_ms(stat: &Stat) -> u64 {
-    stat.utime.saturating_add(stat.stime).saturating_mul(1000) / procfs::ticks_per_second().max(1)
+    ticks_in_ms(stat.utime.saturating_add(stat.stime))
+}
+
+pub fn mode_times(user_ticks: u64, system_ticks: u64) -> ModeTimes {
+    ModeTimes { user_ms: ticks_in_ms(user_ticks), system_ms: ticks_in_ms(system_ticks) }
+}
+
+fn ticks_in_ms(ticks: u64) -> u64 {
+    ticks.saturating_mul(1000) / procfs::ticks_per_second().max(1)
 }
 
 pub fn last_cpu(stat: &Stat) -> CpuId {
@@ -88,10 +96,11 @@ impl ProcessThreadReader for LiveThreads<'_> {
         let cpu_ms = cpu_ms(&stat);
         let running = stat.state == 'R';
         // A thread that slept the whole time has not waited for a CPU, which saves reading `schedstat` for most
-        // threads. A thread that is asleep when first seen needs no baseline until it runs, unless it is a vCPU.
+        // threads. In the first read of a large process, a thread that has never worked needs no baseline yet.
+        let is_unused = !running && cpu_ms == 0 && vcpu_number(&stat.comm).is_none();
         let wait_ms = match earlier {
             Some(earlier) if !running && !earlier.running && earlier.cpu_ms == cpu_ms => earlier.wait_ms,
-            None if !running && vcpu_number(&stat.comm).is_none() => None,
+            None if is_unused && process.detail.is_none() && process.thread_count as usize > MAX_SMALL_THREADS => None,
             _ => folder.thread_wait_ms(tid),
         };
         let name = if stat.comm == *process.name { process.name.clone() } else { Text::from(&stat.comm) };

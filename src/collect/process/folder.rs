@@ -3,12 +3,12 @@
 use std::fs::{self, File};
 use std::io::{Read, Take};
 
-use procfs::process::{MountInfos, Process, Schedstat, Stat};
+use procfs::process::{MountInfos, Process, Stat};
 use procfs::{FromBufRead, FromRead, ProcError, ProcResult};
 
 use super::cgroup::CgroupList;
 use super::maps::{self, Region};
-use super::{MappedFiles, Pagemap, cgroup, hidden_processes};
+use super::{MappedFiles, Pagemap, cgroup, hidden_processes, waits};
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Cgroup;
 use crate::sysfs::SysFs;
@@ -148,8 +148,7 @@ impl ProcessFolder {
 
     /// The time that the thread has spent waiting on a run queue, if the kernel tracks it.
     pub fn thread_wait_ms(&self, tid: Tid) -> Option<u64> {
-        let schedstat: Schedstat = parse(&self.folder, &format!("task/{tid}/schedstat")).ok()?;
-        (schedstat.pcount > 0).then_some(schedstat.run_delay / 1_000_000)
+        waits::wait_ms(&parse(&self.folder, &format!("task/{tid}/schedstat")).ok()?)
     }
 
     /// Reading this waits for the process's mmap lock, so use it only for guests.

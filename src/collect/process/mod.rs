@@ -15,9 +15,11 @@ pub mod segments;
 mod threads;
 mod unit_files;
 mod visibility;
+mod waits;
 pub mod zones;
 
 pub use cgroup::CgroupList;
+pub use detail::mode_times;
 pub use folder::{FindError, ProcessFolder};
 pub use maps::{MappingKind, Region};
 pub use ownership::{FileKind, MappedFiles};

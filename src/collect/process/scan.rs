@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use procfs::{Current, Meminfo};
 
-use super::detail::{DetailReader, cpu_ms, last_cpu};
+use super::detail::{DetailReader, cpu_ms, last_cpu, mode_times};
 use super::folder::{ProcessFolder, numbers_in};
 use super::threads::{MAX_SMALL_THREADS, ReadBudget, ThreadTracker};
+use super::waits::{WaitCounter, main_thread_wait_ms};
 use super::{qemu, unusable_proc};
-use crate::ids::Pid;
+use crate::ids::{Pid, Tid};
 use crate::sample::{Process, ProcessDetail};
 use crate::sys::clock::{now_ns, process_cpu_ns};
 use crate::text::Text;
@@ -31,12 +32,15 @@ const BUSY_NS: u64 = 5_000_000;
 const BUSY_SINGLE_THREAD_NS: u64 = 100_000_000;
 /// How many scans the threads of a large process are kept after their last use, because the first read is expensive.
 const KEEP_THREADS_SCANS: u32 = 30;
+/// The most threads for which the kernel is asked to add up the user and system time of a wanted process.
+const MAX_SUMMED_THREADS: usize = 1024;
 
 pub struct ProcessScanner {
     known: BTreeMap<Pid, KnownProcess>,
     users: HashMap<u32, Text>,
     details: DetailReader,
     uses_hugetlb: bool,
+    kernel_tracks_waits: bool,
     max_stat_reads: usize,
     max_threads: u32,
     scans: u32,
@@ -59,6 +63,9 @@ struct KnownProcess {
     /// The last scan that needed its threads.
     last_detail_scan: u32,
     tracker: Option<Box<ThreadTracker>>,
+    /// The scan that found it.
+    first_scan: u32,
+    waits: WaitCounter,
 }
 
 impl ProcessScanner {
@@ -71,6 +78,7 @@ impl ProcessScanner {
             users,
             details: DetailReader { unit_files: Default::default(), pids_are_ours, budget, previous_scan_ns: 0 },
             uses_hugetlb: false,
+            kernel_tracks_waits: main_thread_wait_ms("self").is_some() || main_thread_wait_ms(1).is_some(),
             max_stat_reads: STAT_READS + STAT_READS_PER_CPU * cpus,
             max_threads: (THREADS_PER_CPU * cpus).max(2048) as u32,
             scans: 0,
@@ -160,7 +168,7 @@ impl ProcessScanner {
             known.set_cpu_time(whole_ticks_ms(cpu_ns));
         }
         if gained_ns.is_none() || (is_wanted && known.is_stat_stale) || is_due(pid, self.scans, REFRESH_SCANS) {
-            self.read_stat(pid, &mut known)?;
+            self.read_stat(pid, &mut known, if is_wanted { MAX_SUMMED_THREADS } else { MAX_SMALL_THREADS })?;
         }
         Some(known)
     }
@@ -172,16 +180,16 @@ impl ProcessScanner {
         stale.sort_unstable();
         for (_, pid) in stale.into_iter().take(self.max_stat_reads) {
             if let Some(mut known) = self.known.remove(&pid)
-                && self.read_stat(pid, &mut known).is_some()
+                && self.read_stat(pid, &mut known, MAX_SMALL_THREADS).is_some()
             {
                 self.known.insert(pid, known);
             }
         }
     }
 
-    /// Updates the process from its `stat` file. `None` if it has exited.
-    fn read_stat(&mut self, pid: Pid, known: &mut KnownProcess) -> Option<()> {
-        let is_large = known.cpu_ns.is_some() && known.process.thread_count as usize > MAX_SMALL_THREADS;
+    /// Updates the process from its `stat` file, with the sums over up to `max_threads`. `None` if it has exited.
+    fn read_stat(&mut self, pid: Pid, known: &mut KnownProcess, max_threads: usize) -> Option<()> {
+        let is_large = known.cpu_ns.is_some() && known.process.thread_count as usize > max_threads;
         let folder = if is_large { ProcessFolder::open_without_totals(pid) } else { ProcessFolder::open(pid) }?;
         let stat = &folder.stat;
         let uid = folder.uid()?;
@@ -189,7 +197,9 @@ impl ProcessScanner {
             // There is no earlier reading yet, so total CPU time is the best guess at how busy the process is.
             let process = Arc::new(Process { read_ns: now_ns(), ..Process::default() });
             let cpu_ns = known.cpu_ns;
-            *known = KnownProcess { process, cpu_ns, gained_ns: cpu_ns.unwrap_or(0), ..KnownProcess::default() };
+            let waits = if self.scans > 1 { WaitCounter::from_start() } else { WaitCounter::default() };
+            let (gained_ns, first_scan) = (cpu_ns.unwrap_or(0), self.scans);
+            *known = KnownProcess { process, cpu_ns, gained_ns, first_scan, waits, ..KnownProcess::default() };
         }
         if known.cpu_ns.is_none() {
             known.gained_ns = cpu_ms(stat).saturating_sub(known.process.cpu_ms).saturating_mul(1_000_000);
@@ -207,6 +217,9 @@ impl ProcessScanner {
             resident_bytes: stat.rss.saturating_mul(procfs::page_size()).saturating_add(huge_bytes),
             thread_count: stat.num_threads.try_into().unwrap_or(1),
             cpu: last_cpu(stat),
+            modes: (!is_large && !folder.is_kernel_thread()).then(|| mode_times(stat.utime, stat.stime)),
+            wait_ms: (self.kernel_tracks_waits && !folder.is_kernel_thread()).then_some(known.waits.total_ms),
+            is_niced: stat.nice > 0,
             ..Process::clone(&known.process)
         };
         if *known.process != process {
@@ -226,6 +239,7 @@ impl ProcessScanner {
             if is_wanted || (busiest.contains(&pid) && (has_detail || self.details.budget.affords(threads))) {
                 known.last_detail_scan = scans;
             } else if !has_detail {
+                known.count_waits_without_detail(scans);
                 continue;
             } else if threads <= MAX_SMALL_THREADS || scans.wrapping_sub(known.last_detail_scan) > KEEP_THREADS_SCANS {
                 known.set_detail(None);
@@ -276,8 +290,31 @@ impl KnownProcess {
 
     fn read_detail(&mut self, reader: &mut DetailReader, is_due: bool) {
         let detail = reader.read(&self.process, self.tracker.get_or_insert_default(), is_due);
+        if let Some(detail) = &detail {
+            self.count_waits(detail.threads.iter().map(|thread| (thread.tid, thread.wait_ms)).collect());
+        }
         self.set_detail(detail);
         self.has_new_ticks = false;
+    }
+
+    /// A single thread is read for each tick that it gains, which bounds the cost by the CPU time that is used.
+    fn count_waits_without_detail(&mut self, scans: u32) {
+        if self.process.thread_count > 1 {
+            if scans != self.first_scan {
+                self.waits.pause();
+            }
+        } else if self.process.wait_ms.is_some() && (self.has_new_ticks || !self.waits.is_following()) {
+            let pid = self.process.id.pid;
+            self.count_waits(vec![(pid.main_thread(), main_thread_wait_ms(pid))]);
+            self.has_new_ticks = false;
+        }
+    }
+
+    fn count_waits(&mut self, readings: Vec<(Tid, Option<u64>)>) {
+        self.waits.add(readings);
+        if self.process.wait_ms.is_some_and(|ms| ms != self.waits.total_ms) {
+            Arc::make_mut(&mut self.process).wait_ms = Some(self.waits.total_ms);
+        }
     }
 
     fn set_detail(&mut self, detail: Option<Arc<ProcessDetail>>) {

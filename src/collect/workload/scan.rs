@@ -7,8 +7,8 @@ use super::cgroup_files::CgroupFiles;
 use super::grouping::{self, ProcessGroup};
 use super::names::NameLookup;
 use super::process_facts::{ProcessFactsCache, next_refresh_ns};
-use crate::ids::{CpuSet, Pid};
-use crate::sample::{CommandLines, CpuQuota, Sample, Workload, WorkloadSet, cgroup_lineage};
+use crate::ids::{CpuSet, Pid, ProcessId};
+use crate::sample::{CgroupUsage, CommandLines, CpuQuota, Sample, WaitTotal, Workload, WorkloadSet, cgroup_lineage};
 use crate::sys::affinity;
 use crate::sysfs::SysFs;
 use crate::text::Text;
@@ -26,6 +26,8 @@ pub struct WorkloadScanner {
     /// The number of workloads in the present scan.
     count: usize,
     workloads: HashMap<Text, LastReading<Arc<Workload>>>,
+    /// The part of each process's `wait_ms` that is in its workload's total, where that is not 0.
+    counted_wait_ms: HashMap<ProcessId, u64>,
     /// For every cgroup that holds a process, or is above one that does.
     quotas: HashMap<Text, LastReading<Option<Arc<CpuQuota>>>>,
 }
@@ -62,6 +64,7 @@ impl WorkloadScanner {
             pids_are_ours,
             count: 0,
             workloads: HashMap::new(),
+            counted_wait_ms: HashMap::new(),
             quotas: HashMap::new(),
         }
     }
@@ -83,13 +86,32 @@ impl WorkloadScanner {
         let mut earlier = std::mem::replace(&mut self.workloads, HashMap::with_capacity(self.count));
         self.names.complete(groups.values_mut().map(|group| &mut group.workload), now_ns, self.count);
         let mut named = Vec::with_capacity(groups.len());
-        for (key, group) in groups {
+        self.files.read_machine_stalls();
+        self.counted_wait_ms.retain(|id, _| sample.process(id.pid).is_some_and(|process| process.id == *id));
+        for (key, mut group) in groups {
             let is_in_view = group.workload.pids.iter().any(|pid| in_view.contains(pid));
-            let reading = self.read_workload(group, earlier.remove(&key), is_in_view, now_ns);
+            let last = earlier.remove(&key);
+            let so_far = last.as_ref().and_then(|last| last.value.wait);
+            group.workload.wait = self.wait_total(&group.workload.pids, so_far, sample);
+            let reading = self.read_workload(group, last, is_in_view, now_ns);
             named.push(Arc::clone(&reading.value));
             self.workloads.insert(key, reading);
         }
         WorkloadSet { named, quotas: self.read_quotas(sample) }
+    }
+
+    /// None where the kernel does not track waits.
+    fn wait_total(&mut self, pids: &[Pid], so_far: Option<WaitTotal>, sample: &Sample) -> Option<WaitTotal> {
+        let mut total = so_far;
+        for process in pids.iter().filter_map(|&pid| sample.process(pid)) {
+            let Some(wait_ms) = process.wait_ms else { continue };
+            let total = total.get_or_insert(WaitTotal { since_ns: sample.scanned_ns, ms: 0 });
+            if wait_ms > 0 {
+                let counted_ms = self.counted_wait_ms.insert(process.id, wait_ms).unwrap_or(0);
+                total.ms = total.ms.saturating_add(wait_ms.saturating_sub(counted_ms));
+            }
+        }
+        total
     }
 
     fn read_workload(
@@ -101,10 +123,10 @@ impl WorkloadScanner {
     ) -> LastReading<Arc<Workload>> {
         let ProcessGroup { mut workload, cpu_ms, fills_cgroup, is_accounted } = group;
         let is_unchanged = |last: &mut LastReading<Arc<Workload>>| {
-            let Workload { pids, ranks, name, manager, pod, details, .. } = &*last.value;
+            let Workload { pids, ranks, name, manager, pod, details, wait, .. } = &*last.value;
             last.is_current(cpu_ms, now_ns)
                 && (!is_in_view || last.is_recent(now_ns))
-                && (pids, ranks, name) == (&workload.pids, &workload.ranks, &workload.name)
+                && (pids, ranks, name, wait) == (&workload.pids, &workload.ranks, &workload.name, &workload.wait)
                 && (manager, pod, details) == (&workload.manager, &workload.pod, &workload.details)
         };
         if let Some(last) = last.take_if(is_unchanged) {
@@ -119,10 +141,13 @@ impl WorkloadScanner {
         if fills_cgroup && is_accounted {
             workload.usage = self.files.usage(&workload.key, earlier_usage);
         }
-        let [before, after] =
-            [earlier_usage, workload.usage].map(|usage| usage.map(|usage| (usage.inode, usage.cpu_us)));
+        let totals = |usage: CgroupUsage| CgroupUsage { read_ns: 0, io_bytes: None, ..usage };
+        let [before, after] = [earlier_usage, workload.usage].map(|usage| usage.map(totals));
         let is_idle = before == after && last.as_ref().is_some_and(|last| last.cpu_ms == cpu_ms);
-        let is_same_cgroup = before.map(|(inode, _)| inode) == after.map(|(inode, _)| inode);
+        let is_same_cgroup = before.map(|usage| usage.inode) == after.map(|usage| usage.inode);
+        if before.zip(after).is_some_and(|(before, after)| after.io_stall_us > before.io_stall_us) {
+            workload.io_limit = self.files.io_limit(&workload.key);
+        }
         let recent = last.filter(|last| last.is_recent(now_ns) && is_same_cgroup && last.value.pids == workload.pids);
         if fills_cgroup {
             workload.memory =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::WorkloadScanner;
 use crate::ids::{NodeId, Pid, ProcessId};
-use crate::sample::{Manager, Process, Sample, WorkloadSet};
+use crate::sample::{Manager, ModeTimes, Process, Sample, WorkloadSet};
 use crate::sysfs::SysFs;
 use crate::testing::Sketch;
 
@@ -159,19 +159,32 @@ fn both_versions_of_cgroups_give_the_same_figures() {
     let pages = |bytes: u64| bytes / procfs::page_size();
     let mut v2 = TestTree::new(&[
         ("sys/fs/cgroup/cgroup.controllers", "cpu memory"),
-        ("sys/fs/cgroup/db/cpu.stat", "usage_usec 7000\nnr_periods 147\nnr_throttled 144\n"),
+        (
+            "sys/fs/cgroup/db/cpu.stat",
+            "usage_usec 7000\nuser_usec 50000\nsystem_usec 20000\nnr_periods 147\nnr_throttled 144\nthrottled_usec 800\n",
+        ),
         ("sys/fs/cgroup/db/cpu.max", "20000 100000\n"),
         ("sys/fs/cgroup/db/cpu.pressure", "some avg10=1.00 avg60=0.00 avg300=0.00 total=90\nfull total=2\n"),
-        ("sys/fs/cgroup/db/memory.numa_stat", "anon N0=65536 N3=0\nanon_thp N0=9 N3=9\nshmem N0=0 N3=1048576\n"),
+        (
+            "sys/fs/cgroup/db/memory.numa_stat",
+            "anon N0=65536 N3=0\nanon_thp N0=9 N3=9\nshmem N0=0 N3=1048576\n\
+             workingset_refault_anon N0=1 N3=2\nworkingset_refault_file N0=30 N3=0\n",
+        ),
+        ("sys/fs/cgroup/db/io.pressure", "some avg10=1.00 total=31\nfull total=2\n"),
     ]);
     v2.start("db", "0::/db\n", "");
     let mut v1 = TestTree::new(&[
         ("sys/fs/cgroup/cpuacct/db/cpuacct.usage", "7000000\n"),
-        ("sys/fs/cgroup/cpu/db/cpu.stat", "nr_periods 147\nnr_throttled 144\n"),
+        ("sys/fs/cgroup/cpu/db/cpu.stat", "nr_periods 147\nnr_throttled 144\nthrottled_time 800000\n"),
+        ("sys/fs/cgroup/cpuacct/db/cpuacct.stat", "user 5\nsystem 2\n"),
+        ("sys/fs/cgroup/unified/db/io.pressure", "some avg10=1.00 total=31\nfull total=2\n"),
         ("sys/fs/cgroup/cpu/db/cpu.cfs_quota_us", "20000\n"),
         ("sys/fs/cgroup/cpu/db/cpu.cfs_period_us", "100000\n"),
         ("sys/fs/cgroup/unified/db/cpu.pressure", "some avg10=1.00 avg60=0.00 avg300=0.00 total=90\n"),
-        ("sys/fs/cgroup/memory/db/memory.stat", "total_rss 65536\ntotal_shmem 1048576\n"),
+        (
+            "sys/fs/cgroup/memory/db/memory.stat",
+            "total_rss 65536\ntotal_shmem 1048576\ntotal_rss_huge 18\ntotal_workingset_refault_file 33\n",
+        ),
         (
             "sys/fs/cgroup/memory/db/memory.numa_stat",
             &format!("hierarchical_anon=1 N0={} N3={}\n", pages(65536), pages(1 << 20)),
@@ -184,5 +197,23 @@ fn both_versions_of_cgroups_give_the_same_figures() {
         assert_eq!((usage.cpu_us, usage.wait_us), (7000, Some(90)));
         assert_eq!((&memory.own, memory.shared_bytes), (&[(NodeId(0), 65536), (NodeId(3), 1 << 20)].into(), 1 << 20));
         assert_eq!((quota.cpus(), quota.periods, quota.throttled_periods), (0.2, 147, 144));
+        assert_eq!((quota.throttled_us, usage.io_stall_us, usage.memory_stall_us), (Some(800), Some(31), None));
+        assert_eq!(usage.modes, Some(ModeTimes { user_ms: 50, system_ms: 20 }));
+        assert_eq!((memory.thp_bytes, memory.refaults.unwrap().pages), (Some(18), 33));
     }
+}
+
+#[test]
+fn a_workloads_wait_keeps_that_of_a_process_that_has_ended() {
+    let mut tree = TestTree::new(&[]);
+    (0..2).for_each(|_| tree.start("db", "0::/db\n", ""));
+    let mut scanner = WorkloadScanner::new(&SysFs::at(tree.root.path()), false);
+    let blank = Sample::blank(Arc::default(), Arc::new(Sketch::default().topology()));
+    let mut total_after = |waits: &[u64]| {
+        let waiting =
+            |(process, &ms): (&Arc<Process>, &u64)| Arc::new(Process { wait_ms: Some(ms), ..(**process).clone() });
+        let sample = Sample { processes: tree.processes.iter().zip(waits).map(waiting).collect(), ..blank.clone() };
+        scanner.scan(&sample, &BTreeSet::new()).named[0].wait.unwrap().ms
+    };
+    assert_eq!([&[0, 0][..], &[100, 400], &[100, 400], &[150]].map(&mut total_after), [0, 500, 500, 550]);
 }

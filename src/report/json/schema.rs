@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::{compare, findings, pin, snapshot, tune};
 use crate::compare::saved_bench;
-use crate::model::MetricColumn;
+use crate::model::{MetricColumn, Unit, WORKLOAD_METRICS};
 use crate::testing::{assert_generated, manual};
 use crate::topology::Level;
 
@@ -32,6 +32,21 @@ impl JsonSchema for Metrics {
         let of_every_part = MetricColumn::with_states(1).filter(|column| column.metric.level == Level::Cpu);
         let required = BTreeSet::from_iter(of_every_part.map(|column| column.metric.name));
         json_schema!({"type": "object", "required": required, "properties": fields})
+    }
+}
+
+/// Stands for the fields that come from the table of a workload's figures.
+pub struct WorkloadMetrics;
+
+impl JsonSchema for WorkloadMetrics {
+    fn schema_name() -> Cow<'static, str> {
+        "WorkloadMetrics".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let field = |unit| json!({"type": [if unit == Unit::Bytes { "integer" } else { "number" }, "null"]});
+        let fields = Map::from_iter(WORKLOAD_METRICS.iter().map(|metric| (metric.name.into(), field(metric.unit))));
+        json_schema!({"type": "object", "required": Vec::from_iter(fields.keys()), "properties": fields})
     }
 }
 
@@ -87,7 +102,7 @@ fn the_schemas_are_those_of_the_types() {
 
 #[test]
 fn the_manual_names_every_field() {
-    let page = manual("json.md");
+    let page = manual("json.md") + &manual("workload-figures.md");
     for (name, schema) in schemas() {
         let mut missing = field_names(&schema);
         missing.retain(|field| !page.contains(&format!("`{field}`")) && !page.contains(&format!(".{field}`")));

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{Cpus, list, rounded};
 use crate::ids::{NodeId, Pid};
-use crate::model::{Constraint, Figure, Figures, WorkloadFigures};
+use crate::model::{Constraint, Figure, Figures, Unit, WORKLOAD_METRICS, WorkloadFigures};
 use crate::sample::NodePages;
 use crate::text::Text;
 use crate::topology::Level;
@@ -20,21 +20,32 @@ pub struct Workload<'a> {
     target: String,
     cgroup: Option<&'a Text>,
     pids: Vec<Pid>,
-    cpu_pct: Option<f64>,
-    wait_pct: Option<f64>,
-    throttled_pct: Option<f64>,
+    #[serde(flatten)]
+    #[cfg_attr(test, schemars(with = "super::schema::WorkloadMetrics"))]
+    figures: MetricFields,
     allowed: Option<Cpus>,
     constraints: Vec<ConstraintFields>,
     ccds: Vec<u32>,
     bytes_by_node: Option<BTreeMap<NodeId, u64>>,
     shared_bytes_by_node: Option<BTreeMap<NodeId, u64>>,
-    shared_bytes: Option<u64>,
     not_located_bytes: Option<u64>,
-    local_pct: Option<f64>,
-    remote_fill_pct: Option<f64>,
     shares_l3_with: Vec<String>,
     ranks: Vec<Rank>,
     estimated: Vec<&'static str>,
+}
+
+/// A figure for each row of the table of metrics.
+struct MetricFields(Vec<Option<Figure>>);
+
+impl Serialize for MetricFields {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let number = |unit, value: f64| match unit {
+            Unit::Bytes => serde_json::Value::from(value as u64),
+            _ => rounded(value).into(),
+        };
+        let fields = WORKLOAD_METRICS.iter().zip(&self.0);
+        serializer.collect_map(fields.map(|(it, figure)| (it.name, figure.map(|figure| number(it.unit, figure.value)))))
+    }
 }
 
 #[derive(Serialize)]
@@ -69,20 +80,18 @@ pub fn workloads<'a>(figures: &'a Figures, asked: &BTreeSet<Pid>) -> Option<Vec<
 
 fn workload<'a>(workload: WorkloadFigures<'a>, figures: &Figures) -> Workload<'a> {
     let (topology, definition) = (figures.topology(), workload.definition());
-    let (memory, wait, local) = (workload.memory(), workload.wait_pct(), workload.local_pct());
+    let memory = workload.memory();
     let by_node = |pick: fn(&NodePages) -> u64| {
         let nodes = memory.as_ref()?.located.nodes.iter().map(|(&node, pages)| (node, pick(pages)));
         Some(nodes.filter(|&(_, bytes)| bytes > 0).collect())
     };
-    let is_estimated = |figure: Option<Figure>| figure.is_some_and(|figure| figure.estimated);
-    let is_memory_estimated = memory.as_ref().is_some_and(|memory| memory.is_estimated);
-    let estimates = [
-        ("bytes_by_node", is_memory_estimated),
-        ("local_pct", is_estimated(local)),
-        ("remote_fill_pct", is_estimated(workload.remote_fill_pct())),
-        ("shared_bytes_by_node", is_memory_estimated),
-        ("wait_pct", is_estimated(wait)),
-    ];
+    let metrics = Vec::from_iter(WORKLOAD_METRICS.iter().map(|metric| (metric.read)(workload)));
+    let estimates = WORKLOAD_METRICS.iter().zip(&metrics).filter(|(_, figure)| figure.is_some_and(|it| it.estimated));
+    let mut estimated = Vec::from_iter(estimates.map(|(metric, _)| metric.name));
+    if memory.as_ref().is_some_and(|memory| memory.is_estimated) {
+        estimated.extend(["bytes_by_node", "shared_bytes_by_node"]);
+    }
+    estimated.sort_unstable();
     let ranks = workload.ranks().into_iter().map(|(rank, subject)| Rank {
         rank,
         pid: subject.process.id.pid,
@@ -97,22 +106,17 @@ fn workload<'a>(workload: WorkloadFigures<'a>, figures: &Figures) -> Workload<'a
         cgroup: definition
             .map_or_else(|| Some(&workload.main().process.cgroup()?.path), |definition| definition.cgroup.as_ref()),
         pids: workload.process_ids().iter().map(|id| id.pid).collect(),
-        cpu_pct: workload.cpu_pct().map(rounded),
-        wait_pct: wait.map(|wait| rounded(wait.value)),
-        throttled_pct: workload.throttled_pct().map(rounded),
+        figures: MetricFields(metrics),
         allowed: workload.allowed().as_ref().map(list),
         ccds: topology.numbers_of(Level::Ccd, &workload.runs_on()).iter().collect(),
         bytes_by_node: by_node(|pages| pages.own),
         shared_bytes_by_node: by_node(|pages| pages.shared),
-        shared_bytes: memory.as_ref().map(|memory| memory.shared_bytes),
         not_located_bytes: memory.as_ref().map(|memory| memory.not_located_bytes),
-        local_pct: local.map(|local| rounded(local.value)),
-        remote_fill_pct: workload.remote_fill_pct().map(|pct| rounded(pct.value)),
         shares_l3_with: workload.shares_l3_with().into_iter().map(WorkloadFigures::name).collect(),
         constraints: Vec::from_iter(Constraint::of_workload(workload).into_iter().map(
             |Constraint { limit, set_by }| ConstraintFields { kind: limit.keyword(), value: limit.value(), set_by },
         )),
         ranks: ranks.collect(),
-        estimated: estimates.into_iter().filter_map(|(field, is_estimate)| is_estimate.then_some(field)).collect(),
+        estimated,
     }
 }

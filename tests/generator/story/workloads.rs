@@ -27,6 +27,7 @@ pub fn of(processes: &[Arc<Process>], second: u64) -> WorkloadSet {
                 read_ns: second * NANOS,
                 cpu_us: process.cpu_ms * 1000,
                 wait_us,
+                ..CgroupUsage::default()
             }),
             memory: Some(CgroupMemory { own, ..CgroupMemory::default() }),
             ..owner

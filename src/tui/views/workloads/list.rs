@@ -6,7 +6,8 @@ use ratatui::text::{Line, Span};
 
 use super::row::{self, ListColumn, ListRow, RowId};
 use crate::ids::{Pid, ProcessId};
-use crate::model::{Figures, ProcessFigures, WorkloadKey};
+use crate::model::workload_metric::{CPU, LOCAL, MEMORY, THROTTLED};
+use crate::model::{Figures, ProcessFigures, WORKLOAD_METRICS, WorkloadKey};
 use crate::tui::keys::Action;
 use crate::tui::motion::Motion;
 use crate::tui::views::ViewContext;
@@ -15,11 +16,6 @@ use crate::tui::widgets::table::{Column, SortOrder, Table, in_full, shorten_list
 
 /// Below this, Local% is shown as a warning.
 const MOSTLY_REMOTE_PCT: f64 = 50.0;
-
-const SORTABLE: [ListColumn; 8] = {
-    use ListColumn::*;
-    [Cpu, Memory, Wait, Throttled, Threads, Pid, User, Name]
-};
 
 pub struct WorkloadList {
     /// None until CPU use is known. Until then the cursor stays on the first row.
@@ -37,7 +33,7 @@ pub struct WorkloadList {
 impl Default for WorkloadList {
     fn default() -> Self {
         let (selected, filter, open, scroll) = Default::default();
-        let order = SortOrder { key: ListColumn::Cpu, descending: true };
+        let order = SortOrder { key: ListColumn::Metric(&CPU), descending: true };
         Self { selected, is_provisional: false, filter, is_flat: false, open, order, scroll }
     }
 }
@@ -85,7 +81,7 @@ impl WorkloadList {
 
     /// The columns on the screen that it can be sorted by, each with whether it is.
     pub fn sort_choices(&self, context: ViewContext<'_>) -> Vec<(bool, Column<ListColumn>)> {
-        let sortable = self.table(context).columns.into_iter().filter(|column| SORTABLE.contains(&column.key));
+        let sortable = self.table(context).columns.into_iter().filter(|column| column.key.is_sortable());
         sortable.map(|column| (self.order.key == column.key, column)).collect()
     }
 
@@ -93,6 +89,10 @@ impl WorkloadList {
         let Some(row) = self.current(context) else { return Vec::new() };
         let columns = row::columns(self.is_flat, context.figures, context.area.width);
         let mut entries = in_full(columns, |column| self.cell(column, row, true, context));
+        if row.process.is_none() {
+            let others = WORKLOAD_METRICS.iter().filter(|it| it.column.is_none() && (it.read)(row.workload).is_some());
+            entries.extend(others.map(|metric| (metric.heading.to_owned(), metric.format(row.workload))));
+        }
         entries.extend(row.cgroup().map(|path| ("Cgroup".to_owned(), path.to_string())));
         entries.extend(row.main().process.why_no_pages().map(|reason| ("No pages".to_owned(), reason.to_string())));
         entries
@@ -218,7 +218,8 @@ impl WorkloadList {
             }
             Action::SortBy(index) => self.sort_by(self.sort_choices(context).get(index)?.1.key, context),
             Action::SortByCpu | Action::SortByMemory => {
-                let key = if action == Action::SortByCpu { ListColumn::Cpu } else { ListColumn::Memory };
+                let key =
+                    if action == Action::SortByCpu { ListColumn::Metric(&CPU) } else { ListColumn::Metric(&MEMORY) };
                 self.order = SortOrder { key, descending: true };
                 self.step(Motion::First, context, 0);
             }
@@ -239,7 +240,7 @@ impl WorkloadList {
                     self.act(Action::Open, context, page);
                 }
             }
-            (None, Some(key)) if SORTABLE.contains(key) => self.sort_by(*key, context),
+            (None, Some(key)) if key.is_sortable() => self.sort_by(*key, context),
             (None, _) => {}
         }
     }
@@ -302,10 +303,14 @@ impl WorkloadList {
             _ if is_selected => theme.plain(),
             ListColumn::User | ListColumn::Threads | ListColumn::Workload | ListColumn::Command => theme.dim(),
             ListColumn::Name if row.main().process.is_kernel_thread => theme.dim(),
-            ListColumn::Local if row.local_pct(figures).is_some_and(|local| local.value < MOSTLY_REMOTE_PCT) => {
+            ListColumn::Metric(metric)
+                if *metric == LOCAL && row.local_pct(figures).is_some_and(|local| local.value < MOSTLY_REMOTE_PCT) =>
+            {
                 theme.warning()
             }
-            ListColumn::Throttled if row.workload.throttled_pct() >= Some(1.0) => theme.warning(),
+            ListColumn::Metric(metric) if *metric == THROTTLED && row.workload.throttled_pct() >= Some(1.0) => {
+                theme.warning()
+            }
             _ => theme.plain(),
         };
         styled(content, style)

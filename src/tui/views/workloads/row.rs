@@ -1,10 +1,9 @@
 //! One row of the Workloads tab, its columns, and the text of its cells.
 
-use std::cmp::Ordering;
-
 use crate::ids::{Pid, ProcessId};
+use crate::model::workload_metric::{CPU, LOCAL, MEMORY};
 use crate::model::{
-    Figure, Figures, ProcessFigures, WorkloadFigures, WorkloadKey, summary, workload_summary as phrase,
+    Figure, Figures, ProcessFigures, WorkloadFigures, WorkloadKey, WorkloadMetric, summary, workload_summary as phrase,
 };
 use crate::text::{Text, or_absent, percent, size};
 use crate::topology::Level;
@@ -15,19 +14,25 @@ pub enum ListColumn {
     Pid,
     User,
     Name,
-    Cpu,
-    Wait,
-    Throttled,
-    Memory,
-    Shared,
+    /// A figure of a workload. A process has some of them too.
+    Metric(&'static WorkloadMetric),
     Threads,
-    Local,
     RunsOn,
     Allowed,
     Sharers,
     Pages,
     Workload,
     Command,
+}
+
+impl ListColumn {
+    /// The others are known only for the rows in view.
+    pub fn is_sortable(self) -> bool {
+        match self {
+            Self::Metric(metric) => metric.column.is_some_and(|column| column.is_sortable),
+            _ => matches!(self, Self::Threads | Self::Pid | Self::User | Self::Name),
+        }
+    }
 }
 
 /// Identifies a row from sample to sample.
@@ -47,43 +52,42 @@ pub struct ListRow<'a> {
 /// The columns of the tree of workloads, or of the flat list of processes. One that would say nothing is left out.
 pub fn columns(is_flat: bool, figures: &Figures, width: usize) -> Vec<Column<ListColumn>> {
     use ListColumn::*;
-    let cpu = Column::right(Cpu, "CPU%", 7).help("CPU time, where 100 is one CPU");
-    let local = Column::right(Local, "Local%", 6)
-        .rank(2)
-        .help("How much of its memory is on the nodes where it runs. Low is slow.");
+    let of_metric = |metric: &'static WorkloadMetric| {
+        let column = metric.column.filter(|column| (column.applies)(figures))?;
+        let heading = if width < 110 { column.short_heading.unwrap_or(metric.heading) } else { metric.heading };
+        Some(Column::right(Metric(metric), heading, column.width).rank(column.rank).help(metric.help))
+    };
     let allowed = |width| Column::left(Allowed, "Allowed", width).help("The CPUs that it may use");
     let command = Column::left(Command, "Command", 24).up_to(width).help("Its command line");
     let by_node =
         |heading| Column::left(Pages, heading, 24).up_to(32).help("Its memory on each node, the largest first");
-    let mut columns = match is_flat {
-        true => vec![
+    let mut columns = Vec::new();
+    if is_flat {
+        columns.extend([
             Column::right(Pid, "PID", 7).help("The id of the process"),
             Column::left(User, "User", 8).up_to(12).rank(4).help("Its owner"),
             Column::left(Name, "Name", 15).up_to(20).help("Its name; Enter lists its threads"),
-            cpu,
-            Column::right(Memory, "Memory", 9).rank(3).help("Its resident memory"),
+        ]);
+        columns.extend(of_metric(&CPU));
+        columns.extend([
+            Column::right(Metric(&MEMORY), "Memory", 9).rank(3).help("Its resident memory"),
             Column::right(Threads, "Thr", 4).rank(5).help("The number of its threads"),
             allowed(13).indented().up_to(23).rank(1),
-            local,
+        ]);
+        columns.extend(of_metric(&LOCAL));
+        columns.extend([
             by_node("Pages by node").indented().rank(7),
             Column::left(Workload, "Workload", 18)
                 .up_to(32)
                 .rank(8)
                 .help("The service, container or job that it is in"),
             command.rank(6),
-        ],
-        false => vec![
-            Column::left(Name, "  Workload", 25)
-                .up_to(36)
-                .help("A service, container, pod, job, guest or lone process"),
-            cpu,
-            Column::right(Wait, "Wait%", 6).rank(6).help("Share of time in which some thread waited for a CPU"),
-            Column::right(Throttled, if width < 110 { "Throt%" } else { "Throttled%" }, 6)
-                .rank(5)
-                .help("Share of its CPU quota's periods in which it used the quota up"),
-            Column::right(Memory, "Memory", 9).rank(1).help("Its private and shared memory"),
-            Column::right(Shared, "Shared", 8).rank(4).help("Its shared memory and tmpfs files, each counted once"),
-            local,
+        ]);
+    } else {
+        let help = "A service, container, pod, job, guest or lone process";
+        columns.push(Column::left(Name, "  Workload", 25).up_to(36).help(help));
+        columns.extend(WorkloadMetric::columns().into_iter().filter_map(|(metric, _)| of_metric(metric)));
+        columns.extend([
             Column::left(RunsOn, "Runs on", 10).indented().up_to(14).rank(3).help("Where its threads ran"),
             Column::left(Sharers, "Shares an L3 with", 17)
                 .up_to(26)
@@ -92,13 +96,12 @@ pub fn columns(is_flat: bool, figures: &Figures, width: usize) -> Vec<Column<Lis
             allowed(10).up_to(18).rank(10),
             by_node("Memory by node").rank(9),
             command.rank(8),
-        ],
-    };
+        ]);
+    }
     let system = &figures.sample.system;
     columns.retain(|column| match column.key {
-        Throttled => system.workloads.as_ref().is_some_and(|workloads| !workloads.quotas.is_empty()),
         Command => system.commands.is_some(),
-        Local | Pages => figures.topology().nodes().len() > 1,
+        Pages => figures.topology().nodes().len() > 1,
         RunsOn | Sharers => figures.topology().count(Level::Ccx) != 1,
         _ => true,
     });
@@ -176,20 +179,20 @@ impl<'a> ListRow<'a> {
             || cells.chain(cgroup.map(ToString::to_string)).any(|text| text.to_lowercase().contains(filter))
     }
 
-    /// Sorts in ascending order. The other columns are known only for the rows in view, so they cannot be sorted.
+    /// Sorts in ascending order.
     pub fn sort(rows: &mut [Self], column: ListColumn, figures: &Figures) {
-        let by_number = |rows: &mut [Self], number: fn(Self) -> Option<f64>| {
-            rows.sort_by(|a, b| number(*a).partial_cmp(&number(*b)).unwrap_or(Ordering::Equal));
-        };
         match column {
             ListColumn::Pid => rows.sort_by_key(|row| row.main().process.id.pid),
             ListColumn::User | ListColumn::Name => {
                 rows.sort_by_cached_key(|row| row.cell(column, figures).to_lowercase())
             }
-            ListColumn::Memory => rows.sort_by_cached_key(|row| row.memory_bytes()),
+            ListColumn::Metric(metric) if *metric == MEMORY => rows.sort_by_cached_key(|row| row.memory_bytes()),
             ListColumn::Threads => rows.sort_by_key(|row| row.main().process.thread_count),
-            ListColumn::Wait => by_number(rows, |row| Some(row.workload.wait_pct()?.value)),
-            ListColumn::Throttled => by_number(rows, |row| row.workload.throttled_pct()),
+            // The rows come in the order of their CPU time.
+            ListColumn::Metric(metric) if *metric != CPU => {
+                // The bits of a float that is not negative sort as it does.
+                rows.sort_by_cached_key(|row| (metric.read)(row.workload).map(|figure| figure.value.to_bits()));
+            }
             _ => {}
         }
     }
@@ -204,21 +207,14 @@ impl<'a> ListRow<'a> {
                 figures.sample.command_of(main.id.pid).map(ToString::to_string).unwrap_or_default()
             }
             (ListColumn::Workload, _) => workload.definition().map(|definition| definition.label()).unwrap_or_default(),
-            (ListColumn::Local, _) => phrase::whole_percent(self.local_pct(figures)),
             (ListColumn::Name, None) => self.title(),
             (ListColumn::Name, Some(_)) => main.name.to_string(),
-            (ListColumn::Cpu, _) => {
-                percent(self.process.map_or_else(|| workload.cpu_pct(), ProcessFigures::cpu_pct), 1)
-            }
-            (ListColumn::Wait, None) => phrase::whole_percent(workload.wait_pct()),
-            (ListColumn::Throttled, None) => percent(workload.throttled_pct(), 0),
-            (ListColumn::Shared, None) => phrase::shared(workload),
+            (ListColumn::Metric(metric), None) => metric.format(workload),
+            (ListColumn::Metric(metric), Some(subject)) if *metric == CPU => percent(subject.cpu_pct(), 1),
+            (ListColumn::Metric(metric), Some(_)) if *metric == MEMORY => size(main.resident_bytes),
+            (ListColumn::Metric(metric), Some(_)) if *metric == LOCAL => phrase::whole_percent(self.local_pct(figures)),
             (ListColumn::Sharers, None) => phrase::l3_sharers(workload),
-            (ListColumn::Wait | ListColumn::Throttled | ListColumn::Shared | ListColumn::Sharers, Some(_)) => {
-                String::new()
-            }
-            (ListColumn::Memory, None) => phrase::memory(workload),
-            (ListColumn::Memory, Some(_)) => size(main.resident_bytes),
+            (ListColumn::Metric(_) | ListColumn::Sharers, Some(_)) => String::new(),
             (ListColumn::RunsOn, None) => phrase::parts(topology.die_level(), &workload.runs_on(), topology),
             (ListColumn::RunsOn, Some(subject)) => {
                 // A rank is shown with its L3, where that is not the same as its CCD.
