@@ -39,6 +39,11 @@ fn assert_contains(now: &Value, released: &Value, path: &str) {
                 let own = now.get(name).unwrap_or_else(|| panic!("{path}.{name} is gone"));
                 if value.is_string() && PROSE_FIELDS.contains(&name.as_str()) {
                     assert!(own.as_str().is_some_and(|text| !text.is_empty()), "{path}.{name} is {own}");
+                } else if name == "estimated" && own.is_array() {
+                    // It names the fields that were added too.
+                    let is_released = |field: &&Value| released.contains_key(field.as_str().unwrap());
+                    let own = Value::from_iter(own.as_array().unwrap().iter().filter(is_released).cloned());
+                    assert_contains(&own, value, &format!("{path}.{name}"));
                 } else {
                     assert_contains(own, value, &format!("{path}.{name}"));
                 }
