@@ -9,6 +9,7 @@ mod collect;
 mod compare;
 mod feed;
 mod findings;
+mod history;
 mod ids;
 mod managers;
 mod model;
@@ -35,7 +36,7 @@ pub mod internals {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
     expose!(
-        bench, change, collect, compare, feed, findings, ids, managers, model, record, report, sample, sysfs, text,
-        topology, tui, vm
+        bench, change, collect, compare, feed, findings, history, ids, managers, model, record, report, sample, sysfs,
+        text, topology, tui, vm
     );
 }

@@ -26,6 +26,7 @@ cp -a %{staged}/. %{buildroot}
 %files
 /usr/bin/epyctop
 /usr/lib/systemd/system/epyctop.service
+/usr/lib/systemd/system/epyctop-history.service
 /usr/share/bash-completion/completions/epyctop
 /usr/share/fish/vendor_completions.d/epyctop.fish
 /usr/share/zsh/site-functions/_epyctop

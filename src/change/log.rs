@@ -1,8 +1,8 @@
 //! The undo log: a file for each transaction, in folders that only this user can enter.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
@@ -18,7 +18,7 @@ use super::step::Step;
 use super::transaction::{FORMAT, Transaction, TransactionState};
 use crate::collect::process::{ProcessFolder, pid_namespace};
 use crate::ids::Pid;
-use crate::sys;
+use crate::sys::{self, private_folder};
 use crate::text::Text;
 
 /// How many of the latest transactions stay when they lapse, and how many pins of the same threads are kept apart.
@@ -44,21 +44,14 @@ pub struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    /// `XDG_RUNTIME_DIR` is not used: it is removed at logout, and differs between a shell, cron and sudo.
     pub fn open(host: &'a dyn Host) -> Result<Self, ChangeError> {
-        let under_root = |folders: [&str; 2]| folders.map(|folder| host.root().join(folder)).to_vec();
-        let own = format!("epyctop-{}", sys::effective_uid());
-        let (homes, subfolder) = match env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty()) {
-            Some(chosen) => (vec![chosen.into()], None),
-            None if host.is_root() => (under_root(["var/lib/epyctop", "run/epyctop"]), Some("changes")),
-            None => (under_root([&format!("tmp/{own}"), &format!("dev/shm/{own}")]), None),
-        };
+        let (homes, subfolder) = homes(host);
         let boot_id = host.root().join("proc/sys/kernel/random/boot_id");
         let boot = fs::read_to_string(&boot_id).map_err(|error| log_error(&boot_id, error))?.trim().to_owned();
         let (mut folders, mut not_lasting) = (Vec::new(), None);
         for home in &homes {
             let folder = subfolder.map_or_else(|| home.clone(), |name| home.join(name));
-            match create_private(home).and_then(|()| create_private(&folder)) {
+            match private_folder::create(home).and_then(|()| private_folder::create(&folder)) {
                 Ok(()) => folders.push(folder),
                 Err(error) if folders.is_empty() => not_lasting = not_lasting.or(Some(with_path(&folder, error))),
                 Err(_) => {}
@@ -70,7 +63,7 @@ impl<'a> Log<'a> {
         let Some(lock_path) = folders.last().map(|folder| folder.join("lock")) else {
             return Err(ChangeError::Log(not_lasting.unwrap_or_else(|| io::ErrorKind::NotFound.into())));
         };
-        let old_journals = OldJournals::find(homes.iter().filter(|home| check_private(home).is_ok()));
+        let old_journals = OldJournals::find(homes.iter().filter(|home| private_folder::check(home).is_ok()));
         Ok(Self { host, folders, not_lasting, lock_path, old_journals, boot, lock: None })
     }
 
@@ -121,15 +114,7 @@ impl<'a> Log<'a> {
 
     /// The file of each transaction.
     fn paths(&self) -> Result<BTreeMap<ChangeId, PathBuf>, ChangeError> {
-        let mut paths = BTreeMap::new();
-        for folder in &self.folders {
-            let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-            for entry in entries.map_err(|error| log_error(folder, error))? {
-                let id = entry.file_name().to_str().and_then(|name| name.strip_suffix(".json")?.parse().ok());
-                paths.extend(id.map(|id: ChangeId| (id, entry.path())));
-            }
-        }
-        Ok(paths)
+        paths_in(&self.folders)
     }
 
     fn path(&self, id: ChangeId) -> Result<PathBuf, ChangeError> {
@@ -254,17 +239,35 @@ impl<'a> Log<'a> {
     }
 }
 
-fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| check_private(folder))
+/// The folders that may hold the log, and the name of its own folder in each. `XDG_RUNTIME_DIR` is not used: it is
+/// removed at logout, and differs between a shell, cron and sudo.
+fn homes(host: &dyn Host) -> (Vec<PathBuf>, Option<&'static str>) {
+    let under_root = |folders: [&str; 2]| folders.map(|folder| host.root().join(folder)).to_vec();
+    let own = format!("epyctop-{}", sys::effective_uid());
+    match env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty()) {
+        Some(chosen) => (vec![chosen.into()], None),
+        None if host.is_root() => (under_root(["var/lib/epyctop", "run/epyctop"]), Some("changes")),
+        None => (under_root([&format!("tmp/{own}"), &format!("dev/shm/{own}")]), None),
+    }
 }
 
-/// Whoever can write there chooses the values that an undo sets.
-fn check_private(folder: &Path) -> io::Result<()> {
-    let metadata = fs::symlink_metadata(folder)?;
-    if !metadata.is_dir() || metadata.uid() != sys::effective_uid() || metadata.mode() & 0o022 != 0 {
-        return Err(io::Error::other("it is not this user's own folder"));
+/// The file of each transaction. Unlike opening the log, this creates no folder.
+pub fn existing_paths(host: &dyn Host) -> Result<BTreeMap<ChangeId, PathBuf>, ChangeError> {
+    let (homes, subfolder) = homes(host);
+    let folders = homes.into_iter().map(|home| subfolder.iter().fold(home, |home, name| home.join(name)));
+    paths_in(&Vec::from_iter(folders.filter(|folder| private_folder::check(folder).is_ok())))
+}
+
+fn paths_in(folders: &[PathBuf]) -> Result<BTreeMap<ChangeId, PathBuf>, ChangeError> {
+    let mut paths = BTreeMap::new();
+    for folder in folders {
+        let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        for entry in entries.map_err(|error| log_error(folder, error))? {
+            let id = entry.file_name().to_str().and_then(|name| name.strip_suffix(".json")?.parse().ok());
+            paths.extend(id.map(|id: ChangeId| (id, entry.path())));
+        }
     }
-    Ok(())
+    Ok(paths)
 }
 
 fn with_path(path: &Path, error: io::Error) -> io::Error {

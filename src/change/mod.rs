@@ -34,6 +34,7 @@ mod transaction;
 pub mod tune;
 mod undo;
 mod warnings;
+mod watcher;
 mod worker;
 mod writer;
 
@@ -55,5 +56,6 @@ pub use suggest::{suggest, suggest_for_irqs};
 pub use target::{find_target, stopped_unit};
 pub use undo::UndoTarget;
 pub use warnings::{OptionStyle, PinWarning};
+pub use watcher::ChangeWatcher;
 pub use worker::{ChangeWorker, JobResult};
 pub use writer::Writer;

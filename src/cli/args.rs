@@ -11,13 +11,14 @@ use super::check::Check;
 use super::cpus::Cpus;
 use super::diff::DiffArgs;
 use super::export::Export;
-use super::flags::ViewFlags;
+use super::flags::{ANOTHER_MACHINE, TimeFlags, ViewFlags};
 use super::machine::Machine;
 use super::overview;
 use super::pin::Pin;
 use super::plan::Plan;
 use super::record::Record;
 use super::reference::{Completions, Man};
+use super::replay::Replay;
 use super::run::Run;
 use super::serve::Serve;
 use super::snapshot::SnapshotFlags;
@@ -25,7 +26,6 @@ use super::stat::Stat;
 use super::trial::Trial;
 use super::tune::Tune;
 use super::undo::Undo;
-use crate::feed::ReplayTime;
 
 /// Topology explorer and live monitor for AMD EPYC on Linux
 #[derive(Debug, Parser)]
@@ -41,13 +41,12 @@ pub struct Args {
     #[arg(long, global = true, value_name = "DIR|FILE", help_heading = ANOTHER_MACHINE)]
     pub sysroot: Option<PathBuf>,
 
-    /// Open a recording, or - for standard input
+    /// Open a recording, the folder of a history, or - for standard input
     #[arg(long, global = true, value_name = "FILE", help_heading = ANOTHER_MACHINE)]
     pub replay: Option<PathBuf>,
 
-    /// The point in the recording: an offset (90s, 5m, -30s from the end) or a clock time (14:02:11)
-    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANOTHER_MACHINE)]
-    pub at: Option<ReplayTime>,
+    #[command(flatten)]
+    pub times: TimeFlags,
 
     /// Turn off pinning and every other change
     #[arg(long, global = true)]
@@ -78,8 +77,6 @@ pub enum Command {
     Man(Man),
 }
 
-const ANOTHER_MACHINE: &str = "Another machine (for the monitor, a snapshot, cpus, check and plan)";
-
 const AFTER_HELP: &str = "\
 Selectors name CPUs: all, socket:1, node:2-3, ccd:0,4, ccx:7, core:12, cpu:0-7, 0-7,256-263, 0xff, isolated, self, \
 dev:eth0 or cgroup:PATH. \
@@ -88,9 +85,9 @@ From left to right, + adds, ~ removes and & intersects.";
 impl Args {
     pub fn machine(&self) -> Machine {
         match (&self.replay, &self.sysroot) {
-            (Some(path), _) => Machine::Recording { path: path.clone(), at: self.at },
             (None, Some(path)) => Machine::Sysroot(path.clone()),
-            (None, None) => Machine::Live,
+            (None, None) if self.times == TimeFlags::default() => Machine::Live,
+            (path, _) => Machine::Recording(Replay { path: path.clone(), times: self.times }),
         }
     }
 
@@ -116,9 +113,11 @@ impl Args {
             ids.iter().copied().find(given).map(|id| format!("{} cannot be used with {with}", flag(id)))
         };
         let problem = match &args {
+            Self { sysroot: Some(_), .. } => {
+                clash("--sysroot", &["replay", "pid", "clock", "skip_cpus", "at", "since", "until"])
+            }
             Self { command: Some(Command::Diff(_)), .. } => None,
-            Self { at: Some(_), replay: None, .. } => Some("--at needs --replay".to_owned()),
-            Self { sysroot: Some(_), .. } => clash("--sysroot", &["replay", "pid", "clock", "skip_cpus"]),
+            Self { times, .. } if times.at.is_some() && times.has_span() => clash("--at", &["since", "until"]),
             Self { replay: Some(_), .. } => clash("--replay", &["clock", "skip_cpus"]),
             _ => None,
         };
@@ -184,6 +183,7 @@ mod tests {
         let mut shown = Vec::from_iter(overview::examples().filter(|it| !it.starts_with("help")).filter_map(command));
         let mut all = Vec::from_iter(Args::command().get_subcommands().map(|command| command.get_name().to_owned()));
         shown.sort();
+        shown.dedup();
         all.sort();
         assert_eq!(shown, all);
     }

@@ -1,13 +1,15 @@
 //! `epyctop check`
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::fix::Fix;
 use super::flags::{CounterSourceArgs, TextOrJson};
-use super::machine::{Machine, NO_SAMPLE};
+use super::machine::Machine;
 use super::output::print;
+use super::replay::{DEFAULT_INTERVALS, NO_SAMPLE};
 use super::values::PinTarget;
 use super::{check_recording, machine, values};
 use crate::change::{self, PinRequest, Writer};
@@ -130,51 +132,81 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
             ensure!(!word.to_lowercase().ends_with(".etop"), "to read a recording, give --replay {word}");
         }
     }
-    let mut recording = match machine {
-        Machine::Recording { path, .. } => Some(machine::open_recording(path)?),
-        _ => None,
-    };
-    let before = figures(check, machine, recording.as_mut())?;
-    let named = check.named(check.targets(&before, machine).into_iter().collect::<Result<Vec<_>>>()?);
+    let replay = if let Machine::Recording(replay) = machine { Some(replay) } else { None };
+    let has_span = replay.is_some_and(|replay| replay.times.has_span());
+    ensure!(!has_span || check.intervals.is_none(), "-n cannot be used with --since or --until");
+    let covers_span = replay.is_some_and(|it| it.times.at.is_none()) && check.intervals.is_none() && !check.dry_run;
+    let mut recording = replay.map(|replay| replay.open()).transpose()?;
+    let before = figures(check, machine, recording.as_mut(), covers_span)?;
+    let (targets, missing): (Vec<_>, Vec<_>) = check.targets(&before, machine).into_iter().partition(Result::is_ok);
+    let mut missing = missing.into_iter().find_map(Result::err);
+    if let Some(error) = missing.take_if(|_| !covers_span) {
+        return Err(error);
+    }
+    let named = check.named(targets.into_iter().flatten());
     let mut report = check.report(&before, &named);
     // At another time a workload may have other processes, or not run.
-    let check_other =
-        |figures: &Figures| check.report(figures, &check.named(check.targets(figures, machine).into_iter().flatten()));
+    let has_seen_targets = Cell::new(false);
+    let check_other = |figures: &Figures| {
+        let targets = check.targets(figures, machine);
+        has_seen_targets.set(has_seen_targets.get() || targets.iter().all(Result::is_ok));
+        check.report(figures, &check.named(targets.into_iter().flatten()))
+    };
     if check.fix || check.dry_run {
         let chosen = report.findings.iter().filter(|it| it.evidence.level == Severity::Warn || !check.only.is_empty());
-        let check_again = || Ok(check_other(&figures(check, machine, None)?));
+        let check_again = || Ok(check_other(&figures(check, machine, None, false)?));
         let (plan, named) = (FixPlan::of(chosen, &before), check.yes.then_some(named));
         let fix = Fix { plan, named, dry_run: check.dry_run, format: check.format, writer };
         let (last, is_complete) = fix.run(report, check_again)?;
         return Ok(if is_complete { check.status(&last) } else { SOMETHING_TO_REPORT });
     }
-    if let (Machine::Recording { path, at: None }, Some(mut recording), None) = (machine, recording, check.intervals) {
-        let known_losses = recording.losses();
-        check_recording::add_earlier_findings(&mut report, &mut recording, check.commands, check_other)?;
-        machine::warn_of_losses(path, recording.losses().filter(|all| Some(all) != known_losses.as_ref()));
+    let (at_the_end, mut story) = (report.findings.clone(), None);
+    if let Some((replay, mut recording)) = replay.zip(recording).filter(|_| covers_span) {
+        let sequences = replay.span(&mut recording)?;
+        let told = check_recording::add_earlier_findings(
+            &mut report,
+            &mut recording,
+            &sequences,
+            check.commands,
+            check_other,
+        )?;
+        replay.warn_of_losses(&recording);
+        if has_span || recording.is_history() {
+            story = Some((report::story_text(&told, &recording.zone(), &replay.command()), told));
+        }
     }
+    if let Some(error) = missing.filter(|_| !has_seen_targets.get()) {
+        return Err(error);
+    }
+    let (story_text, story) = story.unzip();
     let text = match check.format {
-        TextOrJson::Json => json::check(&report, None, None)?,
+        TextOrJson::Json => json::check(&report, story.as_ref(), None, None)?,
+        TextOrJson::Text if story.is_some() => report::check_text_around(&report, &at_the_end, story_text),
         TextOrJson::Text => report::check_text(&report),
     };
     print(&text).map(|()| check.status(&report))
 }
 
-fn figures(check: &Check, machine: &Machine, recording: Option<&mut Recording>) -> Result<Figures> {
-    let figures = if let (Machine::Recording { path, at }, Some(recording)) = (machine, recording) {
-        let (end, _) = machine::sample_at(recording, *at)?;
-        let intervals = check.intervals.or(recording.options().intervals).unwrap_or(machine::DEFAULT_INTERVALS);
-        let samples = machine::samples_up_to(recording, end, intervals);
+/// Of a recording's span, these are the figures at its end.
+fn figures(check: &Check, machine: &Machine, recording: Option<&mut Recording>, covers_span: bool) -> Result<Figures> {
+    let figures = if let (Machine::Recording(replay), Some(recording)) = (machine, recording) {
+        let stored = if recording.is_history() { None } else { recording.options().intervals };
+        let intervals = check.intervals.or(stored);
+        let sequences =
+            if covers_span { replay.moment(recording, intervals)? } else { replay.chosen(recording, intervals)? };
+        let samples = sequences.into_iter().filter_map(|sequence| recording.read(sequence));
         let figures =
             Figures::over(samples.map(|sample| if check.commands { sample } else { sample.without_commands() }));
-        machine::warn_of_losses(path, recording.losses());
+        if !covers_span {
+            replay.warn_of_losses(recording);
+        }
         figures
     } else if let Some((sample, _)) = machine.stored_sample()? {
         Figures::over([sample])
     } else {
         let mut collector = machine::open_collector(&CounterSourceArgs::default(), check.counters)?;
         collector.request = Request::default().with_commands(check.commands);
-        let intervals = check.intervals.unwrap_or(machine::DEFAULT_INTERVALS);
+        let intervals = check.intervals.unwrap_or(DEFAULT_INTERVALS);
         Figures::over(SampleSeries::new(collector, check.interval, intervals, [].into()))
     };
     figures.context(NO_SAMPLE)

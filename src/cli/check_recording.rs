@@ -1,17 +1,18 @@
-//! Extends the check of a recording's last intervals to all of the recording.
+//! Extends the check of a recording's last intervals to all of a span, and tells its story.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::machine::DEFAULT_INTERVALS;
 use super::output::reading_progress;
+use super::replay::{self, DEFAULT_INTERVALS};
 use crate::feed::{RuleWindow, SampleTime, steps_of};
 use crate::findings::{CheckReport, Finding, RULES};
+use crate::history::{Story, StoryBuilder};
 use crate::model::Figures;
 use crate::record::Recording;
-use crate::text::format_duration;
+use crate::text::{format_duration, or_absent};
 
 /// A finding as it first was at its worst level, and the first and the last time at which it had that level.
 struct Sighting {
@@ -23,29 +24,36 @@ struct Sighting {
 pub fn add_earlier_findings(
     report: &mut CheckReport,
     recording: &mut Recording,
+    sequences: &[u32],
     keeps_commands: bool,
     check: impl Fn(&Figures) -> CheckReport,
-) -> Result<()> {
-    let steps = steps_of(&recording.last_up_to(u32::MAX, usize::MAX));
-    if steps.len() <= DEFAULT_INTERVALS as usize + 1 {
-        return Ok(());
-    }
-    let (mut window, mut origin) = (RuleWindow::default(), None);
+) -> Result<Story> {
+    let steps = steps_of(recording, sequences);
+    let (mut window, mut story) = (RuleWindow::default(), StoryBuilder::default());
     let (mut sightings, mut judged) = (BTreeMap::<_, Sighting>::new(), BTreeSet::new());
-    for sample in reading_progress(steps.len())?.wrap_iter(steps.iter()).filter_map(|&step| recording.read(step)) {
-        origin.get_or_insert(SampleTime::of(&sample));
-        let sample = if keeps_commands { sample } else { sample.without_commands() };
-        let Some((figures, times)) = window.add(sample) else { continue };
-        let earlier = check(&figures);
-        judged.extend(RULES.iter().map(|rule| rule.id).filter(|id| !earlier.has_skipped(id)));
-        for finding in earlier.findings {
-            let key = (finding.rule.id, finding.workload.clone(), finding.cgroup.clone());
-            match sightings.get_mut(&key) {
-                Some(known) if known.finding.evidence.level < finding.evidence.level => {}
-                Some(known) if known.finding.evidence.level == finding.evidence.level => known.times[1] = times[1],
-                _ => drop(sightings.insert(key, Sighting { finding, times })),
+    let progress = reading_progress(steps.len())?;
+    replay::read_ahead(recording, &steps, Recording::read, |samples| {
+        for sample in progress.wrap_iter(samples) {
+            let sample = if keeps_commands { sample } else { sample.without_commands() };
+            story.add_sample(&sample);
+            let Some((figures, times)) = window.add(sample) else { continue };
+            let earlier = check(&figures);
+            judged.extend(RULES.iter().map(|rule| rule.id).filter(|id| !earlier.has_skipped(id)));
+            for finding in &earlier.findings {
+                let key = (finding.rule.id, finding.workload.clone(), finding.cgroup.clone());
+                match sightings.get_mut(&key) {
+                    Some(known) if known.finding.evidence.level < finding.evidence.level => {}
+                    Some(known) if known.finding.evidence.level == finding.evidence.level => known.times[1] = times[1],
+                    _ => drop(sightings.insert(key, Sighting { finding: finding.clone(), times })),
+                }
             }
+            story.add_window(&figures, times, earlier);
         }
+    })?;
+    let story = story.finish();
+    // The check of the last intervals has covered so few.
+    if steps.len() <= DEFAULT_INTERVALS as usize + 1 && !recording.is_history() {
+        return Ok(story);
     }
     report.skipped.retain_mut(|(_, rules)| {
         rules.retain(|id| !judged.contains(id));
@@ -54,12 +62,19 @@ pub fn add_earlier_findings(
     for ((id, workload, cgroup), Sighting { mut finding, times }) in sightings {
         let is_same = |it: &&Finding| (it.rule.id, &it.workload, &it.cgroup) == (id, &workload, &cgroup);
         if report.findings.iter().filter(is_same).all(|it| it.evidence.level > finding.evidence.level) {
-            let offset = |time: SampleTime| Duration::from_secs_f64(time.seconds_since(origin.unwrap_or(time)));
-            let [from, until] = times.map(|time| format_duration(offset(time)));
-            finding.evidence.message += &format!(" This was between {from} and {until} of the recording.");
+            finding.evidence.message += &if recording.is_history() {
+                let [from, until] = times.map(|at| or_absent(at.time.map(|time| format!("{time:.0}"))));
+                format!(" This was between {from} and {until}.")
+            } else {
+                let origin_ms = recording.headers().next().map_or(0, |first| first.monotonic_ms);
+                let offset =
+                    |at: SampleTime| Duration::from_nanos(at.at_ns).saturating_sub(Duration::from_millis(origin_ms));
+                let [from, until] = times.map(|time| format_duration(offset(time)));
+                format!(" This was between {from} and {until} of the recording.")
+            };
             report.findings.push(finding);
         }
     }
     report.findings.sort_by_key(|it| (it.evidence.level, RULES.iter().position(|rule| rule.id == it.rule.id)));
-    Ok(())
+    Ok(story)
 }

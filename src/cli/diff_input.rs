@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::machine;
+use super::replay::{self, NO_SAMPLE};
 use crate::compare::SavedSnapshot;
 use crate::compare::saved_bench::Bench;
 use crate::record::{OpenError, Recording};
@@ -24,7 +25,7 @@ const HEAD_BYTES: u64 = 4096;
 const JSON_KINDS: &str = "the JSON of a snapshot or of bench";
 
 pub enum Input {
-    Recording(Recording),
+    Recording(Box<Recording>),
     Bench(Box<Bench>),
     Host(Box<SavedSnapshot>),
 }
@@ -38,10 +39,13 @@ struct JsonKind {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut file = machine::open_input(path)?;
+        let mut file = replay::open_input(path)?;
         let metadata = file.metadata()?;
         if metadata.is_dir() {
-            return Self::of_sysroot(path);
+            return match Recording::open_folder(path) {
+                Err(OpenError::NoHistory) => Self::of_sysroot(path),
+                history => Ok(Self::Recording(history?.into())),
+            };
         }
         if !metadata.is_file() {
             file = copy_to_memory(file)?;
@@ -49,7 +53,7 @@ impl Input {
         match Recording::open(file.try_clone()?) {
             Err(OpenError::NotARecording | OpenError::Archived) => {}
             Err(OpenError::Empty) => bail!("it is empty; save it again"),
-            recording => return Ok(Self::Recording(recording?)),
+            recording => return Ok(Self::Recording(recording?.into())),
         }
         if text_of(&file, HEAD_BYTES)?.trim_start().starts_with('{') {
             Self::of_json(&text_of(&file, MAX_JSON_BYTES)?)
@@ -84,7 +88,9 @@ impl Input {
     pub fn into_host(self) -> Result<SavedSnapshot> {
         match self {
             Self::Host(snapshot) => Ok(*snapshot),
-            Self::Recording(mut recording) => Ok(SavedSnapshot::of(&machine::sample_at(&mut recording, None)?.1)),
+            Self::Recording(mut recording) => {
+                Ok(SavedSnapshot::of(&recording.read_near(u32::MAX).context(NO_SAMPLE)?.1))
+            }
             Self::Bench(_) => bail!("only one of the files is a result of bench; give two of one kind"),
         }
     }

@@ -71,7 +71,7 @@ impl Fix<'_> {
     ) -> Result<(CheckReport, bool)> {
         self.say(&format!("{}\n{last_line}", report::result_line(&report)));
         if self.format == TextOrJson::Json {
-            print_regardless(&json::check(&report, Some(&self.plan), steps)?, TextOrJson::Json);
+            print_regardless(&json::check(&report, None, Some(&self.plan), steps)?, TextOrJson::Json);
         }
         Ok((report, steps.into_iter().flatten().all(ChangeReport::is_complete)))
     }

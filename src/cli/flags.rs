@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::values;
 use crate::collect::process::PlacementChoice;
 use crate::collect::{ClockSourceChoice, CounterChoice};
+use crate::feed::ReplayTime;
 use crate::ids::Pid;
+
+pub const ANOTHER_MACHINE: &str = "Another machine or time";
 
 // No doc comments on these types: clap would take them for the description of each command that has one.
 
@@ -21,9 +24,9 @@ pub struct SelectorFlags {
 
 #[derive(Debug, clap::Args)]
 pub struct SamplingFlags {
-    /// Seconds between samples
-    #[arg(short, long, value_name = "SEC", default_value = "1", value_parser = values::interval, allow_negative_numbers = true)]
-    pub interval: Duration,
+    /// Seconds between samples [default: 1, and 5 for a history]
+    #[arg(short, long, value_name = "SEC", value_parser = values::interval, allow_negative_numbers = true)]
+    interval: Option<Duration>,
 
     /// Follow this process in full, with its threads and pages; may be repeated
     #[arg(short, long, value_name = "PID", value_parser = values::pids)]
@@ -51,6 +54,21 @@ pub struct ViewFlags {
     /// Replace host, user, process, workload and guest names, and drop command lines
     #[arg(long)]
     pub redact: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::Args)]
+pub struct TimeFlags {
+    /// A moment of this host's history, or of --replay: 03:00, 'yesterday 03:00', '2h ago', or -30s from the end
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANOTHER_MACHINE)]
+    pub at: Option<ReplayTime>,
+
+    /// The start of a span of the same, such as 12h
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANOTHER_MACHINE)]
+    pub since: Option<ReplayTime>,
+
+    /// The end of that span
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true, help_heading = ANOTHER_MACHINE)]
+    pub until: Option<ReplayTime>,
 }
 
 #[derive(Debug, Default, clap::Args)]
@@ -82,7 +100,21 @@ pub enum TextOrJson {
     Json,
 }
 
+impl TimeFlags {
+    pub fn has_span(self) -> bool {
+        self.since.is_some() || self.until.is_some()
+    }
+}
+
 impl SamplingFlags {
+    pub fn interval(&self) -> Duration {
+        self.interval_or(Duration::from_secs(1))
+    }
+
+    pub fn interval_or(&self, default: Duration) -> Duration {
+        self.interval.unwrap_or(default)
+    }
+
     pub fn pids(&self) -> impl Iterator<Item = Pid> {
         self.pid.iter().flatten().copied()
     }

@@ -1,40 +1,39 @@
-//! Opens the machine that the flags name: this one, a sysroot or a recording.
+//! Opens the machine that the flags name: this one, a sysroot, or a recording or the history.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
 
-use super::flags::{CounterSourceArgs, SamplingFlags, SelectorFlags};
-use super::output::print_message;
+use super::flags::{CounterSourceArgs, SamplingFlags, SelectorFlags, TimeFlags};
+use super::output::{print_message, reading_progress};
+use super::replay::{NO_INTERVAL, Replay};
 use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector, CounterChoice, CounterOptions, Request};
 use crate::compare::RecordingSummary;
-use crate::feed::ReplayTime;
+use crate::feed::{ReplayTime, steps_of};
+use crate::history;
 use crate::ids::{CpuSet, Pid, ProcessId};
-use crate::record::{OpenError, Recording};
+use crate::model::PeakDemands;
+use crate::record::Recording;
 use crate::sample::{Redactor, Sample};
 use crate::sys::affinity;
 use crate::sysfs::{CPU_DIR, SysFs};
 use crate::topology::locality::DeviceCpus;
 use crate::topology::{Topology, selector};
 
-/// For a snapshot and for `check`.
-pub const DEFAULT_INTERVALS: u32 = 3;
-pub const NO_SAMPLE: &str = "the recording has no readable sample";
-pub const NO_INTERVAL: &str = "it has only one readable sample, and figures need two; record for longer";
+/// A week has a host's busiest day in it.
+const PEAK_SPAN: Duration = Duration::from_hours(7 * 24);
 
-/// What `--sysroot`, `--replay` and `--at` select.
-#[derive(PartialEq)]
+/// What `--sysroot`, `--replay` and the flags for times select.
+#[derive(Clone, PartialEq)]
 pub enum Machine {
     Live,
     Sysroot(PathBuf),
-    Recording { path: PathBuf, at: Option<ReplayTime> },
+    Recording(Replay),
 }
 
 impl Machine {
@@ -42,7 +41,7 @@ impl Machine {
     pub fn stored_sample(&self) -> Result<Option<(Arc<Sample>, Option<SysFs>)>> {
         Ok(match self {
             Self::Live => None,
-            Self::Recording { path, at } => Some((sample_at(&mut open_recording(path)?, *at)?.1, None)),
+            Self::Recording(replay) => Some((replay.last_sample(&mut replay.open()?)?.1, None)),
             Self::Sysroot(path) => {
                 let (sample, files) = open_sysroot(path)?;
                 sample.host.caveats.iter().for_each(|caveat| print_message(&format!("warning: {caveat}")));
@@ -50,6 +49,67 @@ impl Machine {
             }
         })
     }
+
+    /// The samples of a recording's span in steps, or else of so many intervals up to its moment. None for other machines.
+    #[expect(dead_code, reason = "no command reads a span this way yet")]
+    pub fn recorded_samples(
+        &self,
+        intervals: Option<u32>,
+    ) -> Result<Option<impl Iterator<Item = Arc<Sample>> + use<>>> {
+        let Self::Recording(replay) = self else { return Ok(None) };
+        let (replay, mut recording) = (replay.clone(), replay.open()?);
+        let sequences = replay.chosen(&mut recording, intervals)?;
+        let steps = steps_of(&recording, &sequences);
+        let mut steps = reading_progress(steps.len())?.wrap_iter(steps.into_iter());
+        let next = move || {
+            let sample = steps.find_map(|step| recording.read(step));
+            if sample.is_none() {
+                replay.warn_of_losses(&recording);
+            }
+            sample
+        };
+        Ok(Some(std::iter::from_fn(next).fuse()))
+    }
+
+    /// For a command that takes a recording as its argument too.
+    pub fn replay_with(&self, command: &str, file: Option<&Path>) -> Result<Replay> {
+        let replay = match self {
+            Self::Live => Some(Replay { path: None, times: TimeFlags::default() }),
+            Self::Recording(replay) if replay.path.is_none() || file.is_none() => Some(replay.clone()),
+            Self::Recording(_) | Self::Sysroot(_) => None,
+        };
+        let replay = replay
+            .with_context(|| format!("{command} takes its files as arguments; leave out --sysroot and --replay"))?;
+        Ok(Replay { path: file.map(Path::to_owned).or(replay.path), ..replay })
+    }
+}
+
+/// The peaks of demand in a recording's span, or else in the week up to its moment. For this machine they are from the
+/// last week of its history, and None without one.
+#[expect(dead_code, reason = "no command sizes workloads yet")]
+pub fn recorded_peaks(machine: &Machine, shows_progress: bool) -> Result<Option<PeakDemands>> {
+    let (mut recording, sequences) = match machine {
+        Machine::Sysroot(_) => return Ok(None),
+        Machine::Live => {
+            let times = TimeFlags { since: Some(ReplayTime::Ago(PEAK_SPAN)), ..TimeFlags::default() };
+            let replay = Replay { path: None, times };
+            let Ok(mut recording) = replay.open() else { return Ok(None) };
+            let Ok(sequences) = replay.span(&mut recording) else { return Ok(None) };
+            (recording, sequences)
+        }
+        Machine::Recording(replay) => {
+            let mut recording = replay.open()?;
+            let ((end, _), mut sequences) = (replay.last_sample(&mut recording)?, replay.span(&mut recording)?);
+            if !replay.times.has_span() {
+                let ms_of = |sequence| recording.header(sequence).map_or(0, |header| header.monotonic_ms);
+                let start_ms = ms_of(end).saturating_sub(PEAK_SPAN.as_millis() as u64);
+                sequences.retain(|&sequence| sequence <= end && ms_of(sequence) >= start_ms);
+            }
+            (recording, sequences)
+        }
+    };
+    let progress = if shows_progress { reading_progress(sequences.len())? } else { ProgressBar::hidden() };
+    Ok(Some(history::peaks_of(&mut recording, &sequences, |done| progress.set_position(done as u64))))
 }
 
 pub fn open_sysroot(path: &Path) -> Result<(Sample, SysFs)> {
@@ -131,20 +191,6 @@ pub fn select(selector: &str, topology: &Topology, files: Option<&SysFs>, device
     Ok(cpus)
 }
 
-/// The file of `--replay`.
-pub fn open_recording(path: &Path) -> Result<Recording> {
-    open_input(path).and_then(|file| Ok(Recording::open(file)?)).with_context(|| format!("--replay {}", path.display()))
-}
-
-/// A file, or standard input for `-`.
-pub fn open_input(path: &Path) -> Result<File> {
-    if path.as_os_str() != "-" {
-        return Ok(File::open(path).map_err(OpenError::from)?);
-    }
-    ensure!(!io::stdin().is_terminal(), "standard input is a terminal; pipe a recording in, or name it");
-    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
-}
-
 /// Summarizes the span that these samples cover, in steps.
 pub fn summarize(
     recording: &mut Recording,
@@ -159,32 +205,7 @@ pub fn summarize(
     summary.filter(|summary| summary.seconds() > 0.0).context(NO_INTERVAL)
 }
 
-/// The number of the sample at the time of `--at`.
-pub fn find_time(recording: &Recording, at: ReplayTime) -> Result<u32> {
-    at.find_in(recording, &recording.options().zone()).map_err(anyhow::Error::msg).context("--at")
-}
-
-/// The sample of `--at`, or else the last, and its number.
-pub fn sample_at(recording: &mut Recording, at: Option<ReplayTime>) -> Result<(u32, Arc<Sample>)> {
-    let wanted = at.map_or(Ok(u32::MAX), |at| find_time(recording, at))?;
-    recording.read_near(recording.with_a_rate(wanted)).context(NO_SAMPLE)
-}
-
-/// The readable samples of the `intervals` intervals that end at sample `end`.
-pub fn samples_up_to(recording: &mut Recording, end: u32, intervals: u32) -> impl Iterator<Item = Arc<Sample>> {
-    recording
-        .last_up_to(end, (intervals as usize).saturating_add(1))
-        .into_iter()
-        .filter_map(|sequence| recording.read(sequence))
-}
-
 pub fn find_recorded(pid: Pid, sample: &Sample) -> Result<ProcessId> {
     let process = sample.process(pid).map(|process| process.id);
     process.with_context(|| format!("the recording has no process {pid} at that point; --at chooses another"))
-}
-
-pub fn warn_of_losses(path: &Path, losses: Option<String>) {
-    if let Some(losses) = losses {
-        print_message(&format!("warning: {} is incomplete: {losses}", path.display()));
-    }
 }

@@ -19,7 +19,10 @@ mod overview;
 mod pin;
 mod plan;
 mod record;
+mod record_events;
+mod record_history;
 mod reference;
+mod replay;
 mod run;
 mod serve;
 mod snapshot;
@@ -67,16 +70,15 @@ pub fn run() -> ExitCode {
 fn dispatch(args: &Args) -> Result<u8> {
     let (machine, writer) = (&args.machine(), &Writer::live(args.read_only));
     let live_only = |command: &str| {
-        ensure!(*machine == Machine::Live, "{command} works on this machine only; leave out --sysroot and --replay");
-        Ok(())
-    };
-    let own_files = |command: &str| {
-        ensure!(*machine == Machine::Live, "{command} takes its files as arguments; leave out --sysroot and --replay");
+        ensure!(
+            *machine == Machine::Live,
+            "{command} works on this machine only, and now; leave out --sysroot, --replay, --at, --since and --until"
+        );
         Ok(())
     };
     let can_draw = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
     // Each of these flags implies `--snapshot`.
-    let wants_snapshot = args.snapshot != snapshot::SnapshotFlags::default();
+    let wants_snapshot = args.snapshot != snapshot::SnapshotFlags::default() || args.times.has_span();
     match &args.command {
         Some(Command::Pin(pin)) => return live_only("pin").and_then(|()| pin::run(pin, writer)),
         Some(Command::Undo(undo)) => return live_only("undo").and_then(|()| undo::run(undo, writer)),
@@ -87,8 +89,8 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Tune(tune)) => return live_only("tune").and_then(|()| tune::run(tune, writer)),
         Some(Command::Record(record)) => return live_only("record").and_then(|()| record::run(record)),
         Some(Command::Trial(trial)) => live_only("trial").and_then(|()| trial::run(trial))?,
-        Some(Command::Diff(diff)) => own_files("diff").and_then(|()| diff::run(diff, args.at))?,
-        Some(Command::Export(export)) => own_files("export").and_then(|()| export::run(export))?,
+        Some(Command::Diff(diff)) => diff::run(diff, machine)?,
+        Some(Command::Export(export)) => export::run(export, machine)?,
         Some(Command::Serve(serve)) => live_only("serve").and_then(|()| serve::run(serve))?,
         Some(Command::Plan(plan)) => plan::run(plan, machine)?,
         Some(Command::Cpus(cpus)) => cpus::run(cpus, machine)?,

@@ -8,10 +8,12 @@ const JOBS: [(&str, &[(&str, &str)]); 7] = [
         ("--snapshot", "The same as text, for a ticket"),
         ("stat -n 1", "turbostat's table, from turbostat's flags"),
         ("record host.etop", "Record samples; --replay host.etop plays them"),
+        ("--at 03:00", "Any view of the past, once record --keep 30d keeps a history"),
         ("serve", "Metrics for Prometheus"),
     ]),
     ("Find the limit", &[
         ("check", "Find what is badly placed or set; --fix cures it"),
+        ("check --since 12h", "What happened: findings, workloads, changes and reboots"),
         ("bench", "Measure memory bandwidth and latency"),
     ]),
     ("Change one thing", &[
@@ -36,7 +38,8 @@ const JOBS: [(&str, &[(&str, &str)]); 7] = [
     ("Learn more", &[("help pin", "The flags of one command")]),
 ];
 
-const SYNONYMS: [(&[&str], &str); 15] = [
+const SYNONYMS: [(&[&str], &str); 16] = [
+    (&["history", "past", "log", "events"], "check --since 12h, or --at 03:00"),
     (&["compare", "cmp", "delta"], "diff BEFORE AFTER"),
     (&["replay", "play", "open", "load"], "--replay FILE"),
     (&["snapshot", "report", "show", "info", "status", "topology", "lstopo"], "--snapshot"),

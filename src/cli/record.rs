@@ -3,32 +3,38 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender, TrySendError};
-use std::thread;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
 use indicatif::ProgressBar;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
 
 use super::child::{self, FollowedCommand};
 use super::flags::SamplingFlags;
 use super::output::{print_message, progress_bar};
-use super::values;
+use super::record_events::{self, QUEUE_LENGTH, RecordEvent};
+use super::{record_history, values};
 use crate::collect::{CounterChoice, Request};
-use crate::feed::{IdleKernelThreadFilter, LiveFeed, Recorder, SampleIntervals, Update};
+use crate::feed::{IdleKernelThreadFilter, Recorder};
+use crate::history::LimitRequest;
 use crate::record::{Output, RecordingOptions};
-use crate::sample::Sample;
 use crate::sys::affinity;
 use crate::text::{count, format_duration, size};
 
-/// Write raw samples to a file, for --replay
+/// Write raw samples to a file for --replay, or keep this host's history for --at and --since
 #[derive(Debug, clap::Args)]
 pub struct Record {
     /// The new file, or - for standard output
-    file: PathBuf,
+    #[arg(required_unless_present = "keep")]
+    file: Option<PathBuf>,
+
+    /// In place of a file, keep a history of this much recorded time, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = values::keep, conflicts_with_all = ["file", "command", "redact"])]
+    keep: Option<Duration>,
+
+    /// The most that the history may take, such as 500M [default: as before, or 2G]
+    #[arg(long, value_name = "SIZE", value_parser = values::history_size, requires = "keep", conflicts_with = "file")]
+    max_size: Option<u64>,
 
     #[command(flatten)]
     sampling: SamplingFlags,
@@ -45,7 +51,7 @@ pub struct Record {
     #[arg(long)]
     redact: bool,
 
-    /// Replace the file if it exists
+    /// Replace the file if it exists, or lower the history's limits
     #[arg(short, long)]
     force: bool,
 
@@ -54,37 +60,26 @@ pub struct Record {
     command: Vec<OsString>,
 }
 
-/// What the loop that writes the samples waits for.
-enum RecordEvent {
-    Sampled(Arc<Sample>),
-    Signal(i32),
-    /// The command has ended, but its pid is still its own.
-    CommandEnded,
-}
-
 /// Returns the command's status, or 0 without one.
 pub fn run(args: &Record) -> Result<u8> {
+    if let Some(keep) = args.keep {
+        let limits = LimitRequest { keep, max_bytes: args.max_size, may_lower: args.force };
+        return record_history::run(&args.sampling, limits, args.intervals, args.duration).map(|()| 0);
+    }
+    let file = args.file.as_deref().context("name a file, or give --keep")?;
     let has_command = !args.command.is_empty();
-    ensure!(
-        !has_command || args.file.as_os_str() != "-",
-        "the command's output would mix with the recording; name a file"
-    );
+    ensure!(!has_command || file.as_os_str() != "-", "the command's output would mix with the recording; name a file");
     let (mut asked, own_cpus) = (args.sampling.find_pids()?, affinity::get(affinity::this_thread()));
     let mut collector = args.sampling.open_collector(CounterChoice::Basic)?;
-    let (sender, events) = mpsc::sync_channel(16);
-    watch_signals(sender.clone())?;
-    let name = || args.file.display().to_string();
-    let mut output = Output::create(&args.file, args.force).with_context(name)?;
+    let (sender, events) = mpsc::sync_channel(QUEUE_LENGTH);
+    record_events::watch_signals(sender.clone())?;
+    let name = || file.display().to_string();
+    let mut output = Output::create(file, args.force).with_context(name)?;
 
-    let interval = args.sampling.interval.min(args.duration.unwrap_or(Duration::MAX));
+    let interval = args.sampling.interval().min(args.duration.unwrap_or(Duration::MAX));
     let request = |focus| Request { focus, ..Request::of_rules() }.with_commands(args.sampling.commands);
     collector.request = request(asked.clone());
-    let samples = sender.clone();
-    let live = LiveFeed::start(collector, SampleIntervals { interval, first: interval }, move |update| {
-        if let Update::Next(sample) = update {
-            let _ = samples.send(RecordEvent::Sampled(sample));
-        }
-    })?;
+    let live = record_events::start_sampling(collector, interval, sender.clone())?;
     // The command starts after the first sample, so that the recording covers all of it.
     let first = events.recv()?;
     let mut command = None;
@@ -162,19 +157,4 @@ fn recording_progress(args: &Record, interval: Duration) -> Result<ProgressBar> 
     let intervals = args.intervals.map(u64::from).into_iter().chain(by_duration).min();
     let template = if intervals.is_some() { "Recording [{bar:24}] {msg}" } else { "Recording {msg}; Ctrl-C ends it" };
     progress_bar(intervals, template)
-}
-
-/// SIGHUP is left alone, so that nohup works. Being killed by it loses no frame.
-fn watch_signals(events: SyncSender<RecordEvent>) -> Result<()> {
-    // With SIGXFSZ caught, a limit on file size gives an error like a full disk's.
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
-    thread::Builder::new().name("signals".into()).spawn(move || {
-        for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
-            // A full queue means that the writer is stuck, as on a pipe that nobody reads.
-            if let Err(TrySendError::Full(_)) = events.try_send(RecordEvent::Signal(signal)) {
-                let _ = signal_hook::low_level::emulate_default_handler(signal);
-            }
-        }
-    })?;
-    Ok(())
 }

@@ -11,6 +11,7 @@ use crate::collect::process::PlacementChoice;
 use crate::collect::{ClockSourceChoice, CounterChoice};
 use crate::compare::DecimalMark;
 use crate::findings::RULES;
+use crate::history;
 use crate::ids::Pid;
 use crate::report::export::RowScope;
 use crate::report::{CpuNotation, Format};
@@ -55,6 +56,18 @@ pub fn bytes(text: &str) -> Result<u64, &'static str> {
     let mib =
         number.trim().parse().map(|number: f64| number * mib_per_unit).ok().filter(|mib| (1.0..=MAX_MIB).contains(mib));
     mib.map(|mib| (mib.ceil() as u64) << 20).ok_or("give a size from 1M to 1024T")
+}
+
+/// A number alone would be seconds, where days are meant.
+pub fn keep(text: &str) -> Result<Duration, &'static str> {
+    let keep = parse_duration(text).filter(|_| text.trim().ends_with(char::is_alphabetic));
+    let keep = keep.ok_or("give a time with its unit, such as 12h, 30d or 8w")?;
+    // `1m` and `6M` are likely to mean months.
+    (Duration::from_hours(1)..=history::MAX_KEEP).contains(&keep).then_some(keep).ok_or("give a time from 1h to 1000d")
+}
+
+pub fn history_size(text: &str) -> Result<u64, &'static str> {
+    Some(bytes(text)?).filter(|&bytes| bytes >= history::MIN_BYTES).ok_or("give at least 4M")
 }
 
 pub fn domain_name(text: &str) -> Result<String, &'static str> {

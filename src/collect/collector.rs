@@ -13,6 +13,7 @@ use super::reader::ReadContext;
 use super::reader_set::Readers;
 use super::readers::cpuidle;
 use super::request::{ClockSourceChoice, CounterOptions, DataKind, Request};
+use super::run::RunTracker;
 use crate::ids::{CpuSet, NodeSet, ProcessId};
 use crate::sample::{Host, Pages, Sample};
 use crate::sys;
@@ -38,6 +39,7 @@ pub fn idle_states(topology: &Topology) -> Vec<Text> {
 pub struct Collector {
     machine: LiveMachine,
     readers: Readers,
+    runs: RunTracker,
     partitioned: CachedReading<CpuSet>,
     guest_slices: CachedReading<BTreeMap<String, CpuSet>>,
     pub request: Request,
@@ -79,7 +81,8 @@ impl Collector {
         let mut readers = Readers::open(&machine.context(&request))?;
         Arc::make_mut(&mut machine.host).sources = readers.sources(&machine.context(&request));
         let (partitioned, guest_slices) = Default::default();
-        Ok(Self { machine, readers, partitioned, guest_slices, request, placement: PlacementChoice::Auto })
+        let runs = RunTracker::start(&machine.sysfs);
+        Ok(Self { machine, readers, runs, partitioned, guest_slices, request, placement: PlacementChoice::Auto })
     }
 
     /// For inspecting processes. It interrupts no CPU.
@@ -141,7 +144,8 @@ impl Collector {
     }
 
     fn sweep(&mut self) -> Sample {
-        self.readers.sweep(&self.machine.context(&self.request), || self.machine.blank_sample())
+        let sample = self.readers.sweep(&self.machine.context(&self.request), || self.machine.blank_sample());
+        Sample { run: self.runs.now(), ..sample }
     }
 
     fn update_sources(&mut self, sample: &mut Sample) {

@@ -10,6 +10,7 @@ mod reader;
 mod reader_set;
 pub mod readers;
 mod request;
+mod run;
 mod sysroot;
 pub mod workload;
 

@@ -20,6 +20,7 @@ pub use host::SavedHost;
 pub use host_diff::SavedSnapshot;
 pub use measured::Outcome;
 pub use printed_metric::{DecimalMark, MetricValues, PrintedMetric};
+pub use settings::{SettingDifference, changed_settings};
 pub use statistics::{Estimate, median};
 pub use summary::{DIFF_BLOCKS, RecordingSummary, Subject};
 pub use trial::{Goal, TrialPlacement, TrialRun, TrialVerdict};

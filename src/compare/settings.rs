@@ -93,3 +93,33 @@ pub fn settings_of(sample: &Sample) -> BTreeMap<Text, Text> {
     let settings = settings.into_iter().chain(dimm_settings(&dimms));
     settings.filter_map(|(name, value)| Some((name.into(), value?.into()))).collect()
 }
+
+pub struct SettingDifference {
+    pub name: Text,
+    pub before: Text,
+    pub after: Text,
+}
+
+/// The settings that both samples know, and that differ.
+pub fn changed_settings(before: &Sample, after: &Sample) -> Vec<SettingDifference> {
+    let pools = |sample: &Sample| Vec::from_iter(sample.memory.iter().map(|node| node.huge_bytes));
+    let (earlier, later) = (&before.system, &after.system);
+    // Nearly always nothing has changed, which is much quicker to see than what has.
+    if (&before.host, &before.topology, &earlier.tuning) == (&after.host, &after.topology, &later.tuning)
+        && (&earlier.platform, pools(before)) == (&later.platform, pools(after))
+    {
+        return Vec::new();
+    }
+    let with_versions = |sample: &Sample| {
+        let bios = sample.system.platform.as_ref().and_then(|platform| platform.bios.clone());
+        let versions = [("kernel", sample.host.kernel.clone()), ("bios", bios)];
+        let mut settings = settings_of(sample);
+        settings.extend(versions.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        settings
+    };
+    let mut earlier = with_versions(before);
+    let pairs = with_versions(after)
+        .into_iter()
+        .filter_map(|(name, after)| Some(SettingDifference { before: earlier.remove(&name)?, name, after }));
+    pairs.filter(|setting| setting.before != setting.after).collect()
+}

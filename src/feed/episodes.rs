@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::findings_tracker::{INTERVALS, MIN_STEP_MS};
 use crate::findings::{CheckReport, Finding, MIN_WATCH, RULES};
 use crate::model::Figures;
-use crate::record::Recording;
-use crate::sample::Sample;
+use crate::record::{Marks, Recording};
+use crate::sample::{Run, Sample};
 
 /// A long span is evaluated in about this many steps, but a step is never longer than `MAX_STRIDE` intervals.
 const STEPS: usize = 1500;
@@ -17,29 +17,47 @@ const MAX_STRIDE: usize = 15;
 /// As in the live view, a finding counts once it has held for three windows of three seconds that overlap.
 const MIN_SECONDS: f64 = 4.5;
 const MAX_EPISODES: usize = 10_000;
+/// How many of the intervals with each of these marks become steps of their own. A warning may come and go all day.
+const MARKED_STEPS: [(Marks, usize); 6] = [
+    (Marks::GAP.union(Marks::RESET), 2000),
+    (Marks::CHANGE, 2000),
+    (Marks::NEW_WARNING, 2000),
+    (Marks::SETTING, 100),
+    (Marks::WARNING_CAME.union(Marks::WARNING_WENT), 100),
+    (Marks::WORKLOAD, 100),
+];
 
 /// How many intervals to take as one step in a span of this many.
 pub fn stride_for(intervals: usize) -> usize {
     intervals.div_ceil(STEPS).clamp(1, MAX_STRIDE)
 }
 
-/// The numbers of the samples that begin and end the steps of a span, including both its ends.
-pub fn steps_of(sequences: &[u32]) -> Vec<u32> {
-    let mut steps = Vec::from_iter(sequences.iter().copied().step_by(stride_for(sequences.len().saturating_sub(1))));
-    steps.extend(sequences.last().filter(|&last| steps.last() != Some(last)));
-    steps
+/// The numbers of the samples that begin and end the steps of a span, including both its ends. In a history, an
+/// interval in which something happened is a step of its own.
+pub fn steps_of(recording: &Recording, sequences: &[u32]) -> Vec<u32> {
+    let strides = sequences.iter().step_by(stride_for(sequences.len().saturating_sub(1)));
+    let mut steps = BTreeSet::from_iter(strides.chain(sequences.last()).copied());
+    let marks_of = |sequence| recording.header(sequence).map(|header| header.marks).unwrap_or_default();
+    let intervals =
+        Vec::from_iter(sequences.array_windows().map(|&[before, after]| ([before, after], marks_of(after))));
+    for (wanted, limit) in MARKED_STEPS {
+        let marked = Vec::from_iter(intervals.iter().filter(|(_, marks)| marks.intersects(wanted)));
+        steps.extend(marked.iter().step_by(marked.len().div_ceil(limit).max(1)).flat_map(|(ends, _)| *ends));
+    }
+    steps.into_iter().collect()
 }
 
 /// When a sample was taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SampleTime {
+    pub run: Run,
     pub at_ns: u64,
     pub time: Option<Timestamp>,
 }
 
 impl SampleTime {
     pub fn of(sample: &Sample) -> Self {
-        Self { at_ns: sample.at_ns, time: sample.time }
+        Self { run: sample.run, at_ns: sample.at_ns, time: sample.time }
     }
 
     pub fn seconds_since(self, earlier: Self) -> f64 {
@@ -53,6 +71,8 @@ pub struct Episode {
     /// As it was first seen at its worst level.
     pub finding: Finding,
     pub start: SampleTime,
+    /// The first sample that shows it.
+    pub first_seen: SampleTime,
     pub end: SampleTime,
     /// It held from the start of the span.
     pub was_there: bool,
@@ -79,6 +99,7 @@ impl RuleWindow {
     pub fn add(&mut self, sample: Arc<Sample>) -> Option<(Figures, [SampleTime; 2])> {
         let (window, now) = (&mut self.0, SampleTime::of(&sample));
         let age = |sample: &Sample| now.seconds_since(SampleTime::of(sample));
+        window.retain(|earlier| earlier.run == sample.run);
         if window.back().is_some_and(|last| age(last) * 1e3 < MIN_STEP_MS as f64) {
             return None;
         }
@@ -107,7 +128,7 @@ pub struct EpisodeLog {
 impl EpisodeLog {
     pub fn of_recording(recording: &mut Recording) -> Self {
         let mut log = Self::default();
-        let steps = steps_of(&recording.last_up_to(u32::MAX, usize::MAX));
+        let steps = steps_of(recording, &recording.last_up_to(u32::MAX, usize::MAX));
         steps.into_iter().filter_map(|step| recording.read(step)).for_each(|it| log.add(it));
         log
     }
@@ -118,14 +139,16 @@ impl EpisodeLog {
         }
     }
 
-    fn note(&mut self, report: CheckReport, start: SampleTime, end: SampleTime) {
+    /// For a caller that has a window of its own.
+    pub fn note(&mut self, report: CheckReport, start: SampleTime, end: SampleTime) {
         let (span_start, _) = *self.span.get_or_insert((start, end));
         self.span = Some((span_start, end));
         self.evaluated.extend(RULES.iter().map(|rule| rule.id).filter(|id| !report.has_skipped(id)));
         for finding in report.findings {
             let key = (finding.rule.id, finding.workload.clone());
+            let was_there = start == span_start;
             let new =
-                || Episode { finding: finding.clone(), start, end, was_there: start == span_start, is_ongoing: false };
+                || Episode { finding: finding.clone(), start, first_seen: end, end, was_there, is_ongoing: false };
             let episode = self.open.entry(key).or_insert_with(new);
             episode.end = end;
             if finding.evidence.level < episode.finding.evidence.level {

@@ -40,13 +40,15 @@ impl FindingsTracker {
         last: &Arc<Sample>,
     ) -> Figures {
         let mut headers = recording.up_to(sequence).rev().peekable();
-        let (mut later_ms, mut earlier) = (headers.next().map_or(0, |header| header.monotonic_ms), Vec::new());
+        let shown = headers.next().copied().unwrap_or_default();
+        let (mut later_ms, mut follows_gap, mut earlier) = (shown.monotonic_ms, shown.follows_gap(), Vec::new());
         let mut known = std::mem::take(&mut self.window);
         known.extend(headers.peek().map(|header| header.sequence).zip(before.cloned()));
         for header in headers {
-            if earlier.len() == INTERVALS {
+            if earlier.len() == INTERVALS || follows_gap {
                 break;
             }
+            follows_gap = header.follows_gap();
             if later_ms.saturating_sub(header.monotonic_ms) >= MIN_STEP_MS {
                 later_ms = header.monotonic_ms;
                 earlier.push(header.sequence);

@@ -1,4 +1,4 @@
-//! Schedules samples and page scans, and keeps the history for pausing and seeking.
+//! Schedules samples and page scans, and keeps the recent samples for pausing and seeking.
 
 mod episodes;
 mod exporter;
@@ -6,10 +6,14 @@ mod findings_tracker;
 mod idle_threads;
 mod inspect;
 mod live;
+mod locate;
 mod pages;
+pub mod pipe;
+mod playback;
 mod player;
 mod recorder;
 mod series;
+mod timeline;
 mod timer;
 mod when;
 
@@ -19,7 +23,10 @@ pub use findings_tracker::Findings;
 pub use idle_threads::IdleKernelThreadFilter;
 pub use inspect::{guests_now, inspect, inspect_for, workloads_now};
 pub use live::{LiveFeed, SampleIntervals, Update};
-pub use player::{DisplayData, Player, Seek, Timeline};
+pub use locate::{TimeError, TimeFinder};
+pub use playback::{HistorySource, Playback};
+pub use player::{DisplayData, Player, Seek};
 pub use recorder::{RecordedSample, Recorder};
 pub use series::SampleSeries;
+pub use timeline::{MarkKind, Timeline, TimelineKind};
 pub use when::ReplayTime;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::model::CpuLoads;
-use crate::record::{Encoder, Frame, RecordingOptions};
+use crate::record::{Encoder, Frame, Header, Marks, RecordingOptions};
 use crate::sample::{Redactor, Sample};
 
 /// A sample and its frame.
@@ -17,8 +17,8 @@ pub struct Recorder {
     encoder: Encoder,
     redactor: Option<Redactor>,
     keeps_commands: bool,
-    /// The latest sample, its number, and the machine's Busy% up to it.
-    latest: Option<(Arc<Sample>, u32, Option<u8>)>,
+    first_sequence: u32,
+    latest: Option<(Arc<Sample>, Header)>,
 }
 
 impl Recorder {
@@ -27,6 +27,7 @@ impl Recorder {
             encoder: Encoder::new(options),
             redactor: redact.then(Redactor::default),
             keeps_commands: false,
+            first_sequence: 0,
             latest: None,
         }
     }
@@ -36,20 +37,31 @@ impl Recorder {
         Self { keeps_commands, ..self }
     }
 
+    /// Numbers its samples from here on.
+    pub fn starting_at(self, first_sequence: u32) -> Self {
+        Self { first_sequence, ..self }
+    }
+
+    /// The next frame is the first of another file, and needs none before it.
+    pub fn start_file(&mut self, options: RecordingOptions) {
+        self.encoder = Encoder::new(options);
+    }
+
     /// A sample of the same instant as the last is an amendment, and its frame replaces the last one.
     pub fn record(&mut self, sample: Arc<Sample>) -> io::Result<RecordedSample> {
         let sample = Redactor::apply(self.redactor.as_mut(), sample);
-        let (sequence, busy_pct) = match &self.latest {
-            None => (0, None),
-            Some((last, sequence, busy_pct)) if last.at_ns == sample.at_ns => (*sequence, *busy_pct),
-            Some((last, sequence, _)) => {
+        let (sequence, busy_pct, marks) = match &self.latest {
+            None => (self.first_sequence, None, Marks::empty()),
+            Some((last, header)) if last.at_ns == sample.at_ns => (header.sequence, header.busy_pct, header.marks),
+            Some((last, header)) => {
                 let busy_pct = CpuLoads::between(last, &sample).mean(sample.topology.online());
-                (sequence.saturating_add(1), busy_pct.map(|percent| percent.round() as u8))
+                let busy_pct = busy_pct.map(|percent| percent.round() as u8);
+                (header.sequence.saturating_add(1), busy_pct, Marks::between(last.run, sample.run))
             }
         };
         let stored = if self.keeps_commands { Arc::clone(&sample) } else { Arc::clone(&sample).without_commands() };
-        let frame = self.encoder.encode(sequence, &stored, busy_pct)?;
-        self.latest = Some((Arc::clone(&sample), sequence, busy_pct));
+        let frame = self.encoder.encode(sequence, &stored, busy_pct)?.with_marks(marks);
+        self.latest = Some((Arc::clone(&sample), frame.header));
         Ok(RecordedSample { sample, frame })
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::delta::{CpuDelta, Rate, SLACK_SECONDS, cpu_pairs, seconds, seconds_between};
+use super::delta::{CpuDelta, Rate, SLACK_SECONDS, clock_delta, cpu_pairs, interval_between, seconds};
 use crate::ids::CpuId;
-use crate::sample::{Counter, CounterDefinition, CounterValue, Energy, Sample, Series, Stamp, value_on};
+use crate::sample::{Counter, CounterDefinition, CounterValue, CpuSample, Energy, Sample, Series, Stamp, value_on};
 
 /// The gains over any number of intervals.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct CounterDeltas {
 
 impl CounterDeltas {
     pub fn add(&mut self, before: &Sample, after: &Sample) {
-        let Some(interval) = seconds_between(before.at_ns, after.at_ns) else { return };
+        let Some(interval) = interval_between(before, after) else { return };
         for (earlier, later) in cpu_pairs(before, after) {
             self.cpus.entry(later.cpu).or_default().add(earlier, later, interval);
             let energies = [
@@ -69,6 +69,35 @@ pub(super) fn gain(definition: &CounterDefinition, before: (Stamp, u64), after: 
     };
     let amount = counts as f64 * definition.unit;
     (amount <= definition.max_rate * (seconds + SLACK_SECONDS)).then_some((amount, seconds))
+}
+
+/// Whether some counter of a CPU or a socket has come, gone or restarted between two samples. If not, sums stay exact
+/// when one of the two is dropped.
+pub fn has_reset(before: &Sample, after: &Sample) -> bool {
+    fn continues<T: Copy>(before: Option<T>, after: Option<T>, has_gain: impl Fn(T, T) -> bool) -> bool {
+        before.zip(after).map_or(before.is_none() && after.is_none(), |(before, after)| has_gain(before, after))
+    }
+    let energy_continues = |counter: Counter, before: Option<Energy>, after: Option<Energy>| {
+        continues(before, after, |from, to| {
+            gain(counter.definition(), (from.stamp, from.microjoules), (to.stamp, to.microjoules)).is_some()
+        })
+    };
+    let cpu_continues = |(from, to): (&CpuSample, &CpuSample)| {
+        continues(from.clock, to.clock, |from, to| clock_delta(&from, &to).is_some())
+            && energy_continues(Counter::CoreEnergy, from.core_energy, to.core_energy)
+            && energy_continues(Counter::SocketEnergy, from.socket_energy, to.socket_energy)
+    };
+    let series_continues = |(series, later): (Series, &[CounterValue])| {
+        let (definition, earlier) = (series.counter.definition(), before.counts.of(series));
+        let has_gain = |(from, to): (&CounterValue, &CounterValue)| {
+            from.cpu == to.cpu && gain(definition, (from.stamp, from.value), (to.stamp, to.value)).is_some()
+        };
+        earlier.len() == later.len() && earlier.iter().zip(later).all(has_gain)
+    };
+    before.topology.online() != after.topology.online()
+        || before.counts.iter().count() != after.counts.iter().count()
+        || !cpu_pairs(before, after).all(cpu_continues)
+        || !after.counts.iter().all(series_continues)
 }
 
 /// Running totals of every series on every CPU. They never fall, and a CPU that goes offline keeps its own.

@@ -74,6 +74,11 @@ pub fn seconds_between(before_ns: u64, after_ns: u64) -> Option<f64> {
     (after_ns > before_ns).then(|| (after_ns - before_ns) as f64 / 1e9)
 }
 
+/// None across a gap too, so that no rate spans one.
+pub fn interval_between(before: &Sample, after: &Sample) -> Option<f64> {
+    if before.run == after.run { seconds_between(before.at_ns, after.at_ns) } else { None }
+}
+
 /// None across a restart of the counter.
 pub fn seconds(before: Stamp, after: Stamp) -> Option<f64> {
     if before.epoch == after.epoch { seconds_between(before.at_ns, after.at_ns) } else { None }
@@ -161,7 +166,7 @@ impl ClockDelta {
     }
 }
 
-fn clock_delta(before: &ClockCounters, after: &ClockCounters) -> Option<ClockDelta> {
+pub fn clock_delta(before: &ClockCounters, after: &ClockCounters) -> Option<ClockDelta> {
     let seconds = seconds(before.stamp, after.stamp)?;
     let cycles = |before, after| gain(before, after).filter(|&cycles| cycles <= MAX_HZ * (seconds + SLACK_SECONDS));
     let aperf = cycles(before.aperf, after.aperf)?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::counters::CounterDeltas;
-use super::delta::seconds_between;
+use super::delta::interval_between;
 use super::process::{self, ProcessDelta};
 use super::span_usage::SpanUsage;
 use super::system::SystemDelta;
@@ -41,13 +41,13 @@ impl DeltaSum {
 
 impl Deltas {
     fn add(&mut self, before: &Sample, after: &Sample) {
-        let Some(seconds) = seconds_between(before.at_ns, after.at_ns) else { return };
+        self.span_usage.add_ended_processes(before, after, &self.processes);
+        let Some(seconds) = interval_between(before, after) else { return };
         self.intervals += 1;
         self.seconds += seconds;
         self.counters.add(before, after);
         self.system.add(&before.system, &after.system, seconds);
         self.workloads.add(before, after, seconds);
-        self.span_usage.add_ended_processes(before, after, &self.processes);
         let gains = process::add_interval(&mut self.processes, before, after);
         self.span_usage.add_workloads(before, after, &gains);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::counters::gain;
-use super::delta::{CpuDelta, cpu_pairs, seconds_between};
+use super::delta::{CpuDelta, cpu_pairs, interval_between};
 use crate::ids::{CpuId, CpuSet};
 use crate::sample::{Counter, CounterValue, Sample, value_on};
 
@@ -21,7 +21,7 @@ pub struct CpuLoads {
 impl CpuLoads {
     pub fn between(before: &Sample, after: &Sample) -> Self {
         let mut percents = Vec::new();
-        let Some(interval) = seconds_between(before.at_ns, after.at_ns) else { return Self::default() };
+        let Some(interval) = interval_between(before, after) else { return Self::default() };
         for (earlier, later) in cpu_pairs(before, after) {
             let mut delta = CpuDelta::default();
             delta.add(earlier, later, interval);

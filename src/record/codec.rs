@@ -15,7 +15,7 @@ use super::section::{SectionTag, cbor, find_section, put, put_cbor, section};
 use super::{FrameError, RecordingOptions, series};
 use crate::ids::Pid;
 use crate::sample::{
-    CounterValues, Host, HostLoad, Interrupts, MAX_CSTATES, NodeMemory, Process, Sample, System, Temperature,
+    CounterValues, Host, HostLoad, Interrupts, MAX_CSTATES, NodeMemory, Process, Run, Sample, System, Temperature,
     WorkloadSet,
 };
 use crate::topology::{Inventory, Topology};
@@ -30,6 +30,8 @@ struct HostAndTopology {
     host: Arc<Host>,
     inventory: Inventory,
     notes: RecordingOptions,
+    #[serde(default)]
+    run: Run,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,10 +50,13 @@ struct Readings {
 pub struct Encoder {
     notes: RecordingOptions,
     key: Option<WrittenKey>,
+    /// The number of the last frame, and how many came before it. Thinning leaves holes in the numbers.
+    last: Option<(u32, u32)>,
 }
 
 struct WrittenKey {
     number: u32,
+    position: u32,
     sample: Arc<Sample>,
     rows: Vec<CpuRow>,
     payload: Vec<u8>,
@@ -59,15 +64,17 @@ struct WrittenKey {
 
 impl Encoder {
     pub fn new(notes: RecordingOptions) -> Self {
-        Self { notes, key: None }
+        Self { notes, key: None, last: None }
     }
 
     /// `sequence` rises from call to call, or is repeated to replace the last frame.
     pub fn encode(&mut self, sequence: u32, sample: &Arc<Sample>, busy_pct: Option<u8>) -> io::Result<Frame> {
         let rows: Vec<CpuRow> = sample.cpus.iter().map(CpuRow::from).collect();
-        self.key.take_if(|WrittenKey { number, sample: key, .. }| {
-            let is_due = sequence == *number || sequence == SECOND_KEY || sequence - *number >= KEY_PERIOD;
-            is_due || key.host != sample.host || key.topology != sample.topology
+        let position = self.last.map_or(0, |(last, position)| position + u32::from(last != sequence));
+        self.last = Some((sequence, position));
+        self.key.take_if(|WrittenKey { position: of_key, sample: key, .. }| {
+            let is_due = position == *of_key || position == SECOND_KEY || position - *of_key >= KEY_PERIOD;
+            is_due || key.run != sample.run || key.host != sample.host || key.topology != sample.topology
         });
         let (key_number, key, key_rows, key_payload) = match &self.key {
             Some(key) => (key.number, Some(&*key.sample), &key.rows[..], &key.payload[..]),
@@ -77,6 +84,7 @@ impl Encoder {
             host,
             topology,
             time,
+            run,
             at_ns,
             cpus: _,
             counts,
@@ -92,6 +100,7 @@ impl Encoder {
                 host: Arc::clone(host),
                 inventory: topology.inventory().clone(),
                 notes: self.notes.clone(),
+                run: *run,
             };
             put_cbor(&mut payload, SectionTag::HostAndTopology, &setting)?;
         }
@@ -122,7 +131,13 @@ impl Encoder {
             ..Header::default()
         };
         let frame = Frame::pack(header, &payload, key_payload)?;
-        self.key.get_or_insert_with(|| WrittenKey { number: sequence, sample: Arc::clone(sample), rows, payload });
+        self.key.get_or_insert_with(|| WrittenKey {
+            number: sequence,
+            position,
+            sample: Arc::clone(sample),
+            rows,
+            payload,
+        });
         Ok(frame)
     }
 }
@@ -138,6 +153,8 @@ fn put_system(payload: &mut Vec<u8>, system: &System, key: &System) -> io::Resul
         put_cbor(payload, SectionTag::Workloads, &changes)?;
     }
     part(payload, SectionTag::Commands, &system.commands, &key.commands)?;
+    part(payload, SectionTag::Peaks, &system.peaks, &key.peaks)?;
+    part(payload, SectionTag::Changes, &system.changes, &key.changes)?;
     part(payload, SectionTag::Limits, &system.limits, &key.limits)?;
     part(payload, SectionTag::Fills, &system.fills, &key.fills)?;
     part(payload, SectionTag::Devices, &system.devices, &key.devices)?;
@@ -158,6 +175,8 @@ fn system(payload: &[u8], key: System) -> Result<System, FrameError> {
     Ok(System {
         workloads: workloads.map(|changes| Arc::new(changes.applied_to(&key.workloads.unwrap_or_default()))),
         commands: part(payload, SectionTag::Commands, key.commands)?,
+        peaks: part(payload, SectionTag::Peaks, key.peaks)?,
+        changes: part(payload, SectionTag::Changes, key.changes)?,
         limits: part(payload, SectionTag::Limits, key.limits)?,
         fills: part(payload, SectionTag::Fills, key.fills)?,
         devices: part(payload, SectionTag::Devices, key.devices)?,
@@ -199,11 +218,11 @@ impl KeyFrame {
         }) {
             Some(key) => (key.blank.clone(), key.notes.clone()),
             None => {
-                let HostAndTopology { host, inventory, notes } = cbor(&payload, SectionTag::HostAndTopology)?;
+                let HostAndTopology { host, inventory, notes, run } = cbor(&payload, SectionTag::HostAndTopology)?;
                 if host.cstates.len() > MAX_CSTATES || !inventory.is_plausible() {
                     return Err(FrameError::Damaged);
                 }
-                (Sample::blank(host, Arc::new(Topology::new(inventory))), notes)
+                (Sample { run, ..Sample::blank(host, Arc::new(Topology::new(inventory))) }, notes)
             }
         };
         let rows = counters::decode(section(&payload, SectionTag::Counters)?, &[])?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use zstd::zstd_safe::{self, CCtx, DCtx};
 
-use super::FrameError;
+use super::{FrameError, Marks};
 
 pub const MARKER: [u8; 4] = *b"\xe9frm";
 pub const HEADER_LENGTH: usize = 46;
@@ -13,6 +13,10 @@ pub const HEADER_LENGTH: usize = 46;
 pub const SAMPLE: u8 = 1;
 /// The kind of the empty frame that closes a file. Without it, a cut between two frames could not be seen.
 pub const END: u8 = 2;
+/// The kind of frame that lists the headers of a file.
+pub const INDEX: u8 = 3;
+/// The kind of the empty frame that has the marks of the sample after it, in the place of the key frame's number.
+pub const MARKS: u8 = 4;
 
 /// A key frame of 768 CPUs and 10,000 processes has about 1.5 MiB.
 const MAX_PAYLOAD: u32 = 64 << 20;
@@ -39,6 +43,7 @@ pub struct Header {
     pub key: u32,
     pub unix_ms: i64,
     pub monotonic_ms: u64,
+    pub marks: Marks,
     pub(super) stored_length: u32,
     pub(super) raw_length: u32,
     pub(super) checksum: u32,
@@ -47,6 +52,21 @@ pub struct Header {
 impl Header {
     pub fn is_key(&self) -> bool {
         self.key == self.sequence
+    }
+
+    /// Whether it is the first sample of a run, other than the first run.
+    pub fn follows_gap(&self) -> bool {
+        self.marks.contains(Marks::GAP)
+    }
+
+    pub(super) fn can_follow(&self, earlier: &Self) -> bool {
+        self.sequence > earlier.sequence && self.monotonic_ms >= earlier.monotonic_ms
+    }
+
+    /// With the frame of its marks.
+    pub fn length_in_file(&self) -> u64 {
+        let headers = if self.marks.is_empty() { 1 } else { 2 };
+        headers * HEADER_LENGTH as u64 + u64::from(self.stored_length)
     }
 
     pub(super) fn to_bytes(self) -> Vec<u8> {
@@ -82,6 +102,7 @@ impl Header {
             key: u32::from_le_bytes(field(rest)?),
             unix_ms: i64::from_le_bytes(field(rest)?),
             monotonic_ms: u64::from_le_bytes(field(rest)?),
+            marks: Marks::empty(),
             stored_length: u32::from_le_bytes(field(rest)?),
             raw_length: u32::from_le_bytes(field(rest)?),
             checksum: u32::from_le_bytes(field(rest)?),
@@ -136,13 +157,26 @@ impl Frame {
         Ok(Self { header, stored: stored.into() })
     }
 
+    /// Adds to its marks.
+    pub fn with_marks(mut self, marks: Marks) -> Self {
+        self.header.marks |= marks;
+        self
+    }
+
     pub(super) fn end() -> Self {
         Self { header: Header { kind: END, ..Header::default() }, stored: Arc::default() }
     }
 
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let Header { sequence, marks, .. } = self.header;
+        let of_marks = Header { kind: MARKS, sequence, key: marks.bits(), ..Header::default() };
+        let of_marks = if marks.is_empty() { Vec::new() } else { of_marks.to_bytes() };
+        [&of_marks[..], &self.header.to_bytes(), &self.stored].concat()
+    }
+
     /// In one write, so that an interruption leaves at most one partial frame. Returns its length.
     pub fn write_to(&self, output: &mut impl Write) -> io::Result<usize> {
-        let bytes = [&self.header.to_bytes()[..], &self.stored].concat();
+        let bytes = self.to_bytes();
         output.write_all(&bytes).map(|()| bytes.len())
     }
 }

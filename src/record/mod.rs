@@ -6,12 +6,16 @@
 mod changes;
 mod codec;
 mod counters;
+mod folder;
 mod frame;
+mod index;
+mod marks;
 mod output;
 mod recording;
 mod scan;
 mod section;
 mod series;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod varint;
@@ -20,10 +24,16 @@ use std::collections::BTreeSet;
 use std::io;
 
 pub use codec::Encoder;
+pub use folder::HistoryFile;
 pub use frame::{Frame, Header};
+pub use index::file_end;
+use jiff::tz::{Offset, TimeZone};
+pub use marks::Marks;
 pub use output::{Output, OutputError};
 pub use recording::Recording;
+pub use scan::{MAX_IN_MEMORY, ScanLog};
 use serde::{Deserialize, Serialize};
+pub use stream::FrameStream;
 
 use crate::ids::Pid;
 use crate::text::Text;
@@ -32,6 +42,11 @@ use crate::text::Text;
 const MAGIC: &[u8; 12] = b"\x89EPYCTOP\r\n\x1a\n";
 /// Rises only with a change that older readers cannot skip.
 const VERSION: u16 = 1;
+
+/// The bytes before the first frame.
+pub fn file_start() -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+}
 
 /// How a recording was asked for, so that a replay shows the same report.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +59,12 @@ pub struct RecordingOptions {
     /// `--depth` of the snapshot that saved it.
     pub depth: Option<Text>,
     pub utc_offset_seconds: i32,
+    /// The host's time zone, in a history, which can last through a change of the offset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone_name: Option<Text>,
+    /// It is a part of a history, so its samples have marks, and some may have been dropped on purpose.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_history: bool,
 }
 
 impl RecordingOptions {
@@ -52,8 +73,9 @@ impl RecordingOptions {
         Self { asked, utc_offset_seconds: jiff::ZonedDateTime::now().offset().seconds(), ..Self::default() }
     }
 
-    pub fn zone(&self) -> jiff::tz::TimeZone {
-        jiff::tz::Offset::from_seconds(self.utc_offset_seconds).unwrap_or(jiff::tz::Offset::UTC).to_time_zone()
+    pub fn zone(&self) -> TimeZone {
+        let named = self.zone_name.as_ref().and_then(|name| TimeZone::get(name).ok());
+        named.unwrap_or_else(|| Offset::from_seconds(self.utc_offset_seconds).unwrap_or(Offset::UTC).to_time_zone())
     }
 }
 
@@ -65,6 +87,8 @@ pub enum OpenError {
     Empty,
     #[error("it is not an epyctop recording; for an archive of /sys and /proc use --sysroot")]
     NotARecording,
+    #[error("it is a folder without a history; give a recording, or a folder of epyctop record --keep")]
+    NoHistory,
     #[error("it is a tar archive; unpack it and give the recording within")]
     Archived,
     #[error("it was changed as text on its way here; copy it as binary, and leave out ssh's -t")]

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process;
 
-use super::{Frame, MAGIC, VERSION};
+use super::{Frame, file_start};
 use crate::text::count;
 
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +44,7 @@ impl Output {
         if output.file.is_terminal() {
             return Err(OutputError::Terminal);
         }
-        let start = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        let start = file_start();
         let error = if output.replaced.is_some() { OutputError::Replace } else { OutputError::Create };
         output.file.write_all(&start).map_err(error)?;
         output.bytes = start.len() as u64;

@@ -5,18 +5,18 @@ use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 
 use super::frame::{self, HEADER_LENGTH, Header, MARKER};
-use super::{FrameError, MAGIC, OpenError, VERSION};
+use super::{FrameError, MAGIC, Marks, OpenError, VERSION};
 use crate::sysfs::decompress::{decompress, is_compressed};
 
 /// A login banner may come before a recording that was piped through ssh.
-const MAX_PREAMBLE: usize = 16 << 10;
-const MAX_IN_MEMORY: u64 = 512 << 20;
+pub const MAX_PREAMBLE: usize = 16 << 10;
+pub const MAX_IN_MEMORY: u64 = 512 << 20;
 /// A file up to this size is checked in full when it is opened. In a larger one, damage shows when it is reached.
 const CHECKED_AT_ONCE: u64 = 64 << 20;
 /// 48 days at one sample a second. The index of that many takes about 300 MB.
-const MAX_FRAMES: usize = 4 << 20;
+pub const MAX_FRAMES: usize = 4 << 20;
 /// Four of the longest frames. After this much contiguous damage, the rest of a file is ignored.
-const MAX_SEARCH: u64 = 256 << 20;
+pub const MAX_SEARCH: u64 = 256 << 20;
 const SEARCH_STEP: usize = 16 << 10;
 
 /// The bytes of a recording, with random access.
@@ -48,7 +48,7 @@ impl RecordingBytes {
         }
     }
 
-    fn length(&self) -> u64 {
+    pub fn length(&self) -> u64 {
         match self {
             Self::File(_, length) => *length,
             Self::Memory(bytes) => bytes.len() as u64,
@@ -84,7 +84,7 @@ impl RecordingBytes {
 }
 
 /// Checks the magic number and the version in the first bytes of a file, and returns the offset after them.
-fn first_frame(head: &[u8]) -> Result<u64, OpenError> {
+pub fn first_frame(head: &[u8]) -> Result<u64, OpenError> {
     let find = |needle: &[u8]| head.windows(needle.len()).position(|window| window == needle);
     let cut = || OpenError::NoReadableSample("it ends within its first bytes".into());
     let Some(start) = find(MAGIC) else {
@@ -107,68 +107,113 @@ fn first_frame(head: &[u8]) -> Result<u64, OpenError> {
     }
 }
 
+/// What a pass over the frames of a file or a pipe has found, other than the samples.
+#[derive(Default)]
+pub struct ScanLog {
+    /// The samples that are known to be lost.
+    pub(super) lost: Vec<(u32, FrameError)>,
+    /// Losses that cannot be counted in samples.
+    pub(super) remarks: Vec<String>,
+    pub(super) unreadable: u64,
+    has_stopped_early: bool,
+    is_closed: bool,
+    last_sample: Option<Header>,
+    last_marks: Option<Header>,
+}
+
+impl ScanLog {
+    pub(super) fn runs_back(&self, next: &Header) -> bool {
+        next.kind == frame::SAMPLE && self.last_sample.is_some_and(|last| !next.can_follow(&last))
+    }
+
+    /// Notes a frame. Returns the header of a whole sample, with its marks.
+    pub(super) fn accept(&mut self, mut header: Header, damage: Option<FrameError>) -> Option<Header> {
+        self.is_closed = header.kind == frame::END;
+        match (header.kind, damage) {
+            (frame::MARKS, _) => self.last_marks = Some(header),
+            (frame::SAMPLE, Some(damage)) => self.lost.push((header.sequence, damage)),
+            (frame::SAMPLE, None) => {
+                if let Some(marks) = self.last_marks.take_if(|marks| marks.sequence == header.sequence) {
+                    header.marks = Marks::from_bits_retain(marks.key);
+                }
+                self.last_sample = Some(header);
+                return Some(header);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    pub(super) fn note_cut_header(&mut self) {
+        self.remarks.push("the last frame is cut short".into());
+    }
+
+    pub(super) fn note_stop(&mut self, remark: String) {
+        self.has_stopped_early = true;
+        self.remarks.push(remark);
+    }
+
+    pub(super) fn finish(&mut self) {
+        if self.unreadable > 0 {
+            self.remarks.push(format!("{} bytes are damaged or belong to no frame", self.unreadable));
+        }
+        let ends_in_a_frame = self.lost.last().is_some_and(|&(_, damage)| damage == FrameError::Truncated);
+        if !self.is_closed && !ends_in_a_frame && self.remarks.is_empty() {
+            self.remarks.push("it is cut short after a whole frame, or still being written".into());
+        }
+    }
+
+    /// Whether more is wrong than an end that is cut short.
+    pub(super) fn has_damage(&self) -> bool {
+        let has_bad_frame = self.lost.iter().any(|&(_, damage)| damage != FrameError::Truncated);
+        has_bad_frame || self.unreadable > 0 || self.has_stopped_early
+    }
+}
+
 #[derive(Default)]
 pub struct FrameIndex {
     /// Each frame's header and the offset of its payload, by rising sequence number and time.
     pub frames: Vec<(Header, u64)>,
-    /// The samples that are known to be lost.
-    pub lost: Vec<(u32, FrameError)>,
-    /// Losses that cannot be counted in samples.
-    pub remarks: Vec<String>,
+    pub log: ScanLog,
 }
 
 pub fn scan(store: &RecordingBytes) -> Result<FrameIndex, OpenError> {
     let mut offset = first_frame(&store.read(0, MAX_PREAMBLE)?)?;
     let mut index = FrameIndex::default();
-    let (mut unreadable, mut is_closed) = (0, false);
     while offset < store.length() {
         let bytes = store.read(offset, HEADER_LENGTH)?;
         let payload_offset = offset + HEADER_LENGTH as u64;
         let Some(header) = Header::parse(&bytes) else {
             let next = store.search(offset + 1)?;
             match bytes.len() {
-                HEADER_LENGTH => unreadable += next - offset,
-                _ => index.remarks.push("the last frame is cut short".into()),
+                HEADER_LENGTH => index.log.unreadable += next - offset,
+                _ => index.log.note_cut_header(),
             }
             offset = next;
             continue;
         };
         if let Some(reason) = index.reason_to_stop(&header) {
-            index.remarks.push(format!("{reason}, so the last {} bytes are left out", store.length() - offset));
+            index.log.note_stop(format!("{reason}, so the last {} bytes are left out", store.length() - offset));
             break;
         }
-        is_closed = header.kind == frame::END;
-        let checked = check(store, &header, payload_offset);
+        let damage = check(store, &header, payload_offset).err();
         // Bytes may be missing from a bad frame, so its length does not say where the next one starts.
-        offset = if checked.is_ok() {
-            payload_offset + u64::from(header.stored_length)
-        } else {
-            store.search(payload_offset)?
+        offset = match damage {
+            None => payload_offset + u64::from(header.stored_length),
+            Some(_) => store.search(payload_offset)?,
         };
-        match checked {
-            _ if header.kind != frame::SAMPLE => {}
-            Ok(()) => index.frames.push((header, payload_offset)),
-            Err(damage) => index.lost.push((header.sequence, damage)),
-        }
+        index.frames.extend(index.log.accept(header, damage).map(|header| (header, payload_offset)));
     }
-    if unreadable > 0 {
-        index.remarks.push(format!("{unreadable} bytes are damaged or belong to no frame"));
-    }
-    let ends_in_a_frame = index.lost.last().is_some_and(|&(_, damage)| damage == FrameError::Truncated);
-    if !is_closed && !ends_in_a_frame && index.remarks.is_empty() {
-        index.remarks.push("it is cut short after a whole frame, or still being written".into());
-    }
+    index.log.finish();
     Ok(index)
 }
 
 impl FrameIndex {
     fn reason_to_stop(&self, next: &Header) -> Option<String> {
-        if self.frames.len() + self.lost.len() >= MAX_FRAMES {
+        if self.frames.len() + self.log.lost.len() >= MAX_FRAMES {
             return Some(format!("at most {MAX_FRAMES} samples are read"));
         }
-        let (last, _) = self.frames.last()?;
-        let runs_back = next.sequence <= last.sequence || next.monotonic_ms < last.monotonic_ms;
-        (next.kind == frame::SAMPLE && runs_back).then(|| "another recording follows".into())
+        self.log.runs_back(next).then(|| "another recording follows".into())
     }
 }
 

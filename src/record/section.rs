@@ -36,6 +36,8 @@ pub enum SectionTag {
     Fills = 13,
     Devices = 14,
     Platform = 15,
+    Peaks = 16,
+    Changes = 17,
 }
 
 pub fn put(payload: &mut Vec<u8>, tag: SectionTag, content: &[u8]) {

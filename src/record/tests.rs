@@ -16,7 +16,7 @@ use crate::sample::{
     ClockCounters, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System,
     Ticks, Tuning,
 };
-use crate::sample::{PciDevice, Platform};
+use crate::sample::{OwnChange, PciDevice, PeakSpan, Platform};
 use crate::sample::{ProcessFills, SocketLimits};
 use crate::testing::{Sketch, seeded};
 
@@ -46,6 +46,10 @@ static SAMPLES: LazyLock<Vec<Arc<Sample>>> = LazyLock::new(|| {
             platform: (second < 27)
                 .then(|| Arc::new(Platform { bios: Some((second / 9).to_string().into()), ..Platform::default() })),
             load: (second > 1).then_some(HostLoad { uptime_seconds: second, hundredths: [second as u32, 0, 7] }),
+            peaks: second
+                .is_multiple_of(4)
+                .then(|| Arc::new(vec![PeakSpan { since_ns: second, ..PeakSpan::default() }])),
+            changes: (second == 2).then(|| Arc::new(vec![OwnChange { id: "c1".into(), ..OwnChange::default() }])),
             knows_guests: second.is_multiple_of(3),
             limits: (second > 4).then(|| {
                 Arc::new(vec![SocketLimits { limit_mhz: Some(second as u32 / 2), ..SocketLimits::default() }])

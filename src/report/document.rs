@@ -8,6 +8,8 @@ pub enum Block {
     Heading(String),
     /// Labels and their values.
     Facts(Vec<(&'static str, String)>),
+    /// The same with labels that vary, such as times.
+    Entries(Vec<(String, String)>),
     Table(Table),
     Note(String),
     /// Short statements, each on a line of its own.

@@ -50,17 +50,27 @@ pub fn in_brief(report: &CheckReport) -> Vec<Block> {
 }
 
 pub fn check_text(report: &CheckReport) -> String {
+    check_text_around(report, &report.findings, None)
+}
+
+/// With a story, only the findings that still hold are `listed` in full.
+pub fn check_text_around(report: &CheckReport, listed: &[Finding], story: Option<String>) -> String {
     let mut blocks = Vec::new();
-    if report.count(Severity::Note) > 0 {
+    if listed.iter().any(|finding| finding.evidence.level == Severity::Note) {
         blocks.push(Block::Note(ON_NOTES.to_owned()));
     }
     if !report.skipped.is_empty() {
         let skipped = report.skipped.iter().map(|(why, rules)| ("Skipped", format!("{}: {why}", rules.join(", "))));
         blocks.push(Block::Facts(skipped.collect()));
     }
-    blocks.push(Block::Note(result_line(report)));
-    let findings = report.findings.iter().map(|finding| plain::render(&in_full(finding)));
-    Vec::from_iter(findings.chain(blocks.chunks(1).map(plain::render))).join("\n")
+    let findings = listed.iter().map(|finding| plain::render(&in_full(finding)));
+    let mut parts = Vec::from_iter(findings.chain(blocks.chunks(1).map(plain::render)));
+    if story.is_some() && !listed.is_empty() {
+        parts.insert(0, plain::render(&[Block::Heading("At the end of the span".into())]));
+    }
+    parts.extend(story);
+    parts.push(plain::render(&[Block::Note(result_line(report))]));
+    parts.join("\n")
 }
 
 /// The counts, and the rules that were left out on purpose.
@@ -82,7 +92,10 @@ pub fn episodes(episodes: &[Episode]) -> Vec<Block> {
     rows.sort_by(|a, b| worst_and_longest_first(a, b));
     rows.truncate(MAX_EPISODES);
     rows.sort_by_key(|episode| episode.start.at_ns);
-    let clock = |at: SampleTime| or_absent(at.time.map(|time| time.strftime("%H:%M:%S")));
+    let day = |at: SampleTime| at.time.map(|time| time.as_second().div_euclid(86_400));
+    let is_one_day = rows.iter().all(|it| [it.start, it.end].map(day) == [day(rows[0].start); 2]);
+    let format = if is_one_day { "%H:%M:%S" } else { "%m-%d %H:%M:%S" };
+    let clock = |at: SampleTime| or_absent(at.time.map(|time| time.strftime(format)));
     let table = Table::default()
         .left("From", &rows, |it| clock(it.start))
         .left("Until", &rows, |it| if it.is_ongoing { "the end".to_owned() } else { clock(it.end) })

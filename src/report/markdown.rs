@@ -10,6 +10,9 @@ pub fn render(blocks: &[Block]) -> String {
         Block::Facts(facts) => {
             facts.iter().map(|(label, value)| format!("- **{label}:** {}\n", escape(value))).collect()
         }
+        Block::Entries(entries) => {
+            entries.iter().map(|(label, value)| format!("- **{}:** {}\n", escape(label), escape(value))).collect()
+        }
         Block::Lines(texts) => texts.iter().map(|text| format!("- {}\n", escape(text))).collect(),
         Block::Table(table) => render_table(table),
         Block::Finding { label, paragraphs, command } => {

@@ -17,6 +17,7 @@ mod plain;
 pub mod prometheus;
 pub mod proxmox;
 mod snapshot;
+mod story;
 mod system;
 mod traffic;
 mod trial;
@@ -30,8 +31,9 @@ use std::collections::BTreeSet;
 pub use bench::bench_text;
 pub use cpus::{CpuNotation, cpus};
 pub use diff::diff_text;
-pub use findings::{check_text, result_line};
+pub use findings::{check_text, check_text_around, result_line};
 pub use snapshot::snapshot;
+pub use story::story_text;
 pub use trial::trial_text;
 
 use crate::feed::Episode;

@@ -26,6 +26,7 @@ pub fn render(blocks: &[Block]) -> String {
                 lines.push(format!("{start}{}", "─".repeat(WIDTH.saturating_sub(start.width()))));
             }
             Block::Facts(facts) => render_facts(facts, &mut lines),
+            Block::Entries(entries) => render_facts(entries, &mut lines),
             Block::Table(table) => render_table(table, &mut lines),
             Block::Finding { label, paragraphs, command } => {
                 let width = WIDTH - label.len() - GAP.len();
@@ -39,11 +40,11 @@ pub fn render(blocks: &[Block]) -> String {
     lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
-fn render_facts(facts: &[(&str, String)], lines: &mut Vec<String>) {
-    let label_width = facts.iter().map(|(label, _)| label.width()).max().unwrap_or(0);
+fn render_facts(facts: &[(impl AsRef<str>, String)], lines: &mut Vec<String>) {
+    let label_width = facts.iter().map(|(label, _)| label.as_ref().width()).max().unwrap_or(0);
     let value_width = WIDTH - label_width - GAP.len();
     for (label, value) in facts {
-        lines.extend(render_row(&[(label, label_width, Align::Left), (value, value_width, Align::Left)]));
+        lines.extend(render_row(&[(label.as_ref(), label_width, Align::Left), (value, value_width, Align::Left)]));
     }
 }
 

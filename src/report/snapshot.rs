@@ -1,11 +1,13 @@
 //! Builds a snapshot. Text and Markdown share the same content.
 
+use std::time::Duration;
+
 use super::document::{Block, Table};
 use super::{Format, Options, findings, hardware, json, markdown, plain, system, traffic, workloads};
 use crate::findings::CheckReport;
 use crate::ids::{CpuSet, Pid};
 use crate::model::{Ended, Figures, ProcessFigures, Usage, metric, summary};
-use crate::text::{Text, count, or_absent, percent, size, to_ascii};
+use crate::text::{Text, approximate_duration, count, or_absent, percent, size, to_ascii};
 use crate::topology::{Generation, Level, Part, Topology};
 
 /// Limits the default depth of the tree, which keeps a snapshot of 768 CPUs near 120 lines.
@@ -58,7 +60,10 @@ fn title(figures: &Figures) -> String {
     title.extend(figures.host().name.as_ref().map(|name| format!(" of {name}")));
     title.extend(figures.sample.time.map(|time| format!(" at {}", time.strftime("%Y-%m-%d %H:%M:%S UTC"))));
     if figures.intervals > 0 {
-        title += &format!(", over {:.1} s", figures.seconds);
+        title += &match Duration::try_from_secs_f64(figures.seconds) {
+            Ok(span) if span >= Duration::from_hours(1) => format!(", over {}", approximate_duration(span)),
+            _ => format!(", over {:.1} s", figures.seconds),
+        };
     }
     title
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{CounterValues, Host, Process, ProcessTree, Stamp, System};
+use super::{CounterValues, Host, Process, ProcessTree, Run, Stamp, System};
 use crate::ids::{CpuId, NodeId, Pid, ProcessId};
 use crate::text::Text;
 use crate::topology::Topology;
@@ -23,6 +23,7 @@ pub struct Sample {
     pub topology: Arc<Topology>,
     /// None for a sysroot, which does not say when it was taken.
     pub time: Option<Timestamp>,
+    pub run: Run,
     pub at_ns: u64,
     /// The online CPUs, in ascending order.
     pub cpus: Vec<CpuSample>,
@@ -45,6 +46,7 @@ impl Sample {
             host,
             topology,
             time: None,
+            run: Run::default(),
             at_ns: 0,
             cpus,
             counts,

@@ -12,6 +12,7 @@ mod owner;
 mod platform;
 mod process;
 mod redact;
+mod run;
 mod system;
 mod systemd;
 mod workload;
@@ -31,6 +32,7 @@ pub use process::{
     SegmentId, Thread, UnitPlacement, vcpu_number,
 };
 pub use redact::Redactor;
+pub use run::{OwnChange, PeakSpan, Run};
 pub use system::{
     Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, Pressure,
     System, Tuning, VmEvent,

@@ -7,6 +7,7 @@ use super::device::{PciDevice, VirtualFunction};
 use super::hypervisor::{XenDomain, XenHost};
 use super::platform::{DimmSlot, MemoryRank, Platform};
 use super::process::{Cgroup, CpusetLimit, Guest, Process, ProcessDetail, Thread, vcpu_number};
+use super::run::{OwnChange, PeakSpan};
 use super::system::{Device, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, System, Tuning};
 use super::workload::{CpuQuota, Workload, WorkloadSet};
 use super::{Host, Sample};
@@ -42,7 +43,7 @@ impl Redactor {
     fn redact(&mut self, sample: &mut Sample) {
         let Sample {
             host, system, processes, topology: _, time: _, at_ns: _, cpus: _, counts: _, memory: _, temperatures: _,
-            scanned_ns: _,
+            scanned_ns: _, run: _,
         } = sample;
         let Host {
             name, kernel: _, os: _, product: _, governor: _, cpufreq_driver: _, numa_balancing: _, cstates: _,
@@ -56,9 +57,15 @@ impl Redactor {
     fn redact_system(&mut self, system: &mut System) {
         let System {
             activity, tuning, interrupts, workloads, commands, devices, platform, knows_guests: _, limits: _, fills: _,
-            load: _,
+            load: _, peaks, changes,
         } = system;
         *commands = None;
+        for OwnChange { summary, id: _, time: _, label: _, is_undone: _ } in changes.iter_mut().flat_map(Arc::make_mut) {
+            *summary = None;
+        }
+        for PeakSpan { centi_cpus, since_ns: _ } in peaks.iter_mut().flat_map(Arc::make_mut) {
+            *centi_cpus = centi_cpus.iter().map(|(key, &peak)| (self.placeholder_for("/cgroup", key), peak)).collect();
+        }
         if let Some(WorkloadSet { named, quotas }) = workloads.as_mut().map(Arc::make_mut) {
             named.iter_mut().for_each(|workload| self.redact_workload(Arc::make_mut(workload)));
             for CpuQuota {

@@ -9,6 +9,7 @@ use super::device::PciDevice;
 use super::hypervisor::XenHost;
 use super::limits::{ProcessFills, SocketLimits};
 use super::platform::Platform;
+use super::run::{OwnChange, PeakSpan};
 use super::workload::{CommandLines, WorkloadSet};
 use crate::ids::{CpuSet, IrqId, NodeId, Pid};
 use crate::text::Text;
@@ -31,6 +32,10 @@ pub struct System {
     pub devices: Option<Arc<Vec<PciDevice>>>,
     pub platform: Option<Arc<Platform>>,
     pub load: Option<HostLoad>,
+    /// Only in the samples of a history that thinning keeps. The longest span comes first.
+    pub peaks: Option<Arc<Vec<PeakSpan>>>,
+    /// Only in a history: those since the sample before.
+    pub changes: Option<Arc<Vec<OwnChange>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,15 +1,35 @@
 //! The monotonic clock, and the clocks that count a process's CPU time.
 
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use super::raw::{check, task};
 use crate::ids::Pid;
 
-/// Nanoseconds since the first call. Stepping the wall clock does not move it.
+static START_NS: AtomicU64 = AtomicU64::new(0);
+
+/// Nanoseconds since the first call, unless [`continue_from`] was called. Stepping the wall clock does not move it.
 pub fn now_ns() -> u64 {
     static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    u64::try_from(ORIGIN.elapsed().as_nanos()).unwrap_or(u64::MAX)
+    u64::try_from(ORIGIN.elapsed().as_nanos()).unwrap_or(u64::MAX).saturating_add(START_NS.load(Ordering::Relaxed))
+}
+
+/// Lets [`now_ns`] go on from the end of a history. Call it before the first sample.
+pub fn continue_from(start_ns: u64) {
+    START_NS.store(start_ns, Ordering::Relaxed);
+}
+
+/// How long the machine has been suspended since it booted.
+pub fn time_suspended() -> Duration {
+    let read = |clock| {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is a valid place for the result.
+        unsafe { libc::clock_gettime(clock, &raw mut time) };
+        Duration::new(time.tv_sec.unsigned_abs(), time.tv_nsec as u32)
+    };
+    // In this order, a delay between the two readings cannot pass for a suspend.
+    read(libc::CLOCK_BOOTTIME).saturating_sub(read(libc::CLOCK_MONOTONIC))
 }
 
 /// The CPU time of any process, for one system call and no descriptor.

@@ -11,6 +11,7 @@ pub mod hsmp;
 pub mod mapping;
 pub mod memory;
 pub mod perf;
+pub mod private_folder;
 mod raw;
 pub mod rdpru;
 pub mod stream;

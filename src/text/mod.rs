@@ -14,7 +14,10 @@ pub use ascii::{locale_is_utf8, to_ascii};
 pub use cells::{Align, excerpt, fit, shorten, wrap};
 use serde::{Deserialize, Deserializer, Serialize};
 pub use shell::{shell_loop, shell_word, wrap_command};
-pub use units::{ABSENT, count, format_duration, or_absent, parse_duration, per_second, percent, size, size_flag};
+pub use units::{
+    ABSENT, approximate_duration, count, format_duration, or_absent, parse_duration, per_second, percent, size,
+    size_flag,
+};
 
 /// The length limit of a [`Text`]. A list of every second CPU out of 8,192 fits, and so does any path.
 const MAX_BYTES: usize = 32 << 10;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo};
 
 /// The placeholder for a value that was not measured.
 pub const ABSENT: &str = "–";
@@ -61,13 +61,13 @@ pub fn size_flag(bytes: u64) -> String {
     if mib.is_multiple_of(1024) { format!("{}G", mib / 1024) } else { format!("{mib}M") }
 }
 
-/// Seconds, or numbers with units: `0.5`, `90s`, `500ms`, `1h 30m`.
+/// Seconds, or numbers with units: `0.5`, `90s`, `500ms`, `1h 30m`, `30d`.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let text = text.trim().to_lowercase();
     match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) if text.contains(':') => None,
-        Err(_) => text.parse::<SignedDuration>().ok()?.try_into().ok(),
+        Err(_) => text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok(),
     }
 }
 
@@ -77,6 +77,17 @@ pub fn format_duration(duration: Duration) -> String {
     match seconds / 3600 {
         0 => format!("{}:{:02}", seconds / 60, seconds % 60),
         hours => format!("{hours}:{:02}:{:02}", seconds / 60 % 60, seconds % 60),
+    }
+}
+
+/// In its largest unit, for a sentence: `45 s`, `41 min`, `2.5 h`, `30 days`.
+pub fn approximate_duration(duration: Duration) -> String {
+    let tenths = |value: f64| (value * 10.0).round() / 10.0;
+    match duration.as_secs_f64() {
+        seconds @ ..119.5 => format!("{seconds:.0} s"),
+        seconds @ ..7170.0 => format!("{:.0} min", seconds / 60.0),
+        seconds @ ..172_800.0 => format!("{} h", tenths(seconds / 3600.0)),
+        seconds => format!("{} days", tenths(seconds / 86_400.0)),
     }
 }
 

@@ -20,7 +20,7 @@ use super::views::workloads::WorkloadView;
 use super::views::{View, ViewContext};
 use crate::change::{Change, IrqPlan, PinPlan, Progress};
 use crate::collect::{DataKind, Request};
-use crate::feed::{DisplayData, Findings, Seek};
+use crate::feed::{DisplayData, Findings, Seek, TimelineKind};
 use crate::findings::Finding;
 use crate::ids::ProcessId;
 use crate::model::summary;
@@ -59,6 +59,8 @@ pub(super) enum PlayMode {
     Live,
     /// A live session that is showing an earlier sample.
     Paused,
+    /// A live session that is showing the host's history.
+    History,
     Replay,
     Sysroot,
 }
@@ -169,12 +171,18 @@ impl App {
     }
 
     pub(super) fn mode(&self) -> PlayMode {
-        match &self.display_data.timeline {
-            Some(timeline) if timeline.is_replay => PlayMode::Replay,
-            Some(_) => PlayMode::Paused,
+        match self.display_data.timeline.as_ref().map(|timeline| timeline.kind) {
+            Some(TimelineKind::Replay) => PlayMode::Replay,
+            Some(TimelineKind::History) => PlayMode::History,
+            Some(TimelineKind::Recent) => PlayMode::Paused,
             None if self.display_data.figures.sample.time.is_some() => PlayMode::Live,
             None => PlayMode::Sysroot,
         }
+    }
+
+    /// Whether this is a live session that shows an earlier time.
+    pub(super) fn is_in_the_past(&self) -> bool {
+        matches!(self.mode(), PlayMode::Paused | PlayMode::History)
     }
 
     pub fn show(&mut self, display_data: DisplayData) {
@@ -187,8 +195,8 @@ impl App {
         self.refresh();
     }
 
-    /// The expensive data that the active view needs. It is also collected during a pause, so that the history of
-    /// that view has no gap.
+    /// The expensive data that the active view needs. It is also collected during a pause, so that the samples of
+    /// that view have no gap.
     pub fn request(&self) -> Request {
         let ViewStates { tab, tree, map, workloads, guests, findings, picker, .. } = &self.views;
         let context = self.context();
@@ -287,7 +295,7 @@ fn context<'a>(display_data: &'a DisplayData, settings: &Settings, size: Size, v
         figures,
         trend,
         findings,
-        may_pin: settings.read_only.is_none(),
+        may_pin: settings.read_only.is_none() && display_data.timeline.is_none(),
         is_live: display_data.timeline.is_none() && figures.sample.time.is_some(),
         theme: settings.theme,
         area: areas::view_size(size),

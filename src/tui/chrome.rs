@@ -2,7 +2,7 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect, Size};
-use ratatui::style::Style;
+use ratatui::style::{Modifier, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
@@ -150,7 +150,7 @@ impl App {
             segment(load.map(|load| format!("load {load:.0$}", usize::from(load < 9.95))), theme.plain(), 2),
             segment(clock, theme.dim(), 1),
         ];
-        let right = fit_segments(right, width * 2 / 5);
+        let right = self.past_banner(width).unwrap_or_else(|| fit_segments(right, width * 2 / 5));
         let mode = match topology.processor().is_virtual() {
             true => Some("virtual".to_owned()),
             false => topology.numa_mode().map(|mode| mode.to_string()),
@@ -167,6 +167,17 @@ impl App {
             segment(source, theme.dim(), 5),
         ];
         justify(fit_segments(left, width.saturating_sub(right.width() + 2)), right, width)
+    }
+
+    /// Takes the place of the clock where the past could be taken for the present.
+    fn past_banner(&self, width: usize) -> Option<Line<'static>> {
+        let (timeline, time) = (self.display_data.timeline.as_ref()?, self.display_data.figures.sample.time?);
+        if !self.is_in_the_past() && timeline.clock_times.is_none() {
+            return None;
+        }
+        let format = if width >= MIN_WIDTH_FOR_TITLES { " PAST  %a %F %H:%M:%S " } else { " PAST %H:%M:%S " };
+        let text = self.settings.zone.to_datetime(time).strftime(format).to_string();
+        Some(Span::styled(text, self.settings.theme.warning().add_modifier(Modifier::REVERSED)).into())
     }
 
     /// The number of findings: `(2)`, or `(2+)` while the inputs of some rules are not being collected.
@@ -194,7 +205,9 @@ impl App {
         let day = time.map(|time| time.to_zoned_datetime(self.settings.zone.clone()).strftime("%F UTC%:z"));
         let state = match self.mode() {
             PlayMode::Replay => day.map(|day| format!("replay of {day}").replace("+00:00", "")),
-            PlayMode::Live | PlayMode::Paused => self.settings.read_only.map(|_| "read-only".into()),
+            PlayMode::Live | PlayMode::Paused | PlayMode::History => {
+                self.settings.read_only.map(|_| "read-only".into())
+            }
             PlayMode::Sysroot => None,
         };
         let note = self.views.active().tab_bar_note(self.context()).filter(|note| !note.is_empty());
@@ -227,7 +240,7 @@ impl App {
                 line.push_span(format!(" {} of {} · Esc cancels", size(bytes), size(total_bytes)));
                 line
             }
-            (.., Some(timeline)) => timeline::line(timeline, width, theme),
+            (.., Some(timeline)) => timeline::line(timeline, width, &self.settings.zone, theme),
             _ => Line::styled(shorten(&self.notice().unwrap_or_default(), width), theme.dim()),
         }
     }
@@ -253,14 +266,21 @@ impl App {
             let is_playing = self.display_data.timeline.as_ref().is_none_or(|timeline| timeline.speed.is_some());
             let action = binding.keys.first()?.1;
             let rank = match (action, self.mode()) {
-                (Action::Pin | Action::PreviewFix, _) if self.settings.read_only.is_some() => return None,
+                (Action::Pin | Action::PreviewFix, _) if !self.context().may_pin => return None,
+                (Action::ToEnd, _) if self.is_in_the_past() => 0,
+                (Action::ToEnd, _) => return None,
+                (Action::ZoomIn, _)
+                    if self.display_data.timeline.as_ref().is_none_or(|it| it.clock_times.is_none()) =>
+                {
+                    return None;
+                }
                 (Action::ToMark(_), _) if self.display_data.timeline.as_ref().is_none_or(|it| it.marks.is_empty()) => {
                     return None;
                 }
                 (Action::Pause | Action::Step(_) | Action::GoToTime, PlayMode::Sysroot)
                 | (Action::GoToTime, PlayMode::Live) => return None,
-                (Action::Slower, mode) if mode != PlayMode::Replay => return None,
-                (Action::Save, PlayMode::Replay | PlayMode::Sysroot) => return None,
+                (Action::Slower, PlayMode::Live | PlayMode::Paused | PlayMode::Sysroot) => return None,
+                (Action::Save, PlayMode::Replay | PlayMode::Sysroot | PlayMode::History) => return None,
                 (Action::Help | Action::Quit | Action::Apply | Action::Back, _) => 0,
                 (Action::Step(_) | Action::Save, PlayMode::Live) | (Action::OpenSortMenu, _) => 4,
                 (Action::Slower | Action::GoToTime, _) => 3,

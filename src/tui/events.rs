@@ -9,6 +9,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
+use crate::feed::pipe::{Pipe, PipeEvent};
 use crate::feed::{Episode, EpisodeLog, RecordedSample};
 use crate::record::Recording;
 use crate::sys;
@@ -21,7 +22,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 pub enum MainLoopEvent {
     Input(crossterm::event::Event),
     Sampled(io::Result<RecordedSample>),
-    /// The success or error message from saving the history.
+    Piped(PipeEvent),
+    /// The success or error message from saving the recent samples.
     Saved(Result<String, String>),
     JobResultReady,
     /// The findings of a whole recording.
@@ -63,6 +65,12 @@ pub fn watch_signals(events: SyncSender<MainLoopEvent>) -> io::Result<()> {
 pub fn find_episodes(mut recording: Recording, events: SyncSender<MainLoopEvent>) -> io::Result<()> {
     spawn("episodes", move || {
         drop(events.send(MainLoopEvent::EpisodesFound(EpisodeLog::of_recording(&mut recording).episodes())))
+    })
+}
+
+pub fn watch_pipe(pipe: Pipe, events: SyncSender<MainLoopEvent>) -> io::Result<()> {
+    spawn("pipe-events", move || {
+        let _ = pipe.iter().flatten().try_for_each(|event| events.send(MainLoopEvent::Piped(event)).ok());
     })
 }
 

@@ -1,9 +1,8 @@
 //! Fixes a finding in the live view: the preview, the result of the changes, and then whether it is cured.
 
-use super::app::{App, AwaitedCure, Effect, PlayMode, StatusMessage};
+use super::app::{App, AwaitedCure, Effect, StatusMessage};
 use super::views::page::TextPage;
 use crate::change::{Change, ChangeError, ChangeReport};
-use crate::feed::Seek;
 use crate::findings::{FixOutcome, FixPlan};
 use crate::report::pin::report_text;
 
@@ -15,10 +14,6 @@ impl App {
         let finding = self.views.findings.selected(self.context())?.clone();
         if !self.may_pin() {
             return None;
-        }
-        if self.mode() == PlayMode::Paused {
-            self.inform("The view is live again, since a remedy needs present figures".into());
-            return Some(Effect::Seek(Seek::Resume));
         }
         let mut plan = FixPlan::of([&finding], &self.display_data.figures);
         let Some(fix) = plan.fixes.first_mut() else {

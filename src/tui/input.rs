@@ -1,7 +1,5 @@
 //! Applies keyboard and mouse input to the state.
 
-use std::time::Duration;
-
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Size;
 
@@ -16,7 +14,7 @@ use super::views::help;
 use super::views::page::TextPage;
 use super::views::picker::{CpuPicker, PickerTarget};
 use crate::change::{IrqPlan, PinPlan, PinRequest};
-use crate::feed::{ReplayTime, Seek};
+use crate::feed::Seek;
 use crate::ids::ProcessId;
 
 impl App {
@@ -64,8 +62,8 @@ impl App {
             }
             (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Tab(tab))) => self.show_tab(tab),
             (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::Status { x })) => {
-                let fraction =
-                    timeline::fraction_at(self.display_data.timeline.as_ref()?, x, self.context().area.width)?;
+                let timeline = self.display_data.timeline.as_ref()?;
+                let fraction = timeline::fraction_at(timeline, x, self.context().area.width, &self.settings.zone)?;
                 return self.message.take().is_none().then_some(Effect::Seek(Seek::Along(fraction)));
             }
             (MouseEventKind::Down(MouseButton::Left), Some(ClickTarget::View { x, y })) => {
@@ -98,12 +96,18 @@ impl App {
             (Action::Pause, _) => return self.seek(Seek::Toggle),
             (Action::Step(samples), _) => return self.seek(Seek::Step(samples)),
             (Action::ToMark(is_forward), _) => return self.seek(Seek::ToMark(is_forward)),
+            (Action::Pan(parts), _) => return self.seek(Seek::Pan(parts)),
+            (Action::ZoomIn, _) => return self.seek(Seek::ZoomIn),
+            (Action::ZoomOut, _) => return self.seek(Seek::ZoomOut),
             (Action::Faster, _) => return self.seek(Seek::Faster),
             (Action::Slower, _) => return self.seek(Seek::Slower),
-            (Action::ToStart, _) => return self.seek(Seek::To(ReplayTime::AfterStart(Duration::ZERO))),
-            (Action::ToEnd, _) => return self.seek(Seek::To(ReplayTime::BeforeEnd(Duration::ZERO))),
+            (Action::ToStart, _) => return self.seek(Seek::Start),
+            (Action::ToEnd, _) => return self.seek(Seek::End),
             (Action::Save, _) if matches!(self.mode(), PlayMode::Live | PlayMode::Paused) => return Some(Effect::Save),
-            (Action::Save, _) => self.inform("Only the live view has a history to save".into()),
+            (Action::Save, _) if self.mode() == PlayMode::History => {
+                self.inform("To save the past: epyctop --since TIME --until TIME --save FILE".into());
+            }
+            (Action::Save, _) => self.inform("Only the live view has samples of its own to save".into()),
             (Action::Pin, _) => return self.open_picker(),
             (Action::PreviewFix, _) => return self.preview_fix(),
             (Action::Apply, KeyScope::Fix) => return self.apply_fix(),
@@ -169,7 +173,12 @@ impl App {
 
     /// Whether pinning is allowed. If not, shows the reason in the status line.
     pub(super) fn may_pin(&mut self) -> bool {
-        self.settings.read_only.inspect(|reason| self.warn(format!("Pinning is off: {reason}"))).is_none()
+        let in_the_past = self.is_in_the_past().then_some("the screen shows the past; G returns to now");
+        self.settings
+            .read_only
+            .or(in_the_past)
+            .inspect(|reason| self.warn(format!("Pinning is off: {reason}")))
+            .is_none()
     }
 
     /// What `p` applies to, or the message to show if there is no target.
@@ -212,8 +221,7 @@ impl App {
         }
         self.views.picker = Some(CpuPicker::new(target));
         self.message = None;
-        // Resume, because the preview must use current data.
-        (self.mode() == PlayMode::Paused).then_some(Effect::Seek(Seek::Resume))
+        None
     }
 
     fn apply(&mut self) -> Option<Effect> {

@@ -43,6 +43,10 @@ pub enum Action {
     Pause,
     /// Moves through time by this number of samples.
     Step(isize),
+    /// Moves through time by this number of fixed parts of the timeline.
+    Pan(i32),
+    ZoomIn,
+    ZoomOut,
     Faster,
     Slower,
     ToStart,
@@ -245,18 +249,21 @@ pub const BINDINGS: &[KeyBinding] = {
         KeyBinding { keys: &[(letter(' '), Pause)], scopes: TABS, help: "Pause or resume", hint: Some("pause") },
         KeyBinding {
             keys: &[(letter(','), Step(-1)), (letter('.'), Step(1))], scopes: TABS,
-            help: "Step by one sample; the live view keeps the last ten minutes", hint: Some("step"),
+            help: "Step by one sample, back through the last ten minutes and the history", hint: Some("step"),
         },
         KeyBinding { keys: &[(letter('['), Step(-10)), (letter(']'), Step(10))], scopes: TABS, help: "Step by ten samples", hint: None },
+        KeyBinding { keys: &[(letter('{'), Pan(-1)), (letter('}'), Pan(1))], scopes: TABS, help: "Move along the timeline: by an hour if it shows a day", hint: None },
+        KeyBinding { keys: &[(letter('z'), ZoomIn), (letter('Z'), ZoomOut)], scopes: TABS, help: "Zoom the timeline in or out, from a minute to a month", hint: Some("zoom") },
         KeyBinding { keys: &[(letter('<'), Slower), (letter('>'), Faster)], scopes: TABS, help: "Replay slower or faster", hint: Some("speed") },
-        KeyBinding { keys: &[(letter('g'), ToStart), (letter('G'), ToEnd)], scopes: TABS, help: "Go to the start or the end", hint: None },
+        KeyBinding { keys: &[(letter('g'), ToStart)], scopes: TABS, help: "Go to the start", hint: None },
+        KeyBinding { keys: &[(letter('G'), ToEnd)], scopes: TABS, help: "Return to now; in a replay, go to the end", hint: Some("now") },
         KeyBinding {
             keys: &[(letter('t'), GoToTime)], scopes: TABS,
-            help: "Go to a time: 90s, -5m or 14:02:11; or click the timeline", hint: Some("time"),
+            help: "Go to a time: 03:00, 2h ago or -5m; or click the timeline", hint: Some("time"),
         },
         KeyBinding {
             keys: &[(letter('n'), ToMark(true)), (letter('N'), ToMark(false))], scopes: TABS,
-            help: "In a replay, go to where the next or previous finding comes (!) or goes (✓)", hint: Some("findings"),
+            help: "Go to the next or previous mark: a finding comes (!) or goes (✓), change (c), reboot (R), gap (/)", hint: Some("marks"),
         },
         KeyBinding { keys: &[(letter('w'), Save)], scopes: TABS, help: "Write the last 10 min to a file, for --replay", hint: Some("save") },
         KeyBinding {

@@ -21,7 +21,7 @@ mod views;
 mod widgets;
 
 pub use app::Settings;
-pub use session::{LiveSource, run};
+pub use session::{LiveSource, SampleSource, run};
 pub use theme::Theme;
 #[cfg(feature = "internals")]
 pub use {

@@ -1,4 +1,4 @@
-//! Writes the recent history to a file, so that an incident can be kept after it happened.
+//! Writes the recent samples to a file, so that an incident can be kept after it happened.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -33,6 +33,6 @@ fn write(folder: &Path, stem: &str, frames: &[Frame]) -> Result<PathBuf, OutputE
         }
     };
     let written = frames.iter().try_for_each(|frame| output.write(frame)).and_then(|()| output.finish());
-    // The history is still in memory, so a partial copy is of no use.
+    // The samples are still in memory, so a partial copy is of no use.
     written.inspect_err(|_| drop(fs::remove_file(&path))).map(|()| path)
 }

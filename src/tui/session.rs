@@ -15,11 +15,19 @@ use super::save;
 use super::terminal::TerminalGuard;
 use crate::change::{ChangeWorker, JobResult, PlannedChange, Writer};
 use crate::collect::{Collector, Request};
-use crate::feed::{self, LiveFeed, Player, Recorder, SampleIntervals, Update};
+use crate::feed::pipe::{Pipe, PipeEvent};
+use crate::feed::{self, LiveFeed, Playback, Player, Recorder, SampleIntervals, Update};
 use crate::sys::terminal::StopTarget;
 
 /// Caps the first interval, so that figures appear quickly even with a long `--interval`.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What brings more samples.
+pub enum SampleSource {
+    Live(Box<LiveSource>),
+    Pipe(Pipe),
+    Nothing,
+}
 
 /// The collector and recorder that supply samples to the live view.
 pub struct LiveSource {
@@ -40,29 +48,27 @@ impl LiveSource {
 }
 
 /// Runs until the user quits or a signal arrives. Returns the player, and the results that came too late to be shown.
-pub fn run(
-    mut player: Player,
-    sampler: Option<LiveSource>,
-    settings: Settings,
-) -> io::Result<(Player, Vec<JobResult>)> {
+pub fn run(mut playback: Playback, source: SampleSource, settings: Settings) -> io::Result<(Player, Vec<JobResult>)> {
     let (events, inbox) = events::queue();
     events::watch_signals(events.clone())?;
-    let live = sampler.map(|sampler| sampler.start(events.clone())).transpose()?;
+    let mut live = None;
+    match source {
+        SampleSource::Live(source) => live = Some(source.start(events.clone())?),
+        SampleSource::Pipe(pipe) => events::watch_pipe(pipe, events.clone())?,
+        SampleSource::Nothing => find_episodes(&playback.main, &events)?,
+    }
     let screen = TerminalGuard::open()?;
     events::watch_terminal(&events)?;
-    if live.is_none() {
-        events::find_episodes(player.recording().second_reader(), events.clone())?;
-    }
     let (job_events, (results, job_results)) = (events.clone(), mpsc::channel());
     let worker = ChangeWorker::start(Writer::live(settings.read_only.is_some()), move |result| {
         // If the queue is full, the main loop is about to wake anyway.
         drop((results.send(result), job_events.try_send(MainLoopEvent::JobResultReady)));
     })?;
-    let app = App::new(settings, player.display_data(), screen.size());
+    let app = App::new(settings, playback.display_data(), screen.size());
     let mut session = Session {
         app,
         screen,
-        player,
+        playback,
         live,
         worker,
         job_results,
@@ -81,15 +87,21 @@ pub fn run(
     match result {
         // Once the terminal is gone, a failure to write to it is the normal end.
         Err(error) if error.raw_os_error() != Some(libc::EIO) => Err(error),
-        _ => Ok((session.player, session.job_results.try_iter().collect())),
+        _ => Ok((session.playback.main, session.job_results.try_iter().collect())),
     }
+}
+
+/// A history has its marks already.
+fn find_episodes(player: &Player, events: &SyncSender<MainLoopEvent>) -> io::Result<()> {
+    let recording = player.recording();
+    if recording.is_history() { Ok(()) } else { events::find_episodes(recording.second_reader(), events.clone()) }
 }
 
 /// Everything that the main loop owns.
 struct Session {
     app: App,
     screen: TerminalGuard,
-    player: Player,
+    playback: Playback,
     live: Option<LiveFeed>,
     worker: ChangeWorker,
     job_results: Receiver<JobResult>,
@@ -114,11 +126,14 @@ impl Session {
                 live.request(request);
             }
             // Handle all queued events before the next frame, so that a held key builds up no lag.
-            let wait =
-                if self.has_stale_findings { Some(Duration::ZERO) } else { self.player.next_due(Instant::now()) };
+            let wait = if self.has_stale_findings {
+                Some(Duration::ZERO)
+            } else {
+                self.playback.shown().next_due(Instant::now())
+            };
             let first = inbox.recv_timeout(wait.unwrap_or(Duration::MAX)).ok();
             if first.is_none() && std::mem::take(&mut self.has_stale_findings) {
-                self.app.show_findings(self.player.findings());
+                self.app.show_findings(self.playback.shown().findings());
             }
             for event in first.into_iter().chain(iter::from_fn(|| inbox.try_recv().ok()).take(256)) {
                 if self.handle(event)?.is_break() {
@@ -129,7 +144,7 @@ impl Session {
                 self.app.report(result);
                 self.live.iter().for_each(LiveFeed::amend);
             }
-            if self.player.advance(Instant::now()) {
+            if self.playback.shown().advance(Instant::now()) {
                 self.show();
             }
         }
@@ -147,16 +162,28 @@ impl Session {
             MainLoopEvent::Sampled(recorded) => {
                 let recorded = recorded?;
                 let is_amendment = recorded.sample.at_ns == self.app.display_data.figures.sample.at_ns;
-                match self.player.receive(recorded) {
+                match self.playback.receive(recorded) {
                     // Outside the Findings tab, the findings can wait for the next sample.
                     true if is_amendment && !self.request.busiest => self.show_keeping_findings(),
                     true => self.show(),
                     false => {}
                 }
             }
+            MainLoopEvent::Piped(PipeEvent::Frame(frame)) => {
+                self.playback.main.receive_piped(frame, Instant::now());
+                self.show_keeping_findings();
+                self.has_stale_findings = true;
+            }
+            MainLoopEvent::Piped(PipeEvent::Ended(log)) => {
+                self.playback.main.end_pipe(log);
+                // It is told again on exit, and must not hide this.
+                self.losses = self.playback.main.recording().losses();
+                self.app.warn("The pipe has closed, so no more samples will come".into());
+                find_episodes(&self.playback.main, &self.events)?;
+            }
             MainLoopEvent::JobResultReady => {}
             MainLoopEvent::EpisodesFound(episodes) => {
-                self.player.mark(&episodes);
+                self.playback.main.mark(&episodes);
                 self.show_keeping_findings();
             }
             MainLoopEvent::Saved(Ok(text)) => self.app.inform(text),
@@ -170,13 +197,15 @@ impl Session {
             Effect::Quit => return Ok(ControlFlow::Break(())),
             Effect::Suspend => self.screen.suspend(StopTarget::Job).map(|()| self.update_size())?,
             Effect::Repaint => self.screen.repaint().map(|()| self.update_size())?,
-            Effect::Seek(seek) => match self.player.seek(seek, Instant::now()) {
+            Effect::Seek(seek) => match self.playback.seek(seek, Instant::now()) {
+                // A finding of the past must not be there to be fixed.
+                Ok(()) if self.playback.is_following() => self.show(),
                 Ok(()) => {
                     self.show_keeping_findings();
                     self.has_stale_findings = true;
                     self.warn_of_new_losses();
                 }
-                Err(problem) => self.app.warn(problem),
+                Err(problem) => self.app.warn(problem.to_string()),
             },
             Effect::Save => self.save()?,
             Effect::CountExactly(process) => self.live.iter().for_each(|live| live.count_exactly(process)),
@@ -193,18 +222,18 @@ impl Session {
     }
 
     fn show(&mut self) {
-        self.app.show(self.player.display_data());
+        self.app.show(self.playback.display_data());
         self.app.follow_cure();
         self.warn_of_new_losses();
     }
 
     fn show_keeping_findings(&mut self) {
         let findings = std::mem::take(&mut self.app.display_data.findings);
-        self.app.show(self.player.display_data_with(findings));
+        self.app.show(self.playback.display_data_with(findings));
     }
 
     fn warn_of_new_losses(&mut self) {
-        let losses = if self.live.is_none() { self.player.recording().losses() } else { None };
+        let losses = if self.live.is_none() { self.playback.main.recording().losses() } else { None };
         if let Some(words) = losses.filter(|words| Some(words) != self.losses.as_ref()) {
             self.app.warn(format!("Incomplete recording: {words}"));
             self.losses = Some(words);
@@ -212,7 +241,7 @@ impl Session {
     }
 
     fn save(&mut self) -> io::Result<()> {
-        let frames = self.player.recording().held_frames();
+        let frames = self.playback.main.recording().held_frames();
         let host = self.app.display_data.figures.host().name.clone();
         let events = self.events.clone();
         let write = move || drop(events.send(MainLoopEvent::Saved(save::save(&frames, host.as_deref()))));

@@ -2,7 +2,7 @@
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
 #[path = "../generator/story/mod.rs"]
-mod story;
+pub mod story;
 
 use std::io::{Write, stdout};
 use std::path::Path;
@@ -24,9 +24,8 @@ const AREA: Rect = Rect::new(0, 0, 200, 60);
 
 /// A sample for each second of so many minutes.
 pub fn samples(machine: &Path, minutes: usize) -> Result<impl Iterator<Item = Sample> + use<>> {
-    Ok(story::tell(story::Incident::default(), &sysroot_sample(&SysFs::sysroot(machine)?)?)
-        .take(minutes * story::SECONDS + 1)
-        .map(roughened))
+    let (sysroot, seconds) = (sysroot_sample(&SysFs::sysroot(machine)?)?, 0..=(minutes * story::SECONDS) as u64);
+    Ok(story::tell(story::Incident::default(), &sysroot, seconds).map(|sample| roughened(sample, 1)))
 }
 
 pub fn record_six_hours(path: &Path) -> Result<()> {
@@ -38,8 +37,8 @@ pub fn record_six_hours(path: &Path) -> Result<()> {
     Ok(writeln!(stdout(), "{} samples of 768 CPUs, {} MB", output.samples, output.bytes / 1_000_000)?)
 }
 
-/// The story's round numbers would compress far better than a real machine's.
-fn roughened(mut sample: Sample) -> Sample {
+/// The story's round numbers would compress far better than a real machine's, whose noise grows with the `step`.
+pub fn roughened(mut sample: Sample, step: u64) -> Sample {
     let second = sample.at_ns / 1_000_000_000;
     for cpu in &mut sample.cpus {
         let mut salt = u64::from(cpu.cpu.0) << 8;
@@ -48,13 +47,14 @@ fn roughened(mut sample: Sample) -> Sample {
             *value += story::noise(second, salt, range);
         };
         if let Some(clock) = &mut cpu.clock {
-            let counters = [&mut clock.stamp.at_ns, &mut clock.tsc, &mut clock.mperf, &mut clock.aperf];
-            counters.into_iter().chain(&mut clock.instructions).for_each(|value| jitter(value, 1 << 19));
+            [&mut clock.stamp.at_ns, &mut clock.tsc].into_iter().for_each(|value| jitter(value, 1 << 19));
+            let counters = [&mut clock.mperf, &mut clock.aperf];
+            counters.into_iter().chain(&mut clock.instructions).for_each(|value| jitter(value, step << 19));
         }
-        cpu.idle.iter_mut().flat_map(|idle| &mut idle.micros[1..]).for_each(|micros| jitter(micros, 1 << 9));
+        cpu.idle.iter_mut().flat_map(|idle| &mut idle.micros[1..]).for_each(|micros| jitter(micros, step << 9));
         if let Some(energy) = &mut cpu.core_energy {
             jitter(&mut energy.stamp.at_ns, 1 << 19);
-            jitter(&mut energy.microjoules, 1 << 14);
+            jitter(&mut energy.microjoules, step << 14);
         }
     }
     sample

@@ -22,7 +22,7 @@ fn main() -> Result<()> {
         let sysroot = sysroot_sample(&SysFs::sysroot(&fixtures.join(format!("machines/{machine}.tar.zst")))?)?;
         let mut output = Output::create(&fixtures.join(format!("{machine}{name}-modelled.etop")), true)?;
         let mut recorder = Recorder::new(RecordingOptions::default(), false);
-        for sample in story::tell(incident, &sysroot).take(story::SECONDS + 1) {
+        for sample in story::tell(incident, &sysroot, 0..=story::SECONDS as u64) {
             output.write(&recorder.record(Arc::new(sample))?.frame)?;
         }
         output.finish()?;

@@ -13,6 +13,7 @@ mod first_screen;
 mod fuzz;
 mod habits;
 mod hardware;
+mod history;
 mod hwloc;
 mod imports;
 mod limits;

@@ -240,13 +240,13 @@ fn what_cannot_be_replayed_gets_a_clear_error() {
     assert_error(&["--replay", &scratch.path("newer")], "format version 9");
     assert_error(&["--replay", &scratch.path("stub")], "no readable sample");
     assert_error(&["--replay", &scratch.path("missing")], "No such file");
-    assert_error(&["--replay", &scratch.path("")], "Is a directory");
+    assert_error(&["--replay", &scratch.path("")], "a folder without a history");
     assert_error(&["--replay", &machine("9754")], "use --sysroot");
     assert_error(&["--sysroot", &file], "use --replay");
     assert_error(&["--replay", "/dev/zero"], "not an epyctop recording");
     assert_error(&["--replay", &file, "--at", "5m"], "runs for 1:00 from 14:02:00 to 14:03:00");
     assert_error(&["--replay", &file, "--pid", "7"], "no process 7");
-    assert_error(&["--at", "5m"], "--at needs --replay");
+    assert_error(&["--at", "5m"], "--replay opens a recording");
     assert_error(&["record", "-", "--replay", &file], "this machine only");
     assert_error(&["-n", "3", "record", "-"], "after it");
     assert_eq!(Pty::start(&["record", "-"]).see("this is a terminal").exit_code(), 2);

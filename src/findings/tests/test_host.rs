@@ -327,12 +327,11 @@ impl TestHost {
             interrupts: Some(Interrupts { lines: Arc::new(lines), counts }),
             knows_guests: true,
             workloads: Some(Arc::new(self.workloads(second))),
-            commands: None,
-            load: None,
             devices: Some(Arc::new(self.devices.clone())),
             platform: Some(Arc::new(self.platform.clone())),
             limits: Some(Arc::new(self.limits.clone())),
             fills: Some(Arc::new(self.fills(second))),
+            ..System::default()
         }
     }
 }

@@ -126,7 +126,7 @@ impl<W: Write> RowWriter<W> {
         }
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
+    pub fn flush(&mut self) -> io::Result<()> {
         match &mut self.sink {
             Sink::Csv(writer) => writer.flush(),
             Sink::JsonLines(writer) => writer.flush(),

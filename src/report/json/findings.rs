@@ -4,9 +4,11 @@ use serde::Serialize;
 
 use super::SCHEMA;
 use super::pin::Undo;
+use super::story::StoryFields;
 use crate::change::ChangeReport;
 use crate::feed::Episode;
 use crate::findings::{CheckReport, Finding, FixOutcome, FixPlan, RuleChoice};
+use crate::history::Story;
 use crate::ids::Pid;
 
 #[derive(Serialize)]
@@ -18,6 +20,7 @@ pub(super) struct Check<'a> {
     only: &'a [&'a str],
     ignored: &'a [&'a str],
     fix: Option<Fix<'a>>,
+    story: Option<StoryFields<'a>>,
 }
 
 #[derive(Serialize)]
@@ -129,6 +132,7 @@ impl<'a> Fields<'a> {
 /// With a fix, `report` is the check after it, and `steps` are None if it was only previewed.
 pub fn check(
     report: &CheckReport,
+    story: Option<&Story>,
     plan: Option<&FixPlan>,
     steps: Option<&[ChangeReport]>,
 ) -> serde_json::Result<String> {
@@ -157,5 +161,12 @@ pub fn check(
         }
     });
     let RuleChoice { only, ignored } = &report.choice;
-    super::line(&Check { schema: SCHEMA, fields: Fields::of(report), only, ignored, fix })
+    super::line(&Check {
+        schema: SCHEMA,
+        fields: Fields::of(report),
+        only,
+        ignored,
+        fix,
+        story: story.map(StoryFields::of),
+    })
 }

@@ -9,6 +9,7 @@ mod process;
 #[cfg(test)]
 mod schema;
 mod snapshot;
+mod story;
 mod system;
 mod tune;
 mod workload;

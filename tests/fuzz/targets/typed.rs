@@ -21,7 +21,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "0..3:2,^0",
         "dev:eth0+cgroup:/db.slice",
     ];
-    selectors.into_iter().chain(["-1h 30m", "2026-01-05T14:02:11+01:00", "4:02 UTC"]).map(Vec::from).collect()
+    selectors
+        .into_iter()
+        .chain(["-1h 30m", "2026-01-05T14:02:11+01:00", "4:02 UTC", "yesterday 3 pm", "2d ago"])
+        .map(Vec::from)
+        .collect()
 }
 
 pub fn run(input: &[u8]) -> bool {

@@ -8,12 +8,12 @@ use epyctop::internals::sample::{
 };
 use epyctop::internals::topology::{Level, Topology};
 
-use super::{NANOS, is_cured, noise};
+use super::{Incident, NANOS, noise};
 
 const QUEUES: usize = 4;
 
 /// Each line, and how often it fires in a second.
-fn lines(topology: &Topology, second: u64) -> Vec<(Irq, u64)> {
+fn lines(topology: &Topology, incident: Incident, second: u64) -> Vec<(Irq, u64)> {
     let (Some(first), Some(last)) = (topology.nodes().first(), topology.nodes().last()) else { return Vec::new() };
     let device =
         |name: &str, address: &str, node| Some(Device { name: name.into(), address: address.into(), node: Some(node) });
@@ -35,7 +35,7 @@ fn lines(topology: &Topology, second: u64) -> Vec<(Irq, u64)> {
             Irq { is_managed: true, ..line(120 + queue, format!("nvme0q{queue}"), &disk, topology.cpus_of(ccd), 0) };
         lines.push((managed, if queue == 2 { 5200 } else { 40 * u64::from(queue < 6) }));
     }
-    let route = if is_cured(second) { &last.cpus } else { topology.online() };
+    let route = if incident.is_cured(second) { &last.cpus } else { topology.online() };
     lines.extend((0..QUEUES).map(|queue| (line(200 + queue, format!("eth0-TxRx-{queue}"), &card, route, queue), 7400)));
     lines
 }
@@ -45,7 +45,7 @@ fn counted(per_second: u64, second: u64, seed: u64) -> u64 {
     per_second * second + noise(seed, second, per_second / 8 + 1)
 }
 
-pub fn system(setting: &Sample, second: u64) -> System {
+pub fn system(setting: &Sample, incident: Incident, second: u64) -> System {
     let rate = |event| match event {
         VmEvent::HintFaults => 640,
         VmEvent::LocalHintFaults => 410,
@@ -76,7 +76,7 @@ pub fn system(setting: &Sample, second: u64) -> System {
         let fired = counted(rate, second, line.id.0.into()) as u32;
         (line, fired)
     };
-    let (lines, fired) = lines(&setting.topology, second).into_iter().map(count).unzip();
+    let (lines, fired) = lines(&setting.topology, incident, second).into_iter().map(count).unzip();
     let counts = IrqCounts { read_ns: second * NANOS, fired, irqbalance_runs: false };
     let load = setting.topology.online().len() as u32 * 16;
     System {

@@ -30,6 +30,9 @@ pub enum Incident {
     RemoteMemory,
     /// A solver fills one socket and its memory channels. Halfway through it is restarted on both sockets.
     Bandwidth,
+    /// All is well, except that a backup crowds the web server's CCD from one second until another.
+    #[allow(dead_code, reason = "only the benchmark of a history has it")]
+    Backup { from: u64, until: u64 },
 }
 
 struct Actor {
@@ -49,8 +52,10 @@ struct Actor {
     guest: Option<String>,
 }
 
-fn is_cured(second: u64) -> bool {
-    second.saturating_sub(1) % (SECONDS as u64) >= CURE_AT
+impl Incident {
+    fn is_cured(self, second: u64) -> bool {
+        matches!(self, Self::Backup { .. }) || second.saturating_sub(1) % (SECONDS as u64) >= CURE_AT
+    }
 }
 
 /// The same for the same arguments, and otherwise unrelated.
@@ -83,7 +88,7 @@ fn cast(incident: Incident, topology: &Topology, second: u64) -> Vec<Actor> {
     };
     let (cramped, far) = (of(&ccds[1..2]), node_of(&of(&ccds[ccds.len() - 1..])));
     let roomy = topology.node(far).map(|node| node.cpus.clone()).unwrap_or_default();
-    let (home, ipc) = if is_cured(second) { (roomy, 142) } else { (cramped.clone(), 58) };
+    let (home, ipc) = if incident.is_cured(second) { (roomy, 142) } else { (cramped.clone(), 58) };
     let database = Actor {
         mib_by_node: vec![(node_of(&cramped), 3_200), (far, 37_700)],
         ..actor(DATABASE, "mysqld", "mysql", cramped.len() * 2, home, (70, 95), ipc, 0)
@@ -96,10 +101,10 @@ fn cast(incident: Incident, topology: &Topology, second: u64) -> Vec<Actor> {
     ];
     if incident == Incident::Bandwidth {
         let (all, first) = (topology.online(), topology.cpus_of(Level::Socket.part(0)));
-        let cpus = if is_cured(second) { topology.without_smt(all) } else { first.clone() };
+        let cpus = if incident.is_cured(second) { topology.without_smt(all) } else { first.clone() };
         let nodes = topology.nodes_of(&cpus);
         let mib_by_node = nodes.iter().map(|node| (node, 180_000 / nodes.len() as u64)).collect();
-        let (pid, ipc) = if is_cured(second) { (7000, 96) } else { (6000, 48) };
+        let (pid, ipc) = if incident.is_cured(second) { (7000, 96) } else { (6000, 48) };
         cast.truncate(2);
         cast.push(Actor { mib_by_node, ..actor(pid, "solver", "cfd", cpus.len(), cpus, (97, 100), ipc, 0) });
         return cast;
@@ -112,15 +117,24 @@ fn cast(incident: Incident, topology: &Topology, second: u64) -> Vec<Actor> {
             _ => actor(pid, "java", "etl", cpus.len() / 2, cpus, (20, 95), 165, 18_300),
         });
     }
-    // It was pinned without a look at the others.
-    cast.push(guest(3960, "build".into(), 4, ccds[3], (2, 12), 8_300));
-    cast.push(database);
+    match incident {
+        Incident::Backup { from, until } => {
+            let cpus = of(&ccds[..1]);
+            let backup = actor(9000, "backup", "root", cpus.len() * 2, cpus, (90, 100), 70, 900);
+            cast.push(database);
+            cast.extend((from..until).contains(&second).then_some(backup));
+        }
+        // The guest was pinned without a look at the others.
+        _ => cast.extend([guest(3960, "build".into(), 4, ccds[3], (2, 12), 8_300), database]),
+    }
     cast
 }
 
 #[derive(Default)]
 struct Stage {
     incident: Incident,
+    /// The seconds since the sample before.
+    step: u64,
     traffic: traffic::TrafficMeters,
     cpus: BTreeMap<CpuId, CpuSample>,
     /// Running, and waiting.
@@ -167,10 +181,11 @@ impl Actor {
 
 impl Stage {
     fn process(&mut self, actor: &Actor, work: &HashMap<CpuId, Work>, second: u64) -> Arc<Process> {
+        let step = self.step;
         let thread = |(tid, cpu, wanted_pct): (Tid, CpuId, u64)| {
             let (cpu_ms, wait_ms) = self.thread_ms.entry(tid).or_default();
             let got_pct = wanted_pct * 100 / work[&cpu].wanted_pct.max(100);
-            (*cpu_ms, *wait_ms) = (*cpu_ms + got_pct * 10, *wait_ms + (wanted_pct - got_pct) * 10);
+            (*cpu_ms, *wait_ms) = (*cpu_ms + got_pct * 10 * step, *wait_ms + (wanted_pct - got_pct) * 10 * step);
             let (name, allowed) = match actor.guest {
                 Some(_) => (format!("CPU {}/KVM", tid.0 - actor.pid - 1).into(), Some(CpuSet::single(cpu))),
                 None => (actor.name.into(), Some(actor.allowed.clone())),
@@ -224,25 +239,26 @@ impl Stage {
         })
     }
 
-    /// Advances one CPU's counters by a second, and returns its share of the core's power in milliwatts.
+    /// Advances one CPU's counters by a step, and returns its share of the core's power in milliwatts.
     fn run(&mut self, cpu: CpuId, work: Work, mhz: u64, second: u64) -> u64 {
         let busy_permille = (work.wanted_pct * 10).clamp(1 + u64::from(cpu.0) % 3, 1000);
-        let idle_micros = (1000 - busy_permille) * 1000;
-        let shallow_micros = if work.wanted_pct > 0 { idle_micros / 4 } else { 2000 };
+        let (step, busy_ms) = (self.step, busy_permille * self.step);
+        let idle_micros = (1000 * step - busy_ms) * 1000;
+        let shallow_micros = if work.wanted_pct > 0 { idle_micros / 4 } else { 2000 * step };
         let sample = self.cpus.entry(cpu).or_default();
         let (clock, ticks) = (sample.clock.unwrap_or_default(), sample.ticks.unwrap_or_default());
         let booked = sample.idle.take().map_or(vec![0; 3], |idle| idle.micros);
-        let cycles = mhz * 1000 * busy_permille;
+        let cycles = mhz * 1000 * busy_ms;
         *sample = CpuSample {
             cpu,
             clock: Some(ClockCounters {
                 stamp: Stamp { at_ns: second * NANOS, epoch: 0 },
-                tsc: clock.tsc + TSC_MHZ * 1_000_000,
-                mperf: clock.mperf + TSC_MHZ * 1000 * busy_permille,
+                tsc: clock.tsc + TSC_MHZ * 1_000_000 * step,
+                mperf: clock.mperf + TSC_MHZ * 1000 * busy_ms,
                 aperf: clock.aperf + cycles,
                 instructions: Some(clock.instructions.unwrap_or(0) + cycles / 100 * work.ipc.max(45)),
             }),
-            ticks: Some(Ticks { busy: ticks.busy + busy_permille / 10, idle: ticks.idle + 100 - busy_permille / 10 }),
+            ticks: Some(Ticks { busy: ticks.busy + busy_ms / 10, idle: ticks.idle + 100 * step - busy_ms / 10 }),
             idle: Some(Idle {
                 micros: vec![0, booked[1] + shallow_micros, booked[2] + idle_micros - shallow_micros],
                 resting: 2,
@@ -254,7 +270,7 @@ impl Stage {
 
     fn meter(&mut self, part: Part, milliwatts: u64, second: u64) -> Option<Energy> {
         let microjoules = self.microjoules.entry(part).or_default();
-        *microjoules += milliwatts * 1000;
+        *microjoules += milliwatts * 1000 * self.step;
         Some(Energy { stamp: Stamp { at_ns: second * NANOS, epoch: 0 }, microjoules: *microjoules })
     }
 
@@ -294,7 +310,7 @@ impl Stage {
             cpus: self.cpus.values().cloned().collect(),
             processes,
             temperatures,
-            system: System { workloads, ..backdrop::system(setting, second) },
+            system: System { workloads, ..backdrop::system(setting, self.incident, second) },
             ..setting.clone()
         };
         if self.incident == Incident::Bandwidth {
@@ -304,8 +320,11 @@ impl Stage {
     }
 }
 
-/// The samples of the story, on the machine of a sysroot. It repeats without end.
-pub fn tell(incident: Incident, sysroot: &Sample) -> impl Iterator<Item = Sample> + use<> {
+/// The samples of the story at these seconds, on the machine of a sysroot. It repeats without end.
+pub fn tell<S>(incident: Incident, sysroot: &Sample, seconds: S) -> impl Iterator<Item = Sample> + use<S>
+where
+    S: Iterator<Item = u64>,
+{
     let modelled = SourceStatus::using("modelled");
     let [clock, ipc, cstate, power, core_power, temperature] = std::array::repeat(modelled.clone());
     let [l3, dram, fills, limits] =
@@ -316,5 +335,9 @@ pub fn tell(incident: Incident, sysroot: &Sample) -> impl Iterator<Item = Sample
     let system = System { devices: Some(devices.into()), platform: Some(platform.into()), ..sysroot.system.clone() };
     let setting = Sample { host: Arc::new(host), system, ..sysroot.clone() };
     let mut stage = Stage { incident, ..Stage::default() };
-    (0..).map(move |second| stage.second(&setting, second))
+    let mut last = None;
+    seconds.map(move |second| {
+        stage.step = last.replace(second).map_or(1, |last| second - last);
+        stage.second(&setting, second)
+    })
 }

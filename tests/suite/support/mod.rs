@@ -11,6 +11,8 @@ use serde_json::Value;
 
 /// Keeps the tests' undo files apart from the user's own.
 pub const STATE_DIR: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/undo");
+/// No test writes there, so a test has a history only if it names one.
+pub const NO_HISTORY: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/no-history");
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
@@ -38,6 +40,7 @@ pub fn groups(snapshot: &Value) -> [Vec<Value>; 5] {
 pub fn epyctop(arguments: &[&str]) -> Command {
     let mut command = assert_cmd::cargo_bin_cmd!("epyctop");
     command.env("LC_ALL", "C.UTF-8").env("TZ", "UTC").env("EPYCTOP_STATE_DIR", STATE_DIR).args(arguments);
+    command.env("EPYCTOP_HISTORY_DIR", NO_HISTORY);
     command
 }
 

@@ -37,6 +37,7 @@ impl Pty {
             command.env(name, value);
         }
         command.env("EPYCTOP_STATE_DIR", super::STATE_DIR);
+        command.env("EPYCTOP_HISTORY_DIR", super::NO_HISTORY);
         let child = pair.slave.spawn_command(command).unwrap();
         // SAFETY: `pair.master` keeps the descriptor open for as long as it is borrowed.
         let file = File::from(

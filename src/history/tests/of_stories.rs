@@ -1,0 +1,98 @@
+//! The story of a span, before and after thinning.
+
+use jiff::tz::TimeZone;
+
+use super::model_host::{LIMITS, ModelHost, second_of};
+use crate::feed::{RuleWindow, steps_of};
+use crate::findings::{CheckReport, RuleChoice};
+use crate::history::StoryBuilder;
+use crate::sample::OwnChange;
+
+/// Each event up to a time, with its second.
+fn story(host: &ModelHost, until: i64) -> Vec<String> {
+    let (mut history, mut window, mut story) = (host.history(), RuleWindow::default(), StoryBuilder::default());
+    let choice = RuleChoice { only: vec!["cgroup-throttled"], ..RuleChoice::default() };
+    for step in steps_of(&history, &history.last_up_to(u32::MAX, usize::MAX)) {
+        let sample = history.read(step).unwrap();
+        story.add_sample(&sample);
+        if let Some((figures, times)) = window.add(sample) {
+            story.add_window(&figures, times, CheckReport::of_chosen(&figures, &choice));
+        }
+    }
+    let events = story.finish().events.into_iter().filter(|event| second_of(event.at.time) <= until);
+    let first_words = |text: String| text.split(':').next().unwrap_or_default().to_owned();
+    events
+        .map(|it| format!("{} {} {}", second_of(it.at.time), it.word(), first_words(it.sentence(&TimeZone::UTC))))
+        .collect()
+}
+
+#[test]
+fn a_story_has_every_kind_of_event_in_order_and_survives_thinning() {
+    let mut host = ModelHost::new(LIMITS);
+    let steps: [fn(&mut ModelHost); 11] = [
+        |host| host.set_load("backup", Some(2.0)),
+        |host| host.is_throttled = true,
+        |host| host.set_load("backup", None),
+        |host| host.is_throttled = false,
+        |host| host.changes.push(OwnChange { id: "c7".into(), label: "tune".into(), ..OwnChange::default() }),
+        |host| host.thp = "never",
+        |host| host.set_load("db", Some(3.5)),
+        |host| host.set_load("db", Some(0.1)),
+        |host| host.step_clock(-30),
+        |host| host.suspend(30),
+        |host| host.reboot(1000),
+    ];
+    host.record(200, 10);
+    for step in steps {
+        step(&mut host);
+        host.record(200, 10);
+    }
+    let expected = [
+        "210 started backup.service started, and used 2.0 CPUs.",
+        "410 came cgroup-throttled",
+        "610 ended backup.service ended, after using 2.0 CPUs.",
+        "800 gone cgroup-throttled (db.service), after 7 min.",
+        "1010 change c7 of epyctop (tune).",
+        "1210 setting thp went from always to never.",
+        "1410 rose db.service went from 1.0 to 3.5 CPUs.",
+        "1610 fell db.service went from 3.5 to 0.1 CPUs.",
+        "1780 clock The clock was set back by 30 s.",
+        "2010 gap Nothing was recorded since 2026-03-27 00",
+        "3210 reboot The host was rebooted. Nothing was recorded since 2026-03-27 00",
+    ];
+    assert_eq!(story(&host, 3400), expected);
+    host.age();
+    assert_eq!(story(&host, 3400), expected);
+}
+
+#[test]
+fn a_warning_that_keeps_returning_is_told_once() {
+    let mut host = ModelHost::new(LIMITS);
+    host.record(100, 10);
+    for is_throttled in [true, false].repeat(20) {
+        host.is_throttled = is_throttled;
+        host.record(50, 10);
+    }
+    assert_eq!(
+        story(&host, 9999),
+        ["110 came cgroup-throttled", "2050 gone cgroup-throttled (db.service), after 32 min."]
+    );
+}
+
+#[test]
+fn a_short_warning_is_a_step_of_its_own_among_many_that_return() {
+    let mut host = ModelHost::new(LIMITS);
+    host.record(100, 10);
+    for is_throttled in [true, false].repeat(800) {
+        host.is_throttled = is_throttled;
+        host.tick(10);
+    }
+    host.record(3720, 120);
+    host.is_throttled = true;
+    host.tick(10);
+    host.is_throttled = false;
+    host.record(100, 10);
+    let history = host.history();
+    let steps = steps_of(&history, &history.last_up_to(u32::MAX, usize::MAX));
+    assert!(steps.len() < 1100 && steps.contains(&1640) && steps.contains(&1641), "{}", steps.len());
+}
