@@ -53,7 +53,7 @@ pub use results::{
 pub use setting::{MANAGED, Setting, SettingChange, SettingScope};
 pub use step::pages::PAGES_STAY;
 pub use suggest::{suggest, suggest_for_irqs};
-pub use target::{find_target, stopped_unit};
+pub use target::{find_target, recorded_cgroups_of, stopped_unit};
 pub use undo::UndoTarget;
 pub use warnings::{OptionStyle, PinWarning};
 pub use watcher::ChangeWatcher;

@@ -7,7 +7,7 @@ use super::manager::{self, LastingPin};
 use super::request::PinRequest;
 use super::{deal, spread};
 use crate::ids::{CpuId, CpuSet, NodeSet, Pid, ProcessId, Tid};
-use crate::model::{Constraint, Figures, ProcessFigures, WorkloadMemory};
+use crate::model::{Constraint, Figures, ProcessFigures, WorkloadMemory, even_local_pct};
 use crate::sample::{Cgroup, vcpu_number};
 use crate::text::{Text, count, size};
 use crate::topology::Topology;
@@ -45,6 +45,8 @@ pub struct PinPlan {
     pub vcpus: Vec<u32>,
     /// None where no member's pages are known.
     pub bytes: Option<OwnMemory>,
+    /// If its threads ran evenly on all the new CPUs, and no page moved.
+    pub local_pct: Option<f64>,
     /// Why it cannot be applied.
     pub refusal: Option<String>,
 }
@@ -122,6 +124,7 @@ impl PinPlan {
             threads: if request.thread.is_some() { 1 } else { all_threads },
             busy_threads: subjects.iter().map(|subject| request.busy_threads_of(subject).len()).sum(),
             bytes: None,
+            local_pct: None,
             refusal: None,
             spread,
             members,
@@ -132,6 +135,10 @@ impl PinPlan {
         let moves = placed.filter_map(|(member, subject)| Some((subject?.process.placement()?, &member.nodes)));
         let moves = Vec::from_iter(moves);
         plan.bytes = OwnMemory::of(&moves).map(|bytes| plan.with_unmapped_segments(bytes, &subjects));
+        if !request.pages_only && plan.dealt.is_empty() && plan.spread.is_empty() {
+            let memory = WorkloadMemory::of(&Vec::from_iter(moves.iter().map(|&(pages, _)| pages)), None);
+            plan.local_pct = memory.and_then(|memory| even_local_pct(&plan.new, &memory.located, topology));
+        }
         plan.refusal = parts.err().or_else(|| plan.find_refusal(&subjects, &moves, figures));
         plan
     }
@@ -210,6 +217,9 @@ impl PinPlan {
         let (own, moving) = (size(bytes.own), size(bytes.to_move(self.request.shared)));
         let located = match bytes.remote {
             0 if self.request.pages_only => format!("all {own} is near its threads"),
+            0 if let Some(pct) = self.local_pct.filter(|&pct| pct < 90.0) => {
+                format!("{own} is on the new CPUs' nodes, but spread over them it would be ~{pct:.0}% local")
+            }
             0 => format!("all {own} is near the new CPUs"),
             _ if self.request.migrate => format!("{moving} of {own} to move to node {}", self.nodes),
             remote => format!("{} of {own} would be remote", size(remote)),

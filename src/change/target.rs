@@ -22,6 +22,13 @@ const MIN_ID_PREFIX: usize = 4;
 /// The cgroups of a process, one for each hierarchy.
 pub type CgroupLookup<'a> = &'a dyn Fn(Pid) -> Vec<String>;
 
+/// The same as far as a recording knows them.
+pub fn recorded_cgroups_of(pid: Pid, figures: &Figures) -> Vec<String> {
+    let of_workload = || figures.workload_of(pid)?.definition()?.cgroup.as_ref();
+    let path = figures.sample.process(pid).and_then(|it| Some(&it.cgroup()?.path)).or_else(of_workload);
+    Vec::from_iter(path.map(ToString::to_string))
+}
+
 /// A request for all processes of the one workload that `target` names. epyctop itself is never among them.
 pub fn find_target(target: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -> Result<PinRequest, ChangeError> {
     let target = target.trim();

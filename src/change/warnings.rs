@@ -35,7 +35,7 @@ struct WarningInputs<'a> {
 type WarningRule = fn(&WarningInputs<'_>) -> Option<String>;
 
 /// The most serious first.
-const RULES: [(&str, WarningRule); 21] = [
+const RULES: [(&str, WarningRule); 22] = [
     ("cpuset", cpuset),
     ("single-cpu-binding", single_cpu),
     ("oversubscribed-cpus", oversubscribed),
@@ -47,6 +47,7 @@ const RULES: [(&str, WarningRule); 21] = [
     ("memory-policy", memory_policy),
     ("numa-balancing", numa_balancing),
     ("pinned-neighbour", pinned_neighbour),
+    ("busy-neighbour", busy_neighbour),
     ("isolated-cpus", isolated),
     ("thread-masks", thread_masks),
     ("node-without-memory", node_without_memory),
@@ -224,6 +225,25 @@ fn pinned_neighbour(inputs: &WarningInputs<'_>) -> Option<String> {
     let others =
         if rest.is_empty() { String::new() } else { format!(", as are {} more elsewhere in the set", rest.len()) };
     Some(format!("{} {} is pinned and busy on CPU {cpus}{others}", first.name, first.id.pid))
+}
+
+/// The scheduler need not move a thread that is free to leave, and the pinned ones then wait behind it.
+fn busy_neighbour(inputs: &WarningInputs<'_>) -> Option<String> {
+    let (figures, new) = (inputs.figures, &inputs.plan.new);
+    let is_other = |other: &&ProcessFigures| inputs.subjects.iter().all(|own| own.process.id != other.process.id);
+    let free_threads = |other: &ProcessFigures| {
+        let here = other.busy_threads().filter(|thread| new.contains(thread.cpu));
+        here.filter(|it| it.allowed.as_ref().is_some_and(|mask| mask.len() * 2 > figures.topology().online().len()))
+            .count()
+    };
+    let others = figures.occupants(new).into_iter().map(|occupant| occupant.figures).filter(is_other);
+    let others = Vec::from_iter(others.map(|other| (other, free_threads(other))).filter(|&(_, threads)| threads > 0));
+    let threads: usize = others.iter().map(|(_, threads)| threads).sum();
+    let name = figures.workload_of(others.first()?.0.process.id.pid)?.label();
+    let is_crowded = inputs.plan.busy_threads > 0 && inputs.plan.busy_threads + threads > new.len();
+    (is_crowded && new != figures.topology().online()).then(|| {
+        format!("{name} is busy on these CPUs and is not pinned, so it may wait behind that; pin that elsewhere too")
+    })
 }
 
 fn isolated(inputs: &WarningInputs<'_>) -> Option<String> {

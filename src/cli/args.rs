@@ -26,6 +26,7 @@ use super::stat::Stat;
 use super::trial::Trial;
 use super::tune::Tune;
 use super::undo::Undo;
+use super::why::Why;
 
 /// Topology explorer and live monitor for AMD EPYC on Linux
 #[derive(Debug, Parser)]
@@ -64,6 +65,7 @@ pub enum Command {
     Undo(Undo),
     Run(Run),
     Check(Check),
+    Why(Why),
     Tune(Tune),
     Trial(Trial),
     Diff(DiffArgs),

@@ -17,7 +17,6 @@ use crate::collect::process::FindError;
 use crate::collect::{CounterChoice, Request};
 use crate::feed::SampleSeries;
 use crate::findings::{CheckReport, FixPlan, Named, RuleChoice, Severity};
-use crate::ids::Pid;
 use crate::model::Figures;
 use crate::record::Recording;
 use crate::report::{self, json};
@@ -87,12 +86,9 @@ impl Check {
 
     /// Each target, or why there is no such thing.
     fn targets(&self, figures: &Figures, machine: &Machine) -> Vec<Result<PinRequest>> {
-        let recorded = |pid: Pid| {
-            let of_workload = || figures.workload_of(pid)?.definition()?.cgroup.as_ref();
-            let path = figures.sample.process(pid).and_then(|it| Some(&it.cgroup()?.path)).or_else(of_workload);
-            Vec::from_iter(path.map(ToString::to_string))
+        let cgroups = |pid| {
+            if *machine == Machine::Live { change::cgroups_of(pid) } else { change::recorded_cgroups_of(pid, figures) }
         };
-        let cgroups = |pid| if *machine == Machine::Live { change::cgroups_of(pid) } else { recorded(pid) };
         let mut found = Vec::new();
         for target in &self.targets {
             match target {

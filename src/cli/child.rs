@@ -1,4 +1,4 @@
-//! Starts the command of `trial` or `record`, and turns its end into an exit status.
+//! Starts the command of `trial`, `record` or `why`, and turns its end into an exit status.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
@@ -164,13 +164,17 @@ impl CapturedRun {
     }
 }
 
-/// The command that a recording follows. It shares epyctop's terminal and streams.
+/// The command that a recording or `why` follows. It shares epyctop's terminal and streams.
 pub struct FollowedCommand(Child);
 
 impl FollowedCommand {
     /// It is not reaped before [`Self::status`], so that a last sample still finds its CPU time.
     pub fn start(words: &[OsString], cpus: &CpuSet, on_end: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        let child = spawn_on(cpus, command(words))?;
+        Self::spawn(command(words), cpus, on_end)
+    }
+
+    pub fn spawn(command: Command, cpus: &CpuSet, on_end: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let child = spawn_on(cpus, command)?;
         let pid = process::Pid::from_child(&child);
         thread::Builder::new().name("command".into()).spawn(move || {
             let _ = rustix::io::retry_on_intr(|| {

@@ -51,7 +51,6 @@ impl Machine {
     }
 
     /// The samples of a recording's span in steps, or else of so many intervals up to its moment. None for other machines.
-    #[expect(dead_code, reason = "no command reads a span this way yet")]
     pub fn recorded_samples(
         &self,
         intervals: Option<u32>,

@@ -31,6 +31,7 @@ mod trial;
 mod tune;
 mod undo;
 mod values;
+mod why;
 
 use std::env;
 use std::io::{self, IsTerminal};
@@ -86,6 +87,7 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Stat(stat)) => return live_only("stat").map(|()| stat::run(stat.words.clone())),
         Some(Command::Bench(bench)) => return live_only("bench").and_then(|()| bench::run(bench, args.read_only)),
         Some(Command::Check(check)) => return check::run(check, machine, writer),
+        Some(Command::Why(why)) => return why::run(why, machine),
         Some(Command::Tune(tune)) => return live_only("tune").and_then(|()| tune::run(tune, writer)),
         Some(Command::Record(record)) => return live_only("record").and_then(|()| record::run(record)),
         Some(Command::Trial(trial)) => live_only("trial").and_then(|()| trial::run(trial))?,

@@ -12,6 +12,7 @@ const JOBS: [(&str, &[(&str, &str)]); 7] = [
         ("serve", "Metrics for Prometheus"),
     ]),
     ("Find the limit", &[
+        ("why unit:db", "Say where a slow workload's time goes, and to whom"),
         ("check", "Find what is badly placed or set; --fix cures it"),
         ("check --since 12h", "What happened: findings, workloads, changes and reboots"),
         ("bench", "Measure memory bandwidth and latency"),
@@ -38,7 +39,7 @@ const JOBS: [(&str, &[(&str, &str)]); 7] = [
     ("Learn more", &[("help pin", "The flags of one command")]),
 ];
 
-const SYNONYMS: [(&[&str], &str); 16] = [
+const SYNONYMS: [(&[&str], &str); 17] = [
     (&["history", "past", "log", "events"], "check --since 12h, or --at 03:00"),
     (&["compare", "cmp", "delta"], "diff BEFORE AFTER"),
     (&["replay", "play", "open", "load"], "--replay FILE"),
@@ -46,6 +47,7 @@ const SYNONYMS: [(&[&str], &str); 16] = [
     (&["sysroot"], "--sysroot DIR"),
     (&["top", "live", "watch", "monitor", "tui"], "without a command"),
     (&["version"], "--version"),
+    (&["explain", "blame", "slow", "profile"], "why TARGET"),
     (&["fix"], "check --fix"),
     (&["doctor", "lint", "findings", "audit"], "check"),
     (&["set", "sysctl", "cpupower", "settings"], "tune"),

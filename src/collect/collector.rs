@@ -12,8 +12,10 @@ use super::process::{self, PlacementChoice};
 use super::reader::ReadContext;
 use super::reader_set::Readers;
 use super::readers::cpuidle;
+use super::readers::uncore::CoreCounters;
 use super::request::{ClockSourceChoice, CounterOptions, DataKind, Request};
 use super::run::RunTracker;
+use super::switches::SwitchReader;
 use crate::ids::{CpuSet, NodeSet, ProcessId};
 use crate::sample::{Host, Pages, Sample};
 use crate::sys;
@@ -95,6 +97,14 @@ impl Collector {
     /// This can stall the process, and the caller, for seconds.
     pub fn locate_pages(&self, process: ProcessId) -> Pages {
         process::locate_pages(process, self.placement)
+    }
+
+    pub fn open_switches(&self, cpus: &CpuSet) -> Result<SwitchReader, SourceError> {
+        SwitchReader::open(cpus, &self.machine.context(&self.request))
+    }
+
+    pub fn open_core_counters(&self) -> Result<CoreCounters, SourceError> {
+        CoreCounters::open(&self.machine.context(&self.request))
     }
 
     /// Opens every CPU's counters. That takes long enough to skew a sample, so the first real one should not do it.

@@ -11,10 +11,13 @@ mod reader_set;
 pub mod readers;
 mod request;
 mod run;
+mod switches;
 mod sysroot;
 pub mod workload;
 
 pub use collector::{Collector, idle_states, live_topology};
 pub use readers::memory::node_memory;
+pub use readers::uncore::CoreCounters;
 pub use request::{ClockSourceChoice, CounterChoice, CounterOptions, DataKind, Request, UNCORE_KINDS};
+pub use switches::SwitchReader;
 pub use sysroot::sysroot_sample;

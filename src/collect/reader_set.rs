@@ -3,8 +3,8 @@
 use super::access::{SourceError, StallRetry};
 use super::reader::{ReadContext, Reader};
 use super::readers::{
-    activity, clock, cpu_times, cpufreq, devices, energy, interrupts, load, memory, memory_limits, platform, processes,
-    thermal, tuning, uncore,
+    activity, clock, cpu_times, cpu_waits, cpufreq, devices, energy, interrupts, load, memory, memory_limits, platform,
+    processes, thermal, tuning, uncore,
 };
 use super::request::DataKind;
 use crate::sample::{CpuSample, MetricSources, Sample};
@@ -27,6 +27,7 @@ impl Readers {
         let counters: [Box<dyn Reader>; _] = [
             Box::new(clock::ClockReader::open(context)?),
             Box::new(cpu_times::CpuTimesReader::default()),
+            Box::new(cpu_waits::add_cpu_waits),
             Box::new(energy::EnergyReader::open(&energy::SOCKET, context)),
             Box::new(energy::EnergyReader::open(&energy::CORE, context)),
             Box::new(cpufreq::CpuFreqReader::default()),

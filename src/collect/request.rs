@@ -17,6 +17,8 @@ pub enum DataKind {
     IdleEntries,
     /// `/proc/stat`, even for CPUs that have a clock.
     CpuTimes,
+    /// `/proc/schedstat`.
+    CpuWaits,
     /// cpufreq's frequency, for CPUs that have no clock.
     CpuFreq,
     /// Each CPU's total in `/proc/interrupts`.
@@ -65,7 +67,7 @@ impl Default for Request {
     /// What every screen shows.
     fn default() -> Self {
         use DataKind::*;
-        let counters = [Clocks, Instructions, SocketEnergy, CoreEnergy, IdleTimes, CpuTimes, CpuFreq];
+        let counters = [Clocks, Instructions, SocketEnergy, CoreEnergy, IdleTimes, CpuTimes, CpuWaits, CpuFreq];
         Self::only(counters).with([Memory, Temperatures, Processes])
     }
 }

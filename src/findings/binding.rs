@@ -6,10 +6,31 @@ use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs};
 use super::remedy::usable_cpus;
 use crate::ids::{CpuSet, Tid};
-use crate::model::{ProcessFigures, metric};
+use crate::model::{ProcessFigures, WorkloadFigures, metric};
 use crate::sample::Thread;
 use crate::text::count;
 use crate::topology::{Level, selector};
+
+/// A workload suffers from this share of its time spent waiting for a CPU.
+pub const SUFFERING_PCT: f64 = 25.0;
+const MAX_NAMED: usize = 3;
+
+/// `a`, `a and b`, `a, b and c`, or `a, b, c and 2 more`.
+pub fn listed(names: &[String]) -> String {
+    match names {
+        [first @ .., last] if (1..MAX_NAMED).contains(&first.len()) => format!("{} and {last}", first.join(", ")),
+        _ if names.len() > MAX_NAMED => {
+            format!("{} and {} more", names[..MAX_NAMED].join(", "), names.len() - MAX_NAMED)
+        }
+        _ => names.concat(),
+    }
+}
+
+/// The union of the masks of its busy threads or, if it has none, of all.
+pub fn busy_mask(workload: WorkloadFigures<'_>) -> Option<CpuSet> {
+    let mask = CpuSet::union_of(workload.busy_threads().filter_map(|thread| thread.allowed.as_ref()));
+    if mask.is_empty() { workload.allowed() } else { Some(mask) }
+}
 
 fn by_mask<'a>(threads: &[&'a Thread]) -> BTreeMap<&'a CpuSet, Vec<Tid>> {
     let mut groups: BTreeMap<&CpuSet, Vec<Tid>> = BTreeMap::new();
@@ -38,7 +59,7 @@ pub fn single_cpu_binding(inputs: &RuleInputs<'_>) -> RuleResult {
             total_pct / tids.len() as f64,
         );
         let goal = if tids.len() == busy.len() { PlacementGoal::MoreCpus } else { PlacementGoal::MoreCpusFor(tids) };
-        Some(Evidence::needing(Severity::Warn, message, vec![goal.for_processes([subject.process.id])]))
+        Some(Evidence::needing(Severity::Warn, message, vec![goal.for_processes([subject.process.id])]).on_cpus(&cpus))
     };
     Ok(inputs.one_per_workload(inputs.busy()?.iter().filter_map(evaluate).collect()))
 }
@@ -65,14 +86,17 @@ pub fn oversubscribed_cpus(inputs: &RuleInputs<'_>) -> RuleResult {
         let threads: usize = within.iter().map(|(_, threads)| threads).sum();
         let idle = (&inputs.idle - mask).len();
         threads.checked_sub(mask.len()).filter(|excess| (1..=idle).contains(excess))?;
+        let competitors = by_waiting_share(&within, inputs);
         let message = format!(
-            "{threads} busy threads of {} compete for {} {} at {load:.0}% load, with {} idle.",
-            process_names(&within, inputs),
+            "{threads} busy threads of {} compete for {} {} at {load:.0}% load, with {} idle.{}",
+            listed(&Vec::from_iter(competitors.iter().map(|(name, _)| name.clone()))),
             if mask.len() == 1 { "CPU" } else { "CPUs" },
             inputs.topology.describe_in_full(mask),
             count(idle, "other CPU"),
+            describe_waits(&competitors),
         );
-        needing_more_cpus(mask, &groups[mask], message)
+        let harms_others = competitors.len() > 1 && competitors[0].1 >= Some(SUFFERING_PCT);
+        Some(needing_more_cpus(mask, &groups[mask], message, harms_others)?.on_cpus(mask))
     };
     let findings: Vec<(&CpuSet, Evidence)> = groups.keys().filter_map(|&mask| Some((mask, evaluate(mask)?))).collect();
     let is_outermost = |mask: &CpuSet| !findings.iter().any(|(outer, _)| *outer != mask && mask.is_subset(outer));
@@ -86,20 +110,38 @@ pub fn oversubscribed_cpus(inputs: &RuleInputs<'_>) -> RuleResult {
     Ok(inputs.one_per_workload(outermost.map(with_inner_needs).collect()))
 }
 
-fn process_names(group: &ThreadsOnMask<'_>, inputs: &RuleInputs<'_>) -> String {
+/// The label of each workload, and the share of its time in which it waited. The one that waited most comes first.
+fn by_waiting_share(group: &ThreadsOnMask<'_>, inputs: &RuleInputs<'_>) -> Vec<(String, Option<f64>)> {
+    let mut seen = BTreeSet::new();
     let workloads = group.iter().filter_map(|(subject, _)| inputs.figures.workload_of(subject.process.id.pid));
-    let keys: BTreeSet<_> = workloads.clone().map(|workload| workload.key()).collect();
-    let first = workloads.map(|workload| workload.label()).next().unwrap_or_default();
-    if keys.len() > 1 { format!("{first} and {} more", keys.len() - 1) } else { first }
+    let pct = |workload: WorkloadFigures<'_>| workload.time().and_then(|it| Some(it.pct_of_wanted(it.waiting?.value)));
+    let mut shares = Vec::from_iter(workloads.filter(|it| seen.insert(it.key())).map(|it| (it.label(), pct(it))));
+    shares.sort_by_key(|(_, pct)| std::cmp::Reverse(pct.map(|pct| pct.round() as u64)));
+    shares
+}
+
+fn describe_waits(shares: &[(String, Option<f64>)]) -> String {
+    let known = Vec::from_iter(shares.iter().take(MAX_NAMED).map_while(|(_, pct)| Some(format!("{:.0}%", (*pct)?))));
+    match (&known[..], shares.len()) {
+        ([], _) => String::new(),
+        ([pct], 1) => format!(" It waits {pct} of its time."),
+        _ => format!(" They wait {} of their time.", listed(&known)),
+    }
 }
 
 /// A finding whose remedy adds CPUs to the processes with exactly this mask, or to their cpuset if that is the limit.
-fn needing_more_cpus(mask: &CpuSet, group: &ThreadsOnMask<'_>, message: String) -> Option<Evidence> {
+/// A cpuset may be meant to hold one workload back, so that is only a note unless it `harms_others`.
+fn needing_more_cpus(
+    mask: &CpuSet,
+    group: &ThreadsOnMask<'_>,
+    message: String,
+    harms_others: bool,
+) -> Option<Evidence> {
     let processes = group.iter().map(|(subject, _)| subject.process.id);
     Some(match group.first()?.0.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)) {
         true => {
             let needs = vec![PlacementGoal::WiderCpuset.for_processes(processes)];
-            Evidence::needing(Severity::Note, message + " The cpuset allows no more CPUs.", needs)
+            Evidence::needing(Severity::warn_if(harms_others), message + " The cpuset allows no more CPUs.", needs)
         }
         false => Evidence::needing(Severity::Warn, message, vec![PlacementGoal::MoreCpus.for_processes(processes)]),
     })
@@ -143,10 +185,10 @@ pub fn smt_contention(inputs: &RuleInputs<'_>) -> RuleResult {
             needs.push(PlacementGoal::OwnCores.for_processes([subject.process.id]));
         }
     }
-    Ok(vec![match needs.is_empty() {
-        false => Evidence::needing(Severity::Note, message, needs),
-        true => {
-            Evidence::note(message, format!("epyctop run {} --no-smt -- COMMAND", selector::naming(&near, topology)))
-        }
-    }])
+    let evidence = if needs.is_empty() {
+        Evidence::note(message, format!("epyctop run {} --no-smt -- COMMAND", selector::naming(&near, topology)))
+    } else {
+        Evidence::needing(Severity::Note, message, needs)
+    };
+    Ok(vec![evidence.on_cpus(&cpus)])
 }

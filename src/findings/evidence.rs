@@ -2,6 +2,7 @@
 
 use crate::change::Change;
 use crate::ids::{CpuSet, Id, IdSet, Pid, ProcessId, Tid};
+use crate::text::Text;
 
 /// Shown with every note.
 pub const ON_NOTES: &str =
@@ -45,6 +46,20 @@ pub struct Evidence {
     pub alternative: Option<Remedy>,
     /// If there are any, the remedy is worked out later, together with those of all other findings.
     pub needs: Vec<PlacementNeed>,
+    pub affects: Affected,
+}
+
+/// Who suffers from a finding, besides the workload that it is about.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Affected {
+    /// Nobody else or, if it is about no process, everyone.
+    #[default]
+    Subject,
+    /// Whoever runs there.
+    Cpus(CpuSet),
+    /// Whoever is in it or below it.
+    Cgroup(Text),
+    Processes(Vec<Pid>),
 }
 
 /// Some processes that must be placed differently.
@@ -130,13 +145,14 @@ impl<T: Into<String>> From<T> for Remedy {
 
 impl Evidence {
     pub fn new(level: Severity, message: String, remedy: impl Into<Remedy>) -> Self {
-        Self { level, pid: None, message, remedy: remedy.into(), alternative: None, needs: Vec::new() }
+        let (pid, alternative, needs, affects) = Default::default();
+        Self { level, pid, message, remedy: remedy.into(), alternative, needs, affects }
     }
 
     /// It is about the first of the processes.
     pub fn needing(level: Severity, message: String, needs: Vec<PlacementNeed>) -> Self {
         let pid = needs.first().and_then(|need| need.processes.first()).map(|process| process.pid);
-        Self { level, pid, message, remedy: Remedy::default(), alternative: None, needs }
+        Self { pid, needs, ..Self::new(level, message, Remedy::default()) }
     }
 
     pub fn warn(message: String, remedy: impl Into<Remedy>) -> Self {
@@ -145,6 +161,14 @@ impl Evidence {
 
     pub fn note(message: String, remedy: impl Into<Remedy>) -> Self {
         Self::new(Severity::Note, message, remedy)
+    }
+
+    pub fn affecting(self, affects: Affected) -> Self {
+        Self { affects, ..self }
+    }
+
+    pub fn on_cpus(self, cpus: &CpuSet) -> Self {
+        self.affecting(Affected::Cpus(cpus.clone()))
     }
 
     pub fn about(self, pid: Pid) -> Self {

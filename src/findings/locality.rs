@@ -1,7 +1,11 @@
 //! Rules on the distance between a process or workload and its pages.
 
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+
 use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, combine_results, placement_of, required};
+use super::remedy::usable_cpus;
 use crate::change::Setting;
 use crate::ids::{CpuSet, NodeSet, ProcessId};
 use crate::model::{NodeShare, ProcessFigures, WorkloadFigures, metric};
@@ -10,6 +14,7 @@ use crate::text::{per_second, size};
 use crate::topology::{Level, Topology};
 
 const RARELY_REMOTE_PCT: f64 = 10.0;
+const ONE_SIDED_PCT: f64 = 75.0;
 
 pub fn remote_memory(inputs: &RuleInputs<'_>) -> RuleResult {
     let as_whole = Vec::from_iter(
@@ -121,6 +126,49 @@ fn of_workload(workload: WorkloadFigures<'_>, inputs: &RuleInputs<'_>) -> Option
     }
     let evidence = remote.into_evidence(&workload.name(), workload.process_ids(), inputs);
     Some(vec![evidence.about(workload.main().process.id.pid)])
+}
+
+/// A workload that runs on several nodes, with nearly all its pages on one of them.
+pub fn one_sided_memory(inputs: &RuleInputs<'_>) -> RuleResult {
+    let (figures, topology) = (inputs.figures, inputs.topology);
+    let of_processes = inputs.large_busy_processes()?.filter_map(|subject| figures.workload_of(subject.process.id.pid));
+    let large = of_processes.chain(inputs.large_busy_workloads());
+    let remote = LazyCell::new(|| remote_memory(inputs).unwrap_or_default());
+    let evaluate = |workload: WorkloadFigures<'_>| {
+        workload.members().find_map(|member| member.process.placement())?;
+        let (pages, local) = (workload.memory()?.mapped(), workload.local_pct()?);
+        let home = topology.near_nodes(&NodeSet::single(pages.home().filter(|&node| topology.has_cpus(node))?));
+        let (own_bytes, shares) = (pages.sum(|_| true).own, workload.node_shares(Some(&pages)));
+        let home_pct = pages.sum(|node| home.contains(node)).own as f64 / own_bytes as f64 * 100.0;
+        let is_reported =
+            || remote.iter().filter_map(|it| figures.workload_of(it.pid?)).any(|it| it.key() == workload.key());
+        // A policy is a choice, and ranks are placed one by one.
+        let is_placed = pages.chosen_policy().is_some() || !workload.ranks().is_empty();
+        if own_bytes < NOTABLE_BYTES || home_pct < ONE_SIDED_PCT || local.value > 55.0 || is_placed || is_reported() {
+            return None;
+        }
+        let runs: NodeSet = shares.iter().filter(|share| share.runs_pct >= 1.0).map(|share| share.node).collect();
+        let (runs_text, home_text) = (numbered("node", &runs), numbered("node", &home));
+        let message = format!(
+            "{} runs on {runs_text}, but {home_pct:.0}% of its own {} is on {home_text}. Its Local% is {}, and would be \
+             {home_pct:.0} there.",
+            workload.label(),
+            size(own_bytes),
+            local.with_decimals(0),
+        );
+        let sockets = topology.numbers_of(Level::Socket, &topology.online_of_nodes(&(&runs | &home)));
+        let level = Severity::warn_if(sockets.len() > 1 && local.value < 40.0);
+        let own_cpus: CpuSet = workload.busy_threads().map(|thread| thread.cpu).collect();
+        let room = &(&topology.online_of_nodes(&home) & &(&inputs.idle | &own_cpus))
+            & &usable_cpus(workload.busiest(), inputs);
+        let evidence = if room.len() >= workload.busy_threads().count().max(1) {
+            Evidence::needing(level, message, vec![PlacementGoal::NearMemory.for_processes(workload.process_ids())])
+        } else {
+            Evidence::new(level, message, format!("numactl --interleave={} COMMAND", &runs | &home))
+        };
+        Some(evidence.about(workload.main().process.id.pid))
+    };
+    Ok(BTreeMap::from_iter(large.map(|it| (it.key(), it))).into_values().filter_map(evaluate).collect())
 }
 
 pub fn numa_balancing(inputs: &RuleInputs<'_>) -> RuleResult {

@@ -1,14 +1,14 @@
 //! Rules on memory pressure, memory population and huge pages.
 
-use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, SkipReason};
+use super::evidence::{Affected, Evidence, PlacementGoal, Remedy, RuleResult, Severity, SkipReason};
 use super::hardware;
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
 use crate::change::Setting;
 use crate::ids::NodeSet;
-use crate::sample::{NodeMemory, Pressure, VmEvent};
+use crate::sample::{CgroupOwner, LimitedCgroup, Manager, MemoryLimit, NodeMemory, Pressure, VmEvent, system_unit};
 use crate::sysfs::cgroup_name::shell_path;
-use crate::text::{per_second, size};
+use crate::text::{per_second, shell_word, size, size_flag};
 use crate::topology::{Generation, Level, Topology};
 
 const NOTABLE_PAGES_PER_SECOND: f64 = 1000.0;
@@ -76,13 +76,14 @@ pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
         let Some(hits) = inputs.figures.limit_hit_rate(cgroup).filter(|&hits| hits > 0.0) else { continue };
         let Some(impact) = stall_impact(cgroup.pressure.or(activity.pressure), inputs)? else { continue };
         let hits = per_second(Some(hits));
-        let message = format!("Cgroup {} hits its memory limit {hits} times/s, and {impact}.", cgroup.path);
-        let (mount, files) = match cgroup.is_v1 {
-            true => ("/sys/fs/cgroup/memory", "{usage,limit}_in_bytes"),
-            false => ("/sys/fs/cgroup", "{current,high,max}"),
-        };
-        let folder = shell_path(&format!("{mount}{}", cgroup.path));
-        findings.push(Evidence::warn(message, format!("grep . {folder}/memory.{files}")));
+        let limit = cgroup.limit.map(|limit| format!(" Its {} is {}.", limit_file(limit), size(limit.bytes)));
+        let message = format!(
+            "Cgroup {} hits its memory limit {hits} times/s, and {impact}.{}",
+            cgroup.path,
+            limit.unwrap_or_default()
+        );
+        let remedy = doubled_limit(cgroup).unwrap_or_else(|| limits_listing(cgroup).into());
+        findings.push(Evidence::warn(message, remedy).affecting(Affected::Cgroup(cgroup.path.clone())));
     }
     if direct + stalls > 0.0 && !inputs.on_numa(node_pressure).is_ok_and(|covered| !covered.is_empty()) {
         findings.extend(stall_impact(activity.pressure, inputs)?.map(|impact| {
@@ -94,6 +95,37 @@ pub fn memory_stall(inputs: &RuleInputs<'_>) -> RuleResult {
         return Err("there are too many cgroups to search them all".into());
     }
     Ok(findings)
+}
+
+fn limit_file(limit: MemoryLimit) -> &'static str {
+    if limit.is_high { "memory.high" } else { "memory.max" }
+}
+
+/// None where a manager other than systemd has set the limit.
+fn doubled_limit(cgroup: &LimitedCgroup) -> Option<Remedy> {
+    let (limit, manager) = (cgroup.limit?, CgroupOwner::of(&cgroup.path).map(|owner| owner.manager));
+    let doubled = size_flag(limit.bytes.saturating_mul(2));
+    let command = match (system_unit(&cgroup.path), manager) {
+        _ if cgroup.path.contains("kubepods") => return None,
+        (Some(unit), None | Some(Manager::Systemd)) => {
+            let property = if limit.is_high { "MemoryHigh" } else { "MemoryMax" };
+            format!("systemctl set-property -- {} {property}={doubled}", shell_word(unit))
+        }
+        (None, Some(Manager::None)) => {
+            format!("echo {doubled} > {}/{}", shell_path(&format!("/sys/fs/cgroup{}", cgroup.path)), limit_file(limit))
+        }
+        _ => return None,
+    };
+    Some(Remedy { costs: vec!["it raises a memory limit that someone has set".to_owned()], ..command.into() })
+}
+
+fn limits_listing(cgroup: &LimitedCgroup) -> String {
+    let (mount, files) = if cgroup.is_v1 {
+        ("/sys/fs/cgroup/memory", "{usage,limit}_in_bytes")
+    } else {
+        ("/sys/fs/cgroup", "{current,high,max}")
+    };
+    format!("grep . {}/memory.{files}", shell_path(&format!("{mount}{}", cgroup.path)))
 }
 
 /// Describes how reclaim slows tasks down, if it does.

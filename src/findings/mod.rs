@@ -2,6 +2,7 @@
 
 mod binding;
 mod check_report;
+mod contention;
 mod cpu_choice;
 mod decision;
 mod evidence;
@@ -22,6 +23,7 @@ mod table;
 mod tests;
 mod traffic;
 mod vcpus;
+mod why;
 mod workloads;
 
 pub use check_report::{CheckReport, Finding, FindingKey, FixOutcome, RuleChoice};
@@ -30,3 +32,4 @@ pub use evidence::{Evidence, ON_NOTES, Severity};
 pub use fix_plan::{FixPlan, PlannedFix};
 pub use inputs::{MIN_WATCH, worth_locating};
 pub use table::RULES;
+pub use why::{Clock, CommandTime, Explainer, Explanation, Probes, Shares, WhyTarget};

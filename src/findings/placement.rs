@@ -79,6 +79,10 @@ fn page_move(group: &PlacementGroup<'_>, inputs: &RuleInputs<'_>) -> Option<PinR
         return None;
     }
     let (pages, near) = (group.pages(), inputs.topology.local_nodes_for(&group.runs_on()));
+    // Threads on several nodes, one of which has the pages, must come together.
+    if pages.sum(|node| !near.contains(node)).own <= pages.sum(|_| true).own / 10 {
+        return None;
+    }
     let keeps_pages_away = |constraint: Constraint| match constraint.limit {
         Limit::MemoryNodes(nodes) => !near.is_subset(&nodes),
         limit => matches!(limit, Limit::MemoryPolicy(_)),

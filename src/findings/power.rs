@@ -58,7 +58,7 @@ pub fn governor(inputs: &RuleInputs<'_>) -> RuleResult {
         let message =
             format!("The {governor} governor runs {cpus} at {mhz:.0} of {top_mhz:.0} MHz under {load:.0}% load.");
         let setting = if slow.intersects(&has_preference) { Setting::Epp } else { Setting::Governor };
-        Some(Evidence::note(message, performance(setting, inputs)))
+        Some(Evidence::note(message, performance(setting, inputs)).on_cpus(&slow))
     }))
 }
 
@@ -89,7 +89,8 @@ pub fn frequency_capped(inputs: &RuleInputs<'_>) -> RuleResult {
     let evaluate = |(cpus, level, cap, remedy): (CpuSet, _, String, Remedy)| {
         let capped = &cpus & &hot;
         let load = metric::BUSY.value(&inputs.figures.usage_of(&capped))?;
-        Some(Evidence::new(level, format!("Load is {load:.0}% on {}, but {cap}.", numbered("CPU", &capped)), remedy))
+        let message = format!("Load is {load:.0}% on {}, but {cap}.", numbered("CPU", &capped));
+        Some(Evidence::new(level, message, remedy).on_cpus(&capped))
     };
     Ok(caps.into_iter().filter_map(evaluate).collect())
 }

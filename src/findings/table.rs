@@ -2,7 +2,9 @@
 
 use super::evidence::RuleResult;
 use super::inputs::RuleInputs;
-use super::{binding, guests, hardware, irqs, locality, memory, platform, power, traffic, vcpus, workloads};
+use super::{
+    binding, contention, guests, hardware, irqs, locality, memory, platform, power, traffic, vcpus, workloads,
+};
 
 /// One check of a host's configuration or behaviour.
 #[derive(Debug)]
@@ -18,6 +20,9 @@ pub struct Rule {
 /// These rules are newer than `--strict`. If their input is missing, a host that passed it before must still pass.
 pub const OPTIONAL_RULES: &[&str] = &[
     "cgroup-throttled",
+    "cpu-contention",
+    "io-stall",
+    "one-sided-memory",
     "rank-overlap",
     "shared-l3",
     "bandwidth-saturated",
@@ -41,6 +46,14 @@ pub const RULES: &[Rule] = &[
         evaluate: |inputs| inputs.on_numa(locality::remote_memory),
     },
     Rule {
+        id: "one-sided-memory",
+        fires_when: "A busy workload runs on several nodes, 75% of its own 64 MiB or more is on one of them, and its \
+                     Local% is at most 55. A warning below 40 across sockets. Ignores guests, ranks and memory policies.",
+        why: "Most of its threads fetch from another node, and all share one node's memory channels.",
+        advice: "Pin it to the node of its pages. If it needs more CPUs, start it with its pages interleaved.",
+        evaluate: |inputs| inputs.on_numa(locality::one_sided_memory),
+    },
+    Rule {
         id: "single-cpu-binding",
         fires_when: "Two or more busy threads of a process are bound to the same single CPU, although its cpuset \
                      allows more.",
@@ -51,10 +64,20 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "oversubscribed-cpus",
         fires_when: "Busy threads outnumber the CPUs in their affinity mask, those CPUs are 90% busy, and enough other \
-                     CPUs are idle. Only a note if a cpuset is the limit.",
+                     CPUs are idle. Only a note if a cpuset is the limit, unless several workloads share it and \
+                     one waits 25% of its time.",
         why: "Threads wait for a CPU while other CPUs are idle.",
         advice: "Give it more CPUs near its memory, or run fewer threads.",
         evaluate: binding::oversubscribed_cpus,
+    },
+    Rule {
+        id: "cpu-contention",
+        fires_when: "A workload waits for a CPU 25% of its time and 0.1 CPUs in all, on CPUs that are 70% busy. Only a \
+                     note if it is niced or best-effort, or waits behind its own threads. Not reported if one of the two rules above \
+                     explains it.",
+        why: "Its threads are ready to run while others have their CPUs.",
+        advice: "Keep the neighbour off its CPUs or give it a higher weight; else add CPUs, or run fewer threads.",
+        evaluate: contention::cpu_contention,
     },
     Rule {
         id: "cgroup-throttled",
@@ -66,8 +89,8 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         id: "rank-overlap",
-        fires_when: "Ranks of one job are bound to overlapping CPUs of one L3, while another L3 that the job may use \
-                     is idle and has no rank.",
+        fires_when: "Ranks of one job are bound to one L3, while another L3 that the job may use is idle and has no \
+                     rank. Only a note if their CPUs do not overlap.",
         why: "The ranks compete for one cache and one link to memory, while others are unused.",
         advice: "Give each rank its own L3. Next time, use mpirun --map-by l3cache, or epyctop run --per ccx.",
         evaluate: workloads::rank_overlap,
@@ -102,8 +125,16 @@ pub const RULES: &[Rule] = &[
         fires_when: "There is direct reclaim or a cgroup hits its memory limit, and tasks stall on memory 10% of the \
                      time (without PSI: 100 major faults/s). Not reported if node-pressure explains it.",
         why: "The working set does not fit in RAM, or in the cgroup's memory limit.",
-        advice: "Find the largest processes. Then shrink them, add RAM or raise memory.max.",
+        advice: "Raise the limit, or add RAM. Or find the largest processes, and shrink them.",
         evaluate: memory::memory_stall,
+    },
+    Rule {
+        id: "io-stall",
+        fires_when: "Some thread of a cgroup waits for a disk 20% of the time, and memory stalls do not explain that. A \
+                     warning if its `io.max` is set.",
+        why: "Its threads sleep until the disk answers, so more CPUs do not help.",
+        advice: "Use a faster disk, or more memory as cache. Lift its io.max, or set one on a busier neighbour.",
+        evaluate: contention::io_stall,
     },
     Rule {
         id: "zone-reclaim",

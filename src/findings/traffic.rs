@@ -45,7 +45,10 @@ pub fn bandwidth_saturated(inputs: &RuleInputs<'_>) -> RuleResult {
             format!("{socket} moves {rate} GB/s, which is {pct:.0}% of its memory's peak of {peak}.{busiest}");
         let has_room = topology.parts(Level::Socket).any(|other| load(other).is_some_and(|other| other < pct / 2.0));
         let cpus = if has_room { "all".to_owned() } else { format!("socket:{} --no-smt", socket.number()) };
-        Some(Evidence::note(message, format!("epyctop run {cpus} --per ccx -- COMMAND")))
+        Some(
+            Evidence::note(message, format!("epyctop run {cpus} --per ccx -- COMMAND"))
+                .on_cpus(topology.cpus_of(socket)),
+        )
     };
     Ok(topology.parts(Level::Socket).filter_map(evaluate).collect())
 }
@@ -78,7 +81,11 @@ pub fn remote_traffic(inputs: &RuleInputs<'_>) -> RuleResult {
 fn each_socket(inputs: &RuleInputs<'_>, evaluate: impl Fn(Part, &SocketLimits) -> Option<Evidence>) -> RuleResult {
     let Sample { system, host, .. } = &*inputs.figures.sample;
     let limits = system.limits.as_ref().ok_or_else(|| unmeasured("what limits the clock", &host.sources.limits))?;
-    Ok(limits.iter().filter_map(|limits| evaluate(Level::Socket.part(limits.socket), limits)).collect())
+    let of_socket = |limits: &SocketLimits| {
+        let socket = Level::Socket.part(limits.socket);
+        Some(evaluate(socket, limits)?.on_cpus(inputs.topology.cpus_of(socket)))
+    };
+    Ok(limits.iter().filter_map(of_socket).collect())
 }
 
 /// `is held to 2500 MHz by PPT`, if one of these is a cause.

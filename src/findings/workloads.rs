@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::evidence::{Evidence, PlacementGoal, Remedy, RuleResult, Severity};
+use super::evidence::{Affected, Evidence, PlacementGoal, Remedy, RuleResult, Severity};
 use super::inputs::{NO_FINDINGS, RuleInputs};
 use super::remedy::usable_cpus;
 use crate::change::{Change, Setting, SettingScope, manager};
@@ -40,6 +40,7 @@ pub fn cgroup_throttled(inputs: &RuleInputs<'_>) -> RuleResult {
             caveat.map(|caveat| format!(" {caveat}")).unwrap_or_default(),
         );
         let evidence = Evidence::warn(message, raised_quotas(workload, quota, cpus, inputs));
+        let evidence = evidence.affecting(Affected::Processes(quota.pids.clone()));
         Some((workload.key(), evidence.about(workload.main().process.id.pid)))
     };
     // A container and its pod may both be throttled. The innermost comes last, and its remedy covers those above it.
@@ -102,7 +103,10 @@ pub fn rank_overlap(inputs: &RuleInputs<'_>) -> RuleResult {
             ranks.iter().map(|(_, mask)| mask.len()).sum::<usize>()
                 > CpuSet::union_of(ranks.iter().map(|(_, mask)| mask)).len()
         };
-        by_l3.retain(|_, ranks| overlap(ranks));
+        // Ranks on cores of their own still share the cache and its link to memory, but may gain from being close.
+        let level = Severity::warn_if(by_l3.values().any(|ranks| overlap(ranks)));
+        by_l3
+            .retain(|_, ranks| if level == Severity::Warn { overlap(ranks) } else { ranks.len() > 1 && job.is_busy() });
         let (&l3, sharers) = by_l3.first_key_value()?;
         let bound = CpuSet::union_of(masks.iter().map(|(_, mask)| mask));
         let idle = inputs.idle_l3s(&inputs.idle, &usable_cpus(job.busiest(), inputs));
@@ -119,7 +123,7 @@ pub fn rank_overlap(inputs: &RuleInputs<'_>) -> RuleResult {
             count(empty, "other L3"),
         );
         let needs = vec![PlacementGoal::L3PerRank.for_processes(job.process_ids())];
-        (empty > 0).then(|| Evidence::needing(Severity::Warn, message, needs))
+        (empty > 0).then(|| Evidence::needing(level, message, needs))
     };
     Ok(jobs.iter().filter_map(evaluate).collect())
 }
@@ -185,7 +189,7 @@ pub fn shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
             let more = if sharers.len() > 3 { format!(" and {} more", sharers.len() - 3) } else { String::new() };
             let idle = workload_summary::parts(Level::Ccx, &CpuSet::union_of(&idle), topology);
             let message = format!("Busy workloads {names}{more} share the L3 of {shared}, with {idle} idle.");
-            findings.push(Evidence::needing(Severity::Note, message, needs));
+            findings.push(Evidence::needing(Severity::Note, message, needs).on_cpus(topology.cpus_of(shared)));
         }
     }
     Ok(findings)

@@ -18,7 +18,7 @@ use super::thermal;
 use super::usage::{SeriesSum, Usage};
 use super::workload_delta::WorkloadDeltas;
 use super::workload_groups::WorkloadGroups;
-use crate::ids::{CpuSet, NodeId, Pid, ProcessId};
+use crate::ids::{CpuId, CpuSet, NodeId, Pid, ProcessId};
 use crate::sample::{Host, Process, Sample, Workload};
 use crate::topology::{Level, Part, Topology};
 
@@ -166,6 +166,11 @@ impl Figures {
     /// The same for named workloads.
     pub fn ended_workloads(&self) -> Vec<Ended<'_, Workload>> {
         self.span_usage.ended_workloads(&self.sample, self.seconds)
+    }
+
+    /// The CPU seconds on each CPU of the processes that have ended, by the name of their workload.
+    pub(super) fn ended_run_times(&self) -> impl Iterator<Item = (&str, CpuId, f64)> {
+        self.span_usage.ended_run_times()
     }
 
     pub fn largest(&self, limit: usize) -> Vec<&ProcessFigures> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::ids::{CpuId, NodeId, NodeSet};
+use crate::ids::{CpuId, CpuSet, NodeId, NodeSet};
 use crate::sample::{NodePages, Placement};
 use crate::topology::Topology;
 
@@ -42,4 +42,9 @@ pub fn local_pct(shares: &[NodeShare], topology: &Topology) -> Option<f64> {
     };
     let products = shares.iter().map(|share| Some(share.runs_pct * near_pct(share.node)? / 100.0));
     products.sum::<Option<f64>>().filter(|_| shares.iter().any(|share| share.runs_pct > 0.0))
+}
+
+/// The Local% of something that runs evenly on these CPUs.
+pub fn even_local_pct(cpus: &CpuSet, pages: &Placement, topology: &Topology) -> Option<f64> {
+    local_pct(&node_shares(&Vec::from_iter(cpus.iter().map(|cpu| (cpu, 1.0))), Some(pages), topology), topology)
 }

@@ -327,6 +327,16 @@ const OTHERS: &[Metric] = &[
         derive: |usage, _| usage.percent(Counter::StealTime, Counter::AccountedTime),
         ..CPU_TIME
     },
+    Metric {
+        name: "wait_pct",
+        heading: "Wait%",
+        help: "Threads that waited to run, where 100 is one on each CPU",
+        source: "`/proc/schedstat`, which needs `CONFIG_SCHEDSTATS`",
+        formula: "100 × Δrun delay / t / CPUs. It includes throttled threads.",
+        priority: Some(7),
+        derive: |usage, _| Ok(usage.per_second(Counter::WaitTime)?.times(100.0 / f64::from(usage.online.max(1)))),
+        ..CPU_TIME
+    },
 ];
 
 impl MetricColumn {

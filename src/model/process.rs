@@ -95,6 +95,10 @@ impl ProcessDelta {
         self.process.amount()
     }
 
+    pub fn seconds_on(&self) -> &BTreeMap<CpuId, f64> {
+        &self.seconds_on
+    }
+
     /// Each side is a process and the time of its scan, up to which an older reading still held.
     fn add(&mut self, (before, before_ns): (&Process, u64), (after, after_ns): (&Process, u64)) {
         let elapsed = |from: u64, to: u64| seconds_between(from.max(before_ns), to.max(after_ns));

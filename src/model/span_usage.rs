@@ -1,10 +1,10 @@
 //! The CPU time of processes and workloads over a whole span, which still counts after they have ended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::process::{ProcessDelta, is_in};
-use crate::ids::{Pid, ProcessId};
+use crate::ids::{CpuId, Pid, ProcessId};
 use crate::sample::{Process, Sample, Workload};
 use crate::text::Text;
 
@@ -13,6 +13,8 @@ const MAX_ENDED: usize = 10;
 const MIN_ENDED_PCT: f64 = 1.0;
 /// A workload may return, as a timer's unit does, so more are remembered than reported.
 const MAX_REMEMBERED: usize = 1000;
+/// Where a process ran is kept from this CPU time on.
+const MIN_LOCATED_SECONDS: f64 = 0.1;
 
 #[derive(Default)]
 pub struct SpanUsage {
@@ -20,6 +22,8 @@ pub struct SpanUsage {
     processes: Vec<(Arc<Process>, f64)>,
     /// By key, the CPU seconds of the workloads that have used any.
     workloads: HashMap<Text, (Arc<Workload>, f64)>,
+    /// By the name of their workload, the seconds on each CPU of the processes that have ended.
+    run_times: BTreeMap<String, BTreeMap<CpuId, f64>>,
 }
 
 /// A process or a workload that ran within a span, and not at its end.
@@ -33,7 +37,20 @@ impl SpanUsage {
     /// `deltas` end at `before`.
     pub fn add_ended_processes(&mut self, before: &Sample, after: &Sample, deltas: &HashMap<ProcessId, ProcessDelta>) {
         for (id, delta) in deltas.iter().filter(|&(&id, delta)| delta.cpu_seconds() > 0.0 && !is_in(after, id)) {
-            self.processes.extend(before.process(id.pid).map(|process| (Arc::clone(process), delta.cpu_seconds())));
+            let Some(process) = before.process(id.pid) else { continue };
+            self.processes.push((Arc::clone(process), delta.cpu_seconds()));
+            if delta.cpu_seconds() >= MIN_LOCATED_SECONDS {
+                let mut named = before.system.workloads.iter().flat_map(|set| &set.named);
+                let workload = named.find(|workload| workload.pids.binary_search(&id.pid).is_ok());
+                let name = workload.map_or_else(|| process.known_as().to_string(), |workload| workload.label());
+                let seconds_on = self.run_times.entry(name).or_default();
+                delta.seconds_on().iter().for_each(|(&cpu, seconds)| *seconds_on.entry(cpu).or_default() += seconds);
+            }
+        }
+        if self.run_times.len() > 2 * MAX_REMEMBERED {
+            let mut all = Vec::from_iter(std::mem::take(&mut self.run_times));
+            all.sort_by_cached_key(|(_, seconds_on)| std::cmp::Reverse(seconds_on.values().sum::<f64>() as u64));
+            self.run_times.extend(all.into_iter().take(MAX_REMEMBERED));
         }
         self.processes.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.id.cmp(&b.0.id)));
         self.processes.truncate(MAX_ENDED);
@@ -59,6 +76,10 @@ impl SpanUsage {
             ended.sort_by(|(_, a), (_, b)| b.1.total_cmp(&a.1));
             self.workloads.extend(ended.into_iter().take(MAX_REMEMBERED));
         }
+    }
+
+    pub fn ended_run_times(&self) -> impl Iterator<Item = (&str, CpuId, f64)> {
+        self.run_times.iter().flat_map(|(name, on)| on.iter().map(move |(&cpu, &seconds)| (&**name, cpu, seconds)))
     }
 
     pub fn ended_processes(&self, span_seconds: f64) -> Vec<Ended<'_, Process>> {

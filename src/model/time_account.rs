@@ -92,10 +92,10 @@ impl TimeAccount {
     }
 }
 
-/// Whether the processes whose waits are known account for nearly all of the `running` CPUs.
+/// Whether the threads whose waits are known account for nearly all of the `running` CPUs.
 fn are_followed(processes: &[&ProcessFigures], running: f64) -> bool {
-    let followed = processes.iter().filter(|it| it.queued_threads().is_some()).filter_map(|it| it.cpu_pct());
-    followed.sum::<f64>() / 100.0 + NEGLIGIBLE_CPUS >= MIN_FOLLOWED_SHARE * running
+    let followed = processes.iter().filter(|it| it.queued_threads().is_some()).flat_map(|it| it.active_threads());
+    followed.map(|(_, pct)| pct).sum::<f64>() / 100.0 + NEGLIGIBLE_CPUS >= MIN_FOLLOWED_SHARE * running
 }
 
 /// The mean number of CPUs on which a quota throttled some threads. They share that with the others under it by their
@@ -116,10 +116,13 @@ impl WorkloadFigures<'_> {
         let (running, members) = (self.cpu_pct()? / 100.0, Vec::from_iter(self.members()));
         let is_followed = are_followed(&members, running);
         let queued = self.queued_threads().map(|queued| {
-            // Processes that start and end between two samples show only in the cgroup's pressure.
-            let pressure = if is_followed { None } else { self.wait_pct() };
-            let value = queued.value.max(pressure.map_or(0.0, |pct| pct.value / 100.0));
-            Figure { value, estimated: queued.estimated || !is_followed }
+            // Threads that live between two samples, or hardly ever get to run, show only in the cgroup's pressure.
+            match self.wait_pct().map(|pct| pct.value / 100.0) {
+                Some(value) if MIN_FOLLOWED_SHARE * value > queued.value + NEGLIGIBLE_CPUS => {
+                    Figure { value, estimated: true }
+                }
+                _ => Figure { estimated: queued.estimated || !is_followed, ..queued },
+            }
         });
         let account = TimeAccount::divide(running, queued, &members, self.figures());
         Some(TimeAccount { system_share: self.modes().system_share(), ..account })

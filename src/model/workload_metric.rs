@@ -13,6 +13,7 @@ pub struct WorkloadMetric {
     pub heading: &'static str,
     pub help: &'static str,
     /// For the manual: where it comes from.
+    #[cfg_attr(not(test), allow(dead_code))]
     pub source: &'static str,
     pub unit: Unit,
     /// Whether it adds up over workloads, and is 0 for one that does not run. Otherwise it is a share.

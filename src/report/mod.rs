@@ -23,6 +23,7 @@ mod traffic;
 mod trial;
 pub mod tune;
 pub mod turbostat;
+pub mod why;
 mod workloads;
 pub mod xl;
 

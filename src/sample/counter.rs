@@ -99,6 +99,8 @@ counters! {
     IrqTime: "irq" { ..TICKS } => "cpu_irq_seconds_total", "Time in hardware and software interrupts";
     IowaitTime: "iowait" { may_fall: true, ..TICKS } => "cpu_iowait_seconds_total", "Idle time with I/O outstanding";
     StealTime: "steal" { ..TICKS } => "cpu_steal_seconds_total", "Time that the hypervisor gave to others";
+    WaitTime: "wait" { unit: 1e-3, max_rate: 1e6, ..EVENTS }
+        => "cpu_wait_seconds_total", "Time that threads waited to run, summed over threads and CPUs";
     Irqs: "irqs" { bits: 32, ..EVENTS };
     IdleEntries: "idle_entries" { per_state: true, ..EVENTS };
 }

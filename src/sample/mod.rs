@@ -10,6 +10,7 @@ mod limits;
 mod machine;
 mod owner;
 mod platform;
+mod probe;
 mod process;
 mod redact;
 mod run;
@@ -27,6 +28,9 @@ pub use machine::{
 };
 pub use owner::CgroupOwner;
 pub use platform::{DimmSlot, MemoryRank, Platform};
+#[cfg(test)]
+pub use probe::EventCount;
+pub use probe::{CoreCounts, CoreEvent, SchedEvent, SchedRecord, Task};
 pub use process::{
     Cgroup, CpusetLimit, Guest, ModeTimes, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment,
     SegmentId, Thread, UnitPlacement, vcpu_number,
@@ -34,8 +38,8 @@ pub use process::{
 pub use redact::Redactor;
 pub use run::{OwnChange, PeakSpan, Run};
 pub use system::{
-    Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, Pressure,
-    System, Tuning, VmEvent,
+    Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity,
+    MemoryLimit, Pressure, System, ThreadPlacer, Tuning, VmEvent,
 };
 pub use systemd::{cpusets_reset_masks, system_unit};
 pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, Refaults, WaitTotal, Workload, WorkloadSet};

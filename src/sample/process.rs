@@ -27,7 +27,7 @@ pub struct Process {
     /// being throttled. For a process with several threads, it grows only while `detail` is read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_ms: Option<u64>,
-    /// Whether its main thread has a nice value above 0.
+    /// Whether its main thread has a nice value above 0, or the policy `SCHED_IDLE`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_niced: bool,
     /// hugetlb pages included.

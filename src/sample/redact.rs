@@ -8,7 +8,9 @@ use super::hypervisor::{XenDomain, XenHost};
 use super::platform::{DimmSlot, MemoryRank, Platform};
 use super::process::{Cgroup, CpusetLimit, Guest, Process, ProcessDetail, Thread, vcpu_number};
 use super::run::{OwnChange, PeakSpan};
-use super::system::{Device, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, System, Tuning};
+use super::system::{
+    Device, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity, System, ThreadPlacer, Tuning,
+};
 use super::workload::{CpuQuota, Workload, WorkloadSet};
 use super::{Host, Sample};
 use crate::managers::WorkloadKind;
@@ -81,16 +83,19 @@ impl Redactor {
             let MemoryActivity {
                 limited_cgroups, events: _, allocations: _, pressure: _, thp_bytes: _, is_search_incomplete: _,
             } = activity;
-            for LimitedCgroup { path, is_v1: _, hits: _, pressure: _ } in limited_cgroups {
+            for LimitedCgroup { path, is_v1: _, hits: _, pressure: _, limit: _ } in limited_cgroups {
                 *path = self.placeholder_for("/cgroup", path);
             }
         }
-        // Only the names of processes are private in the settings, and in the platform those of Xen's domains.
+        if let Some(ThreadPlacer::Bpf(name)) = tuning.as_mut().and_then(|tuning| Arc::make_mut(tuning).placer.as_mut()) {
+            *name = self.placeholder_for("scheduler", name);
+        }
+        // Otherwise only the names of processes are private in the settings, and in the platform those of Xen's domains.
         if let Some(Tuning {
             latency_limit: Some(LatencyLimit { holders, us: _, barred: _ }),
             boot_options: _, zone_reclaim_mode: _, numa_balancing: _, memory_tiering: _, thp: _, ksm_sharing: _,
             boost: _, top_khz: _, clock_limits: _, governors: _, preferences: _, idle_driver: _, disabled_states: _,
-            filled_channels: _, kvm_steal_permille: _, thp_defrag: _, ksm_run: _,
+            filled_channels: _, kvm_steal_permille: _, thp_defrag: _, ksm_run: _, placer: _,
         }) = tuning.as_mut().map(Arc::make_mut) {
             holders.values_mut().for_each(|name| *name = self.placeholder_for("process", name));
         }

@@ -140,6 +140,17 @@ pub struct LimitedCgroup {
     pub hits: u64,
     /// Its own pressure, which only cgroup v2 reports.
     pub pressure: Option<Pressure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<MemoryLimit>,
+}
+
+/// The lower of a cgroup's two limits, under cgroup v2.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemoryLimit {
+    pub bytes: u64,
+    /// `memory.high`, and not `memory.max`.
+    pub is_high: bool,
 }
 
 impl MemoryActivity {
@@ -200,6 +211,19 @@ pub struct Tuning {
     pub filled_channels: Option<u32>,
     /// Set in a KVM guest only: how many thousandths of its time since boot went to others.
     pub kvm_steal_permille: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placer: Option<ThreadPlacer>,
+}
+
+/// A scheduler that places threads by rules of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ThreadPlacer {
+    /// With its name.
+    Bpf(Text),
+    CacheAware,
+    /// It is built in, and its switch cannot be read.
+    CacheAwareByDefault,
 }
 
 /// The limit that programs have set through `/dev/cpu_dma_latency`.

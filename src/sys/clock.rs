@@ -36,7 +36,15 @@ pub fn time_suspended() -> Duration {
 pub fn process_cpu_ns(pid: Pid) -> Option<u64> {
     // The kernel's MAKE_PROCESS_CPUCLOCK. glibc's clock_getcpuclockid gives the same, for one more system call.
     const CPUCLOCK_SCHED: libc::clockid_t = 2;
-    let clock = (!task(pid.0).ok()?) << 3 | CPUCLOCK_SCHED;
+    read_ns((!task(pid.0).ok()?) << 3 | CPUCLOCK_SCHED)
+}
+
+/// `CLOCK_MONOTONIC` itself, for comparing with the kernel's timestamps.
+pub fn monotonic_ns() -> u64 {
+    read_ns(libc::CLOCK_MONOTONIC).unwrap_or(0)
+}
+
+fn read_ns(clock: libc::clockid_t) -> Option<u64> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place for the result.
     check(unsafe { libc::clock_gettime(clock, &raw mut time) }).ok()?;

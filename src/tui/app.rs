@@ -203,6 +203,10 @@ impl App {
         let mut request = match tab {
             Tab::Tree => Request::default().with(tree.wanted_data().iter().copied()),
             Tab::Map => Request::default().with(map.wanted_data(context)),
+            Tab::Workloads if workloads.is_explaining() => Request {
+                focus: workloads.in_view(context).into_iter().take(MAX_IN_FOCUS).collect(),
+                ..Request::of_rules()
+            },
             Tab::Workloads => Request {
                 in_view: workloads.in_view(context),
                 count_fills: workloads.counted_pids(context),

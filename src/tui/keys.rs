@@ -31,6 +31,7 @@ pub enum Action {
     /// Goes to the next colouring of the Map, or the next columns of the Tree.
     Cycle,
     CountFills,
+    Explain,
     Pin,
     PreviewFix,
     Tick,
@@ -78,6 +79,8 @@ pub enum KeyScope {
     Map,
     Workloads,
     Threads,
+    /// The explanation of a workload.
+    Why,
     Memory,
     Guests,
     Devices,
@@ -101,6 +104,7 @@ impl KeyScope {
             Self::Devices => Tab::Devices.title(),
             Self::Findings => Tab::Findings.title(),
             Self::Threads => "Threads",
+            Self::Why => "Why",
             Self::Picker => "Picker",
             Self::Fix => "Fix",
             Self::SortMenu => "Sort menu",
@@ -129,7 +133,7 @@ const fn letter(character: char) -> Key {
 
 const EVERYWHERE: &[KeyScope] = {
     use KeyScope::*;
-    &[Picker, Fix, SortMenu, Page, Tree, Map, Workloads, Threads, Guests, Devices, Memory, Findings]
+    &[Picker, Fix, SortMenu, Page, Tree, Map, Workloads, Threads, Why, Guests, Devices, Memory, Findings]
 };
 const TABS: &[KeyScope] = EVERYWHERE.split_at(4).1;
 const OUTSIDE_PREVIEWS: &[KeyScope] = EVERYWHERE.split_at(3).1;
@@ -170,6 +174,8 @@ pub const BINDINGS: &[KeyBinding] = {
             scopes: OUTLINES, help: "Unfold or fold a whole level", hint: None,
         },
         KeyBinding { keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Workloads], help: "Unfold a workload, or list a process's threads", hint: Some("open") },
+        KeyBinding { keys: &[(letter('e'), Explain)], scopes: &[KeyScope::Workloads], help: "Explain where the selection's time goes, as epyctop why does", hint: Some("why") },
+        KeyBinding { keys: &[(Plain(Code::Esc), Back), (letter('e'), Back)], scopes: &[KeyScope::Why], help: "Go back to the list", hint: Some("back") },
         KeyBinding { keys: &[(letter('f'), Flatten), (Plain(Code::F(5)), Flatten)], scopes: &[KeyScope::Workloads], help: "Switch between workloads and a flat list of processes", hint: Some("flat") },
         KeyBinding {
             keys: &[(Plain(Code::Enter), Open)], scopes: &[KeyScope::Tree, KeyScope::Map, KeyScope::Picker, KeyScope::Guests, KeyScope::Devices],
@@ -293,7 +299,9 @@ pub fn in_scope(scope: KeyScope) -> impl Iterator<Item = &'static KeyBinding> {
 impl KeyBinding {
     /// Whether it works in all seven tabs.
     pub fn is_common(&self) -> bool {
-        TABS.iter().filter(|&&scope| scope != KeyScope::Threads).all(|scope| self.scopes.contains(scope))
+        TABS.iter()
+            .filter(|scope| !matches!(scope, KeyScope::Threads | KeyScope::Why))
+            .all(|scope| self.scopes.contains(scope))
     }
 
     pub fn places(&self) -> String {

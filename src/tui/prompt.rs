@@ -25,8 +25,8 @@ impl App {
 
     pub(super) fn type_key(&mut self, key: Key) -> Option<Effect> {
         let (purpose, mut text) = self.prompt.take()?;
-        let is_filter =
-            purpose == Action::Find && matches!(self.views.active().scope(), KeyScope::Workloads | KeyScope::Threads);
+        let is_filter = purpose == Action::Find
+            && matches!(self.views.active().scope(), KeyScope::Workloads | KeyScope::Threads | KeyScope::Why);
         match key {
             Key::Plain(KeyCode::Char(character)) if text.len() < MAX_PROMPT && !character.is_control() => {
                 text.push(character)

@@ -18,6 +18,8 @@ KINDS = {
     "bandwidth": "bench",
     "host": "snapshot",
     "findings": "check",
+    "causes": "why",
+    "workloads": "why-list",
     "writes": "tune",
     "best": "trial",
     "same_machine": "diff",

@@ -38,4 +38,5 @@ mod tabs;
 mod traffic;
 mod trial;
 mod undo;
+mod why;
 mod workloads;

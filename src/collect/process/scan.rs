@@ -219,7 +219,7 @@ impl ProcessScanner {
             cpu: last_cpu(stat),
             modes: (!is_large && !folder.is_kernel_thread()).then(|| mode_times(stat.utime, stat.stime)),
             wait_ms: (self.kernel_tracks_waits && !folder.is_kernel_thread()).then_some(known.waits.total_ms),
-            is_niced: stat.nice > 0,
+            is_niced: stat.nice > 0 || stat.policy == Some(libc::SCHED_IDLE.unsigned_abs()),
             ..Process::clone(&known.process)
         };
         if *known.process != process {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::activity::pressure;
 use crate::collect::DataKind;
 use crate::collect::reader::{ReadContext, Reader};
-use crate::sample::{LimitedCgroup, MemoryActivity, Sample, VmEvent};
+use crate::sample::{LimitedCgroup, MemoryActivity, MemoryLimit, Sample, VmEvent};
 use crate::sysfs::SysFs;
 
 const V2_DIR: &str = "sys/fs/cgroup";
@@ -70,7 +70,11 @@ fn search(sysfs: &SysFs) -> (Vec<LimitedCgroup>, bool) {
             false => read("memory.events.local").or_else(|| read("memory.events")).map(|events| hits(&events)),
         };
         if let Some(hits) = hits.filter(|&hits| hits > 0) {
-            found.push(LimitedCgroup { path: (&path).into(), is_v1, hits, pressure });
+            let limits = [("memory.high", true), ("memory.max", false)].into_iter();
+            let limits =
+                limits.filter_map(|(name, is_high)| Some(MemoryLimit { bytes: read(name)?.parse().ok()?, is_high }));
+            let limit = limits.min_by_key(|limit| limit.bytes);
+            found.push(LimitedCgroup { path: (&path).into(), is_v1, hits, pressure, limit });
         }
         listed += 1;
         let children = sysfs.list(&format!("{mount}{path}")).into_iter().filter(|name| !is_control_file(name));

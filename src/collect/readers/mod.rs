@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod clock;
 pub mod cpu_times;
+pub mod cpu_waits;
 pub mod cpufreq;
 pub mod cpuidle;
 pub mod devices;
@@ -15,6 +16,7 @@ pub mod memory;
 pub mod memory_limits;
 pub mod platform;
 pub mod processes;
+mod scheduler;
 #[cfg(test)]
 mod tests;
 pub mod thermal;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use super::platform::{self, edac, smbios};
-use super::{cpu_times, cpufreq, cpuidle, latency_limit};
+use super::{cpu_times, cpufreq, cpuidle, latency_limit, scheduler};
 use crate::collect::DataKind;
 use crate::collect::access::CachedReading;
 use crate::collect::reader::{ReadContext, Reader};
@@ -71,6 +71,7 @@ fn all_but_disabled_states(sysfs: &SysFs, online: &CpuSet, skipped: &CpuSet) -> 
         latency_limit: latency_limit::read(sysfs, first),
         filled_channels: channels_by_edac(sysfs).or_else(|| dimms_by_dmi(sysfs)),
         kvm_steal_permille: kvm_steal_permille(sysfs),
+        placer: scheduler::read(sysfs),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tests each rule on a host that violates it, and on variations of that host where it must not fire.
 
 mod decisions;
+mod of_contention;
 mod of_guests;
 mod of_hardware;
 mod of_irqs;
@@ -34,6 +35,7 @@ struct RuleTest {
 
 fn cases() -> impl Iterator<Item = &'static RuleTest> {
     [
+        of_contention::RULE_TESTS,
         of_guests::RULE_TESTS,
         of_hardware::RULE_TESTS,
         of_irqs::RULE_TESTS,
@@ -111,7 +113,7 @@ fn each_rule_stays_silent_where_it_must() {
 fn a_healthy_machine_passes_every_rule() {
     assert_eq!(
         CheckReport::of(&TestHost::healthy().figures()).summary(),
-        "no warnings, no notes; 40 of 40 rules checked"
+        "no warnings, no notes; 43 of 43 rules checked"
     );
 }
 

@@ -4,7 +4,7 @@ use super::RuleTest;
 use super::test_host::{ALL, GIB, TestHost, in_a_guest};
 use crate::ids::CpuId;
 use crate::sample::VmEvent::*;
-use crate::sample::{LimitedCgroup, Pressure};
+use crate::sample::{LimitedCgroup, MemoryLimit, Pressure};
 
 fn fill_node_0(host: &mut TestHost) {
     host.memory[0].free_bytes = Some(GIB);
@@ -13,7 +13,13 @@ fn fill_node_0(host: &mut TestHost) {
 fn limit_memory(host: &mut TestHost, hits: u64, some: u32) {
     (host.events, host.pressure) = (Vec::new(), Some(Pressure { some: 20, full: 0 }));
     let pressure = Some(Pressure { some, full: 0 });
-    host.limited_cgroups = vec![LimitedCgroup { path: "/db.slice".into(), is_v1: false, hits, pressure }];
+    host.limited_cgroups = vec![LimitedCgroup { path: "/db.slice".into(), is_v1: false, hits, pressure, limit: None }];
+}
+
+fn limit_to_a_gib(host: &mut TestHost, path: &str, is_high: bool) {
+    limit_memory(host, 800, 3100);
+    let cgroup = &mut host.limited_cgroups[0];
+    (cgroup.path, cgroup.limit) = (path.into(), Some(MemoryLimit { bytes: GIB, is_high }));
 }
 
 /// Six channels on each socket do not divide among four nodes.
@@ -80,6 +86,18 @@ pub const RULE_TESTS: &[RuleTest] = &[
                     "/db.slice hits its memory limit 800 times/s, and tasks stall on memory 31%",
                     "grep . /sys/fs/cgroup/db.slice/memory.{current,high,max}",
                 ],
+            ),
+            (
+                |h| limit_to_a_gib(h, "/db.slice", true),
+                ["warn", "Its memory.high is 1 GiB", "systemctl set-property -- db.slice MemoryHigh=2G"],
+            ),
+            (
+                |h| limit_to_a_gib(h, "/batch", false),
+                ["warn", "Its memory.max is 1 GiB", "echo 2G > /sys/fs/cgroup/batch/memory.max"],
+            ),
+            (
+                |h| limit_to_a_gib(h, "/docker/0123456789abcdef", false),
+                ["warn", "1 GiB", "grep . /sys/fs/cgroup/docker/0123456789abcdef/memory.{current,high,max}"],
             ),
         ],
         silent_when: &[

@@ -77,7 +77,21 @@ pub const RULE_TESTS: &[RuleTest] = &[
         variants: &[
             (
                 |h| _ = h.run(&[0, 0, 0, 1], "0-1"),
-                ["warn", "9 busy threads of db 100 and 1 more", "epyctop pin 100 ccd:0 && epyctop pin 200 ccd:1"],
+                ["warn", "9 busy threads of db 100 and db 200", "epyctop pin 100 ccd:0 && epyctop pin 200 ccd:1"],
+            ),
+            (
+                |h| {
+                    h.run(&[0, 0, 0, 0, 1, 1, 1, 1], "0-1");
+                    h.procs.iter_mut().for_each(|it| (it.cpuset, it.cgroup) = (Some("0-1"), "/jobs"));
+                    h.procs[1].cgroup = "/other";
+                },
+                [
+                    "warn",
+                    "of cgroup /other and cgroup /jobs compete for CPUs 0-1 at 100% load, with 30 other CPUs idle. They \
+                     wait 75% and 60% of their time",
+                    "echo 0-3,16-19 > /sys/fs/cgroup/other/cpuset.cpus && \
+                     echo 4-7,20-23 > /sys/fs/cgroup/jobs/cpuset.cpus && epyctop pin cgroup:/jobs ccd:1",
+                ],
             ),
             (
                 |h| (h.procs[0].cpuset, h.procs[0].cgroup) = (Some("0-1"), "/jobs/a b"),

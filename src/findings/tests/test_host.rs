@@ -42,6 +42,12 @@ pub struct TestProcess {
     /// Of a million fills a second for each thread. Its CPUs count them, and the process too if `counts_fills`.
     pub remote_fills_pct: Option<u64>,
     pub counts_fills: bool,
+    pub is_niced: bool,
+    /// These are of its cgroup.
+    pub memory_stall_pct: u64,
+    pub io_stall_pct: u64,
+    pub io_mib_per_second: u64,
+    pub io_limit: Option<&'static str>,
 }
 
 pub struct TestHost {
@@ -62,7 +68,7 @@ pub struct TestHost {
     pub limited_cgroups: Vec<LimitedCgroup>,
     pub irqs: Vec<(Irq, u32)>,
     pub irqbalance_runs: bool,
-    /// Here the periods are per second, and the pids are left out.
+    /// Here the periods and the throttled time are per second, and the pids are left out.
     pub quotas: Vec<CpuQuota>,
     pub limits: Vec<SocketLimits>,
     /// Of each socket.
@@ -284,6 +290,16 @@ impl TestHost {
             workload.has_one_mask &= *allowed == mask;
             *allowed = &*allowed | &mask;
             workload.pids.push(pid);
+            workload.io_limit = process.io_limit.map(Text::from);
+            let usage = workload.usage.get_or_insert_default();
+            *usage = CgroupUsage {
+                read_ns: second * 1_000_000_000,
+                cpu_us: usage.cpu_us + process.threads.iter().map(|it| second * it.runs_pct * 10_000).sum::<u64>(),
+                memory_stall_us: Some(second * process.memory_stall_pct * 10_000),
+                io_stall_us: Some(second * process.io_stall_pct * 10_000),
+                io_bytes: Some((second * process.io_mib_per_second) << 20),
+                ..*usage
+            };
             workload.ranks.extend(process.rank.map(|rank| (pid, rank)));
         }
         let quota = |quota: &CpuQuota| {
@@ -292,6 +308,7 @@ impl TestHost {
             Arc::new(CpuQuota {
                 periods,
                 throttled_periods,
+                throttled_us: quota.throttled_us.map(|micros| second * micros),
                 pids: inside.map(|(pid, _)| pid).collect(),
                 ..quota.clone()
             })
@@ -364,6 +381,7 @@ impl TestProcess {
             id: ProcessId { pid: Pid(pid), started: pid.into() },
             name: self.name.unwrap_or("db").into(),
             is_kernel_thread: self.is_kernel_thread,
+            is_niced: self.is_niced,
             cpu_ms: threads.iter().map(|thread| thread.cpu_ms).sum(),
             resident_bytes: placement.sum(|_| true).total(),
             thread_count: threads.len() as u32,

@@ -12,6 +12,7 @@ mod snapshot;
 mod story;
 mod system;
 mod tune;
+mod why;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ pub use pin::{pin, undo, undo_list};
 use serde::{Serialize, Serializer};
 pub use snapshot::snapshot;
 pub use tune::tune;
+pub use why::{why, why_list};
 
 use crate::ids::{CpuSet, NodeId};
 use crate::sample::Placement;

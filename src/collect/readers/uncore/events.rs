@@ -48,7 +48,10 @@ pub struct GenerationEvents {
     /// In order of preference.
     pub dram: &'static [EventSet],
     pub xgmi: Option<EventSet>,
+    /// The local fills, and then the remote ones.
     pub fills: EventSet,
+    /// perf: total_dispatch_slots. None before Zen 4, which has no events for slots.
+    pub slots_per_cycle: Option<u32>,
 }
 
 const fn row(
@@ -96,6 +99,7 @@ const NAPLES: GenerationEvents = GenerationEvents {
     ])),
     // perf: dram_channel_data_controller_N. Each of the four dies has a fabric and two channels.
     dram: &[per_die(estimate(set("amd_df", 4, &[row(0x07, 2, &[("umask", 0x38)], 64, &[DramBytes])])))],
+    slots_per_cycle: None,
     // perf and likwid disagree on its links.
     xgmi: None,
     // likwid: DATA_CACHE_REFILLS. They are demand fills only, and "remote" means another die.
@@ -127,6 +131,7 @@ const MILAN: GenerationEvents = GenerationEvents {
 
 #[rustfmt::skip]
 const GENOA: GenerationEvents = GenerationEvents {
+    slots_per_cycle: Some(6),
     l3: set("amd_l3", 6, &[
         L3_ACCESSES, L3_MISSES, row(0xac, 1, SAMPLED, 10, &[L3MissTime]), row(0xad, 1, SAMPLED, 1, &[L3TimedMisses]),
     ]),
@@ -145,6 +150,7 @@ const GENOA: GenerationEvents = GenerationEvents {
 
 #[rustfmt::skip]
 const TURIN: GenerationEvents = GenerationEvents {
+    slots_per_cycle: Some(8),
     // perf: local_or_remote_socket_read_data_beats_dram_N, and its write form.
     dram: &[UMC, set("amd_df", 16, &[
         row(0x1f, 12, &[("umask", 0xffe)], 64, READS), row(0x1f, 12, &[("umask", 0xfff)], 64, WRITES),

@@ -1,5 +1,6 @@
 //! L3 misses, memory traffic, fills and limits. Their counters are open only while a request names them.
 
+mod core_counters;
 mod events;
 mod hsmp;
 mod process_fills;
@@ -10,6 +11,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::core_counters::CoreCounters;
 use self::events::{EventSet, GenerationEvents};
 use self::hsmp::HsmpReader;
 pub use self::process_fills::ProcessFillsReader;

@@ -4,6 +4,7 @@ mod list;
 mod placement;
 mod row;
 mod threads;
+mod why;
 
 use std::collections::BTreeSet;
 
@@ -13,6 +14,7 @@ use self::list::WorkloadList;
 pub use self::list::best_match;
 use self::row::{ListRow, RowId};
 use self::threads::ThreadList;
+use self::why::WhyPage;
 use super::{View, ViewContext, WorkloadSelection, entries, missing_process, panel};
 use crate::change::PinRequest;
 use crate::ids::{Pid, ProcessId};
@@ -25,6 +27,8 @@ pub struct WorkloadView {
     list: WorkloadList,
     /// Shown in place of the list, with the process that they belong to.
     threads: Option<(ProcessId, ThreadList)>,
+    /// Shown in place of the list.
+    why: Option<WhyPage>,
     chosen: Option<WorkloadSelection>,
     counts_fills: bool,
 }
@@ -39,6 +43,7 @@ impl WorkloadView {
     }
 
     pub fn choose(&mut self, process: ProcessId) {
+        self.why = None;
         self.list.filter.clear();
         self.list.select(RowId::Process(process));
         (self.threads, self.chosen) = (None, Some(WorkloadSelection { process, is_workload: false }));
@@ -56,7 +61,14 @@ impl WorkloadView {
         }
     }
 
+    pub fn is_explaining(&self) -> bool {
+        self.why.is_some()
+    }
+
     pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
+        if self.is_explaining() {
+            return self.list.current(context).into_iter().flat_map(ListRow::pids_to_read).collect();
+        }
         let listed = if self.threads.is_none() { self.list.visible(context, page_rows(context)) } else { Vec::new() };
         listed.into_iter().flat_map(ListRow::pids_to_read).collect()
     }
@@ -77,10 +89,22 @@ impl WorkloadView {
 
 impl View for WorkloadView {
     fn scope(&self) -> KeyScope {
-        if self.threads.is_some() { KeyScope::Threads } else { KeyScope::Workloads }
+        match (&self.why, &self.threads) {
+            (Some(_), _) => KeyScope::Why,
+            (_, Some(_)) => KeyScope::Threads,
+            _ => KeyScope::Workloads,
+        }
     }
 
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
+        match (&mut self.why, action) {
+            (Some(why), Action::Move(motion)) => return why.step(motion, context),
+            (Some(_), Action::Back) => return self.why = None,
+            (None, Action::Explain) => {
+                return self.why = self.list.current(context).map(|row| WhyPage::of(row, context));
+            }
+            _ => self.why = None,
+        }
         let (subject, page) = (self.subject(context), page_rows(context));
         match (&mut self.threads, action) {
             (_, Action::CountFills) => self.counts_fills ^= true,
@@ -96,12 +120,14 @@ impl View for WorkloadView {
     fn click(&mut self, x: usize, y: usize, context: ViewContext<'_>) {
         let subject = self.subject(context);
         match &mut self.threads {
+            _ if self.why.is_some() => {}
             Some((_, threads)) => drop(threads.cursor.click(y, &threads.tids(subject, context), page_rows(context))),
             None => self.list.click(x, y, context, page_rows(context)),
         }
     }
 
     fn filter(&mut self, text: &str, context: ViewContext<'_>) {
+        self.why = None;
         match &mut self.threads {
             Some((_, threads)) => (threads.filter, threads.cursor.selected) = (list::normalize_filter(text), None),
             None => self.list.set_filter(list::normalize_filter(text), context),
@@ -110,6 +136,7 @@ impl View for WorkloadView {
 
     fn refresh(&mut self, context: ViewContext<'_>) {
         self.list.refresh(context, page_rows(context));
+        self.why.iter_mut().for_each(|why| why.refresh(context));
         if let Some(row) = self.list.selected().and_then(|_| self.list.current(context)) {
             self.chosen =
                 Some(WorkloadSelection { process: row.main().process.id, is_workload: row.only_process().is_none() });
@@ -124,6 +151,9 @@ impl View for WorkloadView {
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         if context.figures.sample.time.is_none() {
             return context.notice("A sysroot has no process data.");
+        }
+        if let Some(why) = &self.why {
+            return why.lines(context);
         }
         let page = page_rows(context);
         let rows = match self.threads.as_ref().zip(self.subject(context)) {
@@ -144,6 +174,15 @@ impl View for WorkloadView {
     }
 
     fn explanations(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
+        if self.is_explaining() {
+            return entries([
+                (
+                    "CPUs",
+                    "The mean number of its threads that ran, waited or were throttled. Their sum is what it wanted.",
+                ),
+                ("behind", "Who was busy on the same CPUs. epyctop why measures who really had them."),
+            ]);
+        }
         let columns = if self.threads.is_some() {
             threads::table(context).explanations()
         } else {
@@ -166,6 +205,9 @@ impl View for WorkloadView {
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
+        if let Some(why) = &self.why {
+            return why.tab_bar_note(context);
+        }
         let (subject, page) = (self.subject(context), page_rows(context));
         let (filter, position) = match &self.threads {
             Some((_, list)) => (&list.filter, list.cursor.scroll.position(list.tids(subject, context).len(), page)),
