@@ -23,6 +23,9 @@ const LATER_RULES: &[&str] = &[
     "slow-dimms",
     "ecc-errors",
     "pcie-degraded",
+    "cpu-contention",
+    "io-stall",
+    "one-sided-memory",
 ];
 
 /// A later rule may lack its input in an earlier recording. A released rule may not.
@@ -142,13 +145,14 @@ fn the_frozen_recording_of_workloads_and_traffic_gives_the_same_json() {
     let recording = fixture("format-1-workloads.etop").display().to_string();
     let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-1-workloads.json")).unwrap()).unwrap();
     let now = json(&["--replay", &recording, "-n", "1000", "--commands"]);
-    assert_contains(&without_skipped(now, &["slow-dimms", "ecc-errors", "pcie-degraded"]), &frozen, "");
+    assert_contains(&without_skipped(now, &["slow-dimms", "ecc-errors", "pcie-degraded", "io-stall"]), &frozen, "");
 }
 
 #[test]
 fn the_frozen_recording_of_devices_and_dimms_gives_the_same_json() {
     let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-1-hardware.json")).unwrap()).unwrap();
-    assert_contains(&json(&["--replay", &fixture("format-1-hardware.etop").display().to_string()]), &frozen, "");
+    let now = json(&["--replay", &fixture("format-1-hardware.etop").display().to_string()]);
+    assert_contains(&without_skipped(now, &["cpu-contention", "io-stall", "one-sided-memory"]), &frozen, "");
 }
 
 fn listed_changes(journal: &str, flag: &str) -> String {

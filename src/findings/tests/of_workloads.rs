@@ -28,6 +28,11 @@ fn place(host: &mut TestHost, process: usize, cpu: u32, mask: &'static str) {
     (thread.cpu, thread.mask) = (cpu, mask);
 }
 
+fn on_cores_of_their_own(host: &mut TestHost) {
+    place(host, 0, 0, "0");
+    place(host, 1, 1, "1");
+}
+
 pub const RULE_TESTS: &[RuleTest] = &[
     RuleTest {
         rule: "cgroup-throttled",
@@ -72,13 +77,19 @@ pub const RULE_TESTS: &[RuleTest] = &[
         rule: "rank-overlap",
         setup: |h| (0..2).for_each(|rank| h.run(&[rank], FIRST_L3).rank = Some(rank)),
         fires: ["warn", "share the L3 of CCX 0, with 3 other L3s empty", "epyctop pin mpi:99 node:0 --per ccx"],
-        variants: &[(
-            |h| in_a_slurm_job(h, "0-7,16-23"),
-            ["warn", "Ranks 0-1 of job 4711", "epyctop pin job:4711 node:0 --per ccx"],
-        )],
+        variants: &[
+            (
+                |h| in_a_slurm_job(h, "0-7,16-23"),
+                ["warn", "Ranks 0-1 of job 4711", "epyctop pin job:4711 node:0 --per ccx"],
+            ),
+            (on_cores_of_their_own, ["note", "share the L3 of CCX 0", "epyctop pin mpi:99 node:0 --per ccx"]),
+        ],
         silent_when: &[
             |h| place(h, 1, 4, "4-7,20-23"),
-            |h| [(0, "0"), (1, "1")].into_iter().for_each(|(rank, mask)| place(h, rank, rank as u32, mask)),
+            |h| {
+                on_cores_of_their_own(h);
+                h.load(10);
+            },
             |h| (0..2).for_each(|rank| place(h, rank, rank as u32, ALL)),
             |h| in_a_slurm_job(h, FIRST_L3),
             |h| _ = h.run(&[4, 8, 12], ALL),
