@@ -161,7 +161,7 @@ fn the_live_view_steps_into_the_history_and_one_key_returns() {
     pty.see(" PAST ").see(&clock(20)).see("model-").see("G now").see("✓").see("R");
     pty.press("3p").see("Pinning is off: the screen shows the past").press("u").see("Pinning is off");
     pty.press("n").see(&clock(41)).press("n").see(&clock(3652)).press(",").see(&clock(50));
-    pty.press("G").see_no("PAST").see_no("model-").see("space pause");
+    pty.press("G1").see_no("PAST").see_no("model-").see("space pause");
     pty.press("[[[[[[").see("model-").see(" PAST ").press("]]]]]]]]").see_no("model-");
     pty.press(&format!("t{}\r", start + Duration::from_secs(7))).see(&clock(7));
 }
