@@ -2,6 +2,7 @@
 //!
 //! The command line is the product, and [`run`] is the whole public API. `docs/dev/architecture.md` maps the modules.
 
+mod balance;
 mod bench;
 mod change;
 mod cli;
@@ -17,6 +18,7 @@ mod record;
 mod report;
 mod sample;
 mod serve;
+mod solver;
 mod sys;
 mod sysfs;
 #[cfg(test)]
@@ -36,7 +38,7 @@ pub mod internals {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
     expose!(
-        bench, change, collect, compare, feed, findings, history, ids, managers, model, record, report, sample, sysfs,
-        text, topology, tui, vm
+        balance, bench, change, collect, compare, feed, findings, history, ids, managers, model, record, report,
+        sample, solver, sysfs, text, topology, tui, vm
     );
 }

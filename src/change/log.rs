@@ -5,10 +5,11 @@ use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{io, thread};
 
 use serde::Deserialize;
 
+use super::balanced_list::balanced_list;
 use super::change_id::ChangeId;
 use super::control::{ChangeControl, Progress};
 use super::error::ChangeError;
@@ -17,8 +18,9 @@ use super::old_journals::OldJournals;
 use super::step::Step;
 use super::transaction::{FORMAT, Transaction, TransactionState};
 use crate::collect::process::{ProcessFolder, pid_namespace};
+use crate::collect::state::{BALANCED_FILE, BalancedList, log_folders, log_homes};
 use crate::ids::Pid;
-use crate::sys::{self, private_folder};
+use crate::sys::private_folder;
 use crate::text::Text;
 
 /// How many of the latest transactions stay when they lapse, and how many pins of the same threads are kept apart.
@@ -45,7 +47,7 @@ pub struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub fn open(host: &'a dyn Host) -> Result<Self, ChangeError> {
-        let (homes, subfolder) = homes(host);
+        let (homes, subfolder) = log_homes(host.root(), host.is_root());
         let boot_id = host.root().join("proc/sys/kernel/random/boot_id");
         let boot = fs::read_to_string(&boot_id).map_err(|error| log_error(&boot_id, error))?.trim().to_owned();
         let (mut folders, mut not_lasting) = (Vec::new(), None);
@@ -217,6 +219,23 @@ impl<'a> Log<'a> {
         self.host.remove_file(&path).map_err(|error| log_error(&path, error))
     }
 
+    /// Brings the list of the placements of `balance` up to date, in every folder that can be written.
+    pub fn list_balanced(&self) -> Result<(), ChangeError> {
+        let list = balanced_list(self.entries()?.values().flatten());
+        let text = serde_json::to_string(&list).map_err(|error| ChangeError::Log(error.into()))?;
+        let update = |folder: &PathBuf| {
+            let path = folder.join(BALANCED_FILE);
+            let result = match fs::read_to_string(&path) {
+                Ok(present) if present == text => Ok(()),
+                Err(_) if list == BalancedList::default() => Ok(()),
+                _ => self.host.replace_file(&path, &text, 0o600),
+            };
+            result.map_err(|error| log_error(&path, error))
+        };
+        // The last folder's list is the one that is read.
+        Vec::from_iter(self.folders.iter().map(update)).pop().unwrap_or(Ok(()))
+    }
+
     /// Limits the log of a script that pins in a loop. The first pin of the same threads always stays.
     fn prune(&self) -> Result<(), ChangeError> {
         let mut all = Vec::from_iter(self.entries()?.into_values().flatten());
@@ -239,23 +258,9 @@ impl<'a> Log<'a> {
     }
 }
 
-/// The folders that may hold the log, and the name of its own folder in each. `XDG_RUNTIME_DIR` is not used: it is
-/// removed at logout, and differs between a shell, cron and sudo.
-fn homes(host: &dyn Host) -> (Vec<PathBuf>, Option<&'static str>) {
-    let under_root = |folders: [&str; 2]| folders.map(|folder| host.root().join(folder)).to_vec();
-    let own = format!("epyctop-{}", sys::effective_uid());
-    match env::var_os("EPYCTOP_STATE_DIR").filter(|folder| !folder.is_empty()) {
-        Some(chosen) => (vec![chosen.into()], None),
-        None if host.is_root() => (under_root(["var/lib/epyctop", "run/epyctop"]), Some("changes")),
-        None => (under_root([&format!("tmp/{own}"), &format!("dev/shm/{own}")]), None),
-    }
-}
-
 /// The file of each transaction. Unlike opening the log, this creates no folder.
 pub fn existing_paths(host: &dyn Host) -> Result<BTreeMap<ChangeId, PathBuf>, ChangeError> {
-    let (homes, subfolder) = homes(host);
-    let folders = homes.into_iter().map(|home| subfolder.iter().fold(home, |home, name| home.join(name)));
-    paths_in(&Vec::from_iter(folders.filter(|folder| private_folder::check(folder).is_ok())))
+    paths_in(&log_folders(host.root(), host.is_root()))
 }
 
 fn paths_in(folders: &[PathBuf]) -> Result<BTreeMap<ChangeId, PathBuf>, ChangeError> {

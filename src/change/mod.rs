@@ -1,13 +1,17 @@
 //! Changes to the machine. A plan is a pure function of the figures. The [`Writer`] turns plans into the steps of one
 //! transaction, logs it, applies it and undoes it. No other module changes anything.
 
+mod balanced_list;
 mod boot_file;
+mod cgroups;
 mod change_id;
 mod control;
 mod deal;
 mod error;
+mod exclusive;
 mod fit;
 mod fix;
+mod free;
 mod host;
 mod irq;
 mod live_host;
@@ -42,6 +46,7 @@ pub use change_id::ChangeId;
 pub use control::{ChangeControl, Progress};
 pub use deal::part_for;
 pub use error::ChangeError;
+pub use free::{idle_resources, own_bytes_by_node, resources_without};
 pub use irq::IrqPlan;
 pub use live_host::cgroups_of;
 pub use plan::PinPlan;

@@ -22,6 +22,7 @@ use super::step::file::FileStep;
 use super::step::masks::{MasksStep, SavedProcess, SavedThread};
 use super::step::settings::SettingsStep;
 use super::step::unit::{DropIn, SavedProperty, UnitStep, drop_in_head};
+use super::systemctl::Lifetime;
 use super::transaction::{FORMAT, Transaction, TransactionState};
 use crate::collect::process::pid_namespace;
 use crate::ids::{CpuSet, IdSet, Pid, ProcessId, Tid};
@@ -204,6 +205,8 @@ fn unit_step(OldUnit { unit, properties, override_file, is_transient, cleared_af
         // The journal has no cgroup, and names a pinned workload by its unit.
         cgroup: unit.clone(),
         invocation: String::new(),
+        lifetime: Lifetime::Permanent,
+        is_balanced: false,
         unit,
         is_transient,
         cleared_affinity,

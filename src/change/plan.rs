@@ -274,7 +274,7 @@ pub(super) fn cpuset(request: &PinRequest, subject: &ProcessFigures) -> Option<C
     if request.follows_wider_cpuset || request.pages_only {
         return None;
     }
-    if request.persist {
+    if request.persist || request.exclusive {
         return manager::outer_cpuset(request.workload.as_ref()?, subject.process.cgroup()?);
     }
     let cpuset = subject.process.cpuset()?;

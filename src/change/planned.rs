@@ -11,6 +11,7 @@ use super::setting::SettingChange;
 use super::step::Step;
 use super::step::masks::MasksStep;
 use super::step::pages::PagesStep;
+use super::step::partition::PartitionStep;
 use super::step::settings::SettingsStep;
 use super::step::unit::UnitStep;
 use crate::collect::process::unusable_proc;
@@ -42,9 +43,7 @@ impl PlannedChange {
                 if let Some(reason) = plan.refusal.clone().or(unusable_proc().map(String::from)) {
                     return Err(ChangeError::Refused(reason));
                 }
-                if request.persist {
-                    steps.extend(UnitStep::for_pin(host, plan).map_err(ChangeError::Refused)?.map(Step::Unit));
-                }
+                steps.extend(cpuset_steps(host, plan, topology).map_err(ChangeError::Refused)?);
                 if !request.pages_only {
                     let with_cpuset = !steps.is_empty() || request.follows_wider_cpuset;
                     steps.push(Step::Masks(MasksStep::prepare(host, plan, with_cpuset)?));
@@ -70,4 +69,19 @@ impl PlannedChange {
         }
         Ok(steps)
     }
+}
+
+/// The unit's cpuset comes first, since a partition is made of it.
+fn cpuset_steps(host: &dyn Host, plan: &PinPlan, topology: &Topology) -> Result<Vec<Step>, String> {
+    let partition = if plan.request.exclusive { PartitionStep::prepare(host, plan, topology)? } else { None };
+    let unit = if plan.request.persist {
+        UnitStep::for_pin(host, plan)?
+    } else if let Some(PartitionStep { cgroup, .. }) = &partition
+        && let Some(unit) = PartitionStep::unit(host, cgroup)
+    {
+        UnitStep::for_cpuset(host, plan, unit, cgroup)?
+    } else {
+        None
+    };
+    Ok(unit.map(Step::Unit).into_iter().chain(partition.map(Step::Partition)).collect())
 }

@@ -40,6 +40,10 @@ pub struct PinRequest {
     pub per: Option<Grouping>,
     /// Set the unit's `AllowedCPUs` too.
     pub persist: bool,
+    /// Keep all other workloads off the CPUs.
+    pub exclusive: bool,
+    /// `balance` has chosen the CPUs, and so may choose again.
+    pub is_balanced: bool,
     /// With `persist`, set its `AllowedMemoryNodes` too.
     pub bind_memory: bool,
     /// Move their own pages to the CPUs' nodes.
@@ -138,8 +142,16 @@ impl PinRequest {
         Vec::from_iter(self.processes.iter().map(|process| process.pid.to_string())).join(",")
     }
 
+    /// The word of the shell that names its processes.
+    pub fn target(&self) -> String {
+        self.workload.as_ref().map_or_else(|| self.pid_list(), |workload| shell_word(&workload.target()))
+    }
+
     fn command(&self, cpus: &str, tid: Option<&str>) -> String {
-        let target = self.workload.as_ref().map_or_else(|| self.pid_list(), |workload| shell_word(&workload.target()));
+        let target = self.target();
+        if self.is_balanced {
+            return format!("epyctop check {target} --only outgrown-placement --fix");
+        }
         let per = self.per.map(|per| format!(" --per {}", per.keyword())).unwrap_or_default();
         let flags = [
             (self.migrate, "migrate"),
@@ -147,6 +159,7 @@ impl PinRequest {
             (self.children, "children"),
             (self.spread, "spread"),
             (self.persist, "persist"),
+            (self.exclusive, "exclusive"),
             (self.bind_memory, "bind-memory"),
         ];
         let flags = flags.into_iter().filter(|&(is_on, _)| is_on).map(|(_, flag)| format!(" --{flag}"));

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::host::Host;
 use crate::ids::IdSet;
 use crate::text::parse_duration;
@@ -51,10 +53,33 @@ pub fn show(host: &dyn Host, unit: &str) -> Result<UnitProperties, String> {
     Ok(UnitProperties(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
 }
 
+/// How long a property lasts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lifetime {
+    #[default]
+    Permanent,
+    UntilReboot,
+}
+
+impl Lifetime {
+    /// The folder of systemd's files that last this long.
+    pub fn folder(self) -> &'static str {
+        match self {
+            Self::Permanent => "etc/systemd",
+            Self::UntilReboot => "run/systemd",
+        }
+    }
+}
+
 /// Each assignment is `NAME=VALUE`.
-pub fn set_properties(host: &dyn Host, unit: &str, assignments: &[String]) -> Result<(), String> {
-    let assignments = assignments.iter().map(String::as_str);
-    host.systemctl(&Vec::from_iter(["set-property", "--", unit].into_iter().chain(assignments))).map(drop)
+pub fn set_properties(host: &dyn Host, unit: &str, assignments: &[String], lifetime: Lifetime) -> Result<(), String> {
+    let mut arguments = vec!["set-property"];
+    if lifetime == Lifetime::UntilReboot {
+        arguments.push("--runtime");
+    }
+    arguments.extend(["--", unit].into_iter().chain(assignments.iter().map(String::as_str)));
+    host.systemctl(&arguments).map(drop)
 }
 
 pub fn reload(host: &dyn Host) -> Result<(), String> {

@@ -82,6 +82,7 @@ impl Writer {
                 ));
             }
         }
+        report.add_error(log.list_balanced());
         if !report.processes.is_empty() {
             report.notes.push(PAGES_STAY.to_owned());
         }
@@ -95,7 +96,10 @@ impl Writer {
     /// Drops a transaction, and restores nothing.
     pub fn forget(&self, id: ChangeId, control: &ChangeControl<'_>) -> Result<(), ChangeError> {
         let log = self.lock(control)?;
-        if log.entries()?.contains_key(&id) { log.remove(id) } else { Err(ChangeError::NotLogged(id)) }
+        if !log.entries()?.contains_key(&id) {
+            return Err(ChangeError::NotLogged(id));
+        }
+        log.remove(id).and_then(|()| log.list_balanced())
     }
 }
 

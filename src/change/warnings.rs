@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::plan::{self, PinPlan, PlannedProcess};
 use super::request::PinRequest;
-use super::{manager, spread};
+use super::{exclusive, manager, spread};
 use crate::ids::NodeSet;
 use crate::model::{Figures, ProcessFigures, summary};
 use crate::sample::{Manager, Workload, cpusets_reset_masks};
@@ -35,7 +35,7 @@ struct WarningInputs<'a> {
 type WarningRule = fn(&WarningInputs<'_>) -> Option<String>;
 
 /// The most serious first.
-const RULES: [(&str, WarningRule); 22] = [
+const RULES: [(&str, WarningRule); 25] = [
     ("cpuset", cpuset),
     ("single-cpu-binding", single_cpu),
     ("oversubscribed-cpus", oversubscribed),
@@ -57,6 +57,9 @@ const RULES: [(&str, WarningRule); 22] = [
     ("spread-across-nodes", spread_across_nodes),
     ("other-masks", other_masks),
     ("numad", numad),
+    ("shared-cores", |inputs| exclusive::shared_cores(inputs.request, inputs.figures)),
+    ("kernel-work", |inputs| exclusive::kernel_work(inputs.request, inputs.figures)),
+    ("partition-ends", |inputs| exclusive::when_it_ends(inputs.request)),
     ("managed", managed),
 ];
 
@@ -249,7 +252,7 @@ fn busy_neighbour(inputs: &WarningInputs<'_>) -> Option<String> {
 fn isolated(inputs: &WarningInputs<'_>) -> Option<String> {
     let (topology, new) = (inputs.figures.topology(), &inputs.plan.new);
     let isolated = new & &(&topology.inventory().isolated | &topology.inventory().partitioned);
-    let reserved = new & &topology.reserved();
+    let reserved = new & &topology.inventory().nohz_full;
     if !isolated.is_empty() {
         return Some(format!("CPU {isolated} is isolated: the scheduler will not balance threads there"));
     }
@@ -299,7 +302,7 @@ fn spread_across_nodes(inputs: &WarningInputs<'_>) -> Option<String> {
 
 fn other_masks(inputs: &WarningInputs<'_>) -> Option<String> {
     let release = inputs.figures.host().kernel.as_ref()?;
-    (inputs.request.persist && cpusets_reset_masks(release)).then(|| {
+    ((inputs.request.persist || inputs.request.exclusive) && cpusets_reset_masks(release)).then(|| {
         "before Linux 6.2, a cpuset resets the masks of the other services in its slice. epyctop restores them now, but \
          it can happen again when this unit starts or stops; give them AllowedCPUs= in place of CPUAffinity="
             .to_owned()
@@ -317,7 +320,10 @@ fn numad(inputs: &WarningInputs<'_>) -> Option<String> {
 }
 
 fn managed(inputs: &WarningInputs<'_>) -> Option<String> {
-    let (cgroup, subject) = (inputs.plan.cgroup.as_ref(), inputs.subjects.first().filter(|_| !inputs.request.persist)?);
+    if inputs.request.persist || inputs.request.exclusive {
+        return None;
+    }
+    let (cgroup, subject) = (inputs.plan.cgroup.as_ref(), inputs.subjects.first()?);
     let known = inputs.figures.workload_of(subject.process.id.pid).and_then(|workload| workload.definition());
     let workload = match inputs.request.workload.as_ref().or(known) {
         Some(workload) => Workload::clone(workload),

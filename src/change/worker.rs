@@ -21,6 +21,8 @@ pub enum JobResult {
     Applied(Result<ChangeReport, ChangeError>),
     /// The reports of the changes of a fix.
     Fixed(Result<Vec<ChangeReport>, ChangeError>),
+    /// The reports of the pins of a proposal.
+    Balanced(Result<Vec<ChangeReport>, ChangeError>),
     /// With whether this session has an earlier change to undo.
     Undone(Result<ChangeReport, ChangeError>, bool),
     NothingToUndo,
@@ -29,6 +31,7 @@ pub enum JobResult {
 enum Job {
     Apply(PlannedChange),
     Fix(Vec<Change>, Inspector),
+    Balance(Vec<PlannedChange>),
     Undo,
 }
 
@@ -58,6 +61,9 @@ impl ChangeWorker {
                     Job::Fix(remedy, inspect) => {
                         JobResult::Fixed(remember(writer.fix(&[remedy], inspect, &control), &mut own))
                     }
+                    Job::Balance(changes) => {
+                        JobResult::Balanced(remember(writer.apply("balance", &changes, &control), &mut own))
+                    }
                     Job::Undo => undo_last(&writer, &mut own, &control),
                 });
             }
@@ -71,6 +77,10 @@ impl ChangeWorker {
 
     pub fn fix(&self, remedy: Vec<Change>, inspect: Inspector) {
         self.send(Job::Fix(remedy, inspect));
+    }
+
+    pub fn balance(&self, changes: Vec<PlannedChange>) {
+        self.send(Job::Balance(changes));
     }
 
     /// Undoes this session's latest change, and first stops moving its pages.

@@ -95,7 +95,7 @@ impl Writer {
                 id = Some(transaction.id);
             }
             let saved = log.save(&Transaction { state: TransactionState::Applied, steps: changed, ..transaction });
-            reports[0].add_error(saved);
+            reports[0].add_error(saved.and_then(|()| log.list_balanced()));
         }
         drop(log);
 

@@ -6,6 +6,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use super::balance::Balance;
 use super::bench::Bench;
 use super::check::Check;
 use super::cpus::Cpus;
@@ -62,6 +63,7 @@ pub enum Command {
     Record(Record),
     Cpus(Cpus),
     Pin(Pin),
+    Balance(Balance),
     Undo(Undo),
     Run(Run),
     Check(Check),

@@ -10,10 +10,10 @@ use super::flags::{CounterSourceArgs, TextOrJson};
 use super::machine::Machine;
 use super::output::print;
 use super::replay::{DEFAULT_INTERVALS, NO_SAMPLE};
+use super::targets::find_targets;
 use super::values::PinTarget;
 use super::{check_recording, machine, values};
-use crate::change::{self, PinRequest, Writer};
-use crate::collect::process::FindError;
+use crate::change::{PinRequest, Writer};
 use crate::collect::{CounterChoice, Request};
 use crate::feed::SampleSeries;
 use crate::findings::{CheckReport, FixPlan, Named, RuleChoice, Severity};
@@ -84,26 +84,6 @@ impl Check {
         report
     }
 
-    /// Each target, or why there is no such thing.
-    fn targets(&self, figures: &Figures, machine: &Machine) -> Vec<Result<PinRequest>> {
-        let cgroups = |pid| {
-            if *machine == Machine::Live { change::cgroups_of(pid) } else { change::recorded_cgroups_of(pid, figures) }
-        };
-        let mut found = Vec::new();
-        for target in &self.targets {
-            match target {
-                PinTarget::Workload(name) => {
-                    found.push(change::find_target(name, figures, &cgroups).map_err(Into::into))
-                }
-                PinTarget::Pids(pids) => found.extend(pids.iter().map(|&pid| {
-                    let process = figures.sample.process(pid).ok_or(FindError::Missing(pid))?;
-                    Ok(PinRequest { processes: vec![process.id], ..PinRequest::default() })
-                })),
-            }
-        }
-        found
-    }
-
     fn named(&self, targets: impl IntoIterator<Item = PinRequest>) -> Named {
         let mut named = Named { has_rules: !self.only.is_empty(), ..Named::default() };
         targets.into_iter().for_each(|target| named.add(target));
@@ -134,7 +114,8 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
     let covers_span = replay.is_some_and(|it| it.times.at.is_none()) && check.intervals.is_none() && !check.dry_run;
     let mut recording = replay.map(|replay| replay.open()).transpose()?;
     let before = figures(check, machine, recording.as_mut(), covers_span)?;
-    let (targets, missing): (Vec<_>, Vec<_>) = check.targets(&before, machine).into_iter().partition(Result::is_ok);
+    let (targets, missing): (Vec<_>, Vec<_>) =
+        find_targets(&check.targets, &before, machine).into_iter().partition(Result::is_ok);
     let mut missing = missing.into_iter().find_map(Result::err);
     if let Some(error) = missing.take_if(|_| !covers_span) {
         return Err(error);
@@ -144,7 +125,7 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
     // At another time a workload may have other processes, or not run.
     let has_seen_targets = Cell::new(false);
     let check_other = |figures: &Figures| {
-        let targets = check.targets(figures, machine);
+        let targets = find_targets(&check.targets, figures, machine);
         has_seen_targets.set(has_seen_targets.get() || targets.iter().all(Result::is_ok));
         check.report(figures, &check.named(targets.into_iter().flatten()))
     };

@@ -85,7 +85,6 @@ impl Machine {
 
 /// The peaks of demand in a recording's span, or else in the week up to its moment. For this machine they are from the
 /// last week of its history, and None without one.
-#[expect(dead_code, reason = "no command sizes workloads yet")]
 pub fn recorded_peaks(machine: &Machine, shows_progress: bool) -> Result<Option<PeakDemands>> {
     let (mut recording, sequences) = match machine {
         Machine::Sysroot(_) => return Ok(None),

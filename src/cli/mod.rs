@@ -1,6 +1,7 @@
 //! The command line: the arguments, and one file for each command.
 
 mod args;
+mod balance;
 mod bench;
 mod check;
 mod check_recording;
@@ -27,6 +28,7 @@ mod run;
 mod serve;
 mod snapshot;
 mod stat;
+mod targets;
 mod trial;
 mod tune;
 mod undo;
@@ -88,6 +90,7 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Bench(bench)) => return live_only("bench").and_then(|()| bench::run(bench, args.read_only)),
         Some(Command::Check(check)) => return check::run(check, machine, writer),
         Some(Command::Why(why)) => return why::run(why, machine),
+        Some(Command::Balance(balance)) => return balance::run(balance, machine, writer),
         Some(Command::Tune(tune)) => return live_only("tune").and_then(|()| tune::run(tune, writer)),
         Some(Command::Record(record)) => return live_only("record").and_then(|()| record::run(record)),
         Some(Command::Trial(trial)) => live_only("trial").and_then(|()| trial::run(trial))?,

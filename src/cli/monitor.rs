@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
+use super::balance;
 use super::flags::ViewFlags;
 use super::machine::{self, Machine};
 use super::output::print_message;
@@ -57,7 +58,7 @@ pub fn run(view: &ViewFlags, machine: &Machine, read_only: bool) -> Result<u8> {
     for result in late_results {
         let results = match result {
             JobResult::Applied(result) | JobResult::Undone(result, _) => result.map(|report| vec![report]),
-            JobResult::Fixed(results) => results,
+            JobResult::Fixed(results) | JobResult::Balanced(results) => results,
             JobResult::Progress(_) | JobResult::NothingToUndo => continue,
         };
         is_complete &= results.as_ref().is_ok_and(|reports| reports.iter().all(ChangeReport::is_complete));
@@ -77,7 +78,8 @@ fn start_live(view: &ViewFlags, options: RecordingOptions) -> Result<(Playback, 
     let collector = view.sampling.open_collector(CounterChoice::Uncore)?;
     let history = history::default_folder().map(|folder| HistorySource { folder, redact: view.redact });
     let playback = Playback::new(player_of(collector.blank_sample(), view), history);
-    let source = LiveSource { collector, interval: view.sampling.interval(), recorder };
+    let propose = (!view.redact).then_some(balance::for_live_view as _);
+    let source = LiveSource { collector, interval: view.sampling.interval(), recorder, propose };
     Ok((playback, SampleSource::Live(source.into())))
 }
 

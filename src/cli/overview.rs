@@ -19,6 +19,7 @@ const JOBS: [(&str, &[(&str, &str)]); 7] = [
     ]),
     ("Change one thing", &[
         ("pin unit:db node:1", "Move a running workload, and with --migrate its pages"),
+        ("balance", "Propose L3s of their own for all busy workloads"),
         ("run ccd:3 -- ./server", "Start a command on chosen CPUs"),
         ("tune thp=never", "List or change settings, such as the governor"),
         ("undo", "Take back the last change"),
@@ -39,7 +40,7 @@ const JOBS: [(&str, &[(&str, &str)]); 7] = [
     ("Learn more", &[("help pin", "The flags of one command")]),
 ];
 
-const SYNONYMS: [(&[&str], &str); 17] = [
+const SYNONYMS: [(&[&str], &str); 18] = [
     (&["history", "past", "log", "events"], "check --since 12h, or --at 03:00"),
     (&["compare", "cmp", "delta"], "diff BEFORE AFTER"),
     (&["replay", "play", "open", "load"], "--replay FILE"),
@@ -52,6 +53,7 @@ const SYNONYMS: [(&[&str], &str); 17] = [
     (&["doctor", "lint", "findings", "audit"], "check"),
     (&["set", "sysctl", "cpupower", "settings"], "tune"),
     (&["move", "migrate", "bind", "taskset", "affinity"], "pin TARGET SELECTOR"),
+    (&["place", "rebalance", "numad"], "balance"),
     (&["revert", "rollback", "restore", "unpin"], "undo"),
     (&["csv", "svg", "plot"], "export FILE"),
     (&["turbostat"], "stat"),

@@ -60,6 +60,9 @@ pub struct Pin {
     /// Set its AllowedMemoryNodes too; a strict binding can end in an OOM kill
     #[arg(long, requires = "persist")]
     bind_memory: bool,
+    /// Keep all other workloads off those CPUs too, with a cpuset partition
+    #[arg(long, conflicts_with_all = ["tid", "children"], requires = "selector")]
+    exclusive: bool,
     /// Show the plan and its warnings, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -69,7 +72,7 @@ pub struct Pin {
     force: bool,
 
     /// The same as epyctop undo TARGET: give each thread the mask that it had before the latest pin
-    #[arg(long, conflicts_with_all = ["selector", "no_smt", "tid", "migrate", "spread", "per", "persist", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["selector", "no_smt", "tid", "migrate", "spread", "per", "persist", "exclusive", "dry_run"])]
     undo: bool,
 
     #[command(flatten)]
@@ -88,7 +91,7 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
     let cpus = chosen_cpus(args, &topology)?;
     let (found, collector) = find_processes(args, topology)?;
     ensure!(args.tid.is_none() || found.processes.len() == 1, "--tid names a thread of one process; give one pid");
-    let Pin { children, spread, per, persist, bind_memory, migrate, shared, force, dry_run, .. } = *args;
+    let Pin { children, spread, per, persist, exclusive, bind_memory, migrate, shared, force, dry_run, .. } = *args;
     let (thread, pages_only) = (args.tid.map(Tid), args.selector.is_none());
     let request = PinRequest {
         thread,
@@ -97,6 +100,7 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
         spread,
         per,
         persist,
+        exclusive,
         bind_memory,
         migrate,
         pages_only,
@@ -131,7 +135,7 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
             None => String::new(),
         };
         let result = match dry_run {
-            true if report.is_complete() && !persist => String::new(),
+            true if report.is_complete() && !persist && !exclusive => String::new(),
             true => format!("The result would be:\n{}", report_text(&report)),
             false => report_text(&report),
         };
@@ -155,6 +159,9 @@ fn chosen_cpus(args: &Pin, topology: &Topology) -> Result<CpuSet> {
 fn find_processes(args: &Pin, topology: Topology) -> Result<(PinRequest, Collector)> {
     let mut collector = Collector::without_counters(topology)?;
     collector.placement = args.placement_flags.placement;
+    if args.exclusive {
+        collector.request.kinds.insert(DataKind::Interrupts);
+    }
     let request = match &args.target {
         PinTarget::Pids(pids) => {
             let processes = pids.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;

@@ -47,7 +47,7 @@ const SEE_ALSO: &str = ".SH \"SEE ALSO\"\nepyctop(1), for selectors and exit sta
 
 /// The commands that accept --sysroot and --replay. The others refuse them, so neither their man pages
 /// nor their completions offer them.
-const ANY_MACHINE_COMMANDS: [&str; 4] = ["cpus", "check", "why", "plan"];
+const ANY_MACHINE_COMMANDS: [&str; 5] = ["cpus", "check", "why", "balance", "plan"];
 
 /// With the flags of `stat`, which clap does not parse.
 fn documented(root: Command) -> Command {
@@ -141,7 +141,7 @@ mod tests {
         let offers = |command: &&Command| command.get_arguments().any(|flag| flag.get_id() == "sysroot");
         let mut names = Vec::from_iter(commands(&root).into_iter().filter(offers).map(Command::get_name));
         names.sort_unstable();
-        assert_eq!(names, ["check", "cpus", "epyctop", "plan", "vm", "why"]);
+        assert_eq!(names, ["balance", "check", "cpus", "epyctop", "plan", "vm", "why"]);
     }
 
     #[test]

@@ -43,6 +43,7 @@ pub struct Collector {
     readers: Readers,
     runs: RunTracker,
     partitioned: CachedReading<CpuSet>,
+    exclusive: CachedReading<CpuSet>,
     guest_slices: CachedReading<BTreeMap<String, CpuSet>>,
     pub request: Request,
     pub placement: PlacementChoice,
@@ -82,9 +83,18 @@ impl Collector {
         let mut machine = LiveMachine { sysfs, access, options, topology: Arc::new(topology), host: Arc::new(host) };
         let mut readers = Readers::open(&machine.context(&request))?;
         Arc::make_mut(&mut machine.host).sources = readers.sources(&machine.context(&request));
-        let (partitioned, guest_slices) = Default::default();
+        let (partitioned, exclusive, guest_slices) = Default::default();
         let runs = RunTracker::start(&machine.sysfs);
-        Ok(Self { machine, readers, runs, partitioned, guest_slices, request, placement: PlacementChoice::Auto })
+        Ok(Self {
+            machine,
+            readers,
+            runs,
+            partitioned,
+            exclusive,
+            guest_slices,
+            request,
+            placement: PlacementChoice::Auto,
+        })
     }
 
     /// For inspecting processes. It interrupts no CPU.
@@ -173,11 +183,16 @@ impl Collector {
         }
         let LiveMachine { sysfs, topology, .. } = &mut self.machine;
         let partitioned = &**self.partitioned.get(|| reserved::in_partitions(sysfs));
+        let exclusive = &**self.exclusive.get(|| reserved::exclusive(sysfs));
         let slices = &**self.guest_slices.get(|| reserved::of_guest_slices(sysfs, topology.online()));
         let known = topology.inventory();
-        if *partitioned != known.partitioned || *slices != known.guest_slices {
-            let inventory =
-                Inventory { partitioned: partitioned.clone(), guest_slices: slices.clone(), ..known.clone() };
+        if *partitioned != known.partitioned || *exclusive != known.exclusive || *slices != known.guest_slices {
+            let inventory = Inventory {
+                partitioned: partitioned.clone(),
+                exclusive: exclusive.clone(),
+                guest_slices: slices.clone(),
+                ..known.clone()
+            };
             *topology = Arc::new(Topology::new(inventory));
         }
     }

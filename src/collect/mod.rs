@@ -11,6 +11,7 @@ mod reader_set;
 pub mod readers;
 mod request;
 mod run;
+pub mod state;
 mod switches;
 mod sysroot;
 pub mod workload;

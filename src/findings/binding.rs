@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs};
+use super::outgrown;
 use super::remedy::usable_cpus;
 use crate::ids::{CpuSet, Tid};
 use crate::model::{ProcessFigures, WorkloadFigures, metric};
@@ -70,7 +71,9 @@ type ThreadsOnMask<'a> = Vec<(&'a ProcessFigures, usize)>;
 pub fn oversubscribed_cpus(inputs: &RuleInputs<'_>) -> RuleResult {
     inputs.require_cpu_load()?;
     let mut groups: BTreeMap<&CpuSet, ThreadsOnMask<'_>> = BTreeMap::new();
-    for (subject, busy) in inputs.busy()? {
+    let outgrown = outgrown::wider_pins(inputs);
+    let is_outgrown = |pid| inputs.figures.workload_of(pid).is_some_and(|it| outgrown.contains_key(it.key()));
+    for (subject, busy) in inputs.busy()?.iter().filter(|(subject, _)| !is_outgrown(subject.process.id.pid)) {
         for (mask, tids) in by_mask(busy) {
             // single-cpu-binding reports those threads, and its remedy already moves them.
             if !is_single_cpu_binding(subject, mask, tids.len(), inputs) {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::binding;
 use super::evidence::{Affected, Evidence, PlacementGoal, Remedy, RuleResult, Severity};
 use super::inputs::{NO_FINDINGS, RuleInputs};
+use super::outgrown;
 use crate::change::{Change, PinRequest};
 use crate::ids::CpuSet;
 use crate::model::{CpuRunners, Neighbour, TimeAccount, WorkloadFigures, WorkloadKey, cpu_shares};
@@ -46,6 +47,7 @@ pub fn cpu_contention<'a>(inputs: &RuleInputs<'a>) -> RuleResult {
     }
     let runners = LazyCell::new(|| CpuRunners::of(inputs.figures));
     let bound = LazyCell::new(|| binding::single_cpu_binding(inputs).unwrap_or_default());
+    let outgrown = LazyCell::new(|| outgrown::wider_pins(inputs));
     let oversubscribed = LazyCell::new(|| binding::oversubscribed_cpus(inputs).unwrap_or_default());
     let waiter = |&(workload, time): &(WorkloadFigures<'a>, TimeAccount)| {
         let waiting = time.waiting?.value;
@@ -57,7 +59,11 @@ pub fn cpu_contention<'a>(inputs: &RuleInputs<'a>) -> RuleResult {
         let load: f64 = cpu_shares(&members).into_iter().filter_map(load).sum();
         let mask = binding::busy_mask(workload).unwrap_or_else(|| inputs.topology.online().clone());
         let covers = |found: &Evidence| matches!(&found.affects, Affected::Cpus(cpus) if mask.is_subset(cpus));
-        if load < CROWDED_PCT || about(&bound, workload).is_some() || oversubscribed.iter().any(covers) {
+        if load < CROWDED_PCT
+            || about(&bound, workload).is_some()
+            || oversubscribed.iter().any(covers)
+            || outgrown.contains_key(workload.key())
+        {
             return None;
         }
         let mut neighbours = runners.on_same_cpus(&members, time.wanted());

@@ -17,7 +17,8 @@ pub fn cost(change: &Change, figures: &Figures) -> Option<String> {
         format!("it widens the cpuset that someone has set for {cgroup}, onto CPUs that may be meant for others")
     };
     Some(match change {
-        Change::Pin(pin) if pin.pages_only => return None,
+        // A remedy uses `balance` only to widen a placement that it has made itself.
+        Change::Pin(pin) if pin.pages_only || pin.is_balanced => return None,
         Change::Pin(pin) => cost_of_pin(pin, figures),
         Change::MoveIrqs(_) => "it replaces the CPUs that were chosen for these interrupts".to_owned(),
         Change::UnitProperty { cgroup, assignment } => {

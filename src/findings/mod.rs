@@ -13,6 +13,7 @@ mod inputs;
 mod irqs;
 mod locality;
 mod memory;
+mod outgrown;
 mod placement;
 mod placement_group;
 mod platform;
@@ -20,7 +21,7 @@ mod power;
 mod remedy;
 mod table;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod traffic;
 mod vcpus;
 mod why;

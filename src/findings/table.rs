@@ -3,7 +3,7 @@
 use super::evidence::RuleResult;
 use super::inputs::RuleInputs;
 use super::{
-    binding, contention, guests, hardware, irqs, locality, memory, platform, power, traffic, vcpus, workloads,
+    binding, contention, guests, hardware, irqs, locality, memory, outgrown, platform, power, traffic, vcpus, workloads,
 };
 
 /// One check of a host's configuration or behaviour.
@@ -19,6 +19,7 @@ pub struct Rule {
 
 /// These rules are newer than `--strict`. If their input is missing, a host that passed it before must still pass.
 pub const OPTIONAL_RULES: &[&str] = &[
+    "outgrown-placement",
     "cgroup-throttled",
     "cpu-contention",
     "io-stall",
@@ -78,6 +79,14 @@ pub const RULES: &[Rule] = &[
         why: "Its threads are ready to run while others have their CPUs.",
         advice: "Keep the neighbour off its CPUs or give it a higher weight; else add CPUs, or run fewer threads.",
         evaluate: contention::cpu_contention,
+    },
+    Rule {
+        id: "outgrown-placement",
+        fires_when: "A workload that `balance` has confined waits for a quarter of a CPU, and for 10% of the time that \
+                     it runs, and no longer has two cores for each CPU that it wants. It replaces oversubscribed-cpus and cpu-contention.",
+        why: "Its load has grown past the peak that it was placed for.",
+        advice: "Give it more L3s of its node or, if there are none, free it. It keeps its CPUs, so that is safe.",
+        evaluate: outgrown::outgrown_placement,
     },
     Rule {
         id: "cgroup-throttled",

@@ -160,6 +160,8 @@ pub fn shared_l3(inputs: &RuleInputs<'_>) -> RuleResult {
         if is_lone_process && let Some(parent) = parent { parent.id.pid } else { process.id.pid }
     };
     by_l3.retain(|_, sharers| BTreeSet::from_iter(sharers.iter().map(family)).len() > 1);
+    // `balance` has pooled these by their peaks, for which an L3 that is idle now may be meant.
+    by_l3.retain(|_, sharers| sharers.iter().any(|it| it.workload.balanced().is_none()));
     if !by_l3.is_empty() {
         inputs.require_cpu_load()?;
     }

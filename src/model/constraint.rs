@@ -99,7 +99,9 @@ impl Constraint {
         if !mask.is_empty() && !cpuset.unwrap_or(&unlimited).is_subset(&mask) {
             let affinity = unit.and_then(|unit| unit.cpu_affinity.as_ref());
             let is_units = affinity.is_some_and(|affinity| affinity & cpuset.unwrap_or(topology.online()) == mask);
-            add(Limit::Mask(mask), if is_units { "CPUAffinity=" } else { "its affinity mask" });
+            let set_by = if is_units { "CPUAffinity=" } else { "its affinity mask" };
+            let is_balanced = workload.and_then(WorkloadFigures::balanced).is_some();
+            add(Limit::Mask(mask), if is_balanced { "epyctop balance" } else { set_by });
         }
 
         let pids = BTreeSet::from_iter(subjects.iter().map(|subject| subject.process.id.pid));

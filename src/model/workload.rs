@@ -12,7 +12,7 @@ use super::workload_delta::{LossDelta, Throttling};
 use super::workload_groups::{WorkloadGroup, WorkloadGroups, WorkloadKey};
 use super::workload_memory::WorkloadMemory;
 use crate::ids::{CpuId, CpuSet, Pid, ProcessId};
-use crate::sample::{CgroupUsage, CpuQuota, Placement, Process, Thread, Workload, WorkloadKind};
+use crate::sample::{BalancedPlacement, CgroupUsage, CpuQuota, Placement, Process, Thread, Workload, WorkloadKind};
 
 /// How many processes of a workload have their pages located. With a cgroup's figures, a few show its segments.
 const MAX_LOCATED: usize = 64;
@@ -238,6 +238,21 @@ impl<'a> WorkloadFigures<'a> {
             return Some(CpuSet::union_of(&known));
         }
         Some(CpuSet::union_of(known.iter().chain([self.definition()?.allowed.as_ref()?])))
+    }
+
+    /// What `balance` has given it, unless someone has chosen CPUs for it since. A process that has joined it may be free.
+    pub fn balanced(self) -> Option<&'a BalancedPlacement> {
+        let details = || self.members().filter_map(|member| member.process.detail.as_deref());
+        let placement = details().find_map(|detail| detail.balanced.as_ref())?;
+        let topology = self.figures.topology();
+        let (cpus, unreserved) = (&placement.cpus & topology.online(), topology.unreserved());
+        let masks = || details().flat_map(|detail| &detail.threads).filter_map(|thread| thread.allowed.as_ref());
+        let cpuset = self.members().find_map(|member| member.process.cpuset());
+        let is_in_force = masks().any(|mask| *mask == cpus)
+            && (!placement.is_lasting || cpuset.is_some_and(|cpuset| *cpuset == cpus))
+            && masks().all(|mask| *mask == cpus || unreserved.is_subset(mask))
+            && details().all(|detail| detail.unit_placement.cpu_affinity.as_ref() != Some(&cpus));
+        is_in_force.then_some(placement)
     }
 
     fn weights(self) -> Vec<(CpuId, f64)> {

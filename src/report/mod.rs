@@ -1,6 +1,7 @@
 //! Output for people and programs: snapshots, findings, lists of CPUs, turbostat's table, metrics,
 //! guests' configurations, and what a change did.
 
+pub mod balance;
 mod bench;
 mod cpus;
 mod diff;

@@ -11,13 +11,13 @@ pub const MAX_VCPUS: usize = 128;
 /// Xen's number for each CPU of a plan. It is empty if the plan has Xen's numbers already.
 pub type Numbering = BTreeMap<CpuId, CpuId>;
 
-fn number(cpu: CpuId, numbering: &Numbering) -> CpuId {
-    numbering.get(&cpu).copied().unwrap_or(cpu)
+fn renumbered(cpus: &CpuSet, numbering: &Numbering) -> CpuSet {
+    cpus.iter().map(|cpu| numbering.get(&cpu).copied().unwrap_or(cpu)).collect()
 }
 
 /// The user has to add disks and networks.
 pub fn config(plan: &GuestPlan, name: &str, numbering: &Numbering) -> String {
-    let pins = Vec::from_iter(plan.pins.iter().map(|&cpu| format!("\"{}\"", number(cpu, numbering)))).join(", ");
+    let pins = Vec::from_iter(plan.pins.iter().map(|cpus| format!("\"{}\"", renumbered(cpus, numbering)))).join(", ");
     let name = name.replace('\\', "\\\\").replace('"', "\\\"");
     let (vcpus, mib) = (plan.pins.len(), plan.bytes() >> 20);
     let mut text = format!(
@@ -44,7 +44,7 @@ pub fn config(plan: &GuestPlan, name: &str, numbering: &Numbering) -> String {
 pub fn dom0_advice(kept: &CpuSet, host_bytes: u64, numbering: &Numbering) -> String {
     let mib = ((host_bytes / 20) >> 20).clamp(1024, 65_536).next_multiple_of(1024);
     let options = format!("for dom0, boot Xen with dom0_mem={mib}M,max:{mib}M dom0_max_vcpus={}", kept.len().max(2));
-    match CpuSet::from_iter(kept.iter().map(|cpu| number(cpu, numbering))) {
+    match renumbered(kept, numbering) {
         cpus if cpus.is_empty() => options,
         cpus => format!("{options}, and after each boot run: xl vcpu-pin 0 all {cpus}"),
     }

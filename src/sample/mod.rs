@@ -32,8 +32,8 @@ pub use platform::{DimmSlot, MemoryRank, Platform};
 pub use probe::EventCount;
 pub use probe::{CoreCounts, CoreEvent, SchedEvent, SchedRecord, Task};
 pub use process::{
-    Cgroup, CpusetLimit, Guest, ModeTimes, NodePages, Pages, Placement, Process, ProcessDetail, ProcessTree, Segment,
-    SegmentId, Thread, UnitPlacement, vcpu_number,
+    BalancedPlacement, Cgroup, CpusetLimit, Guest, ModeTimes, NodePages, Pages, Placement, Process, ProcessDetail,
+    ProcessTree, Segment, SegmentId, Thread, UnitPlacement, vcpu_number,
 };
 pub use redact::Redactor;
 pub use run::{OwnChange, PeakSpan, Run};
@@ -41,7 +41,7 @@ pub use system::{
     Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity,
     MemoryLimit, Pressure, System, ThreadPlacer, Tuning, VmEvent,
 };
-pub use systemd::{cpusets_reset_masks, system_unit};
+pub use systemd::{cpusets_reset_masks, kernel_version, system_unit};
 pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, Refaults, WaitTotal, Workload, WorkloadSet};
 
 pub use crate::managers::{Manager, WorkloadKind, cgroup_lineage};

@@ -122,6 +122,17 @@ pub struct ProcessDetail {
     pub memory_nodes: Option<NodeSet>,
     #[serde(skip_serializing_if = "UnitPlacement::is_unset")]
     pub unit_placement: UnitPlacement,
+    /// What `balance` last gave its workload. Its masks tell whether that still holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub balanced: Option<BalancedPlacement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BalancedPlacement {
+    pub cpus: CpuSet,
+    /// Whether it has set the unit's `AllowedCPUs` too.
+    pub is_lasting: bool,
 }
 
 /// What the files of a process's system unit set.

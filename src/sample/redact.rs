@@ -172,7 +172,7 @@ impl Redactor {
             *name = name.as_ref().map(|name| self.placeholder_for("guest", name));
         }
         let Some(detail) = detail.as_mut().map(Arc::make_mut) else { return };
-        let ProcessDetail { threads, cgroup, read_ns: _, memory_nodes: _, unit_placement: _ } = detail;
+        let ProcessDetail { threads, cgroup, read_ns: _, memory_nodes: _, unit_placement: _, balanced: _ } = detail;
         for Thread { name, tid: _, cpu_ms: _, wait_ms: _, cpu: _, running: _, allowed: _, stale_since_ns: _ } in threads {
             // The name of a vCPU says nothing but its number.
             if vcpu_number(name).is_none() {

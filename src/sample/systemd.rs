@@ -12,8 +12,13 @@ pub fn system_unit(cgroup: &str) -> Option<&str> {
 
 /// Whether this kernel forgets the masks of threads when their cpuset changes, or is first switched on. Linux 6.2 ended that.
 pub fn cpusets_reset_masks(release: &str) -> bool {
+    kernel_version(release).is_some_and(|version| version < (6, 2))
+}
+
+/// The major and the minor number of a kernel's release.
+pub fn kernel_version(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(|character: char| !character.is_ascii_digit()).map(str::parse::<u32>);
-    matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (6, 2))
+    numbers.next()?.ok().zip(numbers.next()?.ok())
 }
 
 #[cfg(test)]

@@ -50,6 +50,9 @@ pub struct Inventory {
     pub nohz_full: CpuSet,
     /// The CPUs of isolated cpuset partitions.
     pub partitioned: CpuSet,
+    /// The CPUs of all cpuset partitions, which only their own cgroups can use.
+    #[serde(skip_serializing_if = "CpuSet::is_empty")]
+    pub exclusive: CpuSet,
     /// The CPUs that each slice of guests can get, where a cpuset or another cgroup's partition limits them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub guest_slices: BTreeMap<String, CpuSet>,
@@ -74,6 +77,7 @@ impl Inventory {
             isolated: reserved_by("isolated", "isolcpus").unwrap_or_default(),
             nohz_full: reserved_by("nohz_full", "nohz_full").unwrap_or_default(),
             partitioned: reserved::in_partitions(sysfs),
+            exclusive: reserved::exclusive(sysfs),
             proc_renumbered: mounts.lines().any(|line| line.contains("fuse.lxcfs") && line.contains(" /proc/")),
             numa_overridden: boot_line.split(' ').any(|word| word == "numa=off" || word.starts_with("numa=fake")),
             ..Self::default()

@@ -87,9 +87,10 @@ impl Topology {
         &self.inventory.present - self.online()
     }
 
-    /// The CPUs in `isolcpus`, `nohz_full` or isolated cpuset partitions. They look idle, but are not for general use.
+    /// The CPUs in `isolcpus`, `nohz_full` or cpuset partitions. They look idle, but are not for general use.
     pub fn reserved(&self) -> CpuSet {
-        CpuSet::union_of([&self.inventory.isolated, &self.inventory.nohz_full, &self.inventory.partitioned])
+        let Inventory { isolated, nohz_full, partitioned, exclusive, .. } = &self.inventory;
+        CpuSet::union_of([isolated, nohz_full, partitioned, exclusive])
     }
 
     /// The online CPUs that ordinary threads and interrupts may be sent to.

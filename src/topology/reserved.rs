@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::locality::{CGROUP_V1, CGROUP_V2, nearest_cpuset};
 use crate::ids::CpuSet;
-use crate::sysfs::SysFs;
+use crate::sysfs::{CPU_DIR, SysFs};
 
 const CGROUP_DIR: &str = "sys/fs/cgroup";
 pub const LIBVIRT_SLICE: &str = "machine.slice";
@@ -24,10 +24,24 @@ pub fn in_partitions(sysfs: &SysFs) -> CpuSet {
     sysfs.parse(&format!("{CGROUP_DIR}/cpuset.cpus.isolated")).unwrap_or_else(|| isolated_below(sysfs, CGROUP_DIR, 8))
 }
 
+/// The CPUs of all partitions. The kernel shows them only by leaving them out of the root's.
+pub fn exclusive(sysfs: &SysFs) -> CpuSet {
+    let online = sysfs.parse::<CpuSet>(&format!("{CPU_DIR}/online"));
+    let of_root = sysfs.parse::<CpuSet>(&format!("{CGROUP_DIR}/{}", CGROUP_V2.1)).filter(|cpus| !cpus.is_empty());
+    match online.zip(of_root) {
+        Some((online, of_root)) if sees_root(sysfs) => &online - &of_root,
+        _ => CpuSet::default(),
+    }
+}
+
+/// The real root has no type. In a container, the top is the container's own cgroup.
+fn sees_root(sysfs: &SysFs) -> bool {
+    sysfs.text(&format!("{CGROUP_DIR}/cgroup.type")).is_none()
+}
+
 /// The CPUs that a guest in this slice can get. They lack those of every other cgroup's partition, isolated or not.
 pub fn of_slice(sysfs: &SysFs, slice: &str) -> Option<CpuSet> {
-    // The real root has no type. In a container, the top is the container's own cgroup, which does not limit guests.
-    if sysfs.text(&format!("{CGROUP_DIR}/cgroup.type")).is_some() {
+    if !sees_root(sysfs) {
         return None;
     }
     let mut cpusets = [CGROUP_V2, CGROUP_V1].into_iter().map(|kind| nearest_cpuset(sysfs, kind, &format!("/{slice}")));
@@ -67,6 +81,17 @@ mod tests {
             lines.map(|line| in_boot_line(line, "isolcpus")),
             [Some(cpus("2-3,8")), Some(cpus("4-7")), None, None]
         );
+    }
+
+    #[test]
+    fn what_the_root_lacks_is_exclusive_but_not_in_a_container() {
+        let files = [
+            (format!("{CPU_DIR}/online"), "0-15"),
+            (format!("{CGROUP_DIR}/cpuset.cpus.effective"), "0-11"),
+            (format!("{CGROUP_DIR}/cgroup.type"), "domain"),
+        ];
+        assert_eq!(exclusive(&SysFs::of(files[..2].to_vec())), cpus("12-15"));
+        assert_eq!(exclusive(&SysFs::of(files)), cpus(""));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use super::theme::Theme;
 use super::views::devices::DeviceView;
 use super::views::findings::FindingView;
 use super::views::guests::GuestView;
-use super::views::map::MapView;
+use super::views::map::{MapView, ProposalView};
 use super::views::memory::{self, MemoryView};
 use super::views::page::TextPage;
 use super::views::picker::CpuPicker;
@@ -49,6 +49,9 @@ pub enum Effect {
     Pin(Box<PinPlan>),
     MoveIrqs(IrqPlan),
     Fix(Vec<Change>),
+    /// Work out the proposal of `balance`.
+    Propose,
+    Balance(Vec<PinPlan>),
     /// Stop moving pages, or waiting for the undo log.
     Cancel,
     Undo,
@@ -93,6 +96,8 @@ pub(super) struct ViewStates {
     pub findings: FindingView,
     /// Drawn in place of the tab.
     pub picker: Option<CpuPicker>,
+    /// Drawn in place of the Map.
+    pub proposal: Option<ProposalView>,
     /// Drawn in place of both the tab and the picker.
     pub page: Option<TextPage>,
     /// Drawn over the tab.
@@ -109,7 +114,7 @@ impl ViewStates {
             (Some(page), ..) => page,
             (_, Some(picker), _) => picker,
             (.., Tab::Tree) => &self.tree,
-            (.., Tab::Map) => &self.map,
+            (.., Tab::Map) => self.proposal.as_ref().map_or(&self.map as &dyn View, |proposal| proposal),
             (.., Tab::Workloads) => &self.workloads,
             (.., Tab::Memory) => &self.memory,
             (.., Tab::Guests) => &self.guests,
@@ -123,7 +128,7 @@ impl ViewStates {
             (Some(page), ..) => page,
             (_, Some(picker), _) => picker,
             (.., Tab::Tree) => &mut self.tree,
-            (.., Tab::Map) => &mut self.map,
+            (.., Tab::Map) => self.proposal.as_mut().map_or(&mut self.map as &mut dyn View, |proposal| proposal),
             (.., Tab::Workloads) => &mut self.workloads,
             (.., Tab::Memory) => &mut self.memory,
             (.., Tab::Guests) => &mut self.guests,
@@ -146,6 +151,7 @@ pub struct App {
     pub(super) progress: Option<Progress>,
     pub(super) message: Option<StatusMessage>,
     pub(super) awaited_cure: Option<AwaitedCure>,
+    pub(super) awaits_proposal: bool,
 }
 
 impl App {
@@ -165,6 +171,7 @@ impl App {
             progress: None,
             message: None,
             awaited_cure: None,
+            awaits_proposal: false,
         };
         app.refresh();
         app
@@ -290,6 +297,7 @@ impl App {
             self.views.workloads.choose(guest);
         }
         (self.views.tab, self.views.picker, self.views.page) = (tab, None, None);
+        self.views.proposal = None;
     }
 }
 

@@ -13,6 +13,7 @@ impl App {
                 return;
             }
             JobResult::Fixed(result) => return self.report_fix(result),
+            JobResult::Balanced(result) => return self.report_balance(result),
             JobResult::Applied(Ok(report)) if report.processes.is_empty() => (Ok(report), "Moved", " · u to undo"),
             JobResult::Applied(result) => (result, "Pinned", " · u to undo"),
             JobResult::Undone(result, true) => (result, "Restored", " · u undoes the change before"),

@@ -267,6 +267,8 @@ impl App {
             let action = binding.keys.first()?.1;
             let rank = match (action, self.mode()) {
                 (Action::Pin | Action::PreviewFix, _) if !self.context().may_pin => return None,
+                (Action::Apply, _) if scope == KeyScope::Proposal && !self.context().may_pin => return None,
+                (Action::Propose, mode) if scope != KeyScope::Map || mode != PlayMode::Live => return None,
                 (Action::ToEnd, _) if self.is_in_the_past() => 0,
                 (Action::ToEnd, _) => return None,
                 (Action::ZoomIn, _)

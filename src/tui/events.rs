@@ -9,8 +9,11 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
+use super::views::map::ProposalView;
+use crate::balance::Proposal;
 use crate::feed::pipe::{Pipe, PipeEvent};
 use crate::feed::{Episode, EpisodeLog, RecordedSample};
+use crate::model::Figures;
 use crate::record::Recording;
 use crate::sys;
 
@@ -26,6 +29,7 @@ pub enum MainLoopEvent {
     /// The success or error message from saving the recent samples.
     Saved(Result<String, String>),
     JobResultReady,
+    Proposed(Result<Box<ProposalView>, String>),
     /// The findings of a whole recording.
     EpisodesFound(Vec<Episode>),
     /// SIGTSTP.
@@ -41,6 +45,16 @@ pub fn queue() -> (SyncSender<MainLoopEvent>, Receiver<MainLoopEvent>) {
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().name(name.to_owned()).spawn(work).map(drop)
+}
+
+/// Watches this machine, and gives the proposal of `balance` with the figures that it was made from.
+pub type Proposer = fn() -> Result<(Proposal, Figures), String>;
+
+pub fn propose(proposer: Proposer, events: SyncSender<MainLoopEvent>) -> io::Result<()> {
+    spawn("balance", move || {
+        let view = proposer().map(|(proposal, figures)| Box::new(ProposalView::new(proposal, &figures)));
+        drop(events.send(MainLoopEvent::Proposed(view)));
+    })
 }
 
 pub fn watch_signals(events: SyncSender<MainLoopEvent>) -> io::Result<()> {

@@ -34,6 +34,8 @@ pub enum Action {
     Explain,
     Pin,
     PreviewFix,
+    /// Asks for the proposal of `balance`.
+    Propose,
     Tick,
     Toggle(PickerOption),
     Suggest,
@@ -88,6 +90,8 @@ pub enum KeyScope {
     Picker,
     /// The preview of a fix.
     Fix,
+    /// The proposal of `balance`.
+    Proposal,
     SortMenu,
     /// The help, or a report.
     Page,
@@ -107,6 +111,7 @@ impl KeyScope {
             Self::Why => "Why",
             Self::Picker => "Picker",
             Self::Fix => "Fix",
+            Self::Proposal => "Proposal",
             Self::SortMenu => "Sort menu",
             Self::Page => "Help",
         }
@@ -133,10 +138,10 @@ const fn letter(character: char) -> Key {
 
 const EVERYWHERE: &[KeyScope] = {
     use KeyScope::*;
-    &[Picker, Fix, SortMenu, Page, Tree, Map, Workloads, Threads, Why, Guests, Devices, Memory, Findings]
+    &[Picker, Fix, Proposal, SortMenu, Page, Tree, Map, Workloads, Threads, Why, Guests, Devices, Memory, Findings]
 };
-const TABS: &[KeyScope] = EVERYWHERE.split_at(4).1;
-const OUTSIDE_PREVIEWS: &[KeyScope] = EVERYWHERE.split_at(3).1;
+const TABS: &[KeyScope] = EVERYWHERE.split_at(5).1;
+const OUTSIDE_PREVIEWS: &[KeyScope] = EVERYWHERE.split_at(4).1;
 const WITH_PROCESSES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Map, KeyScope::Workloads, KeyScope::Threads];
 const OUTLINES: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker];
 const FOLDING: &[KeyScope] = &[KeyScope::Tree, KeyScope::Picker, KeyScope::Guests, KeyScope::Devices];
@@ -238,7 +243,7 @@ pub const BINDINGS: &[KeyBinding] = {
         KeyBinding { keys: &[(letter('/'), Find)], scopes: &[KeyScope::Picker], help: "Type a selector, such as ccd:3", hint: Some("selector") },
         KeyBinding {
             keys: &[(letter('b'), Suggest)], scopes: &[KeyScope::Picker],
-            help: "Tick the least busy CCDs near its pages, or the device's node", hint: Some("best"),
+            help: "Tick the least busy L3s near its pages, or the device's node", hint: Some("best"),
         },
         KeyBinding {
             keys: &[(letter('m'), Toggle(PickerOption::Migrate)), (letter('M'), Toggle(PickerOption::Shared))], scopes: &[KeyScope::Picker],
@@ -247,7 +252,15 @@ pub const BINDINGS: &[KeyBinding] = {
         KeyBinding { keys: &[(letter('c'), Toggle(PickerOption::Children))], scopes: &[KeyScope::Picker], help: "Also pin its descendants", hint: None },
         KeyBinding { keys: &[(letter('s'), Toggle(PickerOption::Spread))], scopes: &[KeyScope::Picker], help: "Give each busy thread its own core", hint: None },
         KeyBinding { keys: &[(letter('!'), ListWarnings)], scopes: &[KeyScope::Picker], help: "Show all warnings in full", hint: None },
-        KeyBinding { keys: &[(letter('y'), Apply)], scopes: &[KeyScope::Picker, KeyScope::Fix], help: "Apply what the preview shows", hint: Some("apply") },
+        KeyBinding { keys: &[(letter('y'), Apply)], scopes: &[KeyScope::Picker, KeyScope::Fix, KeyScope::Proposal], help: "Apply what the preview shows", hint: Some("apply") },
+        KeyBinding {
+            keys: &[(letter('b'), Propose)], scopes: &[KeyScope::Map, KeyScope::Workloads],
+            help: "Propose a place for each busy workload, as balance does", hint: Some("balance"),
+        },
+        KeyBinding {
+            keys: &[(letter('b'), Cycle)], scopes: &[KeyScope::Proposal],
+            help: "Switch between now and the proposal, where only one Map fits", hint: None,
+        },
         KeyBinding {
             keys: &[(letter('u'), Undo)], scopes: OUTSIDE_PREVIEWS,
             help: "Undo the last change", hint: None,
@@ -273,7 +286,7 @@ pub const BINDINGS: &[KeyBinding] = {
         },
         KeyBinding { keys: &[(letter('w'), Save)], scopes: TABS, help: "Write the last 10 min to a file, for --replay", hint: Some("save") },
         KeyBinding {
-            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Threads, KeyScope::Picker, KeyScope::Fix, KeyScope::SortMenu, KeyScope::Page],
+            keys: &[(Plain(Code::Esc), Back)], scopes: &[KeyScope::Threads, KeyScope::Picker, KeyScope::Fix, KeyScope::Proposal, KeyScope::SortMenu, KeyScope::Page],
             help: "Leave the picker, a menu, a page or the threads", hint: Some("back"),
         },
         KeyBinding {

@@ -2,6 +2,7 @@
 
 mod app;
 mod areas;
+mod balance;
 mod change_report;
 mod chrome;
 mod events;
@@ -27,4 +28,5 @@ pub use theme::Theme;
 pub use {
     app::{App, Effect},
     theme::ColourDepth,
+    views::map::ProposalView,
 };

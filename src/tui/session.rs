@@ -10,10 +10,10 @@ use std::{io, iter};
 use crossterm::event::Event as Input;
 
 use super::app::{App, Effect, Settings};
-use super::events::{self, MainLoopEvent};
+use super::events::{self, MainLoopEvent, Proposer};
 use super::save;
 use super::terminal::TerminalGuard;
-use crate::change::{ChangeWorker, JobResult, PlannedChange, Writer};
+use crate::change::{ChangeWorker, JobResult, PinPlan, PlannedChange, Writer};
 use crate::collect::{Collector, Request};
 use crate::feed::pipe::{Pipe, PipeEvent};
 use crate::feed::{self, LiveFeed, Playback, Player, Recorder, SampleIntervals, Update};
@@ -34,11 +34,13 @@ pub struct LiveSource {
     pub collector: Collector,
     pub interval: Duration,
     pub recorder: Recorder,
+    /// None if names are hidden, as a proposal would show them.
+    pub propose: Option<Proposer>,
 }
 
 impl LiveSource {
     fn start(self, events: SyncSender<MainLoopEvent>) -> io::Result<LiveFeed> {
-        let Self { collector, interval, mut recorder } = self;
+        let Self { collector, interval, mut recorder, .. } = self;
         let deliver = move |(Update::Next(sample) | Update::Amended(sample))| {
             drop(events.send(MainLoopEvent::Sampled(recorder.record(sample))))
         };
@@ -51,6 +53,7 @@ impl LiveSource {
 pub fn run(mut playback: Playback, source: SampleSource, settings: Settings) -> io::Result<(Player, Vec<JobResult>)> {
     let (events, inbox) = events::queue();
     events::watch_signals(events.clone())?;
+    let propose = if let SampleSource::Live(source) = &source { source.propose } else { None };
     let mut live = None;
     match source {
         SampleSource::Live(source) => live = Some(source.start(events.clone())?),
@@ -70,6 +73,7 @@ pub fn run(mut playback: Playback, source: SampleSource, settings: Settings) -> 
         screen,
         playback,
         live,
+        propose,
         worker,
         job_results,
         events,
@@ -103,6 +107,7 @@ struct Session {
     screen: TerminalGuard,
     playback: Playback,
     live: Option<LiveFeed>,
+    propose: Option<Proposer>,
     worker: ChangeWorker,
     job_results: Receiver<JobResult>,
     events: SyncSender<MainLoopEvent>,
@@ -182,6 +187,7 @@ impl Session {
                 find_episodes(&self.playback.main, &self.events)?;
             }
             MainLoopEvent::JobResultReady => {}
+            MainLoopEvent::Proposed(view) => self.app.receive_proposal(view.map(|view| *view)),
             MainLoopEvent::EpisodesFound(episodes) => {
                 self.playback.main.mark(&episodes);
                 self.show_keeping_findings();
@@ -215,6 +221,15 @@ impl Session {
             }
             Effect::MoveIrqs(plan) => self.worker.apply(PlannedChange::Irqs(plan)),
             Effect::Fix(changes) => self.worker.fix(changes, feed::inspect_for),
+            Effect::Propose => match self.propose {
+                Some(proposer) => events::propose(proposer, self.events.clone())?,
+                None => self.app.receive_proposal(Err("they would show the names that --redact hides".into())),
+            },
+            Effect::Balance(plans) => {
+                let topology = &self.app.display_data.figures.sample.topology;
+                let change = |plan: PinPlan| PlannedChange::Pin(plan.into(), Arc::clone(topology));
+                self.worker.balance(plans.into_iter().map(change).collect());
+            }
             Effect::Cancel => self.worker.cancel(),
             Effect::Undo => self.worker.undo(),
         }

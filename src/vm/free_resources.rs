@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{GIB, PlanError, PlanningHost, RunningGuest};
-use crate::ids::{CpuSet, NodeId, NodeSet};
+use super::{GIB, GuestRequest, PlanError, PlanningHost, RunningGuest};
+use crate::ids::CpuSet;
 use crate::sample::NodeMemory;
-use crate::topology::{Level, Part};
+use crate::solver::Resources;
+use crate::topology::{Grouping, Level};
 
 /// The host keeps 5% of each node's memory.
 const HOST_SHARE_DIVISOR: u64 = 20;
@@ -24,84 +25,56 @@ pub enum MemorySource {
 }
 
 #[derive(Clone)]
-pub struct FreeResources {
-    /// Sorted by socket, node and number.
-    pub l3s: Vec<FreeL3>,
-    pub bytes: BTreeMap<NodeId, u64>,
+pub struct FreeResources<'a> {
+    /// Of each core, only the CPUs that the guests may get.
+    pub free: Resources<'a>,
     /// The cores that the host keeps.
     pub reserved: CpuSet,
-    /// Those of their CPUs that an emulator can use.
-    pub for_emulators: CpuSet,
     pub threads_per_core: usize,
-    /// The nodes that each guest must have a part on.
-    pub required: NodeSet,
     pub source: MemorySource,
 }
 
-#[derive(Clone)]
-pub struct FreeL3 {
-    pub socket: Option<Part>,
-    /// The node that supplies memory to its CPUs.
-    pub node: NodeId,
-    pub ccd: Option<Part>,
-    /// The CPUs of each free core.
-    pub free: Vec<CpuSet>,
-    pub has_guest: bool,
-    /// Whether any of its cores is unavailable.
-    pub is_partly_used: bool,
-}
-
-impl FreeResources {
-    pub fn of(host: &PlanningHost<'_>, reserved_cores: usize, source: MemorySource) -> Result<Self, PlanError> {
+impl<'a> FreeResources<'a> {
+    pub fn of(host: &PlanningHost<'a>, request: GuestRequest, source: MemorySource) -> Result<Self, PlanError> {
         let topology = host.topology;
         let threads_per_core =
             topology.threads_per_core().filter(|&threads| threads > 0).ok_or(PlanError::Unknown("cores"))?;
-        let (taken, reserved) = (host.taken_cpus(), kept_cpus(host, reserved_cores));
-        let mut l3s = BTreeMap::new();
-        for cpus in topology.parts(Level::Core).map(|core| topology.online_in(core)) {
-            let Some(cpu) = cpus.first() else { continue };
-            let Some(node) = topology.node_of(cpu).and_then(|node| topology.memory_node_for(node)) else { continue };
-            let [socket, ccd, ccx] =
-                [Level::Socket, Level::Ccd, Level::Ccx].map(|level| topology.containing(cpu, level));
-            let fresh =
-                FreeL3 { socket, node, ccd: ccd.or(ccx), free: Vec::new(), has_guest: false, is_partly_used: false };
-            let l3 = l3s.entry((socket, node, ccd, ccx)).or_insert(fresh);
-            l3.has_guest |= cpus.intersects(&taken);
-            let is_whole = cpus.len() >= threads_per_core && cpus.is_subset(&host.reachable);
-            if cpus.intersects(&taken) || cpus.intersects(&reserved) || !is_whole {
-                l3.is_partly_used = true;
-            } else {
-                l3.free.push(cpus);
-            }
-        }
-        let mut bytes =
-            BTreeMap::from_iter(host.memory.iter().map(|memory| (memory.node, free_bytes(memory, host, source))));
-        bytes.retain(|node, _| l3s.values().any(|l3| l3.node == *node));
-        if bytes.is_empty() {
+        let has_memory = |node| topology.memory_node_for(node).is_some();
+        let with_memory =
+            topology.online_of_nodes(&topology.nodes().iter().map(|it| it.id).filter(|&it| has_memory(it)).collect());
+        let mut free = Resources::new(topology);
+        free.bytes = BTreeMap::from_iter(host.memory.iter().map(|it| (it.node, free_bytes(it, host, source))));
+        if !topology.memory_nodes_for(&with_memory).iter().any(|node| free.bytes.contains_key(&node)) {
             return Err(PlanError::Unknown("node with CPUs and memory"));
         }
-        let (l3s, required) = (l3s.into_values().collect(), host.device_nodes.clone());
-        let for_emulators = &reserved & &host.reachable;
-        Ok(Self { l3s, bytes, reserved, for_emulators, threads_per_core, required, source }.within(&host.allowed))
+        let reserved = kept_cpus(host, request);
+        free.take(&host.taken_cpus(request));
+        free.narrow_cores(|core| {
+            let is_whole = core.len() >= threads_per_core && core.is_subset(&host.reachable);
+            (is_whole && core.is_subset(&with_memory) && !core.intersects(&reserved)).then(|| core & &host.allowed)
+        });
+        Ok(Self { free, reserved, threads_per_core, source }.with_cores(|_| true))
     }
 
-    /// Only the cores with one of these CPUs, and the memory of their nodes.
-    pub fn within(mut self, cpus: &CpuSet) -> Self {
-        for l3 in &mut self.l3s {
-            let cores = l3.free.len();
-            l3.free.retain(|core| core.intersects(cpus));
-            l3.is_partly_used |= l3.free.len() < cores;
-        }
-        self.bytes.retain(|node, _| self.l3s.iter().any(|l3| l3.node == *node && !l3.free.is_empty()));
+    /// Only some of the cores, and the memory of their nodes.
+    pub fn with_cores(mut self, is_wanted: impl Fn(&CpuSet) -> bool) -> Self {
+        self.free.narrow_cores(|core| is_wanted(core).then(|| core.clone()));
+        let nodes = self.free.nodes();
+        self.free.bytes.retain(|&node, _| nodes.contains(node));
         self
     }
 
     pub fn free_cores(&self) -> usize {
-        self.l3s.iter().map(|l3| l3.free.len()).sum()
+        self.free.free_cores().count()
+    }
+
+    /// Whether `--on` has only some threads of a free core.
+    pub fn has_partial_cores(&self) -> bool {
+        self.free.free_cores().any(|core| core.len() < self.threads_per_core)
     }
 
     pub fn free_bytes(&self) -> u64 {
-        self.bytes.values().copied().fold(0, u64::saturating_add)
+        self.free.bytes.values().copied().fold(0, u64::saturating_add)
     }
 }
 
@@ -142,11 +115,11 @@ fn free_bytes(memory: &NodeMemory, host: &PlanningHost<'_>, source: MemorySource
     }
 }
 
-/// The cores to leave to the host: the first `per_node` of each node that no guest uses, preferring those that an
-/// emulator can use and that the plan has no special use for.
-pub fn kept_cpus(host: &PlanningHost<'_>, per_node: usize) -> CpuSet {
-    let (topology, taken) = (host.topology, host.taken_cpus());
-    let of_node = |cpus: &CpuSet| {
+/// The cores to leave to the host: the first of each node or L3 that no guest uses, preferring those that an emulator can
+/// use and that the plan has no special use for.
+pub fn kept_cpus(host: &PlanningHost<'_>, request: GuestRequest) -> CpuSet {
+    let (topology, taken) = (host.topology, host.taken_cpus(request));
+    let of_group = |cpus: &CpuSet| {
         let numbers = topology.numbers_of(Level::Core, &(cpus & topology.online()));
         let mut cores: Vec<CpuSet> = numbers.iter().map(|core| topology.online_in(Level::Core.part(core))).collect();
         cores.retain(|core| !core.intersects(&taken));
@@ -155,7 +128,11 @@ pub fn kept_cpus(host: &PlanningHost<'_>, per_node: usize) -> CpuSet {
             let is_isolated = core.intersects(&topology.reserved());
             (!core.intersects(&host.reachable), is_isolated, is_own(core), core.intersects(&host.allowed))
         });
-        CpuSet::union_of(cores.iter().take(per_node))
+        CpuSet::union_of(cores.iter().take(request.reserved_cores))
     };
-    CpuSet::union_of(&topology.nodes().iter().map(|node| of_node(&node.cpus)).collect::<Vec<_>>())
+    let kept: Vec<CpuSet> = match request.reserved_per {
+        Grouping::Node => topology.nodes().iter().map(|node| of_group(&node.cpus)).collect(),
+        Grouping::Level(level) => topology.parts(level).map(|part| of_group(topology.cpus_of(part))).collect(),
+    };
+    CpuSet::union_of(&kept)
 }

@@ -21,10 +21,10 @@ pub use xen::{XenMachine, xen_numbers};
 
 use std::collections::BTreeMap;
 
-use crate::ids::{CpuId, CpuSet, IdSet, NodeId, NodeSet};
+use crate::ids::{CpuSet, IdSet, NodeId, NodeSet};
 use crate::sample::{Encryption, NodeMemory, NodePages};
 use crate::text::{size, size_flag};
-use crate::topology::{Level, Topology};
+use crate::topology::{Grouping, Level, Topology};
 
 /// Without `--security-info` the dump lacks the console's password, and defining it would remove that.
 pub const DUMP_COMMAND: &str = "virsh dumpxml --inactive --security-info";
@@ -32,16 +32,40 @@ pub const DUMP_COMMAND: &str = "virsh dumpxml --inactive --security-info";
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GuestRequest {
     pub vcpus: usize,
     /// Memory per guest.
     pub bytes: u64,
     pub count: usize,
-    /// Cores per node that are left to the host.
+    /// The cores that are left to the host in each node or L3.
     pub reserved_cores: usize,
+    pub reserved_per: Grouping,
+    /// One vCPU on each core, whose other threads stay idle.
+    pub no_smt: bool,
+    /// Over as many L3s as possible.
+    pub is_spread: bool,
+    /// The most vCPUs for each CPU, if guests are bound to nodes and share their CPUs.
+    pub overcommit: Option<f64>,
     /// The size of the hugetlb pages that back it, if any do.
     pub page_bytes: Option<u64>,
+}
+
+impl GuestRequest {
+    /// One pinned guest on ordinary pages, for which the host keeps no core.
+    pub fn new(vcpus: usize, bytes: u64) -> Self {
+        Self {
+            vcpus,
+            bytes,
+            count: 1,
+            reserved_cores: 0,
+            reserved_per: Grouping::Node,
+            no_smt: false,
+            is_spread: false,
+            overcommit: None,
+            page_bytes: None,
+        }
+    }
 }
 
 /// The host to plan for, with the guests that already run on it.
@@ -49,6 +73,8 @@ pub struct PlanningHost<'a> {
     pub topology: &'a Topology,
     pub memory: &'a [NodeMemory],
     pub running_guests: Vec<RunningGuest>,
+    /// The mask of each vCPU of all running guests but the replaced one, whether it is confined or not.
+    pub vcpu_masks: Vec<CpuSet>,
     /// The running guest that is being planned again. Its cores and its memory are free for the plan.
     pub replaced: Option<RunningGuest>,
     /// The CPUs that the guests may get.
@@ -62,14 +88,32 @@ pub struct PlanningHost<'a> {
 impl<'a> PlanningHost<'a> {
     /// Without guests or limits.
     pub fn idle(topology: &'a Topology, memory: &'a [NodeMemory]) -> Self {
-        let (running_guests, replaced, device_nodes) = Default::default();
+        let (running_guests, vcpu_masks, replaced, device_nodes) = Default::default();
         let (allowed, reachable) = (topology.online().clone(), topology.online().clone());
-        Self { topology, memory, running_guests, replaced, allowed, reachable, device_nodes }
+        Self { topology, memory, running_guests, vcpu_masks, replaced, allowed, reachable, device_nodes }
     }
 
-    /// The CPUs that the running guests are pinned to.
-    fn taken_cpus(&self) -> CpuSet {
+    /// The CPUs that running guests keep. Overcommitted guests share all but those of pinned vCPUs.
+    fn taken_cpus(&self, request: GuestRequest) -> CpuSet {
+        if request.overcommit.is_some() {
+            return CpuSet::union_of(self.vcpu_masks.iter().filter(|mask| self.is_pin(mask)));
+        }
         CpuSet::union_of(self.running_guests.iter().map(|guest| &guest.cpus))
+    }
+
+    fn is_pin(&self, mask: &CpuSet) -> bool {
+        let first = CpuSet::from_iter(mask.first());
+        mask.is_subset(&self.topology.widened_to(Level::Core, &first))
+    }
+
+    /// The running vCPUs on each node that are not pinned. One that may run on several counts evenly on them.
+    fn floating_vcpus(&self) -> BTreeMap<NodeId, f64> {
+        let mut vcpus = BTreeMap::new();
+        for mask in self.vcpu_masks.iter().filter(|mask| !self.is_pin(mask)) {
+            let nodes = self.topology.memory_nodes_for(mask);
+            nodes.iter().for_each(|node| *vcpus.entry(node).or_default() += 1.0 / nodes.len() as f64);
+        }
+        vcpus
     }
 }
 
@@ -124,8 +168,8 @@ pub struct GuestConfig {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GuestPlan {
-    /// The host's CPU for each vCPU.
-    pub pins: Vec<CpuId>,
+    /// The host's CPUs for each vCPU: one, or those of a node if the guest is overcommitted.
+    pub pins: Vec<CpuSet>,
     pub layout: GuestTopology,
     /// One NUMA cell for each host node that the guest uses.
     pub cells: Vec<GuestNode>,
@@ -170,7 +214,7 @@ impl GuestPlan {
     }
 
     pub fn cpus(&self) -> CpuSet {
-        self.pins.iter().copied().collect()
+        CpuSet::union_of(&self.pins)
     }
 
     pub fn nodes(&self) -> NodeSet {

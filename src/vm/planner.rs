@@ -1,19 +1,21 @@
 //! Allocates cores and memory to the requested guests, or says why they do not fit.
 
 use super::free_resources::{FreeResources, MemorySource};
-use super::shape::GuestShape;
+use super::shape::allocate;
 use super::{GIB, GuestPlan, GuestRequest, MIB, PlanError, PlanningHost};
 use crate::ids::CpuSet;
 use crate::text::{count, size, size_flag};
-use crate::topology::Topology;
+use crate::topology::Grouping;
 
 pub fn plan(request: GuestRequest, host: &PlanningHost<'_>) -> Result<Vec<GuestPlan>, PlanError> {
     if let Some(page_bytes) = request.page_bytes.filter(|&page| !request.bytes.is_multiple_of(page)) {
         return Err(PlanError::NotWholePages { page_bytes, next_bytes: request.bytes.next_multiple_of(page_bytes) });
     }
-    let of_pool =
-        request.page_bytes.map(|page| FreeResources::of(host, request.reserved_cores, MemorySource::Pool(page)));
-    let resources = FreeResources::of(host, request.reserved_cores, last_source(request))?;
+    if matches!(request.reserved_per, Grouping::Level(level) if host.topology.count(level) == 0) {
+        return Err(PlanError::Unknown("L3s, which --reserve-per ccx needs"));
+    }
+    let of_pool = request.page_bytes.map(|page| FreeResources::of(host, request, MemorySource::Pool(page)));
+    let resources = FreeResources::of(host, request, last_source(request))?;
     let plans = of_pool.transpose()?.and_then(|pool| allocate_preferring(request, &pool, host));
     let plans = plans.or_else(|| allocate_preferring(request, &resources, host));
     plans.ok_or_else(|| PlanError::NoRoom(no_room_message(request, &resources, host)))
@@ -28,14 +30,17 @@ pub fn last_source(request: GuestRequest) -> MemorySource {
 /// others give it fewer nodes.
 fn allocate_preferring(
     request: GuestRequest,
-    resources: &FreeResources,
+    resources: &FreeResources<'_>,
     host: &PlanningHost<'_>,
 ) -> Option<Vec<GuestPlan>> {
     let topology = host.topology;
-    let on = |cpus: &CpuSet| allocate(request, resources.clone().within(cpus), topology);
+    let on = |cpus: &CpuSet| allocate(request, &resources.clone().with_cores(|core| core.intersects(cpus)), host);
     let nodes = |plans: &[GuestPlan]| plans.iter().map(|plan| plan.cells.len()).sum::<usize>();
     let l3s = |plans: &[GuestPlan]| plans.iter().map(|plan| plan.l3s(topology).len()).sum::<usize>();
-    let any = on(topology.online())?;
+    let any = allocate(request, resources, host)?;
+    if request.is_spread || request.overcommit.is_some() {
+        return Some(any);
+    }
     let own = host
         .replaced
         .as_ref()
@@ -45,27 +50,14 @@ fn allocate_preferring(
     Some(own.or_else(isolated).unwrap_or(any))
 }
 
-pub fn allocate(request: GuestRequest, mut resources: FreeResources, topology: &Topology) -> Option<Vec<GuestPlan>> {
-    // Each pair of vCPUs gets the two threads of a core. With an odd count, each vCPU gets a whole core.
-    let threads = if request.vcpus.is_multiple_of(resources.threads_per_core) { resources.threads_per_core } else { 1 };
-    let cores = request.vcpus / threads;
-    if cores.checked_mul(request.count)? > resources.free_cores()
-        || request.bytes.checked_mul(request.count as u64)? > resources.free_bytes()
-    {
-        return None;
-    }
-    let next = |_| {
-        Some(GuestShape::best(cores, request, &resources)?.take(threads, request.page_bytes, &mut resources, topology))
-    };
-    (0..request.count).map(next).collect()
-}
-
 /// Says what does not fit, and the largest size that would.
-fn no_room_message(request: GuestRequest, resources: &FreeResources, host: &PlanningHost<'_>) -> String {
-    let fits = |request| allocate(request, resources.clone(), host.topology).is_some();
+fn no_room_message(request: GuestRequest, resources: &FreeResources<'_>, host: &PlanningHost<'_>) -> String {
+    let fits = |request| allocate(request, resources, host).is_some();
     let unit = if request.bytes > GIB { GIB } else { request.page_bytes.unwrap_or(MIB) };
     let max_vcpus = |bytes| {
-        let limit = request.vcpus.min(resources.free_cores() / request.count * resources.threads_per_core);
+        let cpus = resources.free_cores() * resources.threads_per_core;
+        let limit =
+            request.vcpus.min(cpus).min((cpus as f64 * request.overcommit.unwrap_or(1.0)) as usize / request.count);
         (1..=limit).rev().find(|&vcpus| fits(GuestRequest { vcpus, bytes, ..request }))
     };
     let max_bytes = |vcpus| {
@@ -86,11 +78,12 @@ fn no_room_message(request: GuestRequest, resources: &FreeResources, host: &Plan
         nodes if nodes.is_empty() => String::new(),
         nodes => format!(", with a part next to its devices on node {nodes} (--on chooses another place)"),
     };
-    let unreserved = FreeResources::of(host, 0, resources.source)
+    let unreserved = FreeResources::of(host, GuestRequest { reserved_cores: 0, ..request }, resources.source)
         .ok()
-        .and_then(|resources| allocate(request, resources, host.topology));
+        .and_then(|resources| allocate(request, &resources, host));
+    let ratio = request.overcommit.map(|ratio| format!(" at {ratio} vCPUs for each CPU")).unwrap_or_default();
     format!(
-        "{} of {} and {} cannot fit into the {} and {} that are free for guests{place}; {suggestion}{}",
+        "{} of {} and {} cannot fit into the {} and {} that are free for guests{ratio}{place}; {suggestion}{}",
         count(request.count, "guest"),
         count(request.vcpus, "vCPU"),
         size(request.bytes),

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::collect::sysroot_sample;
+use crate::ids::CpuId;
 use crate::sample::Sample;
 use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
 use crate::testing::{cpus, seeded};
@@ -14,6 +15,7 @@ use crate::topology::{Level, Node};
 const NAMES: [&str; 7] = ["2x9755", "2x7601", "2x9965", "2x7742-nps4", "9754", "7302p-l3-offline", "9555-cxl-nosmt"];
 const TURIN: usize = 0;
 const NAPLES: usize = 1;
+const ROME: usize = 3;
 
 static MACHINES: LazyLock<[Sample; 7]> = LazyLock::new(|| {
     let path = |name| format!("{}/fixtures/machines/{name}.tar.zst", env!("CARGO_MANIFEST_DIR"));
@@ -49,11 +51,11 @@ fn host(machine: usize) -> PlanningHost<'static> {
 }
 
 fn request(count: usize, vcpus: usize, gib: u64, reserved_cores: usize) -> GuestRequest {
-    GuestRequest { vcpus, bytes: gib * GIB, count, reserved_cores, page_bytes: None }
+    GuestRequest { count, reserved_cores, ..GuestRequest::new(vcpus, gib * GIB) }
 }
 
 fn pins(plan: &GuestPlan, vcpus: &[usize]) -> Vec<u32> {
-    vcpus.iter().map(|&vcpu| plan.pins[vcpu].0).collect()
+    vcpus.iter().map(|&vcpu| plan.pins[vcpu].to_string().parse().unwrap()).collect()
 }
 
 #[test]
@@ -160,7 +162,7 @@ fn a_guest_that_is_planned_again_keeps_its_cores_and_reuses_its_memory() {
 #[test]
 fn a_guest_has_a_part_on_the_node_of_each_device() {
     let nodes = |device_nodes: &str, vcpus| {
-        let host = PlanningHost { device_nodes: device_nodes.parse().unwrap(), ..host(3) };
+        let host = PlanningHost { device_nodes: device_nodes.parse().unwrap(), ..host(ROME) };
         plan(request(1, vcpus, 8, 1), &host).map(|plans| plans[0].nodes())
     };
     for wanted in ["6", "1,3", "2,7"] {
@@ -171,11 +173,85 @@ fn a_guest_has_a_part_on_the_node_of_each_device() {
     assert!(wider.contains(NodeId(6)) && wider.len() == 2 && wider.is_subset(&"4-7".parse().unwrap()), "{wider}");
 }
 
+#[test]
+fn without_smt_a_guest_of_rome_has_a_vcpu_on_each_core_and_an_l3_for_each_ccx() {
+    let plan = &plan(GuestRequest { no_smt: true, ..request(1, 128, 256, 0) }, &host(ROME)).unwrap()[0];
+    assert_eq!(plan.layout, GuestTopology { sockets: 2, dies: 16, cores: 4, threads: 1 });
+    assert_eq!((plan.cpus(), &plan.emulator, plan.cells.len()), (cpus("0-127"), &cpus("0-127"), 8));
+}
+
+#[test]
+fn a_reserved_core_in_each_ccx_leaves_448_vcpus() {
+    let per_ccx = |vcpus| GuestRequest { reserved_per: Grouping::Level(Level::Ccx), ..request(1, vcpus, 672, 1) };
+    let whole = &plan(per_ccx(448), &host(TURIN)).unwrap()[0];
+    assert_eq!(whole.layout, GuestTopology { sockets: 2, dies: 16, cores: 7, threads: 2 });
+    assert!(plan(per_ccx(450), &host(TURIN)).unwrap_err().to_string().contains("--vcpus 448 "));
+    let small = &plan(GuestRequest { bytes: GIB, ..per_ccx(14) }, &host(TURIN)).unwrap()[0];
+    assert_eq!((small.cpus(), &small.emulator), (cpus("1-7,257-263"), &cpus("0,256")));
+}
+
+#[test]
+fn a_spread_guest_has_equally_many_cores_in_as_many_l3s_as_possible() {
+    let spread = |machine, vcpus| {
+        let request = GuestRequest { is_spread: true, no_smt: true, ..request(1, vcpus, 64, 0) };
+        plan(request, &host(machine)).unwrap().remove(0)
+    };
+    let every_eighth = CpuSet::from_iter((0..256).step_by(8).map(CpuId));
+    assert_eq!(spread(TURIN, 32).cpus(), every_eighth);
+    assert_eq!(spread(TURIN, 64).layout, GuestTopology { sockets: 2, dies: 16, cores: 2, threads: 1 });
+    assert_eq!(spread(TURIN, 37).l3s(host(TURIN).topology).len(), 32);
+    // On Rome, each node and then each CCD comes before a second CCX.
+    assert_eq!(spread(ROME, 8).nodes().len(), 8);
+    assert_eq!(spread(ROME, 16).cpus(), CpuSet::from_iter((0..128).step_by(8).map(CpuId)));
+}
+
+#[test]
+fn a_lone_vcpu_has_its_emulator_on_the_sibling() {
+    let place = |no_smt| {
+        let plan = plan(GuestRequest { no_smt, ..request(1, 1, 1, 1) }, &host(TURIN)).unwrap().remove(0);
+        [plan.cpus(), plan.emulator].map(|cpus| cpus.to_string())
+    };
+    assert_eq!([false, true].map(place), [["8", "264"], ["8", "0,256"]]);
+}
+
+#[test]
+fn no_sibling_outside_the_allowed_cpus_is_handed_out() {
+    let on = |list, vcpus| {
+        let host = PlanningHost { allowed: cpus(list), ..host(TURIN) };
+        let plan = plan(request(1, vcpus, 1, 0), &host).ok()?.remove(0);
+        Some(((&plan.cpus() | &plan.emulator).to_string(), plan.layout.threads))
+    };
+    assert_eq!(on("8-15", 8), Some(("8-15".into(), 1)));
+    assert_eq!(on("8-15", 10), None);
+    assert_eq!(on("264", 1), Some(("264".into(), 1)));
+    assert_eq!(on("8-15,270-271", 4), Some(("14-15,270-271".into(), 2)));
+}
+
+#[test]
+fn overcommitted_guests_share_the_least_loaded_node_up_to_the_ratio() {
+    let twice = |count, vcpus| GuestRequest { overcommit: Some(2.0), ..request(count, vcpus, 8, 1) };
+    let nodes = |request, host: &PlanningHost<'_>| {
+        Some(Vec::from_iter(plan(request, host).ok()?.iter().map(|plan| plan.nodes().to_string())).join(" "))
+    };
+    // Each node has 254 CPUs for guests.
+    let mut host = host(TURIN);
+    assert_eq!(nodes(twice(4, 254), &host).unwrap(), "0 1 0 1");
+    assert_eq!(nodes(twice(5, 254), &host), None);
+    assert_eq!(nodes(twice(1, 256), &host).unwrap(), "0-1");
+    assert_eq!(nodes(twice(1, 510), &host), None);
+
+    host.vcpu_masks = [vec![cpus("1-127,257-383"); 300], vec![cpus("200")]].concat();
+    let plan = &plan(twice(1, 8), &host).unwrap()[0];
+    assert_eq!(plan.pins, vec![cpus("129-199,201-255,385-455,457-511"); 8]);
+    assert_eq!(plan.layout, GuestTopology { sockets: 1, dies: 1, cores: 8, threads: 1 });
+    assert_eq!(nodes(twice(3, 250), &host), None);
+}
+
 fn check(plan: &GuestPlan, request: GuestRequest, host: &PlanningHost<'_>) -> Result<(), TestCaseError> {
     let (GuestTopology { sockets, dies, cores, threads }, topology) = (plan.layout, host.topology);
     prop_assert_eq!([sockets * dies * cores * threads, plan.pins.len(), plan.cpus().len()], [request.vcpus; 3]);
     prop_assert!(plan.cpus().is_subset(topology.online()) && !plan.emulator.is_empty());
-    let parts = |level, pins: &[CpuId]| topology.numbers_of(level, &pins.iter().copied().collect()).len();
+    let parts = |level, pins: &[CpuSet]| topology.numbers_of(level, &CpuSet::union_of(pins)).len();
     prop_assert_eq!(parts(Level::Core, &plan.pins), request.vcpus / threads);
     prop_assert!(plan.pins.chunks(threads).all(|core| parts(Level::Core, core) == 1));
     prop_assert!(plan.pins.chunks(cores * threads).all(|die| parts(Level::Ccx, die) == 1));
@@ -189,7 +265,8 @@ fn check(plan: &GuestPlan, request: GuestRequest, host: &PlanningHost<'_>) -> Re
     for cell in &plan.cells {
         let page = request.page_bytes.unwrap_or(MIB);
         prop_assert!(cell.bytes > 0 && cell.bytes.is_multiple_of(page));
-        let homes = topology.memory_nodes_for(&cell.vcpus.iter().map(|vcpu| plan.pins[vcpu as usize]).collect());
+        let homes =
+            topology.memory_nodes_for(&CpuSet::union_of(cell.vcpus.iter().map(|vcpu| &plan.pins[vcpu as usize])));
         prop_assert_eq!(homes, NodeSet::single(cell.node));
     }
     Ok(())
@@ -202,12 +279,13 @@ proptest! {
     fn any_plan_adds_up_and_splits_no_core(
         machine in 0..NAMES.len(), count in 1..6usize, share in 0.0..1.1f64, gib in 1..300u64,
         reserved_cores in 0..3usize, hugepages in any::<bool>(), taken in 0..40u32,
+        is_spread in prop::bool::weighted(0.2), no_smt in prop::bool::weighted(0.2),
     ) {
         let mut host = host(machine);
         let (topology, taken) = (host.topology, CpuSet::single(CpuId(taken)));
         host.running_guests.push(RunningGuest { name: "web".into(), cpus: taken.clone(), bytes: GIB, ..RunningGuest::default() });
         let vcpus = 1 + (share * share * topology.online().len() as f64) as usize / count;
-        let mut request = GuestRequest { page_bytes: hugepages.then_some(GIB), ..request(count, vcpus, gib, reserved_cores) };
+        let mut request = GuestRequest { page_bytes: hugepages.then_some(GIB), is_spread, no_smt, ..request(count, vcpus, gib, reserved_cores) };
         if let Err(refusal) = plan(request, &host) {
             // One guest with a quarter of the CPUs, and memory that half of any node could hold, always fits.
             let least_bytes = host.memory.iter().map(|memory| memory.total_bytes).min().unwrap();

@@ -12,6 +12,7 @@ pub struct XenMachine {
     pub topology: Topology,
     memory: Vec<NodeMemory>,
     pinned_domains: Vec<RunningGuest>,
+    domains: Vec<XenDomain>,
 }
 
 impl XenMachine {
@@ -56,6 +57,7 @@ impl XenMachine {
             topology: Topology::new(inventory),
             memory: host.nodes.iter().map(memory).collect(),
             pinned_domains: host.domains.iter().map(pinned).filter(|domain| !domain.cpus.is_empty()).collect(),
+            domains: host.domains.clone(),
         }
     }
 
@@ -63,7 +65,14 @@ impl XenMachine {
     pub fn planning_host(&self, name: &str) -> PlanningHost<'_> {
         let (mut replaced, running_guests): (Vec<_>, _) =
             self.pinned_domains.iter().cloned().partition(|it| it.name == name);
-        PlanningHost { running_guests, replaced: replaced.pop(), ..PlanningHost::idle(&self.topology, &self.memory) }
+        let others = self.domains.iter().filter(|domain| &*domain.name != name);
+        let vcpu_masks = others.flat_map(|domain| &domain.vcpus).cloned().collect();
+        PlanningHost {
+            running_guests,
+            vcpu_masks,
+            replaced: replaced.pop(),
+            ..PlanningHost::idle(&self.topology, &self.memory)
+        }
     }
 }
 

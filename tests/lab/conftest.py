@@ -16,6 +16,7 @@ EPYCTOP = os.environ.get("EPYCTOP", HERE.parents[1] / "target/release/epyctop")
 # The first of these fields that a document has tells its kind.
 KINDS = {
     "bandwidth": "bench",
+    "peak_source": "balance",
     "host": "snapshot",
     "findings": "check",
     "causes": "why",
@@ -98,6 +99,12 @@ class Results:
         """Each thread's mask, in the order of their tids."""
         rows = (line.split() for line in self.text(name).splitlines())
         return [mask for _, mask in sorted(rows, key=lambda row: int(row[0]))]
+
+    def masks_by_name(self, name):
+        """The one mask that all threads of each named workload have."""
+        rows = [line.split() for line in self.text(f"{name}.masks").splitlines()]
+        assert len(dict(rows)) == len(rows), rows
+        return dict(rows)
 
 
 @pytest.fixture(scope="session")

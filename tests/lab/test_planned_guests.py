@@ -84,6 +84,25 @@ def test_a_remote_device_is_found_and_an_encrypted_guests_pages_are_left_alone(l
 
 
 @pytest.mark.full
+def test_libvirt_starts_each_layout(boot):
+    """Node 0 has the L3s of CPUs 0-3 and 4-7, and node 1 the other two."""
+    lab = boot("layouts", machine="--shape cxl16", timeout=900)
+
+    def layout(name):
+        masks = threads(lab, f"{name}.threads")
+        return [mask for thread, mask in sorted(masks.items()) if thread.startswith("CPU ")], masks["qemu-system-x86"]
+
+    assert layout("no-smt") == (["0", "2", "4", "6"], "0,2,4,6")
+    assert layout("spread")[0] == ["0", "1", "4", "5", "8", "9", "12", "13"]
+    assert layout("per-ccx") == (["2", "3", "6", "7"], "0-1,4-5")
+    assert layout("lone") == (["4"], "5")
+    assert layout("first-threads") == (["4", "6"], "4,6")
+    nodes = [(["2-7"] * 6, "0-1"), (["10-15"] * 6, "8-9")]
+    assert [layout(name) for name in ("first", "second", "third", "fourth")] == nodes * 2
+    assert lab.status("full") == 2 and "at 2 vCPUs for each CPU" in lab.text("full.err")
+
+
+@pytest.mark.full
 def test_dom0_shows_the_real_machine_and_xl_takes_the_plan(boot):
     lab = boot("xen", machine="--xen", timeout=600)
     snapshot = lab.json("snapshot.json")

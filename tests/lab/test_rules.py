@@ -38,6 +38,7 @@ ELSEWHERE = {
     "io-stall": "test_why.py",
     "one-sided-memory": "test_why.py",
     "cgroup-throttled": "test_workloads.py",
+    "outgrown-placement": "test_balance.py",
     "rank-overlap": "test_workloads.py",
     "bandwidth-saturated": "test_uncore.py",
     "remote-traffic": "test_uncore.py",

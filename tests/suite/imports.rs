@@ -7,9 +7,9 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// A module may use only those before it.
-const LAYERS: [&str; 21] = [
-    "text", "ids", "sys", "sysfs", "topology", "managers", "sample", "collect", "record", "model", "change",
-    "findings", "feed", "compare", "history", "vm", "bench", "report", "serve", "tui", "cli",
+const LAYERS: [&str; 23] = [
+    "text", "ids", "sys", "sysfs", "topology", "solver", "managers", "sample", "collect", "record", "model", "change",
+    "balance", "findings", "feed", "compare", "history", "vm", "bench", "report", "serve", "tui", "cli",
 ];
 
 type ModulePath = Vec<String>;

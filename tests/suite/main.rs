@@ -2,6 +2,7 @@
 // Clippy allows these in `#[test]` functions only, and their helpers are test code too.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod balance;
 mod bench;
 mod check;
 mod cpus;

@@ -101,6 +101,10 @@ fn guests_of_many_shapes_are_valid() {
         ("9754", "--vcpus 7 --memory 513m --count 3", 3),
         ("7302p-l3-offline", "--vcpus 6 --memory 3G", 1),
         ("9555-cxl-nosmt", "--vcpus 1 --memory 1048576K", 1),
+        ("2x7742-nps4", "--vcpus 128 --memory 256G --no-smt --reserve-cores 0", 1),
+        ("2x9755", "--vcpus 448 --memory 690G --reserve-per CCX", 1),
+        ("2x9755", "--vcpus 32 --memory 64G --spread --no-smt", 1),
+        ("2x7742-nps4", "--vcpus 45 --memory 8G --overcommit 3:2 --count 2", 2),
     ] {
         assert_eq!(plan(name, flags).0.matches("<domain ").count(), domains);
     }

@@ -15,6 +15,7 @@ const PROSE_FIELDS: [&str; 4] = ["message", "why", "advice", "reason"];
 const LATER_RULES: &[&str] = &[
     "cgroup-throttled",
     "rank-overlap",
+    "outgrown-placement",
     "shared-l3",
     "bandwidth-saturated",
     "remote-traffic",
@@ -145,7 +146,11 @@ fn the_frozen_recording_of_workloads_and_traffic_gives_the_same_json() {
     let recording = fixture("format-1-workloads.etop").display().to_string();
     let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-1-workloads.json")).unwrap()).unwrap();
     let now = json(&["--replay", &recording, "-n", "1000", "--commands"]);
-    assert_contains(&without_skipped(now, &["slow-dimms", "ecc-errors", "pcie-degraded", "io-stall"]), &frozen, "");
+    assert_contains(
+        &without_skipped(now, &["slow-dimms", "ecc-errors", "pcie-degraded", "io-stall", "outgrown-placement"]),
+        &frozen,
+        "",
+    );
 }
 
 #[test]

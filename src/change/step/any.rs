@@ -32,6 +32,7 @@ steps! {
     Settings(super::settings::SettingsStep),
     File(super::file::FileStep),
     Unit(super::unit::UnitStep),
+    Partition(super::partition::PartitionStep),
     Masks(super::masks::MasksStep),
     Pages(super::pages::PagesStep),
 }

@@ -31,7 +31,7 @@ pub fn write_file(host: &dyn Host, path: &str, text: &str) -> Result<(), String>
     let file = host.root().join(path);
     let result = if text.is_empty() { host.remove_file(&file) } else { host.replace_file(&file, text, 0o644) };
     if text.is_empty()
-        && path.starts_with("etc/systemd/")
+        && (path.starts_with("etc/systemd/") || path.starts_with("run/systemd/"))
         && let Some(folder) = file.parent()
     {
         let _ = fs::remove_dir(folder);

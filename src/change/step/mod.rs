@@ -5,6 +5,7 @@ pub mod file;
 pub mod kind;
 pub mod masks;
 pub mod pages;
+pub mod partition;
 pub mod settings;
 pub mod unit;
 

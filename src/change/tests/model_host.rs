@@ -22,6 +22,7 @@ pub const UNIT: &str = "db.service";
 pub const UNIT_CGROUP: &str = "/system.slice/db.service";
 pub const THP: &str = "sys/kernel/mm/transparent_hugepage/enabled";
 pub const DROP_INS: [&str; 2] = ["etc/systemd/system/db.service.d", "etc/systemd/system.control/db.service.d"];
+const RUNTIME_DROP_INS: [&str; 2] = ["run/systemd/system/db.service.d", "run/systemd/system.control/db.service.d"];
 
 pub fn governor(cpu: u32) -> String {
     format!("sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor")
@@ -164,7 +165,8 @@ impl ModelHost {
 
     /// In the order in which systemd reads them.
     fn drop_ins(&self) -> Vec<(String, String)> {
-        let mut files = Vec::from_iter(DROP_INS.into_iter().flat_map(|folder| self.files_in(folder)));
+        let mut files =
+            Vec::from_iter(DROP_INS.into_iter().chain(RUNTIME_DROP_INS).flat_map(|folder| self.files_in(folder)));
         files.sort_by_key(|(path, _)| path.rsplit('/').next().map(String::from));
         files
     }
@@ -192,13 +194,17 @@ impl ModelHost {
     }
 
     pub fn set_property(&self, assignment: &str) {
+        self.set_property_in(DROP_INS[1], assignment);
+    }
+
+    fn set_property_in(&self, folder: &str, assignment: &str) {
         let (name, value) = assignment.split_once('=').unwrap();
         match name {
             "AllowedCPUs" => self.machine().unit.cpus = value.parse().unwrap_or_default(),
             "AllowedMemoryNodes" => self.machine().unit.nodes = value.parse().unwrap_or_default(),
             _ => self.machine().unit.quota_pct = value.trim_end_matches('%').parse().ok(),
         }
-        self.put(&format!("{}/50-{name}.conf", DROP_INS[1]), &format!("[Service]\n{assignment}\n"));
+        self.put(&format!("{folder}/50-{name}.conf"), &format!("[Service]\n{assignment}\n"));
     }
 
     pub fn restart(&self) {
@@ -268,6 +274,9 @@ impl Host for ModelHost {
         match arguments {
             ["daemon-reload"] => self.reload(),
             ["set-property", "--", UNIT, assignments @ ..] => assignments.iter().for_each(|it| self.set_property(it)),
+            ["set-property", "--runtime", "--", UNIT, assignment] => {
+                self.set_property_in(RUNTIME_DROP_INS[1], assignment)
+            }
             _ => panic!("{arguments:?}"),
         }
         Ok(String::new())

@@ -4,6 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crate::cli::values;
 use crate::sample::Encryption;
+use crate::topology::{Grouping, Level};
+
+/// Far above any ratio that works, and so most likely a slip.
+const MAX_OVERCOMMIT: f64 = 32.0;
 
 /// Plan a guest on whole cores next to its devices, for libvirt, Proxmox or Xen
 #[derive(Debug, clap::Args)]
@@ -16,7 +20,7 @@ pub struct Vm {
     #[arg(long, value_name = "SIZE", value_parser = values::bytes, required_unless_present = "into")]
     pub memory: Option<u64>,
 
-    /// Number of guests to plan, each on its own cores
+    /// Number of guests to plan, each on its own cores unless they are overcommitted
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::count)]
     pub count: u32,
 
@@ -28,9 +32,25 @@ pub struct Vm {
     #[arg(long, value_name = "SELECTOR")]
     pub on: Option<String>,
 
-    /// Number of cores to leave to the host on each node
+    /// Number of cores to leave to the host on each node or, with --reserve-per ccx, in each L3
     #[arg(long, value_name = "N", default_value = "1")]
     pub reserve_cores: u32,
+
+    /// Where the host keeps those cores
+    #[arg(long, value_name = "node|ccx", default_value = "node", value_parser = node_or_ccx)]
+    pub reserve_per: Grouping,
+
+    /// One vCPU on each core, and leave its SMT sibling idle
+    #[arg(long)]
+    pub no_smt: bool,
+
+    /// Spread its cores evenly over the L3s, for memory bandwidth
+    #[arg(long)]
+    pub spread: bool,
+
+    /// Bind guests to nodes and not vCPUs to CPUs, with up to this many vCPUs for each CPU, such as 2 or 3:2
+    #[arg(long, value_name = "RATIO", value_parser = ratio, conflicts_with_all = ["no_smt", "spread"])]
+    pub overcommit: Option<f64>,
 
     /// Number of I/O threads of a libvirt domain, which run beside the emulator [default: as in --into]
     #[arg(long, value_name = "N", value_parser = values::count)]
@@ -79,6 +99,21 @@ pub enum GuestFormat {
     Xl,
 }
 
+fn node_or_ccx(word: &str) -> Result<Grouping, &'static str> {
+    let grouping = word.parse().ok();
+    grouping.filter(|it| matches!(it, Grouping::Node | Grouping::Level(Level::Ccx))).ok_or("give node or ccx")
+}
+
+/// `2`, `1.5`, `1,5`, `2x`, `3:2` or `150%`.
+fn ratio(text: &str) -> Result<f64, String> {
+    let text = text.trim().to_lowercase().replace(',', ".").replace('%', ":100");
+    let (vcpus, cpus) = text.split_once(':').unwrap_or((text.trim_end_matches('x'), "1"));
+    let number = |text: &str| text.trim().parse::<f64>().ok().filter(|&number| number > 0.0);
+    let ratio = number(vcpus).zip(number(cpus)).map(|(vcpus, cpus)| vcpus / cpus);
+    let ratio = ratio.filter(|ratio| (1.0..=MAX_OVERCOMMIT).contains(ratio));
+    ratio.ok_or_else(|| format!("give the vCPUs for each CPU, from 1 to {MAX_OVERCOMMIT}, such as 2 or 3:2"))
+}
+
 impl Vm {
     /// None for standard output.
     pub fn output_file(&self) -> Option<&Path> {
@@ -90,5 +125,20 @@ impl Vm {
             .into_iter()
             .zip([self.sev, self.sev_es, self.sev_snp])
             .find_map(|(kind, is_given)| is_given.then_some(kind))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ratio_is_read_as_people_write_it() {
+        for text in ["1.5", " 1,5 ", "1.5X", "3:2", "3 : 2", "150%"] {
+            assert_eq!(ratio(text), Ok(1.5), "{text}");
+        }
+        for text in ["", "0.5", "1:2", "2:0", "-2:-1", "nan", "inf", "33", "2:1:1", "two"] {
+            assert!(ratio(text).is_err(), "{text}");
+        }
     }
 }

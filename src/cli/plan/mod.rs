@@ -107,8 +107,9 @@ pub fn run(Plan::Vm(vm): &Plan, machine: &Machine) -> Result<()> {
     let places = vm::locate_devices(&vm.near, &needs.devices, sample, files.as_ref(), is_live).map_err(Error::msg)?;
     notes.extend(places.notes);
     // Each node takes at least one core.
-    let cores = request.vcpus
-        / host.topology.threads_per_core().filter(|&threads| request.vcpus.is_multiple_of(threads)).unwrap_or(1);
+    let threads = host.topology.threads_per_core().unwrap_or(1);
+    let is_paired = !vm.no_smt && vm.overcommit.is_none() && request.vcpus.is_multiple_of(threads);
+    let cores = if is_paired { request.vcpus / threads } else { request.vcpus };
     let wanted = NodeSet::from_iter(places.nodes.values().copied());
     host.device_nodes = (&wanted & &host.topology.memory_nodes_for(&host.allowed)).iter().take(cores).collect();
     let unserved = &wanted - &host.device_nodes;
@@ -141,7 +142,7 @@ pub fn run(Plan::Vm(vm): &Plan, machine: &Machine) -> Result<()> {
         (None, GuestFormat::Xl) => {
             let numbering = if xen.is_some() { xl::Numbering::new() } else { vm::xen_numbers(host.topology) };
             let bytes = host.memory.iter().map(|node| node.total_bytes).fold(0, u64::saturating_add);
-            let advice = xl::dom0_advice(&vm::kept_cpus(&host, request.reserved_cores), bytes, &numbering);
+            let advice = xl::dom0_advice(&vm::kept_cpus(&host, request), bytes, &numbering);
             output::xen(&plans, &names, &numbering, advice, destination)
         }
     };
@@ -205,12 +206,17 @@ fn slice_limit(
 
 /// The flags override the file. The size of the file's huge pages depends on the host, and is left out.
 fn request(vm: &Vm, needs: &GuestNeeds) -> Result<GuestRequest> {
+    let vcpus = vm.vcpus.or(needs.vcpus).context("it does not tell its number of vCPUs; give --vcpus")?;
+    let bytes = vm.memory.or(needs.bytes).context("it does not tell its memory; give --memory")?;
     Ok(GuestRequest {
-        vcpus: vm.vcpus.or(needs.vcpus).context("it does not tell its number of vCPUs; give --vcpus")? as usize,
-        bytes: vm.memory.or(needs.bytes).context("it does not tell its memory; give --memory")?,
         count: vm.count as usize,
         reserved_cores: vm.reserve_cores as usize,
+        reserved_per: vm.reserve_per,
+        no_smt: vm.no_smt,
+        is_spread: vm.spread,
+        overcommit: vm.overcommit,
         page_bytes: vm.hugepages.then_some(1 << 30),
+        ..GuestRequest::new(vcpus as usize, bytes)
     })
 }
 
@@ -253,6 +259,7 @@ fn kvm_host<'a>(figures: &'a Figures, replaced: Option<&str>, notes: &mut Vec<St
     }
     PlanningHost {
         running_guests: others.iter().filter(|guest| !guest.confined_to.is_empty()).map(running).collect(),
+        vcpu_masks: others.iter().flat_map(|guest| &guest.vcpus).filter_map(|(_, vcpu)| vcpu.allowed.clone()).collect(),
         replaced: own.first().map(running),
         ..PlanningHost::idle(figures.topology(), &figures.sample.memory)
     }

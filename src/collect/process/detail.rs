@@ -7,6 +7,7 @@ use procfs::process::Stat;
 use super::ProcessFolder;
 use super::threads::{MAX_SMALL_THREADS, ProcessState, ProcessThreadReader, ReadBudget, ThreadTracker, refresh_masks};
 use super::unit_files::UnitFiles;
+use crate::collect::state::BalancedReader;
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::sample::{ModeTimes, Process, ProcessDetail, Thread, vcpu_number};
 use crate::sys::affinity;
@@ -37,6 +38,7 @@ pub struct DetailReader {
     pub budget: ReadBudget,
     pub previous_scan_ns: u64,
     pub unit_files: UnitFiles,
+    pub balanced: BalancedReader,
 }
 
 impl DetailReader {
@@ -60,7 +62,8 @@ impl DetailReader {
         };
         let unit_placement =
             cgroup.as_ref().map(|cgroup| self.unit_files.placement(cgroup, read_ns)).unwrap_or_default();
-        Some(Arc::new(ProcessDetail { read_ns, threads, cgroup, memory_nodes, unit_placement }))
+        let balanced = self.balanced.placement(process.id, cgroup.as_ref(), read_ns);
+        Some(Arc::new(ProcessDetail { read_ns, threads, cgroup, memory_nodes, unit_placement, balanced }))
     }
 
     pub fn has_changed_mask(&self, process: &Process, tracker: &mut ThreadTracker) -> bool {

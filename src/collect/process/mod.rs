@@ -13,7 +13,7 @@ pub mod qemu;
 mod scan;
 pub mod segments;
 mod threads;
-mod unit_files;
+pub mod unit_files;
 mod visibility;
 mod waits;
 pub mod zones;

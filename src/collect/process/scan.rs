@@ -76,7 +76,13 @@ impl ProcessScanner {
         Self {
             known: BTreeMap::new(),
             users,
-            details: DetailReader { unit_files: Default::default(), pids_are_ours, budget, previous_scan_ns: 0 },
+            details: DetailReader {
+                unit_files: Default::default(),
+                balanced: Default::default(),
+                pids_are_ours,
+                budget,
+                previous_scan_ns: 0,
+            },
             uses_hugetlb: false,
             kernel_tracks_waits: main_thread_wait_ms("self").is_some() || main_thread_wait_ms(1).is_some(),
             max_stat_reads: STAT_READS + STAT_READS_PER_CPU * cpus,

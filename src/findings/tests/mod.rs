@@ -12,7 +12,7 @@ mod of_power;
 mod of_traffic;
 mod of_workloads;
 mod remedies;
-mod test_host;
+pub mod test_host;
 
 use std::collections::BTreeSet;
 
@@ -86,18 +86,22 @@ fn a_guest_on_dense_turin_may_see_32_cpus_in_an_l3_of_an_older_model() {
 
 #[test]
 fn each_rule_fires_with_its_evidence_and_its_remedy() {
+    let mut wrong = Vec::new();
     for case in cases() {
         for &(change, [level, words, remedy]) in [((|_| ()) as Change, case.fires)].iter().chain(case.variants) {
             let findings = findings_of(case, change);
             assert_eq!(findings.len(), 1, "{}: {findings:?}", case.rule);
             let [own_level, message, own_remedy] = &findings[0];
-            assert_eq!([own_level, own_remedy], [level, remedy], "{}", case.rule);
+            if [own_level, own_remedy] != [level, remedy] {
+                wrong.push(format!("{}: {own_level}, {own_remedy}; expected {level}, {remedy}", case.rule));
+            }
             assert!(
                 message.contains(words) && message.ends_with('.'),
                 "{message:?} should be a sentence with {words:?}"
             );
         }
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[test]
@@ -113,7 +117,7 @@ fn each_rule_stays_silent_where_it_must() {
 fn a_healthy_machine_passes_every_rule() {
     assert_eq!(
         CheckReport::of(&TestHost::healthy().figures()).summary(),
-        "no warnings, no notes; 43 of 43 rules checked"
+        "no warnings, no notes; 44 of 44 rules checked"
     );
 }
 

@@ -74,6 +74,34 @@ pub const RULE_TESTS: &[RuleTest] = &[
         ],
     },
     RuleTest {
+        rule: "outgrown-placement",
+        setup: |h| {
+            let process = h.run(&[0, 0, 1], FIRST_L3);
+            (process.cgroup, process.balanced) = (UNIT, Some(FIRST_L3));
+        },
+        fires: [
+            "warn",
+            "db.service runs on 2.0 CPUs and waits for 1.0 more, in the 8 CPUs that balance gave it",
+            "epyctop check unit:db.service --only outgrown-placement --fix",
+        ],
+        variants: &[
+            (
+                |h| _ = h.run(&[4], "4"),
+                ["warn", "better left free", "epyctop check unit:db.service --only outgrown-placement --fix"],
+            ),
+            (
+                |h| h.procs[0].cgroup = "/",
+                ["warn", "room to grow on 0-7,16-23", "epyctop check 100 --only outgrown-placement --fix"],
+            ),
+        ],
+        silent_when: &[
+            |h| h.load(100),
+            |h| h.procs[0].balanced = None,
+            |h| h.procs[0].balanced = Some("4-7,20-23"),
+            |h| h.procs[0].threads.truncate(2),
+        ],
+    },
+    RuleTest {
         rule: "rank-overlap",
         setup: |h| (0..2).for_each(|rank| h.run(&[rank], FIRST_L3).rank = Some(rank)),
         fires: ["warn", "share the L3 of CCX 0, with 3 other L3s empty", "epyctop pin mpi:99 node:0 --per ccx"],
@@ -105,6 +133,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
         variants: &[],
         silent_when: &[
             |h| h.procs[1].cgroup = UNIT,
+            |h| h.procs.iter_mut().for_each(|process| process.balanced = Some(FIRST_L3)),
             |h| place(h, 1, 2, ALL),
             |h| place(h, 1, 2, "0-7"),
             |h| h.procs[1].threads[0].runs_pct = 5,

@@ -142,3 +142,14 @@ fn two_workloads_are_not_sent_to_the_same_idle_l3() {
     let remedies = Vec::from_iter(findings.iter().map(|finding| &finding.evidence.remedy.command));
     assert_eq!(remedies, ["epyctop pin unit:b.service ccd:1 && epyctop pin unit:c.service ccd:2"]);
 }
+
+#[test]
+fn a_placement_that_was_outgrown_has_one_finding_and_a_safe_remedy() {
+    let mut host = TestHost::healthy();
+    let process = host.run(&[0, 0, 1, 1, 2, 3, 16, 17, 18, 19], "0-3,16-19");
+    (process.cgroup, process.balanced) = (UNITS[0], Some("0-3,16-19"));
+    let mut findings = CheckReport::of(&host.figures()).findings;
+    findings.retain(|finding| finding.evidence.level == Severity::Warn);
+    let [finding] = &findings[..] else { panic!("{:#?}", summary(&findings)) };
+    assert_eq!((finding.rule.id, finding.evidence.remedy.is_decision()), ("outgrown-placement", false));
+}

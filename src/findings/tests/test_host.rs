@@ -36,6 +36,8 @@ pub struct TestProcess {
     pub cgroup: &'static str,
     pub cpuset: Option<&'static str>,
     pub cpuset_limits: Vec<CpusetLimit>,
+    /// What `balance` has given it.
+    pub balanced: Option<&'static str>,
     pub guest: Option<Guest>,
     /// Its rank in the one MPI job.
     pub rank: Option<u32>,
@@ -377,6 +379,7 @@ impl TestProcess {
         };
         let cgroup =
             Some(Cgroup { path: self.cgroup.into(), cpus: self.cpuset.map(cpus), limits: self.cpuset_limits.clone() });
+        let balanced = self.balanced.map(|list| BalancedPlacement { cpus: cpus(list), is_lasting: false });
         Arc::new(Process {
             id: ProcessId { pid: Pid(pid), started: pid.into() },
             name: self.name.unwrap_or("db").into(),
@@ -385,7 +388,7 @@ impl TestProcess {
             cpu_ms: threads.iter().map(|thread| thread.cpu_ms).sum(),
             resident_bytes: placement.sum(|_| true).total(),
             thread_count: threads.len() as u32,
-            detail: Some(Arc::new(ProcessDetail { threads, cgroup, ..ProcessDetail::default() })),
+            detail: Some(Arc::new(ProcessDetail { threads, cgroup, balanced, ..ProcessDetail::default() })),
             pages: Some(Arc::new(if self.is_unreadable {
                 Pages::Unreadable("denied".into())
             } else {

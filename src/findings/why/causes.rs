@@ -29,7 +29,7 @@ const MEASURED: [(Loss, &str, &[&str]); 4] = [
     (
         Loss::Waiting,
         "waiting for a CPU",
-        &["cpu-contention", "single-cpu-binding", "oversubscribed-cpus", "vm-overcommit"],
+        &["outgrown-placement", "cpu-contention", "single-cpu-binding", "oversubscribed-cpus", "vm-overcommit"],
     ),
     (Loss::MemoryStall, "a lack of memory", &["memory-stall", "node-pressure", "zone-reclaim"]),
     (Loss::IoStall, "a disk", &["io-stall"]),

@@ -1,5 +1,6 @@
 //! JSON output. Other programs depend on the field names, so fields may be added but never renamed.
 
+mod balance;
 mod bench;
 mod compare;
 mod findings;
@@ -18,6 +19,7 @@ mod workload;
 use std::collections::BTreeMap;
 use std::io;
 
+pub use balance::balance;
 pub use bench::bench;
 pub use compare::{diff, trial};
 pub use findings::check;

@@ -8,7 +8,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::{compare, findings, pin, snapshot, tune, why};
+use super::{balance, compare, findings, pin, snapshot, tune, why};
 use crate::compare::saved_bench;
 use crate::model::{MetricColumn, Unit, WORKLOAD_METRICS};
 use crate::testing::{assert_generated, manual};
@@ -74,12 +74,13 @@ fn schema_of<T: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-fn schemas() -> [(&'static str, Value); 11] {
+fn schemas() -> [(&'static str, Value); 12] {
     [
         ("snapshot", schema_of::<snapshot::Snapshot<'_>>()),
         ("check", schema_of::<findings::Check<'_>>()),
         ("why", schema_of::<why::Why<'_>>()),
         ("why-list", schema_of::<why::WhyList<'_>>()),
+        ("balance", schema_of::<balance::Balance<'_>>()),
         ("bench", schema_of::<saved_bench::Bench>()),
         ("tune", schema_of::<tune::Tune<'_>>()),
         ("trial", schema_of::<compare::Trial<'_>>()),

@@ -63,7 +63,7 @@ fn install_hook(plan: &GuestPlan, vmid: &str) -> String {
         r#"mkdir -p {SNIPPETS}
 cat >{path} <<'HOOK'
 #!/bin/bash
-# Written by epyctop plan vm. It pins each vCPU to one CPU, and QEMU's other threads to the emulator's CPUs.
+# Written by epyctop plan vm. It pins each vCPU to its CPUs, and QEMU's other threads to the emulator's CPUs.
 [[ $2 == post-start ]] || exit 0
 pins=({pins})
 pid=$(<"/var/run/qemu-server/$1.pid") || exit

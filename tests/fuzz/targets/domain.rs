@@ -17,11 +17,9 @@ static PLANS: LazyLock<[GuestPlan; 3]> = LazyLock::new(|| {
     let site = PlanningHost::idle(&machine.topology, &machine.memory);
     let plan = |vcpus, hugepages: bool| {
         let request = GuestRequest {
-            vcpus,
-            bytes: 2 << 30,
-            count: 1,
             reserved_cores: 0,
             page_bytes: hugepages.then_some(1 << 30),
+            ..GuestRequest::new(vcpus, 2 << 30)
         };
         vm::plan(request, &site).unwrap().remove(0)
     };
@@ -84,7 +82,7 @@ pub fn xl_seeds() -> Vec<Vec<u8>> {
 pub fn xl(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let host = xen::parse(&text, &text);
-    let request = GuestRequest { vcpus: 2, bytes: 64 << 20, count: 1, reserved_cores: 0, page_bytes: None };
+    let request = GuestRequest::new(2, 64 << 20);
     let Ok(plans) = vm::plan(request, &vm::XenMachine::of(&host).planning_host("new")) else { return false };
     assert!(plans[0].cpus().is_subset(&host.all_cpus()));
     true

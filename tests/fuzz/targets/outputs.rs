@@ -59,7 +59,7 @@ fn advise(figures: &Figures) {
         prometheus::MetricsOptions { per: Grouping::Node, workloads: true },
     ));
     let host = PlanningHost::idle(figures.topology(), &figures.sample.memory);
-    let request = GuestRequest { vcpus: 4, bytes: 1 << 29, count: 1, reserved_cores: 0, page_bytes: None };
+    let request = GuestRequest::new(4, 1 << 29);
     if let Ok(plans) = vm::plan(request, &host) {
         assert_eq!((plans[0].pins.len(), plans[0].bytes()), (request.vcpus, request.bytes));
         assert_harmless(&vm::explain(request, &host, &plans, &["guest".into()], None).concat());

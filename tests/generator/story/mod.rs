@@ -231,6 +231,7 @@ impl Stage {
             pages: Some(Arc::new(Pages::Located(actor.placement(second)))),
             detail: Some(Arc::new(ProcessDetail {
                 unit_placement: Default::default(),
+                balanced: None,
                 read_ns,
                 threads,
                 cgroup,

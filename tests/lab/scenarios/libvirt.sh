@@ -1,14 +1,7 @@
 #!/usr/bin/env bash
 # libvirt's QEMU driver starts planned domains, and the hook script for Proxmox pins a guest. It needs --devices.
-# shellcheck source=tests/lab/scenarios/common.sh
-source "${0%/*}/common.sh"
-id libvirt-qemu &>/dev/null || useradd --system libvirt-qemu
-mkdir -p /var/log/libvirt /etc/libvirt
-printf '%s\n' 'user="root"' 'group="root"' 'security_driver="none"' 'namespaces=[]' 'stdio_handler="file"' \
-    'cgroup_controllers=[]' >/etc/libvirt/qemu.conf
-libvirtd -d
-threads() { for task in /proc/"$1"/task/*; do echo "$(<"$task/comm")=$(grep -oP 'Cpus_allowed_list:\s*\K.*' "$task/status")"; done; }
-emulated() { sed "s/type='kvm'/type='qemu'/; /topoext/d; s/<cpu mode='host-model'/<cpu/" "$1"; }
+# shellcheck source=tests/lab/scenarios/libvirtd.sh
+source "${0%/*}/libvirtd.sh"
 address() { echo "<address domain='0' bus='0x$1' slot='0' function='0'/>"; }
 # with_devices BUS...: the domain on standard input, with those devices of the host.
 with_devices() {

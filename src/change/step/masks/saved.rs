@@ -26,6 +26,9 @@ pub struct MasksStep {
     pub cgroup: Option<PinnedCgroup>,
     /// The same transaction changes the cpuset, which by itself can give a thread all CPUs of that.
     pub with_cpuset: bool,
+    /// `balance` has chosen the CPUs.
+    #[serde(default)]
+    pub is_balanced: bool,
     /// The CPUs that were online at the time, and those of them that were offline during an undo.
     pub online: CpuSet,
     pub offline_during_undo: CpuSet,
@@ -121,6 +124,7 @@ impl MasksStep {
     /// Takes over a later pin of the same threads, so that one undo takes back both.
     pub fn absorb(&mut self, later: &Self) {
         (self.cpus, self.single_cpus) = (later.cpus.clone(), later.single_cpus.clone());
+        self.is_balanced = later.is_balanced;
         for (own, later) in self.processes.iter_mut().zip(&later.processes) {
             own.cpus = later.cpus.clone();
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::change::host::Host;
 use crate::change::step::file::{FileStep, read_file, write_file};
-use crate::change::systemctl::{QUOTA, UnitProperties};
+use crate::change::systemctl::{Lifetime, QUOTA, UnitProperties};
 
 /// Lines are only ever added at its end, so that an undo finds them in a file that someone has edited.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,13 +35,16 @@ impl DropIn {
         shown: &UnitProperties,
         property: &str,
         value: &str,
+        lifetime: Lifetime,
     ) -> Result<Option<Self>, String> {
         let overrides = |path: String| {
             let assigns = |line: &str| line.split_once('=').is_some_and(|(name, _)| name.trim() == property);
             path.rsplit('/').next() > Some(&control_name(property))
                 && read_file(host, path.trim_start_matches('/')).is_ok_and(|text| text.lines().any(assigns))
         };
-        let (prefix, lines) = if shown.drop_ins().any(overrides) {
+        // The drop-in of an earlier set-property hides that of one with --runtime, which has the same name.
+        let may_be_hidden = lifetime == Lifetime::UntilReboot && !shown.value(property).is_empty();
+        let (prefix, lines) = if may_be_hidden || shown.drop_ins().any(overrides) {
             ("zzz", format!("{property}=\n{property}={value}\n"))
         } else if property != QUOTA && !shown.value(property).is_empty() {
             // Before systemd 254, the drop-in of set-property adds to an earlier list, and does not replace it. This one
@@ -58,7 +61,7 @@ impl DropIn {
                 _ => format!("{old}\n{lines}"),
             })
         };
-        let path = format!("etc/systemd/system/{unit}.d/{prefix}-epyctop-{property}.conf");
+        let path = format!("{}/system/{unit}.d/{prefix}-epyctop-{property}.conf", lifetime.folder());
         Ok(FileStep::prepare(host, &path, append)?.map(|file| Self { property: property.to_owned(), file }))
     }
 

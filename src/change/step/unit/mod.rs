@@ -6,4 +6,5 @@ mod prepare;
 mod unit_step;
 
 pub use drop_in::{DropIn, drop_in_head};
+pub use other_masks::OtherMasks;
 pub use unit_step::{SavedProperty, UnitStep};

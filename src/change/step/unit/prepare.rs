@@ -3,10 +3,10 @@
 use super::drop_in::DropIn;
 use super::unit_step::{SavedProperty, UnitStep, control_path};
 use crate::change::host::Host;
-use crate::change::manager;
 use crate::change::plan::PinPlan;
 use crate::change::step::file::{check_writable, read_file};
-use crate::change::systemctl::{self, AFFINITY, CPUS, NODES, UnitProperties};
+use crate::change::systemctl::{self, AFFINITY, CPUS, Lifetime, NODES, UnitProperties};
+use crate::change::{cgroups, manager};
 use crate::ids::{Id, IdSet};
 use crate::sample::system_unit;
 
@@ -31,25 +31,46 @@ impl UnitStep {
     /// The step of `pin --persist`. None if the unit has these values already.
     pub fn for_pin(host: &dyn Host, plan: &PinPlan) -> Result<Option<Self>, String> {
         let (unit, cgroup) = unit_of(plan)?;
+        Self::for_cpuset(host, plan, unit, cgroup)
+    }
+
+    /// The same for any unit. Without `--persist`, it lasts until the next reboot.
+    pub fn for_cpuset(host: &dyn Host, plan: &PinPlan, unit: &str, cgroup: &str) -> Result<Option<Self>, String> {
+        let (flag, lifetime) = if plan.request.persist {
+            ("--persist", Lifetime::Permanent)
+        } else {
+            ("--exclusive", Lifetime::UntilReboot)
+        };
         let use_affinity = |reason| format!("{reason}; put CPUAffinity={} into a drop-in of {unit}", plan.new);
         if !host.root().join("sys/fs/cgroup/cgroup.controllers").exists() {
             return Err(use_affinity("systemd sets AllowedCPUs only under cgroup v2"));
         }
         if !host.is_root() {
-            return Err("--persist is not permitted; run as root".to_owned());
+            return Err(format!("{flag} is not permitted; run as root"));
         }
         let shown = systemctl::show(host, unit)?;
         if !shown.has(CPUS) {
             return Err(use_affinity("AllowedCPUs needs systemd 244"));
         }
         if shown.text("ControlGroup") != cgroup {
-            return Err(format!("systemd does not run {unit} in that cgroup; leave out --persist"));
+            return Err(format!("systemd does not run {unit} in that cgroup; leave out {flag}"));
+        }
+        // A partition follows its cpuset, and would take the new CPUs from all others unchecked.
+        let is_partition = cgroups::read(host, cgroup, cgroups::PARTITION).is_some_and(|state| state != "member");
+        if is_partition && cgroups::read_cpus(host, cgroup, cgroups::CPUS) != plan.new {
+            return Err(format!("{unit} has exclusive CPUs; undo that before you give it others"));
+        }
+        let of_partitions = &plan.new & &cgroups::of_sibling_partitions(host, cgroup);
+        if !of_partitions.is_empty() {
+            return Err(format!(
+                "CPU {of_partitions} is exclusive to another workload, and would stop being so; choose others"
+            ));
         }
         let (cpus, nodes, affinity) = (numbers(&plan.new), numbers(&plan.nodes), shown.set(AFFINITY));
         let is_in_conflict = !affinity.is_empty() && !cpus.is_subset(&affinity);
         if is_in_conflict && shown.text("Transient") == "yes" {
             return Err(format!(
-                "{unit} is transient, so its CPUAffinity={affinity} cannot be cleared; choose CPUs within it, or leave out --persist"
+                "{unit} is transient, so its CPUAffinity={affinity} cannot be cleared; choose CPUs within it, or leave out {flag}"
             ));
         }
         let numa_mask = shown.set("NUMAMask");
@@ -60,7 +81,8 @@ impl UnitStep {
         }
         let mut wanted = vec![(CPUS, cpus.to_string())];
         wanted.extend(plan.request.bind_memory.then(|| (NODES, nodes.to_string())));
-        Self::read(host, unit, &shown, &wanted, is_in_conflict.then_some(affinity))
+        let step = Self::read(host, unit, &shown, &wanted, is_in_conflict.then_some(affinity), lifetime)?;
+        Ok(step.map(|step| Self { is_balanced: plan.request.is_balanced, ..step }))
     }
 
     /// The step of one `NAME=VALUE` of a remedy, for the unit of this cgroup.
@@ -74,7 +96,7 @@ impl UnitStep {
             return Err(format!("the system's systemd does not run {unit} in {cgroup}; run the command where it does"));
         }
         let (name, value) = assignment.split_once('=').unwrap_or((assignment, ""));
-        Self::read(host, unit, &shown, &[(name, value.to_owned())], None)
+        Self::read(host, unit, &shown, &[(name, value.to_owned())], None, Lifetime::Permanent)
     }
 
     fn read(
@@ -83,31 +105,34 @@ impl UnitStep {
         shown: &UnitProperties,
         wanted: &[(&str, String)],
         cleared_affinity: Option<IdSet<u32>>,
+        lifetime: Lifetime,
     ) -> Result<Option<Self>, String> {
         let is_transient = shown.text("Transient") == "yes";
         let (mut properties, mut drop_ins) = (Vec::new(), Vec::new());
         for (name, new) in wanted {
-            let (old, control_file) = (shown.value(name), read_file(host, &control_path(unit, name))?);
+            let (old, control_file) = (shown.value(name), read_file(host, &control_path(unit, name, lifetime))?);
             // A value from `set-property --runtime` ends with this boot, so it is set again.
             let is_runtime = shown.drop_ins().any(|path| path.starts_with("/run/") && path.contains(name));
-            if old == *new && (is_transient || !is_runtime) {
+            if old == *new && (is_transient || !is_runtime || lifetime == Lifetime::UntilReboot) {
                 continue;
             }
             if !is_transient {
                 // systemd accepts a property that it cannot save.
-                check_writable(host, &control_path(unit, name))?;
-                drop_ins.extend(DropIn::prepare(host, unit, shown, name, new)?);
+                check_writable(host, &control_path(unit, name, lifetime))?;
+                drop_ins.extend(DropIn::prepare(host, unit, shown, name, new, lifetime)?);
             }
             properties.push(SavedProperty { name: name.to_string(), old, new: new.clone(), control_file });
         }
         if cleared_affinity.is_some() {
-            drop_ins.extend(DropIn::prepare(host, unit, shown, AFFINITY, "")?);
+            drop_ins.extend(DropIn::prepare(host, unit, shown, AFFINITY, "", lifetime)?);
         }
         Ok((!properties.is_empty() || cleared_affinity.is_some()).then(|| Self {
             unit: unit.to_owned(),
             cgroup: shown.text("ControlGroup").to_owned(),
             invocation: shown.text("InvocationID").to_owned(),
             is_transient,
+            lifetime,
+            is_balanced: false,
             properties,
             cleared_affinity,
             drop_ins,

@@ -4,15 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::drop_in::{DropIn, control_name};
 use super::other_masks::OtherMasks;
+use crate::change::cgroups;
 use crate::change::control::ChangeControl;
 use crate::change::host::{Host, is_in_cgroup};
 use crate::change::results::{ChangeReport, LoggedChange, PropertyResult};
 use crate::change::step::file::{read_file, write_file};
 use crate::change::step::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::step::masks::confine_free_threads;
-use crate::change::systemctl::{self, AFFINITY, CPUS, QUOTA, UnitProperties};
+use crate::change::systemctl::{self, AFFINITY, CPUS, Lifetime, QUOTA, UnitProperties};
 use crate::ids::{CpuId, IdSet};
-use crate::sysfs::{CPU_DIR, NODE_DIR};
+use crate::sysfs::NODE_DIR;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnitStep {
@@ -21,6 +22,11 @@ pub struct UnitStep {
     /// It differs after a restart.
     pub invocation: String,
     pub is_transient: bool,
+    #[serde(default)]
+    pub lifetime: Lifetime,
+    /// `balance` has chosen the CPUs.
+    #[serde(default)]
+    pub is_balanced: bool,
     pub properties: Vec<SavedProperty>,
     /// The unit's `CPUAffinity`, if it conflicts with the new CPUs and so is cleared.
     pub cleared_affinity: Option<IdSet<u32>>,
@@ -36,24 +42,27 @@ pub struct SavedProperty {
     pub control_file: String,
 }
 
-pub fn control_path(unit: &str, property: &str) -> String {
-    format!("etc/systemd/system.control/{unit}.d/{}", control_name(property))
+pub fn control_path(unit: &str, property: &str, lifetime: Lifetime) -> String {
+    format!("{}/system.control/{unit}.d/{}", lifetime.folder(), control_name(property))
 }
 
 impl SavedProperty {
-    /// All CPUs or nodes. A quota has no such value.
-    fn everything(&self, host: &dyn Host) -> Option<String> {
-        let folder = if self.name == CPUS { CPU_DIR } else { NODE_DIR };
-        if self.name == QUOTA { None } else { host.files().text(&format!("{folder}/online")) }
+    /// All CPUs or nodes that the cgroup can have. A quota has no such value.
+    fn everything(&self, host: &dyn Host, cgroup: &str) -> Option<String> {
+        match &*self.name {
+            CPUS => cgroups::widest_cpuset(host, cgroup).map(|cpus| cpus.to_string()),
+            QUOTA => None,
+            _ => host.files().text(&format!("{NODE_DIR}/online")),
+        }
     }
 
     /// An interrupted change or undo leaves a cpuset with both values together, or with everything.
-    fn has_set(&self, value: &str, restore: &Restore<'_>) -> bool {
+    fn has_set(&self, value: &str, cgroup: &str, restore: &Restore<'_>) -> bool {
         let [old, new]: [IdSet<u32>; 2] = [&self.old, &self.new].map(|ids| ids.parse().unwrap_or_default());
         let is_halfway = |all: String| value == all || value == (&old | &new).to_string();
         value == self.new
             || value == self.old
-            || (restore.was_interrupted && self.everything(restore.host).is_some_and(is_halfway))
+            || (restore.was_interrupted && self.everything(restore.host, cgroup).is_some_and(is_halfway))
     }
 }
 
@@ -93,10 +102,10 @@ impl UnitStep {
         self.drop_ins.iter().try_for_each(|DropIn { file, .. }| write_file(host, &file.path, &file.new))?;
         if !self.properties.is_empty() {
             let assignments = Vec::from_iter(self.properties.iter().map(|it| format!("{}={}", it.name, it.new)));
-            systemctl::set_properties(host, unit, &assignments)?;
+            systemctl::set_properties(host, unit, &assignments, self.lifetime)?;
         }
         for SavedProperty { name, old, new, control_file } in self.properties.iter().filter(|_| !self.is_transient) {
-            let (path, is_new) = (control_path(unit, name), old != new);
+            let (path, is_new) = (control_path(unit, name, self.lifetime), old != new);
             let saved = read_file(host, &path)?;
             if saved.is_empty() || (is_new && saved == *control_file && self.drop_ins.is_empty()) {
                 return Err(format!("systemd did not save {name} in /{path}; see journalctl -b _PID=1"));
@@ -122,16 +131,16 @@ impl UnitStep {
         }
         let mut foreign = Vec::new();
         for property @ SavedProperty { name, old, control_file, .. } in &self.properties {
-            let (present, path) = (before.value(name), control_path(unit, name));
-            if is_loaded && !property.has_set(&present, restore) {
+            let (present, path) = (before.value(name), control_path(unit, name, self.lifetime));
+            if is_loaded && !property.has_set(&present, &self.cgroup, restore) {
                 report.errors.push(format!("{unit}: something else has set {name}={present} since, which stays"));
                 foreign.push(name.as_str());
                 continue;
             }
             if is_loaded && present != *old {
                 // The kernel refuses to empty a cpuset that has tasks, so it would keep the narrow value.
-                for value in property.everything(host).iter().filter(|_| old.is_empty()).chain([old]) {
-                    systemctl::set_properties(host, unit, &[format!("{name}={value}")])?;
+                for value in property.everything(host, &self.cgroup).iter().filter(|_| old.is_empty()).chain([old]) {
+                    systemctl::set_properties(host, unit, &[format!("{name}={value}")], self.lifetime)?;
                 }
             }
             if read_file(host, &path)? != *control_file {
@@ -184,7 +193,7 @@ impl StepKind for UnitStep {
     }
 
     fn outlasts_reboot(&self) -> bool {
-        !self.is_transient
+        !self.is_transient && self.lifetime == Lifetime::Permanent
     }
 
     fn preview(&self, _: &dyn Host, report: &mut ChangeReport) {

@@ -2,12 +2,14 @@
 
 mod layout;
 mod paint;
+mod proposal;
 mod workloads;
 
 use ratatui::text::{Line, Span};
 
 use self::layout::MapLayout;
 use self::paint::{MapPainter, ProcessMarks, usage_for};
+pub use self::proposal::ProposalView;
 use self::workloads::WorkloadColours;
 use super::outline::OutlineItem;
 use super::{View, ViewContext, entries, panel};

@@ -38,6 +38,8 @@ pub struct MapPainter<'a> {
     range: (f64, f64),
     /// If set, cells show workloads in place of the metric.
     pub workloads: Option<WorkloadColours>,
+    /// False for a Map that is not of the present, to which the present load would not belong.
+    pub shows_figures: bool,
     rows: Vec<Line<'static>>,
 }
 
@@ -52,7 +54,15 @@ impl<'a> MapPainter<'a> {
             let lowest = (clocks().reduce(f64::min).unwrap_or(0.0) / 500.0).floor() * 500.0;
             range = (lowest, ((clocks().fold(0.0, f64::max) / 500.0).ceil() * 500.0).max(lowest + 500.0));
         }
-        Self { context, layout, metric, range, workloads: None, rows: vec![Line::default(); layout.height] }
+        Self {
+            context,
+            layout,
+            metric,
+            range,
+            workloads: None,
+            shows_figures: true,
+            rows: vec![Line::default(); layout.height],
+        }
     }
 
     pub fn legend(&self) -> Vec<Span<'static>> {
@@ -110,6 +120,9 @@ impl<'a> MapPainter<'a> {
     }
 
     fn figure(&self, part: Part) -> String {
+        if !self.shows_figures {
+            return String::new();
+        }
         let percent = if self.metric == metric::BUSY_MHZ { "" } else { "%" };
         let value = self.metric.value(self.context.figures.usage(part));
         value.map(|value| format!("{value:.0}{percent}")).unwrap_or_default()
@@ -120,7 +133,7 @@ impl<'a> MapPainter<'a> {
         self.put(0, y, Span::styled(format!("{part}  "), theme.bold()));
         let nodes = figures.topology().nodes_of(figures.topology().cpus_of(part));
         let mut shown = figures.columns();
-        shown.retain(|metric| [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(metric));
+        shown.retain(|metric| self.shows_figures && [metric::BUSY, metric::BUSY_MHZ, metric::WATTS].contains(metric));
         let values = shown.iter().map(|metric| (metric.heading(figures.host()), metric.format(figures.usage(part))));
         // Explains the unlabelled numbers beside compact blocks.
         let level = self.layout.blocks.first().map(|block| block.part.level()).filter(|&level| level > Level::Socket);

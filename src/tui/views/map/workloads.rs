@@ -11,7 +11,9 @@ use crate::model::{Figures, WorkloadFigures};
 use crate::text::shorten;
 use crate::tui::theme::Theme;
 
-const LETTERS: [&str; 8] = ["A", "B", "C", "D", "E", "F", "G", "H"];
+const LETTERS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
+/// The legend has room for this many workloads.
+const MAX_IN_LEGEND: usize = 8;
 const OTHERS: &str = "+";
 /// A workload owns a CPU if it uses at least this much of it, and more than any other does.
 const MIN_PCT: f64 = 5.0;
@@ -27,7 +29,7 @@ impl WorkloadColours {
     pub fn of(figures: &Figures) -> Self {
         let busy = Vec::from_iter(figures.workloads().take_while(|workload| workload.cpu_pct() >= Some(MIN_PCT)));
         // By age and not by load, so that the letters stay the same from sample to sample.
-        let mut lettered = Vec::from_iter(busy.iter().copied().take(LETTERS.len()));
+        let mut lettered = Vec::from_iter(busy.iter().copied().take(MAX_IN_LEGEND));
         lettered.sort_by_key(|workload| workload.main().process.id);
         let mut heaviest: HashMap<CpuId, (f64, Option<usize>)> = HashMap::new();
         for workload in busy {
@@ -47,15 +49,28 @@ impl WorkloadColours {
         Self { owners, names: lettered.into_iter().map(WorkloadFigures::label).collect() }
     }
 
+    /// Without a legend.
+    pub fn with_owners(owners: HashMap<CpuId, Option<usize>>) -> Self {
+        Self { owners, names: Vec::new() }
+    }
+
     /// The letter and the colour of the workload on a CPU.
     pub fn mark(&self, cpu: CpuId, theme: Theme) -> Option<(&'static str, Style)> {
-        let owner = self.owners.get(&cpu)?;
-        Some(owner.map_or((OTHERS, theme.plain()), |index| (LETTERS[index], theme.category(index))))
+        Some(Self::letter(*self.owners.get(&cpu)?, theme))
+    }
+
+    pub fn letter(owner: Option<usize>, theme: Theme) -> (&'static str, Style) {
+        let own = owner.and_then(|index| Some((LETTERS.get(index..=index)?, theme.category(index))));
+        own.unwrap_or((OTHERS, theme.plain()))
     }
 
     /// Two lines. Names are shortened until all fit.
     pub fn legend(&self, width: usize, theme: Theme) -> [Vec<Span<'static>>; 2] {
-        let names = self.names.iter().enumerate().map(|(index, name)| (LETTERS[index], theme.category(index), &**name));
+        let names = self
+            .names
+            .iter()
+            .enumerate()
+            .map(|(index, name)| (&LETTERS[index..=index], theme.category(index), &**name));
         let others = self.owners.values().any(Option::is_none).then_some((OTHERS, theme.plain(), "others"));
         let entries = Vec::from_iter(names.chain(others));
         let (first, second) = entries.split_at(entries.len().div_ceil(2));
