@@ -146,18 +146,18 @@ fn the_frozen_recording_of_workloads_and_traffic_gives_the_same_json() {
     let recording = fixture("format-1-workloads.etop").display().to_string();
     let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-1-workloads.json")).unwrap()).unwrap();
     let now = json(&["--replay", &recording, "-n", "1000", "--commands"]);
-    assert_contains(
-        &without_skipped(now, &["slow-dimms", "ecc-errors", "pcie-degraded", "io-stall", "outgrown-placement"]),
-        &frozen,
-        "",
-    );
+    assert_contains(&without_skipped(now, &["slow-dimms", "ecc-errors", "pcie-degraded", "io-stall"]), &frozen, "");
 }
 
 #[test]
 fn the_frozen_recording_of_devices_and_dimms_gives_the_same_json() {
     let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-1-hardware.json")).unwrap()).unwrap();
     let now = json(&["--replay", &fixture("format-1-hardware.etop").display().to_string()]);
-    assert_contains(&without_skipped(now, &["cpu-contention", "io-stall", "one-sided-memory"]), &frozen, "");
+    assert_contains(
+        &without_skipped(now, &["cpu-contention", "io-stall", "one-sided-memory", "outgrown-placement"]),
+        &frozen,
+        "",
+    );
 }
 
 fn listed_changes(journal: &str, flag: &str) -> String {
