@@ -197,6 +197,7 @@ impl<'a> Log<'a> {
             time: self.host.now(),
             label: label.to_owned(),
             state,
+            is_open: false,
             steps,
         })
     }
@@ -208,7 +209,7 @@ impl<'a> Log<'a> {
 
     /// A transaction without steps is removed, which works on a full disk too.
     pub fn save(&self, transaction: &Transaction) -> Result<(), ChangeError> {
-        if transaction.steps.is_empty() {
+        if transaction.steps.is_empty() && !transaction.is_open {
             return self.remove(transaction.id);
         }
         self.write(&self.path(transaction.id)?, transaction)

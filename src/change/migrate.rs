@@ -68,6 +68,9 @@ impl PageKind {
 /// Is called with the bytes of each batch. An error stops the move.
 pub type Advance<'a> = &'a mut dyn FnMut(u64) -> Result<(), NotMovedReason>;
 
+/// Returns the bytes that count as progress.
+type BatchHandler<'a> = dyn FnMut(&PageMover<'_>, Tid, Vec<usize>, PageKind) -> Result<u64, NotMovedReason> + 'a;
+
 pub struct PageMover<'a> {
     pub folder: &'a ProcessFolder,
     pub nodes: &'a NodeSet,
@@ -83,11 +86,44 @@ pub fn check_permission(tid: Tid, shared: bool) -> io::Result<()> {
 impl PageMover<'_> {
     pub fn run(&mut self) -> Migration {
         let mut migration = Migration { nodes: self.nodes.clone(), ..Migration::default() };
-        migration.stopped = self.move_all(&mut migration).err();
+        migration.stopped =
+            self.walk(&mut |mover, tid, batch, kind| mover.move_batch(tid, batch, kind, &mut migration)).err();
         migration
     }
 
-    fn move_all(&mut self, migration: &mut Migration) -> Result<(), NotMovedReason> {
+    /// Tells the node of each page, and moves none.
+    pub fn locate_all(&mut self, found: &mut dyn FnMut(usize, NodeId)) -> Result<(), NotMovedReason> {
+        self.walk(&mut |mover, tid, batch, kind| {
+            let located = batch.iter().zip(mover.locate(tid, &batch, kind)?);
+            located
+                .filter_map(|(&address, node)| Some((address, node.ok()?)))
+                .for_each(|(address, node)| found(address, node));
+            Ok(0)
+        })
+    }
+
+    /// Moves each page to a node of its own, in place of [`Self::nodes`].
+    pub fn move_each(
+        &mut self,
+        node_for: &dyn Fn(usize) -> Option<NodeId>,
+        migration: &mut Migration,
+    ) -> Result<(), NotMovedReason> {
+        self.walk(&mut |mover, tid, batch, kind| {
+            let mut by_node: BTreeMap<NodeId, Vec<usize>> = BTreeMap::new();
+            for (node, address) in batch.into_iter().filter_map(|address| Some((node_for(address)?, address))) {
+                by_node.entry(node).or_default().push(address);
+            }
+            let move_to_node = |(node, addresses)| {
+                let (nodes, proceed) = (&NodeSet::single(node), &mut |_| Ok(()));
+                PageMover { folder: mover.folder, nodes, shared: mover.shared, proceed }
+                    .move_batch(tid, addresses, kind, migration)
+            };
+            by_node.into_iter().map(move_to_node).sum()
+        })
+    }
+
+    /// Hands the process's pages to `handle`, a batch at a time.
+    fn walk(&mut self, handle: &mut BatchHandler<'_>) -> Result<(), NotMovedReason> {
         let tid = self.folder.live_thread().ok_or(NotMovedReason::Ended)?;
         let regions = self.folder.regions(tid).ok_or(NotMovedReason::Ended)?;
         let pagemap = self.folder.pagemap(tid);
@@ -100,12 +136,12 @@ impl PageMover<'_> {
                 batch.extend(candidates(pagemap.as_ref(), chunk, region, kind)?);
                 // Even an empty batch is reported, so that a long search through holes can be cancelled.
                 let is_full = batch.len() * kind.step() >= kind.batch_bytes() / 2;
-                let handled = if is_full { self.move_batch(tid, std::mem::take(batch), kind, migration)? } else { 0 };
+                let handled = if is_full { handle(self, tid, std::mem::take(batch), kind)? } else { 0 };
                 (self.proceed)(handled)?;
             }
         }
         for (kind, batch) in pending {
-            let handled = self.move_batch(tid, batch, kind, migration)?;
+            let handled = handle(self, tid, batch, kind)?;
             (self.proceed)(handled)?;
         }
         self.ensure_alive(tid)
@@ -186,16 +222,21 @@ impl PageMover<'_> {
         pages: Vec<(usize, PageStatus)>,
     ) -> Result<Vec<(usize, PageStatus)>, NotMovedReason> {
         let addresses: Vec<usize> = pages.iter().map(|&(address, _)| address).collect();
-        let mut nodes = self.nodes_of(tid, &addresses)?;
-        if kind.is_known_resident {
-            self.find_marked(tid, &addresses, &mut nodes)?;
-        }
+        let nodes = self.locate(tid, &addresses, kind)?;
         let remote = pages.into_iter().zip(nodes).filter_map(|((address, status), node)| match node {
             Ok(node) => (!self.nodes.contains(node)).then_some((address, status)),
             MARKED => Some((address, MARKED)),
             Err(_) => None,
         });
         Ok(remote.collect())
+    }
+
+    fn locate(&self, tid: Tid, addresses: &[usize], kind: PageKind) -> Result<Vec<PageStatus>, NotMovedReason> {
+        let mut nodes = self.nodes_of(tid, addresses)?;
+        if kind.is_known_resident {
+            self.find_marked(tid, addresses, &mut nodes)?;
+        }
+        Ok(nodes)
     }
 
     fn nodes_of(&self, tid: Tid, addresses: &[usize]) -> Result<Vec<PageStatus>, NotMovedReason> {

@@ -257,6 +257,7 @@ fn transaction(time: Batch, mut command: OldCommand, boot: &str) -> Transaction 
         label: label.to_owned(),
         // The journals do not say whether a change was finished.
         state: TransactionState::Applying,
+        is_open: false,
         steps: command.steps,
     }
 }

@@ -372,7 +372,7 @@ impl ChangeReport {
     }
 
     /// The total if there is one, and otherwise that of each process.
-    fn migrations(&self) -> impl Iterator<Item = &Migration> {
+    pub fn migrations(&self) -> impl Iterator<Item = &Migration> {
         let each = self.processes.iter().filter_map(|process| process.migration.as_ref());
         self.total_migration.iter().chain(each.filter(|_| self.total_migration.is_none()))
     }

@@ -25,6 +25,9 @@ pub struct Transaction {
     /// The command that made it, such as `check --fix`.
     pub label: String,
     pub state: TransactionState,
+    /// A trial still switches its steps, or was killed. It stays in the log also without steps.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open: bool,
     pub steps: Vec<Step>,
 }
 
@@ -47,6 +50,9 @@ impl Transaction {
     pub fn describe(&self, host: &dyn Host) -> Option<LoggedChange> {
         let mut entry = LoggedChange { id: self.id, time: self.time, label: self.label.clone(), ..Default::default() };
         self.steps.iter().for_each(|step| step.describe(host, &mut entry));
+        if self.is_open && self.steps.is_empty() {
+            entry.clauses.push("has nothing applied at present".to_owned());
+        }
         (!entry.summary().is_empty()).then_some(entry)
     }
 
@@ -57,6 +63,6 @@ impl Transaction {
     /// Its pin, if it has changed nothing else that an undo restores.
     pub fn only_pin(&self) -> Option<&MasksStep> {
         let restorable = self.steps.iter().filter(|step| step.phase() != Phase::Pages).count();
-        self.pins().next().filter(|_| restorable == 1 && self.state == TransactionState::Applied)
+        self.pins().next().filter(|_| restorable == 1 && !self.is_open && self.state == TransactionState::Applied)
     }
 }

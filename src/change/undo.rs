@@ -63,6 +63,7 @@ impl Writer {
         for (id, only) in choose(&log, &entries, target, &mut report)?.into_iter().rev() {
             let held: Subjects = later_than(id, &entries).flat_map(|later| later.subjects(log.host)).collect();
             let Some(Ok(transaction)) = entries.get_mut(&id) else { continue };
+            transaction.is_open = false;
             let is_lapsed = transaction.describe(log.host).is_none();
             if is_lapsed && held.is_empty() {
                 transaction.steps.clear();
@@ -103,7 +104,7 @@ impl Writer {
     }
 }
 
-fn later_than(id: ChangeId, entries: &LogEntries) -> impl DoubleEndedIterator<Item = &Transaction> {
+pub(super) fn later_than(id: ChangeId, entries: &LogEntries) -> impl DoubleEndedIterator<Item = &Transaction> {
     entries.range((Bound::Excluded(id), Bound::Unbounded)).filter_map(|(_, entry)| entry.as_ref().ok())
 }
 

@@ -21,6 +21,15 @@ pub struct Writer {
     read_only: bool,
 }
 
+/// The steps of some changes, in the order for applying.
+pub(super) struct PreparedSteps {
+    pub steps: Vec<Step>,
+    /// For each of those, the index of its change.
+    pub owners: Vec<usize>,
+    /// The moves of pages, each with the index of its change.
+    pub moves: Vec<(Step, usize)>,
+}
+
 impl Writer {
     pub(super) fn on(host: Arc<dyn Host>, read_only: bool) -> Self {
         Self { host, read_only }
@@ -44,21 +53,22 @@ impl Writer {
         Log::open(&*self.host)?.locked(control)
     }
 
-    /// The steps in the order for applying, and for each the index of its change.
-    fn prepare(&self, changes: &[PlannedChange]) -> Result<(Vec<Step>, Vec<usize>), ChangeError> {
+    pub(super) fn prepare(&self, changes: &[PlannedChange]) -> Result<PreparedSteps, ChangeError> {
         let mut steps = Vec::new();
         for (index, change) in changes.iter().enumerate() {
             steps.extend(change.prepare(&*self.host)?.into_iter().map(|step| (step, index)));
         }
         steps.sort_by_key(|(step, _)| step.phase());
-        Ok(steps.into_iter().unzip())
+        let moves = steps.split_off(steps.partition_point(|(step, _)| step.phase() < Phase::Pages));
+        let (steps, owners) = steps.into_iter().unzip();
+        Ok(PreparedSteps { steps, owners, moves })
     }
 
     /// Refuses as [`Self::apply`] would, and otherwise tells what it would report. It changes nothing.
     pub fn preview(&self, changes: &[PlannedChange]) -> Result<Vec<ChangeReport>, ChangeError> {
-        let (steps, owners) = self.prepare(changes)?;
+        let PreparedSteps { steps, owners, moves } = self.prepare(changes)?;
         let mut reports = vec![ChangeReport::default(); changes.len()];
-        for (step, owner) in steps.iter().zip(owners) {
+        for (step, owner) in steps.into_iter().zip(owners).chain(moves) {
             step.preview(&*self.host, &mut reports[owner]);
         }
         Ok(reports)
@@ -72,26 +82,17 @@ impl Writer {
         changes: &[PlannedChange],
         control: &ChangeControl<'_>,
     ) -> Result<Vec<ChangeReport>, ChangeError> {
-        let host = &*self.host;
         // The lock comes first, so that two runs cannot both start from the same old state.
         let log = self.lock(control)?;
-        let (mut steps, mut owners) = self.prepare(changes)?;
+        let PreparedSteps { steps, owners, moves } = self.prepare(changes)?;
         let mut reports = vec![ChangeReport::default(); changes.len()];
-        let first_move = steps.partition_point(|step| step.phase() < Phase::Pages);
-        let (mut moves, move_owners) = (steps.split_off(first_move), owners.split_off(first_move));
 
         let mut id = None;
         if !steps.is_empty() {
-            let mut transaction = log.begin(label, steps, TransactionState::Applying)?;
-            let mut changed = Vec::new();
-            for (index, &owner) in owners.iter().enumerate() {
-                match transaction.steps[index].apply(host, control, &mut reports[owner]) {
-                    Ok(has_changed) => changed.extend(has_changed.then(|| transaction.steps[index].clone())),
-                    Err(reason) => return Err(roll_back(&log, transaction, reason, reports.swap_remove(owner))),
-                }
-            }
+            let transaction = log.begin(label, steps, TransactionState::Applying)?;
+            let mut changed = self.apply_logged(&log, transaction.clone(), &owners, &mut reports, control)?;
             if !changed.is_empty() {
-                changed.extend(moves.iter().cloned());
+                changed.extend(moves.iter().map(|(step, _)| step.clone()));
                 id = Some(transaction.id);
             }
             let saved = log.save(&Transaction { state: TransactionState::Applied, steps: changed, ..transaction });
@@ -99,18 +100,48 @@ impl Writer {
         }
         drop(log);
 
-        let mut has_moved = false;
-        for (step, owner) in moves.iter_mut().zip(move_owners) {
-            let moved = step.apply(host, control, &mut reports[owner]);
-            has_moved |= reports[owner].add_error(moved) == Some(true);
-        }
+        let moves = self.move_pages(moves, &mut reports, control);
         // A move has nothing to restore, so by itself it is logged afterwards.
-        if has_moved && id.is_none() {
+        if !moves.is_empty() && id.is_none() {
             let logged = self.lock(control).and_then(|log| log.begin(label, moves, TransactionState::Applied));
             id = reports[0].add_error(logged).map(|transaction| transaction.id);
         }
         reports.iter_mut().for_each(|report| report.id = id);
         Ok(reports)
+    }
+
+    /// Applies the steps of a transaction that is in the log, and returns those that have changed something.
+    pub(super) fn apply_logged(
+        &self,
+        log: &Log<'_>,
+        mut transaction: Transaction,
+        owners: &[usize],
+        reports: &mut [ChangeReport],
+        control: &ChangeControl<'_>,
+    ) -> Result<Vec<Step>, ChangeError> {
+        let mut changed = Vec::new();
+        for (index, &owner) in owners.iter().enumerate() {
+            match transaction.steps[index].apply(&*self.host, control, &mut reports[owner]) {
+                Ok(true) => changed.push(transaction.steps[index].clone()),
+                Ok(false) => {}
+                Err(reason) => return Err(roll_back(log, transaction, reason, std::mem::take(&mut reports[owner]))),
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Returns the steps that have moved something.
+    pub(super) fn move_pages(
+        &self,
+        moves: Vec<(Step, usize)>,
+        reports: &mut [ChangeReport],
+        control: &ChangeControl<'_>,
+    ) -> Vec<Step> {
+        let apply = |(mut step, owner): (Step, usize)| {
+            let moved = step.apply(&*self.host, control, &mut reports[owner]);
+            (reports[owner].add_error(moved) == Some(true)).then_some(step)
+        };
+        moves.into_iter().filter_map(apply).collect()
     }
 }
 

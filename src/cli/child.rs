@@ -16,8 +16,9 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::output::print_message;
-use crate::ids::{CpuSet, Pid};
+use crate::ids::{CpuSet, NodeSet, Pid};
 use crate::sample::Sample;
+use crate::sys::memory::{self, Policy};
 use crate::sys::{affinity, descriptors};
 
 const NOT_EXECUTABLE: u8 = 126;
@@ -36,9 +37,29 @@ pub fn command(words: &[OsString]) -> Command {
     command
 }
 
-/// A child inherits the mask of the thread that starts it, so it never runs anywhere else.
-fn spawn_on(cpus: &CpuSet, mut command: Command) -> io::Result<Child> {
-    on_cpus(cpus, move || command.spawn())
+/// What a command starts with.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    pub cpus: CpuSet,
+    pub policy: Option<(Policy, NodeSet)>,
+    pub environment: Vec<(String, String)>,
+}
+
+impl Launch {
+    /// Fails if the kernel refuses the CPUs or the policy.
+    pub fn check(&self) -> io::Result<()> {
+        on_cpus(&self.cpus, || self.set_policy())
+    }
+
+    /// A child inherits the mask and the policy of the thread that starts it, so it never has others.
+    fn spawn(&self, mut command: Command) -> io::Result<Child> {
+        command.envs(self.environment.iter().cloned());
+        on_cpus(&self.cpus, move || self.set_policy().and_then(|()| command.spawn()))
+    }
+
+    fn set_policy(&self) -> io::Result<()> {
+        self.policy.as_ref().map_or(Ok(()), |(policy, nodes)| memory::set_policy(*policy, nodes))
+    }
 }
 
 /// What the kernel leaves of a mask within this process's cpuset.
@@ -135,12 +156,12 @@ pub struct CapturedRun {
 }
 
 impl CapturedRun {
-    pub fn start(words: &[OsString], cpus: &CpuSet, input: &RepeatedInput) -> Result<Self> {
+    pub fn start(words: &[OsString], launch: &Launch, input: &RepeatedInput) -> Result<Self> {
         let (mut reader, writer) = io::pipe()?;
         let mut command = command(words);
         command.stdin(input.stdio()?).stdout(writer.try_clone()?).stderr(writer);
         let (program, start) = (command.get_program().display().to_string(), Instant::now());
-        let child = spawn_on(cpus, command).with_context(|| format!("cannot run {program}"))?;
+        let child = launch.spawn(command).with_context(|| format!("cannot run {program}"))?;
         let ((ended, end), (is_open, pipe_open)) = (mpsc::channel(), mpsc::channel());
         thread::Builder::new()
             .spawn(move || ended.send(wait_for(&child).map(|status| (status, start.elapsed().as_secs_f64()))))?;
@@ -174,7 +195,7 @@ impl FollowedCommand {
     }
 
     pub fn spawn(command: Command, cpus: &CpuSet, on_end: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        let child = spawn_on(cpus, command)?;
+        let child = Launch { cpus: cpus.clone(), ..Launch::default() }.spawn(command)?;
         let pid = process::Pid::from_child(&child);
         thread::Builder::new().name("command".into()).spawn(move || {
             let _ = rustix::io::retry_on_intr(|| {

@@ -1,4 +1,4 @@
-//! Ends the processes of a trial's run when a signal ends the trial.
+//! Holds back the signals that would end a trial, until it has ended the processes of its run and put the host back.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -9,17 +9,17 @@ use std::time::{Duration, Instant};
 
 use procfs::process::{Process, all_processes};
 use rustix::process::{self, Pid, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::flag;
 
 /// How long the processes get to end after SIGTERM, and again after SIGKILL.
 const END_TIMEOUT: Duration = Duration::from_secs(5);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Holds back SIGINT, SIGTERM and SIGHUP while a command runs.
 pub struct SignalGuard {
     received: Arc<AtomicUsize>,
-    is_idle: Arc<AtomicBool>,
+    has_signal: Arc<AtomicBool>,
+    is_released: Arc<AtomicBool>,
 }
 
 impl SignalGuard {
@@ -27,31 +27,42 @@ impl SignalGuard {
     /// As a subreaper, this process stays an ancestor of all that the command starts.
     pub fn install() -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
-        let guard = Self { received: Arc::default(), is_idle: Arc::new(true.into()) };
+        let guard = Self { received: Arc::default(), has_signal: Arc::default(), is_released: Arc::default() };
         // What nohup has set to be ignored stays so.
         let ignored = Process::myself().and_then(|own| own.status()).map_or(0, |status| status.sigign);
-        for signal in [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0) {
-            flag::register_conditional_default(signal, Arc::clone(&guard.is_idle))?;
+        for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0) {
+            flag::register_conditional_default(signal, Arc::clone(&guard.is_released))?;
             flag::register_usize(signal, Arc::clone(&guard.received), signal as usize)?;
+            flag::register(signal, Arc::clone(&guard.has_signal))?;
         }
         Ok(guard)
     }
 
     pub fn has_signal(&self) -> bool {
-        self.received.load(Ordering::SeqCst) != 0
+        self.has_signal.load(Ordering::SeqCst)
     }
 
-    /// `run` should return once there is a signal. The processes that it started are then ended, and this one too.
+    /// It is set once there is a signal.
+    pub fn flag(&self) -> &AtomicBool {
+        &self.has_signal
+    }
+
+    /// `run` should return once there is a signal. The processes that it started are then ended.
     pub fn during<T>(&self, run: impl FnOnce() -> T) -> T {
         let earlier = descendants(&BTreeSet::new());
-        self.is_idle.store(false, Ordering::SeqCst);
         let result = run();
-        self.is_idle.store(!self.has_signal(), Ordering::SeqCst);
         if self.has_signal() {
             end_descendants(&earlier);
-            let _ = signal_hook::low_level::emulate_default_handler(self.received.load(Ordering::SeqCst) as i32);
         }
         result
+    }
+
+    /// Ends this process if there was a signal, and lets a later one do so.
+    pub fn release(&self) {
+        self.is_released.store(true, Ordering::SeqCst);
+        if self.has_signal() {
+            let _ = signal_hook::low_level::emulate_default_handler(self.received.load(Ordering::SeqCst) as i32);
+        }
     }
 }
 

@@ -93,7 +93,7 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Balance(balance)) => return balance::run(balance, machine, writer),
         Some(Command::Tune(tune)) => return live_only("tune").and_then(|()| tune::run(tune, writer)),
         Some(Command::Record(record)) => return live_only("record").and_then(|()| record::run(record)),
-        Some(Command::Trial(trial)) => live_only("trial").and_then(|()| trial::run(trial))?,
+        Some(Command::Trial(trial)) => live_only("trial").and_then(|()| trial::run(trial, writer))?,
         Some(Command::Diff(diff)) => diff::run(diff, machine)?,
         Some(Command::Export(export)) => export::run(export, machine)?,
         Some(Command::Serve(serve)) => live_only("serve").and_then(|()| serve::run(serve))?,

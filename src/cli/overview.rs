@@ -26,7 +26,7 @@ const JOBS: [(&str, &[(&str, &str)]); 7] = [
     ]),
     ("Prove that it helped", &[
         ("diff old.etop new.etop", "Say what changed beyond the noise, or how hosts differ"),
-        ("trial ccd:0 ccd:0-1 -- make", "Find the best placement for a command"),
+        ("trial ccd:0 ccd:0-1 -- make", "Find the best placement or setting, also for a service"),
         ("export host.etop", "A recording as CSV, JSON lines or a picture"),
     ]),
     ("Plan", &[

@@ -155,23 +155,25 @@ fn chosen_cpus(args: &Pin, topology: &Topology) -> Result<CpuSet> {
         .map_err(|error| if may_be_pid { anyhow::anyhow!("{error:#}; a pid comes before the selector") } else { error })
 }
 
-/// A request with only its processes filled in, and the collector that has found them.
+/// The target, and the collector that has found it.
 fn find_processes(args: &Pin, topology: Topology) -> Result<(PinRequest, Collector)> {
     let mut collector = Collector::without_counters(topology)?;
     collector.placement = args.placement_flags.placement;
     if args.exclusive {
         collector.request.kinds.insert(DataKind::Interrupts);
     }
-    let request = match &args.target {
+    Ok((find_target(&args.target, &mut collector)?, collector))
+}
+
+/// A request with only its processes filled in.
+pub fn find_target(target: &PinTarget, collector: &mut Collector) -> Result<PinRequest> {
+    Ok(match target {
         PinTarget::Pids(pids) => {
             let processes = pids.iter().map(|&pid| Ok(ProcessFolder::find(pid)?.id())).collect::<Result<_>>()?;
             // For the order of ranks, and for the advice of their manager.
             collector.request.kinds.extend([DataKind::Guests, DataKind::Workloads]);
             PinRequest { processes, ..PinRequest::default() }
         }
-        PinTarget::Workload(name) => {
-            change::find_target(name, &feed::workloads_now(&mut collector), &change::cgroups_of)?
-        }
-    };
-    Ok((request, collector))
+        PinTarget::Workload(name) => change::find_target(name, &feed::workloads_now(collector), &change::cgroups_of)?,
+    })
 }

@@ -79,6 +79,16 @@ impl Estimate {
         Some(StudentsT::new(0.0, 1.0, self.freedom).ok()?.inverse_cdf(0.975) * self.variance.sqrt())
     }
 
+    /// The same for the interval that leaves out 0 just if the mean differs significantly from it.
+    pub fn margin_of_test(self) -> Option<f64> {
+        Some(StudentsT::new(0.0, 1.0, self.freedom).ok()?.inverse_cdf(1.0 - SIGNIFICANCE / 2.0) * self.variance.sqrt())
+    }
+
+    /// For a mean of differences, this is the paired t-test.
+    pub fn p_value_against_zero(self) -> Option<f64> {
+        self.p_value(Self { mean: 0.0, variance: 0.0, ..self })
+    }
+
     /// The chance that noise alone gives two means this far apart, by Welch's test. None if the noise is unknown.
     pub fn p_value(self, other: Self) -> Option<f64> {
         if self.freedom == 0.0 || other.freedom == 0.0 {

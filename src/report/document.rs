@@ -14,6 +14,8 @@ pub enum Block {
     Note(String),
     /// Short statements, each on a line of its own.
     Lines(Vec<String>),
+    /// A command to paste.
+    Command(String),
     /// Paragraphs under a severity label, and a command to paste.
     Finding {
         label: &'static str,

@@ -16,13 +16,18 @@ pub fn render(blocks: &[Block]) -> String {
         Block::Lines(texts) => texts.iter().map(|text| format!("- {}\n", escape(text))).collect(),
         Block::Table(table) => render_table(table),
         Block::Finding { label, paragraphs, command } => {
-            // The fence must be longer than any run of backticks in the command.
-            let fence = "`".repeat(command.split(|character| character != '`').map(str::len).fold(2, usize::max) + 1);
-            format!("**{label}** {}\n\n{fence}sh\n{command}\n{fence}\n", escape(&paragraphs.join(" ")))
+            format!("**{label}** {}\n\n{}", escape(&paragraphs.join(" ")), fenced(command))
         }
+        Block::Command(command) => fenced(command),
         Block::Note(text) => format!("{}\n", escape(text)),
     };
     blocks.iter().map(render_block).collect::<Vec<_>>().join("\n")
+}
+
+/// The fence must be longer than any run of backticks in the command.
+fn fenced(command: &str) -> String {
+    let fence = "`".repeat(command.split(|character| character != '`').map(str::len).fold(2, usize::max) + 1);
+    format!("{fence}sh\n{command}\n{fence}\n")
 }
 
 fn render_table(table: &Table) -> String {

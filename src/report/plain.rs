@@ -15,7 +15,9 @@ pub fn render(blocks: &[Block]) -> String {
     for (before, block) in [None].into_iter().chain(blocks.iter().map(Some)).zip(blocks) {
         match (before, block) {
             (Some(Block::Heading(_)), Block::Heading(_)) => lines.push(String::new()),
-            (None | Some(Block::Heading(_)), _) | (Some(Block::Finding { .. }), Block::Finding { .. }) => {}
+            (None | Some(Block::Heading(_)), _)
+            | (_, Block::Command(_))
+            | (Some(Block::Finding { .. }), Block::Finding { .. }) => {}
             _ => lines.push(String::new()),
         }
         match block {
@@ -27,6 +29,7 @@ pub fn render(blocks: &[Block]) -> String {
             }
             Block::Facts(facts) => render_facts(facts, &mut lines),
             Block::Entries(entries) => render_facts(entries, &mut lines),
+            Block::Command(command) => lines.extend(wrap_command(command, WIDTH)),
             Block::Table(table) => render_table(table, &mut lines),
             Block::Finding { label, paragraphs, command } => {
                 let width = WIDTH - label.len() - GAP.len();

@@ -1,97 +1,124 @@
-//! The text of `trial`: a few lines for each placement, and then the verdict.
+//! The result of `trial`: a table of the candidates, the figures that explain them, and the verdict.
 
-use crate::compare::{Estimate, Goal, TrialPlacement, TrialVerdict};
-use crate::model::Unit;
-use crate::text::{Text, count};
+use super::document::{Block, Table};
+use super::{markdown, plain};
+use crate::compare::{Difference, Estimate, Goal, TrialResult, TriedCandidate};
+use crate::feed::RunFigures;
+use crate::model::Figure;
+use crate::text::{ABSENT, Text, count, or_absent};
 
-/// With four digits, in the unit that suits `scale`.
-fn format_value(value: f64, scale: f64, goal: Goal) -> String {
+/// A figure that explains a result.
+pub struct RunColumn {
+    pub heading: &'static str,
+    /// In JSON.
+    pub name: &'static str,
+    pub read: fn(&RunFigures) -> Option<Figure>,
+    factor: f64,
+    decimals: usize,
+}
+
+#[rustfmt::skip]
+pub const RUN_COLUMNS: [RunColumn; 8] = [
+    RunColumn { heading: "CPUs used", name: "running_cpus", read: |it| it.running_cpus, factor: 1.0, decimals: 1 },
+    RunColumn { heading: "Waited%", name: "waiting_pct", read: |it| it.waiting_pct, factor: 1.0, decimals: 0 },
+    RunColumn { heading: "Throttled%", name: "throttled_pct", read: |it| it.throttled_pct, factor: 1.0, decimals: 0 },
+    RunColumn { heading: "Local%", name: "local_pct", read: |it| it.local_pct, factor: 1.0, decimals: 0 },
+    RunColumn { heading: "MHz", name: "bzy_mhz", read: |it| it.mhz, factor: 1.0, decimals: 0 },
+    RunColumn { heading: "IPC", name: "ipc", read: |it| it.ipc, factor: 1.0, decimals: 2 },
+    RunColumn { heading: "DRAM GB/s", name: "dram_bytes_per_s", read: |it| it.dram_bytes_per_s, factor: 1e-9, decimals: 1 },
+    RunColumn { heading: "Joules", name: "joules", read: |it| it.joules, factor: 1.0, decimals: 0 },
+];
+
+pub fn trial_text(result: &TrialResult, is_markdown: bool) -> String {
+    let rounds = count(result.candidates.first().map_or(0, |first| first.runs.len()), "round");
+    let subject = result.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
+    let mut blocks = vec![Block::Title(format!("Trial{subject}, in {rounds}")), Block::Table(results(result))];
+    let explanations = explanations(&result.candidates);
+    if explanations.columns.len() > 1 {
+        blocks.push(Block::Table(explanations));
+    }
+    blocks.extend(verdict(result));
+    if is_markdown { markdown::render(&blocks) } else { plain::render(&blocks) }
+}
+
+fn name(candidate: &TriedCandidate) -> String {
+    Text::from(&candidate.text).to_string()
+}
+
+/// With four digits, in the unit that suits the mean.
+fn mean_with_margin(estimate: Estimate, goal: Goal, metric_unit: Option<&str>) -> String {
     let (factor, unit) = match goal {
-        Goal::ShortestTime if scale < 1.0 => (1e3, " ms"),
-        Goal::ShortestTime => (1.0, " s"),
-        _ => (1.0, ""),
+        Goal::ShortestTime if estimate.mean < 1.0 => (1e3, Some("ms")),
+        Goal::ShortestTime => (1.0, Some("s")),
+        _ => (1.0, metric_unit),
     };
-    let decimals = (3.0 - (scale * factor).abs().max(1e-3).log10().floor()).max(0.0) as usize;
-    format!("{:.decimals$}{unit}", value * factor)
-}
-
-fn mean_with_margin(estimate: Estimate, goal: Goal) -> String {
-    let margin = estimate.margin().map(|margin| format!(" ± {}", format_value(margin, estimate.mean, goal)));
-    format_value(estimate.mean, estimate.mean, goal) + &margin.unwrap_or_default()
-}
-
-fn facts(placement: &TrialPlacement, goal: Goal, unit: Option<&str>) -> Vec<(&'static str, String)> {
-    let mut facts = Vec::new();
+    let decimals = (3.0 - (estimate.mean * factor).abs().max(1e-3).log10().floor()).max(0.0) as usize;
+    let margin = estimate.margin().map(|margin| format!(" ± {:.decimals$}", margin * factor)).unwrap_or_default();
     let unit = unit.map(|unit| format!(" {unit}")).unwrap_or_default();
-    if goal != Goal::ShortestTime {
-        facts
-            .extend(placement.estimate(goal).map(|it| ("Metric (mean ± 95% CI):", mean_with_margin(it, goal) + &unit)));
-    }
-    let time = placement.estimate(Goal::ShortestTime);
-    facts.extend(time.map(|it| ("Time (mean ± 95% CI):", mean_with_margin(it, Goal::ShortestTime))));
-    let values = placement.values(goal);
-    let range = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or_default());
-    let [least, most] = range.map(|value| format_value(value, range[1], goal));
-    facts.push(("Range (min … max):", format!("{least} … {most}{unit}    {}", count(values.len(), "run"))));
-    let mean = |figure, unit: Unit| placement.mean_of(figure).map(|mean| unit.format(Ok(mean)));
-    let counters = [
-        mean(|run| run.joules, Unit::Watts).map(|joules| format!("{joules} J a run")),
-        mean(|run| run.mhz, Unit::Megahertz).map(|mhz| format!("{mhz} MHz")),
-        mean(|run| run.dram_bytes_per_s, Unit::BytesPerSecond).map(|rate| format!("DRAM {rate} GB/s")),
-    ];
-    let counters = Vec::from_iter(counters.into_iter().flatten());
-    facts.extend((!counters.is_empty()).then(|| ("Counters:", counters.join(", "))));
-    facts
+    format!("{:.decimals$}{margin}{unit}", estimate.mean * factor)
 }
 
-pub fn trial_text(placements: &[TrialPlacement], goal: Goal, unit: Option<&str>) -> String {
-    let mut lines = Vec::new();
-    for (number, placement) in (1..).zip(placements) {
-        let TrialPlacement { selector, cpus, .. } = placement;
-        let list = if *selector == cpus.to_string() { String::new() } else { format!(": {cpus}") };
-        lines.push(format!("Placement {number}: {selector} ({}{list})", count(cpus.len(), "CPU")));
-        lines.extend(facts(placement, goal, unit).into_iter().map(|(label, value)| format!("  {label:25}{value}")));
-        lines.push(String::new());
-    }
-    lines.push("Summary".to_owned());
-    lines.extend(summary(placements, goal).into_iter().map(|line| format!("  {line}")));
-    lines.iter().map(|line| format!("{}\n", Text::from(line))).collect()
+fn results(TrialResult { candidates, goal, metric_unit, .. }: &TrialResult) -> Table {
+    let mean = |candidate: &TriedCandidate| {
+        or_absent(candidate.estimate(*goal).map(|estimate| mean_with_margin(estimate, *goal, metric_unit.as_deref())))
+    };
+    let against_first = |candidate: &TriedCandidate| match candidate.difference_from(&candidates[0], *goal) {
+        _ if std::ptr::eq(candidate, &candidates[0]) => String::new(),
+        Some(Difference { pct, margin_pct: Some(margin) }) => format!("{pct:+.1}% ± {margin:.1}"),
+        Some(Difference { pct, margin_pct: None }) => format!("{pct:+.1}%"),
+        None => ABSENT.to_owned(),
+    };
+    Table::default()
+        .left("Candidate", candidates, name)
+        .left("CPUs", candidates, |candidate| candidate.cpus.to_string())
+        .right(if *goal == Goal::ShortestTime { "Time (95% CI)" } else { "Metric (95% CI)" }, candidates, mean)
+        .right("Against the first (99% CI)", candidates, against_first)
 }
 
-fn summary(placements: &[TrialPlacement], goal: Goal) -> Vec<String> {
-    let verdict = TrialVerdict::of(placements, goal);
-    let Some(best) = verdict.leaders.first().and_then(|&index| placements[index].estimate(goal)) else {
-        return Vec::new();
+/// A column is left out if no candidate has its figure, or all have 0.
+fn explanations(candidates: &[TriedCandidate]) -> Table {
+    let is_telling = |column: &&RunColumn| {
+        candidates.iter().filter_map(|candidate| candidate.mean_of(column.read)).any(|mean| mean.value > 0.0)
     };
-    let leaders = Vec::from_iter(verdict.leaders.iter().map(|&index| &*placements[index].selector)).join(" and ");
-    let (best_is, comparison) = match goal {
-        Goal::ShortestTime => ("is the fastest", "as fast as"),
-        Goal::HighestMetric => ("has the highest metric", "as high as"),
-        Goal::LowestMetric => ("has the lowest metric", "as high as"),
+    RUN_COLUMNS.iter().filter(is_telling).fold(Table::default().left("Candidate", candidates, name), |table, column| {
+        let written = |mean: Figure| {
+            format!("{}{:.*}", if mean.estimated { "~" } else { "" }, column.decimals, mean.value * column.factor)
+        };
+        table.right(column.heading, candidates, |candidate| or_absent(candidate.mean_of(column.read).map(written)))
+    })
+}
+
+fn verdict(result: &TrialResult) -> Vec<Block> {
+    let (verdict, mut lines) = (result.verdict(), Vec::new());
+    let names = |indexes: &[usize]| {
+        Vec::from_iter(indexes.iter().map(|&index| format!("'{}'", name(&result.candidates[index])))).join(" and ")
     };
-    let mut lines = vec![match verdict.winner() {
-        Some(_) => format!("{leaders} {best_is}:"),
-        None => format!("No winner: these runs cannot tell {leaders} apart. More runs (-n) may."),
-    }];
-    if verdict.winner().is_none() && !verdict.beaten.is_empty() {
-        lines.push(format!("The others are behind. {} is", placements[verdict.leaders[0]].selector));
-    }
-    for other in verdict.beaten.iter().map(|&index| &placements[index]) {
-        let Some(theirs) = other.estimate(goal) else { continue };
-        let [over, under] = if goal == Goal::ShortestTime { [theirs, best] } else { [best, theirs] };
-        let share = |estimate: Estimate| estimate.margin().unwrap_or_default() / estimate.mean;
-        let ratio = over.mean / under.mean;
-        let margin = ratio * share(over).hypot(share(under));
-        lines.push(if over.mean > 0.0 && under.mean > 0.0 {
-            format!("  {ratio:.2} ± {margin:.2} times {comparison} {}", other.selector)
-        } else {
-            format!("  better than {}", other.selector)
+    let best_is = match result.goal {
+        Goal::ShortestTime => "is the fastest",
+        Goal::HighestMetric => {
+            lines.push("Higher counts as better; --lower-is-better reverses that.".to_owned());
+            "has the highest metric"
+        }
+        Goal::LowestMetric => {
+            lines.push("Lower counts as better; --higher-is-better reverses that.".to_owned());
+            "has the lowest metric"
+        }
+    };
+    let leaders = names(&verdict.leaders);
+    let Some(winner) = verdict.winner() else {
+        lines.push(format!("No winner: these rounds cannot tell {leaders} apart."));
+        lines.push(match result.ruled_out_pct() {
+            Some(pct) => format!("A difference of more than {pct:.1}% is ruled out; more rounds (-n) narrow that."),
+            None => "No difference is ruled out; more rounds (-n) are needed.".to_owned(),
         });
-    }
-    match goal {
-        Goal::HighestMetric => lines.push("Higher counts as better; --lower-is-better reverses that.".to_owned()),
-        Goal::LowestMetric => lines.push("Lower counts as better; --higher-is-better reverses that.".to_owned()),
-        Goal::ShortestTime => {}
-    }
-    lines
+        if !verdict.beaten.is_empty() {
+            lines.push(format!("Behind them: {}.", names(&verdict.beaten)));
+        }
+        return vec![Block::Lines(lines)];
+    };
+    let adoption = &result.candidates[winner].adoption;
+    let next = if adoption.is_some() { "To adopt it:" } else { "There is nothing to change." };
+    lines.push(format!("{leaders} {best_is}. {next}"));
+    let command = adoption.iter().map(|command| Block::Command(Text::from(command).to_string()));
+    [Block::Lines(lines)].into_iter().chain(command).collect()
 }

@@ -38,6 +38,7 @@ mod sysroot;
 mod tabs;
 mod traffic;
 mod trial;
+mod trial_targets;
 mod undo;
 mod why;
 mod workloads;

@@ -26,8 +26,11 @@ fn placements_take_turns_after_a_warm_up_and_the_metric_decides() {
     let result: Value = serde_json::from_str(&run(&["--format", "json"])).unwrap();
     assert_eq!((&result["best"], &result["placements"][1]["metric"]), (&value!(both), &value!([2000.0, 2000.0])));
     let on_one = Vec::from_iter(fs::read_to_string(log.path()).unwrap().lines().map(|mask| mask == one));
-    assert_eq!(on_one, [true, false, false, true, true, false]);
-    assert!(run(&["--lower-is-better"]).contains(&format!("  {one} has the lowest metric:\n    0.50 ± 0.00 times")));
+    let is_random_first = on_one[2];
+    assert_eq!(on_one, [true, false, is_random_first, !is_random_first, !is_random_first, is_random_first]);
+    let text = run(&["--lower-is-better"]);
+    let verdict = format!("'{one}' has the lowest metric. To adopt it:\n  epyctop run {one} -- sh -c");
+    assert!(text.contains("+100.0% ± 0.0") && text.contains(&verdict), "{text}");
 }
 
 #[test]

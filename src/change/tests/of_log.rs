@@ -560,3 +560,33 @@ fn a_process_that_has_left_the_cgroup_with_the_pin_is_restored_and_an_earlier_on
     log_in(&mut model, "0-7");
     model.finish();
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, ..seeded() })]
+
+    #[test]
+    fn a_trial_gives_each_candidate_the_state_of_the_start_and_one_undo_ends_it(
+        unit_file in prop::sample::select(&UNIT_FILES),
+        candidates in prop::collection::vec(prop::option::of(any_request()), 1..5),
+        fault in prop_oneof![Just(Fault::None), (1..40usize).prop_map(Fault::Failure), (1..40usize).prop_map(Fault::Kill)],
+    ) {
+        let model = Model::new(unit_file);
+        let trial = || {
+            let transaction = model.writer.open("trial", &SILENT)?;
+            let switched = candidates.iter().try_for_each(|request| {
+                let changes = Vec::from_iter(request.iter().filter_map(|request| model.plan(request)));
+                if transaction.switch(&changes, &SILENT)?.iter().all(ChangeReport::is_complete) {
+                    changes.iter().for_each(|change| model.assert_in_effect(change));
+                    assert!(!changes.is_empty() || state(&model.host) == model.expected);
+                }
+                Ok(())
+            });
+            transaction.close(&SILENT).and(switched)
+        };
+        if !matches!(model.with_fault(fault, trial), Some(Ok(()))) {
+            let _ = model.writer.undo(&UndoTarget::Latest, &SILENT);
+        }
+        model.assert_restored();
+        prop_assert_eq!(model.writer.logged_changes(&UndoTarget::All, &SILENT).unwrap().0.len(), 0);
+    }
+}

@@ -11,7 +11,7 @@ use crate::change::results::ChangeReport;
 use crate::change::setting::{Choices, Setting, SettingChange, SettingScope, Tunable};
 use crate::collect::node_memory;
 use crate::ids::{CpuId, NodeId};
-use crate::text::{excerpt, size};
+use crate::text::{excerpt, shell_word, size};
 
 /// A pool leaves one part in this many of its node free, so that a mistyped number cannot starve the host.
 const NODE_SHARE_KEPT_FREE: u64 = 20;
@@ -42,6 +42,15 @@ impl Assignment {
         }
         assignments.sort_by_key(|assignment| assignment.setting);
         Ok(assignments)
+    }
+
+    /// Whether a word in lower case is the name of a setting.
+    pub fn is_name(word: &str) -> bool {
+        tunables().any(|(_, tunable)| tunable.name == word.replace('_', "-"))
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.tunable.name
     }
 
     pub fn state(&self, target: &TuneTarget<'_>) -> SettingState {
@@ -152,9 +161,43 @@ impl<'a> TunePlan<'a> {
     ) -> Result<(ChangeReport, Vec<SettingState>), ChangeError> {
         let mut report =
             self.target.writer.apply("tune", &[self.planned(persist)?], control)?.pop().unwrap_or_default();
-        let after = Vec::from_iter(self.settings.iter().map(|planned| planned.assignment.state(self.target)));
-        report.errors.extend(self.settings.iter().zip(&after).filter_map(|(planned, after)| planned.problem(after)));
+        let (after, problems) = self.read_back();
+        report.errors.extend(problems);
         Ok((report, after))
+    }
+
+    /// The settings as they are now, and a sentence for each that is not as planned.
+    pub fn read_back(&self) -> (Vec<SettingState>, Vec<String>) {
+        let after = Vec::from_iter(self.settings.iter().map(|planned| planned.assignment.state(self.target)));
+        let problems = self.settings.iter().zip(&after).filter_map(|(planned, after)| planned.problem(after)).collect();
+        (after, problems)
+    }
+
+    /// The change for a trial, which refuses what it could not put back, and a pool that does not fit.
+    pub fn reversible(&self) -> Result<PlannedChange, ChangeError> {
+        for planned in &self.settings {
+            let word = format!("{}={}", planned.before.name, planned.wanted);
+            for change in &planned.changes {
+                let shrinks_pool = || {
+                    let SettingScope::Node(node) = change.scope else { return None };
+                    let present: u64 = self.target.read(change.setting, &node.to_string())?.parse().ok()?;
+                    (change.value.parse::<u64>().ok()? < present).then_some("shrinking a pool of huge pages")
+                };
+                if let Some(step) = Change::Setting(change.clone()).irreversible_step().or_else(shrinks_pool) {
+                    return Err(ChangeError::Refused(format!(
+                        "'{word}' means {step}, and a trial could not put that back"
+                    )));
+                }
+            }
+        }
+        self.short_pools(&self.changes()).pop().map_or_else(|| self.planned(false), |it| Err(ChangeError::Refused(it)))
+    }
+
+    /// The command that makes these changes.
+    pub fn command(&self) -> String {
+        let words =
+            self.settings.iter().map(|planned| format!("{}={}", planned.before.name, shell_word(&planned.wanted)));
+        format!("epyctop tune {}", Vec::from_iter(words).join(" "))
     }
 }
 

@@ -38,7 +38,7 @@ impl TuneScope {
 
 /// The part of a machine that `tune` reads and changes.
 pub struct TuneTarget<'a> {
-    pub(super) writer: &'a Writer,
+    pub writer: &'a Writer,
     pub topology: &'a Topology,
     /// Whole cores, since siblings share their clock and their idle state.
     pub cpus: CpuSet,

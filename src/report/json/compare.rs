@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use super::{Cpus, SCHEMA, list, rounded};
-use crate::compare::{self, FindingChange, Goal, Outcome, TrialPlacement, TrialVerdict, UncomparedFigure, ValueChange};
+use crate::compare::{self, FindingChange, Goal, Outcome, TrialResult, TriedCandidate, UncomparedFigure, ValueChange};
+use crate::report::trial::RUN_COLUMNS;
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -62,6 +63,9 @@ pub(super) struct Trial<'a> {
     metric_unit: Option<&'a str>,
     placements: Vec<Placement<'a>>,
     best: Option<&'a str>,
+    target: Option<&'a str>,
+    adopt: Option<&'a str>,
+    ruled_out_pct: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -75,6 +79,13 @@ struct Placement<'a> {
     metric: Vec<f64>,
     mean_metric: Option<f64>,
     margin_metric: Option<f64>,
+    difference_pct: Option<f64>,
+    margin_difference_pct: Option<f64>,
+    running_cpus: Option<f64>,
+    waiting_pct: Option<f64>,
+    throttled_pct: Option<f64>,
+    local_pct: Option<f64>,
+    ipc: Option<f64>,
     joules: Option<f64>,
     bzy_mhz: Option<f64>,
     dram_bytes_per_s: Option<f64>,
@@ -116,40 +127,49 @@ pub fn diff(diff: &compare::Diff) -> serde_json::Result<String> {
     })
 }
 
-fn placement(placement: &TrialPlacement) -> Placement<'_> {
-    let [time, metric] = [Goal::ShortestTime, Goal::HighestMetric].map(|goal| placement.estimate(goal));
-    let counters = [
-        ("joules", placement.mean_of(|run| run.joules)),
-        ("bzy_mhz", placement.mean_of(|run| run.mhz)),
-        ("dram_bytes_per_s", placement.mean_of(|run| run.dram_bytes_per_s)),
-    ];
-    let [joules, bzy_mhz, dram_bytes_per_s] = counters.map(|(_, figure)| Some(rounded(figure?.value)));
+fn placement<'a>(candidate: &'a TriedCandidate, result: &TrialResult) -> Placement<'a> {
+    let [time, metric] = [Goal::ShortestTime, Goal::HighestMetric].map(|goal| candidate.estimate(goal));
+    let difference = candidate.difference_from(&result.candidates[0], result.goal);
+    let means = RUN_COLUMNS.map(|column| (column.name, candidate.mean_of(column.read)));
+    let [running_cpus, waiting_pct, throttled_pct, local_pct, bzy_mhz, ipc, dram_bytes_per_s, joules] =
+        means.map(|(_, mean)| Some(rounded(mean?.value)));
     Placement {
-        selector: &placement.selector,
-        cpus: list(&placement.cpus),
-        seconds: placement.values(Goal::ShortestTime),
+        selector: &candidate.text,
+        cpus: list(&candidate.cpus),
+        seconds: candidate.values(Goal::ShortestTime),
         mean_s: time.map(|it| it.mean),
         margin_s: time.and_then(|it| it.margin()),
-        metric: placement.values(Goal::HighestMetric),
+        metric: candidate.values(Goal::HighestMetric),
         mean_metric: metric.map(|it| it.mean),
         margin_metric: metric.and_then(|it| it.margin()),
+        difference_pct: difference.map(|it| rounded(it.pct)),
+        margin_difference_pct: difference.and_then(|it| it.margin_pct).map(rounded),
+        running_cpus,
+        waiting_pct,
+        throttled_pct,
+        local_pct,
+        ipc,
         joules,
         bzy_mhz,
         dram_bytes_per_s,
-        estimated: counters.iter().filter(|(_, it)| it.is_some_and(|it| it.estimated)).map(|(name, _)| *name).collect(),
+        estimated: means.iter().filter(|(_, it)| it.is_some_and(|it| it.estimated)).map(|(name, _)| *name).collect(),
     }
 }
 
-pub fn trial(placements: &[TrialPlacement], goal: Goal, metric_unit: Option<&str>) -> serde_json::Result<String> {
+pub fn trial(result: &TrialResult) -> serde_json::Result<String> {
+    let winner = result.verdict().winner().map(|index| &result.candidates[index]);
     super::line(&Trial {
         schema: SCHEMA,
-        goal: match goal {
+        goal: match result.goal {
             Goal::ShortestTime => "shortest_time",
             Goal::HighestMetric => "highest_metric",
             Goal::LowestMetric => "lowest_metric",
         },
-        metric_unit,
-        placements: placements.iter().map(placement).collect(),
-        best: TrialVerdict::of(placements, goal).winner().map(|index| &*placements[index].selector),
+        metric_unit: result.metric_unit.as_deref(),
+        placements: result.candidates.iter().map(|candidate| placement(candidate, result)).collect(),
+        best: winner.map(|winner| &*winner.text),
+        target: result.target.as_deref(),
+        adopt: winner.and_then(|winner| winner.adoption.as_deref()),
+        ruled_out_pct: result.ruled_out_pct().map(rounded),
     })
 }

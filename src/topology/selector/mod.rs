@@ -48,6 +48,12 @@ pub fn select(
     Err(SelectorError::NodeWithoutCpus(cpuless_nodes, topology.nodes_of(topology.online())))
 }
 
+/// Whether a selector can start with this word.
+pub fn is_keyword(word: &str) -> bool {
+    let word = word.to_lowercase();
+    Level::from_word(&word).is_some() || is_node_word(&word) || matches!(&*word, "dev" | "cgroup")
+}
+
 /// The most readable selector that matches exactly these CPUs.
 pub fn naming(cpus: &CpuSet, topology: &Topology) -> String {
     let nodes = topology.nodes_of(cpus);
