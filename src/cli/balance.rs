@@ -14,7 +14,7 @@ use super::output::{not_changed, print, print_message, print_regardless, print_t
 use super::replay::{self, NO_INTERVAL, NO_SAMPLE};
 use super::targets::find_targets;
 use super::values::{self, PinTarget};
-use crate::balance::{self, BalanceRequest, PeakSource, Peaks, Proposal};
+use crate::balance::{self, BalanceRequest, PeakSource, Peaks, Proposal, ProposedWorkload};
 use crate::change::{ChangeReport, Writer};
 use crate::collect::{self, Collector};
 use crate::feed::{self, DEFAULT_WATCH};
@@ -72,7 +72,11 @@ pub fn run(args: &Balance, machine: &Machine, writer: &Writer) -> Result<u8> {
         ensure!(is_live, "--apply works on this machine as it is now; leave it out to see the proposal");
         writer.ensure_enabled()?;
     }
-    let (figures, peaks) = if is_live { watch(args)? } else { recorded(args, machine)? };
+    let (figures, peaks) = if is_live {
+        watch(&args.targets, args.cpus.as_deref(), args.duration.unwrap_or(DEFAULT_WATCH))?
+    } else {
+        recorded(args, machine)?
+    };
     let own_pid = is_live.then(|| Pid(std::process::id()));
     let targets = find_targets(&args.targets, &figures, machine).into_iter().collect::<Result<Vec<_>>>()?;
     let request = BalanceRequest {
@@ -124,16 +128,29 @@ pub fn for_live_view() -> Result<(Proposal, Figures), String> {
     Ok((balance::propose(&figures, &peaks, &request), figures))
 }
 
+/// What is proposed for one workload of this machine, when that alone is named.
+pub fn for_trial(target: &PinTarget) -> Result<ProposedWorkload> {
+    let targets = std::slice::from_ref(target);
+    let (figures, peaks) = watch(targets, None, DEFAULT_WATCH)?;
+    let own_pid = Some(Pid(std::process::id()));
+    let found = find_targets(targets, &figures, &Machine::Live).into_iter().collect::<Result<Vec<_>>>()?;
+    let named = balance::named_workloads(&found, &figures, &peaks, own_pid).map_err(Error::msg)?;
+    ensure!(named.len() == 1, "'balanced' places one workload, and the target has several; name one");
+    let request = BalanceRequest { named, own_pid, ..BalanceRequest::default() };
+    let proposed = balance::propose(&figures, &peaks, &request).workloads;
+    proposed.into_iter().find(|workload| request.named.contains(&workload.key)).context("the target has ended")
+}
+
 /// A wrong target or selector is refused before the watch.
-fn watch(args: &Balance) -> Result<(Figures, Peaks)> {
+fn watch(targets: &[PinTarget], cpus: Option<&str>, duration: Duration) -> Result<(Figures, Peaks)> {
     let mut collector = Collector::without_counters(collect::live_topology())?;
     let now = feed::workloads_now(&mut collector);
-    let targets = find_targets(&args.targets, &now, &Machine::Live).into_iter().collect::<Result<Vec<_>>>()?;
-    if let Some(cpus) = &args.cpus {
+    let targets = find_targets(targets, &now, &Machine::Live).into_iter().collect::<Result<Vec<_>>>()?;
+    if let Some(cpus) = cpus {
         selector::select(cpus, now.topology(), Some(&SysFs::live()), &Vec::new()).context("--cpus")?;
     }
     let named = targets.iter().flat_map(|target| &target.processes).map(|id| id.pid).collect();
-    let (history, duration) = (machine::recorded_peaks(&Machine::Live, true)?, args.duration.unwrap_or(DEFAULT_WATCH));
+    let history = machine::recorded_peaks(&Machine::Live, true)?;
     if io::stderr().is_terminal() {
         print_message(&format!("watching the workloads for {:.0} s", duration.as_secs_f64()));
     }

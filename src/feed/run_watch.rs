@@ -16,6 +16,8 @@ use crate::topology::Part;
 const FIRST_READ: Duration = Duration::from_secs(1);
 /// The counters are read this often, so that none wraps.
 const READ_INTERVAL: Duration = Duration::from_secs(5);
+/// Below this, the shares of a process that only sleeps would be rounding.
+const MIN_WANTED_CPUS: f64 = 0.05;
 /// The processes whose pages are located.
 const MAX_LOCATED: usize = 8;
 
@@ -78,7 +80,8 @@ impl<'a> RunWatch<'a> {
             parts.reduce(Figure::plus)
         };
         let watched: f64 = self.accounts.iter().map(|(_, seconds)| seconds).sum();
-        let wanted = total(|account| Some(Figure::exact(account.wanted()))).filter(|wanted| wanted.value > 0.0);
+        let wanted = total(|account| Some(Figure::exact(account.wanted())))
+            .filter(|wanted| wanted.value > MIN_WANTED_CPUS * watched);
         let share = |part| Some(total(part)?.times(100.0 / wanted?.value));
         RunFigures {
             joules: metric::WATTS.read(machine).ok().map(|watts| watts.times(seconds)),

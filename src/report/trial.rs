@@ -91,7 +91,11 @@ fn explanations(candidates: &[TriedCandidate]) -> Table {
 fn verdict(result: &TrialResult) -> Vec<Block> {
     let (verdict, mut lines) = (result.verdict(), Vec::new());
     let names = |indexes: &[usize]| {
-        Vec::from_iter(indexes.iter().map(|&index| format!("'{}'", name(&result.candidates[index])))).join(" and ")
+        let names = Vec::from_iter(indexes.iter().map(|&index| format!("'{}'", name(&result.candidates[index]))));
+        match &names[..] {
+            [earlier @ .., last] if !earlier.is_empty() => format!("{} and {last}", earlier.join(", ")),
+            _ => names.concat(),
+        }
     };
     let best_is = match result.goal {
         Goal::ShortestTime => "is the fastest",

@@ -10,7 +10,7 @@ use crate::change::tune::{TunePlan, TuneTarget, TuningDaemons};
 use crate::change::{Change, OptionStyle, PinPlan, PinRequest, PlannedChange, Writer};
 use crate::cli::child::{self, Launch};
 use crate::cli::values::PinTarget;
-use crate::cli::{machine, pin};
+use crate::cli::{balance, machine, pin};
 use crate::collect::{self, Collector};
 use crate::compare::{Candidate, CandidateCpus, TriedCandidate, unknown_setting};
 use crate::feed;
@@ -155,7 +155,13 @@ impl<'a> TrialPlan<'a> {
                 }
                 let chosen = match &typed.cpus {
                     CandidateCpus::Current => None,
-                    CandidateCpus::Balanced => Some(select("all", self.topology)?),
+                    CandidateCpus::Balanced => {
+                        let proposed = balance::for_trial(&target.name)?;
+                        if let (None, Some(reason)) = (&proposed.pin, &proposed.reason) {
+                            self.warnings.push(format!("'balanced' leaves {} where it is: {reason}", proposed.name));
+                        }
+                        proposed.pin.map(|pin| pin.cpus)
+                    }
                     CandidateCpus::Selector(selector) => Some(select(selector, self.topology)?),
                 };
                 let pin = chosen.map(|cpus| target.pin_to(cpus, tune.writer, &mut self.warnings)).transpose()?;

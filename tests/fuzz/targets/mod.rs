@@ -9,6 +9,7 @@ mod proc_files;
 pub mod recording;
 mod results;
 mod typed;
+mod undo_log;
 
 pub struct Target {
     pub name: &'static str,
@@ -18,7 +19,7 @@ pub struct Target {
     pub run: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 17] = [
+pub const TARGETS: [Target; 20] = [
     Target { name: "recording", seeds: recording::seeds, run: recording::run },
     Target { name: "archive", seeds: archive::seeds, run: archive::run },
     Target { name: "hwloc", seeds: archive::hwloc_seeds, run: archive::run },
@@ -29,6 +30,9 @@ pub const TARGETS: [Target; 17] = [
     Target { name: "interrupts", seeds: proc_files::interrupts_seeds, run: proc_files::interrupts },
     Target { name: "proc_stat", seeds: proc_files::stat_seeds, run: proc_files::stat },
     Target { name: "selector", seeds: typed::seeds, run: typed::run },
+    Target { name: "times", seeds: typed::time_seeds, run: typed::times },
+    Target { name: "candidate", seeds: typed::candidate_seeds, run: typed::candidate },
+    Target { name: "undo_log", seeds: undo_log::seeds, run: undo_log::run },
     Target { name: "domain", seeds: domain::seeds, run: domain::run },
     Target { name: "proxmox", seeds: domain::proxmox_seeds, run: domain::proxmox },
     Target { name: "xl", seeds: domain::xl_seeds, run: domain::xl },

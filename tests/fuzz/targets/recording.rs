@@ -2,12 +2,13 @@
 //! start like a file is an *open* recording: headers and payloads in the plain, which are sealed here. The layout is
 //! that of `docs/dev/recording-format.md`, and shares no code with the product.
 
+use std::fs::File;
 use std::io::{Seek, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
 use epyctop::internals::feed::{self, Player, Recorder};
-use epyctop::internals::record::{Recording, RecordingOptions};
+use epyctop::internals::record::{FrameStream, Recording, RecordingOptions};
 use epyctop::internals::sample::Sample;
 use zstd::zstd_safe::DCtx;
 
@@ -31,7 +32,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn run(input: &[u8]) -> bool {
     let is_file = input.starts_with(&START[..1]) || input.starts_with(b"\x1f");
-    let Some(mut player) = recording(&if is_file { input.to_vec() } else { sealed(input) }).and_then(|recording| {
+    let bytes = if is_file { input.to_vec() } else { sealed(input) };
+    let piped = FrameStream::open(file_of(&bytes)).into_iter().flatten();
+    assert!(piped.map(|frame| frame.header).is_sorted_by_key(|header| (header.sequence, header.monotonic_ms)));
+    let Some(mut player) = recording(&bytes).and_then(|recording| {
         assert!(recording.headers().is_sorted_by_key(|header| (header.sequence, header.monotonic_ms)));
         Player::replay(recording, input.len().is_multiple_of(5))
     }) else {
@@ -44,10 +48,14 @@ pub fn run(input: &[u8]) -> bool {
     true
 }
 
-fn recording(bytes: &[u8]) -> Option<Recording> {
+fn file_of(bytes: &[u8]) -> File {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
-    Recording::open(file).ok()
+    file
+}
+
+fn recording(bytes: &[u8]) -> Option<Recording> {
+    Recording::open(file_of(bytes)).ok()
 }
 
 /// The story's processes and interrupts on the small machine, as a key frame of 256 CPUs is too long to mutate.
