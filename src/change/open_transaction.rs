@@ -30,13 +30,16 @@ impl Writer {
 
 impl OpenTransaction<'_> {
     /// Restores the present steps, and applies those of these changes. It refuses once someone else has intervened.
+    /// `changed_by_others` is asked in between, about what the present steps do not cover.
     pub fn switch(
         &self,
         changes: &[PlannedChange],
+        changed_by_others: &dyn Fn() -> Option<String>,
         control: &ChangeControl<'_>,
     ) -> Result<Vec<ChangeReport>, ChangeError> {
         let log = self.writer.lock(control)?;
         let (mut transaction, held) = self.take_back(&log)?;
+        changed_by_others().map_or(Ok(()), |reason| Err(ChangeError::Refused(reason)))?;
         let PreparedSteps { steps, owners, moves } = self.writer.prepare(changes)?;
         if steps.iter().any(|step| !step.subjects(log.host).is_disjoint(&held)) {
             return Err(ChangeError::Refused("a later change of epyctop is about the same thing".to_owned()));

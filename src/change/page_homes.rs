@@ -43,12 +43,21 @@ impl Homes {
         })
     }
 
+    /// The node that has the most blocks, or one page of them.
+    fn main_node<'a>(all: impl Iterator<Item = &'a Self>) -> Option<NodeId> {
+        let mut blocks: BTreeMap<NodeId, usize> = BTreeMap::new();
+        for node in all.flat_map(|homes| homes.0.keys().filter_map(|block| homes.of(block * HUGE_STEP))) {
+            *blocks.entry(node).or_default() += 1;
+        }
+        blocks.into_iter().max_by_key(|&(_, count)| count).map(|(node, _)| node)
+    }
+
     fn index(address: usize) -> usize {
         address % HUGE_STEP / procfs::page_size() as usize
     }
 }
 
-pub struct PageHomes(Vec<(ProcessId, Homes)>);
+pub struct PageHomes(BTreeMap<ProcessId, Homes>);
 
 fn with_mover(
     id: ProcessId,
@@ -83,12 +92,21 @@ impl PageHomes {
 }
 
 impl Writer {
-    /// Like every move of pages, it needs no lock.
-    pub fn return_pages(&self, homes: &PageHomes, control: &ChangeControl<'_>) -> Result<Migration, ChangeError> {
+    /// Memory and processes that are new since go to the node that had the most. Like every move, it needs no lock.
+    pub fn return_pages(
+        &self,
+        homes: &PageHomes,
+        processes: &[ProcessId],
+        control: &ChangeControl<'_>,
+    ) -> Result<Migration, ChangeError> {
         self.ensure_enabled()?;
         let mut migration = Migration::default();
-        for (id, homes) in &homes.0 {
-            let moved = with_mover(*id, control, |mover| mover.move_each(&|address| homes.of(address), &mut migration));
+        let main_node = Homes::main_node(homes.0.values());
+        for &id in processes {
+            let own = homes.0.get(&id);
+            let main_node = Homes::main_node(own.into_iter()).or(main_node);
+            let node_for = |address| own.and_then(|own| own.of(address)).or(main_node);
+            let moved = with_mover(id, control, |mover| mover.move_each(&node_for, &mut migration));
             migration.stopped = migration.stopped.take().or(moved.err());
         }
         Ok(migration)

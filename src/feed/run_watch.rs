@@ -18,6 +18,9 @@ const FIRST_READ: Duration = Duration::from_secs(1);
 const READ_INTERVAL: Duration = Duration::from_secs(5);
 /// Below this, the shares of a process that only sleeps would be rounding.
 const MIN_WANTED_CPUS: f64 = 0.05;
+/// CPU time is counted in hundredths of a second.
+const MIN_TIMED_SECONDS: f64 = 0.2;
+const MIN_SEEN_SHARE: f64 = 0.8;
 /// The processes whose pages are located.
 const MAX_LOCATED: usize = 8;
 
@@ -50,14 +53,26 @@ pub struct RunWatch<'a> {
     /// Each interval in which it was seen, with its seconds.
     accounts: Vec<(TimeAccount, f64)>,
     local_pct: Option<Figure>,
+    /// As it was at the start.
+    children_seconds: Option<f64>,
 }
 
 impl<'a> RunWatch<'a> {
     pub fn start(collector: &'a mut Collector, target: Option<&'a PinRequest>, is_warmup: bool) -> Self {
         let locates_command = is_warmup && target.is_none();
+        let children_seconds = children_seconds();
         let (next_read, accounts) = (Instant::now(), Vec::new());
-        let mut watch =
-            Self { collector, target, locates_command, sum: None, last: None, next_read, accounts, local_pct: None };
+        let mut watch = Self {
+            collector,
+            target,
+            locates_command,
+            sum: None,
+            last: None,
+            next_read,
+            accounts,
+            local_pct: None,
+            children_seconds,
+        };
         watch.read(false);
         watch.next_read = Instant::now() + FIRST_READ;
         watch
@@ -82,13 +97,26 @@ impl<'a> RunWatch<'a> {
         let watched: f64 = self.accounts.iter().map(|(_, seconds)| seconds).sum();
         let wanted = total(|account| Some(Figure::exact(account.wanted())))
             .filter(|wanted| wanted.value > MIN_WANTED_CPUS * watched);
-        let share = |part| Some(total(part)?.times(100.0 / wanted?.value));
+        let seen_cpus = total(|account| Some(Figure::exact(account.running))).map(|it| it.times(1.0 / watched));
+        // The samples miss a command's short-lived processes, whose CPU time the kernel adds up.
+        let used =
+            children_seconds().zip(self.children_seconds).map(|(now, before)| Figure::exact((now - before) / seconds));
+        let running_cpus = match self.target {
+            Some(_) => seen_cpus,
+            None if seconds < MIN_TIMED_SECONDS => None,
+            None => used,
+        };
+        let is_partial = seen_cpus.zip(running_cpus).is_some_and(|(seen, all)| seen.value < all.value * MIN_SEEN_SHARE);
+        let share = |part| {
+            let share = total(part)?.times(100.0 / wanted?.value);
+            Some(Figure { estimated: share.estimated || is_partial, ..share })
+        };
         RunFigures {
             joules: metric::WATTS.read(machine).ok().map(|watts| watts.times(seconds)),
             mhz: metric::BUSY_MHZ.read(&own).ok(),
             ipc: metric::IPC.read(&own).ok(),
             dram_bytes_per_s: metric::DRAM.read(machine).ok(),
-            running_cpus: total(|account| Some(Figure::exact(account.running))).map(|it| it.times(1.0 / watched)),
+            running_cpus,
             waiting_pct: share(|account| account.waiting),
             throttled_pct: share(|account| account.throttled),
             local_pct: self.local_pct,
@@ -130,6 +158,12 @@ impl<'a> RunWatch<'a> {
             self.local_pct = local_pct.or(self.local_pct);
         }
     }
+}
+
+/// The CPU time of the descendants of this process that have ended and were waited for.
+fn children_seconds() -> Option<f64> {
+    let stat = procfs::process::Process::myself().and_then(|own| own.stat()).ok()?;
+    Some((stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64)
 }
 
 /// By the size of each process whose pages are located.

@@ -7,6 +7,14 @@ pub fn shell_word(word: &str) -> String {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.@:/".contains(character);
     if !word.is_empty() && word.chars().all(is_plain) {
         word.to_owned()
+    } else if word.contains(|character: char| character.is_ascii_control()) {
+        // A printed command has no control characters, and bash and zsh read them back from this form.
+        let escaped = |it: char| match it {
+            '\n' => r"\n".to_owned(),
+            _ if it.is_ascii_control() || matches!(it, '\'' | '\\') => format!(r"\x{:02x}", u32::from(it)),
+            _ => it.to_string(),
+        };
+        format!("$'{}'", String::from_iter(word.chars().map(escaped)))
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }

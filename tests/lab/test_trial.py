@@ -16,6 +16,8 @@ def test_each_run_reads_the_values_of_its_candidate(lab):
     before, best = "none default 0-15 madvise powersave", "4 interleave:0-1 0-7 madvise performance"
     assert Counter(lab.text("runs.txt").splitlines()) == {before: 3, "2 default 0-15 never powersave": 3, best: 3}
     assert [lab.text(name).strip() for name in ("after.txt", "adopted.txt")] == [before, best]
+    assert [pool["metric"] for pool in lab.json("pools.out")["placements"]] == [[16, 16], [8, 8]]
+    assert lab.text("pool-after.txt") == "4\n"
 
 
 def test_settings_are_asked_about_and_what_cannot_be_put_back_is_refused(lab):

@@ -34,7 +34,7 @@ fn logged_changes(state: &Path) -> usize {
 #[test]
 fn each_run_has_the_variables_and_the_policy_of_its_candidate() {
     let state = tempfile::tempdir().unwrap();
-    let script = "echo \"$SCORE $(awk 'NR == 1 { print $2 }' /proc/self/numa_maps)\" >>log; echo score ${SCORE:-1}";
+    let script = "echo \"$SCORE $(awk 'NR == 1 { print $2 }' /proc/self/numa_maps)\" >>log\n\techo score ${SCORE:-1}";
     let best = "Mem=interleave; env:SCORE=7 8";
     let arguments = ["trial", "current", best, "-n", "2", "--metric", r"score (\d+)", "--format", "json"];
     let result: Value =
@@ -48,7 +48,10 @@ fn each_run_has_the_variables_and_the_policy_of_its_candidate() {
     };
     assert_eq!(seen(), [[" default"; 3], ["7 8 interleave"; 3]].concat());
     let adopt = result["adopt"].as_str().unwrap().replace("epyctop", PROGRAM);
-    assert!(Command::new("sh").args(["-c", &adopt]).current_dir(&state).output().unwrap().status.success(), "{adopt}");
+    assert!(
+        Command::new("bash").args(["-c", &adopt]).current_dir(&state).output().unwrap().status.success(),
+        "{adopt}"
+    );
     assert_eq!(seen()[3..], ["7 8 interleave"; 4]);
 }
 
@@ -125,6 +128,19 @@ fn each_way_of_ending_puts_the_target_back() {
         }
         assert_eq!((masks(target.pid()), logged_changes(state.path())), (before.clone(), 0), "{arguments:?}");
     }
+}
+
+#[test]
+fn a_mask_that_someone_sets_during_a_run_of_current_stops_the_trial_and_stays() {
+    let Some((first, last)) = two_cpus() else { return };
+    let (state, target) = (tempfile::tempdir().unwrap(), Child::asleep(b"tried"));
+    let (pid, first, last) = (target.pid().to_string(), first.to_string(), last.to_string());
+    let message = output(
+        state.path(),
+        &["trial", "current", &first, "--target", &pid, "--settle", "0", "--", "taskset", "-cp", &last, &pid],
+    );
+    assert!(message.contains(&format!("something else has changed the CPUs of tried {pid}")), "{message}");
+    assert_eq!((Vec::from_iter(masks(target.pid()).into_values()), logged_changes(state.path())), (vec![last], 0));
 }
 
 #[test]

@@ -575,7 +575,7 @@ proptest! {
             let transaction = model.writer.open("trial", &SILENT)?;
             let switched = candidates.iter().try_for_each(|request| {
                 let changes = Vec::from_iter(request.iter().filter_map(|request| model.plan(request)));
-                if transaction.switch(&changes, &SILENT)?.iter().all(ChangeReport::is_complete) {
+                if transaction.switch(&changes, &|| None, &SILENT)?.iter().all(ChangeReport::is_complete) {
                     changes.iter().for_each(|change| model.assert_in_effect(change));
                     assert!(!changes.is_empty() || state(&model.host) == model.expected);
                 }

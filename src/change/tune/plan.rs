@@ -193,6 +193,12 @@ impl<'a> TunePlan<'a> {
         self.short_pools(&self.changes()).pop().map_or_else(|| self.planned(false), |it| Err(ChangeError::Refused(it)))
     }
 
+    /// The name of a setting that is not as it was when this was planned.
+    pub fn changed_since(&self) -> Option<&'static str> {
+        let has_changed = |it: &&PlannedSetting| it.assignment.state(self.target).values != it.before.values;
+        self.settings.iter().find(has_changed).map(|planned| planned.before.name)
+    }
+
     /// The command that makes these changes.
     pub fn command(&self) -> String {
         let words =

@@ -48,27 +48,36 @@ pub fn run(args: &Trial, writer: &Writer) -> Result<()> {
         print_message(&format!("{error:#}"));
     }
     signals.release();
+    let _ = io::stderr().write_all(&runner.failed_output);
     match args.format {
         Format::Json => print(&json::trial(&result?)?),
         format => print_text(&report::trial_text(&result?, format == Format::Markdown)),
     }
 }
 
-/// Shows what will be changed, and asks if that is for the whole host.
+/// Tells what will be changed and for how long, and asks if that is for the whole host.
 fn confirm(args: &Trial, plan: &TrialPlan<'_>) -> Result<()> {
     let mut stderr = io::stderr();
     plan.warnings.iter().for_each(|warning| print_message(&format!("warning: {warning}")));
     let preview = plan.settings_preview();
-    if preview.is_empty() {
-        return Ok(());
-    }
     ensure!(
-        args.yes || io::stdin().is_terminal(),
+        preview.is_empty() || args.yes || io::stdin().is_terminal(),
         "nothing was run: these settings apply to the whole host, and there is no terminal to ask on; add --yes"
     );
-    let runs = count(args.all_rounds() * plan.candidates.len(), "run");
-    let _ = writeln!(stderr, "{preview}These settings apply to the whole host during {runs}, and are then put back.");
-    if !args.yes {
+    let runs = args.all_rounds() * plan.candidates.len();
+    if !preview.is_empty() {
+        let _ = writeln!(
+            stderr,
+            "{preview}These settings apply to the whole host during the trial, and are then put back."
+        );
+    }
+    if plan.changes_host() {
+        let pauses = approximate_duration(plan.settle.saturating_mul(runs as u32));
+        print_message(&format!("the trial takes {} of the command, and {pauses} to settle", count(runs, "run")));
+    } else if stderr.is_terminal() {
+        print_message(&format!("the trial takes {} of the command", count(runs, "run")));
+    }
+    if !preview.is_empty() && !args.yes {
         write!(stderr, "Start the trial? [y/N] ")?;
         ensure!(read_yes()?, "nothing was run or changed");
     }

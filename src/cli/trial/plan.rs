@@ -1,5 +1,6 @@
 //! Checks every candidate against this host, before anything runs or changes.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,16 +8,18 @@ use anyhow::{Context, Error, Result, bail, ensure};
 
 use super::flags::Trial;
 use crate::change::tune::{TunePlan, TuneTarget, TuningDaemons};
-use crate::change::{Change, OptionStyle, PinPlan, PinRequest, PlannedChange, Writer};
+use crate::change::{self, Change, OptionStyle, PinPlan, PinRequest, PlannedChange, Writer};
 use crate::cli::child::{self, Launch};
 use crate::cli::values::PinTarget;
 use crate::cli::{balance, machine, pin};
+use crate::collect::process::ProcessFolder;
 use crate::collect::{self, Collector};
 use crate::compare::{Candidate, CandidateCpus, TriedCandidate, unknown_setting};
 use crate::feed;
-use crate::ids::{CpuSet, Pid};
+use crate::ids::{CpuSet, Pid, ProcessId};
 use crate::model::Figures;
 use crate::report::tune::plan_text;
+use crate::sample::Process;
 use crate::sys::affinity;
 use crate::text::{Text, shell_word, shorten};
 use crate::topology::Topology;
@@ -40,6 +43,8 @@ pub struct PlannedCandidate<'a> {
     /// None if it leaves the target as it was.
     pub pin: Option<PinRequest>,
     pub settings: Option<TunePlan<'a>>,
+    /// It is made once, from the host as it was before the trial.
+    pub settings_change: Option<PlannedChange>,
 }
 
 /// The running workload, as it was before the trial.
@@ -79,8 +84,31 @@ impl TrialTarget {
         PlannedChange::Pin(self.plan(pin).into(), Arc::clone(&self.figures.sample.topology))
     }
 
-    /// Its plan for the CPUs that it has. That lists its processes and their masks.
-    pub fn as_it_is(&self) -> PinPlan {
+    /// With their descendants, if those are pinned too.
+    pub fn processes(&self) -> Vec<ProcessId> {
+        self.as_it_is().members.iter().map(|member| member.id).collect()
+    }
+
+    fn has_this_process(&self) -> bool {
+        let own = Pid(std::process::id());
+        let cgroup = self.request.workload.as_ref().and_then(|workload| workload.cgroup.as_deref());
+        cgroup.is_some_and(|cgroup| change::cgroups_of(own).iter().any(|path| Path::new(path).starts_with(cgroup)))
+            || self.processes().iter().any(|process| process.pid == own)
+    }
+
+    /// A process whose main thread has another mask than it had.
+    fn repinned_process(&self) -> Option<&Process> {
+        let is_repinned = |process: &&Process| {
+            let before = process.thread(process.id.pid.main_thread()).and_then(|thread| thread.allowed.as_ref());
+            let now =
+                ProcessFolder::reopen(process.id).ok().and_then(|_| affinity::get(process.id.pid.main_thread()).ok());
+            before.zip(now).is_some_and(|(before, now)| *before != now)
+        };
+        self.request.processes.iter().filter_map(|id| Some(&**self.figures.sample.process(id.pid)?)).find(is_repinned)
+    }
+
+    /// A plan that only lists its processes and their masks.
+    fn as_it_is(&self) -> PinPlan {
         self.plan(&PinRequest { cpus: self.figures.topology().online().clone(), ..PinRequest::default() })
     }
 
@@ -119,10 +147,8 @@ impl<'a> TrialPlan<'a> {
         let target =
             args.target.as_ref().map(|name| TrialTarget::find(name, args.migrate)).transpose().context("--target")?;
         if let Some(target) = &target {
-            let has_this_process =
-                target.as_it_is().members.iter().any(|member| member.id.pid == Pid(std::process::id()));
             ensure!(
-                !has_this_process,
+                !target.has_this_process(),
                 "--target: epyctop and its command are part of {}; leave --target out",
                 target.label()
             );
@@ -185,17 +211,24 @@ impl<'a> TrialPlan<'a> {
                 (launch.cpus.clone(), None)
             }
         };
-        let mut settings = None;
+        let (mut settings, mut settings_change) = (None, None);
         if !typed.settings.is_empty() {
             let plan = settings.insert(TunePlan::make(&typed.assignments()?, tune).map_err(Error::msg)?);
-            tune.writer.preview(&[plan.reversible()?])?;
+            tune.writer.preview(std::slice::from_ref(settings_change.insert(plan.reversible()?)))?;
             plan.warnings.extend(TuningDaemons::find(tune).warnings(plan));
         }
-        Ok(PlannedCandidate { typed, cpus, launch, pin, settings })
+        Ok(PlannedCandidate { typed, cpus, launch, pin, settings, settings_change })
     }
 
     pub fn changes_host(&self) -> bool {
         self.candidates.iter().any(|candidate| candidate.pin.is_some() || candidate.settings.is_some())
+    }
+
+    /// While no candidate is applied: what is not as it was before the trial.
+    pub fn changed_by_others(&self) -> Option<String> {
+        let setting = self.candidates.iter().find_map(|candidate| candidate.settings.as_ref()?.changed_since());
+        let mask = || Some(format!("the CPUs of {}", self.target.as_ref()?.repinned_process()?.label()));
+        setting.map(String::from).or_else(mask).map(|what| format!("something else has changed {what}, which stays"))
     }
 
     /// Empty if no candidate has a setting.

@@ -1,6 +1,5 @@
 //! Runs the command once, and measures it.
 
-use std::io::{self, Write};
 use std::sync::mpsc::RecvTimeoutError;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -22,6 +21,8 @@ pub struct Runner<'a> {
     collector: Collector,
     input: RepeatedInput,
     signals: &'a SignalGuard,
+    /// The output of a run that has failed. A blocked terminal must not keep the host from being put back first.
+    pub failed_output: Vec<u8>,
 }
 
 impl<'a> Runner<'a> {
@@ -32,7 +33,7 @@ impl<'a> Runner<'a> {
             collector.request.kinds.extend([DataKind::Guests, DataKind::Workloads]);
         }
         collector.warm_up();
-        Ok(Self { args, collector, input, signals })
+        Ok(Self { args, collector, input, signals, failed_output: Vec::new() })
     }
 
     pub fn run(
@@ -42,7 +43,7 @@ impl<'a> Runner<'a> {
         is_warmup: bool,
         progress: &ProgressBar,
     ) -> Result<(TrialRun, Option<PrintedMetric>)> {
-        let Self { args, collector, input, signals } = self;
+        let Self { args, collector, input, signals, failed_output } = self;
         let (status, run, output) = signals.during(|| {
             let mut watch = RunWatch::start(collector, target, is_warmup);
             let running = CapturedRun::start(&args.command, &candidate.launch, input)?;
@@ -66,7 +67,7 @@ impl<'a> Runner<'a> {
         if !status.success() || matches!(found, Some(Err(_))) {
             progress.finish_and_clear();
             let line_end: &[u8] = if output.last().is_none_or(|&last| last == b'\n') { b"" } else { b"\n" };
-            let _ = io::stderr().write_all(&[&output, line_end].concat());
+            *failed_output = [&output, line_end].concat();
             ensure!(status.success(), "the command failed with {status}");
         }
         Ok((run, found.transpose().map_err(|error| anyhow!("--metric {error}"))?))

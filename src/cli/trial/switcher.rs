@@ -23,20 +23,17 @@ pub struct Switcher<'a> {
     transaction: Option<OpenTransaction<'a>>,
     /// The target as it was at the last switch.
     target: Option<TrialTarget>,
+    /// Where its pages belong, while they are elsewhere.
     homes: Option<PageHomes>,
-    have_pages_moved: bool,
     warned_of: BTreeSet<String>,
 }
 
 impl<'a> Switcher<'a> {
     pub fn open(plan: &'a TrialPlan<'a>, writer: &'a Writer, signals: &'a SignalGuard) -> Result<Self> {
         let control = ChangeControl { cancel: signals.flag(), progress: &print_wait };
-        let moved = plan.target.as_ref().filter(|target| target.request.migrate && plan.changes_host());
-        let members = moved.map(|target| Vec::from_iter(target.as_it_is().members.iter().map(|member| member.id)));
-        let homes = members.map(|members| PageHomes::find(&members, &control)).transpose()?;
         let transaction = plan.changes_host().then(|| writer.open("trial", &control)).transpose()?;
         let warned_of = BTreeSet::new();
-        Ok(Self { plan, writer, signals, transaction, target: None, homes, have_pages_moved: false, warned_of })
+        Ok(Self { plan, writer, signals, transaction, target: None, homes: None, warned_of })
     }
 
     /// Returns the target's processes, once the host has settled.
@@ -44,10 +41,14 @@ impl<'a> Switcher<'a> {
         let control = ChangeControl { cancel: self.signals.flag(), progress: &print_wait };
         self.target = self.plan.target.as_ref().map(TrialTarget::find_again).transpose().context("--target")?;
         if let Some(transaction) = &self.transaction {
-            let mut changes = candidate.settings.iter().map(|plan| plan.reversible()).collect::<Result<Vec<_>, _>>()?;
-            changes.extend(self.target.as_ref().zip(candidate.pin.as_ref()).map(|(target, pin)| target.change(pin)));
-            self.have_pages_moved |= candidate.pin.is_some();
-            let reports = transaction.switch(&changes, &control)?;
+            let mut changes = Vec::from_iter(candidate.settings_change.clone());
+            if let Some((target, pin)) = self.target.as_ref().zip(candidate.pin.as_ref()) {
+                changes.push(target.change(pin));
+                if pin.migrate && self.homes.is_none() {
+                    self.homes = Some(PageHomes::find(&target.processes(), &control)?);
+                }
+            }
+            let reports = transaction.switch(&changes, &|| self.plan.changed_by_others(), &control)?;
             let read_back = candidate.settings.iter().flat_map(|plan| plan.read_back().1);
             if let Some(error) = reports.iter().flat_map(|report| report.errors.clone()).chain(read_back).next() {
                 bail!(error);
@@ -71,9 +72,11 @@ impl<'a> Switcher<'a> {
     }
 
     fn return_pages(&mut self, control: &ChangeControl<'_>) -> Result<Option<Migration>> {
-        let Some(homes) = self.homes.as_ref().filter(|_| self.have_pages_moved) else { return Ok(None) };
-        let migration = self.writer.return_pages(homes, control)?;
-        self.have_pages_moved = migration.stopped.is_some();
+        let Some((homes, target)) = self.homes.as_ref().zip(self.target.as_ref()) else { return Ok(None) };
+        // The last run may have started processes.
+        let processes = target.find_again().map_or_else(|_| target.processes(), |now| now.processes());
+        let migration = self.writer.return_pages(homes, &processes, control)?;
+        self.homes.take_if(|_| migration.stopped.is_none());
         Ok(Some(migration))
     }
 
@@ -81,13 +84,19 @@ impl<'a> Switcher<'a> {
     pub fn close<T>(mut self, result: Result<T>) -> Result<T> {
         let Some(transaction) = self.transaction.take() else { return result };
         let restored = with_control(|control| {
-            let closed = transaction.close(control);
+            // After someone else's change, the pages may be where that has put them.
+            transaction.close(control)?;
+            self.plan.changed_by_others().map_or(Ok(()), |reason| Err(anyhow!(reason)))?;
             if let Some(shortfall) = self.return_pages(control)?.as_ref().and_then(shortfall) {
                 print_message(&format!("warning: on the way back, {shortfall}"));
             }
-            anyhow::Ok(closed?)
+            anyhow::Ok(())
         });
-        match (result, restored.flatten()) {
+        let restored = restored.flatten();
+        if restored.is_err() && self.homes.is_some() {
+            print_message("warning: the pages that the trial has moved stay where they are");
+        }
+        match (result, restored) {
             (Ok(result), Ok(())) => Ok(result),
             (Ok(_), Err(error)) => Err(error.context("the last run cannot be trusted")),
             (Err(error), Ok(())) => Err(anyhow!("{error:#}; all that the trial had changed is put back")),

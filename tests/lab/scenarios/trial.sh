@@ -20,6 +20,8 @@ try unasked epyctop trial "${candidates[@]}" -- /tmp/probe refused.txt </dev/nul
 for wrong in ksm=unmerge hugepages-2m=0 hugepages-2m=99999 thp=sometimes; do
     try "wrong-$wrong" epyctop trial current "$wrong" --yes -- /tmp/probe refused.txt
 done
+try pools epyctop trial hugepages-2m=16 hugepages-2m=8 -n 2 --settle 0 --yes --metric '\d+' --format json -- cat /proc/sys/vm/nr_hugepages
+cat /proc/sys/vm/nr_hugepages >pool-after.txt
 try settings epyctop trial "${candidates[@]}" -n 2 --settle 0 --yes --metric 'score (\d+)' --format json -- /tmp/probe runs.txt
 /tmp/probe after.txt
 bash -c "$(jq -r .adopt settings.out | sed 's/runs.txt/adopted.txt/')"
