@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -31,7 +32,7 @@ pub struct Story {
 }
 
 pub struct Event {
-    /// The first sample that shows it, or for a finding that went, the last.
+    /// The first sample that shows it, or for a finding that went, the last. A change has its own time.
     pub at: SampleTime,
     pub kind: EventKind,
 }
@@ -87,7 +88,14 @@ impl StoryBuilder {
                 kinds.push(EventKind::ClockStep { seconds });
             }
         }
-        kinds.extend(sample.system.changes.iter().flat_map(|all| all.iter().cloned()).map(EventKind::Change));
+        for change in sample.system.changes.iter().flat_map(|all| all.iter()) {
+            // It has a time of its own, which lies within the interval unless there was a gap.
+            let lag = at.time.and_then(|time| Duration::try_from(time.duration_since(change.time)).ok());
+            let lag = lag.unwrap_or_default().min(Duration::from_nanos(at.at_ns.saturating_sub(since.at_ns)));
+            let time = at.time.and_then(|time| time.checked_sub(lag).ok());
+            let at = SampleTime { at_ns: at.at_ns - lag.as_nanos() as u64, time, ..at };
+            self.events.push(Event { at, kind: EventKind::Change(change.clone()) });
+        }
         kinds.extend(changed_settings(&last, sample).into_iter().map(EventKind::Setting));
         self.events.extend(kinds.into_iter().map(|kind| Event { at, kind }));
     }

@@ -46,11 +46,6 @@ impl Event {
         }
     }
 
-    /// A change has a time of its own, which is a little before its sample.
-    pub fn time(&self) -> Option<Timestamp> {
-        if let EventKind::Change(change) = &self.kind { Some(change.time) } else { self.at.time }
-    }
-
     pub fn finding(&self) -> Option<&Finding> {
         match &self.kind {
             EventKind::Came { finding, .. } | EventKind::Went { finding, .. } => Some(finding),
@@ -85,6 +80,8 @@ impl Event {
                 let (label, from, to) = (&change.label, change.from, change.to);
                 match change.kind {
                     LoadChangeKind::Started => format!("{label} started, and used {to:.1} CPUs."),
+                    // A small load is not followed.
+                    LoadChangeKind::Rose if from == 0.0 => format!("{label} went up to {to:.1} CPUs."),
                     LoadChangeKind::Rose | LoadChangeKind::Fell => {
                         format!("{label} went from {from:.1} to {to:.1} CPUs.")
                     }
@@ -111,14 +108,14 @@ pub fn story_text(story: &Story, zone: &TimeZone, command: &str) -> String {
     let host = story.host.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
     let mut blocks = vec![Block::Title(format!("What happened{host} from {from} to {to}"))];
     let events = most_notable(&story.events);
-    let day = |event: &Event| local(event.time(), zone, "%A %F, UTC%:z").replace("+00:00", "");
+    let day = |event: &Event| local(event.at.time, zone, "%A %F, UTC%:z").replace("+00:00", "");
     for events in events.chunk_by(|a, b| day(a) == day(b)) {
         let line = |event: &&Event| {
             let word = match (&event.kind, event.finding()) {
                 (EventKind::Came { .. }, Some(finding)) => finding.evidence.level.name(),
                 _ => event.word(),
             };
-            (format!("{}  {word}", local(event.time(), zone, "%H:%M:%S")), event.sentence(zone))
+            (format!("{}  {word}", local(event.at.time, zone, "%H:%M:%S")), event.sentence(zone))
         };
         blocks.extend([Block::Heading(day(events[0])), Block::Entries(events.iter().map(line).collect())]);
     }

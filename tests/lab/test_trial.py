@@ -9,7 +9,7 @@ pytestmark = pytest.mark.full
 
 @pytest.fixture(scope="module")
 def lab(boot):
-    return boot("trial", machine="--systemd", timeout=580)
+    return boot("trial", machine="--uncore --systemd", timeout=580)
 
 
 def test_each_run_reads_the_values_of_its_candidate(lab):

@@ -4,6 +4,8 @@ use std::fs;
 
 use epyctop::internals::collect::process::{ProcessFolder, pid_namespace};
 use epyctop::internals::ids::Pid;
+use epyctop::internals::record::{Marks, Recording};
+use epyctop::internals::text::Text;
 use serde_json::Value;
 
 use crate::support::child::{Child, masks, two_cpus};
@@ -224,4 +226,22 @@ fn the_frozen_log_of_format_3_undoes_its_pin() {
     stdout(&["pin", &id.pid.to_string(), &last.to_string()]);
     epyctop(&["undo", "c4"]).env("EPYCTOP_STATE_DIR", state.path()).assert().success();
     assert_eq!(masks(child.pid())[&child.pid()], first.to_string());
+}
+
+/// The lab's scenario has started a throttled unit, made and undone a change, and stopped the recorder three times.
+#[test]
+fn a_history_opens_with_its_marks_its_changes_and_its_peaks() {
+    let folder = fixture("format-1-history");
+    let output = epyctop(&["check", "--replay", folder.to_str().unwrap(), "--format", "json"]).assert().stderr("");
+    let check: Value = serde_json::from_slice(&output.get_output().stdout).unwrap();
+    let kinds = check["story"]["events"].as_array().unwrap().iter().map(|event| event["kind"].as_str().unwrap());
+    let expected = ["started", "change", "undone", "gap", "gap", "gap"];
+    assert_eq!(Vec::from_iter(kinds.filter(|kind| expected.contains(kind))), expected);
+
+    let mut history = Recording::open_folder(&folder).unwrap();
+    assert_eq!(history.headers().filter(|header| header.marks.contains(Marks::WARNING_CAME)).count(), 1);
+    let minute = history.headers().find(|header| header.marks.contains(Marks::MINUTE)).unwrap().sequence;
+    let peaks = history.read(minute).unwrap().system.peaks.clone().unwrap();
+    // Two threads wanted to run.
+    assert!((180..230).contains(&peaks[0].centi_cpus[&Text::from("/system.slice/nightly.service")]), "{peaks:?}");
 }

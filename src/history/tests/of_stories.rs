@@ -1,5 +1,7 @@
 //! The story of a span, before and after thinning.
 
+use std::time::Duration;
+
 use jiff::tz::TimeZone;
 
 use super::model_host::{LIMITS, ModelHost, second_of};
@@ -34,7 +36,14 @@ fn a_story_has_every_kind_of_event_in_order_and_survives_thinning() {
         |host| host.is_throttled = true,
         |host| host.set_load("backup", None),
         |host| host.is_throttled = false,
-        |host| host.changes.push(OwnChange { id: "c7".into(), label: "tune".into(), ..OwnChange::default() }),
+        |host| {
+            host.changes.push(OwnChange {
+                id: "c7".into(),
+                label: "tune".into(),
+                time: host.time + Duration::from_secs(4),
+                ..OwnChange::default()
+            })
+        },
         |host| host.thp = "never",
         |host| host.set_load("db", Some(3.5)),
         |host| host.set_load("db", Some(0.1)),
@@ -52,7 +61,7 @@ fn a_story_has_every_kind_of_event_in_order_and_survives_thinning() {
         "410 came cgroup-throttled",
         "610 ended backup.service ended, after using 2.0 CPUs.",
         "800 gone cgroup-throttled (db.service), after 7 min.",
-        "1010 change c7 of epyctop (tune).",
+        "1004 change c7 of epyctop (tune).",
         "1210 setting thp went from always to never.",
         "1410 rose db.service went from 1.0 to 3.5 CPUs.",
         "1610 fell db.service went from 3.5 to 0.1 CPUs.",

@@ -49,7 +49,7 @@ impl<'a> EventFields<'a> {
             }
         };
         Self {
-            time: written(event.time()),
+            time: written(event.at.time),
             kind: event.word(),
             id,
             level: event.finding().map(|finding| finding.evidence.level.name()),

@@ -22,10 +22,13 @@ try other-user as_nobody env EPYCTOP_HISTORY_DIR=$history epyctop --at now
 start_unit nightly AllowedCPUs=4-5 CPUQuota=50% -- busy=2 memory=16
 wait_samples 15
 date --iso-8601=seconds >loaded.time
+# The settings are read every few seconds.
 epyctop tune thp=never >/dev/null
+sleep 6
 wait_samples 2
 epyctop undo >/dev/null
 systemctl stop nightly
+sleep 6
 wait_samples 2
 set_online 9 0
 wait_samples 2
