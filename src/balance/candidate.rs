@@ -117,8 +117,15 @@ impl<'a> Candidate<'a> {
 
     /// Those of them that the request offers. It gets all of these if it is left free.
     pub fn offered(&self, request: &BalanceRequest) -> CpuSet {
-        let reachable = self.reachable(request);
-        request.cpus.as_ref().map_or_else(|| reachable.clone(), |cpus| cpus & &reachable)
+        &self.reachable(request) - &self.withheld(request)
+    }
+
+    /// The CPUs that `--cpus` leaves out. An earlier one holds until another is given.
+    fn withheld(&self, request: &BalanceRequest) -> CpuSet {
+        match &request.cpus {
+            Some(cpus) => self.topology().online() - cpus,
+            None => self.balanced.map(|placement| placement.withheld.clone()).unwrap_or_default(),
+        }
     }
 
     /// A policy, a cpuset, encryption or a device holds them, or memory tiering has put some on a node without CPUs.
@@ -213,7 +220,13 @@ impl<'a> Candidate<'a> {
     fn pin(&self, cpus: &CpuSet, request: &BalanceRequest) -> PinRequest {
         let mut pin = PinRequest::of_workload(self.workload);
         pin.processes.retain(|id| Some(id.pid) != request.own_pid);
-        PinRequest { cpus: cpus.clone(), persist: self.persists(request), is_balanced: true, ..pin }
+        PinRequest {
+            cpus: cpus.clone(),
+            persist: self.persists(request),
+            is_balanced: true,
+            withheld: self.withheld(request),
+            ..pin
+        }
     }
 
     fn unchanged(&self, reason: Option<StayReason>) -> ProposedWorkload {

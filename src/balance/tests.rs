@@ -235,6 +235,23 @@ fn an_earlier_placement_is_widened_or_freed_when_the_load_grows() {
 }
 
 #[test]
+fn the_cpus_that_a_selector_left_out_stay_out_until_another_is_given() {
+    let mut host = TestHost::healthy();
+    let process = confine(service(&mut host, "db", &[0, 1, 2, 3, 16], 0), CCD[0]);
+    (process.balanced, process.withheld) = (Some(CCD[0]), cpus("12-15,28-31"));
+    let figures = host.figures();
+    let pin_for = |list: Option<&str>| {
+        let request = BalanceRequest { cpus: list.map(cpus), ..BalanceRequest::default() };
+        let pin = propose(&figures, &present_peaks(), &request).workloads.remove(0).pin.unwrap();
+        [pin.cpus, pin.withheld].map(|cpus| cpus.to_string())
+    };
+    assert_eq!(pin_for(None), ["0-11,16-27", "12-15,28-31"]);
+    assert_eq!(pin_for(Some("0-14,16-30")), ["0-14,16-30", "15,31"]);
+    let remedy = widen(&figures, named(&figures, &["unit:db"]).unwrap().named).into_values();
+    assert_eq!(Vec::from_iter(remedy.map(|pin| pin.cpus.to_string())), ["0-11,16-27"]);
+}
+
+#[test]
 fn a_slice_does_not_name_a_workload_that_someone_has_placed() {
     let mut host = TestHost::healthy();
     confine(service(&mut host, "pinned", &[0], 0), CCD[0]);

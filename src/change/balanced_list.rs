@@ -17,12 +17,19 @@ pub fn balanced_list<'a>(transactions: impl Iterator<Item = &'a Transaction>) ->
         match step {
             Step::Unit(unit) => {
                 let Some(property) = unit.properties.iter().find(|property| property.name == CPUS) else { continue };
-                let lasting = BalancedPlacement { cpus: property.new.parse().unwrap_or_default(), is_lasting: true };
+                let lasting = BalancedPlacement {
+                    cpus: property.new.parse().unwrap_or_default(),
+                    is_lasting: true,
+                    withheld: unit.withheld.clone(),
+                };
                 cgroups.insert(unit.cgroup.clone(), unit.is_balanced.then_some(lasting));
             }
             Step::Masks(pin) if pin.thread.is_none() => {
-                let placement =
-                    pin.is_balanced.then(|| BalancedPlacement { cpus: pin.cpus.clone(), is_lasting: pin.with_cpuset });
+                let placement = pin.is_balanced.then(|| BalancedPlacement {
+                    cpus: pin.cpus.clone(),
+                    is_lasting: pin.with_cpuset,
+                    withheld: pin.withheld.clone(),
+                });
                 match &pin.cgroup {
                     // The step before has told of a pin that comes with a cpuset.
                     Some(_) if pin.with_cpuset && pin.is_balanced => {}

@@ -207,6 +207,7 @@ fn unit_step(OldUnit { unit, properties, override_file, is_transient, cleared_af
         invocation: String::new(),
         lifetime: Lifetime::Permanent,
         is_balanced: false,
+        withheld: CpuSet::default(),
         unit,
         is_transient,
         cleared_affinity,

@@ -44,6 +44,8 @@ pub struct PinRequest {
     pub exclusive: bool,
     /// `balance` has chosen the CPUs, and so may choose again.
     pub is_balanced: bool,
+    /// The CPUs that `balance` was told to leave out, which it must do again then.
+    pub withheld: CpuSet,
     /// With `persist`, set its `AllowedMemoryNodes` too.
     pub bind_memory: bool,
     /// Move their own pages to the CPUs' nodes.

@@ -133,6 +133,8 @@ pub struct BalancedPlacement {
     pub cpus: CpuSet,
     /// Whether it has set the unit's `AllowedCPUs` too.
     pub is_lasting: bool,
+    /// The CPUs that its `--cpus` left out.
+    pub withheld: CpuSet,
 }
 
 /// What the files of a process's system unit set.

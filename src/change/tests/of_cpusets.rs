@@ -165,3 +165,13 @@ fn a_placement_is_that_of_balance_until_it_is_undone_forgotten_or_pinned_over() 
     model.writer.forget(ChangeId(1), &SILENT).unwrap();
     assert_eq!(model.balanced(), None);
 }
+
+#[test]
+fn the_cpus_that_balance_left_out_are_listed_with_its_placement() {
+    for persist in [false, true] {
+        let (model, withheld) = (Model::new("6.12.0"), "6-7".parse().unwrap());
+        model.pin("0-3", PinRequest { is_balanced: true, persist, withheld, ..PinRequest::default() }).unwrap();
+        let list: BalancedList = serde_json::from_str(&model.host.get("run/epyctop/changes/balanced")).unwrap();
+        assert_eq!(list.cgroups[UNIT_CGROUP].withheld.to_string(), "6-7");
+    }
+}

@@ -38,6 +38,7 @@ pub struct TestProcess {
     pub cpuset_limits: Vec<CpusetLimit>,
     /// What `balance` has given it.
     pub balanced: Option<&'static str>,
+    pub withheld: CpuSet,
     pub guest: Option<Guest>,
     /// Its rank in the one MPI job.
     pub rank: Option<u32>,
@@ -379,7 +380,11 @@ impl TestProcess {
         };
         let cgroup =
             Some(Cgroup { path: self.cgroup.into(), cpus: self.cpuset.map(cpus), limits: self.cpuset_limits.clone() });
-        let balanced = self.balanced.map(|list| BalancedPlacement { cpus: cpus(list), is_lasting: false });
+        let balanced = self.balanced.map(|list| BalancedPlacement {
+            cpus: cpus(list),
+            is_lasting: false,
+            withheld: self.withheld.clone(),
+        });
         Arc::new(Process {
             id: ProcessId { pid: Pid(pid), started: pid.into() },
             name: self.name.unwrap_or("db").into(),

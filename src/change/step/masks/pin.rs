@@ -30,6 +30,7 @@ impl MasksStep {
             cgroup: cgroup.map(|path| PinnedCgroup::read(host, path)),
             with_cpuset,
             is_balanced: request.is_balanced,
+            withheld: request.withheld.clone(),
             online: host.cpu_list("online").unwrap_or_default(),
             spread: plan.spread.clone(),
             new_cpuset: with_cpuset.then(|| plan.new.clone()),

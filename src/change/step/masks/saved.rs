@@ -29,6 +29,9 @@ pub struct MasksStep {
     /// `balance` has chosen the CPUs.
     #[serde(default)]
     pub is_balanced: bool,
+    /// The CPUs that it was told to leave out.
+    #[serde(default)]
+    pub withheld: CpuSet,
     /// The CPUs that were online at the time, and those of them that were offline during an undo.
     pub online: CpuSet,
     pub offline_during_undo: CpuSet,
@@ -124,7 +127,7 @@ impl MasksStep {
     /// Takes over a later pin of the same threads, so that one undo takes back both.
     pub fn absorb(&mut self, later: &Self) {
         (self.cpus, self.single_cpus) = (later.cpus.clone(), later.single_cpus.clone());
-        self.is_balanced = later.is_balanced;
+        (self.is_balanced, self.withheld) = (later.is_balanced, later.withheld.clone());
         for (own, later) in self.processes.iter_mut().zip(&later.processes) {
             own.cpus = later.cpus.clone();
         }

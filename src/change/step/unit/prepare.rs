@@ -82,7 +82,11 @@ impl UnitStep {
         let mut wanted = vec![(CPUS, cpus.to_string())];
         wanted.extend(plan.request.bind_memory.then(|| (NODES, nodes.to_string())));
         let step = Self::read(host, unit, &shown, &wanted, is_in_conflict.then_some(affinity), lifetime)?;
-        Ok(step.map(|step| Self { is_balanced: plan.request.is_balanced, ..step }))
+        Ok(step.map(|step| Self {
+            is_balanced: plan.request.is_balanced,
+            withheld: plan.request.withheld.clone(),
+            ..step
+        }))
     }
 
     /// The step of one `NAME=VALUE` of a remedy, for the unit of this cgroup.
@@ -133,6 +137,7 @@ impl UnitStep {
             is_transient,
             lifetime,
             is_balanced: false,
+            withheld: IdSet::default(),
             properties,
             cleared_affinity,
             drop_ins,

@@ -12,7 +12,7 @@ use crate::change::step::file::{read_file, write_file};
 use crate::change::step::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::step::masks::confine_free_threads;
 use crate::change::systemctl::{self, AFFINITY, CPUS, Lifetime, QUOTA, UnitProperties};
-use crate::ids::{CpuId, IdSet};
+use crate::ids::{CpuId, CpuSet, IdSet};
 use crate::sysfs::NODE_DIR;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub struct UnitStep {
     /// `balance` has chosen the CPUs.
     #[serde(default)]
     pub is_balanced: bool,
+    /// The CPUs that it was told to leave out.
+    #[serde(default)]
+    pub withheld: CpuSet,
     pub properties: Vec<SavedProperty>,
     /// The unit's `CPUAffinity`, if it conflicts with the new CPUs and so is cleared.
     pub cleared_affinity: Option<IdSet<u32>>,
