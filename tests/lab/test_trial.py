@@ -46,4 +46,4 @@ def test_every_way_of_ending_puts_the_host_back(lab):
     assert [line.split()[-3:] for line in lab.text("during.txt").splitlines()] == [["4-7", "0-7", "never"]] * 5
     assert lab.text("end.txt") == lab.text("start.txt") * 7
     assert lab.status("undo") == 0
-    assert [change for change in lab.json("left.json")["changes"] if change["label"] == "trial"] == []
+    assert [change for change in lab.json("left.json")["changes"] if change["command"] == "trial"] == []
