@@ -28,7 +28,7 @@ pub use findings_tracker::Findings;
 pub use idle_threads::IdleKernelThreadFilter;
 pub use inspect::{guests_now, inspect, inspect_for, workloads_now};
 pub use live::{LiveFeed, SampleIntervals, Update};
-pub use locate::{TimeError, TimeFinder};
+pub use locate::TimeFinder;
 pub use peak_watch::{DEFAULT_WATCH, watch_workloads};
 pub use playback::{HistorySource, Playback};
 pub use player::{DisplayData, Player, Seek};

@@ -1,11 +1,10 @@
 //! The most CPUs that each workload wanted in any interval: those that it ran on, and those that it waited for.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use super::figures::Figures;
 use super::workload_groups::WorkloadKey;
-use crate::sample::{PeakSpan, Sample};
+use crate::sample::PeakSpan;
 
 /// A lower peak is not stored, as most workloads of a host are idle.
 const MIN_STORED_CPUS: f64 = 0.05;
@@ -17,18 +16,6 @@ pub struct PeakDemands {
 }
 
 impl PeakDemands {
-    /// Over the intervals between consecutive samples.
-    pub fn over(samples: impl IntoIterator<Item = Arc<Sample>>) -> Self {
-        let (mut peaks, mut before) = (Self::default(), None);
-        for sample in samples {
-            if before.is_some() {
-                peaks.add(&Figures::between(before.as_ref(), &sample));
-            }
-            before = Some(sample);
-        }
-        peaks
-    }
-
     /// In CPUs. None for a workload that was idle throughout, or not there.
     pub fn get(&self, key: &WorkloadKey) -> Option<f64> {
         self.cpus.get(key).copied()
