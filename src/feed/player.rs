@@ -274,7 +274,7 @@ impl Player {
                 _ => PAST_A_MARK,
             };
             let header =
-                self.recording.from_ms((first + (mark.elapsed + delay).as_millis() as u64).min(last)).next()?;
+                self.recording.headers_from((first + (mark.elapsed + delay).as_millis() as u64).min(last)).next()?;
             Some(self.recording.with_a_rate(header.sequence))
         };
         let samples = self.marks.iter().filter_map(sample_for);

@@ -86,7 +86,7 @@ impl VisibleSpan {
     /// A step shows its busiest interval, so that a short spike in a long recording can be found.
     pub fn strip(self, recording: &Recording, origin_ms: u64) -> Vec<Option<f64>> {
         let (from, length) = (origin_ms + self.start.as_millis() as u64, self.length.as_millis() as u64);
-        let starts = recording.from_ms(recording.at_ms(from).map_or(0, |header| header.monotonic_ms));
+        let starts = recording.headers_from(recording.at_ms(from).map_or(0, |header| header.monotonic_ms));
         let intervals =
             starts.clone().zip(starts.skip(1)).take_while(|(before, _)| before.monotonic_ms <= from + length);
         let steps = intervals.clone().count().min(STRIP_LENGTH);

@@ -181,7 +181,7 @@ impl Recording {
     }
 
     /// The headers from the first at or after a monotonic time on.
-    pub fn from_ms(&self, monotonic_ms: u64) -> impl Iterator<Item = &Header> + Clone {
+    pub fn headers_from(&self, monotonic_ms: u64) -> impl Iterator<Item = &Header> + Clone {
         let start = self.frames.partition_point(|(header, _)| header.monotonic_ms < monotonic_ms);
         self.frames.range(start..).map(|(header, _)| header)
     }
