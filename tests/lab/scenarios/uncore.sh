@@ -29,7 +29,8 @@ epyctop record --counters all --pid "$pid" -i 1.5 hotplug.etop &
 recorder=$!
 wait_for test -s hotplug.etop
 set_online 8 0
-sleep 9
+has_grown() { (($(stat -c %s hotplug.etop) > $1)); }
+for _ in {1..6}; do wait_for has_grown "$(stat -c %s hotplug.etop)"; done
 kill $recorder
 wait $recorder
 set_online 8 1
