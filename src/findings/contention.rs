@@ -94,8 +94,11 @@ fn about<'e>(findings: &'e [Evidence], workload: WorkloadFigures<'_>) -> Option<
 
 /// Someone has asked that it give way to others.
 fn is_meant_to_yield(workload: WorkloadFigures<'_>) -> bool {
-    let is_best_effort = |it: &Workload| it.manager == Manager::Kubernetes && it.key.contains("besteffort");
-    workload.busiest().process.is_niced || workload.definition().is_some_and(|it| is_best_effort(it))
+    // The kubelet derives a pod's weight from its request, so a low one is no such choice.
+    let has_low_priority = |it: &Workload| {
+        if it.manager == Manager::Kubernetes { it.key.contains("besteffort") } else { it.has_low_weight }
+    };
+    workload.busiest().process.is_niced || workload.definition().is_some_and(|it| has_low_priority(it))
 }
 
 fn is_confined(mask: &CpuSet, inputs: &RuleInputs<'_>) -> bool {

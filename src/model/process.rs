@@ -22,6 +22,8 @@ pub struct ProcessDelta {
     modes: ModeDelta,
     /// The seconds that its threads waited, in the intervals in which they were followed.
     waits: Rate,
+    /// Whether a stale thread has added waits that it had before the interval in which it was read.
+    has_late_waits: bool,
     /// By rising tid.
     threads: Vec<(Tid, ThreadDelta)>,
     /// A thread's time in an interval is attributed to the CPU on which it ran last.
@@ -120,6 +122,7 @@ impl ProcessDelta {
 
         match thread_seconds {
             Some(seconds) => {
+                self.threads.reserve(after.threads().len().saturating_sub(self.threads.len()));
                 let mut remaining = before.threads().iter().peekable();
                 for thread in after.threads() {
                     while remaining.next_if(|earlier| earlier.tid < thread.tid).is_some() {}
@@ -128,6 +131,7 @@ impl ProcessDelta {
                     let stale_since = earlier.and_then(|earlier| earlier.stale_since_ns);
                     let longer = stale_since.and_then(|since_ns| seconds_between(since_ns, after_ns));
                     if thread.stale_since_ns.is_none() {
+                        self.has_late_waits |= stale_since.is_some();
                         self.add_thread(earlier, thread, longer.unwrap_or(0.0).max(seconds));
                     }
                 }
@@ -201,10 +205,10 @@ impl ProcessFigures {
 
     /// The mean number of its threads that were ready to run but did not, throttled ones included.
     pub(super) fn queued_threads(&self) -> Option<Figure> {
-        let ProcessDelta { waits, process, threads, .. } = &self.delta;
+        let ProcessDelta { waits, has_late_waits, process, threads, .. } = &self.delta;
         if let Some(value) = waits.per_second() {
             let is_partial = waits.seconds() < 0.6 * process.seconds() || self.process.stale_threads().next().is_some();
-            return Some(Figure { value, estimated: is_partial });
+            return Some(Figure { value, estimated: is_partial || *has_late_waits });
         }
         // Older recordings have only the threads' own totals.
         let of_threads = threads.iter().filter_map(|(_, delta)| delta.waits.per_second()).reduce(|sum, it| sum + it);

@@ -21,7 +21,7 @@ pub struct TimeAccount {
     pub running: f64,
     /// For a CPU that others had. None where the kernel does not track waits.
     pub waiting: Option<Figure>,
-    /// Held back by a quota.
+    /// Held back by a quota. Where that is unknown, it is a part of `waiting`.
     pub throttled: Option<Figure>,
     /// The kernel's share of `running`, from 0 to 1.
     pub system_share: Option<f64>,
@@ -46,6 +46,8 @@ impl TimeAccount {
         let of_quota = |quota: &&CpuQuota| throttled_cpus(quota, running, queued?.value, figures);
         let is_throttled = quotas.iter().any(|quota| figures.throttling(quota).is_some_and(|it| it.throttled > 0));
         let (waiting, throttled) = match queued {
+            // Without the workloads, the quotas are unknown too.
+            _ if figures.sample.system.workloads.is_none() => (queued, None),
             _ if !is_throttled => (queued, Some(Figure::exact(0.0))),
             None => (None, None),
             Some(queued) => {
@@ -62,7 +64,7 @@ impl TimeAccount {
 
     /// Waiting and throttled together, as the kernel counts them.
     pub fn queued(&self) -> Option<Figure> {
-        Some(self.waiting?.plus(self.throttled?))
+        Some(self.throttled.into_iter().fold(self.waiting?, Figure::plus))
     }
 
     /// The CPUs that it would have used. Where waits are unknown, that is at least what it got.

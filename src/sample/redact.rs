@@ -148,7 +148,7 @@ impl Redactor {
     fn redact_workload(&mut self, workload: &mut Workload) {
         let Workload {
             key, id, name, cgroup, pod, details, kind, manager: _, pids: _, ranks: _, allowed: _, has_one_mask: _,
-            usage: _, memory: _, wait: _, io_limit: _,
+            usage: _, memory: _, wait: _, io_limit: _, has_low_weight: _,
         } = workload;
         // A guest gets the placeholder that its process has.
         *name = self.placeholder_for(kind.keyword(), if *kind == WorkloadKind::Guest { name } else { key });

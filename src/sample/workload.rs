@@ -66,6 +66,9 @@ pub struct Workload {
     /// The first line of its cgroup's `io.max`. It is looked for only while it stalls on a disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub io_limit: Option<Text>,
+    /// Whether its cgroup's CPU weight is below the default. It is looked for only while it waits for a CPU.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_low_weight: bool,
 }
 
 /// What its processes have added to their `wait_ms`, those that have ended included.

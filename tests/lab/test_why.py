@@ -74,6 +74,7 @@ def test_causes_on_the_cpus(boot):
 
     smt = lab.json("smt.json")
     assert causes(smt)[0] == "smt-contention" and behind(smt, "siblings")["backup.service"] > 95
+    assert_cured(lab, "smt")
     assert causes(lab.json("asleep.json")) == [] and "It sleeps" in lab.text("asleep.txt")
     guest = lab.json("guest.json")
     assert guest["guest"] and guest["cpus"]["wanted"] == approx(2, rel=0.1)
@@ -109,6 +110,8 @@ def test_neighbours_are_named(boot):
     assert {it["workload"] for it in lab.json("list.json")["workloads"]} >= {"db.service", "backup.service"}
     warnings = [it for it in lab.json("full-check.out")["findings"] if it["level"] == "warn"]
     assert ("cpu-contention", "db.service") in [(it["id"], it["workload"]) for it in warnings]
+    of_db = [it for it in lab.json("yielding.out")["findings"] if it["workload"] == "db.service"]
+    assert ("cpu-contention", "note") in [(it["id"], it["level"]) for it in of_db]
 
     replay = [EPYCTOP, "why", "unit:db", "--replay", lab.folder / "neighbour.etop", "--format", "json"]
     past = json.loads(subprocess.check_output(replay))

@@ -136,6 +136,12 @@ impl CgroupFiles {
         Some(Vec::from_iter(set).join(" ").into())
     }
 
+    /// An idle cgroup, as `CPUWeight=idle` makes, has the weight 0 or 1.
+    pub fn has_low_weight(&self, path: &str) -> bool {
+        let (name, default) = if self.is_v1 { ("cpu.shares", 1024) } else { ("cpu.weight", 100) };
+        self.text("cpu", path, name).and_then(|text| text.parse::<u32>().ok()).is_some_and(|weight| weight < default)
+    }
+
     /// None for a cgroup without a limit.
     pub fn quota(&self, path: &str) -> Option<CpuQuota> {
         let (quota_us, period_us) = if self.is_v1 {

@@ -15,6 +15,8 @@ use crate::text::Text;
 
 /// The memory of a workload that runs or is in view, and the absence of a quota, are read again after this time.
 const ACTIVE_REFRESH_NS: u64 = 1_900_000_000;
+/// A workload's weight is read if it has waited this long since the scan before.
+const NOTABLE_WAIT_MS: u64 = 10;
 
 pub struct WorkloadScanner {
     sysfs: SysFs,
@@ -147,6 +149,11 @@ impl WorkloadScanner {
         let is_same_cgroup = before.map(|usage| usage.inode) == after.map(|usage| usage.inode);
         if before.zip(after).is_some_and(|(before, after)| after.io_stall_us > before.io_stall_us) {
             workload.io_limit = self.files.io_limit(&workload.key);
+        }
+        if let Some(last) = last.as_ref().map(|last| &last.value) {
+            let waited_ms = workload.wait.zip(last.wait).map_or(0, |(now, before)| now.ms.saturating_sub(before.ms));
+            let is_waiting = fills_cgroup && waited_ms >= NOTABLE_WAIT_MS;
+            workload.has_low_weight = if is_waiting { self.files.has_low_weight(&workload.key) } else { last.has_low_weight };
         }
         let recent = last.filter(|last| last.is_recent(now_ns) && is_same_cgroup && last.value.pids == workload.pids);
         if fills_cgroup {

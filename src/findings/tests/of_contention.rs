@@ -50,6 +50,7 @@ pub const RULE_TESTS: &[RuleTest] = &[
                 |h| (h.procs[0].threads[0].mask, h.procs[1].threads[0].mask) = ("0", "0,8"),
                 ["warn", "backup.service", "epyctop pin unit:db.service ccd:1"],
             ),
+            (|h| h.procs[0].has_low_weight = true, ["note", "60%", "epyctop pin unit:backup.service ccd:1-3"]),
             (|h| h.procs[0].is_niced = true, ["note", "60%", "epyctop pin unit:backup.service ccd:1-3"]),
             (
                 |h| {

@@ -47,6 +47,7 @@ pub struct TestProcess {
     pub counts_fills: bool,
     pub is_niced: bool,
     /// These are of its cgroup.
+    pub has_low_weight: bool,
     pub memory_stall_pct: u64,
     pub io_stall_pct: u64,
     pub io_mib_per_second: u64,
@@ -293,6 +294,7 @@ impl TestHost {
             workload.has_one_mask &= *allowed == mask;
             *allowed = &*allowed | &mask;
             workload.pids.push(pid);
+            workload.has_low_weight = process.has_low_weight;
             workload.io_limit = process.io_limit.map(Text::from);
             let usage = workload.usage.get_or_insert_default();
             *usage = CgroupUsage {

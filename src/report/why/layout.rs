@@ -60,7 +60,7 @@ fn with_detail(why: &Explanation, end: Option<Timestamp>, width: usize, detail: 
     let mut causes = Vec::from_iter(numbered);
     if !others.is_empty() {
         let ids = Vec::from_iter(others.iter().map(|cause| cause.rule.id)).join(", ");
-        causes.extend(sentences(vec![format!("Also: {ids}. --format markdown has all.")]));
+        causes.extend(sentences(vec![format!("Also: {ids}. epyctop why --format markdown has all.")]));
     }
     causes.extend(sentences(Vec::from_iter(content::verdict(why))));
 

@@ -71,6 +71,7 @@ cpus() {
     serve backup busy=1 CPUAffinity=1
     serve db busy=1 CPUAffinity=0
     show smt
+    apply smt
     umount /proc/cpuinfo
     stop db backup
 
@@ -151,6 +152,11 @@ neighbours() {
     show full
     check full-check
     apply full
+    stop db backup
+
+    serve db busy=1 CPUWeight=10
+    serve backup busy=2
+    check yielding
     stop db backup
 }
 
