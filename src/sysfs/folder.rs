@@ -3,8 +3,10 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, openat};
 
 use super::cgroup_name;
 use super::error::{SysrootError, single_candidate};
@@ -20,6 +22,8 @@ pub struct Folder {
     root: PathBuf,
     /// Normally `root/sys`, but a copy of `/sys` may have any name.
     sys: PathBuf,
+    /// Of a capture. Thousands of files are opened below it, and looking up their paths is most of that cost.
+    cpu_dir: Option<File>,
 }
 
 /// What the search of a folder found.
@@ -33,15 +37,15 @@ pub enum FolderContent {
 pub fn find_machine(path: &Path) -> Result<FolderContent, SysrootError> {
     let holds_machine = |folder: &Path| folder.join(CPU_DIR).is_dir();
     if holds_machine(path) {
-        return Ok(FolderContent::Machine(Folder::at(path.to_owned())));
+        return Ok(FolderContent::Machine(Folder::of_capture(path.to_owned())));
     }
     let path = path.canonicalize().map_err(SysrootError::Unreadable)?;
     let mut trees = path.ancestors().filter(|folder| folder.ends_with("sys") || folder.ends_with("proc"));
     if let Some(root) = trees.find_map(|tree| tree.parent().filter(|root| holds_machine(root))) {
-        return Ok(FolderContent::Machine(Folder::at(root.to_owned())));
+        return Ok(FolderContent::Machine(Folder::of_capture(root.to_owned())));
     }
     if path.join("devices/system/cpu").is_dir() {
-        return Ok(FolderContent::Machine(Folder { root: path.clone(), sys: path }));
+        return Ok(FolderContent::Machine(Folder { root: path.clone(), sys: path, cpu_dir: None }));
     }
     if fs::read_dir(&path).map_err(SysrootError::Unreadable)?.next().is_none() {
         return Err(SysrootError::Empty);
@@ -54,7 +58,7 @@ pub fn find_machine(path: &Path) -> Result<FolderContent, SysrootError> {
         level = level.iter().flat_map(below).filter(|name| name != "__MACOSX").take(MAX_ENTRIES).collect();
         let machines: Vec<String> = level.iter().filter(|name| holds_machine(&path.join(name))).cloned().collect();
         if !machines.is_empty() {
-            return Ok(FolderContent::Machine(Folder::at(path.join(single_candidate(machines)?))));
+            return Ok(FolderContent::Machine(Folder::of_capture(path.join(single_candidate(machines)?))));
         }
         archives.extend(level.iter().filter(|name| is_named_like_an_archive(name)).cloned());
     }
@@ -63,7 +67,22 @@ pub fn find_machine(path: &Path) -> Result<FolderContent, SysrootError> {
 
 impl Folder {
     pub fn at(root: PathBuf) -> Self {
-        Self { sys: root.join("sys"), root }
+        Self { sys: root.join("sys"), root, cpu_dir: None }
+    }
+
+    fn of_capture(root: PathBuf) -> Self {
+        Self { cpu_dir: File::open(root.join(CPU_DIR)).ok(), ..Self::at(root) }
+    }
+
+    fn open(&self, path: &str) -> Option<File> {
+        // Without `NONBLOCK`, opening a FIFO would block forever.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let below_cpus = path.strip_prefix(CPU_DIR).and_then(|rest| rest.strip_prefix('/'));
+        let file = match (&self.cpu_dir, below_cpus) {
+            (Some(folder), Some(rest)) => openat(folder, rest, flags, Mode::empty()),
+            _ => openat(CWD, self.locate(path), flags, Mode::empty()),
+        };
+        file.ok().map(File::from)
     }
 
     fn locate(&self, path: &str) -> PathBuf {
@@ -74,8 +93,7 @@ impl Folder {
 
 impl FileSource for Folder {
     fn bytes(&self, path: &str) -> Option<Vec<u8>> {
-        // Without `O_NONBLOCK`, opening a FIFO would block forever.
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.locate(path)).ok()?;
+        let file = self.open(path)?;
         let mut head = [0; 1024];
         let length = (&file).read(&mut head).ok()?;
         let mut bytes = head[..length].to_vec();

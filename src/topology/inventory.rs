@@ -146,6 +146,8 @@ impl Inventory {
         let mut dies = GroupCache::known(&self.cpus, |facts| facts.die);
         let mut l3s = GroupCache::known(&self.cpus, |facts| facts.l3);
         let mut cores = GroupCache::known(&self.cpus, |facts| facts.core);
+        // By the leader of a core, whose threads are all in one package.
+        let mut package_ids = HashMap::new();
         let online = &self.online;
         let read = |cpu: CpuId| {
             let folder = format!("{CPU_DIR}/cpu{cpu}/topology");
@@ -153,13 +155,16 @@ impl Inventory {
             let id = |name| sysfs.parse::<u32>(&format!("{folder}/{name}"));
             let new_group = |kernel_id| CpuGroup { leader: cpu, kernel_id, bytes: None };
             let group = |names, id_name| Some((&read_members(sysfs, cpu, names)? & online, new_group(id(id_name))));
-            let package = match id("physical_package_id") {
+            let core = cores.find(cpu, || group(CORE_LISTS, "core_id"));
+            let package_id = || id("physical_package_id");
+            let package_id =
+                core.map_or_else(package_id, |core| *package_ids.entry(core.leader).or_insert_with(package_id));
+            let package = match package_id {
                 Some(id) => Some(*packages_by_id.entry(id).or_insert(new_group(Some(id)))),
                 None => packages.find(cpu, || group(PACKAGE_LISTS, "physical_package_id")),
             };
             let die = dies.find(cpu, || group(DIE_LISTS, "die_id"));
             let l3 = l3s.find(cpu, || read_l3(sysfs, cpu).map(|(members, l3)| (&members & online, l3)));
-            let core = cores.find(cpu, || group(CORE_LISTS, "core_id"));
             CpuFacts { cpu, apic_id: None, package, die, l3, core }
         };
         new_cpus.iter().map(read).collect()

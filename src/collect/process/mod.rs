@@ -4,6 +4,7 @@ mod cgroup;
 mod detail;
 mod estimate;
 mod folder;
+mod listing;
 pub mod maps;
 pub mod numa_maps;
 mod ownership;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use procfs::{Current, Meminfo};
 
 use super::detail::{DetailReader, cpu_ms, last_cpu, mode_times};
-use super::folder::{ProcessFolder, numbers_in};
+use super::folder::ProcessFolder;
+use super::listing::PidListing;
 use super::threads::{MAX_SMALL_THREADS, ReadBudget, ThreadTracker};
 use super::waits::{WaitCounter, main_thread_wait_ms};
 use super::{qemu, unusable_proc};
@@ -22,6 +23,9 @@ const WANTED_REFRESH_SCANS: u32 = 4;
 /// How many of the busiest processes have `stat` (name, size and CPU) read per scan: a base, plus some per CPU.
 const STAT_READS: usize = 64;
 const STAT_READS_PER_CPU: usize = 2;
+/// Of those that gained less CPU time than this in a scan, only so many are among them.
+const WORKING_NS: u64 = 1_000_000;
+const WAKING_STAT_READS: usize = 16;
 /// How many of the busiest processes have their threads read.
 const BUSIEST_PROCESSES: usize = 16;
 /// More busy processes have their threads read until the total reaches this many threads per CPU.
@@ -37,6 +41,7 @@ const MAX_SUMMED_THREADS: usize = 1024;
 
 pub struct ProcessScanner {
     known: BTreeMap<Pid, KnownProcess>,
+    listing: PidListing,
     users: HashMap<u32, Text>,
     details: DetailReader,
     uses_hugetlb: bool,
@@ -75,6 +80,7 @@ impl ProcessScanner {
         let pids_are_ours = unusable_proc().is_none();
         Self {
             known: BTreeMap::new(),
+            listing: PidListing::default(),
             users,
             details: DetailReader {
                 unit_files: Default::default(),
@@ -100,10 +106,15 @@ impl ProcessScanner {
                 Meminfo::current().is_ok_and(|memory| memory.hugetlb.or(memory.hugepages_total) > Some(0));
         }
         self.scans = self.scans.wrapping_add(1);
-        let mut earlier = std::mem::take(&mut self.known);
-        let pids = numbers_in("/proc").into_iter().map(Pid);
-        self.known =
-            pids.filter_map(|pid| Some((pid, self.visit(pid, earlier.remove(&pid), wanted.contains(&pid))?))).collect();
+        let mut known = std::mem::take(&mut self.known);
+        let pids = self.listing.update(known.keys().copied(), self.details.pids_are_ours);
+        known.retain(|pid, _| pids.binary_search(pid).is_ok());
+        for pid in pids {
+            if self.visit(pid, known.entry(pid).or_default(), wanted.contains(&pid)).is_none() {
+                known.remove(&pid);
+            }
+        }
+        self.known = known;
         self.refresh_busiest_stats();
 
         let wanted = &if guests { &self.find_guests() | wanted } else { wanted.clone() };
@@ -163,9 +174,8 @@ impl ProcessScanner {
     }
 
     /// Updates one process. `None` if it has exited, which is normal.
-    fn visit(&mut self, pid: Pid, earlier: Option<KnownProcess>, is_wanted: bool) -> Option<KnownProcess> {
+    fn visit(&mut self, pid: Pid, known: &mut KnownProcess, is_wanted: bool) -> Option<()> {
         let cpu_ns = if self.details.pids_are_ours { process_cpu_ns(pid) } else { None };
-        let mut known = earlier.unwrap_or_default();
         // If the clock went backwards, the pid now belongs to a new process.
         let gained_ns = cpu_ns.zip(known.cpu_ns).and_then(|(now, before)| now.checked_sub(before));
         (known.cpu_ns, known.gained_ns) = (cpu_ns, gained_ns.unwrap_or(0));
@@ -174,9 +184,9 @@ impl ProcessScanner {
             known.set_cpu_time(whole_ticks_ms(cpu_ns));
         }
         if gained_ns.is_none() || (is_wanted && known.is_stat_stale) || is_due(pid, self.scans, REFRESH_SCANS) {
-            self.read_stat(pid, &mut known, if is_wanted { MAX_SUMMED_THREADS } else { MAX_SMALL_THREADS })?;
+            self.read_stat(pid, known, if is_wanted { MAX_SUMMED_THREADS } else { MAX_SMALL_THREADS })?;
         }
-        Some(known)
+        Some(())
     }
 
     /// Reads `stat` of the busiest processes that have run since it was last read.
@@ -184,7 +194,8 @@ impl ProcessScanner {
         let stale = self.known.iter().filter(|(_, known)| known.is_stat_stale);
         let mut stale: Vec<_> = stale.map(|(&pid, known)| (Reverse(known.gained_ns), pid)).collect();
         stale.sort_unstable();
-        for (_, pid) in stale.into_iter().take(self.max_stat_reads) {
+        let working = stale.partition_point(|&(Reverse(gained_ns), _)| gained_ns >= WORKING_NS);
+        for (_, pid) in stale.into_iter().take(self.max_stat_reads.min(working + WAKING_STAT_READS)) {
             if let Some(mut known) = self.known.remove(&pid)
                 && self.read_stat(pid, &mut known, MAX_SMALL_THREADS).is_some()
             {
