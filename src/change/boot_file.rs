@@ -1,10 +1,11 @@
 //! The files that set values at boot: one for systemd-tmpfiles, and a rule for udev that runs it again for a late driver.
 
 use super::host::Host;
-use super::setting::{Setting, SettingChange, SettingScope};
+use super::setting::{SettingChange, SettingScope};
 use super::step::file::{FileStep, read_file};
 use crate::ids::CpuSet;
 use crate::sysfs::CPU_DIR;
+use crate::sysfs::setting::Setting;
 
 pub const BOOT_FILE: &str = "etc/tmpfiles.d/epyctop.conf";
 const MARK: &str =

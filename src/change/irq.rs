@@ -1,11 +1,12 @@
 //! Plans the move of interrupts.
 
 use super::request::IrqRequest;
-use super::setting::{MANAGED, Setting, SettingChange};
+use super::setting::SettingChange;
 use crate::ids::CpuSet;
 use crate::model::Figures;
 use crate::sample::Irq;
 use crate::sysfs::SysFs;
+use crate::sysfs::setting::{MANAGED, Setting};
 use crate::text::count;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -59,7 +59,7 @@ pub use request::{Change, IrqRequest, PinRequest};
 pub use results::{
     ChangeReport, FileResult, LoggedChange, MaskResult, Migration, ProcessReport, PropertyResult, SettingResult,
 };
-pub use setting::{MANAGED, Setting, SettingChange, SettingScope};
+pub use setting::{SettingChange, SettingScope};
 pub use step::pages::PAGES_STAY;
 pub use suggest::{suggest, suggest_for_irqs};
 pub use target::{find_target, recorded_cgroups_of, stopped_unit};

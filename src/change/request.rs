@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::setting::{Setting, SettingChange, SettingScope};
+use super::setting::{SettingChange, SettingScope};
 use crate::ids::{CpuSet, IrqId, ProcessId, Tid};
 use crate::model::{ProcessFigures, WorkloadFigures};
 use crate::sample::{Thread, Workload};
+use crate::sysfs::setting::Setting;
 use crate::text::{shell_loop, shell_word};
 use crate::topology::{Grouping, Topology, selector};
 

@@ -6,10 +6,10 @@ use std::io;
 use jiff::Timestamp;
 
 use super::change_id::ChangeId;
-use super::setting::Setting;
 use crate::ids::{CpuSet, IdSet, NodeSet, Pid, ProcessId, Tid};
 use crate::sample::Placement;
 use crate::sys;
+use crate::sysfs::setting::Setting;
 use crate::text::{Text, count, size};
 
 pub const PF_NO_SETAFFINITY: u32 = 0x0400_0000;

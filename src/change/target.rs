@@ -8,11 +8,10 @@ use super::host::is_in_cgroup;
 use super::request::PinRequest;
 use crate::ids::Pid;
 use crate::model::{Figures, WorkloadFigures};
-use crate::sample::{CgroupOwner, Manager, Workload, WorkloadKind, cgroup_lineage, system_unit};
+use crate::sample::{CgroupOwner, Manager, UNIT_SUFFIXES, Workload, WorkloadKind, cgroup_lineage, system_unit};
 use crate::text::excerpt;
 
 const FORMS: &str = "pids, unit:NAME, container:ID, pod:UID, job:ID, mpi:PID, guest:NAME, cgroup:PATH or name:COMMAND";
-const UNIT_SUFFIXES: [&str; 4] = ["", ".service", ".scope", ".slice"];
 const MAX_LISTED: usize = 8;
 /// The kernel cuts a process's name to this many bytes.
 const NAME_BYTES: usize = 15;
@@ -108,7 +107,7 @@ fn by_name(name: &str, figures: &Figures) -> Vec<PinRequest> {
 /// A system unit that `unit:NAME` would name if it were running.
 pub fn stopped_unit(target: &str) -> Option<Arc<Workload>> {
     let (_, name) = target.split_once(':').filter(|(prefix, _)| prefix.trim().eq_ignore_ascii_case("unit"))?;
-    let has_suffix = UNIT_SUFFIXES[1..].iter().any(|suffix| name.trim().ends_with(suffix));
+    let has_suffix = UNIT_SUFFIXES.iter().any(|suffix| name.trim().ends_with(suffix));
     let id = format!("{}{}", name.trim(), if has_suffix { "" } else { ".service" });
     Some(Arc::new(Workload { kind: WorkloadKind::Unit, name: (&id).into(), id: id.into(), ..Workload::default() }))
 }
@@ -123,14 +122,14 @@ fn by_unit(name: &str, figures: &Figures, cgroups: CgroupLookup<'_>) -> Vec<PinR
     let units: BTreeSet<&str> = paths.iter().flat_map(|path| cgroup_lineage(path)).collect();
     let with_suffix = |suffix: &str, is_meant: fn(&str) -> bool| {
         let wanted = format!("{name}{suffix}");
-        let is_unit = UNIT_SUFFIXES[1..].iter().any(|suffix| wanted.to_lowercase().ends_with(suffix));
+        let is_unit = UNIT_SUFFIXES.iter().any(|suffix| wanted.to_lowercase().ends_with(suffix));
         let found = units.iter().filter(|path| {
             is_unit && is_meant(path) && path.rsplit('/').next().is_some_and(|own| own.eq_ignore_ascii_case(&wanted))
         });
         Some(Vec::from_iter(found.flat_map(|path| by_cgroup(path, figures, cgroups)))).filter(|found| !found.is_empty())
     };
     // As with systemctl, a name without a suffix is not a slice.
-    let find = |is_meant| UNIT_SUFFIXES[..3].iter().find_map(|suffix| with_suffix(suffix, is_meant));
+    let find = |is_meant| ["", ".service", ".scope"].iter().find_map(|suffix| with_suffix(suffix, is_meant));
     find(|path| system_unit(path).is_some()).or_else(|| find(is_users_unit)).unwrap_or_default()
 }
 

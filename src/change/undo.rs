@@ -11,7 +11,6 @@ use super::host::Host;
 use super::log::{Log, LogEntries};
 use super::restore::{RestoreScope, restore};
 use super::results::{ChangeReport, LoggedChange};
-use super::setting::Setting;
 use super::step::Step;
 use super::step::kind::{Subject, Subjects};
 use super::step::pages::PAGES_STAY;
@@ -20,6 +19,7 @@ use super::writer::Writer;
 use crate::collect::process::{ProcessFolder, unusable_proc};
 use crate::ids::{Pid, ProcessId};
 use crate::sample::{Workload, system_unit};
+use crate::sysfs::setting::Setting;
 use crate::text::count;
 
 /// Which changes to undo.

@@ -218,7 +218,7 @@ fn numa_balancing(inputs: &WarningInputs<'_>) -> Option<String> {
     let stay_behind = (request.thread.is_some()
         && inputs.subjects.iter().any(|subject| subject.process.thread_count > 1))
         || (request.shared && !request.children && request.workload.is_none() && inputs.has_shared_remote());
-    (request.migrate && inputs.figures.host().numa_balancing && stay_behind)
+    (request.migrate && inputs.figures.sample.has_numa_balancing() && stay_behind)
         .then(|| "NUMA balancing will pull pages back toward the threads that are not pinned too".to_owned())
 }
 

@@ -145,6 +145,7 @@ impl Collector {
     /// Adds what the request asks for and the latest sample lacks. No counter is read again.
     pub fn amend(&mut self, sample: &mut Sample) {
         self.readers.complete(&self.machine.context(&self.request), sample);
+        self.set_host(sample);
     }
 
     /// Reads the masks of the interrupts and of the requested processes again. Call [`Self::amend`] next.
@@ -172,7 +173,15 @@ impl Collector {
         let sources = self.readers.sources(&self.machine.context(&self.request));
         if sources != self.machine.host.sources {
             Arc::make_mut(&mut self.machine.host).sources = sources;
-            sample.host = Arc::clone(&self.machine.host);
+            self.set_host(sample);
+        }
+    }
+
+    /// A sample that has the present settings does not repeat those of the start.
+    fn set_host(&self, sample: &mut Sample) {
+        sample.host = Arc::clone(&self.machine.host);
+        if sample.system.tuning.is_some() {
+            sample.host = Arc::new(Host { governor: None, numa_balancing: false, ..Host::clone(&sample.host) });
         }
     }
 

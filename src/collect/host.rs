@@ -1,15 +1,13 @@
 //! The host's identity and settings.
 
-use std::collections::BTreeMap;
-
 use sysinfo::{Product, System};
 
 use super::caveats;
+use super::readers::cpuidle;
 use super::readers::platform::xen;
-use super::readers::{cpufreq, cpuidle};
-use crate::ids::CpuSet;
-use crate::sample::Host;
-use crate::sysfs::SysFs;
+use crate::sample::{Host, governor_names};
+use crate::sysfs::setting::Setting;
+use crate::sysfs::{CPU_DIR, SysFs};
 use crate::text::Text;
 use crate::topology::Topology;
 
@@ -23,12 +21,14 @@ pub fn live(sysfs: &SysFs, topology: &Topology) -> Host {
         kernel: text(System::kernel_version().ok()),
         os: text(System::long_os_version().ok()),
         product: text(Product::name().ok()),
-        ..settings(&cpufreq::cpus_by_setting(sysfs, topology.online(), "scaling_governor"), sysfs, topology)
+        governor: governor_names(&Setting::Governor.read_by_cpu(sysfs, topology.online())),
+        numa_balancing: Setting::NumaBalancing.read_number(sysfs).is_some_and(|modes| modes & 1 == 1),
+        ..from_files(sysfs, topology)
     }
 }
 
 /// sysinfo only knows the machine that it runs on, so a capture's files are read instead.
-pub fn captured(sysfs: &SysFs, topology: &Topology, governors: &BTreeMap<Text, CpuSet>) -> Host {
+pub fn captured(sysfs: &SysFs, topology: &Topology) -> Host {
     let hwloc_notes = sysfs.text("proc/hwloc-nofile-info").unwrap_or_default();
     let noted = |key| hwloc_notes.lines().find_map(|line| line.strip_prefix(key)).map(String::from);
     let from_version = || Some(sysfs.text("proc/version")?.split(' ').nth(2)?.to_owned());
@@ -39,14 +39,11 @@ pub fn captured(sysfs: &SysFs, topology: &Topology, governors: &BTreeMap<Text, C
             sysfs.filled_text("proc/sys/kernel/osrelease").or_else(|| noted("OSRelease:")).or_else(from_version),
         ),
         product: text(sysfs.text("sys/devices/virtual/dmi/id/product_name")),
-        ..settings(governors, sysfs, topology)
+        ..from_files(sysfs, topology)
     }
 }
 
-fn settings(governors: &BTreeMap<Text, CpuSet>, sysfs: &SysFs, topology: &Topology) -> Host {
-    let joined = |values: &BTreeMap<Text, CpuSet>| {
-        text(Some(values.keys().map(|value| &**value).collect::<Vec<_>>().join(", ")))
-    };
+fn from_files(sysfs: &SysFs, topology: &Topology) -> Host {
     let online = topology.online();
     let mut caveats = Vec::new();
     if xen::is_dom0(sysfs) {
@@ -61,10 +58,10 @@ fn settings(governors: &BTreeMap<Text, CpuSet>, sysfs: &SysFs, topology: &Topolo
         caveats.push("/sys shows no CPU topology, so the CPUs are not grouped; mount the host's /sys".into());
     }
     Host {
-        governor: joined(governors),
-        cpufreq_driver: joined(&cpufreq::cpus_by_setting(sysfs, &CpuSet::from_iter(online.first()), "scaling_driver")),
+        cpufreq_driver: text(
+            online.first().and_then(|cpu| sysfs.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/scaling_driver"))),
+        ),
         cstates: online.first().map(|cpu| cpuidle::state_names(sysfs, cpu)).unwrap_or_default(),
-        numa_balancing: sysfs.parse::<u32>("proc/sys/kernel/numa_balancing").is_some_and(|modes| modes & 1 == 1),
         caveats,
         ..Host::default()
     }

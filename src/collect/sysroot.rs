@@ -39,8 +39,7 @@ pub fn sysroot_sample(sysfs: &SysFs) -> Result<Sample, SysrootError> {
     let no_rates = SourceStatus::missing("a sysroot holds one instant", Some("run epyctop on that host"));
     let [clock, ipc, cstate, power, core_power] = std::array::repeat(no_rates);
     let sources = MetricSources { clock, ipc, cstate, power, core_power, ..readers.sources(&context) };
-    let governors = sample.system.tuning.as_ref().map(|tuning| tuning.governors.clone()).unwrap_or_default();
-    let mut host = Host { sources, ..host::captured(sysfs, &topology, &governors) };
+    let mut host = Host { sources, ..host::captured(sysfs, &topology) };
     host.caveats.splice(..0, caveats::of_capture(sysfs, &topology, &incomplete).into_iter().map(From::from));
     Ok(Sample { host: Arc::new(host), ..sample })
 }

@@ -52,7 +52,7 @@ pub struct SavedHost {
 
 impl SavedHost {
     pub fn of(sample: &Sample) -> Self {
-        let sample::Host { name, kernel, os, product, governor, cpufreq_driver, caveats, .. } = (*sample.host).clone();
+        let sample::Host { name, kernel, os, product, cpufreq_driver, caveats, .. } = (*sample.host).clone();
         let (processor, platform) = (sample.topology.processor(), sample.system.platform.as_deref());
         Self {
             name,
@@ -61,7 +61,7 @@ impl SavedHost {
             product,
             cpu_model: processor.name.clone(),
             r#virtual: processor.is_virtual(),
-            governor,
+            governor: sample.governor(),
             cpufreq_driver,
             caveats,
             bios: platform.and_then(|platform| platform.bios.clone()),

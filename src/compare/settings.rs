@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::change::Setting;
 use crate::ids::CpuSet;
 use crate::model::{Dimms, summary};
 use crate::sample::Sample;
+use crate::sysfs::setting::Setting;
 use crate::text::{Text, size};
 
 /// The value alone if all CPUs share it.
@@ -45,7 +45,7 @@ pub fn dimm_settings(dimms: &[(Option<u32>, Option<u64>, Option<u32>)]) -> [(&'s
 
 /// Those that are known. The ones that `tune` changes have its names and values.
 pub fn settings_of(sample: &Sample) -> BTreeMap<Text, Text> {
-    let (host, topology, platform) = (&sample.host, &sample.topology, sample.system.platform.as_deref());
+    let Sample { host, topology, .. } = sample;
     let tuning = sample.system.tuning.as_deref();
     let owned = |text: Option<&Text>| text.map(Text::to_string);
     let named = |setting: Setting, number: Option<u32>| Some(setting.value_name(&number?.to_string()).to_owned());
@@ -67,8 +67,7 @@ pub fn settings_of(sample: &Sample) -> BTreeMap<Text, Text> {
     let pools = sample.memory.iter().map(|node| node.huge_bytes).try_fold(0u64, |sum, bytes| sum.checked_add(bytes?));
     let dimms = Vec::from_iter(Dimms::of(sample).installed().map(|it| (it.socket, it.slot.bytes, it.slot.mts)));
     let reserved = topology.reserved().to_string();
-    let boot_options =
-        platform.and_then(|it| it.boot_options.as_ref()).or(tuning.and_then(|it| it.boot_options.as_ref()));
+    let boot_options = sample.system.boot_options();
     // A capture without the boot line, such as hwloc's XML, does not show which CPUs are reserved.
     let knows_reserved = sample.time.is_some() || boot_options.is_some() || !reserved.is_empty();
     let settings = [

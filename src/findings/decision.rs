@@ -3,10 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::change::{Change, PinRequest, Setting, SettingChange, SettingScope};
+use crate::change::{Change, PinRequest, SettingChange, SettingScope};
 use crate::ids::ProcessId;
 use crate::model::{Constraint, Figures};
 use crate::sample::cgroup_lineage;
+use crate::sysfs::setting::Setting;
 use crate::text::count;
 
 /// What a change costs if it is a decision, and None if it is safe.

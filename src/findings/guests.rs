@@ -5,10 +5,10 @@ use super::inputs::{
     NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, collected, combine_results, placement_of, required,
 };
 use super::remedy::{domain, is_transient, plan_command};
-use crate::change::Setting;
 use crate::ids::NodeSet;
 use crate::model::GuestFigures;
 use crate::sample::VmEvent;
+use crate::sysfs::setting::Setting;
 use crate::text::{per_second, shell_word, size};
 
 fn total(bytes: impl Iterator<Item = u64>) -> u64 {

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use super::evidence::{Evidence, PlacementGoal, RuleResult, Severity, numbered};
 use super::inputs::{NO_FINDINGS, NOTABLE_BYTES, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
-use crate::change::Setting;
 use crate::ids::{CpuSet, NodeSet, ProcessId};
 use crate::model::{NodeShare, ProcessFigures, WorkloadFigures, metric};
 use crate::sample::{Placement, VmEvent};
+use crate::sysfs::setting::Setting;
 use crate::text::{per_second, size};
 use crate::topology::{Level, Topology};
 

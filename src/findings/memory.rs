@@ -4,10 +4,10 @@ use super::evidence::{Affected, Evidence, PlacementGoal, Remedy, RuleResult, Sev
 use super::hardware;
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, combine_results, placement_of, required};
 use super::remedy::usable_cpus;
-use crate::change::Setting;
 use crate::ids::NodeSet;
 use crate::sample::{CgroupOwner, LimitedCgroup, Manager, MemoryLimit, NodeMemory, Pressure, VmEvent, system_unit};
 use crate::sysfs::cgroup_name::shell_path;
+use crate::sysfs::setting::Setting;
 use crate::text::{per_second, shell_word, size, size_flag};
 use crate::topology::{Generation, Level, Topology};
 

@@ -2,12 +2,14 @@
 
 use super::evidence::{Evidence, RuleResult};
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, required};
+use crate::sample::kernel_version;
 use crate::topology::{Generation, Level};
 
 pub fn mitigations_off(inputs: &RuleInputs<'_>) -> RuleResult {
-    let tuning = inputs.tuning()?;
-    required(tuning.boot_options.as_ref(), "/proc/cmdline")?;
-    at_most_one(tuning.boot_option(&["mitigations=off", "nospectre_v2"]).map(|option| {
+    inputs.tuning()?;
+    let system = &inputs.figures.sample.system;
+    required(system.boot_options(), "/proc/cmdline")?;
+    at_most_one(system.boot_option(&["mitigations=off", "nospectre_v2"]).map(|option| {
         let remedy = "grep . /sys/devices/system/cpu/vulnerabilities/*";
         Evidence::note(format!("The kernel was booted with {option}."), remedy)
     }))
@@ -22,11 +24,10 @@ pub fn old_kernel(inputs: &RuleInputs<'_>) -> RuleResult {
     let l3s = topology.nodes().iter().map(|node| topology.numbers_of(Level::Ccx, &node.cpus).len()).max();
     let Some(l3s) = l3s.filter(|&l3s| l3s > 1) else { return NO_FINDINGS };
     let release = required(inputs.figures.host().kernel.as_ref(), "the kernel's version")?;
-    let mut numbers =
-        release.split(|character: char| !character.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
-    let version = required(numbers.next().flatten().zip(numbers.next().flatten()), "the kernel's version")?;
+    let version = required(kernel_version(release), "the kernel's version")?;
+    let build = release.split_once('-').and_then(|(_, rest)| rest.split(['.', '-']).next()?.parse::<u32>().ok());
     // SLES 15 SP4 is 5.14.21-150400, and RHEL 9 is 5.14.0-70.el9.
-    let has_backports = release.contains(".el9") || numbers.nth(1).flatten().is_some_and(|build| build >= 150_400);
+    let has_backports = release.contains(".el9") || build >= Some(150_400);
     at_most_one((version < (5, 18) && !has_backports).then(|| {
         let message = format!("Linux {release} is older than 5.18, and a node has {l3s} L3s.");
         Evidence::note(message, "epyctop run ccx:0 -- COMMAND")
@@ -69,7 +70,8 @@ pub fn haltpoll(inputs: &RuleInputs<'_>) -> RuleResult {
     }
     let tuning = inputs.tuning()?;
     let driver = tuning.idle_driver.as_deref().unwrap_or("none");
-    if tuning.kvm_steal_permille != Some(0) || driver == "haltpoll" || tuning.boot_option(&["idle="]).is_some() {
+    let has_idle_option = inputs.figures.sample.system.boot_option(&["idle="]).is_some();
+    if tuning.kvm_steal_permille != Some(0) || driver == "haltpoll" || has_idle_option {
         return NO_FINDINGS;
     }
     at_most_one((!inputs.busy()?.is_empty()).then(|| {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::evidence::{Evidence, Remedy, RuleResult, Severity, SkipReason, numbered};
 use super::inputs::{NO_FINDINGS, RuleInputs, at_most_one, required};
-use crate::change::{Change, Setting, SettingScope};
+use crate::change::{Change, SettingScope};
 use crate::ids::CpuSet;
 use crate::model::{MetricColumn, metric};
+use crate::sysfs::setting::Setting;
 use crate::text::Text;
 use crate::topology::{Level, Part};
 
@@ -128,8 +129,9 @@ pub fn idle_polling(inputs: &RuleInputs<'_>) -> RuleResult {
     if tuning.idle_driver.as_deref() == Some("haltpoll") {
         return NO_FINDINGS;
     }
-    required(tuning.boot_options.as_ref(), "/proc/cmdline")?;
-    if tuning.boot_option(&["idle=poll"]).is_some() {
+    let system = &inputs.figures.sample.system;
+    required(system.boot_options(), "/proc/cmdline")?;
+    if system.boot_option(&["idle=poll"]).is_some() {
         let message = format!("The kernel was booted with idle=poll, so none of the {} CPUs sleeps.", ordinary.len());
         let remedy = "grep -rn idle=poll /etc/default/grub* /etc/tuned";
         return at_most_one((ordinary == inventory.online).then(|| Evidence::note(message, remedy)));

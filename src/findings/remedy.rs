@@ -3,10 +3,11 @@
 use super::decision;
 use super::evidence::Remedy;
 use super::inputs::RuleInputs;
-use crate::change::{Change, PinRequest, Setting, SettingScope};
+use crate::change::{Change, PinRequest, SettingScope};
 use crate::ids::{CpuId, CpuSet, Tid};
 use crate::model::{GuestFigures, ProcessFigures};
 use crate::sample::{Cgroup, CpusetLimit, Manager, system_unit};
+use crate::sysfs::setting::Setting;
 use crate::text::{shell_loop, shell_word, size_flag};
 use crate::topology::locality::{CGROUP_V1, CGROUP_V2};
 

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::evidence::{Affected, Evidence, PlacementGoal, Remedy, RuleResult, Severity};
 use super::inputs::{NO_FINDINGS, RuleInputs};
 use super::remedy::usable_cpus;
-use crate::change::{Change, Setting, SettingScope, manager};
+use crate::change::{Change, SettingScope, manager};
 use crate::ids::{CpuSet, IdSet, Pid};
 use crate::model::{ProcessFigures, WorkloadFigures, workload_summary};
 use crate::sample::{CgroupOwner, CpuQuota, Workload, WorkloadKind, system_unit};
+use crate::sysfs::setting::Setting;
 use crate::text::count;
 use crate::topology::Level;
 

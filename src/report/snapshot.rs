@@ -92,7 +92,7 @@ fn host_facts(figures: &Figures) -> Vec<(&'static str, String)> {
         ("Layout", joined(counts.into_iter().chain([Some(summary::cpu_count(topology))]))),
         ("NUMA", numa),
         ("SMT", summary::smt(topology)),
-        ("Governor", joined([owned(&host.governor), driver])),
+        ("Governor", joined([owned(&figures.sample.governor()), driver])),
     ];
     let memory = summary::memory_in_use(figures)
         .map(|(used, all)| format!("{} of {} in use, without the file cache", size(used), size(all)));

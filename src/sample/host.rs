@@ -11,9 +11,11 @@ pub struct Host {
     pub kernel: Option<Text>,
     pub os: Option<Text>,
     pub product: Option<Text>,
-    /// Several, joined by commas, where the CPUs differ.
-    pub governor: Option<Text>,
     pub cpufreq_driver: Option<Text>,
+    /// These two are as at the start of the run, and only in a sample without `Tuning`. `Sample` reads either.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub governor: Option<Text>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub numa_balancing: bool,
     /// The names of the idle states, from shallow to deep.
     pub cstates: Vec<Text>,

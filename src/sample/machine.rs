@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::system::governor_names;
 use super::{CounterValues, Host, Process, ProcessTree, Run, Stamp, System};
 use crate::ids::{CpuId, NodeId, Pid, ProcessId};
 use crate::text::Text;
@@ -73,6 +74,15 @@ impl Sample {
             now.clock.zip(before.clock).is_some_and(|(now, before)| now.stamp.epoch != before.stamp.epoch)
         };
         self.topology.online() == earlier.topology.online() && !self.cpus.iter().zip(&earlier.cpus).any(is_restarted)
+    }
+
+    pub fn governor(&self) -> Option<Text> {
+        let present = self.system.tuning.as_ref().and_then(|tuning| governor_names(&tuning.governors));
+        present.or_else(|| self.host.governor.clone())
+    }
+
+    pub fn has_numa_balancing(&self) -> bool {
+        self.system.tuning.as_ref().and_then(|tuning| tuning.numa_balancing).unwrap_or(self.host.numa_balancing)
     }
 
     /// The size of all nodes together, which is 0 if none was read.

@@ -39,9 +39,9 @@ pub use redact::Redactor;
 pub use run::{OwnChange, PeakSpan, Run};
 pub use system::{
     Allocations, Device, HostLoad, Interrupts, Irq, IrqCounts, LatencyLimit, LimitedCgroup, MemoryActivity,
-    MemoryLimit, Pressure, System, ThreadPlacer, Tuning, VmEvent,
+    MemoryLimit, Pressure, System, ThreadPlacer, Tuning, VmEvent, governor_names,
 };
-pub use systemd::{cpusets_reset_masks, kernel_version, system_unit};
+pub use systemd::{UNIT_SUFFIXES, cpusets_reset_masks, kernel_version, system_unit};
 pub use workload::{CgroupMemory, CgroupUsage, CommandLines, CpuQuota, Refaults, WaitTotal, Workload, WorkloadSet};
 
 pub use crate::managers::{Manager, WorkloadKind, cgroup_lineage};

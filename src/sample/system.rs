@@ -57,6 +57,17 @@ impl System {
         self.devices.as_deref().map_or(&[], Vec::as_slice)
     }
 
+    /// None where the boot line is unknown.
+    pub fn boot_options(&self) -> Option<&Vec<Text>> {
+        let of_platform = self.platform.as_ref().and_then(|platform| platform.boot_options.as_ref());
+        of_platform.or_else(|| self.tuning.as_ref()?.boot_options.as_ref())
+    }
+
+    /// The first of the boot options that starts in one of these ways.
+    pub fn boot_option(&self, starts: &[&str]) -> Option<&Text> {
+        self.boot_options()?.iter().find(|option| starts.iter().any(|start| option.starts_with(start)))
+    }
+
     /// Set in Xen's dom0, where the platform was collected.
     pub fn xen(&self) -> Option<&XenHost> {
         self.platform.as_ref()?.xen.as_ref()
@@ -182,7 +193,8 @@ pub struct Pressure {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tuning {
-    /// As in `Platform`, which older recordings lack.
+    /// Only older recordings have them here. `System::boot_options` reads these, or those of `Platform`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub boot_options: Option<Vec<Text>>,
     pub zone_reclaim_mode: Option<u32>,
     pub numa_balancing: Option<bool>,
@@ -249,11 +261,10 @@ impl LatencyLimit {
     }
 }
 
-impl Tuning {
-    /// The first of the boot options that starts in one of these ways.
-    pub fn boot_option(&self, starts: &[&str]) -> Option<&Text> {
-        self.boot_options.iter().flatten().find(|option| starts.iter().any(|start| option.starts_with(start)))
-    }
+/// Several, joined by commas, where the CPUs differ.
+pub fn governor_names(governors: &BTreeMap<Text, CpuSet>) -> Option<Text> {
+    let names = Vec::from_iter(governors.keys().map(|name| &**name)).join(", ");
+    (!names.is_empty()).then(|| names.into())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,10 +1,13 @@
 //! What a cgroup's path and a kernel's release tell about systemd's units.
 
+/// Those of the units that can hold processes.
+pub const UNIT_SUFFIXES: [&str; 3] = [".service", ".scope", ".slice"];
+
 /// The unit of the system's own systemd whose cgroup this is. Only slices are above such a unit, so one in a container or
 /// of a user is not taken for it.
 pub fn system_unit(cgroup: &str) -> Option<&str> {
     let (above, name) = cgroup.rsplit_once('/')?;
-    let is_unit = [".service", ".scope", ".slice"].iter().any(|suffix| name.ends_with(suffix));
+    let is_unit = UNIT_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
     // Nomad makes cgroups with such names itself.
     let is_of_nomad = cgroup.starts_with("/nomad.slice");
     (is_unit && !is_of_nomad && above.split('/').skip(1).all(|slice| slice.ends_with(".slice"))).then_some(name)

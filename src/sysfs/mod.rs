@@ -10,6 +10,7 @@ mod files;
 mod folder;
 mod hwloc;
 mod kind;
+pub mod setting;
 
 use std::ops::Deref;
 use std::path::Path;

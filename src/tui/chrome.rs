@@ -162,7 +162,7 @@ impl App {
             segment(topology.is_revealed().then(|| count(topology.count(Level::Core), "core")), theme.dim(), 6),
             segment(Some(summary::cpu_count(topology)), theme.dim(), 2),
             segment(mode, theme.dim(), 1),
-            segment(sample.host.governor.as_deref().map(String::from), theme.dim(), 7),
+            segment(sample.governor().as_deref().map(String::from), theme.dim(), 7),
             segment(sample.host.kernel.as_ref().map(|kernel| format!("Linux {kernel}")), theme.dim(), 8),
             segment(source, theme.dim(), 5),
         ];

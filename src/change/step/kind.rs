@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use crate::change::control::ChangeControl;
 use crate::change::host::Host;
 use crate::change::results::{ChangeReport, LoggedChange};
-use crate::change::setting::Setting;
 use crate::ids::ProcessId;
+use crate::sysfs::setting::Setting;
 
 pub trait StepKind {
     fn phase(&self) -> Phase;

@@ -9,8 +9,9 @@ use super::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::control::ChangeControl;
 use crate::change::host::{Host, describe_open_error};
 use crate::change::results::{ChangeReport, LoggedChange, SettingResult};
-use crate::change::setting::{Setting, SettingChange};
+use crate::change::setting::SettingChange;
 use crate::sysfs::cgroup_name::raw_path;
+use crate::sysfs::setting::Setting;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SettingsStep {

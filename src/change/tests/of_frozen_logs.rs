@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::model_host::{DROP_INS, ModelHost, SILENT, THP, UNIT};
 use crate::change::boot_file::BOOT_FILE;
-use crate::change::{Setting, UndoTarget, Writer};
+use crate::change::{UndoTarget, Writer};
+use crate::sysfs::setting::Setting;
 
 /// Copies a frozen folder into the host, with the name of the modelled unit. Returns the files as JSON.
 fn install(host: &ModelHost, fixture: &str, folder: &str, unit: &str) -> Vec<Value> {

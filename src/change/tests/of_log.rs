@@ -9,11 +9,12 @@ use super::model_host::{DROP_INS, Fault, ModelHost, ModelUnit, SILENT, THP, UNIT
 use crate::change::boot_file::BOOT_FILE;
 use crate::change::plan::PlannedProcess;
 use crate::change::{
-    ChangeError, ChangeId, ChangeReport, PinPlan, PinRequest, PlannedChange, Setting, SettingChange, SettingScope,
-    UndoTarget, Writer,
+    ChangeError, ChangeId, ChangeReport, PinPlan, PinRequest, PlannedChange, SettingChange, SettingScope, UndoTarget,
+    Writer,
 };
 use crate::ids::{CpuSet, NodeSet, Pid, ProcessId};
 use crate::sample::{CgroupOwner, Workload};
+use crate::sysfs::setting::Setting;
 use crate::testing::{Sketch, cpus, seeded};
 
 const UNIT_FILES: [&str; 4] =

@@ -8,9 +8,10 @@ use crate::change::error::ChangeError;
 use crate::change::planned::PlannedChange;
 use crate::change::request::Change;
 use crate::change::results::ChangeReport;
-use crate::change::setting::{Choices, Setting, SettingChange, SettingScope, Tunable};
+use crate::change::setting::{SettingChange, SettingScope};
 use crate::collect::node_memory;
 use crate::ids::{CpuId, NodeId};
+use crate::sysfs::setting::{Choices, Setting, Tunable};
 use crate::text::{excerpt, shell_word, size};
 
 /// A pool leaves one part in this many of its node free, so that a mistyped number cannot starve the host.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::change::setting::{Choices, Setting, Tunable};
 use crate::change::writer::Writer;
 use crate::collect::readers::{cpuidle, latency_limit};
 use crate::ids::{CpuId, CpuSet, IdSet, NodeSet};
 use crate::sysfs::SysFs;
+use crate::sysfs::setting::{Choices, Setting, Tunable};
 use crate::topology::{Level, Topology};
 
 /// What a setting has one value for.

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use crate::collect::DataKind;
 use crate::collect::access::CachedFile;
 use crate::collect::reader::{ReadContext, Reader};
-use crate::ids::{CpuId, CpuSet};
+use crate::ids::CpuId;
 use crate::sample::{CpuSample, MAX_HZ, Sample};
-use crate::sysfs::{CPU_DIR, SysFs};
-use crate::text::Text;
+use crate::sysfs::CPU_DIR;
 
 /// Some kernels take 15 ms to answer for one CPU. There, each sweep goes on where the last one stopped.
 const SWEEP_TIME: Duration = Duration::from_millis(100);
@@ -42,15 +41,4 @@ impl Reader for CpuFreqReader {
             sample.khz = *khz;
         }
     }
-}
-
-/// The values that the CPUs have for a setting such as `scaling_governor`.
-pub fn cpus_by_setting(sysfs: &SysFs, cpus: &CpuSet, name: &str) -> BTreeMap<Text, CpuSet> {
-    let mut by_value: BTreeMap<String, Vec<CpuId>> = BTreeMap::new();
-    for cpu in cpus.iter() {
-        if let Some(value) = sysfs.text(&format!("{CPU_DIR}/cpu{cpu}/cpufreq/{name}")) {
-            by_value.entry(value).or_default().push(cpu);
-        }
-    }
-    by_value.into_iter().map(|(value, cpus)| (value.into(), CpuSet::from_iter(cpus))).collect()
 }

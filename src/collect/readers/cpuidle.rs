@@ -7,6 +7,7 @@ use crate::collect::access::CachedFile;
 use crate::collect::reader::ReadContext;
 use crate::ids::CpuId;
 use crate::sample::{Counter, CounterValue, CpuSample, Idle, MAX_CSTATES, Sample, Stamp};
+use crate::sysfs::setting::{IDLE_STATE, Setting};
 use crate::sysfs::{CPU_DIR, SysFs};
 use crate::text::Text;
 
@@ -23,7 +24,7 @@ pub fn exit_latency_us(sysfs: &SysFs, cpu: CpuId, state: usize) -> Option<u32> {
 }
 
 pub fn is_disabled(sysfs: &SysFs, cpu: CpuId, state: usize) -> Option<bool> {
-    sysfs.parse::<u32>(&state_file(cpu, state, "disable")).map(|disable| disable != 0)
+    Some(Setting::IdleStateDisabled.read(sysfs, &format!("{cpu}{IDLE_STATE}{state}"))?.parse::<u32>().ok()? != 0)
 }
 
 /// Each CPU's cpuidle files. The clock reader reads them, because idle times must match the clock's timestamp.

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread;
 
-use super::platform::{self, edac, smbios};
-use super::{cpu_times, cpufreq, cpuidle, latency_limit, scheduler};
+use super::platform::{edac, smbios};
+use super::{cpu_times, cpuidle, latency_limit, scheduler};
 use crate::collect::DataKind;
 use crate::collect::access::CachedReading;
 use crate::collect::reader::{ReadContext, Reader};
 use crate::ids::CpuSet;
 use crate::sample::{Sample, Tuning};
+use crate::sysfs::setting::Setting;
 use crate::sysfs::{CPU_DIR, SysFs};
 use crate::text::Text;
 use crate::topology::Topology;
@@ -47,25 +48,26 @@ fn read(sysfs: &SysFs, topology: &Topology, skipped: &CpuSet) -> Tuning {
 fn all_but_disabled_states(sysfs: &SysFs, online: &CpuSet, skipped: &CpuSet) -> Tuning {
     let first = online.first().unwrap_or_default();
     let undisturbed = online - skipped;
-    let has_cpufreq = sysfs.text(&format!("{CPU_DIR}/cpu{first}/cpufreq/scaling_governor")).is_some();
-    let setting = |cpus, name| if has_cpufreq { cpufreq::cpus_by_setting(sysfs, cpus, name) } else { BTreeMap::new() };
-    let switch = |path: &str| sysfs.parse::<u32>(path).map(|modes| modes & 1 == 1);
-    let balancing_modes = sysfs.parse::<u32>("proc/sys/kernel/numa_balancing");
+    let has_cpufreq = Setting::Governor.read(sysfs, &first.to_string()).is_some();
+    let by_cpu = |setting: Setting, cpus| if has_cpufreq { setting.read_by_cpu(sysfs, cpus) } else { BTreeMap::new() };
+    // A capture may hold an empty file.
+    let choice = |setting: Setting| setting.read(sysfs, "").filter(|word| !word.is_empty()).map(Text::from);
+    let balancing_modes = Setting::NumaBalancing.read_number(sysfs);
     Tuning {
-        boot_options: platform::boot_options(sysfs),
-        zone_reclaim_mode: sysfs.parse("proc/sys/vm/zone_reclaim_mode"),
+        boot_options: None,
+        zone_reclaim_mode: Setting::ZoneReclaim.read_number(sysfs),
         numa_balancing: balancing_modes.map(|modes| modes & 1 != 0),
         memory_tiering: balancing_modes.is_some_and(|modes| modes & 2 != 0),
-        thp: sysfs.text("sys/kernel/mm/transparent_hugepage/enabled").and_then(|choices| chosen(&choices)),
-        thp_defrag: sysfs.text("sys/kernel/mm/transparent_hugepage/defrag").and_then(|choices| chosen(&choices)),
-        ksm_run: sysfs.parse("sys/kernel/mm/ksm/run"),
+        thp: choice(Setting::Thp),
+        thp_defrag: choice(Setting::ThpDefrag),
+        ksm_run: Setting::Ksm.read_number(sysfs),
         ksm_sharing: sysfs.parse("sys/kernel/mm/ksm/pages_sharing"),
-        boost: switch(&format!("{CPU_DIR}/cpufreq/boost")),
+        boost: Setting::Boost.read_number(sysfs).map(|boost| boost == 1),
         top_khz: sysfs.parse(&format!("{CPU_DIR}/cpu{first}/cpufreq/cpuinfo_max_freq")),
         clock_limits: if has_cpufreq { clock_limits(sysfs, online) } else { BTreeMap::new() },
-        governors: setting(online, "scaling_governor"),
+        governors: by_cpu(Setting::Governor, online),
         // The driver reads this from a register of the CPU itself.
-        preferences: setting(&undisturbed, "energy_performance_preference"),
+        preferences: by_cpu(Setting::Epp, &undisturbed),
         idle_driver: sysfs.text(&format!("{CPU_DIR}/cpuidle/current_driver")).map(Text::from),
         disabled_states: None,
         latency_limit: latency_limit::read(sysfs, first),
@@ -83,14 +85,9 @@ fn clock_limits(sysfs: &SysFs, online: &CpuSet) -> BTreeMap<u64, CpuSet> {
         let clocks = read(if has_table { "scaling_available_frequencies" } else { "cpuinfo_max_freq" })?;
         clocks.split_whitespace().filter_map(|khz| khz.parse::<u64>().ok()).max()
     };
-    let limits = cpufreq::cpus_by_setting(sysfs, online, "scaling_max_freq").into_iter();
+    let limits = Setting::MaxFrequency.read_by_cpu(sysfs, online).into_iter();
     let limits = limits.filter_map(|(khz, cpus)| Some((khz.parse::<u64>().ok()?, cpus)));
     limits.filter(|(khz, cpus)| cpus.first().and_then(highest).is_some_and(|top| *khz < top - top / 50)).collect()
-}
-
-/// From `always [madvise] never`.
-fn chosen(choices: &str) -> Option<Text> {
-    Some(choices.split_once('[')?.1.split_once(']')?.0.into())
 }
 
 fn disabled_on(sysfs: &SysFs, online: &CpuSet, state: usize) -> Option<CpuSet> {
@@ -131,7 +128,6 @@ mod tests {
         ];
         let sketch = Sketch { extra, ..Sketch::default() };
         let expected = Tuning {
-            boot_options: Some(vec!["idle=poll".into(), "mitigations=off".into()]),
             thp: Some("madvise".into()),
             ksm_run: Some(0),
             ksm_sharing: Some(70),

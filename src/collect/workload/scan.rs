@@ -153,7 +153,8 @@ impl WorkloadScanner {
         if let Some(last) = last.as_ref().map(|last| &last.value) {
             let waited_ms = workload.wait.zip(last.wait).map_or(0, |(now, before)| now.ms.saturating_sub(before.ms));
             let is_waiting = fills_cgroup && waited_ms >= NOTABLE_WAIT_MS;
-            workload.has_low_weight = if is_waiting { self.files.has_low_weight(&workload.key) } else { last.has_low_weight };
+            workload.has_low_weight =
+                if is_waiting { self.files.has_low_weight(&workload.key) } else { last.has_low_weight };
         }
         let recent = last.filter(|last| last.is_recent(now_ns) && is_same_cgroup && last.value.pids == workload.pids);
         if fills_cgroup {

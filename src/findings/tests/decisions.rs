@@ -3,10 +3,11 @@
 use proptest::prelude::*;
 
 use super::test_host::{ALL, TestHost};
-use crate::change::{self, Change, PinPlan, Setting};
+use crate::change::{self, Change, PinPlan};
 use crate::findings::{CheckReport, FixPlan, Named, Severity};
 use crate::ids::Pid;
 use crate::sample::{CpuQuota, CpusetLimit};
+use crate::sysfs::setting::Setting;
 use crate::testing::{cpus, seeded};
 
 const SETS: [&str; 7] = ["0", "0-1", "9", "0-3,16-19", "8-15,24-31", "0-7,16-23", ALL];

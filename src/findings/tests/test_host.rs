@@ -113,7 +113,12 @@ impl TestHost {
         let (address, mode) = (Text::from("0000:c1:00.0"), LinkMode { mts: 16_000, width: 16 });
         let links = vec![PciLink { address: address.clone(), current: mode, card: mode, slot: Some(mode) }];
         Self {
-            platform: Platform { slots: (0..16).map(slot).collect(), ranks: vec![rank], ..Platform::default() },
+            platform: Platform {
+                slots: (0..16).map(slot).collect(),
+                ranks: vec![rank],
+                boot_options: Some(Vec::new()),
+                ..Platform::default()
+            },
             devices: vec![PciDevice {
                 address,
                 names: vec!["eth0".into()],
@@ -128,7 +133,6 @@ impl TestHost {
                 ..Host::default()
             },
             tuning: Tuning {
-                boot_options: Some(Vec::new()),
                 zone_reclaim_mode: Some(0),
                 numa_balancing: Some(true),
                 thp: Some("always".into()),
@@ -416,5 +420,5 @@ pub fn keep_busy(host: &mut TestHost, list: &'static str) {
 }
 
 pub fn boot_with(host: &mut TestHost, option: &str) {
-    host.tuning.boot_options = Some(vec![option.into()]);
+    host.platform.boot_options = Some(vec![option.into()]);
 }

@@ -4,10 +4,11 @@ use ratatui::text::{Line, Span};
 
 use super::panel::above_history;
 use super::{View, ViewContext, entries};
-use crate::change::{IrqRequest, MANAGED};
+use crate::change::IrqRequest;
 use crate::ids::{CpuSet, IrqId};
 use crate::model::{Figures, IrqGroup, hardware_summary};
 use crate::sample::{Irq, PciDevice, VirtualFunction};
+use crate::sysfs::setting::MANAGED;
 use crate::text::{ABSENT, Text, count, or_absent, per_second, wrap};
 use crate::tui::keys::{Action, KeyScope};
 use crate::tui::widgets::table::{Column, Table, in_full, shorten_list, styled, text};

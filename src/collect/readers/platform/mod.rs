@@ -76,7 +76,7 @@ fn hypervisor(sysfs: &SysFs) -> Option<Text> {
 }
 
 /// What follows `--` is for init. The kernel treats `-` and `_` in a name alike.
-pub fn boot_options(sysfs: &SysFs) -> Option<Vec<Text>> {
+fn boot_options(sysfs: &SysFs) -> Option<Vec<Text>> {
     let line = sysfs.filled_text("proc/cmdline")?;
     let mut is_quoted = false;
     let words = line.split(|character: char| {
