@@ -10,6 +10,18 @@ use crate::ids::Pid;
 use crate::model::{Figures, WorkloadKey};
 use crate::sample::{Process, WorkloadKind};
 
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("{0} has no busy workload that is free to move")]
+    NothingToMove(String),
+    #[error("{0} is a kernel thread, which balance does not place")]
+    KernelThread(String),
+    #[error(
+        "{target} is only a part of {workload}, and balance places whole workloads; give {whole}, or use epyctop pin"
+    )]
+    Part { target: String, workload: String, whole: String },
+}
+
 /// The workloads of some targets. Of a target with several, such as a slice, only the busy ones are meant,
 /// and of those not the ones that someone else has placed.
 pub fn named_workloads(
@@ -17,7 +29,7 @@ pub fn named_workloads(
     figures: &Figures,
     peaks: &Peaks,
     own_pid: Option<Pid>,
-) -> Result<BTreeSet<WorkloadKey>, String> {
+) -> Result<BTreeSet<WorkloadKey>, TargetError> {
     let mut named = BTreeSet::new();
     for target in targets {
         let pids = BTreeSet::from_iter(target.processes.iter().map(|id| id.pid).chain(own_pid));
@@ -29,11 +41,11 @@ pub fn named_workloads(
             });
         }
         if workloads.is_empty() {
-            return Err(format!("{} has no busy workload that is free to move", target.target()));
+            return Err(TargetError::NothingToMove(target.target()));
         }
         for (key, workload) in workloads {
             if workload.kind() == WorkloadKind::Kernel {
-                return Err(format!("{} is a kernel thread, which balance does not place", target.target()));
+                return Err(TargetError::KernelThread(target.target()));
             }
             // A cgroup is named whole, also if processes have joined it since it was listed.
             let cgroup = target.workload.as_ref().and_then(|named| named.cgroup.as_deref());
@@ -44,11 +56,11 @@ pub fn named_workloads(
             };
             if !workload.members().all(|member| is_named(&member.process)) {
                 let whole = PinRequest::of_workload(workload).target();
-                return Err(format!(
-                    "{} is only a part of {}, and balance places whole workloads; give {whole}, or use epyctop pin",
-                    target.target(),
-                    workload.name(),
-                ));
+                return Err(TargetError::Part {
+                    target: target.target(),
+                    workload: workload.name().to_string(),
+                    whole,
+                });
             }
             named.insert(key.clone());
         }

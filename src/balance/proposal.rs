@@ -152,6 +152,11 @@ impl Proposal {
         messages
     }
 
+    /// For each workload whose manager must make its place last: its name, and how.
+    pub fn lasting_advice(&self) -> impl Iterator<Item = String> {
+        self.workloads.iter().filter_map(|it| Some(format!("{}: {}", it.name, it.lasting_advice.as_ref()?)))
+    }
+
     fn pins(&self) -> impl Iterator<Item = (&ProposedWorkload, &PinRequest)> {
         self.workloads.iter().filter_map(|workload| Some((workload, workload.pin.as_ref()?)))
     }

@@ -33,7 +33,7 @@ fn named(figures: &Figures, targets: &[&str]) -> Result<BalanceRequest, String> 
     let cgroups = |pid| Vec::from_iter(figures.sample.process(pid).and_then(|it| Some(it.cgroup()?.path.to_string())));
     let targets = Vec::from_iter(targets.iter().map(|target| find_target(target, figures, &cgroups).unwrap()));
     Ok(BalanceRequest {
-        named: named_workloads(&targets, figures, &present_peaks(), None)?,
+        named: named_workloads(&targets, figures, &present_peaks(), None).map_err(|error| error.to_string())?,
         ..BalanceRequest::default()
     })
 }

@@ -3,6 +3,7 @@
 use super::host::Host;
 use super::setting::{SettingChange, SettingScope};
 use super::step::file::{FileStep, read_file};
+use super::step_error::StepError;
 use crate::ids::CpuSet;
 use crate::sysfs::CPU_DIR;
 use crate::sysfs::setting::Setting;
@@ -25,7 +26,7 @@ pub struct BootWrite {
 }
 
 /// The steps that make these changes at each boot.
-pub fn steps(host: &dyn Host, changes: &[SettingChange]) -> Result<Vec<FileStep>, String> {
+pub fn steps(host: &dyn Host, changes: &[SettingChange]) -> Result<Vec<FileStep>, StepError> {
     let mut steps = Vec::new();
     if changes.is_empty() {
         return Ok(steps);
@@ -76,9 +77,9 @@ fn writes_of(change: &SettingChange, online: &CpuSet) -> Vec<BootWrite> {
     change.path_patterns(online).into_iter().map(|path| BootWrite { path, value: change.value.clone() }).collect()
 }
 
-pub fn boot_text(earlier: &str, changes: &[SettingChange], online: &CpuSet) -> Result<String, String> {
+pub fn boot_text(earlier: &str, changes: &[SettingChange], online: &CpuSet) -> Result<String, StepError> {
     if !earlier.is_empty() && !earlier.starts_with(MARK) {
-        return Err(format!("/{BOOT_FILE} was not written by epyctop; rename it"));
+        return Err(StepError::Refused(format!("/{BOOT_FILE} was not written by epyctop; rename it")));
     }
     let (mut text, mut writes) = (format!("{MARK}\n"), Vec::new());
     for line in earlier.lines().skip(1) {

@@ -4,6 +4,8 @@ use std::io;
 
 use super::change_id::ChangeId;
 use super::results::ChangeReport;
+use super::step_error::StepError;
+use crate::collect::SourceError;
 use crate::collect::process::FindError;
 use crate::ids::{Pid, Tid};
 
@@ -13,14 +15,19 @@ pub enum ChangeError {
     Process(#[from] FindError),
     #[error("process {1} has no thread {0}; /proc/{1}/task lists its threads")]
     NoThread(Tid, Pid),
+    /// A step could not be prepared.
+    #[error(transparent)]
+    Step(#[from] StepError),
+    #[error(transparent)]
+    Source(#[from] SourceError),
     #[error("{0}")]
     Refused(String),
     /// A step failed, and all steps were restored. The report has what the kernel answered.
     #[error("{0}")]
-    Failed(String, Box<ChangeReport>),
+    Failed(StepError, Box<ChangeReport>),
     /// The only error after which something has changed.
     #[error("{reason}; taking back the rest failed too ({second_reason}), so run epyctop undo {id}")]
-    NotRestored { reason: String, second_reason: String, id: ChangeId },
+    NotRestored { reason: StepError, second_reason: String, id: ChangeId },
     #[error("there is no change {0}, or it has been undone; epyctop undo --list shows the others")]
     NotLogged(ChangeId),
     #[error("--read-only turns pinning off, and every other change; leave it out")]

@@ -10,10 +10,11 @@ use super::planned::PlannedChange;
 use super::request::Change;
 use super::results::ChangeReport;
 use super::writer::Writer;
+use crate::collect::SourceError;
 use crate::model::Figures;
 
 /// Measures afresh what the plan of a change needs.
-pub type Inspector = fn(&Change) -> Result<Figures, String>;
+pub type Inspector = fn(&Change) -> Result<Figures, SourceError>;
 
 impl Writer {
     /// Returns a report for each change, and then one for each remedy that was refused and so left out.
@@ -31,7 +32,9 @@ impl Writer {
             }
             match plan(remedy, inspect).and_then(|planned| self.check(planned)) {
                 Ok(planned) => changes.extend(planned),
-                Err(reason) => refusals.push(ChangeReport { errors: vec![reason], ..ChangeReport::default() }),
+                Err(error) => {
+                    refusals.push(ChangeReport { errors: vec![error.to_string()], ..ChangeReport::default() })
+                }
             }
         }
         let reports = if changes.is_empty() { Vec::new() } else { self.apply("check --fix", &changes, control)? };
@@ -39,24 +42,24 @@ impl Writer {
     }
 
     /// A pin that no thread would take must not roll back the other remedies.
-    fn check(&self, changes: Vec<PlannedChange>) -> Result<Vec<PlannedChange>, String> {
-        let reports = self.preview(&changes).map_err(|error| error.to_string())?;
+    fn check(&self, changes: Vec<PlannedChange>) -> Result<Vec<PlannedChange>, ChangeError> {
+        let reports = self.preview(&changes)?;
         let is_refused = |(change, report): &(&PlannedChange, ChangeReport)| {
             matches!(change, PlannedChange::Pin(..)) && !report.has_any_mask()
         };
         let refusal = changes.iter().zip(reports).find(is_refused).map(|(_, report)| report.summary());
-        refusal.map_or(Ok(changes), Err)
+        refusal.map_or(Ok(changes), |reason| Err(ChangeError::Refused(reason)))
     }
 }
 
-fn plan(remedy: &[Change], inspect: Inspector) -> Result<Vec<PlannedChange>, String> {
+fn plan(remedy: &[Change], inspect: Inspector) -> Result<Vec<PlannedChange>, ChangeError> {
     let mut planned = Vec::new();
     let mut measured: Option<(&Change, Arc<Figures>)> = None;
     for change in remedy {
         let mut figures = || {
             let earlier = measured.take().filter(|(earlier, _)| are_threads_of_one_process(earlier, change));
             let figures = earlier.map_or_else(|| inspect(change).map(Arc::new), |(_, figures)| Ok(figures))?;
-            Ok::<_, String>(measured.insert((change, figures)).1.clone())
+            Ok::<_, ChangeError>(measured.insert((change, figures)).1.clone())
         };
         planned.push(match change {
             Change::Pin(request) => {

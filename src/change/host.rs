@@ -5,6 +5,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
+use super::step_error::StepError;
 use crate::collect::process::FindError;
 use crate::ids::{CpuSet, Pid, ProcessId, Tid};
 use crate::sample::cgroup_lineage;
@@ -23,7 +24,7 @@ pub trait Host: Send + Sync {
     /// A file that does not exist is no error.
     fn remove_file(&self, path: &Path) -> io::Result<()>;
     /// Returns what it prints.
-    fn systemctl(&self, arguments: &[&str]) -> Result<String, String>;
+    fn systemctl(&self, arguments: &[&str]) -> Result<String, StepError>;
 
     /// Every process, with its parent.
     fn processes(&self) -> Vec<(ProcessId, Pid)>;
@@ -76,15 +77,4 @@ pub struct ThreadStatus {
 /// Whether one of these cgroups is `root` or below it.
 pub fn is_in_cgroup(paths: &[String], root: &str) -> bool {
     root == "/" || paths.iter().flat_map(|path| cgroup_lineage(path)).any(|ancestor| ancestor == root)
-}
-
-/// Why a file cannot be opened for writing, with the way out.
-pub fn describe_open_error(error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::PermissionDenied => "not permitted; run as root".to_owned(),
-        io::ErrorKind::ReadOnlyFilesystem => {
-            "its file system is read-only; remount it or, in a container, run on the host".to_owned()
-        }
-        _ => error.to_string(),
-    }
 }

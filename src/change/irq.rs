@@ -2,6 +2,7 @@
 
 use super::request::IrqRequest;
 use super::setting::SettingChange;
+use super::step_error::StepError;
 use crate::ids::CpuSet;
 use crate::model::Figures;
 use crate::sample::Irq;
@@ -49,9 +50,9 @@ impl IrqPlan {
         Self { cpus: cpus.clone(), refusal: lines.is_empty().then(|| reason.to_owned()), lines, warnings }
     }
 
-    pub(super) fn setting_change(&self, files: &SysFs) -> Result<SettingChange, String> {
+    pub(super) fn setting_change(&self, files: &SysFs) -> Result<SettingChange, StepError> {
         if let Some(reason) = &self.refusal {
-            return Err(reason.clone());
+            return Err(StepError::Refused(reason.clone()));
         }
         // A driver that is reloaded frees its numbers, and another may take them.
         let is_reused = |line: &&Irq| {
@@ -59,7 +60,7 @@ impl IrqPlan {
             owner.is_some_and(|owner| line.name.split(',').next() != Some(&owner))
         };
         if let Some(line) = self.lines.iter().find(is_reused) {
-            return Err(format!("IRQ {} now belongs to another device", line.id));
+            return Err(StepError::Refused(format!("IRQ {} now belongs to another device", line.id)));
         }
         Ok(IrqRequest { irqs: self.lines.iter().map(|line| line.id).collect(), cpus: self.cpus.clone() }
             .setting_change())

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use jiff::Timestamp;
 
 use super::host::{Host, ThreadStatus, Threads};
+use super::step_error::StepError;
 use crate::collect::process::{FindError, ProcessFolder, all_processes};
 use crate::collect::workload::cgroup_paths;
 use crate::ids::{CpuSet, Pid, ProcessId, Tid};
@@ -70,14 +71,14 @@ impl Host for LiveHost {
         }
     }
 
-    fn systemctl(&self, arguments: &[&str]) -> Result<String, String> {
+    fn systemctl(&self, arguments: &[&str]) -> Result<String, StepError> {
         let mut command = Command::new("systemctl");
         command.arg("--no-ask-password").args(arguments).stdin(Stdio::null());
         let output = descriptors::pass_on_inherited_limit(&mut command).output();
-        let output = output.map_err(|error| format!("cannot run systemctl: {error}"))?;
+        let output = output.map_err(StepError::NoSystemctl)?;
         if !output.status.success() {
-            let message = String::from_utf8_lossy(&output.stderr);
-            return Err(format!("systemctl {} failed: {}", arguments[0], message.trim()));
+            let message = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+            return Err(StepError::Systemctl { command: arguments[0].to_owned(), message });
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }

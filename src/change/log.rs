@@ -31,7 +31,15 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const LAST_ID: &str = "last-id";
 
 /// Each transaction, or why its file cannot be read.
-pub type LogEntries = BTreeMap<ChangeId, Result<Transaction, String>>;
+pub type LogEntries = BTreeMap<ChangeId, Result<Transaction, UnreadableEntry>>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} {reason}; epyctop undo --forget {id} drops it", .path.display())]
+pub struct UnreadableEntry {
+    id: ChangeId,
+    path: PathBuf,
+    reason: String,
+}
 
 pub struct Log<'a> {
     pub host: &'a dyn Host,
@@ -129,7 +137,7 @@ impl<'a> Log<'a> {
             format: u32,
         }
         let read = |(id, path): (ChangeId, PathBuf)| {
-            let unreadable = |reason| format!("{} {reason}; epyctop undo --forget {id} drops it", path.display());
+            let unreadable = |reason| UnreadableEntry { id, path: path.clone(), reason };
             let bytes = match fs::read(&path) {
                 // Another run has undone it since the folder was listed.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return None,

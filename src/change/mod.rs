@@ -31,6 +31,7 @@ mod segments;
 mod setting;
 mod spread;
 mod step;
+mod step_error;
 mod suggest;
 mod systemctl;
 mod target;
@@ -61,6 +62,7 @@ pub use results::{
 };
 pub use setting::{SettingChange, SettingScope};
 pub use step::pages::PAGES_STAY;
+pub use step_error::StepError;
 pub use suggest::{suggest, suggest_for_irqs};
 pub use target::{find_target, recorded_cgroups_of, stopped_unit};
 pub use undo::UndoTarget;

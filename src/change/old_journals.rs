@@ -7,8 +7,8 @@
 //! | `TIME.unit` | The properties of one unit |
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -126,12 +126,11 @@ impl OldJournals {
 }
 
 /// Ignores what follows the list, which an interrupted undo left behind. Another run may have converted the file.
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, String> {
+fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Vec<T>> {
     if !path.exists() {
         return Ok(Vec::new());
     }
-    let bytes = fs::read(path).map_err(|error| error.to_string())?;
-    Vec::deserialize(&mut serde_json::Deserializer::from_slice(&bytes)).map_err(|error| error.to_string())
+    Ok(Vec::deserialize(&mut serde_json::Deserializer::from_slice(&fs::read(path)?))?)
 }
 
 fn command_of(commands: &mut BTreeMap<Batch, OldCommand>, batch: Batch, group: Option<Batch>) -> &mut OldCommand {
@@ -140,9 +139,10 @@ fn command_of(commands: &mut BTreeMap<Batch, OldCommand>, batch: Batch, group: O
     command
 }
 
-fn add_file(path: &Path, boot: &str, commands: &mut BTreeMap<Batch, OldCommand>) -> Result<(), String> {
+fn add_file(path: &Path, boot: &str, commands: &mut BTreeMap<Batch, OldCommand>) -> io::Result<()> {
     let [stem, extension] = [path.file_stem(), path.extension()].map(|part| part.unwrap_or_default().to_string_lossy());
-    let number = |text: &str| text.parse::<u64>().map_err(|_| "its name is not that of a journal".to_owned());
+    let wrong_name = || io::Error::other("its name is not that of a journal");
+    let number = |text: &str| text.parse::<u64>().map_err(|_| wrong_name());
     match (&Vec::from_iter(stem.split('_'))[..], &*extension) {
         ([own_boot, ..], "undo" | "settings") if *own_boot != boot => {}
         ([_, namespace, pid, started], "undo") => {
@@ -157,7 +157,7 @@ fn add_file(path: &Path, boot: &str, commands: &mut BTreeMap<Batch, OldCommand>)
         ([.., batch], "settings" | "boot-settings") => {
             let (at_boot, values) = (extension == "boot-settings", read::<Value>(path)?);
             let group = values.first().and_then(|first| first["group"].as_i64());
-            let steps = settings_steps(values, at_boot).map_err(|error| error.to_string())?;
+            let steps = settings_steps(values, at_boot)?;
             let command = command_of(commands, number(batch)? as Batch, group);
             command.is_of_this_boot |= !at_boot;
             command.steps.extend(steps);
@@ -167,7 +167,7 @@ fn add_file(path: &Path, boot: &str, commands: &mut BTreeMap<Batch, OldCommand>)
                 command_of(commands, number(batch)? as Batch, unit.group).steps.push(unit_step(unit));
             }
         }
-        _ => return Err("its name is not that of a journal".to_owned()),
+        _ => return Err(wrong_name()),
     }
     Ok(())
 }

@@ -139,7 +139,8 @@ impl PinPlan {
             let memory = WorkloadMemory::of(&Vec::from_iter(moves.iter().map(|&(pages, _)| pages)), None);
             plan.local_pct = memory.and_then(|memory| even_local_pct(&plan.new, &memory.located, topology));
         }
-        plan.refusal = parts.err().or_else(|| plan.find_refusal(&subjects, &moves, figures));
+        plan.refusal =
+            parts.err().map(|error| error.to_string()).or_else(|| plan.find_refusal(&subjects, &moves, figures));
         plan
     }
 

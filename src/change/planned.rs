@@ -14,6 +14,7 @@ use super::step::pages::PagesStep;
 use super::step::partition::PartitionStep;
 use super::step::settings::SettingsStep;
 use super::step::unit::UnitStep;
+use super::step_error::StepError;
 use crate::collect::process::unusable_proc;
 use crate::topology::Topology;
 
@@ -43,27 +44,26 @@ impl PlannedChange {
                 if let Some(reason) = plan.refusal.clone().or(unusable_proc().map(String::from)) {
                     return Err(ChangeError::Refused(reason));
                 }
-                steps.extend(cpuset_steps(host, plan, topology).map_err(ChangeError::Refused)?);
+                steps.extend(cpuset_steps(host, plan, topology)?);
                 if !request.pages_only {
                     let with_cpuset = !steps.is_empty() || request.follows_wider_cpuset;
                     steps.push(Step::Masks(MasksStep::prepare(host, plan, with_cpuset)?));
                 }
                 if request.migrate {
-                    steps.push(Step::Pages(PagesStep::prepare(host, plan, topology).map_err(ChangeError::Refused)?));
+                    steps.push(Step::Pages(PagesStep::prepare(host, plan, topology)?));
                 }
             }
             Self::Irqs(plan) => {
-                let now = vec![plan.setting_change(&host.files()).map_err(ChangeError::Refused)?];
+                let now = vec![plan.setting_change(&host.files())?];
                 return Self::Settings { now, at_boot: Vec::new() }.prepare(host);
             }
             Self::Settings { now, at_boot } => {
-                let settings = SettingsStep::prepare(host, now, !at_boot.is_empty()).map_err(ChangeError::Refused)?;
+                let settings = SettingsStep::prepare(host, now, !at_boot.is_empty())?;
                 steps.extend(settings.map(Step::Settings));
-                steps
-                    .extend(boot_file::steps(host, at_boot).map_err(ChangeError::Refused)?.into_iter().map(Step::File));
+                steps.extend(boot_file::steps(host, at_boot)?.into_iter().map(Step::File));
             }
             Self::UnitProperty { cgroup, assignment } => {
-                let unit = UnitStep::for_assignment(host, cgroup, assignment).map_err(ChangeError::Refused)?;
+                let unit = UnitStep::for_assignment(host, cgroup, assignment)?;
                 steps.extend(unit.map(Step::Unit));
             }
         }
@@ -72,7 +72,7 @@ impl PlannedChange {
 }
 
 /// The unit's cpuset comes first, since a partition is made of it.
-fn cpuset_steps(host: &dyn Host, plan: &PinPlan, topology: &Topology) -> Result<Vec<Step>, String> {
+fn cpuset_steps(host: &dyn Host, plan: &PinPlan, topology: &Topology) -> Result<Vec<Step>, StepError> {
     let partition = if plan.request.exclusive { PartitionStep::prepare(host, plan, topology)? } else { None };
     let unit = if plan.request.persist {
         UnitStep::for_pin(host, plan)?

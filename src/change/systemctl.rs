@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::host::Host;
+use super::step_error::StepError;
 use crate::ids::IdSet;
 use crate::text::parse_duration;
 
@@ -45,7 +46,7 @@ impl UnitProperties {
     }
 }
 
-pub fn show(host: &dyn Host, unit: &str) -> Result<UnitProperties, String> {
+pub fn show(host: &dyn Host, unit: &str) -> Result<UnitProperties, StepError> {
     const NAMES: &str = "--property=LoadState,Transient,ControlGroup,InvocationID,DropInPaths,AllowedCPUs,\
                          AllowedMemoryNodes,CPUAffinity,NUMAMask,CPUQuotaPerSecUSec";
     let text = host.systemctl(&["show", "--all", NAMES, "--", unit])?;
@@ -73,7 +74,12 @@ impl Lifetime {
 }
 
 /// Each assignment is `NAME=VALUE`.
-pub fn set_properties(host: &dyn Host, unit: &str, assignments: &[String], lifetime: Lifetime) -> Result<(), String> {
+pub fn set_properties(
+    host: &dyn Host,
+    unit: &str,
+    assignments: &[String],
+    lifetime: Lifetime,
+) -> Result<(), StepError> {
     let mut arguments = vec!["set-property"];
     if lifetime == Lifetime::UntilReboot {
         arguments.push("--runtime");
@@ -82,6 +88,6 @@ pub fn set_properties(host: &dyn Host, unit: &str, assignments: &[String], lifet
     host.systemctl(&arguments).map(drop)
 }
 
-pub fn reload(host: &dyn Host) -> Result<(), String> {
+pub fn reload(host: &dyn Host) -> Result<(), StepError> {
     host.systemctl(&["daemon-reload"]).map(drop)
 }

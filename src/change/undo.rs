@@ -118,7 +118,7 @@ fn choose(
     report.errors.extend_from_slice(log.damaged_old_journals());
     let id = match target {
         UndoTarget::All => {
-            report.errors.extend(entries.values().filter_map(|entry| entry.as_ref().err()).cloned());
+            report.errors.extend(entries.values().filter_map(|entry| entry.as_ref().err()).map(ToString::to_string));
             return Ok(entries.keys().map(|&id| (id, None)).collect());
         }
         UndoTarget::Processes { pids, .. } => return latest_pins(entries, pids, report),
@@ -139,7 +139,7 @@ fn choose(
     let transaction = match entries.get(&id).ok_or(ChangeError::NotLogged(id))? {
         Ok(transaction) => transaction,
         Err(damage) => {
-            report.errors.push(damage.clone());
+            report.errors.push(damage.to_string());
             return Ok(Choice::new());
         }
     };
@@ -191,7 +191,7 @@ fn latest_pins(entries: &LogEntries, pids: &[Pid], report: &mut ChangeReport) ->
         let Some(process) = report.add_error(ProcessFolder::find(pid)).map(|folder| folder.id()) else { continue };
         let mut pins = Vec::from_iter(all().filter(|transaction| saved(transaction).contains(&process)));
         let Some(latest) = pins.pop() else {
-            report.errors.extend(entries.values().filter_map(|entry| entry.as_ref().err()).cloned());
+            report.errors.extend(entries.values().filter_map(|entry| entry.as_ref().err()).map(ToString::to_string));
             report.errors.push(if all().flat_map(saved).any(|earlier| earlier.pid == pid) {
                 format!("the process that was pinned has ended, and pid {pid} was reused")
             } else {

@@ -13,6 +13,7 @@ use super::restore::{RestoreScope, restore};
 use super::results::ChangeReport;
 use super::step::Step;
 use super::step::kind::Phase;
+use super::step_error::StepError;
 use super::transaction::{Transaction, TransactionState};
 
 #[derive(Clone)]
@@ -145,7 +146,7 @@ impl Writer {
     }
 }
 
-fn roll_back(log: &Log<'_>, mut transaction: Transaction, reason: String, mut failed: ChangeReport) -> ChangeError {
+fn roll_back(log: &Log<'_>, mut transaction: Transaction, reason: StepError, mut failed: ChangeReport) -> ChangeError {
     let mut report = ChangeReport::default();
     let saved = restore(log, &mut transaction, RestoreScope::default(), &mut report);
     if saved.is_ok() && transaction.steps.is_empty() {

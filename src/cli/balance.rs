@@ -1,12 +1,11 @@
 //! `epyctop balance`
 
-use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::TextOrJson;
 use super::machine::{self, Machine};
@@ -15,6 +14,7 @@ use super::replay::{self, NO_INTERVAL, NO_SAMPLE};
 use super::targets::find_targets;
 use super::values::{self, PinTarget};
 use crate::balance::{self, BalanceRequest, PeakSource, Peaks, Proposal, ProposedWorkload};
+use crate::change::PinRequest;
 use crate::change::{ChangeReport, Writer};
 use crate::collect::{self, Collector};
 use crate::feed::{self, DEFAULT_WATCH};
@@ -52,6 +52,10 @@ pub struct Balance {
     #[arg(short, long, requires = "apply")]
     yes: bool,
 
+    /// Show the plan and its warnings, and change nothing, as without --apply
+    #[arg(long)]
+    dry_run: bool,
+
     /// Set the AllowedCPUs of systemd's units too, and print the manager's command for other workloads
     #[arg(long)]
     persist: bool,
@@ -68,7 +72,8 @@ fn watch_time(text: &str) -> Result<Duration, &'static str> {
 
 pub fn run(args: &Balance, machine: &Machine, writer: &Writer) -> Result<u8> {
     let is_live = *machine == Machine::Live;
-    if args.apply {
+    let applies = args.apply && !args.dry_run;
+    if applies {
         ensure!(is_live, "--apply works on this machine as it is now; leave it out to see the proposal");
         writer.ensure_enabled()?;
     }
@@ -80,7 +85,7 @@ pub fn run(args: &Balance, machine: &Machine, writer: &Writer) -> Result<u8> {
     let own_pid = is_live.then(|| Pid(std::process::id()));
     let targets = find_targets(&args.targets, &figures, machine).into_iter().collect::<Result<Vec<_>>>()?;
     let request = BalanceRequest {
-        named: balance::named_workloads(&targets, &figures, &peaks, own_pid).map_err(Error::msg)?,
+        named: balance::named_workloads(&targets, &figures, &peaks, own_pid)?,
         cpus: args.chosen_cpus(&figures, machine)?,
         persist: args.persist,
         own_pid,
@@ -90,7 +95,7 @@ pub fn run(args: &Balance, machine: &Machine, writer: &Writer) -> Result<u8> {
     warnings.extend(proposal.warnings(&figures));
     let text = proposal_text(&proposal, &warnings, figures.topology());
     let command = proposal.has_changes().then(|| args.command(&proposal));
-    if args.apply && proposal.has_changes() {
+    if applies && proposal.has_changes() {
         let is_unasked = args.yes && args.targets.is_empty();
         let chosen = if is_unasked { only_widening(&proposal, &figures, &peaks, request) } else { proposal.clone() };
         let application = Application { args, writer, figures: &figures, proposal: &proposal, warnings: &warnings };
@@ -119,13 +124,15 @@ fn only_widening(proposal: &Proposal, figures: &Figures, peaks: &Peaks, request:
     chosen
 }
 
-/// The proposal for all busy workloads of this machine, and the figures that it was made from.
-pub fn for_live_view() -> Result<(Proposal, Figures), String> {
-    let history = machine::recorded_peaks(&Machine::Live, false).map_err(|error| format!("{error:#}"))?;
-    let collector = Collector::without_counters(collect::live_topology()).map_err(|error| error.to_string())?;
-    let (figures, peaks) = feed::watch_workloads(collector, DEFAULT_WATCH, history, &BTreeSet::new());
-    let request = BalanceRequest { own_pid: Some(Pid(std::process::id())), ..BalanceRequest::default() };
-    Ok((balance::propose(&figures, &peaks, &request), figures))
+/// Watches this machine for a proposal about the `targets` or, without any, about all busy workloads.
+pub fn for_live_view(targets: &[PinRequest]) -> Result<(Figures, Peaks, BalanceRequest)> {
+    let history = machine::recorded_peaks(&Machine::Live, false)?;
+    let collector = Collector::without_counters(collect::live_topology())?;
+    let pids = targets.iter().flat_map(|target| &target.processes).map(|id| id.pid).collect();
+    let (figures, peaks) = feed::watch_workloads(collector, DEFAULT_WATCH, history, &pids);
+    let own_pid = Some(Pid(std::process::id()));
+    let named = balance::named_workloads(targets, &figures, &peaks, own_pid)?;
+    Ok((figures, peaks, BalanceRequest { named, own_pid, ..BalanceRequest::default() }))
 }
 
 /// What is proposed for one workload of this machine, when that alone is named.
@@ -134,7 +141,7 @@ pub fn for_trial(target: &PinTarget) -> Result<ProposedWorkload> {
     let (figures, peaks) = watch(targets, None, DEFAULT_WATCH)?;
     let own_pid = Some(Pid(std::process::id()));
     let found = find_targets(targets, &figures, &Machine::Live).into_iter().collect::<Result<Vec<_>>>()?;
-    let named = balance::named_workloads(&found, &figures, &peaks, own_pid).map_err(Error::msg)?;
+    let named = balance::named_workloads(&found, &figures, &peaks, own_pid)?;
     ensure!(named.len() == 1, "'balanced' places one workload, and the target has several; name one");
     let request = BalanceRequest { named, own_pid, ..BalanceRequest::default() };
     let proposed = balance::propose(&figures, &peaks, &request).workloads;

@@ -39,7 +39,7 @@ pub fn run(cpus: &Cpus, machine: &Machine) -> Result<()> {
         None => (crate::collect::live_topology().into(), System::default(), Some(SysFs::live())),
     };
     let selected = cpus.selection.resolve(&topology, files.as_ref(), &system.device_cpus())?;
-    let groups = |cpus: &CpuSet, per| topology.split(cpus, per).map_err(anyhow::Error::msg);
+    let groups = |cpus: &CpuSet, per| topology.split(cpus, per);
     let mut sets = cpus.per.map_or_else(|| Ok(vec![selected.clone()]), |per| groups(&selected, per))?;
     if let Some(take) = cpus.take.map(|take| take as usize) {
         for set in &mut sets {

@@ -7,6 +7,7 @@ mod check;
 mod check_recording;
 mod child;
 mod child_signals;
+mod completion;
 mod cpus;
 mod diff;
 mod diff_input;
@@ -99,7 +100,7 @@ fn dispatch(args: &Args) -> Result<u8> {
         Some(Command::Serve(serve)) => live_only("serve").and_then(|()| serve::run(serve))?,
         Some(Command::Plan(plan)) => plan::run(plan, machine)?,
         Some(Command::Cpus(cpus)) => cpus::run(cpus, machine)?,
-        Some(Command::Completions(completions)) => reference::completions(completions, Args::command())?,
+        Some(Command::Completions(completions)) => completion::run(completions, Args::command())?,
         Some(Command::Man(man)) => reference::man(man, Args::command())?,
         None if can_draw && !wants_snapshot => return monitor::run(&args.view, machine, args.read_only),
         None => snapshot::run(&args.snapshot, &args.view, machine)?,

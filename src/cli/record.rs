@@ -44,7 +44,7 @@ pub struct Record {
     intervals: Option<u32>,
 
     /// Stop after this long, such as 90s, 5m or 6h
-    #[arg(long, value_name = "TIME", value_parser = values::duration, allow_hyphen_values = true)]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true)]
     duration: Option<Duration>,
 
     /// Replace host, user, process, workload and guest names, and drop command lines

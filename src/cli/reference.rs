@@ -1,22 +1,12 @@
-//! `epyctop completions` and `epyctop man`. Both are made from the command line itself, as is `docs/reference/commands.md`.
+//! `epyctop man`. The pages are made from the command line itself, as is `docs/reference/commands.md`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Arg, Command, ValueHint};
-use clap_complete::Shell;
 
-use super::output::print;
 use super::stat;
-
-/// Print the script that completes epyctop's commands and flags in a shell
-#[derive(Debug, clap::Args)]
-pub struct Completions {
-    /// The shell
-    #[arg(ignore_case = true)]
-    shell: Shell,
-}
 
 /// Write a man page for each command
 #[derive(Debug, clap::Args)]
@@ -34,10 +24,11 @@ const DESCRIPTION: &str = "\
 /// In roff, for the first page.
 const LAST_SECTIONS: &str = r#".SH "EXIT STATUS"
 0 done; 1 done with something to report (check found a warning, or a change or an undo was applied in part); 2 an error.
-run and record pass on their command's status, and stat has turbostat's.
+run, record and why pass on their command's status, and stat has turbostat's.
 .SH ENVIRONMENT
 NO_COLOR turns colour off.
 EPYCTOP_STATE_DIR names the folder of the undo log, in place of /var/lib/epyctop/changes or /tmp/epyctop\-UID.
+EPYCTOP_HISTORY_DIR names the folder of the history, in place of /var/lib/epyctop/history.
 .SH "SEE ALSO"
 turbostat(8), numastat(8), taskset(1), lstopo(1).
 The packages put the manual under /usr/share/doc/epyctop.
@@ -50,11 +41,12 @@ const SEE_ALSO: &str = ".SH \"SEE ALSO\"\nepyctop(1), for selectors and exit sta
 const ANY_MACHINE_COMMANDS: [&str; 5] = ["cpus", "check", "why", "balance", "plan"];
 
 /// With the flags of `stat`, which clap does not parse.
-fn documented(root: Command) -> Command {
+pub fn documented(root: Command) -> Command {
     let shared = shared_flags(&root);
     let with_flags = |command: Command| match command.get_name() {
         "stat" => stat::described().display_order(command.get_display_order()),
         "diff" => command.args(shared.iter().filter(|flag| flag.get_id() == "at")),
+        "export" => command.args(shared.iter().filter(|flag| ["since", "until"].contains(&flag.get_id().as_str()))),
         name if ANY_MACHINE_COMMANDS.contains(&name) => add_flags_recursively(command, &shared),
         _ => command,
     };
@@ -71,21 +63,6 @@ fn shared_flags(root: &Command) -> Vec<Arg> {
 
 fn add_flags_recursively(command: Command, flags: &[Arg]) -> Command {
     command.args(flags).mut_subcommands(|below| add_flags_recursively(below, flags))
-}
-
-/// Without a hint, shells complete any value as a file name.
-fn without_file_completion(command: Command) -> Command {
-    let lacks_hint = |flag: &Arg| flag.get_action().takes_values() && flag.get_value_hint() == ValueHint::Unknown;
-    command
-        .mut_args(|flag| if lacks_hint(&flag) { flag.value_hint(ValueHint::Other) } else { flag })
-        .mut_subcommands(without_file_completion)
-}
-
-pub fn completions(args: &Completions, root: Command) -> Result<()> {
-    // The generator panics where a write fails, as one into a closed pipe does.
-    let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut without_file_completion(documented(root)), "epyctop", &mut script);
-    print(&String::from_utf8_lossy(&script))
 }
 
 pub fn man(args: &Man, root: Command) -> Result<()> {

@@ -63,7 +63,7 @@ pub fn run(args: &Run) -> Result<u8> {
 
 /// The command's CPUs, and OpenMP's variables for them. A rank is bound to its own part, with a thread on each core.
 fn divide(cpus: &CpuSet, per: Grouping, topology: &Topology) -> Result<(CpuSet, Vec<(&'static str, String)>)> {
-    let split = |cpus: &CpuSet, per| topology.split(cpus, per).map_err(anyhow::Error::msg);
+    let split = |cpus: &CpuSet, per| topology.split(cpus, per);
     let parts = split(cpus, per)?;
     let environment = Environment(|name: &str| env::var(name).ok());
     let (own, places, binding) = match environment.local_rank() {

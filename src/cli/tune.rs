@@ -1,6 +1,6 @@
 //! `epyctop tune`
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::flags::TextOrJson;
 use super::machine;
@@ -48,15 +48,15 @@ pub fn run(args: &Tune, writer: &Writer) -> Result<u8> {
     let topology = collect::live_topology();
     let cpus = args.cpus.as_deref().map(|selector| machine::select_live(selector, &topology)).transpose()?;
     let target = TuneTarget::new(writer, &topology, cpus.as_ref());
-    let assignments = Assignment::parse_all(&args.settings).map_err(Error::msg)?;
+    let assignments = Assignment::parse_all(&args.settings)?;
     if assignments.iter().all(|assignment| assignment.value.is_none()) {
         return list(args, &assignments, &target).map(|()| 0);
     }
-    let mut plan = TunePlan::make(&assignments, &target).map_err(Error::msg)?;
+    let mut plan = TunePlan::make(&assignments, &target)?;
     let daemons = TuningDaemons::find(&target);
     if args.format == TuneFormat::Tuned {
         ensure!(!args.persist, "--format tuned prints a profile in place of --persist; give one of the two");
-        return print(&plan.tuned_profile(daemons.tuned_profile.as_deref()).map_err(Error::msg)?).map(|()| 0);
+        return print(&plan.tuned_profile(daemons.tuned_profile.as_deref())?).map(|()| 0);
     }
     plan.warnings.extend(daemons.warnings(&plan));
     let (report, states) = match args.dry_run {

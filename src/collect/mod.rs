@@ -16,6 +16,7 @@ mod switches;
 mod sysroot;
 pub mod workload;
 
+pub use access::SourceError;
 pub use collector::{Collector, idle_states, live_topology};
 pub use readers::memory::node_memory;
 pub use readers::uncore::CoreCounters;

@@ -99,7 +99,7 @@ pub fn unknown_setting(part: &str) -> Option<CandidateError> {
 
 impl Candidate {
     pub fn assignments(&self) -> Result<Vec<Assignment>, CandidateError> {
-        Assignment::parse_all(&self.settings).map_err(CandidateError::Setting)
+        Assignment::parse_all(&self.settings).map_err(|error| CandidateError::Setting(error.to_string()))
     }
 
     fn add_variable(&mut self, assignment: &str) -> Result<(), CandidateError> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::pages::attach_pages;
 use crate::change::Change;
-use crate::collect::{Collector, DataKind, live_topology};
+use crate::collect::{Collector, DataKind, SourceError, live_topology};
 use crate::ids::{Pid, ProcessId};
 use crate::model::Figures;
 use crate::sample::Sample;
@@ -35,8 +35,8 @@ pub fn inspect(mut collector: Collector, processes: &[ProcessId], children: bool
 }
 
 /// What the plan of one change of a fix needs, as this machine is now.
-pub fn inspect_for(change: &Change) -> Result<Figures, String> {
-    let mut collector = Collector::without_counters(live_topology()).map_err(|error| error.to_string())?;
+pub fn inspect_for(change: &Change) -> Result<Figures, SourceError> {
+    let mut collector = Collector::without_counters(live_topology())?;
     let Change::Pin(request) = change else {
         collector.request.kinds.insert(DataKind::Interrupts);
         return Ok(Figures::between(None, &Arc::new(collector.sample())));

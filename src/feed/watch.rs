@@ -9,7 +9,7 @@ use super::pages::attach_pages;
 use super::target_span::TargetSpan;
 use super::timer::SampleTimer;
 use super::tracer::Tracer;
-use crate::collect::{Collector, CoreCounters, Request};
+use crate::collect::{Collector, CoreCounters, Request, SourceError};
 use crate::findings::{CommandTime, Probes, WhyTarget};
 use crate::ids::{CpuSet, Pid, ProcessId, Tid};
 use crate::model::{Figures, SwitchAccount};
@@ -21,7 +21,10 @@ const LEAD_TIME: Duration = Duration::from_millis(300);
 /// Counters add to the cost of each switch of their thread, so only the busiest get them.
 const MAX_COUNTED_THREADS: usize = 16;
 const MAX_LOCATED: usize = 64;
-const NO_TARGET: &str = "name a target";
+
+fn no_target<T>() -> Result<T, SourceError> {
+    Err(SourceError::new("name a target", None))
+}
 
 pub struct Watch {
     collector: Collector,
@@ -30,8 +33,8 @@ pub struct Watch {
     span: TargetSpan,
     /// Of the last interval.
     recent: Figures,
-    tracer: Result<Tracer, String>,
-    counters: Result<CoreCounters, String>,
+    tracer: Result<Tracer, SourceError>,
+    counters: Result<CoreCounters, SourceError>,
     counted: Vec<Tid>,
     has_uncounted_threads: bool,
     pages: HashMap<ProcessId, Arc<Pages>>,
@@ -49,8 +52,8 @@ impl Watch {
             target: None,
             recent: Figures::between(None, &first),
             span: TargetSpan::starting_with(first),
-            tracer: Err(NO_TARGET.to_owned()),
-            counters: Err(NO_TARGET.to_owned()),
+            tracer: no_target(),
+            counters: no_target(),
             counted: Vec::new(),
             has_uncounted_threads: false,
             pages: HashMap::new(),
@@ -86,9 +89,11 @@ impl Watch {
     }
 
     fn open_probes(&mut self, cpus: &CpuSet, account: SwitchAccount) {
-        let reader = self.collector.open_switches(cpus).map_err(|error| error.to_string());
-        self.tracer = reader.and_then(|reader| Tracer::spawn(reader, account).map_err(|error| error.to_string()));
-        self.counters = self.collector.open_core_counters().map_err(|error| error.to_string());
+        let reader = self.collector.open_switches(cpus);
+        self.tracer = reader.and_then(|reader| {
+            Tracer::spawn(reader, account).map_err(|error| SourceError::new(error.to_string(), None))
+        });
+        self.counters = self.collector.open_core_counters();
     }
 
     /// Begins the span. Its first interval has this length.
@@ -170,10 +175,10 @@ impl Watch {
 
     /// Ends the tracing and the counting.
     pub fn take_probes(&mut self, command: Option<CommandTime>) -> Probes {
-        let switches = std::mem::replace(&mut self.tracer, Err(String::new())).map(|tracer| tracer.totals());
-        let core_counts = std::mem::replace(&mut self.counters, Err(String::new())).and_then(|mut counters| {
+        let switches = std::mem::replace(&mut self.tracer, no_target()).map(|tracer| tracer.totals());
+        let core_counts = std::mem::replace(&mut self.counters, no_target()).and_then(|mut counters| {
             counters.read(&self.counted);
-            let mut counts = counters.finish().map_err(|error| error.to_string())?;
+            let mut counts = counters.finish()?;
             counts.is_estimate |= self.has_uncounted_threads;
             Ok(counts)
         });

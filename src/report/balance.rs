@@ -62,7 +62,6 @@ pub fn proposal_text(proposal: &Proposal, warnings: &[String], topology: &Topolo
         .right("Pages to move", rows, pages_to_move);
     let text = plain::render(&[Block::Table(table), Block::Lines(vec![outlook_line(proposal), source])]);
     // These end in commands, and so are not wrapped.
-    let advice = rows.iter().filter_map(|row| Some(format!("{}: {}", row.name, row.lasting_advice.as_ref()?)));
-    let lines = warnings.iter().map(|warning| format!("Warning: {warning}")).chain(advice);
+    let lines = warnings.iter().map(|warning| format!("Warning: {warning}")).chain(proposal.lasting_advice());
     lines.fold(text, |text, line| format!("{text}{}\n", Text::from(line)))
 }

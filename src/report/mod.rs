@@ -1,5 +1,5 @@
-//! Output for people and programs: snapshots, findings, lists of CPUs, turbostat's table, metrics,
-//! guests' configurations, and what a change did.
+//! Output for people and programs: snapshots, findings, lists of CPUs, turbostat's table, metrics, and
+//! what a change did.
 
 pub mod balance;
 mod bench;
@@ -11,12 +11,10 @@ mod findings;
 pub mod fix;
 mod hardware;
 pub mod json;
-pub mod libvirt;
 mod markdown;
 pub mod pin;
 mod plain;
 pub mod prometheus;
-pub mod proxmox;
 mod snapshot;
 mod story;
 mod system;
@@ -26,7 +24,6 @@ pub mod tune;
 pub mod turbostat;
 pub mod why;
 mod workloads;
-pub mod xl;
 
 use std::collections::BTreeSet;
 

@@ -5,6 +5,13 @@ use std::collections::HashMap;
 use super::{Grouping, Level, Part, Topology};
 use crate::ids::{CpuId, CpuSet};
 
+#[derive(Debug, thiserror::Error)]
+#[error("this machine reports no {} for CPU {cpus}; group by another level", .per.noun())]
+pub struct UngroupedCpus {
+    per: Grouping,
+    cpus: CpuSet,
+}
+
 impl Topology {
     /// Each CPU with its rank among its SMT siblings in the set, starting at 0.
     fn with_thread_rank<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = (usize, CpuId)> + 'a {
@@ -14,8 +21,8 @@ impl Topology {
         })
     }
 
-    /// Divides some CPUs by the part or node that they are in. An error names the CPUs that are in none.
-    pub fn split(&self, cpus: &CpuSet, per: Grouping) -> Result<Vec<CpuSet>, String> {
+    /// Divides some CPUs by the part or node that they are in.
+    pub fn split(&self, cpus: &CpuSet, per: Grouping) -> Result<Vec<CpuSet>, UngroupedCpus> {
         let mut groups: Vec<CpuSet> = match per {
             Grouping::Level(level) => self.parts(level).map(|part| self.cpus_of(part) & cpus).collect(),
             Grouping::Node => self.nodes().iter().map(|node| &node.cpus & cpus).collect(),
@@ -23,7 +30,7 @@ impl Topology {
         groups.retain(|group| !group.is_empty());
         let ungrouped = cpus - &CpuSet::union_of(&groups);
         if !ungrouped.is_empty() {
-            return Err(format!("this machine reports no {} for CPU {ungrouped}; group by another level", per.noun()));
+            return Err(UngroupedCpus { per, cpus: ungrouped });
         }
         Ok(groups)
     }

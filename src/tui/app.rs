@@ -18,6 +18,7 @@ use super::views::picker::CpuPicker;
 use super::views::tree::TreeView;
 use super::views::workloads::WorkloadView;
 use super::views::{View, ViewContext};
+use crate::change::PinRequest;
 use crate::change::{Change, IrqPlan, PinPlan, Progress};
 use crate::collect::{DataKind, Request};
 use crate::feed::{DisplayData, Findings, Seek, TimelineKind};
@@ -49,8 +50,8 @@ pub enum Effect {
     Pin(Box<PinPlan>),
     MoveIrqs(IrqPlan),
     Fix(Vec<Change>),
-    /// Work out the proposal of `balance`.
-    Propose,
+    /// Work out the proposal of `balance` for these targets or, without any, for all busy workloads.
+    Propose(Vec<PinRequest>),
     Balance(Vec<PinPlan>),
     /// Stop moving pages, or waiting for the undo log.
     Cancel,

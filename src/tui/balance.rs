@@ -5,35 +5,37 @@ use super::tab::Tab;
 use super::views::map::ProposalView;
 use super::views::page::TextPage;
 use crate::balance::{self, BalanceRequest, PeakSource, Peaks};
-use crate::change::{ChangeError, ChangeReport};
+use crate::change::{ChangeError, ChangeReport, PinRequest};
 use crate::feed::DEFAULT_WATCH;
 use crate::model::PeakDemands;
 use crate::report::pin::report_text;
 use crate::text::count;
 
 impl App {
-    pub(super) fn ask_for_proposal(&mut self) -> Option<Effect> {
+    pub(super) fn ask_for_proposal(&mut self, targets: Vec<PinRequest>) -> Option<Effect> {
         let figures = &self.display_data.figures;
         match self.mode() {
             PlayMode::Sysroot => self.inform("A sysroot has no workloads to balance".into()),
             PlayMode::Replay | PlayMode::Paused | PlayMode::History => {
                 let peaks = Peaks { demands: PeakDemands::default(), source: PeakSource::Recording(figures.seconds) };
-                let proposal = balance::propose(figures, &peaks, &BalanceRequest::default());
-                self.open_proposal(ProposalView::new(proposal, figures));
+                let view = balance::named_workloads(&targets, figures, &peaks, None).map(|named| {
+                    ProposalView::new(figures, &peaks, &BalanceRequest { named, ..BalanceRequest::default() })
+                });
+                self.receive_proposal(view.map_err(From::from));
             }
             PlayMode::Live => {
                 let text =
                     format!("Watching the workloads for {} s, to propose their places…", DEFAULT_WATCH.as_secs());
                 self.message = Some(StatusMessage { text: text.into(), is_warning: false, is_sticky: true });
                 let was_awaited = std::mem::replace(&mut self.awaits_proposal, true);
-                return (!was_awaited).then_some(Effect::Propose);
+                return (!was_awaited).then_some(Effect::Propose(targets));
             }
         }
         None
     }
 
     /// A proposal does not replace another preview, whose `y` would then apply the wrong thing.
-    pub fn receive_proposal(&mut self, result: Result<ProposalView, String>) {
+    pub fn receive_proposal(&mut self, result: anyhow::Result<ProposalView>) {
         self.awaits_proposal = false;
         let views = &self.views;
         let is_in_use = views.picker.is_some() || views.page.is_some() || views.sort_menu.is_some();
@@ -42,7 +44,7 @@ impl App {
                 self.inform("The proposal was dropped; b on the Map makes another".into())
             }
             Ok(view) => self.open_proposal(view),
-            Err(reason) => self.warn(format!("Cannot propose places: {reason}")),
+            Err(error) => self.warn(format!("Cannot propose places: {error:#}")),
         }
         self.refresh();
     }
@@ -50,9 +52,9 @@ impl App {
     fn open_proposal(&mut self, view: ProposalView) {
         self.show_tab(Tab::Map);
         self.message = None;
-        if view.plans.is_empty() {
-            self.inform("There is nothing to change".into());
-        } else if self.context().may_pin && view.plans.iter().any(|plan| plan.request.migrate) {
+        if view.plans().is_empty() {
+            self.inform("There is nothing to change; B in tab 3 places a workload that stays".into());
+        } else if self.context().may_pin && view.plans().iter().any(|plan| plan.request.migrate) {
             self.inform("y applies it. Afterwards, u undoes all but the page moves.".into());
         }
         self.views.proposal = Some(view);
@@ -62,7 +64,7 @@ impl App {
         if !self.may_pin() {
             return None;
         }
-        let plans = self.views.proposal.take()?.plans;
+        let plans = self.views.proposal.take()?.plans().to_vec();
         if plans.is_empty() {
             return None;
         }

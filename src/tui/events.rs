@@ -10,7 +10,8 @@ use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, TERM_SIGNALS};
 use signal_hook::iterator::Signals;
 
 use super::views::map::ProposalView;
-use crate::balance::Proposal;
+use crate::balance::{BalanceRequest, Peaks};
+use crate::change::PinRequest;
 use crate::feed::pipe::{Pipe, PipeEvent};
 use crate::feed::{Episode, EpisodeLog, RecordedSample};
 use crate::model::Figures;
@@ -26,10 +27,10 @@ pub enum MainLoopEvent {
     Input(crossterm::event::Event),
     Sampled(io::Result<RecordedSample>),
     Piped(PipeEvent),
-    /// The success or error message from saving the recent samples.
-    Saved(Result<String, String>),
+    /// The message from saving the recent samples.
+    Saved(anyhow::Result<String>),
     JobResultReady,
-    Proposed(Result<Box<ProposalView>, String>),
+    Proposed(anyhow::Result<Box<ProposalView>>),
     /// The findings of a whole recording.
     EpisodesFound(Vec<Episode>),
     /// SIGTSTP.
@@ -47,12 +48,13 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().name(name.to_owned()).spawn(work).map(drop)
 }
 
-/// Watches this machine, and gives the proposal of `balance` with the figures that it was made from.
-pub type Proposer = fn() -> Result<(Proposal, Figures), String>;
+/// Watches this machine, and gives what a proposal of `balance` for some targets is made from.
+pub type Proposer = fn(&[PinRequest]) -> anyhow::Result<(Figures, Peaks, BalanceRequest)>;
 
-pub fn propose(proposer: Proposer, events: SyncSender<MainLoopEvent>) -> io::Result<()> {
+pub fn propose(proposer: Proposer, targets: Vec<PinRequest>, events: SyncSender<MainLoopEvent>) -> io::Result<()> {
     spawn("balance", move || {
-        let view = proposer().map(|(proposal, figures)| Box::new(ProposalView::new(proposal, &figures)));
+        let view =
+            proposer(&targets).map(|(figures, peaks, request)| Box::new(ProposalView::new(&figures, &peaks, &request)));
         drop(events.send(MainLoopEvent::Proposed(view)));
     })
 }

@@ -111,7 +111,11 @@ impl App {
             (Action::Pin, _) => return self.open_picker(),
             (Action::PreviewFix, _) => return self.preview_fix(),
             (Action::Apply, KeyScope::Fix) => return self.apply_fix(),
-            (Action::Propose, _) => return self.ask_for_proposal(),
+            (Action::Propose, _) => return self.ask_for_proposal(Vec::new()),
+            (Action::ProposeForSelection, _) => {
+                let target = self.views.workloads.target(self.context())?;
+                return self.ask_for_proposal(vec![target]);
+            }
             (Action::Apply, KeyScope::Proposal) => return self.apply_proposal(),
             (Action::Back, KeyScope::Proposal) => self.views.proposal = None,
             (Action::Apply, _) => return self.apply(),

@@ -36,6 +36,8 @@ pub enum Action {
     PreviewFix,
     /// Asks for the proposal of `balance`.
     Propose,
+    ProposeForSelection,
+    TogglePersist,
     Tick,
     Toggle(PickerOption),
     Suggest,
@@ -256,6 +258,14 @@ pub const BINDINGS: &[KeyBinding] = {
         KeyBinding {
             keys: &[(letter('b'), Propose)], scopes: &[KeyScope::Map, KeyScope::Workloads],
             help: "Propose a place for each busy workload, as balance does", hint: Some("balance"),
+        },
+        KeyBinding {
+            keys: &[(letter('B'), ProposeForSelection)], scopes: &[KeyScope::Workloads],
+            help: "Propose a place for the selected workload alone, also if someone has placed it", hint: None,
+        },
+        KeyBinding {
+            keys: &[(letter('P'), TogglePersist)], scopes: &[KeyScope::Proposal],
+            help: "Keep it after a restart too, as balance --persist does, or no longer", hint: Some("persist"),
         },
         KeyBinding {
             keys: &[(letter('b'), Cycle)], scopes: &[KeyScope::Proposal],

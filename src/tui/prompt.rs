@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::bail;
 use crossterm::event::KeyCode;
 
 use super::app::{App, Effect, PlayMode};
@@ -42,7 +43,7 @@ impl App {
             (Key::Plain(KeyCode::Esc), _) => return None,
             (Key::Plain(KeyCode::Enter), _) if is_filter || text.trim().is_empty() => return None,
             (Key::Plain(KeyCode::Enter), Action::GoToTime) => {
-                text.parse().map(|when| self.seek(Seek::To(when))).map_err(From::from)
+                text.parse().map(|when| self.seek(Seek::To(when))).map_err(anyhow::Error::msg)
             }
             (Key::Plain(KeyCode::Enter), _) => self.find(&text).map(|()| None),
             _ => {
@@ -51,29 +52,29 @@ impl App {
             }
         };
         result.unwrap_or_else(|problem| {
-            self.warn(problem);
+            self.warn(problem.to_string());
             self.prompt = Some((purpose, text));
             None
         })
     }
 
     /// Resolves `text` as a selector or, outside the picker, as a process.
-    fn find(&mut self, text: &str) -> Result<(), String> {
+    fn find(&mut self, text: &str) -> anyhow::Result<()> {
         let figures = &self.display_data.figures;
         let topology = figures.topology();
         let files = (self.mode() == PlayMode::Live).then(SysFs::live);
         let selected = selector::select(text, topology, files.as_ref(), &figures.sample.system.device_cpus());
         if let Some(picker) = &mut self.views.picker {
-            picker.target.choose(selected.map_err(|error| error.to_string())?);
+            picker.target.choose(selected?);
             return Ok(());
         }
         let (cpus, found) = match (selected, workloads::best_match(figures, text)) {
             (Ok(cpus), _) => (cpus, None),
             (Err(_), Some(found)) => (found.runs_on(), Some(Arc::clone(&found.process))),
             (Err(SelectorError::Unknown(_)), None) => {
-                return Err(format!("No process or selector matches '{}'; try ccd:3, pid:4121 or a name", text.trim()));
+                bail!("No process or selector matches '{}'; try ccd:3, pid:4121 or a name", text.trim());
             }
-            (Err(error), None) => return Err(error.to_string()),
+            (Err(error), None) => return Err(error.into()),
         };
         match self.views.tab {
             Tab::Map => self.views.map.find(&cpus),

@@ -3,23 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use anyhow::{Context, ensure};
 use jiff::ZonedDateTime;
 
 use crate::record::{Frame, Output, OutputError};
 use crate::text::count;
 
-/// Saves to the current directory, or else the temporary one. Both `Ok` and `Err` hold a message for the user.
-pub fn save(frames: &[Frame], host: Option<&str>) -> Result<String, String> {
-    if frames.is_empty() {
-        return Err("There is no sample to save yet".to_owned());
-    }
+/// Saves to the current directory, or else the temporary one. Returns a message for the user.
+pub fn save(frames: &[Frame], host: Option<&str>) -> anyhow::Result<String> {
+    ensure!(!frames.is_empty(), "There is no sample to save yet");
     let is_safe = |character: &char| character.is_ascii_alphanumeric() || matches!(character, '-' | '.');
     let host: String = host.unwrap_or("host").chars().filter(is_safe).take(32).collect();
     let stem = format!("epyctop-{host}-{}", ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
     let path = write(Path::new(""), &stem, frames).or_else(|_| write(&env::temp_dir(), &stem, frames));
-    let path = path.map_err(|error| {
-        format!("Cannot save here or in {}: {:#}", env::temp_dir().display(), anyhow::Error::new(error))
-    })?;
+    let path = path.with_context(|| format!("Cannot save here or in {}", env::temp_dir().display()))?;
     Ok(format!("Saved {} to {}", count(frames.len(), "sample"), path.display()))
 }
 

@@ -193,7 +193,7 @@ impl Session {
                 self.show_keeping_findings();
             }
             MainLoopEvent::Saved(Ok(text)) => self.app.inform(text),
-            MainLoopEvent::Saved(Err(text)) => self.app.warn(text),
+            MainLoopEvent::Saved(Err(error)) => self.app.warn(format!("{error:#}")),
         }
         Ok(ControlFlow::Continue(()))
     }
@@ -221,9 +221,11 @@ impl Session {
             }
             Effect::MoveIrqs(plan) => self.worker.apply(PlannedChange::Irqs(plan)),
             Effect::Fix(changes) => self.worker.fix(changes, feed::inspect_for),
-            Effect::Propose => match self.propose {
-                Some(proposer) => events::propose(proposer, self.events.clone())?,
-                None => self.app.receive_proposal(Err("they would show the names that --redact hides".into())),
+            Effect::Propose(targets) => match self.propose {
+                Some(proposer) => events::propose(proposer, targets, self.events.clone())?,
+                None => {
+                    self.app.receive_proposal(Err(anyhow::anyhow!("they would show the names that --redact hides")))
+                }
             },
             Effect::Balance(plans) => {
                 let topology = &self.app.display_data.figures.sample.topology;

@@ -12,6 +12,14 @@ use crate::topology::locality::{LocalityError, device_cpus};
 const MAX_CANDIDATES: usize = 24;
 const MAX_NAME_CELLS: usize = 64;
 
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    #[error("there is no device '{typed}'; {candidates}")]
+    Unknown { typed: String, candidates: String },
+    #[error(transparent)]
+    Locality(#[from] LocalityError),
+}
+
 #[derive(Debug, Default)]
 pub struct DevicePlaces {
     /// The node that supplies memory to each device, by the name that it was given by.
@@ -27,7 +35,7 @@ pub fn locate_devices(
     sample: &Sample,
     files: Option<&SysFs>,
     is_live: bool,
-) -> Result<DevicePlaces, String> {
+) -> Result<DevicePlaces, DeviceError> {
     let (system, topology, mut places) = (&sample.system, &sample.topology, DevicePlaces::default());
     for (name, is_required) in near.iter().map(|name| (name, true)).chain(passed.iter().map(|name| (name, false))) {
         let typed = name.trim().trim_start_matches("dev:");
@@ -46,9 +54,9 @@ pub fn locate_devices(
                 continue;
             }
             (Err(LocalityError::NoDevice(_)), None) => {
-                return Err(format!("there is no device '{}'; {}", excerpt(typed), candidates(sample)));
+                return Err(DeviceError::Unknown { typed: excerpt(typed), candidates: candidates(sample) });
             }
-            (Err(error), None) => return Err(error.to_string()),
+            (Err(error), None) => return Err(error.into()),
         };
         let node = own.and_then(|device| device.node).or(nodes.first().filter(|_| nodes.len() == 1));
         match node.and_then(|node| topology.memory_node_for(node)) {

@@ -7,9 +7,12 @@ use proptest::prelude::*;
 use super::*;
 use crate::collect::sysroot_sample;
 use crate::ids::CpuId;
+use crate::ids::{CpuSet, NodeId, NodeSet};
 use crate::sample::Sample;
+use crate::sample::{NodeMemory, NodePages};
 use crate::sysfs::{CPU_DIR, NODE_DIR, SysFs};
 use crate::testing::{cpus, seeded};
+use crate::topology::Grouping;
 use crate::topology::{Level, Node};
 
 const NAMES: [&str; 7] = ["2x9755", "2x7601", "2x9965", "2x7742-nps4", "9754", "7302p-l3-offline", "9555-cxl-nosmt"];

@@ -1,6 +1,6 @@
 //! `epyctop balance` on recordings and on this machine, and its proposal in the live view.
 
-use epyctop::internals::balance::{BalanceRequest, PeakSource, Peaks, propose};
+use epyctop::internals::balance::{BalanceRequest, PeakSource, Peaks};
 use epyctop::internals::model::PeakDemands;
 use epyctop::internals::tui::{Effect, ProposalView};
 use insta::assert_snapshot;
@@ -36,12 +36,12 @@ fn what_cannot_be_balanced_says_why() {
 /// As if `b` had been pressed in the live view, and the watch had ended.
 fn with_proposal(machine: &str, width: u16, height: u16) -> Screen {
     let (mut screen, figures) = (Screen::of(machine, width, height), display_data(machine).figures);
-    assert_eq!(screen.press("2bb").effects.drain(..).collect::<Vec<_>>(), [Effect::Propose]);
+    assert_eq!(screen.press("2bb").effects.drain(..).collect::<Vec<_>>(), [Effect::Propose(Vec::new())]);
     let peaks = Peaks { demands: PeakDemands::default(), source: PeakSource::History(7.0 * 86_400.0) };
     // The modelled workloads are all pinned, so they stay unless they are named.
     let named = figures.workloads().take(3).map(|workload| workload.key().clone()).collect();
-    let proposal = propose(&figures, &peaks, &BalanceRequest { named, ..BalanceRequest::default() });
-    screen.app.receive_proposal(Ok(ProposalView::new(proposal, &figures)));
+    let request = BalanceRequest { named, ..BalanceRequest::default() };
+    screen.app.receive_proposal(Ok(ProposalView::new(&figures, &peaks, &request)));
     screen
 }
 
@@ -66,4 +66,16 @@ fn a_replay_shows_the_proposal_for_its_moment_at_once() {
         "{}",
         screen.text()
     );
+}
+
+#[test]
+fn one_key_proposes_for_the_selection_and_another_persists_the_proposal() {
+    let mut screen = Screen::of("2x9755", 80, 24);
+    let [Effect::Propose(targets)] = &screen.press("3B").effects[..] else { panic!("{:?}", screen.effects) };
+    assert_eq!(Vec::from_iter(targets.iter().map(|target| target.target())), ["unit:mysqld.service"]);
+    for (keys, persists) in [("y", false), ("Py", true), ("PPy", false)] {
+        let mut screen = with_proposal("2x9755", 80, 24);
+        let [Effect::Balance(plans)] = &screen.press(keys).effects[..] else { panic!("{:?}", screen.effects) };
+        assert_eq!(plans.iter().any(|plan| plan.request.persist), persists, "{keys}");
+    }
 }

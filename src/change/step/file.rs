@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::control::ChangeControl;
-use crate::change::host::{Host, describe_open_error};
+use crate::change::host::Host;
 use crate::change::results::{ChangeReport, FileResult, LoggedChange};
+use crate::change::step_error::StepError;
 use crate::sysfs::cgroup_name::raw_path;
 
 /// A text is empty where there is no such file.
@@ -19,15 +20,15 @@ pub struct FileStep {
     pub new: String,
 }
 
-pub fn read_file(host: &dyn Host, path: &str) -> Result<String, String> {
+pub fn read_file(host: &dyn Host, path: &str) -> Result<String, StepError> {
     match fs::read_to_string(host.root().join(path)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        text => text.map_err(|error| format!("/{path}: {}", describe_open_error(&error))),
+        text => text.map_err(|error| StepError::of_file(path, error)),
     }
 }
 
 /// An empty text removes the file, and a unit's folder of drop-ins if that is then empty.
-pub fn write_file(host: &dyn Host, path: &str, text: &str) -> Result<(), String> {
+pub fn write_file(host: &dyn Host, path: &str, text: &str) -> Result<(), StepError> {
     let file = host.root().join(path);
     let result = if text.is_empty() { host.remove_file(&file) } else { host.replace_file(&file, text, 0o644) };
     if text.is_empty()
@@ -36,12 +37,11 @@ pub fn write_file(host: &dyn Host, path: &str, text: &str) -> Result<(), String>
     {
         let _ = fs::remove_dir(folder);
     }
-    result.map_err(|error| format!("/{path}: {}", describe_open_error(&error)))
+    result.map_err(|error| StepError::of_file(path, error))
 }
 
-pub fn check_writable(host: &dyn Host, path: &str) -> Result<(), String> {
-    host.check_writable(&host.root().join(raw_path(path)))
-        .map_err(|error| format!("/{path}: {}", describe_open_error(&error)))
+pub fn check_writable(host: &dyn Host, path: &str) -> Result<(), StepError> {
+    host.check_writable(&host.root().join(raw_path(path))).map_err(|error| StepError::of_file(path, error))
 }
 
 impl FileStep {
@@ -49,8 +49,8 @@ impl FileStep {
     pub fn prepare(
         host: &dyn Host,
         path: &str,
-        edit: impl FnOnce(&str) -> Result<String, String>,
-    ) -> Result<Option<Self>, String> {
+        edit: impl FnOnce(&str) -> Result<String, StepError>,
+    ) -> Result<Option<Self>, StepError> {
         let old = read_file(host, path)?;
         let new = edit(&old)?;
         if new == old {
@@ -64,7 +64,7 @@ impl FileStep {
         FileResult { path: format!("/{}", self.path), old: old.to_owned(), new: new.to_owned() }
     }
 
-    fn try_restore(&self, host: &dyn Host, report: &mut ChangeReport) -> Result<(), String> {
+    fn try_restore(&self, host: &dyn Host, report: &mut ChangeReport) -> Result<(), StepError> {
         let present = read_file(host, &self.path)?;
         if present == self.new {
             write_file(host, &self.path, &self.old)?;
@@ -89,7 +89,7 @@ impl StepKind for FileStep {
         report.files.push(self.result(&self.old, &self.new));
     }
 
-    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, String> {
+    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, StepError> {
         write_file(host, &self.path, &self.new)?;
         self.preview(host, report);
         Ok(true)

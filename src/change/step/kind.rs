@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::change::control::ChangeControl;
 use crate::change::host::Host;
 use crate::change::results::{ChangeReport, LoggedChange};
+use crate::change::step_error::StepError;
 use crate::ids::ProcessId;
 use crate::sysfs::setting::Setting;
 
@@ -24,7 +25,7 @@ pub trait StepKind {
         host: &dyn Host,
         control: &ChangeControl<'_>,
         report: &mut ChangeReport,
-    ) -> Result<bool, String>;
+    ) -> Result<bool, StepError>;
 
     /// Notes what a later undo must know if this one is killed. The log is written afterwards.
     fn prepare_restore(&mut self, _host: &dyn Host) {}

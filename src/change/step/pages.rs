@@ -13,6 +13,7 @@ use crate::change::migrate;
 use crate::change::pages::{self, placement};
 use crate::change::plan::PinPlan;
 use crate::change::results::{ChangeReport, LoggedChange, MaskResult, NotMovedReason, ThreadResults};
+use crate::change::step_error::StepError;
 use crate::collect::node_memory;
 use crate::collect::process::{PlacementChoice, ProcessFolder, locate_pages, qemu};
 use crate::ids::{NodeSet, ProcessId};
@@ -43,20 +44,23 @@ struct PlannedPages {
 
 impl PagesStep {
     /// Refuses a move that is not permitted, or that would not fit.
-    pub fn prepare(host: &dyn Host, plan: &Arc<PinPlan>, topology: &Arc<Topology>) -> Result<Self, String> {
+    pub fn prepare(host: &dyn Host, plan: &Arc<PinPlan>, topology: &Arc<Topology>) -> Result<Self, StepError> {
         let request = &plan.request;
         for folder in request.processes.iter().filter_map(|&id| ProcessFolder::reopen(id).ok()) {
             let (pid, Some(live)) = (folder.id().pid, folder.live_thread()) else { continue };
             if let Some(encryption) = folder.command_line().and_then(|line| qemu::parse(&line).encryption) {
                 let name = encryption.name();
-                return Err(format!(
+                return Err(StepError::Refused(format!(
                     "process {pid} is an {name} guest, whose pages are pinned; pin it without moving them"
-                ));
+                )));
             }
             if let Err(error) = migrate::check_permission(live, request.shared)
                 && folder.live_thread().is_some()
             {
-                return Err(format!("the pages of {pid} cannot be moved: {}", describe_denial(&error)));
+                return Err(StepError::Refused(format!(
+                    "the pages of {pid} cannot be moved: {}",
+                    describe_denial(&error)
+                )));
             }
         }
         let members = plan.members.iter().filter(|_| !plan.new.is_empty());
@@ -69,7 +73,7 @@ impl PagesStep {
         let moves = Vec::from_iter(placements.iter().map(|(placement, nodes)| (placement, *nodes)));
         let memory = Vec::from_iter(plan.nodes.iter().filter_map(|node| node_memory(&host.files(), node)));
         if let Some(reason) = fit::shortage(&moves, request.shared, &memory) {
-            return Err(reason);
+            return Err(StepError::Refused(reason));
         }
         let located = OwnMemory::of(&moves).unwrap_or_default().to_move(request.shared);
         let planned =
@@ -90,11 +94,13 @@ impl PagesStep {
 }
 
 /// A sample of pages does not show the policy of a single mapping, so this counts them.
-fn check_policy(process: ProcessId) -> Result<(), String> {
+fn check_policy(process: ProcessId) -> Result<(), StepError> {
     let Pages::Located(placement) = locate_pages(process, PlacementChoice::Exact) else { return Ok(()) };
     let Some(policy) = placement.chosen_policy() else { return Ok(()) };
     let pid = process.pid;
-    Err(format!("process {pid} has placed its pages as {policy}; to move them anyway, run epyctop pin {pid} --migrate"))
+    Err(StepError::Refused(format!(
+        "process {pid} has placed its pages as {policy}; to move them anyway, run epyctop pin {pid} --migrate"
+    )))
 }
 
 fn describe_denial(error: &io::Error) -> String {
@@ -135,7 +141,7 @@ impl StepKind for PagesStep {
         host: &dyn Host,
         control: &ChangeControl<'_>,
         report: &mut ChangeReport,
-    ) -> Result<bool, String> {
+    ) -> Result<bool, StepError> {
         self.preview(host, report);
         let Some(PlannedPages { plan, topology, total_bytes }) = self.work.take() else { return Ok(false) };
         let mut bytes = 0;

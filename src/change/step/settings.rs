@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::file::check_writable;
 use super::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::control::ChangeControl;
-use crate::change::host::{Host, describe_open_error};
+use crate::change::host::Host;
 use crate::change::results::{ChangeReport, LoggedChange, SettingResult};
 use crate::change::setting::SettingChange;
+use crate::change::step_error::{StepError, describe_open_error};
 use crate::sysfs::cgroup_name::raw_path;
 use crate::sysfs::setting::Setting;
 
@@ -53,6 +54,10 @@ impl SavedSetting {
         self.setting.label(&self.instance)
     }
 
+    fn error(&self, reason: String) -> StepError {
+        StepError::Setting { label: self.label(), reason }
+    }
+
     /// None if the instance is gone, or belongs to another device now.
     fn read(&self, host: &dyn Host) -> Option<String> {
         let files = host.files();
@@ -63,7 +68,7 @@ impl SavedSetting {
     }
 
     /// Returns the value as read back.
-    fn write(&self, host: &dyn Host, value: &str) -> Result<String, String> {
+    fn write(&self, host: &dyn Host, value: &str) -> Result<String, StepError> {
         // An earlier write may have set it already, and the kernel may then refuse even the same value.
         if self.read(host).as_deref() == Some(value) {
             return Ok(value.to_owned());
@@ -73,14 +78,14 @@ impl SavedSetting {
                 let errors = self.setting.definition().errors;
                 let known = errors.iter().find(|(errno, _)| error.raw_os_error() == Some(*errno));
                 let reason = known.map_or_else(|| describe_open_error(&error), |(_, meaning)| meaning.to_string());
-                format!("{}: {reason}", self.label())
+                self.error(reason)
             },
         )?;
         self.read_back(host)
     }
 
-    fn read_back(&self, host: &dyn Host) -> Result<String, String> {
-        self.read(host).ok_or_else(|| format!("{}: it cannot be read back", self.label()))
+    fn read_back(&self, host: &dyn Host) -> Result<String, StepError> {
+        self.read(host).ok_or_else(|| self.error("it cannot be read back".to_owned()))
     }
 
     /// Whether a value can be from this change, or from an undo of it that came out short.
@@ -112,7 +117,7 @@ impl SavedSetting {
 
 impl SettingsStep {
     /// None if every instance has its value already. It refuses if this user cannot write one of the others.
-    pub fn prepare(host: &dyn Host, changes: &[SettingChange], at_boot: bool) -> Result<Option<Self>, String> {
+    pub fn prepare(host: &dyn Host, changes: &[SettingChange], at_boot: bool) -> Result<Option<Self>, StepError> {
         let (files, online) = (host.files(), host.cpu_list("online").unwrap_or_default());
         let is_unasked = |other: &SettingChange| changes.iter().all(|change| change.setting != other.setting);
         let companions = Vec::from_iter(changes.iter().filter_map(|it| it.companion(&online)).filter(is_unasked));
@@ -124,7 +129,8 @@ impl SettingsStep {
                     if is_companion {
                         continue;
                     }
-                    return Err(format!("{}: /{} does not exist", setting.label(&instance), setting.path(&instance)));
+                    let reason = format!("/{} does not exist", setting.path(&instance));
+                    return Err(StepError::Setting { label: setting.label(&instance), reason });
                 };
                 let new = if change.value.is_empty() { old.clone() } else { change.value.clone() };
                 // The kernel reads these back as other values than were written.
@@ -175,22 +181,21 @@ impl StepKind for SettingsStep {
         report.settings.extend(self.results());
     }
 
-    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, String> {
+    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, StepError> {
         let mut refusals = Vec::new();
         for saved in &mut self.values {
             let is_only_read = saved.is_companion && saved.new == saved.old;
             let new = match if is_only_read { saved.read_back(host) } else { saved.write(host, &saved.new) } {
                 // Only a write shows whether the kernel lets an interrupt move, and the others can move without it.
-                Err(reason) if saved.setting == Setting::IrqAffinity => {
-                    refusals.push(reason);
+                Err(error) if saved.setting == Setting::IrqAffinity => {
+                    refusals.push(error.to_string());
                     saved.old.clone()
                 }
                 written => written?,
             };
             let [wanted, granted] = [&saved.new, &new].map(|pages| pages.parse::<u64>().ok());
             if self.at_boot && saved.setting.page_bytes().is_some() && granted < wanted {
-                let (label, wanted) = (saved.label(), &saved.new);
-                return Err(format!("{label}: there is room for only {new} of {wanted}; ask for fewer"));
+                return Err(saved.error(format!("there is room for only {new} of {}; ask for fewer", saved.new)));
             }
             // Restoring the machine's boost overwrites a CPU's own, which must not be taken for someone else's change.
             saved.is_unconfirmed = saved.setting == Setting::CpuBoost && new == saved.old;
@@ -198,7 +203,7 @@ impl StepKind for SettingsStep {
         }
         self.retain_changed();
         if self.values.is_empty() && !refusals.is_empty() {
-            return Err(refusals.join("; "));
+            return Err(StepError::NotApplied(refusals.join("; ")));
         }
         report.errors.extend(refusals);
         report.settings.extend(self.results());

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use crate::change::ChangeControl;
 use crate::change::host::{Host, ThreadStatus, Threads};
+use crate::change::step_error::StepError;
 use crate::collect::process::FindError;
 use crate::ids::{CpuSet, Pid, ProcessId, Tid};
 use crate::testing::cpus;
@@ -266,11 +267,11 @@ impl Host for ModelHost {
         if path.exists() { fs::remove_file(path) } else { Ok(()) }
     }
 
-    fn systemctl(&self, arguments: &[&str]) -> Result<String, String> {
+    fn systemctl(&self, arguments: &[&str]) -> Result<String, StepError> {
         if arguments[0] == "show" {
             return Ok(self.show());
         }
-        self.machine().write().map_err(|error| error.to_string())?;
+        self.machine().write().map_err(StepError::NoSystemctl)?;
         match arguments {
             ["daemon-reload"] => self.reload(),
             ["set-property", "--", UNIT, assignments @ ..] => assignments.iter().for_each(|it| self.set_property(it)),

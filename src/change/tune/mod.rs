@@ -1,6 +1,7 @@
 //! The settings of `tune`: their values, the plan to change them, and a profile for tuned.
 
 mod daemons;
+mod error;
 mod plan;
 mod state;
 #[cfg(test)]
@@ -8,5 +9,6 @@ mod tests;
 mod tuned_profile;
 
 pub use daemons::TuningDaemons;
+pub use error::TuneError;
 pub use plan::{Assignment, PlannedSetting, TunePlan};
 pub use state::{SettingState, TuneScope, TuneTarget};

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::error::TuneError;
 use super::state::{SettingState, TuneScope, TuneTarget, tunables};
 use crate::change::control::ChangeControl;
 use crate::change::error::ChangeError;
@@ -27,17 +28,17 @@ pub struct Assignment {
 
 impl Assignment {
     /// Takes any letter case, `_` for `-`, and spaces around the `=`. The list is in the order for writing.
-    pub fn parse_all(words: &[String]) -> Result<Vec<Self>, String> {
+    pub fn parse_all(words: &[String]) -> Result<Vec<Self>, TuneError> {
         let text = Vec::from_iter(words.join(" ").split('=').map(str::trim)).join("=").to_lowercase();
         let mut assignments: Vec<Self> = Vec::new();
         for word in text.split([' ', ',', '\t', '\r', '\n']).filter(|word| !word.is_empty()) {
             let (name, value) = word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
             let Some((setting, tunable)) = tunables().find(|(_, it)| it.name == name.replace('_', "-")) else {
                 let names = Vec::from_iter(tunables().map(|(_, tunable)| tunable.name)).join(", ");
-                return Err(format!("there is no setting '{}'; give SETTING=VALUE with one of {names}", excerpt(name)));
+                return Err(TuneError::UnknownSetting { typed: excerpt(name), names });
             };
             if assignments.iter().any(|earlier| earlier.setting == setting) {
-                return Err(format!("{} is given twice; give it once", tunable.name));
+                return Err(TuneError::GivenTwice(tunable.name));
             }
             assignments.push(Self { setting, tunable, value: value.map(String::from) });
         }
@@ -75,18 +76,18 @@ pub struct TunePlan<'a> {
 }
 
 impl<'a> TunePlan<'a> {
-    pub fn make(assignments: &[Assignment], target: &'a TuneTarget<'a>) -> Result<Self, String> {
+    pub fn make(assignments: &[Assignment], target: &'a TuneTarget<'a>) -> Result<Self, TuneError> {
         let settings = assignments.iter().map(|assignment| plan_one(assignment, target)).collect::<Result<_, _>>()?;
         let mut plan = Self { target, settings, warnings: Vec::new() };
         plan.check_preference()?;
         let of_machine = plan.settings.iter().filter(|it| it.before.scope == TuneScope::Machine);
         let of_machine = Vec::from_iter(of_machine.map(|it| it.before.name));
         if !target.is_whole_machine() && !of_machine.is_empty() {
-            let message = format!("--cpus cannot limit {}, which the whole machine shares", of_machine.join(", "));
+            let names = of_machine.join(", ");
             if of_machine.len() == plan.settings.len() {
-                return Err(format!("{message}; leave it out"));
+                return Err(TuneError::OfWholeMachine(names));
             }
-            plan.warnings.push(message);
+            plan.warnings.push(format!("--cpus cannot limit {names}, which the whole machine shares"));
         }
         let changes = plan.settings.iter().flat_map(|planned| &planned.changes);
         let irreversible = changes.filter_map(|change| Change::Setting(change.clone()).irreversible_step());
@@ -102,13 +103,13 @@ impl<'a> TunePlan<'a> {
         self.wanted(Setting::Epp).is_some_and(|preference| preference != "performance")
     }
 
-    fn check_preference(&self) -> Result<(), String> {
+    fn check_preference(&self) -> Result<(), TuneError> {
         let is_performance = |cpu: CpuId| {
             let present = || self.target.read(Setting::Governor, &cpu.to_string());
             self.wanted(Setting::Governor).map(String::from).or_else(present).as_deref() == Some("performance")
         };
         if self.has_power_saving_preference() && self.target.cpus.iter().any(is_performance) {
-            return Err("the performance governor allows only epp=performance; give governor=powersave with it".into());
+            return Err(TuneError::PreferenceUnderPerformance);
         }
         Ok(())
     }
@@ -237,15 +238,15 @@ impl PlannedSetting {
     }
 }
 
-fn plan_one(assignment: &Assignment, target: &TuneTarget<'_>) -> Result<PlannedSetting, String> {
+fn plan_one(assignment: &Assignment, target: &TuneTarget<'_>) -> Result<PlannedSetting, TuneError> {
     let (setting, Tunable { name, choices }) = (assignment.setting, assignment.tunable);
     let (before, typed) = (assignment.state(target), assignment.value.as_deref().unwrap_or_default());
     if let Some(reason) = before.reason {
-        return Err(format!("{name} cannot be set on this machine: {reason}"));
+        return Err(TuneError::Missing { name, reason });
     }
     let wrong = || {
         let valid = if before.choices.is_empty() { "a number of pages".to_owned() } else { before.choices.join(", ") };
-        format!("{name} cannot be '{}'; it takes {valid}", excerpt(typed))
+        TuneError::WrongValue { name, typed: excerpt(typed), valid }
     };
     let position = |typed: &str| {
         let normal = |word: &str| word.to_lowercase().replace('-', "_");
@@ -295,16 +296,16 @@ fn with_tiering_kept(setting: Setting, number: u32, target: &TuneTarget<'_>) -> 
     if setting == Setting::NumaBalancing { number | (modes.unwrap_or(0) & 2) } else { number }
 }
 
-fn numbered_change(setting: Setting, number: u32, target: &TuneTarget<'_>) -> Result<SettingChange, String> {
+fn numbered_change(setting: Setting, number: u32, target: &TuneTarget<'_>) -> Result<SettingChange, TuneError> {
     let of_machine = target.read(setting, "");
     if setting != Setting::Boost || (target.is_whole_machine() && of_machine.is_some()) {
         return Ok(SettingChange::new(setting, SettingScope::Machine, number));
     }
     if target.read(Setting::CpuBoost, &target.first_cpu().to_string()).is_none() {
-        return Err("this kernel switches boost only for the whole machine; leave out --cpus".to_owned());
+        return Err(TuneError::NoBoostByCpu);
     }
     if number == 1 && of_machine.as_deref() == Some("0") {
-        return Err("boost is off for the whole machine; turn it on there, and then off on the other CPUs".to_owned());
+        return Err(TuneError::BoostIsOff);
     }
     Ok(SettingChange::new(Setting::CpuBoost, SettingScope::Cpus(target.cpus.clone()), number))
 }

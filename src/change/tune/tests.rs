@@ -73,7 +73,8 @@ impl Host {
     ) -> Result<T, String> {
         let chosen = Some(cpus(chosen)).filter(|cpus| !cpus.is_empty());
         let target = TuneTarget::new(&self.writer, &self.topology, chosen.as_ref());
-        then(&TunePlan::make(&Assignment::parse_all(&[words.to_owned()])?, &target)?)
+        let plan = Assignment::parse_all(&[words.to_owned()]).and_then(|it| TunePlan::make(&it, &target));
+        then(&plan.map_err(|error| error.to_string())?)
     }
 
     fn tune(&self, words: &str, chosen: &str, persist: bool) -> Result<ChangeReport, String> {
@@ -157,7 +158,9 @@ fn a_pool_is_divided_among_the_nodes_and_leaves_each_some_memory() {
 fn the_boot_file_merges_in_the_kernels_order_and_is_never_someone_elses() {
     let host = Host::new();
     let merged = |earlier: &str, words, chosen| {
-        host.with_plan(words, chosen, |plan| boot_text(earlier, &plan.changes_at_boot(), host.topology.online()))
+        host.with_plan(words, chosen, |plan| {
+            boot_text(earlier, &plan.changes_at_boot(), host.topology.online()).map_err(|error| error.to_string())
+        })
     };
     let lines =
         |text: &str| Vec::from_iter(text.lines().skip(1).map(|line| line.replace("/sys/devices/system/cpu/", "")));
@@ -194,13 +197,17 @@ fn running_daemons_are_named_and_the_profile_extends_the_active_one() {
     host.put("proc/78/comm", "tuned\n");
     host.put("etc/tuned/active_profile", "virtual-host\n");
     assert!(warnings("thp=never")[0].contains("its profile virtual-host"));
-    let profile = host.with_plan("numa-balancing=0 thp=never", "", |plan| plan.tuned_profile(Some("virtual-host")));
+    let profile = host.with_plan("numa-balancing=0 thp=never", "", |plan| {
+        plan.tuned_profile(Some("virtual-host")).map_err(|error| error.to_string())
+    });
     let profile = profile.unwrap();
     assert!(profile.ends_with(
         "include=virtual-host\n\n[sysctl]\nkernel.numa_balancing=0\n\n\
          [sysfs]\npriority=100\n/sys/kernel/mm/transparent_hugepage/enabled=never\n"
     ));
-    let second = || host.with_plan("thp=always", "", |plan| plan.tuned_profile(Some("epyctop")));
+    let second = || {
+        host.with_plan("thp=always", "", |plan| plan.tuned_profile(Some("epyctop")).map_err(|error| error.to_string()))
+    };
     assert!(second().unwrap_err().contains("missing or empty"));
     host.put("etc/tuned/epyctop/tuned.conf", &format!("{profile}\n[disk]\nreadahead=4096\n"));
     assert_eq!(

@@ -1,5 +1,6 @@
 //! A profile for tuned, which sets the values in place of the boot file.
 
+use super::error::TuneError;
 use super::plan::TunePlan;
 use crate::change::boot_file::{BootWrite, merged};
 use crate::change::step::file::read_file;
@@ -46,16 +47,13 @@ impl EarlierProfile {
 impl TunePlan<'_> {
     /// A profile that extends the active ones, which are separated by commas. It replaces epyctop's earlier profile, so it
     /// has all that was in that.
-    pub fn tuned_profile(&self, active: Option<&str>) -> Result<String, String> {
+    pub fn tuned_profile(&self, active: Option<&str>) -> Result<String, TuneError> {
         let active = Vec::from_iter(active.into_iter().flat_map(|names| names.split(',')));
         let mut earlier = EarlierProfile::default();
         if active.contains(&NAME) {
             let texts: Vec<String> =
                 SAVED.iter().map(|path| read_file(&*self.target.writer.host, path)).collect::<Result<_, _>>()?;
-            let text = texts.iter().find(|text| !text.trim().is_empty()).ok_or(
-                "the active profile of tuned is epyctop, but its tuned.conf is missing or empty; restore it or choose the \
-                 base profile with tuned-adm, and send this output to another file first",
-            )?;
+            let text = texts.iter().find(|text| !text.trim().is_empty()).ok_or(TuneError::LostProfile)?;
             earlier = EarlierProfile::parse(text);
         }
         earlier.includes.extend(active.into_iter().filter(|&name| name != NAME).map(String::from));

@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use super::file::{is_same_file, metadata_of};
-use crate::report::libvirt::Domain;
-use crate::report::proxmox::ProxmoxConfig;
 use crate::text::excerpt;
+use crate::vm::libvirt::Domain;
+use crate::vm::proxmox::ProxmoxConfig;
 use crate::vm::{DUMP_COMMAND, GuestNeeds};
 
 /// A domain of 768 vCPUs and a hundred devices has about 100 KiB.

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use self::existing::{ExistingConfig, ExistingGuest};
 use self::flags::{GuestFormat, Vm};
@@ -20,13 +20,13 @@ use crate::collect::{self, Collector};
 use crate::feed;
 use crate::ids::{CpuSet, NodeSet};
 use crate::model::{Figures, GuestFigures};
-use crate::report::proxmox::{MAX_HUGE_PAGE_NODE, ProxmoxError};
-use crate::report::xl;
 use crate::sample::{Encryption, Sample};
 use crate::sysfs::SysFs;
 use crate::text::count;
 use crate::topology::Topology;
 use crate::topology::reserved::{self, LIBVIRT_SLICE, PROXMOX_SLICE};
+use crate::vm::proxmox::{MAX_HUGE_PAGE_NODE, ProxmoxError};
+use crate::vm::xl;
 use crate::vm::{self, GuestNeeds, GuestOptions, GuestRequest, PlanningHost, RunningGuest, XenMachine};
 
 /// Plan a placement, and change nothing
@@ -104,7 +104,7 @@ pub fn run(Plan::Vm(vm): &Plan, machine: &Machine) -> Result<()> {
         }
         host.allowed = low;
     }
-    let places = vm::locate_devices(&vm.near, &needs.devices, sample, files.as_ref(), is_live).map_err(Error::msg)?;
+    let places = vm::locate_devices(&vm.near, &needs.devices, sample, files.as_ref(), is_live)?;
     notes.extend(places.notes);
     // Each node takes at least one core.
     let threads = host.topology.threads_per_core().unwrap_or(1);

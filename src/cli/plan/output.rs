@@ -7,10 +7,10 @@ use anyhow::{Result, bail, ensure};
 
 use super::existing::{ExistingConfig, vmid};
 use super::flags::{GuestFormat, Vm};
-use crate::report::libvirt::{Domain, q35_alias};
-use crate::report::proxmox::{self, ProxmoxConfig, script};
-use crate::report::xl;
 use crate::text::shell_word;
+use crate::vm::libvirt::{Domain, q35_alias};
+use crate::vm::proxmox::{self, ProxmoxConfig, script};
+use crate::vm::xl;
 use crate::vm::{GuestConfig, GuestOptions, GuestPlan};
 
 const RESTART: &str = "shut the guest down and start it";

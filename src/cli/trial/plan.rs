@@ -213,7 +213,7 @@ impl<'a> TrialPlan<'a> {
         };
         let (mut settings, mut settings_change) = (None, None);
         if !typed.settings.is_empty() {
-            let plan = settings.insert(TunePlan::make(&typed.assignments()?, tune).map_err(Error::msg)?);
+            let plan = settings.insert(TunePlan::make(&typed.assignments()?, tune)?);
             tune.writer.preview(std::slice::from_ref(settings_change.insert(plan.reversible()?)))?;
             plan.warnings.extend(TuningDaemons::find(tune).warnings(plan));
         }

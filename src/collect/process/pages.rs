@@ -17,9 +17,24 @@ use crate::text::Text;
 const MAX_EXACT_BYTES: u64 = 8 << 30;
 /// Reading a line of `numa_maps` walks its mapping, which is harmless up to this size.
 const SMALL_REGION: usize = 256 << 20;
-const NOT_SAMPLED: &str =
-    "sampling failed, and an exact count would stall the process; to count anyway, use --placement exact or press x";
-const ENDED: &str = "the process has ended";
+
+#[derive(Debug, thiserror::Error)]
+enum PagesError {
+    #[error("the process has ended")]
+    Ended,
+    #[error("a kernel thread has no pages of its own")]
+    KernelThread,
+    #[error(
+        "sampling failed, and an exact count would stall the process; to count anyway, use --placement exact or press x"
+    )]
+    NotSampled,
+    #[error("numa_maps is denied; {}", if sys::effective_uid() == 0 { "grant CAP_SYS_PTRACE" } else { "run as root" })]
+    Denied,
+    #[error("this kernel has no NUMA support")]
+    NoNuma,
+    #[error("numa_maps cannot be opened: {0}")]
+    Unreadable(ProcError),
+}
 
 /// Whether pages are counted exactly or sampled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,44 +50,41 @@ pub enum PlacementChoice {
 pub fn locate_pages(id: ProcessId, choice: PlacementChoice) -> Pages {
     match locate(id, choice) {
         Ok(placement) => Pages::Located(Placement { read_ns: sys::clock::now_ns(), ..placement }),
-        Err(reason) => Pages::Unreadable(reason.into()),
+        Err(error) => Pages::Unreadable(error.to_string().into()),
     }
 }
 
-fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, String> {
-    let folder = ProcessFolder::reopen(id).map_err(|_| ENDED)?;
+fn locate(id: ProcessId, choice: PlacementChoice) -> Result<Placement, PagesError> {
+    let folder = ProcessFolder::reopen(id).map_err(|_| PagesError::Ended)?;
     if folder.is_kernel_thread() {
-        return Err("a kernel thread has no pages of its own".to_owned());
+        return Err(PagesError::KernelThread);
     }
-    let tid = folder.live_thread().ok_or(ENDED)?;
+    let tid = folder.live_thread().ok_or(PagesError::Ended)?;
     let resident = folder.resident_bytes(tid).unwrap_or(0);
     let is_huge = resident > MAX_EXACT_BYTES && choice != PlacementChoice::Exact;
     let estimate = if is_huge || choice == PlacementChoice::Sampled { sampled(&folder, tid, resident) } else { None };
     let placement = match estimate {
         Some(placement) => placement,
-        None if is_huge => return Err(open_numa_maps(&folder, tid).err().unwrap_or_else(|| NOT_SAMPLED.to_owned())),
+        None if is_huge => return Err(open_numa_maps(&folder, tid).err().unwrap_or(PagesError::NotSampled)),
         None => counted(&folder, tid)?,
     };
     // If the process exits during the read, the file is truncated without an error.
-    if folder.thread_stat(tid).is_some_and(|stat| stat.vsize > 0) { Ok(placement) } else { Err(ENDED.to_owned()) }
+    if folder.thread_stat(tid).is_some_and(|stat| stat.vsize > 0) { Ok(placement) } else { Err(PagesError::Ended) }
 }
 
-fn counted(folder: &ProcessFolder, tid: Tid) -> Result<Placement, String> {
+fn counted(folder: &ProcessFolder, tid: Tid) -> Result<Placement, PagesError> {
     let numa_maps = BufReader::new(open_numa_maps(folder, tid)?);
-    let (placement, shared) = numa_maps::parse(numa_maps, &folder.files(tid)).map_err(|_| ENDED)?;
-    let regions = if shared.is_empty() { Vec::new() } else { folder.regions(tid).ok_or(ENDED)? };
+    let (placement, shared) = numa_maps::parse(numa_maps, &folder.files(tid)).map_err(|_| PagesError::Ended)?;
+    let regions = if shared.is_empty() { Vec::new() } else { folder.regions(tid).ok_or(PagesError::Ended)? };
     Ok(Placement { segments: segments::of_process(folder.id().pid, &regions, &shared), ..placement })
 }
 
-fn open_numa_maps(folder: &ProcessFolder, tid: Tid) -> Result<File, String> {
+fn open_numa_maps(folder: &ProcessFolder, tid: Tid) -> Result<File, PagesError> {
     folder.file(&format!("task/{tid}/numa_maps")).map_err(|error| match error {
-        ProcError::PermissionDenied(_) if sys::effective_uid() == 0 => {
-            "numa_maps is denied; grant CAP_SYS_PTRACE".to_owned()
-        }
-        ProcError::PermissionDenied(_) => "numa_maps is denied; run as root".to_owned(),
-        ProcError::NotFound(_) if folder.thread_stat(tid).is_some() => "this kernel has no NUMA support".to_owned(),
-        ProcError::NotFound(_) => ENDED.to_owned(),
-        _ => format!("numa_maps cannot be opened: {error}"),
+        ProcError::PermissionDenied(_) => PagesError::Denied,
+        ProcError::NotFound(_) if folder.thread_stat(tid).is_some() => PagesError::NoNuma,
+        ProcError::NotFound(_) => PagesError::Ended,
+        _ => PagesError::Unreadable(error),
     })
 }
 

@@ -2,6 +2,7 @@
 
 use super::RuleTest;
 use super::test_host::{ALL, TestHost, TestProcess, TestThread};
+use crate::collect::SourceError;
 use crate::findings::{CheckReport, Explainer, Explanation, Probes, WhyTarget};
 use crate::ids::Pid;
 use crate::model::{CpuRunners, CpuUser, Figures, SwitchTotals};
@@ -132,7 +133,7 @@ fn quota(throttled_us: u64) -> CpuQuota {
 /// Of the first process's workload.
 fn explain(host: &TestHost, switches: Option<SwitchTotals>) -> Explanation {
     let figures = host.figures();
-    let probes = Probes { switches: switches.ok_or_else(String::new), ..Probes::missing("") };
+    let probes = Probes { switches: switches.ok_or_else(|| SourceError::new("", None)), ..Probes::missing("") };
     let target = WhyTarget::of_workload(figures.workload_of(Pid(100)).unwrap());
     Explainer::new(&figures, &CheckReport::of(&figures)).explain(&target, &probes).unwrap()
 }

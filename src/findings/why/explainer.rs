@@ -75,7 +75,7 @@ impl<'a> Explainer<'a> {
                 .filter(|trace| trace.covers(&why.time))
                 .ok_or_else(|| "it ran on CPUs that were not traced".to_owned()),
             Ok(totals) => Err(format!("{:.0}% of the switch records were lost", totals.lost_share() * 100.0)),
-            Err(reason) => Err(reason.clone()),
+            Err(error) => Err(error.to_string()),
         };
         if let Ok(trace) = &trace {
             why.time = trace.refine(why.time);
@@ -113,7 +113,7 @@ impl<'a> Explainer<'a> {
         why.huge_page_pct = subject.huge_page_pct();
         match &probes.core_counts {
             Ok(counts) => why.pipeline = Pipeline::of(counts),
-            Err(reason) => why.not_measured.push(("the pipeline", reason.clone())),
+            Err(error) => why.not_measured.push(("the pipeline", error.to_string())),
         }
         if why.clock.is_none() {
             why.not_measured.extend(self.figures.host().sources.clock.limitation().map(|reason| ("the clock", reason)));

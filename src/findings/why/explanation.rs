@@ -1,20 +1,22 @@
 //! The answer of `why`, and what it is given beside the figures.
 
+use crate::collect::SourceError;
 use crate::findings::check_report::Finding;
 use crate::model::{Figure, Neighbour, Pipeline, SwitchTotals, TimeAccount};
 use crate::sample::{CoreCounts, LimitCause, ThreadPlacer};
 
-/// What a live watch has measured beside the samples. Each error is a reason and its remedy.
+/// What a live watch has measured beside the samples.
 pub struct Probes {
-    pub switches: Result<SwitchTotals, String>,
-    pub core_counts: Result<CoreCounts, String>,
+    pub switches: Result<SwitchTotals, SourceError>,
+    pub core_counts: Result<CoreCounts, SourceError>,
     pub command: Option<CommandTime>,
 }
 
 impl Probes {
     /// For figures that come from samples alone.
     pub fn missing(reason: &str) -> Self {
-        Self { switches: Err(reason.to_owned()), core_counts: Err(reason.to_owned()), command: None }
+        let error = SourceError::new(reason, None);
+        Self { switches: Err(error.clone()), core_counts: Err(error), command: None }
     }
 }
 

@@ -184,7 +184,7 @@ impl DeviceView {
     /// What a move from here would apply to.
     pub fn target(&self, context: ViewContext<'_>) -> Option<IrqRequest> {
         let groups = context.figures.irq_groups();
-        let lines = DeviceRow::at(self.list.cursor.selected.as_ref()?, &groups)?.lines;
+        let lines = DeviceRow::at(self.list.selected()?, &groups)?.lines;
         (!lines.is_empty())
             .then(|| IrqRequest { irqs: lines.iter().map(|line| line.id).collect(), cpus: CpuSet::default() })
     }
@@ -201,7 +201,7 @@ impl DeviceView {
     ) -> impl Fn(&Column<DeviceColumn>) -> Vec<Span<'static>> {
         use DeviceColumn::*;
         let ViewContext { figures, theme, .. } = context;
-        let (topology, is_selected, lands_on) = (figures.topology(), self.list.cursor.is_on(place), row.lands_on());
+        let (topology, is_selected, lands_on) = (figures.topology(), self.list.is_on(place), row.lands_on());
         let lead = if row.is_member() || !members(row.group).is_empty() { self.list.lead(place) } else { "  " };
         let list = |list: String, width| text(shorten_list(&list, width));
         let pci = row.group.pci;
@@ -295,10 +295,10 @@ impl View for DeviceView {
         let groups = context.figures.irq_groups();
         if !self.is_user_selected {
             let rates = groups.iter().rev().filter_map(|group| Some((group.per_second?, key(group))));
-            self.list.cursor.selected = rates.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, key)| (key.to_owned(), None));
-            self.is_user_selected = self.list.cursor.selected.is_some();
+            self.list.select(rates.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, key)| key.to_owned()));
+            self.is_user_selected = self.list.selected().is_some();
         }
-        self.list.cursor.refresh(&self.rows(&groups), page_rows(context));
+        self.list.refresh(&self.rows(&groups), page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -314,10 +314,10 @@ impl View for DeviceView {
         let rows = self.rows(&groups);
         let row = |place| {
             let cells = self.cells(place, DeviceRow::at(place, &groups)?, context);
-            Some(table.row(context.theme.bold_if(self.list.cursor.is_on(place)), cells))
+            Some(table.row(context.theme.bold_if(self.list.is_on(place)), cells))
         };
-        let rows = self.list.cursor.scroll.visible(&rows, page).iter().filter_map(row);
-        let selected = self.list.cursor.selected.as_ref().and_then(|place| DeviceRow::at(place, &groups));
+        let rows = self.list.visible(&rows, page).iter().filter_map(row);
+        let selected = self.list.selected().and_then(|place| DeviceRow::at(place, &groups));
         let list = [table.header(None, context.theme)].into_iter().chain(rows).collect();
         let mut lines =
             above_history(list, 1 + page, &selected.as_ref().map(DeviceRow::lands_on).unwrap_or_default(), context);
@@ -337,15 +337,10 @@ impl View for DeviceView {
     fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
         let groups = context.figures.irq_groups();
         let cells = |place| Some(self.cells(place, DeviceRow::at(place, &groups)?, context));
-        self.list
-            .cursor
-            .selected
-            .as_ref()
-            .and_then(cells)
-            .map_or_else(Vec::new, |cells| in_full(columns(context), cells))
+        self.list.selected().and_then(cells).map_or_else(Vec::new, |cells| in_full(columns(context), cells))
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
-        self.list.cursor.scroll.position(self.rows(&context.figures.irq_groups()).len(), page_rows(context))
+        self.list.position(self.rows(&context.figures.irq_groups()).len(), page_rows(context))
     }
 }

@@ -141,7 +141,7 @@ impl View for FindingView {
         let unconfirmed =
             (findings.unconfirmed > 0).then(|| format!("; {} more being confirmed", findings.unconfirmed));
         let heading = Line::styled(findings.check_report.summary() + &unconfirmed.unwrap_or_default(), theme.dim());
-        let visible = self.cursor.scroll.visible(&rows, page_rows(context));
+        let visible = self.cursor.visible(&rows, page_rows(context));
         // The panel follows a short list at once, where it has more room for a long remedy.
         let mut lines = vec![heading];
         lines.extend(visible.iter().filter_map(|&item| self.row(item, &table, context)));
@@ -177,6 +177,6 @@ impl View for FindingView {
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
-        self.cursor.scroll.position(self.rows(context).len(), page_rows(context))
+        self.cursor.position(self.rows(context).len(), page_rows(context))
     }
 }

@@ -64,12 +64,12 @@ fn columns(context: ViewContext<'_>) -> Vec<Column<GuestColumn>> {
 
 impl GuestView {
     pub fn chosen(&self) -> Option<ProcessId> {
-        self.list.cursor.selected.map(|(guest, _)| guest)
+        self.list.selected().map(|&(guest, _)| guest)
     }
 
     /// What a pin from here would apply to.
     pub fn target(&self) -> Option<PinRequest> {
-        self.list.cursor.selected.map(|(guest, thread)| PinRequest {
+        self.list.selected().map(|&(guest, thread)| PinRequest {
             processes: vec![guest],
             thread,
             ..PinRequest::default()
@@ -78,7 +78,7 @@ impl GuestView {
 
     pub fn in_view(&self, context: ViewContext<'_>) -> BTreeSet<Pid> {
         let rows = self.rows(&context.figures.guests());
-        self.list.cursor.scroll.visible(&rows, page_rows(context)).iter().map(|(guest, _)| guest.pid).collect()
+        self.list.visible(&rows, page_rows(context)).iter().map(|(guest, _)| guest.pid).collect()
     }
 
     fn rows(&self, guests: &[GuestFigures<'_>]) -> Vec<GroupPosition<ProcessId, Tid>> {
@@ -105,7 +105,7 @@ impl GuestView {
             }
             None => (marked_name(guest), guest.pid().0, guest.load_pct(), guest.allowed()),
         };
-        let is_selected = self.list.cursor.is_on(place);
+        let is_selected = self.list.is_on(place);
         let list = |list: String, width| text(shorten_list(&list, width));
         Some(move |column: &Column<GuestColumn>| match column.key {
             GuestColumn::Name => styled(format!("{}{name}", self.list.lead(place)), theme.selected_if(is_selected)),
@@ -211,7 +211,7 @@ impl View for GuestView {
     }
 
     fn refresh(&mut self, context: ViewContext<'_>) {
-        self.list.cursor.refresh(&self.rows(&context.figures.guests()), page_rows(context));
+        self.list.refresh(&self.rows(&context.figures.guests()), page_rows(context));
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
@@ -231,8 +231,8 @@ impl View for GuestView {
         let table = Table::fit(columns(context), context.area.width);
         let page = page_rows(context);
         let rows = self.rows(&guests);
-        let rows = self.list.cursor.scroll.visible(&rows, page).iter().filter_map(|place| {
-            Some(table.row(context.theme.bold_if(self.list.cursor.is_on(place)), self.cells(place, &guests, context)?))
+        let rows = self.list.visible(&rows, page).iter().filter_map(|place| {
+            Some(table.row(context.theme.bold_if(self.list.is_on(place)), self.cells(place, &guests, context)?))
         });
         let chosen = guests.iter().find(|guest| Some(guest.subject.process.id) == self.chosen());
         let runs_on = chosen.into_iter().flat_map(|guest| &guest.vcpus).map(|(_, vcpu)| vcpu.cpu).collect();
@@ -252,12 +252,12 @@ impl View for GuestView {
 
     fn details(&self, context: ViewContext<'_>) -> Vec<(String, String)> {
         let guests = context.figures.guests();
-        let cells = self.list.cursor.selected.as_ref().and_then(|place| self.cells(place, &guests, context));
+        let cells = self.list.selected().and_then(|place| self.cells(place, &guests, context));
         let sev = hardware_summary::sev(context.figures).map(|sev| ("This host".to_owned(), sev));
         cells.into_iter().flat_map(|cells| in_full(columns(context), cells)).chain(sev).collect()
     }
 
     fn tab_bar_note(&self, context: ViewContext<'_>) -> Option<String> {
-        self.list.cursor.scroll.position(self.rows(&context.figures.guests()).len(), page_rows(context))
+        self.list.position(self.rows(&context.figures.guests()).len(), page_rows(context))
     }
 }

@@ -33,9 +33,16 @@ pub fn page(view: &dyn View, context: ViewContext<'_>) -> TextPage {
         ("CPUs", "cpu:0-7  0-7,256-263  0xff"),
         ("+ ~ &", "Add, remove and intersect, from left to right: node:1 ~ core:8"),
     ];
+    let tasks = [
+        ("What happened", "t goes to a time, n and N to the next and the previous mark, and G back to now"),
+        ("Why is it slow", "In tab 3, s sorts by Wait% or Throt%, and e explains the selected row"),
+        ("Where to run it", "In tab 3, b proposes places for all and B for one; P persists them, y applies, u undoes"),
+        ("What is wrong", "Tab 7 lists the findings, and Enter previews a cure"),
+    ];
     let mut sections = vec![
         section("On this screen", view.explanations(context)),
         section(&format!("Keys here: {}", scope.title()), entries(own)),
+        section("How to find out", tasks.map(owned).into()),
         section("Common keys", entries(common)),
         section("Sources", sources.chain(ccds).chain(caveats).collect()),
         section("Figures", metrics.chain(others.map(owned)).collect()),

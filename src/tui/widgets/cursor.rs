@@ -5,7 +5,7 @@ use crate::tui::motion::Motion;
 
 pub struct ListCursor<T> {
     pub selected: Option<T>,
-    pub scroll: ListScroll,
+    scroll: ListScroll,
 }
 
 impl<T> Default for ListCursor<T> {
@@ -17,6 +17,15 @@ impl<T> Default for ListCursor<T> {
 impl<T: Clone + PartialEq> ListCursor<T> {
     pub fn is_on(&self, item: &T) -> bool {
         self.selected.as_ref() == Some(item)
+    }
+
+    pub fn visible<'a, R>(&self, rows: &'a [R], page: usize) -> &'a [R] {
+        self.scroll.visible(rows, page)
+    }
+
+    /// The visible range, such as `17-32 of 410`. None if all rows are visible.
+    pub fn position(&self, length: usize, page: usize) -> Option<String> {
+        self.scroll.position(length, page)
     }
 
     fn index(&self, rows: &[T]) -> Option<usize> {
@@ -36,7 +45,7 @@ impl<T: Clone + PartialEq> ListCursor<T> {
 
     /// Selects the row at `y`, counted from the heading. Returns whether there is one.
     pub fn click(&mut self, y: usize, rows: &[T], page: usize) -> bool {
-        let row = y.checked_sub(1).and_then(|y| self.scroll.visible(rows, page).get(y));
+        let row = y.checked_sub(1).and_then(|y| self.visible(rows, page).get(y));
         row.inspect(|&row| self.selected = Some(row.clone())).is_some()
     }
 }

@@ -10,7 +10,7 @@ use crate::tui::motion::Motion;
 pub type GroupPosition<G, M> = (G, Option<M>);
 
 pub struct GroupList<G, M> {
-    pub cursor: ListCursor<GroupPosition<G, M>>,
+    cursor: ListCursor<GroupPosition<G, M>>,
     open: BTreeSet<G>,
 }
 
@@ -31,6 +31,30 @@ impl<G: Clone + Ord, M: Clone + PartialEq> GroupList<G, M> {
             }
         }
         rows
+    }
+
+    pub fn selected(&self) -> Option<&GroupPosition<G, M>> {
+        self.cursor.selected.as_ref()
+    }
+
+    pub fn select(&mut self, group: Option<G>) {
+        self.cursor.selected = group.map(|group| (group, None));
+    }
+
+    pub fn is_on(&self, row: &GroupPosition<G, M>) -> bool {
+        self.cursor.is_on(row)
+    }
+
+    pub fn refresh(&mut self, rows: &[GroupPosition<G, M>], page: usize) {
+        self.cursor.refresh(rows, page);
+    }
+
+    pub fn visible<'a>(&self, rows: &'a [GroupPosition<G, M>], page: usize) -> &'a [GroupPosition<G, M>] {
+        self.cursor.visible(rows, page)
+    }
+
+    pub fn position(&self, length: usize, page: usize) -> Option<String> {
+        self.cursor.position(length, page)
     }
 
     /// The indentation and the fold mark of a row.

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use epyctop::internals::collect::process::qemu;
 use epyctop::internals::collect::readers::platform::xen;
-use epyctop::internals::report::libvirt::Domain;
-use epyctop::internals::report::proxmox::ProxmoxConfig;
 use epyctop::internals::sample::Encryption;
+use epyctop::internals::vm::libvirt::Domain;
+use epyctop::internals::vm::proxmox::ProxmoxConfig;
 use epyctop::internals::vm::{self, GuestOptions, GuestPlan, GuestRequest, GuestTopology, PlanningHost};
 
 use super::archive;

@@ -5,6 +5,7 @@ use crate::change::control::ChangeControl;
 use crate::change::host::Host;
 use crate::change::results::{ChangeReport, LoggedChange, and_more};
 use crate::change::step::kind::{Phase, Restore, StepKind, Subject, Subjects};
+use crate::change::step_error::StepError;
 use crate::ids::ProcessId;
 use crate::text::Text;
 
@@ -35,7 +36,7 @@ impl StepKind for MasksStep {
         self.predict(host, report);
     }
 
-    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, String> {
+    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, StepError> {
         self.pin(host, report)
     }
 

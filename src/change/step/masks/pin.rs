@@ -9,6 +9,7 @@ use crate::change::error::ChangeError;
 use crate::change::host::{Host, Threads, is_in_cgroup};
 use crate::change::plan::{self, PinPlan};
 use crate::change::results::{ChangeReport, MaskResult, PF_NO_SETAFFINITY, ThreadResults};
+use crate::change::step_error::StepError;
 use crate::collect::process::FindError;
 use crate::ids::{CpuSet, ProcessId, Tid};
 
@@ -121,7 +122,7 @@ impl MasksStep {
     }
 
     /// It fails only if no thread at all has the mask.
-    pub(super) fn pin(&mut self, host: &dyn Host, report: &mut ChangeReport) -> Result<bool, String> {
+    pub(super) fn pin(&mut self, host: &dyn Host, report: &mut ChangeReport) -> Result<bool, StepError> {
         report.workload = self.workload.clone();
         let mut has_changed = false;
         for SavedProcess { id, root, cpus, .. } in &self.processes {
@@ -150,7 +151,11 @@ impl MasksStep {
         let refused = report.processes.iter().filter(|process| !self.with_cpuset && !process.outcome.has_any_mask());
         self.bystanders.extend(Vec::from_iter(refused.map(|process| process.id)));
         self.processes.retain(|process| !self.bystanders.contains(&process.id));
-        if report.has_any_mask() { Ok(has_changed || self.with_cpuset) } else { Err(report.summary()) }
+        if report.has_any_mask() {
+            Ok(has_changed || self.with_cpuset)
+        } else {
+            Err(StepError::NotApplied(report.summary()))
+        }
     }
 
     /// The kernel checks permissions first, and then refuses an empty mask with `EINVAL`.

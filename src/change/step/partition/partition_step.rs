@@ -6,11 +6,12 @@ use crate::change::cgroups::{
     CPUS, EXCLUSIVE, PARTITION, SUBTREE_CONTROL, children, read, read_cpus, siblings, widest_cpuset,
 };
 use crate::change::control::ChangeControl;
-use crate::change::host::{Host, describe_open_error};
+use crate::change::host::Host;
 use crate::change::results::{ChangeReport, LoggedChange};
 use crate::change::step::file::FileStep;
 use crate::change::step::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::step::unit::OtherMasks;
+use crate::change::step_error::StepError;
 use crate::change::systemctl;
 use crate::collect::process::unit_files::units_with_cpus;
 use crate::ids::CpuSet;
@@ -34,14 +35,14 @@ pub struct PartitionStep {
     pub drop_in: Option<FileStep>,
 }
 
-fn write(host: &dyn Host, cgroup: &str, name: &str, value: impl ToString) -> Result<(), String> {
+fn write(host: &dyn Host, cgroup: &str, name: &str, value: impl ToString) -> Result<(), StepError> {
     let path = format!("sys/fs/cgroup{cgroup}/{name}");
     let written = host.write_kernel_file(&host.root().join(raw_path(&path)), &value.to_string());
-    written.map_err(|error| format!("/{path}: {}", describe_open_error(&error)))
+    written.map_err(|error| StepError::of_file(&path, error))
 }
 
 impl PartitionStep {
-    fn make(&self, host: &dyn Host) -> Result<(), String> {
+    fn make(&self, host: &dyn Host) -> Result<(), StepError> {
         for cgroup in &self.enabled_in {
             write(host, cgroup, SUBTREE_CONTROL, "+cpuset")?;
         }
@@ -55,7 +56,10 @@ impl PartitionStep {
         // The write succeeds even if the kernel makes no partition.
         match read(host, &self.cgroup, PARTITION).unwrap_or_default() {
             state if state == "root" => Ok(()),
-            state => Err(format!("the kernel made no partition of {}: {PARTITION} is '{state}'", self.cgroup)),
+            state => Err(StepError::NotApplied(format!(
+                "the kernel made no partition of {}: {PARTITION} is '{state}'",
+                self.cgroup
+            ))),
         }
     }
 
@@ -81,12 +85,15 @@ impl PartitionStep {
         held_back
     }
 
-    fn end(&self, host: &dyn Host, report: &mut ChangeReport) -> Result<(), String> {
+    fn end(&self, host: &dyn Host, report: &mut ChangeReport) -> Result<(), StepError> {
         if self.is_present(host) {
             write(host, &self.cgroup, PARTITION, "member")?;
             report.notes.push(format!("CPU {} is open to all workloads again.", self.cpus));
         } else if read(host, &self.cgroup, PARTITION).is_some_and(|state| state != "member") {
-            return Err(format!("something else has changed the partition of {} since, which stays", self.workload));
+            return Err(StepError::NotApplied(format!(
+                "something else has changed the partition of {} since, which stays",
+                self.workload
+            )));
         }
         for (sibling, cpus) in self.siblings_held_back(host) {
             write(host, &sibling, CPUS, &cpus | &self.cpus)?;
@@ -121,19 +128,6 @@ impl PartitionStep {
         Ok(())
     }
 
-    /// Before Linux 6.2, a partition resets the masks of all other threads.
-    fn keeping_other_masks(
-        &self,
-        host: &dyn Host,
-        report: &mut ChangeReport,
-        change: impl FnOnce(&mut ChangeReport) -> Result<(), String>,
-    ) -> Result<(), String> {
-        let others = OtherMasks::read(host, &self.cgroup);
-        let result = change(report);
-        report.errors.extend(others.restore(host));
-        result
-    }
-
     fn note(&self) -> String {
         format!("CPU {} is exclusive to {}", self.cpus, self.workload)
     }
@@ -158,12 +152,12 @@ impl StepKind for PartitionStep {
         host: &dyn Host,
         control: &ChangeControl<'_>,
         report: &mut ChangeReport,
-    ) -> Result<bool, String> {
+    ) -> Result<bool, StepError> {
         if let Some(file) = &mut self.drop_in {
             file.apply(host, control, report)?;
             systemctl::reload(host)?;
         }
-        self.keeping_other_masks(host, report, |_| self.make(host))?;
+        OtherMasks::keep(host, &self.cgroup, report, |_| self.make(host))?;
         report.notes.push(self.note());
         Ok(true)
     }
@@ -178,7 +172,7 @@ impl StepKind for PartitionStep {
         {
             return false;
         }
-        let result = self.keeping_other_masks(host, report, |report| self.end(host, report));
+        let result = OtherMasks::keep(host, &self.cgroup, report, |report| self.end(host, report));
         report.add_error(result).is_some()
     }
 

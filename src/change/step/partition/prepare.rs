@@ -7,6 +7,7 @@ use crate::change::host::Host;
 use crate::change::plan::PinPlan;
 use crate::change::request::PinRequest;
 use crate::change::step::file::{FileStep, check_writable};
+use crate::change::step_error::StepError;
 use crate::ids::CpuSet;
 use crate::sample::{Workload, cgroup_lineage, kernel_version, system_unit};
 use crate::text::shell_word;
@@ -33,19 +34,19 @@ impl PartitionStep {
     }
 
     /// None if the cgroup has this partition already.
-    pub fn prepare(host: &dyn Host, plan: &PinPlan, topology: &Topology) -> Result<Option<Self>, String> {
+    pub fn prepare(host: &dyn Host, plan: &PinPlan, topology: &Topology) -> Result<Option<Self>, StepError> {
         let request = &plan.request;
         let with_cgroup = request.workload.as_deref().and_then(|it| Some((it, it.cgroup.as_deref()?)));
         let Some((workload, cgroup)) = with_cgroup.filter(|&(_, cgroup)| cgroup != "/") else {
-            return Err(
-                "--exclusive needs a workload with a cgroup of its own, such as unit:NAME or container:ID".into()
-            );
+            return Err(StepError::Refused(
+                "--exclusive needs a workload with a cgroup of its own, such as unit:NAME or container:ID".into(),
+            ));
         };
         let (cpus, label) = (&request.cpus, workload.label());
         let lineage = Vec::from_iter(cgroup_lineage(cgroup));
         check_host(host)?;
         if lineage.len() > 1 && !has_remote_partitions(host) {
-            return Err(recipe(workload, cpus));
+            return Err(StepError::Refused(recipe(workload, cpus)));
         }
         let drop_in = drop_in(host, request, &lineage)?;
         for &path in &lineage {
@@ -53,10 +54,10 @@ impl PartitionStep {
             if path == cgroup && state == "root" && read_cpus(host, path, EFFECTIVE) == *cpus && drop_in.is_none() {
                 return Ok(None);
             }
-            return Err(format!(
+            return Err(StepError::Refused(format!(
                 "{path} is a partition already ({state}, CPU {}); end that first, with epyctop undo if epyctop made it",
                 read_cpus(host, path, CPUS)
-            ));
+            )));
         }
         check_what_is_left(host, &lineage, cpus, topology)?;
         rivals::check(host, cgroup, cpus, topology)?;
@@ -67,9 +68,9 @@ impl PartitionStep {
             |path: &&str| !is_units && !read(host, path, SUBTREE_CONTROL).is_some_and(|it| it.contains("cpuset"));
         let enabled_in = Vec::from_iter(ancestors.filter(lacks_controller).map(String::from));
         if runs_systemd(host) && !enabled_in.is_empty() {
-            return Err(format!(
+            return Err(StepError::Refused(format!(
                 "systemd has not given {label} the cpuset controller, and would take it away again; run it as a system service"
-            ));
+            )));
         }
         check_writable(host, &format!("sys/fs/cgroup{cgroup}/{PARTITION}"))?;
         let added = |path: &&str| (path.to_string(), cpus - &read_cpus(host, path, EXCLUSIVE));
@@ -92,15 +93,17 @@ fn runs_systemd(host: &dyn Host) -> bool {
     host.root().join("run/systemd/system").exists()
 }
 
-fn check_host(host: &dyn Host) -> Result<(), String> {
+fn check_host(host: &dyn Host) -> Result<(), StepError> {
     if !read(host, "", "cgroup.controllers").is_some_and(|controllers| controllers.contains("cpuset")) {
-        return Err("--exclusive needs the cpuset controller of cgroup v2; boot with that, or with isolcpus=".into());
+        return Err(StepError::Refused(
+            "--exclusive needs the cpuset controller of cgroup v2; boot with that, or with isolcpus=".into(),
+        ));
     }
     // The real root has no type.
     if read(host, "", "cgroup.type").is_some() {
-        return Err("--exclusive needs the host's cgroups; run it outside the container".into());
+        return Err(StepError::Refused("--exclusive needs the host's cgroups; run it outside the container".into()));
     }
-    if host.is_root() { Ok(()) } else { Err("--exclusive is not permitted; run as root".into()) }
+    if host.is_root() { Ok(()) } else { Err(StepError::NeedsRoot("--exclusive".to_owned())) }
 }
 
 /// Whether a partition can lie below a cgroup that is none. The file shows a kernel to which that was backported.
@@ -131,29 +134,37 @@ fn recipe(workload: &Workload, cpus: &CpuSet) -> String {
 }
 
 /// The host, and each cpuset above the cgroup, must keep a whole core for its other workloads.
-fn check_what_is_left(host: &dyn Host, lineage: &[&str], cpus: &CpuSet, topology: &Topology) -> Result<(), String> {
+fn check_what_is_left(host: &dyn Host, lineage: &[&str], cpus: &CpuSet, topology: &Topology) -> Result<(), StepError> {
     let cores = topology.widened_to(Level::Core, cpus);
     if (&topology.unreserved() - &cores).is_empty() {
-        return Err(format!("CPU {cpus} would take the host's last core; leave at least one whole core out"));
+        return Err(StepError::Refused(format!(
+            "CPU {cpus} would take the host's last core; leave at least one whole core out"
+        )));
     }
     for path in &lineage[..lineage.len() - 1] {
         let given = read_cpus(host, path, CPUS);
         if !given.is_empty() && !cpus.is_subset(&given) {
-            return Err(format!("the cpuset of {path} allows only CPU {given}; choose CPUs within it"));
+            return Err(StepError::Refused(format!(
+                "the cpuset of {path} allows only CPU {given}; choose CPUs within it"
+            )));
         }
         if !given.is_empty() && (&(&given & &topology.unreserved()) - &cores).is_empty() {
-            return Err(format!("CPU {cpus} would take the last core of {path}; leave at least one whole core out"));
+            return Err(StepError::Refused(format!(
+                "CPU {cpus} would take the last core of {path}; leave at least one whole core out"
+            )));
         }
     }
     let isolated = cpus & &topology.inventory().isolated;
     if !isolated.is_empty() {
-        return Err(format!("isolcpus= keeps other workloads off CPU {isolated} already; leave out --exclusive"));
+        return Err(StepError::Refused(format!(
+            "isolcpus= keeps other workloads off CPU {isolated} already; leave out --exclusive"
+        )));
     }
     Ok(())
 }
 
 /// systemd has no property for the exclusive CPUs. A failure of the command does not keep the unit from starting.
-fn drop_in(host: &dyn Host, request: &PinRequest, lineage: &[&str]) -> Result<Option<FileStep>, String> {
+fn drop_in(host: &dyn Host, request: &PinRequest, lineage: &[&str]) -> Result<Option<FileStep>, StepError> {
     let (Some(unit), Some(cgroup)) = (request.workload.as_deref().and_then(own_service), lineage.last()) else {
         return Ok(None);
     };

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use crate::change::cgroups::{CPUS, children, read_cpus};
 use crate::change::host::{Host, is_in_cgroup};
+use crate::change::step_error::StepError;
 use crate::collect::process::unit_files::units_with_cpus;
 use crate::ids::CpuSet;
 use crate::sample::cgroup_lineage;
 use crate::topology::Topology;
 
-pub fn check(host: &dyn Host, cgroup: &str, cpus: &CpuSet, topology: &Topology) -> Result<(), String> {
+pub fn check(host: &dyn Host, cgroup: &str, cpus: &CpuSet, topology: &Topology) -> Result<(), StepError> {
     let rival = of_unit_files(host, cgroup, cpus, topology)
         .or_else(|| of_cpusets(host, cgroup, cpus, topology))
         .or_else(|| of_masks(host, cgroup, cpus, topology));
-    rival.map_or(Ok(()), |rival| Err(format!("{rival}; choose other CPUs, or change that first")))
+    rival.map_or(Ok(()), |rival| Err(StepError::Refused(format!("{rival}; choose other CPUs, or change that first"))))
 }
 
 fn below(host: &dyn Host, cgroup: &str) -> Vec<String> {

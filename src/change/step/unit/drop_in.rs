@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::change::host::Host;
 use crate::change::step::file::{FileStep, read_file, write_file};
+use crate::change::step_error::StepError;
 use crate::change::systemctl::{Lifetime, QUOTA, UnitProperties};
 
 /// Lines are only ever added at its end, so that an undo finds them in a file that someone has edited.
@@ -36,7 +37,7 @@ impl DropIn {
         property: &str,
         value: &str,
         lifetime: Lifetime,
-    ) -> Result<Option<Self>, String> {
+    ) -> Result<Option<Self>, StepError> {
         let overrides = |path: String| {
             let assigns = |line: &str| line.split_once('=').is_some_and(|(name, _)| name.trim() == property);
             path.rsplit('/').next() > Some(&control_name(property))
@@ -66,7 +67,7 @@ impl DropIn {
     }
 
     /// Takes out the lines that it added, and keeps those that anyone else has added since.
-    pub fn restore(&self, host: &dyn Host) -> Result<(), String> {
+    pub fn restore(&self, host: &dyn Host) -> Result<(), StepError> {
         let FileStep { path, old, new } = &self.file;
         let present = read_file(host, path)?;
         if present == *old {

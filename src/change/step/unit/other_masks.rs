@@ -1,7 +1,9 @@
 //! Before Linux 6.2, the kernel resets the masks of all threads in a slice when systemd switches the cpuset controller
-//! on or off for it. This keeps the masks of the threads that a change is not about.
+//! on or off for it, and of all threads for a partition. This keeps the masks of those that a change is not about.
 
 use crate::change::host::{Host, is_in_cgroup};
+use crate::change::results::ChangeReport;
+use crate::change::step_error::StepError;
 use crate::ids::{CpuSet, ProcessId, Tid};
 use crate::sample::cpusets_reset_masks;
 
@@ -9,7 +11,20 @@ use crate::sample::cpusets_reset_masks;
 pub struct OtherMasks(Vec<(ProcessId, Tid, u64, CpuSet)>);
 
 impl OtherMasks {
-    pub fn read(host: &dyn Host, cgroup: &str) -> Self {
+    /// Makes a change to a cgroup, and then sets the masks again that it has reset outside that.
+    pub fn keep(
+        host: &dyn Host,
+        cgroup: &str,
+        report: &mut ChangeReport,
+        change: impl FnOnce(&mut ChangeReport) -> Result<(), StepError>,
+    ) -> Result<(), StepError> {
+        let others = Self::read(host, cgroup);
+        let result = change(report);
+        report.errors.extend(others.restore(host));
+        result
+    }
+
+    fn read(host: &dyn Host, cgroup: &str) -> Self {
         let mut masks = Vec::new();
         if !host.files().text("proc/sys/kernel/osrelease").is_some_and(|release| cpusets_reset_masks(&release)) {
             return Self(masks);
@@ -31,7 +46,7 @@ impl OtherMasks {
     }
 
     /// Returns a sentence for each thread whose mask was reset and could not be set again.
-    pub fn restore(self, host: &dyn Host) -> Vec<String> {
+    fn restore(self, host: &dyn Host) -> Vec<String> {
         let restore = |(id, tid, started, mask): (ProcessId, Tid, u64, CpuSet)| {
             let threads = host.open(id).ok()??;
             let present = threads.mask(tid).ok().filter(|present| *present != mask)?;

@@ -11,6 +11,7 @@ use crate::change::results::{ChangeReport, LoggedChange, PropertyResult};
 use crate::change::step::file::{read_file, write_file};
 use crate::change::step::kind::{Phase, Restore, StepKind, Subject, Subjects};
 use crate::change::step::masks::confine_free_threads;
+use crate::change::step_error::StepError;
 use crate::change::systemctl::{self, AFFINITY, CPUS, Lifetime, QUOTA, UnitProperties};
 use crate::ids::{CpuId, CpuSet, IdSet};
 use crate::sysfs::NODE_DIR;
@@ -87,20 +88,16 @@ impl UnitStep {
         &self,
         host: &dyn Host,
         report: &mut ChangeReport,
-        change: impl FnOnce(&mut ChangeReport) -> Result<(), String>,
-    ) -> Result<(), String> {
-        let others = if self.sets_placement() {
-            Some(OtherMasks::read(host, systemctl::show(host, &self.unit)?.text("ControlGroup")))
-        } else {
-            None
-        };
-        let result = change(report);
-        report.errors.extend(others.into_iter().flat_map(|others| others.restore(host)));
-        result
+        change: impl FnOnce(&mut ChangeReport) -> Result<(), StepError>,
+    ) -> Result<(), StepError> {
+        if !self.sets_placement() {
+            return change(report);
+        }
+        OtherMasks::keep(host, systemctl::show(host, &self.unit)?.text("ControlGroup"), report, change)
     }
 
     /// Sets the properties, and reads back that the unit's files give the same after a restart.
-    fn set(&self, host: &dyn Host) -> Result<(), String> {
+    fn set(&self, host: &dyn Host) -> Result<(), StepError> {
         let unit = &self.unit;
         self.drop_ins.iter().try_for_each(|DropIn { file, .. }| write_file(host, &file.path, &file.new))?;
         if !self.properties.is_empty() {
@@ -111,7 +108,9 @@ impl UnitStep {
             let (path, is_new) = (control_path(unit, name, self.lifetime), old != new);
             let saved = read_file(host, &path)?;
             if saved.is_empty() || (is_new && saved == *control_file && self.drop_ins.is_empty()) {
-                return Err(format!("systemd did not save {name} in /{path}; see journalctl -b _PID=1"));
+                return Err(StepError::NotApplied(format!(
+                    "systemd did not save {name} in /{path}; see journalctl -b _PID=1"
+                )));
             }
         }
         if !self.drop_ins.is_empty() {
@@ -119,13 +118,15 @@ impl UnitStep {
         }
         let shown = systemctl::show(host, unit)?;
         if !self.planned().iter().all(|planned| shown.value(&planned.property) == planned.new) {
-            return Err(format!("another drop-in overrides the setting; see systemctl cat {unit}"));
+            return Err(StepError::NotApplied(format!(
+                "another drop-in overrides the setting; see systemctl cat {unit}"
+            )));
         }
         Ok(())
     }
 
     /// A property that something else has set since keeps its value, and so its files.
-    fn reset(&self, restore: &Restore<'_>, report: &mut ChangeReport) -> Result<(), String> {
+    fn reset(&self, restore: &Restore<'_>, report: &mut ChangeReport) -> Result<(), StepError> {
         let (host, unit) = (restore.host, &self.unit);
         let before = systemctl::show(host, unit)?;
         let is_loaded = before.text("LoadState") == "loaded";
@@ -173,7 +174,7 @@ impl UnitStep {
         host: &dyn Host,
         shown: &UnitProperties,
         report: &mut ChangeReport,
-    ) -> Result<(), String> {
+    ) -> Result<(), StepError> {
         let (affinity, cgroup) = (shown.set(AFFINITY), shown.text("ControlGroup"));
         let is_restarted = shown.text("InvocationID") != self.invocation;
         if !self.sets_placement() || affinity.is_empty() || cgroup.is_empty() || !is_restarted {
@@ -186,7 +187,10 @@ impl UnitStep {
         if confine_free_threads(host, &members, &affinity.iter().map(CpuId).collect(), report) {
             return Ok(());
         }
-        Err(format!("not all threads of {} have got its CPUAffinity={affinity}; restart it", self.unit))
+        Err(StepError::NotApplied(format!(
+            "not all threads of {} have got its CPUAffinity={affinity}; restart it",
+            self.unit
+        )))
     }
 }
 
@@ -203,7 +207,7 @@ impl StepKind for UnitStep {
         report.properties.extend(self.planned());
     }
 
-    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, String> {
+    fn apply(&mut self, host: &dyn Host, _: &ChangeControl<'_>, report: &mut ChangeReport) -> Result<bool, StepError> {
         self.keeping_other_masks(host, report, |_| self.set(host))?;
         self.preview(host, report);
         Ok(true)

@@ -3,6 +3,7 @@
 use std::env;
 use std::process::{Command, Stdio};
 
+use crate::collect::SourceError;
 use crate::ids::{CpuId, CpuSet, HIGHEST_ID, NodeId};
 use crate::sample::{XenCpu, XenDomain, XenHost, XenNode};
 use crate::sys::descriptors;
@@ -20,19 +21,20 @@ pub fn is_dom0(sysfs: &SysFs) -> bool {
 
 pub fn read() -> XenHost {
     let host = xl(&["info", "-n"]).and_then(|info| Ok(parse(&info, &xl(&["vcpu-list"])?)));
-    host.unwrap_or_else(|error| XenHost { error: Some(error.into()), ..XenHost::default() })
+    host.unwrap_or_else(|error| XenHost { error: Some(error.to_string().into()), ..XenHost::default() })
 }
 
-fn xl(arguments: &[&str]) -> Result<String, String> {
+fn xl(arguments: &[&str]) -> Result<String, SourceError> {
     let mut command = Command::new("timeout");
     command.args([TIMEOUT_SECONDS, "xl"]).args(arguments).stdin(Stdio::null());
     command.env("PATH", format!("{}:/usr/sbin", env::var("PATH").unwrap_or_else(|_| "/usr/bin".into())));
     let output = descriptors::pass_on_inherited_limit(&mut command)
         .output()
-        .map_err(|error| format!("cannot run xl: {error}"))?;
+        .map_err(|error| SourceError::new(format!("cannot run xl: {error}"), None))?;
     let status = output.status;
     if !status.success() {
-        return Err(format!("xl {} failed ({status}); run as root, with Xen's tools installed", arguments[0]));
+        let reason = format!("xl {} failed ({status})", arguments[0]);
+        return Err(SourceError::new(reason, Some("run as root, with Xen's tools installed")));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 use super::layout::MapLayout;
 use super::paint::{MapPainter, ProcessMarks};
 use super::workloads::WorkloadColours;
-use crate::balance::{Proposal, ProposedWorkload};
+use crate::balance::{self, BalanceRequest, Peaks, Proposal, ProposedWorkload};
 use crate::change::PinPlan;
 use crate::model::{Figures, metric};
 use crate::report::balance::{outlook_line, pages_to_move, place_name, proposed_place};
@@ -24,10 +24,9 @@ const MAX_NAME_WIDTH: usize = 28;
 const MAX_PLACE_WIDTH: usize = 20;
 
 pub struct ProposalView {
-    proposal: Proposal,
-    /// What applies it.
-    pub plans: Vec<PinPlan>,
-    warnings: Vec<String>,
+    until_restart: PlannedProposal,
+    persisted: PlannedProposal,
+    persists: bool,
     /// Which of the two Maps is shown, where only one fits.
     moment: Moment,
     pager: Pager,
@@ -39,17 +38,36 @@ enum Moment {
     After,
 }
 
+struct PlannedProposal {
+    proposal: Proposal,
+    plans: Vec<PinPlan>,
+    warnings: Vec<String>,
+}
+
 impl ProposalView {
-    /// `figures` are those that the proposal was made from.
-    pub fn new(proposal: Proposal, figures: &Figures) -> Self {
-        let (plans, warnings) = (proposal.plans(figures), proposal.warnings(figures));
-        Self { proposal, plans, warnings, moment: Moment::After, pager: Pager::default() }
+    pub fn new(figures: &Figures, peaks: &Peaks, request: &BalanceRequest) -> Self {
+        let [until_restart, persisted] = [false, true].map(|persist| {
+            let proposal = balance::propose(figures, peaks, &BalanceRequest { persist, ..request.clone() });
+            let mut warnings = proposal.warnings(figures);
+            warnings.extend(proposal.lasting_advice());
+            PlannedProposal { plans: proposal.plans(figures), warnings, proposal }
+        });
+        Self { until_restart, persisted, persists: false, moment: Moment::After, pager: Pager::default() }
+    }
+
+    /// What applies it.
+    pub fn plans(&self) -> &[PinPlan] {
+        &self.shown().plans
+    }
+
+    fn shown(&self) -> &PlannedProposal {
+        if self.persists { &self.persisted } else { &self.until_restart }
     }
 
     /// A confined workload marks all its CPUs. A free one marks those that it ran on, unless they are another's.
     fn colours(&self, moment: Moment, topology: &Topology) -> WorkloadColours {
         let (mut confined, mut free) = (HashMap::new(), HashMap::new());
-        for (index, workload) in self.proposal.workloads.iter().enumerate() {
+        for (index, workload) in self.shown().proposal.workloads.iter().enumerate() {
             let cpus = if moment == Moment::Before { &workload.before } else { &workload.after };
             let is_free = topology.unreserved().is_subset(cpus);
             let (owners, cpus) = if is_free { (&mut free, &workload.runs_on) } else { (&mut confined, cpus) };
@@ -77,7 +95,8 @@ impl ProposalView {
     }
 
     fn list(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let (theme, topology, workloads) = (context.theme, context.figures.topology(), &self.proposal.workloads);
+        let (theme, topology, workloads) =
+            (context.theme, context.figures.topology(), &self.shown().proposal.workloads);
         let before = |workload: &ProposedWorkload| place_name(&workload.before, topology);
         let name_width = workloads.iter().map(|it| it.name.width()).fold("Workload".len(), usize::max);
         let name_width = name_width.min(MAX_NAME_WIDTH.max(context.area.width / 3)).min(context.area.width / 3);
@@ -105,7 +124,11 @@ impl ProposalView {
 
     fn all_lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let ViewContext { theme, area, figures, .. } = context;
-        let summary = format!("{} {}", outlook_line(&self.proposal), self.proposal.peak_source.sentence());
+        let mut summary =
+            format!("{} {}", outlook_line(&self.shown().proposal), self.shown().proposal.peak_source.sentence());
+        if self.persists {
+            summary += " The units' AllowedCPUs are set too.";
+        }
         let mut lines = Vec::from_iter(wrap(&summary, area.width).into_iter().map(|row| Line::from(row.to_owned())));
         let list = self.list(context);
         let room = area.height.saturating_sub(lines.len() + list.len().min(LISTED_ROWS));
@@ -120,7 +143,9 @@ impl ProposalView {
             lines.extend(self.map(self.moment, Some(hint), &layout_in(room), context));
         }
         lines.extend(list);
-        lines.extend(self.warnings.iter().flat_map(|text| widgets::labelled("Warning", 9, text, area.width, theme)));
+        lines.extend(
+            self.shown().warnings.iter().flat_map(|text| widgets::labelled("Warning", 9, text, area.width, theme)),
+        );
         lines
     }
 }
@@ -133,6 +158,7 @@ impl View for ProposalView {
     fn act(&mut self, action: Action, context: ViewContext<'_>) {
         match action {
             Action::Move(motion) => self.pager.step(motion, self.all_lines(context).len(), context.area.height),
+            Action::TogglePersist => self.persists = !self.persists,
             Action::Cycle if self.moment == Moment::Before => self.moment = Moment::After,
             Action::Cycle => self.moment = Moment::Before,
             _ => {}

@@ -210,7 +210,7 @@ impl View for WorkloadView {
         }
         let (subject, page) = (self.subject(context), page_rows(context));
         let (filter, position) = match &self.threads {
-            Some((_, list)) => (&list.filter, list.cursor.scroll.position(list.tids(subject, context).len(), page)),
+            Some((_, list)) => (&list.filter, list.cursor.position(list.tids(subject, context).len(), page)),
             None => (&self.list.filter, self.list.position(context, page)),
         };
         let filter = (!filter.is_empty()).then(|| format!("filter '{filter}'"));

@@ -55,7 +55,7 @@ impl ThreadList {
             })
         };
         let rows = self.rows(Some(subject), context);
-        [table.header(None, theme)].into_iter().chain(self.cursor.scroll.visible(&rows, page).iter().map(row)).collect()
+        [table.header(None, theme)].into_iter().chain(self.cursor.visible(&rows, page).iter().map(row)).collect()
     }
 }
 
