@@ -86,6 +86,31 @@ fn every_link_has_its_file_and_its_heading() {
     }
 }
 
+/// What the last word of a line can be.
+fn completions(line: &str) -> Vec<String> {
+    let offered = stdout(&Vec::from_iter(["completions", "ZSH", "--"].into_iter().chain(line.split(' '))));
+    offered.lines().map(|line| line.split('\t').next().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn completions_offer_the_workloads_selectors_and_settings_of_this_host() {
+    for command in ["pin", "why", "balance", "check", "undo", "trial --target"] {
+        let targets = completions(&format!("epyctop {command} "));
+        let target = targets.iter().find(|word| word.contains(':')).expect(command);
+        assert!(
+            ["unit", "name", "cgroup", "container", "pod"].contains(&target.split(':').next().unwrap()),
+            "{target}"
+        );
+    }
+    for command in ["pin 1", "run", "cpus", "tune --cpus", "plan vm --on", "trial current"] {
+        assert_eq!(completions(&format!("epyctop {command} socket:0")), ["socket:0"], "{command}");
+    }
+    if fs::exists("/sys/kernel/mm/transparent_hugepage/enabled").unwrap() {
+        assert_eq!(completions("epyctop tune thp=n"), ["thp=never"]);
+    }
+    assert_eq!(completions("epyctop check --only remote-m"), ["remote-memory"]);
+}
+
 #[test]
 fn man_pages_and_completions_have_the_flags_of_every_command() {
     let folder = tempfile::tempdir().unwrap();
@@ -94,14 +119,15 @@ fn man_pages_and_completions_have_the_flags_of_every_command() {
     for (name, flag) in [("epyctop", "snapshot"), ("epyctop-plan-vm", "hugepages"), ("epyctop-stat", "num_iterations")]
     {
         assert!(page(name).contains(flag), "{name}");
-        assert!(["bash", "ZSH", "fish"].iter().all(|shell| stdout(&["completions", shell]).contains(flag)), "{flag}");
+        let line = format!("{} --", name.replace('-', " "));
+        assert!(completions(&line).contains(&format!("--{flag}")), "{flag}");
     }
     let help = stdout(&["--help"]);
     let commands = help.lines().filter_map(|line| line.strip_prefix("  epyctop ")?.split(' ').next());
-    let scripts = ["bash", "zsh", "fish"].map(|shell| stdout(&["completions", shell]));
+    let offered = completions("epyctop ");
     for command in commands.filter(|word| word.starts_with(char::is_alphabetic) && *word != "help") {
         assert!(page(&format!("epyctop-{command}")).contains(".SH SYNOPSIS"), "{command}");
-        assert!(scripts.iter().all(|script| script.contains(command)), "{command}");
+        assert!(offered.iter().any(|word| word == command), "{command}");
     }
     assert!(page("epyctop-check").contains("sysroot") && !page("epyctop-pin").contains("sysroot"));
 }
