@@ -163,7 +163,8 @@ impl<'a> Candidate<'a> {
     pub fn demand(&self, request: &BalanceRequest, resources: &Resources<'_>) -> Result<Demand, StayReason> {
         let (topology, cores) = (self.topology(), self.cores());
         let figures = self.workload.figures();
-        let (unreserved, mut allowed) = (topology.unreserved(), self.offered(request));
+        let unreserved = topology.unreserved();
+        let mut allowed = self.offered(request);
         let lacks_cores = |cpus: &CpuSet| (resources.cores_of_largest_node(cpus) as f64) < cores;
         let bytes_near = |node| {
             let near = topology.near_nodes(&NodeSet::single(node));
@@ -252,7 +253,8 @@ impl<'a> Candidate<'a> {
 
     /// It gets no place. One that `balance` has confined, and that has too little room there, is freed.
     pub fn left_free(&self, reason: StayReason, request: &BalanceRequest) -> ProposedWorkload {
-        let (unchanged, all) = (self.unchanged(Some(reason)), self.offered(request));
+        let unchanged = self.unchanged(Some(reason));
+        let all = self.offered(request);
         let lacks_room = self.has_too_few_cores() || unchanged.reason == Some(StayReason::NoRoom);
         if self.balanced.is_none() || !lacks_room || !self.now.is_subset(&all) || self.now == all {
             return unchanged;

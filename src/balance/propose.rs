@@ -19,7 +19,8 @@ pub fn propose(figures: &Figures, peaks: &Peaks, request: &BalanceRequest) -> Pr
     let by_key = BTreeMap::from_iter(proposed.iter().map(|workload| (&workload.key, workload)));
     let (mut before, mut after) = (Vec::new(), Vec::new());
     for candidate in host.asked.iter().chain(&host.other_busy) {
-        let (bytes, local_pct) = (candidate.bytes(), candidate.workload.local_pct());
+        let bytes = candidate.bytes();
+        let local_pct = candidate.workload.local_pct();
         before.push(Footprint { cpus: &candidate.now, bytes, local_pct });
         after.push(match by_key.get(candidate.workload.key()) {
             Some(proposed) => {
@@ -89,9 +90,12 @@ impl<'a> Workloads<'a> {
     }
 
     fn propose(&self, request: &BalanceRequest, freedom: Freedom) -> Vec<ProposedWorkload> {
-        let (topology, resources) = (self.figures.topology(), idle_resources(self.figures));
+        let topology = self.figures.topology();
+        let resources = idle_resources(self.figures);
         let demand_of = |candidate: &Candidate<'_>| {
-            if let (Some(setting), true) = (candidate.placed_by(), request.named.is_empty()) {
+            if request.named.is_empty()
+                && let Some(setting) = candidate.placed_by()
+            {
                 return Err(StayReason::PlacedBy(setting));
             }
             if topology.count(Level::Ccx) < 2 && topology.nodes_of(topology.online()).len() < 2 {

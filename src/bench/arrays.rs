@@ -81,7 +81,8 @@ impl NodeArrays {
 
     /// Gives each thread the next `bytes` of its node's arrays, or what is left of them.
     pub fn divide(&mut self, team: &[ThreadPlace], bytes: u64) -> Vec<(CpuId, ArrayPart<'_>)> {
-        let (lines, mut parts) = ((bytes / LINE_BYTES) as usize, Vec::new());
+        let lines = (bytes / LINE_BYTES) as usize;
+        let mut parts = Vec::new();
         for (&node, mapping) in &mut self.mappings {
             let all = mapping.lines_mut();
             let (a, rest) = all.split_at_mut(all.len() / 3);

@@ -321,7 +321,9 @@ impl Planner<'_> {
 
     /// One pair for each distance or, in a full run, for each two CCXs.
     fn core_pairs(&self) -> Vec<[CpuId; 2]> {
-        let (ccxs, mut pairs, mut seen) = (self.ccxs(&self.cores), Vec::new(), BTreeSet::new());
+        let ccxs = self.ccxs(&self.cores);
+        let mut pairs = Vec::new();
+        let mut seen = BTreeSet::new();
         for (index, first) in ccxs.iter().enumerate() {
             for second in &ccxs[index..] {
                 let Some(b) = quiet_cpu(second) else { continue };

@@ -91,7 +91,8 @@ impl Verdict {
 /// Only for a part of which every CCX, every node and half of the cores were used, since fewer cannot reach the peak.
 fn peak_share(result: &BandwidthResult, figures: &Figures) -> Option<PeakShare> {
     let (Scope::Part(part), topology) = (result.scope, figures.topology()) else { return None };
-    let (all, used) = (topology.without_smt(&topology.online_in(part)), result.all_cpus());
+    let all = topology.without_smt(&topology.online_in(part));
+    let used = result.all_cpus();
     let has_every_ccx = topology.numbers_of(Level::Ccx, &used) == topology.numbers_of(Level::Ccx, &all);
     if !has_every_ccx || used.len() * 2 < all.len() || result.memory_nodes != topology.memory_nodes_for(&all) {
         return None;
@@ -154,7 +155,10 @@ pub(super) fn slow_parts(results: &[BandwidthResult], topology: &Topology) -> Ve
         let slow = Vec::from_iter(of_kind.filter_map(|result| Some((result, shortfall(result, results, topology)?))));
         let (slowest, worst) = slow.iter().max_by(|a, b| a.1.pct().total_cmp(&b.1.pct()))?;
         let numbers: IdSet<u32> = slow.iter().filter_map(|(result, _)| result.scope.number()).collect();
-        let (kernel, own, of_peers, pct) = (worst.kernel, worst.own / 1e9, worst.of_peers / 1e9, worst.pct());
+        let kernel = worst.kernel;
+        let own = worst.own / 1e9;
+        let of_peers = worst.of_peers / 1e9;
+        let pct = worst.pct();
         let mut message = format!(
             "{} reaches {own:.1} GB/s in {kernel}, which is {pct:.0}% below its peers' {of_peers:.1}.",
             slowest.scope.label()

@@ -31,7 +31,8 @@ impl OwnMemory {
     pub fn of(moves: &[PlannedMove<'_>]) -> Option<Self> {
         let (mut sum, mut shared) = (Self::default(), 0);
         for (placement, near) in moves {
-            let (all, remote) = (placement.sum(|_| true), placement.sum(|node| !near.contains(node)));
+            let all = placement.sum(|_| true);
+            let remote = placement.sum(|node| !near.contains(node));
             sum.own = sum.own.saturating_add(all.own.saturating_sub(all.shared));
             sum.remote = sum.remote.saturating_add(remote.own.saturating_sub(remote.shared));
             sum.remote_shared = sum.remote_shared.max(remote.shared);

@@ -171,7 +171,9 @@ impl<'a> Log<'a> {
     /// undo another.
     fn add(&self, transaction: Transaction) -> Result<Transaction, ChangeError> {
         let is_lasting = transaction.steps.iter().any(|step| step.outlasts_reboot());
-        if let Some(error) = self.not_lasting.as_ref().filter(|_| is_lasting) {
+        if let Some(error) = self.not_lasting.as_ref()
+            && is_lasting
+        {
             return Err(ChangeError::Log(io::Error::new(error.kind(), error.to_string())));
         }
         let last_ids =
@@ -180,7 +182,8 @@ impl<'a> Log<'a> {
         let id = last.checked_add(1).ok_or_else(|| ChangeError::Log(io::Error::other("no id is left")))?;
         let transaction = Transaction { id: ChangeId(id), ..transaction };
         let write_into = |folder: &PathBuf| {
-            let (counter, id) = (folder.join(LAST_ID), transaction.id.to_string());
+            let counter = folder.join(LAST_ID);
+            let id = transaction.id.to_string();
             self.host.replace_file(&counter, &id, 0o600).map_err(|error| log_error(&counter, error))?;
             self.write(&folder.join(format!("{id}.json")), &transaction)
         };

@@ -114,7 +114,8 @@ impl PageMover<'_> {
                 by_node.entry(node).or_default().push(address);
             }
             let move_to_node = |(node, addresses)| {
-                let (nodes, proceed) = (&NodeSet::single(node), &mut |_| Ok(()));
+                let nodes = &NodeSet::single(node);
+                let proceed = &mut |_| Ok(());
                 PageMover { folder: mover.folder, nodes, shared: mover.shared, proceed }
                     .move_batch(tid, addresses, kind, migration)
             };
@@ -130,7 +131,8 @@ impl PageMover<'_> {
         // Small mappings share a batch, as each call costs far more than a page.
         let mut pending: BTreeMap<PageKind, Vec<usize>> = BTreeMap::new();
         for region in &regions {
-            let (kind, mut rest) = (PageKind::of(region, pagemap.is_some()), region.range.clone());
+            let kind = PageKind::of(region, pagemap.is_some());
+            let mut rest = region.range.clone();
             while let Some(chunk) = next_chunk(pagemap.as_ref(), &mut rest, kind) {
                 let batch = pending.entry(kind).or_default();
                 batch.extend(candidates(pagemap.as_ref(), chunk, region, kind)?);
@@ -313,7 +315,8 @@ fn candidates(
     region: &Region,
     kind: PageKind,
 ) -> Result<Vec<usize>, NotMovedReason> {
-    let (addresses, is_code) = (batch.clone().step_by(kind.step()), region.file == Some(FileKind::Code));
+    let addresses = batch.clone().step_by(kind.step());
+    let is_code = region.file == Some(FileKind::Code);
     let Some(pagemap) = pagemap.filter(|_| kind.is_known_resident) else {
         return Ok(if is_code { Vec::new() } else { addresses.collect() });
     };

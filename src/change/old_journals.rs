@@ -146,8 +146,8 @@ fn add_file(path: &Path, boot: &str, commands: &mut BTreeMap<Batch, OldCommand>)
     match (&Vec::from_iter(stem.split('_'))[..], &*extension) {
         ([own_boot, ..], "undo" | "settings") if *own_boot != boot => {}
         ([_, namespace, pid, started], "undo") => {
-            let (id, namespace) =
-                (ProcessId { pid: Pid(number(pid)? as u32), started: number(started)? }, number(namespace)?);
+            let id = ProcessId { pid: Pid(number(pid)? as u32), started: number(started)? };
+            let namespace = number(namespace)?;
             for pin in read::<OldPin>(path)? {
                 let command = command_of(commands, pin.batch, pin.group);
                 (command.namespace, command.is_of_this_boot) = (Some(namespace), true);
@@ -155,7 +155,8 @@ fn add_file(path: &Path, boot: &str, commands: &mut BTreeMap<Batch, OldCommand>)
             }
         }
         ([.., batch], "settings" | "boot-settings") => {
-            let (at_boot, values) = (extension == "boot-settings", read::<Value>(path)?);
+            let at_boot = extension == "boot-settings";
+            let values = read::<Value>(path)?;
             let group = values.first().and_then(|first| first["group"].as_i64());
             let steps = settings_steps(values, at_boot)?;
             let command = command_of(commands, number(batch)? as Batch, group);

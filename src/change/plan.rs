@@ -215,7 +215,8 @@ impl PinPlan {
 
     pub fn describe_memory(&self) -> Option<String> {
         let bytes = self.bytes?;
-        let (own, moving) = (size(bytes.own), size(bytes.to_move(self.request.shared)));
+        let own = size(bytes.own);
+        let moving = size(bytes.to_move(self.request.shared));
         let located = match bytes.remote {
             0 if self.request.pages_only => format!("all {own} is near its threads"),
             0 if let Some(pct) = self.local_pct.filter(|&pct| pct < 90.0) => {
@@ -264,9 +265,10 @@ impl PinPlan {
         let with_unlocated =
             |bytes: OwnMemory| OwnMemory { remote: bytes.remote.saturating_add(bytes.not_located), ..bytes };
         let bytes = self.bytes.map(|bytes| if request.bind_memory { with_unlocated(bytes) } else { bytes });
-        (outside.filter(|_| !request.bind_memory))
-            .or_else(|| fit::shortage(moves, with_shared, memory))
-            .or_else(|| fit::shortage_on(bytes?, with_shared, &self.nodes, memory))
+        if outside.is_some() && !request.bind_memory {
+            return outside;
+        }
+        fit::shortage(moves, with_shared, memory).or_else(|| fit::shortage_on(bytes?, with_shared, &self.nodes, memory))
     }
 }
 

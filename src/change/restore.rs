@@ -26,7 +26,8 @@ pub fn restore(
     RestoreScope { mut held, only, children }: RestoreScope<'_>,
     report: &mut ChangeReport,
 ) -> Result<(), ChangeError> {
-    let (host, was_interrupted) = (log.host, transaction.state != TransactionState::Applied);
+    let host = log.host;
+    let was_interrupted = transaction.state != TransactionState::Applied;
     transaction.steps.iter_mut().for_each(|step| step.prepare_restore(host));
     if only.is_none() {
         transaction.state = TransactionState::Undoing;

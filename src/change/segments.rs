@@ -58,7 +58,8 @@ impl OpenSegment {
         let file = File::open(path)?;
         let metadata = Some(file.metadata()?).filter(is_segment).ok_or(io::ErrorKind::NotFound)?;
         let is_huge = rustix::fs::fstatfs(&file)?.f_type as u32 == libc::HUGETLBFS_MAGIC as u32;
-        let (length, allocated_bytes) = (metadata.len(), metadata.blocks().saturating_mul(512));
+        let length = metadata.len();
+        let allocated_bytes = metadata.blocks().saturating_mul(512);
         let uses_no_swap = || Meminfo::current().is_ok_and(|memory| memory.swap_free == memory.swap_total);
         let is_dense = allocated_bytes >= length && (is_huge || uses_no_swap());
         let page_bytes = if is_huge { metadata.blksize() } else { procfs::page_size() } as usize;
@@ -104,7 +105,8 @@ pub fn move_segment(
 ) -> Result<Option<Segment>, NotMovedReason> {
     let Ok(segment) = OpenSegment::open(id, path) else { return Ok(None) };
     let failed = |error: io::Error| NotMovedReason::Failed(format!("shared memory cannot be mapped: {error}"));
-    let (window_bytes, tid) = (BATCH_BYTES.max(segment.page_bytes) as u64, affinity::this_thread());
+    let window_bytes = BATCH_BYTES.max(segment.page_bytes) as u64;
+    let tid = affinity::this_thread();
     let (mut offset, mut nodes) = (0, BTreeMap::new());
     while let Some(start) = segment.next_window(offset, window_bytes) {
         let length = ((segment.length - start).min(window_bytes) as usize).next_multiple_of(segment.page_bytes);

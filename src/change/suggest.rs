@@ -33,7 +33,7 @@ pub fn suggest_for_irqs(request: &IrqRequest, figures: &Figures) -> Option<CpuSe
     let (topology, guests) = (figures.topology(), figures.guests());
     let mut asked = figures.irqs().iter().filter(|line| request.irqs.contains(&line.id));
     let local = topology.online_of_nodes(&NodeSet::single(asked.find_map(|line| line.device.as_ref()?.node)?));
-    let (unreserved, of_guests) =
-        (&local - &topology.reserved(), CpuSet::union_of(guests.iter().map(|guest| &guest.confined_to)));
+    let unreserved = &local - &topology.reserved();
+    let of_guests = CpuSet::union_of(guests.iter().map(|guest| &guest.confined_to));
     [&unreserved - &of_guests, unreserved].into_iter().find(|cpus| !cpus.is_empty())
 }

@@ -197,9 +197,10 @@ fn no_match(target: &str, name: &str, figures: &Figures) -> String {
         None => format!("{} ({})", workload.main().process.id.pid, workload.name()),
     };
     let near = Vec::from_iter(others().filter(is_near).map(describe));
-    let hint = match near.is_empty() {
-        false => format!("near matches: {}", listed(near)),
-        true => format!("the busiest are {}; give {FORMS}", Vec::from_iter(others().take(3).map(describe)).join(", ")),
+    let hint = if near.is_empty() {
+        format!("the busiest are {}; give {FORMS}", Vec::from_iter(others().take(3).map(describe)).join(", "))
+    } else {
+        format!("near matches: {}", listed(near))
     };
     format!("no running process matches '{}'; {hint}", excerpt(target))
 }

@@ -63,6 +63,10 @@ impl Transaction {
     /// Its pin, if it has changed nothing else that an undo restores.
     pub fn only_pin(&self) -> Option<&MasksStep> {
         let restorable = self.steps.iter().filter(|step| step.phase() != Phase::Pages).count();
-        self.pins().next().filter(|_| restorable == 1 && !self.is_open && self.state == TransactionState::Applied)
+        if restorable == 1 && !self.is_open && self.state == TransactionState::Applied {
+            self.pins().next()
+        } else {
+            None
+        }
     }
 }

@@ -46,7 +46,8 @@ impl Writer {
         target: &UndoTarget,
         control: &ChangeControl<'_>,
     ) -> Result<(Vec<LoggedChange>, ChangeReport), ChangeError> {
-        let (log, mut report) = (Log::open(&*self.host)?.readable(control)?, ChangeReport::default());
+        let log = Log::open(&*self.host)?.readable(control)?;
+        let mut report = ChangeReport::default();
         let entries = log.entries()?;
         let choice = choose(&log, &entries, target, &mut report)?;
         let changes = choice.keys().rev().filter_map(|id| entries.get(id)?.as_ref().ok()?.describe(log.host));
@@ -54,7 +55,8 @@ impl Writer {
     }
 
     pub fn undo(&self, target: &UndoTarget, control: &ChangeControl<'_>) -> Result<ChangeReport, ChangeError> {
-        let (log, mut report) = (self.lock(control)?, ChangeReport::default());
+        let log = self.lock(control)?;
+        let mut report = ChangeReport::default();
         if let Some(reason) = unusable_proc() {
             return Err(ChangeError::Refused(reason.into()));
         }

@@ -129,7 +129,8 @@ fn single_cpu(inputs: &WarningInputs<'_>) -> Option<String> {
 }
 
 fn oversubscribed(inputs: &WarningInputs<'_>) -> Option<String> {
-    let (cpus, busy) = (inputs.plan.new.len(), inputs.plan.busy_threads);
+    let cpus = inputs.plan.new.len();
+    let busy = inputs.plan.busy_threads;
     (cpus > 1 && busy > cpus).then(|| format!("{busy} busy threads would queue on {cpus} CPUs; choose more CPUs"))
 }
 
@@ -139,15 +140,19 @@ fn remote_memory(inputs: &WarningInputs<'_>) -> Option<String> {
     let shares = inputs.has_shared_remote();
     let is_encrypted =
         inputs.subjects.iter().any(|it| it.process.guest.as_ref().is_some_and(|it| it.encryption.is_some()));
-    let remedy = match is_encrypted {
-        true => "an encrypted guest's pages cannot move".to_owned(),
-        false => inputs.propose(true, shares && inputs.children_left_out() > 0, shares),
+    let remedy = if is_encrypted {
+        "an encrypted guest's pages cannot move".to_owned()
+    } else {
+        inputs.propose(true, shares && inputs.children_left_out() > 0, shares)
     };
     Some(format!("{} of its memory would be left remote; {remedy}", size(bytes.remote)))
 }
 
 fn shared_memory(inputs: &WarningInputs<'_>) -> Option<String> {
-    let bytes = inputs.plan.bytes.filter(|_| inputs.request.migrate && inputs.has_shared_remote())?;
+    if !inputs.request.migrate || !inputs.has_shared_remote() {
+        return None;
+    }
+    let bytes = inputs.plan.bytes?;
     let shared = size(bytes.remote_shared.saturating_add(bytes.not_located));
     let has_children = inputs.children_left_out() > 0;
     // A worker of a database shares its memory with its parent and its siblings, not with children.
@@ -172,9 +177,10 @@ fn memory_nodes(inputs: &WarningInputs<'_>) -> Option<String> {
     let mut allowed =
         inputs.subjects.iter().filter_map(|subject| subject.process.detail.as_ref()?.memory_nodes.as_ref());
     let allowed = allowed.find(|allowed| !inputs.request.bind_memory && !inputs.plan.nodes.is_subset(allowed))?;
-    let (setting, remedy) = match inputs.request.persist {
-        true => ("AllowedMemoryNodes", "add --bind-memory"),
-        false => ("cpuset.mems", "widen that"),
+    let (setting, remedy) = if inputs.request.persist {
+        ("AllowedMemoryNodes", "add --bind-memory")
+    } else {
+        ("cpuset.mems", "widen that")
     };
     Some(format!(
         "its {setting} keeps its memory on node {allowed}, but the CPUs are on node {}; {remedy}",
@@ -191,7 +197,8 @@ fn strict_binding(inputs: &WarningInputs<'_>) -> Option<String> {
 }
 
 fn shared_parts(inputs: &WarningInputs<'_>) -> Option<String> {
-    let (noun, surplus) = (inputs.request.per?.noun(), inputs.plan.surplus);
+    let noun = inputs.request.per?.noun();
+    let surplus = inputs.plan.surplus;
     (surplus > 0).then(|| format!("the processes outnumber the {noun}s by {surplus}, so neighbours will share one"))
 }
 
@@ -250,7 +257,8 @@ fn busy_neighbour(inputs: &WarningInputs<'_>) -> Option<String> {
 }
 
 fn isolated(inputs: &WarningInputs<'_>) -> Option<String> {
-    let (topology, new) = (inputs.figures.topology(), &inputs.plan.new);
+    let topology = inputs.figures.topology();
+    let new = &inputs.plan.new;
     let isolated = new & &(&topology.inventory().isolated | &topology.inventory().partitioned);
     let reserved = new & &topology.inventory().nohz_full;
     if !isolated.is_empty() {
@@ -323,7 +331,8 @@ fn managed(inputs: &WarningInputs<'_>) -> Option<String> {
     if inputs.request.persist || inputs.request.exclusive {
         return None;
     }
-    let (cgroup, subject) = (inputs.plan.cgroup.as_ref(), inputs.subjects.first()?);
+    let cgroup = inputs.plan.cgroup.as_ref();
+    let subject = inputs.subjects.first()?;
     let known = inputs.figures.workload_of(subject.process.id.pid).and_then(|workload| workload.definition());
     let workload = match inputs.request.workload.as_ref().or(known) {
         Some(workload) => Workload::clone(workload),

@@ -127,7 +127,9 @@ fn undo_last(writer: &Writer, own: &mut OwnChanges, control: &ChangeControl<'_>)
         Ok(report) => report.id.is_some(),
         Err(error) => !matches!(error, ChangeError::NotLogged(_)),
     };
-    own.extend(is_still_logged.then_some(Some(id)));
+    if is_still_logged {
+        own.push(Some(id));
+    }
     JobResult::Undone(result, has_earlier)
 }
 

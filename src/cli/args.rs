@@ -132,9 +132,10 @@ impl Args {
             let mut own = command.get_arguments().filter(|arg| !arg.is_global_set()).map(|arg| arg.get_id().as_str());
             let id = own.find(given)?;
             let takes_it = command.find_subcommand(name)?.get_arguments().any(|arg| arg.get_id() == id);
-            Some(match takes_it {
-                true => format!("{} comes before {name}; put that command's flags after it", flag(id)),
-                false => format!("{name} takes no {}; leave it out", flag(id)),
+            Some(if takes_it {
+                format!("{} comes before {name}; put that command's flags after it", flag(id))
+            } else {
+                format!("{name} takes no {}; leave it out", flag(id))
             })
         };
         match problem.or_else(misplaced) {

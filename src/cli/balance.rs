@@ -172,7 +172,9 @@ fn recorded(args: &Balance, machine: &Machine) -> Result<(Figures, Peaks)> {
     let is_read_once = matches!(machine, Machine::Recording(replay) if replay.path.as_deref().is_some_and(is_input));
     let (mut demands, mut before) = (PeakDemands::default(), None);
     let samples = samples.inspect(|sample| {
-        if let Some(before) = before.replace(Arc::clone(sample)).filter(|_| is_read_once) {
+        if let Some(before) = before.replace(Arc::clone(sample))
+            && is_read_once
+        {
             demands.add(&Figures::between(Some(&before), sample));
         }
     });

@@ -66,7 +66,9 @@ pub fn run(args: &Bench, read_only: bool) -> Result<u8> {
         BenchOptions { kinds: args.tests.iter().copied().collect(), array_bytes: args.size, is_full: args.full };
     let plan = BenchPlan::new(figures.topology(), &resources, &options)?;
     let other_load = bench::other_load(&figures);
-    if let Some(cpus) = other_load.filter(|_| !args.force) {
+    if let Some(cpus) = other_load
+        && !args.force
+    {
         confirm(cpus)?;
     }
     let results = BenchResults { other_load, ..measure(&plan, figures.topology(), &mut collector)? };

@@ -117,7 +117,7 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
     let (targets, missing): (Vec<_>, Vec<_>) =
         find_targets(&check.targets, &before, machine).into_iter().partition(Result::is_ok);
     let mut missing = missing.into_iter().find_map(Result::err);
-    if let Some(error) = missing.take_if(|_| !covers_span) {
+    if !covers_span && let Some(error) = missing.take() {
         return Err(error);
     }
     let named = check.named(targets.into_iter().flatten());
@@ -132,13 +132,16 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
     if check.fix || check.dry_run {
         let chosen = report.findings.iter().filter(|it| it.evidence.level == Severity::Warn || !check.only.is_empty());
         let check_again = || Ok(check_other(&figures(check, machine, None, false)?));
-        let (plan, named) = (FixPlan::of(chosen, &before), check.yes.then_some(named));
+        let plan = FixPlan::of(chosen, &before);
+        let named = check.yes.then_some(named);
         let fix = Fix { plan, named, dry_run: check.dry_run, format: check.format, writer };
         let (last, is_complete) = fix.run(report, check_again)?;
         return Ok(if is_complete { check.status(&last) } else { SOMETHING_TO_REPORT });
     }
     let (at_the_end, mut story) = (report.findings.clone(), None);
-    if let Some((replay, mut recording)) = replay.zip(recording).filter(|_| covers_span) {
+    if let Some((replay, mut recording)) = replay.zip(recording)
+        && covers_span
+    {
         let sequences = replay.span(&mut recording)?;
         let told = check_recording::add_earlier_findings(
             &mut report,
@@ -152,7 +155,9 @@ pub fn run(check: &Check, machine: &Machine, writer: &Writer) -> Result<u8> {
             story = Some((report::story_text(&told, &recording.zone(), &replay.command()), told));
         }
     }
-    if let Some(error) = missing.filter(|_| !has_seen_targets.get()) {
+    if let Some(error) = missing
+        && !has_seen_targets.get()
+    {
         return Err(error);
     }
     let (story_text, story) = story.unzip();

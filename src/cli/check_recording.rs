@@ -29,7 +29,8 @@ pub fn add_earlier_findings(
     check: impl Fn(&Figures) -> CheckReport,
 ) -> Result<Story> {
     let steps = steps_of(recording, sequences);
-    let (mut window, mut story) = (RuleWindow::default(), StoryBuilder::default());
+    let mut window = RuleWindow::default();
+    let mut story = StoryBuilder::default();
     let (mut sightings, mut judged) = (BTreeMap::<_, Sighting>::new(), BTreeSet::new());
     let progress = reading_progress(steps.len())?;
     replay::read_ahead(recording, &steps, Recording::read, |samples| {

@@ -160,7 +160,8 @@ impl CapturedRun {
         let (mut reader, writer) = io::pipe()?;
         let mut command = command(words);
         command.stdin(input.stdio()?).stdout(writer.try_clone()?).stderr(writer);
-        let (program, start) = (command.get_program().display().to_string(), Instant::now());
+        let program = command.get_program().display().to_string();
+        let start = Instant::now();
         let child = launch.spawn(command).with_context(|| format!("cannot run {program}"))?;
         let ((ended, end), (is_open, pipe_open)) = (mpsc::channel(), mpsc::channel());
         thread::Builder::new()

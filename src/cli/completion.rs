@@ -107,7 +107,8 @@ fn selectors() -> Vec<String> {
 }
 
 fn settings() -> Vec<String> {
-    let (writer, topology) = (Writer::live(true), collect::live_topology());
+    let writer = Writer::live(true);
+    let topology = collect::live_topology();
     let mut assignments = Vec::new();
     for state in TuneTarget::new(&writer, &topology, None).states().into_iter().filter(|it| it.reason.is_none()) {
         if state.choices.is_empty() {

@@ -89,7 +89,8 @@ fn draw(args: &Export, replay: &Replay) -> Result<()> {
     let (mut recording, sequences) = open(replay)?;
     let is_by_ccd = |per| per == RowScope::Parts(Grouping::Level(Level::Ccd));
     ensure!(args.per.is_none_or(is_by_ccd), "the picture has a row for each CCD; leave out --per");
-    let (steps, redactor) = (steps_of(&recording, &sequences), args.redact.then(Redactor::default));
+    let steps = steps_of(&recording, &sequences);
+    let redactor = args.redact.then(Redactor::default);
     let summary = machine::summarize(&mut recording, &steps, PICTURE_BLOCKS, redactor, &reading_progress(steps.len())?);
     print(&picture(&summary.with_context(|| replay.name())?).map_err(|it| anyhow!("cannot draw the picture: {it}"))?)?;
     replay.warn_of_losses(&recording);
@@ -99,7 +100,8 @@ fn draw(args: &Export, replay: &Replay) -> Result<()> {
 /// Holds only the frames that the next sample may need.
 fn follow_pipe(args: &Export, path: &Path, format: RowFormat, replay: &Replay) -> Result<()> {
     let stream = replay::open_input(path).and_then(|input| Ok(FrameStream::open(input)?));
-    let (mut stream, mut recording) = (stream.with_context(|| replay.name())?, Recording::default());
+    let mut stream = stream.with_context(|| replay.name())?;
+    let mut recording = Recording::default();
     let mut samples = stream.by_ref().filter_map(|frame| {
         let sequence = frame.header.sequence;
         recording.push(frame);

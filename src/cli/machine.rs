@@ -147,7 +147,8 @@ pub fn open_collector(counter_args: &CounterSourceArgs, default_counters: Counte
         Some(selector) => select_live(selector, &topology).context("--skip-cpus")?,
     };
     avoid_cpus(&skipped);
-    let (clock, counters) = (counter_args.clock, counter_args.counters.unwrap_or(default_counters));
+    let clock = counter_args.clock;
+    let counters = counter_args.counters.unwrap_or(default_counters);
     let options = CounterOptions { clock, counters, skipped, ..CounterOptions::default() };
     Collector::open(topology, options, Request::default())
         .map_err(|error| anyhow!("cannot use --clock {clock}: {error}; --clock auto finds a source that works"))

@@ -72,7 +72,8 @@ pub fn run() -> ExitCode {
 
 /// Returns the exit status.
 fn dispatch(args: &Args) -> Result<u8> {
-    let (machine, writer) = (&args.machine(), &Writer::live(args.read_only));
+    let machine = &args.machine();
+    let writer = &Writer::live(args.read_only);
     let live_only = |command: &str| {
         ensure!(
             *machine == Machine::Live,

@@ -92,7 +92,8 @@ pub fn run(args: &Pin, writer: &Writer) -> Result<u8> {
     let (found, collector) = find_processes(args, topology)?;
     ensure!(args.tid.is_none() || found.processes.len() == 1, "--tid names a thread of one process; give one pid");
     let Pin { children, spread, per, persist, exclusive, bind_memory, migrate, shared, force, dry_run, .. } = *args;
-    let (thread, pages_only) = (args.tid.map(Tid), args.selector.is_none());
+    let thread = args.tid.map(Tid);
+    let pages_only = args.selector.is_none();
     let request = PinRequest {
         thread,
         cpus,

@@ -69,7 +69,8 @@ pub fn run(args: &Record) -> Result<u8> {
     let file = args.file.as_deref().context("name a file, or give --keep")?;
     let has_command = !args.command.is_empty();
     ensure!(!has_command || file.as_os_str() != "-", "the command's output would mix with the recording; name a file");
-    let (mut asked, own_cpus) = (args.sampling.find_pids()?, affinity::get(affinity::this_thread()));
+    let mut asked = args.sampling.find_pids()?;
+    let own_cpus = affinity::get(affinity::this_thread());
     let mut collector = args.sampling.open_collector(CounterChoice::Basic)?;
     let (sender, events) = mpsc::sync_channel(QUEUE_LENGTH);
     record_events::watch_signals(sender.clone())?;

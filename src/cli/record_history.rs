@@ -44,10 +44,12 @@ pub fn run(
     let mut collector = sampling.open_collector(CounterChoice::Basic)?;
     collector.request = Request { focus: asked.clone(), ..Request::of_rules() }.with_commands(sampling.commands);
     let live = record_events::start_sampling(collector, interval, sender)?;
-    let (keep, max_size) = (approximate_duration(writer.limits().keep()), size(writer.limits().max_bytes));
+    let keep = approximate_duration(writer.limits().keep());
+    let max_size = size(writer.limits().max_bytes);
     print_message(&format!("keeping {keep} of history, within {max_size}, in {}", folder.display()));
 
-    let (mut filter, mut changes) = (IdleKernelThreadFilter::default(), ChangeWatcher::start(&Writer::live(true)));
+    let mut filter = IdleKernelThreadFilter::default();
+    let mut changes = ChangeWatcher::start(&Writer::live(true));
     let (started, mut samples) = (Instant::now(), 0);
     while intervals.is_none_or(|intervals| samples <= intervals) && duration.is_none_or(|it| started.elapsed() < it) {
         let is_fast = writer.wants_fast_samples() && interval >= 2 * FAST_INTERVAL;

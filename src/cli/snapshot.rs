@@ -95,7 +95,9 @@ pub fn run(flags: &SnapshotFlags, view: &ViewFlags, machine: &Machine) -> Result
                 stored.intervals = None;
             }
             // The name of a time zone tells where the host is.
-            stored.zone_name.take_if(|_| view.redact);
+            if view.redact {
+                stored.zone_name = None;
+            }
             options = with_flags(stored);
             let sequences = replay.chosen(&mut recording, options.intervals)?;
             is_end_of_recording =
@@ -146,8 +148,8 @@ fn sum(
     let name = || format!("--save {}", path.unwrap_or(Path::new("")).display());
     ensure!(path != Some(Path::new("-")), "--save: the report goes to standard output; name a file");
     let mut output = path.map(|path| Output::create(path, flags.force)).transpose().with_context(name)?;
-    let (mut redactor, mut recorder) =
-        (view.redact.then(Redactor::default), Recorder::new(options.clone(), false).with_commands(true));
+    let mut redactor = view.redact.then(Redactor::default);
+    let mut recorder = Recorder::new(options.clone(), false).with_commands(true);
     let (mut sum, mut log, mut index) = (None, EpisodeLog::default(), 0);
     for SpanSample { sample, marks, is_summed } in samples {
         let sample = if view.sampling.commands { sample } else { sample.without_commands() };

@@ -59,12 +59,13 @@ pub fn run(args: &Tune, writer: &Writer) -> Result<u8> {
         return print(&plan.tuned_profile(daemons.tuned_profile.as_deref())?).map(|()| 0);
     }
     plan.warnings.extend(daemons.warnings(&plan));
-    let (report, states) = match args.dry_run {
-        true => (
+    let (report, states) = if args.dry_run {
+        (
             plan.predict(args.persist).map_err(not_changed)?,
             plan.settings.iter().map(|planned| planned.before.clone()).collect(),
-        ),
-        false => with_control(|control| plan.apply(args.persist, control))?.map_err(not_changed)?,
+        )
+    } else {
+        with_control(|control| plan.apply(args.persist, control))?.map_err(not_changed)?
     };
     if args.format == TuneFormat::Json {
         let text = json::tune(&states, &plan.warnings, Some(&report), args.dry_run)?;

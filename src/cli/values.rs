@@ -103,7 +103,8 @@ pub type RuleList = Vec<&'static str>;
 /// Ids of rules, separated by commas or spaces.
 pub fn rules(text: &str) -> Result<RuleList, String> {
     let find = |word: &str| {
-        let (word, ids) = (word.to_lowercase().replace('_', "-"), RULES.iter().map(|rule| rule.id));
+        let word = word.to_lowercase().replace('_', "-");
+        let ids = RULES.iter().map(|rule| rule.id);
         ids.clone().find(|id| *id == word).ok_or_else(|| {
             let closest = ids.max_by(|a, b| strsim::jaro_winkler(a, &word).total_cmp(&strsim::jaro_winkler(b, &word)));
             format!("there is no rule '{}'; the closest is {}", excerpt(&word), closest.unwrap_or_default())

@@ -137,7 +137,9 @@ fn find_target(target: &PinTarget, figures: &Figures, is_live: bool) -> Result<W
 
 /// The span is cut to the samples in which the target ran.
 fn from_samples(wanted: Option<&PinTarget>, samples: impl Iterator<Item = Arc<Sample>>) -> Result<Observation> {
-    let (mut span, mut target, mut failure) = (None::<TargetSpan>, None::<WhyTarget>, None);
+    let mut span = None::<TargetSpan>;
+    let mut target = None::<WhyTarget>;
+    let mut failure = None;
     for sample in samples.map(Sample::without_commands) {
         if let (Some(wanted), None) = (wanted, &target) {
             match find_target(wanted, &Figures::between(None, &sample), false) {
@@ -171,14 +173,18 @@ fn open_watch() -> Result<Watch> {
 fn watch_live(wanted: Option<&PinTarget>, duration: Duration) -> Result<Observation> {
     ensure!(duration >= MIN_DURATION, "--duration: give at least 2 seconds, which the rules need");
     let intervals = duration.div_duration_f64(INTERVAL).round() as u32;
-    let (mut watch, interval, cancel) = (open_watch()?, duration / intervals, cancel_flag()?);
+    let mut watch = open_watch()?;
+    let interval = duration / intervals;
+    let cancel = cancel_flag()?;
     let target = wanted.map(|wanted| find_target(wanted, watch.recent(), true)).transpose()?;
     target.iter().for_each(|target| watch.follow(target.clone()));
     let progress = progress_bar(Some(intervals.into()), "Watching [{bar:24}] Ctrl-C ends it early")?;
     progress.tick();
     watch.start(interval);
     for _ in 0..intervals {
-        while let Some(idle) = watch.idle_time().filter(|_| !cancel.load(Ordering::Relaxed)) {
+        while let Some(idle) = watch.idle_time()
+            && !cancel.load(Ordering::Relaxed)
+        {
             thread::sleep(idle.min(SIGNAL_POLL));
         }
         let sample = watch.sample();
@@ -229,7 +235,8 @@ fn children_time() -> Result<ModeTimes> {
 
 fn run_command(why: &Why) -> Result<u8> {
     let earlier = children_time()?;
-    let (own_cpus, program) = (affinity::get(affinity::this_thread())?, &why.command[0]);
+    let own_cpus = affinity::get(affinity::this_thread())?;
+    let program = &why.command[0];
     let mut watch = open_watch()?;
     watch.expect_command();
     watch.start(FIRST_COMMAND_INTERVAL);

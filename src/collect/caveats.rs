@@ -42,9 +42,10 @@ fn cpu_files(topology: &Topology, rebuilt: &CpuSet) -> Option<String> {
         return None;
     }
     let unplaced = topology.inventory().incomplete_cpus();
-    let result = match unplaced.is_empty() {
-        true => "their places were rebuilt from proc/cpuinfo and the other CPUs' lists".to_owned(),
-        false => format!("the place of {} is unknown, so counts are too low", count(unplaced.len(), "CPU")),
+    let result = if unplaced.is_empty() {
+        "their places were rebuilt from proc/cpuinfo and the other CPUs' lists".to_owned()
+    } else {
+        format!("the place of {} is unknown, so counts are too low", count(unplaced.len(), "CPU"))
     };
     Some(format!(
         "the capture is partial: it lacks the files of {}, and {result}; {CAPTURE_AGAIN}",

@@ -208,7 +208,8 @@ impl Collector {
 
     /// Returns whether CPUs or nodes have come or gone.
     fn follow_hotplug(&mut self) -> bool {
-        let (sysfs, known) = (&self.machine.sysfs, self.machine.topology.inventory());
+        let sysfs = &self.machine.sysfs;
+        let known = self.machine.topology.inventory();
         let cpus = sysfs.parse::<CpuSet>(&format!("{CPU_DIR}/online"));
         let nodes = sysfs.parse::<NodeSet>(&format!("{NODE_DIR}/online"));
         let has_same_cpus = known.proc_renumbered || cpus.is_none_or(|cpus| cpus == known.online);

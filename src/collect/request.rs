@@ -97,7 +97,7 @@ impl Request {
     }
 
     pub fn with_commands(self, is_wanted: bool) -> Self {
-        self.with(is_wanted.then_some([DataKind::Workloads, DataKind::Commands]).into_iter().flatten())
+        if is_wanted { self.with([DataKind::Workloads, DataKind::Commands]) } else { self }
     }
 
     /// The processes whose threads are read, besides the busiest.

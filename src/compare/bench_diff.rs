@@ -48,13 +48,15 @@ impl Bench {
     fn measurements(&self, totals: bool, other: &Self) -> Measurements {
         let mut all: BTreeMap<_, Vec<Measurement>> = BTreeMap::new();
         for result @ Bandwidth { best, .. } in &self.bandwidth {
-            let (array_bytes, threads) = (Some(result.array_bytes), result.tried.iter().map(|it| it.cpus.len()).max());
+            let array_bytes = Some(result.array_bytes);
+            let threads = result.tried.iter().map(|it| it.cpus.len()).max();
             for (metric, heading, rate) in [
                 ("read_bytes_per_s", "Read", best.read_bytes_per_s),
                 ("copy_bytes_per_s", "Copy", best.copy_bytes_per_s),
                 ("triad_bytes_per_s", "Triad", best.triad_bytes_per_s),
             ] {
-                let (value, mean) = (rate.0 as f64, best.mean_bytes_per_s.get(&*heading.to_lowercase()));
+                let value = rate.0 as f64;
+                let mean = best.mean_bytes_per_s.get(&*heading.to_lowercase());
                 let noise = MEMORY_NOISE.max(1.0 - mean.unwrap_or(&rate).0 as f64 / value);
                 let measurement =
                     Measurement { heading, unit: Unit::BytesPerSecond, value, noise, array_bytes, threads };

@@ -58,7 +58,8 @@ impl FromStr for Candidate {
     type Err = CandidateError;
 
     fn from_str(text: &str) -> Result<Self, CandidateError> {
-        let (mut candidate, mut cpus) = (Self { text: text.trim().to_owned(), ..Self::default() }, None);
+        let mut candidate = Self { text: text.trim().to_owned(), ..Self::default() };
+        let mut cpus = None;
         let parts = Vec::from_iter(text.split(';').map(str::trim).filter(|part| !part.is_empty()));
         for &part in &parts {
             let (word, rest) = part.split_once([':', '=']).unwrap_or((part, ""));

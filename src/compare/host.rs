@@ -53,7 +53,8 @@ pub struct SavedHost {
 impl SavedHost {
     pub fn of(sample: &Sample) -> Self {
         let sample::Host { name, kernel, os, product, cpufreq_driver, caveats, .. } = (*sample.host).clone();
-        let (processor, platform) = (sample.topology.processor(), sample.system.platform.as_deref());
+        let processor = sample.topology.processor();
+        let platform = sample.system.platform.as_deref();
         Self {
             name,
             kernel,

@@ -55,7 +55,10 @@ impl SavedDevice {
 
     /// hwloc's XML has only this.
     fn rate(&self) -> Option<String> {
-        let bytes = self.link_bytes_per_s.filter(|_| self.kind != DeviceKind::Gpu)?;
+        if self.kind == DeviceKind::Gpu {
+            return None;
+        }
+        let bytes = self.link_bytes_per_s?;
         Some(format!("{:.1} GB/s", bytes as f64 / 1e9))
     }
 

@@ -71,7 +71,8 @@ impl PrintedMetric {
         let (number, is_alone) = first_number(output, &captured, &whole)?;
         let (before, after) = (&output[..number.start], &output[number.end..]);
         if let Some(time) = MINUTES_AND_SECONDS.as_ref().ok().and_then(|it| it.captures(&output[number.start..])) {
-            let (offset, number) = (time[1].parse().unwrap_or(f64::NAN) * 60.0, time[2].replace(',', "."));
+            let offset = time[1].parse().unwrap_or(f64::NAN) * 60.0;
+            let number = time[2].replace(',', ".");
             return Ok(Self { number, multiplier: 1.0, offset, unit: PrintedUnit::seconds() });
         }
         let rest = output.get(number.end..captured.end).unwrap_or_default();

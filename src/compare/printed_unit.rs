@@ -39,7 +39,8 @@ pub enum Mismatch {
 impl PrintedUnit {
     /// It matches only the same word, in the singular or the plural.
     fn unknown(word: &str) -> Self {
-        let (name, base) = (word.to_owned(), format!("?{}", word.strip_suffix('s').unwrap_or(word)));
+        let name = word.to_owned();
+        let base = format!("?{}", word.strip_suffix('s').unwrap_or(word));
         Self { name, base, factor: 1.0, is_known: false, has_unclear_prefix: false }
     }
 

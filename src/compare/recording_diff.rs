@@ -144,7 +144,8 @@ fn mean(
     let (None, Subject::Workload(name)) = (measured, subject) else {
         return Some(measured.ok_or(NotMeasured::NoValue));
     };
-    let (sample, hidden) = (&own.last, &own.last.host.hidden_processes);
+    let sample = &own.last;
+    let hidden = &own.last.host.hidden_processes;
     let sees_less = sample.processes.is_empty() || (hidden.is_some() && *hidden != other.last.host.hidden_processes);
     if own.left_out.contains(name) {
         Some(Err(NotMeasured::LeftOut))

@@ -94,7 +94,8 @@ impl Estimate {
         if self.freedom == 0.0 || other.freedom == 0.0 {
             return None;
         }
-        let (distance, variance) = ((self.mean - other.mean).abs(), self.variance + other.variance);
+        let distance = (self.mean - other.mean).abs();
+        let variance = self.variance + other.variance;
         let t = distance / variance.sqrt();
         if !t.is_finite() {
             return Some(f64::from(distance == 0.0));

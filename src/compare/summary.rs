@@ -82,7 +82,8 @@ pub fn block_of(step: usize, steps: usize, blocks: usize) -> usize {
 impl RecordingSummary {
     /// `samples` are the ends of about `steps` steps. None if there is no sample.
     pub fn of(mut samples: impl Iterator<Item = Arc<Sample>>, steps: usize, max_blocks: usize) -> Option<Self> {
-        let (first, blocks) = (samples.next()?, steps.clamp(1, max_blocks));
+        let first = samples.next()?;
+        let blocks = steps.clamp(1, max_blocks);
         let start = SampleTime::of(&first);
         let mut summary = Self {
             start,
@@ -113,7 +114,9 @@ impl RecordingSummary {
     }
 
     fn add_parts(&mut self, figures: &Figures, block: usize) {
-        let (topology, host, blocks) = (figures.topology(), figures.host(), self.blocks.len());
+        let topology = figures.topology();
+        let host = figures.host();
+        let blocks = self.blocks.len();
         let columns = MetricColumn::all(host);
         let levels = BTreeSet::from([Level::Machine, Level::Socket, topology.die_level()]);
         for part in levels.into_iter().flat_map(|level| topology.parts(level)) {

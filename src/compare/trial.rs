@@ -80,7 +80,8 @@ impl TriedCandidate {
 
     /// None where the other's mean is 0.
     pub fn difference_from(&self, other: &Self, goal: Goal) -> Option<Difference> {
-        let (difference, base) = (self.paired_with(other, goal)?, other.estimate(goal)?.mean.abs());
+        let difference = self.paired_with(other, goal)?;
+        let base = other.estimate(goal)?.mean.abs();
         let pct = |value: f64| value / base * 100.0;
         (base > 0.0).then(|| Difference { pct: pct(difference.mean), margin_pct: difference.margin_of_test().map(pct) })
     }

@@ -50,7 +50,8 @@ struct ScrapeSource {
 impl Exporter {
     /// Without scrapes it samples at `interval`.
     pub fn start(mut collector: Collector, interval: Duration, with_findings: bool) -> io::Result<Self> {
-        let (shared, mut source) = (Arc::<LatestScrape>::default(), ScrapeSource::default());
+        let shared = Arc::<LatestScrape>::default();
+        let mut source = ScrapeSource::default();
         let published = Arc::clone(&shared);
         let deliver = move |update| {
             if let Update::Next(sample) = update {

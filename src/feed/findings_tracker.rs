@@ -41,7 +41,9 @@ impl FindingsTracker {
     ) -> Figures {
         let mut headers = recording.up_to(sequence).rev().peekable();
         let shown = headers.next().copied().unwrap_or_default();
-        let (mut later_ms, mut follows_gap, mut earlier) = (shown.monotonic_ms, shown.follows_gap(), Vec::new());
+        let mut later_ms = shown.monotonic_ms;
+        let mut follows_gap = shown.follows_gap();
+        let mut earlier = Vec::new();
         let mut known = std::mem::take(&mut self.window);
         known.extend(headers.peek().map(|header| header.sequence).zip(before.cloned()));
         for header in headers {

@@ -23,7 +23,8 @@ pub type Pipe = Receiver<Result<PipeEvent, OpenError>>;
 
 /// What the pipe holds so far, which is at least one sample, and the pipe itself unless it has ended.
 pub fn read_start(input: File) -> Result<(Recording, Option<Pipe>), OpenError> {
-    let (pipe, mut recording) = (spawn_reader(input)?, Recording::default());
+    let pipe = spawn_reader(input)?;
+    let mut recording = Recording::default();
     let (mut bytes, mut slow_frames) = (0, 0);
     let mut next = pipe.recv().ok();
     while let Some(event) = next {

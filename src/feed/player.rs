@@ -258,7 +258,8 @@ impl Player {
 
     /// It moves by at least one sample.
     fn pan(&mut self, distance: Duration, is_forward: bool) {
-        let (from, distance) = (self.sequence, distance.as_millis() as u64);
+        let from = self.sequence;
+        let distance = distance.as_millis() as u64;
         self.go_to_ms(if is_forward { self.shown_ms() + distance } else { self.shown_ms().saturating_sub(distance) });
         if self.sequence == from {
             self.step(if is_forward { 1 } else { -1 });
@@ -336,9 +337,10 @@ impl Player {
         let Self { recording, redactor, sequence, before, shown, .. } = self;
         let figures = self.tracker.figures(recording, redactor.as_mut(), *sequence, before.as_ref(), shown);
         let check_report = CheckReport::of(&figures);
-        match self.is_following() && self.shown.time.is_some() {
-            true => self.tracker.confirm(check_report, self.sequence),
-            false => Findings { check_report, unconfirmed: 0 },
+        if self.is_following() && self.shown.time.is_some() {
+            self.tracker.confirm(check_report, self.sequence)
+        } else {
+            Findings { check_report, unconfirmed: 0 }
         }
     }
 

@@ -89,7 +89,8 @@ impl<'a> RunWatch<'a> {
     pub fn finish(mut self, cpus: &CpuSet, seconds: f64) -> RunFigures {
         self.read(self.target.is_some());
         let Some(figures) = self.sum.map(Figures::from) else { return RunFigures::default() };
-        let (machine, own) = (figures.usage(Part::Machine), figures.usage_of(cpus));
+        let machine = figures.usage(Part::Machine);
+        let own = figures.usage_of(cpus);
         let total = |part: fn(&TimeAccount) -> Option<Figure>| {
             let parts = self.accounts.iter().filter_map(|(account, seconds)| Some(part(account)?.times(*seconds)));
             parts.reduce(Figure::plus)

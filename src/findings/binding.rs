@@ -141,12 +141,11 @@ fn needing_more_cpus(
     harms_others: bool,
 ) -> Option<Evidence> {
     let processes = group.iter().map(|(subject, _)| subject.process.id);
-    Some(match group.first()?.0.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)) {
-        true => {
-            let needs = vec![PlacementGoal::WiderCpuset.for_processes(processes)];
-            Evidence::needing(Severity::warn_if(harms_others), message + " The cpuset allows no more CPUs.", needs)
-        }
-        false => Evidence::needing(Severity::Warn, message, vec![PlacementGoal::MoreCpus.for_processes(processes)]),
+    Some(if group.first()?.0.process.cpuset().is_some_and(|cpus| cpus.is_subset(mask)) {
+        let needs = vec![PlacementGoal::WiderCpuset.for_processes(processes)];
+        Evidence::needing(Severity::warn_if(harms_others), message + " The cpuset allows no more CPUs.", needs)
+    } else {
+        Evidence::needing(Severity::Warn, message, vec![PlacementGoal::MoreCpus.for_processes(processes)])
     })
 }
 

@@ -203,7 +203,8 @@ impl<'a> Waiter<'a> {
 }
 
 pub fn io_stall(inputs: &RuleInputs<'_>) -> RuleResult {
-    let (figures, named) = (inputs.figures, &inputs.workloads()?.named);
+    let figures = inputs.figures;
+    let named = &inputs.workloads()?.named;
     let counted = Vec::from_iter(named.iter().filter_map(|workload| workload.usage));
     if counted.is_empty() {
         return NO_FINDINGS;
@@ -240,7 +241,8 @@ pub fn io_stall(inputs: &RuleInputs<'_>) -> RuleResult {
 
 /// None where a manager other than systemd has set the limit.
 fn without_io_limit(workload: WorkloadFigures<'_>, limit: &str) -> Option<Remedy> {
-    let (definition, mut fields) = (workload.definition()?, limit.split(' '));
+    let definition = workload.definition()?;
+    let mut fields = limit.split(' ');
     let device = fields.next()?;
     let keys = fields.filter_map(|field| Some(field.split_once('=')?.0));
     let command = match (definition.system_unit(), definition.manager) {

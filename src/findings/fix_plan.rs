@@ -34,7 +34,8 @@ impl FixPlan {
         for finding in own {
             let remedy = &finding.evidence.remedy;
             let changes = Vec::from_iter(remedy.changes.iter().filter(|change| !earlier.contains(*change)).cloned());
-            let (is_chosen, is_covered) = (!remedy.is_decision(), changes.is_empty());
+            let is_chosen = !remedy.is_decision();
+            let is_covered = changes.is_empty();
             let mut fix = PlannedFix { finding, is_chosen, is_covered, irreversible: Vec::new(), warnings: Vec::new() };
             changes.iter().for_each(|change| fix.add(change, figures));
             earlier.extend(changes);

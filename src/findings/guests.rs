@@ -58,7 +58,8 @@ pub fn vm_split_memory(inputs: &RuleInputs<'_>) -> RuleResult {
 }
 
 pub fn vm_remote_device(inputs: &RuleInputs<'_>) -> RuleResult {
-    let (system, topology) = (&inputs.figures.sample.system, inputs.topology);
+    let system = &inputs.figures.sample.system;
+    let topology = inputs.topology;
     let evaluate = |guest: &GuestFigures<'_>| {
         collected(system.devices.as_ref(), "the devices")?;
         let allowed = guest.allowed().unwrap_or_else(|| topology.online().clone());
@@ -90,7 +91,8 @@ pub fn vm_overcommit(inputs: &RuleInputs<'_>) -> RuleResult {
     let cpus = inputs.topology.online().len();
     let bytes = host_bytes(inputs)?;
     let too_large = |guest: &GuestFigures<'_>| {
-        let (vcpus, memory) = (guest.vcpus.len(), guest.memory_bytes());
+        let vcpus = guest.vcpus.len();
+        let memory = guest.memory_bytes();
         let host = format!("{cpus} CPUs and {}", size(bytes));
         let message = format!("Guest {} has {vcpus} vCPUs and {}, on a host with {host}.", guest.name(), size(memory));
         let evidence = Evidence::warn(message, plan_command(guest)).about(guest.pid());
@@ -164,12 +166,13 @@ pub fn ksm(inputs: &RuleInputs<'_>) -> RuleResult {
         let message = format!("KSM has merged {sharing} pages while pinned guest {} is busy", guest.name());
         // Writing 0 would stop KSM but leave the pages merged.
         let unmerge = inputs.set(Setting::Ksm, 2);
-        let evidence = match inputs.figures.sample.processes.iter().any(|process| &*process.name == "ksmtuned") {
-            true => Evidence::note(
+        let evidence = if inputs.figures.sample.processes.iter().any(|process| &*process.name == "ksmtuned") {
+            Evidence::note(
                 format!("{message}, and ksmtuned starts it again whenever memory is short."),
                 Remedy::from("systemctl disable --now ksmtuned").and(&unmerge),
-            ),
-            false => Evidence::note(format!("{message}."), unmerge),
+            )
+        } else {
+            Evidence::note(format!("{message}."), unmerge)
         };
         evidence.about(guest.pid())
     }))

@@ -11,7 +11,8 @@ use crate::topology::{Generation, Level, Part};
 
 /// Names each socket that has channels without a DIMM. None if the slots do not tell.
 pub fn empty_channels(inputs: &RuleInputs<'_>) -> Option<String> {
-    let (dimms, processor) = (Dimms::of(&inputs.figures.sample), inputs.topology.processor());
+    let dimms = Dimms::of(&inputs.figures.sample);
+    let processor = inputs.topology.processor();
     let (needed, all) = Generation::channels_per_socket(processor).zip(Generation::wired_channels(processor))?;
     let need = need_of_model(needed, all);
     let describe = |socket: Part| {

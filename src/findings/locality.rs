@@ -136,9 +136,11 @@ pub fn one_sided_memory(inputs: &RuleInputs<'_>) -> RuleResult {
     let remote = LazyCell::new(|| remote_memory(inputs).unwrap_or_default());
     let evaluate = |workload: WorkloadFigures<'_>| {
         workload.members().find_map(|member| member.process.placement())?;
-        let (pages, local) = (workload.memory()?.mapped(), workload.local_pct()?);
+        let pages = workload.memory()?.mapped();
+        let local = workload.local_pct()?;
         let home = topology.near_nodes(&NodeSet::single(pages.home().filter(|&node| topology.has_cpus(node))?));
-        let (own_bytes, shares) = (pages.sum(|_| true).own, workload.node_shares(Some(&pages)));
+        let own_bytes = pages.sum(|_| true).own;
+        let shares = workload.node_shares(Some(&pages));
         let home_pct = pages.sum(|node| home.contains(node)).own as f64 / own_bytes as f64 * 100.0;
         let is_reported =
             || remote.iter().filter_map(|it| figures.workload_of(it.pid?)).any(|it| it.key() == workload.key());

@@ -103,7 +103,8 @@ fn limit_file(limit: MemoryLimit) -> &'static str {
 
 /// None where a manager other than systemd has set the limit.
 fn doubled_limit(cgroup: &LimitedCgroup) -> Option<Remedy> {
-    let (limit, manager) = (cgroup.limit?, CgroupOwner::of(&cgroup.path).map(|owner| owner.manager));
+    let limit = cgroup.limit?;
+    let manager = CgroupOwner::of(&cgroup.path).map(|owner| owner.manager);
     let doubled = size_flag(limit.bytes.saturating_mul(2));
     let command = match (system_unit(&cgroup.path), manager) {
         _ if cgroup.path.contains("kubepods") => return None,

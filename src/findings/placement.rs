@@ -51,9 +51,12 @@ fn solve(findings: &[&mut Evidence], inputs: &RuleInputs<'_>) -> Vec<(Remedy, Op
         return vec![Default::default(); findings.len()];
     }
     let solve = |(group, cpus)| {
-        let (mut pin, page_move) = (pin_request(group, cpus, inputs), page_move(group, inputs));
+        let mut pin = pin_request(group, cpus, inputs);
+        let page_move = page_move(group, inputs);
         // The pin of another finding may be applied after the pages were moved.
-        if let Some(page_move) = page_move.as_ref().filter(|_| group.findings.len() > 1) {
+        if let Some(page_move) = page_move.as_ref()
+            && group.findings.len() > 1
+        {
             (pin.migrate, pin.shared, pin.children) = (true, page_move.shared, page_move.children);
         }
         let stays = pin.cpus == group.mask() && !pin.migrate && !pin.spread && pin.per.is_none();
@@ -78,7 +81,8 @@ fn page_move(group: &PlacementGroup<'_>, inputs: &RuleInputs<'_>) -> Option<PinR
     if !group.wants(&PlacementGoal::NearMemory) {
         return None;
     }
-    let (pages, near) = (group.pages(), inputs.topology.local_nodes_for(&group.runs_on()));
+    let pages = group.pages();
+    let near = inputs.topology.local_nodes_for(&group.runs_on());
     // Threads on several nodes, one of which has the pages, must come together.
     if pages.sum(|node| !near.contains(node)).own <= pages.sum(|_| true).own / 10 {
         return None;
@@ -123,7 +127,8 @@ struct Solution<'a> {
 fn pin_request(group: &PlacementGroup<'_>, cpus: CpuSet, inputs: &RuleInputs<'_>) -> PinRequest {
     let (topology, pages) = (inputs.topology, group.pages());
     let near = topology.local_nodes_for(&cpus);
-    let (own, left) = (pages.sum(|_| true).own, pages.sum(|node| !near.contains(node)));
+    let own = pages.sum(|_| true).own;
+    let left = pages.sum(|node| !near.contains(node));
     let per = group.wants(&PlacementGoal::L3PerRank).then_some(Grouping::Level(Level::Ccx));
     let migrate = match group.wants(&PlacementGoal::NearMemory) {
         _ if per.is_some() => topology.nodes_of(&(&cpus | &group.mask())).len() > 1 || left.own > own / 10,

@@ -26,9 +26,10 @@ pub fn cgroup_throttled(inputs: &RuleInputs<'_>) -> RuleResult {
         }
         let workloads = quota.pids.iter().filter_map(|&pid| figures.workload_of(pid));
         let workload = workloads.max_by(|a, b| a.cpu_pct().unwrap_or(0.0).total_cmp(&b.cpu_pct().unwrap_or(0.0)))?;
-        let whose = match workload.definition().is_some_and(|definition| quota.path.starts_with(&*definition.key)) {
-            true => "its quota".to_owned(),
-            false => format!("the quota of {}", quota.path),
+        let whose = if workload.definition().is_some_and(|definition| quota.path.starts_with(&*definition.key)) {
+            "its quota".to_owned()
+        } else {
+            format!("the quota of {}", quota.path)
         };
         let cpus = raised_cpus(workload, quota, inputs);
         let caveat = workload.definition().and_then(|definition| manager::quota_caveat(definition, quota, cpus));
@@ -98,7 +99,11 @@ pub fn rank_overlap(inputs: &RuleInputs<'_>) -> RuleResult {
         let mut by_l3: BTreeMap<u32, Vec<&(u32, CpuSet)>> = BTreeMap::new();
         for rank in &masks {
             let l3s = topology.numbers_of(Level::Ccx, &rank.1);
-            l3s.first().filter(|_| l3s.len() == 1).into_iter().for_each(|l3| by_l3.entry(l3).or_default().push(rank));
+            if let Some(l3) = l3s.first()
+                && l3s.len() == 1
+            {
+                by_l3.entry(l3).or_default().push(rank);
+            }
         }
         let overlap = |ranks: &[&(u32, CpuSet)]| {
             ranks.iter().map(|(_, mask)| mask.len()).sum::<usize>()

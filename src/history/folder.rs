@@ -112,7 +112,8 @@ impl HistoryFolder {
     }
 
     fn add_existing(&mut self, file: HistoryFile) -> Result<(), HistoryError> {
-        let (mut last, mut stored) = (file.first, StoredFile::new(file, self.end_ms()));
+        let mut last = file.first;
+        let mut stored = StoredFile::new(file, self.end_ms());
         match stored.file.frames() {
             Ok(found) => {
                 for (index, (header, _)) in found.frames.iter().enumerate() {
@@ -287,7 +288,8 @@ impl HistoryFolder {
         }
         write(self, &file_end(&draft.headers)?)?;
         self.disk.sync(&draft.file)?;
-        let (scratch, index) = (self.scratch_path(), self.files.len() - from_end);
+        let scratch = self.scratch_path();
+        let index = self.files.len() - from_end;
         let stored = &mut self.files[index];
         // Without its lost samples, the file would no longer show that there is a gap.
         if kept.has_lost_any() {

@@ -57,9 +57,11 @@ impl LoadTracker {
         let now = &figures.sample;
         let last = self.last.replace(Arc::clone(now)).filter(|last| last.run == now.run);
         let mut earlier = std::mem::take(&mut self.followed);
-        let (notable, mut changes) = ((now.topology.online().len() as f64 / 100.0).max(0.9), Vec::new());
+        let notable = (now.topology.online().len() as f64 / 100.0).max(0.9);
+        let mut changes = Vec::new();
         for workload in figures.workloads() {
-            let (key, cpus) = (workload.key(), workload.cpu_pct().unwrap_or(0.0) / 100.0);
+            let key = workload.key();
+            let cpus = workload.cpu_pct().unwrap_or(0.0) / 100.0;
             let known = earlier.remove(key);
             let Some(last) = &last else {
                 if cpus >= BUSY_CPUS {

@@ -8,7 +8,8 @@ use crate::sample::Sample;
 
 /// Goes back from the last of `sequences`. The peaks that a sample holds let it skip the samples that they cover.
 pub fn peaks_of(recording: &mut Recording, mut sequences: &[u32], mut progress: impl FnMut(usize)) -> PeakDemands {
-    let (mut peaks, total) = (PeakDemands::default(), sequences.len());
+    let mut peaks = PeakDemands::default();
+    let total = sequences.len();
     let ms_of = |recording: &Recording, sequence| recording.header(sequence).map(|header| header.monotonic_ms);
     let start_ms = sequences.iter().find_map(|&sequence| ms_of(recording, sequence)).unwrap_or(0);
     let mut later: Option<Arc<Sample>> = None;

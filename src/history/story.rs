@@ -169,7 +169,8 @@ impl StoryBuilder {
 /// Joins the episodes of a finding that are only a short pause apart, and tells where it has. They are in order
 /// of start.
 fn join_returns(episodes: Vec<Episode>) -> Vec<(Episode, bool)> {
-    let (mut joined, mut latest) = (Vec::<(Episode, bool)>::new(), HashMap::new());
+    let mut joined = Vec::<(Episode, bool)>::new();
+    let mut latest = HashMap::new();
     for episode in episodes {
         let index = latest.entry((episode.finding.rule.id, episode.finding.workload.clone())).or_insert(joined.len());
         match joined.get_mut(*index) {

@@ -122,7 +122,9 @@ impl Iterator for KeptFrames {
     type Item = io::Result<Frame>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (mut marks, mut busy_pct, mut changes) = (Marks::empty(), None, Vec::<OwnChange>::new());
+        let mut marks = Marks::empty();
+        let mut busy_pct = None;
+        let mut changes = Vec::<OwnChange>::new();
         for (header, fate) in &mut self.samples {
             (marks, busy_pct) = (marks | header.marks, busy_pct.max(header.busy_pct));
             if fate == Fate::Dropped && !header.marks.contains(Marks::CHANGE) {

@@ -149,7 +149,8 @@ impl HistoryWriter {
         let continues = |run: &ActiveRun| run.source == sample.run && sample.at_ns - run.last_ns <= longest_ns;
         let ongoing = self.run.take().filter(|run| continues(run) && !self.folder.has_lost_current());
         let mut run = ongoing.unwrap_or_else(|| self.start_run(&sample));
-        let (at_ns, stored_run) = (sample.at_ns, Run { number: run.number, ..run.source });
+        let at_ns = sample.at_ns;
+        let stored_run = Run { number: run.number, ..run.source };
         Arc::make_mut(&mut sample).run = stored_run;
 
         let (mut marks, figures) = run.marker.add(&sample);

@@ -26,7 +26,8 @@ pub fn pin_slurm(_: &Managed, pin: &PinChange) -> Advice {
     let masks = if pin.rank_masks.is_empty() { std::slice::from_ref(&pin.cpus) } else { &pin.rank_masks };
     let binding = Vec::from_iter(masks.iter().map(|mask| format!("0x{}", mask.to_mask()))).join(",");
     let fits_step = pin.cpuset.as_ref().is_none_or(|step| masks.iter().all(|mask| mask.is_subset(step)));
-    let (job, tasks) = (pin.outer_cpuset.as_ref().map(|job| job.len()), pin.ranks.max(1));
+    let job = pin.outer_cpuset.as_ref().map(|job| job.len());
+    let tasks = pin.ranks.max(1);
     let (when, size) = match job {
         _ if fits_step => ("for the job's next step", String::new()),
         Some(job) if job % tasks == 0 => ("for the job's next step", format!(" --cpus-per-task={}", job / tasks)),

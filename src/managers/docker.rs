@@ -82,9 +82,10 @@ pub fn without_cpuset(pin: &PinChange) -> Advice {
 }
 
 pub fn pin_docker(container: &Managed, pin: &PinChange) -> Advice {
-    match container.can_set_cpuset() {
-        true => update(container, &pin.cpuset_flags(), &format!("cpuset: \"{}\"", pin.cpus)),
-        false => without_cpuset(pin),
+    if container.can_set_cpuset() {
+        update(container, &pin.cpuset_flags(), &format!("cpuset: \"{}\"", pin.cpus))
+    } else {
+        without_cpuset(pin)
     }
 }
 
@@ -92,9 +93,10 @@ pub fn pin_docker(container: &Managed, pin: &PinChange) -> Advice {
 pub fn raise_docker(container: &Managed, quota: &QuotaChange<'_>) -> Option<Advice> {
     let (cpus, quota_us) = (quota.cpus, quota.quota_us());
     quota.below.is_empty().then(|| {
-        match container.details.has_quota_flags.unwrap_or(quota.period_us != DEFAULT_PERIOD_US) {
-            true => update(container, &format!("--cpu-quota {quota_us}"), &format!("cpu_quota: {quota_us}")),
-            false => update(container, &format!("--cpus {cpus}"), &format!("cpus: {cpus}")),
+        if container.details.has_quota_flags.unwrap_or(quota.period_us != DEFAULT_PERIOD_US) {
+            update(container, &format!("--cpu-quota {quota_us}"), &format!("cpu_quota: {quota_us}"))
+        } else {
+            update(container, &format!("--cpus {cpus}"), &format!("cpus: {cpus}"))
         }
     })
 }
@@ -106,10 +108,7 @@ fn nerdctl_update(container: &Managed, flags: &str) -> Advice {
 }
 
 pub fn pin_containerd(container: &Managed, pin: &PinChange) -> Advice {
-    match container.can_set_cpuset() {
-        true => nerdctl_update(container, &pin.cpuset_flags()),
-        false => without_cpuset(pin),
-    }
+    if container.can_set_cpuset() { nerdctl_update(container, &pin.cpuset_flags()) } else { without_cpuset(pin) }
 }
 
 pub fn raise_containerd(container: &Managed, quota: &QuotaChange<'_>) -> Option<Advice> {

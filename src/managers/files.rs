@@ -81,7 +81,7 @@ impl<'a> ManagerFiles<'a> {
     /// The home folder of a workload's user, if that is epyctop's user. Root never opens a path that another user
     /// controls, since that could be a link to a device.
     pub(super) fn own_home(&self, workload: &Managed) -> Option<&str> {
-        self.account(self.own_uid).filter(|_| workload.details.is_own_user).map(|(_, home)| home)
+        if workload.details.is_own_user { self.account(self.own_uid).map(|(_, home)| home) } else { None }
     }
 
     /// Fills in the details that are the same for every manager.

@@ -36,9 +36,10 @@ pub fn look_up_libvirt(files: &ManagerFiles<'_>, guest: &mut Managed) -> bool {
 
 /// libvirt refuses `--config` for a domain that was created and not defined.
 fn virsh(guest: &Managed, command: impl Fn(&str) -> String, element: &str) -> Advice {
-    match guest.details.is_transient {
-        true => Advice::until_restart(command("--live"), format!("set {element} in the XML that it is created from")),
-        false => Advice::kept(command("--live --config")),
+    if guest.details.is_transient {
+        Advice::until_restart(command("--live"), format!("set {element} in the XML that it is created from"))
+    } else {
+        Advice::kept(command("--live --config"))
     }
 }
 

@@ -34,7 +34,8 @@ pub fn container_of_pod<'a>(pod_key: &str, path: &'a str) -> Option<&'a str> {
 pub fn look_up(files: &ManagerFiles<'_>, workload: &mut Managed) -> bool {
     let policy = files.shared_json("var/lib/kubelet/cpu_manager_state");
     workload.details.assigns_cpus = policy["policyName"].as_str().map(|policy| policy == "static");
-    let (pod, logs) = (workload.pod.get_or_insert_default(), files.listing("var/log/containers"));
+    let pod = workload.pod.get_or_insert_default();
+    let logs = files.listing("var/log/containers");
     for (id, name) in &mut pod.containers {
         let log = logs.iter().find_map(|file| file.strip_suffix(".log")?.strip_suffix(&**id)?.strip_suffix('-'));
         *name = log.and_then(|log| log.rsplit('_').next()).map(Into::into);
@@ -79,12 +80,14 @@ pub fn raise(workload: &Managed, quota: &QuotaChange<'_>) -> Option<Advice> {
     let cpu = json!({"cpu": quota.cpus.to_string()});
     // A resize may not change the pod's class, and a Guaranteed pod's requests equal its limits.
     let is_guaranteed = !workload.root.contains("burstable") && !workload.root.contains("besteffort");
-    let (resources, fields) = match is_guaranteed {
-        true => (json!({"limits": cpu, "requests": cpu}), "limit and request"),
-        false => (json!({"limits": cpu}), "limit"),
+    let (resources, fields) = if is_guaranteed {
+        (json!({"limits": cpu, "requests": cpu}), "limit and request")
+    } else {
+        (json!({"limits": cpu}), "limit")
     };
     let patch = json!({"spec": {"containers": [{"name": container, "resources": resources}]}});
-    let (namespace, patch) = (shell_word(pod.namespace.as_ref()?), shell_word(&patch.to_string()));
+    let namespace = shell_word(pod.namespace.as_ref()?);
+    let patch = shell_word(&patch.to_string());
     Some(Advice::until_restart(
         format!("kubectl -n {namespace} patch pod {} --subresource resize --patch {patch}", workload.word()),
         format!("set the CPU {fields} of {container} to {} in the pod's template", quota.cpus),

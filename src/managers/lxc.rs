@@ -69,16 +69,18 @@ fn set_files(container: &Managed, files: &[(&str, String)]) -> Advice {
 }
 
 pub fn pin(container: &Managed, pin: &PinChange) -> Advice {
-    match container.can_set_cpuset() {
-        true => set_files(container, &cpuset_files(pin)),
-        false => super::docker::without_cpuset(pin),
+    if container.can_set_cpuset() {
+        set_files(container, &cpuset_files(pin))
+    } else {
+        super::docker::without_cpuset(pin)
     }
 }
 
 pub fn raise(container: &Managed, quota: &QuotaChange<'_>) -> Option<Advice> {
-    let file = match container.details.is_v1 {
-        true => ("cpu.cfs_quota_us", quota.quota_us().to_string()),
-        false => ("cpu.max", format!("{} {}", quota.quota_us(), quota.period_us)),
+    let file = if container.details.is_v1 {
+        ("cpu.cfs_quota_us", quota.quota_us().to_string())
+    } else {
+        ("cpu.max", format!("{} {}", quota.quota_us(), quota.period_us))
     };
     quota.below.is_empty().then(|| set_files(container, &[file]))
 }

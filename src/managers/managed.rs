@@ -65,7 +65,10 @@ impl Managed {
 
     /// A user's own managers take commands only from that user.
     pub(super) fn as_its_user(&self, command: String) -> String {
-        let Some((uid, _)) = user_manager(&self.root).filter(|_| !self.details.is_own_user) else { return command };
+        if self.details.is_own_user {
+            return command;
+        }
+        let Some((uid, _)) = user_manager(&self.root) else { return command };
         let user = self.details.user.as_deref().map_or_else(|| format!("\"$(id -nu {uid})\""), shell_word);
         format!("runuser -u {user} -- env -C / XDG_RUNTIME_DIR=/run/user/{uid} {command}")
     }

@@ -54,9 +54,10 @@ fn persist_command(unit: &Managed, pin: &PinChange) -> String {
 /// Both settings add to earlier lines of their name.
 fn set_affinity(unit: &Managed, pin: &PinChange) -> Advice {
     let (cpus, name) = (&pin.cpus, &unit.id);
-    Advice::edit(match unit.details.is_transient {
-        true => format!("start it with the property CPUAffinity={cpus}, as systemd-run -p does"),
-        false => format!("set CPUAffinity={cpus} in {name}, in place of any other CPUAffinity or AllowedCPUs"),
+    Advice::edit(if unit.details.is_transient {
+        format!("start it with the property CPUAffinity={cpus}, as systemd-run -p does")
+    } else {
+        format!("set CPUAffinity={cpus} in {name}, in place of any other CPUAffinity or AllowedCPUs")
     })
 }
 
@@ -100,9 +101,12 @@ pub fn pin_nspawn(container: &Managed, pin: &PinChange) -> Advice {
 
 fn unit_quota(unit: &Managed, quota: &QuotaChange<'_>, systemctl: &str, starter: &str) -> Option<Advice> {
     let command = unit.as_its_user(quota.set_property(systemctl, last_name(&unit.root)));
-    quota.below.is_empty().then(|| match unit.details.is_transient {
-        true => Advice::until_restart(command, format!("give {starter} --property=CPUQuota={}%", quota.cpus * 100)),
-        false => Advice::kept(command),
+    quota.below.is_empty().then(|| {
+        if unit.details.is_transient {
+            Advice::until_restart(command, format!("give {starter} --property=CPUQuota={}%", quota.cpus * 100))
+        } else {
+            Advice::kept(command)
+        }
     })
 }
 

@@ -77,7 +77,8 @@ impl Constraint {
         let Some(first) = subjects.iter().find(|subject| subject.process.detail.is_some()).or(subjects.first()) else {
             return all;
         };
-        let (process, workload) = (&first.process, figures.workload_of(first.process.id.pid));
+        let process = &first.process;
+        let workload = figures.workload_of(first.process.id.pid);
         let own = workload.and_then(|workload| workload.definition()?.cgroup.as_deref());
         let own = own.or(process.cgroup().map(|cgroup| &*cgroup.path));
         let unit = process.detail.as_ref().map(|detail| &detail.unit_placement);

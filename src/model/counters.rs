@@ -32,7 +32,8 @@ impl CounterDeltas {
             }
         }
         for (series, values) in after.counts.iter() {
-            let (definition, earlier_values) = (series.counter.definition(), before.counts.of(series));
+            let definition = series.counter.definition();
+            let earlier_values = before.counts.of(series);
             let gains = values.iter().filter_map(|later| {
                 let earlier = value_on(earlier_values, later.cpu)?;
                 Some((later.cpu, gain(definition, (earlier.stamp, earlier.value), (later.stamp, later.value))?))
@@ -88,7 +89,8 @@ pub fn has_reset(before: &Sample, after: &Sample) -> bool {
             && energy_continues(Counter::SocketEnergy, from.socket_energy, to.socket_energy)
     };
     let series_continues = |(series, later): (Series, &[CounterValue])| {
-        let (definition, earlier) = (series.counter.definition(), before.counts.of(series));
+        let definition = series.counter.definition();
+        let earlier = before.counts.of(series);
         let has_gain = |(from, to): (&CounterValue, &CounterValue)| {
             from.cpu == to.cpu && gain(definition, (from.stamp, from.value), (to.stamp, to.value)).is_some()
         };

@@ -24,7 +24,7 @@ fn is_letter(word: &str) -> bool {
 fn socket_number(text: &str) -> Option<u32> {
     let words = words(text);
     let is_socket = |word: &str| matches!(word, "P" | "CPU" | "PROC" | "SOCKET");
-    words.windows(2).find_map(|pair| pair[1].parse().ok().filter(|_| is_socket(&pair[0])))
+    words.windows(2).filter(|pair| is_socket(&pair[0])).find_map(|pair| pair[1].parse().ok())
 }
 
 /// Dell's slots are `A1` to `A12` for the first socket, and `B1` to `B12` for the second.

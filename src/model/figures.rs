@@ -213,7 +213,8 @@ impl UsageByPart {
     }
 
     fn slot(&mut self, part: Part) -> &mut Usage {
-        let (level, index) = (&mut self.0[part.level() as usize], part.number() as usize);
+        let level = &mut self.0[part.level() as usize];
+        let index = part.number() as usize;
         level.resize_with(level.len().max(index + 1), Usage::default);
         &mut level[index]
     }

@@ -112,7 +112,9 @@ pub fn xen(host: &XenHost) -> Vec<(String, String)> {
     let layout =
         [(sockets, "socket"), (cores, "core"), (host.cpus.len(), "CPU")].map(|(parts, noun)| count(parts, noun));
     let nodes = host.nodes.iter().map(|it| {
-        let (cpus, free, total) = (host.cpus_of(it.node), size(it.free_bytes), size(it.total_bytes));
+        let cpus = host.cpus_of(it.node);
+        let free = size(it.free_bytes);
+        let total = size(it.total_bytes);
         (format!("Node {}", it.node), format!("CPU {cpus}; {free} of {total} free"))
     });
     let all = host.all_cpus();

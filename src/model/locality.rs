@@ -41,7 +41,7 @@ pub fn local_pct(shares: &[NodeShare], topology: &Topology) -> Option<f64> {
         shares.iter().filter(|share| near.contains(share.node)).map(|share| share.own_pct).sum::<Option<f64>>()
     };
     let products = shares.iter().map(|share| Some(share.runs_pct * near_pct(share.node)? / 100.0));
-    products.sum::<Option<f64>>().filter(|_| shares.iter().any(|share| share.runs_pct > 0.0))
+    if shares.iter().any(|share| share.runs_pct > 0.0) { products.sum() } else { None }
 }
 
 /// The Local% of something that runs evenly on these CPUs.

@@ -102,7 +102,8 @@ pub fn cpu_shares(processes: &[&ProcessFigures]) -> BTreeMap<CpuId, f64> {
     if weights.is_empty() {
         weights.extend(processes.iter().flat_map(|process| process.weights()));
     }
-    let (total, mut shares) = (weights.iter().map(|(_, weight)| weight).sum::<f64>(), BTreeMap::new());
+    let total = weights.iter().map(|(_, weight)| weight).sum::<f64>();
+    let mut shares = BTreeMap::new();
     weights.into_iter().for_each(|(cpu, weight)| *shares.entry(cpu).or_default() += weight / total);
     shares
 }
@@ -123,7 +124,8 @@ impl<'a> CpuRunners<'a> {
 
     /// Whom the `subject` is likely to have waited behind, while it `wanted` so many CPUs.
     pub fn on_same_cpus(&self, subject: &[&ProcessFigures], wanted: f64) -> Vec<Neighbour> {
-        let (shares, mut tally) = (cpu_shares(subject), NeighbourTally::new(subject, self.figures));
+        let shares = cpu_shares(subject);
+        let mut tally = NeighbourTally::new(subject, self.figures);
         // A thread does not wait behind its own run time, but only behind that of the others on its CPU.
         let own_weight = 1.0 - (shares.len() as f64 / wanted).min(1.0);
         for (&cpu, share) in &shares {
@@ -138,7 +140,8 @@ impl<'a> CpuRunners<'a> {
 
     /// Who was on the siblings of its CPUs, in shares of its run time. It takes the two to be independent.
     pub fn on_siblings(&self, subject: &[&ProcessFigures]) -> (f64, Vec<Neighbour>) {
-        let (topology, mut tally) = (self.figures.topology(), NeighbourTally::new(subject, self.figures));
+        let topology = self.figures.topology();
+        let mut tally = NeighbourTally::new(subject, self.figures);
         let threads: usize = subject.iter().map(|member| member.active_threads().count()).sum();
         let (shares, mut busy_pct) = (cpu_shares(subject), 0.0);
         for (&cpu, share) in &shares {

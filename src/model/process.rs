@@ -105,7 +105,8 @@ impl ProcessDelta {
     fn add(&mut self, (before, before_ns): (&Process, u64), (after, after_ns): (&Process, u64)) {
         let elapsed = |from: u64, to: u64| seconds_between(from.max(before_ns), to.max(after_ns));
         let Some(seconds) = elapsed(before.read_ns, after.read_ns) else { return };
-        let (busy, capacity) = (used(before.cpu_ms, after.cpu_ms), seconds * f64::from(after.thread_count));
+        let busy = used(before.cpu_ms, after.cpu_ms);
+        let capacity = seconds * f64::from(after.thread_count);
         let busy = if busy <= capacity + ROUNDING_SECONDS { busy.min(capacity) } else { busy };
         self.process.add(busy, seconds);
         self.modes = self.modes + ModeDelta::between(before.modes, after.modes);
@@ -279,7 +280,8 @@ impl ProcessFigures {
     /// Some of its threads are stale, or most of its time went to threads that were not seen at both ends of an
     /// interval, such as short-lived ones.
     pub fn is_location_uncertain(&self) -> bool {
-        let (placed, used) = (self.delta.seconds_on.values().sum::<f64>(), self.delta.process.amount());
+        let placed = self.delta.seconds_on.values().sum::<f64>();
+        let used = self.delta.process.amount();
         (used > 5.0 * ROUNDING_SECONDS && placed < used / 2.0) || self.process.stale_threads().next().is_some()
     }
 

@@ -115,7 +115,8 @@ fn throttled_cpus(quota: &CpuQuota, running: f64, queued: f64, figures: &Figures
 impl WorkloadFigures<'_> {
     /// None without an interval.
     pub fn time(self) -> Option<TimeAccount> {
-        let (running, members) = (self.cpu_pct()? / 100.0, Vec::from_iter(self.members()));
+        let running = self.cpu_pct()? / 100.0;
+        let members = Vec::from_iter(self.members());
         let is_followed = are_followed(&members, running);
         let queued = self.queued_threads().map(|queued| {
             // Threads that live between two samples, or hardly ever get to run, show only in the cgroup's pressure.

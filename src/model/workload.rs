@@ -57,7 +57,8 @@ impl Figures {
 
     /// The quotas that limit any of these processes.
     pub fn quotas_of<'a>(&self, processes: impl Iterator<Item = &'a ProcessFigures>) -> Vec<&CpuQuota> {
-        let (quotas_of, set) = (&self.groups().quotas_of, self.sample.system.workloads.as_deref());
+        let quotas_of = &self.groups().quotas_of;
+        let set = self.sample.system.workloads.as_deref();
         let indexes = BTreeSet::from_iter(processes.filter_map(|it| quotas_of.get(&it.process.id.pid)).flatten());
         indexes.into_iter().filter_map(|&index| Some(&**set?.quotas.get(index)?)).collect()
     }
@@ -245,7 +246,8 @@ impl<'a> WorkloadFigures<'a> {
         let details = || self.members().filter_map(|member| member.process.detail.as_deref());
         let placement = details().find_map(|detail| detail.balanced.as_ref())?;
         let topology = self.figures.topology();
-        let (cpus, unreserved) = (&placement.cpus & topology.online(), topology.unreserved());
+        let cpus = &placement.cpus & topology.online();
+        let unreserved = topology.unreserved();
         let masks = || details().flat_map(|detail| &detail.threads).filter_map(|thread| thread.allowed.as_ref());
         let cpuset = self.members().find_map(|member| member.process.cpuset());
         let is_in_force = masks().any(|mask| *mask == cpus)
@@ -304,7 +306,8 @@ impl<'a> WorkloadFigures<'a> {
     /// pages added up or, until those are located, their resident sizes.
     pub fn memory_bytes(self) -> Figure {
         let has_cgroup = self.definition().is_some_and(|definition| definition.memory.is_some());
-        let (is_single, resident) = (self.members().len() == 1, self.resident_bytes(|_| true));
+        let is_single = self.members().len() == 1;
+        let resident = self.resident_bytes(|_| true);
         let (bytes, estimated) = match self.memory() {
             Some(memory) if has_cgroup => (memory.bytes(), memory.is_estimated),
             Some(memory) if is_single => (resident.saturating_add(memory.not_located_bytes), false),

@@ -49,7 +49,8 @@ impl WorkloadGroups {
         let named = set.into_iter().flat_map(|set| &set.named);
         let definitions: HashMap<Pid, &Arc<Workload>> =
             named.flat_map(|it| it.pids.iter().map(move |&pid| (pid, it))).collect();
-        let (mut groups, mut positions) = (Vec::<WorkloadGroup>::new(), HashMap::new());
+        let mut groups = Vec::<WorkloadGroup>::new();
+        let mut positions = HashMap::new();
         for (index, ProcessFigures { process, .. }) in processes.iter().enumerate() {
             let definition = definitions.get(&process.id.pid).map(|&definition| Arc::clone(definition));
             let key = match &definition {

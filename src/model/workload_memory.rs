@@ -74,7 +74,8 @@ fn totals_by_node(placements: &[&Placement], segments: &[Segment]) -> BTreeMap<N
     for placement in placements {
         for (&node, pages) in &placement.nodes {
             let [small, huge] = [false, true].map(|is_huge| on_node(&placement.segments, node, is_huge));
-            let (sum, in_segments) = (nodes.entry(node).or_default(), small.saturating_add(huge));
+            let sum = nodes.entry(node).or_default();
+            let in_segments = small.saturating_add(huge);
             sum.private = sum.private.saturating_add(pages.own.saturating_sub(pages.shared.max(in_segments)));
             sum.private_huge = sum.private_huge.saturating_add(pages.huge.saturating_sub(huge));
             sum.copy_on_write = sum.copy_on_write.max(pages.shared.saturating_sub(in_segments));
@@ -142,8 +143,8 @@ impl WorkloadMemory {
             if has_sizes && !placements.is_empty() {
                 let excess =
                     || totals.iter().map(|(node, sum)| (*node, on(&cgroup.shared, node).saturating_sub(sum.segments)));
-                let (unmapped, all_excess) =
-                    (cgroup.shared_bytes.saturating_sub(in_segments), total(excess().map(|(_, bytes)| bytes)));
+                let unmapped = cgroup.shared_bytes.saturating_sub(in_segments);
+                let all_excess = total(excess().map(|(_, bytes)| bytes));
                 memory.unmapped = excess().map(|(node, bytes)| (node, scaled(bytes, unmapped, all_excess))).collect();
             }
         } else {

@@ -120,7 +120,8 @@ impl Encoder {
         put_cbor(&mut payload, SectionTag::Processes, &changes)?;
         put_system(&mut payload, system, key.map_or(&System::default(), |key| &key.system))?;
 
-        let (unix_ms, monotonic_ms) = (time.map_or(0, Timestamp::as_millisecond), at_ns / 1_000_000);
+        let unix_ms = time.map_or(0, Timestamp::as_millisecond);
+        let monotonic_ms = at_ns / 1_000_000;
         let header = Header {
             kind: frame::SAMPLE,
             busy_pct,

@@ -128,7 +128,9 @@ pub struct FolderFrames {
 
 impl FolderReader {
     pub fn open(folder: &Path) -> Result<(Self, FolderFrames), OpenError> {
-        let (files, mut reader, mut all) = (HistoryFile::all_in(folder)?, Self::default(), FolderFrames::default());
+        let files = HistoryFile::all_in(folder)?;
+        let mut reader = Self::default();
+        let mut all = FolderFrames::default();
         for (index, file) in files.iter().enumerate() {
             let next = files.get(index + 1).map_or(u32::MAX, |next| next.first);
             let problem = match reader.add(file, &mut all) {
@@ -168,7 +170,8 @@ impl FolderReader {
             }
             all.frames.push((header, offset));
         }
-        let (sequences, length) = (first.sequence..=last.sequence, open.bytes.length());
+        let sequences = first.sequence..=last.sequence;
+        let length = open.bytes.length();
         self.files.push(IndexedFile { file: file.clone(), sequences, inode: open.inode, length });
         Ok(problem)
     }

@@ -125,7 +125,8 @@ impl Header {
     /// `key` is the key frame's payload, or empty for a key frame itself.
     pub(super) fn unpack(&self, stored: &[u8], key: &[u8]) -> Result<Vec<u8>, FrameError> {
         self.verify(stored)?;
-        let (mut context, mut raw) = (DCtx::create(), Vec::with_capacity(self.raw_length as usize));
+        let mut context = DCtx::create();
+        let mut raw = Vec::with_capacity(self.raw_length as usize);
         context
             .ref_prefix(prefix(key))
             .and_then(|_| context.decompress(&mut raw, stored))
@@ -143,7 +144,8 @@ pub struct Frame {
 impl Frame {
     /// Fills in the lengths and the checksum. It refuses to make a frame that a reader would refuse.
     pub(super) fn pack(header: Header, raw: &[u8], key: &[u8]) -> io::Result<Self> {
-        let (mut context, mut stored) = (CCtx::create(), Vec::with_capacity(zstd_safe::compress_bound(raw.len())));
+        let mut context = CCtx::create();
+        let mut stored = Vec::with_capacity(zstd_safe::compress_bound(raw.len()));
         let compressed = context.ref_prefix(prefix(key)).and_then(|_| context.compress2(&mut stored, raw));
         compressed.map_err(|code| io::Error::other(zstd_safe::get_error_name(code)))?;
         let length = |bytes: &[u8]| u32::try_from(bytes.len()).unwrap_or(u32::MAX);

@@ -31,7 +31,8 @@ pub fn read(store: &RecordingBytes) -> Option<Vec<(Header, u64)>> {
     if store.read(0, start.len()).ok()? != start {
         return None;
     }
-    let (mut frames, mut offset) = (Vec::<(Header, u64)>::new(), start.len() as u64);
+    let mut frames = Vec::<(Header, u64)>::new();
+    let mut offset = start.len() as u64;
     for entry in index.unpack(&stored, &[]).ok()?.chunks(ENTRY_LENGTH) {
         let marks = Marks::from_bits_retain(u32::from_le_bytes(*entry.last_chunk()?));
         let header = Header { marks, ..Header::parse(&[&MARKER, entry].concat())? };

@@ -50,7 +50,8 @@ pub fn outlook_line(Proposal { before, after, .. }: &Proposal) -> String {
 }
 
 pub fn proposal_text(proposal: &Proposal, warnings: &[String], topology: &Topology) -> String {
-    let (rows, source) = (&proposal.workloads, proposal.peak_source.sentence());
+    let rows = &proposal.workloads;
+    let source = proposal.peak_source.sentence();
     if rows.is_empty() {
         return format!("No workload is busy. {source}\n");
     }

@@ -77,7 +77,9 @@ fn verdict_blocks(results: &BenchResults, verdict: &Verdict) -> Vec<Block> {
     });
     let summary = (!sentences.is_empty()).then(|| Block::Note(sentences.join(" ")));
     let failed_checks = results.checks.iter().filter(|check| !check.agrees()).map(|check| {
-        let (name, source, difference) = (check_label(check), &check.source, check.difference_pct());
+        let name = check_label(check);
+        let source = &check.source;
+        let difference = check.difference_pct();
         Block::Note(format!("A counter check failed: {name} from {source} is {difference:+.0}% off a known load."))
     });
     let mut blocks = Vec::from_iter(summary.into_iter().chain(failed_checks).chain(findings));

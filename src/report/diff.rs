@@ -107,7 +107,8 @@ fn omissions(diff: &Diff) -> Vec<String> {
 
 fn without_changed_figure(diff: &Diff) -> String {
     let tested = diff.changes.iter().filter(|change| change.outcome != Outcome::Untested).count();
-    let (changed, equal) = (diff.settings.changed.len(), diff.settings.equal);
+    let changed = diff.settings.changed.len();
+    let equal = diff.settings.equal;
     match (diff.too_few_intervals, diff.not_compared.first()) {
         _ if diff.is_of_hosts && changed == 0 => {
             format!("The two sides agree in the {} that both show.", count(equal, "setting"))
@@ -150,7 +151,9 @@ fn setting_label(name: &str) -> &str {
 
 /// Those that matter most with their values, and the others by name.
 fn leading_settings(diff: &Diff) -> Vec<String> {
-    let (limit, mut lines, mut others) = (LEADING_SETTINGS[usize::from(diff.is_of_hosts)], Vec::new(), Vec::new());
+    let limit = LEADING_SETTINGS[usize::from(diff.is_of_hosts)];
+    let mut lines = Vec::new();
+    let mut others = Vec::new();
     for setting in &diff.settings.changed {
         match setting_line(setting) {
             Some(line) if lines.len() < limit => lines.push(line),

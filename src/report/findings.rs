@@ -28,8 +28,9 @@ fn in_full(finding: &Finding) -> Vec<Block> {
     let mut details = Vec::from_iter(command.as_ref().map(|command| format!("Its command line is: {command}")));
     details.extend(limits.as_ref().map(|limits| format!("It is {limits}.")));
     details.push(format!("{} {}", rule.why, rule.advice));
-    details
-        .extend(evidence.remedy.is_decision().then(|| format!("Your decision: {}.", evidence.remedy.costs.join("; "))));
+    if evidence.remedy.is_decision() {
+        details.push(format!("Your decision: {}.", evidence.remedy.costs.join("; ")));
+    }
     let alternative = evidence.alternative.as_ref().map(|pin| Block::Finding {
         label: "  or",
         paragraphs: vec![format!("Pin it, which is your decision: {}.", pin.costs.join("; "))],

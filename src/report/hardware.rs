@@ -13,7 +13,8 @@ const MAX_MODEL_CELLS: usize = 36;
 
 /// For the section on the host. A fact that is unknown is None.
 pub fn platform_facts(figures: &Figures) -> [(&'static str, Option<String>); 7] {
-    let (platform, processor) = (figures.sample.system.platform.as_deref(), figures.topology().processor());
+    let platform = figures.sample.system.platform.as_deref();
+    let processor = figures.topology().processor();
     let list = |items: Option<&Vec<Text>>, separator| Some(items?.join(separator)).filter(|list| !list.is_empty());
     [
         ("BIOS", platform.and_then(|platform| Some(platform.bios.as_ref()?.to_string()))),

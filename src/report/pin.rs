@@ -26,9 +26,13 @@ pub fn plan_text(plan: &PinPlan, warnings: &[PinWarning], topology: &Topology) -
     facts.push(("New", plan.describe_new(topology)));
     let memory = plan.describe_memory().map(|words| ("Memory", words));
     let spread = plan.spread.iter().map(|(tid, cpu)| ("Spread", format!("thread {tid} to CPU {cpu}")));
-    let dealt = roots().filter(|_| !plan.request.pages_only).filter_map(|member| {
+    let dealt = roots().filter_map(|member| {
+        if plan.request.pages_only {
+            return None;
+        }
         let rank = plan.request.workload.as_ref().and_then(|workload| workload.ranks.get(&member.id.pid));
-        let (rank, cpus) = (rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default(), plan.dealt.get(&member.id)?);
+        let rank = rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+        let cpus = plan.dealt.get(&member.id)?;
         Some(("Part", format!("{rank}{} {} to CPU {}", member.name, member.id.pid, topology.describe_in_full(cpus))))
     });
     let warnings = warnings.iter().map(|warning| ("Warning", warning.message.clone()));
@@ -51,7 +55,9 @@ pub fn report_text(report: &ChangeReport) -> String {
             let threads = outcome.threads.iter();
             lines.extend(threads.map(|(tid, (name, result))| format!("  thread {tid} {name}: {}", result.describe())));
         }
-        lines.extend(migration.iter().filter(|_| report.total_migration.is_none()).flat_map(sentences));
+        if report.total_migration.is_none() {
+            lines.extend(migration.iter().flat_map(sentences));
+        }
     }
     lines.extend(report.total_migration.iter().flat_map(sentences));
     lines.extend(SettingResult::describe_all(&report.settings));
@@ -62,7 +68,8 @@ pub fn report_text(report: &ChangeReport) -> String {
 pub fn list_text(changes: &[LoggedChange]) -> String {
     let width = changes.iter().map(|change| change.id.to_string().len()).max().unwrap_or(0);
     let line = |change: &LoggedChange| {
-        let (id, time) = (change.id.to_string(), change.time.to_zoned_datetime(TimeZone::system()));
+        let id = change.id.to_string();
+        let time = change.time.to_zoned_datetime(TimeZone::system());
         let text = Text::from(format!("{} ({})", change.summary(), change.label));
         format!("{id:width$}  {}  {text}\n", time.strftime("%Y-%m-%d %H:%M:%S"))
     };

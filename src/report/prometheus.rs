@@ -31,9 +31,11 @@ pub fn render(
     check_report: Option<&CheckReport>,
     options: MetricsOptions,
 ) -> String {
-    let (mut page, sample) = (MetricsPage::default(), &figures.sample);
+    let mut page = MetricsPage::default();
+    let sample = &figures.sample;
     let model = sample.topology.processor().name.as_deref().unwrap_or_default();
-    let (version, clock) = (env!("CARGO_PKG_VERSION"), sample.host.sources.clock.name());
+    let version = env!("CARGO_PKG_VERSION");
+    let clock = sample.host.sources.clock.name();
     let info = labels(&[("version", &version), ("cpu_model", &model), ("clock", &clock)]);
     page.family("info", "The version, the processor, and the source of busy time and cycles", [(info, 1.0)]);
     page.cpus(sample, totals, options.per);

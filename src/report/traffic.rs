@@ -15,7 +15,8 @@ pub fn traffic(figures: &Figures) -> Vec<Block> {
         };
         columns.iter().fold(table, add)
     };
-    let (sockets, mut blocks) = (Vec::from_iter(topology.parts(Level::Socket)), Vec::new());
+    let sockets = Vec::from_iter(topology.parts(Level::Socket));
+    let mut blocks = Vec::new();
 
     let columns = figures.measured_of(metric::TRAFFIC);
     // The DIMMs give a peak even where nothing is counted.

@@ -14,7 +14,8 @@ use crate::topology::Level;
 const MAX_RANK_ROWS: usize = 16;
 
 pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
-    let (topology, mut rows) = (figures.topology(), figures.reported_workloads(asked));
+    let topology = figures.topology();
+    let mut rows = figures.reported_workloads(asked);
     // Guests have a section of their own.
     rows.retain(|row| row.kind() != WorkloadKind::Guest);
     let mut table = Table::default().left("Workload", &rows, |&row| phrase::title(row));
@@ -40,7 +41,9 @@ pub fn workloads(figures: &Figures, asked: &BTreeSet<Pid>) -> Vec<Block> {
         .left("Workload", &notable, |&row| phrase::title(row))
         .left("Memory by node", &notable, |&row| or_absent(phrase::memory_by_node(row)))
         .left("Shares an L3 with", &notable, |&row| phrase::l3_sharers(row));
-    blocks.extend((!notable.is_empty()).then_some(Block::Table(placement)));
+    if !notable.is_empty() {
+        blocks.push(Block::Table(placement));
+    }
     blocks.extend(rows.iter().flat_map(|&job| ranks(job, figures)));
     blocks
 }

@@ -86,7 +86,8 @@ impl<'a> Assignment<'a> {
 
     /// Takes out a demand that was added, and returns its L3s.
     pub fn remove(&mut self, index: usize) -> Vec<usize> {
-        let (item, l3s) = (&self.problem.items[index], std::mem::take(&mut self.l3s[index]));
+        let item = &self.problem.items[index];
+        let l3s = std::mem::take(&mut self.l3s[index]);
         for (l3, removed) in uses(item, &l3s) {
             self.uses[l3] = self.uses[l3].combined(removed, u64::saturating_sub);
         }
@@ -106,7 +107,8 @@ impl<'a> Assignment<'a> {
             cost.other += more.other;
         }
         for (domain, bytes) in arrivals(item, &domains) {
-            let (arriving, spare) = (self.arriving[domain], self.problem.domains[domain].spare_bytes.into());
+            let arriving = self.arriving[domain];
+            let spare = self.problem.domains[domain].spare_bytes.into();
             if arriving <= spare && arriving + bytes > spare {
                 cost.unmet += CONFLICT;
             }
@@ -141,7 +143,8 @@ impl<'a> Assignment<'a> {
                 other: neighbours.min(1) * (SHARED_L3 + demands * SHARER),
             }
         };
-        let (before, after) = (cost(self.uses[l3]), cost(self.uses[l3].combined(added, u64::saturating_add)));
+        let before = cost(self.uses[l3]);
+        let after = cost(self.uses[l3].combined(added, u64::saturating_add));
         Cost { unmet: after.unmet - before.unmet, other: after.other - before.other }
     }
 }

@@ -100,7 +100,8 @@ fn spread_shape(resources: &Resources<'_>, demand: DieDemand<'_>) -> Option<(Sha
 
 /// Prefers L3s that are not shared, and among them those in unused CCDs.
 fn fill_l3s(resources: &Resources<'_>, shape: &Shape) -> DiesByL3 {
-    let (partly_used, mut left) = (resources.partly_used_ccds(), shape.dies.clone());
+    let partly_used = resources.partly_used_ccds();
+    let mut left = shape.dies.clone();
     let mut l3s = Vec::from_iter(resources.l3s.iter().enumerate());
     l3s.sort_by_key(|(_, l3)| (l3.is_shared, partly_used.contains(&l3.ccd), Reverse(l3.free_cores.len())));
     let fill = |(index, l3): (usize, &L3)| {

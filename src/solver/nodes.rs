@@ -55,7 +55,8 @@ pub fn bind_to_nodes(
     let mut counts = demand.device_nodes.len().max(1)..=candidates.len().min(demand.vcpus);
     let bindings = counts.find_map(|count| {
         let has_room = |candidate: &&Candidate| {
-            let (cpus, vcpus) = (candidate.cpus.len() as f64, demand.vcpus.div_ceil(count) as f64);
+            let cpus = candidate.cpus.len() as f64;
+            let vcpus = demand.vcpus.div_ceil(count) as f64;
             // A guest with more vCPUs than CPUs would wait for itself.
             vcpus <= cpus
                 && (candidate.load * cpus + vcpus).round() <= demand.vcpus_per_cpu * cpus

@@ -20,7 +20,8 @@ impl AnonymousMapping {
     pub fn new(lines: usize) -> io::Result<Self> {
         let length = lines.checked_mul(size_of::<CacheLine>()).and_then(|bytes| bytes.checked_add(2 * HUGE_PAGE_BYTES));
         let length = length.ok_or(io::ErrorKind::OutOfMemory)?;
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
         let start = unsafe { libc::mmap(ptr::null_mut(), length, access, flags, -1, 0) };
         if start == libc::MAP_FAILED {

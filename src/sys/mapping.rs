@@ -16,7 +16,8 @@ pub struct FileMapping {
 impl FileMapping {
     /// `offset` and `length` are multiples of the file's page size. No huge page is reserved for a hole.
     pub fn new(file: &File, offset: u64, length: usize) -> io::Result<Self> {
-        let (offset, flags) = (offset.try_into().map_err(io::Error::other)?, libc::MAP_SHARED | libc::MAP_NORESERVE);
+        let offset = offset.try_into().map_err(io::Error::other)?;
+        let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
         // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
         let start = unsafe { libc::mmap(ptr::null_mut(), length, libc::PROT_READ, flags, file.as_raw_fd(), offset) };
         if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(Self { start, length }) }

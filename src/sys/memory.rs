@@ -24,7 +24,8 @@ pub enum MoveScope {
 
 fn move_pages(tid: Tid, addresses: &[usize], target: Option<(NodeId, MoveScope)>) -> io::Result<Vec<PageStatus>> {
     let nodes = target.map(|(node, _)| vec![node.0; addresses.len()]);
-    let (nodes, flags) = (nodes.as_ref().map_or(ptr::null(), Vec::as_ptr), target.map_or(0, |(_, scope)| scope as i32));
+    let nodes = nodes.as_ref().map_or(ptr::null(), Vec::as_ptr);
+    let flags = target.map_or(0, |(_, scope)| scope as i32);
     let (tid, count) = (task(tid.0)?, addresses.len());
     let mut statuses = vec![UNWRITTEN; count];
     // SAFETY: each array has the stated number of elements, or is null where the kernel allows it.
@@ -85,7 +86,9 @@ pub fn first_resident(pagemap: &File, range: &Range<usize>) -> io::Result<Option
     const PAGE_IS_PRESENT: u64 = 1 << 3;
     // The kernel's `page_region` and `pm_scan_arg`, whose fields are all 64 bits wide.
     let mut found = [0u64; 3];
-    let (start, end, vector) = (range.start as u64, range.end as u64, found.as_mut_ptr() as u64);
+    let start = range.start as u64;
+    let end = range.end as u64;
+    let vector = found.as_mut_ptr() as u64;
     let mut scan: [u64; 12] = [96, 0, start, end, 0, vector, 1, 1, 0, PAGE_IS_PRESENT, 0, PAGE_IS_PRESENT];
     // SAFETY: `scan` has the size that it states, and points to room for the one region that it asks for.
     let regions = check(unsafe { libc::ioctl(pagemap.as_raw_fd(), PAGEMAP_SCAN as _, scan.as_mut_ptr()) })?;

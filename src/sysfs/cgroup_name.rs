@@ -36,7 +36,8 @@ pub fn escape(raw: &[u8]) -> String {
 }
 
 pub fn unescape(text: &str) -> Vec<u8> {
-    let (mut raw, mut rest) = (Vec::with_capacity(text.len()), text.as_bytes());
+    let mut raw = Vec::with_capacity(text.len());
+    let mut rest = text.as_bytes();
     while let [first, ..] = *rest {
         let (byte, length) = escaped_byte(rest).map_or((first, 1), |byte| (byte, 3));
         raw.push(byte);

@@ -27,9 +27,10 @@ impl App {
             Err(error) => return self.warn(format!("Nothing changed: {error}")),
         };
         report.notes.retain(|note| note != PAGES_STAY);
-        let text = match report.changed_anything() {
-            true => format!("{verb} {}{hint}", report.summary()),
-            false => format!("Nothing changed: {}", report.summary()),
+        let text = if report.changed_anything() {
+            format!("{verb} {}{hint}", report.summary())
+        } else {
+            format!("Nothing changed: {}", report.summary())
         };
         self.message = Some(StatusMessage { text: text.into(), is_warning: !report.is_complete(), is_sticky: true });
         if !report.is_complete() || !report.notes.is_empty() {

@@ -94,7 +94,8 @@ fn justify(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<
 fn paint(line: &Line<'_>, row: Rect, buffer: &mut Buffer) {
     let mut x = row.x;
     for span in &line.spans {
-        let (style, available) = (line.style.patch(span.style), usize::from(row.right() - x));
+        let style = line.style.patch(span.style);
+        let available = usize::from(row.right() - x);
         if !span.content.chars().all(|character| matches!(character, ' '..='~' | '·' | '─'..='■')) {
             (x, _) = buffer.set_stringn(x, row.y, &span.content, available, style);
             continue;
@@ -134,7 +135,8 @@ impl Widget for &App {
 
 impl App {
     fn header(&self, width: usize) -> Line<'static> {
-        let (figures, theme) = (&self.display_data.figures, self.settings.theme);
+        let figures = &self.display_data.figures;
+        let theme = self.settings.theme;
         let (topology, sample) = (figures.topology(), &figures.sample);
         let label = if width >= MIN_WIDTH_FOR_SOURCE_LABEL { "source: " } else { "" };
         let source = sample.time.map(|_| format!("{label}{}", sample.host.sources.clock.name()));
@@ -151,9 +153,10 @@ impl App {
             segment(clock, theme.dim(), 1),
         ];
         let right = self.past_banner(width).unwrap_or_else(|| fit_segments(right, width * 2 / 5));
-        let mode = match topology.processor().is_virtual() {
-            true => Some("virtual".to_owned()),
-            false => topology.numa_mode().map(|mode| mode.to_string()),
+        let mode = if topology.processor().is_virtual() {
+            Some("virtual".to_owned())
+        } else {
+            topology.numa_mode().map(|mode| mode.to_string())
         };
         let left = [
             segment(Some("epyctop".into()), theme.accent().patch(theme.bold()), 4),
@@ -171,7 +174,8 @@ impl App {
 
     /// Takes the place of the clock where the past could be taken for the present.
     fn past_banner(&self, width: usize) -> Option<Line<'static>> {
-        let (timeline, time) = (self.display_data.timeline.as_ref()?, self.display_data.figures.sample.time?);
+        let timeline = self.display_data.timeline.as_ref()?;
+        let time = self.display_data.figures.sample.time?;
         if !self.is_in_the_past() && timeline.clock_times.is_none() {
             return None;
         }
@@ -246,7 +250,8 @@ impl App {
     }
 
     fn footer(&self, width: usize) -> Line<'static> {
-        let (theme, scope) = (self.settings.theme, self.views.scope());
+        let theme = self.settings.theme;
+        let scope = self.views.scope();
         if let Some((purpose, typed)) = &self.prompt {
             let label = match (purpose, scope) {
                 (Action::GoToTime, _) => "Time: ",

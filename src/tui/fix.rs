@@ -54,8 +54,11 @@ impl App {
             .unwrap_or_else(|error| vec![ChangeReport { errors: vec![error.to_string()], ..ChangeReport::default() }]);
         let is_complete = reports.iter().all(ChangeReport::is_complete);
         let has_changed = reports.iter().any(ChangeReport::changed_anything);
-        self.awaited_cure =
-            self.awaited_cure.take().filter(|_| has_changed).map(|it| AwaitedCure { samples_since: Some(0), ..it });
+        if !has_changed {
+            self.awaited_cure = None;
+        } else if let Some(cure) = &mut self.awaited_cure {
+            cure.samples_since = Some(0);
+        }
         let text = match (has_changed, is_complete) {
             (true, true) => "Applied; checking again… · u to undo",
             (true, false) => "Applied in part; checking again… · u to undo",

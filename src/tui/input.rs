@@ -191,8 +191,9 @@ impl App {
     /// What `p` applies to, or the message to show if there is no target.
     fn target(&self) -> Result<PickerTarget, &'static str> {
         const NO_PROCESS: &str = "No process is busy on these CPUs; choose one in tab 3";
-        let (views, context, chosen) =
-            (&self.views, self.context(), self.views.workloads.chosen().map(|chosen| chosen.process));
+        let views = &self.views;
+        let context = self.context();
+        let chosen = self.views.workloads.chosen().map(|chosen| chosen.process);
         let whole_process = |process: Option<ProcessId>| {
             process
                 .map(|process| PickerTarget::Threads(PinRequest { processes: vec![process], ..PinRequest::default() }))
@@ -232,7 +233,8 @@ impl App {
     }
 
     fn apply(&mut self) -> Option<Effect> {
-        let (target, figures) = (&self.views.picker.as_ref()?.target, &self.display_data.figures);
+        let target = &self.views.picker.as_ref()?.target;
+        let figures = &self.display_data.figures;
         let (refusal, effect) = match target {
             PickerTarget::Threads(request) => {
                 let plan = PinPlan::make(request, figures);

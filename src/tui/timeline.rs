@@ -45,7 +45,8 @@ fn strip_width([before, after]: &[String; 2], width: usize) -> usize {
 
 pub fn line(timeline: &Timeline, width: usize, zone: &TimeZone, theme: Theme) -> Line<'static> {
     let labels = labels(timeline, zone);
-    let (cells, steps) = (strip_width(&labels, width), timeline.strip.len());
+    let cells = strip_width(&labels, width);
+    let steps = timeline.strip.len();
     let peak = |cell: usize| {
         let start = cell * steps / cells;
         let end = ((cell + 1) * steps / cells).max(start + 1);

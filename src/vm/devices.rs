@@ -36,7 +36,9 @@ pub fn locate_devices(
     files: Option<&SysFs>,
     is_live: bool,
 ) -> Result<DevicePlaces, DeviceError> {
-    let (system, topology, mut places) = (&sample.system, &sample.topology, DevicePlaces::default());
+    let system = &sample.system;
+    let topology = &sample.topology;
+    let mut places = DevicePlaces::default();
     for (name, is_required) in near.iter().map(|name| (name, true)).chain(passed.iter().map(|name| (name, false))) {
         let typed = name.trim().trim_start_matches("dev:");
         let address = full_pci_address(typed).or_else(|| full_pci_address(&format!("{typed}.0")));

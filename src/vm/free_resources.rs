@@ -118,7 +118,8 @@ fn free_bytes(memory: &NodeMemory, host: &PlanningHost<'_>, source: MemorySource
 /// The cores to leave to the host: the first of each node or L3 that no guest uses, preferring those that an emulator can
 /// use and that the plan has no special use for.
 pub fn kept_cpus(host: &PlanningHost<'_>, request: GuestRequest) -> CpuSet {
-    let (topology, taken) = (host.topology, host.taken_cpus(request));
+    let topology = host.topology;
+    let taken = host.taken_cpus(request);
     let of_group = |cpus: &CpuSet| {
         let numbers = topology.numbers_of(Level::Core, &(cpus & topology.online()));
         let mut cores: Vec<CpuSet> = numbers.iter().map(|core| topology.online_in(Level::Core.part(core))).collect();

@@ -59,8 +59,9 @@ impl ChangeReport {
 
     /// The total if there is one, and otherwise that of each process.
     pub fn migrations(&self) -> impl Iterator<Item = &Migration> {
-        let each = self.processes.iter().filter_map(|process| process.migration.as_ref());
-        self.total_migration.iter().chain(each.filter(|_| self.total_migration.is_none()))
+        let processes = if self.total_migration.is_some() { &[] } else { &self.processes[..] };
+        let each = processes.iter().filter_map(|process| process.migration.as_ref());
+        self.total_migration.iter().chain(each)
     }
 
     /// What happened to the threads of all processes.

@@ -19,7 +19,8 @@ impl SettingResult {
     /// `IRQ 41 from CPU 0-15 to 12-13`.
     fn describe(&self, instance: &str) -> String {
         let Self { setting, old, new, .. } = self;
-        let (label, prefix) = (setting.label(instance), setting.definition().value_prefix);
+        let label = setting.label(instance);
+        let prefix = setting.definition().value_prefix;
         format!("{label} from {prefix}{} to {}", setting.value_name(old), setting.value_name(new))
     }
 

@@ -63,8 +63,9 @@ impl PagesStep {
                 )));
             }
         }
-        let members = plan.members.iter().filter(|_| !plan.new.is_empty());
-        let placements = Vec::from_iter(members.filter_map(|member| Some((placement(member.id)?, &member.nodes))));
+        let members = if plan.new.is_empty() { &[] } else { &plan.members[..] };
+        let placements =
+            Vec::from_iter(members.iter().filter_map(|member| Some((placement(member.id)?, &member.nodes))));
         if request.spares_placed_pages {
             for member in &plan.members {
                 check_policy(member.id)?;

@@ -118,7 +118,8 @@ impl SavedSetting {
 impl SettingsStep {
     /// None if every instance has its value already. It refuses if this user cannot write one of the others.
     pub fn prepare(host: &dyn Host, changes: &[SettingChange], at_boot: bool) -> Result<Option<Self>, StepError> {
-        let (files, online) = (host.files(), host.cpu_list("online").unwrap_or_default());
+        let files = host.files();
+        let online = host.cpu_list("online").unwrap_or_default();
         let is_unasked = |other: &SettingChange| changes.iter().all(|change| change.setting != other.setting);
         let companions = Vec::from_iter(changes.iter().filter_map(|it| it.companion(&online)).filter(is_unasked));
         let mut values = Vec::new();
@@ -214,14 +215,16 @@ impl StepKind for SettingsStep {
         if restore.only.is_some() {
             return false;
         }
-        let (host, online) = (restore.host, restore.host.cpu_list("online"));
+        let host = restore.host;
+        let online = restore.host.cpu_list("online");
         let (held, due): (Vec<_>, Vec<_>) = self.values.drain(..).partition(|it| restore.held.contains(&it.subject()));
         // All are read first, since one write can change the next value.
         let due = Vec::from_iter(due.into_iter().map(|saved| (saved.read(host), saved)));
         let mut foreign = Subjects::new();
         for (present, saved) in &due {
             if let Some(present) = present.as_ref().filter(|it| !saved.has_set(it, restore.was_interrupted)) {
-                let (prefix, present) = (saved.setting.definition().value_prefix, saved.setting.value_name(present));
+                let prefix = saved.setting.definition().value_prefix;
+                let present = saved.setting.value_name(present);
                 report
                     .errors
                     .push(format!("{}: something else has set {prefix}{present} since, which stays", saved.label()));
@@ -244,7 +247,9 @@ impl StepKind for SettingsStep {
                     true
                 }
             };
-            self.values.extend((!is_done).then_some(saved));
+            if !is_done {
+                self.values.push(saved);
+            }
         }
         self.values.sort_by_key(|saved| saved.setting);
         report.add_offline(&offline.into_iter().collect());

@@ -142,7 +142,9 @@ impl<'a> TunePlan<'a> {
     fn planned(&self, persist: bool) -> Result<PlannedChange, ChangeError> {
         let now = self.changes();
         // Nothing limits a pool at boot, so only what there is room for now may be asked for then.
-        if let Some(problem) = self.short_pools(&now).first().filter(|_| persist) {
+        if let Some(problem) = self.short_pools(&now).first()
+            && persist
+        {
             return Err(ChangeError::Refused(format!("{problem} --persist keeps only a pool that fits.")));
         }
         Ok(PlannedChange::Settings { now, at_boot: if persist { self.changes_at_boot() } else { Vec::new() } })
@@ -223,7 +225,8 @@ impl PlannedSetting {
     }
 
     fn pool_problem(&self, pages: u64) -> Option<String> {
-        let (name, wanted) = (self.before.name, self.wanted.parse::<u64>().ok()?);
+        let name = self.before.name;
+        let wanted = self.wanted.parse::<u64>().ok()?;
         let page = size(self.assignment.setting.page_bytes()?);
         match pages.cmp(&wanted) {
             Ordering::Less => Some(format!(
@@ -240,7 +243,8 @@ impl PlannedSetting {
 
 fn plan_one(assignment: &Assignment, target: &TuneTarget<'_>) -> Result<PlannedSetting, TuneError> {
     let (setting, Tunable { name, choices }) = (assignment.setting, assignment.tunable);
-    let (before, typed) = (assignment.state(target), assignment.value.as_deref().unwrap_or_default());
+    let before = assignment.state(target);
+    let typed = assignment.value.as_deref().unwrap_or_default();
     if let Some(reason) = before.reason {
         return Err(TuneError::Missing { name, reason });
     }

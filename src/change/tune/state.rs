@@ -99,7 +99,8 @@ impl<'a> TuneTarget<'a> {
     }
 
     pub(super) fn state(&self, setting: Setting, tunable: Tunable) -> SettingState {
-        let (scope, choices) = (TuneScope::of(setting), self.choices(setting, tunable.choices));
+        let scope = TuneScope::of(setting);
+        let choices = self.choices(setting, tunable.choices);
         // Reading a CPU's preference interrupts it.
         let undisturbed = &self.cpus - &self.topology.inventory().nohz_full;
         let cpus = if setting == Setting::Epp && !undisturbed.is_empty() { &undisturbed } else { &self.cpus };

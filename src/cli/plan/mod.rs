@@ -62,7 +62,8 @@ pub fn run(Plan::Vm(vm): &Plan, machine: &Machine) -> Result<()> {
             (feed::guests_now(collector, needs.name.as_deref()), Some(SysFs::live()))
         }
     };
-    let (sample, is_live) = (&figures.sample, *machine == Machine::Live);
+    let sample = &figures.sample;
+    let is_live = *machine == Machine::Live;
     let xen = sample.system.xen();
     let config = existing.as_ref().map(|guest| &guest.config);
     let format = output::format(vm, config, xen.is_some())?;

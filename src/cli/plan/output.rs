@@ -153,9 +153,10 @@ pub fn xen(
         text: xl::config(plan, name, numbering),
         ..GuestConfig::default()
     };
-    let numbers = match numbering.is_empty() {
-        true => "Xen does not tell which cores share an L3, so the plan takes neighbouring cores",
-        false => "the output has Xen's CPU numbers, in which siblings are neighbours; compare them with xl info -n",
+    let numbers = if numbering.is_empty() {
+        "Xen does not tell which cores share an L3, so the plan takes neighbouring cores"
+    } else {
+        "the output has Xen's CPU numbers, in which siblings are neighbours; compare them with xl info -n"
     };
     PlanOutput {
         configs: plans.iter().zip(names).map(config).collect(),

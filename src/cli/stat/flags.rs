@@ -36,7 +36,8 @@ pub struct StatFlags {
 
 impl StatFlags {
     pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self, StatError> {
-        let (mut flags, mut words) = (Self::default(), words.into_iter().peekable());
+        let mut flags = Self::default();
+        let mut words = words.into_iter().peekable();
         while let Some(word) = words.next_if(|word| word.len() > 1 && word.as_encoded_bytes().starts_with(b"-")) {
             let word = word.to_string_lossy().into_owned();
             if word == "--" {

@@ -138,8 +138,10 @@ struct StatRun<'a> {
 
 impl StatRun<'_> {
     fn repeat(&mut self) -> Result<(), StatError> {
-        let (flags, interval) = (self.flags, self.flags.interval.unwrap_or(DEFAULT_INTERVAL));
-        let (mut due, mut before) = (Instant::now(), Arc::new(self.collector.sample()));
+        let flags = self.flags;
+        let interval = self.flags.interval.unwrap_or(DEFAULT_INTERVAL);
+        let mut due = Instant::now();
+        let mut before = Arc::new(self.collector.sample());
         let (mut done, mut restarts) = (0, 0);
         while done < flags.iterations.unwrap_or(u64::MAX) {
             // After a stall the schedule restarts, so that no burst of tables follows.
@@ -177,7 +179,8 @@ impl StatRun<'_> {
     /// The status is the command's, its raw wait status if it was killed, or errno if it could not be started.
     fn measure(&mut self) -> Result<u8, StatError> {
         let mut command = child::command(&self.flags.command);
-        let (before, start) = (Arc::new(self.collector.sample()), Instant::now());
+        let before = Arc::new(self.collector.sample());
+        let start = Instant::now();
         let mut child = command.spawn().map_err(|error| {
             let status = error.raw_os_error().unwrap_or(1) as u8;
             StatError(status, format!("cannot run {}: {error}", command.get_program().display()))
@@ -188,7 +191,8 @@ impl StatRun<'_> {
                 None => self.wait(Instant::now() + Duration::from_hours(1)),
             };
         };
-        let (seconds, after) = (start.elapsed().as_secs_f64(), self.end_interval(&before));
+        let seconds = start.elapsed().as_secs_f64();
+        let after = self.end_interval(&before);
         self.print(format!("{seconds:.6} sec\n{}", self.layout.header("\t")), &before, &after)?;
         Ok(status.code().unwrap_or(status.into_raw()) as u8)
     }

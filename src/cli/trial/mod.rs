@@ -90,13 +90,16 @@ fn run_rounds(
     switcher: &mut Switcher<'_>,
     runner: &mut Runner<'_>,
 ) -> Result<TrialResult> {
-    let (count, mut random) = (plan.candidates.len(), fastrand::Rng::new());
+    let count = plan.candidates.len();
+    let mut random = fastrand::Rng::new();
     let mut rounds = vec![Vec::from_iter(0..count); args.warmup as usize];
     rounds.extend(random_rounds(count, args.rounds as usize, &mut random));
     let progress =
         progress_bar(Some((rounds.len() * count) as u64), "[{bar:24}] {pos} of {len} runs, {eta} left: {wide_msg}")?;
 
-    let (mut runs, mut printed, mut metric) = (Vec::new(), Vec::new(), MetricValues::default());
+    let mut runs = Vec::new();
+    let mut printed = Vec::new();
+    let mut metric = MetricValues::default();
     for (round, order) in rounds.iter().enumerate() {
         let is_warmup = round < args.warmup as usize;
         for &index in order {
@@ -137,7 +140,8 @@ fn run_rounds(
 fn forecast(first_run: Duration, runs: usize) {
     let rest = first_run.mul_f64((runs - 1) as f64);
     if rest >= MIN_FORECAST {
-        let (rest, runs) = (approximate_duration(rest), count(runs - 1, "more run"));
+        let rest = approximate_duration(rest);
+        let runs = count(runs - 1, "more run");
         print_message(&format!("the trial will take about {rest}, for {runs}; Ctrl-C ends it"));
     }
 }

@@ -76,7 +76,9 @@ impl<'a> Switcher<'a> {
         // The last run may have started processes.
         let processes = target.find_again().map_or_else(|_| target.processes(), |now| now.processes());
         let migration = self.writer.return_pages(homes, &processes, control)?;
-        self.homes.take_if(|_| migration.stopped.is_none());
+        if migration.stopped.is_none() {
+            self.homes = None;
+        }
         Ok(Some(migration))
     }
 

@@ -24,7 +24,8 @@ pub struct PerfPool {
 
 impl PerfPool {
     pub fn new(events: Vec<PerfEvent>, budget: &DescriptorBudget) -> Self {
-        let (local, budget) = (EventGroups::new(events), budget.clone());
+        let local = EventGroups::new(events);
+        let budget = budget.clone();
         Self { budget, local, leases: HashMap::new(), helpers: Vec::new(), helper_of: HashMap::new() }
     }
 

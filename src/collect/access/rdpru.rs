@@ -173,7 +173,8 @@ impl HardwareCounterGroup for RdpruThreads {
 impl CpuThread {
     fn start(cpu: CpuId, proof: Rdpru, wake_word: WakeWord, awaited: Arc<AtomicU32>) -> io::Result<Self> {
         let (reply, (report, started)) = (Arc::<RdpruReply>::default(), mpsc::sync_channel(1));
-        let (own, round) = (Arc::clone(&reply), wake_word.load(SeqCst));
+        let own = Arc::clone(&reply);
+        let round = wake_word.load(SeqCst);
         let thread = thread::Builder::new().name("rdpru".into()).stack_size(STACK);
         thread
             .spawn(move || {

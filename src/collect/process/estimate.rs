@@ -51,7 +51,8 @@ pub fn estimate(
         let probes = pick_probes(regions, &samples, resident, count);
         let nodes = nodes_of(&probes.iter().map(|probe| probe.address).collect::<Vec<_>>())?;
         let mut pages: BTreeMap<NodeId, NodePages> = BTreeMap::new();
-        let (mut shared, mut sharing) = (PagesByMapping::new(), (usize::MAX, false));
+        let mut shared = PagesByMapping::new();
+        let mut sharing = (usize::MAX, false);
         for (index, (probe, node)) in probes.iter().zip(&nodes).enumerate() {
             samples[probe.region].tries += 1.0;
             if let Some(node) = node {
@@ -95,7 +96,8 @@ fn pick_probes(regions: &[Region], samples: &[RegionSamples], resident: f64, cou
             start += lengths[region];
             region += 1;
         }
-        let (range, length) = (&regions[region].range, lengths[region]);
+        let range = &regions[region].range;
+        let length = lengths[region];
         let offset = ((point - start) / length * range.len() as f64) as usize;
         Some(PageProbe {
             region,

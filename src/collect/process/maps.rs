@@ -55,7 +55,9 @@ fn parse_line(line: &str, files: &MappedFiles) -> Option<Region> {
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
     let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-    let (permissions, device, inode) = (fields.next()?, fields.nth(1)?, fields.next().unwrap_or_default());
+    let permissions = fields.next()?;
+    let device = fields.nth(1)?;
+    let inode = fields.next().unwrap_or_default();
     let path = fields.next().unwrap_or_default().trim_start();
     // `maps` does not mark hugetlb. Its unnamed files differ from shared memory in their device and alignment.
     let is_unnamed = ["/SYSV", "/memfd:"].iter().any(|start| path.starts_with(start));

@@ -11,7 +11,8 @@ impl Zones {
     pub fn parse(zoneinfo: &str) -> Self {
         let zone = |text: &str| {
             let number = |key| text.lines().find_map(|line| line.trim().strip_prefix(key))?.trim().parse::<u64>().ok();
-            let (node, start) = (text.split(',').next()?.parse().ok()?, number("start_pfn:")?);
+            let node = text.split(',').next()?.parse().ok()?;
+            let start = number("start_pfn:")?;
             Some((start..start.checked_add(number("spanned")?)?, NodeId(node)))
         };
         Self(zoneinfo.split("Node ").filter_map(zone).collect())

@@ -37,9 +37,10 @@ struct ClockSource {
 impl ClockReader {
     /// Fails only where a source was forced.
     pub fn open(context: &ReadContext<'_>) -> Result<Self, SourceError> {
-        let cpu = match context.topology.processor().has_flag("aperfmperf") {
-            true => context.trial_cpu(),
-            false => Err(context.not_supported("APERF/MPERF")),
+        let cpu = if context.topology.processor().has_flag("aperfmperf") {
+            context.trial_cpu()
+        } else {
+            Err(context.not_supported("APERF/MPERF"))
         };
         let (source, fallback_reason) = match context.options.clock {
             ClockSourceChoice::Proc => (None, Some(SourceError::new("chosen by --clock", None))),
@@ -100,7 +101,8 @@ impl Reader for ClockReader {
     }
 
     fn report_status(&self, context: &ReadContext<'_>, sources: &mut MetricSources) {
-        let (name, skipped) = (self.mechanism(), &context.options.skipped);
+        let name = self.mechanism();
+        let skipped = &context.options.skipped;
         let clock = self.fallback_reason.as_ref().map_or_else(|| SourceStatus::using(name), |it| it.status(Some(name)));
         sources.ipc = match self.source.as_ref().map(|source| &source.instructions) {
             Some(Some(instructions)) => instructions.status(name),

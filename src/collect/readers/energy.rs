@@ -121,7 +121,8 @@ impl Reader for EnergyReader {
     /// Chooses the CPUs to read. One that is still usable stays, because a new one would lose an interval.
     fn on_hotplug(&mut self, context: &ReadContext<'_>) {
         let Ok(counters) = &self.counters else { return };
-        let (topology, skipped) = (context.topology, &context.options.skipped);
+        let topology = context.topology;
+        let skipped = &context.options.skipped;
         // A register may start again from zero when its CPU returns, which would look like a wrap.
         self.accumulators.retain(|&cpu, _| topology.online().contains(cpu));
         let usable = match counters.group.mechanism() {

@@ -65,9 +65,10 @@ fn search(sysfs: &SysFs) -> (Vec<LimitedCgroup>, bool) {
         if !path.is_empty() && pressure.is_some_and(|pressure| pressure.some == 0) {
             continue;
         }
-        let hits = match is_v1 {
-            true => read("memory.failcnt").and_then(|count| count.parse().ok()),
-            false => read("memory.events.local").or_else(|| read("memory.events")).map(|events| hits(&events)),
+        let hits = if is_v1 {
+            read("memory.failcnt").and_then(|count| count.parse().ok())
+        } else {
+            read("memory.events.local").or_else(|| read("memory.events")).map(|events| hits(&events))
         };
         if let Some(hits) = hits.filter(|&hits| hits > 0) {
             let limits = [("memory.high", true), ("memory.max", false)].into_iter();

@@ -48,7 +48,8 @@ impl Reader for ProcessReader {
         if !context.wants(DataKind::Processes) {
             return;
         }
-        let (mut pids, wants_guests) = (&context.request.pids() | &self.ranks, context.wants(DataKind::Guests));
+        let mut pids = &context.request.pids() | &self.ranks;
+        let wants_guests = context.wants(DataKind::Guests);
         sample.system.knows_guests |= wants_guests;
         if sample.processes.is_empty() {
             sample.processes = self.processes.scan(&pids, wants_guests);
@@ -67,7 +68,9 @@ impl Reader for ProcessReader {
 
     fn refresh_masks(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
         self.processes.refresh_masks(&(&context.request.pids() | &self.ranks));
-        if let Some(scanner) = self.workloads.as_mut().filter(|_| context.wants(DataKind::Workloads)) {
+        if let Some(scanner) = self.workloads.as_mut()
+            && context.wants(DataKind::Workloads)
+        {
             scanner.expire();
             sample.system.workloads = None;
         }

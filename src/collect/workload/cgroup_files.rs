@@ -152,7 +152,8 @@ impl CgroupFiles {
             let (quota, period) = max.split_once(' ')?;
             (quota.parse().ok()?, period.parse().ok()?)
         };
-        let (inode, stat) = (self.sysfs.inode(&self.folder("cpu", path))?, self.text("cpu", path, "cpu.stat")?);
+        let inode = self.sysfs.inode(&self.folder("cpu", path))?;
+        let stat = self.text("cpu", path, "cpu.stat")?;
         Some(CpuQuota {
             path: path.into(),
             is_v1: self.is_v1,

@@ -35,7 +35,7 @@ pub fn group(sample: &Sample, cache: &ProcessFactsCache) -> BTreeMap<Text, Proce
         // An MPI job or a guest says more than the unit in which it was started.
         let is_generic =
             owner.as_ref().is_none_or(|owner| matches!(owner.kind, WorkloadKind::Unit | WorkloadKind::Cgroup));
-        let mpi_job = facts.rank.filter(|_| is_generic).map(|_| mpi_job(process, sample, cache));
+        let mpi_job = (facts.rank.is_some() && is_generic).then(|| mpi_job(process, sample, cache));
         if is_generic && (mpi_job.is_some() || process.guest.is_some()) {
             shared_cgroups.extend(owner.take().map(|owner| owner.key.clone()));
         }
@@ -60,7 +60,8 @@ pub fn group(sample: &Sample, cache: &ProcessFactsCache) -> BTreeMap<Text, Proce
 
 impl ProcessGroup {
     fn add(&mut self, process: &Process, facts: &ProcessFacts) {
-        let (workload, cpu_path) = (&mut self.workload, &facts.membership.cpu_path);
+        let workload = &mut self.workload;
+        let cpu_path = &facts.membership.cpu_path;
         workload.pids.push(process.id.pid);
         workload.ranks.extend(facts.rank.filter(|rank| rank.is_from_mpi).map(|rank| (process.id.pid, rank.number)));
         self.cpu_ms = self.cpu_ms.wrapping_add(process.cpu_ms);

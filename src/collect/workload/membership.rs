@@ -34,7 +34,9 @@ pub fn cgroup_paths(sysfs: &SysFs, pid: Pid) -> Vec<String> {
 impl CgroupMembership {
     pub fn of(sysfs: &SysFs, files: &CgroupFiles, pid: Pid) -> Self {
         let groups = read(sysfs, pid);
-        let (systemd, in_v2, cpu) = (groups.in_v1("name=systemd"), groups.in_v2(), groups.in_v1("cpu"));
+        let systemd = groups.in_v1("name=systemd");
+        let in_v2 = groups.in_v2();
+        let cpu = groups.in_v1("cpu");
         // A memory cgroup alone names a workload only on a host without systemd.
         let memory = if systemd.is_none() { groups.in_v1("memory") } else { None };
         let paths = [systemd, in_v2, cpu, groups.in_v1("cpuset"), memory].into_iter().flatten();

@@ -80,12 +80,14 @@ impl ProcessFactsCache {
 
     /// Reads the cgroups and the rank of the processes that are new, have changed or are due.
     pub fn update(&mut self, sysfs: &SysFs, files: &CgroupFiles, processes: &[Arc<Process>], now_ns: u64) {
-        let (mut earlier, mut jobs) = (std::mem::take(&mut self.facts), Vec::new());
+        let mut earlier = std::mem::take(&mut self.facts);
+        let mut jobs = Vec::new();
         let is_first_scan = earlier.is_empty();
         self.facts.reserve(earlier.len());
         for process in processes.iter().filter(|process| !process.is_kernel_thread) {
             let known = earlier.remove(&process.id);
-            let (is_unknown, mut facts) = (known.is_none(), known.unwrap_or_default());
+            let is_unknown = known.is_none();
+            let mut facts = known.unwrap_or_default();
             let has_changed = is_unknown || facts.is_new || facts.name != process.name;
             if has_changed {
                 (facts.name, facts.command_read_ns) = (process.name.clone(), None);

@@ -38,7 +38,7 @@ impl<F: Fn(&str) -> Option<String>> Environment<F> {
         let step = self.number("SLURM_STEP_ID").or_else(|| self.number("SLURM_STEPID"));
         let is_task =
             step.map_or_else(|| self.0("ENVIRONMENT").as_deref() != Some("BATCH"), |step| step < FIRST_SPECIAL_STEP);
-        self.number(name).filter(|_| is_task)
+        if is_task { self.number(name) } else { None }
     }
 
     pub fn is_slurm_task(&self) -> bool {

@@ -178,8 +178,8 @@ impl WorkloadScanner {
                 *cpu_ms = cpu_ms.wrapping_add(process.cpu_ms);
             }
         }
-        let (now_ns, mut earlier) =
-            (sample.scanned_ns, std::mem::replace(&mut self.quotas, HashMap::with_capacity(below.len())));
+        let now_ns = sample.scanned_ns;
+        let mut earlier = std::mem::replace(&mut self.quotas, HashMap::with_capacity(below.len()));
         let mut limited = BTreeMap::new();
         for (path, (pids, cpu_ms)) in below {
             let is_valid = |last: &LastReading<Option<Arc<CpuQuota>>>| match &last.value {

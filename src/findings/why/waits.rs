@@ -90,8 +90,8 @@ impl Trace<'_> {
 
     /// The share of its run time with a busy sibling, and who ran there.
     pub fn siblings(&self) -> Option<(Figure, Shares)> {
-        let (ran, is_estimate) =
-            (Some(self.cpus(self.totals.ran_ns)).filter(|&ran| ran > 0.0)?, self.has_lost_records());
+        let ran = Some(self.cpus(self.totals.ran_ns)).filter(|&ran| ran > 0.0)?;
+        let is_estimate = self.has_lost_records();
         let mut tally = NeighbourTally::new(&self.subject.processes, self.subject.figures);
         self.add(&mut tally, &self.totals.sibling_ns, 1.0);
         let busy_pct = Figure { value: tally.total() / ran * 100.0, estimated: is_estimate };
@@ -130,7 +130,8 @@ fn ended_name(pid: Pid, figures: &Figures) -> String {
 
 /// The account of a command's whole run, in place of that of the processes that were left at its last sample.
 pub fn time_of_command(command: &CommandTime, subject: &Subject<'_>) -> TimeAccount {
-    let (used, elapsed) = (command.user + command.system, command.elapsed.max(f64::MIN_POSITIVE));
+    let used = command.user + command.system;
+    let elapsed = command.elapsed.max(f64::MIN_POSITIVE);
     let estimated = command.seen_running < (1.0 - TOLERANCE) * used;
     let queued = command.seen_waiting.map(|seconds| Figure { value: seconds / elapsed, estimated });
     let time = TimeAccount::divide(used / elapsed, queued, &subject.processes, subject.figures);

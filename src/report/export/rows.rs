@@ -99,7 +99,8 @@ impl<W: Write> RowWriter<W> {
     fn write_workload(&mut self, interval: &[Cell<'_>], workload: WorkloadFigures<'_>) -> io::Result<()> {
         let is_csv = matches!(self.sink, Sink::Csv(_));
         let name = if is_csv { as_spreadsheet_text(workload.name()) } else { workload.name() };
-        let (kind, pid) = (workload.kind().keyword(), workload.main().process.id.pid);
+        let kind = workload.kind().keyword();
+        let pid = workload.main().process.id.pid;
         let figures = Vec::from_iter(WORKLOAD_METRICS.iter().map(|metric| (metric.read)(workload)));
         self.write_row(interval, &[Cell::Text(&name), Cell::Text(kind), Cell::Pid(pid)], &figures)
     }

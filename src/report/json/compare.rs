@@ -97,7 +97,9 @@ fn finding(FindingChange { id, level, workload, message }: &FindingChange) -> Fi
 }
 
 fn uncompared(UncomparedFigure { name, before, after, reason }: &UncomparedFigure) -> Uncompared<'_> {
-    let (before, after, reason) = (before.map(rounded), after.map(rounded), reason.to_string());
+    let before = before.map(rounded);
+    let after = after.map(rounded);
+    let reason = reason.to_string();
     Uncompared { kind: name.kind, part: &name.part, metric: &name.metric, before, after, reason }
 }
 

@@ -52,7 +52,8 @@ struct Dimm {
 
 impl<'a> HardwareFields<'a> {
     pub fn of(figures: &'a Figures) -> Self {
-        let (system, slots) = (&figures.sample.system, Dimms::of(&figures.sample).all);
+        let system = &figures.sample.system;
+        let slots = Dimms::of(&figures.sample).all;
         let are_known = !slots.is_empty();
         let (empty, installed): (Vec<_>, Vec<_>) = slots.into_iter().partition(model::Dimm::is_empty);
         let knows_empty_slots = system.platform.as_ref().is_some_and(|platform| !platform.slots.is_empty());

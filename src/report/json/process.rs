@@ -50,7 +50,8 @@ struct Thread<'a> {
 
 pub fn process<'a>(figures: &'a Figures, subject: &'a ProcessFigures, asked: &BTreeSet<Pid>) -> Process<'a> {
     let (process, topology) = (&subject.process, figures.topology());
-    let (placement, local) = (process.placement(), subject.local_pct(topology));
+    let placement = process.placement();
+    let local = subject.local_pct(topology);
     let workload = figures.workload_of(process.id.pid).filter(|_| figures.sample.system.workloads.is_some());
     let shares = subject.node_shares(topology);
     let is_sampled = placement.is_some_and(|placement| placement.is_sampled);

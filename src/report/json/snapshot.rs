@@ -196,7 +196,8 @@ fn ended_process(Ended { last_seen, cpu_pct }: Ended<'_, sample::Process>) -> En
 }
 
 fn ended_workload(Ended { last_seen, cpu_pct }: Ended<'_, sample::Workload>) -> EndedWorkload<'_> {
-    let (name, kind) = (last_seen.label(), last_seen.kind.keyword());
+    let name = last_seen.label();
+    let kind = last_seen.kind.keyword();
     EndedWorkload { name, kind, cgroup: &last_seen.cgroup, cpu_pct: rounded(cpu_pct) }
 }
 
@@ -205,8 +206,11 @@ fn columns(usage: &Usage, host: &sample::Host) -> MetricFields {
     let mut estimated = BTreeSet::new();
     for column in MetricColumn::all(host).into_iter().filter(|it| usage.level.unwrap_or(Level::Cpu) <= it.metric.level)
     {
-        let (name, figure) = (column.metric.name, column.read(usage).ok());
-        estimated.extend(figure.is_some_and(|figure| figure.estimated).then_some(name));
+        let name = column.metric.name;
+        let figure = column.read(usage).ok();
+        if figure.is_some_and(|figure| figure.estimated) {
+            estimated.insert(name);
+        }
         let field = values.entry(name).or_insert(Value::Null);
         match (column.state_name(host), figure) {
             // Rounded down, so that the states of a CPU never add up to more than 100.

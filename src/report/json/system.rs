@@ -88,7 +88,8 @@ struct Irq<'a> {
 
 impl<'a> Fields<'a> {
     pub fn of(figures: &'a Figures) -> Self {
-        let (system, guests) = (&figures.sample.system, figures.guests());
+        let system = &figures.sample.system;
+        let guests = figures.guests();
         let pressure = system.activity.as_ref().and_then(|activity| activity.pressure);
         let memory = Memory {
             events_per_s: VmEvent::ALL.map(|event| (event.name(), figures.event_rate(event).map(rounded))).into(),

@@ -112,7 +112,8 @@ pub fn why(explanation: &Explanation, figures: &Figures) -> serde_json::Result<S
 }
 
 pub fn why_list(losers: &[Explanation], figures: &Figures) -> serde_json::Result<String> {
-    let (time, seconds) = (figures.sample.time, rounded(figures.seconds));
+    let time = figures.sample.time;
+    let seconds = rounded(figures.seconds);
     line(&WhyList { schema: SCHEMA, time, seconds, workloads: losers.iter().map(answer).collect() })
 }
 
@@ -125,7 +126,9 @@ fn answer(why: &Explanation) -> Answer<'_> {
         Some(rounded(figure?.value))
     };
     let counted = |value: Option<f64>| Some(Figure { value: value?, estimated: why.pipeline?.is_estimate });
-    let (time, pipeline, clock) = (why.time, why.pipeline, why.clock.as_ref());
+    let time = why.time;
+    let pipeline = why.pipeline;
+    let clock = why.clock.as_ref();
     let mut answer = Answer {
         workload: &why.name,
         guest: why.is_guest,

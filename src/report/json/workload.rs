@@ -79,7 +79,8 @@ pub fn workloads<'a>(figures: &'a Figures, asked: &BTreeSet<Pid>) -> Option<Vec<
 }
 
 fn workload<'a>(workload: WorkloadFigures<'a>, figures: &Figures) -> Workload<'a> {
-    let (topology, definition) = (figures.topology(), workload.definition());
+    let topology = figures.topology();
+    let definition = workload.definition();
     let memory = workload.memory();
     let by_node = |pick: fn(&NodePages) -> u64| {
         let nodes = memory.as_ref()?.located.nodes.iter().map(|(&node, pages)| (node, pick(pages)));

@@ -104,7 +104,8 @@ impl Column {
 
     /// Whether the machine has this column, by turbostat's rules for the topology.
     pub fn exists(self, topology: &Topology, host: &Host) -> bool {
-        let (sources, cpus) = (&host.sources, &topology.inventory().cpus);
+        let sources = &host.sources;
+        let cpus = &topology.inventory().cpus;
         let has_clock = sources.clock.used.as_deref().is_some_and(|source| source != "proc");
         let nodes_in = |socket| topology.nodes_of(topology.cpus_of(socket)).len();
         match self {

@@ -133,7 +133,9 @@ pub fn quality_rows(why: &Explanation) -> Vec<Row> {
             None => add("Memory", percent(why.huge_page_pct), "in huge pages".to_owned()),
         }
     }
-    if let Some(moves) = why.l3_moves_per_second.filter(|_| why.is_running()) {
+    if let Some(moves) = why.l3_moves_per_second
+        && why.is_running()
+    {
         let mark = if moves.estimated { "~" } else { "" };
         add("Moves between L3s", format!("{mark}{}/s", per_second(Some(moves.value))), String::new());
     }

@@ -14,7 +14,8 @@ const NAME_CELLS: usize = 20;
 
 /// `format` is text or Markdown.
 pub fn list(losers: &[Explanation], seconds: f64, end: Option<Timestamp>, format: Format) -> String {
-    let (span, is_markdown) = (content::span(seconds, end), format == Format::Markdown);
+    let span = content::span(seconds, end);
+    let is_markdown = format == Format::Markdown;
     let name = |why: &Explanation| if is_markdown { why.name.clone() } else { shorten(&why.name, NAME_CELLS) };
     let table = Table::default()
         .left("Workload", losers, name)

@@ -51,7 +51,8 @@ impl SwitchRing {
         builder.sample_id_all(true).sample(SampleFlag::TID | SampleFlag::TIME).clockid(Clock::MONOTONIC);
         // Nobody waits on it, so the kernel's wake-ups should be rare.
         let event = builder.wakeup_watermark(data_bytes).build()?;
-        let (length, access) = (page_bytes + data_bytes, libc::PROT_READ | libc::PROT_WRITE);
+        let length = page_bytes + data_bytes;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
         let start = unsafe { libc::mmap(ptr::null_mut(), length, access, libc::MAP_SHARED, event.as_raw_fd(), 0) };
         if start == libc::MAP_FAILED {

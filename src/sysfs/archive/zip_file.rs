@@ -18,7 +18,8 @@ pub fn read_zip(mut input: impl Read + Seek) -> Result<ArchiveContent, SysrootEr
         let member = archive.by_index(index).map_err(convert_error)?;
         // Windows PowerShell writes backslashes.
         let name = String::from_utf8_lossy(member.name_raw()).replace('\\', "/");
-        let (is_folder, is_link) = (name.ends_with('/'), member.is_symlink());
+        let is_folder = name.ends_with('/');
+        let is_link = member.is_symlink();
         let entry = |content: Vec<u8>| match (is_folder, is_link) {
             (true, _) => ArchiveEntry::Folder,
             (_, true) => ArchiveEntry::Symlink(String::from_utf8_lossy(&content).into()),

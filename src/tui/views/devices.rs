@@ -149,7 +149,8 @@ impl<'a> DeviceRow<'a> {
 
 fn columns(context: ViewContext<'_>) -> Vec<Column<DeviceColumn>> {
     use DeviceColumn::*;
-    let (figures, devices) = (context.figures, context.figures.sample.system.devices());
+    let figures = context.figures;
+    let devices = context.figures.sample.system.devices();
     let mut columns = vec![
         Column::left(Name, "Device", 21)
             .up_to(32)
@@ -201,7 +202,9 @@ impl DeviceView {
     ) -> impl Fn(&Column<DeviceColumn>) -> Vec<Span<'static>> {
         use DeviceColumn::*;
         let ViewContext { figures, theme, .. } = context;
-        let (topology, is_selected, lands_on) = (figures.topology(), self.list.is_on(place), row.lands_on());
+        let topology = figures.topology();
+        let is_selected = self.list.is_on(place);
+        let lands_on = row.lands_on();
         let lead = if row.is_member() || !members(row.group).is_empty() { self.list.lead(place) } else { "  " };
         let list = |list: String, width| text(shorten_list(&list, width));
         let pci = row.group.pci;
@@ -256,7 +259,8 @@ fn panel(row: &DeviceRow<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
         lines.extend([context.facts(&own), context.facts(&place)]);
     }
     if !row.lines.is_empty() {
-        let (allowed, note) = (row.allowed(figures), note_on_moving(row, figures));
+        let allowed = row.allowed(figures);
+        let note = note_on_moving(row, figures);
         lines.push(context.facts(&[("Allowed", Some(allowed)), ("Active CPUs", Some(row.lands_on().to_string()))]));
         lines.extend(wrap(&note, context.area.width).into_iter().map(|line| Line::from(line.to_owned())));
     }
@@ -302,7 +306,8 @@ impl View for DeviceView {
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let (groups, sample) = (context.figures.irq_groups(), &context.figures.sample);
+        let groups = context.figures.irq_groups();
+        let sample = &context.figures.sample;
         if groups.is_empty() {
             let note = "This sample has no devices or interrupts: the machine lists none, or they were not read.";
             let note =

@@ -92,7 +92,8 @@ impl GuestView {
         guests: &[GuestFigures<'_>],
         context: ViewContext<'_>,
     ) -> Option<impl Fn(&Column<GuestColumn>) -> Vec<Span<'static>>> {
-        let (theme, topology) = (context.theme, context.figures.topology());
+        let theme = context.theme;
+        let topology = context.figures.topology();
         let guest = guests.iter().find(|guest| guest.subject.process.id == place.0)?;
         let vcpu = guest.vcpus.iter().find(|(_, vcpu)| Some(vcpu.tid) == place.1);
         let threads: Vec<&Thread> =
@@ -182,7 +183,9 @@ fn memory(guest: &GuestFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'stati
     let table = Table::fit(columns, context.area.width);
     let all = placement.sum(|_| true).total().max(1);
     let row = |(label, pages): (String, NodePages)| {
-        let (total, huge, gigantic) = (pages.total(), pages.huge, pages.gigantic);
+        let total = pages.total();
+        let huge = pages.huge;
+        let gigantic = pages.gigantic;
         let bytes = [total, total.saturating_sub(huge), huge.saturating_sub(gigantic), gigantic];
         let mut line = table.row(theme.plain(), |column| {
             text(column.key.map_or_else(|| label.clone(), |index| summary::pages_size(guest.subject, bytes[index])))

@@ -8,7 +8,9 @@ use crate::tui::keys::{BINDINGS, KeyBinding};
 
 /// Builds the help page. What `view` shows comes first, and then its keys, as some have other meanings elsewhere.
 pub fn page(view: &dyn View, context: ViewContext<'_>) -> TextPage {
-    let (figures, host, scope) = (context.figures, context.figures.host(), view.scope());
+    let figures = context.figures;
+    let host = context.figures.host();
+    let scope = view.scope();
     let (here, elsewhere): (Vec<&KeyBinding>, _) = BINDINGS.iter().partition(|binding| binding.scopes.contains(&scope));
     let (common, own): (Vec<&KeyBinding>, _) = here.into_iter().partition(|binding| binding.is_common());
     let entries = |bindings: Vec<&KeyBinding>| {

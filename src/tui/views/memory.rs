@@ -93,7 +93,8 @@ fn node_table(context: ViewContext<'_>) -> Table<NodeColumn> {
 
 fn nodes(context: ViewContext<'_>) -> Vec<Line<'static>> {
     let ViewContext { figures, theme, .. } = context;
-    let (topology, table) = (figures.topology(), node_table(context));
+    let topology = figures.topology();
+    let table = node_table(context);
     let row = |node: &Node| {
         let memory = figures.sample.memory_of(node.id);
         let bytes = |pick: fn(&NodeMemory) -> Option<u64>| text(or_absent(memory.and_then(pick).map(size)));
@@ -168,9 +169,13 @@ fn residents(context: ViewContext<'_>) -> Vec<Line<'static>> {
 
 /// The distance matrix, split into bands of as many columns as fit.
 fn distances(context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let (nodes, theme) = (context.figures.topology().nodes(), context.theme);
+    let nodes = context.figures.topology().nodes();
+    let theme = context.theme;
     let mut lines = Vec::new();
-    for band in nodes.chunks((context.area.width.saturating_sub(4) / 4).max(1)).filter(|_| nodes.len() > 1) {
+    if nodes.len() < 2 {
+        return lines;
+    }
+    for band in nodes.chunks((context.area.width.saturating_sub(4) / 4).max(1)) {
         let numbers: String = band.iter().map(|node| format!("{:4}", node.id)).collect();
         lines.push(Line::styled(format!("Node{numbers}"), theme.dim()));
         for from in nodes {

@@ -214,7 +214,8 @@ impl Outline {
 
     /// Unfolds to the deepest level that fits, and then the nodes if they fit too.
     fn fit(&mut self, figures: &Figures, page: usize) {
-        let (topology, machine) = (figures.topology(), OutlineItem::Part(Part::Machine));
+        let topology = figures.topology();
+        let machine = OutlineItem::Part(Part::Machine);
         self.open.clear();
         let is_part = |row: &OutlineRow| matches!(row.item, OutlineItem::Part(_));
         loop {

@@ -68,9 +68,10 @@ fn part_facts(part: Part, topology: &Topology) -> Vec<Option<String>> {
         Part::Cpu(cpu) => {
             let has_row = |&above: &Part| above != Part::Machine && topology.row_of(above) == above;
             let above = topology.lineage(part).skip(1).filter(has_row);
-            let isolated = match topology.inventory().isolated.contains(cpu) {
-                true => Some("isolated".into()),
-                false => topology.reserved().contains(cpu).then(|| "reserved".into()),
+            let isolated = if topology.inventory().isolated.contains(cpu) {
+                Some("isolated".into())
+            } else {
+                topology.reserved().contains(cpu).then(|| "reserved".into())
             };
             let own = [nodes, topology.apic_id(part).map(|id| format!("APIC id {id}")), isolated];
             above.map(|above| Some(above.to_string())).chain(own).collect()
@@ -168,7 +169,8 @@ pub fn above_history(
 ) -> Vec<Line<'static>> {
     const MIN_ROWS: usize = 6;
     const MAX_ROWS: usize = 24;
-    let (topology, rows) = (context.figures.topology(), height.saturating_sub(lines.len() + 1).min(MAX_ROWS));
+    let topology = context.figures.topology();
+    let rows = height.saturating_sub(lines.len() + 1).min(MAX_ROWS);
     if rows < MIN_ROWS || context.figures.sample.time.is_none() {
         return widgets::padded(lines, height);
     }

@@ -12,8 +12,10 @@ pub fn lines(context: ViewContext<'_>) -> Vec<Line<'static>> {
     let figures = context.figures;
     if figures.measured_of([metric::DRAM]).is_empty() {
         let source = &figures.host().sources.dram;
-        let line = panel::missing_source(&[("DRAM traffic", source)], context);
-        return Vec::from_iter(line.filter(|_| context.is_live || source.reason.is_some()));
+        if !context.is_live && source.reason.is_none() {
+            return Vec::new();
+        }
+        return Vec::from_iter(panel::missing_source(&[("DRAM traffic", source)], context));
     }
     let rows = (context.area.height.saturating_sub(16) / 3).clamp(2, 12);
     figures.topology().parts(Level::Socket).flat_map(|socket| of_socket(socket, rows, context)).collect()

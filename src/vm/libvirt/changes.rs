@@ -34,7 +34,9 @@ pub fn changes(
     let ioapic = plan.needs_iommu().then(|| merged("features", [updated("ioapic").with("driver", "qemu")]));
     let mut devices = buses::attachments(root, plan, options, cautions)?;
     devices.extend(cells::memory_device_nodes(root, plan));
-    devices.extend(plan.needs_iommu().then(|| iommu(root)));
+    if plan.needs_iommu() {
+        devices.push(iommu(root));
+    }
     let cpu = cpu(root, plan, address_bits, cautions);
     let mut domain = element("domain")
         .merging_without(if sizes::keeps_vcpus(root, plan) { &[] } else { &["vcpus"] })
@@ -42,7 +44,9 @@ pub fn changes(
         .children(ioapic.into_iter().chain([cpu]).map(|it| it.before("devices")));
     if let Some(encryption) = options.encryption {
         domain = domain.children(firmware(root, encryption, cautions));
-        devices.extend(virtio_drivers(root).filter(|_| encryption != Encryption::SevSnp));
+        if encryption != Encryption::SevSnp {
+            devices.extend(virtio_drivers(root));
+        }
     }
     let security = options.encryption.filter(|&wanted| existing::encryption(root) != Some(wanted)).map(launch_security);
     Ok(domain.children((!devices.is_empty()).then(|| merged("devices", devices))).children(security))
@@ -57,7 +61,9 @@ fn memory_backing(root: Node<'_, '_>, plan: &GuestPlan, options: &GuestOptions) 
     let mut old_pages = find(root, &["memoryBacking", "hugepages"]).into_iter().flat_map(|all| named(all, "page"));
     let is_by_cell = old_pages.any(|page| page.has_attribute("nodeset"));
     let mut children = Vec::new();
-    if let Some(bytes) = plan.page_bytes.filter(|_| options.hugepages || is_by_cell) {
+    if let Some(bytes) = plan.page_bytes
+        && (options.hugepages || is_by_cell)
+    {
         let (size, unit) = if bytes == GIB { (1, "GiB") } else { (2, "MiB") };
         let page = element("page").with("size", size).with("unit", unit);
         children.push(element("hugepages").merging_without(&["page"]).children([page]));

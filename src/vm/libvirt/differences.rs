@@ -26,7 +26,9 @@ fn compare_children(path: &str, old: Option<Node<'_, '_>>, new: Option<Node<'_, 
         let (old, new) = (old.get(name).map_or(&[][..], |it| it), new.get(name).map_or(&[][..], |it| it));
         let (mut own, mut verbs) = (Vec::new(), BTreeMap::<_, usize>::new());
         for index in 0..old.len().max(new.len()) {
-            let (old, new, known) = (old.get(index).copied(), new.get(index).copied(), own.len());
+            let old = old.get(index).copied();
+            let new = new.get(index).copied();
+            let known = own.len();
             compare(&format!("{path}{name}"), old, new, &mut own);
             if own.len() > known {
                 *verbs.entry(verb(old, new)).or_default() += 1;

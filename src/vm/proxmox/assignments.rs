@@ -59,7 +59,8 @@ impl ProxmoxConfig {
         if self.arguments.has_smp() {
             return if keeps_count { Ok(Vec::new()) } else { Err(ProxmoxError::Overridden("-smp")) };
         }
-        let (sockets, cores) = (plan.layout.sockets, plan.pins.len() / plan.layout.sockets);
+        let sockets = plan.layout.sockets;
+        let cores = plan.pins.len() / plan.layout.sockets;
         let has_iommu = self.get("machine").is_some_and(|machine| machine.contains("viommu=intel"));
         let is_encrypted = options.encryption.or(self.needs.encryption).is_some();
         if (GuestTopology { sockets, dies: 1, cores, threads: 1 }).needs_iommu() && (is_encrypted || !has_iommu) {

@@ -143,7 +143,9 @@ impl ProxmoxConfig {
 
     /// The file with the plan in it. Its lines end as Proxmox writes them.
     pub fn with(&self, plan: &GuestPlan, options: &GuestOptions) -> Result<GuestConfig, ProxmoxError> {
-        let (mut lines, mut changes, mut cautions) = (self.current.clone(), Vec::new(), Vec::new());
+        let mut lines = self.current.clone();
+        let mut changes = Vec::new();
+        let mut cautions = Vec::new();
         for (key, value) in self.assignments(plan, options, &mut cautions)? {
             changes.push(match (self.get(&key), &value) {
                 (None, Some(new)) => format!("added {key}: {new}"),

@@ -33,7 +33,9 @@ case $cpu in *phys-bits=*) ;; *) cpu=${cpu:-kvm64},phys-bits=host ;; esac
 "#;
         flags += " \\\n  --cpu \"$cpu\"";
     }
-    let (removed, install, attach) = (removed.join(","), install_hook(plan, vmid), attach_hook(vmid));
+    let removed = removed.join(",");
+    let install = install_hook(plan, vmid);
+    let attach = attach_hook(vmid);
     let text = format!(
         r#"config=$(qm config {vmid}) || exit
 setting() {{ printf '%s\n' "$config" | sed -n "s/^$1: *//p"; }}
@@ -58,7 +60,8 @@ fn attach_hook(vmid: &str) -> String {
 
 fn install_hook(plan: &GuestPlan, vmid: &str) -> String {
     let pins = Vec::from_iter(plan.pins.iter().map(ToString::to_string)).join(" ");
-    let (emulator, path) = (&plan.emulator, format!("{SNIPPETS}/epyctop-{vmid}.sh"));
+    let emulator = &plan.emulator;
+    let path = format!("{SNIPPETS}/epyctop-{vmid}.sh");
     format!(
         r#"mkdir -p {SNIPPETS}
 cat >{path} <<'HOOK'

@@ -47,7 +47,9 @@ impl MasksStep {
             };
             // The plan may have been made before the process was first read.
             let protected = plan::reason_for_force(member.id.pid, &threads.name(), threads.is_kernel_thread());
-            if let Some(reason) = protected.filter(|_| !request.force) {
+            if let Some(reason) = protected
+                && !request.force
+            {
                 return Err(ChangeError::Refused(reason));
             }
             if let Some(tid) = request.thread.filter(|&tid| threads.status(tid).is_none()) {
@@ -72,7 +74,8 @@ impl MasksStep {
 
     fn save(&mut self, threads: &dyn Threads, id: ProcessId, root: ProcessId, cpus: CpuSet) {
         let save = |tid| {
-            let (started, mask) = (threads.status(tid)?.started, threads.full_mask(tid)?);
+            let started = threads.status(tid)?.started;
+            let mask = threads.full_mask(tid)?;
             let usable = threads.cpuset(tid).unwrap_or_else(|| self.online.clone());
             let was_unpinned = !usable.is_empty() && usable.is_subset(&mask);
             Some((tid, SavedThread { started, mask, was_unpinned }))

@@ -44,7 +44,8 @@ impl MasksStep {
 
     /// A process that has started under the pin, and still has its mask. It gets the masks of the one it has that from.
     pub(super) fn heir(&self, host: &dyn Host, id: ProcessId, ancestor: Option<usize>) -> Option<SavedProcess> {
-        let (threads, online) = (host.open(id).ok()??, host.cpu_list("online"));
+        let threads = host.open(id).ok()??;
+        let online = host.cpu_list("online");
         let has_pin_of = |process: &&SavedProcess| {
             threads.tids().into_iter().any(|tid| {
                 let is_set =
@@ -162,14 +163,16 @@ impl MasksStep {
             _ => None,
         }));
         if !foreign.is_empty() {
-            let (threads, cpus) = (count(foreign.len(), "thread"), CpuSet::union_of(foreign));
+            let threads = count(foreign.len(), "thread");
+            let cpus = CpuSet::union_of(foreign);
             report.errors.push(format!("something else has moved {threads} to CPU {cpus} since the pin, which stays"));
         }
         if repinned > 0 {
             report.notes.push(format!("{} pinned again since, and not restored", count(repinned, "child process")));
         }
         if still_pinned > 0 {
-            let (children, cpus) = (count(still_pinned, "child process"), &self.cpus);
+            let children = count(still_pinned, "child process");
+            let cpus = &self.cpus;
             report.notes.push(format!("{children} born since the pin inherited it, and stayed on CPU {cpus}"));
         }
         if !is_settled {

@@ -108,7 +108,9 @@ impl PartitionStep {
                 write(host, cgroup, EXCLUSIVE, &present - &unused)?;
             }
         }
-        if let Some(old) = self.old_cpus.as_ref().filter(|_| read_cpus(host, &self.cgroup, CPUS) == self.cpus) {
+        if let Some(old) = self.old_cpus.as_ref()
+            && read_cpus(host, &self.cgroup, CPUS) == self.cpus
+        {
             let widest = || widest_cpuset(host, &self.cgroup).unwrap_or_default();
             write(host, &self.cgroup, CPUS, old)
                 .or_else(|error| if old.is_empty() { write(host, &self.cgroup, CPUS, widest()) } else { Err(error) })?;

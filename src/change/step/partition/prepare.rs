@@ -30,7 +30,7 @@ fn own_service(workload: &Workload) -> Option<&str> {
 impl PartitionStep {
     /// The unit whose cpuset systemd must set for a partition. It would take back a direct write at its next reload.
     pub fn unit<'a>(host: &dyn Host, cgroup: &'a str) -> Option<&'a str> {
-        system_unit(cgroup).filter(|_| runs_systemd(host))
+        if runs_systemd(host) { system_unit(cgroup) } else { None }
     }
 
     /// None if the cgroup has this partition already.
@@ -116,7 +116,8 @@ fn has_remote_partitions(host: &dyn Host) -> bool {
 fn recipe(workload: &Workload, cpus: &CpuSet) -> String {
     // A dash in the name of a slice would put it below another.
     let stem = workload.name.trim_end_matches(".service").replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-    let (label, slice) = (workload.label(), format!("{stem}_exclusive.slice"));
+    let label = workload.label();
+    let slice = format!("{stem}_exclusive.slice");
     let reason =
         format!("before Linux 6.7, only a cgroup at the top level can have exclusive CPUs, and {label} is below one");
     let pin = format!("epyctop pin unit:{slice} {cpus} --exclusive");
@@ -173,7 +174,8 @@ fn drop_in(host: &dyn Host, request: &PinRequest, lineage: &[&str]) -> Result<Op
     }
     let (mut script, cpus) = (String::new(), &request.cpus);
     if lineage.len() > 1 {
-        let (paths, file) = (lineage.join(" "), format!("/sys/fs/cgroup$$c/{EXCLUSIVE}"));
+        let paths = lineage.join(" ");
+        let file = format!("/sys/fs/cgroup$$c/{EXCLUSIVE}");
         script = format!(r#"for c in {paths}; do echo "$$(cat {file}),{cpus}" >{file}; done; "#);
     }
     let text = format!(

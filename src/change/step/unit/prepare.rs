@@ -71,7 +71,9 @@ impl UnitStep {
                 "CPU {of_partitions} is exclusive to another workload, and would stop being so; choose others"
             )));
         }
-        let (cpus, nodes, affinity) = (numbers(&plan.new), numbers(&plan.nodes), shown.set(AFFINITY));
+        let cpus = numbers(&plan.new);
+        let nodes = numbers(&plan.nodes);
+        let affinity = shown.set(AFFINITY);
         let is_in_conflict = !affinity.is_empty() && !cpus.is_subset(&affinity);
         if is_in_conflict && shown.text("Transient") == "yes" {
             return Err(StepError::Refused(format!(
@@ -85,7 +87,9 @@ impl UnitStep {
             )));
         }
         let mut wanted = vec![(CPUS, cpus.to_string())];
-        wanted.extend(plan.request.bind_memory.then(|| (NODES, nodes.to_string())));
+        if plan.request.bind_memory {
+            wanted.push((NODES, nodes.to_string()));
+        }
         let step = Self::read(host, unit, &shown, &wanted, is_in_conflict.then_some(affinity), lifetime)?;
         Ok(step.map(|step| Self {
             is_balanced: plan.request.is_balanced,
@@ -122,7 +126,8 @@ impl UnitStep {
         let is_transient = shown.text("Transient") == "yes";
         let (mut properties, mut drop_ins) = (Vec::new(), Vec::new());
         for (name, new) in wanted {
-            let (old, control_file) = (shown.value(name), read_file(host, &control_path(unit, name, lifetime))?);
+            let old = shown.value(name);
+            let control_file = read_file(host, &control_path(unit, name, lifetime))?;
             // A value from `set-property --runtime` ends with this boot, so it is set again.
             let is_runtime = shown.drop_ins().any(|path| path.starts_with("/run/") && path.contains(name));
             if old == *new && (is_transient || !is_runtime || lifetime == Lifetime::UntilReboot) {

@@ -104,8 +104,10 @@ impl UnitStep {
             let assignments = Vec::from_iter(self.properties.iter().map(|it| format!("{}={}", it.name, it.new)));
             systemctl::set_properties(host, unit, &assignments, self.lifetime)?;
         }
-        for SavedProperty { name, old, new, control_file } in self.properties.iter().filter(|_| !self.is_transient) {
-            let (path, is_new) = (control_path(unit, name, self.lifetime), old != new);
+        let in_files = if self.is_transient { &[] } else { &self.properties[..] };
+        for SavedProperty { name, old, new, control_file } in in_files {
+            let path = control_path(unit, name, self.lifetime);
+            let is_new = old != new;
             let saved = read_file(host, &path)?;
             if saved.is_empty() || (is_new && saved == *control_file && self.drop_ins.is_empty()) {
                 return Err(StepError::NotApplied(format!(
@@ -135,7 +137,8 @@ impl UnitStep {
         }
         let mut foreign = Vec::new();
         for property @ SavedProperty { name, old, control_file, .. } in &self.properties {
-            let (present, path) = (before.value(name), control_path(unit, name, self.lifetime));
+            let present = before.value(name);
+            let path = control_path(unit, name, self.lifetime);
             if is_loaded && !property.has_set(&present, &self.cgroup, restore) {
                 report.errors.push(format!("{unit}: something else has set {name}={present} since, which stays"));
                 foreign.push(name.as_str());
@@ -143,7 +146,8 @@ impl UnitStep {
             }
             if is_loaded && present != *old {
                 // The kernel refuses to empty a cpuset that has tasks, so it would keep the narrow value.
-                for value in property.everything(host, &self.cgroup).iter().filter(|_| old.is_empty()).chain([old]) {
+                let widest = if old.is_empty() { property.everything(host, &self.cgroup) } else { None };
+                for value in widest.iter().chain([old]) {
                     systemctl::set_properties(host, unit, &[format!("{name}={value}")], self.lifetime)?;
                 }
             }
@@ -151,7 +155,9 @@ impl UnitStep {
                 write_file(host, &path, control_file)?;
             }
         }
-        if let Some(affinity) = self.cleared_affinity.as_ref().filter(|_| foreign.contains(&CPUS)) {
+        if let Some(affinity) = self.cleared_affinity.as_ref()
+            && foreign.contains(&CPUS)
+        {
             report
                 .errors
                 .push(format!("{unit}: CPUAffinity={affinity} stays cleared, as it might not start with both"));
@@ -175,7 +181,8 @@ impl UnitStep {
         shown: &UnitProperties,
         report: &mut ChangeReport,
     ) -> Result<(), StepError> {
-        let (affinity, cgroup) = (shown.set(AFFINITY), shown.text("ControlGroup"));
+        let affinity = shown.set(AFFINITY);
+        let cgroup = shown.text("ControlGroup");
         let is_restarted = shown.text("InvocationID") != self.invocation;
         if !self.sets_placement() || affinity.is_empty() || cgroup.is_empty() || !is_restarted {
             return Ok(());

@@ -40,7 +40,8 @@ impl PciDatabase {
 
     pub fn look_up(&self, vendor: u16, product: u16) -> String {
         let Some(&start) = self.vendors.get(&vendor) else { return format!("{vendor:04x}:{product:04x}") };
-        let (mut lines, prefix) = (self.text[start + 4..].lines(), format!("\t{product:04x}  "));
+        let mut lines = self.text[start + 4..].lines();
+        let prefix = format!("\t{product:04x}  ");
         let vendor_name = lines.next().unwrap_or_default().trim();
         let name = lines.take_while(|line| line.starts_with(['\t', '#'])).find_map(|line| line.strip_prefix(&prefix));
         name.map_or_else(|| format!("{vendor_name} {product:04x}"), From::from)

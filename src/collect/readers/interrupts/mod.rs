@@ -29,7 +29,8 @@ pub struct IrqReader {
 impl IrqReader {
     pub fn read_live(&mut self, sysfs: &SysFs, irqbalance_runs: bool) -> Option<Interrupts> {
         let lines = self.lines.get(|| describe(sysfs).into_iter().map(|(line, _)| line).collect());
-        let (totals, read_ns) = (totals(&sysfs.text("proc/stat")?), now_ns());
+        let totals = totals(&sysfs.text("proc/stat")?);
+        let read_ns = now_ns();
         let total = |totals: &[u32], line: &Irq| totals.get(line.id.0 as usize).copied();
         let gain = |line: &Irq| Some(total(&totals, line)?.wrapping_sub(total(&self.totals, line)?));
         let mut fired: Vec<(u32, usize)> =

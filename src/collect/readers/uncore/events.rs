@@ -166,9 +166,12 @@ const ZEN_6: GenerationEvents = GenerationEvents { dram: &[UMC], xgmi: None, ..T
 impl GenerationEvents {
     pub fn for_host(context: &ReadContext<'_>) -> Result<&'static Self, SourceError> {
         let processor = context.topology.processor();
-        Self::of(processor).ok_or_else(|| match processor.is_amd() {
-            true => SourceError::new("the events of this processor are not known", None),
-            false => context.not_supported("EPYC counters"),
+        Self::of(processor).ok_or_else(|| {
+            if processor.is_amd() {
+                SourceError::new("the events of this processor are not known", None)
+            } else {
+                context.not_supported("EPYC counters")
+            }
         })
     }
 

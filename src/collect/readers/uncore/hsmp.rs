@@ -36,17 +36,21 @@ impl HsmpReader {
     }
 
     fn ask_all(&mut self, package: u32, context: &ReadContext<'_>) -> io::Result<SocketLimits> {
-        let (access, package) = (context.access.ok_or(io::ErrorKind::NotFound)?, package as u16);
+        let access = context.access.ok_or(io::ErrorKind::NotFound)?;
+        let package = package as u16;
         let protocol = match self.protocol {
             Some(protocol) => protocol,
             None => *self.protocol.insert(access.hsmp(package, HsmpQuery::ProtocolVersion)?[0]),
         };
-        let mut ask = |query| match self.refused.contains(&query) {
-            true => Ok(None),
-            false => access.hsmp(package, query).map(Some).or_else(|error| {
-                let is_refusal = matches!(error.raw_os_error(), Some(libc::ENOMSG | libc::EINVAL));
-                if is_refusal && self.refused.insert(query) { Ok(None) } else { Err(error) }
-            }),
+        let mut ask = |query| {
+            if self.refused.contains(&query) {
+                Ok(None)
+            } else {
+                access.hsmp(package, query).map(Some).or_else(|error| {
+                    let is_refusal = matches!(error.raw_os_error(), Some(libc::ENOMSG | libc::EINVAL));
+                    if is_refusal && self.refused.insert(query) { Ok(None) } else { Err(error) }
+                })
+            }
         };
         let clocks = ask(HsmpQuery::FabricAndMemoryClock)?;
         let mut word = |query| ask(query).map(|reply| reply.map(|[first, _]| first));

@@ -63,8 +63,12 @@ fn open(
 
 impl Reader for UncoreReader {
     fn read(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
-        self.traffic.take_if(|_| !context.wants(DataKind::Traffic));
-        self.fills.take_if(|_| !context.wants(DataKind::Fills));
+        if !context.wants(DataKind::Traffic) {
+            self.traffic = None;
+        }
+        if !context.wants(DataKind::Fills) {
+            self.fills = None;
+        }
         if context.wants(DataKind::Traffic) {
             self.traffic.get_or_insert_with(|| TrafficSources {
                 l3: open(context, CounterChoice::Uncore, |events| std::slice::from_ref(&events.l3)),

@@ -100,7 +100,8 @@ pub fn find_pmus(set: &EventSet, context: &ReadContext<'_>) -> Result<Vec<String
 
 /// Newer kernels give each package one reader, which sees only its own die.
 fn check_dies(cpumask: &CpuSet, pmu: &str, topology: &Topology) -> Result<(), SourceError> {
-    let (read, all) = (topology.numbers_of(Level::Ccd, cpumask).len(), topology.count(Level::Ccd));
+    let read = topology.numbers_of(Level::Ccd, cpumask).len();
+    let all = topology.count(Level::Ccd);
     if read == all {
         return Ok(());
     }
@@ -152,7 +153,8 @@ impl ScaledCounters {
         self.failure = None;
         for EventGroup { counters, rows, readers, units } in &mut self.groups {
             for (result, (part, last)) in counters.read(readers).into_iter().zip(units) {
-                let (before, interval) = (last.take(), parts.entry(*part).or_default());
+                let before = last.take();
+                let interval = parts.entry(*part).or_default();
                 match result {
                     Ok(now) => {
                         interval.is_estimate |= self.set.is_estimate;

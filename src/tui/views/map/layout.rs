@@ -102,7 +102,8 @@ impl MapLayout {
             let across = pieces.len().div_ceil(pieces.len().div_ceil(max_across).max(1)).max(1);
             for row in pieces.chunks(across) {
                 for (column, &(part, cores)) in row.iter().enumerate() {
-                    let (x, y) = (column * (block_width + BLOCK_GAP), layout.height);
+                    let x = column * (block_width + BLOCK_GAP);
+                    let y = layout.height;
                     layout.blocks.push(CcxBlock { part, x, y, width: block_width });
                     layout.cells.extend(cores.iter().enumerate().map(|(index, &(upper, lower))| CoreCell {
                         x: x + lead + index * style.cell_width,

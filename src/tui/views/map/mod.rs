@@ -86,7 +86,8 @@ impl MapView {
     }
 
     fn step(&mut self, motion: Motion, layout: &MapLayout) {
-        let (cells, index) = (&layout.cells, layout.index_of(self.selected));
+        let cells = &layout.cells;
+        let index = layout.index_of(self.selected);
         let Some(here) = cells.get(index) else { return };
         let nearest_in =
             |y: Option<usize>| cells.iter().filter(|cell| Some(cell.y) == y).min_by_key(|cell| cell.x.abs_diff(here.x));
@@ -173,7 +174,8 @@ impl View for MapView {
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
         let layout = layout(context);
         let (name, marks) = Self::marks(context).unzip();
-        let (marks, mut painter) = (marks.unwrap_or_default(), MapPainter::new(context, &layout, self.metric));
+        let marks = marks.unwrap_or_default();
+        let mut painter = MapPainter::new(context, &layout, self.metric);
         painter.workloads = self.is_by_workload.then(|| WorkloadColours::of(context.figures));
         let sources = &context.figures.host().sources;
         let source = [(metric::L3_MISS, &sources.l3), (metric::REMOTE_FILLS, &sources.fills)]

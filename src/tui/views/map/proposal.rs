@@ -95,8 +95,9 @@ impl ProposalView {
     }
 
     fn list(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let (theme, topology, workloads) =
-            (context.theme, context.figures.topology(), &self.shown().proposal.workloads);
+        let theme = context.theme;
+        let topology = context.figures.topology();
+        let workloads = &self.shown().proposal.workloads;
         let before = |workload: &ProposedWorkload| place_name(&workload.before, topology);
         let name_width = workloads.iter().map(|it| it.name.width()).fold("Workload".len(), usize::max);
         let name_width = name_width.min(MAX_NAME_WIDTH.max(context.area.width / 3)).min(context.area.width / 3);

@@ -131,7 +131,8 @@ impl View for TreeView {
     }
 
     fn lines(&self, context: ViewContext<'_>) -> Vec<Line<'static>> {
-        let (painter, page) = (RowPainter::new(self.columns, context), self.page_rows);
+        let painter = RowPainter::new(self.columns, context);
+        let page = self.page_rows;
         let Outline { selected, order, .. } = self.outline;
         let order = order.map(|SortOrder { key, descending }| SortOrder { key: TreeColumn::Metric(key), descending });
         let rows = self.outline.visible(context.figures, page);

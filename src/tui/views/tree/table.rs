@@ -153,7 +153,9 @@ impl<'a> RowPainter<'a> {
 
     pub fn row(&self, row: OutlineRow, is_selected: bool) -> Line<'static> {
         let ViewContext { figures, theme, trend, .. } = self.context;
-        let (item, topology, usage) = (row.item, figures.topology(), row.item.usage(figures));
+        let item = row.item;
+        let topology = figures.topology();
+        let usage = row.item.usage(figures);
         let is_major = matches!(item, OutlineItem::Part(part) if part.level() <= Level::Socket);
         let children = if row.is_open == Some(false) { item.children(topology) } else { Vec::new() };
         let loads = Vec::from_iter(children.iter().map(|&child| busy_pct(child, figures)));

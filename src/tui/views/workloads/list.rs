@@ -171,7 +171,9 @@ impl WorkloadList {
     /// What has ended stays selected until the user moves, so that `p` cannot pin another by accident.
     pub fn refresh(&mut self, context: ViewContext<'_>, page: usize) {
         let knows_workloads = context.figures.sample.system.workloads.is_some();
-        self.selected.take_if(|_| self.is_provisional && knows_workloads);
+        if self.is_provisional && knows_workloads {
+            self.selected = None;
+        }
         match self.selected.as_ref().and_then(|_| self.current(context)) {
             Some(row @ ListRow { process: None, .. }) if self.is_flat => {
                 self.select(RowId::Process(row.workload.busiest().process.id))
@@ -260,7 +262,9 @@ impl WorkloadList {
     }
 
     pub fn lines(&self, context: ViewContext<'_>, page: usize) -> Vec<Line<'static>> {
-        let (theme, table, all) = (context.theme, self.table(context), self.rows(context));
+        let theme = context.theme;
+        let table = self.table(context);
+        let all = self.rows(context);
         let selected = self.selected.clone().or(all.first().map(|row| row.id()));
         let rows = self.scroll.visible(&all, page);
         let mut lines = vec![table.header(Some(&self.order), theme)];

@@ -105,7 +105,8 @@ impl View for WorkloadView {
             }
             _ => self.why = None,
         }
-        let (subject, page) = (self.subject(context), page_rows(context));
+        let subject = self.subject(context);
+        let page = page_rows(context);
         match (&mut self.threads, action) {
             (_, Action::CountFills) => self.counts_fills ^= true,
             (Some(_), Action::Back | Action::Move(Motion::Left)) => self.threads = None,
@@ -142,7 +143,9 @@ impl View for WorkloadView {
                 Some(WorkloadSelection { process: row.main().process.id, is_workload: row.only_process().is_none() });
         }
         let subject = self.subject(context);
-        self.threads.take_if(|_| subject.is_none());
+        if subject.is_none() {
+            self.threads = None;
+        }
         if let Some((_, threads)) = &mut self.threads {
             threads.cursor.refresh(&threads.tids(subject, context), page_rows(context));
         }
@@ -208,7 +211,8 @@ impl View for WorkloadView {
         if let Some(why) = &self.why {
             return why.tab_bar_note(context);
         }
-        let (subject, page) = (self.subject(context), page_rows(context));
+        let subject = self.subject(context);
+        let page = page_rows(context);
         let (filter, position) = match &self.threads {
             Some((_, list)) => (&list.filter, list.cursor.position(list.tids(subject, context).len(), page)),
             None => (&self.list.filter, self.list.position(context, page)),

@@ -58,7 +58,8 @@ pub fn lines(row: ListRow<'_>, counts_fills: bool, context: ViewContext<'_>) -> 
 }
 
 fn of_process(subject: &ProcessFigures, workload: WorkloadFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let (process, topology) = (&subject.process, context.figures.topology());
+    let process = &subject.process;
+    let topology = context.figures.topology();
     let title = [
         Some(process.label()),
         Some(count(process.thread_count as usize, "thread")),
@@ -72,7 +73,8 @@ fn of_process(subject: &ProcessFigures, workload: WorkloadFigures<'_>, context: 
 }
 
 fn of_workload(workload: WorkloadFigures<'_>, context: ViewContext<'_>) -> Vec<Line<'static>> {
-    let (topology, memory) = (context.figures.topology(), workload.memory());
+    let topology = context.figures.topology();
+    let memory = workload.memory();
     let title = [
         Some(workload.label()),
         Some(count(workload.members().len(), "process")),
@@ -99,14 +101,15 @@ fn node_table(
     is_workload: bool,
     context: ViewContext<'_>,
 ) -> Vec<Line<'static>> {
-    let (shares, table) =
-        (top_nodes(shares, context.node_rows()), table(context.area.width, is_estimated, is_workload));
+    let shares = top_nodes(shares, context.node_rows());
+    let table = table(context.area.width, is_estimated, is_workload);
     let rows = shares.iter().map(|(label, share)| row(label, share, is_estimated, &table, context));
     [table.header(None, context.theme)].into_iter().chain(rows).collect()
 }
 
 fn facts(subject: &ProcessFigures, context: ViewContext<'_>) -> Line<'static> {
-    let (process, topology) = (&subject.process, context.figures.topology());
+    let process = &subject.process;
+    let topology = context.figures.topology();
     let placement = process.placement();
     let age = placement.map(|placement| context.figures.sample.at_ns.saturating_sub(placement.read_ns) / 1_000_000_000);
     context.facts(&[

@@ -198,7 +198,9 @@ impl<'a> ListRow<'a> {
     }
 
     pub fn cell(self, column: ListColumn, figures: &Figures) -> String {
-        let (topology, workload, main) = (figures.topology(), self.workload, &self.main().process);
+        let topology = figures.topology();
+        let workload = self.workload;
+        let main = &self.main().process;
         match (column, self.process) {
             (ListColumn::Pid, _) => main.id.pid.to_string(),
             (ListColumn::User, _) => main.user.to_string(),
