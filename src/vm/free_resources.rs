@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{GIB, GuestRequest, PlanError, PlanningHost, RunningGuest};
+use super::units::GIB;
+use super::{GuestRequest, PlanError, PlanningHost, RunningGuest};
 use crate::ids::CpuSet;
 use crate::sample::NodeMemory;
 use crate::solver::Resources;

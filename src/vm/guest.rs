@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::huge_pages::HugePages;
+use super::units::GIB;
 use crate::ids::{CpuSet, IdSet, NodeId, NodeSet};
 use crate::sample::{Encryption, NodeMemory, NodePages};
 use crate::text::{size, size_flag};
@@ -10,9 +11,6 @@ use crate::topology::{Grouping, Level, Topology};
 
 /// Without `--security-info` the dump lacks the console's password, and defining it would remove that.
 pub const DUMP_COMMAND: &str = "virsh dumpxml --inactive --security-info";
-
-pub const MIB: u64 = 1 << 20;
-pub const GIB: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GuestRequest {

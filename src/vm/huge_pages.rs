@@ -1,6 +1,6 @@
 //! The size of the huge pages that a guest's configuration asks for.
 
-use super::{GIB, MIB};
+use super::units::{GIB, MIB};
 use crate::collect::readers::memory;
 use crate::sample::Sample;
 use crate::sysfs::SysFs;

@@ -13,6 +13,7 @@ pub mod proxmox;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod units;
 mod xen;
 pub mod xl;
 
@@ -24,7 +25,6 @@ pub use guest::{
     DUMP_COMMAND, GuestConfig, GuestNeeds, GuestNode, GuestOptions, GuestPlan, GuestRequest, GuestTopology, PlanError,
     PlanningHost, RunningGuest, address_bits_for,
 };
-use guest::{GIB, MIB};
 pub use huge_pages::HugePages;
 pub use planner::plan;
 pub use xen::{XenMachine, xen_numbers};

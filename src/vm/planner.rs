@@ -2,7 +2,8 @@
 
 use super::free_resources::{FreeResources, MemorySource};
 use super::shape::allocate;
-use super::{GIB, GuestPlan, GuestRequest, MIB, PlanError, PlanningHost};
+use super::units::{GIB, MIB};
+use super::{GuestPlan, GuestRequest, PlanError, PlanningHost};
 use crate::ids::CpuSet;
 use crate::text::{count, size, size_flag};
 use crate::topology::Grouping;

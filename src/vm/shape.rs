@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::free_resources::{FreeResources, MemorySource};
-use super::{GuestNode, GuestPlan, GuestRequest, GuestTopology, MIB, PlanningHost};
+use super::units::MIB;
+use super::{GuestNode, GuestPlan, GuestRequest, GuestTopology, PlanningHost};
 use crate::ids::{CpuSet, NodeId};
 use crate::solver::{self, DieDemand, DiePlacement, NodeBinding, NodeDemand};
 use crate::topology::{Grouping, Topology};

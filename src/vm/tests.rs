@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use proptest::prelude::*;
 
+use super::units::{GIB, MIB};
 use super::*;
 use crate::collect::sysroot_sample;
 use crate::ids::CpuId;

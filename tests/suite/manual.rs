@@ -98,7 +98,7 @@ fn completions_offer_the_workloads_selectors_and_settings_of_this_host() {
         let targets = completions(&format!("epyctop {command} "));
         let target = targets.iter().find(|word| word.contains(':')).expect(command);
         assert!(
-            ["unit", "name", "cgroup", "container", "pod"].contains(&target.split(':').next().unwrap()),
+            ["unit", "name", "cgroup", "container", "pod", "guest"].contains(&target.split(':').next().unwrap()),
             "{target}"
         );
     }

@@ -7,9 +7,10 @@ use std::process::{Command, Output};
 use std::sync::atomic::AtomicBool;
 
 use epyctop::internals::change::{
-    ChangeControl, ChangeError, ChangeReport, PlannedChange, Setting, SettingChange, SettingScope, UndoTarget, Writer,
+    ChangeControl, ChangeError, ChangeReport, PlannedChange, SettingChange, SettingScope, UndoTarget, Writer,
 };
 use epyctop::internals::ids::{CpuId, IrqId};
+use epyctop::internals::sysfs::setting::Setting;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
