@@ -62,7 +62,6 @@ pub use results::{
 };
 pub use setting::{SettingChange, SettingScope};
 pub use step::pages::PAGES_STAY;
-pub use step_error::StepError;
 pub use suggest::{suggest, suggest_for_irqs};
 pub use target::{find_target, recorded_cgroups_of, stopped_unit};
 pub use undo::UndoTarget;

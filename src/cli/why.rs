@@ -25,7 +25,7 @@ use crate::change::{self, PinRequest};
 use crate::collect::CounterChoice;
 use crate::collect::process::{FindError, ProcessFolder, mode_times};
 use crate::feed::{TargetSpan, Watch};
-use crate::findings::{CheckReport, CommandTime, Explainer, Probes, WhyTarget};
+use crate::findings::{CheckReport, CommandTime, EndedLosers, Explainer, Probes, WhyTarget};
 use crate::ids::{Pid, ProcessId};
 use crate::model::Figures;
 use crate::report::{self, Format, json};
@@ -67,6 +67,7 @@ struct Observation {
     figures: Figures,
     target: Option<WhyTarget>,
     probes: Probes,
+    ended: EndedLosers,
 }
 
 /// Returns the command's status, or 0 without one.
@@ -94,12 +95,16 @@ pub fn run(why: &Why, machine: &Machine) -> Result<u8> {
     print_answer(&observation, why.format, is_live).map(|()| 0)
 }
 
-fn print_answer(Observation { figures, target, probes }: &Observation, format: Format, is_live: bool) -> Result<()> {
+fn print_answer(
+    Observation { figures, target, probes, ended }: &Observation,
+    format: Format,
+    is_live: bool,
+) -> Result<()> {
     let check_report = CheckReport::of(figures);
     let explainer = Explainer::new(figures, &check_report);
     let end = if is_live { None } else { figures.sample.time };
     let Some(target) = target else {
-        let losers = explainer.losers(MAX_LISTED, probes);
+        let losers = ended.with(explainer.losers(figures.workloads(), MAX_LISTED, probes));
         return match format {
             Format::Json => print(&json::why_list(&losers, figures)?),
             _ => print_text(&report::why::list(&losers, figures.seconds, end, format)),
@@ -140,6 +145,8 @@ fn from_samples(wanted: Option<&PinTarget>, samples: impl Iterator<Item = Arc<Sa
     let mut span = None::<TargetSpan>;
     let mut target = None::<WhyTarget>;
     let mut failure = None;
+    let mut ended = EndedLosers::new(MAX_LISTED);
+    let probes = Probes::missing("only a live watch has that");
     for sample in samples.map(Sample::without_commands) {
         if let (Some(wanted), None) = (wanted, &target) {
             match find_target(wanted, &Figures::between(None, &sample), false) {
@@ -152,7 +159,12 @@ fn from_samples(wanted: Option<&PinTarget>, samples: impl Iterator<Item = Arc<Sa
         }
         match &mut span {
             _ if target.as_ref().is_some_and(|target| target.members(&sample).is_empty()) => {}
-            Some(span) => span.push(sample),
+            Some(span) => {
+                if wanted.is_none() {
+                    ended.add(&span.latest, &sample, || span.clone().figures(), &probes);
+                }
+                span.push(sample);
+            }
             None => span = Some(TargetSpan::starting_with(sample)),
         }
     }
@@ -163,7 +175,7 @@ fn from_samples(wanted: Option<&PinTarget>, samples: impl Iterator<Item = Arc<Sa
         Some(target) => ensure!(span.has_interval(), "{} is in only one sample of that span", target.name),
         None => ensure!(span.has_interval(), NO_INTERVAL),
     }
-    Ok(Observation { figures: span.figures(), target, probes: Probes::missing("only a live watch has that") })
+    Ok(Observation { figures: span.figures(), target, probes, ended })
 }
 
 fn open_watch() -> Result<Watch> {
@@ -203,7 +215,7 @@ fn watch_live(wanted: Option<&PinTarget>, duration: Duration) -> Result<Observat
         bail!(ended_too_soon(target));
     }
     watch.locate_pages();
-    Ok(Observation { figures: watch.into_figures(), target, probes })
+    Ok(Observation { figures: watch.into_figures(), target, probes, ended: EndedLosers::new(MAX_LISTED) })
 }
 
 /// The CPU time and the wait of each process of a command, as last seen.
@@ -283,6 +295,11 @@ fn run_command(why: &Why) -> Result<u8> {
         [used.user_ms.saturating_sub(earlier.user_ms), used.system_ms.saturating_sub(earlier.system_ms)]
             .map(|ms| ms as f64 / 1e3);
     probes.command = Some(CommandTime { elapsed: (ended_at - started).as_secs_f64(), user, system, ..seen.ended });
-    let observation = Observation { figures: watch.into_figures(), target: Some(target), probes };
+    let observation = Observation {
+        figures: watch.into_figures(),
+        target: Some(target),
+        probes,
+        ended: EndedLosers::new(MAX_LISTED),
+    };
     print_answer(&observation, why.format, true).map(|()| status)
 }

@@ -6,6 +6,7 @@ use crate::model::{DeltaSum, Figures};
 use crate::sample::Sample;
 
 /// The last sample is held back, so that it can still get its pages.
+#[derive(Clone)]
 pub struct TargetSpan {
     earlier: Option<DeltaSum>,
     pub latest: Arc<Sample>,

@@ -33,4 +33,4 @@ pub use evidence::{Evidence, ON_NOTES, Severity};
 pub use fix_plan::{FixPlan, PlannedFix};
 pub use inputs::{MIN_WATCH, worth_locating};
 pub use table::RULES;
-pub use why::{Clock, CommandTime, Explainer, Explanation, Probes, Shares, WhyTarget};
+pub use why::{Clock, CommandTime, EndedLosers, Explainer, Explanation, Probes, Shares, WhyTarget};

@@ -74,10 +74,10 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "cpu-contention",
         fires_when: "A workload waits for a CPU 25% of its time and 0.1 CPUs in all, on CPUs that are 70% busy. Only a \
-                     note if it is niced or best-effort, or waits behind its own threads. Not reported if one of the two rules above \
+                     note if it is meant to yield, or waits behind its own threads. Not reported if one of the two rules above \
                      explains it.",
         why: "Its threads are ready to run while others have their CPUs.",
-        advice: "Keep the neighbour off its CPUs or give it a higher weight; else add CPUs, or run fewer threads.",
+        advice: "Keep the neighbour off its CPUs, or raise its own weight; else add CPUs, or run fewer threads.",
         evaluate: contention::cpu_contention,
     },
     Rule {
@@ -93,7 +93,7 @@ pub const RULES: &[Rule] = &[
         fires_when: "A cgroup uses up its CPU quota in 25% of the periods in which it has work, and those periods \
                      cover 10% of the time.",
         why: "All its threads stop until the next period, even while CPUs are idle.",
-        advice: "Raise the quota, or run fewer threads. A cpuset limits a workload without stopping it.",
+        advice: "Raise the quota, or run fewer threads. A cpuset would limit it without these pauses.",
         evaluate: workloads::cgroup_throttled,
     },
     Rule {

@@ -7,7 +7,7 @@ use crate::ids::CpuId;
 use crate::sample::{Counter, CounterDefinition, CounterValue, CpuSample, Energy, Sample, Series, Stamp, value_on};
 
 /// The gains over any number of intervals.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CounterDeltas {
     pub cpus: BTreeMap<CpuId, CpuDelta>,
     /// In the counter's unit, and indexed by CPU number. A series that never gained anything valid is absent.

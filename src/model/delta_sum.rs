@@ -12,12 +12,13 @@ use super::workload_delta::WorkloadDeltas;
 use crate::ids::ProcessId;
 use crate::sample::Sample;
 
+#[derive(Clone)]
 pub struct DeltaSum {
     pub(super) latest: Arc<Sample>,
     pub(super) deltas: Deltas,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Deltas {
     pub intervals: u32,
     pub seconds: f64,

@@ -61,9 +61,11 @@ pub fn add_interval(
     deltas.retain(|&id, _| is_in(after, id));
     deltas.reserve(after.processes.len().saturating_sub(deltas.len()));
     let youngest = before.processes.iter().map(|process| process.id.started).max();
+    let mut remaining = before.processes.iter().peekable();
     for process in &after.processes {
+        while remaining.next_if(|earlier| earlier.id.pid < process.id.pid).is_some() {}
         let new_process;
-        let earlier = match before.process(process.id.pid).filter(|earlier| earlier.id == process.id) {
+        let earlier = match remaining.next_if(|earlier| earlier.id == process.id) {
             Some(earlier) => &**earlier,
             None if youngest.is_some_and(|youngest| process.id.started >= youngest) => {
                 new_process = Process {

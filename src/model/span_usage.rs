@@ -16,7 +16,7 @@ const MAX_REMEMBERED: usize = 1000;
 /// Where a process ran is kept from this CPU time on.
 const MIN_LOCATED_SECONDS: f64 = 0.1;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SpanUsage {
     /// The CPU seconds of the busiest processes that have ended.
     processes: Vec<(Arc<Process>, f64)>,
@@ -38,7 +38,10 @@ impl SpanUsage {
     pub fn add_ended_processes(&mut self, before: &Sample, after: &Sample, deltas: &HashMap<ProcessId, ProcessDelta>) {
         for (id, delta) in deltas.iter().filter(|&(&id, delta)| delta.cpu_seconds() > 0.0 && !is_in(after, id)) {
             let Some(process) = before.process(id.pid) else { continue };
-            self.processes.push((Arc::clone(process), delta.cpu_seconds()));
+            // A recorder that starts again leaves out the kernel's threads until they run.
+            if !process.is_kernel_thread {
+                self.processes.push((Arc::clone(process), delta.cpu_seconds()));
+            }
             if delta.cpu_seconds() >= MIN_LOCATED_SECONDS {
                 let mut named = before.system.workloads.iter().flat_map(|set| &set.named);
                 let workload = named.find(|workload| workload.pids.binary_search(&id.pid).is_ok());

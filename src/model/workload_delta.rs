@@ -8,7 +8,7 @@ use super::modes::ModeDelta;
 use crate::sample::{CgroupUsage, Sample, Workload};
 use crate::text::Text;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct WorkloadDeltas {
     /// By key. A workload whose cgroup lacks a valid reading in some interval has `None`.
     pub usage: HashMap<Text, Option<UsageDelta>>,

@@ -1,4 +1,4 @@
-"""`balance` under systemd, beside numad, and a placement that is outgrown. Each L3 has eight CPUs, and a node four L3s."""
+"""`balance` under systemd, beside numad, and a placement that is outgrown. Each L3 has four CPUs, and a node two L3s."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ import pytest
 from conftest import EPYCTOP
 
 pytestmark = pytest.mark.full
-FREE = {"cache": "0-63", "db": "0-63", "web": "0-63", "pinned": "32-55"}
+FREE = {"cache": "0-15", "db": "0-15", "web": "0-15", "pinned": "12-15"}
 NAMES = {"container cache", "db.service", "web.service", "pinned.service"}
 
 
@@ -16,7 +16,7 @@ def lab(boot, tmp_path_factory):
     # Only the guest unpacks it. Installed on the host, it would start to move processes.
     folder = tmp_path_factory.mktemp("packages")
     subprocess.run(["apt-get", "download", "-qq", "numad"], cwd=folder, check=True)
-    return boot("balance", *folder.glob("*.deb"), machine="--shape rome64 --systemd", managers=["podman"], timeout=3000)
+    return boot("balance", *folder.glob("*.deb"), machine="--shape cxl16 --systemd", managers=["podman"], timeout=900)
 
 
 def cpus(mask):
@@ -25,14 +25,14 @@ def cpus(mask):
 
 
 def assert_an_l3_each(masks):
-    l3s = [{cpu // 8 for cpu in cpus(masks[name])} for name in ("cache", "db", "web")]
+    l3s = [{cpu // 4 for cpu in cpus(masks[name])} for name in ("cache", "db", "web")]
     assert masks["pinned"] == FREE["pinned"] and [len(own) for own in l3s] == [1, 1, 1]
-    assert len(set.union(*l3s) - {4, 5, 6}) == 3, masks
+    assert len(set.union(*l3s) - {3}) == 3, masks
 
 
 def test_a_proposal_changes_nothing_and_neither_does_yes_without_names(lab):
     assert lab.masks_by_name("start") == FREE == lab.masks_by_name("proposed")
-    assert "stays: CPUAffinity= places it" in lab.text("proposal.out") and "Shared L3s 8 " in lab.text("proposal.out")
+    assert "stays: CPUAffinity= places it" in lab.text("proposal.out") and "Shared L3s 4 " in lab.text("proposal.out")
     assert lab.status("unnamed") == 2 and "only for workloads that are named" in lab.text("unnamed.err")
 
 
@@ -41,7 +41,7 @@ def test_the_printed_command_leaves_no_l3_shared_and_the_memory_local(lab):
     assert_an_l3_each(lab.masks_by_name("applied"))
     assert max(workload["bytes_to_move"] for workload in lab.json("applied.out")["workloads"]) > 300 << 20
     local = {workload["name"]: workload["local_pct"] for workload in lab.json("applied.json")["workloads"]}
-    assert min(local[name] for name in ("cache", "db.service", "web.service")) >= 95, local
+    assert min(local[name] for name in ("container cache", "db.service", "web.service")) >= 95, local
 
 
 def test_check_has_no_new_finding_and_balance_no_further_move(lab):
@@ -59,7 +59,7 @@ def test_one_undo_restores_all(lab):
 
 def test_numad_binds_to_whole_nodes_and_so_leaves_l3s_shared(lab):
     masks, figures = lab.masks_by_name("numad"), lab.json("numad.out")["before"]
-    assert {masks[name] for name in ("cache", "db", "web")} & {"0-31", "32-63"}, lab.text("numad.log")
+    assert {masks[name] for name in ("cache", "db", "web")} & {"0-7", "8-15"}, lab.text("numad.log")
     assert figures["shared_l3s"] > 0
 
 
@@ -71,16 +71,26 @@ def test_the_live_view_applies_and_undoes_the_proposal(lab):
 def test_persist_keeps_a_unit_in_place_and_gives_the_managers_command(lab):
     assert [lab.status(name) for name in ("persist", "manager", "persist-undo")] == [0, 0, 0]
     assert "podman update --cpuset-cpus" in lab.text("persist.out")
-    assert len(cpus(lab.masks_by_name("persisted")["db"])) == 8 and lab.text("persist-undone.txt").strip() == ""
+    assert len(cpus(lab.masks_by_name("persisted")["db"])) == 4 and lab.text("persist-undone.txt").strip() == ""
     unit = next(workload for workload in lab.json("persisted.out")["workloads"] if workload["name"] == "db.service")
     assert "places it" not in (unit["stays_because"] or "")
 
 
-@pytest.mark.parametrize(("scene", "unit", "sizes"), [("freed", "web", {64}), ("widened", "api", {24, 32})])
-def test_a_fix_widens_a_placement_that_was_outgrown(lab, scene, unit, sizes):
-    warnings = {rule: finding["decision"] for rule, finding in lab.findings(scene).items() if finding["level"] == "warn"}
-    assert warnings == {"outgrown-placement": False}
-    before, after = (cpus(lab.masks_by_name(f"{scene}-{when}")[unit]) for when in ("before", "after"))
-    assert before < after and len(after) in sizes
-    assert "Cured" in lab.text(f"{scene}-fix.out")
-    assert scene == "freed" or cpus(lab.text(f"{scene}.cpuset").strip()) == after
+def cpus_after_the_fix(lab):
+    warnings = {rule: it["decision"] for rule, it in lab.findings("outgrown").items() if it["level"] == "warn"}
+    assert warnings == {"outgrown-placement": False} and "Cured" in lab.text("widen.out")
+    (before,), (after,) = (set(lab.masks(f"{name}.masks")) for name in ("outgrown", "widened"))
+    assert cpus(before) < cpus(after)
+    return cpus(after)
+
+
+def test_a_fix_frees_a_workload_that_has_outgrown_a_node(lab):
+    assert cpus_after_the_fix(lab) == set(range(16))
+
+
+def test_a_fix_widens_a_persisted_placement_within_its_node_and_its_cpus(boot):
+    lab = boot("outgrown", machine="--shape rome64 --systemd", timeout=900)
+    after = cpus_after_the_fix(lab)
+    # Five threads get ten cores, which take three L3s.
+    assert len(after) in {12, 16} and all(cpu % 2 == 0 for cpu in after) and len({cpu // 32 for cpu in after}) == 1
+    assert cpus(lab.text("widened.cpuset").strip()) == after

@@ -92,6 +92,9 @@ static void *spin(void *unused)
 			longest_pause_ms = pause;
 		if (area_count)
 			areas[0].start[offset % areas[0].length] = pattern(offset % areas[0].length);
+		/* The emulator then goes on to its next CPU. Otherwise each busy one holds up all others for 100 ms. */
+		if (offset % (64 * PAGE) == 0)
+			__builtin_ia32_pause();
 	}
 	return unused;
 }
@@ -114,6 +117,7 @@ static void *spin_late(void *unused)
 {
 	prctl(PR_SET_NAME, "late");
 	sem_wait(&late_start);
+	sem_post(&late_start);
 	return spin(unused);
 }
 

@@ -91,3 +91,10 @@ fn one_key_explains_the_selected_workload_and_another_goes_back() {
     let list = Screen::of("2x9755", 80, 24).press("3").text();
     assert_eq!(Screen::of("2x9755", 80, 24).press("3ee").text(), list);
 }
+
+#[test]
+fn the_list_of_a_span_has_a_workload_that_ended_within_it() {
+    let history = fixture("format-1-history").display().to_string();
+    let list = stdout(&["why", "--replay", &history, "--since", "start"]);
+    assert!(list.lines().any(|line| line.contains("nightly.service*") && line.contains("cgroup-throttled")), "{list}");
+}

@@ -9,6 +9,5 @@ mod tests;
 mod tuned_profile;
 
 pub use daemons::TuningDaemons;
-pub use error::TuneError;
 pub use plan::{Assignment, PlannedSetting, TunePlan};
 pub use state::{SettingState, TuneScope, TuneTarget};

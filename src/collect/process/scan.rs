@@ -19,6 +19,8 @@ use crate::text::Text;
 
 /// A sleeping process can still lose pages or change its cgroup, so each is reread at this interval, in scans.
 const REFRESH_SCANS: u32 = 16;
+/// With more processes than this, their `stat` is reread half as often.
+const MANY_PROCESSES: usize = 1024;
 const WANTED_REFRESH_SCANS: u32 = 4;
 /// How many of the busiest processes have `stat` (name, size and CPU) read per scan: a base, plus some per CPU.
 const STAT_READS: usize = 64;
@@ -109,8 +111,9 @@ impl ProcessScanner {
         let mut known = std::mem::take(&mut self.known);
         let pids = self.listing.update(known.keys().copied(), self.details.pids_are_ours);
         known.retain(|pid, _| pids.binary_search(pid).is_ok());
+        let period = if pids.len() > MANY_PROCESSES { 2 * REFRESH_SCANS } else { REFRESH_SCANS };
         for pid in pids {
-            if self.visit(pid, known.entry(pid).or_default(), wanted.contains(&pid)).is_none() {
+            if self.visit(pid, known.entry(pid).or_default(), wanted.contains(&pid), period).is_none() {
                 known.remove(&pid);
             }
         }
@@ -174,7 +177,7 @@ impl ProcessScanner {
     }
 
     /// Updates one process. `None` if it has exited, which is normal.
-    fn visit(&mut self, pid: Pid, known: &mut KnownProcess, is_wanted: bool) -> Option<()> {
+    fn visit(&mut self, pid: Pid, known: &mut KnownProcess, is_wanted: bool, period: u32) -> Option<()> {
         let cpu_ns = if self.details.pids_are_ours { process_cpu_ns(pid) } else { None };
         // If the clock went backwards, the pid now belongs to a new process.
         let gained_ns = cpu_ns.zip(known.cpu_ns).and_then(|(now, before)| now.checked_sub(before));
@@ -183,7 +186,7 @@ impl ProcessScanner {
         if let (Some(cpu_ns), Some(_)) = (cpu_ns, gained_ns) {
             known.set_cpu_time(whole_ticks_ms(cpu_ns));
         }
-        if gained_ns.is_none() || (is_wanted && known.is_stat_stale) || is_due(pid, self.scans, REFRESH_SCANS) {
+        if gained_ns.is_none() || (is_wanted && known.is_stat_stale) || is_due(pid, self.scans, period) {
             self.read_stat(pid, known, if is_wanted { MAX_SUMMED_THREADS } else { MAX_SMALL_THREADS })?;
         }
         Some(())

@@ -21,6 +21,17 @@ pub struct Explainer<'a> {
     runners: CpuRunners<'a>,
 }
 
+/// In CPUs. None unless it loses time that matters.
+pub fn loss_of(workload: WorkloadFigures<'_>) -> Option<f64> {
+    let outline = Explanation {
+        time: workload.time()?,
+        memory_stall_pct: workload.memory_stall_pct().map(Figure::exact),
+        io_stall_pct: workload.io_stall_pct().map(Figure::exact),
+        ..Explanation::default()
+    };
+    Some(causes::lost_cpus(&outline)).filter(|&cpus| cpus > 0.0 && workload.kind() != WorkloadKind::Kernel)
+}
+
 impl<'a> Explainer<'a> {
     pub fn new(figures: &'a Figures, report: &'a CheckReport) -> Self {
         Self { figures, report, runners: CpuRunners::of(figures) }
@@ -50,19 +61,14 @@ impl<'a> Explainer<'a> {
         Some(why)
     }
 
-    /// The workloads that lose time that matters, the greatest loss first.
-    pub fn losers(&self, limit: usize, probes: &Probes) -> Vec<Explanation> {
-        let loss = |workload: WorkloadFigures<'a>| {
-            let outline = Explanation {
-                time: workload.time()?,
-                memory_stall_pct: workload.memory_stall_pct().map(Figure::exact),
-                io_stall_pct: workload.io_stall_pct().map(Figure::exact),
-                ..Explanation::default()
-            };
-            Some((causes::lost_cpus(&outline), workload)).filter(|&(cpus, _)| cpus > 0.0)
-        };
-        let of_users = self.figures.workloads().filter(|workload| workload.kind() != WorkloadKind::Kernel);
-        let mut losers = Vec::from_iter(of_users.filter_map(loss));
+    /// Those of these workloads that lose time that matters, the greatest loss first.
+    pub fn losers(
+        &self,
+        workloads: impl IntoIterator<Item = WorkloadFigures<'a>>,
+        limit: usize,
+        probes: &Probes,
+    ) -> Vec<Explanation> {
+        let mut losers = Vec::from_iter(workloads.into_iter().filter_map(|it| Some((loss_of(it)?, it))));
         losers.sort_by(|(a, _), (b, _)| b.total_cmp(a));
         losers.into_iter().take(limit).filter_map(|(_, it)| self.explain(&WhyTarget::of_workload(it), probes)).collect()
     }

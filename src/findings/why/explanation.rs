@@ -53,6 +53,8 @@ pub struct Explanation {
     pub name: String,
     /// Its times are then those of its vCPUs.
     pub is_guest: bool,
+    /// Only in a list: it had ended before the span did, and its figures are up to then.
+    pub has_ended: bool,
     pub seconds: f64,
     pub time: TimeAccount,
     pub memory_stall_pct: Option<Figure>,

@@ -66,10 +66,12 @@ fn names(shares: &Shares) -> String {
 
 pub fn time_rows(why: &Explanation) -> [Row; 3] {
     let time = &why.time;
+    // A share of nearly nothing would draw a long bar for a workload that hardly wanted to run.
+    let has_shares = time.waiting.is_some() && time.wanted() >= 0.01;
     let row = |label, figure: Option<Figure>, detail| Row {
         label,
         value: cpus(figure, why),
-        pct: figure.filter(|_| time.waiting.is_some()).map(|it| Figure { value: time.pct_of_wanted(it.value), ..it }),
+        pct: figure.filter(|_| has_shares).map(|it| Figure { value: time.pct_of_wanted(it.value), ..it }),
         detail,
     };
     let modes = time.system_share.filter(|_| why.is_running()).map(|share| (share * 100.0).round());

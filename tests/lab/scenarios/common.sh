@@ -108,3 +108,16 @@ start_unit() {
 }
 
 main_pid() { systemctl show --value -p MainPID "$1"; }
+
+# outgrow UNIT: its late threads begin to spin, and check --fix answers.
+outgrow() {
+    pid=$(main_pid "$1")
+    masks "$pid" >outgrown.masks
+    kill -ALRM "$pid"
+    sleep 2
+    check outgrown
+    try widen epyctop check --fix --yes -n 2 -i 1.2
+    kill -STOP "$pid"
+    masks "$pid" >widened.masks
+    systemctl show --value -p AllowedCPUs "$1" >widened.cpuset
+}

@@ -19,7 +19,7 @@ apply() {
 }
 # run_unit NAME COMMAND [SETTING]...: for a command that never becomes ready.
 run_unit() {
-    rm -rf "/etc/systemd/system.control/$1.service.d"
+    rm -rf /etc/systemd/system{,.control}/"$1.service.d"
     printf '%s\n' '[Service]' KillSignal=SIGKILL "${@:3}" "ExecStart=$2" >"/etc/systemd/system/$1.service"
     systemctl daemon-reload
     systemctl start "$1"
@@ -138,7 +138,8 @@ neighbours() {
     # Taking CPUs offline makes a full host cheap to emulate.
     for cpu in {2..15}; do set_online "$cpu" 0; done
     own_cpus=0-1
-    serve backup busy=3
+    # Its three threads weigh as much as db each, so the balanced way leaves one of them on CPU 1.
+    serve backup busy=3 CPUWeight=300
     serve db busy=1 CPUAffinity=1
     show neighbour
     try preview epyctop pin unit:db 0 --dry-run --format json
