@@ -131,22 +131,26 @@ impl ProposalView {
             summary += " The units' AllowedCPUs are set too.";
         }
         let mut lines = Vec::from_iter(wrap(&summary, area.width).into_iter().map(|row| Line::from(row.to_owned())));
-        let list = self.list(context);
+        let mut list = self.list(context);
         let room = area.height.saturating_sub(lines.len() + list.len().min(LISTED_ROWS));
         let layout_in =
             |rows: usize| MapLayout::choose(figures.topology(), ViewSize { height: rows.saturating_sub(1), ..area });
-        let small = layout_in(room / 2);
+        list.extend(
+            self.shown().warnings.iter().flat_map(|text| widgets::labelled("Warning", 9, text, area.width, theme)),
+        );
+        let (small, large) = (layout_in(room / 2), layout_in(room));
         if small.height < room / 2 {
             lines
                 .extend([Moment::Before, Moment::After].into_iter().flat_map(|it| self.map(it, None, &small, context)));
         } else {
+            // What `y` would apply must be in view.
+            if large.height >= room {
+                lines.append(&mut list);
+            }
             let hint = if self.moment == Moment::Before { "b shows the proposal" } else { "b shows it as it is now" };
-            lines.extend(self.map(self.moment, Some(hint), &layout_in(room), context));
+            lines.extend(self.map(self.moment, Some(hint), &large, context));
         }
         lines.extend(list);
-        lines.extend(
-            self.shown().warnings.iter().flat_map(|text| widgets::labelled("Warning", 9, text, area.width, theme)),
-        );
         lines
     }
 }
