@@ -65,6 +65,8 @@ taskset -acp 12-15 "${pids[pinned]}" >/dev/null
 open_screen epyctop
 see 'Busy%'
 press 2 b
+# Polling the screen during the watch would make this script a busy workload, for which the host has no room.
+sleep 15
 see 'Shared L3s'
 screen >proposal.screen
 press y
