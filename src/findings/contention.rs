@@ -59,9 +59,11 @@ pub fn cpu_contention<'a>(inputs: &RuleInputs<'a>) -> RuleResult {
         let load: f64 = cpu_shares(&members).into_iter().filter_map(load).sum();
         let mask = binding::busy_mask(workload).unwrap_or_else(|| inputs.topology.online().clone());
         let covers = |found: &Evidence| matches!(&found.affects, Affected::Cpus(cpus) if mask.is_subset(cpus));
+        // That rule names only the workloads that have busy threads.
+        let has_busy_threads = members.iter().any(|member| member.busy_threads().next().is_some());
         if load < CROWDED_PCT
             || about(&bound, workload).is_some()
-            || oversubscribed.iter().any(covers)
+            || (has_busy_threads && oversubscribed.iter().any(covers))
             || outgrown.contains_key(workload.key())
         {
             return None;

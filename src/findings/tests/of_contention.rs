@@ -160,6 +160,19 @@ fn measured_causes_come_by_their_time_and_before_the_others() {
 }
 
 #[test]
+fn light_threads_behind_an_oversubscribed_neighbour_are_named_too() {
+    let mut host = TestHost::healthy();
+    let light = host.run(&[0, 1], "0-1");
+    light.cgroup = DB;
+    light.threads.iter_mut().for_each(|thread| (thread.runs_pct, thread.waits_pct) = (10, 20));
+    let heavy = host.run(&[0, 0, 1, 1], "0-1");
+    heavy.cgroup = BACKUP;
+    share(heavy, 45);
+    let why = explain(&host, None);
+    assert!(why.causes[0].evidence.message.starts_with("db.service waits for a CPU 67% of its time, behind backup"));
+}
+
+#[test]
 fn trouble_elsewhere_or_while_it_sleeps_is_no_cause() {
     let mut host = TestHost::healthy();
     host.run(&[0], ALL).cgroup = DB;

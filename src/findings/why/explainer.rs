@@ -141,9 +141,12 @@ impl<'a> Explainer<'a> {
         let socket = topology.parts(Level::Socket).max_by(|a, b| share_on(a).total_cmp(&share_on(b)));
         let mut limited_by = socket.and_then(|socket| figures.usage(socket).limits?.causes());
         limited_by.iter_mut().for_each(|causes| causes.retain(|&cause| cause != LimitCause::PartMaximum));
+        let mhz = weighted_mean(subject.cpu_shares.iter().filter_map(of_cpu))?;
+        let top_mhz = figures.sample.system.tuning.as_ref().and_then(|tuning| Some(tuning.top_khz? / 1000));
         Some(Clock {
-            mhz: weighted_mean(subject.cpu_shares.iter().filter_map(of_cpu))?,
-            top_mhz: figures.sample.system.tuning.as_ref().and_then(|tuning| Some(tuning.top_khz? / 1000)),
+            mhz,
+            // Some drivers leave boost out of their highest clock.
+            top_mhz: top_mhz.filter(|&top| mhz.value <= top as f64 * 1.02),
             socket: socket.map(Part::number),
             limited_by,
         })

@@ -143,7 +143,7 @@ neighbours() {
     serve db busy=1 CPUAffinity=1
     show neighbour
     try preview epyctop pin unit:db 0 --dry-run --format json
-    taskset -c $own_cpus epyctop record -n 3 neighbour.etop 2>/dev/null
+    taskset -c 0 epyctop record -n 3 neighbour.etop 2>/dev/null
     why --format json --duration 3 >list.json
     apply neighbour
     stop db backup
