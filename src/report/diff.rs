@@ -115,7 +115,10 @@ fn without_changed_figure(diff: &Diff) -> String {
         }
         _ if diff.is_of_hosts => format!("The two sides differ in {changed} of {}.", count(changed + equal, "setting")),
         (Some(intervals), _) => {
-            format!("Too short to tell: a side has only {}. Record for a minute or more.", count(intervals, "interval"))
+            format!(
+                "Too short to tell: a side has only {}. Record 20 or more, which takes 100 s in a history.",
+                count(intervals, "interval")
+            )
         }
         (None, Some(first)) if tested == 0 => format!("No figure could be compared: they were {}.", first.reason),
         (None, None) if tested == 0 => "No figure could be compared.".to_owned(),

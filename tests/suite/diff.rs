@@ -172,7 +172,7 @@ fn two_intervals_are_too_short_to_tell_and_a_changed_setting_leads() {
         Arc::make_mut(sample.system.tuning.as_mut().unwrap()).thp = Some("never".into());
     });
     let text = stdout(&["diff", &before, &after]);
-    let lead = "Too short to tell: a side has only 2 intervals. Record for a minute or more.\nthp: always → never\n";
+    let lead = "Too short to tell: a side has only 2 intervals. Record 20 or more, which takes 100 s in a history.\nthp: always → never\n";
     assert!(text.starts_with(lead), "{text}");
     let diff = json(&["diff", &before, &after]);
     assert_eq!([&diff["too_short"], &diff["changes"][0]["tested"]], [true, false]);
