@@ -59,16 +59,18 @@ fn write(folder: &Path, days: u64) -> Result<()> {
     Ok(writer.finish()?)
 }
 
-/// Adds a sample a day later, and then one for each file to be thinned.
+/// Adds a day of recorded time in two samples, and then a sample for each file to be thinned.
 fn thin(folder: &Path) -> Result<()> {
     let mut history = Recording::open_folder(folder)?;
     let samples = history.headers().len();
     let (_, last) = history.read_near(u32::MAX).context("no sample")?;
     let mut writer = HistoryWriter::open(folder, LIMITS, Duration::from_hours(48), Box::new(LiveDisk))?;
     let mut empty = Sample::blank(Arc::clone(&last.host), Arc::clone(&last.topology));
+    empty.at_ns = last.at_ns + 1_000_000_000;
+    writer.add(Arc::new(empty.clone()), Vec::new());
     let cpu_seconds = || Ok::<_, Error>(procfs::process::Process::myself()?.schedstat()?.sum_exec_runtime as f64 / 1e9);
     let before = cpu_seconds()?;
-    for second in 1..=samples as u64 / 720 + 1 {
+    for second in 2..=samples as u64 / 720 + 3 {
         empty.at_ns = last.at_ns + (DAY + second) * 1_000_000_000;
         writer.add(Arc::new(empty.clone()), Vec::new());
     }
