@@ -137,17 +137,19 @@ neighbours() {
 
     # Taking CPUs offline makes a full host cheap to emulate.
     for cpu in {2..15}; do set_online "$cpu" 0; done
-    own_cpus=0-1
+    # The emulated observer is slow enough to be a neighbour itself, so it keeps off the CPU of db.
+    own_cpus=0
     # Its three threads weigh as much as db each, so the balanced way leaves one of them on CPU 1.
     serve backup busy=3 CPUWeight=300
     serve db busy=1 CPUAffinity=1
     show neighbour
     try preview epyctop pin unit:db 0 --dry-run --format json
-    taskset -c 0 epyctop record -n 3 neighbour.etop 2>/dev/null
+    taskset -c $own_cpus epyctop record -n 3 neighbour.etop 2>/dev/null
     why --format json --duration 3 >list.json
     apply neighbour
     stop db backup
 
+    own_cpus=0-1
     serve db busy=1
     serve backup busy=4 CPUWeight=400
     show full
