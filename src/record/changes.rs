@@ -17,7 +17,7 @@ pub struct WorkloadChanges {
 /// The items that are new or have changed, and the ids of those that are gone.
 #[derive(Serialize, Deserialize)]
 pub struct ListChanges<T, Id> {
-    changed: Vec<Arc<T>>,
+    pub changed: Vec<Arc<T>>,
     ended: Vec<Id>,
 }
 
@@ -40,10 +40,22 @@ impl WorkloadChanges {
 impl<T: Eq, Id: Ord + Clone> ListChanges<T, Id> {
     /// Both lists are sorted by `id`.
     pub fn between(key: &[Arc<T>], now: &[Arc<T>], id: impl Fn(&T) -> &Id) -> Self {
-        let find = |list: &[Arc<T>], item: &T| list.binary_search_by_key(&id(item), |other| id(other)).ok();
-        let changed = now.iter().filter(|&item| find(key, item).is_none_or(|index| key[index] != *item));
-        let ended = key.iter().filter(|item| find(now, item).is_none());
-        Self { changed: changed.cloned().collect(), ended: ended.map(|item| id(item).clone()).collect() }
+        let (mut changed, mut ended) = (Vec::new(), Vec::new());
+        let mut remaining = key.iter().peekable();
+        for item in now {
+            // Most items are shared with the key frame, and are then not even loaded from memory.
+            if remaining.next_if(|earlier| Arc::ptr_eq(earlier, item)).is_some() {
+                continue;
+            }
+            while let Some(gone) = remaining.next_if(|earlier| id(earlier) < id(item)) {
+                ended.push(id(gone).clone());
+            }
+            if remaining.next_if(|earlier| id(earlier) == id(item)) != Some(item) {
+                changed.push(Arc::clone(item));
+            }
+        }
+        ended.extend(remaining.map(|gone| id(gone).clone()));
+        Self { changed, ended }
     }
 
     pub fn applied_to(self, key: &[Arc<T>], id: impl Fn(&T) -> &Id) -> Vec<Arc<T>> {

@@ -12,7 +12,7 @@ use super::changes::{ListChanges, WorkloadChanges};
 use super::counters::{self, CpuRow};
 use super::frame::{self, Frame, Header};
 use super::section::{SectionTag, cbor, find_section, put, put_cbor, section};
-use super::{FrameError, RecordingOptions, series};
+use super::{FrameError, RecordingOptions, process_counters, series};
 use crate::ids::Pid;
 use crate::sample::{
     CounterValues, Host, HostLoad, Interrupts, MAX_CSTATES, NodeMemory, Process, Run, Sample, System, Temperature,
@@ -116,7 +116,10 @@ impl Encoder {
             put(&mut payload, SectionTag::Series, &series::encode(counts, key.map_or(&none, |key| &key.counts)));
         }
         let key_processes = key.map_or(&[][..], |key| &key.processes);
-        let changes = ListChanges::between(key_processes, processes, |process| &process.id.pid);
+        let mut changes = ListChanges::between(key_processes, processes, |process| &process.id.pid);
+        if let Some(section) = process_counters::extract(&mut changes.changed, key_processes) {
+            put(&mut payload, SectionTag::ProcessCounters, &section);
+        }
         put_cbor(&mut payload, SectionTag::Processes, &changes)?;
         put_system(&mut payload, system, key.map_or(&System::default(), |key| &key.system))?;
 
@@ -283,5 +286,7 @@ impl KeyFrame {
 
 fn decode_processes(payload: &[u8], key: &[Arc<Process>]) -> Result<Vec<Arc<Process>>, FrameError> {
     let changes: ListChanges<Process, Pid> = cbor(payload, SectionTag::Processes)?;
-    Ok(changes.applied_to(key, |process| &process.id.pid))
+    let counters = find_section(payload, SectionTag::ProcessCounters)?;
+    let counted = counters.map(|section| process_counters::apply(section, key)).transpose()?;
+    Ok(changes.applied_to(counted.as_deref().unwrap_or(key), |process| &process.id.pid))
 }

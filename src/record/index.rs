@@ -3,7 +3,7 @@
 use std::io;
 
 use super::frame::{self, Frame, HEADER_LENGTH, Header, MARKER};
-use super::scan::RecordingBytes;
+use super::scan::{RecordingBytes, first_frame};
 use super::{Marks, file_start};
 
 /// A header without its marker, so that a search after damage cannot take it for a frame, and then its marks.
@@ -27,12 +27,8 @@ pub fn read(store: &RecordingBytes) -> Option<Vec<(Header, u64)>> {
     let index = Header::parse(&store.read(index_offset, HEADER_LENGTH).ok()?).filter(|it| it.kind == frame::INDEX)?;
     index.check_limits().ok()?;
     let stored = store.read(index_offset + HEADER_LENGTH as u64, index.stored_length as usize).ok()?;
-    let start = file_start();
-    if store.read(0, start.len()).ok()? != start {
-        return None;
-    }
+    let mut offset = first_frame(&store.read(0, file_start().len()).ok()?).ok()?;
     let mut frames = Vec::<(Header, u64)>::new();
-    let mut offset = start.len() as u64;
     for entry in index.unpack(&stored, &[]).ok()?.chunks(ENTRY_LENGTH) {
         let marks = Marks::from_bits_retain(u32::from_le_bytes(*entry.last_chunk()?));
         let header = Header { marks, ..Header::parse(&[&MARKER, entry].concat())? };

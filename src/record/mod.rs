@@ -11,6 +11,7 @@ mod frame;
 mod index;
 mod marks;
 mod output;
+mod process_counters;
 mod recording;
 mod scan;
 mod section;
@@ -41,7 +42,7 @@ use crate::text::Text;
 /// As in PNG, the first byte and the line ends show whether the file was handled as text on its way.
 const MAGIC: &[u8; 12] = b"\x89EPYCTOP\r\n\x1a\n";
 /// Rises only with a change that older readers cannot skip.
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 
 /// The bytes before the first frame.
 pub fn file_start() -> Vec<u8> {

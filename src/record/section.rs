@@ -38,6 +38,8 @@ pub enum SectionTag {
     Platform = 15,
     Peaks = 16,
     Changes = 17,
+    /// Left out where no process has changed only in its numbers.
+    ProcessCounters = 18,
 }
 
 pub fn put(payload: &mut Vec<u8>, tag: SectionTag, content: &[u8]) {

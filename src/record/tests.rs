@@ -16,8 +16,8 @@ use crate::sample::{
     ClockCounters, CpuSample, Energy, Idle, Interrupts, Irq, IrqCounts, MemoryActivity, Process, Sample, Stamp, System,
     Ticks, Tuning,
 };
+use crate::sample::{ModeTimes, ProcessFills, SocketLimits};
 use crate::sample::{OwnChange, PciDevice, PeakSpan, Platform};
-use crate::sample::{ProcessFills, SocketLimits};
 use crate::testing::{Sketch, seeded};
 
 const START: usize = MAGIC.len() + 2;
@@ -90,7 +90,7 @@ fn encode(samples: &[Arc<Sample>]) -> Vec<Frame> {
 
 /// The file, and where each frame ends in it.
 fn file(frames: &[Frame]) -> (Vec<u8>, Vec<usize>) {
-    let mut bytes = [&MAGIC[..], &[1, 0]].concat();
+    let mut bytes = [&MAGIC[..], &[2, 0]].concat();
     let ends = frames.iter().map(|frame| frame.write_to(&mut bytes).map(|_| bytes.len()).unwrap()).collect();
     Frame::end().write_to(&mut bytes).unwrap();
     (bytes, ends)
@@ -216,7 +216,7 @@ fn other_files_are_told_apart() {
     let through_a_terminal: Vec<u8> =
         bytes.iter().flat_map(|&byte| if byte == b'\n' { vec![b'\r', byte] } else { vec![byte] }).collect();
     assert!(matches!(open(&through_a_terminal), Err(OpenError::ConvertedAsText)));
-    assert!(matches!(open(&[&MAGIC[..], &[2, 0]].concat()), Err(OpenError::Newer(2))));
+    assert!(matches!(open(&[&MAGIC[..], &[3, 0]].concat()), Err(OpenError::Newer(3))));
     assert!(matches!(open(b"Core\tCPU\tBusy%\n"), Err(OpenError::NotARecording)));
     assert_eq!(open(&[b"Welcome to db-07\n", &bytes[..]].concat()).unwrap().losses(), None);
     assert!(open(&bytes.repeat(2)).unwrap().losses().unwrap().contains("another recording follows"));
@@ -268,6 +268,26 @@ fn any_cpu() -> impl Strategy<Value = CpuSample> {
     })
 }
 
+/// Two of them differ only in their numbers about every other time.
+fn any_process() -> impl Strategy<Value = Process> {
+    let mostly = || prop::bool::weighted(0.9);
+    let parts = (any::<([u64; 6], u32, u16)>(), mostly(), mostly(), mostly());
+    parts.prop_map(|((numbers, thread_count, cpu), is_first, has_modes, has_waits)| {
+        let [read_ns, cpu_ms, user_ms, system_ms, wait_ms, resident_bytes] = numbers;
+        Process {
+            id: ProcessId { pid: Pid(0), started: is_first.into() },
+            read_ns,
+            cpu_ms,
+            modes: has_modes.then_some(ModeTimes { user_ms, system_ms }),
+            wait_ms: has_waits.then_some(wait_ms),
+            resident_bytes,
+            thread_count,
+            cpu: CpuId(cpu.into()),
+            ..Process::default()
+        }
+    })
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 128, ..seeded() })]
 
@@ -275,6 +295,14 @@ proptest! {
     fn any_counters_read_back(cpus in prop::array::uniform2(prop::collection::btree_map(prop_oneof![0..6u32, 65_530..=65_535u32], any_cpu(), 0..8))) {
         let numbered = |(cpu, sample)| CpuSample { cpu: CpuId(cpu), ..sample };
         let samples = cpus.map(|cpus| Arc::new(Sample { cpus: cpus.into_iter().map(numbered).collect(), ..Sample::clone(&SAMPLES[0]) }));
+        let mut recording = open(&file(&encode(&samples)).0).unwrap();
+        prop_assert_eq!([recording.read(0), recording.read(1)], samples.map(Some));
+    }
+
+    #[test]
+    fn any_processes_read_back(lists in prop::array::uniform2(prop::collection::btree_map(0..6u32, any_process(), 0..6))) {
+        let numbered = |(pid, process): (u32, Process)| Arc::new(Process { id: ProcessId { pid: Pid(pid), ..process.id }, ..process });
+        let samples = lists.map(|list| Arc::new(Sample { processes: list.into_iter().map(numbered).collect(), ..Sample::clone(&SAMPLES[0]) }));
         let mut recording = open(&file(&encode(&samples)).0).unwrap();
         prop_assert_eq!([recording.read(0), recording.read(1)], samples.map(Some));
     }

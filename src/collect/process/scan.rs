@@ -215,7 +215,7 @@ impl ProcessScanner {
         let uid = folder.uid()?;
         if known.process.id != folder.id() {
             // There is no earlier reading yet, so total CPU time is the best guess at how busy the process is.
-            let process = Arc::new(Process { read_ns: now_ns(), ..Process::default() });
+            let process = Arc::new(Process { read_ns: whole_ms_now_ns(), ..Process::default() });
             let cpu_ns = known.cpu_ns;
             let waits = if self.scans > 1 { WaitCounter::from_start() } else { WaitCounter::default() };
             let (gained_ns, first_scan) = (cpu_ns.unwrap_or(0), self.scans);
@@ -303,7 +303,7 @@ impl KnownProcess {
     fn set_cpu_time(&mut self, cpu_ms: u64) {
         if self.process.cpu_ms != cpu_ms {
             let process = Arc::make_mut(&mut self.process);
-            (process.cpu_ms, process.read_ns) = (cpu_ms, now_ns());
+            (process.cpu_ms, process.read_ns) = (cpu_ms, whole_ms_now_ns());
             self.has_new_ticks = true;
         }
     }
@@ -352,4 +352,9 @@ fn is_due(pid: Pid, scans: u32, period: u32) -> bool {
 /// Rounds down to the 10 ms resolution of `/proc`, so that a mostly idle process rarely changes in a recording.
 fn whole_ticks_ms(cpu_ns: u64) -> u64 {
     cpu_ns / 10_000_000 * 10
+}
+
+/// Rounded down, so that many processes of a scan share one time in a recording. That is a tenth of a tick at most.
+fn whole_ms_now_ns() -> u64 {
+    now_ns() / 1_000_000 * 1_000_000
 }

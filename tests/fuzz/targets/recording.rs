@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use epyctop::internals::feed::{self, Player, Recorder};
+use epyctop::internals::ids::{Pid, ProcessId};
 use epyctop::internals::record::{FrameStream, Recording, RecordingOptions};
-use epyctop::internals::sample::Sample;
+use epyctop::internals::sample::{Process, Sample};
 use zstd::zstd_safe::DCtx;
 
 use super::{archive, outputs};
 
-const START: &[u8] = b"\x89EPYCTOP\r\n\x1a\n\x01\x00";
+const START: &[u8] = b"\x89EPYCTOP\r\n\x1a\n\x02\x00";
 const MARKER: &[u8] = b"\xe9frm";
 /// Kind, load, the two sequence numbers and the two times.
 const FIELDS: usize = 26;
@@ -70,6 +71,9 @@ fn with_guests_and_interrupts() -> Vec<u8> {
         for detail in sample.processes.iter_mut().filter_map(|process| Arc::make_mut(process).detail.as_mut()) {
             Arc::make_mut(detail).threads.truncate(4);
         }
+        // It changes only in its numbers, so it is stored in a section of its own.
+        let id = ProcessId { pid: Pid(4_000_000), started: 1 };
+        sample.processes.push(Arc::new(Process { id, cpu_ms: sequence.into(), ..Process::default() }));
         sample.system.interrupts.iter_mut().for_each(|interrupts| Arc::make_mut(&mut interrupts.lines).truncate(6));
         recorder.record(Arc::new(sample)).unwrap().frame.write_to(&mut file).unwrap();
     }
