@@ -53,7 +53,7 @@ impl PageSchedule {
     }
 
     pub fn forget_ended(&mut self, sample: &Sample) {
-        self.scans.retain(|id, _| sample.process(id.pid).is_some_and(|process| process.id == *id));
+        self.scans.retain(|id, _| sample.has(*id));
     }
 
     pub fn pages_of(&self, process: ProcessId) -> Option<Arc<Pages>> {

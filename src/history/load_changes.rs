@@ -115,7 +115,7 @@ impl LoadTracker {
 fn is_new(workload: WorkloadFigures<'_>, last: &Sample) -> bool {
     match workload.key() {
         WorkloadKey::Named(key) => last.system.workloads.as_ref().is_some_and(|all| all.with_key(key).is_none()),
-        WorkloadKey::Process(id) => last.process(id.pid).is_none_or(|process| process.id != *id),
+        WorkloadKey::Process(id) => !last.has(*id),
         WorkloadKey::Kernel => false,
     }
 }

@@ -1,7 +1,8 @@
 //! Consecutive samples, folded into their gains as they arrive, so that a long span takes no more memory.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::counters::CounterDeltas;
 use super::delta::interval_between;

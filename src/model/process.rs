@@ -1,7 +1,9 @@
 //! What each process did, where it ran, and how near that was to its pages.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::delta::{Rate, seconds_between};
 use super::fills::FillsDelta;
@@ -58,7 +60,7 @@ pub fn add_interval(
     after: &Sample,
 ) -> HashMap<Pid, f64> {
     let mut gains = HashMap::new();
-    deltas.retain(|&id, _| is_in(after, id));
+    deltas.retain(|&id, _| after.has(id));
     deltas.reserve(after.processes.len().saturating_sub(deltas.len()));
     let youngest = before.processes.iter().map(|process| process.id.started).max();
     let mut remaining = before.processes.iter().peekable();
@@ -88,10 +90,6 @@ pub fn add_interval(
         delta.fills = delta.fills + FillsDelta::between(before, after, process.id.pid).unwrap_or_default();
     }
     gains
-}
-
-pub fn is_in(sample: &Sample, id: ProcessId) -> bool {
-    sample.process(id.pid).is_some_and(|process| process.id == id)
 }
 
 impl ProcessDelta {

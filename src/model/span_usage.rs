@@ -1,9 +1,11 @@
 //! The CPU time of processes and workloads over a whole span, which still counts after they have ended.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::process::{ProcessDelta, is_in};
+use foldhash::HashMap;
+
+use super::process::ProcessDelta;
 use crate::ids::{CpuId, Pid, ProcessId};
 use crate::sample::{Process, Sample, Workload};
 use crate::text::Text;
@@ -36,7 +38,7 @@ pub struct Ended<'a, T> {
 impl SpanUsage {
     /// `deltas` end at `before`.
     pub fn add_ended_processes(&mut self, before: &Sample, after: &Sample, deltas: &HashMap<ProcessId, ProcessDelta>) {
-        for (id, delta) in deltas.iter().filter(|&(&id, delta)| delta.cpu_seconds() > 0.0 && !is_in(after, id)) {
+        for (id, delta) in deltas.iter().filter(|&(&id, delta)| delta.cpu_seconds() > 0.0 && !after.has(id)) {
             let Some(process) = before.process(id.pid) else { continue };
             // A recorder that starts again leaves out the kernel's threads until they run.
             if !process.is_kernel_thread {

@@ -1,7 +1,9 @@
 //! Sorts the processes of some figures into workloads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::process::ProcessFigures;
 use super::workload_delta::{UsageDelta, WorkloadDeltas};

@@ -94,6 +94,11 @@ impl Sample {
         self.processes.get(self.processes.binary_search_by_key(&pid, |process| process.id.pid).ok()?)
     }
 
+    /// Whether this process is in the sample, and not a later one with its pid.
+    pub fn has(&self, id: ProcessId) -> bool {
+        self.process(id.pid).is_some_and(|process| process.id == id)
+    }
+
     pub fn process_tree(&self) -> ProcessTree<&Process> {
         self.processes.iter().map(|process| (process.id, process.parent, &**process)).collect()
     }

@@ -15,9 +15,13 @@ impl<'a> CgroupLayout<'a> {
     pub fn of(memberships: impl Iterator<Item = &'a CgroupMembership>) -> Self {
         let mut layout = Self { holders: BTreeSet::new() };
         let mut parts_by_unit: HashMap<&str, BTreeSet<&str>> = HashMap::new();
+        let mut last_key = None;
         for membership in memberships {
             let Some(owner) = &membership.owner else { continue };
-            layout.add_ancestors(&owner.key);
+            // The processes of one workload mostly follow each other.
+            if last_key.replace(&owner.key) != Some(&owner.key) {
+                layout.add_ancestors(&owner.key);
+            }
             layout.holders.extend(membership.other_unit.as_deref());
             if let Some(part) = &membership.part {
                 parts_by_unit.entry(&owner.key).or_default().insert(part);

@@ -3,17 +3,20 @@
 //! Reading `environ` or `cmdline` waits for the process's mmap lock, which a hung process may hold forever. So a helper
 //! thread reads those, and a sample does not wait for it if it is stuck.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
+use foldhash::{HashMap, HashMapExt};
+
 use super::cgroup_files::CgroupFiles;
 use super::membership::CgroupMembership;
 use super::rank::{self, Rank};
 use crate::ids::{Pid, ProcessId};
-use crate::sample::{CommandLines, Process};
+use crate::sample::{CommandLines, Sample};
 use crate::sysfs::SysFs;
 use crate::text::Text;
 
@@ -79,15 +82,16 @@ impl ProcessFactsCache {
     }
 
     /// Reads the cgroups and the rank of the processes that are new, have changed or are due.
-    pub fn update(&mut self, sysfs: &SysFs, files: &CgroupFiles, processes: &[Arc<Process>], now_ns: u64) {
-        let mut earlier = std::mem::take(&mut self.facts);
+    pub fn update(&mut self, sysfs: &SysFs, files: &CgroupFiles, sample: &Sample) {
+        let (processes, now_ns) = (&sample.processes, sample.scanned_ns);
         let mut jobs = Vec::new();
-        let is_first_scan = earlier.is_empty();
-        self.facts.reserve(earlier.len());
+        let is_first_scan = self.facts.is_empty();
+        let mut running = 0;
         for process in processes.iter().filter(|process| !process.is_kernel_thread) {
-            let known = earlier.remove(&process.id);
-            let is_unknown = known.is_none();
-            let mut facts = known.unwrap_or_default();
+            let entry = self.facts.entry(process.id);
+            let is_unknown = matches!(entry, Entry::Vacant(_));
+            let facts = entry.or_default();
+            running += 1;
             let has_changed = is_unknown || facts.is_new || facts.name != process.name;
             if has_changed {
                 (facts.name, facts.command_read_ns) = (process.name.clone(), None);
@@ -100,9 +104,9 @@ impl ProcessFactsCache {
                 let count = if process.detail.is_some() { 1 } else { processes.len() };
                 facts.refresh_ns = next_refresh_ns(now_ns, process.id.pid.0.into(), count);
             }
-            self.facts.insert(process.id, facts);
         }
-        if !earlier.is_empty() {
+        if self.facts.len() > running {
+            self.facts.retain(|id, _| sample.has(*id));
             self.commands = None;
         }
         self.run(jobs);

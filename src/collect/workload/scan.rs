@@ -1,10 +1,13 @@
 //! Builds the workloads of each sample. A cgroup is read only if it has run, and otherwise every 8 to 24 s.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::cgroup_files::CgroupFiles;
 use super::grouping::{self, ProcessGroup};
+use super::membership::CgroupMembership;
 use super::names::NameLookup;
 use super::process_facts::{ProcessFactsCache, next_refresh_ns};
 use crate::ids::{CpuSet, Pid, ProcessId};
@@ -82,14 +85,14 @@ impl WorkloadScanner {
 
     pub fn scan(&mut self, sample: &Sample, in_view: &BTreeSet<Pid>) -> WorkloadSet {
         let now_ns = sample.scanned_ns;
-        self.facts.update(&self.sysfs, &self.files, &sample.processes, now_ns);
+        self.facts.update(&self.sysfs, &self.files, sample);
         let mut groups = grouping::group(sample, &self.facts);
         self.count = groups.len();
         let mut earlier = std::mem::replace(&mut self.workloads, HashMap::with_capacity(self.count));
         self.names.complete(groups.values_mut().map(|group| &mut group.workload), now_ns, self.count);
         let mut named = Vec::with_capacity(groups.len());
         self.files.read_machine_stalls();
-        self.counted_wait_ms.retain(|id, _| sample.process(id.pid).is_some_and(|process| process.id == *id));
+        self.counted_wait_ms.retain(|id, _| sample.has(*id));
         for (key, mut group) in groups {
             let is_in_view = group.workload.pids.iter().any(|pid| in_view.contains(pid));
             let last = earlier.remove(&key);
@@ -169,13 +172,15 @@ impl WorkloadScanner {
     /// A quota may be set on any cgroup above a process: on a container, on its pod, or on a user's slice.
     fn read_quotas(&mut self, sample: &Sample) -> Vec<Arc<CpuQuota>> {
         let mut below: HashMap<&str, (Vec<Pid>, u64)> = HashMap::with_capacity(self.quotas.len());
-        for process in &sample.processes {
-            let Some(facts) = self.facts.of(process.id) else { continue };
-            let of_threads = facts.membership.thread_paths.iter().map(|path| &**path);
-            for path in cgroup_lineage(&facts.membership.cpu_path).chain(of_threads) {
+        let members = sample.processes.iter().filter_map(|it| Some((it, &self.facts.of(it.id)?.membership)));
+        // The processes of one cgroup mostly follow each other.
+        let members = Vec::from_iter(members);
+        for run in members.chunk_by(|(_, a), (_, b)| a.cpu_path == b.cpu_path && a.thread_paths == b.thread_paths) {
+            let CgroupMembership { cpu_path, thread_paths, .. } = run[0].1;
+            for path in cgroup_lineage(cpu_path).chain(thread_paths.iter().map(|path| &**path)) {
                 let (pids, cpu_ms) = below.entry(path).or_default();
-                pids.push(process.id.pid);
-                *cpu_ms = cpu_ms.wrapping_add(process.cpu_ms);
+                pids.extend(run.iter().map(|(process, _)| process.id.pid));
+                *cpu_ms = run.iter().fold(*cpu_ms, |sum, (process, _)| sum.wrapping_add(process.cpu_ms));
             }
         }
         let now_ns = sample.scanned_ns;

@@ -63,7 +63,7 @@ impl WhyTarget {
 
     /// Empty once it has ended.
     pub fn members(&self, sample: &Sample) -> BTreeSet<ProcessId> {
-        let is_running = |id: &ProcessId| sample.process(id.pid).is_some_and(|process| process.id == *id);
+        let is_running = |id: &ProcessId| sample.has(*id);
         let roots = Vec::from_iter(self.processes.iter().copied().filter(is_running));
         let named = self.workloads.iter().filter_map(|key| sample.system.workloads.as_ref()?.with_key(key));
         let of_workloads = named.flat_map(|workload| &workload.pids).filter_map(|&pid| Some(sample.process(pid)?.id));
