@@ -9,23 +9,12 @@ use super::remedy::usable_cpus;
 use crate::ids::{CpuSet, Tid};
 use crate::model::{ProcessFigures, WorkloadFigures, metric};
 use crate::sample::Thread;
-use crate::text::count;
+use crate::text::{count, listed};
 use crate::topology::{Level, selector};
 
 /// A workload suffers from this share of its time spent waiting for a CPU.
 pub const SUFFERING_PCT: f64 = 25.0;
-const MAX_NAMED: usize = 3;
-
-/// `a`, `a and b`, `a, b and c`, or `a, b, c and 2 more`.
-pub fn listed(names: &[String]) -> String {
-    match names {
-        [first @ .., last] if (1..MAX_NAMED).contains(&first.len()) => format!("{} and {last}", first.join(", ")),
-        _ if names.len() > MAX_NAMED => {
-            format!("{} and {} more", names[..MAX_NAMED].join(", "), names.len() - MAX_NAMED)
-        }
-        _ => names.concat(),
-    }
-}
+pub const MAX_NAMED: usize = 3;
 
 /// The union of the masks of its busy threads or, if it has none, of all.
 pub fn busy_mask(workload: WorkloadFigures<'_>) -> Option<CpuSet> {
@@ -92,7 +81,7 @@ pub fn oversubscribed_cpus(inputs: &RuleInputs<'_>) -> RuleResult {
         let competitors = by_waiting_share(&within, inputs);
         let message = format!(
             "{threads} busy threads of {} compete for {} {} at {load:.0}% load, with {} idle.{}",
-            listed(&Vec::from_iter(competitors.iter().map(|(name, _)| name.clone()))),
+            listed(&Vec::from_iter(competitors.iter().map(|(name, _)| name.clone())), MAX_NAMED),
             if mask.len() == 1 { "CPU" } else { "CPUs" },
             inputs.topology.describe_in_full(mask),
             count(idle, "other CPU"),
@@ -128,7 +117,7 @@ fn describe_waits(shares: &[(String, Option<f64>)]) -> String {
     match (&known[..], shares.len()) {
         ([], _) => String::new(),
         ([pct], 1) => format!(" It waits {pct} of its time."),
-        _ => format!(" They wait {} of their time.", listed(&known)),
+        _ => format!(" They wait {} of their time.", listed(&known, MAX_NAMED)),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::ids::CpuSet;
 use crate::model::{CpuRunners, Neighbour, TimeAccount, WorkloadFigures, WorkloadKey, cpu_shares};
 use crate::sample::{Manager, Workload, WorkloadKind};
 use crate::sysfs::cgroup_name::shell_path;
-use crate::text::{count, shell_word, size};
+use crate::text::{count, listed, shell_word, size};
 use crate::topology::{Level, Part};
 
 /// Less waiting than this, in CPUs, is too little to matter.
@@ -140,7 +140,7 @@ impl<'a> Waiter<'a> {
             (_, []) if self.workload.kind() == WorkloadKind::Guest => "its own vCPUs".to_owned(),
             (_, []) => "its own threads".to_owned(),
             ([], all) => count(all.len(), "other workload"),
-            _ => binding::listed(&names),
+            _ => listed(&names, binding::MAX_NAMED),
         };
         let room = match (inputs.idle.len(), (&inputs.idle - &self.mask).len()) {
             (0, _) => "and no CPU is idle".to_owned(),

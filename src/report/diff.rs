@@ -7,7 +7,7 @@ use super::{markdown, plain};
 use crate::compare::{Diff, FigureChange, FindingChange, Outcome, UncomparedFigure, ValueChange};
 use crate::findings::Severity;
 use crate::model::Unit;
-use crate::text::{Text, count};
+use crate::text::{self, Text, count};
 
 const MAX_ROWS: usize = 40;
 const MAX_NAMED_FINDINGS: usize = 3;
@@ -77,9 +77,7 @@ fn compose(diff: &Diff, names: &[String; 2]) -> Vec<Block> {
 /// `a, b, c and 4 more`, without repeats.
 fn listed(names: impl IntoIterator<Item = String>) -> String {
     let mut seen = BTreeSet::new();
-    let mut names = Vec::from_iter(names.into_iter().filter(|name| seen.insert(name.clone())));
-    let more = names.split_off(MAX_NAMED.min(names.len())).len();
-    if more == 0 { names.join(", ") } else { format!("{} and {more} more", names.join(", ")) }
+    text::listed(&Vec::from_iter(names.into_iter().filter(|name| seen.insert(name.clone()))), MAX_NAMED)
 }
 
 /// A sentence for each reason why something has no verdict.

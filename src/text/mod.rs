@@ -15,7 +15,7 @@ pub use cells::{Align, excerpt, fit, shorten, wrap};
 use serde::{Deserialize, Deserializer, Serialize};
 pub use shell::{shell_loop, shell_word, wrap_command};
 pub use units::{
-    ABSENT, approximate_duration, count, format_duration, or_absent, parse_duration, per_second, percent, size,
+    ABSENT, approximate_duration, count, format_duration, listed, or_absent, parse_duration, per_second, percent, size,
     size_flag,
 };
 

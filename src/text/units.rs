@@ -91,6 +91,15 @@ pub fn approximate_duration(duration: Duration) -> String {
     }
 }
 
+/// `a`, `a and b` or `a, b and c`, and past `most` names `a, b, c and 2 more`.
+pub fn listed(names: &[String], most: usize) -> String {
+    match names {
+        _ if names.len() > most => format!("{} and {} more", names[..most].join(", "), names.len() - most),
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        _ => names.concat(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
