@@ -8,8 +8,8 @@ use super::ProcessFolder;
 use super::threads::{MAX_SMALL_THREADS, ProcessState, ProcessThreadReader, ReadBudget, ThreadTracker, refresh_masks};
 use super::unit_files::UnitFiles;
 use crate::collect::state::BalancedReader;
-use crate::ids::{CpuId, CpuSet, Tid};
-use crate::sample::{ModeTimes, Process, ProcessDetail, Thread, vcpu_number};
+use crate::ids::{CpuId, CpuSet, NodeSet, Tid};
+use crate::sample::{Cgroup, ModeTimes, Process, ProcessDetail, Thread, vcpu_number};
 use crate::sys::affinity;
 use crate::sys::clock::now_ns;
 use crate::text::Text;
@@ -42,7 +42,7 @@ pub struct DetailReader {
 }
 
 impl DetailReader {
-    /// Reads the threads. The cgroup and the allowed memory nodes are reread only if `is_due`.
+    /// Reads the threads. The cgroup and the allowed memory nodes are reread only if `is_due`, or if a mask has changed.
     pub fn read(&mut self, process: &Process, tracker: &mut ThreadTracker, is_due: bool) -> Option<Arc<ProcessDetail>> {
         let folder = ProcessFolder::open_without_totals(process.id.pid).filter(|folder| folder.id() == process.id)?;
         let read_ns = now_ns();
@@ -57,8 +57,10 @@ impl DetailReader {
             None => tracker.read_all(&tasks, &[], process.cpu_ms, &mut self.budget),
         };
         let (cgroup, memory_nodes) = match &process.detail {
-            Some(earlier) if !is_due => (earlier.cgroup.clone(), earlier.memory_nodes.clone()),
-            _ => (folder.cgroup(process.id.pid.main_thread()), folder.memory_nodes()),
+            Some(earlier) if !is_due && !has_other_masks(&earlier.threads, &threads) => {
+                (earlier.cgroup.clone(), earlier.memory_nodes.clone())
+            }
+            _ => read_cpuset(&folder),
         };
         let unit_placement =
             cgroup.as_ref().map(|cgroup| self.unit_files.placement(cgroup, read_ns)).unwrap_or_default();
@@ -74,8 +76,25 @@ impl DetailReader {
     pub fn with_current_masks(&self, process: &Process) -> Option<Arc<ProcessDetail>> {
         let mut detail = process.detail.as_deref()?.clone();
         refresh_masks(&LiveThreads { folder: None, process, pids_are_ours: self.pids_are_ours }, &mut detail.threads);
+        if has_other_masks(process.threads(), &detail.threads)
+            && let Ok(folder) = ProcessFolder::reopen(process.id)
+        {
+            (detail.cgroup, detail.memory_nodes) = read_cpuset(&folder);
+        }
         Some(Arc::new(detail))
     }
+}
+
+fn read_cpuset(folder: &ProcessFolder) -> (Option<Cgroup>, Option<NodeSet>) {
+    (folder.cgroup(folder.id().pid.main_thread()), folder.memory_nodes())
+}
+
+/// A new cpuset changes the masks. Beside the old cpuset, they would pass for somebody's pin.
+fn has_other_masks(earlier: &[Thread], now: &[Thread]) -> bool {
+    now.iter().any(|thread| {
+        let index = earlier.binary_search_by_key(&thread.tid, |earlier| earlier.tid);
+        index.is_ok_and(|index| earlier[index].allowed != thread.allowed)
+    })
 }
 
 struct LiveThreads<'a> {
