@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use super::limit_changes::limit_changes;
 use super::load_changes::LoadTracker;
 use crate::compare::changed_settings;
 use crate::feed::RuleWindow;
@@ -41,7 +42,7 @@ impl Marker {
         if let Some(last) = self.last.replace(Arc::clone(sample)) {
             marks.set(Marks::RESET, has_reset(&last, sample));
             marks.set(Marks::SETTING, !changed_settings(&last, sample).is_empty());
-            marks.set(Marks::WORKLOAD, has_recreated_cgroup(&last, sample));
+            marks.set(Marks::WORKLOAD, has_recreated_cgroup(&last, sample) || !limit_changes(&last, sample).is_empty());
         }
         let Some((figures, _)) = self.window.add(Arc::clone(sample)) else { return (marks, None) };
         if !self.loads.add(&figures).is_empty() {

@@ -3,6 +3,7 @@
 mod disk;
 mod error;
 mod folder;
+mod limit_changes;
 mod limits;
 mod load_changes;
 mod location;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::limit_changes::{LimitChange, limit_changes};
 use super::load_changes::{LoadChange, LoadChangeKind, LoadTracker, START_UP_NS};
 use crate::compare::{SettingDifference, changed_settings};
 use crate::feed::{Episode, EpisodeLog, SampleTime};
@@ -48,6 +49,7 @@ pub enum EventKind {
     },
     Change(OwnChange),
     Setting(SettingDifference),
+    Limit(LimitChange),
     Load(LoadChange),
     /// From then on it may have come and gone, with short pauses.
     Came {
@@ -97,6 +99,7 @@ impl StoryBuilder {
             self.events.push(Event { at, kind: EventKind::Change(change.clone()) });
         }
         kinds.extend(changed_settings(&last, sample).into_iter().map(EventKind::Setting));
+        kinds.extend(limit_changes(&last, sample).into_iter().map(EventKind::Limit));
         self.events.extend(kinds.into_iter().map(|kind| Event { at, kind }));
     }
 

@@ -10,9 +10,10 @@ use super::{findings, plain};
 use crate::feed::SampleTime;
 use crate::findings::{Finding, Severity};
 use crate::history::{Event, EventKind, LoadChangeKind, Story};
-use crate::text::{approximate_duration, count, or_absent};
+use crate::text::{approximate_duration, count, listed, or_absent};
 
 const MAX_EVENTS: usize = 60;
+const MAX_NAMED: usize = 3;
 /// A change of load this near to the start of a warning may be its cause.
 const CAUSE_SECONDS: f64 = 120.0;
 const DATE_AND_TIME: &str = "%Y-%m-%d %H:%M:%S";
@@ -35,6 +36,7 @@ impl Event {
             EventKind::Change(change) if change.is_undone => "undone",
             EventKind::Change(_) => "change",
             EventKind::Setting(_) => "setting",
+            EventKind::Limit(_) => "limit",
             EventKind::Load(change) => match change.kind {
                 LoadChangeKind::Started => "started",
                 LoadChangeKind::Rose => "rose",
@@ -75,6 +77,10 @@ impl Event {
             }
             EventKind::Setting(setting) => {
                 format!("{} went from {} to {}.", setting.name, setting.before, setting.after)
+            }
+            EventKind::Limit(change) => {
+                let (limit, labels) = (change.limit, listed(&change.labels, MAX_NAMED));
+                format!("The {limit} of {labels} went from {} to {}.", change.before, change.after)
             }
             EventKind::Load(change) => {
                 let (label, from, to) = (&change.label, change.from, change.to);
@@ -147,8 +153,10 @@ fn most_notable(events: &[Event]) -> Vec<&Event> {
     let importance = |event: &Event| match &event.kind {
         EventKind::Gap { has_rebooted: true, .. } => (5, 0.0),
         EventKind::Came { .. } | EventKind::Went { .. } if is_warning(event) => (4, 0.0),
+        EventKind::Limit(_) if precedes_warning(event.at) => (3, f64::MAX),
         EventKind::Load(change) if precedes_warning(event.at) => (3, change.cpus()),
         EventKind::Gap { .. } | EventKind::ClockStep { .. } | EventKind::Change(_) | EventKind::Setting(_) => (2, 0.0),
+        EventKind::Limit(_) => (1, 1.0),
         EventKind::Load(change) => (1, change.cpus()),
         EventKind::Came { .. } | EventKind::Went { .. } => (0, 0.0),
     };

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 import subprocess
 
@@ -55,6 +56,14 @@ def test_the_story_has_the_load_the_changes_and_the_restarts(lab):
     assert [event for event in told if event in expected] == expected
     assert ("gone", throttled) in told
     assert lab.status("story") == 1 and not lab.text("story.err")
+
+
+def test_the_story_has_limits_that_someone_else_changed(lab):
+    messages = [event["message"] for event in events(lab) if event["kind"] == "limit" and event["workload"] == "nightly.service"]
+    assert "The CPU quota of nightly.service went from 50% to none." in messages
+    assert any(re.fullmatch(r"The CPUs of nightly.service went from 4-5.* to 4\b.*", message) for message in messages)
+    # Its two threads are on one CPU because of the cpuset, which must be read again with the masks.
+    assert "single-cpu-binding" not in [event["id"] for event in events(lab)]
 
 
 def test_it_samples_faster_after_a_warning_and_no_rate_spans_a_gap(lab):

@@ -109,6 +109,8 @@ pub struct ModelHost {
     pub thp: &'static str,
     /// Whether `db` uses up its quota, which is a warning.
     pub is_throttled: bool,
+    /// The CPUs that every service may use.
+    pub allowed: &'static str,
     pub changes: Vec<OwnChange>,
     pub news: Vec<RecorderNews>,
     /// Every sample so far, written or not.
@@ -119,7 +121,7 @@ pub struct ModelHost {
     clocks: BTreeMap<CpuId, ClockCounters>,
     microjoules: u64,
     services: BTreeMap<&'static str, Service>,
-    quota: CpuQuota,
+    pub quota: CpuQuota,
     noise: Noise,
 }
 
@@ -142,6 +144,7 @@ impl ModelHost {
             run: Run { boot: Some(1), number: 0 },
             thp: "always",
             is_throttled: false,
+            allowed: "0-1,8-9",
             changes: Vec::new(),
             news: Vec::new(),
             samples: Vec::new(),
@@ -266,6 +269,7 @@ impl ModelHost {
             workloads.named.push(Arc::new(Workload {
                 pids: vec![pid],
                 usage,
+                allowed: self.allowed.parse().ok(),
                 ..Workload::from(&CgroupOwner::of(&path).unwrap())
             }));
         }

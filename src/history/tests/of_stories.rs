@@ -75,6 +75,29 @@ fn a_story_has_every_kind_of_event_in_order_and_survives_thinning() {
 }
 
 #[test]
+fn a_change_of_cpus_or_of_a_quota_is_told_once_for_all_that_it_reaches_and_survives_thinning() {
+    let mut host = ModelHost::new(LIMITS);
+    host.set_load("web", Some(0.0));
+    host.record(200, 10);
+    host.allowed = "1";
+    host.record(200, 10);
+    host.quota.quota_us = 250_000;
+    host.record(200, 10);
+    // Hotplug changes the masks too, and is told as a setting.
+    host.set_offline("1-7,10-31");
+    host.allowed = "0";
+    host.record(200, 10);
+    let limits = |host: &ModelHost| Vec::from_iter(story(host, 900).into_iter().filter(|it| it.contains(" limit ")));
+    let expected = [
+        "210 limit The CPUs of db.service and web.service went from 0-1,8-9 (all) to 1.",
+        "410 limit The CPU quota of db.service went from 100% to 250%.",
+    ];
+    assert_eq!(limits(&host), expected);
+    host.age();
+    assert_eq!(limits(&host), expected);
+}
+
+#[test]
 fn a_warning_that_keeps_returning_is_told_once() {
     let mut host = ModelHost::new(LIMITS);
     host.record(100, 10);

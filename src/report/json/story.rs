@@ -43,6 +43,7 @@ impl<'a> EventFields<'a> {
             EventKind::Gap { .. } | EventKind::ClockStep { .. } => (None, None),
             EventKind::Change(change) => (Some(&*change.id), None),
             EventKind::Setting(setting) => (Some(&*setting.name), None),
+            EventKind::Limit(change) => (None, change.labels.first().map(String::as_str)),
             EventKind::Load(change) => (None, Some(&*change.label)),
             EventKind::Came { finding, .. } | EventKind::Went { finding, .. } => {
                 (Some(finding.rule.id), finding.workload.as_deref())

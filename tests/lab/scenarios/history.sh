@@ -27,6 +27,8 @@ epyctop tune thp=never >/dev/null
 sleep 6
 wait_samples 2
 epyctop undo >/dev/null
+systemctl set-property --runtime nightly AllowedCPUs=4 CPUQuota=
+wait_samples 4
 systemctl stop nightly
 sleep 6
 wait_samples 2
