@@ -10,13 +10,15 @@ use super::statistics::Estimate;
 use super::summary::{RecordingSummary, Subject, TimeSeries};
 use crate::model::{Figure, metric};
 use crate::sample::Sample;
-use crate::text::{count, format_duration};
+use crate::text::{approximate_duration, count, format_duration};
 use crate::topology::{Level, Part};
 
 /// With fewer intervals, only a change of many times the noise is significant.
 const MIN_INTERVALS: usize = 20;
 /// A finding has gone if the share of time in which it holds has fallen to this part of what it was.
 const RESIDUE: f64 = 0.2;
+/// The moment that parts the sides may be some seconds after the change.
+const LONG_GONE: Duration = Duration::from_secs(15);
 
 /// Switching SMT or NPS leaves it the same machine.
 fn is_same_machine(before: &Sample, after: &Sample) -> bool {
@@ -210,6 +212,7 @@ fn findings_of(
     by_workload: bool,
 ) -> BTreeMap<(&'static str, Option<String>), (FindingChange, f64)> {
     let mut findings = BTreeMap::new();
+    let mut quiet_ns_by_key = BTreeMap::new();
     for episode in summary.findings.episodes() {
         let (id, workload, evidence) = (episode.finding.rule.id, &episode.finding.workload, &episode.finding.evidence);
         let new = FindingChange {
@@ -218,12 +221,22 @@ fn findings_of(
             workload: workload.clone(),
             message: evidence.message.clone(),
         };
-        let (known, share) =
-            findings.entry((id, if by_workload { workload.clone() } else { None })).or_insert((new.clone(), 0.0));
+        let key = (id, if by_workload { workload.clone() } else { None });
+        let (known, share) = findings.entry(key.clone()).or_insert((new.clone(), 0.0));
         if new.level < known.level {
             *known = new;
         }
         *share += episode.seconds() / summary.findings.seconds();
+        let quiet_ns = if episode.is_ongoing { 0 } else { summary.last.at_ns.saturating_sub(episode.end.at_ns) };
+        let least = quiet_ns_by_key.entry(key).or_insert(quiet_ns);
+        *least = quiet_ns.min(*least);
+    }
+    // The change between the sides should get no credit for what had ended before it.
+    for (key, (finding, _)) in &mut findings {
+        let quiet = Duration::from_nanos(quiet_ns_by_key[key]);
+        if quiet > LONG_GONE {
+            finding.message += &format!(" It had gone {} before the end of that span.", approximate_duration(quiet));
+        }
     }
     findings
 }

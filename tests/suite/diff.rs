@@ -58,6 +58,18 @@ fn the_first_lines_tell_the_cure_of_the_incident() {
 }
 
 #[test]
+fn a_finding_that_ended_well_before_the_change_says_so() {
+    // The incident ends at the 30th second.
+    let folder = tempfile::tempdir().unwrap();
+    let [until_cure, past_cure, after] =
+        [1..=30, 0..=50, 51..=60].map(|samples| excerpt(&folder, "2x7742-nps4", samples, |_| {}));
+    let gone = |before: &str| json(&["diff", before, &after])["findings_gone"].to_string();
+    let sentence = "It had gone 20 s before the end of that span.";
+    assert!(gone(&past_cure).contains(sentence), "{}", gone(&past_cure));
+    assert!(gone(&until_cure).contains("remote-memory") && !gone(&until_cure).contains("had gone"));
+}
+
+#[test]
 fn two_spans_of_the_same_load_differ_only_in_the_setting_that_was_changed() {
     let folder = tempfile::tempdir().unwrap();
     let before = excerpt(&folder, "2x7742-nps4", 0..=12, |_| {});
