@@ -157,6 +157,10 @@ impl MasksStep {
                 has_found_any
             });
 
+        if report.processes.len() > reported {
+            // One name can head the report only if all its processes are of this step.
+            report.workload = if reported == 0 && restore.only.is_none() { self.workload.clone() } else { None };
+        }
         let results = report.processes[reported..].iter().flat_map(|process| process.outcome.threads.values());
         let foreign = Vec::from_iter(results.filter_map(|(_, result)| match result {
             MaskResult::Replaced(mask) => Some(mask),
