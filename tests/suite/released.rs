@@ -245,3 +245,14 @@ fn a_history_opens_with_its_marks_its_changes_and_its_peaks() {
     // Two threads wanted to run.
     assert!((180..230).contains(&peaks[0].centi_cpus[&Text::from("/system.slice/nightly.service")]), "{peaks:?}");
 }
+
+/// In the lab, two threads spun under a quota of half a CPU.
+#[test]
+fn the_frozen_history_of_format_2_gives_the_same_json() {
+    let frozen: Value = serde_json::from_slice(&fs::read(fixture("format-2-history.json")).unwrap()).unwrap();
+    let now = json(&["--replay", &fixture("format-2-history").display().to_string(), "-n", "all", "--commands"]);
+    let busiest = &now["processes"][0];
+    assert_eq!(busiest["workload"], "cgroup /nightly");
+    assert!((busiest["cpu_pct"].as_f64().unwrap() - 50.0).abs() < 1.0, "{busiest}");
+    assert_contains(&now, &frozen, "");
+}
