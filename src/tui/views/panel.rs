@@ -1,5 +1,7 @@
 //! The lines below a list or the Map that describe what is selected.
 
+use std::time::Duration;
+
 use ratatui::text::Line;
 
 use super::ViewContext;
@@ -7,7 +9,7 @@ use super::outline::OutlineItem;
 use crate::ids::{CpuSet, NodeId};
 use crate::model::{Figures, MetricColumn, metric, summary};
 use crate::sample::SourceStatus;
-use crate::text::{count, shorten, size};
+use crate::text::{approximate_duration, count, shorten, size};
 use crate::topology::{Level, Part, Topology};
 use crate::tui::widgets::{self, graph};
 
@@ -155,7 +157,8 @@ pub fn history(name: &str, cpus: &CpuSet, rows: usize, context: ViewContext<'_>)
     let percents = Vec::from_iter(percents.into_iter().flat_map(|percent| std::iter::repeat_n(percent, cells)));
     // The interval is rounded as in the header, so that the title does not change with each sample.
     let interval = context.figures.interval_seconds().map(|seconds| ((seconds * 10.0).round() / 10.0).max(0.05));
-    let span = interval.map(|seconds| format!("the last {:.0} s", seconds * intervals as f64));
+    let span = interval.and_then(|seconds| Duration::try_from_secs_f64(seconds * intervals as f64).ok());
+    let span = span.map(|span| format!("the last {}", approximate_duration(span)));
     let graph = graph::history(&percents, top, &format!("{top}%"), rows - 1, context.theme);
     [context.rule([Some(format!("Busy% of {name}")), span])].into_iter().chain(graph).collect()
 }
