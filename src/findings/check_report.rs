@@ -25,6 +25,12 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The limits, to follow the message. Where that is about cores or two guests, "it" would not say whose they are.
+    pub fn limits_sentence(&self) -> Option<String> {
+        let subject = self.workload.as_deref().filter(|name| !self.evidence.message.contains(name)).unwrap_or("It");
+        Some(format!("{subject} is {}.", self.limits.as_ref()?))
+    }
+
     /// `remote-memory (mysqld.service)`.
     pub fn label(&self) -> String {
         self.workload.as_ref().map_or_else(|| self.rule.id.to_owned(), |name| format!("{} ({name})", self.rule.id))

@@ -24,9 +24,9 @@ pub fn block(finding: &Finding, mut paragraphs: Vec<String>, command: &str) -> B
 }
 
 fn in_full(finding: &Finding) -> Vec<Block> {
-    let Finding { rule, evidence, command, limits, .. } = finding;
+    let Finding { rule, evidence, command, .. } = finding;
     let mut details = Vec::from_iter(command.as_ref().map(|command| format!("Its command line is: {command}")));
-    details.extend(limits.as_ref().map(|limits| format!("It is {limits}.")));
+    details.extend(finding.limits_sentence());
     details.push(format!("{} {}", rule.why, rule.advice));
     if evidence.remedy.is_decision() {
         details.push(format!("Your decision: {}.", evidence.remedy.costs.join("; ")));

@@ -8,7 +8,7 @@ use crate::findings::{CheckReport, FixOutcome, FixPlan, PlannedFix};
 pub fn preview_text(plan: &FixPlan) -> String {
     let planned = |fix: &PlannedFix| {
         let remedy = &fix.finding.evidence.remedy;
-        let mut cautions = Vec::from_iter(fix.finding.limits.iter().map(|limits| format!("It is {limits}.")));
+        let mut cautions = Vec::from_iter(fix.finding.limits_sentence());
         cautions.extend(remedy.costs.iter().map(|cost| format!("Cost: {cost}.")));
         cautions.extend(fix.irreversible.iter().map(|step| format!("Cannot be undone: {step}.")));
         cautions.extend(fix.warnings.iter().map(|warning| format!("Warning: {warning}.")));

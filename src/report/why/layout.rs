@@ -94,8 +94,11 @@ fn command(cause: &Finding) -> Option<&str> {
 }
 
 fn statement(cause: &Finding, is_advised: bool) -> String {
-    let limits = cause.limits.as_ref().filter(|limits| is_advised && limits.starts_with("confined"));
-    format!("{}{}", cause.evidence.message, limits.map(|limits| format!(" It is {limits}.")).unwrap_or_default())
+    let is_confined = cause.limits.as_ref().is_some_and(|limits| limits.starts_with("confined"));
+    match cause.limits_sentence() {
+        Some(limits) if is_advised && is_confined => format!("{} {limits}", cause.evidence.message),
+        _ => cause.evidence.message.clone(),
+    }
 }
 
 fn cause_lines(number: usize, cause: &Finding, is_advised: bool, width: usize) -> Vec<String> {

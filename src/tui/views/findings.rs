@@ -79,7 +79,7 @@ impl FindingView {
 fn panel(item: FindingRow, is_selected: bool, context: ViewContext<'_>) -> Vec<Line<'static>> {
     let ViewContext { theme, area, .. } = context;
     let entry = |label, message: &str| widgets::labelled(label, LABEL_WIDTH, message, area.width, theme);
-    let Some(Finding { rule, evidence, limits, .. }) = finding(item, context) else {
+    let Some(finding @ Finding { rule, evidence, .. }) = finding(item, context) else {
         let Some((reason, rules)) = skipped_group(item, context) else { return Vec::new() };
         let title = vec![context.rule([Some("Skipped".to_owned())])];
         return [title, entry("Rules", &rules.join(", ")), entry("Reason", reason)].concat();
@@ -93,8 +93,9 @@ fn panel(item: FindingRow, is_selected: bool, context: ViewContext<'_>) -> Vec<L
     let can_apply = evidence.remedy.can_be_applied() && is_selected && context.may_pin;
     let mut lines =
         vec![context.rule([Some(rule.id.to_owned()), can_apply.then(|| "Enter previews the remedy".into())])];
-    let seen =
-        limits.as_ref().map_or_else(|| evidence.message.clone(), |it| format!("{} It is {it}.", evidence.message));
+    let seen = finding
+        .limits_sentence()
+        .map_or_else(|| evidence.message.clone(), |limits| format!("{} {limits}", evidence.message));
     lines.extend([entry("Seen", &seen), entry("Why", rule.why), entry("Remedy", rule.advice)].concat());
     lines.extend(command);
     lines.extend(evidence.alternative.iter().flat_map(|pin| entry("Or", &pin.command)));
