@@ -66,6 +66,10 @@ def test_the_story_has_limits_that_someone_else_changed(lab):
     assert "single-cpu-binding" not in [event["id"] for event in events(lab)]
 
 
+def test_hotplug_is_not_told_as_a_limit_of_the_idle_services(lab):
+    assert {event["workload"] for event in events(lab) if event["kind"] == "limit"} == {"nightly.service"}
+
+
 def test_it_samples_faster_after_a_warning_and_no_rate_spans_a_gap(lab):
     intervals = [float(row["interval_s"]) for row in csv.DictReader(io.StringIO(lab.text("rows.csv")))]
     assert 4 < intervals[0] < 7

@@ -66,6 +66,13 @@ impl Reader for ProcessReader {
         }
     }
 
+    /// The kernel changes the masks of idle workloads too.
+    fn on_hotplug(&mut self, _context: &ReadContext<'_>) {
+        if let Some(scanner) = &mut self.workloads {
+            scanner.expire();
+        }
+    }
+
     fn refresh_masks(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
         self.processes.refresh_masks(&(&context.request.pids() | &self.ranks));
         if let Some(scanner) = self.workloads.as_mut()
