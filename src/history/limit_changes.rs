@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
+use crate::ids::Pid;
 use crate::sample::{Sample, Workload, WorkloadSet};
 
 /// One change of a slice, or of the kubelet's shared pool, reaches many workloads alike.
@@ -21,6 +24,7 @@ pub fn limit_changes(before: &Sample, after: &Sample) -> Vec<LimitChange> {
     };
     // The kernel leaves offline CPUs out of every mask.
     let has_same_cpus = before.topology.online() == after.topology.online();
+    let quotas = [earlier, later].map(|set| lowest_quota_pct_by_pid(set));
     let mut labels = BTreeMap::<_, Vec<String>>::new();
     for now in &later.named {
         let Some(then) = earlier.with_key(&now.key) else { continue };
@@ -33,8 +37,11 @@ pub fn limit_changes(before: &Sample, after: &Sample) -> Vec<LimitChange> {
             let [from, to] = [from, to].map(|cpus| after.topology.describe_in_full(cpus));
             labels.entry(("CPUs", from, to)).or_default().push(now.label());
         }
-        let [from, to] = [earlier, later].map(|set| quota_pct(set, now));
-        if from != to {
+        // Processes that start or end bring their own quotas, and a cgroup that has been removed reads as one without.
+        let lasting_pids = now.pids.iter().filter(|pid| then.pids.binary_search(pid).is_ok());
+        let is_removed = then.usage.is_some() && now.usage.is_none();
+        let [from, to] = quotas.each_ref().map(|quotas| lasting_pids.clone().filter_map(|pid| quotas.get(pid)).min());
+        if from != to && !is_removed {
             let [from, to] = [from, to].map(|pct| pct.map_or_else(|| "none".to_owned(), |pct| format!("{pct}%")));
             labels.entry(("CPU quota", from, to)).or_default().push(now.label());
         }
@@ -47,6 +54,15 @@ fn is_mask_comparable(then: &Workload, now: &Workload) -> bool {
     then.pids == now.pids || (then.has_one_mask && now.has_one_mask)
 }
 
-fn quota_pct(set: &WorkloadSet, workload: &Workload) -> Option<u64> {
-    Some((set.quota_at(&workload.key)?.cpus() * 100.0).round() as u64)
+/// A quota may lie above a workload's cgroup, as that of a slice, or below it, as that of a vCPU.
+fn lowest_quota_pct_by_pid(set: &WorkloadSet) -> HashMap<Pid, u64> {
+    let mut lowest = HashMap::default();
+    for quota in &set.quotas {
+        let pct = (quota.cpus() * 100.0).round() as u64;
+        for &pid in &quota.pids {
+            let known = lowest.entry(pid).or_insert(pct);
+            *known = pct.min(*known);
+        }
+    }
+    lowest
 }

@@ -1,5 +1,6 @@
 //! The story of a span, before and after thinning.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
@@ -8,7 +9,9 @@ use super::model_host::{LIMITS, ModelHost, second_of};
 use crate::feed::{RuleWindow, steps_of};
 use crate::findings::{CheckReport, RuleChoice};
 use crate::history::StoryBuilder;
-use crate::sample::OwnChange;
+use crate::history::limit_changes::limit_changes;
+use crate::report::json;
+use crate::sample::{CpuQuota, OwnChange, Sample, WorkloadSet};
 
 /// Each event up to a time, with its second.
 fn story(host: &ModelHost, until: i64) -> Vec<String> {
@@ -95,6 +98,51 @@ fn a_change_of_cpus_or_of_a_quota_is_told_once_for_all_that_it_reaches_and_survi
     assert_eq!(limits(&host), expected);
     host.age();
     assert_eq!(limits(&host), expected);
+}
+
+#[test]
+fn the_quota_of_a_slice_is_told_for_each_workload_in_it_and_a_removed_cgroup_has_not_lost_its_quota() {
+    let mut host = ModelHost::new(LIMITS);
+    host.set_load("web", Some(0.0));
+    host.record(20, 10);
+    let before = host.samples.last().unwrap();
+    let changed = |change: &dyn Fn(&mut WorkloadSet)| {
+        let mut after = Sample::clone(before);
+        change(Arc::make_mut(after.system.workloads.as_mut().unwrap()));
+        limit_changes(before, &after)
+    };
+    let under_slice = |quota_us| {
+        let changes = changed(&|set| {
+            let pids = set.named.iter().flat_map(|workload| workload.pids.clone()).collect();
+            let slice = CpuQuota { path: "/system.slice".into(), quota_us, pids, ..host.quota.clone() };
+            set.quotas.insert(0, Arc::new(slice));
+        });
+        Vec::from_iter(changes.iter().map(|it| format!("{} {} {}", it.labels.join(" "), it.before, it.after)))
+    };
+    assert_eq!(under_slice(50_000), ["db.service 100% 50%", "web.service none 50%"]);
+    assert_eq!(under_slice(400_000), ["web.service none 400%"]);
+
+    assert_eq!(changed(&|set| set.quotas.clear()).len(), 1);
+    let remove = |set: &mut WorkloadSet| {
+        set.quotas.clear();
+        Arc::make_mut(&mut set.named[0]).usage = None;
+    };
+    assert_eq!(changed(&remove), []);
+}
+
+#[test]
+fn the_json_has_a_change_of_limits_under_each_workload() {
+    let mut host = ModelHost::new(LIMITS);
+    host.set_load("web", Some(0.0));
+    host.record(20, 10);
+    host.allowed = "1";
+    host.record(20, 10);
+    let mut story = StoryBuilder::default();
+    host.samples.iter().for_each(|sample| story.add_sample(sample));
+    let text = json::check(&CheckReport::default(), Some(&story.finish()), None, None).unwrap();
+    let check: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let workloads = check["story"]["events"].as_array().unwrap().iter().map(|event| &event["workload"]);
+    assert_eq!(Vec::from_iter(workloads), ["db.service", "web.service"]);
 }
 
 #[test]

@@ -32,23 +32,28 @@ fn written(time: Option<Timestamp>) -> Option<String> {
 
 impl<'a> StoryFields<'a> {
     pub fn of(story: &'a Story) -> Self {
-        let events = story.events.iter().map(EventFields::of).collect();
+        let events = story.events.iter().flat_map(EventFields::of).collect();
         Self { start: written(story.start.time), end: written(story.end.time), events }
     }
 }
 
 impl<'a> EventFields<'a> {
-    fn of(event: &'a Event) -> Self {
-        let (id, workload) = match &event.kind {
-            EventKind::Gap { .. } | EventKind::ClockStep { .. } => (None, None),
-            EventKind::Change(change) => (Some(&*change.id), None),
-            EventKind::Setting(setting) => (Some(&*setting.name), None),
-            EventKind::Limit(change) => (None, change.labels.first().map(String::as_str)),
-            EventKind::Load(change) => (None, Some(&*change.label)),
+    /// A limit that changed for several workloads gives an event for each, so that a filter by workload finds it.
+    fn of(event: &'a Event) -> Vec<Self> {
+        let with = |id, workload| Self::with(event, id, workload);
+        match &event.kind {
+            EventKind::Gap { .. } | EventKind::ClockStep { .. } => vec![with(None, None)],
+            EventKind::Change(change) => vec![with(Some(&change.id), None)],
+            EventKind::Setting(setting) => vec![with(Some(&setting.name), None)],
+            EventKind::Limit(change) => change.labels.iter().map(|label| with(None, Some(label))).collect(),
+            EventKind::Load(change) => vec![with(None, Some(&change.label))],
             EventKind::Came { finding, .. } | EventKind::Went { finding, .. } => {
-                (Some(finding.rule.id), finding.workload.as_deref())
+                vec![with(Some(finding.rule.id), finding.workload.as_deref())]
             }
-        };
+        }
+    }
+
+    fn with(event: &'a Event, id: Option<&'a str>, workload: Option<&'a str>) -> Self {
         Self {
             time: written(event.at.time),
             kind: event.word(),
