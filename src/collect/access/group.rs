@@ -31,6 +31,14 @@ pub struct GroupValues {
     pub waiting_ns: u64,
 }
 
+impl GroupValues {
+    /// Whether it has counted for under 1% of the time since. Such counts cannot stand for the whole interval.
+    pub fn has_barely_counted_since(&self, before: &Self) -> bool {
+        let running_ns = self.stamp.at_ns.saturating_sub(before.stamp.at_ns);
+        running_ns < self.waiting_ns.saturating_sub(before.waiting_ns) / 100
+    }
+}
+
 /// Hardware counters that are read together, on any CPU.
 pub trait HardwareCounterGroup: Send {
     /// `perf`, `msr` or `rdpru`.

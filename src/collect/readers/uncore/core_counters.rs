@@ -92,9 +92,12 @@ impl CoreCounters {
                         continue;
                     }
                 };
-                if let Some(before) = earlier.get(&tid).filter(|before| before.stamp.epoch == now.stamp.epoch) {
+                let before = earlier.get(&tid).filter(|before| before.stamp.epoch == now.stamp.epoch);
+                if let Some(before) = before {
                     self.failure = starvation(before, &now).or(self.failure.take());
                     self.counts.is_estimate |= now.waiting_ns > before.waiting_ns;
+                }
+                if let Some(before) = before.filter(|before| !now.has_barely_counted_since(before)) {
                     let mut gains = now.values.iter().zip(&before.values).map(|(to, from)| to.saturating_sub(*from));
                     let cycles = gains.next().unwrap_or(0);
                     for (&event, gain) in events.iter().zip(gains) {

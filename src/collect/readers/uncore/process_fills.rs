@@ -99,7 +99,9 @@ impl CountedThreads {
                 earlier.get(&thread.tid).filter(|before| before.stamp.epoch == now.stamp.epoch).unwrap_or(&now);
             self.failure = starvation(before, &now).or(self.failure.take());
             let total = self.totals.entry(*pid).or_default();
-            if let ([local, remote], [earlier_local, earlier_remote]) = (&now.values[..], &before.values[..]) {
+            if let ([local, remote], [earlier_local, earlier_remote]) = (&now.values[..], &before.values[..])
+                && !now.has_barely_counted_since(before)
+            {
                 let remote = remote.wrapping_sub(*earlier_remote);
                 total.all = total.all.wrapping_add(local.wrapping_sub(*earlier_local)).wrapping_add(remote);
                 total.remote = total.remote.wrapping_add(remote);

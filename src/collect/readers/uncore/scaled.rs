@@ -15,7 +15,8 @@ const STARVED_NS: u64 = 250_000_000;
 
 /// Set if a group has been kept off the hardware counters between two readings.
 pub fn starvation(before: &GroupValues, now: &GroupValues) -> Option<SourceError> {
-    let is_starved = now.stamp == before.stamp && now.waiting_ns.saturating_sub(before.waiting_ns) > STARVED_NS;
+    let is_starved =
+        now.has_barely_counted_since(before) && now.waiting_ns.saturating_sub(before.waiting_ns) > STARVED_NS;
     is_starved.then(|| SourceError::new("other users of perf hold the counters", Some("stop them")))
 }
 
@@ -191,11 +192,29 @@ impl IntervalRates {
     fn add(&mut self, rows: &[EventRow], before: &GroupValues, now: &GroupValues) {
         let running_ns = now.stamp.at_ns.saturating_sub(before.stamp.at_ns);
         let waiting_ns = now.waiting_ns.saturating_sub(before.waiting_ns);
-        self.has_gap |= running_ns == 0;
+        self.has_gap |= running_ns == 0 || now.has_barely_counted_since(before);
         self.is_estimate |= waiting_ns > running_ns / 1000;
         for (row, (from, to)) in rows.iter().zip(before.values.iter().zip(&now.values)) {
             let rate = to.wrapping_sub(*from) as f64 * row.weight as f64 / running_ns.max(1) as f64;
             row.counters.iter().for_each(|&counter| *self.rates.entry(counter).or_default() += rate);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_that_counted_for_a_moment_gives_no_rate_and_says_why() {
+        let verdict = |running_ms: u64| {
+            let (at_ns, waiting_ns) = (running_ms * 1_000_000, (1000 - running_ms) * 1_000_000);
+            let before = GroupValues { stamp: Stamp::default(), values: Vec::new(), waiting_ns: 0 };
+            let now = GroupValues { stamp: Stamp { at_ns, epoch: 0 }, values: Vec::new(), waiting_ns };
+            let mut interval = IntervalRates::default();
+            interval.add(&[], &before, &now);
+            (interval.has_gap, starvation(&before, &now).is_some())
+        };
+        assert_eq!([0, 5, 20, 1000].map(verdict), [(true, true), (true, true), (false, false), (false, false)]);
     }
 }
