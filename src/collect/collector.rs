@@ -148,10 +148,13 @@ impl Collector {
         self.set_host(sample);
     }
 
-    /// Reads the masks of the interrupts and of the requested processes again. Call [`Self::amend`] next.
-    pub fn refresh_masks(&mut self, sample: &mut Sample) {
+    /// Forgets what a change by epyctop may have outdated. Call [`Self::amend`] next.
+    pub fn on_own_change(&mut self, sample: &mut Sample) {
+        self.partitioned.forget();
+        self.exclusive.forget();
+        self.guest_slices.forget();
         let context = self.machine.context(&self.request);
-        self.readers.all().for_each(|reader| reader.refresh_masks(&context, sample));
+        self.readers.all().for_each(|reader| reader.on_own_change(&context, sample));
     }
 
     /// How often [`Self::read_before_wrap`] must be called between samples.

@@ -20,8 +20,8 @@ pub trait Reader: Send {
     /// Called after CPUs or nodes have come or gone. The context has the new topology.
     fn on_hotplug(&mut self, _context: &ReadContext<'_>) {}
 
-    /// Reads the CPU masks again, as after a pin.
-    fn refresh_masks(&mut self, _context: &ReadContext<'_>, _sample: &mut Sample) {}
+    /// Called after epyctop has changed the host. Masks are read again at once, and the rest for the next sample.
+    fn on_own_change(&mut self, _context: &ReadContext<'_>, _sample: &mut Sample) {}
 
     /// The longest time between two reads in which no counter can wrap unnoticed.
     fn max_read_interval(&self) -> Option<Duration> {

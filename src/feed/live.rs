@@ -68,7 +68,7 @@ impl LiveFeed {
             page_scans: start_page_thread(messages.clone())?,
             is_scanning: false,
             amend_at: None,
-            are_masks_stale: false,
+            has_own_change: false,
         };
         thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(intervals, &inbox, deliver))?;
         Ok(Self { messages })
@@ -78,7 +78,7 @@ impl LiveFeed {
         self.send(SamplerMessage::Request(request));
     }
 
-    /// Rereads the masks of the interrupts and of the requested processes, as after a pin.
+    /// Rereads what a change by epyctop may have outdated.
     pub fn amend(&self) {
         self.send(SamplerMessage::Amend);
     }
@@ -124,7 +124,7 @@ struct SamplerThread {
     page_scans: Sender<(ProcessId, PlacementChoice)>,
     is_scanning: bool,
     amend_at: Option<Instant>,
-    are_masks_stale: bool,
+    has_own_change: bool,
 }
 
 impl SamplerThread {
@@ -148,8 +148,8 @@ impl SamplerThread {
                 }
                 Err(RecvTimeoutError::Timeout) if until_amend.is_some_and(|left| left <= wait) => {
                     let mut sample = Sample::clone(&self.latest);
-                    if std::mem::take(&mut self.are_masks_stale) {
-                        self.collector.refresh_masks(&mut sample);
+                    if std::mem::take(&mut self.has_own_change) {
+                        self.collector.on_own_change(&mut sample);
                     }
                     self.collector.amend(&mut sample);
                     deliver(Update::Amended(self.publish(sample)));
@@ -205,7 +205,7 @@ impl SamplerThread {
                 false
             }
             SamplerMessage::Amend => {
-                self.are_masks_stale = true;
+                self.has_own_change = true;
                 true
             }
             SamplerMessage::SampleNow(_) | SamplerMessage::Stop => false,

@@ -73,7 +73,7 @@ impl Reader for ProcessReader {
         }
     }
 
-    fn refresh_masks(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+    fn on_own_change(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
         self.processes.refresh_masks(&(&context.request.pids() | &self.ranks));
         if let Some(scanner) = self.workloads.as_mut()
             && context.wants(DataKind::Workloads)

@@ -30,6 +30,10 @@ impl Reader for TuningReader {
     fn on_hotplug(&mut self, _: &ReadContext<'_>) {
         self.0.forget();
     }
+
+    fn on_own_change(&mut self, _: &ReadContext<'_>, _: &mut Sample) {
+        self.0.forget();
+    }
 }
 
 /// `skipped` CPUs are never interrupted.
@@ -115,6 +119,7 @@ fn kvm_steal_permille(sysfs: &SysFs) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::collect::request::{CounterOptions, Request};
     use crate::testing::{Sketch, cpus};
 
     #[test]
@@ -137,6 +142,22 @@ mod tests {
             ..Tuning::default()
         };
         assert_eq!(read(&sketch.sysfs(), &sketch.topology(), &CpuSet::default()), expected);
+    }
+
+    #[test]
+    fn a_setting_that_epyctop_has_changed_is_in_the_next_sample() {
+        let (topology, request) = (Arc::new(Sketch::default().topology()), &Request::only([DataKind::Tuning]));
+        let (mut reader, options) = (TuningReader::default(), &CounterOptions::default());
+        let mut thp_after = |choice: &str| {
+            let sysfs = &SysFs::of([("sys/kernel/mm/transparent_hugepage/enabled".to_owned(), format!("[{choice}]"))]);
+            let context = ReadContext { sysfs, access: None, topology: &topology, options, request };
+            let mut sample = Sample::blank(Arc::default(), Arc::clone(&topology));
+            reader.on_own_change(&context, &mut sample);
+            reader.read(&context, &mut sample);
+            sample.system.tuning.unwrap().thp.clone()
+        };
+        assert_eq!(thp_after("always").as_deref(), Some("always"));
+        assert_eq!(thp_after("never").as_deref(), Some("never"));
     }
 
     #[test]

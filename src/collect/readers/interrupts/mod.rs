@@ -64,7 +64,7 @@ impl Reader for IrqReader {
         self.lines.forget();
     }
 
-    fn refresh_masks(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
+    fn on_own_change(&mut self, context: &ReadContext<'_>, sample: &mut Sample) {
         if let Some(Interrupts { lines, .. }) = &mut sample.system.interrupts {
             *lines = Arc::new(lines.iter().map(|line| with_masks(line.clone(), context.sysfs)).collect());
             *self.lines.get(Vec::new) = Arc::clone(lines);
