@@ -14,6 +14,7 @@ mkdir -p /var/lib/epyctop
 mount -t tmpfs -o size=64m,mode=700 none /var/lib/epyctop
 systemctl daemon-reload
 try before epyctop --at 1m
+for name in idle{1..3}; do start_unit "$name" --; done
 systemctl enable --now epyctop-history
 wait_samples 1
 try second epyctop record --keep 30d
@@ -33,6 +34,8 @@ systemctl stop nightly
 sleep 6
 wait_samples 2
 set_online 9 0
+# An idle service is read again within 24 s.
+sleep 24
 wait_samples 2
 systemctl kill --signal KILL epyctop-history
 wait_samples 3
