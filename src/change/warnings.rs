@@ -96,6 +96,20 @@ impl WarningInputs<'_> {
         }
     }
 
+    /// Where a cpuset narrows the choice, another choice is no help.
+    fn advise(&self, choice: &str) -> String {
+        if self.plan.new.len() < self.request.cpus.len() { String::new() } else { format!("; choose {choice}") }
+    }
+
+    /// Whether `--persist` would set the unit's `AllowedCPUs`.
+    fn can_add_persist(&self) -> bool {
+        let PinRequest { workload: Some(workload), persist: false, exclusive: false, .. } = self.request else {
+            return false;
+        };
+        let is_lasting = workload.details.as_ref().is_none_or(|details| !details.is_transient && !details.is_v1);
+        self.style == OptionStyle::Flags && workload.manager == Manager::Systemd && is_lasting
+    }
+
     fn children_left_out(&self) -> usize {
         if self.request.children || self.request.thread.is_some() || self.request.workload.is_some() {
             return 0;
@@ -119,19 +133,24 @@ fn cpuset(inputs: &WarningInputs<'_>) -> Option<String> {
     } else {
         "the kernel will refuse".into()
     };
-    Some(format!("its cpuset allows only {}, so {result}", inputs.figures.topology().describe(&cpuset)))
+    let persisted = PinRequest { persist: true, ..inputs.request.clone() };
+    let mut outer_cpusets = inputs.subjects.iter().filter_map(|subject| plan::cpuset(&persisted, subject));
+    let can_widen = inputs.can_add_persist() && outer_cpusets.all(|outer| wanted.is_subset(&outer));
+    let way_out = if can_widen { "; add --persist, which replaces the unit's AllowedCPUs" } else { "" };
+    Some(format!("its cpuset allows only {}, so {result}{way_out}", inputs.figures.topology().describe(&cpuset)))
 }
 
 fn single_cpu(inputs: &WarningInputs<'_>) -> Option<String> {
     let PinPlan { new, busy_threads, .. } = inputs.plan;
     (new.len() == 1 && *busy_threads > 1)
-        .then(|| format!("{busy_threads} busy threads would take turns on one CPU; choose its whole CCX"))
+        .then(|| format!("{busy_threads} busy threads would take turns on one CPU{}", inputs.advise("its whole CCX")))
 }
 
 fn oversubscribed(inputs: &WarningInputs<'_>) -> Option<String> {
     let cpus = inputs.plan.new.len();
     let busy = inputs.plan.busy_threads;
-    (cpus > 1 && busy > cpus).then(|| format!("{busy} busy threads would queue on {cpus} CPUs; choose more CPUs"))
+    (cpus > 1 && busy > cpus)
+        .then(|| format!("{busy} busy threads would queue on {cpus} CPUs{}", inputs.advise("more CPUs")))
 }
 
 fn remote_memory(inputs: &WarningInputs<'_>) -> Option<String> {
@@ -338,9 +357,7 @@ fn managed(inputs: &WarningInputs<'_>) -> Option<String> {
         Some(workload) => Workload::clone(workload),
         None => Workload::from(&cgroup?.owner()?),
     };
-    let is_named = inputs.request.workload.is_some() && inputs.style == OptionStyle::Flags;
-    let can_persist = workload.details.as_ref().is_none_or(|details| !details.is_transient && !details.is_v1);
-    if is_named && workload.manager == Manager::Systemd && can_persist {
+    if inputs.can_add_persist() {
         return Some("systemd resets this on restart. To keep it, add --persist".to_owned());
     }
     manager::warning(&workload, cgroup, &inputs.plan.lasting_pin())

@@ -6,7 +6,8 @@ use crate::change::*;
 use crate::ids::{CpuId, NodeId, Pid, ProcessId, Tid};
 use crate::model::Figures;
 use crate::sample::{
-    Cgroup, CpuSample, Host, NodeMemory, NodePages, Pages, Placement, Process, ProcessDetail, Sample, Thread, Ticks,
+    Cgroup, CgroupOwner, CpuSample, Host, NodeMemory, NodePages, Pages, Placement, Process, ProcessDetail, Sample,
+    Thread, Ticks, Workload,
 };
 use crate::testing::{Sketch, cpus};
 
@@ -132,6 +133,17 @@ fn the_three_ways_that_binding_goes_wrong_are_each_named() {
     assert_eq!(warnings(&to("0-3"), &[DATABASE]), ["400 MiB of its memory would be left remote; add --migrate"]);
     assert_eq!(warnings(&to("8"), &[DATABASE]), ["3 busy threads would take turns on one CPU; choose its whole CCX"]);
     assert_eq!(warnings(&to("8-9"), &[DATABASE]), ["3 busy threads would queue on 2 CPUs; choose more CPUs"]);
+}
+
+#[test]
+fn a_pin_that_the_units_cpuset_narrows_names_the_flag_that_widens_it() {
+    let unit = Workload::from(&CgroupOwner::of("/system.slice/db.service").unwrap());
+    let request = PinRequest { workload: Some(Arc::new(unit)), ..to("8-11") };
+    let expected = [
+        "its cpuset allows only 8, so CPU 9-11 will be left out; add --persist, which replaces the unit's AllowedCPUs",
+        "3 busy threads would take turns on one CPU",
+    ];
+    assert_eq!(warnings(&request, &[TestProcess { allowed: "8", cpuset: "8", ..DATABASE }])[..2], expected);
 }
 
 #[test]
