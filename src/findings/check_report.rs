@@ -31,6 +31,11 @@ impl Finding {
         Some(format!("{subject} is {}.", self.limits.as_ref()?))
     }
 
+    pub fn message_with_limits(&self) -> String {
+        let message = &self.evidence.message;
+        self.limits_sentence().map_or_else(|| message.clone(), |limits| format!("{message} {limits}"))
+    }
+
     /// `remote-memory (mysqld.service)`.
     pub fn label(&self) -> String {
         self.workload.as_ref().map_or_else(|| self.rule.id.to_owned(), |name| format!("{} ({name})", self.rule.id))

@@ -95,10 +95,7 @@ fn command(cause: &Finding) -> Option<&str> {
 
 fn statement(cause: &Finding, is_advised: bool) -> String {
     let is_confined = cause.limits.as_ref().is_some_and(|limits| limits.starts_with("confined"));
-    match cause.limits_sentence() {
-        Some(limits) if is_advised && is_confined => format!("{} {limits}", cause.evidence.message),
-        _ => cause.evidence.message.clone(),
-    }
+    if is_advised && is_confined { cause.message_with_limits() } else { cause.evidence.message.clone() }
 }
 
 fn cause_lines(number: usize, cause: &Finding, is_advised: bool, width: usize) -> Vec<String> {

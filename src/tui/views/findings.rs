@@ -93,9 +93,7 @@ fn panel(item: FindingRow, is_selected: bool, context: ViewContext<'_>) -> Vec<L
     let can_apply = evidence.remedy.can_be_applied() && is_selected && context.may_pin;
     let mut lines =
         vec![context.rule([Some(rule.id.to_owned()), can_apply.then(|| "Enter previews the remedy".into())])];
-    let seen = finding
-        .limits_sentence()
-        .map_or_else(|| evidence.message.clone(), |limits| format!("{} {limits}", evidence.message));
+    let seen = finding.message_with_limits();
     lines.extend([entry("Seen", &seen), entry("Why", rule.why), entry("Remedy", rule.advice)].concat());
     lines.extend(command);
     lines.extend(evidence.alternative.iter().flat_map(|pin| entry("Or", &pin.command)));
